@@ -1,0 +1,1 @@
+//! gRPC, the etcd API and HTTP: decode, authorise, call, encode.

@@ -1,0 +1,1 @@
+//! The fault injector, the simulator and their checks.

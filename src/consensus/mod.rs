@@ -1,0 +1,1 @@
+//! Raft: openraft, the peer transport, proposals and membership.

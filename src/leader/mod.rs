@@ -1,0 +1,1 @@
+//! What only the leader runs: leases, the checker loop and the command streams.

@@ -1,0 +1,25 @@
+//! Shardwright decides which worker holds which shard.
+
+#[cfg(feature = "server")]
+mod api;
+#[cfg(feature = "chaos")]
+mod chaos;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod cli;
+pub mod client;
+#[cfg(feature = "server")]
+mod consensus;
+#[cfg(feature = "server")]
+mod leader;
+#[cfg(feature = "server")]
+pub mod member;
+mod model;
+#[cfg(feature = "server")]
+mod plan;
+#[cfg(feature = "server")]
+mod state;
+#[cfg(feature = "server")]
+mod storage;
+mod wire;
+pub mod worker;

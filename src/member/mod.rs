@@ -1,0 +1,1 @@
+//! Assembles a member: the entry point for embedding.

@@ -1,0 +1,1 @@
+//! Ids, names, records and limits.

@@ -1,0 +1,1 @@
+//! Commands, `apply`, indexes and the key-value store.

@@ -1,0 +1,1 @@
+//! The log, sled and snapshots.
