@@ -23,3 +23,5 @@ mod state;
 mod storage;
 mod wire;
 pub mod worker;
+
+pub use model::{Error, ErrorKind, Kind, Token};

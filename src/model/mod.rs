@@ -1,1 +1,21 @@
-//! Ids, names, records and limits.
+//! Ids, names, records and limits: the words that every other layer shares.
+
+pub(crate) mod cbor;
+pub(crate) mod change;
+mod error;
+mod group;
+mod ids;
+pub(crate) mod limits;
+mod name;
+mod node;
+pub(crate) mod protocol;
+mod settings;
+
+pub use error::{Error, ErrorKind};
+pub use ids::{Kind, Token};
+
+pub(crate) use group::Group;
+pub(crate) use ids::{AssignmentId, Incarnation, ReplicaId, RequestId};
+pub(crate) use name::{CollectionName, Name};
+pub(crate) use node::{Labels, NodeSpec, Roles, STREAMING_LABEL, check_label};
+pub(crate) use settings::{Balancer, Checker, LoadConfig, Setting, Settings};

@@ -1,0 +1,246 @@
+//! What users can ask of placement. Each takes effect whole, in one commit, or is refused whole.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use minicbor::{Decode, Encode};
+
+use super::{Checker, CollectionName, Group, LoadConfig, Name, Setting, Token, cbor};
+
+/// A change of policy.
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub(crate) enum Change {
+    #[n(0)]
+    CreateDatabase {
+        #[n(0)]
+        name: Name,
+    },
+    #[n(1)]
+    AlterDatabase {
+        #[n(0)]
+        name: Name,
+        #[n(1)]
+        edit: LoadEdit,
+    },
+    #[n(2)]
+    DropDatabase {
+        #[n(0)]
+        name: Name,
+    },
+    #[n(3)]
+    CreateCollection {
+        #[n(0)]
+        name: CollectionName,
+        #[n(1)]
+        channels: u32,
+    },
+    #[n(4)]
+    LoadCollection {
+        #[n(0)]
+        name: CollectionName,
+        #[n(1)]
+        edit: LoadEdit,
+    },
+    #[n(5)]
+    AlterCollection {
+        #[n(0)]
+        name: CollectionName,
+        #[n(1)]
+        edit: LoadEdit,
+    },
+    #[n(6)]
+    ReleaseCollection {
+        #[n(0)]
+        name: CollectionName,
+    },
+    #[n(7)]
+    DropCollection {
+        #[n(0)]
+        name: CollectionName,
+    },
+    /// Each channel that it touches gets one new version.
+    #[n(8)]
+    EditSegments {
+        #[n(0)]
+        collection: CollectionName,
+        #[n(1)]
+        add: Vec<NewSegment>,
+        #[n(2)]
+        drop: Vec<Name>,
+    },
+    #[n(9)]
+    TransferReplicas {
+        #[n(0)]
+        collection: CollectionName,
+        #[n(1)]
+        from: Name,
+        #[n(2)]
+        to: Name,
+        #[n(3)]
+        count: u32,
+    },
+    /// Creates the group, or replaces its configuration.
+    #[n(10)]
+    SetGroup {
+        #[n(0)]
+        name: Name,
+        #[n(1)]
+        group: Group,
+    },
+    #[n(11)]
+    DropGroup {
+        #[n(0)]
+        name: Name,
+    },
+    #[n(12)]
+    TransferNodes {
+        #[n(0)]
+        from: Name,
+        #[n(1)]
+        to: Name,
+        #[n(2)]
+        count: u32,
+    },
+    #[n(13)]
+    Node {
+        #[n(0)]
+        name: Name,
+        #[n(1)]
+        action: NodeAction,
+    },
+    /// Pins what `from` holds to `to`, or to a node of the planner's choice.
+    #[n(14)]
+    Move {
+        #[n(0)]
+        collection: CollectionName,
+        #[n(1)]
+        what: Selection,
+        #[n(2)]
+        from: Name,
+        #[n(3)]
+        to: Option<Name>,
+    },
+    #[n(15)]
+    Unpin {
+        #[n(0)]
+        collection: CollectionName,
+    },
+    #[n(16)]
+    PauseBalance {
+        #[n(0)]
+        for_ms: Option<u64>,
+    },
+    #[n(17)]
+    ResumeBalance,
+    #[n(18)]
+    SetChecker {
+        #[n(0)]
+        checker: Checker,
+        #[n(1)]
+        enabled: bool,
+    },
+    #[n(19)]
+    Configure {
+        #[n(0)]
+        settings: Vec<Setting>,
+    },
+    #[n(20)]
+    Apply {
+        #[n(0)]
+        manifest: Manifest,
+    },
+}
+
+/// A change to one level of the load configuration.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
+pub(crate) struct LoadEdit {
+    /// Clears the level first.
+    #[n(0)]
+    pub inherit: bool,
+    /// Fields that are set replace the level's; the others stay.
+    #[n(1)]
+    pub set: LoadConfig,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub(crate) struct NewSegment {
+    #[n(0)]
+    pub name: Name,
+    #[n(1)]
+    pub channel: u32,
+    #[n(2)]
+    pub rows: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub(crate) enum NodeAction {
+    #[n(0)]
+    Drain,
+    #[n(1)]
+    Undrain,
+    #[n(2)]
+    Cordon,
+    #[n(3)]
+    Uncordon,
+    #[n(4)]
+    Remove,
+    /// `None` removes the label. These edits outlast the node's restarts.
+    #[n(5)]
+    Label(#[n(0)] BTreeMap<String, Option<String>>),
+}
+
+/// Which of a node's assignments in one collection.
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub(crate) enum Selection {
+    #[n(0)]
+    Owner(#[n(0)] u32),
+    #[n(1)]
+    Reader(#[n(0)] u32),
+    #[n(2)]
+    Segment(#[n(0)] Name),
+    #[n(3)]
+    All,
+}
+
+/// What `apply -f` asks for. What it names is created or made to match; the rest is left alone.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
+pub(crate) struct Manifest {
+    #[n(0)]
+    pub settings: Vec<Setting>,
+    #[n(1)]
+    pub groups: BTreeMap<Name, Group>,
+    #[n(2)]
+    pub databases: BTreeMap<Name, LoadConfig>,
+    #[n(3)]
+    pub collections: BTreeMap<CollectionName, CollectionSpec>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub(crate) struct CollectionSpec {
+    #[n(0)]
+    pub channels: u32,
+    #[n(1)]
+    pub load: LoadConfig,
+    /// `None` leaves it loaded or released, as it is.
+    #[n(2)]
+    pub loaded: Option<bool>,
+}
+
+/// An owner's new version of its channel.
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub(crate) struct Commit {
+    #[n(0)]
+    pub collection: CollectionName,
+    #[n(1)]
+    pub channel: u32,
+    #[n(2)]
+    pub token: Token,
+    #[n(3)]
+    #[cbor(with = "cbor::bytes")]
+    pub checkpoint: Bytes,
+    /// Ids and rows.
+    #[n(4)]
+    pub add: Vec<(Name, u64)>,
+    #[n(5)]
+    pub drop: Vec<Name>,
+}

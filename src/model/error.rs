@@ -1,0 +1,104 @@
+//! The one error of calls and commands.
+
+use minicbor::{Decode, Encode};
+
+/// Why a call failed. Unless its kind is [`ErrorKind::Unknown`], the call changed nothing.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Encode, Decode)]
+#[error("{message}")]
+pub struct Error {
+    #[n(0)]
+    kind: ErrorKind,
+    #[n(1)]
+    message: String,
+}
+
+/// What a program can do about an [`Error`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Encode, Decode)]
+#[cbor(index_only)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The request is malformed, whatever the cluster's state.
+    #[n(0)]
+    Invalid,
+    /// Something that the request names does not exist.
+    #[n(1)]
+    NotFound,
+    /// The name is taken.
+    #[n(2)]
+    AlreadyExists,
+    /// The cluster's present state rules the request out.
+    #[n(3)]
+    Conflict,
+    /// The token is not that of the channel's present owner.
+    #[n(4)]
+    StaleToken,
+    /// The request is past a documented limit or quota.
+    #[n(5)]
+    Limit,
+    /// The cluster could not take the request now. It was not applied, and may be sent again.
+    #[n(6)]
+    Unavailable,
+    /// The change may or may not have been applied.
+    #[n(7)]
+    Unknown,
+    /// The member belongs to another cluster, or to an earlier epoch of this one.
+    #[n(8)]
+    WrongCluster,
+    /// The caller gave no credential, or a bad one.
+    #[n(9)]
+    Unauthenticated,
+    /// The caller's role does not allow the call.
+    #[n(10)]
+    Denied,
+    /// A fault of the member or its machine, such as a damaged file.
+    #[n(11)]
+    Internal,
+}
+
+impl Error {
+    pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self {
+            kind,
+            message: message.into(),
+        }
+    }
+
+    /// The kind of failure.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    /// One line that names the cause and, where there is one, the remedy.
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+
+    pub(crate) fn invalid(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Invalid, message)
+    }
+
+    pub(crate) fn not_found(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::NotFound, message)
+    }
+
+    pub(crate) fn conflict(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Conflict, message)
+    }
+
+    pub(crate) fn limit(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Limit, message)
+    }
+
+    pub(crate) fn unavailable(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Unavailable, message)
+    }
+
+    pub(crate) fn unknown(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Unknown, message)
+    }
+
+    /// The same error, said of `subject`.
+    pub(crate) fn about(self, subject: impl std::fmt::Display) -> Self {
+        Self::new(self.kind, format!("{subject}: {}", self.message))
+    }
+}

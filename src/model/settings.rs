@@ -1,0 +1,328 @@
+//! The cluster's replicated settings, and their spelling.
+
+use std::fmt::Display;
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use minicbor::{Decode, Encode};
+
+use super::{Error, Name, limits};
+
+const HOUR_MS: u64 = 3_600_000;
+
+/// One level (cluster, database or collection) of the load configuration. An unset field comes
+/// from the next wider level.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
+pub(crate) struct LoadConfig {
+    #[n(0)]
+    pub replicas: Option<u32>,
+    /// None or one entry puts all replicas in one group; otherwise one entry for each replica.
+    #[n(1)]
+    pub groups: Option<Vec<Name>>,
+}
+
+/// A weighting of the one planner.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+#[cbor(index_only)]
+pub(crate) enum Balancer {
+    #[n(0)]
+    Score,
+    #[n(1)]
+    RowCount,
+    #[n(2)]
+    RoundRobin,
+    #[n(3)]
+    MultiTarget,
+    #[n(4)]
+    ChannelLevel,
+}
+
+impl Balancer {
+    pub(crate) const ALL: [Self; 5] = [
+        Self::Score,
+        Self::RowCount,
+        Self::RoundRobin,
+        Self::MultiTarget,
+        Self::ChannelLevel,
+    ];
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Score => "score",
+            Self::RowCount => "row-count",
+            Self::RoundRobin => "round-robin",
+            Self::MultiTarget => "multi-target",
+            Self::ChannelLevel => "channel-level",
+        }
+    }
+
+    pub(crate) fn parse(text: &str) -> Result<Self, Error> {
+        one_of("balancer", text, &Self::ALL, Self::name)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Encode, Decode)]
+#[cbor(index_only)]
+pub(crate) enum Checker {
+    #[n(0)]
+    Node,
+    #[n(1)]
+    Group,
+    #[n(2)]
+    Replica,
+    #[n(3)]
+    Channel,
+    #[n(4)]
+    Segment,
+    #[n(5)]
+    Route,
+    #[n(6)]
+    Balance,
+}
+
+impl Checker {
+    pub(crate) const ALL: [Self; 7] = [
+        Self::Node,
+        Self::Group,
+        Self::Replica,
+        Self::Channel,
+        Self::Segment,
+        Self::Route,
+        Self::Balance,
+    ];
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Node => "node",
+            Self::Group => "group",
+            Self::Replica => "replica",
+            Self::Channel => "channel",
+            Self::Segment => "segment",
+            Self::Route => "route",
+            Self::Balance => "balance",
+        }
+    }
+
+    pub(crate) fn parse(text: &str) -> Result<Self, Error> {
+        one_of("checker", text, &Self::ALL, Self::name)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub(crate) struct Settings {
+    #[n(0)]
+    pub lease_ms: u64,
+    #[n(1)]
+    pub join_window_ms: u64,
+    #[n(2)]
+    pub release_delay_ms: u64,
+    #[n(3)]
+    pub replicas: u32,
+    #[n(4)]
+    pub groups: Vec<Name>,
+    #[n(5)]
+    pub balancer: Balancer,
+    #[n(6)]
+    pub max_loads_per_node: u32,
+    /// Bytes of keys and values, history included.
+    #[n(7)]
+    pub kv_quota: u64,
+    /// Revisions that automatic compaction leaves; 0 turns it off.
+    #[n(8)]
+    pub kv_history: u64,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            lease_ms: 5_000,
+            join_window_ms: 2_000,
+            release_delay_ms: 2_000,
+            replicas: 1,
+            groups: vec![Name::default_name()],
+            balancer: Balancer::Score,
+            max_loads_per_node: 32,
+            kv_quota: 1 << 30,
+            kv_history: 100_000,
+        }
+    }
+}
+
+/// A new value for one field of [`Settings`].
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub(crate) enum Setting {
+    #[n(0)]
+    LeaseMs(#[n(0)] u64),
+    #[n(1)]
+    JoinWindowMs(#[n(0)] u64),
+    #[n(2)]
+    ReleaseDelayMs(#[n(0)] u64),
+    #[n(3)]
+    Replicas(#[n(0)] u32),
+    #[n(4)]
+    Groups(#[n(0)] Vec<Name>),
+    #[n(5)]
+    Balancer(#[n(0)] Balancer),
+    #[n(6)]
+    MaxLoadsPerNode(#[n(0)] u32),
+    #[n(7)]
+    KvQuota(#[n(0)] u64),
+    #[n(8)]
+    KvHistory(#[n(0)] u64),
+}
+
+impl Setting {
+    /// Reads a setting as users type it. This happens before the log, so that `apply` never
+    /// depends on a parser.
+    pub(crate) fn parse(key: &str, value: &str) -> Result<Self, Error> {
+        let parsed = match key {
+            "lease" => millis(value, 500..=HOUR_MS).map(Self::LeaseMs),
+            "join-window" => millis(value, 0..=HOUR_MS).map(Self::JoinWindowMs),
+            "release-delay" => millis(value, 0..=HOUR_MS).map(Self::ReleaseDelayMs),
+            "replicas" => {
+                number(value, 1..=limits::REPLICAS_PER_COLLECTION as u32).map(Self::Replicas)
+            }
+            "groups" => names(value).map(Self::Groups),
+            "balancer" => Balancer::parse(value).map(Self::Balancer),
+            "max-loads-per-node" => number(value, 1..=100_000).map(Self::MaxLoadsPerNode),
+            "kv-quota" => number(value, 1..=1 << 40).map(Self::KvQuota),
+            "kv-history" => number(value, 0..=1 << 40).map(Self::KvHistory),
+            _ => {
+                let keys = Settings::default().entries().map(|(key, _)| key).join(", ");
+                return Err(Error::invalid(format!(
+                    "no setting {key:?}: use one of {keys}"
+                )));
+            }
+        };
+        parsed.map_err(|error| error.about(format_args!("setting {key}")))
+    }
+}
+
+impl Settings {
+    pub(crate) fn set(&mut self, setting: Setting) {
+        match setting {
+            Setting::LeaseMs(value) => self.lease_ms = value,
+            Setting::JoinWindowMs(value) => self.join_window_ms = value,
+            Setting::ReleaseDelayMs(value) => self.release_delay_ms = value,
+            Setting::Replicas(value) => self.replicas = value,
+            Setting::Groups(value) => self.groups = value,
+            Setting::Balancer(value) => self.balancer = value,
+            Setting::MaxLoadsPerNode(value) => self.max_loads_per_node = value,
+            Setting::KvQuota(value) => self.kv_quota = value,
+            Setting::KvHistory(value) => self.kv_history = value,
+        }
+    }
+
+    /// Every key with its value, spelled so that [`Setting::parse`] reads it back.
+    pub(crate) fn entries(&self) -> [(&'static str, String); 9] {
+        let groups: Vec<_> = self.groups.iter().map(Name::as_str).collect();
+        [
+            ("lease", duration_text(self.lease_ms)),
+            ("join-window", duration_text(self.join_window_ms)),
+            ("release-delay", duration_text(self.release_delay_ms)),
+            ("replicas", self.replicas.to_string()),
+            ("groups", groups.join(",")),
+            ("balancer", self.balancer.name().to_owned()),
+            ("max-loads-per-node", self.max_loads_per_node.to_string()),
+            ("kv-quota", self.kv_quota.to_string()),
+            ("kv-history", self.kv_history.to_string()),
+        ]
+    }
+}
+
+/// One shell word, such as `1s500ms`.
+fn duration_text(ms: u64) -> String {
+    humantime::format_duration(Duration::from_millis(ms))
+        .to_string()
+        .replace(' ', "")
+}
+
+fn millis(text: &str, range: RangeInclusive<u64>) -> Result<u64, Error> {
+    humantime::parse_duration(text)
+        .ok()
+        .and_then(|duration| u64::try_from(duration.as_millis()).ok())
+        .filter(|ms| range.contains(ms))
+        .ok_or_else(|| {
+            let (low, high) = (duration_text(*range.start()), duration_text(*range.end()));
+            Error::invalid(format!(
+                "{text:?} is not a duration from {low} to {high}, such as 5s"
+            ))
+        })
+}
+
+fn number<T>(text: &str, range: RangeInclusive<T>) -> Result<T, Error>
+where
+    T: std::str::FromStr + PartialOrd + Display,
+{
+    text.parse()
+        .ok()
+        .filter(|value| range.contains(value))
+        .ok_or_else(|| {
+            let (low, high) = (range.start(), range.end());
+            Error::invalid(format!(
+                "{text:?} is not a whole number from {low} to {high}"
+            ))
+        })
+}
+
+fn names(text: &str) -> Result<Vec<Name>, Error> {
+    text.split_terminator(',')
+        .map(|name| Name::parse("group", name.trim()))
+        .collect()
+}
+
+fn one_of<T: Copy>(
+    what: &str,
+    text: &str,
+    all: &[T],
+    name: fn(T) -> &'static str,
+) -> Result<T, Error> {
+    all.iter()
+        .copied()
+        .find(|&choice| name(choice) == text)
+        .ok_or_else(|| {
+            let names: Vec<_> = all.iter().copied().map(name).collect();
+            Error::invalid(format!(
+                "no {what} {text:?}: use one of {}",
+                names.join(", ")
+            ))
+        })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn settings_read_back_as_they_are_shown() {
+        let mut changed = Settings::default();
+        for (key, value) in [
+            ("lease", "1500ms"),
+            ("groups", "a, b"),
+            ("balancer", "row-count"),
+        ] {
+            changed.set(Setting::parse(key, value).unwrap());
+        }
+        let mut copy = Settings::default();
+        for (key, value) in changed.entries() {
+            copy.set(Setting::parse(key, &value).unwrap());
+        }
+        assert_eq!(copy, changed);
+        assert_eq!(copy.lease_ms, 1500);
+    }
+
+    #[test]
+    fn a_bad_value_names_its_key_and_what_would_do() {
+        let error = Setting::parse("lease", "5").unwrap_err();
+        assert_eq!(
+            error.message(),
+            r#"setting lease: "5" is not a duration from 500ms to 1h, such as 5s"#
+        );
+        assert!(
+            Setting::parse("leas", "5s")
+                .unwrap_err()
+                .message()
+                .contains("lease, join-window")
+        );
+    }
+}
