@@ -24,4 +24,7 @@ mod storage;
 mod wire;
 pub mod worker;
 
+#[cfg(feature = "chaos")]
+#[doc(hidden)]
+pub use chaos::rig;
 pub use model::{Error, ErrorKind, Kind, Token};

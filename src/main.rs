@@ -1,3 +1,8 @@
 //! The `shardwright` binary.
 
-fn main() {}
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> std::process::ExitCode {
+    shardwright::cli::main()
+}

@@ -1,1 +1,3 @@
 //! The fault injector, the simulator and their checks.
+
+pub mod rig;

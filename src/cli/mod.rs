@@ -1,1 +1,14 @@
-//! The command line.
+//! The command line. `command` lists the commands, and each has a file of its own.
+
+// What all commands share.
+mod command;
+mod failure;
+mod global;
+mod logs;
+mod output;
+mod signals;
+
+// The commands.
+mod completions;
+
+pub use command::main;

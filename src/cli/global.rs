@@ -1,0 +1,78 @@
+//! The flags that every command takes, before or after its name.
+
+use std::fmt::Display;
+use std::time::Duration;
+
+use anyhow::Result;
+use serde::Serialize;
+
+use super::{logs, output};
+
+const CALL_TIMEOUT: Duration = Duration::from_secs(10);
+const WAIT_TIMEOUT: Duration = Duration::from_secs(300);
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Global options")]
+pub(crate) struct Global {
+    /// Members to call; one that answers is enough
+    #[arg(
+        long,
+        global = true,
+        env = "SHARDWRIGHT_ENDPOINTS",
+        value_name = "HOST:PORT,...",
+        value_delimiter = ',',
+        value_parser = trimmed,
+        default_value = "127.0.0.1:7400"
+    )]
+    pub endpoints: Vec<String>,
+    /// Print one JSON document, or one a line for a stream
+    #[arg(long, global = true)]
+    pub json: bool,
+    /// Give up after this long [default: 10s; 5m for waits]
+    #[arg(long, global = true, value_name = "DURATION", value_parser = duration)]
+    timeout: Option<Duration>,
+    #[command(flatten)]
+    pub(super) logs: logs::Args,
+}
+
+impl Global {
+    /// How long one call may take.
+    pub(crate) fn timeout(&self) -> Duration {
+        self.timeout.unwrap_or(CALL_TIMEOUT)
+    }
+
+    /// How long to wait for a change to take effect.
+    pub(crate) fn wait_timeout(&self) -> Duration {
+        self.timeout.unwrap_or(WAIT_TIMEOUT)
+    }
+
+    /// Prints `value` with `--json`, and otherwise `text`.
+    pub(crate) fn show<T: Display>(
+        &self,
+        value: &impl Serialize,
+        text: impl FnOnce() -> T,
+    ) -> Result<()> {
+        if self.json {
+            output::json(value)
+        } else {
+            output::line(text())
+        }
+    }
+}
+
+/// Reads an entry of a list, where people put a space after the comma.
+pub(crate) fn trimmed(text: &str) -> Result<String, String> {
+    match text.trim() {
+        "" => Err("an entry is empty: remove the extra comma".into()),
+        entry => Ok(entry.into()),
+    }
+}
+
+/// Reads a duration that is short enough to be added to a clock.
+pub(crate) fn duration(text: &str) -> Result<Duration, String> {
+    const YEAR: Duration = Duration::from_secs(366 * 24 * 3600);
+    humantime::parse_duration(text)
+        .ok()
+        .filter(|duration| *duration <= YEAR)
+        .ok_or_else(|| "use a duration of up to a year, such as 250ms, 5s or 2m".into())
+}

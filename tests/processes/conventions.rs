@@ -1,0 +1,38 @@
+//! What all commands have in common: flags, exit codes and pipes.
+
+use std::net::{TcpListener, TcpStream};
+
+use crate::harness::{Port, attempt, shardwright};
+
+#[test]
+fn global_flags_work_before_and_after_the_command() {
+    let before = attempt("--timeout 2s --json completions bash").done();
+    assert!(before.contains("--endpoints"));
+    assert_eq!(attempt("completions bash --timeout 2s").done(), before);
+}
+
+#[test]
+fn wrong_usage_exits_2_and_help_exits_0() {
+    attempt("").misused("Usage");
+    attempt("completion bash").misused("completions");
+    attempt("completions bash --timeout 5").misused("such as 250ms");
+    attempt("completions bash --timeout 500000000000y").misused("up to a year");
+    assert!(attempt("--help").done().contains("completions"));
+}
+
+#[test]
+fn a_closed_pipe_is_no_error() {
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    let output = shardwright("completions zsh").stdout(writer).output();
+    let output = output.unwrap();
+    assert_eq!((output.status.code(), output.stderr), (Some(0), vec![]));
+}
+
+#[test]
+fn a_reserved_port_refuses_calls_until_a_server_listens_on_it() {
+    let port = Port::reserve().unwrap();
+    assert!(TcpStream::connect(port.address()).is_err());
+    let _server = TcpListener::bind(port.address()).unwrap();
+    TcpStream::connect(port.address()).unwrap();
+}

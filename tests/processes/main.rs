@@ -1,0 +1,5 @@
+//! Tests on real processes of the built binary. `harness` starts them and cleans up.
+
+mod harness;
+
+mod conventions;
