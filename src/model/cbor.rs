@@ -23,7 +23,8 @@ pub(crate) fn decode<'b, T: Decode<'b, ()>>(bytes: &'b [u8]) -> Result<T, Error>
 /// For `#[cbor(with = "cbor::bytes")]` on a `Bytes` field.
 pub(crate) mod bytes {
     use bytes::Bytes;
-    use minicbor::{Decoder, Encoder, decode, encode};
+    use minicbor::decode::{self, Decoder};
+    use minicbor::encode::{self, Encoder};
 
     pub(crate) fn encode<C, W: encode::Write>(
         value: &Bytes,
