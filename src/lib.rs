@@ -28,3 +28,4 @@ pub mod worker;
 #[doc(hidden)]
 pub use chaos::rig;
 pub use model::{Error, ErrorKind, Kind, Token};
+pub use wire::dial::Credentials;

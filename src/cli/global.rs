@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use serde::Serialize;
 
-use super::{logs, output};
+use super::{logs, output, security};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 const WAIT_TIMEOUT: Duration = Duration::from_secs(300);
@@ -33,6 +33,8 @@ pub(crate) struct Global {
     timeout: Option<Duration>,
     #[command(flatten)]
     pub(super) logs: logs::Args,
+    #[command(flatten)]
+    pub(super) credentials: security::CredentialArgs,
 }
 
 impl Global {

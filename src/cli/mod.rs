@@ -6,6 +6,7 @@ mod failure;
 mod global;
 mod logs;
 mod output;
+mod security;
 mod signals;
 
 // The commands.

@@ -1,1 +1,3 @@
 //! Assembles a member: the entry point for embedding.
+
+pub use crate::api::security::Security;

@@ -21,6 +21,18 @@ pub(crate) const CHECKPOINT_BYTES: usize = 16 * 1024;
 /// Longer reasons for a failed load are cut, not refused.
 pub(crate) const LOAD_ERROR_BYTES: usize = 512;
 
+/// Of a request's headers together.
+pub(crate) const HEADER_BYTES: usize = 16 * 1024;
+pub(crate) const CLIENT_CONNECTIONS: usize = 10_000;
+pub(crate) const REQUESTS_IN_FLIGHT: usize = 8_192;
+pub(crate) const CLIENT_STREAMS: usize = 32_768;
+/// Connections that have yet to make an accepted call, and how long each may take to make one.
+pub(crate) const UNPROVEN_CONNECTIONS: usize = 2_048;
+pub(crate) const UNPROVEN_SECONDS: u64 = 10;
+pub(crate) const ACCESS_TOKEN_LEAST_BYTES: usize = 16;
+pub(crate) const ACCESS_TOKEN_BYTES: usize = 512;
+pub(crate) const CREDENTIAL_FILE_BYTES: usize = 1024 * 1024;
+
 /// Refuses `count` of `what` past `limit`.
 pub(crate) fn check(what: &str, count: usize, limit: usize) -> Result<(), Error> {
     if count > limit {

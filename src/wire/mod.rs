@@ -1,1 +1,3 @@
 //! Generated protobuf, and its conversions to `model` types.
+
+pub(crate) mod dial;

@@ -1,0 +1,93 @@
+//! Accepts connections, and ends them all at shutdown.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use super::Services;
+use super::connection::Connection;
+use super::gate::Gate;
+use crate::api::security::Guard;
+
+const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(50);
+
+/// A port being served. Dropping it cuts every connection without waiting.
+pub(crate) struct Listener {
+    tasks: TaskTracker,
+    closing: CancellationToken,
+    cut: CancellationToken,
+}
+
+impl Listener {
+    pub(crate) fn start(socket: TcpListener, services: Services, guard: Guard) -> Self {
+        let (tasks, cut) = (TaskTracker::new(), CancellationToken::new());
+        let closing = cut.child_token();
+        let gate = Arc::new(Gate::new(services, guard.clone()));
+        tasks.spawn(guard.follow_files(closing.clone()));
+        tasks.spawn(accept(
+            socket,
+            gate,
+            tasks.clone(),
+            closing.clone(),
+            cut.clone(),
+        ));
+        tasks.close();
+        Self {
+            tasks,
+            closing,
+            cut,
+        }
+    }
+
+    /// Frees the port, gives calls in flight `grace` to finish, and cuts the rest. When it
+    /// returns, every connection is closed and every service has been dropped.
+    pub(crate) async fn shutdown(&self, grace: Duration) {
+        self.closing.cancel();
+        let _ = tokio::time::timeout(grace, self.tasks.wait()).await;
+        self.cut.cancel();
+        self.tasks.wait().await;
+    }
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        self.cut.cancel();
+    }
+}
+
+async fn accept(
+    socket: TcpListener,
+    gate: Arc<Gate>,
+    tasks: TaskTracker,
+    closing: CancellationToken,
+    cut: CancellationToken,
+) {
+    let mut failing = false;
+    while let Some(accepted) = closing.run_until_cancelled(socket.accept()).await {
+        let was_failing = std::mem::replace(&mut failing, accepted.is_err());
+        match accepted {
+            Ok((tcp, _)) => {
+                let cut = cut.child_token();
+                let connection = Connection {
+                    gate: gate.clone(),
+                    tasks: tasks.clone(),
+                    ticket: gate.lobby.enter(cut.clone()),
+                    closing: closing.child_token(),
+                    cut,
+                };
+                tasks.spawn(connection.run(tcp));
+            }
+            // Most likely the process is out of file descriptors.
+            Err(error) => {
+                if !was_failing {
+                    tracing::warn!("cannot accept a connection: {error}");
+                }
+                gate.lobby.evict_oldest();
+                tokio::time::sleep(PAUSE_AFTER_ERROR).await;
+            }
+        }
+    }
+}

@@ -1,0 +1,221 @@
+//! What every request passes: who calls, whether they may, and whether there is room.
+
+use std::convert::Infallible;
+use std::pin::Pin;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::task::{Context, Poll};
+use std::time::Instant;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use bytes::Bytes;
+use http::header::{AUTHORIZATION, CONTENT_TYPE};
+use http::{HeaderMap, HeaderName, Version};
+use hyper::body::Frame;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use tonic::body::Body;
+
+use super::lobby::Lobby;
+use super::quota::{Permit, Quota};
+use super::refusal::Refusal;
+use super::services::{Request, Response, Route, Services};
+use crate::api::security::rules::Lane;
+use crate::api::security::{Guard, Need, ReadOnly, Role};
+
+/// Where etcd's clients put their token.
+static ETCD_TOKEN: HeaderName = HeaderName::from_static("token");
+
+pub(super) struct Gate {
+    pub services: Services,
+    pub guard: Guard,
+    pub lobby: Lobby,
+    pub connections: Arc<Quota>,
+    pub requests: Arc<Quota>,
+    pub streams: Arc<Quota>,
+    pub refused: [AtomicU64; Refusal::REASONS.len()],
+}
+
+/// How a connection was made.
+#[derive(Clone, Copy)]
+pub(super) enum Transport {
+    Plain,
+    /// With the role in the client's certificate, if any.
+    Tls(Option<Role>),
+    /// Clear text on a TLS port, served only to say so.
+    Mistaken,
+}
+
+/// The far end of one connection.
+pub(super) struct Caller {
+    gate: Arc<Gate>,
+    transport: Transport,
+    ticket: u64,
+    /// Set once the connection has carried a member's or a node's call.
+    vital: AtomicBool,
+    seat: OnceLock<Permit>,
+}
+
+impl Gate {
+    pub(super) fn new(services: Services, guard: Guard) -> Self {
+        let options = guard.options();
+        Self {
+            services,
+            lobby: Lobby::default(),
+            connections: Quota::new(options.max_connections),
+            requests: Quota::new(options.max_requests),
+            streams: Quota::new(options.max_streams),
+            refused: Default::default(),
+            guard,
+        }
+    }
+}
+
+impl Caller {
+    pub(super) fn new(gate: Arc<Gate>, transport: Transport, ticket: u64) -> Self {
+        Self {
+            gate,
+            transport,
+            ticket,
+            vital: AtomicBool::new(false),
+            seat: OnceLock::new(),
+        }
+    }
+
+    pub(super) async fn serve(
+        self: Arc<Self>,
+        mut request: Request,
+    ) -> Result<Response, Infallible> {
+        let (route, permit) = match self.admit(&mut request) {
+            Ok(admitted) => admitted,
+            Err(refusal) => {
+                self.gate.refused[refusal.reason()].fetch_add(1, Ordering::Relaxed);
+                return Ok(refusal.answer(request.uri().path(), is_grpc(&request)));
+            }
+        };
+        let started = Instant::now();
+        let response = (route.handler)(request).await?;
+        let buckets = || Histogram::new(exponential_buckets(0.000_25, 4.0, 9));
+        let seconds = started.elapsed().as_secs_f64();
+        route.seconds.get_or_init(buckets).observe(seconds);
+        Ok(match (route.rule.lane, permit) {
+            (Lane::Stream, Some(_permit)) => response.map(|body| Body::new(Held { body, _permit })),
+            _ => response,
+        })
+    }
+
+    fn admit(&self, request: &mut Request) -> Result<(&Route, Option<Permit>), Refusal> {
+        if matches!(self.transport, Transport::Mistaken) {
+            return Err(Refusal::NoTls);
+        }
+        let role = self.role(request.headers_mut());
+        let Some(route) = self.gate.services.find(request.uri().path()) else {
+            return Err(role.err().unwrap_or(Refusal::NoSuchPath));
+        };
+        if let Need::AtLeast(needs) = route.rule.need {
+            let has = role?;
+            if has < needs {
+                return Err(Refusal::Denied { has, needs });
+            }
+            if has == Role::ReadOnly {
+                request.extensions_mut().insert(ReadOnly);
+            }
+        }
+        // A web page can make a browser post anywhere with the user's credentials, but not with
+        // this content type, which tonic itself does not check.
+        if route.grpc && !is_grpc(request) {
+            return Err(Refusal::NotGrpc);
+        }
+        Ok((route, self.make_room(route.rule.lane)?))
+    }
+
+    /// A token counts before a certificate, and a bad token is never passed over. Takes the token
+    /// out of the headers, so that nothing behind the gate can log or forward it.
+    fn role(&self, headers: &mut HeaderMap) -> Result<Role, Refusal> {
+        let guard = &self.gate.guard;
+        if !guard.authenticates() {
+            return Ok(Role::Peer);
+        }
+        let role = match (headers.remove(AUTHORIZATION), headers.remove(&ETCD_TOKEN)) {
+            (Some(value), _) => role_of_authorization(guard, value.as_bytes()),
+            (None, Some(token)) => guard.role_of_token(token.as_bytes()),
+            (None, None) => {
+                return match self.transport {
+                    Transport::Tls(Some(role)) => Ok(role),
+                    _ => Err(Refusal::NoCredential),
+                };
+            }
+        };
+        role.ok_or(Refusal::BadToken)
+    }
+
+    fn make_room(&self, lane: Lane) -> Result<Option<Permit>, Refusal> {
+        let gate = &self.gate;
+        let (quota, what) = match lane {
+            Lane::Probe => return Ok(None),
+            Lane::Vital => {
+                if !self.vital.load(Ordering::Relaxed) {
+                    self.vital.store(true, Ordering::Relaxed);
+                    gate.lobby.leave(self.ticket);
+                }
+                return Ok(None);
+            }
+            Lane::Call => (&gate.requests, "requests in flight"),
+            Lane::Stream => (&gate.streams, "open streams"),
+        };
+        if self.seat.get().is_none() && !self.vital.load(Ordering::Relaxed) {
+            // If two first calls race, the second permit goes straight back.
+            let _ = self
+                .seat
+                .set(take(&gate.connections, "client connections")?);
+            gate.lobby.leave(self.ticket);
+        }
+        take(quota, what).map(Some)
+    }
+}
+
+fn take(quota: &Arc<Quota>, what: &'static str) -> Result<Permit, Refusal> {
+    let most = quota.most;
+    quota.take().ok_or(Refusal::Overloaded { what, most })
+}
+
+/// `Bearer TOKEN`, or a browser's `Basic` with any user name and the token as its password.
+fn role_of_authorization(guard: &Guard, value: &[u8]) -> Option<Role> {
+    let (scheme, rest) = value.split_at(value.iter().position(|&byte| byte == b' ')?);
+    if scheme.eq_ignore_ascii_case(b"bearer") {
+        guard.role_of_token(rest.trim_ascii())
+    } else if scheme.eq_ignore_ascii_case(b"basic") {
+        let pair = BASE64_STANDARD.decode(rest.trim_ascii()).ok()?;
+        guard.role_of_token(pair.splitn(2, |&byte| byte == b':').nth(1)?)
+    } else {
+        None
+    }
+}
+
+fn is_grpc(request: &Request) -> bool {
+    let content_type = request.headers().get(CONTENT_TYPE);
+    request.version() == Version::HTTP_2
+        && content_type.is_some_and(|value| value.as_bytes().starts_with(b"application/grpc"))
+}
+
+/// A stream's body, which counts against the quota for as long as it lives.
+struct Held {
+    body: Body,
+    _permit: Permit,
+}
+
+impl hyper::body::Body for Held {
+    type Data = Bytes;
+    type Error = tonic::Status;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Self::Error>>> {
+        Pin::new(&mut self.body).poll_frame(cx)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+}

@@ -1,0 +1,12 @@
+//! A member's one port: connections, TLS, and the gate that every request passes.
+
+mod accept;
+mod connection;
+mod gate;
+mod lobby;
+mod quota;
+mod refusal;
+mod services;
+
+pub(crate) use accept::Listener;
+pub(crate) use services::Services;

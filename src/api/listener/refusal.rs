@@ -1,0 +1,114 @@
+//! Why the gate turns a request away, in the words that each kind of caller understands.
+
+use http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
+use http::{HeaderValue, StatusCode};
+use tonic::body::Body;
+use tonic::{Code, Status};
+
+use super::services::Response;
+use crate::api::security::Role;
+use crate::wire::dial::REFUSED_HEADER;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Refusal {
+    NoTls,
+    NoCredential,
+    BadToken,
+    Denied { has: Role, needs: Role },
+    NoSuchPath,
+    NotGrpc,
+    Overloaded { what: &'static str, most: usize },
+}
+
+impl Refusal {
+    /// The values of the metric's label.
+    pub(super) const REASONS: [&str; 4] = ["unauthenticated", "denied", "malformed", "overloaded"];
+
+    /// An index into [`Self::REASONS`].
+    pub(super) fn reason(self) -> usize {
+        match self {
+            Self::NoTls | Self::NoCredential | Self::BadToken => 0,
+            Self::Denied { .. } => 1,
+            Self::NoSuchPath | Self::NotGrpc => 2,
+            Self::Overloaded { .. } => 3,
+        }
+    }
+
+    pub(super) fn answer(self, path: &str, grpc: bool) -> Response {
+        if !grpc {
+            return self.in_http();
+        }
+        let etcd = path.starts_with("/etcdserverpb.").then(|| self.in_etcd());
+        let status = etcd
+            .flatten()
+            .unwrap_or_else(|| Status::new(self.codes().0, self.text()));
+        let mut response = status.into_http();
+        let reason = HeaderValue::from_static(Self::REASONS[self.reason()]);
+        response.headers_mut().insert(REFUSED_HEADER, reason);
+        response
+    }
+
+    fn codes(self) -> (Code, StatusCode) {
+        match self {
+            Self::NoTls => (Code::Unauthenticated, StatusCode::BAD_REQUEST),
+            Self::NoCredential | Self::BadToken => {
+                (Code::Unauthenticated, StatusCode::UNAUTHORIZED)
+            }
+            Self::Denied { .. } => (Code::PermissionDenied, StatusCode::FORBIDDEN),
+            Self::NoSuchPath => (Code::Unimplemented, StatusCode::NOT_FOUND),
+            Self::NotGrpc => (Code::InvalidArgument, StatusCode::UNSUPPORTED_MEDIA_TYPE),
+            Self::Overloaded { .. } => (Code::Unavailable, StatusCode::SERVICE_UNAVAILABLE),
+        }
+    }
+
+    fn text(self) -> String {
+        match self {
+            Self::NoTls => {
+                "this member speaks only TLS: give its CA (--tls-ca), or use https".into()
+            }
+            Self::NoCredential => "this member needs an access token (--token-file) or a client \
+                                   certificate whose OU names a role (--tls-cert)"
+                .into(),
+            Self::BadToken => "this member does not know that access token".into(),
+            Self::Denied { has, needs } => {
+                format!("the role {has} may not make this call: it needs the role {needs}")
+            }
+            Self::NoSuchPath => "this member serves nothing at that path".into(),
+            Self::NotGrpc => "that path takes only gRPC over HTTP/2".into(),
+            Self::Overloaded { what, most } => {
+                format!("this member is at its limit of {most} {what}: try again, or try another")
+            }
+        }
+    }
+
+    /// etcd's clients match on these codes and texts, and log in again after a bad token.
+    fn in_etcd(self) -> Option<Status> {
+        Some(match self {
+            Self::NoCredential => Status::invalid_argument("etcdserver: user name is empty"),
+            Self::BadToken => Status::unauthenticated("etcdserver: invalid auth token"),
+            Self::Denied { .. } => Status::permission_denied("etcdserver: permission denied"),
+            Self::Overloaded { .. } => Status::resource_exhausted("etcdserver: too many requests"),
+            Self::NoTls | Self::NoSuchPath | Self::NotGrpc => return None,
+        })
+    }
+
+    fn in_http(self) -> Response {
+        let mut response = Response::new(Body::new(self.text() + "\n"));
+        *response.status_mut() = self.codes().1;
+        let mut set = |name, value| {
+            response
+                .headers_mut()
+                .insert(name, HeaderValue::from_static(value))
+        };
+        set(CONTENT_TYPE, "text/plain; charset=utf-8");
+        match self {
+            // Makes a browser ask for a password, which is the token.
+            Self::NoCredential | Self::BadToken => {
+                set(WWW_AUTHENTICATE, "Basic realm=\"Shardwright\"")
+            }
+            Self::Overloaded { .. } => set(RETRY_AFTER, "1"),
+            _ => None,
+        };
+        response
+    }
+}

@@ -1,0 +1,85 @@
+//! The services behind the gate, found by a request's path in one look-up.
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::sync::{Arc, OnceLock};
+
+use futures::future::BoxFuture;
+use hyper::body::Incoming;
+use prometheus_client::metrics::histogram::Histogram;
+use tonic::body::Body;
+use tonic::server::NamedService;
+use tower::Service;
+use xxhash_rust::xxh3::Xxh3DefaultBuilder;
+
+use crate::api::security::rules::{self, Rule};
+
+pub(super) type Request = http::Request<Incoming>;
+pub(super) type Response = http::Response<Body>;
+type Answer = BoxFuture<'static, Result<Response, Infallible>>;
+type Handler = Arc<dyn Fn(Request) -> Answer + Send + Sync>;
+
+/// What a member serves.
+#[derive(Default)]
+pub(crate) struct Services {
+    /// Only our own paths are ever inserted, so callers cannot provoke collisions.
+    routes: HashMap<String, Route, Xxh3DefaultBuilder>,
+}
+
+pub(super) struct Route {
+    pub rule: Rule,
+    pub grpc: bool,
+    pub handler: Handler,
+    /// Made at the first call, so that unused routes add no series.
+    pub seconds: OnceLock<Histogram>,
+}
+
+impl Services {
+    /// Adds a generated gRPC server. Those are always ready, and cheap to clone.
+    pub(crate) fn add_service<S>(mut self, service: S) -> Self
+    where
+        S: Service<Request, Response = Response, Error = Infallible, Future = Answer>,
+        S: NamedService + Clone + Send + Sync + 'static,
+    {
+        let handler: Handler = Arc::new(move |request| service.clone().call(request));
+        for (method, rule) in rules::of_service(S::NAME) {
+            self.insert(format!("/{}/{method}", S::NAME), rule, true, &handler);
+        }
+        let others = rules::of_other_methods(S::NAME);
+        self.insert(format!("/{}/", S::NAME), others, true, &handler);
+        self
+    }
+
+    /// Adds the plain HTTP routes. One that has no rule stays out of reach.
+    pub(crate) fn add_http(mut self, router: axum::Router) -> Self {
+        let handler: Handler = Arc::new(move |request| {
+            let answer = router.clone().call(request);
+            Box::pin(async move { Ok(answer.await?.map(Body::new)) })
+        });
+        for &(path, rule) in rules::HTTP {
+            self.insert(path.to_owned(), rule, false, &handler);
+        }
+        self
+    }
+
+    fn insert(&mut self, path: String, rule: Rule, grpc: bool, handler: &Handler) {
+        let route = Route {
+            rule,
+            grpc,
+            handler: handler.clone(),
+            seconds: OnceLock::new(),
+        };
+        self.routes.insert(path, route);
+    }
+
+    pub(super) fn find(&self, path: &str) -> Option<&Route> {
+        self.routes.get(path).or_else(|| {
+            let service = self.routes.get(&path[..=path.rfind('/')?])?;
+            service.grpc.then_some(service)
+        })
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = (&str, &Route)> {
+        self.routes.iter().map(|(path, route)| (&**path, route))
+    }
+}

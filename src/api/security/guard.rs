@@ -1,0 +1,247 @@
+//! A member's certificates and tokens, kept in step with their files.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use parking_lot::Mutex;
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::rustls::server::WebPkiClientVerifier;
+use tokio_rustls::rustls::{ServerConfig, ServerConnection};
+use tokio_util::sync::CancellationToken;
+use xxhash_rust::xxh3::Xxh3;
+
+use super::options::{TlsFiles, TokensSource};
+use super::tokens::Tokens;
+use super::{Role, Security, certificate};
+use crate::model::Error;
+use crate::wire::dial::{Bearer, Credentials, Dialer, pem};
+
+const RELOAD_EVERY: Duration = Duration::from_secs(1);
+
+/// Tells who a caller is. Clones share everything.
+#[derive(Clone)]
+pub(crate) struct Guard(Arc<Shared>);
+
+struct Shared {
+    options: Security,
+    loaded: ArcSwap<Loaded>,
+    /// Of the files as they were last tried, whether or not they could be used.
+    fingerprint: Mutex<u64>,
+    reload_failed: AtomicBool,
+    own_token: Arc<Bearer>,
+    dialer: Dialer,
+}
+
+struct Loaded {
+    tls: Option<ServerTls>,
+    tokens: Tokens,
+}
+
+struct ServerTls {
+    config: Arc<ServerConfig>,
+    role: Option<Role>,
+    not_after: Option<i64>,
+}
+
+impl Guard {
+    /// Reads every file, and refuses any that cannot be used.
+    pub(crate) fn new(options: &Security) -> Result<Self, Error> {
+        if options.client_ca.is_some() && options.tls.is_none() {
+            return Err(Error::invalid(
+                "client certificates need TLS: also give --tls-cert, --tls-key and --tls-ca",
+            ));
+        }
+        let fingerprint = Mutex::new(fingerprint(options));
+        let loaded = load(options)?;
+        let own_token = Arc::new(Bearer::default());
+        own_token.set(loaded.tokens.own.as_ref())?;
+        let mut credentials = Credentials::default().insecure(options.insecure);
+        if let Some(files) = &options.tls {
+            credentials = credentials.tls_ca(&files.ca);
+            if options.client_ca.is_some() {
+                credentials = credentials.tls_identity(&files.cert, &files.key);
+            }
+        }
+        let mut dialer = Dialer::new(&credentials)?;
+        if options.tokens.is_some() {
+            dialer = dialer.with_bearer(own_token.clone());
+        }
+        Ok(Self(Arc::new(Shared {
+            options: options.clone(),
+            loaded: ArcSwap::from_pointee(loaded),
+            fingerprint,
+            reload_failed: AtomicBool::new(false),
+            own_token,
+            dialer,
+        })))
+    }
+
+    /// Refuses an address beyond loopback that TLS and authentication would not both protect.
+    pub(crate) fn check_exposure(&self, listen: SocketAddr) -> Result<(), Error> {
+        let options = self.options();
+        if options.insecure || listen.ip().to_canonical().is_loopback() {
+            return Ok(());
+        }
+        let tls = "TLS (--tls-cert, --tls-key, --tls-ca)";
+        let authentication = "authentication (--tokens-file or --tls-client-ca)";
+        let missing = match (options.tls.is_some(), self.authenticates()) {
+            (true, true) => return Ok(()),
+            (true, false) => authentication.to_owned(),
+            (false, true) => tls.to_owned(),
+            (false, false) => format!("{tls} and {authentication}"),
+        };
+        Err(Error::invalid(format!(
+            "refusing to listen on {listen}, beyond loopback, without {missing}; \
+             pass --insecure if the network is trusted"
+        )))
+    }
+
+    /// Refuses a set-up in which the other members would turn this one away.
+    pub(crate) fn check_peer_credential(&self) -> Result<(), Error> {
+        let loaded = self.0.loaded.load();
+        let by_certificate = self.options().client_ca.is_some()
+            && loaded.tls.as_ref().and_then(|tls| tls.role) == Some(Role::Peer);
+        if !self.authenticates() || by_certificate || loaded.tokens.own.is_some() {
+            return Ok(());
+        }
+        Err(Error::invalid(
+            "this member has no credential for the other members: add a `peer` line to its \
+             tokens, or give it --tls-client-ca and a certificate with OU=peer",
+        ))
+    }
+
+    /// Calls other members with this member's own credential.
+    pub(crate) fn dialer(&self) -> Dialer {
+        self.0.dialer.clone()
+    }
+
+    pub(crate) fn options(&self) -> &Security {
+        &self.0.options
+    }
+
+    pub(crate) fn authenticates(&self) -> bool {
+        self.options().tokens.is_some() || self.options().client_ca.is_some()
+    }
+
+    pub(crate) fn acceptor(&self) -> Option<TlsAcceptor> {
+        let loaded = self.0.loaded.load();
+        Some(loaded.tls.as_ref()?.config.clone().into())
+    }
+
+    pub(crate) fn role_of_token(&self, token: &[u8]) -> Option<Role> {
+        self.0.loaded.load().tokens.role(token)
+    }
+
+    /// The role in the client certificate, which the handshake has verified.
+    pub(crate) fn role_of_certificate(connection: &ServerConnection) -> Option<Role> {
+        certificate::role(connection.peer_certificates()?.first()?)
+    }
+
+    /// When the certificate being served expires, in seconds since 1970.
+    pub(crate) fn certificate_not_after(&self) -> Option<i64> {
+        self.0.loaded.load().tls.as_ref()?.not_after
+    }
+
+    /// Whether the files have changed into something that cannot be used.
+    pub(crate) fn reload_failed(&self) -> bool {
+        self.0.reload_failed.load(Ordering::Relaxed)
+    }
+
+    /// Follows the files until `stop`.
+    pub(crate) async fn follow_files(self, stop: CancellationToken) {
+        let options = self.options();
+        if options.tls.is_none() && !matches!(options.tokens, Some(TokensSource::File(_))) {
+            return;
+        }
+        let tick = || stop.run_until_cancelled(tokio::time::sleep(RELOAD_EVERY));
+        while tick().await.is_some() {
+            let guard = self.clone();
+            // It fails only while the runtime shuts down.
+            let _ = tokio::task::spawn_blocking(move || guard.reload()).await;
+        }
+    }
+
+    fn reload(&self) {
+        let now = fingerprint(self.options());
+        let unchanged = std::mem::replace(&mut *self.0.fingerprint.lock(), now) == now;
+        if unchanged && !self.reload_failed() {
+            return;
+        }
+        let result = load(self.options()).and_then(|loaded| {
+            let own = loaded.tokens.own.clone();
+            self.0.loaded.store(Arc::new(loaded));
+            self.0.own_token.set(own.as_ref())
+        });
+        self.0
+            .reload_failed
+            .store(result.is_err(), Ordering::Relaxed);
+        match result {
+            Ok(()) => tracing::info!("reloaded the certificates and tokens"),
+            Err(_) if unchanged => {}
+            Err(error) => tracing::warn!("keeping the previous certificates and tokens: {error}"),
+        }
+    }
+}
+
+/// Of contents and not of times, which a swapped symbolic link or a restored copy can keep.
+fn fingerprint(options: &Security) -> u64 {
+    let tokens = match &options.tokens {
+        Some(TokensSource::File(path)) => Some(path),
+        _ => None,
+    };
+    let identity = options.tls.iter().flat_map(|tls| [&tls.cert, &tls.key]);
+    let mut hash = Xxh3::new();
+    for path in identity.chain(&options.client_ca).chain(tokens) {
+        hash.update(&pem::read("file", path).unwrap_or_default());
+    }
+    hash.digest()
+}
+
+fn load(options: &Security) -> Result<Loaded, Error> {
+    let tokens = match &options.tokens {
+        None => Tokens::default(),
+        Some(TokensSource::Given(text)) => {
+            Tokens::parse(&text.0).map_err(|error| error.about("the tokens"))?
+        }
+        Some(TokensSource::File(path)) => {
+            Tokens::parse(&String::from_utf8_lossy(&pem::read("tokens file", path)?))
+                .map_err(|error| error.about(path.display()))?
+        }
+    };
+    let tls = options.tls.as_ref().map(|files| load_tls(files, options));
+    Ok(Loaded {
+        tls: tls.transpose()?,
+        tokens,
+    })
+}
+
+fn load_tls(files: &TlsFiles, options: &Security) -> Result<ServerTls, Error> {
+    let verifier = match &options.client_ca {
+        None => WebPkiClientVerifier::no_client_auth(),
+        // A caller without a certificate may have a token, or only be asking about health.
+        Some(path) => WebPkiClientVerifier::builder_with_provider(
+            Arc::new(pem::authorities(path)?),
+            pem::provider(),
+        )
+        .allow_unauthenticated()
+        .build()
+        .map_err(pem::setup_failed)?,
+    };
+    let identity = pem::identity(&files.cert, &files.key)?;
+    let leaf = identity.end_entity_cert().map_err(pem::setup_failed)?;
+    let (role, not_after) = (certificate::role(leaf), certificate::not_after(leaf));
+    let mut config = ServerConfig::builder_with_provider(pem::provider())
+        .with_safe_default_protocol_versions()
+        .map_err(pem::setup_failed)?
+        .with_client_cert_verifier(verifier)
+        .with_cert_resolver(pem::resolver(identity));
+    config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+    Ok(ServerTls {
+        config: Arc::new(config),
+        role,
+        not_after,
+    })
+}

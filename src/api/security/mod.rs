@@ -1,0 +1,13 @@
+//! Who a caller is, and what each role may call.
+
+mod certificate;
+mod guard;
+mod options;
+mod role;
+pub(crate) mod rules;
+mod tokens;
+
+pub use options::Security;
+
+pub(crate) use guard::Guard;
+pub(crate) use role::{Need, ReadOnly, Role, may_write};

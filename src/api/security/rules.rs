@@ -1,0 +1,89 @@
+//! The table that the gate goes by: for each path, who may call it and how it fares in overload.
+
+use super::{Need, Role};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Rule {
+    pub need: Need,
+    pub lane: Lane,
+}
+
+/// Which limit a call counts against.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Lane {
+    /// Raft's traffic and heartbeats: never shed.
+    Vital,
+    /// Health checks and metrics: never shed, so that overload can be seen.
+    Probe,
+    /// A client's request.
+    Call,
+    /// A client's stream, which counts until it ends.
+    Stream,
+}
+
+const fn rule(role: Role, lane: Lane) -> Rule {
+    let need = Need::AtLeast(role);
+    Rule { need, lane }
+}
+
+const OPEN: Rule = Rule {
+    need: Need::Nothing,
+    lane: Lane::Probe,
+};
+const READ: Rule = rule(Role::ReadOnly, Lane::Call);
+const WATCH: Rule = rule(Role::ReadOnly, Lane::Stream);
+const WRITE: Rule = rule(Role::Worker, Lane::Call);
+const HEARTBEAT: Rule = rule(Role::Worker, Lane::Vital);
+const ADMIN: Rule = rule(Role::Admin, Lane::Call);
+
+pub(crate) const HTTP: &[(&str, Rule)] = &[
+    ("/healthz", OPEN),
+    ("/readyz", OPEN),
+    ("/metrics", rule(Role::ReadOnly, Lane::Probe)),
+];
+
+/// Each service, and its methods by rule.
+type Table = &'static [(&'static str, &'static [(Rule, &'static [&'static str])])];
+
+const GRPC: Table = &[
+    ("shardwright.v1.Workers", &[(HEARTBEAT, &["Attach"])]),
+    (
+        "etcdserverpb.KV",
+        &[
+            // The handler refuses a read-only caller's transaction if it holds a write.
+            (READ, &["Range", "Txn"]),
+            (WRITE, &["Put", "DeleteRange"]),
+            (ADMIN, &["Compact"]),
+        ],
+    ),
+    ("etcdserverpb.Watch", &[(WATCH, &["Watch"])]),
+    (
+        "etcdserverpb.Lease",
+        &[
+            (READ, &["LeaseTimeToLive", "LeaseLeases"]),
+            (WRITE, &["LeaseGrant", "LeaseRevoke"]),
+            (HEARTBEAT, &["LeaseKeepAlive"]),
+        ],
+    ),
+    ("etcdserverpb.Cluster", &[(READ, &["MemberList"])]),
+    ("etcdserverpb.Maintenance", &[(READ, &["Status"])]),
+];
+
+pub(crate) fn of_service(service: &str) -> impl Iterator<Item = (&'static str, Rule)> {
+    let rows = GRPC.iter().filter(move |(name, _)| *name == service);
+    rows.flat_map(|(_, rules)| rules.iter())
+        .flat_map(|&(rule, methods)| methods.iter().map(move |&method| (method, rule)))
+}
+
+/// A method that the table leaves out is for members alone.
+pub(crate) fn of_other_methods(service: &str) -> Rule {
+    let between_members = service.starts_with("shardwright.peer.");
+    rule(
+        Role::Peer,
+        if between_members {
+            Lane::Vital
+        } else {
+            Lane::Call
+        },
+    )
+}

@@ -1,0 +1,100 @@
+//! The access tokens that a member accepts.
+
+use std::collections::BTreeMap;
+
+use ring::digest::{SHA256, digest};
+
+use super::Role;
+use crate::model::{Error, limits};
+use crate::wire::dial::Secret;
+
+/// Kept by digest, so that the time a look-up takes says nothing about any token.
+#[derive(Default)]
+pub(super) struct Tokens {
+    roles: BTreeMap<Vec<u8>, Role>,
+    /// What this member shows to the others.
+    pub own: Option<Secret>,
+}
+
+impl Tokens {
+    /// Errors give a line's number and never its text.
+    pub(super) fn parse(text: &str) -> Result<Self, Error> {
+        let mut tokens = Self::default();
+        let lines = text.trim_start_matches('\u{feff}').lines();
+        for (line, number) in lines.zip(1..) {
+            tokens
+                .add(line)
+                .map_err(|error| error.about(format_args!("line {number}")))?;
+        }
+        if tokens.roles.is_empty() {
+            return Err(Error::invalid("no token: write `ROLE TOKEN` on each line"));
+        }
+        Ok(tokens)
+    }
+
+    fn add(&mut self, line: &str) -> Result<(), Error> {
+        let words = line.split_whitespace();
+        let words: Vec<_> = words.take_while(|word| !word.starts_with('#')).collect();
+        let (role, token) = match words[..] {
+            [] => return Ok(()),
+            [role, token] => (role, token),
+            _ => return Err(Error::invalid("write a role, a space and a token")),
+        };
+        let role = Role::named(role).ok_or_else(|| {
+            Error::invalid("the first word must be admin, worker, read-only or peer")
+        })?;
+        let (least, most) = (limits::ACCESS_TOKEN_LEAST_BYTES, limits::ACCESS_TOKEN_BYTES);
+        if !(least..=most).contains(&token.len()) || !token.bytes().all(|b| b.is_ascii_graphic()) {
+            return Err(Error::invalid(format!(
+                "a token must be {least} to {most} printable ASCII characters; \
+                 `openssl rand -hex 32` makes one"
+            )));
+        }
+        let key = digest(&SHA256, token.as_bytes()).as_ref().to_vec();
+        if self.roles.insert(key, role).is_some() {
+            return Err(Error::invalid("an earlier line has the same token"));
+        }
+        if role == Role::Peer && self.own.is_none() {
+            self.own = Some(Secret(token.to_owned()));
+        }
+        Ok(())
+    }
+
+    pub(super) fn role(&self, token: &[u8]) -> Option<Role> {
+        self.roles.get(digest(&SHA256, token).as_ref()).copied()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn comments_blank_lines_and_windows_line_ends_are_passed_over() {
+        let text = "\u{feff}# staff\r\n\r\nadmin\taaaaaaaaaaaaaaaa # on call\r\n\
+                    peer pppppppppppppppp\npeer qqqqqqqqqqqqqqqq";
+        let tokens = Tokens::parse(text).unwrap();
+        assert_eq!(tokens.role(b"aaaaaaaaaaaaaaaa"), Some(Role::Admin));
+        assert_eq!(tokens.role(b"qqqqqqqqqqqqqqqq"), Some(Role::Peer));
+        assert_eq!(tokens.role(b"aaaaaaaaaaaaaaa"), None);
+        assert_eq!(tokens.own.unwrap().0, "pppppppppppppppp");
+    }
+
+    #[test]
+    fn a_bad_line_is_named_by_its_number_and_never_quoted() {
+        for bad in [
+            "hunter2hunter2hunter2",
+            "hunter2hunter2hunter2 admin",
+            "admin hunter2",
+            "admin hunter2hunter2hunter2 more",
+            "admin hunter2hunter2hunter2é",
+            "worker hunter2hunter2hunter2!",
+        ] {
+            let text = format!("admin hunter2hunter2hunter2!\n{bad}");
+            let error = Tokens::parse(&text).err().unwrap().to_string();
+            assert!(error.starts_with("line 2: "), "{error}");
+            assert!(!error.contains("hunter2"), "{error}");
+        }
+        assert!(Tokens::parse("# nothing yet\n").is_err());
+    }
+}

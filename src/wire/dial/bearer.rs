@@ -1,0 +1,91 @@
+//! The access token that goes with each call.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use http::HeaderValue;
+use parking_lot::Mutex;
+
+use super::credentials::TokenSource;
+use super::pem;
+use crate::model::Error;
+
+const REREAD_AFTER: Duration = Duration::from_secs(1);
+
+/// Text that must not reach a log.
+#[derive(Clone)]
+pub(crate) struct Secret(pub String);
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("<secret>")
+    }
+}
+
+/// The present `authorization` header, if there is one.
+#[derive(Debug, Default)]
+pub(crate) struct Bearer {
+    header: Mutex<Option<HeaderValue>>,
+    /// The file that the token comes from, and when it was last read.
+    file: Option<(PathBuf, Mutex<Instant>)>,
+}
+
+impl Bearer {
+    pub(super) fn new(source: &TokenSource) -> Result<Self, Error> {
+        let (header, file) = match source {
+            TokenSource::Given(token) => (header(token.0.as_bytes())?, None),
+            TokenSource::File(path) => {
+                let read_at = Mutex::new(Instant::now());
+                (read(path)?, Some((path.clone(), read_at)))
+            }
+        };
+        Ok(Self {
+            header: Mutex::new(Some(header)),
+            file,
+        })
+    }
+
+    #[cfg(feature = "server")]
+    pub(crate) fn set(&self, token: Option<&Secret>) -> Result<(), Error> {
+        *self.header.lock() = token.map(|token| header(token.0.as_bytes())).transpose()?;
+        Ok(())
+    }
+
+    pub(super) fn is_set(&self) -> bool {
+        self.header.lock().is_some()
+    }
+
+    /// Never waits for the disk: a changed file shows in a later call.
+    pub(super) fn header(self: &Arc<Self>) -> Option<HeaderValue> {
+        if let Some((path, read_at)) = &self.file {
+            let mut read_at = read_at.lock();
+            if read_at.elapsed() >= REREAD_AFTER {
+                *read_at = Instant::now();
+                let (bearer, path) = (self.clone(), path.clone());
+                tokio::task::spawn_blocking(move || match read(&path) {
+                    Ok(header) => *bearer.header.lock() = Some(header),
+                    Err(error) => tracing::warn!("keeping the previous access token: {error}"),
+                });
+            }
+        }
+        self.header.lock().clone()
+    }
+}
+
+fn read(path: &Path) -> Result<HeaderValue, Error> {
+    header(&pem::read("token file", path)?).map_err(|error| error.about(path.display()))
+}
+
+fn header(token: &[u8]) -> Result<HeaderValue, Error> {
+    let token = token.trim_ascii();
+    let bad = || Error::invalid("an access token must be one word of printable ASCII");
+    if token.is_empty() || !token.iter().all(u8::is_ascii_graphic) {
+        return Err(bad());
+    }
+    let mut header = HeaderValue::try_from([b"Bearer ", token].concat()).map_err(|_| bad())?;
+    // Keeps it out of `Debug`, and so out of the HTTP libraries' own logs.
+    header.set_sensitive(true);
+    Ok(header)
+}
