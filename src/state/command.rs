@@ -1,0 +1,75 @@
+//! What goes into the log, and what comes back.
+
+use minicbor::{Decode, Encode};
+
+use super::placement::{Decision, Facts};
+use crate::model::change::{Change, Commit};
+use crate::model::{Error, RequestId};
+
+/// Where a proposal stands in the log. Several proposals may share one index.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Position {
+    pub index: u64,
+    pub term: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Encode, Decode)]
+pub(crate) struct Proposal {
+    /// The proposer's wall clock, as Unix time. It is data: nothing's safety rests on it.
+    #[n(0)]
+    pub at_ms: u64,
+    #[n(1)]
+    pub request: Option<RequestId>,
+    #[n(2)]
+    pub command: Command,
+}
+
+#[derive(Clone, Debug, PartialEq, Encode, Decode)]
+pub(crate) enum Command {
+    /// Policy, from a user.
+    #[n(0)]
+    Change(#[n(0)] Box<Change>),
+    /// A channel's new version, from its owner.
+    #[n(1)]
+    Commit(#[n(0)] Box<Commit>),
+    /// Intent, from the planner.
+    #[n(2)]
+    Decide(#[n(0)] Decision),
+    /// Observation, from the leader.
+    #[n(3)]
+    Observe(#[n(0)] Facts),
+}
+
+impl Command {
+    /// The format level that a member needs in order to read this command.
+    pub(crate) fn level(&self) -> u32 {
+        match self {
+            Self::Change(_) | Self::Commit(_) | Self::Decide(_) | Self::Observe(_) => 1,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Encode, Decode)]
+pub(crate) enum Reply {
+    #[n(0)]
+    Changed {
+        #[n(0)]
+        warnings: Vec<String>,
+    },
+    /// The channel's version after the commit.
+    #[n(1)]
+    Committed {
+        #[n(0)]
+        version: u64,
+    },
+    /// How many of the decision's steps were void, because what they were decided on had passed.
+    #[n(2)]
+    Decided {
+        #[n(0)]
+        void: u64,
+    },
+    #[n(3)]
+    Observed,
+}
+
+pub(crate) type Outcome = Result<Reply, Error>;

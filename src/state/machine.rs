@@ -1,0 +1,111 @@
+//! The replicated state as a whole.
+
+use super::placement::{self, Placement};
+use super::record::Sink;
+use super::sessions::{self, Sessions};
+use super::{Command, Outcome, Position, Proposal, Reply};
+use crate::model::{Error, ErrorKind};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct State {
+    pub placement: Placement,
+    sessions: Sessions,
+}
+
+impl State {
+    pub(crate) fn apply(&mut self, position: Position, proposal: Proposal) -> Outcome {
+        let Proposal {
+            at_ms,
+            request,
+            command,
+        } = proposal;
+        let Some(request) = request else {
+            return self.run(position, at_ms, command);
+        };
+        if let Some(answer) = self.sessions.recall(request) {
+            return answer;
+        }
+        let outcome = self.run(position, at_ms, command);
+        self.sessions.remember(request, position.index, &outcome);
+        outcome
+    }
+
+    fn run(&mut self, position: Position, at_ms: u64, command: Command) -> Outcome {
+        match command {
+            Command::Change(change) => {
+                let warnings = self.placement.change(at_ms, *change)?;
+                Ok(Reply::Changed { warnings })
+            }
+            Command::Commit(commit) => {
+                let version = self.placement.commit(*commit)?;
+                Ok(Reply::Committed { version })
+            }
+            Command::Decide(decision) => {
+                check_term(decision.term, position)?;
+                Ok(Reply::Decided {
+                    void: self.placement.decide(at_ms, decision),
+                })
+            }
+            Command::Observe(facts) => {
+                check_term(facts.term, position)?;
+                self.placement.observe(at_ms, facts.facts);
+                Ok(Reply::Observed)
+            }
+        }
+    }
+
+    /// Hands `sink` every record that differs from `old`. Against `State::default()`, that is
+    /// the whole state, in an order that a [`Loader`] accepts.
+    pub(crate) fn changes_since(&self, old: &Self, sink: Sink<'_>) {
+        self.placement.changes_since(&old.placement, sink);
+        self.sessions.changes_since(&old.sessions, sink);
+    }
+
+    /// Readies a restored or recovered state: raises every counter by `amount`, past anything
+    /// that the lost part of the history can have issued.
+    pub(crate) fn jump(&mut self, amount: u64) {
+        self.placement.jump(amount);
+        self.sessions = Sessions::default();
+    }
+}
+
+/// What a leader saw or decided counts only in its own term.
+fn check_term(term: u64, position: Position) -> Result<(), Error> {
+    if term != position.term {
+        return Err(Error::conflict(format!(
+            "decided in term {term}, which has passed"
+        )));
+    }
+    Ok(())
+}
+
+/// Whether a record goes into the digest that members compare. Those that hold sentences don't,
+/// since another version may word them differently.
+pub(crate) fn is_compared(key: &[u8]) -> bool {
+    !placement::EVENTS.holds(key) && !sessions::ANSWERS.holds(key)
+}
+
+/// Rebuilds a [`State`] from its records, given in key order or as `changes_since` gave them.
+#[derive(Default)]
+pub(crate) struct Loader {
+    state: State,
+}
+
+impl Loader {
+    pub(crate) fn push(&mut self, key: &[u8], value: &[u8]) -> Result<(), Error> {
+        let state = &mut self.state;
+        if state.placement.load(key, value)? || state.sessions.load(key, value)? {
+            return Ok(());
+        }
+        let kind = key.first().copied().unwrap_or_default();
+        Err(Error::new(
+            ErrorKind::Internal,
+            format!("a record of unknown kind {kind:#04x}"),
+        ))
+    }
+
+    pub(crate) fn finish(mut self) -> Result<State, Error> {
+        self.state.placement.rebuild_indexes();
+        Ok(self.state)
+    }
+}

@@ -1,0 +1,224 @@
+//! A collection's life: created, loaded, altered, released, dropped.
+
+use std::sync::Arc;
+
+use imbl::OrdMap;
+
+use super::policy::edited;
+use crate::model::change::{CollectionSpec, LoadEdit};
+use crate::model::{CollectionName, Error, ErrorKind, LoadConfig, Name, limits};
+use crate::state::placement::{Collection, CollectionId, CollectionInfo, Item, Placement, Slot};
+
+impl Placement {
+    pub(super) fn create_collection(
+        &mut self,
+        name: CollectionName,
+        channels: u32,
+    ) -> Result<(), Error> {
+        self.database_named(&name.database)?;
+        if self.collection_ids.contains_key(&name) {
+            return Err(Error::new(
+                ErrorKind::AlreadyExists,
+                format!("collection {name} already exists: choose another name, or drop it first"),
+            ));
+        }
+        if channels == 0 {
+            return Err(Error::invalid(format!(
+                "collection {name} needs at least 1 channel"
+            )));
+        }
+        limits::check(
+            "channels",
+            channels as usize,
+            limits::CHANNELS_PER_COLLECTION,
+        )?;
+        limits::check(
+            "collections",
+            self.collections.len() + 1,
+            limits::COLLECTIONS,
+        )?;
+
+        let id = CollectionId(self.meta.next_id());
+        self.collection_ids.insert(name.clone(), id);
+        let info = CollectionInfo {
+            id,
+            name,
+            channels,
+            load: LoadConfig::default(),
+            loaded: false,
+            dropped: false,
+            version: 0,
+            last_replica: 0,
+        };
+        self.collections.insert(id, Arc::new(Collection::new(info)));
+        Ok(())
+    }
+
+    /// Edits the collection's own level, and with `load` also loads it.
+    pub(super) fn alter_collection(
+        &mut self,
+        name: &CollectionName,
+        edit: LoadEdit,
+        load: bool,
+    ) -> Result<(), Error> {
+        let collection = self.collection_named(name)?;
+        let config = edited(&collection.info.load, edit);
+        self.check_level(&config)
+            .map_err(|error| error.about(format_args!("collection {name}")))?;
+        if let Some(collection) = self.touch_collection(collection.id()) {
+            collection.info.load = config;
+            collection.info.loaded |= load;
+        }
+        Ok(())
+    }
+
+    /// The replicas stay, retiring, until their nodes have let go, so that loading again at once
+    /// cannot give a node a second copy of what it is still releasing.
+    pub(super) fn release_collection(&mut self, name: &CollectionName) -> Result<(), Error> {
+        let id = self.collection_named(name)?.id();
+        if let Some(collection) = self.touch_collection(id) {
+            collection.info.loaded = false;
+            collection.routes.clear();
+            for mut replica in collection.replicas.values().cloned().collect::<Vec<_>>() {
+                Arc::make_mut(&mut replica).retiring = true;
+                collection.replicas.insert(replica.id, replica);
+            }
+        }
+        self.edit_slots(id, |item, _| !item.is_owner(), Slot::release_all);
+        Ok(())
+    }
+
+    pub(super) fn drop_collection(&mut self, name: &CollectionName) -> Result<(), Error> {
+        let id = self.collection_named(name)?.id();
+        self.collection_ids.remove(name);
+        if let Some(collection) = self.touch_collection(id) {
+            (collection.info.loaded, collection.info.dropped) = (false, true);
+            (collection.routes, collection.replicas) = (OrdMap::new(), OrdMap::new());
+        }
+        self.edit_slots(id, |_, _| true, Slot::release_all);
+        self.forget_collection_if_ended(id);
+        if self.collections.contains_key(&id) {
+            self.dropped.insert(name.clone(), id);
+        }
+        Ok(())
+    }
+
+    pub(super) fn forget_collection_if_ended(&mut self, id: CollectionId) {
+        if self
+            .collection(id)
+            .is_some_and(|c| c.info.dropped && c.slots.is_empty())
+            && let Some(collection) = self.collections.remove(&id)
+            && self.dropped.get(collection.name()) == Some(&id)
+        {
+            self.dropped.remove(collection.name());
+        }
+    }
+
+    /// Rewrites the collection's own level, so that no checker moves the replicas back.
+    pub(super) fn transfer_replicas(
+        &mut self,
+        name: &CollectionName,
+        from: &Name,
+        to: &Name,
+        count: u32,
+    ) -> Result<(), Error> {
+        let collection = self.collection_named(name)?;
+        if !collection.info.loaded {
+            return Err(Error::conflict(format!(
+                "collection {name} is not loaded: load it first"
+            )));
+        }
+        self.check_transfer(from, to, count)?;
+        let wanted = self.wanted(collection);
+        let mut groups = wanted.group_of_each_replica();
+        let there = groups.iter().filter(|&group| group == from).count();
+        if there < count as usize {
+            return Err(Error::conflict(format!(
+                "collection {name} has {there} replicas in group {from}, so {count} can't move"
+            )));
+        }
+        let moved = groups
+            .iter_mut()
+            .rev()
+            .filter(|group| *group == from)
+            .take(count as usize);
+        moved.for_each(|group| *group = to.clone());
+
+        // One entry for each replica fits only this count, so the count stops being inherited.
+        let set = if groups.iter().all(|group| group == to) {
+            LoadConfig {
+                replicas: None,
+                groups: Some(vec![to.clone()]),
+            }
+        } else {
+            LoadConfig {
+                replicas: Some(wanted.replicas),
+                groups: Some(groups),
+            }
+        };
+        self.alter_collection(
+            name,
+            LoadEdit {
+                inherit: false,
+                set,
+            },
+            false,
+        )
+    }
+
+    /// Makes a collection what a manifest says.
+    pub(super) fn match_collection(
+        &mut self,
+        name: &CollectionName,
+        spec: CollectionSpec,
+    ) -> Result<(), Error> {
+        match self
+            .collection_named(name)
+            .map(|collection| collection.info.channels)
+        {
+            Err(_) => self.create_collection(name.clone(), spec.channels)?,
+            Ok(channels) if channels != spec.channels => {
+                return Err(Error::conflict(format!(
+                    "collection {name} has {channels} channels, not {}, and that can't be changed",
+                    spec.channels
+                )));
+            }
+            Ok(_) => {}
+        }
+        let edit = LoadEdit {
+            inherit: true,
+            set: spec.load,
+        };
+        self.alter_collection(name, edit, spec.loaded == Some(true))?;
+        if spec.loaded == Some(false) {
+            self.release_collection(name)?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn collection_mut(&mut self, id: CollectionId) -> Option<&mut Collection> {
+        self.collections.get_mut(&id).map(Arc::make_mut)
+    }
+
+    /// Voids the collection's plans in flight.
+    pub(super) fn touch_collection(&mut self, id: CollectionId) -> Option<&mut Collection> {
+        let collection = self.collection_mut(id)?;
+        collection.info.version = collection.info.version.wrapping_add(1);
+        Some(collection)
+    }
+
+    pub(super) fn edit_slots(
+        &mut self,
+        id: CollectionId,
+        which: fn(Item, &Slot) -> bool,
+        edit: fn(&mut Slot),
+    ) {
+        let slots = self
+            .collection(id)
+            .map(|c| c.slots.clone())
+            .unwrap_or_default();
+        for (&item, _) in slots.iter().filter(|&(&item, slot)| which(item, slot)) {
+            self.edit_slot(id, item, edit);
+        }
+    }
+}

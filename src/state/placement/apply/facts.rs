@@ -1,0 +1,129 @@
+//! Applies what the leader has observed.
+
+use crate::model::{AssignmentId, Incarnation, limits};
+use crate::state::placement::{Event, Fact, Held, NodeId, Phase, Placement, Reported, Slot};
+
+/// How many nodes a slot remembers as having failed it.
+const FAILED_NODES: usize = 8;
+
+impl Placement {
+    pub(crate) fn observe(&mut self, at_ms: u64, facts: Vec<Fact>) {
+        for fact in facts {
+            match fact {
+                Fact::Registered {
+                    spec,
+                    incarnation,
+                    stopping,
+                    opens_window,
+                } => {
+                    if self.register(at_ms, *spec, incarnation, stopping) && opens_window {
+                        self.meta.window_open = true;
+                    }
+                }
+                Fact::Stopping { node, incarnation } => self.begin_stop(at_ms, node, incarnation),
+                Fact::LeaseEnded {
+                    node,
+                    incarnation,
+                    goodbye,
+                } => {
+                    self.end_lease(at_ms, node, incarnation, goodbye);
+                }
+                Fact::Reports {
+                    node,
+                    incarnation,
+                    reports,
+                } if self.is_live(node, incarnation) => {
+                    for (id, reported) in reports {
+                        self.take_report(at_ms, node, id, reported);
+                    }
+                }
+                Fact::WindowClosed if self.meta.window_open => {
+                    self.meta.window_open = false;
+                    self.touch_topology();
+                }
+                Fact::LeasesPassed { generation } if generation == self.meta.lease_generation => {
+                    self.meta.former_lease_ms = None;
+                    if std::mem::take(&mut self.meta.owners_on_hold) {
+                        self.touch_topology();
+                    }
+                }
+                Fact::Reports { .. } | Fact::WindowClosed | Fact::LeasesPassed { .. } => {}
+            }
+        }
+    }
+
+    pub(super) fn is_live(&self, node: NodeId, incarnation: Incarnation) -> bool {
+        self.node(node)
+            .is_some_and(|node| node.is_up() && node.incarnation == incarnation)
+    }
+
+    fn take_report(&mut self, at_ms: u64, node: NodeId, id: AssignmentId, reported: Reported) {
+        let Some(&held) = self
+            .holdings
+            .get(&node)
+            .and_then(|holdings| holdings.held.get(&id))
+        else {
+            return;
+        };
+        let Held {
+            collection,
+            item,
+            phase,
+            ..
+        } = held;
+        match (reported, phase, item.is_owner()) {
+            (_, Phase::Fenced, _) => {}
+            (Reported::Prepared, Phase::Loading, true) => {
+                self.edit_slot(collection, item, |slot| slot.set_phase(id, Phase::Prepared));
+            }
+            (Reported::Serving, Phase::Granted, true)
+            | (Reported::Serving, Phase::Loading, false) => {
+                self.edit_slot(collection, item, |slot| slot.serve(id));
+            }
+            (Reported::Failed(error), _, _) if !phase.is_leaving() => {
+                let error = one_short_line(&error);
+                self.record_failure(at_ms, node, &held, &error);
+                self.edit_slot(collection, item, |slot| slot.fail(id, node, error));
+            }
+            (Reported::Released | Reported::Failed(_), _, _) => {
+                self.edit_slot(collection, item, |slot| slot.end(id));
+            }
+            (Reported::Prepared | Reported::Serving, _, _) => {}
+        }
+    }
+
+    fn record_failure(&mut self, at_ms: u64, node: NodeId, held: &Held, error: &str) {
+        if let (Some(collection), Some(node)) = (self.collection(held.collection), self.node(node))
+        {
+            let what = format!(
+                "{} failed to load {}",
+                node.name(),
+                collection.describe(held.item)
+            );
+            self.record(
+                Event::new(at_ms, what, error)
+                    .within(collection.name())
+                    .on(node.name()),
+            );
+        }
+    }
+}
+
+impl Slot {
+    fn fail(&mut self, id: AssignmentId, node: NodeId, error: String) {
+        self.assignments.retain(|a| a.id != id);
+        let failure = self.failure.get_or_insert_default();
+        failure.count = failure.count.saturating_add(1);
+        failure.error = error;
+        failure.nodes.retain(|&earlier| earlier != node);
+        failure.nodes.push(node);
+        if failure.nodes.len() > FAILED_NODES {
+            failure.nodes.remove(0);
+        }
+    }
+}
+
+/// A node's words go into tables and logs, where they must not forge a line.
+fn one_short_line(text: &str) -> String {
+    text[..text.floor_char_boundary(limits::LOAD_ERROR_BYTES)].replace(char::is_control, " ")
+}

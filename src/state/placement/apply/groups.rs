@@ -1,0 +1,151 @@
+//! What operators do to groups.
+
+use std::collections::BTreeMap;
+
+use super::policy::REQUESTED;
+use crate::model::{Error, Group, Name, limits};
+use crate::state::placement::Placement;
+
+impl Placement {
+    /// All at once, so that they can name each other.
+    pub(super) fn set_groups(&mut self, groups: BTreeMap<Name, Group>) -> Result<(), Error> {
+        self.groups.extend(groups.clone());
+        limits::check("groups", self.groups.len(), limits::GROUPS)?;
+        for (name, group) in &groups {
+            group.check(name)?;
+            if name.is_default() && !group.labels.is_empty() {
+                return Err(Error::invalid(
+                    "the group default takes every node that no other does, so it can't filter by label",
+                ));
+            }
+            if let Some(missing) = group.partners().find(|&p| !self.groups.contains_key(p)) {
+                return Err(Error::invalid(format!(
+                    "group {name} names {missing} as a donor or receiver: create {missing} first"
+                )));
+            }
+        }
+        self.touch_topology();
+        Ok(())
+    }
+
+    pub(super) fn drop_group(&mut self, name: &Name) -> Result<(), Error> {
+        if name.is_default() {
+            return Err(Error::invalid(
+                "the group default always exists, and can't be dropped",
+            ));
+        }
+        let Some(group) = self.groups.get(name) else {
+            return Ok(());
+        };
+        if let Some(user) = self.user_of_group(name) {
+            return Err(Error::conflict(format!(
+                "group {name} is used by {user}: change that first"
+            )));
+        }
+        if group.limits > 0 {
+            return Err(Error::conflict(format!(
+                "group {name} may still hold nodes: `group set {name} --requests 0 --limits 0` first"
+            )));
+        }
+        self.groups.remove(name);
+        self.touch_topology();
+        for node in self
+            .nodes
+            .clone()
+            .values()
+            .filter(|node| node.group.as_ref() == Some(name))
+        {
+            self.edit_node(node.id, |node| node.group = None);
+        }
+        Ok(())
+    }
+
+    fn user_of_group(&self, name: &Name) -> Option<String> {
+        let names = |groups: &Option<Vec<Name>>| groups.iter().flatten().any(|group| group == name);
+        if self.meta.settings.groups.contains(name) {
+            return Some("the setting groups".to_owned());
+        }
+        if let Some((other, _)) = self
+            .groups
+            .iter()
+            .find(|(_, g)| g.partners().any(|p| p == name))
+        {
+            return Some(format!("group {other}, as a donor or receiver"));
+        }
+        if let Some((database, _)) = self
+            .databases
+            .iter()
+            .find(|(_, config)| names(&config.groups))
+        {
+            return Some(format!("database {database}"));
+        }
+        let mut collections = self.collections.values().filter(|c| !c.info.dropped);
+        collections
+            .find(|c| names(&c.info.load.groups) || c.replicas.values().any(|r| r.group == *name))
+            .map(|collection| format!("collection {}", collection.name()))
+    }
+
+    pub(super) fn check_transfer(&self, from: &Name, to: &Name, count: u32) -> Result<(), Error> {
+        self.group_named(from)?;
+        self.group_named(to)?;
+        if from == to {
+            return Err(Error::invalid(format!(
+                "group {from} is both source and target: name two groups"
+            )));
+        }
+        if count == 0 {
+            return Err(Error::invalid("the count to transfer must be at least 1"));
+        }
+        Ok(())
+    }
+
+    /// Moves the least loaded nodes, and rewrites both groups so that no checker moves them back.
+    pub(super) fn transfer_nodes(
+        &mut self,
+        at_ms: u64,
+        from: &Name,
+        to: &Name,
+        count: u32,
+    ) -> Result<(), Error> {
+        self.check_transfer(from, to, count)?;
+        let (mut source, mut target) = (
+            self.group_named(from)?.clone(),
+            self.group_named(to)?.clone(),
+        );
+        let mut nodes: Vec<_> = self
+            .group_members(from)
+            .filter(|n| target.admits(n.labels()))
+            .collect();
+        if nodes.len() < count as usize {
+            return Err(Error::conflict(format!(
+                "group {from} has {} nodes that {to} admits, so {count} can't move",
+                nodes.len()
+            )));
+        }
+        nodes.sort_by_key(|node| {
+            let totals = self.totals(node.id);
+            (!node.takes_work(), totals.rows, totals.readers, node.id)
+        });
+        let moving: Vec<_> = nodes
+            .iter()
+            .take(count as usize)
+            .map(|node| node.id)
+            .collect();
+        for node in moving {
+            self.edit_node(node, |node| node.group = Some(to.clone()));
+            self.record_node(at_ms, node, &format!("joins group {to}"), REQUESTED);
+        }
+
+        let size = |group| self.group_members(group).count() as u32;
+        source.requests = source.requests.saturating_sub(count).min(size(from));
+        // The group default goes on taking the nodes that nobody asks for.
+        if !from.is_default() {
+            source.limits = source.limits.saturating_sub(count);
+        }
+        target.requests = target.requests.max(size(to));
+        target.limits = target.limits.max(target.requests);
+        self.groups
+            .extend([(from.clone(), source), (to.clone(), target)]);
+        Ok(())
+    }
+}

@@ -1,0 +1,141 @@
+//! How an item passes from node to node. Every slot changes through `edit_slot`, which is the
+//! only place that grants ownership, so no sequence of commands can make two owners.
+
+use std::sync::Arc;
+
+use crate::model::{AssignmentId, Token};
+use crate::state::placement::{
+    Assignment, CollectionId, Grant, Item, LastHolder, Phase, Pin, Placement, Slot, holdings,
+};
+
+impl Placement {
+    /// Runs `edit` on a slot, takes the next step of any hand-over, and keeps the indexes.
+    pub(super) fn edit_slot(&mut self, id: CollectionId, item: Item, edit: impl FnOnce(&mut Slot)) {
+        let Some(collection) = self.collections.get_mut(&id).map(Arc::make_mut) else {
+            return;
+        };
+        let old = collection.slots.get(&item).cloned().unwrap_or_default();
+        let mut new = old.clone();
+        edit(&mut new);
+
+        if let Some(owner) = new.next_owner()
+            && let Some(node) = self.nodes.get(&owner.node)
+        {
+            self.meta.last_token = self.meta.last_token.saturating_add(1);
+            owner.phase = Phase::Granted;
+            owner.grant = Some(Box::new(Grant {
+                token: Token(self.meta.last_token),
+                incarnation: node.incarnation,
+                mark: collection.mark(item.channel()),
+            }));
+        }
+        if collection.info.dropped {
+            new.forget_history();
+        }
+
+        holdings::reindex(&mut self.holdings, collection, item, &old, &new);
+        let vacant = new.assignments.is_empty();
+        if new == Slot::default() {
+            collection.slots.remove(&item);
+        } else {
+            new.assignments.shrink_to_fit();
+            collection.slots.insert(item, new);
+        }
+        if let (
+            true,
+            Item::Segment {
+                channel, segment, ..
+            },
+        ) = (vacant, item)
+        {
+            collection.forget_segment_if_unused(channel, segment);
+        }
+        self.forget_collection_if_ended(id);
+    }
+}
+
+impl Slot {
+    /// Revokes the present owner once its successor is warm, and returns that successor once
+    /// nobody has a grant.
+    fn next_owner(&mut self) -> Option<&mut Assignment> {
+        self.incoming()
+            .filter(|successor| successor.phase == Phase::Prepared)?;
+        self.shift(Phase::is_active, Phase::Releasing);
+        if self.grant().is_some() {
+            return None;
+        }
+        self.assignments
+            .iter_mut()
+            .find(|a| a.phase == Phase::Prepared)
+    }
+
+    /// Puts every assignment whose phase matches in phase `to`.
+    pub(super) fn shift(&mut self, from: fn(Phase) -> bool, to: Phase) {
+        self.assignments
+            .iter_mut()
+            .filter(|a| from(a.phase))
+            .for_each(|a| a.phase = to);
+    }
+
+    pub(super) fn set_phase(&mut self, id: AssignmentId, to: Phase) {
+        self.assignments
+            .iter_mut()
+            .filter(|a| a.id == id)
+            .for_each(|a| a.phase = to);
+    }
+
+    /// Switches the route to `id`. A reader or segment that served until now lingers.
+    pub(super) fn serve(&mut self, id: AssignmentId) {
+        self.shift(|phase| phase == Phase::Serving, Phase::Lingering);
+        self.set_phase(id, Phase::Serving);
+        self.last = None;
+        self.failure = None;
+    }
+
+    pub(super) fn cancel_incoming(&mut self) {
+        self.shift(Phase::is_incoming, Phase::Releasing);
+    }
+
+    /// Tells every node to let go at once.
+    pub(super) fn release_all(&mut self) {
+        self.shift(|phase| phase != Phase::Fenced, Phase::Releasing);
+        self.forget_history();
+    }
+
+    /// Ends an assignment that its node no longer has.
+    pub(super) fn end(&mut self, id: AssignmentId) {
+        self.note_loss(id);
+        self.assignments.retain(|a| a.id != id);
+    }
+
+    /// Ends an assignment whose incarnation is gone. While its lease may still run, a grant
+    /// is fenced instead.
+    pub(super) fn orphan(&mut self, id: AssignmentId, lease_ended: bool) {
+        let Some(orphan) = self.get(id) else { return };
+        let fence = orphan.grant.is_some() && !lease_ended;
+        if self.pin == Some(Pin::To(orphan.node)) && orphan.phase != Phase::Fenced {
+            self.pin = None;
+        }
+        if fence {
+            self.note_loss(id);
+            self.set_phase(id, Phase::Fenced);
+        } else {
+            self.end(id);
+        }
+    }
+
+    fn note_loss(&mut self, id: AssignmentId) {
+        if let Some(holder) = self.get(id).filter(|a| a.phase.is_active()) {
+            self.last = Some(Box::new(LastHolder {
+                node: holder.node,
+                id,
+            }));
+        }
+    }
+
+    fn forget_history(&mut self) {
+        self.last = None;
+        self.pin = None;
+        self.failure = None;
+    }
+}

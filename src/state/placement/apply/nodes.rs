@@ -1,0 +1,242 @@
+//! Nodes coming and going, and what operators do to them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crate::model::change::NodeAction;
+use crate::model::{Error, Incarnation, Name, NodeSpec, check_label, limits};
+use crate::state::placement::{Event, Node, NodeId, NodeStatus, Placement};
+
+/// Beyond this many nodes that are down or removed, each new name displaces the oldest of them.
+const DEPARTED_NODES: usize = 256;
+
+impl Placement {
+    pub(crate) fn check_registration(&self, spec: &NodeSpec) -> Result<(), Error> {
+        spec.check()?;
+        let new = usize::from(!self.node_ids.contains_key(&spec.name));
+        limits::check("nodes", self.nodes.len() + new, limits::NODES)
+    }
+
+    /// Returns whether the node joined.
+    pub(super) fn register(
+        &mut self,
+        at_ms: u64,
+        spec: NodeSpec,
+        incarnation: Incarnation,
+        stopping: bool,
+    ) -> bool {
+        let known = self.node_record(spec.name.as_str()).cloned();
+        let same = known
+            .as_ref()
+            .filter(|node| node.incarnation == incarnation);
+        if self.check_registration(&spec).is_err()
+            || same.is_some_and(|node| node.status != NodeStatus::Down)
+        {
+            return false;
+        }
+        let reason = match (&known, same) {
+            (None, _) => "it is new",
+            (_, Some(_)) => "it is back in touch",
+            (_, None) => "it has restarted",
+        };
+        self.record(Event::new(at_ms, format!("node {} is up", spec.name), reason).on(&spec.name));
+
+        let id = known
+            .as_ref()
+            .map_or_else(|| self.free_node_id(), |node| node.id);
+        self.orphan_assignments(id, None);
+        let kept = known.filter(|node| !node.is_removed());
+        let mut node = Node {
+            id,
+            spec,
+            incarnation,
+            status: NodeStatus::Up,
+            since: self.touch_topology(),
+            stopping,
+            cordoned: kept.as_ref().is_some_and(|node| node.cordoned),
+            drained: kept.as_ref().is_some_and(|node| node.drained),
+            group: kept.as_ref().and_then(|node| node.group.clone()),
+            label_edits: kept.map(|node| node.label_edits).unwrap_or_default(),
+        };
+        node.apply_label_edits();
+        self.node_ids.insert(node.name().clone(), id);
+        self.nodes.insert(id, Arc::new(node));
+        true
+    }
+
+    /// The lowest id that is free, after making room among the departed.
+    fn free_node_id(&mut self) -> NodeId {
+        let departed = || self.nodes.values().filter(|node| !node.is_up());
+        if departed().count() >= DEPARTED_NODES
+            && let Some(oldest) = departed()
+                .filter(|node| !self.holdings.contains_key(&node.id))
+                .min_by_key(|node| (node.cordoned || node.drained, node.since))
+                .cloned()
+        {
+            self.nodes.remove(&oldest.id);
+            self.node_ids.remove(oldest.name());
+        }
+        let taken = (0..)
+            .zip(self.nodes.keys())
+            .take_while(|(n, id)| id.0 == *n);
+        NodeId(taken.count() as u32)
+    }
+
+    pub(super) fn begin_stop(&mut self, at_ms: u64, id: NodeId, incarnation: Incarnation) {
+        if self.is_live(id, incarnation) && self.node(id).is_some_and(|node| !node.stopping) {
+            self.edit_node(id, |node| node.stopping = true);
+            self.record_node(at_ms, id, "is draining", "it is stopping");
+        }
+    }
+
+    pub(super) fn end_lease(
+        &mut self,
+        at_ms: u64,
+        id: NodeId,
+        incarnation: Incarnation,
+        goodbye: bool,
+    ) {
+        if self.is_live(id, incarnation) {
+            self.depart(id, NodeStatus::Down);
+            let reason = if goodbye {
+                "it has stopped"
+            } else {
+                "its lease ran out"
+            };
+            self.record_node(at_ms, id, "is down", reason);
+        }
+        self.orphan_assignments(id, Some(incarnation));
+    }
+
+    /// Takes a node out of service. Its grants stay, fenced, until its lease is known to be over.
+    fn depart(&mut self, id: NodeId, status: NodeStatus) {
+        let since = self.touch_topology();
+        self.edit_node(id, |node| (node.status, node.since) = (status, since));
+        self.orphan_assignments(id, None);
+
+        let mut memberships = Vec::new();
+        for collection in self.collections.values() {
+            let replica = collection
+                .replicas
+                .values()
+                .find(|replica| replica.contains(id));
+            memberships.extend(replica.map(|replica| (collection.id(), replica.id)));
+        }
+        for (collection, replica) in memberships {
+            let replica = self
+                .collection_mut(collection)
+                .and_then(|c| c.replicas.get_mut(&replica));
+            if let Some(replica) = replica.map(Arc::make_mut) {
+                replica.remove(id);
+                replica.former.insert(id);
+            }
+        }
+    }
+
+    /// With `None`, ends all that `node` holds and fences its grants. With an incarnation, ends
+    /// the grants that rested on its lease.
+    fn orphan_assignments(&mut self, node: NodeId, lease_ended: Option<Incarnation>) {
+        let affected = |id, held| {
+            let grant = self.assignment(id, held).and_then(|a| a.grant.as_ref());
+            lease_ended.is_none() || lease_ended == grant.map(|grant| grant.incarnation)
+        };
+        let orphans: Vec<_> = self
+            .held_by(node)
+            .filter(|&(id, held)| affected(id, held))
+            .map(|(id, &held)| (id, held))
+            .collect();
+        // A warm successor on this same node must go first, or it would be granted what the
+        // others give up.
+        let (incoming, rest): (Vec<_>, Vec<_>) = orphans
+            .into_iter()
+            .partition(|(_, held)| held.phase.is_incoming());
+        for (id, held) in incoming.into_iter().chain(rest) {
+            self.edit_slot(held.collection, held.item, |slot| {
+                slot.orphan(id, lease_ended.is_some())
+            });
+        }
+    }
+
+    pub(super) fn act_on_node(
+        &mut self,
+        at_ms: u64,
+        name: &Name,
+        action: NodeAction,
+    ) -> Result<(), Error> {
+        let id = self.node_named(name)?.id;
+        let what = match action {
+            NodeAction::Drain | NodeAction::Undrain => {
+                let drained = action == NodeAction::Drain;
+                self.edit_node(id, |node| node.drained = drained);
+                if drained {
+                    "is draining"
+                } else {
+                    "is no longer drained"
+                }
+            }
+            NodeAction::Cordon | NodeAction::Uncordon => {
+                let cordoned = action == NodeAction::Cordon;
+                self.edit_node(id, |node| node.cordoned = cordoned);
+                if cordoned {
+                    "is cordoned"
+                } else {
+                    "is no longer cordoned"
+                }
+            }
+            NodeAction::Remove => {
+                self.depart(id, NodeStatus::Removed);
+                self.edit_node(id, |node| (node.cordoned, node.drained) = (false, false));
+                "is removed"
+            }
+            NodeAction::Label(edits) => {
+                self.relabel(id, edits)?;
+                "has new labels"
+            }
+        };
+        self.record_node(at_ms, id, what, super::policy::REQUESTED);
+        Ok(())
+    }
+
+    fn relabel(
+        &mut self,
+        id: NodeId,
+        edits: BTreeMap<String, Option<String>>,
+    ) -> Result<(), Error> {
+        for (key, value) in &edits {
+            check_label(key, value.as_deref().unwrap_or_default())?;
+        }
+        self.edit_node(id, |node| {
+            node.label_edits.extend(edits);
+            node.apply_label_edits();
+            // A removal is remembered in case the node brings the label back, but not so many
+            // of them that they crowd out labels.
+            while node.label_edits.len() > 2 * limits::LABELS_PER_NODE {
+                let removal = node.label_edits.iter().find(|(_, value)| value.is_none());
+                let Some(key) = removal.map(|(key, _)| key.clone()) else {
+                    break;
+                };
+                node.label_edits.remove(&key);
+            }
+        });
+        self.node(id).map_or(Ok(()), |node| node.spec.check())
+    }
+
+    pub(super) fn edit_node(&mut self, id: NodeId, edit: impl FnOnce(&mut Node)) {
+        if let Some(node) = self.nodes.get_mut(&id) {
+            edit(Arc::make_mut(node));
+            self.touch_topology();
+        }
+    }
+
+    pub(super) fn record_node(&mut self, at_ms: u64, id: NodeId, what: &str, reason: &str) {
+        if let Some(name) = self.node(id).map(Node::name) {
+            self.record(Event::new(at_ms, format!("node {name} {what}"), reason).on(name));
+        }
+    }
+
+    /// Voids the decisions in flight.
+    pub(super) fn touch_topology(&mut self) -> u64 {
+        self.meta.topology = self.meta.topology.wrapping_add(1);
+        self.meta.topology
+    }
+}

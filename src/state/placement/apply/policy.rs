@@ -1,0 +1,312 @@
+//! Applies what users ask for: routes each change, and sees that it is whole or nothing.
+
+use std::collections::BTreeMap;
+
+use crate::model::change::{Change, LoadEdit, Manifest};
+use crate::model::{Error, ErrorKind, LoadConfig, Name, Setting, limits};
+use crate::state::placement::{Collection, Event, Level, Pause, Placement, Wanted};
+
+pub(super) const REQUESTED: &str = "it was requested";
+const MAX_WARNINGS: usize = 10;
+
+impl Placement {
+    /// Returns warnings. On an error nothing has changed, since the work was done on a clone.
+    pub(crate) fn change(&mut self, at_ms: u64, change: Change) -> Result<Vec<String>, Error> {
+        let mut next = self.clone();
+        let reach = Reach::of(&change);
+        let (event, warning) = (describe(at_ms, &change), self.idle_warning(&change));
+        next.make(at_ms, change)?;
+        let mut warnings = next.review(&reach)?;
+        warnings.extend(warning);
+        if let Some(event) = event {
+            next.record(event);
+        }
+        *self = next;
+        Ok(warnings)
+    }
+
+    fn make(&mut self, at_ms: u64, change: Change) -> Result<(), Error> {
+        match change {
+            Change::CreateDatabase { name } => self.create_database(name),
+            Change::AlterDatabase { name, edit } => self.alter_database(name, edit),
+            Change::DropDatabase { name } => self.drop_database(&name),
+            Change::CreateCollection { name, channels } => self.create_collection(name, channels),
+            Change::LoadCollection { name, edit } => self.alter_collection(&name, edit, true),
+            Change::AlterCollection { name, edit } => self.alter_collection(&name, edit, false),
+            Change::ReleaseCollection { name } => self.release_collection(&name),
+            Change::DropCollection { name } => self.drop_collection(&name),
+            Change::EditSegments {
+                collection,
+                add,
+                drop,
+            } => self.edit_segments(&collection, add, &drop, None),
+            Change::TransferReplicas {
+                collection,
+                from,
+                to,
+                count,
+            } => self.transfer_replicas(&collection, &from, &to, count),
+            Change::SetGroup { name, group } => self.set_groups(BTreeMap::from([(name, group)])),
+            Change::DropGroup { name } => self.drop_group(&name),
+            Change::TransferNodes { from, to, count } => {
+                self.transfer_nodes(at_ms, &from, &to, count)
+            }
+            Change::Node { name, action } => self.act_on_node(at_ms, &name, action),
+            Change::Move {
+                collection,
+                what,
+                from,
+                to,
+            } => self.pin(&collection, &what, &from, to.as_ref()),
+            Change::Unpin { collection } => self.unpin(&collection),
+            Change::PauseBalance { for_ms } => self.pause_balance(Some(Pause {
+                until_ms: for_ms.map(|ms| at_ms.saturating_add(ms)),
+            })),
+            Change::ResumeBalance => self.pause_balance(None),
+            Change::SetChecker { checker, enabled } => {
+                let disabled = &mut self.meta.disabled_checkers;
+                if enabled {
+                    disabled.remove(&checker)
+                } else {
+                    disabled.insert(checker)
+                };
+                self.touch_topology();
+                Ok(())
+            }
+            Change::Configure { settings } => self.configure(settings),
+            Change::Apply { manifest } => self.apply_manifest(manifest),
+        }
+    }
+
+    fn pause_balance(&mut self, pause: Option<Pause>) -> Result<(), Error> {
+        self.meta.balance_paused = pause;
+        self.touch_topology();
+        Ok(())
+    }
+
+    fn configure(&mut self, settings: Vec<Setting>) -> Result<(), Error> {
+        let longest = self.meta.longest_lease_ms();
+        let before = self.meta.settings.lease_ms;
+        settings
+            .into_iter()
+            .for_each(|setting| self.meta.settings.set(setting));
+        if self.meta.settings.lease_ms < before {
+            self.meta.former_lease_ms = Some(longest);
+            self.meta.lease_generation = self.meta.lease_generation.wrapping_add(1);
+        }
+        self.touch_topology();
+        self.check_level(&self.cluster_level())
+    }
+
+    fn cluster_level(&self) -> LoadConfig {
+        let settings = &self.meta.settings;
+        LoadConfig {
+            replicas: Some(settings.replicas),
+            groups: Some(settings.groups.clone()),
+        }
+    }
+
+    fn create_database(&mut self, name: Name) -> Result<(), Error> {
+        if self.databases.contains_key(&name) {
+            return Err(Error::new(
+                ErrorKind::AlreadyExists,
+                format!("database {name} already exists"),
+            ));
+        }
+        self.set_database(name, LoadConfig::default())
+    }
+
+    fn alter_database(&mut self, name: Name, edit: LoadEdit) -> Result<(), Error> {
+        let config = edited(self.database_named(&name)?, edit);
+        self.set_database(name, config)
+    }
+
+    fn set_database(&mut self, name: Name, config: LoadConfig) -> Result<(), Error> {
+        self.check_level(&config)
+            .map_err(|error| error.about(format_args!("database {name}")))?;
+        self.databases.insert(name, config);
+        self.touch_topology();
+        limits::check("databases", self.databases.len(), limits::DATABASES)
+    }
+
+    fn drop_database(&mut self, name: &Name) -> Result<(), Error> {
+        self.database_named(name)?;
+        if name.is_default() {
+            return Err(Error::invalid(
+                "the database default always exists, and can't be dropped",
+            ));
+        }
+        if let Some(collection) = self.collection_ids.keys().find(|c| c.database == *name) {
+            return Err(Error::conflict(format!(
+                "database {name} still has the collection {collection}: drop its collections first"
+            )));
+        }
+        self.databases.remove(name);
+        Ok(())
+    }
+
+    fn apply_manifest(&mut self, manifest: Manifest) -> Result<(), Error> {
+        self.set_groups(manifest.groups)?;
+        self.configure(manifest.settings)?;
+        for (name, config) in manifest.databases {
+            self.set_database(name, config)?;
+        }
+        for (name, spec) in manifest.collections {
+            self.match_collection(&name, spec)?;
+        }
+        Ok(())
+    }
+
+    /// Checks the load configurations that a change reached, and warns of replicas that must wait.
+    fn review(&self, reach: &Reach) -> Result<Vec<String>, Error> {
+        let reached: Vec<&Collection> = match reach {
+            Reach::Nothing => return Ok(Vec::new()),
+            Reach::One(name) => vec![self.collection_named(name)?],
+            Reach::All => self
+                .collection_ids
+                .values()
+                .filter_map(|&id| self.collection(id))
+                .collect(),
+        };
+        for collection in &reached {
+            let subject = || format!("collection {}", collection.name());
+            self.wanted(collection)
+                .check()
+                .map_err(|error| error.about(subject()))?;
+        }
+        if matches!(reach, Reach::All) {
+            check_whole_level(&self.cluster_level(), Level::Cluster)?;
+            for (name, config) in &self.databases {
+                check_whole_level(config, Level::Database)
+                    .map_err(|error| error.about(format_args!("database {name}")))?;
+            }
+        }
+
+        let mut sizes = BTreeMap::new();
+        let loaded = reached
+            .into_iter()
+            .filter(|collection| collection.info.loaded);
+        Ok(loaded
+            .flat_map(|c| self.shortages(c, &mut sizes))
+            .take(MAX_WARNINGS)
+            .collect())
+    }
+
+    fn shortages(&self, collection: &Collection, sizes: &mut BTreeMap<Name, usize>) -> Vec<String> {
+        let mut wanted = BTreeMap::new();
+        for group in self.wanted(collection).group_of_each_replica() {
+            *wanted.entry(group).or_insert(0) += 1;
+        }
+        let mut warnings = Vec::new();
+        for (group, replicas) in wanted {
+            let nodes = *sizes.entry(group.clone()).or_insert_with(|| {
+                self.group_members(&group)
+                    .filter(|node| node.takes_work())
+                    .count()
+            });
+            if nodes < replicas {
+                warnings.push(format!(
+                    "collection {} wants {replicas} replicas in group {group}, which has nodes \
+                     for {nodes}: the rest wait, and load when nodes join",
+                    collection.name()
+                ));
+            }
+        }
+        warnings
+    }
+
+    /// Says so if a change that is accepted has nothing to do.
+    fn idle_warning(&self, change: &Change) -> Option<String> {
+        match change {
+            Change::DropGroup { name } if !self.groups.contains_key(name) => {
+                Some(format!("there was no group {name}"))
+            }
+            _ => None,
+        }
+    }
+}
+
+pub(super) fn edited(level: &LoadConfig, edit: LoadEdit) -> LoadConfig {
+    let kept = if edit.inherit {
+        LoadConfig::default()
+    } else {
+        level.clone()
+    };
+    LoadConfig {
+        replicas: edit.set.replicas.or(kept.replicas),
+        groups: edit.set.groups.or(kept.groups),
+    }
+}
+
+/// A level that sets both fields must agree with itself, even while no collection uses it.
+fn check_whole_level(config: &LoadConfig, level: Level) -> Result<(), Error> {
+    match (config.replicas, &config.groups) {
+        (Some(replicas), Some(groups)) => Wanted {
+            replicas,
+            replicas_from: level,
+            groups,
+            groups_from: level,
+        }
+        .check(),
+        _ => Ok(()),
+    }
+}
+
+/// Whose load configuration a change can alter.
+enum Reach {
+    Nothing,
+    One(crate::model::CollectionName),
+    All,
+}
+
+impl Reach {
+    fn of(change: &Change) -> Self {
+        let loads =
+            |setting: &Setting| matches!(setting, Setting::Replicas(_) | Setting::Groups(_));
+        match change {
+            Change::CreateCollection { name, .. }
+            | Change::LoadCollection { name, .. }
+            | Change::AlterCollection { name, .. }
+            | Change::TransferReplicas {
+                collection: name, ..
+            } => Self::One(name.clone()),
+            Change::AlterDatabase { .. } | Change::Apply { .. } => Self::All,
+            Change::Configure { settings } if settings.iter().any(loads) => Self::All,
+            _ => Self::Nothing,
+        }
+    }
+}
+
+/// The event for a change. Those of nodes record their own, and those of segments are too many.
+fn describe(at_ms: u64, change: &Change) -> Option<Event> {
+    let event = |what: String| Event::new(at_ms, what, REQUESTED);
+    let on_collection = |verb, name| event(format!("{verb} collection {name}")).within(name);
+    Some(match change {
+        Change::CreateDatabase { name } => event(format!("create database {name}")),
+        Change::AlterDatabase { name, .. } => event(format!("alter database {name}")),
+        Change::DropDatabase { name } => event(format!("drop database {name}")),
+        Change::CreateCollection { name, .. } => on_collection("create", name),
+        Change::LoadCollection { name, .. } => on_collection("load", name),
+        Change::AlterCollection { name, .. } => on_collection("alter", name),
+        Change::ReleaseCollection { name } => on_collection("release", name),
+        Change::DropCollection { name } => on_collection("drop", name),
+        Change::TransferReplicas { collection, .. } => {
+            on_collection("transfer replicas of", collection)
+        }
+        Change::Move { collection, .. } => on_collection("pin part of", collection),
+        Change::Unpin { collection } => on_collection("unpin", collection),
+        Change::SetGroup { name, .. } => event(format!("set group {name}")),
+        Change::DropGroup { name } => event(format!("drop group {name}")),
+        Change::PauseBalance { .. } => event("pause balancing".into()),
+        Change::ResumeBalance => event("resume balancing".into()),
+        Change::SetChecker { checker, enabled } => {
+            let verb = if *enabled { "enable" } else { "disable" };
+            event(format!("{verb} the {} checker", checker.name()))
+        }
+        Change::Configure { .. } => event("change the settings".into()),
+        Change::Apply { .. } => event("apply a manifest".into()),
+        Change::EditSegments { .. } | Change::TransferNodes { .. } | Change::Node { .. } => {
+            return None;
+        }
+    })
+}

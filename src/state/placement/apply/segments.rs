@@ -1,0 +1,200 @@
+//! New versions of a channel: its checkpoint, and the segments that come and go.
+
+use std::collections::BTreeMap;
+use std::num::NonZeroU64;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use crate::model::change::{Commit, NewSegment};
+use crate::model::{CollectionName, Error, ErrorKind, Name, limits};
+use crate::state::placement::{Collection, Item, Mark, Placement, Segment, SegmentKey};
+
+impl Placement {
+    /// Returns the channel's new version.
+    pub(crate) fn commit(&mut self, commit: Commit) -> Result<u64, Error> {
+        let Commit {
+            collection: name,
+            channel,
+            token,
+            checkpoint,
+            add,
+            drop,
+        } = commit;
+        self.check_token(&name, channel, token)?;
+        limits::check(
+            "bytes in the checkpoint",
+            checkpoint.len(),
+            limits::CHECKPOINT_BYTES,
+        )?;
+        let collection = self.collection_named(&name)?;
+        for segment in &drop {
+            if collection.segment_named(segment)?.0 != channel {
+                return Err(Error::conflict(format!(
+                    "segment {segment} is not in channel {channel}: only its own owner can drop it"
+                )));
+            }
+        }
+        let add = add
+            .into_iter()
+            .map(|(name, rows)| NewSegment {
+                name,
+                channel,
+                rows,
+            })
+            .collect();
+        // A copy, since a slice would keep the whole buffer that it arrived in alive.
+        let checkpoint = Bytes::copy_from_slice(&checkpoint);
+        self.edit_segments(&name, add, &drop, Some((channel, checkpoint)))?;
+        Ok(self.collection_named(&name)?.mark(channel).version)
+    }
+
+    /// Gives each channel that is touched one new version. On an error nothing has changed.
+    pub(super) fn edit_segments(
+        &mut self,
+        name: &CollectionName,
+        add: Vec<NewSegment>,
+        drop: &[Name],
+        checkpoint: Option<(u32, Bytes)>,
+    ) -> Result<(), Error> {
+        limits::check(
+            "segments in one change",
+            add.len() + drop.len(),
+            limits::SEGMENTS_PER_CHANGE,
+        )?;
+        let mut collection = self.collection_named(name)?.clone();
+        let mut last_id = self.meta.last_id;
+        let mut marks = BTreeMap::new();
+        if let Some((channel, checkpoint)) = checkpoint {
+            collection.next_mark(&mut marks, channel).checkpoint = checkpoint;
+        }
+
+        let mut dropped = Vec::new();
+        for segment in drop {
+            let place = collection.segment_named(segment)?;
+            let version = collection.next_mark(&mut marks, place.0).version;
+            if let Some(segment) = collection.segments.get_mut(&place) {
+                segment.dropped = NonZeroU64::new(version);
+            }
+            dropped.push(place);
+        }
+        for new in add {
+            if collection.is_new(&new)? {
+                last_id = last_id.saturating_add(1);
+                let place = (new.channel, SegmentKey(last_id));
+                let added = collection.next_mark(&mut marks, new.channel).version;
+                collection.segment_keys.insert(new.name.clone(), place);
+                let segment = Segment {
+                    name: new.name,
+                    rows: new.rows,
+                    added,
+                    dropped: None,
+                };
+                collection.segments.insert(place, segment);
+            }
+        }
+        for (channel, key) in dropped {
+            collection.forget_segment_if_unused(channel, key);
+        }
+        limits::check(
+            "segments",
+            collection.segments.len(),
+            limits::SEGMENTS_PER_COLLECTION,
+        )?;
+
+        collection.marks.extend(marks);
+        self.meta.last_id = last_id;
+        self.collections
+            .insert(collection.id(), Arc::new(collection));
+        Ok(())
+    }
+}
+
+impl Collection {
+    /// The version that the change in hand is making of `channel`.
+    fn next_mark<'a>(&self, marks: &'a mut BTreeMap<u32, Mark>, channel: u32) -> &'a mut Mark {
+        marks.entry(channel).or_insert_with(|| {
+            let latest = self.mark(channel);
+            Mark {
+                version: latest.version.saturating_add(1),
+                ..latest
+            }
+        })
+    }
+
+    /// Adding the very segment that is there already is no error, and no change.
+    fn is_new(&self, new: &NewSegment) -> Result<bool, Error> {
+        let NewSegment {
+            name,
+            channel,
+            rows,
+        } = new;
+        self.check_channel(*channel)?;
+        if *rows > limits::ROWS_PER_SEGMENT {
+            return Err(Error::limit(format!(
+                "segment {name} has {rows} rows, and the limit is {}",
+                limits::ROWS_PER_SEGMENT
+            )));
+        }
+        let place = self.segment_keys.get(name);
+        let Some((place, there)) = place.and_then(|place| Some((place, self.segments.get(place)?)))
+        else {
+            return Ok(true);
+        };
+        let problem = match there.dropped {
+            None if (place.0, there.rows) == (*channel, *rows) => return Ok(false),
+            None => format!("exists in channel {} with {} rows", place.0, there.rows),
+            Some(_) => "is dropped, but nodes may still hold it".to_owned(),
+        };
+        Err(Error::new(
+            ErrorKind::AlreadyExists,
+            format!(
+                "segment {name} of {} {problem}: use another id",
+                self.name()
+            ),
+        ))
+    }
+
+    /// Forgets a dropped segment once no route needs it and no node holds it.
+    pub(super) fn forget_segment_if_unused(&mut self, channel: u32, key: SegmentKey) {
+        let Some(segment) = self
+            .segments
+            .get(&(channel, key))
+            .filter(|s| s.dropped.is_some())
+        else {
+            return;
+        };
+        // A dropped collection has no replicas left to look through, and goes as a whole.
+        if self.info.dropped {
+            return;
+        }
+        let item = |replica| Item::Segment {
+            replica,
+            channel,
+            segment: key,
+        };
+        let in_use = self.replicas.keys().any(|&replica| {
+            self.wants(replica, channel, segment)
+                || self
+                    .slots
+                    .get(&item(replica))
+                    .is_some_and(|slot| !slot.assignments.is_empty())
+        });
+        if !in_use {
+            self.segment_keys.remove(&segment.name);
+            self.segments.remove(&(channel, key));
+            for &replica in self.replicas.keys() {
+                self.slots.remove(&item(replica));
+            }
+        }
+    }
+
+    pub(super) fn forget_unused_segments(&mut self, channel: u32) {
+        let dropped = self
+            .segments_of(channel)
+            .filter(|(_, segment)| segment.dropped.is_some());
+        for key in dropped.map(|(key, _)| key).collect::<Vec<_>>() {
+            self.forget_segment_if_unused(channel, key);
+        }
+    }
+}

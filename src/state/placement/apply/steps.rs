@@ -1,0 +1,403 @@
+//! Applies the planner's decisions. Each function here returns `None` for a step that is void.
+
+use std::sync::Arc;
+
+use crate::model::{AssignmentId, Kind, ReplicaId, limits};
+use crate::state::placement::{
+    Assignment, ClusterStep, Collection, CollectionId, CollectionPlan, Decision, Event, Item, Node,
+    NodeId, Phase, Pin, Placement, Progress, Reason, Replica, Slot, Step,
+};
+
+/// One decision's steps beyond this many are counted in an event, not listed, so that a large
+/// placement neither costs a sentence a step nor pushes out all earlier events.
+const EVENTS_PER_DECISION: u64 = 200;
+
+/// What a decision has done so far.
+struct Tally {
+    at_ms: u64,
+    void: u64,
+    noteworthy: u64,
+}
+
+impl Placement {
+    /// Returns how many steps were void.
+    pub(crate) fn decide(&mut self, at_ms: u64, decision: Decision) -> u64 {
+        if decision.topology != self.meta.topology {
+            return decision.step_count() as u64;
+        }
+        let mut tally = Tally {
+            at_ms,
+            void: 0,
+            noteworthy: 0,
+        };
+        for step in decision.cluster {
+            tally.void += u64::from(self.take_cluster_step(at_ms, step).is_none());
+        }
+        for plan in decision.collections {
+            self.follow_plan(plan, &mut tally);
+        }
+        if tally.noteworthy > EVENTS_PER_DECISION {
+            let what = format!("took {} more steps", tally.noteworthy - EVENTS_PER_DECISION);
+            self.record(Event::new(
+                at_ms,
+                what,
+                "they were part of the same decision",
+            ));
+        }
+        tally.void
+    }
+
+    fn take_cluster_step(&mut self, at_ms: u64, step: ClusterStep) -> Option<()> {
+        match step {
+            ClusterStep::SetGroup {
+                node,
+                group,
+                reason,
+            } => {
+                self.groups.get(&group)?;
+                self.node(node)
+                    .filter(|node| node.is_up() && node.joins_groups())?;
+                self.record_node(at_ms, node, &format!("joins group {group}"), reason.text());
+                self.edit_node(node, |node| node.group = Some(group));
+            }
+            ClusterStep::ResumeBalance => {
+                self.meta.balance_paused.take()?;
+                self.touch_topology();
+                self.record(Event::new(
+                    at_ms,
+                    "balancing resumes",
+                    "the pause has run out",
+                ));
+            }
+        }
+        Some(())
+    }
+
+    fn follow_plan(&mut self, plan: CollectionPlan, tally: &mut Tally) {
+        let id = plan.collection;
+        if self
+            .collection(id)
+            .is_none_or(|c| c.info.version != plan.version || c.info.dropped)
+        {
+            tally.void += plan.steps.len() as u64;
+            return;
+        }
+        self.touch_collection(id);
+        for step in plan.steps {
+            let noteworthy = step.is_noteworthy();
+            let listed = noteworthy && tally.noteworthy < EVENTS_PER_DECISION;
+            let event = listed
+                .then(|| self.describe_step(tally.at_ms, id, &step))
+                .flatten();
+            if self.take_step(id, step).is_none() {
+                tally.void += 1;
+                continue;
+            }
+            tally.noteworthy += u64::from(noteworthy);
+            if let Some(event) = event {
+                self.record(event);
+            }
+        }
+    }
+
+    fn take_step(&mut self, id: CollectionId, step: Step) -> Option<()> {
+        match step {
+            Step::Place { item, node, .. } => self.place(id, item, node)?,
+            Step::Adopt { item, node } => self.adopt(id, item, node)?,
+            Step::Cancel { item, .. } => {
+                self.slot(id, item)?.incoming()?;
+                self.edit_slot(id, item, Slot::cancel_incoming);
+            }
+            Step::Retire { item, .. } => {
+                self.slot(id, item)?.target()?;
+                let next = if item.is_owner() {
+                    Phase::Releasing
+                } else {
+                    Phase::Lingering
+                };
+                self.edit_slot(id, item, |slot| {
+                    slot.cancel_incoming();
+                    slot.shift(Phase::is_active, next);
+                    slot.pin = None;
+                });
+            }
+            Step::Release {
+                item,
+                id: assignment,
+            } => {
+                self.slot(id, item)?
+                    .get(assignment)
+                    .filter(|a| a.phase == Phase::Lingering)?;
+                self.edit_slot(id, item, |slot| {
+                    slot.set_phase(assignment, Phase::Releasing)
+                });
+            }
+            Step::Unpin { item } => {
+                self.slot(id, item)?.pin?;
+                self.edit_slot(id, item, |slot| slot.pin = None);
+            }
+            Step::SetReplica { replica, .. } => self.set_replica(id, *replica)?,
+            Step::RemoveReplica { replica } => self.remove_replica(id, replica)?,
+            Step::AdvanceRoute { replica, channel } => self.advance_route(id, replica, channel)?,
+        }
+        Some(())
+    }
+
+    fn slot(&self, id: CollectionId, item: Item) -> Option<&Slot> {
+        self.collection(id)?.slots.get(&item)
+    }
+
+    /// Whether `item` exists, and could be given to `node` as far as its role and sets go.
+    pub(crate) fn may_hold(&self, collection: &Collection, item: Item, node: &Node) -> bool {
+        let replica = item
+            .replica()
+            .and_then(|replica| collection.replicas.get(&replica));
+        let suits = match (item.kind(), replica) {
+            (Kind::Owner, _) => node.spec.roles.data,
+            (Kind::Reader, Some(r)) => r.rw.contains(node.id) || r.rw_streaming.contains(node.id),
+            (Kind::Segment, Some(r)) => r.rw.contains(node.id) && !node.is_streaming(),
+            (_, None) => false,
+        };
+        suits && node.takes_work() && collection.has(item)
+    }
+
+    fn place(&mut self, id: CollectionId, item: Item, node: NodeId) -> Option<()> {
+        let collection = self.collection(id)?;
+        let waits = self.awaits_namesake(collection) || item.is_owner() && self.meta.owners_on_hold;
+        if waits || !self.may_hold(collection, item, self.node(node)?) {
+            return None;
+        }
+        let there = self
+            .slot(id, item)
+            .and_then(|slot| slot.on(node))
+            .map(|a| (a.id, a.phase));
+        let (assignment, phase) = match there {
+            Some((_, Phase::Releasing)) => return None,
+            Some((assignment, phase)) => (assignment, Some(phase)),
+            None => (AssignmentId(self.meta.next_id()), None),
+        };
+        self.start_route(id, item);
+        self.edit_slot(id, item, |slot| {
+            if !phase.is_some_and(Phase::is_incoming) {
+                slot.cancel_incoming();
+            }
+            match phase {
+                None => slot.assignments.push(Assignment::new(assignment, node)),
+                Some(Phase::Lingering) => slot.serve(assignment),
+                Some(_) => {}
+            }
+            slot.pin = match slot.pin {
+                Some(Pin::AwayFrom(from)) if from != node => Some(Pin::To(node)),
+                Some(Pin::To(to)) if to == node => slot.pin,
+                _ => None,
+            };
+        });
+        Some(())
+    }
+
+    fn adopt(&mut self, id: CollectionId, item: Item, node: NodeId) -> Option<()> {
+        let collection = self.collection(id).filter(|c| c.has(item))?;
+        collection
+            .replicas
+            .get(&item.replica()?)
+            .filter(|replica| replica.contains(node))?;
+        let slot = self
+            .slot(id, item)
+            .filter(|s| s.serving().is_none() && s.on(node).is_none())?;
+        let last = **slot.last.as_ref().filter(|last| last.node == node)?;
+        self.start_route(id, item);
+        self.edit_slot(id, item, |slot| {
+            slot.cancel_incoming();
+            slot.assignments.push(Assignment::new(last.id, node));
+            slot.serve(last.id);
+        });
+        Some(())
+    }
+
+    /// Fixes the checkpoint that a reader starts from, before the reader is told of it.
+    fn start_route(&mut self, id: CollectionId, item: Item) {
+        if let Item::Reader { replica, channel } = item
+            && let Some(collection) = self.collection_mut(id)
+            && !collection.routes.contains_key(&(replica, channel))
+        {
+            let progress = Progress {
+                current: None,
+                next: Some(collection.mark(channel)),
+            };
+            collection.routes.insert((replica, channel), progress);
+        }
+    }
+
+    fn advance_route(&mut self, id: CollectionId, replica: ReplicaId, channel: u32) -> Option<()> {
+        let reader = Item::Reader { replica, channel };
+        let progress = self
+            .collection(id)
+            .filter(|c| c.has(reader))?
+            .advanced_route(replica, channel)?;
+        let collection = self.collection_mut(id)?;
+        collection.routes.insert((replica, channel), progress);
+        collection.forget_unused_segments(channel);
+        // Nothing in the slot changes, but the index notes what the reader is told.
+        self.edit_slot(id, reader, |_| {});
+        Some(())
+    }
+
+    fn set_replica(&mut self, id: CollectionId, mut replica: Replica) -> Option<()> {
+        let collection = self.collection(id)?;
+        let before = collection.replicas.get(&replica.id);
+        let may_create = collection.info.loaded
+            && replica.id.0 > collection.info.last_replica
+            // Retiring replicas come on top of the wanted ones.
+            && collection.replicas.len() < 2 * limits::REPLICAS_PER_COLLECTION;
+        let (had, has) = (
+            before.map(|r| r.nodes()).unwrap_or_default(),
+            replica.nodes(),
+        );
+        let (joining, leaving) = (has.difference(&had), had.difference(&has));
+
+        let in_one_set = has.len() == replica.sets().iter().map(|set| set.len()).sum::<usize>();
+        let free = |node| {
+            self.node(node)
+                .is_some_and(|node| node.is_up() && node.spec.roles.query)
+                && !collection
+                    .replicas
+                    .values()
+                    .any(|other| other.contains(node))
+        };
+        let strands = !leaving.is_empty()
+            && collection
+                .replica_slots(replica.id)
+                .any(|(_, slot)| slot.assignments.iter().any(|a| leaving.contains(a.node)));
+        if !(before.is_some() || may_create) || !in_one_set || !joining.iter().all(free) || strands
+        {
+            return None;
+        }
+
+        let collection = self.collection_mut(id)?;
+        collection.info.last_replica = collection.info.last_replica.max(replica.id.0);
+        replica.former = replica.former.difference(&has);
+        collection.replicas.insert(replica.id, Arc::new(replica));
+        Some(())
+    }
+
+    fn remove_replica(&mut self, id: CollectionId, replica: ReplicaId) -> Option<()> {
+        let collection = self
+            .collection(id)
+            .filter(|c| c.replicas.contains_key(&replica))?;
+        let slots = collection.replica_slots(replica);
+        let vacant = slots.map(|(&item, slot)| slot.assignments.is_empty().then_some(item));
+        let vacant: Vec<_> = vacant.collect::<Option<_>>()?;
+
+        let collection = self.collection_mut(id)?;
+        collection.replicas.remove(&replica);
+        for item in vacant {
+            collection.slots.remove(&item);
+        }
+        for channel in 0..collection.info.channels {
+            collection.routes.remove(&(replica, channel));
+            collection.forget_unused_segments(channel);
+        }
+        Some(())
+    }
+
+    /// The event for a step that is about to be taken.
+    fn describe_step(&self, at_ms: u64, id: CollectionId, step: &Step) -> Option<Event> {
+        let collection = self.collection(id)?;
+        let name = |node: NodeId| self.node(node).map(Node::name);
+        let holder = |item| {
+            self.slot(id, item)
+                .and_then(Slot::active)
+                .and_then(|a| name(a.node))
+        };
+        let event =
+            |what: String, reason: &str| Event::new(at_ms, what, reason).within(collection.name());
+        Some(match *step {
+            Step::Place { item, node, reason } => {
+                let (thing, to) = (collection.describe(item), name(node)?);
+                let what = match holder(item).filter(|&from| from != to) {
+                    Some(from) => format!("move {thing} from {from} to {to}"),
+                    None => format!("place {thing} on {to}"),
+                };
+                event(what, reason.text()).on(to)
+            }
+            Step::Adopt { item, node } => {
+                let what = format!("keep {} on {}", collection.describe(item), name(node)?);
+                event(what, "the node came back with it").on(name(node)?)
+            }
+            Step::Cancel { item, reason } => event(
+                format!("stop loading {}", collection.describe(item)),
+                reason.text(),
+            ),
+            Step::Retire { item, reason } => {
+                let event = event(
+                    format!("release {}", collection.describe(item)),
+                    reason.text(),
+                );
+                Event {
+                    node: holder(item).cloned(),
+                    ..event
+                }
+            }
+            Step::SetReplica {
+                ref replica,
+                reason,
+            } => {
+                let before = collection.replicas.get(&replica.id);
+                event(
+                    describe_replica(before.map(Arc::as_ref), replica),
+                    reason.text(),
+                )
+            }
+            Step::RemoveReplica { replica } => event(
+                format!("remove replica {}", replica.0),
+                Reason::Unwanted.text(),
+            ),
+            Step::Release { .. } | Step::Unpin { .. } | Step::AdvanceRoute { .. } => return None,
+        })
+    }
+}
+
+fn describe_replica(before: Option<&Replica>, after: &Replica) -> String {
+    let (id, group) = (after.id.0, &after.group);
+    match before {
+        None => format!("create replica {id} in group {group}"),
+        Some(before) if after.retiring && !before.retiring => format!("retire replica {id}"),
+        Some(before) if before.group != *group => format!("move replica {id} to group {group}"),
+        Some(_) => {
+            let rw = after.rw.len() + after.rw_streaming.len();
+            let ro = after.ro.len() + after.ro_streaming.len();
+            format!("give replica {id} {rw} rw and {ro} ro nodes")
+        }
+    }
+}
+
+impl Step {
+    /// Whether it is a choice, as opposed to what follows from one.
+    fn is_noteworthy(&self) -> bool {
+        !matches!(
+            self,
+            Self::Release { .. } | Self::Unpin { .. } | Self::AdvanceRoute { .. }
+        )
+    }
+}
+
+impl Assignment {
+    fn new(id: AssignmentId, node: NodeId) -> Self {
+        Self {
+            id,
+            node,
+            phase: Phase::Loading,
+            grant: None,
+        }
+    }
+}
+
+impl Collection {
+    /// Whether `item` is something that the collection could place now.
+    fn has(&self, item: Item) -> bool {
+        let in_replica = |replica| self.info.loaded && self.replicas.contains_key(&replica);
+        item.channel() < self.info.channels
+            && item.replica().is_none_or(in_replica)
+            && (item.kind() != Kind::Segment || self.segment(item).is_some())
+    }
+}

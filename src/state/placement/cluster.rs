@@ -1,0 +1,200 @@
+//! The root of placement, and look-ups in it.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use imbl::OrdMap;
+use minicbor::{Decode, Encode};
+
+use super::{Collection, CollectionId, Event, Holdings, Item, Node, NodeId, Totals};
+use crate::model::{
+    Checker, CollectionName, Error, ErrorKind, Group, LoadConfig, Name, Settings, Token,
+};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Placement {
+    pub meta: Meta,
+    /// Includes those that are down or removed.
+    pub nodes: OrdMap<NodeId, Arc<Node>>,
+    pub groups: OrdMap<Name, Group>,
+    pub databases: OrdMap<Name, LoadConfig>,
+    /// Includes dropped ones, until their assignments have ended.
+    pub collections: OrdMap<CollectionId, Arc<Collection>>,
+    /// The most recent ones, by a rising number.
+    pub events: OrdMap<u64, Arc<Event>>,
+
+    // Indexes, which are not stored.
+    pub node_ids: OrdMap<Name, NodeId>,
+    /// Leaves out dropped collections.
+    pub collection_ids: OrdMap<CollectionName, CollectionId>,
+    /// The dropped collections that still have assignments.
+    pub dropped: OrdMap<CollectionName, CollectionId>,
+    /// Has no entry for a node without assignments.
+    pub holdings: OrdMap<NodeId, Holdings>,
+}
+
+/// What there is only one of.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
+pub(crate) struct Meta {
+    #[n(0)]
+    pub settings: Settings,
+    /// Rises with each change to a node, a group, a database or anything in this record that
+    /// the planner reads. A decision made on an earlier value is void.
+    #[n(1)]
+    pub topology: u64,
+    /// The last id given to a collection, a segment or an assignment.
+    #[n(2)]
+    pub last_id: u64,
+    #[n(3)]
+    pub last_token: u64,
+    /// While the join window is open, nothing that picks a node is decided.
+    #[n(4)]
+    pub window_open: bool,
+    #[n(5)]
+    pub balance_paused: Option<Pause>,
+    #[n(6)]
+    pub disabled_checkers: BTreeSet<Checker>,
+    /// A longer lease than the present setting, under which nodes may still be running.
+    #[n(7)]
+    pub former_lease_ms: Option<u64>,
+    /// Rises each time that the lease is lowered, or the state restored.
+    #[n(8)]
+    pub lease_generation: u64,
+    /// After a restore, unknown owners may be running. None is placed until a lease has passed.
+    #[n(9)]
+    pub owners_on_hold: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+pub(crate) struct Pause {
+    /// Unix time; `None` lasts until `balance resume`.
+    #[n(0)]
+    pub until_ms: Option<u64>,
+}
+
+impl Meta {
+    /// How long a lease that has been given out may last.
+    pub(crate) fn longest_lease_ms(&self) -> u64 {
+        self.settings
+            .lease_ms
+            .max(self.former_lease_ms.unwrap_or(0))
+    }
+
+    pub(crate) fn runs(&self, checker: Checker) -> bool {
+        !self.disabled_checkers.contains(&checker)
+    }
+
+    pub(super) fn next_id(&mut self) -> u64 {
+        self.last_id = self.last_id.saturating_add(1);
+        self.last_id
+    }
+}
+
+impl Default for Placement {
+    fn default() -> Self {
+        Self {
+            meta: Meta::default(),
+            nodes: OrdMap::new(),
+            groups: OrdMap::unit(Name::default_name(), Group::catch_all()),
+            databases: OrdMap::unit(Name::default_name(), LoadConfig::default()),
+            collections: OrdMap::new(),
+            events: OrdMap::new(),
+            node_ids: OrdMap::new(),
+            collection_ids: OrdMap::new(),
+            dropped: OrdMap::new(),
+            holdings: OrdMap::new(),
+        }
+    }
+}
+
+impl Placement {
+    pub(crate) fn node(&self, id: NodeId) -> Option<&Node> {
+        self.nodes.get(&id).map(Arc::as_ref)
+    }
+
+    /// The record under `name`, even if the node was removed.
+    pub(crate) fn node_record(&self, name: &str) -> Option<&Node> {
+        self.node(*self.node_ids.get(name)?)
+    }
+
+    /// A node as users know it.
+    pub(crate) fn node_named(&self, name: &Name) -> Result<&Node, Error> {
+        self.node_record(name.as_str())
+            .filter(|node| !node.is_removed())
+            .ok_or_else(|| {
+                Error::not_found(format!("no node {name}: `node list` shows those there are"))
+            })
+    }
+
+    pub(crate) fn collection(&self, id: CollectionId) -> Option<&Collection> {
+        self.collections.get(&id).map(Arc::as_ref)
+    }
+
+    pub(crate) fn collection_named(&self, name: &CollectionName) -> Result<&Collection, Error> {
+        self.collection_ids
+            .get(name)
+            .and_then(|&id| self.collection(id))
+            .ok_or_else(|| {
+                Error::not_found(format!(
+                    "no collection {name}: `collection list` shows those there are"
+                ))
+            })
+    }
+
+    pub(crate) fn group_named(&self, name: &Name) -> Result<&Group, Error> {
+        self.groups
+            .get(name)
+            .ok_or_else(|| Error::not_found(format!("no group {name}: `group set` creates one")))
+    }
+
+    pub(crate) fn database_named(&self, name: &Name) -> Result<&LoadConfig, Error> {
+        self.databases.get(name).ok_or_else(|| {
+            Error::not_found(format!("no database {name}: `database create` creates one"))
+        })
+    }
+
+    /// The nodes of `group` that are up.
+    pub(crate) fn group_members<'a>(&'a self, group: &'a Name) -> impl Iterator<Item = &'a Node> {
+        let nodes = self.nodes.values().map(Arc::as_ref);
+        nodes.filter(move |node| node.is_up() && node.group.as_ref() == Some(group))
+    }
+
+    pub(crate) fn totals(&self, node: NodeId) -> Totals {
+        self.holdings
+            .get(&node)
+            .map(|holdings| holdings.totals)
+            .unwrap_or_default()
+    }
+
+    /// Whether a dropped collection of the same name still has assignments. Nodes know
+    /// collections by name, so nothing of this one is placed until those have ended.
+    pub(crate) fn awaits_namesake(&self, collection: &Collection) -> bool {
+        self.dropped.contains_key(&collection.info.name)
+    }
+
+    /// Succeeds if `token` is that of the channel's present owner. An owner that is being
+    /// revoked still counts, so that it can commit a last checkpoint as it lets go.
+    pub(crate) fn check_token(
+        &self,
+        collection: &CollectionName,
+        channel: u32,
+        token: Token,
+    ) -> Result<(), Error> {
+        let slot = self
+            .collection_named(collection)
+            .ok()
+            .and_then(|collection| collection.slots.get(&Item::Owner { channel }));
+        if slot
+            .and_then(|slot| slot.grant())
+            .is_some_and(|grant| grant.token == token)
+        {
+            return Ok(());
+        }
+        Err(Error::new(
+            ErrorKind::StaleToken,
+            format!(
+                "token {token} does not own channel {channel} of {collection}: stop acting for it"
+            ),
+        ))
+    }
+}

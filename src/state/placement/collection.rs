@@ -1,0 +1,201 @@
+//! A collection, with its channels, segments, replicas and slots.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use imbl::OrdMap;
+use minicbor::{Decode, Encode};
+
+use super::{Item, Progress, Replica, Slot};
+use crate::model::{CollectionName, Error, LoadConfig, Name, ReplicaId, cbor};
+
+/// Never used again, unlike a name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Encode, Decode)]
+#[cbor(transparent)]
+pub(crate) struct CollectionId(#[n(0)] pub u64);
+
+/// Stands for a segment in keys, where its name would be too large.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Encode, Decode)]
+#[cbor(transparent)]
+pub(crate) struct SegmentKey(#[n(0)] pub u64);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Collection {
+    pub info: CollectionInfo,
+    /// Each channel's latest version; one that is missing is at version 0.
+    pub marks: OrdMap<u32, Mark>,
+    /// By channel. A dropped segment stays while a route needs it or a node holds it.
+    pub segments: OrdMap<(u32, SegmentKey), Segment>,
+    pub replicas: OrdMap<ReplicaId, Arc<Replica>>,
+    /// By replica and channel.
+    pub routes: OrdMap<(ReplicaId, u32), Progress>,
+    pub slots: OrdMap<Item, Slot>,
+    /// An index of `segments`, which is not stored.
+    pub segment_keys: OrdMap<Name, (u32, SegmentKey)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub(crate) struct CollectionInfo {
+    #[n(0)]
+    pub id: CollectionId,
+    #[n(1)]
+    pub name: CollectionName,
+    #[n(2)]
+    pub channels: u32,
+    /// The collection's own level.
+    #[n(3)]
+    pub load: LoadConfig,
+    #[n(4)]
+    pub loaded: bool,
+    /// All its assignments are ending, and then it is forgotten. The planner has no part in that.
+    #[n(5)]
+    pub dropped: bool,
+    /// Rises with each change of policy and each plan. A plan made on an earlier value is void.
+    /// Reports and new segments don't raise it, or a busy collection could never be planned.
+    #[n(6)]
+    pub version: u64,
+    /// The highest replica id so far.
+    #[n(7)]
+    pub last_replica: u32,
+}
+
+/// One committed version of a channel.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
+pub(crate) struct Mark {
+    #[n(0)]
+    pub version: u64,
+    #[n(1)]
+    #[cbor(with = "cbor::bytes")]
+    pub checkpoint: Bytes,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub(crate) struct Segment {
+    #[n(0)]
+    pub name: Name,
+    #[n(1)]
+    pub rows: u64,
+    /// The first version of its channel that has it.
+    #[n(2)]
+    pub added: u64,
+    /// The first version that no longer has it.
+    #[n(3)]
+    pub dropped: Option<std::num::NonZeroU64>,
+}
+
+impl Segment {
+    pub(crate) fn is_in(&self, version: u64) -> bool {
+        self.added <= version && self.dropped.is_none_or(|dropped| version < dropped.get())
+    }
+}
+
+impl Collection {
+    pub(super) fn new(info: CollectionInfo) -> Self {
+        Self {
+            info,
+            marks: OrdMap::new(),
+            segments: OrdMap::new(),
+            replicas: OrdMap::new(),
+            routes: OrdMap::new(),
+            slots: OrdMap::new(),
+            segment_keys: OrdMap::new(),
+        }
+    }
+
+    pub(crate) fn id(&self) -> CollectionId {
+        self.info.id
+    }
+
+    pub(crate) fn name(&self) -> &CollectionName {
+        &self.info.name
+    }
+
+    pub(crate) fn check_channel(&self, channel: u32) -> Result<(), Error> {
+        if channel >= self.info.channels {
+            let (name, last) = (self.name(), self.info.channels.saturating_sub(1));
+            return Err(Error::not_found(format!(
+                "collection {name} has no channel {channel}: use 0 to {last}"
+            )));
+        }
+        Ok(())
+    }
+
+    /// The channel's latest version.
+    pub(crate) fn mark(&self, channel: u32) -> Mark {
+        self.marks.get(&channel).cloned().unwrap_or_default()
+    }
+
+    /// The segment that `item` is a copy of.
+    pub(crate) fn segment(&self, item: Item) -> Option<&Segment> {
+        match item {
+            Item::Segment {
+                channel, segment, ..
+            } => self.segments.get(&(channel, segment)),
+            Item::Owner { .. } | Item::Reader { .. } => None,
+        }
+    }
+
+    /// The channel and key of a segment that has not been dropped.
+    pub(crate) fn segment_named(&self, name: &Name) -> Result<(u32, SegmentKey), Error> {
+        let live = |key: &(u32, SegmentKey)| {
+            self.segments
+                .get(key)
+                .is_some_and(|segment| segment.dropped.is_none())
+        };
+        self.segment_keys
+            .get(name)
+            .copied()
+            .filter(live)
+            .ok_or_else(|| {
+                Error::not_found(format!("collection {} has no segment {name}", self.name()))
+            })
+    }
+
+    /// Includes dropped ones that are still in use.
+    pub(crate) fn segments_of(&self, channel: u32) -> impl Iterator<Item = (SegmentKey, &Segment)> {
+        let range = (channel, SegmentKey(0))..=(channel, SegmentKey(u64::MAX));
+        self.segments
+            .range(range)
+            .map(|(&(_, key), segment)| (key, segment))
+    }
+
+    pub(crate) fn owner_slots(&self) -> impl Iterator<Item = (&Item, &Slot)> {
+        self.slots.range(..=Item::Owner { channel: u32::MAX })
+    }
+
+    pub(crate) fn reader_slots(&self, replica: ReplicaId) -> impl Iterator<Item = (&Item, &Slot)> {
+        let reader = |channel| Item::Reader { replica, channel };
+        self.slots.range(reader(0)..=reader(u32::MAX))
+    }
+
+    pub(crate) fn segment_slots(&self, replica: ReplicaId) -> impl Iterator<Item = (&Item, &Slot)> {
+        let segment = |channel, key| Item::Segment {
+            replica,
+            channel,
+            segment: SegmentKey(key),
+        };
+        self.slots
+            .range(segment(0, 0)..=segment(u32::MAX, u64::MAX))
+    }
+
+    pub(crate) fn replica_slots(&self, replica: ReplicaId) -> impl Iterator<Item = (&Item, &Slot)> {
+        self.reader_slots(replica)
+            .chain(self.segment_slots(replica))
+    }
+
+    /// `item` in users' words, without the collection's name.
+    pub(crate) fn describe(&self, item: Item) -> String {
+        match item {
+            Item::Owner { channel } => format!("the owner of channel {channel}"),
+            Item::Reader { replica, channel } => {
+                format!("the reader of channel {channel} in replica {}", replica.0)
+            }
+            Item::Segment { replica, .. } => {
+                let name = self
+                    .segment(item)
+                    .map_or("?", |segment| segment.name.as_str());
+                format!("segment {name} in replica {}", replica.0)
+            }
+        }
+    }
+}

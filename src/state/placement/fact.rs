@@ -1,0 +1,85 @@
+//! What the leader has observed. Applying a fact twice in a row changes nothing more.
+
+use minicbor::{Decode, Encode};
+
+use super::NodeId;
+use crate::model::{AssignmentId, Incarnation, NodeSpec};
+
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub(crate) struct Facts {
+    /// They are void in any other term.
+    #[n(0)]
+    pub term: u64,
+    #[n(1)]
+    pub facts: Vec<Fact>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub(crate) enum Fact {
+    /// A node is up: for the first time, again after being down, or as a new incarnation. The
+    /// incarnation that it replaces loses all but its grants, which are fenced. Ignored if
+    /// `Placement::check_registration` refuses it, or if this very incarnation was removed.
+    #[n(0)]
+    Registered {
+        #[n(0)]
+        spec: Box<NodeSpec>,
+        #[n(1)]
+        incarnation: Incarnation,
+        #[n(2)]
+        stopping: bool,
+        #[n(3)]
+        opens_window: bool,
+    },
+    /// The node asked to be drained.
+    #[n(1)]
+    Stopping {
+        #[n(0)]
+        node: NodeId,
+        #[n(1)]
+        incarnation: Incarnation,
+    },
+    /// The incarnation can no longer act as an owner. Its fenced grants end; if it is the
+    /// node's present one, the node is down, and loses everything.
+    #[n(2)]
+    LeaseEnded {
+        #[n(0)]
+        node: NodeId,
+        #[n(1)]
+        incarnation: Incarnation,
+        /// It said goodbye, as opposed to falling silent.
+        #[n(2)]
+        goodbye: bool,
+    },
+    #[n(3)]
+    Reports {
+        #[n(0)]
+        node: NodeId,
+        #[n(1)]
+        incarnation: Incarnation,
+        #[n(2)]
+        reports: Vec<(AssignmentId, Reported)>,
+    },
+    #[n(4)]
+    WindowClosed,
+    /// Every lease given out before `Meta::lease_generation` became `generation` has ended.
+    /// Clears `former_lease_ms` and `owners_on_hold`, unless the generation has risen since.
+    #[n(5)]
+    LeasesPassed {
+        #[n(0)]
+        generation: u64,
+    },
+}
+
+/// News of one assignment.
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub(crate) enum Reported {
+    #[n(0)]
+    Prepared,
+    #[n(1)]
+    Serving,
+    /// The node does not have it, whether or not it was told to let go.
+    #[n(2)]
+    Released,
+    #[n(3)]
+    Failed(#[n(0)] String),
+}

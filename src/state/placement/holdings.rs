@@ -1,0 +1,163 @@
+//! Assignments by node. The difference between two versions of a node's map is what the leader
+//! has to tell that node.
+
+use imbl::OrdMap;
+
+use super::{Assignment, Collection, CollectionId, Item, NodeId, Phase, Placement, Slot};
+use crate::model::protocol::Load;
+use crate::model::{AssignmentId, Incarnation};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Holdings {
+    pub totals: Totals,
+    pub held: OrdMap<AssignmentId, Held>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Held {
+    pub collection: CollectionId,
+    pub item: Item,
+    pub phase: Phase,
+    /// For a reader, the version of the checkpoint that it is told; otherwise 0.
+    pub version: u64,
+}
+
+/// Sums over one node's assignments.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Totals {
+    // These four count each item at `Slot::target`: a move in flight counts as done.
+    pub owners: u64,
+    pub readers: u64,
+    pub segments: u64,
+    pub rows: u64,
+    /// Rows in any phase, including those on their way out.
+    pub held_rows: u64,
+    /// Assignments in `Phase::Loading`.
+    pub loading: u64,
+    /// Assignments in `Phase::Fenced`.
+    pub fenced: u64,
+}
+
+impl Totals {
+    /// Wrapping arithmetic keeps adding and taking away exact inverses, whatever the sizes.
+    fn count(
+        &mut self,
+        slot: &Slot,
+        item: Item,
+        a: &Assignment,
+        rows: u64,
+        op: fn(u64, u64) -> u64,
+    ) {
+        if slot.target().is_some_and(|target| target.id == a.id) {
+            let kind = match item {
+                Item::Owner { .. } => &mut self.owners,
+                Item::Reader { .. } => &mut self.readers,
+                Item::Segment { .. } => &mut self.segments,
+            };
+            *kind = op(*kind, 1);
+            self.rows = op(self.rows, rows);
+        }
+        self.held_rows = op(self.held_rows, rows);
+        self.loading = op(self.loading, u64::from(a.phase == Phase::Loading));
+        self.fenced = op(self.fenced, u64::from(a.phase == Phase::Fenced));
+    }
+}
+
+/// Brings the index up to date after `item`'s slot went from `old` to `new`.
+pub(super) fn reindex(
+    index: &mut OrdMap<NodeId, Holdings>,
+    collection: &Collection,
+    item: Item,
+    old: &Slot,
+    new: &Slot,
+) {
+    let rows = collection.segment(item).map_or(0, |segment| segment.rows);
+    let version = reader_mark(collection, item).map_or(0, |mark| mark.version);
+    for a in &new.assignments {
+        let holdings = index.entry(a.node).or_default();
+        holdings.totals.count(new, item, a, rows, u64::wrapping_add);
+        let held = Held {
+            collection: collection.id(),
+            item,
+            phase: a.phase,
+            version,
+        };
+        holdings.held.insert(a.id, held);
+    }
+    for a in &old.assignments {
+        let Some(holdings) = index.get_mut(&a.node) else {
+            continue;
+        };
+        holdings.totals.count(old, item, a, rows, u64::wrapping_sub);
+        if new.get(a.id).is_none() {
+            holdings.held.remove(&a.id);
+        }
+        if holdings.held.is_empty() {
+            index.remove(&a.node);
+        }
+    }
+}
+
+fn reader_mark(collection: &Collection, item: Item) -> Option<&super::Mark> {
+    match item {
+        Item::Reader { replica, channel } => {
+            collection.routes.get(&(replica, channel))?.reader_mark()
+        }
+        Item::Owner { .. } | Item::Segment { .. } => None,
+    }
+}
+
+impl Placement {
+    /// Everything on `node`, in any phase.
+    pub(crate) fn held_by(&self, node: NodeId) -> impl Iterator<Item = (AssignmentId, &Held)> {
+        let maps = self.holdings.get(&node).into_iter();
+        maps.flat_map(|holdings| &holdings.held)
+            .map(|(&id, held)| (id, held))
+    }
+
+    pub(crate) fn assignment(&self, id: AssignmentId, held: &Held) -> Option<&Assignment> {
+        self.collection(held.collection)?
+            .slots
+            .get(&held.item)?
+            .get(id)
+    }
+
+    /// The command that tells a node to take up an assignment.
+    pub(crate) fn load_command(&self, id: AssignmentId, held: &Held) -> Option<Load> {
+        let (collection, item) = (self.collection(held.collection)?, held.item);
+        let grant = collection.slots.get(&item)?.get(id)?.grant.as_deref();
+        let mark = match (item, grant) {
+            (_, Some(grant)) => grant.mark.clone(),
+            (Item::Owner { channel }, None) => collection.mark(channel),
+            _ => reader_mark(collection, item).cloned().unwrap_or_default(),
+        };
+        let segment = collection.segment(item);
+        Some(Load {
+            id,
+            kind: item.kind(),
+            collection: collection.name().clone(),
+            channel: item.channel(),
+            replica: item.replica(),
+            segment: segment.map(|segment| segment.name.clone()),
+            rows: segment.map_or(0, |segment| segment.rows),
+            token: grant.map(|grant| grant.token),
+            checkpoint: mark.checkpoint,
+            version: mark.version,
+        })
+    }
+
+    /// The earlier or removed incarnations of `node` that still have grants.
+    pub(crate) fn fenced_incarnations(&self, node: NodeId) -> Vec<Incarnation> {
+        if self.totals(node).fenced == 0 {
+            return Vec::new();
+        }
+        let fenced = self
+            .held_by(node)
+            .filter(|(_, held)| held.phase == Phase::Fenced);
+        let grants = fenced.filter_map(|(id, held)| self.assignment(id, held)?.grant.as_ref());
+        let mut incarnations: Vec<_> = grants.map(|grant| grant.incarnation).collect();
+        incarnations.sort_unstable();
+        incarnations.dedup();
+        incarnations
+    }
+}

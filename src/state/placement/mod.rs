@@ -1,0 +1,33 @@
+//! Who should hold what: policy, intent, and each assignment's state.
+//!
+//! Fields are readable by the layers above. They change only through `apply`, by way of a
+//! [`Change`](crate::model::change::Change), a [`Decision`] or [`Facts`].
+
+mod apply;
+mod cluster;
+mod collection;
+mod event;
+mod fact;
+mod holdings;
+mod load_config;
+mod node;
+mod node_set;
+mod records;
+mod replica;
+mod route;
+mod slot;
+mod step;
+
+pub(crate) use cluster::{Meta, Pause, Placement};
+pub(crate) use collection::{Collection, CollectionId, CollectionInfo, Mark, Segment, SegmentKey};
+pub(crate) use event::Event;
+pub(crate) use fact::{Fact, Facts, Reported};
+pub(crate) use holdings::{Held, Holdings, Totals};
+pub(crate) use load_config::{Level, Wanted};
+pub(crate) use node::{Node, NodeId, NodeStatus};
+pub(crate) use node_set::NodeSet;
+pub(super) use records::EVENTS;
+pub(crate) use replica::Replica;
+pub(crate) use route::{CompleteRoute, Progress};
+pub(crate) use slot::{Assignment, Failure, Grant, Item, LastHolder, Phase, Pin, Slot};
+pub(crate) use step::{ClusterStep, CollectionPlan, Decision, Reason, Step};

@@ -1,0 +1,102 @@
+//! A set of nodes as a bitmap: 1,000 nodes take 128 bytes.
+
+use std::fmt;
+
+use minicbor::{Decode, Encode};
+
+use super::NodeId;
+
+/// The last word is never zero, so that equal sets compare and encode alike.
+#[derive(Clone, Default, PartialEq, Eq, Encode, Decode)]
+#[cbor(transparent)]
+pub(crate) struct NodeSet(#[n(0)] Vec<u64>);
+
+fn locate(node: NodeId) -> (usize, u64) {
+    (node.0 as usize / 64, 1 << (node.0 % 64))
+}
+
+impl NodeSet {
+    pub(crate) fn contains(&self, node: NodeId) -> bool {
+        let (word, bit) = locate(node);
+        self.word(word) & bit != 0
+    }
+
+    pub(crate) fn insert(&mut self, node: NodeId) {
+        let (word, bit) = locate(node);
+        if self.0.len() <= word {
+            self.0.resize(word + 1, 0);
+        }
+        self.0[word] |= bit;
+    }
+
+    pub(crate) fn remove(&mut self, node: NodeId) {
+        let (word, bit) = locate(node);
+        if let Some(word) = self.0.get_mut(word) {
+            *word &= !bit;
+        }
+        self.trim();
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.0.iter().map(|word| word.count_ones() as usize).sum()
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// In rising order.
+    pub(crate) fn iter(&self) -> impl Iterator<Item = NodeId> + '_ {
+        (0u32..).zip(&self.0).flat_map(|(index, &word)| {
+            let mut rest = word;
+            std::iter::from_fn(move || {
+                let bit = (rest != 0).then(|| rest.trailing_zeros())?;
+                rest &= rest - 1;
+                Some(NodeId(index * 64 + bit))
+            })
+        })
+    }
+
+    pub(crate) fn union(&self, other: &Self) -> Self {
+        self.combine(other, |a, b| a | b)
+    }
+
+    pub(crate) fn intersection(&self, other: &Self) -> Self {
+        self.combine(other, |a, b| a & b)
+    }
+
+    pub(crate) fn difference(&self, other: &Self) -> Self {
+        self.combine(other, |a, b| a & !b)
+    }
+
+    fn combine(&self, other: &Self, op: fn(u64, u64) -> u64) -> Self {
+        let words = 0..self.0.len().max(other.0.len());
+        let mut set = Self(words.map(|i| op(self.word(i), other.word(i))).collect());
+        set.trim();
+        set
+    }
+
+    fn word(&self, index: usize) -> u64 {
+        self.0.get(index).copied().unwrap_or(0)
+    }
+
+    fn trim(&mut self) {
+        while self.0.pop_if(|word| *word == 0).is_some() {}
+    }
+}
+
+impl FromIterator<NodeId> for NodeSet {
+    fn from_iter<I: IntoIterator<Item = NodeId>>(nodes: I) -> Self {
+        let mut set = Self::default();
+        nodes.into_iter().for_each(|node| set.insert(node));
+        set
+    }
+}
+
+impl fmt::Debug for NodeSet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_set()
+            .entries(self.iter().map(|node| node.0))
+            .finish()
+    }
+}

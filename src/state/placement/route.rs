@@ -1,0 +1,133 @@
+//! Which version of a channel a replica serves, and from which nodes.
+
+use minicbor::{Decode, Encode};
+
+use super::{Collection, Item, Mark, NodeId, Segment, SegmentKey};
+use crate::model::{ReplicaId, Token};
+
+/// How far one replica has come with one channel.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
+pub(crate) struct Progress {
+    /// The version in the route: the last one that was wholly served.
+    #[n(0)]
+    pub current: Option<Mark>,
+    /// A later version that is being loaded. It holds still while newer ones are committed, so
+    /// that an owner which commits faster than nodes load cannot starve the route.
+    #[n(1)]
+    pub next: Option<Mark>,
+}
+
+impl Progress {
+    /// What the replica's reader is told. The route never goes back before it.
+    pub(crate) fn reader_mark(&self) -> Option<&Mark> {
+        self.current.as_ref().or(self.next.as_ref())
+    }
+
+    pub(crate) fn needs(&self, segment: &Segment) -> bool {
+        [&self.current, &self.next]
+            .into_iter()
+            .flatten()
+            .any(|mark| segment.is_in(mark.version))
+    }
+}
+
+/// All that is needed to read one channel from one replica.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct CompleteRoute<'a> {
+    pub reader: NodeId,
+    pub mark: &'a Mark,
+    pub segments: Vec<(&'a Segment, NodeId)>,
+}
+
+impl Collection {
+    /// The channel's owner, if it is serving.
+    pub(crate) fn owner_route(&self, channel: u32) -> Option<(NodeId, Token)> {
+        let owner = self.slots.get(&Item::Owner { channel })?.serving()?;
+        Some((owner.node, owner.grant.as_ref()?.token))
+    }
+
+    pub(crate) fn complete_route(
+        &self,
+        replica: ReplicaId,
+        channel: u32,
+    ) -> Option<CompleteRoute<'_>> {
+        let reader = self.server(Item::Reader { replica, channel })?;
+        let mark = self.routes.get(&(replica, channel))?.current.as_ref()?;
+        let segments = self
+            .servers(replica, channel, mark.version)
+            .collect::<Option<_>>()?;
+        Some(CompleteRoute {
+            reader,
+            mark,
+            segments,
+        })
+    }
+
+    /// Whether `replica` should hold a segment: it is in the channel's latest version, or in one
+    /// that the replica's route is at or bound for.
+    pub(crate) fn wants(&self, replica: ReplicaId, channel: u32, segment: &Segment) -> bool {
+        segment.dropped.is_none()
+            || self
+                .routes
+                .get(&(replica, channel))
+                .is_some_and(|route| route.needs(segment))
+    }
+
+    /// What `Step::AdvanceRoute` would make of the route now; `None` if it would stay as it is.
+    pub(crate) fn advanced_route(&self, replica: ReplicaId, channel: u32) -> Option<Progress> {
+        let before = self
+            .routes
+            .get(&(replica, channel))
+            .cloned()
+            .unwrap_or_default();
+        let latest = self.mark(channel);
+        if before
+            .current
+            .as_ref()
+            .is_some_and(|mark| mark.version == latest.version)
+        {
+            return None;
+        }
+        let served = |mark: &Mark| {
+            self.servers(replica, channel, mark.version)
+                .all(|s| s.is_some())
+        };
+        if served(&latest) {
+            return Some(Progress {
+                current: Some(latest),
+                next: None,
+            });
+        }
+        match before.next {
+            Some(next) => served(&next).then(|| Progress {
+                current: Some(next),
+                next: Some(latest),
+            }),
+            None => Some(Progress {
+                current: before.current,
+                next: Some(latest),
+            }),
+        }
+    }
+
+    fn server(&self, item: Item) -> Option<NodeId> {
+        Some(self.slots.get(&item)?.serving()?.node)
+    }
+
+    /// Each segment of one version with the node that serves it, or `None` for one that has none.
+    fn servers(
+        &self,
+        replica: ReplicaId,
+        channel: u32,
+        version: u64,
+    ) -> impl Iterator<Item = Option<(&Segment, NodeId)>> {
+        let item = move |segment: SegmentKey| Item::Segment {
+            replica,
+            channel,
+            segment,
+        };
+        self.segments_of(channel)
+            .filter(move |(_, segment)| segment.is_in(version))
+            .map(move |(key, segment)| Some((segment, self.server(item(key))?)))
+    }
+}

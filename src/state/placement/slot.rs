@@ -1,0 +1,246 @@
+//! One thing to be placed, and the assignments that it has.
+
+use minicbor::{Decode, Encode};
+use smallvec::SmallVec;
+
+use super::{Mark, NodeId, SegmentKey};
+use crate::model::{AssignmentId, Incarnation, Kind, ReplicaId, Token};
+
+/// Something in a collection that wants exactly one node. The order keeps a replica's readers
+/// together, and so too its segments, channel by channel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Encode, Decode)]
+pub(crate) enum Item {
+    #[n(0)]
+    Owner {
+        #[n(0)]
+        channel: u32,
+    },
+    #[n(1)]
+    Reader {
+        #[n(0)]
+        replica: ReplicaId,
+        #[n(1)]
+        channel: u32,
+    },
+    #[n(2)]
+    Segment {
+        #[n(0)]
+        replica: ReplicaId,
+        #[n(1)]
+        channel: u32,
+        #[n(2)]
+        segment: SegmentKey,
+    },
+}
+
+impl Item {
+    pub(crate) fn kind(self) -> Kind {
+        match self {
+            Self::Owner { .. } => Kind::Owner,
+            Self::Reader { .. } => Kind::Reader,
+            Self::Segment { .. } => Kind::Segment,
+        }
+    }
+
+    pub(crate) fn is_owner(self) -> bool {
+        matches!(self, Self::Owner { .. })
+    }
+
+    pub(crate) fn channel(self) -> u32 {
+        match self {
+            Self::Owner { channel }
+            | Self::Reader { channel, .. }
+            | Self::Segment { channel, .. } => channel,
+        }
+    }
+
+    pub(crate) fn replica(self) -> Option<ReplicaId> {
+        match self {
+            Self::Owner { .. } => None,
+            Self::Reader { replica, .. } | Self::Segment { replica, .. } => Some(replica),
+        }
+    }
+}
+
+/// Where an assignment is in its life.
+///
+/// An owner goes `Loading`, `Prepared`, `Granted`, `Serving`, `Releasing`. A reader or a segment
+/// goes `Loading`, `Serving`, `Lingering`, `Releasing`. Either may be released early.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+#[cbor(index_only)]
+pub(crate) enum Phase {
+    /// For an owner, being prepared.
+    #[n(0)]
+    Loading,
+    /// Waits for the previous owner to let go.
+    #[n(1)]
+    Prepared,
+    /// Has a token, and has not reported serving yet.
+    #[n(2)]
+    Granted,
+    #[n(3)]
+    Serving,
+    /// Out of the routes, and still served until the planner releases it.
+    #[n(4)]
+    Lingering,
+    /// The node is told to let go, and has not acknowledged.
+    #[n(5)]
+    Releasing,
+    /// Granted to an incarnation that was replaced or removed, whose lease may still run. The
+    /// node's present incarnation knows nothing of it.
+    #[n(6)]
+    Fenced,
+}
+
+impl Phase {
+    /// On its way in, and not yet able to serve.
+    pub(crate) fn is_incoming(self) -> bool {
+        matches!(self, Self::Loading | Self::Prepared)
+    }
+
+    /// The holder of the item, or about to be.
+    pub(crate) fn is_active(self) -> bool {
+        matches!(self, Self::Granted | Self::Serving)
+    }
+
+    pub(crate) fn is_leaving(self) -> bool {
+        matches!(self, Self::Lingering | Self::Releasing | Self::Fenced)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub(crate) struct Assignment {
+    #[n(0)]
+    pub id: AssignmentId,
+    #[n(1)]
+    pub node: NodeId,
+    #[n(2)]
+    pub phase: Phase,
+    /// At most one assignment of a slot has a grant, and it keeps it until it ends.
+    #[n(3)]
+    pub grant: Option<Box<Grant>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub(crate) struct Grant {
+    #[n(0)]
+    pub token: Token,
+    /// Whose lease it rests on.
+    #[n(1)]
+    pub incarnation: Incarnation,
+    /// The channel as it stood at the grant.
+    #[n(2)]
+    pub mark: Mark,
+}
+
+/// An item has no slot until there is something to record of it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
+pub(crate) struct Slot {
+    /// At most one that is incoming and one that is active, and any that are leaving.
+    #[n(0)]
+    #[cbor(with = "inline_list")]
+    pub assignments: SmallVec<[Assignment; 1]>,
+    /// Who lost the item without handing it over. Cleared when it is served again.
+    #[n(1)]
+    pub last: Option<Box<LastHolder>>,
+    #[n(2)]
+    pub pin: Option<Pin>,
+    /// Cleared when a load succeeds.
+    #[n(3)]
+    pub failure: Option<Box<Failure>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+pub(crate) struct LastHolder {
+    #[n(0)]
+    pub node: NodeId,
+    /// A returning node that still reports this id still has the copy.
+    #[n(1)]
+    pub id: AssignmentId,
+}
+
+/// What `move` asked for. The planner carries it out, and the balancer leaves the item alone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+pub(crate) enum Pin {
+    /// Ends when the item is placed on another node, or the node dies holding it.
+    #[n(0)]
+    To(#[n(0)] NodeId),
+    /// Becomes `To` when the item is placed on another node.
+    #[n(1)]
+    AwayFrom(#[n(0)] NodeId),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
+pub(crate) struct Failure {
+    /// Failed loads in a row.
+    #[n(0)]
+    pub count: u32,
+    /// The last one's reason, in the node's words.
+    #[n(1)]
+    pub error: String,
+    /// The last few nodes that failed, each once, the most recent last.
+    #[n(2)]
+    pub nodes: Vec<NodeId>,
+}
+
+impl Slot {
+    pub(crate) fn incoming(&self) -> Option<&Assignment> {
+        self.assignments.iter().find(|a| a.phase.is_incoming())
+    }
+
+    pub(crate) fn active(&self) -> Option<&Assignment> {
+        self.assignments.iter().find(|a| a.phase.is_active())
+    }
+
+    /// The one that routes point to.
+    pub(crate) fn serving(&self) -> Option<&Assignment> {
+        self.assignments.iter().find(|a| a.phase == Phase::Serving)
+    }
+
+    /// Where the item will be once any move in flight has ended.
+    pub(crate) fn target(&self) -> Option<&Assignment> {
+        self.incoming().or_else(|| self.active())
+    }
+
+    pub(crate) fn grant(&self) -> Option<&Grant> {
+        self.assignments.iter().find_map(|a| a.grant.as_deref())
+    }
+
+    pub(crate) fn get(&self, id: AssignmentId) -> Option<&Assignment> {
+        self.assignments.iter().find(|a| a.id == id)
+    }
+
+    /// The assignment that `node`'s present incarnation has or is sent.
+    pub(crate) fn on(&self, node: NodeId) -> Option<&Assignment> {
+        self.assignments
+            .iter()
+            .find(|a| a.node == node && a.phase != Phase::Fenced)
+    }
+
+    /// Served by one node, with nothing on its way in or out.
+    pub(crate) fn is_at_rest(&self) -> bool {
+        matches!(self.assignments.as_slice(), [only] if only.phase == Phase::Serving)
+    }
+}
+
+mod inline_list {
+    use minicbor::{Decoder, Encoder, decode, encode};
+    use smallvec::SmallVec;
+
+    use super::Assignment;
+
+    pub(super) fn encode<C, W: encode::Write>(
+        list: &[Assignment],
+        e: &mut Encoder<W>,
+        ctx: &mut C,
+    ) -> Result<(), encode::Error<W::Error>> {
+        e.encode_with(list, ctx)?.ok()
+    }
+
+    pub(super) fn decode<C>(
+        d: &mut Decoder<'_>,
+        ctx: &mut C,
+    ) -> Result<SmallVec<[Assignment; 1]>, decode::Error> {
+        d.array_iter_with(ctx)?.collect()
+    }
+}

@@ -1,0 +1,200 @@
+//! What the planner decides. A step whose conditions no longer hold is void, and is skipped.
+
+use minicbor::{Decode, Encode};
+
+use super::{CollectionId, Item, NodeId, Replica};
+use crate::model::{AssignmentId, Name, ReplicaId};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
+pub(crate) struct Decision {
+    /// It is void in any other term. The leader fills this in.
+    #[n(0)]
+    pub term: u64,
+    /// The `Meta::topology` that it was decided on.
+    #[n(1)]
+    pub topology: u64,
+    /// Applied first.
+    #[n(2)]
+    pub cluster: Vec<ClusterStep>,
+    /// At most one for each collection.
+    #[n(3)]
+    pub collections: Vec<CollectionPlan>,
+}
+
+impl Decision {
+    pub(crate) fn step_count(&self) -> usize {
+        self.cluster.len()
+            + self
+                .collections
+                .iter()
+                .map(|plan| plan.steps.len())
+                .sum::<usize>()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub(crate) enum ClusterStep {
+    /// Puts a query node that is not a streaming node in a group.
+    #[n(0)]
+    SetGroup {
+        #[n(0)]
+        node: NodeId,
+        #[n(1)]
+        group: Name,
+        #[n(2)]
+        reason: Reason,
+    },
+    /// The time of `balance pause --for` is up.
+    #[n(1)]
+    ResumeBalance,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub(crate) struct CollectionPlan {
+    #[n(0)]
+    pub collection: CollectionId,
+    /// The `CollectionInfo::version` that it was decided on.
+    #[n(1)]
+    pub version: u64,
+    /// Applied in order, each seeing the ones before.
+    #[n(2)]
+    pub steps: Vec<Step>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub(crate) enum Step {
+    /// Makes `node` the item's target, and cancels any other load of it. If the item is served
+    /// elsewhere, that is a move, and `apply` hands it over as the nodes report. A copy that
+    /// lingers on `node` serves again at once.
+    ///
+    /// The node must take work, have the role, be rw in the item's replica, and not be releasing
+    /// the item. The collection must not await a namesake, nor owners be on hold.
+    #[n(0)]
+    Place {
+        #[n(0)]
+        item: Item,
+        #[n(1)]
+        node: NodeId,
+        #[n(2)]
+        reason: Reason,
+    },
+    /// Takes back, as serving, the reader or segment that `Slot::last` names, because that node
+    /// reports it still. The node must be in the replica, and the item must not be served.
+    #[n(1)]
+    Adopt {
+        #[n(0)]
+        item: Item,
+        #[n(1)]
+        node: NodeId,
+    },
+    /// Cancels the item's incoming assignment, and leaves the one that serves.
+    #[n(2)]
+    Cancel {
+        #[n(0)]
+        item: Item,
+        #[n(1)]
+        reason: Reason,
+    },
+    /// Gives the item up with no replacement. A serving reader or segment lingers.
+    #[n(3)]
+    Retire {
+        #[n(0)]
+        item: Item,
+        #[n(1)]
+        reason: Reason,
+    },
+    /// A lingering assignment's `release-delay` is over.
+    #[n(4)]
+    Release {
+        #[n(0)]
+        item: Item,
+        #[n(1)]
+        id: AssignmentId,
+    },
+    #[n(5)]
+    Unpin {
+        #[n(0)]
+        item: Item,
+    },
+    /// Replaces a replica, or creates it if its id is above `last_replica`. Its nodes must be up
+    /// and in no other replica, and those that leave it must hold nothing of it.
+    #[n(6)]
+    SetReplica {
+        #[n(0)]
+        replica: Box<Replica>,
+        #[n(1)]
+        reason: Reason,
+    },
+    /// Forgets a replica that has no assignments.
+    #[n(7)]
+    RemoveReplica {
+        #[n(0)]
+        replica: ReplicaId,
+    },
+    /// See `Collection::advanced_route`.
+    #[n(8)]
+    AdvanceRoute {
+        #[n(0)]
+        replica: ReplicaId,
+        #[n(1)]
+        channel: u32,
+    },
+}
+
+/// Why a step was taken, for people.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Encode, Decode)]
+#[cbor(index_only)]
+pub(crate) enum Reason {
+    #[n(0)]
+    Unplaced,
+    #[n(1)]
+    Recovery,
+    #[n(2)]
+    Retry,
+    #[n(3)]
+    Drain,
+    #[n(4)]
+    Balance,
+    #[n(5)]
+    Pinned,
+    #[n(6)]
+    Streaming,
+    #[n(7)]
+    LoadConfig,
+    #[n(8)]
+    NodeSets,
+    #[n(9)]
+    Unwanted,
+    #[n(10)]
+    NoTarget,
+    #[n(11)]
+    GroupJoin,
+    #[n(12)]
+    GroupRequests,
+    #[n(13)]
+    GroupLimits,
+    #[n(14)]
+    GroupLabels,
+}
+
+impl Reason {
+    pub(crate) fn text(self) -> &'static str {
+        match self {
+            Self::Unplaced => "it had no node",
+            Self::Recovery => "its node lost it",
+            Self::Retry => "its last load failed",
+            Self::Drain => "its node is being emptied",
+            Self::Balance => "the load was uneven",
+            Self::Pinned => "an operator moved it",
+            Self::Streaming => "readers belong on streaming nodes",
+            Self::LoadConfig => "the load configuration asks for it",
+            Self::NodeSets => "the nodes are split evenly among the replicas",
+            Self::Unwanted => "it is no longer wanted",
+            Self::NoTarget => "no node can take it, and another replica serves it",
+            Self::GroupJoin => "it had no group",
+            Self::GroupRequests => "the group had fewer nodes than it requests",
+            Self::GroupLimits => "its group was over its limit",
+            Self::GroupLabels => "its labels did not suit its group",
+        }
+    }
+}

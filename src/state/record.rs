@@ -1,0 +1,112 @@
+//! The state as flat records: a key is a table's byte and then CBOR, and a value is CBOR.
+//!
+//! Placement's tables are 0x01 to 0x1f, those of request ids 0x20 to 0x3f, and the key-value
+//! store's 0x40 to 0x5f.
+
+use std::borrow::Borrow;
+
+use imbl::OrdMap;
+use imbl::ordmap::DiffItem;
+use minicbor::{Decode, Encode};
+
+use crate::model::{Error, cbor};
+
+/// One record that was added, replaced or removed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct RecordChange {
+    pub key: Vec<u8>,
+    pub old: Option<Vec<u8>>,
+    pub new: Option<Vec<u8>>,
+}
+
+pub(crate) type Sink<'a> = &'a mut dyn FnMut(RecordChange);
+
+/// Each key at which two maps differ, with its old and new values. Shared parts are skipped.
+pub(crate) fn differences<'a, K: Ord, V: PartialEq>(
+    old: &'a OrdMap<K, V>,
+    new: &'a OrdMap<K, V>,
+) -> impl Iterator<Item = (&'a K, Option<&'a V>, Option<&'a V>)> {
+    old.diff(new).map(|item| match item {
+        DiffItem::Add(key, new) => (key, None, Some(new)),
+        DiffItem::Update {
+            old: (key, old),
+            new: (_, new),
+        } => (key, Some(old), Some(new)),
+        DiffItem::Remove(key, old) => (key, Some(old), None),
+    })
+}
+
+/// One kind of record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Table(pub u8);
+
+impl Table {
+    pub(crate) fn of(key: &[u8]) -> Option<Self> {
+        key.first().copied().map(Self)
+    }
+
+    pub(crate) fn holds(self, key: &[u8]) -> bool {
+        Self::of(key) == Some(self)
+    }
+
+    /// Reports one record, if it differs.
+    pub(crate) fn record<K, R>(self, key: &K, old: Option<&R>, new: Option<&R>, sink: Sink<'_>)
+    where
+        K: Encode<()>,
+        R: Encode<()> + PartialEq,
+    {
+        if old != new {
+            let mut bytes = vec![self.0];
+            cbor::append(key, &mut bytes);
+            sink(RecordChange {
+                key: bytes,
+                old: old.map(cbor::encode),
+                new: new.map(cbor::encode),
+            });
+        }
+    }
+
+    /// Reports a table's only record, which is not stored while it has its default value.
+    pub(crate) fn single<R>(self, old: &R, new: &R, sink: Sink<'_>)
+    where
+        R: Encode<()> + PartialEq + Default,
+    {
+        let default = R::default();
+        let stored = |value| Some(value).filter(|&value| value != &default);
+        self.record(&(), stored(old), stored(new), sink);
+    }
+
+    /// Reports the differences of a map whose values are, or point to, records of type `R`.
+    pub(crate) fn map<R, K, V>(self, old: &OrdMap<K, V>, new: &OrdMap<K, V>, sink: Sink<'_>)
+    where
+        K: Ord + Encode<()>,
+        V: Borrow<R> + PartialEq,
+        R: Encode<()> + PartialEq,
+    {
+        for (key, old, new) in differences(old, new) {
+            self.record::<_, R>(key, old.map(V::borrow), new.map(V::borrow), sink);
+        }
+    }
+
+    /// Like [`Table::map`], for a map that belongs to `parent`. The key is `(parent, key)`.
+    pub(crate) fn nested<R, K, V>(
+        self,
+        parent: u64,
+        old: &OrdMap<K, V>,
+        new: &OrdMap<K, V>,
+        sink: Sink<'_>,
+    ) where
+        K: Ord + Encode<()>,
+        V: Borrow<R> + PartialEq,
+        R: Encode<()> + PartialEq,
+    {
+        for (key, old, new) in differences(old, new) {
+            self.record::<_, R>(&(parent, key), old.map(V::borrow), new.map(V::borrow), sink);
+        }
+    }
+}
+
+/// Reads a record's key, after its table's byte.
+pub(crate) fn decode_key<'b, K: Decode<'b, ()>>(key: &'b [u8]) -> Result<K, Error> {
+    cbor::decode(key.get(1..).unwrap_or_default())
+}
