@@ -6,7 +6,10 @@ use super::placement::{Decision, Facts};
 use crate::model::change::{Change, Commit};
 use crate::model::{Error, RequestId};
 
-/// Where a proposal stands in the log. Several proposals may share one index.
+/// The highest [`Command::level`] that this build can read.
+pub(crate) const LEVEL: u32 = 1;
+
+/// Where a proposal stands in the log.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Position {
     pub index: u64,

@@ -10,7 +10,7 @@ pub(crate) mod placement;
 pub(crate) mod record;
 mod sessions;
 
-pub(crate) use command::{Command, Outcome, Position, Proposal, Reply};
+pub(crate) use command::{Command, LEVEL, Outcome, Position, Proposal, Reply};
 pub(crate) use machine::{Loader, State, is_compared};
 pub(crate) use placement::Placement;
 pub(crate) use record::RecordChange;

@@ -224,7 +224,8 @@ impl Slot {
 }
 
 mod inline_list {
-    use minicbor::{Decoder, Encoder, decode, encode};
+    use minicbor::decode::{self, Decoder};
+    use minicbor::encode::{self, Encoder};
     use smallvec::SmallVec;
 
     use super::Assignment;
