@@ -53,6 +53,9 @@ pub enum ErrorKind {
     /// A fault of the member or its machine, such as a damaged file.
     #[n(11)]
     Internal,
+    /// The key-value store no longer holds the revision that the request needs.
+    #[n(12)]
+    Compacted,
 }
 
 impl Error {

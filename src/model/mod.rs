@@ -5,6 +5,7 @@ pub(crate) mod change;
 mod error;
 mod group;
 mod ids;
+pub mod kv;
 pub(crate) mod limits;
 mod name;
 mod node;

@@ -124,10 +124,10 @@ pub(crate) struct Settings {
     pub balancer: Balancer,
     #[n(6)]
     pub max_loads_per_node: u32,
-    /// Bytes of keys and values, history included.
+    /// Bytes of live keys and values. History may take as much again.
     #[n(7)]
     pub kv_quota: u64,
-    /// Revisions that automatic compaction leaves; 0 turns it off.
+    /// Revisions that automatic compaction leaves; 0 leaves all that fit.
     #[n(8)]
     pub kv_history: u64,
 }

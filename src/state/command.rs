@@ -4,7 +4,7 @@ use minicbor::{Decode, Encode};
 
 use super::placement::{Decision, Facts};
 use crate::model::change::{Change, Commit};
-use crate::model::{Error, RequestId};
+use crate::model::{Error, RequestId, kv};
 
 /// The highest [`Command::level`] that this build can read.
 pub(crate) const LEVEL: u32 = 1;
@@ -41,13 +41,19 @@ pub(crate) enum Command {
     /// Observation, from the leader.
     #[n(3)]
     Observe(#[n(0)] Facts),
+    #[n(4)]
+    Kv(#[n(0)] kv::Command),
 }
 
 impl Command {
     /// The format level that a member needs in order to read this command.
     pub(crate) fn level(&self) -> u32 {
         match self {
-            Self::Change(_) | Self::Commit(_) | Self::Decide(_) | Self::Observe(_) => 1,
+            Self::Change(_)
+            | Self::Commit(_)
+            | Self::Decide(_)
+            | Self::Observe(_)
+            | Self::Kv(_) => 1,
         }
     }
 }
@@ -73,6 +79,8 @@ pub(crate) enum Reply {
     },
     #[n(3)]
     Observed,
+    #[n(4)]
+    Kv(#[n(0)] kv::Reply),
 }
 
 pub(crate) type Outcome = Result<Reply, Error>;

@@ -3,12 +3,13 @@
 use super::placement::{self, Placement};
 use super::record::Sink;
 use super::sessions::{self, Sessions};
-use super::{Command, Outcome, Position, Proposal, Reply};
+use super::{Command, Outcome, Position, Proposal, Reply, kv};
 use crate::model::{Error, ErrorKind};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct State {
     pub placement: Placement,
+    pub kv: kv::Store,
     sessions: Sessions,
 }
 
@@ -51,6 +52,10 @@ impl State {
                 self.placement.observe(at_ms, facts.facts);
                 Ok(Reply::Observed)
             }
+            Command::Kv(command) => self
+                .kv
+                .apply(position, at_ms, command, &self.placement)
+                .map(Reply::Kv),
         }
     }
 
@@ -59,12 +64,14 @@ impl State {
     pub(crate) fn changes_since(&self, old: &Self, sink: Sink<'_>) {
         self.placement.changes_since(&old.placement, sink);
         self.sessions.changes_since(&old.sessions, sink);
+        self.kv.changes_since(&old.kv, sink);
     }
 
     /// Readies a restored or recovered state: raises every counter by `amount`, past anything
     /// that the lost part of the history can have issued.
     pub(crate) fn jump(&mut self, amount: u64) {
         self.placement.jump(amount);
+        self.kv.jump(amount);
         self.sessions = Sessions::default();
     }
 }
@@ -94,7 +101,10 @@ pub(crate) struct Loader {
 impl Loader {
     pub(crate) fn push(&mut self, key: &[u8], value: &[u8]) -> Result<(), Error> {
         let state = &mut self.state;
-        if state.placement.load(key, value)? || state.sessions.load(key, value)? {
+        if state.placement.load(key, value)?
+            || state.sessions.load(key, value)?
+            || state.kv.load(key, value)?
+        {
             return Ok(());
         }
         let kind = key.first().copied().unwrap_or_default();

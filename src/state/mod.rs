@@ -5,6 +5,7 @@
 //! their difference. That is how other layers learn what changed.
 
 mod command;
+pub(crate) mod kv;
 mod machine;
 pub(crate) mod placement;
 pub(crate) mod record;

@@ -1,3 +1,4 @@
 //! Generated protobuf, and its conversions to `model` types.
 
 pub(crate) mod dial;
+pub(crate) mod etcd;

@@ -1,0 +1,96 @@
+//! The store as records: its clock, each version, and each lease.
+
+use bytes::Bytes;
+use minicbor::{Decode, Encode};
+
+use super::lease::LEASE_BYTES;
+use super::version::{Stamp, Version};
+use super::{Lease, Store};
+use crate::model::kv::{LeaseId, Revision};
+use crate::model::{Error, cbor};
+use crate::state::record::{Sink, Table, decode_key, differences};
+
+const CLOCK: Table = Table(0x40);
+/// Keyed by stamp, so that writes land at one end of the table.
+const VERSIONS: Table = Table(0x41);
+const LEASES: Table = Table(0x42);
+
+#[derive(PartialEq, Encode, Decode)]
+struct StoredVersion<'a> {
+    #[cbor(b(0), with = "minicbor::bytes")]
+    key: &'a [u8],
+    #[cbor(b(1), with = "minicbor::bytes")]
+    value: &'a [u8],
+    #[n(2)]
+    created: Revision,
+    #[n(3)]
+    count: i64,
+    #[n(4)]
+    lease: Option<LeaseId>,
+}
+
+impl<'a> StoredVersion<'a> {
+    fn of(version: &'a Version) -> Self {
+        let Version {
+            key,
+            value,
+            created,
+            count,
+            lease,
+            ..
+        } = version;
+        Self {
+            key,
+            value,
+            created: *created,
+            count: *count,
+            lease: *lease,
+        }
+    }
+
+    fn at(self, stamp: Stamp) -> Version {
+        let Self {
+            key,
+            value,
+            created,
+            count,
+            lease,
+        } = self;
+        Version {
+            stamp,
+            key: key.into(),
+            value: Bytes::copy_from_slice(value),
+            created,
+            count,
+            lease,
+        }
+    }
+}
+
+impl Store {
+    pub(crate) fn changes_since(&self, old: &Self, sink: Sink<'_>) {
+        CLOCK.single(&old.clock, &self.clock, sink);
+        for (stamp, old, new) in differences(&old.log, &self.log) {
+            let [old, new] =
+                [old, new].map(|version| version.map(|version| StoredVersion::of(version)));
+            VERSIONS.record(stamp, old.as_ref(), new.as_ref(), sink);
+        }
+        LEASES.map::<Lease, _, _>(&old.leases, &self.leases, sink);
+    }
+
+    /// Takes records in any order. Returns whether this was one of the store's.
+    pub(crate) fn load(&mut self, key: &[u8], value: &[u8]) -> Result<bool, Error> {
+        match Table::of(key) {
+            Some(CLOCK) => self.clock = cbor::decode(value)?,
+            Some(VERSIONS) => {
+                self.restore(cbor::decode::<StoredVersion>(value)?.at(decode_key(key)?))
+            }
+            Some(LEASES) => {
+                self.leases.insert(decode_key(key)?, cbor::decode(value)?);
+                self.live_bytes += LEASE_BYTES;
+            }
+            _ => return Ok(false),
+        }
+        Ok(true)
+    }
+}

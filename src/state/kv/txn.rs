@@ -1,0 +1,130 @@
+//! Transactions: choosing the branches, checking them, and running them.
+
+use super::version::Version;
+use super::write::Writer;
+use super::{Budget, Store};
+use crate::model::kv::{
+    Condition, Get, LeaseId, Op, OpResult, Operand, Put, Refusal, Txn, TxnResult,
+};
+
+/// The way through a transaction, chosen on the state before it.
+#[derive(Default)]
+struct Path<'a> {
+    /// Whether each transaction on the way succeeds, in the order that they are entered.
+    turns: Vec<bool>,
+    puts: Vec<&'a Put>,
+    gets: Vec<&'a Get>,
+}
+
+impl Store {
+    /// Answers a transaction that only reads. Its fences are the caller's to check.
+    pub(crate) fn read_txn(&self, txn: &Txn, budget: Budget) -> Result<TxnResult, Refusal> {
+        self.clone().txn(txn, budget, u64::MAX)
+    }
+
+    pub(super) fn txn(
+        &mut self,
+        txn: &Txn,
+        mut budget: Budget,
+        quota: u64,
+    ) -> Result<TxnResult, Refusal> {
+        let mut path = Path::default();
+        self.choose(txn, &mut path, &mut budget)?;
+        // In etcd's order, so that a request with two faults gets the same refusal.
+        for put in path.puts {
+            if (put.keep_value || put.keep_lease) && self.live(&put.key).is_none() {
+                return Err(Refusal::KeyNotFound);
+            }
+            if put
+                .lease
+                .is_some_and(|lease| !self.leases.contains_key(&lease))
+            {
+                return Err(Refusal::LeaseNotFound);
+            }
+        }
+        path.gets
+            .iter()
+            .try_for_each(|get| self.check_readable(get.revision))?;
+
+        let mut draft = self.clone();
+        let mut writer = Writer::new(&mut draft);
+        writer.budget = budget;
+        let result = run(&mut writer, txn, &mut path.turns.into_iter())?;
+        self.check_room(draft.live_bytes.saturating_sub(self.live_bytes), quota)?;
+        *self = draft;
+        Ok(TxnResult {
+            revision: self.clock.revision,
+            ..result
+        })
+    }
+
+    fn choose<'a>(
+        &self,
+        txn: &'a Txn,
+        path: &mut Path<'a>,
+        budget: &mut Budget,
+    ) -> Result<(), Refusal> {
+        let mut succeeded = true;
+        for condition in &txn.conditions {
+            succeeded = succeeded && self.holds(condition, budget)?;
+        }
+        path.turns.push(succeeded);
+        for op in if succeeded { &txn.then } else { &txn.otherwise } {
+            match op {
+                Op::Get(get) => path.gets.push(get),
+                Op::Put(put) => path.puts.push(put),
+                Op::Delete(_) => {}
+                Op::Txn(nested) => self.choose(nested, path, budget)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn holds(&self, condition: &Condition, budget: &mut Budget) -> Result<bool, Refusal> {
+        let mut verdict = None;
+        self.scan(&condition.range, None, budget, |version| {
+            verdict = Some(verdict != Some(false) && holds_for(condition, version));
+        })?;
+        Ok(verdict.unwrap_or_else(|| match &condition.operand {
+            Operand::Value(_) => false,
+            Operand::Version(number)
+            | Operand::CreateRevision(number)
+            | Operand::ModRevision(number)
+            | Operand::Lease(number) => condition.comparison.accepts(0.cmp(number)),
+        }))
+    }
+}
+
+fn holds_for(condition: &Condition, version: &Version) -> bool {
+    condition.comparison.accepts(match &condition.operand {
+        Operand::Version(count) => version.count.cmp(count),
+        Operand::CreateRevision(revision) => version.created.cmp(revision),
+        Operand::ModRevision(revision) => version.stamp.revision.cmp(revision),
+        Operand::Value(value) => version.value.cmp(value),
+        Operand::Lease(lease) => LeaseId::number(version.lease).cmp(lease),
+    })
+}
+
+fn run(
+    writer: &mut Writer<'_>,
+    txn: &Txn,
+    turns: &mut impl Iterator<Item = bool>,
+) -> Result<TxnResult, Refusal> {
+    let succeeded = turns.next() == Some(true);
+    let branch = if succeeded { &txn.then } else { &txn.otherwise };
+    let mut results = Vec::with_capacity(branch.len());
+    for op in branch {
+        results.push(match op {
+            Op::Get(get) => OpResult::Get(writer.store.get(get, &mut writer.budget)?),
+            // The quota applies to the transaction's net effect.
+            Op::Put(put) => OpResult::Put(writer.put(put, u64::MAX)?),
+            Op::Delete(delete) => OpResult::Delete(writer.delete(delete)?),
+            Op::Txn(nested) => OpResult::Txn(run(writer, nested, turns)?),
+        });
+    }
+    Ok(TxnResult {
+        revision: 0,
+        succeeded,
+        results,
+    })
+}
