@@ -17,6 +17,9 @@ pub mod member;
 mod model;
 #[cfg(feature = "server")]
 mod plan;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod rig;
 #[cfg(feature = "server")]
 mod state;
 #[cfg(feature = "server")]
@@ -24,8 +27,5 @@ mod storage;
 mod wire;
 pub mod worker;
 
-#[cfg(feature = "chaos")]
-#[doc(hidden)]
-pub use chaos::rig;
 pub use model::{Error, ErrorKind, Kind, Token};
 pub use wire::dial::Credentials;

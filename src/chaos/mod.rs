@@ -1,3 +1,1 @@
 //! The fault injector, the simulator and their checks.
-
-pub mod rig;
