@@ -1,0 +1,19 @@
+//! Shares one physical stream (a Kafka partition, a log file) among many channels.
+//!
+//! A [`Dispatcher`] reads a [`Source`] once, and hands each [`Subscription`] its channel's messages and
+//! every time tick, in order, with no gap or repeat.
+
+mod consumer;
+mod core;
+mod file_log;
+mod group;
+mod manager;
+mod source;
+mod subscription;
+#[cfg(test)]
+mod tests;
+
+pub use file_log::{FileLog, FileLogConsumer, FileLogWriter};
+pub use manager::{Dispatcher, DispatcherOptions, DispatcherStats};
+pub use source::{Consumer, Entry, Record, Source};
+pub use subscription::{DispatchError, Subscription};

@@ -1,0 +1,124 @@
+//! The file log under torn writes, damage and several writers.
+
+use std::fs;
+use std::io::ErrorKind;
+use std::time::Duration;
+
+use crate::worker::dispatch::*;
+
+async fn read(consumer: &mut FileLogConsumer, count: usize) -> Vec<Entry> {
+    let mut entries = Vec::new();
+    while entries.len() < count {
+        let records = tokio::time::timeout(Duration::from_secs(60), consumer.read())
+            .await
+            .unwrap()
+            .unwrap();
+        entries.extend(records.into_iter().map(|record| record.entry));
+    }
+    entries
+}
+
+#[tokio::test]
+async fn a_consumer_follows_a_file_that_is_created_later_and_resumes_from_a_position() {
+    let dir = tempfile::tempdir().unwrap();
+    let log = FileLog::new(dir.path().join("log"));
+    let entries = [
+        Entry::message("a", vec![7; 1 << 20]),
+        Entry::Tick(3),
+        Entry::message("", ""),
+    ];
+    let write = async {
+        tokio::task::yield_now().await;
+        let mut writer = log.writer().unwrap();
+        entries
+            .iter()
+            .map(|entry| writer.append(std::slice::from_ref(entry)).unwrap())
+            .collect::<Vec<_>>()
+    };
+    let (consumer, ends) = tokio::join!(log.seek(0), write);
+    assert_eq!(read(&mut consumer.unwrap(), 3).await, entries);
+    assert_eq!(
+        read(&mut log.seek(ends[0]).await.unwrap(), 2).await,
+        entries[1..]
+    );
+    assert_eq!(
+        log.seek(ends[2] + 1).await.unwrap_err().kind(),
+        ErrorKind::InvalidInput
+    );
+    assert_eq!(
+        log.seek(1).await.unwrap().read().await.unwrap_err().kind(),
+        ErrorKind::InvalidData
+    );
+}
+
+#[tokio::test]
+async fn a_frame_torn_at_any_byte_is_never_delivered_and_the_next_writer_cuts_it_off() {
+    let dir = tempfile::tempdir().unwrap();
+    let path = dir.path().join("log");
+    let log = FileLog::new(&path);
+    let first = log.writer().unwrap().append(&[Entry::Tick(1)]).unwrap() as usize;
+    log.writer()
+        .unwrap()
+        .append(&[Entry::message("a", "torn")])
+        .unwrap();
+    let whole = fs::read(&path).unwrap();
+    for length in first..whole.len() {
+        fs::write(&path, &whole[..length]).unwrap();
+        let mut consumer = log.seek(0).await.unwrap();
+        assert_eq!(read(&mut consumer, 1).await, [Entry::Tick(1)]);
+        log.writer().unwrap().append(&[Entry::Tick(2)]).unwrap();
+        assert_eq!(read(&mut consumer, 1).await, [Entry::Tick(2)]);
+    }
+}
+
+#[tokio::test]
+async fn damage_to_any_byte_is_reported_and_no_writer_cuts_off_what_follows() {
+    let dir = tempfile::tempdir().unwrap();
+    let path = dir.path().join("log");
+    let log = FileLog::new(&path);
+    log.writer()
+        .unwrap()
+        .append(&[Entry::message("a", "data")])
+        .unwrap();
+    let whole = fs::read(&path).unwrap();
+    for byte in 0..whole.len() {
+        let mut damaged = whole.clone();
+        damaged[byte] ^= 0x10;
+        fs::write(&path, &damaged).unwrap();
+        assert_eq!(
+            log.seek(0).await.unwrap().read().await.unwrap_err().kind(),
+            ErrorKind::InvalidData
+        );
+        assert_eq!(
+            log.writer()
+                .unwrap()
+                .append(&[Entry::Tick(1)])
+                .unwrap_err()
+                .kind(),
+            ErrorKind::InvalidData
+        );
+        assert_eq!(fs::read(&path).unwrap(), damaged);
+    }
+}
+
+#[tokio::test]
+async fn writers_side_by_side_lose_nothing_and_a_refused_batch_writes_nothing() {
+    let dir = tempfile::tempdir().unwrap();
+    let log = FileLog::new(dir.path().join("log"));
+    let refused = log
+        .writer()
+        .unwrap()
+        .append(&[Entry::Tick(999), Entry::message("a", vec![0; 16 << 20])]);
+    assert_eq!(refused.unwrap_err().kind(), ErrorKind::InvalidInput);
+    std::thread::scope(|scope| {
+        for thread in 0..4 {
+            let mut writer = log.writer().unwrap();
+            scope.spawn(move || {
+                (0..100).for_each(|n| _ = writer.append(&[Entry::Tick(thread * 100 + n)]).unwrap())
+            });
+        }
+    });
+    let entries = read(&mut log.seek(0).await.unwrap(), 400).await;
+    assert_eq!(entries.len(), 400);
+    assert!((0..400).all(|time| entries.contains(&Entry::Tick(time))));
+}
