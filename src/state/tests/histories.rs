@@ -1,0 +1,204 @@
+//! Seeded histories in which a senseless planner and senseless nodes do as they please.
+
+use std::collections::BTreeMap;
+
+use rand::rngs::StdRng;
+use rand::seq::{IndexedRandom, IteratorRandom};
+use rand::{Rng, SeedableRng};
+
+use super::*;
+use crate::model::change::{LoadEdit, NewSegment, NodeAction, Selection};
+use crate::model::{Group, ReplicaId};
+use crate::state::placement::Replica;
+use crate::state::{Loader, RecordChange};
+
+const NODES: [&str; 3] = ["a", "b", "c"];
+
+fn random_change(rng: &mut StdRng) -> Change {
+    let node = name(NODES.choose(rng).unwrap());
+    let segment = name(&format!("s{}", rng.random_range(0..6)));
+    let actions = [
+        NodeAction::Drain,
+        NodeAction::Undrain,
+        NodeAction::Undrain,
+        NodeAction::Remove,
+    ];
+    match rng.random_range(0..20) {
+        0 => Change::DropCollection { name: books() },
+        1 => Change::ReleaseCollection { name: books() },
+        2..6 => Change::LoadCollection {
+            name: books(),
+            edit: LoadEdit::default(),
+        },
+        6..9 => Change::Node {
+            name: node,
+            action: actions.choose(rng).unwrap().clone(),
+        },
+        9 => Change::Move {
+            collection: books(),
+            what: Selection::All,
+            from: node,
+            to: None,
+        },
+        10 => {
+            let limits = *[5, Group::catch_all().limits].choose(rng).unwrap();
+            Change::SetGroup {
+                name: name("default"),
+                group: Group {
+                    limits,
+                    ..Group::default()
+                },
+            }
+        }
+        11..14 => Change::EditSegments {
+            collection: books(),
+            add: vec![],
+            drop: vec![segment],
+        },
+        _ => {
+            let add = vec![NewSegment {
+                name: segment,
+                channel: rng.random_range(0..3),
+                rows: 7,
+            }];
+            Change::EditSegments {
+                collection: books(),
+                add,
+                drop: vec![],
+            }
+        }
+    }
+}
+
+fn random_step(log: &Log, rng: &mut StdRng) -> Step {
+    let books = log.books();
+    let (node, reason) = (log.id(NODES.choose(rng).unwrap()), Reason::Balance);
+    let fresh = ReplicaId(books.info.last_replica + 1);
+    let replica = books.replicas.keys().copied().choose(rng).unwrap_or(fresh);
+    let channel = rng.random_range(0..2);
+    let item = match (rng.random_range(0..3), books.segments.keys().choose(rng)) {
+        (0, _) => Item::Owner { channel },
+        (1, Some(&(channel, segment))) => Item::Segment {
+            replica,
+            channel,
+            segment,
+        },
+        _ => Item::Reader { replica, channel },
+    };
+    let assignment = books
+        .slots
+        .get(&item)
+        .and_then(|slot| slot.assignments.first());
+    match (rng.random_range(0..16), assignment) {
+        (0, _) => Step::Adopt { item, node },
+        (1, _) => Step::Cancel { item, reason },
+        (2, _) => Step::Retire { item, reason },
+        (3 | 4, Some(assignment)) => Step::Release {
+            item,
+            id: assignment.id,
+        },
+        (5, _) => Step::RemoveReplica { replica },
+        (6, _) => Step::AdvanceRoute { replica, channel },
+        (7..10, _) => {
+            let rw = NODES
+                .iter()
+                .filter(|_| rng.random_bool(0.7))
+                .map(|n| log.id(n))
+                .collect();
+            let id = if rng.random_bool(0.1) { fresh } else { replica };
+            let replica = Box::new(Replica {
+                rw,
+                ..Replica::new(id, name("default"))
+            });
+            Step::SetReplica { replica, reason }
+        }
+        _ => Step::Place { item, node, reason },
+    }
+}
+
+fn act(log: &mut Log, rng: &mut StdRng) {
+    let node = NODES.choose(rng).unwrap();
+    match rng.random_range(0..40) {
+        0..4 => {
+            let before = log.state.clone();
+            if log.change(random_change(rng)).is_err() {
+                assert_eq!(log.state, before, "a refused change left a trace");
+            }
+            let _ = log.change(Change::CreateCollection {
+                name: books(),
+                channels: 2,
+            });
+        }
+        4 | 5 => log.register(node, rng.random_range(1..3)),
+        6 => log.end_lease(node, rng.random_range(1..3)),
+        7..24 => drop(log.step(random_step(log, rng))),
+        _ => {
+            let reports = [
+                (Phase::Loading, Reported::Prepared),
+                (Phase::Loading, Reported::Serving),
+                (Phase::Granted, Reported::Serving),
+                (Phase::Releasing, Reported::Released),
+                (Phase::Serving, Reported::Released),
+                (Phase::Loading, Reported::Failed("no".into())),
+            ];
+            let (phase, reported) = reports.choose(rng).unwrap().clone();
+            log.report(node, phase, reported);
+        }
+    }
+}
+
+fn check_slots(state: &State) {
+    for collection in state.placement.collections.values() {
+        for (item, slot) in &collection.slots {
+            let count = |which: fn(Phase) -> bool| {
+                slot.assignments.iter().filter(|a| which(a.phase)).count()
+            };
+            assert!(
+                count(Phase::is_incoming) <= 1 && count(Phase::is_active) <= 1,
+                "{slot:?}"
+            );
+            let grants = slot
+                .assignments
+                .iter()
+                .filter(|a| a.grant.is_some())
+                .count();
+            assert!(grants <= usize::from(item.is_owner()), "{slot:?}");
+        }
+    }
+}
+
+fn load(records: &BTreeMap<Vec<u8>, Vec<u8>>) -> State {
+    let mut loader = Loader::default();
+    records
+        .iter()
+        .for_each(|(key, value)| loader.push(key, value).unwrap());
+    loader.finish().unwrap()
+}
+
+#[test]
+fn no_history_makes_two_owners_and_its_changed_records_rebuild_state_and_indexes() {
+    let mut grants = 0;
+    for seed in 0..30 {
+        let rng = &mut StdRng::seed_from_u64(seed);
+        let mut log = Log::with_nodes(&NODES);
+        let (mut stored, mut records) = (State::default(), BTreeMap::new());
+        for turn in 0..600 {
+            act(&mut log, rng);
+            check_slots(&log.state);
+            if turn % 25 == 0 {
+                log.state
+                    .changes_since(&stored, &mut |RecordChange { key, old, new }| {
+                        let replaced = match new {
+                            Some(new) => records.insert(key, new),
+                            None => records.remove(&key),
+                        };
+                        assert_eq!(replaced, old, "seed {seed}");
+                    });
+                stored = log.state.clone();
+                assert_eq!(load(&records), stored, "seed {seed}");
+            }
+        }
+        grants += log.state.placement.meta.last_token;
+    }
+    assert!(grants > 100, "the histories made only {grants} grants");
+}

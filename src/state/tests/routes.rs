@@ -1,0 +1,168 @@
+//! A route shows one whole version of a channel.
+
+use super::*;
+use crate::model::ReplicaId;
+use crate::model::change::{LoadEdit, NewSegment};
+use crate::state::placement::Replica;
+
+const REPLICA: ReplicaId = ReplicaId(1);
+const READER: Item = Item::Reader {
+    replica: REPLICA,
+    channel: 0,
+};
+
+impl Log {
+    /// With one replica on the nodes `a` and `b`, whose reader `a` serves.
+    fn loaded() -> Self {
+        let mut log = Self::with_nodes(&["a", "b"]);
+        log.change(Change::LoadCollection {
+            name: books(),
+            edit: LoadEdit::default(),
+        })
+        .unwrap();
+        assert!(log.set_replica(1, &["a", "b"]));
+        log.place(READER, "a");
+        log.report("a", Phase::Loading, Reported::Serving);
+        log
+    }
+
+    fn set_replica(&mut self, id: u32, rw: &[&str]) -> bool {
+        let rw = rw.iter().map(|node| self.id(node)).collect();
+        let replica = Box::new(Replica {
+            rw,
+            ..Replica::new(ReplicaId(id), name("default"))
+        });
+        self.step(Step::SetReplica {
+            replica,
+            reason: Reason::LoadConfig,
+        })
+    }
+
+    fn edit(&mut self, add: &[&str], drop: &[&str]) -> Outcome {
+        let add = add
+            .iter()
+            .map(|id| NewSegment {
+                name: name(id),
+                channel: 0,
+                rows: 10,
+            })
+            .collect();
+        let drop = drop.iter().map(|id| name(id)).collect();
+        self.change(Change::EditSegments {
+            collection: books(),
+            add,
+            drop,
+        })
+    }
+
+    fn copy(&self, segment: &str) -> Item {
+        Item::Segment {
+            replica: REPLICA,
+            channel: 0,
+            segment: self.books().segment_keys[segment].1,
+        }
+    }
+
+    fn serve(&mut self, segment: &str, node: &str) {
+        assert!(self.place(self.copy(segment), node));
+        self.report(node, Phase::Loading, Reported::Serving);
+    }
+
+    /// The route's segments, after it has advanced as far as it can.
+    fn route(&mut self) -> Option<Vec<String>> {
+        self.step(Step::AdvanceRoute {
+            replica: REPLICA,
+            channel: 0,
+        });
+        let route = self.books().complete_route(REPLICA, 0)?;
+        Some(
+            route
+                .segments
+                .iter()
+                .map(|(segment, _)| segment.name.to_string())
+                .collect(),
+        )
+    }
+}
+
+#[test]
+fn a_compaction_shows_all_at_once_and_its_inputs_are_then_forgotten() {
+    let mut log = Log::loaded();
+    log.edit(&["s1"], &[]).unwrap();
+    log.serve("s1", "a");
+    assert_eq!(log.route().unwrap(), ["s1"]);
+
+    log.edit(&["s2", "s3"], &["s1"]).unwrap();
+    log.serve("s2", "a");
+    assert_eq!(log.route().unwrap(), ["s1"]);
+    log.serve("s3", "b");
+    assert_eq!(log.route().unwrap(), ["s2", "s3"]);
+
+    let item = log.copy("s1");
+    assert!(
+        log.edit(&["s1"], &[]).is_err(),
+        "a node still holds the old s1"
+    );
+    log.step(Step::Retire {
+        item,
+        reason: Reason::Unwanted,
+    });
+    log.step(Step::Release {
+        item,
+        id: log.books().slots[&item].assignments[0].id,
+    });
+    log.report("a", Phase::Releasing, Reported::Released);
+    assert_eq!(log.books().segments.len(), 2);
+}
+
+#[test]
+fn a_route_advances_although_commits_outpace_loads() {
+    let mut log = Log::loaded();
+    log.edit(&["s0"], &[]).unwrap();
+    for n in 0..5 {
+        log.route();
+        log.edit(&[&format!("s{}", n + 1)], &[]).unwrap();
+        log.serve(&format!("s{n}"), "a");
+    }
+    assert_eq!(log.route().unwrap(), ["s0", "s1", "s2", "s3", "s4"]);
+}
+
+#[test]
+fn a_moved_reader_serves_until_its_successor_does_and_then_lingers() {
+    let mut log = Log::loaded();
+    log.place(READER, "b");
+    assert_eq!(log.show(READER), ["a Serving", "b Loading"]);
+    log.report("b", Phase::Loading, Reported::Serving);
+    assert_eq!(log.show(READER), ["a Lingering", "b Serving"]);
+    log.end_lease("b", 1);
+    log.place(READER, "a");
+    assert_eq!(log.show(READER), ["a Serving"]);
+}
+
+#[test]
+fn a_returning_node_has_its_copy_adopted_under_the_same_id() {
+    let mut log = Log::loaded();
+    let id = log.books().slots[&READER].assignments[0].id;
+    log.end_lease("a", 1);
+    assert_eq!(log.route(), None);
+    log.register("a", 1);
+    log.set_replica(1, &["a", "b"]);
+    assert!(!log.step(Step::Adopt {
+        item: READER,
+        node: log.id("b")
+    }));
+    assert!(log.step(Step::Adopt {
+        item: READER,
+        node: log.id("a")
+    }));
+    assert_eq!(log.books().slots[&READER].serving().unwrap().id, id);
+}
+
+#[test]
+fn a_node_neither_joins_two_replicas_nor_leaves_one_that_it_serves() {
+    let mut log = Log::loaded();
+    assert!(!log.set_replica(2, &["b"]));
+    assert!(!log.set_replica(1, &["b"]));
+    assert!(log.set_replica(1, &["a"]));
+    assert!(log.set_replica(2, &["b"]));
+}
