@@ -10,6 +10,8 @@ mod machine;
 pub(crate) mod placement;
 pub(crate) mod record;
 mod sessions;
+#[cfg(test)]
+mod tests;
 
 pub(crate) use command::{Command, LEVEL, Outcome, Position, Proposal, Reply};
 pub(crate) use machine::{Loader, State, is_compared};
