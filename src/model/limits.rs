@@ -26,6 +26,10 @@ pub(crate) const HEADER_BYTES: usize = 16 * 1024;
 pub(crate) const CLIENT_CONNECTIONS: usize = 10_000;
 pub(crate) const REQUESTS_IN_FLIGHT: usize = 8_192;
 pub(crate) const CLIENT_STREAMS: usize = 32_768;
+/// Health checks, scrapes and etcd logins.
+pub(crate) const PROBES_IN_FLIGHT: usize = 4_096;
+/// Of a message that may come without a credential.
+pub(crate) const OPEN_MESSAGE_BYTES: usize = 4 * 1024;
 /// Connections that have yet to make an accepted call, and how long each may take to make one.
 pub(crate) const UNPROVEN_CONNECTIONS: usize = 2_048;
 pub(crate) const UNPROVEN_SECONDS: u64 = 10;

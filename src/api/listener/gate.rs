@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 use std::pin::Pin;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll};
 use std::time::Instant;
@@ -12,14 +12,14 @@ use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
 use http::header::{AUTHORIZATION, CONTENT_TYPE};
 use http::{HeaderMap, HeaderName, Version};
-use hyper::body::Frame;
-use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use hyper::body::{Frame, SizeHint};
 use tonic::body::Body;
 
 use super::lobby::Lobby;
-use super::quota::{Permit, Quota};
+use super::quota::Permit;
 use super::refusal::Refusal;
 use super::services::{Request, Response, Route, Services};
+use super::traffic::Traffic;
 use crate::api::security::rules::Lane;
 use crate::api::security::{Guard, Need, ReadOnly, Role};
 
@@ -30,10 +30,7 @@ pub(super) struct Gate {
     pub services: Services,
     pub guard: Guard,
     pub lobby: Lobby,
-    pub connections: Arc<Quota>,
-    pub requests: Arc<Quota>,
-    pub streams: Arc<Quota>,
-    pub refused: [AtomicU64; Refusal::REASONS.len()],
+    pub traffic: Arc<Traffic>,
 }
 
 /// How a connection was made.
@@ -58,14 +55,10 @@ pub(super) struct Caller {
 
 impl Gate {
     pub(super) fn new(services: Services, guard: Guard) -> Self {
-        let options = guard.options();
         Self {
             services,
             lobby: Lobby::default(),
-            connections: Quota::new(options.max_connections),
-            requests: Quota::new(options.max_requests),
-            streams: Quota::new(options.max_streams),
-            refused: Default::default(),
+            traffic: Arc::new(Traffic::new(guard.options())),
             guard,
         }
     }
@@ -86,20 +79,32 @@ impl Caller {
         self: Arc<Self>,
         mut request: Request,
     ) -> Result<Response, Infallible> {
+        let traffic = &self.gate.traffic;
         let (route, permit) = match self.admit(&mut request) {
             Ok(admitted) => admitted,
             Err(refusal) => {
-                self.gate.refused[refusal.reason()].fetch_add(1, Ordering::Relaxed);
-                return Ok(refusal.answer(request.uri().path(), is_grpc(&request)));
+                let (path, reason) = (request.uri().path(), refusal.reason());
+                tracing::debug!(?path, ?refusal, "refused a request");
+                traffic.refused.get_or_create(&[("reason", reason)]).inc();
+                return Ok(refusal.answer(path, is_grpc(&request)));
             }
         };
+        if !route.grpc {
+            request.extensions_mut().insert(traffic.clone());
+        }
         let started = Instant::now();
         let response = (route.handler)(request).await?;
-        let buckets = || Histogram::new(exponential_buckets(0.000_25, 4.0, 9));
+        let series = || {
+            traffic
+                .seconds
+                .get_or_create_owned(&[("path", route.path.clone())])
+        };
         let seconds = started.elapsed().as_secs_f64();
-        route.seconds.get_or_init(buckets).observe(seconds);
-        Ok(match (route.rule.lane, permit) {
-            (Lane::Stream, Some(_permit)) => response.map(|body| Body::new(Held { body, _permit })),
+        route.seconds.get_or_init(series).observe(seconds);
+        Ok(match permit {
+            Some(_permit) if route.rule.lane != Lane::Call => {
+                response.map(|body| Body::new(Held { body, _permit }))
+            }
             _ => response,
         })
     }
@@ -126,7 +131,7 @@ impl Caller {
         if route.grpc && !is_grpc(request) {
             return Err(Refusal::NotGrpc);
         }
-        Ok((route, self.make_room(route.rule.lane)?))
+        Ok((route, self.make_room(route.rule.lane, role.is_ok())?))
     }
 
     /// A token counts before a certificate, and a bad token is never passed over. Takes the token
@@ -149,34 +154,37 @@ impl Caller {
         role.ok_or(Refusal::BadToken)
     }
 
-    fn make_room(&self, lane: Lane) -> Result<Option<Permit>, Refusal> {
-        let gate = &self.gate;
-        let (quota, what) = match lane {
-            Lane::Probe => return Ok(None),
+    fn make_room(&self, lane: Lane, authenticated: bool) -> Result<Option<Permit>, Refusal> {
+        let traffic = &self.gate.traffic;
+        let quota = match lane {
             Lane::Vital => {
-                if !self.vital.load(Ordering::Relaxed) {
-                    self.vital.store(true, Ordering::Relaxed);
-                    gate.lobby.leave(self.ticket);
+                if !self.vital.swap(true, Ordering::Relaxed) {
+                    self.gate.lobby.leave(self.ticket);
                 }
                 return Ok(None);
             }
-            Lane::Call => (&gate.requests, "requests in flight"),
-            Lane::Stream => (&gate.streams, "open streams"),
+            Lane::Probe => {
+                if authenticated {
+                    // Without a seat it is answered all the same, from the lobby.
+                    let _ = self.take_seat();
+                }
+                &traffic.probes
+            }
+            Lane::Call => self.take_seat().map(|()| &traffic.requests)?,
+            Lane::Stream => self.take_seat().map(|()| &traffic.streams)?,
         };
+        quota.take().map(Some)
+    }
+
+    /// Counts the connection as a client's.
+    fn take_seat(&self) -> Result<(), Refusal> {
         if self.seat.get().is_none() && !self.vital.load(Ordering::Relaxed) {
             // If two first calls race, the second permit goes straight back.
-            let _ = self
-                .seat
-                .set(take(&gate.connections, "client connections")?);
-            gate.lobby.leave(self.ticket);
+            let _ = self.seat.set(self.gate.traffic.connections.take()?);
+            self.gate.lobby.leave(self.ticket);
         }
-        take(quota, what).map(Some)
+        Ok(())
     }
-}
-
-fn take(quota: &Arc<Quota>, what: &'static str) -> Result<Permit, Refusal> {
-    let most = quota.most;
-    quota.take().ok_or(Refusal::Overloaded { what, most })
 }
 
 /// `Bearer TOKEN`, or a browser's `Basic` with any user name and the token as its password.
@@ -217,5 +225,9 @@ impl hyper::body::Body for Held {
 
     fn is_end_stream(&self) -> bool {
         self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
     }
 }

@@ -7,6 +7,10 @@ mod lobby;
 mod quota;
 mod refusal;
 mod services;
+#[cfg(test)]
+mod tests;
+mod traffic;
 
 pub(crate) use accept::Listener;
 pub(crate) use services::Services;
+pub(crate) use traffic::Traffic;

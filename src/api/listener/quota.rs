@@ -1,9 +1,13 @@
 //! Counts something of which there may be only so many at once.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
-pub(super) struct Quota {
+use super::refusal::Refusal;
+
+pub(crate) struct Quota {
+    what: &'static str,
     used: AtomicUsize,
     pub most: usize,
 }
@@ -12,27 +16,28 @@ pub(super) struct Quota {
 pub(super) struct Permit(Arc<Quota>);
 
 impl Quota {
-    pub(super) fn new(most: usize) -> Arc<Self> {
+    pub(super) fn new(what: &'static str, most: usize) -> Arc<Self> {
         let used = AtomicUsize::new(0);
-        Arc::new(Self { used, most })
+        Arc::new(Self { what, used, most })
     }
 
     /// Never waits: a queue would only turn overload into delay.
-    pub(super) fn take(self: &Arc<Self>) -> Option<Permit> {
-        let more = |used| (used < self.most).then_some(used + 1);
-        let taken = self
-            .used
-            .fetch_update(Ordering::Relaxed, Ordering::Relaxed, more);
-        taken.ok().map(|_| Permit(self.clone()))
+    pub(super) fn take(self: &Arc<Self>) -> Result<Permit, Refusal> {
+        let (what, most) = (self.what, self.most);
+        let more = |used| (used < most).then_some(used + 1);
+        match self.used.fetch_update(Relaxed, Relaxed, more) {
+            Ok(_) => Ok(Permit(self.clone())),
+            Err(_) => Err(Refusal::Overloaded { what, most }),
+        }
     }
 
-    pub(super) fn used(&self) -> usize {
-        self.used.load(Ordering::Relaxed)
+    pub(crate) fn used(&self) -> usize {
+        self.used.load(Relaxed)
     }
 }
 
 impl Drop for Permit {
     fn drop(&mut self) {
-        self.0.used.fetch_sub(1, Ordering::Relaxed);
+        self.0.used.fetch_sub(1, Relaxed);
     }
 }

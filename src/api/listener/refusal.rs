@@ -24,13 +24,13 @@ impl Refusal {
     /// The values of the metric's label.
     pub(super) const REASONS: [&str; 4] = ["unauthenticated", "denied", "malformed", "overloaded"];
 
-    /// An index into [`Self::REASONS`].
-    pub(super) fn reason(self) -> usize {
+    pub(super) fn reason(self) -> &'static str {
+        let [unauthenticated, denied, malformed, overloaded] = Self::REASONS;
         match self {
-            Self::NoTls | Self::NoCredential | Self::BadToken => 0,
-            Self::Denied { .. } => 1,
-            Self::NoSuchPath | Self::NotGrpc => 2,
-            Self::Overloaded { .. } => 3,
+            Self::NoTls | Self::NoCredential | Self::BadToken => unauthenticated,
+            Self::Denied { .. } => denied,
+            Self::NoSuchPath | Self::NotGrpc => malformed,
+            Self::Overloaded { .. } => overloaded,
         }
     }
 
@@ -43,7 +43,7 @@ impl Refusal {
             .flatten()
             .unwrap_or_else(|| Status::new(self.codes().0, self.text()));
         let mut response = status.into_http();
-        let reason = HeaderValue::from_static(Self::REASONS[self.reason()]);
+        let reason = HeaderValue::from_static(self.reason());
         response.headers_mut().insert(REFUSED_HEADER, reason);
         response
     }

@@ -27,10 +27,11 @@ pub(crate) struct Services {
 }
 
 pub(super) struct Route {
+    pub path: String,
     pub rule: Rule,
     pub grpc: bool,
     pub handler: Handler,
-    /// Made at the first call, so that unused routes add no series.
+    /// Its series in the metrics, looked up once.
     pub seconds: OnceLock<Histogram>,
 }
 
@@ -64,6 +65,7 @@ impl Services {
 
     fn insert(&mut self, path: String, rule: Rule, grpc: bool, handler: &Handler) {
         let route = Route {
+            path: path.clone(),
             rule,
             grpc,
             handler: handler.clone(),
@@ -77,9 +79,5 @@ impl Services {
             let service = self.routes.get(&path[..=path.rfind('/')?])?;
             service.grpc.then_some(service)
         })
-    }
-
-    pub(super) fn iter(&self) -> impl Iterator<Item = (&str, &Route)> {
-        self.routes.iter().map(|(path, route)| (&**path, route))
     }
 }

@@ -245,3 +245,50 @@ fn load_tls(files: &TlsFiles, options: &Security) -> Result<ServerTls, Error> {
         not_after,
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Only asks the guard: nothing is bound.
+    #[test]
+    fn only_loopback_is_open_without_protection_or_the_operators_word() {
+        let allows = |options: Security, address: &str| {
+            let guard = Guard::new(&options).unwrap();
+            guard.check_exposure(address.parse().unwrap()).is_ok()
+        };
+        for near in [
+            "127.0.0.1:1",
+            "127.8.8.8:1",
+            "[::1]:1",
+            "[::ffff:127.0.0.1]:1",
+        ] {
+            assert!(allows(Security::default(), near), "{near}");
+        }
+        for far in ["0.0.0.0:1", "[::]:1", "192.0.2.1:1"] {
+            assert!(!allows(Security::default(), far), "{far}");
+            assert!(
+                !allows(Security::default().tokens("admin aaaaaaaaaaaaaaaa"), far),
+                "{far}"
+            );
+            assert!(allows(Security::default().insecure(true), far), "{far}");
+        }
+    }
+
+    #[test]
+    fn tls_with_authentication_may_listen_anywhere() {
+        let dir = tempfile::tempdir().unwrap();
+        let (cert, key) = (dir.path().join("cert"), dir.path().join("key"));
+        let made = rcgen::generate_simple_self_signed(["m1".to_owned()]).unwrap();
+        std::fs::write(&cert, made.cert.pem()).unwrap();
+        std::fs::write(&key, made.signing_key.serialize_pem()).unwrap();
+        let tls = Security::default().tls(&cert, &key, &cert);
+        let allows = |options: Security| {
+            let guard = Guard::new(&options).unwrap();
+            guard.check_exposure("0.0.0.0:1".parse().unwrap()).is_ok()
+        };
+        assert!(allows(tls.clone().client_ca(&cert)));
+        assert!(allows(tls.clone().tokens("admin aaaaaaaaaaaaaaaa")));
+        assert!(!allows(tls));
+    }
+}

@@ -13,7 +13,7 @@ pub(crate) struct Rule {
 pub(crate) enum Lane {
     /// Raft's traffic and heartbeats: never shed.
     Vital,
-    /// Health checks and metrics: never shed, so that overload can be seen.
+    /// Health checks and metrics, which have a limit of their own so that overload can be seen.
     Probe,
     /// A client's request.
     Call,
@@ -40,6 +40,10 @@ pub(crate) const HTTP: &[(&str, Rule)] = &[
     ("/healthz", OPEN),
     ("/readyz", OPEN),
     ("/metrics", rule(Role::ReadOnly, Lane::Probe)),
+    ("/", READ),
+    ("/dashboard/page.js", READ),
+    ("/dashboard/style.css", READ),
+    ("/dashboard/data", READ),
 ];
 
 /// Each service, and its methods by rule.
@@ -47,6 +51,16 @@ type Table = &'static [(&'static str, &'static [(Rule, &'static [&'static str])]
 
 const GRPC: Table = &[
     ("shardwright.v1.Workers", &[(HEARTBEAT, &["Attach"])]),
+    (
+        "shardwright.store.v1.Store",
+        &[
+            (READ, &["Read", "InspectLease"]),
+            (WATCH, &["Watch"]),
+            (WRITE, &["Write"]),
+            (HEARTBEAT, &["RenewLease"]),
+            (ADMIN, &["Compact"]),
+        ],
+    ),
     (
         "etcdserverpb.KV",
         &[
@@ -65,8 +79,19 @@ const GRPC: Table = &[
             (HEARTBEAT, &["LeaseKeepAlive"]),
         ],
     ),
+    // Its message is the credential, and it does nothing but check that.
+    ("etcdserverpb.Auth", &[(OPEN, &["Authenticate"])]),
     ("etcdserverpb.Cluster", &[(READ, &["MemberList"])]),
     ("etcdserverpb.Maintenance", &[(READ, &["Status"])]),
+    ("grpc.health.v1.Health", &[(OPEN, &["Check", "Watch"])]),
+    (
+        "grpc.reflection.v1.ServerReflection",
+        &[(WATCH, &["ServerReflectionInfo"])],
+    ),
+    (
+        "grpc.reflection.v1alpha.ServerReflection",
+        &[(WATCH, &["ServerReflectionInfo"])],
+    ),
 ];
 
 pub(crate) fn of_service(service: &str) -> impl Iterator<Item = (&'static str, Rule)> {

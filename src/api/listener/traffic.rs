@@ -1,0 +1,43 @@
+//! What the gate counts, for its own limits and for metrics.
+
+use std::sync::Arc;
+
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+
+use super::quota::Quota;
+use super::refusal::Refusal;
+use crate::api::security::Security;
+use crate::model::limits;
+
+/// Plain HTTP requests carry it among their extensions.
+pub(crate) struct Traffic {
+    pub connections: Arc<Quota>,
+    pub requests: Arc<Quota>,
+    pub streams: Arc<Quota>,
+    pub probes: Arc<Quota>,
+    pub refused: Family<[(&'static str, &'static str); 1], Counter>,
+    /// By path. A path appears at its first call.
+    pub seconds: Family<[(&'static str, String); 1], Histogram>,
+}
+
+impl Traffic {
+    pub(super) fn new(options: &Security) -> Self {
+        let traffic = Self {
+            connections: Quota::new("client connections", options.max_connections),
+            requests: Quota::new("requests in flight", options.max_requests),
+            streams: Quota::new("open streams", options.max_streams),
+            probes: Quota::new("health checks in flight", limits::PROBES_IN_FLIGHT),
+            refused: Family::default(),
+            seconds: Family::new_with_constructor(|| {
+                Histogram::new(exponential_buckets(0.000_25, 4.0, 9))
+            }),
+        };
+        // A series that began at its first refusal would hide that refusal from `rate`.
+        for reason in Refusal::REASONS {
+            traffic.refused.get_or_create_owned(&[("reason", reason)]);
+        }
+        traffic
+    }
+}
