@@ -1,1 +1,33 @@
-//! Raft: openraft, the peer transport, proposals and membership.
+//! openraft, the peer transport, proposals and membership. It does not know what a command means.
+
+mod append;
+mod convert;
+mod core;
+mod errors;
+mod forward;
+mod founding;
+mod handle;
+mod health;
+mod membership;
+mod monitor;
+mod network;
+mod options;
+mod peers;
+mod probe;
+mod propose;
+mod read;
+mod service;
+#[cfg(test)]
+mod tests;
+mod transport;
+mod upkeep;
+mod views;
+
+pub(crate) use handle::Consensus;
+pub(crate) use options::{
+    Bootstrap, Options, SnapshotLimits, Timing, check_founders, check_member_id,
+};
+pub(crate) use transport::Transport;
+pub(crate) use views::{Figures, Leader, Leadership, MemberInfo, MemberStatus, Role};
+
+pub(crate) use crate::storage::ClusterId;

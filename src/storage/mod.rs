@@ -1,1 +1,28 @@
-//! The log, sled and snapshots.
+//! The log, the applied state, sled and snapshots. It knows nothing of the network.
+
+mod applied;
+mod digest;
+mod error;
+mod frame;
+mod identity;
+mod keeper;
+mod log;
+mod log_format;
+mod log_writer;
+mod machine;
+mod open;
+mod records;
+mod restore;
+pub(crate) mod snapshot;
+mod stores;
+#[cfg(test)]
+pub(crate) mod tests;
+pub(crate) mod types;
+
+pub(crate) use error::StorageError;
+pub(crate) use identity::{ClusterId, Identity};
+pub(crate) use machine::Machine;
+pub(crate) use open::open;
+pub(crate) use restore::{Seed, inspect, recover, restore};
+pub(crate) use stores::Stores;
+pub(crate) use types::Image;

@@ -2,3 +2,5 @@
 
 pub(crate) mod dial;
 pub(crate) mod etcd;
+#[cfg(feature = "server")]
+pub(crate) mod peer;

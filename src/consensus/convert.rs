@@ -1,0 +1,169 @@
+//! openraft's messages to and from the peer protocol's.
+
+use openraft::raft::{AppendEntriesRequest, StreamAppendError, StreamAppendResult};
+use tonic::Status;
+
+use crate::storage::ClusterId;
+use crate::storage::types::{self, Command, Entry, LogId, Payload, Seat, Types, Vote};
+use crate::wire::peer as pb;
+
+pub(super) fn required<T>(field: Option<T>, name: &str) -> Result<T, Status> {
+    field.ok_or_else(|| Status::invalid_argument(format!("the message has no {name}")))
+}
+
+pub(super) fn cluster_out(cluster: ClusterId) -> pb::Cluster {
+    pb::Cluster {
+        id: cluster.id,
+        epoch: cluster.epoch,
+        founded_s: cluster.founded_s,
+    }
+}
+
+pub(super) fn cluster_in(cluster: pb::Cluster) -> ClusterId {
+    ClusterId {
+        id: cluster.id,
+        epoch: cluster.epoch,
+        founded_s: cluster.founded_s,
+    }
+}
+
+pub(super) fn seat_in(seat: &pb::Seat) -> Seat {
+    Seat {
+        id: seat.id.clone(),
+        address: seat.address.clone(),
+        level: seat.level,
+    }
+}
+
+pub(super) fn log_id_out(id: LogId) -> pb::LogId {
+    pb::LogId {
+        term: id.leader_id.term,
+        index: id.index,
+    }
+}
+
+pub(super) fn log_id_in(id: pb::LogId) -> LogId {
+    types::log_id(id.term, id.index)
+}
+
+pub(super) fn vote_out(vote: Vote) -> Option<pb::Vote> {
+    Some(pb::Vote {
+        term: vote.leader_id.term,
+        raft_id: vote.leader_id.voted_for,
+        committed: vote.committed,
+    })
+}
+
+pub(super) fn vote_in(vote: Option<pb::Vote>) -> Result<Vote, Status> {
+    required(vote, "vote").map(|vote| types::vote(vote.term, vote.raft_id, vote.committed))
+}
+
+/// The vote of a leader. openraft asserts that it is committed.
+pub(super) fn leader_vote_in(vote: Option<pb::Vote>) -> Result<Vote, Status> {
+    vote_in(vote.filter(|vote| vote.committed))
+}
+
+pub(super) fn command_out(command: Command) -> pb::Command {
+    pb::Command {
+        level: command.level,
+        proposal: command.bytes,
+    }
+}
+
+pub(super) fn command_in(command: pb::Command) -> Command {
+    Command {
+        level: command.level,
+        bytes: command.proposal,
+    }
+}
+
+fn entry_out(entry: Entry) -> pb::Entry {
+    let payload = match entry.payload {
+        Payload::Blank => pb::entry::Payload::Blank(pb::Done {}),
+        Payload::Normal(command) => pb::entry::Payload::Command(command_out(command)),
+        Payload::Membership(membership) => {
+            pb::entry::Payload::Membership(types::encode_membership(&membership).into())
+        }
+    };
+    pb::Entry {
+        term: entry.log_id.leader_id.term,
+        index: entry.log_id.index,
+        payload: Some(payload),
+    }
+}
+
+fn entry_in(entry: pb::Entry) -> Result<Entry, Status> {
+    let payload = match required(entry.payload, "payload of a known kind")? {
+        pb::entry::Payload::Blank(_) => Payload::Blank,
+        pb::entry::Payload::Command(command) => Payload::Normal(command_in(command)),
+        pb::entry::Payload::Membership(bytes) => {
+            Payload::Membership(types::decode_membership(&bytes)?)
+        }
+    };
+    Ok(Entry {
+        log_id: types::log_id(entry.term, entry.index),
+        payload,
+    })
+}
+
+pub(super) fn append_out(request: AppendEntriesRequest<Types>, adrift: bool) -> pb::AppendRequest {
+    pb::AppendRequest {
+        vote: vote_out(request.vote),
+        previous: request.prev_log_id.map(log_id_out),
+        entries: request.entries.into_iter().map(entry_out).collect(),
+        committed: request.leader_commit.map(log_id_out),
+        adrift,
+    }
+}
+
+pub(super) fn append_in(request: pb::AppendRequest) -> Result<AppendEntriesRequest<Types>, Status> {
+    let first = request.previous.map_or(0, |id| id.index.wrapping_add(1));
+    if request
+        .entries
+        .iter()
+        .enumerate()
+        .any(|(offset, entry)| entry.index.checked_sub(first) != Some(offset as u64))
+    {
+        return Err(Status::invalid_argument("the entries are not consecutive"));
+    }
+    Ok(AppendEntriesRequest {
+        vote: leader_vote_in(request.vote)?,
+        prev_log_id: request.previous.map(log_id_in),
+        entries: request
+            .entries
+            .into_iter()
+            .map(entry_in)
+            .collect::<Result<_, _>>()?,
+        leader_commit: request.committed.map(log_id_in),
+    })
+}
+
+pub(super) fn appended_out(result: StreamAppendResult<Types>) -> pb::AppendReply {
+    let reply = pb::AppendReply::default();
+    match result {
+        Ok(matched) => pb::AppendReply {
+            matched: matched.map(log_id_out),
+            ..reply
+        },
+        Err(StreamAppendError::Conflict(id)) => pb::AppendReply {
+            conflict: Some(log_id_out(id)),
+            ..reply
+        },
+        Err(StreamAppendError::HigherVote(vote)) => pb::AppendReply {
+            higher_vote: vote_out(vote),
+            ..reply
+        },
+    }
+}
+
+pub(super) fn appended_in(reply: pb::AppendReply) -> StreamAppendResult<Types> {
+    match (reply.higher_vote, reply.conflict) {
+        (Some(vote), _) => Err(StreamAppendError::HigherVote(types::vote(
+            vote.term,
+            vote.raft_id,
+            vote.committed,
+        ))),
+        (None, Some(id)) => Err(StreamAppendError::Conflict(log_id_in(id))),
+        (None, None) => Ok(reply.matched.map(log_id_in)),
+    }
+}

@@ -1,0 +1,84 @@
+//! Errors of storage, openraft and tonic, in the words of `model::Error`.
+
+use std::error::Error as _;
+
+use openraft::errors::ClientWriteError;
+use tonic::{Code, Status};
+
+use crate::model::{Error, ErrorKind};
+use crate::storage::StorageError;
+use crate::storage::types::Types;
+
+pub(super) fn from_storage(error: StorageError) -> Error {
+    let kind = match error {
+        StorageError::Locked(_) | StorageError::OtherMember { .. } | StorageError::NotEmpty(_) => {
+            ErrorKind::Conflict
+        }
+        StorageError::BadBackup { .. } | StorageError::Empty(_) => ErrorKind::Invalid,
+        StorageError::Damaged { .. } | StorageError::Newer { .. } | StorageError::Io { .. } => {
+            ErrorKind::Internal
+        }
+    };
+    Error::new(kind, error.to_string())
+}
+
+pub(super) fn stopped() -> Error {
+    Error::unavailable("this member is stopping; use another")
+}
+
+pub(super) fn not_leading() -> Error {
+    Error::unavailable("the leader has changed or has lost touch with its quorum; try again")
+}
+
+pub(super) fn undecided(cause: &str) -> Error {
+    Error::unknown(format!(
+        "{cause}, so the change may or may not take effect; check before making it again"
+    ))
+}
+
+pub(super) fn from_write(error: ClientWriteError<Types>) -> Error {
+    match error {
+        ClientWriteError::ForwardToLeader(_) => not_leading(),
+        // The entry was appended here, and another member may hold it and commit it yet.
+        ClientWriteError::LogEntryDiscarded(_) => undecided("the leader changed"),
+        other => Error::unavailable(format!(
+            "the members cannot be changed now ({other}); try again"
+        )),
+    }
+}
+
+/// A refusal that the calling member can read back whole.
+pub(super) fn to_status(error: Error) -> Status {
+    let code = match error.kind() {
+        ErrorKind::Unavailable => Code::Unavailable,
+        ErrorKind::Invalid => Code::InvalidArgument,
+        _ => Code::FailedPrecondition,
+    };
+    Status::with_details(
+        code,
+        error.message(),
+        minicbor::to_vec(&error).unwrap_or_default().into(),
+    )
+}
+
+/// The error that a peer answered with. `None` if the call failed on its way there or back.
+pub(super) fn refusal(status: &Status) -> Option<Error> {
+    match status.code() {
+        Code::Unauthenticated => Some(Error::new(ErrorKind::Unauthenticated, status.message())),
+        Code::PermissionDenied => Some(Error::new(ErrorKind::Denied, status.message())),
+        _ => minicbor::decode(status.details()).ok(),
+    }
+}
+
+/// The innermost cause of a failed call, which is the one that says most.
+pub(super) fn cause(status: &Status) -> String {
+    let innermost = std::iter::successors(status.source(), |error| (*error).source()).last();
+    innermost.map_or_else(|| status.message().to_owned(), ToString::to_string)
+}
+
+pub(super) fn leader_unreachable(status: &Status) -> Error {
+    Error::unavailable(format!(
+        "the leader cannot be reached ({}); check that a majority of the members runs",
+        cause(status)
+    ))
+}

@@ -1,0 +1,203 @@
+//! What a member is told at its start.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use openraft::SnapshotPolicy;
+
+use super::Transport;
+use crate::model::Error;
+use crate::wire::dial::Dialer;
+
+/// Who this member is, and how it finds the others.
+#[derive(Clone)]
+pub(crate) struct Options {
+    /// The member's id, such as `m1`.
+    pub id: String,
+    /// Where the others reach it, as `host:port`. Empty for a member with no port.
+    pub address: String,
+    /// What to do if the data directory is empty.
+    pub bootstrap: Bootstrap,
+    pub timing: Timing,
+    pub snapshots: SnapshotLimits,
+    /// The highest `Command::level` that this member can read: `state::LEVEL`, except in tests of upgrades.
+    pub level: u32,
+    pub transport: Arc<dyn Transport>,
+}
+
+impl Options {
+    /// A cluster of one with default timing, which reaches later members in plain text.
+    pub fn new(id: impl Into<String>, address: impl Into<String>) -> Self {
+        Self {
+            id: id.into(),
+            address: address.into(),
+            bootstrap: Bootstrap::Alone,
+            timing: Timing::default(),
+            snapshots: SnapshotLimits::default(),
+            level: crate::state::LEVEL,
+            transport: Arc::new(Dialer::default()),
+        }
+    }
+
+    pub(super) fn check(&self) -> Result<(), Error> {
+        check_member_id(&self.id)?;
+        self.timing.check()?;
+        match &self.bootstrap {
+            Bootstrap::Alone => Ok(()),
+            Bootstrap::Found(founders) => check_founders(&self.id, founders),
+            Bootstrap::Join(_) if self.address.is_empty() => Err(Error::invalid(
+                "a member that joins a cluster needs an address; give it one to listen on",
+            )),
+            Bootstrap::Join(address) => check_address(address),
+        }
+    }
+}
+
+/// How a member with an empty data directory comes by its cluster. One that has data only takes addresses from this.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Bootstrap {
+    /// Found a cluster of one.
+    Alone,
+    /// Found a cluster with these members (id to address, this one included), or rejoin the one that they have founded.
+    Found(BTreeMap<String, String>),
+    /// Join the cluster that has a member at this address.
+    Join(String),
+}
+
+/// Raft's timing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Timing {
+    /// How often a leader tells the others that it lives.
+    pub heartbeat_interval: Duration,
+    /// A follower stands for election after this much silence, plus up to a third more.
+    pub election_timeout: Duration,
+}
+
+impl Default for Timing {
+    fn default() -> Self {
+        Self {
+            heartbeat_interval: Duration::from_millis(50),
+            election_timeout: Duration::from_millis(450),
+        }
+    }
+}
+
+impl Timing {
+    fn check(&self) -> Result<(), Error> {
+        let (heartbeat, election) = (self.heartbeat_interval, self.election_timeout);
+        if heartbeat < Duration::from_millis(5) {
+            return Err(Error::invalid(format!(
+                "the heartbeat interval is {heartbeat:?}; make it at least 5ms"
+            )));
+        }
+        if election > Duration::from_secs(60) {
+            return Err(Error::invalid(format!(
+                "the election timeout is {election:?}; make it at most 60s"
+            )));
+        }
+        if election / 3 < heartbeat {
+            return Err(Error::invalid(format!(
+                "the election timeout is {election:?}; make it at least three times the heartbeat interval of {heartbeat:?}"
+            )));
+        }
+        Ok(())
+    }
+
+    /// How long without word from a quorum before a member says that it is out of touch.
+    pub(super) fn touch(&self) -> Duration {
+        self.election_timeout * 2
+    }
+
+    /// How long a call waits for a leader, a peer or the disk before it gives that up.
+    pub(super) fn patience(&self) -> Duration {
+        (self.election_timeout * 4).max(Duration::from_secs(2))
+    }
+
+    /// A follower waits out openraft's leader lease (`election_timeout_max`) and then a random timeout, so the
+    /// two bounds are a third and two thirds of ours.
+    pub(super) fn raft_config(&self) -> Result<openraft::Config, Error> {
+        let third = self.election_timeout.as_millis() as u64 / 3;
+        let config = openraft::Config {
+            election_timeout_min: third,
+            election_timeout_max: third * 2,
+            // openraft also uses this as the deadline of a heartbeat, so it is as long as it may be, and
+            // `monitor` triggers the heartbeats.
+            heartbeat_interval: third - 1,
+            enable_heartbeat: false,
+            enable_pre_vote: Some(true),
+            // A leader that lost its unsynced tail would reuse log ids.
+            enable_leader_restore: Some(false),
+            // A follower on an old disk must not panic the leader. `peers` shuts such a follower out.
+            allow_log_reversion: Some(true),
+            // `upkeep` decides both, by bytes as well as by entries.
+            snapshot_policy: SnapshotPolicy::Never,
+            max_in_snapshot_log_to_keep: u64::MAX,
+            max_payload_entries: 4096,
+            install_snapshot_timeout: 24 * 60 * 60 * 1000,
+            backoff: "10ms 20ms 40ms ...200ms".to_owned(),
+            api_channel_size: Some(8192),
+            ..Default::default()
+        };
+        config
+            .validate()
+            .map_err(|error| Error::invalid(format!("the Raft timing is unusable: {error}")))
+    }
+}
+
+/// How much log may pile up before a snapshot replaces it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct SnapshotLimits {
+    pub entries: u64,
+    /// Raised to the size of the last snapshot, so that a large state is not rewritten for a small change.
+    pub bytes: u64,
+}
+
+impl Default for SnapshotLimits {
+    fn default() -> Self {
+        Self {
+            entries: 200_000,
+            bytes: 32 << 20,
+        }
+    }
+}
+
+pub(crate) fn check_member_id(id: &str) -> Result<(), Error> {
+    let plain = id
+        .bytes()
+        .all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
+    if plain && (1..=128).contains(&id.len()) {
+        return Ok(());
+    }
+    Err(Error::invalid(format!(
+        "{id:?} is no member id; use 1 to 128 letters, digits, '-', '_' and '.'"
+    )))
+}
+
+pub(super) fn check_address(address: &str) -> Result<(), Error> {
+    match address.parse::<http::uri::Authority>() {
+        Ok(authority) if authority.port_u16().is_some() && !authority.host().is_empty() => Ok(()),
+        _ => Err(Error::invalid(format!(
+            "{address:?} is no member address; write it as host:port"
+        ))),
+    }
+}
+
+pub(crate) fn check_founders(id: &str, founders: &BTreeMap<String, String>) -> Result<(), Error> {
+    if !founders.contains_key(id) {
+        return Err(Error::invalid(format!(
+            "the list of members lacks this member, {id}; add it, or join with --join"
+        )));
+    }
+    let mut owners = BTreeMap::new();
+    for (founder, address) in founders {
+        check_member_id(founder)?;
+        check_address(address)?;
+        if let Some(other) = owners.insert(address, founder) {
+            return Err(Error::invalid(format!(
+                "members {other} and {founder} both have the address {address}; give each its own"
+            )));
+        }
+    }
+    Ok(())
+}

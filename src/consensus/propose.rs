@@ -1,0 +1,158 @@
+//! Getting a proposal into the log, and its outcome back.
+
+use std::pin::pin;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use openraft::impls::ProgressResponder;
+use tokio::time::timeout;
+
+use super::core::Core;
+use super::errors;
+use super::monitor::Target;
+use crate::model::{Error, ErrorKind};
+use crate::state::{Outcome, Position, Proposal};
+use crate::storage::types::{Command, position};
+
+const PROPOSAL_BYTES: usize = 32 << 20;
+
+/// A proposal that a sitting leader has not committed by now is reported as undecided.
+const COMMIT_WAIT: Duration = Duration::from_secs(30);
+
+pub(super) type Proposed = Result<(Position, Outcome), Error>;
+
+/// Counts a proposal as in flight while it lives.
+pub(super) struct InFlight<'a>(&'a AtomicU64);
+
+impl Drop for InFlight<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Relaxed);
+    }
+}
+
+fn encode(proposal: &Proposal) -> Result<Command, Error> {
+    let mut bytes = Vec::with_capacity(512);
+    minicbor::encode(proposal, &mut bytes)
+        .map_err(|error| Error::invalid(format!("the change cannot be encoded: {error}")))?;
+    if bytes.len() > PROPOSAL_BYTES {
+        let size = bytes.len();
+        return Err(Error::limit(format!(
+            "the change takes {size} bytes, and the limit is {PROPOSAL_BYTES}; split it up"
+        )));
+    }
+    Ok(Command {
+        level: proposal.command.level(),
+        bytes: bytes.into(),
+    })
+}
+
+impl Core {
+    pub async fn propose(&self, proposal: &Proposal) -> Proposed {
+        self.count(self.propose_anywhere(encode(proposal)?).await)
+    }
+
+    pub async fn propose_in_term(&self, term: u64, proposal: &Proposal) -> Proposed {
+        let target = self
+            .target()
+            .filter(|target| target.is_self && target.term == term);
+        let target = target.ok_or_else(errors::not_leading)?;
+        self.count(self.propose_here(target, encode(proposal)?).await)
+    }
+
+    async fn propose_anywhere(&self, command: Command) -> Proposed {
+        let mut search = self.search();
+        loop {
+            let target = search.next().await?;
+            let result = match target.is_self {
+                true => self.propose_here(target, command.clone()).await,
+                false => self.forward(target, command.clone()).await,
+            };
+            match result {
+                Err(error) if error.kind() == ErrorKind::Unavailable => search.refused(error),
+                result => return result,
+            }
+        }
+    }
+
+    async fn propose_here(&self, target: Target, command: Command) -> Proposed {
+        let _counted = self.in_flight();
+        let outcome = self.submit(target.term, command).await?;
+        self.await_outcome(target, outcome).await
+    }
+
+    /// Queues a command for the log if this member leads in `term`, and returns the wait for its outcome.
+    pub async fn submit(
+        &self,
+        term: u64,
+        command: Command,
+    ) -> Result<impl Future<Output = Proposed> + use<>, Error> {
+        if command.level > self.level.load(Relaxed) {
+            return Err(Error::conflict(
+                "not every member can read this kind of change yet; finish upgrading them first",
+            ));
+        }
+        let (responder, answer) = ProgressResponder::complete_only();
+        let write = self
+            .raft
+            .write(command)
+            .responder(responder)
+            .with_leader(term)
+            .into_future();
+        // Unconstrained, so that one task's proposals keep their order.
+        let queued = timeout(
+            self.options.timing.patience(),
+            tokio::task::unconstrained(write),
+        )
+        .await;
+        queued
+            .map_err(|_| Error::unavailable("the leader is overloaded; try again"))?
+            .map_err(|_| errors::stopped())?;
+        Ok(async move {
+            let written = answer
+                .await
+                .map_err(|_| errors::undecided("the leader stopped"))?
+                .map_err(errors::from_write)?;
+            let outcome = written
+                .data
+                .ok_or_else(|| errors::undecided("the entry was replaced"))?;
+            Ok((position(Some(written.log_id)), outcome))
+        })
+    }
+
+    /// Waits for an outcome for as long as `target` leads, and a little longer: a leader that gives way still
+    /// learns what became of its last entries.
+    pub async fn await_outcome(
+        &self,
+        target: Target,
+        outcome: impl Future<Output = Proposed>,
+    ) -> Proposed {
+        let mut outcome = pin!(outcome);
+        let step = self.options.timing.election_timeout / 4;
+        let (mut waited, mut deposed) = (Duration::ZERO, false);
+        while waited < COMMIT_WAIT {
+            if let Ok(result) = timeout(step, &mut outcome).await {
+                return result;
+            }
+            if deposed {
+                return Err(errors::undecided("the leader changed or lost its quorum"));
+            }
+            deposed = self.target() != Some(target);
+            waited += step;
+        }
+        Err(errors::undecided("the commit is taking too long"))
+    }
+
+    pub fn in_flight(&self) -> InFlight<'_> {
+        self.counters.in_flight.fetch_add(1, Relaxed);
+        InFlight(&self.counters.in_flight)
+    }
+
+    fn count(&self, result: Proposed) -> Proposed {
+        self.counters.proposals.fetch_add(1, Relaxed);
+        if result.is_err() {
+            self.counters.proposals_failed.fetch_add(1, Relaxed);
+        }
+        result
+    }
+}

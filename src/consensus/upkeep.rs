@@ -1,0 +1,150 @@
+//! Looks after the disk: when sled is written, when a snapshot replaces the log, and whether the disk has stalled.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use futures::FutureExt;
+use openraft::LogIdOptionExt;
+use tokio::time::{Instant, sleep};
+
+use super::core::Core;
+
+const TICK: Duration = Duration::from_millis(100);
+
+/// sled is written once writes have paused for this long, and at least every `KEEP_AT_LEAST` while they do not.
+const KEEP_AFTER_QUIET: Duration = Duration::from_millis(500);
+const KEEP_AT_LEAST: Duration = Duration::from_secs(10);
+
+/// The log keeps this share of a snapshot's worth of entries behind it, for followers that lag a little.
+const RETAINED_SHARE: u64 = 8;
+
+/// A value, and when it last changed.
+struct Since {
+    value: u64,
+    at: Instant,
+}
+
+impl Since {
+    fn new(value: u64) -> Self {
+        Self {
+            value,
+            at: Instant::now(),
+        }
+    }
+
+    fn unchanged_for(&mut self, value: u64) -> Duration {
+        if value != self.value {
+            *self = Self::new(value);
+        }
+        self.at.elapsed()
+    }
+}
+
+struct Upkeep {
+    core: Arc<Core>,
+    applied: Since,
+    kept: Since,
+    log_ops_done: u64,
+    /// For how long the log's writer has finished nothing, though it had work.
+    stuck: Duration,
+    /// The last snapshot's index, and the bytes that had been appended by then.
+    snapshot: (u64, u64),
+    purge_upto: Option<u64>,
+}
+
+pub(super) async fn run(core: Arc<Core>) {
+    let snapshot = (core.stores.stats.snapshot.lock().index().unwrap_or(0), 0);
+    let (applied, kept) = (Since::new(0), Since::new(0));
+    let mut upkeep = Upkeep {
+        core,
+        applied,
+        kept,
+        log_ops_done: 0,
+        stuck: Duration::ZERO,
+        snapshot,
+        purge_upto: None,
+    };
+    loop {
+        sleep(TICK).await;
+        upkeep.watch_disk();
+        upkeep.keep();
+        upkeep.compact();
+    }
+}
+
+impl Upkeep {
+    fn watch_disk(&mut self) {
+        let core = &self.core;
+        let stats = &core.stores.stats;
+        if stats.failure.lock().is_some() {
+            core.fail_on_disk(&"the log cannot be written");
+        }
+        // Counted in ticks, so that a pause of the whole process is not blamed on the disk.
+        let done = stats.log_ops_done.load(Relaxed);
+        let waiting = done == std::mem::replace(&mut self.log_ops_done, done)
+            && stats.log_ops_sent.load(Relaxed) > done;
+        self.stuck = if waiting {
+            self.stuck + TICK
+        } else {
+            Duration::ZERO
+        };
+        let stalled = self.stuck >= core.options.timing.patience();
+        if core.disk_stalled.swap(stalled, Relaxed) == stalled {
+            return;
+        }
+        core.raft
+            .runtime_config()
+            .elect(!stalled && !core.stop.is_cancelled());
+        if stalled {
+            tracing::error!("the disk has stalled; this member will not lead until it answers");
+            let giver = core.clone();
+            core.spawn(async move { giver.hand_over().await });
+        } else {
+            tracing::info!("the disk answers again");
+        }
+    }
+
+    fn keep(&mut self) {
+        let index = self.core.stores.applied.index();
+        let quiet = self.applied.unchanged_for(index) >= KEEP_AFTER_QUIET;
+        if index != self.kept.value
+            && (quiet || self.kept.at.elapsed() >= KEEP_AT_LEAST)
+            && self.core.stores.keep()
+        {
+            self.kept = Since::new(index);
+        }
+    }
+
+    // Raft ignores a trigger that is already under way, so each is repeated until it has had its effect.
+    fn compact(&mut self) {
+        let (stats, limits, raft) = (
+            &self.core.stores.stats,
+            self.core.options.snapshots,
+            &self.core.raft,
+        );
+        let saved = stats.snapshot.lock().index().unwrap_or(0);
+        let appended = stats.appended_bytes.load(Relaxed);
+        let (entries, bytes) = (
+            saved.saturating_sub(self.snapshot.0),
+            appended - self.snapshot.1,
+        );
+        if entries > 0 {
+            let fitting = limits.bytes / (bytes / entries).max(1);
+            self.purge_upto = saved.checked_sub(limits.entries.min(fitting) / RETAINED_SHARE);
+            self.snapshot = (saved, appended);
+        }
+        if let Some(upto) = self
+            .purge_upto
+            .filter(|upto| self.core.stores.log.bounds().purged.index() < Some(*upto))
+        {
+            let _ = raft.trigger().purge_log(upto).now_or_never();
+        }
+        let entries = self.core.stores.applied.index().saturating_sub(saved);
+        let bytes_due =
+            appended - self.snapshot.1 >= limits.bytes.max(stats.snapshot_bytes.load(Relaxed));
+        if entries > 0 && (entries >= limits.entries || bytes_due) {
+            let _ = raft.trigger().snapshot().now_or_never();
+        }
+    }
+}

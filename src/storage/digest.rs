@@ -1,0 +1,37 @@
+//! Digests of the state: wrapping sums of a hash of each record, so that they can follow its changes.
+
+use minicbor::{Decode, Encode};
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+
+use crate::state;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode, Decode)]
+pub(super) struct Digest {
+    /// Of every record. It shows whether a stored copy is whole.
+    #[n(0)]
+    pub all: u64,
+    /// Of the records that must be equal on every member.
+    #[n(1)]
+    pub compared: u64,
+}
+
+impl Digest {
+    pub fn add(&mut self, key: &[u8], value: &[u8]) {
+        self.shift(key, hash(key, value));
+    }
+
+    pub fn remove(&mut self, key: &[u8], value: &[u8]) {
+        self.shift(key, hash(key, value).wrapping_neg());
+    }
+
+    fn shift(&mut self, key: &[u8], by: u64) {
+        self.all = self.all.wrapping_add(by);
+        if state::is_compared(key) {
+            self.compared = self.compared.wrapping_add(by);
+        }
+    }
+}
+
+fn hash(key: &[u8], value: &[u8]) -> u64 {
+    xxh3_64_with_seed(value, xxh3_64(key))
+}

@@ -1,0 +1,52 @@
+//! Why a data directory or a backup cannot be used.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+/// Each message is one line, with the cause and the remedy.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum StorageError {
+    #[error(
+        "the data directory {0} is in use by another member; stop that one, or give this one a directory of its own"
+    )]
+    Locked(PathBuf),
+    #[error(
+        "the data directory {dir} belongs to member {owner}; start it with that id, or give this member a directory of its own"
+    )]
+    OtherMember { dir: PathBuf, owner: String },
+    #[error(
+        "{path} is damaged ({cause}); move the data directory away and start this member again with --join to rebuild \
+         it from the others, or run `shardwright restore` with a backup"
+    )]
+    Damaged { path: PathBuf, cause: String },
+    #[error("{path} is no usable backup ({cause}); take another with `shardwright backup`")]
+    BadBackup { path: PathBuf, cause: String },
+    #[error("{path} was written by a newer version of Shardwright ({cause}); run that version")]
+    Newer { path: PathBuf, cause: String },
+    #[error("the data directory {0} already holds a member's data; restore into an empty one")]
+    NotEmpty(PathBuf),
+    #[error("{0} holds no cluster's data; name the data directory of a member that has run")]
+    Empty(PathBuf),
+    #[error("cannot use {path}: {source}; check the path, its permissions and the free space")]
+    Io { path: PathBuf, source: io::Error },
+}
+
+/// Says which file an I/O error is about.
+pub(super) trait At<T> {
+    fn at(self, path: &Path) -> Result<T, StorageError>;
+}
+
+impl<T> At<T> for io::Result<T> {
+    fn at(self, path: &Path) -> Result<T, StorageError> {
+        self.map_err(|source| {
+            let (path, cause) = (path.to_owned(), source.to_string().replace('\n', " "));
+            match source.kind() {
+                io::ErrorKind::InvalidData | io::ErrorKind::UnexpectedEof => {
+                    StorageError::Damaged { path, cause }
+                }
+                io::ErrorKind::Unsupported => StorageError::Newer { path, cause },
+                _ => StorageError::Io { path, source },
+            }
+        })
+    }
+}

@@ -1,0 +1,187 @@
+//! The data directory: its files, its lock, and the record of whose it is.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::fs::{self, File, TryLockError};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use minicbor::{Decode, Encode};
+
+use super::error::{At, StorageError};
+use super::frame;
+
+const KIND: &[u8] = b"shardwright member file";
+
+/// Which cluster, and which of its lives. It shows as the id's 16 hexadecimal digits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+pub(crate) struct ClusterId {
+    /// Drawn at the founding. Never 0.
+    #[n(0)]
+    pub id: u64,
+    /// 1 at first. A restore or a recovery raises it to the cluster's age in seconds, so that two restores of one
+    /// backup differ.
+    #[n(1)]
+    pub epoch: u64,
+    /// The Unix time of the founding, in seconds.
+    #[n(2)]
+    pub founded_s: u64,
+}
+
+impl ClusterId {
+    pub fn draw() -> Self {
+        Self {
+            id: rand::random_range(1..=u64::MAX),
+            epoch: 1,
+            founded_s: unix_seconds(),
+        }
+    }
+
+    pub(super) fn next_epoch(self) -> Self {
+        let age = unix_seconds().saturating_sub(self.founded_s);
+        Self {
+            epoch: age.max(self.epoch).saturating_add(1),
+            ..self
+        }
+    }
+}
+
+impl fmt::Display for ClusterId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:016x}", self.id)
+    }
+}
+
+pub(super) fn unix_seconds() -> u64 {
+    SystemTime::UNIX_EPOCH
+        .elapsed()
+        .map_or(0, |since| since.as_secs())
+}
+
+/// Whose data a directory holds.
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub(crate) struct Identity {
+    #[n(0)]
+    pub id: String,
+    /// Drawn with the directory, so that a member that lost its disk is never taken for the one that voted.
+    #[n(1)]
+    pub raft_id: u64,
+    /// Saved before the first vote or entry.
+    #[n(2)]
+    pub cluster: Option<ClusterId>,
+    /// Why this directory must never take part again.
+    #[n(3)]
+    pub shut_out: Option<String>,
+    #[n(4)]
+    pub restoring: Option<Restoring>,
+}
+
+/// How to found a cluster on the directory's seed.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
+pub(crate) struct Restoring {
+    /// These take the place of the founders that the member is started with. An empty map means alone.
+    #[n(0)]
+    pub founders: Option<BTreeMap<String, String>>,
+    /// How far tokens and revisions jump, if not by the clock.
+    #[n(1)]
+    pub jump: Option<u64>,
+}
+
+impl Identity {
+    pub fn draw(id: &str) -> Self {
+        let raft_id = rand::random_range(1..=u64::MAX);
+        Self {
+            id: id.to_owned(),
+            raft_id,
+            cluster: None,
+            shut_out: None,
+            restoring: None,
+        }
+    }
+}
+
+/// A data directory that this process has locked.
+pub(super) struct Directory {
+    pub path: PathBuf,
+    lock: File,
+}
+
+impl Directory {
+    pub fn lock(path: &Path) -> Result<Self, StorageError> {
+        fs::create_dir_all(path)
+            .and_then(|()| frame::sync_parent(path))
+            .at(path)?;
+        let lock = File::options()
+            .create(true)
+            .append(true)
+            .open(path.join("lock"))
+            .at(path)?;
+        match lock.try_lock() {
+            Ok(()) => Ok(Self {
+                path: path.to_owned(),
+                lock,
+            }),
+            Err(TryLockError::WouldBlock) => Err(StorageError::Locked(path.to_owned())),
+            Err(TryLockError::Error(error)) => Err(error).at(path),
+        }
+    }
+
+    pub fn log(&self) -> PathBuf {
+        self.path.join("log")
+    }
+
+    pub fn sled(&self) -> PathBuf {
+        self.path.join("sled")
+    }
+
+    pub fn snapshot(&self) -> PathBuf {
+        self.path.join("snapshot")
+    }
+
+    pub fn seed(&self) -> PathBuf {
+        self.path.join("seed")
+    }
+
+    fn member(&self) -> PathBuf {
+        self.path.join("member")
+    }
+
+    /// `None` for a directory that no member has used.
+    pub fn identity(&self) -> Result<Option<Identity>, StorageError> {
+        let path = self.member();
+        match fs::read(&path) {
+            Ok(bytes) => parse(&bytes).map(Some).at(&path),
+            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error).at(&path),
+            // Whatever has these names is not ours to overwrite.
+            Err(_)
+                if [self.log(), self.sled(), self.snapshot()]
+                    .iter()
+                    .any(|path| path.exists()) =>
+            {
+                Err(frame::damaged(
+                    "it is missing, though the directory has other data",
+                ))
+                .at(&path)
+            }
+            Err(_) => Ok(None),
+        }
+    }
+
+    pub fn save_identity(&self, identity: &Identity) -> io::Result<()> {
+        let bytes = [frame::preamble(KIND), frame::of(&frame::encode(identity))].concat();
+        frame::replace(&self.member(), |file| file.write_all(&bytes)).map(drop)
+    }
+}
+
+impl Drop for Directory {
+    fn drop(&mut self) {
+        // Closing is not enough: a child that the host is just forking shares the lock until it execs.
+        let _ = self.lock.unlock();
+    }
+}
+
+fn parse(mut bytes: &[u8]) -> io::Result<Identity> {
+    frame::check_preamble(&frame::read(&mut bytes)?.unwrap_or_default(), KIND)?;
+    frame::decode(frame::body(bytes)?)
+}

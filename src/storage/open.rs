@@ -1,0 +1,187 @@
+//! Opening a data directory: deciding which of its files to trust, and starting the disk's threads.
+
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread;
+
+use super::error::{At, StorageError};
+use super::frame::{self, damaged};
+use super::identity::{ClusterId, Directory, Identity};
+use super::keeper::Keeper;
+use super::log_writer::LogFiles;
+use super::records::Records;
+use super::restore::Seed;
+use super::snapshot;
+use super::stores::Stores;
+use super::types::{Image, LogId};
+
+/// Opens the stores of the member `id`, creating the directory if need be.
+pub(crate) async fn open(path: &Path, id: &str) -> Result<Stores, StorageError> {
+    let (owned, id) = (path.to_owned(), id.to_owned());
+    tokio::task::spawn_blocking(move || open_blocking(&owned, &id))
+        .await
+        .map_err(io::Error::other)
+        .at(path)?
+}
+
+fn open_blocking(path: &Path, id: &str) -> Result<Stores, StorageError> {
+    let dir = Arc::new(Directory::lock(path)?);
+    let mut identity = dir.identity()?.unwrap_or_else(|| Identity::draw(id));
+    if identity.id != id {
+        return Err(StorageError::OtherMember {
+            dir: path.to_owned(),
+            owner: identity.id,
+        });
+    }
+    let (found, seed) = match load(&dir, &identity)? {
+        Some(found) => (found, None),
+        None => {
+            identity.cluster = None;
+            (create(&dir, &identity)?, Seed::load(&dir, &identity)?)
+        }
+    };
+
+    let Found {
+        log,
+        records,
+        image,
+        snapshot,
+    } = found;
+    let (stores, queues) = Stores::new(identity, log.bounds(), image, seed);
+    let stats = stores.stats.clone();
+    *stats.snapshot.lock() = snapshot;
+    stats.snapshot_bytes.store(
+        dir.snapshot().metadata().map_or(0, |file| file.len()),
+        Relaxed,
+    );
+    stats.log_bytes.store(log.size(), Relaxed);
+    stats.appended_bytes.store(log.size(), Relaxed);
+
+    let keeper = Keeper {
+        records,
+        stats: stats.clone(),
+        dir,
+    };
+    let named = |name: &str| thread::Builder::new().name(name.to_owned());
+    *stores.threads.lock() = vec![
+        named("raft-log")
+            .spawn(move || log.run(queues.log, &stats))
+            .at(path)?,
+        named("raft-state")
+            .spawn(move || keeper.run(queues.keeper))
+            .at(path)?,
+    ];
+    Ok(stores)
+}
+
+/// A directory's content, made consistent: the log continues `image`, and reaches back to `snapshot`.
+pub(super) struct Found {
+    pub log: LogFiles,
+    pub image: Image,
+    records: Records,
+    snapshot: Option<LogId>,
+}
+
+fn create(dir: &Arc<Directory>, identity: &Identity) -> Result<Found, StorageError> {
+    // The identity goes first: until it names a cluster, nothing else in the directory counts.
+    dir.save_identity(identity).at(&dir.path)?;
+    for path in [dir.log(), dir.sled(), dir.snapshot()] {
+        frame::remove(&path).at(&path)?;
+    }
+    let mut log = LogFiles::open(dir.clone()).at(&dir.log())?;
+    log.claim(identity.raft_id).at(&dir.log())?;
+    Ok(Found {
+        log,
+        records: Records::empty(&dir.sled(), identity.raft_id),
+        image: Image::default(),
+        snapshot: None,
+    })
+}
+
+/// `None` if the member has not yet taken part in a cluster.
+pub(super) fn load(
+    dir: &Arc<Directory>,
+    identity: &Identity,
+) -> Result<Option<Found>, StorageError> {
+    let Some(cluster) = identity.cluster else {
+        return Ok(None);
+    };
+    let mut log = LogFiles::open(dir.clone()).at(&dir.log())?;
+    if log.owner() != Some(identity.raft_id) {
+        return Err(damaged("it is missing, or is another member's")).at(&dir.log());
+    }
+    let bounds = log.bounds();
+    // Raft id 0 is the placeholder under which a seed is installed.
+    let voted = bounds
+        .vote
+        .is_some_and(|vote| vote.leader_id.voted_for != 0);
+    if !voted && bounds.last.is_none() && !dir.snapshot().exists() {
+        return Ok(None);
+    }
+    frame::remove(&dir.snapshot().with_extension("partial")).at(&dir.path)?;
+
+    let records = Records::load(&dir.sled(), identity.raft_id).and_then(|records| {
+        match records.kept().last {
+            Some(last) if log.has(last)? => Ok(records),
+            _ => Err(io::Error::other("the log does not continue it")),
+        }
+    });
+    let snapshot = checked_snapshot(dir, cluster, bounds.purged, records.as_ref().ok())?;
+    if let Some(last) = snapshot
+        && !log.has(last).at(&dir.log())?
+    {
+        log.restart_after(last).at(&dir.log())?;
+    }
+
+    let records = records.and_then(|records| match records.kept().last >= snapshot {
+        true => Ok(records),
+        false => Err(io::Error::other("it is older than the snapshot")),
+    });
+    let (image, records) = match records {
+        Ok(records) => (records.kept().clone(), records),
+        Err(cause) => {
+            tracing::warn!(path = %dir.sled().display(), %cause, "rebuilding sled from the snapshot and the log");
+            let image = match snapshot {
+                Some(_) => snapshot::read(&dir.snapshot()).at(&dir.snapshot())?.image,
+                None => Image::default(),
+            };
+            (image, Records::empty(&dir.sled(), identity.raft_id))
+        }
+    };
+    Ok(Some(Found {
+        log,
+        records,
+        image,
+        snapshot,
+    }))
+}
+
+/// The last entry of the snapshot file, which is mended from sled if it is damaged and sled is sound.
+fn checked_snapshot(
+    dir: &Directory,
+    cluster: ClusterId,
+    purged: Option<LogId>,
+    records: Option<&Records>,
+) -> Result<Option<LogId>, StorageError> {
+    let path = dir.snapshot();
+    let checked = match snapshot::verify(&path) {
+        Ok(contents) if contents.cluster != cluster => Err(damaged("it is another cluster's")),
+        Ok(contents) if contents.image.last < purged => {
+            Err(damaged("it is older than the start of the log"))
+        }
+        Ok(contents) => Ok(contents.image.last),
+        Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
+        Err(_) if purged.is_some() => Err(damaged("it is missing")),
+        Err(_) => Ok(None),
+    };
+    match (checked, records) {
+        (Err(cause), Some(records)) if cause.kind() == io::ErrorKind::InvalidData => {
+            tracing::error!(path = %path.display(), %cause, "the snapshot is damaged; writing it anew from sled");
+            snapshot::write(&path, cluster, records.kept()).at(&path)?;
+            Ok(records.kept().last)
+        }
+        (checked, _) => checked.at(&path),
+    }
+}

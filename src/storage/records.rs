@@ -1,0 +1,195 @@
+//! The copy of the applied state in sled. It only saves time at a start, so nothing in it is trusted until its
+//! digest has been recomputed.
+
+use std::io;
+use std::panic::{self, AssertUnwindSafe};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{mem, thread};
+
+use minicbor::{Decode, Encode};
+
+use super::digest::Digest;
+use super::frame::{self, damaged};
+use super::types::{Image, Stamp, check_level};
+use crate::state::{Loader, State};
+
+/// The state's own keys follow this byte.
+const RECORD: u8 = b'r';
+const SUMMARY: &[u8] = b"summary";
+
+/// A larger change takes several batches. A crash between them leaves records that fail the summary's digest.
+const BATCH_BYTES: usize = 4 << 20;
+
+#[derive(Encode, Decode)]
+struct Summary {
+    #[n(0)]
+    stamp: Stamp,
+    #[n(1)]
+    digest: Digest,
+    #[n(2)]
+    raft_id: u64,
+    #[n(3)]
+    level: u32,
+}
+
+pub(super) struct Records {
+    path: PathBuf,
+    raft_id: u64,
+    /// `None` until the directory has been made anew.
+    db: Option<sled::Db>,
+    /// What the records hold.
+    kept: Image,
+    digest: Digest,
+}
+
+impl Records {
+    /// Records that replace whatever is at `path`, once there is something to keep.
+    pub fn empty(path: &Path, raft_id: u64) -> Self {
+        Self {
+            path: path.to_owned(),
+            raft_id,
+            db: None,
+            kept: Image::default(),
+            digest: Digest::default(),
+        }
+    }
+
+    pub fn load(path: &Path, raft_id: u64) -> io::Result<Self> {
+        if !path.exists() {
+            return Err(io::Error::other("it is missing"));
+        }
+        contain(|| {
+            let db = open(path)?;
+            let summary = db
+                .get(SUMMARY)?
+                .ok_or_else(|| damaged("it has no summary"))?;
+            let summary: Summary = frame::decode(frame::body(&summary)?)?;
+            check_level(summary.level)?;
+            if summary.raft_id != raft_id {
+                return Err(damaged("it is another member's"));
+            }
+            let (mut loader, mut digest) = (Loader::default(), Digest::default());
+            for record in db.scan_prefix([RECORD]) {
+                let (key, value) = record?;
+                digest.add(&key[1..], &value);
+                loader.push(&key[1..], &value).map_err(damaged)?;
+            }
+            if digest != summary.digest {
+                return Err(damaged("its records fail their digest"));
+            }
+            let kept = summary
+                .stamp
+                .into_image(loader.finish().map_err(damaged)?)?;
+            Ok(Self {
+                path: path.to_owned(),
+                raft_id,
+                db: Some(db),
+                kept,
+                digest,
+            })
+        })
+    }
+
+    pub fn kept(&self) -> &Image {
+        &self.kept
+    }
+
+    pub fn digest(&self) -> Digest {
+        self.digest
+    }
+
+    pub fn size_on_disk(&self) -> u64 {
+        self.db
+            .as_ref()
+            .and_then(|db| db.size_on_disk().ok())
+            .unwrap_or(0)
+    }
+
+    /// Brings the records up to `image`. After a failure, the next call starts from nothing.
+    pub fn keep(&mut self, image: Image) -> io::Result<()> {
+        let result = contain(|| self.write(image));
+        if result.is_err() {
+            *self = Self::empty(&self.path, self.raft_id);
+        }
+        result
+    }
+
+    fn write(&mut self, image: Image) -> io::Result<()> {
+        let db = match &self.db {
+            Some(db) => db,
+            None => {
+                frame::remove(&self.path)?;
+                self.db.insert(open(&self.path)?)
+            }
+        };
+        let mut batch = stage(db, &self.kept.state, &image.state, &mut self.digest)?;
+        let summary = Summary {
+            stamp: Stamp::of(&image),
+            digest: self.digest,
+            raft_id: self.raft_id,
+            level: image.level(),
+        };
+        batch.insert(SUMMARY, frame::of(&frame::encode(&summary)));
+        db.apply_batch(batch)?;
+        db.flush()?;
+        self.kept = image;
+        Ok(())
+    }
+}
+
+/// Writes the difference of two states but for its last batch, which it returns.
+fn stage(
+    db: &sled::Db,
+    old: &State,
+    new: &State,
+    digest: &mut Digest,
+) -> sled::Result<sled::Batch> {
+    let (mut batch, mut bytes, mut result) = (sled::Batch::default(), 0, Ok(()));
+    new.changes_since(old, &mut |change| {
+        let key = [&[RECORD][..], &change.key[..]].concat();
+        bytes += key.len() + 64;
+        if let Some(old) = &change.old {
+            digest.remove(&change.key, old);
+        }
+        match &change.new {
+            Some(new) => {
+                digest.add(&change.key, new);
+                bytes += new.len();
+                batch.insert(key, &new[..]);
+            }
+            None => batch.remove(key),
+        }
+        if bytes >= BATCH_BYTES {
+            let full = mem::take(&mut batch);
+            bytes = 0;
+            if result.is_ok() {
+                result = db.apply_batch(full);
+            }
+        }
+    });
+    result.map(|()| batch)
+}
+
+fn open(path: &Path) -> io::Result<sled::Db> {
+    let config = sled::Config::new()
+        .path(path)
+        .cache_capacity(4 << 20)
+        .flush_every_ms(None);
+    // We hold the data directory's lock, so sled's own can be held only by the pool threads of an instance that
+    // this process has just dropped.
+    for _ in 0..200 {
+        match config.open() {
+            Err(sled::Error::Io(error)) if error.to_string().contains("could not acquire lock") => {
+                thread::sleep(Duration::from_millis(10));
+            }
+            opened => return Ok(opened?),
+        }
+    }
+    Ok(config.open()?)
+}
+
+/// sled can panic on damaged files.
+fn contain<T>(work: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+    panic::catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err(damaged("sled panicked")))
+}

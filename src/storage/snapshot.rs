@@ -1,0 +1,209 @@
+//! The format of snapshots and backups: the same frames on disk and between members.
+
+use std::fs::File;
+use std::io::{self, BufReader, Write};
+use std::mem;
+use std::path::Path;
+
+use bytes::Bytes;
+use minicbor::{Decode, Encode};
+use tokio::sync::mpsc;
+
+use super::digest::Digest;
+use super::frame::{self, damaged};
+use super::identity::{ClusterId, unix_seconds};
+use super::types::{Image, Stamp};
+use crate::state::{Loader, State};
+
+const KIND: &[u8] = b"shardwright snapshot";
+const CHUNK_BYTES: usize = 256 << 10;
+const RECORDS: u8 = 1;
+const END: u8 = 2;
+
+/// A file is synced as it grows, since one large sync would hold up the log's small ones.
+const SYNC_BYTES: usize = 4 << 20;
+
+#[derive(Encode, Decode)]
+struct Header {
+    #[n(0)]
+    cluster: ClusterId,
+    #[n(1)]
+    stamp: Stamp,
+    #[n(2)]
+    taken_s: u64,
+    /// The highest level of command that the state can have seen.
+    #[n(3)]
+    level: u32,
+}
+
+/// What a snapshot holds.
+pub(crate) struct Contents {
+    pub cluster: ClusterId,
+    pub image: Image,
+    /// The Unix time at which it was taken, in seconds.
+    pub taken_s: u64,
+}
+
+/// Hands `emit` the frames of a snapshot, one by one.
+fn encode(
+    cluster: ClusterId,
+    image: &Image,
+    mut emit: impl FnMut(Vec<u8>) -> io::Result<()>,
+) -> io::Result<()> {
+    let header = Header {
+        cluster,
+        stamp: Stamp::of(image),
+        taken_s: unix_seconds(),
+        level: image.level(),
+    };
+    emit(frame::preamble(KIND))?;
+    emit(frame::of(&frame::encode(&header)))?;
+
+    let begin = || {
+        let mut chunk = frame::begin(CHUNK_BYTES + 4096);
+        chunk.push(RECORDS);
+        chunk
+    };
+    let (mut chunk, mut digest, mut result) = (begin(), Digest::default(), Ok(()));
+    image.state.changes_since(&State::default(), &mut |change| {
+        let (Some(value), Ok(())) = (&change.new, &result) else {
+            return;
+        };
+        digest.add(&change.key, value);
+        for part in [&change.key[..], &value[..]] {
+            chunk.extend_from_slice(&(part.len() as u32).to_be_bytes());
+            chunk.extend_from_slice(part);
+        }
+        if chunk.len() >= CHUNK_BYTES {
+            result = emit(frame::seal(mem::replace(&mut chunk, begin())));
+        }
+    });
+    result?;
+    emit(frame::seal(chunk))?;
+    emit(frame::of(&[&[END][..], &digest.all.to_be_bytes()].concat()))
+}
+
+/// Encodes on a thread of its own, no further ahead of the receiver than a few frames. If that thread cannot be
+/// started the frames end early, which every reader detects.
+pub(crate) fn stream(cluster: ClusterId, image: Image) -> mpsc::Receiver<Bytes> {
+    let (frames, receiver) = mpsc::channel(8);
+    let _ = std::thread::Builder::new()
+        .name("raft-snapshot".to_owned())
+        .spawn(move || {
+            encode(cluster, &image, |frame| {
+                frames
+                    .blocking_send(frame.into())
+                    .map_err(|_| io::ErrorKind::BrokenPipe.into())
+            })
+        });
+    receiver
+}
+
+/// Replaces the file at `path`, durably, and returns its size.
+pub(super) fn write(path: &Path, cluster: ClusterId, image: &Image) -> io::Result<u64> {
+    frame::replace(path, |file| {
+        let mut unsynced = 0;
+        encode(cluster, image, |frame| {
+            file.write_all(&frame)?;
+            unsynced += frame.len();
+            if unsynced >= SYNC_BYTES {
+                unsynced = 0;
+                file.sync_data()?;
+            }
+            Ok(())
+        })
+    })
+}
+
+pub(super) fn read(path: &Path) -> io::Result<Contents> {
+    feed(path, Decoder::default())?.finish()
+}
+
+/// Checks a whole file without building its state. The image that it returns has an empty one.
+pub(super) fn verify(path: &Path) -> io::Result<Contents> {
+    feed(
+        path,
+        Decoder {
+            skim: true,
+            ..Decoder::default()
+        },
+    )?
+    .finish()
+}
+
+fn feed(path: &Path, mut decoder: Decoder) -> io::Result<Decoder> {
+    let mut file = BufReader::new(File::open(path)?);
+    while let Some(frame) = frame::read(&mut file)? {
+        decoder.push(&frame)?;
+    }
+    Ok(decoder)
+}
+
+/// Rebuilds a snapshot from its frames.
+#[derive(Default)]
+pub(crate) struct Decoder {
+    skim: bool,
+    begun: bool,
+    header: Option<Header>,
+    loader: Loader,
+    digest: Digest,
+    ended: bool,
+}
+
+impl Decoder {
+    pub fn push(&mut self, frame: &[u8]) -> io::Result<()> {
+        if !mem::replace(&mut self.begun, true) {
+            return frame::check_preamble(frame, KIND);
+        }
+        let body = frame::body(frame)?;
+        if self.header.is_none() {
+            let header: Header = frame::decode(body)?;
+            super::types::check_level(header.level)?;
+            self.header = Some(header);
+            return Ok(());
+        }
+        match body.split_first() {
+            _ if self.ended => Err(damaged("it goes on past its end")),
+            Some((&RECORDS, records)) => self.push_records(records),
+            Some((&END, digest)) if digest == self.digest.all.to_be_bytes() => {
+                self.ended = true;
+                Ok(())
+            }
+            _ => Err(damaged("its digest does not match its records")),
+        }
+    }
+
+    fn push_records(&mut self, mut records: &[u8]) -> io::Result<()> {
+        while !records.is_empty() {
+            let (key, value) = (take_part(&mut records)?, take_part(&mut records)?);
+            self.digest.add(key, value);
+            if !self.skim {
+                self.loader.push(key, value).map_err(damaged)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn finish(self) -> io::Result<Contents> {
+        let (Some(header), true) = (self.header, self.ended) else {
+            return Err(damaged("it is cut short"));
+        };
+        let image = header
+            .stamp
+            .into_image(self.loader.finish().map_err(damaged)?)?;
+        Ok(Contents {
+            cluster: header.cluster,
+            image,
+            taken_s: header.taken_s,
+        })
+    }
+}
+
+fn take_part<'a>(bytes: &mut &'a [u8]) -> io::Result<&'a [u8]> {
+    let (part, rest) = bytes
+        .split_first_chunk()
+        .and_then(|(length, rest)| rest.split_at_checked(u32::from_be_bytes(*length) as usize))
+        .ok_or_else(|| damaged("a record is cut short"))?;
+    *bytes = rest;
+    Ok(part)
+}

@@ -1,0 +1,164 @@
+//! A member's open stores. All that touches a disk is behind two queues, so a simulated disk can serve them too.
+
+use std::collections::VecDeque;
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread::JoinHandle;
+
+use parking_lot::Mutex;
+use tokio::sync::{mpsc, oneshot};
+
+use super::applied::Applied;
+use super::identity::Identity;
+use super::keeper::Job;
+use super::log::{Log, LogBounds, LogOp};
+use super::machine::Machine;
+use super::restore::Seed;
+use super::types::{Image, LogId};
+
+/// When the log's queue is full, Raft waits.
+const LOG_QUEUE: usize = 1024;
+
+/// When the keeper's queue is full, an image for sled is dropped, and a snapshot waits.
+const KEEPER_QUEUE: usize = 2;
+
+const DIGESTS_KEPT: usize = 16;
+
+/// What the disk's threads report.
+#[derive(Default)]
+pub(crate) struct Stats {
+    /// Operations handed to the log's writer, and those that it has finished.
+    pub log_ops_sent: AtomicU64,
+    pub log_ops_done: AtomicU64,
+    pub log_syncs: AtomicU64,
+    pub log_sync_micros: AtomicU64,
+    /// The size of the log's files.
+    pub log_bytes: AtomicU64,
+    /// The size of the entries that were in the log at the start or have been appended since.
+    pub appended_bytes: AtomicU64,
+    /// The last entry of the synced snapshot. The log may be purged up to here and no further.
+    pub snapshot: Mutex<Option<LogId>>,
+    pub snapshots: AtomicU64,
+    pub snapshot_bytes: AtomicU64,
+    pub sled_bytes: AtomicU64,
+    /// The latest digests of the state, as `(index, digest)`, oldest first.
+    pub digests: Mutex<VecDeque<(u64, u64)>>,
+    /// Why the log's writer gave up.
+    pub failure: Mutex<Option<String>>,
+}
+
+impl Stats {
+    pub fn note_digest(&self, index: u64, digest: u64) {
+        let mut digests = self.digests.lock();
+        if digests.len() == DIGESTS_KEPT {
+            digests.pop_front();
+        }
+        digests.push_back((index, digest));
+    }
+
+    pub(super) fn note_snapshot(&self, last: Option<LogId>, bytes: u64) {
+        *self.snapshot.lock() = last;
+        self.snapshot_bytes.store(bytes, Relaxed);
+        self.snapshots.fetch_add(1, Relaxed);
+    }
+}
+
+/// Clones share the stores.
+#[derive(Clone)]
+pub(crate) struct Stores {
+    pub log: Log,
+    pub applied: Arc<Applied>,
+    pub stats: Arc<Stats>,
+    identity: Arc<Mutex<Identity>>,
+    seed: Arc<Mutex<Option<Seed>>>,
+    keeper: mpsc::Sender<Job>,
+    pub(super) threads: Arc<Mutex<Vec<JoinHandle<()>>>>,
+}
+
+/// The far ends of the stores' queues.
+pub(super) struct Queues {
+    pub log: mpsc::Receiver<LogOp>,
+    pub keeper: mpsc::Receiver<Job>,
+}
+
+impl Stores {
+    pub(super) fn new(
+        identity: Identity,
+        bounds: LogBounds,
+        image: Image,
+        seed: Option<Seed>,
+    ) -> (Self, Queues) {
+        let (log_ops, log) = mpsc::channel(LOG_QUEUE);
+        let (jobs, keeper) = mpsc::channel(KEEPER_QUEUE);
+        let stats = Arc::new(Stats::default());
+        let stores = Self {
+            log: Log::new(bounds, log_ops, stats.clone()),
+            applied: Arc::new(Applied::new(image)),
+            stats,
+            identity: Arc::new(Mutex::new(identity)),
+            seed: Arc::new(Mutex::new(seed)),
+            keeper: jobs,
+            threads: Arc::default(),
+        };
+        (stores, Queues { log, keeper })
+    }
+
+    pub fn machine(&self) -> Machine {
+        Machine(self.clone())
+    }
+
+    pub fn identity(&self) -> Identity {
+        self.identity.lock().clone()
+    }
+
+    /// Returns once the change is synced. Callers take turns.
+    pub async fn save_identity(&self, identity: Identity) -> io::Result<()> {
+        self.log
+            .ask(|done| LogOp::Identity(identity.clone(), done))
+            .await?;
+        *self.identity.lock() = identity;
+        Ok(())
+    }
+
+    /// What `restore` or `recover` left for a cluster to be founded on.
+    pub fn take_seed(&self) -> Option<Seed> {
+        self.seed.lock().take()
+    }
+
+    /// Asks for sled to be brought up to the applied state. False if the keeper is too busy.
+    pub fn keep(&self) -> bool {
+        self.keeper
+            .try_reserve()
+            .map(|room| room.send(Job::Keep(self.applied.image())))
+            .is_ok()
+    }
+
+    pub(super) async fn save_snapshot(&self, image: Image) -> io::Result<()> {
+        let stopped = || io::Error::other("the stores are closed");
+        let cluster = self
+            .identity
+            .lock()
+            .cluster
+            .ok_or_else(|| io::Error::other("the member has no cluster yet"))?;
+        let (done, answer) = oneshot::channel();
+        self.keeper
+            .send(Job::Snapshot(cluster, image, done))
+            .await
+            .map_err(|_| stopped())?;
+        answer.await.map_err(|_| stopped())?
+    }
+
+    /// Writes what is pending, ends the threads and frees the directory.
+    pub async fn close(&self) {
+        self.log.close().await;
+        for job in [Job::Keep(self.applied.image()), Job::Close] {
+            let _ = self.keeper.send(job).await;
+        }
+        let threads = std::mem::take(&mut *self.threads.lock());
+        for thread in threads {
+            let _ = tokio::task::spawn_blocking(move || thread.join()).await;
+        }
+    }
+}
