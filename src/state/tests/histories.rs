@@ -12,7 +12,7 @@ use crate::model::{Group, ReplicaId};
 use crate::state::placement::Replica;
 use crate::state::{Loader, RecordChange};
 
-const NODES: [&str; 3] = ["a", "b", "c"];
+pub(super) const NODES: [&str; 3] = ["a", "b", "c"];
 
 fn random_change(rng: &mut StdRng) -> Change {
     let node = name(NODES.choose(rng).unwrap());
@@ -116,7 +116,7 @@ fn random_step(log: &Log, rng: &mut StdRng) -> Step {
     }
 }
 
-fn act(log: &mut Log, rng: &mut StdRng) {
+pub(super) fn act(log: &mut Log, rng: &mut StdRng) {
     let node = NODES.choose(rng).unwrap();
     match rng.random_range(0..40) {
         0..4 => {
