@@ -72,7 +72,13 @@ impl Monitor<'_> {
         let (me, membership) = (core.peers.me.raft_id, &metrics.membership_config);
         core.level
             .store(common_level(membership.membership()), Relaxed);
-        let committed = &metrics.committed_membership_config;
+        // The founders' own entry is the first in every log, so it is as good as committed.
+        let founding = membership.log_id().index() == Some(0);
+        let committed = if founding {
+            membership
+        } else {
+            &metrics.committed_membership_config
+        };
         if committed.get_node(&me).is_some() {
             core.seated_at
                 .fetch_max(committed.log_id().next_index(), Relaxed);

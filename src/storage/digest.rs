@@ -3,7 +3,7 @@
 use minicbor::{Decode, Encode};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use crate::state;
+use crate::state::{self, RecordChange};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode, Decode)]
 pub(super) struct Digest {
@@ -20,8 +20,10 @@ impl Digest {
         self.shift(key, hash(key, value));
     }
 
-    pub fn remove(&mut self, key: &[u8], value: &[u8]) {
-        self.shift(key, hash(key, value).wrapping_neg());
+    pub fn follow(&mut self, change: &RecordChange) {
+        let of =
+            |value: &Option<Vec<u8>>| value.as_ref().map_or(0, |value| hash(&change.key, value));
+        self.shift(&change.key, of(&change.new).wrapping_sub(of(&change.old)));
     }
 
     fn shift(&mut self, key: &[u8], by: u64) {

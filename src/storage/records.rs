@@ -149,12 +149,9 @@ fn stage(
     new.changes_since(old, &mut |change| {
         let key = [&[RECORD][..], &change.key[..]].concat();
         bytes += key.len() + 64;
-        if let Some(old) = &change.old {
-            digest.remove(&change.key, old);
-        }
+        digest.follow(&change);
         match &change.new {
             Some(new) => {
-                digest.add(&change.key, new);
                 bytes += new.len();
                 batch.insert(key, &new[..]);
             }
@@ -171,7 +168,7 @@ fn stage(
     result.map(|()| batch)
 }
 
-fn open(path: &Path) -> io::Result<sled::Db> {
+pub(super) fn open(path: &Path) -> io::Result<sled::Db> {
     let config = sled::Config::new()
         .path(path)
         .cache_capacity(4 << 20)

@@ -1,0 +1,108 @@
+//! How a cluster comes to be, and how it keeps strangers out.
+
+use super::net::{Net, ms};
+use crate::consensus::Bootstrap;
+use crate::model::ErrorKind;
+use crate::storage::tests::put;
+
+#[test]
+fn founders_wait_for_each_other_and_say_for_whom() {
+    let mut net = Net::new(0, 3);
+    net.start("m3");
+    net.start("m1");
+    net.run_for(ms(3000));
+    let error = net.call("m1", async |member| {
+        member.propose(put("k", b"")).await.unwrap_err()
+    });
+    assert_eq!(error.kind(), ErrorKind::Unavailable);
+    assert!(
+        error
+            .message()
+            .contains("to found the cluster with m2 at m2:7400"),
+        "{error}"
+    );
+    assert_eq!(net.member("m3").unwrap().cluster(), None);
+
+    net.start("m2");
+    net.write("m3", 1, 1);
+    net.agreed(&net.ids());
+    let clusters: Vec<_> = net
+        .ids()
+        .iter()
+        .map(|id| net.member(id).unwrap().cluster().unwrap())
+        .collect();
+    assert_eq!(clusters, [clusters[0]; 3]);
+    assert_eq!(clusters[0].epoch, 1);
+}
+
+#[test]
+fn a_power_cut_at_any_moment_of_the_founding_does_no_harm() {
+    for moment in (0..120).step_by(8) {
+        let mut net = Net::new(moment, 3);
+        net.ids().iter().for_each(|id| net.start(id));
+        net.run_for(ms(moment));
+        net.ids().iter().for_each(|id| net.crash(id));
+        net.start_all();
+        net.write("m2", 1, 1);
+    }
+}
+
+#[test]
+fn founders_with_different_lists_found_nothing() {
+    let mut net = Net::new(0, 3);
+    if let Bootstrap::Found(founders) = &mut net.host("m1").options.bootstrap {
+        founders.remove("m3");
+    }
+    net.ids().iter().for_each(|id| net.start(id));
+    net.run_for(ms(1000));
+    for id in net.ids() {
+        let member = net.member(&id).unwrap();
+        assert_eq!(member.cluster(), None);
+        assert!(
+            member
+                .readiness()
+                .unwrap_err()
+                .message()
+                .contains("give all the same")
+        );
+    }
+}
+
+/// F25, for peers.
+#[test]
+fn a_member_of_another_cluster_at_a_members_address_is_left_alone() {
+    let mut net = Net::started(3);
+    net.wipe("m3");
+    net.host("m3").options.bootstrap = Bootstrap::Alone;
+    net.start("m3");
+    net.write("m3", 2, 1);
+    let theirs = net.state("m3");
+
+    net.until_ready(&["m1", "m2"]);
+    net.run_for(ms(2000));
+    net.write("m1", 5, 1);
+    net.run_for(ms(2000));
+    assert!(net.state("m3") == theirs);
+    assert_eq!(net.voters("m3"), ["m3"]);
+    assert_eq!(
+        net.agreed(&["m1", "m2"]).kv.revision(),
+        theirs.kv.revision() + 3
+    );
+    let roles = net.call("m1", async |member| member.member_statuses().await);
+    assert_eq!(roles[2].role, crate::consensus::Role::Unreachable);
+}
+
+#[test]
+fn two_members_that_lost_their_disks_neither_vote_nor_found() {
+    let mut net = Net::started(3);
+    net.write("m1", 3, 1);
+    for id in ["m1", "m2"] {
+        net.wipe(id);
+    }
+    for id in ["m1", "m2"] {
+        net.start(id);
+    }
+    net.run_for(ms(5000));
+    assert_eq!(net.leading(), None);
+    assert_eq!(net.member("m1").unwrap().cluster(), None);
+}

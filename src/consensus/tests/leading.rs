@@ -1,0 +1,174 @@
+//! Elections, hand-overs, and what proposals and reads are told through them.
+
+use futures::future::join_all;
+
+use super::net::{Net, ms};
+use super::workload::Workload;
+use crate::model::ErrorKind;
+use crate::storage::tests::put;
+
+#[test]
+fn writes_resume_soon_after_the_leader_crashes() {
+    let mut net = Net::started(3);
+    let (leader, follower) = (net.leader(), net.follower());
+    net.crash(&leader);
+    let began = net.sim.elapsed();
+    net.write(&follower, 1, 1);
+    assert!(net.sim.elapsed() - began < ms(1200));
+}
+
+#[test]
+fn a_leader_that_shuts_down_hands_over_first() {
+    let mut net = Net::started(3);
+    let leader = net.leader();
+    net.spawn(&leader, async |member| member.shutdown().await);
+    let took = net.until("a new leader", |net| {
+        net.leading().is_some_and(|id| id != leader)
+    });
+    assert!(took < ms(100), "{took:?}");
+}
+
+#[test]
+fn leadership_goes_to_a_member_that_answers_and_to_no_other() {
+    let mut net = Net::started(3);
+    let (old, heir) = (net.leader(), net.follower());
+    let named = heir.clone();
+    net.call(&heir, async move |member| {
+        member.transfer_leader(&named).await
+    })
+    .unwrap();
+    assert_eq!(net.leader(), heir);
+
+    net.crash(&old);
+    let refused = net.call(&heir, async move |member| {
+        [
+            member.transfer_leader(&old).await,
+            member.transfer_leader("m9").await,
+        ]
+        .map(|result| result.unwrap_err().kind())
+    });
+    assert_eq!(refused, [ErrorKind::Conflict, ErrorKind::NotFound]);
+    net.write(&heir, 1, 1);
+}
+
+#[test]
+fn a_leader_that_is_cut_off_stops_claiming_to_lead_and_serves_no_read() {
+    let mut net = Net::started(3);
+    let leader = net.leader();
+    let term = net.member(&leader).unwrap().leadership().borrow().term;
+    net.isolate(&leader);
+    let (write, read) = net.call(&leader, async move |member| {
+        tokio::join!(
+            member.propose(put("k", b"")),
+            member.read_barrier_in_term(term)
+        )
+    });
+    assert_eq!(write.unwrap_err().kind(), ErrorKind::Unknown);
+    assert_eq!(read.unwrap_err().kind(), ErrorKind::Unavailable);
+    assert!(!net.member(&leader).unwrap().leadership().borrow().in_touch);
+
+    let error = net.call(&leader, async |member| {
+        member.propose(put("k", b"")).await.unwrap_err()
+    });
+    assert_eq!(error.kind(), ErrorKind::Unavailable);
+    assert!(error.message().contains("no quorum"), "{error}");
+    net.heal();
+    net.agreed(&net.ids());
+    let stale = net.call(&leader, async move |member| {
+        member.propose_in_term(term, put("k", b"")).await
+    });
+    assert_eq!(stale.unwrap_err().kind(), ErrorKind::Unavailable);
+}
+
+#[test]
+fn a_follower_that_hears_only_a_leader_without_a_quorum_is_out_of_touch() {
+    let mut net = Net::started(5);
+    let (leader, follower) = (net.leader(), net.follower());
+    for other in net.others(&leader).iter().filter(|id| **id != follower) {
+        net.sim.partition(leader.as_str(), other.as_str());
+        net.sim.partition(follower.as_str(), other.as_str());
+    }
+    let took = net.until("the follower to notice", |net| {
+        !net.member(&follower)
+            .unwrap()
+            .leadership()
+            .borrow()
+            .in_touch
+    });
+    assert!(took < ms(2000), "{took:?}");
+}
+
+#[test]
+fn a_follower_that_was_cut_off_does_not_depose_the_leader() {
+    let mut net = Net::started(3);
+    let (leader, follower) = (net.leader(), net.follower());
+    let before = net.member(&leader).unwrap().leadership().borrow().clone();
+    net.isolate(&follower);
+    net.run_for(ms(4000));
+    assert!(net.member(&follower).unwrap().readiness().is_err());
+    net.heal();
+    net.agreed(&net.ids());
+    assert_eq!(*net.member(&leader).unwrap().leadership().borrow(), before);
+}
+
+#[test]
+fn an_idle_cluster_adds_nothing_to_its_log() {
+    let mut net = Net::started(3);
+    net.agreed(&net.ids());
+    let last = net.member("m1").unwrap().figures().last_index;
+    net.run_for(ms(5000));
+    assert_eq!(net.member("m1").unwrap().figures().last_index, last);
+}
+
+#[test]
+fn readers_that_wait_together_share_a_quorum_check() {
+    let mut net = Net::started(3);
+    let follower = net.follower();
+    let checks = net.call(&follower, async |member| {
+        assert!(
+            join_all((0..500).map(|_| member.read_barrier()))
+                .await
+                .iter()
+                .all(Result::is_ok)
+        );
+        member.figures().quorum_checks_total
+    });
+    assert!(checks < 10, "{checks}");
+}
+
+/// With openraft's `enable_leader_restore`, such a leader puts other commands under log ids that followers have.
+#[test]
+fn a_leader_that_crashes_before_its_own_sync_and_restarts_at_once_forks_nothing() {
+    let (mut net, mut workload) = (Net::started(3), Workload::new(0));
+    for _ in 0..6 {
+        let leader = net.leader();
+        *net.host(&leader).disk.sync_time.lock() = ms(100);
+        workload.run(&mut net, ms(400));
+        *net.host(&leader).disk.sync_time.lock() = ms(2);
+        net.start(&leader);
+        workload.run(&mut net, ms(300));
+    }
+    let ids = net.ids();
+    assert!(workload.finish(&mut net, &ids) > 50);
+}
+
+/// F30.
+#[test]
+fn increments_that_are_retried_through_flapping_partitions_and_snapshots_count_once() {
+    let (mut net, mut workload) = (Net::new(30, 5), Workload::new(30));
+    net.ids()
+        .iter()
+        .for_each(|id| net.host(id).options.snapshots.entries = 16);
+    net.start_all();
+    workload.writes_each = 125;
+    while workload.writes() < 500 {
+        workload.run(&mut net, ms(300));
+        let leader = net.leader();
+        net.isolate(&leader);
+        workload.run(&mut net, ms(1800));
+        net.heal();
+    }
+    let ids = net.ids();
+    assert_eq!(workload.finish(&mut net, &ids), 500);
+    assert!(net.member("m1").unwrap().figures().purged_index > 0);
+}

@@ -1,0 +1,10 @@
+//! The real openraft and tonic, on turmoil's network and clock and a simulated disk.
+
+mod alone;
+mod disks;
+mod founding;
+mod leading;
+mod members;
+mod net;
+mod storm;
+mod workload;

@@ -1,0 +1,370 @@
+//! A simulated cluster that a test steps through.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::LocalBoxFuture;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::service::TowerToHyperService;
+use tokio::sync::mpsc;
+use tonic::transport::Endpoint;
+use turmoil::net::{TcpListener, TcpStream};
+
+use crate::consensus::{Bootstrap, Consensus, Options, Transport};
+use crate::model::Error;
+use crate::state::State;
+use crate::storage::tests::disk::Disk;
+use crate::storage::tests::put;
+use crate::wire::dial::Channel;
+
+const WINDOW_BYTES: u32 = 4 << 20;
+
+pub(super) fn ms(millis: u64) -> Duration {
+    Duration::from_millis(millis)
+}
+
+struct Simulated;
+
+impl Transport for Simulated {
+    fn connect(&self, _id: &str, address: &str) -> Result<Channel, Error> {
+        let address = address.to_owned();
+        let endpoint = Endpoint::from_shared(format!("http://{address}")).unwrap();
+        let connector = tower::service_fn(move |_| {
+            TcpStream::connect(address.clone()).map(|tcp| tcp.map(TokioIo::new))
+        });
+        Ok(endpoint.connect_with_connector_lazy(connector).into())
+    }
+}
+
+type Job = Box<dyn FnOnce(Consensus) -> LocalBoxFuture<'static, ()>>;
+
+/// A machine, and the member that runs on it when it is up.
+pub(super) struct Host {
+    pub options: Options,
+    pub disk: Disk,
+    running: Option<(Consensus, mpsc::UnboundedSender<Job>)>,
+    /// Why the member refused to start, or stopped by itself.
+    failure: Option<Error>,
+}
+
+pub(super) struct Net {
+    pub sim: turmoil::Sim<'static>,
+    hosts: BTreeMap<String, Rc<RefCell<Host>>>,
+    /// The leader of each cluster and term, as any member has seen it.
+    leaders: BTreeMap<(u64, u64), u64>,
+}
+
+impl Net {
+    /// Founders `m1` and so on, which are yet to be started.
+    pub fn new(seed: u64, founders: usize) -> Self {
+        let sim = turmoil::Builder::new()
+            .rng_seed(seed)
+            .simulation_duration(Duration::MAX)
+            .min_message_latency(ms(1))
+            .max_message_latency(ms(5))
+            .tcp_capacity(1 << 20)
+            .build();
+        let mut net = Self {
+            sim,
+            hosts: BTreeMap::new(),
+            leaders: BTreeMap::new(),
+        };
+        let all: BTreeMap<String, String> = (1..=founders)
+            .map(|n| (format!("m{n}"), format!("m{n}:7400")))
+            .collect();
+        for id in all.keys() {
+            net.add(id, Bootstrap::Found(all.clone()));
+        }
+        net
+    }
+
+    /// A founded cluster whose members are all ready.
+    pub fn started(founders: usize) -> Self {
+        let mut net = Self::new(0, founders);
+        net.start_all();
+        net
+    }
+
+    pub fn add(&mut self, id: &str, bootstrap: Bootstrap) {
+        let options = Options {
+            bootstrap,
+            transport: Arc::new(Simulated),
+            ..Options::new(id, format!("{id}:7400"))
+        };
+        let disk = Disk::default();
+        *disk.sync_time.lock() = ms(2);
+        let host = Rc::new(RefCell::new(Host {
+            options,
+            disk,
+            running: None,
+            failure: None,
+        }));
+        self.hosts.insert(id.to_owned(), host.clone());
+        self.sim.host(id, move || serve(host.clone()));
+        self.sim.crash(id);
+    }
+
+    pub fn ids(&self) -> Vec<String> {
+        self.hosts.keys().cloned().collect()
+    }
+
+    pub fn others(&self, id: &str) -> Vec<String> {
+        self.hosts
+            .keys()
+            .filter(|other| *other != id)
+            .cloned()
+            .collect()
+    }
+
+    pub fn host(&self, id: &str) -> std::cell::RefMut<'_, Host> {
+        self.hosts[id].borrow_mut()
+    }
+
+    /// Starts the member, after a power cut if it is running.
+    pub fn start(&mut self, id: &str) {
+        self.crash(id);
+        self.host(id).failure = None;
+        self.sim.bounce(id);
+        self.until("the start", |net| {
+            net.member(id).is_some() || net.failure(id).is_some()
+        });
+    }
+
+    pub fn start_all(&mut self) {
+        self.ids().iter().for_each(|id| self.start(id));
+        self.until_ready(&self.ids());
+    }
+
+    pub fn crash(&mut self, id: &str) {
+        self.sim.crash(id);
+        self.host(id).running = None;
+    }
+
+    pub fn wipe(&mut self, id: &str) {
+        self.crash(id);
+        *self.host(id).disk.content.lock() = Default::default();
+    }
+
+    pub fn isolate(&self, id: &str) {
+        self.others(id)
+            .iter()
+            .for_each(|other| self.sim.partition(id, other.as_str()));
+    }
+
+    pub fn heal(&self) {
+        for id in self.ids() {
+            self.others(&id)
+                .iter()
+                .for_each(|other| self.sim.repair(id.as_str(), other.as_str()));
+        }
+    }
+
+    pub fn member(&self, id: &str) -> Option<Consensus> {
+        self.host(id)
+            .running
+            .as_ref()
+            .map(|(member, _)| member.clone())
+    }
+
+    pub fn failure(&self, id: &str) -> Option<Error> {
+        self.host(id).failure.clone()
+    }
+
+    pub fn state(&self, id: &str) -> State {
+        self.member(id).unwrap().state().0
+    }
+
+    /// The member that leads in the highest term.
+    pub fn leading(&self) -> Option<String> {
+        let terms = self.hosts.keys().filter_map(|id| {
+            Some((
+                self.member(id)?.leadership().borrow().leading()?,
+                id.clone(),
+            ))
+        });
+        terms.max().map(|(_, id)| id)
+    }
+
+    pub fn leader(&mut self) -> String {
+        self.until("a leader", |net| net.leading().is_some());
+        self.leading().unwrap()
+    }
+
+    pub fn follower(&mut self) -> String {
+        let leader = self.leader();
+        self.others(&leader).remove(0)
+    }
+
+    pub fn voters(&self, id: &str) -> Vec<String> {
+        self.member(id)
+            .unwrap()
+            .members()
+            .into_iter()
+            .filter(|member| member.voter)
+            .map(|member| member.id)
+            .collect()
+    }
+
+    fn step(&mut self) {
+        self.sim.step().unwrap();
+        for member in self
+            .hosts
+            .values()
+            .filter_map(|host| Some(host.borrow().running.as_ref()?.0.clone()))
+        {
+            if let Some(term) = member.leadership().borrow().leading() {
+                let leader = *self
+                    .leaders
+                    .entry((member.cluster().unwrap().id, term))
+                    .or_insert(member.raft_id());
+                assert_eq!(leader, member.raft_id(), "term {term} has two leaders");
+            }
+        }
+    }
+
+    pub fn run_for(&mut self, time: Duration) {
+        let end = self.sim.elapsed() + time;
+        while self.sim.elapsed() < end {
+            self.step();
+        }
+    }
+
+    /// Steps until `done`, and returns the simulated time that that took.
+    #[track_caller]
+    pub fn until(&mut self, what: &str, mut done: impl FnMut(&Self) -> bool) -> Duration {
+        let began = self.sim.elapsed();
+        while !done(self) {
+            assert!(
+                self.sim.elapsed() - began < Duration::from_secs(120),
+                "still waiting for {what}:\n{}",
+                self.describe()
+            );
+            self.step();
+        }
+        self.sim.elapsed() - began
+    }
+
+    fn describe(&self) -> String {
+        let line = |id: &String| {
+            let seen = self
+                .member(id)
+                .map(|member| (member.readiness(), member.members(), member.figures()));
+            format!("{id}: {:?} {seen:?}\n", self.failure(id))
+        };
+        self.hosts.keys().map(line).collect()
+    }
+
+    #[track_caller]
+    pub fn until_ready(&mut self, ids: &[impl AsRef<str>]) {
+        self.until("readiness", |net| {
+            ids.iter().all(|id| {
+                net.member(id.as_ref())
+                    .is_some_and(|member| member.readiness().is_ok())
+            })
+        });
+    }
+
+    /// Waits until the members have applied the same entries, and returns the state, which they must agree on.
+    #[track_caller]
+    pub fn agreed(&mut self, ids: &[impl AsRef<str>]) -> State {
+        self.until_ready(ids);
+        self.until("equal indexes", |net| {
+            let figures: Vec<_> = ids
+                .iter()
+                .map(|id| net.member(id.as_ref()).unwrap().figures())
+                .collect();
+            figures.iter().all(|one| {
+                (one.applied_index, one.last_index)
+                    == (figures[0].last_index, figures[0].last_index)
+            })
+        });
+        let state = self.state(ids[0].as_ref());
+        for id in ids {
+            assert!(
+                self.state(id.as_ref()) == state,
+                "{} has another state than {}",
+                id.as_ref(),
+                ids[0].as_ref()
+            );
+        }
+        state
+    }
+
+    /// Runs `job` on the member's machine, until it ends or the machine crashes.
+    pub fn spawn<F: Future<Output = ()> + 'static>(
+        &self,
+        id: &str,
+        job: impl FnOnce(Consensus) -> F + 'static,
+    ) -> bool {
+        let host = self.host(id);
+        host.running.as_ref().is_some_and(|(_, jobs)| {
+            jobs.send(Box::new(|member| job(member).boxed_local()))
+                .is_ok()
+        })
+    }
+
+    #[track_caller]
+    pub fn call<T: 'static>(
+        &mut self,
+        id: &str,
+        job: impl AsyncFnOnce(Consensus) -> T + 'static,
+    ) -> T {
+        let result = Rc::new(RefCell::new(None));
+        let slot = result.clone();
+        assert!(
+            self.spawn(id, async move |member| drop(
+                slot.replace(Some(job(member).await))
+            )),
+            "{id} is down"
+        );
+        self.until("a call", |_| result.borrow().is_some());
+        result.take().unwrap()
+    }
+
+    /// Puts `count` keys at once through one member.
+    #[track_caller]
+    pub fn write(&mut self, id: &str, count: usize, value_bytes: usize) {
+        let now = self.sim.elapsed().as_millis();
+        let outcomes = self.call(id, async move |member| {
+            let puts = (0..count)
+                .map(|n| member.propose(put(&format!("{now}/{n}"), &vec![7; value_bytes])));
+            futures::future::join_all(puts).await
+        });
+        for outcome in outcomes {
+            outcome.unwrap().1.unwrap();
+        }
+    }
+}
+
+async fn serve(host: Rc<RefCell<Host>>) -> turmoil::Result {
+    let options = host.borrow().options.clone();
+    let port: u16 = options.address.rsplit(':').next().unwrap().parse()?;
+    let stores = host.borrow().disk.open(&options.id);
+    let listener = TcpListener::bind(("0.0.0.0", port)).await?;
+    let member = match Consensus::start_on(options, stores).await {
+        Ok(member) => member,
+        Err(error) => {
+            host.borrow_mut().failure = Some(error);
+            return Ok(());
+        }
+    };
+    let (jobs, mut queue) = mpsc::unbounded_channel::<Job>();
+    host.borrow_mut().running = Some((member.clone(), jobs));
+    loop {
+        tokio::select! {
+            Some(job) = queue.recv() => drop(tokio::task::spawn_local(job(member.clone()))),
+            error = member.failed(), if host.borrow().failure.is_none() => host.borrow_mut().failure = Some(error),
+            Ok((tcp, _)) = listener.accept() => {
+                let connection = hyper::server::conn::http2::Builder::new(TokioExecutor::new())
+                    .initial_stream_window_size(WINDOW_BYTES)
+                    .initial_connection_window_size(WINDOW_BYTES)
+                    .serve_connection(TokioIo::new(tcp), TowerToHyperService::new(member.peer_service()));
+                tokio::spawn(connection);
+            }
+        }
+    }
+}

@@ -1,0 +1,194 @@
+//! What a data directory gives back, and what it refuses.
+
+use std::fs;
+use std::sync::atomic::Ordering::Relaxed;
+
+use openraft::RaftLogReader;
+use openraft::storage::{IOFlushed, RaftLogStorage, RaftLogStorageExt, RaftStateMachine};
+use tempfile::TempDir;
+
+use super::fixture::{apply, compact, copy, files, found, puts, reopen, used_directory, write};
+use crate::storage::types::{Command, Entry, Payload, log_id};
+use crate::storage::{Image, StorageError, frame, open};
+
+#[tokio::test]
+async fn a_member_starts_from_sled() {
+    let dir = TempDir::new().unwrap();
+    let state = used_directory(dir.path()).await;
+    assert_eq!(reopen(dir.path()).await.unwrap(), (state, 30));
+}
+
+#[tokio::test]
+async fn sled_is_rebuilt_when_it_is_missing_or_older_than_the_snapshot() {
+    let (dir, old) = (TempDir::new().unwrap(), TempDir::new().unwrap());
+    used_directory(dir.path()).await;
+    let sled = dir.path().join("sled");
+    copy(&sled, old.path());
+    let mut stores = open(dir.path(), "m1").await.unwrap();
+    write(&mut stores, 5, 10).await;
+    compact(&mut stores).await;
+    write(&mut stores, 5, 10).await;
+    stores.close().await;
+    let state = stores.applied.image().state;
+
+    fs::remove_dir_all(&sled).unwrap();
+    assert_eq!(reopen(dir.path()).await.unwrap(), (state.clone(), 35));
+    fs::remove_dir_all(&sled).unwrap();
+    copy(old.path(), &sled);
+    assert_eq!(reopen(dir.path()).await.unwrap(), (state.clone(), 35));
+    assert_eq!(reopen(dir.path()).await.unwrap(), (state, 40));
+}
+
+#[tokio::test]
+async fn sled_is_rebuilt_when_its_records_fail_their_digest() {
+    let dir = TempDir::new().unwrap();
+    let state = used_directory(dir.path()).await;
+    let db = crate::storage::records::open(&dir.path().join("sled")).unwrap();
+    let (key, _) = db.scan_prefix("r").next_back().unwrap().unwrap();
+    db.remove(key).unwrap();
+    db.flush().unwrap();
+    drop(db);
+    assert_eq!(reopen(dir.path()).await.unwrap(), (state, 20));
+}
+
+/// Entries are applied before the member's own sync, if a quorum has them.
+#[tokio::test]
+async fn sled_is_not_trusted_beyond_the_log() {
+    let dir = TempDir::new().unwrap();
+    let state = used_directory(dir.path()).await;
+    let stores = open(dir.path(), "m1").await.unwrap();
+    apply(&stores, puts(&stores, 3, 10)).await;
+    stores.close().await;
+    assert_eq!(reopen(dir.path()).await.unwrap(), (state, 20));
+}
+
+#[tokio::test]
+async fn a_log_that_conflicts_with_an_installed_snapshot_starts_after_it() {
+    let dir = TempDir::new().unwrap();
+    let mut stores = found(dir.path()).await;
+    stores
+        .log
+        .blocking_append(puts(&stores, 10, 10))
+        .await
+        .unwrap();
+    let image = Image {
+        last: Some(log_id(2, 5)),
+        ..stores.applied.image()
+    };
+    stores
+        .machine()
+        .install_snapshot(&image.meta(), image)
+        .await
+        .unwrap();
+    stores.close().await;
+
+    let stores = open(dir.path(), "m1").await.unwrap();
+    let bounds = stores.log.bounds();
+    assert_eq!(
+        (bounds.purged, bounds.last),
+        (Some(log_id(2, 5)), Some(log_id(2, 5)))
+    );
+    assert_eq!(stores.applied.index(), 5);
+}
+
+#[tokio::test]
+async fn a_directory_serves_one_member_at_a_time() {
+    let dir = TempDir::new().unwrap();
+    let stores = found(dir.path()).await;
+    assert!(matches!(
+        open(dir.path(), "m1").await,
+        Err(StorageError::Locked(_))
+    ));
+    stores.close().await;
+    assert!(matches!(
+        open(dir.path(), "m2").await,
+        Err(StorageError::OtherMember { .. })
+    ));
+    assert!(open(dir.path(), "m1").await.is_ok());
+}
+
+#[tokio::test]
+async fn a_directory_that_has_lost_its_log_or_its_identity_is_refused() {
+    for lost in ["log", "member"] {
+        let dir = TempDir::new().unwrap();
+        used_directory(dir.path()).await;
+        frame::remove(&dir.path().join(lost)).unwrap();
+        for _ in 0..2 {
+            assert!(
+                matches!(reopen(dir.path()).await, Err(StorageError::Damaged { .. })),
+                "{lost}"
+            );
+        }
+    }
+}
+
+#[tokio::test]
+async fn data_of_a_newer_format_is_refused_and_left_alone() {
+    for (name, kind) in [
+        ("member", "shardwright member file"),
+        ("snapshot", "shardwright snapshot"),
+    ] {
+        let dir = TempDir::new().unwrap();
+        used_directory(dir.path()).await;
+        let newer = frame::of(&[kind.as_bytes(), &(frame::FORMAT + 1).to_be_bytes()].concat());
+        fs::write(dir.path().join(name), &newer).unwrap();
+        assert!(
+            matches!(reopen(dir.path()).await, Err(StorageError::Newer { .. })),
+            "{name}"
+        );
+        assert_eq!(fs::read(dir.path().join(name)).unwrap(), newer);
+    }
+}
+
+#[tokio::test]
+async fn an_entry_of_a_later_level_is_never_skipped() {
+    let dir = TempDir::new().unwrap();
+    let mut stores = found(dir.path()).await;
+    let command = Command {
+        level: crate::state::LEVEL + 1,
+        bytes: "anything".into(),
+    };
+    let entry = Entry {
+        log_id: log_id(1, 1),
+        payload: Payload::Normal(command),
+    };
+    stores.log.blocking_append([entry.clone()]).await.unwrap();
+    assert!(stores.applied.apply(entry).is_err());
+    stores.close().await;
+    assert!(matches!(
+        reopen(dir.path()).await,
+        Err(StorageError::Newer { .. })
+    ));
+}
+
+#[tokio::test]
+async fn old_entries_come_from_the_disk_in_bounded_batches_and_purging_frees_it() {
+    let dir = TempDir::new().unwrap();
+    let mut stores = found(dir.path()).await;
+    let entries = puts(&stores, 60, 300_000);
+    stores.log.blocking_append(entries.clone()).await.unwrap();
+    assert!(stores.log.try_get_log_entries(1..).await.unwrap() == entries);
+    assert!(stores.log.limited_get_log_entries(1, 61).await.unwrap() == entries[..4]);
+    assert!(stores.log.limited_get_log_entries(55, 61).await.unwrap() == entries[54..58]);
+
+    stores.log.purge(log_id(1, 59)).await.unwrap();
+    stores.close().await;
+    let left: u64 = files(&dir.path().join("log"))
+        .iter()
+        .map(|file| file.metadata().unwrap().len())
+        .sum();
+    assert!(left < 5 << 20, "{left} bytes are left");
+}
+
+#[tokio::test]
+async fn appends_that_queue_together_share_a_sync() {
+    let dir = TempDir::new().unwrap();
+    let mut stores = found(dir.path()).await;
+    let mut entries = puts(&stores, 1000, 10);
+    let last = entries.pop().unwrap();
+    for entry in entries {
+        stores.log.append([entry], IOFlushed::noop()).await.unwrap();
+    }
+    stores.log.blocking_append([last]).await.unwrap();
+    assert!(stores.stats.log_syncs.load(Relaxed) < 1000);
+}

@@ -1,0 +1,74 @@
+//! Seeds, from a backup and from a survivor.
+
+use std::fs;
+
+use openraft::storage::RaftLogStorageExt;
+use tempfile::TempDir;
+
+use super::fixture::{puts, used_directory};
+use crate::storage::types::Membership;
+use crate::storage::{StorageError, inspect, open, recover, restore};
+
+#[tokio::test]
+async fn a_snapshot_restores_into_an_empty_directory_only() {
+    let (old, new) = (TempDir::new().unwrap(), TempDir::new().unwrap());
+    used_directory(old.path()).await;
+    let backup = old.path().join("snapshot");
+    assert!(matches!(
+        restore(&backup, old.path(), "m1", None, None),
+        Err(StorageError::NotEmpty(_))
+    ));
+
+    let (held, _) = restore(&backup, new.path(), "n1", None, Some(1000)).unwrap();
+    let stores = open(new.path(), "n1").await.unwrap();
+    let (cluster, image) = stores.take_seed().unwrap().sprout(Membership::default());
+    assert_eq!(
+        (cluster.id, held.index, image.index()),
+        (held.cluster.id, 20, 1021)
+    );
+    assert!(cluster.epoch > held.cluster.epoch && image.state.kv.revision() > 1020);
+}
+
+#[tokio::test]
+async fn a_backup_that_is_cut_short_is_refused_before_anything_is_written() {
+    let dir = TempDir::new().unwrap();
+    used_directory(dir.path()).await;
+    let (backup, target) = (dir.path().join("snapshot"), dir.path().join("new"));
+    let bytes = fs::read(&backup).unwrap();
+    // Exactly the last frame is missing.
+    fs::write(&backup, &bytes[..bytes.len() - 17]).unwrap();
+    assert!(matches!(
+        inspect(&backup),
+        Err(StorageError::BadBackup { .. })
+    ));
+    assert!(matches!(
+        restore(&backup, &target, "m1", None, None),
+        Err(StorageError::BadBackup { .. })
+    ));
+    assert!(!target.exists());
+}
+
+#[tokio::test]
+async fn recovery_keeps_entries_that_were_not_known_to_be_committed_and_can_be_repeated() {
+    let dir = TempDir::new().unwrap();
+    let state = used_directory(dir.path()).await;
+    let mut stores = open(dir.path(), "m1").await.unwrap();
+    stores
+        .log
+        .blocking_append(puts(&stores, 3, 10))
+        .await
+        .unwrap();
+    assert!(matches!(
+        recover(dir.path(), None),
+        Err(StorageError::Locked(_))
+    ));
+    stores.close().await;
+
+    for _ in 0..2 {
+        assert_eq!(recover(dir.path(), Some(0)).unwrap().0.index, 33);
+    }
+    let recovered = open(dir.path(), "m1").await.unwrap();
+    assert_ne!(recovered.identity().raft_id, stores.identity().raft_id);
+    let (_, image) = recovered.take_seed().unwrap().sprout(Membership::default());
+    assert!(image.state.kv.revision() >= state.kv.revision() + 3);
+}
