@@ -1,1 +1,32 @@
-//! The checkers and the balancer.
+//! Decides what goes where. Nothing here reads a clock or does any input or output.
+//!
+//! The [`Planner`] compares the placement with the one it saw last (`wake`), runs the checkers on
+//! what changed (`check`), and has every choice of a node made by one solver (`batch`, `balance`).
+//! Those choices wait on the `agenda` until their nodes have room for another load. What it knows
+//! is its [`Outlook`], which also answers users' questions (`blockers`, `explain`).
+
+mod agenda;
+mod backoff;
+mod balance;
+mod batch;
+mod blockers;
+mod check;
+mod draft;
+mod dry_run;
+mod explain;
+mod layout;
+mod observations;
+mod outlook;
+mod planner;
+mod roster;
+mod spread;
+#[cfg(test)]
+mod tests;
+mod wake;
+
+pub(crate) use dry_run::{Move, dry_run};
+pub(crate) use explain::Subject;
+pub(crate) use layout::{LayoutMove, LayoutNode, LayoutPlan, LayoutSegment, plan_layout};
+pub(crate) use observations::Observations;
+pub(crate) use outlook::Outlook;
+pub(crate) use planner::{Plan, Planner};

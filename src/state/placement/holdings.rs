@@ -30,6 +30,8 @@ pub(crate) struct Totals {
     pub readers: u64,
     pub segments: u64,
     pub rows: u64,
+    /// How many of `segments` have no rows.
+    pub empty_segments: u64,
     /// Rows in any phase, including those on their way out.
     pub held_rows: u64,
     /// Assignments in `Phase::Loading`.
@@ -56,6 +58,8 @@ impl Totals {
             };
             *kind = op(*kind, 1);
             self.rows = op(self.rows, rows);
+            let empty = rows == 0 && matches!(item, Item::Segment { .. });
+            self.empty_segments = op(self.empty_segments, u64::from(empty));
         }
         self.held_rows = op(self.held_rows, rows);
         self.loading = op(self.loading, u64::from(a.phase == Phase::Loading));

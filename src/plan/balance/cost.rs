@@ -1,0 +1,119 @@
+//! Bands, and what it costs to be outside them.
+
+use std::ops::Add;
+
+const TOLERANCE_PERCENT: u128 = 5;
+
+/// The amounts that count as a node's fair share.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Band {
+    pub low: u64,
+    pub high: u64,
+}
+
+impl Band {
+    /// The share of `total` that falls to `capacity` out of `all`, rounded down and up. For rows
+    /// it is widened by the tolerance.
+    pub(crate) fn around(total: u64, capacity: u32, all: u64, by_rows: bool) -> Self {
+        let (share, all) = (u128::from(total) * u128::from(capacity), u128::from(all));
+        let (mut low, mut high) = (share / all, share.div_ceil(all));
+        if by_rows {
+            low = low.min((share * (100 - TOLERANCE_PERCENT)).div_ceil(all * 100));
+            high = high.max(share * (100 + TOLERANCE_PERCENT) / (all * 100));
+        }
+        let narrow = |amount| u64::try_from(amount).unwrap_or(u64::MAX);
+        Self {
+            low: narrow(low),
+            high: narrow(high),
+        }
+    }
+
+    /// The band of each capacity in turn. Dividing is slow and capacities repeat.
+    pub(crate) fn maker(total: u64, all: u64, by_rows: bool) -> impl FnMut(u32) -> Self {
+        let mut last = (0, Self::default());
+        move |capacity| {
+            if last.0 != capacity {
+                last = (capacity, Self::around(total, capacity, all, by_rows));
+            }
+            last.1
+        }
+    }
+
+    pub(crate) fn holds(self, amount: u64) -> bool {
+        (self.low..=self.high).contains(&amount)
+    }
+
+    pub(super) fn excess(self, amount: u64) -> u64 {
+        amount.saturating_sub(self.high)
+    }
+
+    pub(super) fn deficit(self, amount: u64) -> u64 {
+        self.low.saturating_sub(amount)
+    }
+
+    /// How the squared distance from the band changes when `amount` grows by `by`. Distances
+    /// are taken in units of `2^scale`, which keeps the squares in range.
+    pub(super) fn strain(self, amount: u64, by: i64, scale: u32) -> i128 {
+        let distance = |amount| {
+            let distance = self.excess(amount) + self.deficit(amount);
+            ((distance + (1 << scale) - 1) >> scale) as i64
+        };
+        let (before, after) = (distance(amount), distance(amount.saturating_add_signed(by)));
+        i128::from(after - before) * i128::from(after + before)
+    }
+}
+
+/// A change of the cost, term by term.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Change {
+    /// Of the family's counts.
+    pub counts: i64,
+    /// Of the family's weights, with the rule's factor applied.
+    pub family: i128,
+    /// Of the weights of everything.
+    pub pool: i128,
+}
+
+/// The terms as one number, of which the counts are the high digits.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Cost(i64, i128);
+
+impl Change {
+    pub(super) fn cost(self) -> Cost {
+        Cost(self.counts, self.family + self.pool)
+    }
+
+    pub(super) fn family_cost(self) -> Cost {
+        Cost(self.counts, self.family)
+    }
+}
+
+impl Cost {
+    pub(super) fn falls(self) -> bool {
+        self < Self::default()
+    }
+
+    pub(super) fn rises(self) -> bool {
+        self > Self::default()
+    }
+}
+
+impl Add for Change {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            counts: self.counts + other.counts,
+            family: self.family + other.family,
+            pool: self.pool + other.pool,
+        }
+    }
+}
+
+impl Add for Cost {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self(self.0 + other.0, self.1 + other.1)
+    }
+}

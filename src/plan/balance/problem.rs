@@ -1,0 +1,183 @@
+//! What the solver is given. Nodes are indexes into the pool.
+
+use std::rc::Rc;
+
+use crate::model::Balancer;
+
+/// What counts as even. Each `balancer` setting is one of these.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Rule {
+    /// An item weighs its rows; otherwise all weigh the same.
+    pub by_rows: bool,
+    /// Each family's counts end within one, whatever else that costs.
+    pub even_counts: bool,
+    /// How much a node's weight of one family counts, beside its weight of everything.
+    pub family_factor: u8,
+}
+
+impl Rule {
+    pub(crate) const COUNTS: Self = Self {
+        by_rows: false,
+        even_counts: true,
+        family_factor: 0,
+    };
+    pub(crate) const SCORE: Self = Self {
+        by_rows: true,
+        even_counts: false,
+        family_factor: 10,
+    };
+    pub(crate) const ROW_COUNT: Self = Self {
+        family_factor: 0,
+        ..Self::SCORE
+    };
+    pub(crate) const MULTI_TARGET: Self = Self {
+        even_counts: true,
+        ..Self::SCORE
+    };
+
+    /// How a `balancer` setting weighs segments.
+    pub(crate) fn of(balancer: Balancer) -> Self {
+        match balancer {
+            Balancer::Score | Balancer::ChannelLevel => Self::SCORE,
+            Balancer::RowCount => Self::ROW_COUNT,
+            Balancer::RoundRobin => Self::COUNTS,
+            Balancer::MultiTarget => Self::MULTI_TARGET,
+        }
+    }
+
+    /// An empty segment still weighs one, so that empty segments spread too.
+    pub(crate) fn weight(self, rows: u64) -> u64 {
+        if self.by_rows { rows.max(1) } else { 1 }
+    }
+}
+
+/// How far the solver may go. Each level includes those before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Effort {
+    /// Find nodes for items that have none. Nothing else leaves its home.
+    Place,
+    /// Move items to even out their own family.
+    Family,
+    /// Move items from a node above its band of the pool to one below, if no family suffers.
+    Extremes,
+    /// Even out the pool in any way that no family suffers from.
+    Pool,
+    /// Let a family become less even, where the pool gains more.
+    Trade,
+}
+
+impl Effort {
+    pub(crate) fn next(self) -> Option<Self> {
+        match self {
+            Self::Place => Some(Self::Family),
+            Self::Family => Some(Self::Extremes),
+            Self::Extremes => Some(Self::Pool),
+            Self::Pool => Some(Self::Trade),
+            Self::Trade => None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Node {
+    /// At least 1.
+    pub capacity: u32,
+    /// The weight that it holds of families that are not part of this problem.
+    pub background: u64,
+    /// The rows that it can take on. An item that leaves its home makes no room there, since it
+    /// is released only later; so no move in a plan has to wait for another.
+    pub room: u64,
+}
+
+impl Node {
+    pub(crate) fn with_capacity(capacity: u32) -> Self {
+        Self {
+            capacity,
+            background: 0,
+            room: u64::MAX,
+        }
+    }
+}
+
+/// What it takes to get an item away from its home.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Hold {
+    /// Nothing: it has to be loaded somewhere anyway, and its home is a mere preference.
+    Loose,
+    /// A move.
+    Settled,
+    /// A move that can't start yet, so its equals go first.
+    Busy,
+    /// It stays.
+    Fixed,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Item {
+    pub rows: u64,
+    pub hold: Hold,
+    pub home: Option<u32>,
+    /// The solver's answer, and where it starts from. `None` afterwards means that no node has
+    /// room for the item, or that it is barred from all that have.
+    pub at: Option<u32>,
+}
+
+impl Item {
+    pub(crate) fn settled(rows: u64, node: u32) -> Self {
+        Self {
+            rows,
+            hold: Hold::Settled,
+            home: Some(node),
+            at: Some(node),
+        }
+    }
+
+    pub(crate) fn loose(rows: u64, preferred: Option<u32>) -> Self {
+        Self {
+            rows,
+            hold: Hold::Loose,
+            home: preferred,
+            at: None,
+        }
+    }
+
+    /// Whether sending it to another node adds no move to the plan.
+    pub(super) fn is_free(&self) -> bool {
+        self.hold != Hold::Fixed && (self.hold == Hold::Loose || self.at != self.home)
+    }
+
+    /// The room that it takes up on `node`, beyond what it holds there already.
+    pub(super) fn claim_on(&self, node: u32) -> u64 {
+        if self.hold != Hold::Loose && self.home == Some(node) {
+            0
+        } else {
+            self.rows
+        }
+    }
+
+    /// Of equal items, the lowest rank leaves first.
+    pub(super) fn rank(&self) -> u8 {
+        match self.hold {
+            _ if self.at != self.home => 0,
+            Hold::Loose => 1,
+            Hold::Settled => 2,
+            Hold::Busy | Hold::Fixed => 3,
+        }
+    }
+}
+
+/// Items that are to be spread over the same nodes.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Family {
+    /// Every item's `home` and `at` is one of these.
+    pub nodes: Rc<[u32]>,
+    pub items: Vec<Item>,
+    /// Sorted pairs of an item's index and a node that it must not be sent to.
+    pub barred: Vec<(u32, u32)>,
+}
+
+impl Family {
+    pub(super) fn bars(&self, item: u32, node: u32) -> bool {
+        self.barred.binary_search(&(item, node)).is_ok()
+    }
+}

@@ -1,0 +1,251 @@
+//! Hands spreads of one pool to the solver, and turns its answer into intents.
+
+use std::rc::Rc;
+
+use super::agenda::{Intent, Lanes};
+use super::balance::{self, Effort, Family, Hold};
+use super::outlook::Outlook;
+use super::roster::Pool;
+use super::spread::{Entry, Need, Spread};
+use crate::state::placement::{CollectionId, NodeId, NodeSet, Reason};
+
+/// About how many items the solver is given at once, which takes it some milliseconds.
+pub(super) const BATCH_SIZE: usize = 30_000;
+/// Marks an item as one with a record of failures, without barring it from any real node.
+const NO_NODE: u32 = u32::MAX;
+
+/// Brings the agenda, and each entry's `intent`, up to date. Returns whether any changed.
+pub(super) fn decide(
+    outlook: &mut Outlook,
+    lanes: &mut Lanes,
+    pool: &Pool,
+    spreads: &mut [Spread],
+    effort: Effort,
+) -> bool {
+    let mut changed = false;
+    for spread in spreads.iter_mut() {
+        for entry in &mut spread.entries {
+            let intent = standing_intent(entry, &spread.open);
+            changed |= record(outlook, lanes, spread.collection, entry, intent);
+        }
+    }
+    let mut solved: Vec<_> = spreads
+        .iter_mut()
+        .filter(|spread| !spread.open.is_empty())
+        .filter(|spread| effort > Effort::Place || spread.entries.iter().any(awaits_a_choice))
+        .collect();
+    if solved.is_empty() {
+        return changed;
+    }
+
+    let mut problem = Problem::new(outlook, pool, &solved);
+    let (mut families, members): (Vec<_>, Vec<_>) = solved
+        .iter()
+        .map(|spread| problem.family(spread, effort))
+        .unzip();
+    balance::solve(problem.rule, &problem.nodes, &mut families, effort);
+
+    for ((spread, family), members) in solved.iter_mut().zip(families).zip(members) {
+        for (item, index) in family
+            .items
+            .iter()
+            .zip(members)
+            .filter(|(item, _)| item.hold != Hold::Fixed)
+        {
+            let entry = &mut spread.entries[index];
+            let reason = match entry.need {
+                Need::AnyNode { reason, .. } => reason,
+                _ => Reason::Balance,
+            };
+            let node = item
+                .at
+                .map(|at| problem.ids[at as usize])
+                .filter(|&node| Some(node) != entry.target);
+            let intent = node.map(|node| intent(entry, node, reason));
+            changed |= record(outlook, lanes, spread.collection, entry, intent);
+        }
+    }
+    changed
+}
+
+/// A move that only the balancer wants is not among these.
+pub(super) fn awaits_a_choice(entry: &Entry) -> bool {
+    entry.intent.is_none()
+        && matches!(entry.need, Need::AnyNode { reason, .. } if reason != Reason::Balance)
+}
+
+fn intent(entry: &Entry, node: NodeId, reason: Reason) -> Intent {
+    Intent {
+        node,
+        from: entry.target,
+        rows: entry.rows,
+        reason,
+    }
+}
+
+/// The intent that the entry has before the solver is asked: an earlier one, if it still suits.
+fn standing_intent(entry: &Entry, open: &NodeSet) -> Option<Intent> {
+    let earlier = entry.intent.filter(|intent| open.contains(intent.node));
+    match &entry.need {
+        &Need::Node(node, reason) => Some(intent(entry, node, reason)),
+        Need::AnyNode { reason, barred, .. } => earlier
+            .filter(|earlier| !barred.contains(&earlier.node))
+            .map(|earlier| intent(entry, earlier.node, *reason)),
+        Need::Nothing(Hold::Fixed) | Need::Disregard | Need::Rest => None,
+        Need::Nothing(_) => earlier.filter(|intent| {
+            intent.is_balancing() && entry.target.is_some_and(|node| open.contains(node))
+        }),
+    }
+}
+
+fn record(
+    outlook: &mut Outlook,
+    lanes: &mut Lanes,
+    collection: CollectionId,
+    entry: &mut Entry,
+    intent: Option<Intent>,
+) -> bool {
+    let changed = entry.intent != intent;
+    if changed {
+        outlook.agenda.set(lanes, collection, entry.item, intent);
+        entry.intent = intent;
+    }
+    changed
+}
+
+/// The pool in the solver's terms.
+struct Problem {
+    rule: balance::Rule,
+    nodes: Vec<balance::Node>,
+    ids: Vec<NodeId>,
+    /// By node id.
+    indexes: Vec<u32>,
+    /// Neighbouring spreads mostly have the same nodes.
+    last_nodes: (NodeSet, Rc<[u32]>),
+}
+
+impl Problem {
+    fn new(outlook: &Outlook, pool: &Pool, spreads: &[&mut Spread]) -> Self {
+        let open = outlook.open_among(outlook.roster.members(pool));
+        let ids: Vec<_> = spreads
+            .iter()
+            .fold(open, |all, spread| all.union(&spread.open))
+            .iter()
+            .collect();
+        let mut indexes = vec![NO_NODE; outlook.roster.width()];
+        let nodes = (0..).zip(&ids).map(|(index, &id)| {
+            indexes[id.0 as usize] = index;
+            balance::Node {
+                capacity: outlook.roster.capacity(id),
+                background: outlook.weight(pool, id),
+                room: outlook.room(id),
+            }
+        });
+        Self {
+            rule: outlook.rule(pool),
+            nodes: nodes.collect(),
+            ids,
+            indexes,
+            last_nodes: Default::default(),
+        }
+    }
+
+    fn index(&self, node: NodeId) -> Option<u32> {
+        self.indexes
+            .get(node.0 as usize)
+            .copied()
+            .filter(|&index| index != NO_NODE)
+    }
+
+    /// The spread as a family, and which entry each of its items is.
+    fn family(&mut self, spread: &Spread, effort: Effort) -> (Family, Vec<usize>) {
+        if self.last_nodes.0 != spread.open {
+            self.last_nodes = (
+                spread.open.clone(),
+                spread
+                    .open
+                    .iter()
+                    .filter_map(|node| self.index(node))
+                    .collect(),
+            );
+        }
+        let mut family = Family {
+            nodes: self.last_nodes.1.clone(),
+            ..Family::default()
+        };
+        let mut members = Vec::with_capacity(spread.entries.len());
+        for (index, entry) in spread.entries.iter().enumerate() {
+            let retried = matches!(
+                entry.need,
+                Need::AnyNode {
+                    reason: Reason::Retry,
+                    ..
+                }
+            ) && effort > Effort::Place;
+            let item = self.item(entry, &spread.open, effort).filter(|_| !retried);
+            if item.is_some() || retried || entry.need == Need::Disregard {
+                self.take_out(entry, item.is_some());
+            }
+            let Some(item) = item else { continue };
+            let number = members.len() as u32;
+            if let Need::AnyNode { barred, .. } = &entry.need {
+                family.barred.extend(
+                    barred
+                        .iter()
+                        .filter_map(|&node| Some((number, self.index(node)?))),
+                );
+            }
+            family
+                .barred
+                .extend(entry.suspect.then_some((number, NO_NODE)));
+            family.items.push(item);
+            members.push(index);
+        }
+        family.barred.sort_unstable();
+        (family, members)
+    }
+
+    /// `None` for an entry that the solver has no say in, and that weighs on none of its nodes.
+    fn item(&self, entry: &Entry, open: &NodeSet, effort: Effort) -> Option<balance::Item> {
+        let seat = |node: Option<NodeId>| self.index(node.filter(|&node| open.contains(node))?);
+        let (rows, home) = (entry.rows, seat(entry.target));
+        Some(match entry.need {
+            Need::Disregard => return None,
+            Need::Nothing(hold) => balance::Item {
+                rows,
+                hold,
+                home: Some(home?),
+                at: seat(entry.planned()),
+            },
+            Need::Node(..) | Need::Rest => balance::Item {
+                rows,
+                hold: Hold::Fixed,
+                home,
+                at: Some(seat(entry.planned())?),
+            },
+            // Placing leaves to the balancer what only it wants moved, and the other way round.
+            Need::AnyNode { reason, .. }
+                if entry.intent.is_none()
+                    && (reason == Reason::Balance) == (effort == Effort::Place) =>
+            {
+                return None;
+            }
+            Need::AnyNode { preferred, .. } => balance::Item {
+                at: seat(entry.intent.map(|intent| intent.node)),
+                ..balance::Item::loose(rows, seat(preferred))
+            },
+        })
+    }
+
+    /// Takes an entry out of the background. If the solver gets it, that books its room anew.
+    fn take_out(&mut self, entry: &Entry, solved: bool) {
+        let Some(index) = entry.planned().and_then(|node| self.index(node)) else {
+            return;
+        };
+        let node = &mut self.nodes[index as usize];
+        node.background = node.background.saturating_sub(self.rule.weight(entry.rows));
+        if solved && entry.intent.is_some() {
+            node.room = node.room.saturating_add(entry.rows);
+        }
+    }
+}

@@ -1,0 +1,183 @@
+//! The `node` checker's hard cases: a node that returns with its copies, and a node that has to
+//! be emptied although nothing can take its place. The plain case needs no code of its own: the
+//! roster leaves a draining node out, so whatever it holds needs another.
+
+use std::collections::BTreeMap;
+
+use super::replica::{is_complete, is_served_elsewhere};
+use crate::model::ReplicaId;
+use crate::plan::Observations;
+use crate::plan::outlook::Outlook;
+use crate::state::placement::{Collection, Item, NodeId, NodeSet, Phase, Reason, Replica, Step};
+
+/// Takes back the copies that returning nodes still have, where nothing serves them yet.
+pub(in crate::plan) fn adopt(
+    outlook: &Outlook,
+    seen: &Observations,
+    collection: &Collection,
+) -> Vec<Step> {
+    let mut steps = Vec::new();
+    for replica in collection
+        .replicas
+        .values()
+        .filter(|replica| !replica.retiring)
+    {
+        for (&item, slot) in collection.replica_slots(replica.id) {
+            let Some(last) = slot.last.as_deref() else {
+                continue;
+            };
+            let wanted = collection
+                .segment(item)
+                .is_none_or(|segment| collection.wants(replica.id, item.channel(), segment));
+            if seen
+                .strays
+                .get(&last.node)
+                .is_some_and(|strays| strays.contains(&last.id))
+                && wanted
+                && replica.contains(last.node)
+                && outlook.roster.staying.contains(last.node)
+                && slot.serving().is_none()
+                && slot.on(last.node).is_none()
+            {
+                steps.push(Step::Adopt {
+                    item,
+                    node: last.node,
+                });
+            }
+        }
+    }
+    steps
+}
+
+/// An item that should leave its node, and for which the solver found no other.
+#[derive(Clone, Copy, Debug)]
+pub(in crate::plan) struct Stuck {
+    pub item: Item,
+    pub node: NodeId,
+}
+
+#[derive(Debug, Default)]
+pub(in crate::plan) struct Verdict {
+    pub steps: Vec<Step>,
+    /// Draining nodes whose stuck items no waiting will help.
+    pub stranded: NodeSet,
+}
+
+/// Lets one replica release without a replacement, where another answers for the channel.
+pub(in crate::plan) fn unstick(
+    outlook: &Outlook,
+    collection: &Collection,
+    stuck: &[Stuck],
+    may_release: bool,
+) -> Verdict {
+    let mut verdict = Verdict::default();
+    if !outlook.out_of_touch.is_empty() {
+        return verdict;
+    }
+    let mut by_replica: BTreeMap<Option<ReplicaId>, Vec<Stuck>> = BTreeMap::new();
+    for &stuck in stuck {
+        by_replica
+            .entry(stuck.item.replica())
+            .or_default()
+            .push(stuck);
+    }
+    for (replica, stuck) in by_replica {
+        let draining = |stuck: &Stuck| !outlook.roster.staying.contains(stuck.node);
+        let Some(replica) = replica.and_then(|replica| collection.replicas.get(&replica)) else {
+            stuck
+                .iter()
+                .filter(|stuck| draining(stuck))
+                .for_each(|stuck| verdict.stranded.insert(stuck.node));
+            continue;
+        };
+        if !may_release
+            || !verdict.steps.is_empty()
+            || a_node_is_coming(outlook, collection, replica)
+            || a_sibling_is_mending(collection, replica.id)
+        {
+            continue;
+        }
+        let coveted = if replica.rw.is_empty() {
+            coveted(outlook, collection, replica.id)
+        } else {
+            NodeSet::default()
+        };
+        let mut channels = BTreeMap::new();
+        for stuck in stuck
+            .iter()
+            .filter(|stuck| draining(stuck) || coveted.contains(stuck.node))
+        {
+            let channel = stuck.item.channel();
+            let &mut (elsewhere, here) = channels.entry(channel).or_insert_with(|| {
+                (
+                    is_served_elsewhere(outlook, collection, replica.id, channel),
+                    collection.complete_route(replica.id, channel).is_some(),
+                )
+            });
+            // Two halves of replicas that wait for each other's nodes serve nobody.
+            if elsewhere || (!here && !draining(stuck)) {
+                verdict.steps.push(Step::Retire {
+                    item: stuck.item,
+                    reason: Reason::NoTarget,
+                });
+            } else if draining(stuck) {
+                verdict.stranded.insert(stuck.node);
+            }
+        }
+    }
+    verdict
+}
+
+/// Whether a sibling is emptying a node that `replica`, which has none, will get.
+pub(in crate::plan) fn a_node_is_coming(
+    outlook: &Outlook,
+    collection: &Collection,
+    replica: &Replica,
+) -> bool {
+    let group = outlook.roster.group(&replica.group);
+    let siblings = collection
+        .replicas
+        .values()
+        .filter(|sibling| sibling.id != replica.id);
+    replica.rw.is_empty()
+        && siblings.into_iter().any(|sibling| {
+            let leaving = sibling.ro.union(&sibling.ro_streaming).intersection(group);
+            let kept = collection
+                .replica_slots(sibling.id)
+                .filter(|(_, slot)| slot.target().is_some_and(|a| leaving.contains(a.node)));
+            // What stays there is either planned to go, or is stuck as well.
+            let mut held = NodeSet::default();
+            for (&item, slot) in kept {
+                if outlook.agenda.get(collection.id(), item).is_none() {
+                    slot.target().into_iter().for_each(|a| held.insert(a.node));
+                }
+            }
+            !leaving.difference(&held).is_empty()
+        })
+}
+
+/// Whether another replica has a gap in its routes and is busy releasing or loading.
+fn a_sibling_is_mending(collection: &Collection, replica: ReplicaId) -> bool {
+    let mut siblings = collection
+        .replicas
+        .values()
+        .filter(|sibling| sibling.id != replica && !sibling.retiring);
+    siblings.any(|sibling| {
+        let mut sound = collection
+            .replica_slots(sibling.id)
+            .filter(|(_, slot)| slot.failure.is_none());
+        sound.any(|(_, slot)| slot.assignments.iter().any(|a| a.phase != Phase::Serving))
+            && !is_complete(collection, sibling.id)
+    })
+}
+
+/// The nodes that the other replicas' groups have. Any other can go on serving at no one's cost.
+fn coveted(outlook: &Outlook, collection: &Collection, replica: ReplicaId) -> NodeSet {
+    let siblings = collection
+        .replicas
+        .values()
+        .filter(|sibling| sibling.id != replica && !sibling.retiring);
+    siblings.fold(NodeSet::default(), |nodes, sibling| {
+        nodes.union(outlook.roster.group(&sibling.group))
+    })
+}

@@ -1,0 +1,61 @@
+//! A decision while it is being put together, kept to a size that commits quickly.
+
+use std::collections::BTreeMap;
+
+use crate::state::Placement;
+use crate::state::placement::{ClusterStep, CollectionId, CollectionPlan, Decision, Step};
+
+const MAX_STEPS: usize = 4_096;
+/// A replica's bitmaps for this many nodes take about the bytes of one other step.
+const NODES_PER_STEP: usize = 128;
+
+#[derive(Debug, Default)]
+pub(super) struct Draft {
+    pub cluster: Vec<ClusterStep>,
+    steps: BTreeMap<CollectionId, Vec<Step>>,
+    size: usize,
+}
+
+impl Draft {
+    pub(super) fn is_full(&self) -> bool {
+        self.size >= MAX_STEPS
+    }
+
+    /// Takes the first of `steps`, as many as there is room for.
+    pub(super) fn add(&mut self, collection: CollectionId, steps: impl IntoIterator<Item = Step>) {
+        for step in steps {
+            if self.is_full() {
+                return;
+            }
+            self.size += match &step {
+                Step::SetReplica { replica, .. } => {
+                    2 + replica
+                        .nodes()
+                        .iter()
+                        .last()
+                        .map_or(0, |node| node.0 as usize / NODES_PER_STEP)
+                }
+                _ => 1,
+            };
+            self.steps.entry(collection).or_default().push(step);
+        }
+    }
+
+    pub(super) fn finish(self, placement: &Placement) -> Option<Decision> {
+        let plans = self.steps.into_iter().filter_map(|(collection, steps)| {
+            let version = placement.collection(collection)?.info.version;
+            Some(CollectionPlan {
+                collection,
+                version,
+                steps,
+            })
+        });
+        let decision = Decision {
+            term: 0,
+            topology: placement.meta.topology,
+            cluster: self.cluster,
+            collections: plans.collect(),
+        };
+        (decision.step_count() > 0).then_some(decision)
+    }
+}

@@ -1,0 +1,130 @@
+//! Tells what a change would move, by running the planner on a copy with instant loads.
+
+use std::sync::Arc;
+
+use imbl::OrdMap;
+
+use super::wake::changes;
+use super::{Observations, Planner};
+use crate::model::{CollectionName, Kind, Name, ReplicaId};
+use crate::state::Placement;
+use crate::state::placement::{Collection, Fact, Phase, Reported, Slot};
+
+/// Far more calls than the largest cluster needs. It only guards against a fault in the planner.
+const MAX_CALLS: usize = 100_000;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Move {
+    pub kind: Kind,
+    pub collection: CollectionName,
+    pub channel: u32,
+    pub segment: Option<Name>,
+    pub replica: Option<ReplicaId>,
+    pub rows: u64,
+    /// `None` for a first placement.
+    pub from: Option<Name>,
+    /// `None` for a release.
+    pub to: Option<Name>,
+}
+
+/// `after` is `before` with the change applied. Moves that are due anyway are not listed.
+pub(crate) fn dry_run(before: &Placement, after: &Placement, wall_ms: u64) -> Vec<Move> {
+    let (before, after) = (at_rest(before, wall_ms), at_rest(after, wall_ms));
+    let no_slots = OrdMap::new();
+    let mut moves = Vec::new();
+    for (_, old, new) in changes(&before.collections, &after.collections) {
+        let (old, new) = (old.map(Arc::as_ref), new.map(Arc::as_ref));
+        let [old_slots, new_slots] = [old, new]
+            .map(|collection| collection.map_or(&no_slots, |collection| &collection.slots));
+        for (&item, old_slot, new_slot) in changes(old_slots, new_slots) {
+            let (from, to) = (holder(&before, old_slot), holder(&after, new_slot));
+            let collection: Option<&Collection> = if to.is_some() { new } else { old };
+            let Some(collection) = collection.filter(|_| from != to) else {
+                continue;
+            };
+            let segment = collection.segment(item);
+            moves.push(Move {
+                kind: item.kind(),
+                collection: collection.name().clone(),
+                channel: item.channel(),
+                segment: segment.map(|segment| segment.name.clone()),
+                replica: item.replica(),
+                rows: segment.map_or(0, |segment| segment.rows),
+                from,
+                to,
+            });
+        }
+    }
+    moves
+}
+
+fn holder(placement: &Placement, slot: Option<&Slot>) -> Option<Name> {
+    Some(placement.node(slot?.target()?.node)?.name().clone())
+}
+
+fn at_rest(placement: &Placement, wall_ms: u64) -> Placement {
+    let mut placement = placement.clone();
+    let generation = placement.meta.lease_generation;
+    placement.observe(
+        wall_ms,
+        vec![Fact::WindowClosed, Fact::LeasesPassed { generation }],
+    );
+    let (mut planner, mut seen) = (
+        Planner::new(),
+        Observations {
+            wall_ms,
+            ..Observations::default()
+        },
+    );
+    let mut answered = Placement::default();
+    for _ in 0..MAX_CALLS {
+        let answers = answers(&answered, &placement);
+        answered = placement.clone();
+        let quiet = answers.is_empty();
+        placement.observe(wall_ms, answers);
+        match (
+            planner.plan(&placement, &seen).decision,
+            planner.next_work(),
+        ) {
+            (Some(decision), _) => _ = placement.decide(wall_ms, decision),
+            (None, _) if !quiet => {}
+            (None, Some(time)) => seen.now = time,
+            (None, None) => break,
+        }
+    }
+    placement
+}
+
+/// What perfect nodes would report of the assignments that have changed since `old`.
+fn answers(old: &Placement, new: &Placement) -> Vec<Fact> {
+    let none = OrdMap::new();
+    let mut facts = Vec::new();
+    for (&node, before, after) in changes(&old.holdings, &new.holdings) {
+        let [before, after] =
+            [before, after].map(|holdings| holdings.map_or(&none, |holdings| &holdings.held));
+        let reports = changes(before, after).filter_map(|(&id, _, held)| {
+            let reported = match (held?.phase, held?.item.is_owner()) {
+                (Phase::Loading, true) => Reported::Prepared,
+                (Phase::Loading | Phase::Granted, _) => Reported::Serving,
+                (Phase::Releasing, _) => Reported::Released,
+                _ => return None,
+            };
+            Some((id, reported))
+        });
+        let reports: Vec<_> = reports.collect();
+        if let Some(record) = new.node(node).filter(|_| !reports.is_empty()) {
+            facts.push(Fact::Reports {
+                node,
+                incarnation: record.incarnation,
+                reports,
+            });
+        }
+        let ended = new.fenced_incarnations(node).into_iter();
+        facts.extend(ended.map(|incarnation| Fact::LeaseEnded {
+            node,
+            incarnation,
+            goodbye: true,
+        }));
+    }
+    facts
+}

@@ -1,0 +1,22 @@
+//! What the leader knows and the log does not.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::model::AssignmentId;
+use crate::state::placement::NodeId;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Observations {
+    /// Monotonic, from any origin.
+    pub now: Duration,
+    /// Unix time, for comparing with the times in the state.
+    pub wall_ms: u64,
+    /// Nodes that count as up, but have no stream, are late with a heartbeat, or have yet to
+    /// report to this leader.
+    pub out_of_touch: BTreeSet<NodeId>,
+    /// Readers and segments that a node serves although the state no longer has them there.
+    /// The planner adopts those that are still wanted.
+    pub strays: BTreeMap<NodeId, Arc<BTreeSet<AssignmentId>>>,
+}

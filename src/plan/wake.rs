@@ -1,0 +1,445 @@
+//! Finds what has changed since the planner last looked, and wakes the checkers for just that.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use imbl::OrdMap;
+use imbl::ordmap::DiffItem;
+
+use super::Observations;
+use super::outlook::Work;
+use super::planner::Planner;
+use super::roster::{Pool, Roster};
+use crate::model::Kind;
+use crate::state::Placement;
+use crate::state::placement::{
+    Collection, CollectionId, Failure, Item, Node, NodeId, NodeSet, Phase, Slot, Totals,
+};
+
+/// Work is planned for a node that has yet to make its first report, and held for this long.
+/// Otherwise the quickest node would get it all, and a restarted one would not get its own back.
+const FIRST_REPORT: Duration = Duration::from_secs(1);
+
+/// Each key whose value differs, with the old value and the new.
+pub(super) fn changes<'a, K: Ord, V: PartialEq>(
+    old: &'a OrdMap<K, V>,
+    new: &'a OrdMap<K, V>,
+) -> impl Iterator<Item = (&'a K, Option<&'a V>, Option<&'a V>)> {
+    old.diff(new).map(|change| match change {
+        DiffItem::Add(key, new) => (key, None, Some(new)),
+        DiffItem::Update {
+            old: (key, old),
+            new: (_, new),
+        } => (key, Some(old), Some(new)),
+        DiffItem::Remove(key, old) => (key, Some(old), None),
+    })
+}
+
+impl Planner {
+    pub(super) fn catch_up(&mut self, new: &Placement, seen: &Observations) {
+        let old = std::mem::replace(&mut self.outlook.placement, new.clone());
+        self.outlook.now = seen.now;
+        self.confirm_issued();
+        if old.meta.topology != new.meta.topology || !old.nodes.ptr_eq(&new.nodes) {
+            self.topology_changed(&old, new);
+        }
+        for (&id, old, new) in changes(&old.collections, &new.collections) {
+            self.collection_changed(id, old.map(Arc::as_ref), new.map(Arc::as_ref));
+        }
+        for (name, ..) in changes(&old.dropped, &new.dropped) {
+            new.collection_ids
+                .get(name)
+                .into_iter()
+                .for_each(|&id| self.outlook.wake(id, Work::ALL));
+        }
+        for (&node, old, new) in changes(&old.holdings, &new.holdings) {
+            let [old, new] = [old, new]
+                .map(|holdings| holdings.map(|holdings| holdings.totals).unwrap_or_default());
+            self.totals_changed(node, old, new);
+        }
+        self.take_observations(seen);
+        while let Some(&(time, id, item)) = self.retries.first()
+            && time <= seen.now
+        {
+            self.retries.pop_first();
+            self.outlook.wake(id, Work::on(item.kind()));
+        }
+    }
+
+    /// Takes off the agenda what the last decision placed. What it failed to is looked at again.
+    fn confirm_issued(&mut self) {
+        for (id, item, node) in std::mem::take(&mut self.issued) {
+            let slot = self
+                .outlook
+                .placement
+                .collection(id)
+                .and_then(|collection| collection.slots.get(&item));
+            if slot
+                .and_then(Slot::target)
+                .is_some_and(|target| target.node == node)
+            {
+                self.outlook.agenda.set(&mut self.lanes, id, item, None);
+            } else {
+                self.outlook.wake(id, Work::on(item.kind()));
+            }
+        }
+    }
+
+    fn topology_changed(&mut self, old: &Placement, new: &Placement) {
+        self.outlook.roster = Arc::new(Roster::of(new));
+        self.outlook.groups_due = true;
+        let rules = |placement: &'_ Placement| {
+            let (meta, settings) = (&placement.meta, &placement.meta.settings);
+            let switches = (
+                meta.window_open,
+                meta.owners_on_hold,
+                meta.disabled_checkers.clone(),
+            );
+            (
+                switches,
+                settings.replicas,
+                settings.groups.clone(),
+                settings.balancer,
+                placement.databases.clone(),
+            )
+        };
+        if rules(old) != rules(new) {
+            new.collections
+                .keys()
+                .for_each(|&id| self.outlook.wake(id, Work::ALL));
+        }
+        let mut pools = BTreeSet::new();
+        for (&id, old, new) in changes(&old.nodes, &new.nodes) {
+            pools.extend(old.into_iter().chain(new).flat_map(|node| Pool::of(node)));
+            self.node_changed(id, old.map(Arc::as_ref), new.map(Arc::as_ref));
+        }
+        self.pools_changed(&pools);
+    }
+
+    fn node_changed(&mut self, id: NodeId, old: Option<&Node>, new: Option<&Node>) {
+        if old.map(|node| node.since) != new.map(|node| node.since) {
+            self.outlook.backoff.forgive(id);
+            self.awaited.insert(id, self.outlook.now + FIRST_REPORT);
+        }
+        // On the first call every collection is new, and woken as such.
+        if old.is_some() {
+            let placement = self.outlook.placement.clone();
+            for (_, held) in placement.held_by(id) {
+                self.outlook
+                    .wake(held.collection, Work::on(held.item.kind()));
+            }
+        }
+    }
+
+    /// Nodes of these pools have come, gone, or changed in what they may be given.
+    fn pools_changed(&mut self, pools: &BTreeSet<Pool>) {
+        for id in self.outlook.restless().collect::<BTreeSet<_>>() {
+            // Balancing moves that have yet to start may have lost their point.
+            self.outlook
+                .agenda
+                .withdraw(&mut self.lanes, id, |_, intent| intent.is_balancing());
+            self.outlook.wake(id, Work::ALL);
+        }
+        for pool in pools {
+            self.balancer.nodes_changed(pool);
+            match pool {
+                Pool::Owners | Pool::Readers(_) => {}
+                Pool::Streaming => {
+                    let all = self.outlook.placement.collections.clone();
+                    all.keys()
+                        .for_each(|&id| self.outlook.wake(id, Work::REPLICAS | Work::READERS));
+                }
+                Pool::Segments(group) => self
+                    .balancer
+                    .users(group)
+                    .for_each(|id| self.outlook.wake(id, Work::REPLICAS)),
+            }
+        }
+    }
+
+    fn totals_changed(&mut self, node: NodeId, old: Totals, new: Totals) {
+        let roster = self.outlook.roster.clone();
+        let Some(node) = roster.node(node) else {
+            return;
+        };
+        let gained_room = node.spec.max_rows.is_some() && new.held_rows < old.held_rows;
+        for pool in Pool::of(node) {
+            match pool.kind() {
+                Kind::Segment if gained_room => self.balancer.nodes_changed(&pool),
+                Kind::Segment if (old.rows, old.segments) == (new.rows, new.segments) => {}
+                Kind::Reader if old.readers == new.readers => {}
+                Kind::Owner if old.owners == new.owners => {}
+                _ => self.balancer.totals_changed(pool),
+            }
+        }
+        if gained_room {
+            for &(id, kind) in self.outlook.starved.clone().keys() {
+                self.outlook.wake(id, Work::on(kind));
+            }
+        }
+    }
+
+    fn take_observations(&mut self, seen: &Observations) {
+        self.awaited.retain(|_, until| *until > seen.now);
+        let out_of_touch: NodeSet = seen.out_of_touch.iter().copied().collect();
+        let absent: NodeSet = out_of_touch
+            .iter()
+            .filter(|node| !self.awaited.contains_key(node))
+            .collect();
+        let shunned = self.outlook.backoff.shunned(seen.now);
+        let outlook = &mut self.outlook;
+        let differing = |a: &NodeSet, b: &NodeSet| a.difference(b).union(&b.difference(a));
+        let changed =
+            differing(&outlook.absent, &absent).union(&differing(&outlook.shunned, &shunned));
+        let back_in_touch = !outlook.out_of_touch.difference(&out_of_touch).is_empty();
+        (outlook.out_of_touch, outlook.absent, outlook.shunned) = (out_of_touch, absent, shunned);
+
+        if !changed.is_empty() {
+            let pools = changed
+                .iter()
+                .filter_map(|node| outlook.roster.node(node))
+                .flat_map(Pool::of)
+                .collect();
+            self.pools_changed(&pools);
+        }
+        let new_strays = seen
+            .strays
+            .iter()
+            .any(|(node, strays)| self.strays.get(node) != Some(strays));
+        let waking: BTreeSet<_> = if new_strays {
+            self.outlook.restless().collect()
+        } else if back_in_touch {
+            // Releases without a replacement wait for every node to be in touch.
+            (self.outlook.starved.keys().map(|&(id, _)| id))
+                .chain(self.outlook.reshaping.iter().copied())
+                .collect()
+        } else {
+            BTreeSet::new()
+        };
+        waking
+            .into_iter()
+            .for_each(|id| self.outlook.wake(id, Work::ALL));
+        self.strays.clone_from(&seen.strays);
+    }
+
+    fn collection_changed(
+        &mut self,
+        id: CollectionId,
+        old: Option<&Collection>,
+        new: Option<&Collection>,
+    ) {
+        let no_slots = OrdMap::new();
+        let [old_slots, new_slots] = [old, new]
+            .map(|collection| collection.map_or(&no_slots, |collection| &collection.slots));
+        let vacant = Slot::default();
+        let (mut work, mut progressed) = (Work::NONE, false);
+        let mut channels = BTreeSet::new();
+        let mut moving = self.outlook.moving.get(&id).copied().unwrap_or(0);
+        for (&item, old, new) in changes(old_slots, new_slots) {
+            let (old, new) = (old.unwrap_or(&vacant), new.unwrap_or(&vacant));
+            work = work | self.slot_changed(id, item, old, new);
+            moving = moving + usize::from(is_moving(new)) - usize::from(is_moving(old));
+            progressed |= !item.is_owner();
+            if !item.is_owner() && (old.assignments.is_empty() || new.serving().is_some()) {
+                channels.insert(item.channel());
+            }
+        }
+        if self.outlook.moving.get(&id).copied().unwrap_or(0) != moving {
+            match moving {
+                0 => self.outlook.moving.remove(&id),
+                _ => self.outlook.moving.insert(id, moving),
+            };
+        }
+        if old
+            .zip(new)
+            .is_none_or(|(old, new)| !old.replicas.ptr_eq(&new.replicas))
+        {
+            self.note_groups(id, old, new);
+        }
+        let Some(new) = new.filter(|collection| !collection.info.dropped) else {
+            return self.forget(id);
+        };
+
+        work = work | old.map_or(Work::ALL, |old| structural_work(old, new, &mut channels));
+        if self.outlook.reshaping.contains(&id)
+            && (progressed || old.is_some_and(|old| !old.routes.ptr_eq(&new.routes)))
+        {
+            // One replica's progress may let another release, or a node leave.
+            let starved = [Kind::Reader, Kind::Segment]
+                .iter()
+                .any(|&kind| self.outlook.starved.contains_key(&(id, kind)));
+            work = work
+                | if starved {
+                    Work::LOADED
+                } else {
+                    Work::REPLICAS
+                };
+        }
+        self.outlook.wake(id, work);
+        self.outlook
+            .routes_due
+            .extend(channels.into_iter().map(|channel| (id, channel)));
+    }
+
+    fn note_groups(
+        &mut self,
+        id: CollectionId,
+        old: Option<&Collection>,
+        new: Option<&Collection>,
+    ) {
+        let [old, new] = [old, new].map(|collection| {
+            let replicas = collection
+                .into_iter()
+                .flat_map(|collection| collection.replicas.values());
+            replicas.map(|replica| &replica.group).collect::<Vec<_>>()
+        });
+        if old != new {
+            old.into_iter()
+                .for_each(|group| self.balancer.set_user(group, id, false));
+            new.into_iter()
+                .for_each(|group| self.balancer.set_user(group, id, true));
+        }
+    }
+
+    /// A dropped collection's assignments end without the planner.
+    fn forget(&mut self, id: CollectionId) {
+        self.outlook
+            .agenda
+            .withdraw(&mut self.lanes, id, |_, _| true);
+        self.outlook.due.remove(&id);
+        self.outlook.reshaping.remove(&id);
+        for kind in [Kind::Owner, Kind::Reader, Kind::Segment] {
+            self.outlook.starved.remove(&(id, kind));
+        }
+    }
+
+    fn slot_changed(&mut self, id: CollectionId, item: Item, old: &Slot, new: &Slot) -> Work {
+        self.note_phases(id, item, old, new);
+        let failed = old.failure != new.failure;
+        if failed {
+            self.note_failure(id, item, new.failure.as_deref());
+        }
+        let target = |slot: &Slot| slot.target().map(|target| (target.id, target.node));
+        // A new assignment is the planner's own doing, and was counted on.
+        let lost = target(old) != target(new)
+            && old.target().is_some()
+            && new
+                .target()
+                .is_none_or(|target| old.get(target.id).is_some());
+        if let Some(intent) = self.outlook.agenda.get(id, item) {
+            if failed || target(old) != target(new) {
+                self.outlook.agenda.set(&mut self.lanes, id, item, None);
+                return Work::on(item.kind());
+            }
+            self.lanes.enter(id, item, intent);
+        }
+        if lost && new.target().is_none() && new.last.is_some() {
+            self.urgent.insert(id);
+        }
+        let holder = |slot: &Slot| slot.active().map(|active| active.node);
+        let readers_follow = item.is_owner()
+            && !self.outlook.roster.streaming.is_empty()
+            && (lost || holder(old) != holder(new));
+        let own = if lost || failed || old.pin != new.pin {
+            Work::on(item.kind())
+        } else {
+            Work::NONE
+        };
+        own | if readers_follow {
+            Work::READERS
+        } else {
+            Work::NONE
+        }
+    }
+
+    fn note_phases(&mut self, id: CollectionId, item: Item, old: &Slot, new: &Slot) {
+        for before in old
+            .assignments
+            .iter()
+            .filter(|before| before.phase == Phase::Lingering)
+        {
+            if new
+                .get(before.id)
+                .is_none_or(|after| after.phase != Phase::Lingering)
+            {
+                self.lingerers.remove(before.id);
+            }
+        }
+        for after in &new.assignments {
+            match (old.get(after.id).map(|before| before.phase), after.phase) {
+                (Some(before), after) if before == after => {}
+                (_, Phase::Lingering) => self.lingerers.add(after.id, id, item, self.outlook.now),
+                (_, Phase::Serving) => self.outlook.backoff.forgive(after.node),
+                _ => {}
+            }
+        }
+    }
+
+    fn note_failure(&mut self, id: CollectionId, item: Item, failure: Option<&Failure>) {
+        if let Some(rest) = self.outlook.backoff.rest(id, item) {
+            self.retries.remove(&(rest.needed, id, item));
+            self.retries.remove(&(rest.optional, id, item));
+        }
+        match failure {
+            Some(failure) => {
+                let rest = self
+                    .outlook
+                    .backoff
+                    .item_failed((id, item), failure, self.outlook.now);
+                self.retries
+                    .extend([(rest.needed, id, item), (rest.optional, id, item)]);
+            }
+            None => self.outlook.backoff.forget_item((id, item)),
+        }
+    }
+}
+
+fn is_moving(slot: &Slot) -> bool {
+    !slot.assignments.is_empty() && !slot.is_at_rest()
+}
+
+/// What follows from changes to anything but slots. Adds the channels whose routes may advance.
+fn structural_work(old: &Collection, new: &Collection, channels: &mut BTreeSet<u32>) -> Work {
+    let mut work = Work::NONE;
+    if (&old.info.load, old.info.loaded) != (&new.info.load, new.info.loaded) {
+        work = Work::LOADED;
+    }
+    for (_, before, after) in changes(&old.replicas, &new.replicas) {
+        // A node's death takes it out of every replica. Those that had nothing on it need no new
+        // placement, and the pool's own pass sees to their balance.
+        let only_deaths = before.zip(after).is_some_and(|(before, after)| {
+            let unchanged = before
+                .sets()
+                .iter()
+                .zip(after.sets())
+                .all(|(before, now)| before.difference(&after.former) == *now);
+            unchanged && (&before.group, before.retiring) == (&after.group, after.retiring)
+        });
+        work = work
+            | if only_deaths {
+                Work::REPLICAS
+            } else {
+                Work::LOADED
+            };
+        if before
+            .zip(after)
+            .is_some_and(|(before, after)| before.retiring && !after.retiring)
+        {
+            channels.extend(0..new.info.channels);
+        }
+    }
+    if new.replicas.is_empty() {
+        return work;
+    }
+    channels.extend(changes(&old.marks, &new.marks).map(|(&channel, ..)| channel));
+    let frees_segments = |channel| {
+        new.segments_of(channel)
+            .any(|(_, segment)| segment.dropped.is_some())
+    };
+    let mut advanced = changes(&old.routes, &new.routes).map(|(&(_, channel), ..)| channel);
+    if old.segments != new.segments || advanced.any(frees_segments) {
+        work = work | Work::SEGMENTS;
+    }
+    work
+}
