@@ -16,6 +16,9 @@ const TICK: Duration = Duration::from_millis(100);
 const KEEP_AFTER_QUIET: Duration = Duration::from_millis(500);
 const KEEP_AT_LEAST: Duration = Duration::from_secs(10);
 
+/// sled waits while more entries than this are applied in a second. Snapshots bound the time of a start meanwhile.
+const BUSY_ENTRIES: u64 = 2_000;
+
 /// The log keeps this share of a snapshot's worth of entries behind it, for followers that lag a little.
 const RETAINED_SHARE: u64 = 8;
 
@@ -45,6 +48,8 @@ struct Upkeep {
     core: Arc<Core>,
     applied: Since,
     kept: Since,
+    /// The applied index at the start of the present second.
+    second: Since,
     log_ops_done: u64,
     /// For how long the log's writer has finished nothing, though it had work.
     stuck: Duration,
@@ -60,6 +65,7 @@ pub(super) async fn run(core: Arc<Core>) {
         core,
         applied,
         kept,
+        second: Since::new(u64::MAX),
         log_ops_done: 0,
         stuck: Duration::ZERO,
         snapshot,
@@ -107,6 +113,15 @@ impl Upkeep {
 
     fn keep(&mut self) {
         let index = self.core.stores.applied.index();
+        let busy = &self.core.stores.stats.busy;
+        if self.second.at.elapsed() >= Duration::from_secs(1) {
+            let heavy = index.saturating_sub(self.second.value) > BUSY_ENTRIES;
+            busy.store(heavy, Relaxed);
+            self.second = Since::new(index);
+        }
+        if busy.load(Relaxed) {
+            return;
+        }
         let quiet = self.applied.unchanged_for(index) >= KEEP_AFTER_QUIET;
         if index != self.kept.value
             && (quiet || self.kept.at.elapsed() >= KEEP_AT_LEAST)

@@ -118,10 +118,13 @@ impl Directory {
             .open(path.join("lock"))
             .at(path)?;
         match lock.try_lock() {
-            Ok(()) => Ok(Self {
-                path: path.to_owned(),
-                lock,
-            }),
+            // An earlier process may have been killed between a rename and its sync.
+            Ok(()) => frame::sync_parent(&path.join("lock"))
+                .map(|()| Self {
+                    path: path.to_owned(),
+                    lock,
+                })
+                .at(path),
             Err(TryLockError::WouldBlock) => Err(StorageError::Locked(path.to_owned())),
             Err(TryLockError::Error(error)) => Err(error).at(path),
         }

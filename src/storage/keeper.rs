@@ -6,40 +6,65 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use tokio::sync::{mpsc, oneshot};
 
+use super::digest::Digest;
 use super::identity::{ClusterId, Directory};
 use super::records::Records;
 use super::stores::Stats;
 use super::types::Image;
 use super::{frame, snapshot};
+use crate::state::State;
 
 pub(super) enum Job {
-    /// Bring sled up to this image, and note its digest.
+    /// Note this image's digest, and bring sled up to it unless writes are heavy.
     Keep(Image),
-    /// Write the snapshot file, answer once it is synced, and then do as for `Keep`.
+    /// Write the snapshot file, answer once it is synced, and then bring sled up to it likewise.
     Snapshot(ClusterId, Image, oneshot::Sender<io::Result<()>>),
     Close,
 }
 
 pub(super) struct Keeper {
-    pub records: Records,
-    pub stats: Arc<Stats>,
+    records: Records,
+    /// The state that the last digest is of. It is ahead of `records` while sled waits.
+    digested: (State, Digest),
+    stats: Arc<Stats>,
     /// Last, so that the lock outlasts sled.
-    pub dir: Arc<Directory>,
+    dir: Arc<Directory>,
 }
 
 impl Keeper {
+    pub fn new(records: Records, stats: Arc<Stats>, dir: Arc<Directory>) -> Self {
+        Self {
+            records,
+            digested: Default::default(),
+            stats,
+            dir,
+        }
+    }
+
     pub fn run(mut self, mut jobs: mpsc::Receiver<Job>) {
         self.publish();
         while let Some(job) = jobs.blocking_recv() {
             match job {
+                Job::Keep(image) if self.stats.busy.load(Relaxed) => self.digest(image),
                 Job::Keep(image) => self.keep(image),
                 Job::Snapshot(cluster, image, done) => {
                     let _ = done.send(self.snapshot(cluster, &image));
-                    self.keep(image);
+                    if !self.stats.busy.load(Relaxed) {
+                        self.keep(image);
+                    }
                 }
                 Job::Close => break,
             }
         }
+    }
+
+    fn digest(&mut self, image: Image) {
+        let (state, digest) = &mut self.digested;
+        image
+            .state
+            .changes_since(state, &mut |change| digest.follow(&change));
+        self.stats.note_digest(image.index(), digest.compared);
+        *state = image.state;
     }
 
     fn keep(&mut self, image: Image) {
@@ -54,10 +79,11 @@ impl Keeper {
         }
     }
 
-    fn publish(&self) {
-        if let Some(last) = self.records.kept().last {
-            self.stats
-                .note_digest(last.index, self.records.digest().compared);
+    fn publish(&mut self) {
+        let (kept, digest) = (self.records.kept(), self.records.digest());
+        self.digested = (kept.state.clone(), digest);
+        if kept.last.is_some() {
+            self.stats.note_digest(kept.index(), digest.compared);
             self.stats
                 .sled_bytes
                 .store(self.records.size_on_disk(), Relaxed);

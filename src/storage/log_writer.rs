@@ -3,11 +3,13 @@
 //! raft-log groups writes only by waiting for a fixed time, and can block its caller. So this thread waits for each
 //! sync, and whatever has queued meanwhile shares the next.
 
+use std::fs::{self, File};
+use std::io;
 use std::ops::Range;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
-use std::{fs, io};
 
 use openraft::LogIdOptionExt;
 use openraft::storage::IOFlushed;
@@ -26,6 +28,7 @@ use super::types::{Entry, LogId, Types};
 const FILE_BYTES: usize = 4 << 20;
 
 const GROUP_OPS: usize = 1024;
+const SECTOR_BYTES: usize = 512;
 
 pub(super) struct LogFiles {
     log: RaftLog<Format>,
@@ -57,10 +60,24 @@ impl LogFiles {
         // raft-log reads only closed files, so its cache must hold all of the open one.
         config.log_cache_capacity = Some(FILE_BYTES * 2);
         config.log_cache_max_items = Some(usize::MAX);
-        let log = RaftLog::open(Arc::new(config)).map_err(|error| match error.kind() {
+        let config = Arc::new(config);
+        let log = match RaftLog::open(config.clone()) {
+            Err(error)
+                if error.kind() == io::ErrorKind::InvalidData && cut_unwritten_sectors(&path)? =>
+            {
+                RaftLog::open(config)
+            }
+            opened => opened,
+        };
+        let log = log.map_err(|error| match error.kind() {
             io::ErrorKind::Other => damaged(error),
             _ => error,
         })?;
+        // What a killed process wrote can be read though it was never synced, and Raft takes all it finds as synced.
+        for file in files(&path)? {
+            File::open(&file)?.sync_data()?;
+        }
+        File::open(&path)?.sync_all()?;
         Ok(Self { log, dir })
     }
 
@@ -220,4 +237,36 @@ impl LogFiles {
         // If raft-log's thread had already stopped, it knows the first cause.
         result.map_err(|error| self.log.wait_worker_idle().err().unwrap_or(error))
     }
+}
+
+/// The log's files, oldest first.
+fn files(dir: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut files = fs::read_dir(dir)?
+        .map(|entry| Ok(entry?.path()))
+        .collect::<io::Result<Vec<_>>>()?;
+    files.retain(|file| file.extension().is_some_and(|extension| extension == "wal"));
+    files.sort();
+    Ok(files)
+}
+
+/// A power cut can leave a file's new length without its last sectors, which then read as zeros. raft-log forgives
+/// that only between records. Cutting those sectors off makes it a torn write. Returns whether there were any.
+fn cut_unwritten_sectors(dir: &Path) -> io::Result<bool> {
+    let Some(last) = files(dir)?.pop() else {
+        return Ok(false);
+    };
+    let bytes = fs::read(&last)?;
+    let written = bytes
+        .iter()
+        .rposition(|byte| *byte != 0)
+        .map_or(0, |at| at + 1)
+        .next_multiple_of(SECTOR_BYTES);
+    if written >= bytes.len() {
+        return Ok(false);
+    }
+    File::options()
+        .write(true)
+        .open(last)?
+        .set_len(written as u64)?;
+    Ok(true)
 }

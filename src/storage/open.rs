@@ -59,11 +59,7 @@ fn open_blocking(path: &Path, id: &str) -> Result<Stores, StorageError> {
     stats.log_bytes.store(log.size(), Relaxed);
     stats.appended_bytes.store(log.size(), Relaxed);
 
-    let keeper = Keeper {
-        records,
-        stats: stats.clone(),
-        dir,
-    };
+    let keeper = Keeper::new(records, stats.clone(), dir);
     let named = |name: &str| thread::Builder::new().name(name.to_owned());
     *stores.threads.lock() = vec![
         named("raft-log")

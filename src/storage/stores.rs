@@ -3,8 +3,8 @@
 use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::thread::JoinHandle;
 
 use parking_lot::Mutex;
@@ -45,6 +45,8 @@ pub(crate) struct Stats {
     pub sled_bytes: AtomicU64,
     /// The latest digests of the state, as `(index, digest)`, oldest first.
     pub digests: Mutex<VecDeque<(u64, u64)>>,
+    /// Writes are so heavy that sled waits, since it would take a large share of the processor.
+    pub busy: AtomicBool,
     /// Why the log's writer gave up.
     pub failure: Mutex<Option<String>>,
 }
@@ -52,6 +54,7 @@ pub(crate) struct Stats {
 impl Stats {
     pub fn note_digest(&self, index: u64, digest: u64) {
         let mut digests = self.digests.lock();
+        digests.retain(|(known, _)| *known != index);
         if digests.len() == DIGESTS_KEPT {
             digests.pop_front();
         }
@@ -127,7 +130,7 @@ impl Stores {
         self.seed.lock().take()
     }
 
-    /// Asks for sled to be brought up to the applied state. False if the keeper is too busy.
+    /// Asks for a digest of the applied state, and for sled to be brought up to it. False if the queue is full.
     pub fn keep(&self) -> bool {
         self.keeper
             .try_reserve()

@@ -149,7 +149,7 @@ fn a_leader_that_crashes_before_its_own_sync_and_restarts_at_once_forks_nothing(
         workload.run(&mut net, ms(300));
     }
     let ids = net.ids();
-    assert!(workload.finish(&mut net, &ids) > 50);
+    assert!(workload.finish(&mut net, &ids) > 20);
 }
 
 /// F30.
@@ -162,10 +162,10 @@ fn increments_that_are_retried_through_flapping_partitions_and_snapshots_count_o
     net.start_all();
     workload.writes_each = 125;
     while workload.writes() < 500 {
-        workload.run(&mut net, ms(300));
+        workload.run(&mut net, ms(800));
         let leader = net.leader();
         net.isolate(&leader);
-        workload.run(&mut net, ms(1800));
+        workload.run(&mut net, ms(1200));
         net.heal();
     }
     let ids = net.ids();

@@ -64,6 +64,7 @@ impl Net {
         let sim = turmoil::Builder::new()
             .rng_seed(seed)
             .simulation_duration(Duration::MAX)
+            .tick_duration(ms(2))
             .min_message_latency(ms(1))
             .max_message_latency(ms(5))
             .tcp_capacity(1 << 20)

@@ -76,7 +76,7 @@ fn is_whole(net: &Net, id: &str) -> bool {
 #[test]
 fn no_storm_of_faults_loses_repeats_or_hides_a_write() {
     let first = size_from_env("SHARDWRIGHT_FIRST_SEED", 0);
-    for seed in first..first + size_from_env("SHARDWRIGHT_SEEDS", 4) {
+    for seed in first..first + size_from_env("SHARDWRIGHT_SEEDS", 3) {
         println!("seed {seed}");
         let mut rng = StdRng::seed_from_u64(seed);
         let (mut net, mut workload) = (

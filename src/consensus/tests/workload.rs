@@ -129,7 +129,7 @@ impl Workload {
                     });
                 }
             }
-            net.run_for(ms(10));
+            net.run_for(ms(self.rng.random_range(5..80)));
         }
     }
 

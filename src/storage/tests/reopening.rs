@@ -192,3 +192,42 @@ async fn appends_that_queue_together_share_a_sync() {
     stores.log.blocking_append([last]).await.unwrap();
     assert!(stores.stats.log_syncs.load(Relaxed) < 1000);
 }
+
+#[tokio::test]
+async fn a_last_record_whose_end_never_reached_the_disk_is_dropped() {
+    let dir = TempDir::new().unwrap();
+    let state = used_directory(dir.path()).await;
+    let mut stores = open(dir.path(), "m1").await.unwrap();
+    stores
+        .log
+        .blocking_append(puts(&stores, 1, 2000))
+        .await
+        .unwrap();
+    stores.close().await;
+    let file = files(&dir.path().join("log")).pop().unwrap();
+    let mut bytes = fs::read(&file).unwrap();
+    let torn = (bytes.len() - 1500).next_multiple_of(512);
+    bytes[torn..].fill(0);
+    fs::write(file, bytes).unwrap();
+    assert_eq!(reopen(dir.path()).await.unwrap().0, state);
+}
+
+#[tokio::test]
+async fn while_writes_are_heavy_sled_waits_and_digests_go_on() {
+    let (dir, mut digests) = (TempDir::new().unwrap(), Vec::new());
+    used_directory(dir.path()).await;
+    for busy in [true, false] {
+        let mut stores = open(dir.path(), "m1").await.unwrap();
+        assert_eq!(stores.applied.index(), 30);
+        stores.stats.busy.store(busy, Relaxed);
+        if busy {
+            write(&mut stores, 5, 10).await;
+        } else {
+            let tail = stores.log.try_get_log_entries(31..).await.unwrap();
+            apply(&stores, tail).await;
+        }
+        stores.close().await;
+        digests.push(stores.stats.digests.lock().clone());
+    }
+    assert_eq!((digests[0].len(), &digests[0]), (2, &digests[1]));
+}
