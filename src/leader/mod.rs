@@ -1,1 +1,11 @@
 //! What only the leader runs: leases, the checker loop and the command streams.
+//!
+//! `core` decides, and `shell` connects it to consensus, the clock and the streams.
+
+pub(crate) mod core;
+mod handle;
+mod shell;
+mod streams;
+
+pub(crate) use self::core::{Figures, Survey};
+pub(crate) use handle::{Attachment, Leader};

@@ -1,0 +1,217 @@
+//! The planner's turns. It runs as a job on a clone of the state, so that heartbeats never wait for
+//! it, and only once its last decision has been applied.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::mem;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::survey::Sightings;
+use super::{Core, Effect, Survey, SurveyId};
+use crate::model::{AssignmentId, Error, ErrorKind};
+use crate::plan::{Observations, Plan, Planner};
+use crate::state::Placement;
+use crate::state::placement::NodeId;
+
+const AFTER_PANIC: Duration = Duration::from_secs(1);
+
+/// One run of the planner.
+pub(crate) struct Job {
+    planner: Planner,
+    placement: Placement,
+    seen: Observations,
+    stopping: Vec<NodeId>,
+}
+
+/// What came of a [`Job`].
+pub(crate) struct Planned {
+    planner: Planner,
+    plan: Plan,
+    seen: Observations,
+    /// Stopping nodes whose work no other node can take.
+    stranded: Vec<NodeId>,
+}
+
+impl Job {
+    /// `wall_ms` is Unix time.
+    pub(crate) fn run(self: Box<Self>, wall_ms: u64) -> Box<Planned> {
+        let Self {
+            mut planner,
+            placement,
+            mut seen,
+            stopping: mut stranded,
+        } = *self;
+        seen.wall_ms = wall_ms;
+        let plan = planner.plan(&placement, &seen);
+        if !stranded.is_empty() {
+            let outlook = planner.outlook();
+            stranded.retain(|&node| outlook.is_stranded(node));
+        }
+        Box::new(Planned {
+            planner,
+            plan,
+            seen,
+            stranded,
+        })
+    }
+}
+
+pub(super) struct Planning {
+    /// `None` while a job has it.
+    planner: Option<Planner>,
+    deciding: bool,
+    wake: Duration,
+    not_before: Duration,
+    /// As the planner was last told.
+    pub out_of_touch: BTreeSet<NodeId>,
+    /// Surveys that have had their quorum check, and wait for a job to begin.
+    pub surveys: Vec<SurveyId>,
+    /// Those that the running job will answer.
+    answering: Option<(Vec<SurveyId>, Sightings)>,
+    /// Strays that the planner is done with, kept until its decision has been applied.
+    passed_over: BTreeMap<NodeId, Arc<BTreeSet<AssignmentId>>>,
+}
+
+impl Planning {
+    pub fn new() -> Self {
+        Self {
+            planner: Some(Planner::new()),
+            deciding: false,
+            wake: Duration::ZERO,
+            not_before: Duration::ZERO,
+            out_of_touch: BTreeSet::new(),
+            surveys: Vec::new(),
+            answering: None,
+            passed_over: BTreeMap::new(),
+        }
+    }
+
+    /// Something that the planner reads has changed.
+    pub fn stir(&mut self) {
+        self.wake = Duration::ZERO;
+    }
+
+    /// The state has caught up with a node's holdings.
+    pub fn reported(&mut self, node: NodeId, with_strays: bool) {
+        if with_strays || self.out_of_touch.contains(&node) {
+            self.stir();
+        }
+    }
+
+    pub fn due(&self) -> Duration {
+        if self.planner.is_none() || self.deciding {
+            Duration::MAX
+        } else if self.surveys.is_empty() {
+            self.wake.max(self.not_before)
+        } else {
+            self.not_before
+        }
+    }
+}
+
+impl Core {
+    pub(super) fn begin_job(&mut self, now: Duration) {
+        let Some(planner) = self.planning.planner.take() else {
+            return;
+        };
+        self.planning.wake = Duration::MAX;
+        self.planning.out_of_touch = self.leases.out_of_touch(&self.placement, now);
+        if !self.planning.surveys.is_empty() {
+            self.planning.answering =
+                Some((mem::take(&mut self.planning.surveys), self.sightings()));
+        }
+        let strays = self
+            .sessions
+            .iter()
+            .map(|(&node, session)| (node, session.feed.strays()));
+        let seen = Observations {
+            now,
+            wall_ms: 0,
+            out_of_touch: self.planning.out_of_touch.clone(),
+            strays: strays
+                .filter(|(_, ids)| !ids.is_empty())
+                .map(|(node, ids)| (node, ids.clone()))
+                .collect(),
+        };
+        let stopping = self
+            .placement
+            .nodes
+            .values()
+            .filter(|node| node.is_up() && node.stopping);
+        let stopping = stopping.map(|node| node.id).collect();
+        let job = Job {
+            planner,
+            placement: self.placement.clone(),
+            seen,
+            stopping,
+        };
+        self.effects.push(Effect::Plan(Box::new(job)));
+    }
+
+    pub(super) fn end_job(&mut self, planned: Planned) {
+        let Planned {
+            planner,
+            plan,
+            seen,
+            stranded,
+        } = planned;
+        let outlook = planner.outlook();
+        self.figures.plans_total += 1;
+        self.figures.moves_waiting = outlook.moves_waiting() as u64;
+        if let Some((surveys, sightings)) = self.planning.answering.take() {
+            self.answer(surveys, &Ok(Arc::new(Survey::new(outlook, sightings))));
+        }
+        stranded.into_iter().for_each(|node| self.let_stop(node));
+        self.planning.planner = Some(planner);
+        self.planning.wake = self.planning.wake.min(plan.wake);
+        if plan.strays_done {
+            self.planning.passed_over = seen.strays;
+        }
+        let Some(mut decision) = plan.decision else {
+            return self.release_passed_over();
+        };
+        decision.term = self.term;
+        self.figures.steps_total += decision.step_count() as u64;
+        self.planning.deciding = true;
+        self.effects.push(Effect::Decide(decision));
+    }
+
+    /// Leases go on, and a planner that has forgotten everything may fare better.
+    pub(super) fn replace_planner(&mut self, now: Duration) {
+        if let Some((surveys, _)) = self.planning.answering.take() {
+            let error = Error::new(
+                ErrorKind::Internal,
+                "the planner failed: see the leader's log",
+            );
+            self.answer(surveys, &Err(error));
+        }
+        self.planning.planner = Some(Planner::new());
+        self.planning.not_before = now + AFTER_PANIC;
+        self.planning.stir();
+    }
+
+    pub(super) fn end_decision(&mut self) {
+        self.planning.deciding = false;
+        // Even a void decision, which changed nothing, must be made again.
+        self.planning.stir();
+        self.release_passed_over();
+    }
+
+    fn release_passed_over(&mut self) {
+        for (node, offered) in mem::take(&mut self.planning.passed_over) {
+            if let Some(session) = self.sessions.get_mut(&node) {
+                session.feed.release_strays(&offered, &self.placement);
+                self.stirred.insert(node);
+                self.planning.stir();
+            }
+        }
+    }
+
+    pub(super) fn answer(&mut self, surveys: Vec<SurveyId>, answer: &Result<Arc<Survey>, Error>) {
+        self.effects.extend(
+            surveys
+                .into_iter()
+                .map(|id| Effect::Answer(id, answer.clone())),
+        );
+    }
+}

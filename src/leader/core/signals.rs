@@ -1,0 +1,89 @@
+//! What goes into the core and what comes out.
+
+use std::sync::Arc;
+
+use super::Survey;
+use super::planning::{Job, Planned};
+use crate::model::Error;
+use crate::model::protocol::{Hello, LeaderMessage, NodeMessage};
+use crate::state::Placement;
+use crate::state::placement::{Decision, Facts};
+
+/// The driver's number for a node's stream, never used again within a term.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct StreamId(pub u64);
+
+/// The driver's number for a caller who waits for a [`Survey`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct SurveyId(pub u64);
+
+pub(crate) enum Input {
+    /// Only time has passed. Harmless at any moment.
+    Tick,
+    /// The applied state. It comes before any `Checked`, `Recorded` or `Decided` that it reflects.
+    Applied(Box<Placement>),
+    Opened(StreamId, Box<Hello>),
+    Message(StreamId, NodeMessage),
+    /// The stream has room for more commands. Each batch is answered so, and the next waits for it.
+    Writable(StreamId),
+    Closed(StreamId),
+    /// The member is out of touch with a quorum, though its term may go on.
+    CutOff,
+    /// Whether a quorum confirmed this leader, with all that was committed before now applied.
+    Checked(bool),
+    Recorded,
+    Decided,
+    /// `None` if the job panicked.
+    Planned(Option<Box<Planned>>),
+    Survey(SurveyId),
+}
+
+pub(crate) enum Effect {
+    Send(StreamId, LeaderMessage),
+    /// End the stream, cleanly or with an error.
+    Close(StreamId, Option<Error>),
+    /// Begin a quorum check, and answer with [`Input::Checked`].
+    Check,
+    /// Propose this in the term until it has been applied, which may be more than once, and answer
+    /// with [`Input::Recorded`].
+    Record(Facts),
+    /// The same, answered with [`Input::Decided`].
+    Decide(Decision),
+    /// Run the job where it holds nothing up, and answer with [`Input::Planned`].
+    Plan(Box<Job>),
+    Answer(SurveyId, Result<Arc<Survey>, Error>),
+}
+
+/// Figures for metrics. Those named `_total` count from the member's start, and the others are zero
+/// unless it leads.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Figures {
+    pub streams: u64,
+    pub leases: u64,
+    pub nodes_out_of_touch: u64,
+    pub facts_waiting: u64,
+    /// Planned, and waiting for their turn.
+    pub moves_waiting: u64,
+    pub renewals_total: u64,
+    pub expiries_total: u64,
+    pub loads_sent_total: u64,
+    pub releases_sent_total: u64,
+    pub load_failures_total: u64,
+    pub steps_total: u64,
+    pub plans_total: u64,
+    pub plan_seconds_total: f64,
+}
+
+impl Figures {
+    /// What is left of them when a term ends.
+    pub(crate) fn totals(&self) -> Self {
+        Self {
+            streams: 0,
+            leases: 0,
+            nodes_out_of_touch: 0,
+            facts_waiting: 0,
+            moves_waiting: 0,
+            ..*self
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! The answers that need more than the log: what only the leader has seen, beside its plans.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::Core;
+use crate::model::{CollectionName, Error, Name};
+use crate::plan::{Outlook, Subject};
+use crate::state::Placement;
+use crate::state::placement::{Fact, Node, NodeId};
+
+const LISTED: usize = 10;
+
+/// The cluster as of one moment after it was asked for. Its methods may walk the whole placement,
+/// so call them off the runtime.
+pub(crate) struct Survey {
+    outlook: Outlook,
+    sightings: Sightings,
+}
+
+/// Where the state was behind the nodes.
+#[derive(Default)]
+pub(super) struct Sightings {
+    joining: BTreeSet<Name>,
+    /// Up, but without a stream whose holdings are recorded, or with other news in flight.
+    unreported: BTreeSet<NodeId>,
+    /// How many things each holds that the state lacks.
+    extras: BTreeMap<NodeId, usize>,
+}
+
+impl Core {
+    pub(super) fn sightings(&self) -> Sightings {
+        let mut sightings = Sightings {
+            joining: self.registering.clone(),
+            ..Sightings::default()
+        };
+        for node in self.placement.nodes.values().filter(|node| node.is_up()) {
+            match self.sessions.get(&node.id).map(|session| &session.feed) {
+                Some(feed) if feed.is_telling() && feed.extras() == 0 => {}
+                Some(feed) if feed.is_telling() => {
+                    drop(sightings.extras.insert(node.id, feed.extras()))
+                }
+                _ => drop(sightings.unreported.insert(node.id)),
+            }
+        }
+        for fact in self.outbox.urgent() {
+            if let Fact::Stopping { node, .. } = fact {
+                sightings.unreported.insert(*node);
+            }
+        }
+        sightings
+    }
+}
+
+impl Survey {
+    pub(super) fn new(outlook: Outlook, sightings: Sightings) -> Self {
+        Self { outlook, sightings }
+    }
+
+    pub(crate) fn placement(&self) -> &Placement {
+        self.outlook.placement()
+    }
+
+    /// What the collection, or else the whole cluster, waits for. Nothing means that it has settled.
+    pub(crate) fn blockers(
+        &self,
+        collection: Option<&CollectionName>,
+    ) -> Result<Vec<String>, Error> {
+        let mut blockers = self.outlook.blockers(collection)?;
+        let placement = self.placement();
+        let scope = collection
+            .map(|name| placement.collection_named(name))
+            .transpose()?;
+        let concerned = |node: &&Node| {
+            scope.is_none_or(|collection| {
+                placement
+                    .held_by(node.id)
+                    .any(|(_, held)| held.collection == collection.id())
+            })
+        };
+        let Sightings {
+            joining,
+            unreported,
+            extras,
+        } = &self.sightings;
+        let behind = unreported
+            .iter()
+            .chain(extras.keys().filter(|_| scope.is_none()));
+        let behind = behind
+            .filter_map(|&node| placement.node(node))
+            .filter(concerned);
+        let mut ours = (joining.iter().map(|name| format!("node {name} is joining")))
+            .chain(behind.filter_map(|node| self.remark(node)));
+        blockers.extend(ours.by_ref().take(LISTED));
+        match ours.count() {
+            0 => {}
+            more => blockers.push(format!("and {more} more nodes")),
+        }
+        Ok(blockers)
+    }
+
+    /// Why something is where it is, or what it waits for.
+    pub(crate) fn explain(&self, subject: &Subject) -> Result<Vec<String>, Error> {
+        let mut lines = self.outlook.explain(subject)?;
+        if let Subject::Node(name) = subject {
+            lines.extend(self.remark(self.placement().node_named(name)?));
+        }
+        Ok(lines)
+    }
+
+    /// Whether the node holds nothing, by the state's account and its own, and will be given nothing.
+    pub(crate) fn safe_to_stop(&self, id: NodeId) -> bool {
+        let placement = self.placement();
+        let idle = |node: &Node| !node.takes_work() && self.remark(node).is_none();
+        !placement.holdings.contains_key(&id) && placement.node(id).is_some_and(idle)
+    }
+
+    fn remark(&self, node: &Node) -> Option<String> {
+        let name = node.name();
+        if self.sightings.unreported.contains(&node.id) {
+            return Some(format!("the leader waits to hear from node {name}"));
+        }
+        let extras = self.sightings.extras.get(&node.id)?;
+        Some(format!(
+            "node {name} still has {extras} assignments that have ended"
+        ))
+    }
+}

@@ -1,0 +1,323 @@
+//! Runs a core for each term in which this member leads, and carries out its effects.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use futures::future::BoxFuture;
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
+use parking_lot::Mutex;
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::time::{Instant, sleep, sleep_until};
+use tokio_util::task::TaskTracker;
+
+use super::core::{Core, Effect, Input, SurveyId};
+use super::streams::{Ends, Streams};
+use super::{Figures, Survey};
+use crate::consensus::{Consensus, Leadership};
+use crate::model::Error;
+use crate::model::protocol::{Hello, LeaderMessage};
+use crate::state::placement::Fact;
+use crate::state::{Command, Placement, Proposal};
+
+const RETRY: Duration = Duration::from_millis(50);
+/// Messages taken before their effects go out and other tasks get a turn.
+const MESSAGES_PER_TURN: usize = 32;
+/// Further callers are refused.
+const SURVEYS: usize = 4096;
+
+type Answer = oneshot::Sender<Result<Arc<Survey>, Error>>;
+
+pub(super) enum Request {
+    Attach(Box<Hello>, Ends, oneshot::Sender<()>),
+    Survey(Answer),
+}
+
+pub(super) fn not_leading() -> Error {
+    Error::unavailable("this member does not lead the cluster: try again, or try another")
+}
+
+pub(super) struct Shell {
+    consensus: Consensus,
+    leadership: watch::Receiver<Leadership>,
+    requests: mpsc::Receiver<Request>,
+    figures: Arc<Mutex<Figures>>,
+    tasks: TaskTracker,
+}
+
+impl Shell {
+    pub fn new(
+        consensus: Consensus,
+        requests: mpsc::Receiver<Request>,
+        figures: Arc<Mutex<Figures>>,
+        tasks: TaskTracker,
+    ) -> Self {
+        let leadership = consensus.leadership();
+        Self {
+            consensus,
+            leadership,
+            requests,
+            figures,
+            tasks,
+        }
+    }
+
+    /// Runs until it is dropped.
+    pub async fn run(mut self) {
+        loop {
+            let leading = self.leadership.borrow_and_update().leading();
+            let Some(term) = leading else {
+                tokio::select! {
+                    Ok(()) = self.leadership.changed() => continue,
+                    Some(refused) = self.requests.recv() => drop(refused),
+                    else => return,
+                }
+                continue;
+            };
+            match (
+                self.consensus.read_barrier_in_term(term).await,
+                self.consensus.cluster(),
+            ) {
+                (Ok(_), Some(cluster)) => self.lead(term, cluster.to_string(), cluster.epoch).await,
+                _ => sleep(RETRY).await,
+            }
+        }
+    }
+
+    /// Returns only when the term is over. A leader that finds its quorum again goes on in the same
+    /// term, and a second core would know nothing of the first one's commands and proposals.
+    async fn lead(&mut self, term: u64, cluster_id: String, epoch: u64) {
+        let mut applied = self.consensus.applied();
+        let placement = self.consensus.read(|state, _| state.placement.clone());
+        let core = Core::new(term, cluster_id, epoch, placement, Duration::ZERO);
+        let mut reign = Reign::new(self, term, core);
+        let mut timer = Box::pin(sleep_until(reign.origin));
+        let mut in_touch = true;
+        loop {
+            let deadline = reign.origin + reign.core.deadline();
+            if timer.deadline() != deadline {
+                timer.as_mut().reset(deadline);
+            }
+            let input = tokio::select! {
+                Ok(()) = self.leadership.changed() => {
+                    let leadership = self.leadership.borrow_and_update().clone();
+                    if leadership.term != term {
+                        break;
+                    }
+                    in_touch = leadership.leading().is_some();
+                    if in_touch { Input::Tick } else { reign.cut_off() }
+                }
+                Some(request) = self.requests.recv() => if in_touch { reign.take(request) } else { continue },
+                Some(input) = reign.calls.next() => input,
+                Some(input) = reign.streams.inputs.next() => input,
+                Ok(()) = applied.changed() => Input::Tick,
+                () = &mut timer => Input::Tick,
+            };
+            reign.turn(input);
+            tokio::task::yield_now().await;
+        }
+        let mut figures = self.figures.lock();
+        *figures = figures.totals();
+    }
+}
+
+/// One term. Dropping it ends its streams and calls, and refuses those who wait.
+struct Reign {
+    term: u64,
+    core: Core,
+    origin: Instant,
+    streams: Streams,
+    /// At most one each of a check, a batch of facts, a decision and a job.
+    calls: FuturesUnordered<BoxFuture<'static, Input>>,
+    surveys: HashMap<SurveyId, Answer>,
+    last_survey: u64,
+    consensus: Consensus,
+    figures: Arc<Mutex<Figures>>,
+    tasks: TaskTracker,
+}
+
+impl Reign {
+    fn new(shell: &Shell, term: u64, core: Core) -> Self {
+        Self {
+            term,
+            core: core.counting_from(shell.figures.lock().clone()),
+            origin: Instant::now(),
+            streams: Streams::default(),
+            calls: FuturesUnordered::new(),
+            surveys: HashMap::new(),
+            last_survey: 0,
+            consensus: shell.consensus.clone(),
+            figures: shell.figures.clone(),
+            tasks: shell.tasks.clone(),
+        }
+    }
+
+    fn take(&mut self, request: Request) -> Input {
+        match request {
+            Request::Attach(hello, ends, taken) => {
+                let _ = taken.send(());
+                Input::Opened(self.streams.open(ends), hello)
+            }
+            Request::Survey(answer) if self.surveys.len() >= SURVEYS => {
+                let _ = answer.send(Err(Error::unavailable(
+                    "the leader has too many questions to answer: try again",
+                )));
+                Input::Tick
+            }
+            Request::Survey(answer) => {
+                self.last_survey += 1;
+                self.surveys.insert(SurveyId(self.last_survey), answer);
+                Input::Survey(SurveyId(self.last_survey))
+            }
+        }
+    }
+
+    fn cut_off(&mut self) -> Input {
+        self.surveys.clear();
+        for stream in self.streams.close_all() {
+            self.hand_in(Input::Closed(stream));
+        }
+        Input::CutOff
+    }
+
+    fn turn(&mut self, input: Input) {
+        // Read after the input arrived, so that it has whatever the input says was applied.
+        let newer = |placement: &Placement| {
+            (!self.core.knows(placement)).then(|| Box::new(placement.clone()))
+        };
+        if let Some(placement) = self.consensus.read(|state, _| newer(&state.placement)) {
+            self.hand_in(Input::Applied(placement));
+        }
+        self.hand_in(input);
+        for _ in 1..MESSAGES_PER_TURN {
+            let Some(Some(input)) = self.streams.inputs.next().now_or_never() else {
+                break;
+            };
+            self.hand_in(input);
+        }
+        for effect in self.core.take_effects(self.origin.elapsed()) {
+            self.carry_out(effect);
+        }
+        let mut figures = self.figures.lock();
+        *figures = Figures {
+            plan_seconds_total: figures.plan_seconds_total,
+            ..self.core.figures()
+        };
+    }
+
+    fn hand_in(&mut self, input: Input) {
+        if let Input::Closed(stream) = input {
+            self.streams.close(
+                stream,
+                Some(Error::unavailable("the node ended its side of the stream")),
+            );
+        }
+        self.core.handle(input, self.origin.elapsed());
+    }
+
+    fn carry_out(&mut self, effect: Effect) {
+        let term = self.term;
+        match effect {
+            Effect::Send(stream, mut message) => {
+                if let LeaderMessage::Welcome(welcome) = &mut message {
+                    welcome.members = self.addresses();
+                }
+                self.streams.send(stream, message);
+            }
+            Effect::Close(stream, error) => self.streams.close(stream, error),
+            Effect::Check => {
+                let consensus = self.consensus.clone();
+                let check = async move {
+                    Input::Checked(consensus.read_barrier_in_term(term).await.is_ok())
+                };
+                self.calls.push(check.boxed());
+            }
+            Effect::Record(facts) => {
+                facts.facts.iter().for_each(|fact| self.log(fact));
+                self.propose(Command::Observe(facts), Input::Recorded);
+            }
+            Effect::Decide(decision) => self.propose(Command::Decide(decision), Input::Decided),
+            Effect::Plan(job) => {
+                let figures = self.figures.clone();
+                let running = self.tasks.spawn_blocking(move || {
+                    let began = std::time::Instant::now();
+                    let planned = job.run(wall_ms());
+                    figures.lock().plan_seconds_total += began.elapsed().as_secs_f64();
+                    planned
+                });
+                let log =
+                    |error: &_| tracing::error!(%error, "the planner failed, and starts afresh");
+                self.calls.push(
+                    running
+                        .map(move |ended| Input::Planned(ended.inspect_err(log).ok()))
+                        .boxed(),
+                );
+            }
+            Effect::Answer(id, answer) => {
+                if let Some(caller) = self.surveys.remove(&id) {
+                    let _ = caller.send(answer);
+                }
+            }
+        }
+    }
+
+    /// Tries for as long as the term lasts.
+    fn propose(&mut self, command: Command, done: Input) {
+        let (consensus, term) = (self.consensus.clone(), self.term);
+        let proposal = Proposal {
+            at_ms: wall_ms(),
+            request: None,
+            command,
+        };
+        let call = async move {
+            while let Err(error) = consensus
+                .propose_in_term(term, proposal.clone())
+                .await
+                .and_then(|(_, outcome)| outcome)
+            {
+                tracing::debug!(%error, "the leader's proposal is to be made again");
+                sleep(RETRY).await;
+            }
+            done
+        };
+        self.calls.push(call.boxed());
+    }
+
+    /// The members' addresses, this one's first.
+    fn addresses(&self) -> Vec<String> {
+        let mut members = self.consensus.members();
+        members.sort_by_key(|member| member.id != self.consensus.id());
+        members
+            .into_iter()
+            .map(|member| member.address)
+            .filter(|address| !address.is_empty())
+            .collect()
+    }
+
+    fn log(&self, fact: &Fact) {
+        let name = |id| {
+            self.consensus
+                .read(|state, _| state.placement.node(id).map(|node| node.name().to_string()))
+        };
+        match *fact {
+            Fact::Registered { ref spec, .. } => tracing::info!(node = %spec.name, "a node joins"),
+            Fact::Stopping { node, .. } => tracing::info!(node = name(node), "a node is stopping"),
+            Fact::LeaseEnded {
+                node,
+                goodbye: true,
+                ..
+            } => tracing::info!(node = name(node), "a node has stopped"),
+            Fact::LeaseEnded { node, .. } => {
+                tracing::warn!(node = name(node), "a node's lease has run out")
+            }
+            Fact::Reports { .. } | Fact::WindowClosed | Fact::LeasesPassed { .. } => {}
+        }
+    }
+}
+
+fn wall_ms() -> u64 {
+    SystemTime::UNIX_EPOCH
+        .elapsed()
+        .map_or(0, |since| since.as_millis() as u64)
+}
