@@ -2,6 +2,7 @@
 
 mod fuzz;
 mod histories;
+mod limits;
 mod ownership;
 mod policy;
 mod requests;
