@@ -6,6 +6,8 @@ pub(crate) mod core;
 mod handle;
 mod shell;
 mod streams;
+#[cfg(test)]
+mod tests;
 
 pub(crate) use self::core::{Figures, Survey};
 pub(crate) use handle::{Attachment, Leader};

@@ -67,6 +67,17 @@ impl Feed {
         }
     }
 
+    /// Whether the node has sent all its holdings.
+    pub fn has_reported(&self) -> bool {
+        !matches!(
+            self.stage,
+            Stage::Listening {
+                complete: false,
+                ..
+            }
+        )
+    }
+
     /// Whether the state has caught up with the node.
     pub fn is_telling(&self) -> bool {
         matches!(self.stage, Stage::Telling { .. })
@@ -166,7 +177,7 @@ impl Feed {
         }
         for Report { id, status, .. } in has.into_values() {
             match status {
-                Status::Serving => drop(Arc::make_mut(&mut self.strays).insert(id)),
+                Status::Serving => _ = Arc::make_mut(&mut self.strays).insert(id),
                 Status::Loading | Status::Prepared | Status::Releasing => self.turn_away(id),
                 Status::Released | Status::Failed(_) => {}
             }

@@ -91,7 +91,7 @@ impl Planning {
         self.wake = Duration::ZERO;
     }
 
-    /// The state has caught up with a node's holdings.
+    /// A node's holdings are in.
     pub fn reported(&mut self, node: NodeId, with_strays: bool) {
         if with_strays || self.out_of_touch.contains(&node) {
             self.stir();

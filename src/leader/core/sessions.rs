@@ -83,7 +83,7 @@ impl Core {
                         arrived: now,
                     },
                 );
-                if session.feed.is_telling() {
+                if session.feed.has_reported() {
                     self.leases.touch(holder, session.lease_ms, now);
                 }
                 return;
@@ -104,7 +104,7 @@ impl Core {
             }
         };
         match taken {
-            Ok(()) => drop(self.stirred.insert(holder.0)),
+            Ok(()) => _ = self.stirred.insert(holder.0),
             Err(error) => self.close(stream, Some(error), now),
         }
     }
@@ -116,7 +116,7 @@ impl Core {
             && self.leases.extend(session.holder, meta, heartbeat.arrived)
         {
             session.lease_ms = meta.settings.lease_ms;
-            if session.feed.is_telling() {
+            if session.feed.has_reported() {
                 self.leases
                     .touch(session.holder, session.lease_ms, heartbeat.arrived);
             }
@@ -160,14 +160,18 @@ impl Core {
         let Some(session) = self.sessions.get_mut(&node) else {
             return;
         };
+        if !session.feed.has_reported() {
+            return;
+        }
         if !session.feed.is_telling() {
+            // Before its news is recorded, so that it can be given back what it has lost.
+            self.leases.touch(session.holder, session.lease_ms, now);
             session.feed.catch_up(&self.placement, &mut self.outbox);
+            self.planning
+                .reported(node, !session.feed.strays().is_empty());
             if !session.feed.is_telling() {
                 return;
             }
-            self.leases.touch(session.holder, session.lease_ms, now);
-            self.planning
-                .reported(node, !session.feed.strays().is_empty());
         }
         if session.writable {
             let (loads, releases) = session.feed.next_batch(&self.placement, &mut self.outbox);

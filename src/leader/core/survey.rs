@@ -23,6 +23,8 @@ pub(super) struct Sightings {
     joining: BTreeSet<Name>,
     /// Up, but without a stream whose holdings are recorded, or with other news in flight.
     unreported: BTreeSet<NodeId>,
+    /// Those that the planner knows it is waiting for.
+    out_of_touch: BTreeSet<NodeId>,
     /// How many things each holds that the state lacks.
     extras: BTreeMap<NodeId, usize>,
 }
@@ -31,15 +33,16 @@ impl Core {
     pub(super) fn sightings(&self) -> Sightings {
         let mut sightings = Sightings {
             joining: self.registering.clone(),
+            out_of_touch: self.planning.out_of_touch.clone(),
             ..Sightings::default()
         };
         for node in self.placement.nodes.values().filter(|node| node.is_up()) {
             match self.sessions.get(&node.id).map(|session| &session.feed) {
                 Some(feed) if feed.is_telling() && feed.extras() == 0 => {}
                 Some(feed) if feed.is_telling() => {
-                    drop(sightings.extras.insert(node.id, feed.extras()))
+                    _ = sightings.extras.insert(node.id, feed.extras())
                 }
-                _ => drop(sightings.unreported.insert(node.id)),
+                _ => _ = sightings.unreported.insert(node.id),
             }
         }
         for fact in self.outbox.urgent() {
@@ -80,10 +83,11 @@ impl Survey {
         let Sightings {
             joining,
             unreported,
+            out_of_touch,
             extras,
         } = &self.sightings;
         let behind = unreported
-            .iter()
+            .difference(out_of_touch)
             .chain(extras.keys().filter(|_| scope.is_none()));
         let behind = behind
             .filter_map(|&node| placement.node(node))

@@ -115,7 +115,7 @@ impl Core {
             Input::Opened(stream, hello) => self.open(stream, hello, now),
             Input::Message(stream, message) => self.receive(stream, message, now),
             Input::Writable(stream) => self.set_writable(stream),
-            Input::Closed(stream) => drop(self.forget(stream, now)),
+            Input::Closed(stream) => _ = self.forget(stream, now),
             Input::CutOff => self.quorum.cut_off(now),
             Input::Checked(confirmed) => match self.quorum.end(confirmed, now) {
                 Some(check) if confirmed => self.confirmed(check, now),
@@ -292,7 +292,7 @@ impl Core {
         self.stirred.extend(reporters);
         for fact in facts {
             match fact {
-                Fact::Registered { spec, .. } => drop(self.registering.remove(&spec.name)),
+                Fact::Registered { spec, .. } => _ = self.registering.remove(&spec.name),
                 Fact::LeaseEnded {
                     node, incarnation, ..
                 } => {
