@@ -1,1 +1,5 @@
 //! The fault injector, the simulator and their checks.
+
+pub(crate) mod checks;
+pub(crate) mod history;
+pub(crate) mod sim;

@@ -21,6 +21,9 @@ pub(super) struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Put a whole cluster through faults on simulated time, and check its promises
+    #[cfg(feature = "chaos")]
+    Simulate(simulate::Args),
     /// Print a shell's completion script
     Completions(completions::Args),
 }
@@ -28,6 +31,8 @@ enum Command {
 impl Command {
     async fn run(self, global: &Global) -> Result<()> {
         match self {
+            #[cfg(feature = "chaos")]
+            Self::Simulate(args) => simulate::run(args, global).await,
             Self::Completions(args) => completions::run(args),
         }
     }

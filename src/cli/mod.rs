@@ -11,5 +11,7 @@ mod signals;
 
 // The commands.
 mod completions;
+#[cfg(feature = "chaos")]
+mod simulate;
 
 pub use command::main;

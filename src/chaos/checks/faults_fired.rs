@@ -1,0 +1,46 @@
+//! Every kind of fault that the run asked for took effect, so that passing means something.
+
+use std::collections::BTreeSet;
+
+use super::{Violation, violation};
+use crate::chaos::history::{Event, History};
+
+pub(super) fn check(history: &History) -> Result<(), Violation> {
+    let (mut asked, mut fired) = (BTreeSet::new(), BTreeSet::new());
+    let mut end_ms = 0;
+    for entry in history.entries() {
+        end_ms = entry.at_ms;
+        match &entry.event {
+            Event::FaultAsked { fault } => _ = asked.insert(&**fault),
+            Event::Fault { fault, .. } => _ = fired.insert(&**fault),
+            _ => {}
+        }
+    }
+    let missing: Vec<_> = asked.difference(&fired).copied().collect();
+    if missing.is_empty() {
+        return Ok(());
+    }
+    violation(
+        end_ms,
+        format!("never fired: {}; run for longer", missing.join(", ")),
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::story::*;
+    use super::*;
+
+    #[test]
+    fn a_fault_that_never_fired_fails() {
+        let asked = |fault: &str| Event::FaultAsked {
+            fault: fault.into(),
+        };
+        let fired = |fault: &str| Event::Fault {
+            fault: fault.into(),
+            target: "w1".into(),
+        };
+        assert!(check(&story([asked("kill"), asked("freeze"), fired("kill")])).is_err());
+        assert!(check(&story([asked("kill"), fired("kill")])).is_ok());
+    }
+}

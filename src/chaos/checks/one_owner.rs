@@ -1,0 +1,74 @@
+//! Two workers never own one channel at once.
+
+use std::collections::BTreeMap;
+
+use super::{Violation, violation};
+use crate::chaos::history::{Event, History};
+use crate::model::Kind;
+
+pub(super) fn check(history: &History) -> Result<(), Violation> {
+    let mut owners = BTreeMap::new();
+    for entry in history.entries() {
+        match &entry.event {
+            Event::Acquired { process, item, .. } if item.kind == Kind::Owner => {
+                if let Some(other) = owners.insert(item, process) {
+                    let channel = &item.channel;
+                    let message = format!("{process} took {channel} while {other} owned it");
+                    return violation(entry.at_ms, message);
+                }
+            }
+            Event::Released { process, item } | Event::Lost { process, item }
+                if owners.get(item) == Some(&process) =>
+            {
+                owners.remove(item);
+            }
+            Event::Ended { process } => owners.retain(|_, owner| *owner != process),
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::story::*;
+    use super::*;
+
+    #[test]
+    fn an_overlap_fails_and_a_hand_over_passes() {
+        assert!(
+            check(&story([
+                owns("w1", 1),
+                owns("w2", 2),
+                releases("w1", Kind::Owner)
+            ]))
+            .is_err()
+        );
+        assert!(
+            check(&story([
+                owns("w1", 1),
+                releases("w1", Kind::Owner),
+                owns("w2", 2)
+            ]))
+            .is_ok()
+        );
+        assert!(check(&story([owns("w1", 1), ends("w1"), owns("w2", 2)])).is_ok());
+    }
+
+    #[test]
+    fn a_loss_that_is_noticed_late_counts_from_the_end_of_the_lease() {
+        let lost_at = |at_ms| {
+            let mut history = story([owns("w1", 1), owns("w2", 2)]);
+            history.record(
+                at_ms,
+                Event::Lost {
+                    process: process("w1"),
+                    item: item(Kind::Owner),
+                },
+            );
+            check(&history)
+        };
+        assert!(lost_at(9).is_ok());
+        assert!(lost_at(11).is_err());
+    }
+}

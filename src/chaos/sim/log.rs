@@ -1,0 +1,122 @@
+//! What Raft promises, in place of Raft: one committed log, and one term at a time that can add to it.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+
+use super::world::World;
+use crate::chaos::history::Event;
+use crate::model::change::Change;
+use crate::model::{Error, cbor};
+use crate::state::{Command, Loader, Outcome, Placement, Position, Proposal, State};
+
+#[derive(Default)]
+pub(super) struct Log {
+    pub position: Position,
+    /// That of a member which has applied every entry.
+    pub state: State,
+    /// Nothing is committed or confirmed before this.
+    pub quorum_at: Duration,
+    /// That of a member which reads entries from their bytes, and restarts from its records at
+    /// every election.
+    restarted: State,
+    records: BTreeMap<Vec<u8>, Vec<u8>>,
+    /// What `records` are of.
+    stored: State,
+}
+
+impl World {
+    pub fn placement(&self) -> &Placement {
+        &self.log.state.placement
+    }
+
+    /// Whether the leader of `term` could gather a quorum now.
+    pub fn has_quorum(&self, term: u64) -> bool {
+        term == self.log.position.term && self.now >= self.log.quorum_at
+    }
+
+    pub fn commit(&mut self, command: Command) -> Outcome {
+        let proposal = Proposal {
+            at_ms: self.wall_ms(),
+            request: None,
+            command,
+        };
+        let log = &mut self.log;
+        log.position.index += 1;
+        let read_back = cbor::decode(&cbor::encode(&proposal)).expect("a proposal reads back");
+        let _ = log.restarted.apply(log.position, read_back);
+        let outcome = log.state.apply(log.position, proposal);
+        let (term, delay) = (log.position.term, self.latency());
+        let applied = self.applied();
+        self.after(delay, move |world| world.show_leader(term, applied, None));
+        outcome
+    }
+
+    /// An operator's command.
+    pub fn change(&mut self, change: Change) -> Result<(), Error> {
+        let command = format!("{change:?}").into();
+        let before = self.placement().clone();
+        let outcome = self.commit(Command::Change(Box::new(change)));
+        let error = outcome.as_ref().err().map(|error| error.message().into());
+        self.record(Event::Command { command, error });
+        self.watch_orders(&before);
+        self.watch();
+        outcome.map(drop)
+    }
+
+    /// Restarts the second member from its records, and has both show their digests.
+    pub fn compare_members(&mut self) {
+        let Log {
+            restarted,
+            records,
+            stored,
+            ..
+        } = &mut self.log;
+        restarted.changes_since(stored, &mut |change| match change.new {
+            Some(value) => _ = records.insert(change.key, value),
+            None => _ = records.remove(&change.key),
+        });
+        let mut loader = Loader::default();
+        let loaded = records
+            .iter()
+            .try_for_each(|(key, value)| loader.push(key, value));
+        *restarted = loaded
+            .and_then(|()| loader.finish())
+            .expect("records read back");
+        *stored = restarted.clone();
+
+        let index = self.log.position.index;
+        for (member, digest) in [
+            ("steady", digest(&self.log.state)),
+            ("restarted", digest(&self.log.restarted)),
+        ] {
+            self.record(Event::Digest {
+                member: member.into(),
+                index,
+                digest,
+            });
+        }
+    }
+}
+
+/// Covers the index of holdings too, which a restart builds in another way than `apply` does.
+fn digest(state: &State) -> u64 {
+    let mut digest = 0;
+    state.changes_since(&State::default(), &mut |change| {
+        digest = xxh3_64_with_seed(
+            &change.new.unwrap_or_default(),
+            digest ^ xxh3_64(&change.key),
+        );
+    });
+    for (node, holdings) in &state.placement.holdings {
+        digest = xxh3_64_with_seed(format!("{node:?} {:?}", holdings.totals).as_bytes(), digest);
+        for (id, held) in &holdings.held {
+            digest = xxh3_64_with_seed(
+                &cbor::encode(&(id, held.item, held.phase, held.version)),
+                digest,
+            );
+        }
+    }
+    digest
+}

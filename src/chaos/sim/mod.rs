@@ -1,0 +1,20 @@
+//! The shipped state machine, planner, leader core and worker core, on simulated time.
+//!
+//! Raft is not in here: `log` stands in for it with what it promises. Nothing reads a clock, a
+//! hash map's order or the system's randomness, so one seed gives one history.
+
+mod clock;
+mod faults;
+mod leaders;
+mod log;
+mod network;
+mod operator;
+mod router;
+mod run;
+#[cfg(test)]
+mod tests;
+mod workers;
+mod world;
+
+pub(crate) use faults::Fault;
+pub(crate) use run::{Options, Report, run};

@@ -1,0 +1,122 @@
+//! Writes into the history what a router that is never behind would see.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::world::World;
+use crate::chaos::history::{Channel, Event, Server, Text};
+use crate::model::CollectionName;
+use crate::state::Placement;
+use crate::state::placement::{Collection, NodeId, Segment};
+use crate::state::record::differences;
+
+#[derive(Default)]
+pub(super) struct Router {
+    seen: Placement,
+    routes: BTreeMap<(CollectionName, u32), Vec<Server>>,
+}
+
+impl World {
+    /// Records the collections that an operator's command has released or dropped.
+    pub fn watch_orders(&mut self, before: &Placement) {
+        let after = self.placement().clone();
+        for (_, old, new) in differences(&before.collections, &after.collections) {
+            let Some(old) = old.filter(|old| !old.info.dropped) else {
+                continue;
+            };
+            let collection = Text::from(old.name().to_string());
+            if new.is_none_or(|new| new.info.dropped) {
+                self.record(Event::Dropped {
+                    collection: collection.clone(),
+                });
+            }
+            if old.info.loaded && new.is_none_or(|new| !new.info.loaded) {
+                self.record(Event::Unloaded { collection });
+            }
+        }
+    }
+
+    /// Records what has changed of nodes and routes.
+    pub fn watch(&mut self) {
+        let new = self.placement().clone();
+        let old = std::mem::replace(&mut self.router.seen, new.clone());
+        for (_, before, after) in differences(&old.nodes, &new.nodes) {
+            let [before, after] = [before, after].map(|node| {
+                node.filter(|node| node.is_up())
+                    .map(|node| (Text::from(node.name().as_str()), node.incarnation))
+            });
+            if before != after {
+                before
+                    .into_iter()
+                    .for_each(|(node, _)| self.record(Event::Down { node }));
+                after
+                    .into_iter()
+                    .for_each(|(node, _)| self.record(Event::Up { node }));
+            }
+        }
+        for (name, number) in touched_channels(&old, &new) {
+            let servers = new
+                .collection_named(&name)
+                .map(|collection| servers(&new, collection, number));
+            let servers = servers.unwrap_or_default();
+            let known = self
+                .router
+                .routes
+                .entry((name.clone(), number))
+                .or_default();
+            if *known != servers {
+                known.clone_from(&servers);
+                let channel = Channel {
+                    collection: name.to_string().into(),
+                    number,
+                };
+                self.record(Event::Routes { channel, servers });
+            }
+        }
+    }
+}
+
+fn touched_channels(old: &Placement, new: &Placement) -> BTreeSet<(CollectionName, u32)> {
+    let mut touched = BTreeSet::new();
+    for (_, before, after) in differences(&old.collections, &new.collections) {
+        let Some(before) = before else { continue };
+        let named = |channel| (before.name().clone(), channel);
+        let Some(after) = after else {
+            touched.extend((0..before.info.channels).map(named));
+            continue;
+        };
+        let slots =
+            differences(&before.slots, &after.slots).filter(|(item, _, _)| !item.is_owner());
+        touched.extend(slots.map(|(item, _, _)| named(item.channel())));
+        touched.extend(
+            differences(&before.routes, &after.routes).map(|(&(_, channel), _, _)| named(channel)),
+        );
+    }
+    touched
+}
+
+fn servers(placement: &Placement, collection: &Collection, channel: u32) -> Vec<Server> {
+    let name = |node: NodeId| {
+        Text::from(
+            placement
+                .node(node)
+                .map_or("?", |node| node.name().as_str()),
+        )
+    };
+    let mut servers = Vec::new();
+    for route in collection
+        .replicas
+        .keys()
+        .filter_map(|&replica| collection.complete_route(replica, channel))
+    {
+        servers.push(Server {
+            node: name(route.reader),
+            segment: None,
+        });
+        let server = |&(segment, node): &(&Segment, NodeId)| Server {
+            node: name(node),
+            segment: Some(segment.name.as_str().into()),
+        };
+        servers.extend(route.segments.iter().map(server));
+    }
+    servers
+}

@@ -1,0 +1,202 @@
+//! First placement, and moves that meet trouble.
+
+use super::cluster::*;
+use crate::chaos::history::Event;
+use crate::state::placement::Phase;
+
+fn start_apart(world: &mut World, nodes: &[&str]) {
+    for node in nodes {
+        world.start(node);
+        world.run_for(ms(300));
+    }
+}
+
+fn failures(world: &World, moment: std::time::Duration) -> usize {
+    world
+        .since(moment)
+        .filter(|entry| matches!(entry.event, Event::Fault { .. }))
+        .count()
+}
+
+/// F4
+#[test]
+fn a_drain_whose_target_dies_in_mid_load_ends_on_the_survivor() {
+    trial(|world| {
+        world.serve(3, 6, 0);
+        world.workers.load_ms = 2000..2001;
+        world.act("w1", NodeAction::Drain);
+        world.run_for(ms(1000));
+        let placement = world.placement();
+        let loads = |node: &&str| {
+            let id = placement.node_record(node).unwrap().id;
+            placement
+                .held_by(id)
+                .any(|(_, held)| held.phase == Phase::Loading)
+        };
+        let (target, survivor) = if loads(&"w2") {
+            ("w2", "w3")
+        } else {
+            ("w3", "w2")
+        };
+        assert!(loads(&target));
+        world.kill(target);
+        world.run_for(T_AND_MARGIN + ms(2000) + SLACK);
+        assert_eq!(world.owners(), [(survivor, 6)]);
+        assert!(world.safe_to_stop("w1"));
+    });
+}
+
+/// F6
+#[test]
+fn failing_loads_thin_out_and_recover_unaided() {
+    trial(|world| {
+        for node in ["w1", "w2"] {
+            world
+                .workers
+                .habits
+                .entry(name(node))
+                .or_default()
+                .failing_until = ms(32_000);
+            world.start(node);
+        }
+        world.create("books", 4, 0);
+        world.run_for(ms(17_000));
+        let early = failures(world, ms(0));
+        world.run_for(ms(15_000));
+        let late = failures(world, ms(17_000));
+        assert!(
+            (8..=80).contains(&early) && 2 * late <= early,
+            "{early} tries, then {late}"
+        );
+        world.settled();
+        assert_eq!(
+            world.owners().iter().map(|(_, count)| count).sum::<usize>(),
+            4
+        );
+    });
+}
+
+/// F6
+#[test]
+fn loads_that_always_fail_on_one_node_land_on_the_other() {
+    trial(|world| {
+        world
+            .workers
+            .habits
+            .entry(name("w1"))
+            .or_default()
+            .failing_until = ms(120_000);
+        start_apart(world, &["w1", "w2"]);
+        world.create("books", 4, 0);
+        world.run_for(ms(15_000));
+        assert_eq!(world.owners(), [("w2", 4)]);
+        world.run_for(ms(100_000));
+        assert_eq!(world.moves(ms(0)), [4, 0, 0]);
+        assert!(
+            failures(world, ms(60_000)) <= 20,
+            "{} tries",
+            failures(world, ms(60_000))
+        );
+        world.run_for(ms(600_000));
+    });
+}
+
+/// F8
+#[test]
+fn workers_that_start_apart_are_placed_on_all_at_once() {
+    let all = ["w1", "w2", "w3", "w4"];
+    trial(|world| {
+        world.create("books", 32, 0);
+        // At first start; after everything was killed; and after it was down for long.
+        for outage in [None, Some(ms(0)), Some(4 * T)] {
+            if let Some(outage) = outage {
+                all.iter().for_each(|node| world.kill(node));
+                world.kill_leader(false);
+                world.run_for(outage);
+            }
+            let (start, releases) = (world.mark(), world.commands_sent().1);
+            start_apart(world, &all);
+            world.settled();
+            assert_eq!(world.owners(), all.map(|node| (node, 8)));
+            assert_eq!(
+                (world.moves(start), world.commands_sent().1),
+                ([32, 0, 0], releases)
+            );
+        }
+        let start = world.mark();
+        world.start("w5");
+        world.settled();
+        assert_eq!(world.moves(start), [6, 6, 0]);
+    });
+}
+
+/// F8
+#[test]
+fn an_absent_worker_delays_placement_only_by_the_window() {
+    trial(|world| {
+        world.serve(4, 32, 0);
+        ["w1", "w2", "w3", "w4"]
+            .iter()
+            .for_each(|node| world.kill(node));
+        world.run_for(2 * T);
+        let start = world.mark();
+        start_apart(world, &["w1", "w2", "w3"]);
+        world.run_for(ms(2000) + SLACK);
+        assert_eq!(world.moves(start), [32, 0, 0]);
+        assert!(
+            world
+                .owners()
+                .iter()
+                .all(|(_, count)| (10..=11).contains(count))
+        );
+    });
+}
+
+#[test]
+fn a_trickle_of_workers_holds_placement_up_for_five_windows_at_most() {
+    trial(|world| {
+        world.create("books", 4, 0);
+        for number in 0..10 {
+            world.start(&format!("w{number}"));
+            world.run_for(ms(1100));
+            assert_eq!(world.owners().is_empty(), number < 9);
+        }
+    });
+}
+
+#[test]
+fn a_worker_that_comes_back_with_its_copies_keeps_them() {
+    trial(|world| {
+        world.serve(1, 2, 10);
+        let start = world.mark();
+        world.freeze_worker(world.process("w1"), 2 * T);
+        world.run_for(2 * T);
+        world.settled();
+        assert_eq!(world.deaths(start), 1);
+        assert_eq!(world.moves_of(start, |kind| kind != Kind::Owner), [0, 0, 0]);
+        assert_eq!(world.moves_of(start, |kind| kind == Kind::Owner), [2, 0, 2]);
+    });
+}
+
+#[test]
+fn a_worker_that_comes_back_releases_the_copies_that_were_replaced() {
+    trial(|world| {
+        world.serve(2, 2, 10);
+        world.change(Change::PauseBalance { for_ms: None }).unwrap();
+        world.freeze_worker(world.process("w1"), 2 * T);
+        world.run_for(2 * T);
+        world.settled();
+        assert_eq!(Vec::from_iter(world.holders(Kind::Segment)), [("w2", 10)]);
+    });
+}
+
+/// The idle half of F36.
+#[test]
+fn an_idle_cluster_adds_nothing_to_its_log() {
+    trial(|world| {
+        world.serve(3, 6, 12);
+        let index = world.log.position.index;
+        world.run_for(ms(300_000));
+        assert_eq!(world.log.position.index, index);
+    });
+}

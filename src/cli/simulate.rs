@@ -1,0 +1,183 @@
+//! `simulate`: seeded runs of a whole cluster on simulated time.
+
+use std::fs::File;
+use std::io::{BufWriter, Write};
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::value_parser;
+use futures::{StreamExt, stream};
+use indicatif::ProgressBar;
+use serde::Serialize;
+
+use super::failure::Usage;
+use super::global::{Global, duration};
+use super::output;
+use crate::chaos::history::History;
+use crate::chaos::sim::{self, Fault, Options, Report};
+
+/// A history is kept in memory, at some tens of megabytes an hour.
+const LONGEST: Duration = Duration::from_secs(24 * 3600);
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// The first run's seed [default: drawn at random]
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+    /// How many runs to make, with consecutive seeds
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u64).range(1..=1_000_000))]
+    runs: u64,
+    /// How long the faults of one run go on, in simulated time
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = duration)]
+    duration: Duration,
+    /// How many nodes there are [default: 3 to 10, by the seed]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(3..=1000))]
+    nodes: Option<u32>,
+    /// Which faults there are; with no value, none [default: all]
+    #[arg(long, value_name = "LIST", num_args = 0..=1, value_delimiter = ',', value_parser = fault())]
+    faults: Option<Vec<Fault>>,
+    /// Write the history of a single run to this file, as JSON Lines
+    #[arg(long, value_name = "FILE")]
+    history: Option<PathBuf>,
+}
+
+#[derive(Serialize)]
+struct Summary {
+    passed: bool,
+    /// Of a single run's history, or else of all the runs' digests.
+    digest: String,
+    runs: Vec<Report>,
+}
+
+fn fault() -> impl TypedValueParser<Value = Fault> {
+    PossibleValuesParser::new(Fault::ALL.map(Fault::name)).try_map(|name| {
+        Fault::ALL
+            .into_iter()
+            .find(|fault| fault.name() == name)
+            .ok_or("no such fault")
+    })
+}
+
+pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
+    if args.duration > LONGEST {
+        bail!(Usage(
+            "--duration is 24h at most: use --runs for more".into()
+        ));
+    }
+    if args.history.is_some() && args.runs > 1 {
+        bail!(Usage(
+            "--history is for a single run: leave out --runs".into()
+        ));
+    }
+    let first = args.seed.unwrap_or_else(|| rand::random::<u32>().into());
+    let faults = args.faults.unwrap_or_else(|| Fault::ALL.into());
+    let options = Options {
+        duration: args.duration,
+        nodes: args.nodes,
+        faults,
+    };
+    let mut reports = stream::iter(0..args.runs)
+        .map(|n| {
+            let options = options.clone();
+            tokio::task::spawn_blocking(move || sim::run(first.wrapping_add(n), &options))
+        })
+        .buffered(thread::available_parallelism().map_or(1, NonZeroUsize::get));
+
+    let progress = if global.json {
+        ProgressBar::hidden()
+    } else {
+        ProgressBar::new(args.runs)
+    };
+    let mut runs = Vec::new();
+    while let Some(report) = reports.next().await {
+        let mut report = report.context("a check could not be made")?;
+        let history = std::mem::take(&mut report.history);
+        if let Some(path) = &args.history {
+            write_history(&history, path)
+                .with_context(|| format!("cannot write {}", path.display()))?;
+        }
+        if !global.json {
+            progress.suspend(|| report.failures().try_for_each(output::line))?;
+        }
+        progress.inc(1);
+        runs.push(report);
+    }
+    progress.finish_and_clear();
+    conclude(runs, global)
+}
+
+fn conclude(runs: Vec<Report>, global: &Global) -> Result<()> {
+    let failed: Vec<_> = runs
+        .iter()
+        .filter(|run| !run.passed)
+        .map(|run| run.seed)
+        .collect();
+    let digest = match &runs[..] {
+        [only] => only.digest.clone(),
+        _ => {
+            let all: String = runs.iter().map(|run| run.digest.as_str()).collect();
+            format!("{:016x}", xxhash_rust::xxh3::xxh3_64(all.as_bytes()))
+        }
+    };
+    let summary = Summary {
+        passed: failed.is_empty(),
+        digest,
+        runs,
+    };
+    global.show(&summary, || describe(&summary))?;
+    match failed.first() {
+        None => Ok(()),
+        Some(seed) => bail!(
+            "{} of {} runs failed: to see one, repeat with --seed {seed} --history FILE and no --runs",
+            failed.len(),
+            summary.runs.len()
+        ),
+    }
+}
+
+fn describe(Summary { digest, runs, .. }: &Summary) -> String {
+    let sum = |part: fn(&Report) -> u64| runs.iter().map(part).sum::<u64>();
+    let seeds = match &runs[..] {
+        [first, .., last] => format!("{} to {}", first.seed, last.seed),
+        _ => sum(|run| run.seed).to_string(),
+    };
+    let simulated = Duration::from_secs(sum(|run| run.simulated_ms) / 1000);
+    let row = [
+        seeds,
+        format!("{}/{}", sum(|run| run.passed.into()), runs.len()),
+        humantime::format_duration(simulated)
+            .to_string()
+            .replace(' ', ""),
+        sum(|run| run.faults as u64).to_string(),
+        sum(|run| run.commands as u64).to_string(),
+        sum(|run| run.terms).to_string(),
+        sum(|run| run.log_entries).to_string(),
+        digest.clone(),
+    ];
+    output::table(
+        [
+            "SEEDS",
+            "PASSED",
+            "SIMULATED",
+            "FAULTS",
+            "COMMANDS",
+            "TERMS",
+            "ENTRIES",
+            "DIGEST",
+        ],
+        [row],
+    )
+}
+
+fn write_history(history: &History, path: &Path) -> Result<()> {
+    let mut file = BufWriter::new(File::create(path)?);
+    for entry in history.entries() {
+        serde_json::to_writer(&mut file, entry)?;
+        writeln!(file)?;
+    }
+    Ok(file.flush()?)
+}
