@@ -1,1 +1,27 @@
-//! The client library and the router.
+//! The client library: [`Client`] changes and inspects placement, and [`Router`] follows routes.
+
+pub(crate) mod attempts;
+pub(crate) mod call;
+mod changes;
+mod follow;
+mod handle;
+mod options;
+mod probe;
+mod queries;
+mod remote;
+mod requests;
+mod router;
+mod sessions;
+mod table;
+
+pub use follow::Updates;
+pub use handle::Client;
+pub use options::{ClientOptions, DEFAULT_ENDPOINT};
+pub use requests::{
+    AssignmentFilter, CollectionOptions, Commit, GroupOptions, LoadOptions, Manifest, NewSegment,
+    Selection, Subject,
+};
+pub use router::{Picked, Router};
+pub use table::channel_of;
+
+pub use crate::model::view::*;

@@ -1,0 +1,139 @@
+//! When a call is tried again, and what its failure means in the end.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep_until};
+
+use crate::model::{Error, ErrorKind};
+
+/// How long the first attempt may take. Each one that runs out doubles it, so that a silent member
+/// is left quickly and a slow call still gets through.
+const FIRST_PATIENCE: Duration = Duration::from_secs(2);
+const MOST_PATIENCE: Duration = Duration::from_secs(64);
+const FIRST_PAUSE: Duration = Duration::from_millis(10);
+const MOST_PAUSE: Duration = Duration::from_millis(250);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Mode {
+    Read,
+    /// A read that a member without a quorum can answer too.
+    AnyMember,
+    /// A write that is harmless to send again.
+    Write,
+}
+
+/// The course of one call.
+pub(crate) struct Attempts {
+    pub(super) mode: Mode,
+    timeout: Duration,
+    deadline: Instant,
+    patience: Duration,
+    pause: Duration,
+    maybe_applied: bool,
+    /// The last thing that went wrong in its own right, which says more than a passed deadline.
+    cause: Option<Error>,
+}
+
+impl Attempts {
+    pub(crate) fn new(mode: Mode, timeout: Duration) -> Self {
+        Self {
+            mode,
+            timeout,
+            deadline: after(timeout),
+            patience: FIRST_PATIENCE,
+            pause: FIRST_PAUSE,
+            maybe_applied: false,
+            cause: None,
+        }
+    }
+
+    /// When the attempt that starts now is given up.
+    pub(super) fn attempt_deadline(&self) -> Instant {
+        self.deadline.min(after(self.patience))
+    }
+
+    pub(super) fn deadline(&self) -> Instant {
+        self.deadline
+    }
+
+    /// The error of an attempt that `who` did not answer in time.
+    pub(super) fn silence(&mut self, kind: ErrorKind, who: &str) -> Error {
+        self.patience = (self.patience * 2).min(MOST_PATIENCE);
+        match &self.cause {
+            Some(cause) if Instant::now() >= self.deadline => Error::new(kind, cause.message()),
+            _ => Error::new(kind, format!("{who} did not answer in time")),
+        }
+    }
+
+    /// Pauses for the next attempt, or returns the error that the call ends with.
+    pub(crate) async fn failed(&mut self, error: Error) -> Result<(), Error> {
+        self.note(&error);
+        if !matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Unknown) {
+            return Err(self.verdict(error));
+        }
+        let next = after(self.pause.mul_f64(rand::random_range(0.5..1.0)));
+        if next >= self.deadline {
+            let waited = humantime::format_duration(Duration::from_millis(self.timeout.as_millis() as u64));
+            return Err(self.verdict(Error::new(error.kind(), format!("gave up after {waited}: {error}"))));
+        }
+        self.cause = Some(error);
+        self.pause = (self.pause * 2).min(MOST_PAUSE);
+        sleep_until(next).await;
+        Ok(())
+    }
+
+    /// The error that the call ends with, if `error` was its last attempt.
+    pub(super) fn give_up(&mut self, error: Error) -> Error {
+        self.note(&error);
+        self.verdict(error)
+    }
+
+    fn note(&mut self, error: &Error) {
+        self.maybe_applied |= self.mode == Mode::Write && error.kind() == ErrorKind::Unknown;
+    }
+
+    /// Once an attempt may have been applied, only the state machine's own answer can say that the
+    /// write was not: a refusal at the door speaks for one attempt alone.
+    fn verdict(&self, error: Error) -> Error {
+        use ErrorKind::{Denied, Internal, Unauthenticated, Unavailable, Unknown, WrongCluster};
+        match error.kind() {
+            Unavailable | Unknown | WrongCluster | Unauthenticated | Denied | Internal if self.maybe_applied => {
+                Error::unknown(format!("{error}; the change may have been applied, so look before repeating it"))
+            }
+            Unknown => Error::unavailable(error.message()),
+            _ => error,
+        }
+    }
+}
+
+/// The moment `duration` from now. Callers may mean "for ever" by a duration that would overflow.
+pub(super) fn after(duration: Duration) -> Instant {
+    Instant::now() + duration.min(Duration::from_secs(10 * 365 * 86_400))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use ErrorKind::*;
+
+    /// Fails with `kinds` in turn, and with the last of them from then on.
+    async fn outcome(mode: Mode, kinds: &[ErrorKind]) -> ErrorKind {
+        let mut attempts = Attempts::new(mode, Duration::from_secs(5));
+        for &kind in kinds.iter().chain(std::iter::repeat(kinds.last().unwrap())) {
+            if let Err(error) = attempts.failed(Error::new(kind, "trouble")).await {
+                return error.kind();
+            }
+        }
+        unreachable!()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_write_is_unavailable_only_if_no_attempt_can_have_been_applied() {
+        assert_eq!(outcome(Mode::Write, &[Unavailable]).await, Unavailable);
+        assert_eq!(outcome(Mode::Write, &[Unavailable, Denied]).await, Denied);
+        assert_eq!(outcome(Mode::Write, &[Unknown, Unavailable]).await, Unknown);
+        assert_eq!(outcome(Mode::Write, &[Unknown, WrongCluster]).await, Unknown);
+        assert_eq!(outcome(Mode::Write, &[Unknown, AlreadyExists]).await, AlreadyExists);
+        assert_eq!(outcome(Mode::Read, &[Unknown]).await, Unavailable);
+    }
+}

@@ -1,0 +1,92 @@
+//! The client's handle.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::call::Local;
+use super::remote::Remote;
+use super::sessions::Sessions;
+use super::ClientOptions;
+use crate::model::Error;
+
+/// Changes and inspects a cluster's placement. Clones are cheap, and share one connection.
+///
+/// A call goes on trying, on one member after another, until its timeout. A change is applied at
+/// most once however often it is sent. If it fails as [`Unknown`](crate::ErrorKind::Unknown) it
+/// may have been applied, and with any other error it was not.
+///
+/// ```no_run
+/// use shardwright::client::{Client, LoadOptions};
+/// # async fn run() -> Result<(), shardwright::Error> {
+/// let client = Client::new(["127.0.0.1:7400"])?;
+/// client.create_collection("books", 8).await?;
+/// client.load_collection("books", LoadOptions::new().replicas(2)).await?;
+/// client.wait(Some("books"), std::time::Duration::from_secs(60)).await?;
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct Client {
+    pub(super) target: Target,
+    pub(super) sessions: Arc<Sessions>,
+    timeout: Duration,
+    pub(super) dry_run: bool,
+}
+
+#[derive(Clone)]
+pub(super) enum Target {
+    Remote(Arc<Remote>),
+    #[cfg_attr(not(feature = "server"), expect(dead_code, reason = "only a member makes one"))]
+    Local(Arc<Local>),
+}
+
+impl Client {
+    /// A client of the members at these addresses. It connects at its first call.
+    pub fn new(endpoints: impl IntoIterator<Item = impl Into<String>>) -> Result<Self, Error> {
+        Self::with_options(ClientOptions::new(endpoints))
+    }
+
+    /// The same, with credentials or other options.
+    pub fn with_options(options: ClientOptions) -> Result<Self, Error> {
+        let sessions = Arc::new(Sessions::default());
+        let timeout = options.timeout;
+        let target = Target::Remote(Arc::new(Remote::new(options, sessions.clone())?));
+        Ok(Self { target, sessions, timeout, dry_run: false })
+    }
+
+    /// A client that calls a member of this process directly.
+    #[cfg(feature = "server")]
+    pub(crate) fn local(local: Local) -> Self {
+        Self {
+            target: Target::Local(Arc::new(local)),
+            sessions: Arc::default(),
+            timeout: super::options::DEFAULT_TIMEOUT,
+            dry_run: false,
+        }
+    }
+
+    /// A clone whose calls go on trying for `timeout`.
+    pub fn with_timeout(&self, timeout: Duration) -> Self {
+        Self { timeout, ..self.clone() }
+    }
+
+    /// A clone whose changes change nothing, and return the moves that they would cause.
+    /// It refuses the writes that cannot be previewed, such as [`Client::commit`].
+    pub fn dry_run(&self) -> Self {
+        Self { dry_run: true, ..self.clone() }
+    }
+
+    /// How long a call goes on trying.
+    pub fn timeout(&self) -> Duration {
+        self.timeout
+    }
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Client")
+            .field("timeout", &self.timeout)
+            .field("dry_run", &self.dry_run)
+            .finish_non_exhaustive()
+    }
+}

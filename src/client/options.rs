@@ -1,0 +1,58 @@
+//! How a client finds and trusts its cluster.
+
+use std::time::Duration;
+
+use crate::wire::dial::Credentials;
+
+/// Where a member listens unless told otherwise.
+pub const DEFAULT_ENDPOINT: &str = "127.0.0.1:7400";
+
+pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// How a [`Client`](super::Client) finds and trusts its cluster.
+#[derive(Clone, Debug)]
+pub struct ClientOptions {
+    pub(super) endpoints: Vec<String>,
+    pub(super) timeout: Duration,
+    pub(super) credentials: Credentials,
+    pub(super) discover: bool,
+    pub(super) cluster_id: Option<String>,
+}
+
+impl ClientOptions {
+    /// Members' addresses, as `host:port`. One that can be reached is enough to learn the rest.
+    pub fn new(endpoints: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self {
+            endpoints: endpoints.into_iter().map(Into::into).collect(),
+            timeout: DEFAULT_TIMEOUT,
+            credentials: Credentials::default(),
+            discover: true,
+            cluster_id: None,
+        }
+    }
+
+    /// How long a call goes on trying. The default is 10 s.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = timeout;
+        self
+    }
+
+    /// TLS and the access token.
+    pub fn credentials(mut self, credentials: Credentials) -> Self {
+        self.credentials = credentials;
+        self
+    }
+
+    /// Whether to use the addresses that members advertise, beside the endpoints given. It is on
+    /// by default; turn it off behind a proxy or a tunnel.
+    pub fn discover(mut self, discover: bool) -> Self {
+        self.discover = discover;
+        self
+    }
+
+    /// Talks only to the cluster with this id. By default, that is the first that answers.
+    pub fn cluster_id(mut self, id: impl Into<String>) -> Self {
+        self.cluster_id = Some(id.into());
+        self
+    }
+}

@@ -1,0 +1,243 @@
+//! The arguments of calls that take more than a name or two.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+
+use crate::model::Token;
+
+/// One level of the load configuration, or a change to it. What is `None` is not set.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct LoadOptions {
+    /// How many replicas.
+    pub replicas: Option<u32>,
+    /// One group for all replicas, or one for each.
+    pub groups: Option<Vec<String>>,
+    /// Clears the level first, so that what is not set here comes from the next wider one.
+    pub inherit: bool,
+}
+
+impl LoadOptions {
+    /// Sets nothing.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Sets the replica count.
+    pub fn replicas(mut self, replicas: u32) -> Self {
+        self.replicas = Some(replicas);
+        self
+    }
+
+    /// Sets the groups.
+    pub fn groups(mut self, groups: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.groups = Some(groups.into_iter().map(Into::into).collect());
+        self
+    }
+
+    /// Clears the level first.
+    pub fn inherit(mut self) -> Self {
+        self.inherit = true;
+        self
+    }
+}
+
+/// A resource group's configuration.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct GroupOptions {
+    /// The group takes nodes from others until it has this many.
+    pub requests: u32,
+    /// The group gives away nodes beyond this many.
+    pub limits: u32,
+    /// A node must carry all of these.
+    pub labels: BTreeMap<String, String>,
+    /// Preferred donors.
+    pub transfer_from: Vec<String>,
+    /// Preferred receivers.
+    pub transfer_to: Vec<String>,
+}
+
+impl GroupOptions {
+    /// A group that admits any query node.
+    pub fn new(requests: u32, limits: u32) -> Self {
+        Self {
+            requests,
+            limits,
+            labels: BTreeMap::new(),
+            transfer_from: Vec::new(),
+            transfer_to: Vec::new(),
+        }
+    }
+
+    /// Admits only nodes with this label.
+    pub fn label(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
+        self.labels.insert(key.into(), value.into());
+        self
+    }
+
+    /// Adds a preferred donor.
+    pub fn transfer_from(mut self, group: impl Into<String>) -> Self {
+        self.transfer_from.push(group.into());
+        self
+    }
+
+    /// Adds a preferred receiver.
+    pub fn transfer_to(mut self, group: impl Into<String>) -> Self {
+        self.transfer_to.push(group.into());
+        self
+    }
+}
+
+/// A segment to add.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct NewSegment {
+    /// Unique within its collection.
+    pub id: String,
+    /// The channel that it belongs to.
+    pub channel: u32,
+    /// Its size.
+    pub rows: u64,
+}
+
+impl NewSegment {
+    /// The segment `id` of `channel`, with `rows` rows.
+    pub fn new(id: impl Into<String>, channel: u32, rows: u64) -> Self {
+        Self { id: id.into(), channel, rows }
+    }
+}
+
+/// Which of a node's assignments in one collection to move.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Selection {
+    /// The ownership of this channel.
+    Owner(u32),
+    /// The reader of this channel.
+    Reader(u32),
+    /// The segment with this id.
+    Segment(String),
+    /// All of them.
+    All,
+}
+
+/// What to explain.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Subject<'a> {
+    /// A collection.
+    Collection(&'a str),
+    /// A collection's channel.
+    Channel(&'a str, u32),
+    /// A collection's segment.
+    Segment(&'a str, &'a str),
+    /// A node.
+    Node(&'a str),
+}
+
+/// Which assignments to list. By default, all.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct AssignmentFilter {
+    /// Only this collection's.
+    pub collection: Option<String>,
+    /// Only this node's.
+    pub node: Option<String>,
+}
+
+impl AssignmentFilter {
+    /// Every assignment.
+    pub fn all() -> Self {
+        Self::default()
+    }
+
+    /// Only this collection's.
+    pub fn collection(mut self, collection: impl Into<String>) -> Self {
+        self.collection = Some(collection.into());
+        self
+    }
+
+    /// Only this node's.
+    pub fn node(mut self, node: impl Into<String>) -> Self {
+        self.node = Some(node.into());
+        self
+    }
+}
+
+/// Policy to bring about in one commit. What it names is created or made to match, and the rest
+/// is left alone.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Manifest {
+    /// Settings, spelled as for [`Client::set_config`](super::Client::set_config).
+    pub settings: BTreeMap<String, String>,
+    /// Groups, by name.
+    pub groups: BTreeMap<String, GroupOptions>,
+    /// Databases by name, each with its whole level of the load configuration.
+    pub databases: BTreeMap<String, LoadOptions>,
+    /// Collections, by full name.
+    pub collections: BTreeMap<String, CollectionOptions>,
+}
+
+/// A collection in a [`Manifest`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct CollectionOptions {
+    /// How many channels it has. That cannot be changed later.
+    pub channels: u32,
+    /// Its whole level of the load configuration.
+    pub load: LoadOptions,
+    /// Whether it is loaded. `None` leaves that as it is.
+    pub loaded: Option<bool>,
+}
+
+impl CollectionOptions {
+    /// A collection of `channels` channels that inherits its load configuration.
+    pub fn new(channels: u32) -> Self {
+        Self { channels, load: LoadOptions::default(), loaded: None }
+    }
+}
+
+/// An owner's new version of its channel: a checkpoint, and the segments that come and go with it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Commit {
+    pub(super) collection: String,
+    pub(super) channel: u32,
+    pub(super) token: Token,
+    pub(super) checkpoint: Bytes,
+    pub(super) add: Vec<(String, u64)>,
+    pub(super) drop: Vec<String>,
+}
+
+impl Commit {
+    /// Replaces the channel's checkpoint, if `token` is its present owner's.
+    pub fn new(
+        collection: impl Into<String>,
+        channel: u32,
+        token: Token,
+        checkpoint: impl Into<Bytes>,
+    ) -> Self {
+        Self {
+            collection: collection.into(),
+            channel,
+            token,
+            checkpoint: checkpoint.into(),
+            add: Vec::new(),
+            drop: Vec::new(),
+        }
+    }
+
+    /// Adds a segment to the channel.
+    pub fn add_segment(mut self, id: impl Into<String>, rows: u64) -> Self {
+        self.add.push((id.into(), rows));
+        self
+    }
+
+    /// Drops one of the channel's segments.
+    pub fn drop_segment(mut self, id: impl Into<String>) -> Self {
+        self.drop.push(id.into());
+        self
+    }
+}

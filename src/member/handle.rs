@@ -1,0 +1,208 @@
+//! Starts a member's parts, and stops them in order.
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::net::TcpListener;
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use super::transport::Dialed;
+use super::{LeadershipChanges, MemberOptions};
+use crate::api::Api;
+use crate::api::listener::{Listener, Services};
+use crate::api::security::Guard;
+use crate::client::Client;
+use crate::client::call::Local;
+use crate::consensus::{self, Consensus, Transport};
+use crate::leader::Leader;
+use crate::model::{Error, ErrorKind};
+
+/// How long calls in flight get to send their answers at shutdown.
+const GRACE: Duration = Duration::from_secs(1);
+
+/// One coordinator, running in the host's tokio runtime.
+///
+/// It never exits the process, takes signals or installs a logger, and several can run in one
+/// process. Dropping it starts its shutdown; [`Member::shutdown`] also waits for that.
+///
+/// ```
+/// use shardwright::member::{Member, MemberOptions};
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let dir = tempfile::tempdir()?;
+/// let member = Member::start(MemberOptions::new("m1", dir.path())).await?;
+/// member.client().create_collection("books", 8).await?;
+/// assert_eq!(member.client().collection("books").await?.channels, 8);
+/// member.shutdown().await;
+/// # Ok(()) }
+/// ```
+pub struct Member {
+    pub(super) consensus: Consensus,
+    client: Client,
+    local_addr: Option<SocketAddr>,
+    address: Option<String>,
+    stop: CancellationToken,
+    stopped: CancellationToken,
+    _stop_on_drop: DropGuard,
+}
+
+impl Member {
+    /// Binds the port, opens the data directory and starts the member. It waits for no other
+    /// member: see [`Member::ready`].
+    pub async fn start(options: MemberOptions) -> Result<Self, Error> {
+        options.bootstrap()?;
+        let guard = Guard::new(&options.security)?;
+        // The port comes first, so that a member that cannot have it leaves no directory behind.
+        let socket = match &options.listen {
+            Some(address) => Some(bind(address, &guard).await?),
+            None => None,
+        };
+        let transport = Arc::new(Dialed(guard.dialer()));
+        Self::assemble(options, socket, guard, transport).await
+    }
+
+    pub(super) async fn assemble(
+        options: MemberOptions,
+        socket: Option<TcpListener>,
+        guard: Guard,
+        transport: Arc<dyn Transport>,
+    ) -> Result<Self, Error> {
+        let bootstrap = options.bootstrap()?;
+        if bootstrap != consensus::Bootstrap::Alone {
+            guard.check_peer_credential()?;
+        }
+        let local_addr = socket.as_ref().map(TcpListener::local_addr).transpose();
+        let local_addr = local_addr.map_err(|cause| Error::new(ErrorKind::Internal, cause.to_string()))?;
+        let address = local_addr.map(|bound| advertised(&options, bound)).transpose()?;
+        let raft = consensus::Options {
+            bootstrap,
+            timing: options.timing,
+            snapshots: options.snapshots,
+            transport,
+            ..consensus::Options::new(&options.id, address.clone().unwrap_or_default())
+        };
+        let consensus = Consensus::start(raft, &options.data_dir).await?;
+        let leader = Leader::start(consensus.clone());
+
+        let (stop, stopped) = (CancellationToken::new(), CancellationToken::new());
+        let api = Api::new(consensus.clone(), leader.clone(), stop.clone());
+        let listener = socket.map(|socket| {
+            let services = Services::default().add_service(consensus.peer_service());
+            Listener::start(socket, api.mount(services), guard)
+        });
+        let client = Client::local(Local { placement: Arc::new(api.clone()), cluster: Arc::new(api), stopped: stop.clone() });
+        let parts = Parts { consensus: consensus.clone(), leader, listener };
+        tokio::spawn(parts.run(stop.clone(), stopped.clone().drop_guard()));
+        Ok(Self { consensus, client, local_addr, address, _stop_on_drop: stop.clone().drop_guard(), stop, stopped })
+    }
+
+    /// This member's id.
+    pub fn id(&self) -> &str {
+        self.consensus.id()
+    }
+
+    /// Where others reach it, as `host:port`. `None` if it has no port.
+    pub fn address(&self) -> Option<&str> {
+        self.address.as_deref()
+    }
+
+    /// The socket that it listens on.
+    pub fn local_addr(&self) -> Option<SocketAddr> {
+        self.local_addr
+    }
+
+    /// The whole placement API. Its calls skip gRPC, need no credentials, and work on a follower.
+    pub fn client(&self) -> Client {
+        self.client.clone()
+    }
+
+    /// Waits until this member votes, is in touch with a leader and has caught up. It fails only if
+    /// the member fails or is shut down first.
+    pub async fn ready(&self) -> Result<(), Error> {
+        let ready = async {
+            while self.consensus.readiness().is_err() || self.consensus.read_barrier().await.is_err() {
+                tokio::time::sleep(self.consensus.timing().heartbeat_interval / 4).await;
+            }
+        };
+        tokio::select! {
+            biased;
+            error = self.failed() => Err(error),
+            () = self.stop.cancelled() => Err(crate::api::shutting_down()),
+            () = ready => Ok(()),
+        }
+    }
+
+    /// Who leads now, and each change from now on.
+    pub fn leadership(&self) -> LeadershipChanges {
+        LeadershipChanges::new(self.consensus.leadership(), self.stop.clone())
+    }
+
+    /// Resolves if the member can go on no longer: its disk failed, or the cluster removed or
+    /// refused it. The error names the remedy. Shut it down next.
+    pub async fn failed(&self) -> Error {
+        self.consensus.failed().await
+    }
+
+    /// Hands leadership over, ends open streams with an error, and frees the port, the data
+    /// directory and the threads. It goes on if the future is dropped, and may be called again.
+    pub async fn shutdown(&self) {
+        self.stop.cancel();
+        self.stopped.cancelled().await;
+    }
+}
+
+impl fmt::Debug for Member {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Member").field("id", &self.id()).field("address", &self.address).finish_non_exhaustive()
+    }
+}
+
+/// What has to be stopped.
+struct Parts {
+    consensus: Consensus,
+    leader: Leader,
+    listener: Option<Listener>,
+}
+
+impl Parts {
+    async fn run(self, stop: CancellationToken, _stopped: DropGuard) {
+        stop.cancelled().await;
+        self.leader.shutdown().await;
+        // The hand-over of leadership needs the port.
+        self.consensus.shutdown().await;
+        if let Some(listener) = &self.listener {
+            listener.shutdown(GRACE).await;
+        }
+    }
+}
+
+async fn bind(address: &str, guard: &Guard) -> Result<TcpListener, Error> {
+    let resolved = tokio::net::lookup_host(address).await.ok().and_then(|mut found| found.next());
+    let socket = resolved.ok_or_else(|| {
+        Error::invalid(format!("cannot listen on {address:?}: write it as host:port, with a host of this machine"))
+    })?;
+    guard.check_exposure(socket)?;
+    TcpListener::bind(socket).await.map_err(|cause| match cause.kind() {
+        std::io::ErrorKind::AddrInUse => {
+            Error::conflict(format!("{address} is already in use: stop what listens there, or choose another port"))
+        }
+        _ => Error::invalid(format!("cannot listen on {address}: {cause}; choose another address")),
+    })
+}
+
+fn advertised(options: &MemberOptions, bound: SocketAddr) -> Result<String, Error> {
+    if let Some(address) = options.given_address() {
+        crate::wire::check_address(address)?;
+        return Ok(address.clone());
+    }
+    if bound.ip().is_unspecified() {
+        return Err(Error::invalid(format!(
+            "others cannot reach this member at {bound}: also give an address to advertise (--advertise)"
+        )));
+    }
+    // A name is kept, since a certificate may be for the name and not for its address.
+    let host = options.listen.as_deref().and_then(|listen| listen.rsplit_once(':'));
+    Ok(host.map_or_else(|| bound.to_string(), |(host, _)| format!("{host}:{}", bound.port())))
+}

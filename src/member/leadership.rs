@@ -1,0 +1,60 @@
+//! Tells the host who leads, for jobs that only one member may run.
+
+use std::fmt;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use futures::stream::BoxStream;
+use futures::{Stream, StreamExt, future};
+use tokio::sync::watch;
+use tokio_stream::wrappers::WatchStream;
+use tokio_util::sync::CancellationToken;
+
+use crate::consensus;
+
+/// Who leads, as far as one member can tell.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Leadership {
+    /// The leader's id. `None` during an election, and on a member that is cut off.
+    pub leader: Option<String>,
+    /// Set while this member leads, and higher than that of every earlier leader. A paused process
+    /// can go on believing that it leads, so send this with a job's writes, and have their target
+    /// refuse lower ones.
+    pub fencing_token: Option<u64>,
+}
+
+/// The present [`Leadership`], and then each change. A slow reader skips to the latest. It ends
+/// when the member shuts down.
+pub struct LeadershipChanges(BoxStream<'static, Leadership>);
+
+impl LeadershipChanges {
+    pub(super) fn new(source: watch::Receiver<consensus::Leadership>, stopped: CancellationToken) -> Self {
+        let mut last = None;
+        let changes = WatchStream::new(source).filter_map(move |now| {
+            let now = Leadership { fencing_token: now.leading(), leader: now.leader.map(|leader| leader.id) };
+            let is_new = last.replace(now.clone()).as_ref() != Some(&now);
+            future::ready(is_new.then_some(now))
+        });
+        Self(changes.take_until(stopped.cancelled_owned()).boxed())
+    }
+
+    /// The next change. It is cancel safe.
+    pub async fn next(&mut self) -> Option<Leadership> {
+        self.0.next().await
+    }
+}
+
+impl Stream for LeadershipChanges {
+    type Item = Leadership;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Leadership>> {
+        self.0.as_mut().poll_next(cx)
+    }
+}
+
+impl fmt::Debug for LeadershipChanges {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("LeadershipChanges").finish_non_exhaustive()
+    }
+}

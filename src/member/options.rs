@@ -1,0 +1,117 @@
+//! What a member is told at its start.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::Security;
+use crate::consensus::{Bootstrap, SnapshotLimits, Timing};
+use crate::model::Error;
+
+/// What a [`Member`](super::Member) is told at its start.
+#[derive(Clone, Debug)]
+pub struct MemberOptions {
+    pub(super) id: String,
+    pub(super) data_dir: PathBuf,
+    pub(super) listen: Option<String>,
+    pub(super) advertise: Option<String>,
+    members: Vec<(String, String)>,
+    join: Option<String>,
+    pub(super) timing: Timing,
+    pub(super) snapshots: SnapshotLimits,
+    pub(super) security: Security,
+}
+
+impl MemberOptions {
+    /// A cluster of one, with no network port, that keeps its data in `data_dir`.
+    pub fn new(id: impl Into<String>, data_dir: impl Into<PathBuf>) -> Self {
+        Self {
+            id: id.into(),
+            data_dir: data_dir.into(),
+            listen: None,
+            advertise: None,
+            members: Vec::new(),
+            join: None,
+            timing: Timing::default(),
+            snapshots: SnapshotLimits::default(),
+            security: Security::default(),
+        }
+    }
+
+    /// Serves peers, workers, clients, the etcd API and HTTP at `host:port`. Port 0 picks a free one.
+    pub fn listen(mut self, address: impl Into<String>) -> Self {
+        self.listen = Some(address.into());
+        self
+    }
+
+    /// Where others reach this member. By default that is its entry in
+    /// [`members`](Self::members), or else where it listens.
+    pub fn advertise(mut self, address: impl Into<String>) -> Self {
+        self.advertise = Some(address.into());
+        self
+    }
+
+    /// The founders' ids and addresses, this member's included. Give all of them the same list, and
+    /// start them in any order.
+    pub fn members(mut self, members: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>) -> Self {
+        self.members = members.into_iter().map(|(id, address)| (id.into(), address.into())).collect();
+        self
+    }
+
+    /// Joins the running cluster that has a member at `address`.
+    pub fn join(mut self, address: impl Into<String>) -> Self {
+        self.join = Some(address.into());
+        self
+    }
+
+    /// How often a leader tells the others that it lives.
+    pub fn heartbeat_interval(mut self, interval: Duration) -> Self {
+        self.timing.heartbeat_interval = interval;
+        self
+    }
+
+    /// How long a follower waits for its leader before it stands for election.
+    pub fn election_timeout(mut self, timeout: Duration) -> Self {
+        self.timing.election_timeout = timeout;
+        self
+    }
+
+    /// How many log entries may pile up before a snapshot replaces them.
+    pub fn snapshot_entries(mut self, entries: u64) -> Self {
+        self.snapshots.entries = entries;
+        self
+    }
+
+    /// TLS, authentication and the limits on callers.
+    pub fn security(mut self, security: Security) -> Self {
+        self.security = security;
+        self
+    }
+
+    pub(super) fn bootstrap(&self) -> Result<Bootstrap, Error> {
+        let mut founders = BTreeMap::new();
+        for (id, address) in &self.members {
+            if founders.insert(id.clone(), address.clone()).is_some() {
+                return Err(Error::invalid(format!("the member {id} is listed twice: give each an id of its own")));
+            }
+        }
+        let bootstrap = match (&self.join, founders.is_empty()) {
+            (None, true) => Bootstrap::Alone,
+            (None, false) => Bootstrap::Found(founders),
+            (Some(address), true) => Bootstrap::Join(address.clone()),
+            (Some(_), false) => {
+                return Err(Error::invalid("a member either founds a cluster or joins one: give the members, or an address to join"));
+            }
+        };
+        if self.listen.is_none() && (bootstrap != Bootstrap::Alone || self.advertise.is_some()) {
+            return Err(Error::invalid("other members could not reach this one: give it an address to listen on"));
+        }
+        Ok(bootstrap)
+    }
+
+    /// The address that was given for others to reach this member, if any was.
+    pub(super) fn given_address(&self) -> Option<&String> {
+        let listed = self.members.iter().find(|(id, _)| *id == self.id);
+        self.advertise.as_ref().or(listed.map(|(_, address)| address))
+    }
+}
