@@ -27,5 +27,6 @@ mod storage;
 mod wire;
 pub mod worker;
 
+pub use client::Client;
 pub use model::{Error, ErrorKind, Kind, Token};
 pub use wire::dial::Credentials;

@@ -1,4 +1,17 @@
 //! gRPC, the etcd API and HTTP: decode, authorise, call, encode.
 
+mod changes;
+mod cluster;
+mod forward;
+mod handle;
 pub(crate) mod listener;
+mod listings;
+mod placement;
 pub(crate) mod security;
+mod streams;
+mod surveys;
+mod views;
+mod watches;
+mod workers;
+
+pub(crate) use handle::{Api, now_ms, shutting_down};

@@ -9,7 +9,6 @@ use crate::model::{Error, ErrorKind};
 /// How long the first attempt may take. Each one that runs out doubles it, so that a silent member
 /// is left quickly and a slow call still gets through.
 const FIRST_PATIENCE: Duration = Duration::from_secs(2);
-const MOST_PATIENCE: Duration = Duration::from_secs(64);
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const MOST_PAUSE: Duration = Duration::from_millis(250);
 
@@ -47,6 +46,14 @@ impl Attempts {
         }
     }
 
+    /// For a call that may take long by its nature. Only keep-alives then find a silent member.
+    pub(crate) fn patient(self) -> Self {
+        Self {
+            patience: self.timeout,
+            ..self
+        }
+    }
+
     /// When the attempt that starts now is given up.
     pub(super) fn attempt_deadline(&self) -> Instant {
         self.deadline.min(after(self.patience))
@@ -58,7 +65,7 @@ impl Attempts {
 
     /// The error of an attempt that `who` did not answer in time.
     pub(super) fn silence(&mut self, kind: ErrorKind, who: &str) -> Error {
-        self.patience = (self.patience * 2).min(MOST_PATIENCE);
+        self.patience = self.patience.saturating_mul(2);
         match &self.cause {
             Some(cause) if Instant::now() >= self.deadline => Error::new(kind, cause.message()),
             _ => Error::new(kind, format!("{who} did not answer in time")),
@@ -73,8 +80,12 @@ impl Attempts {
         }
         let next = after(self.pause.mul_f64(rand::random_range(0.5..1.0)));
         if next >= self.deadline {
-            let waited = humantime::format_duration(Duration::from_millis(self.timeout.as_millis() as u64));
-            return Err(self.verdict(Error::new(error.kind(), format!("gave up after {waited}: {error}"))));
+            let waited =
+                humantime::format_duration(Duration::from_millis(self.timeout.as_millis() as u64));
+            return Err(self.verdict(Error::new(
+                error.kind(),
+                format!("gave up after {waited}: {error}"),
+            )));
         }
         self.cause = Some(error);
         self.pause = (self.pause * 2).min(MOST_PAUSE);
@@ -97,8 +108,12 @@ impl Attempts {
     fn verdict(&self, error: Error) -> Error {
         use ErrorKind::{Denied, Internal, Unauthenticated, Unavailable, Unknown, WrongCluster};
         match error.kind() {
-            Unavailable | Unknown | WrongCluster | Unauthenticated | Denied | Internal if self.maybe_applied => {
-                Error::unknown(format!("{error}; the change may have been applied, so look before repeating it"))
+            Unavailable | Unknown | WrongCluster | Unauthenticated | Denied | Internal
+                if self.maybe_applied =>
+            {
+                Error::unknown(format!(
+                    "{error}; the change may have been applied, so look before repeating it"
+                ))
             }
             Unknown => Error::unavailable(error.message()),
             _ => error,
@@ -132,8 +147,14 @@ mod tests {
         assert_eq!(outcome(Mode::Write, &[Unavailable]).await, Unavailable);
         assert_eq!(outcome(Mode::Write, &[Unavailable, Denied]).await, Denied);
         assert_eq!(outcome(Mode::Write, &[Unknown, Unavailable]).await, Unknown);
-        assert_eq!(outcome(Mode::Write, &[Unknown, WrongCluster]).await, Unknown);
-        assert_eq!(outcome(Mode::Write, &[Unknown, AlreadyExists]).await, AlreadyExists);
+        assert_eq!(
+            outcome(Mode::Write, &[Unknown, WrongCluster]).await,
+            Unknown
+        );
+        assert_eq!(
+            outcome(Mode::Write, &[Unknown, AlreadyExists]).await,
+            AlreadyExists
+        );
         assert_eq!(outcome(Mode::Read, &[Unknown]).await, Unavailable);
     }
 }

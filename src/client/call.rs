@@ -33,6 +33,8 @@ pub(crate) struct Local {
             >,
     >,
     pub cluster: Arc<dyn pb::cluster_server::Cluster>,
+    /// `None` for a member with no port.
+    pub dialing: Option<super::Dialing>,
     /// Cancelled when the member shuts down, after which no attempt can succeed.
     pub stopped: CancellationToken,
 }
@@ -55,7 +57,12 @@ impl<Q, A> Copy for Rpc<Q, A> {}
 macro_rules! rpc {
     ($field:ident, $service:ident / $name:ident, $method:ident) => {
         $crate::client::call::Rpc {
-            path: concat!("/shardwright.v1.", stringify!($service), "/", stringify!($name)),
+            path: concat!(
+                "/shardwright.v1.",
+                stringify!($service),
+                "/",
+                stringify!($name)
+            ),
             local: |local, request| local.$field.$method(request),
         }
     };
@@ -93,7 +100,10 @@ pub(super) struct Change {
 
 impl Change {
     pub(super) fn options(&self) -> pb::ChangeOptions {
-        pb::ChangeOptions { request_id: Some(self.write.id()), dry_run: self.dry_run }
+        pb::ChangeOptions {
+            request_id: Some(self.write.id()),
+            dry_run: self.dry_run,
+        }
     }
 }
 
@@ -105,7 +115,9 @@ impl Client {
     /// For a write that has no dry run.
     pub(crate) fn write_attempts(&self) -> Result<Attempts, Error> {
         if self.dry_run {
-            return Err(Error::invalid("this call has no dry run: make it on the client itself"));
+            return Err(Error::invalid(
+                "this call has no dry run: make it on the client itself",
+            ));
         }
         Ok(self.attempts(Mode::Write))
     }
@@ -116,8 +128,15 @@ impl Client {
     }
 
     pub(super) async fn begin_change(&self) -> Result<Change, Error> {
-        let mode = if self.dry_run { Mode::Read } else { Mode::Write };
-        Ok(Change { write: self.begin(self.attempts(mode)).await?, dry_run: self.dry_run })
+        let attempts = if self.dry_run {
+            self.attempts(Mode::Read).patient()
+        } else {
+            self.attempts(Mode::Write)
+        };
+        Ok(Change {
+            write: self.begin(attempts).await?,
+            dry_run: self.dry_run,
+        })
     }
 
     /// A request names a recent log index, so that the cluster can tell a new id from a forgotten one.
@@ -130,9 +149,18 @@ impl Client {
                 },
                 Target::Local(local) => {
                     let described = local.cluster.describe(Request::new(pb::DescribeRequest {}));
-                    match timeout_at(attempts.deadline(), described).await.map(|answer| answer.map(Response::into_inner)) {
-                        Ok(Ok(pb::Description { index: Some(index), .. })) => self.sessions.heard(index),
-                        Ok(Ok(description)) => local.failed(&mut attempts, Error::unavailable(description.trouble)).await?,
+                    match timeout_at(attempts.deadline(), described)
+                        .await
+                        .map(|answer| answer.map(Response::into_inner))
+                    {
+                        Ok(Ok(pb::Description {
+                            index: Some(index), ..
+                        })) => self.sessions.heard(index),
+                        Ok(Ok(description)) => {
+                            local
+                                .failed(&mut attempts, Error::unavailable(description.trouble))
+                                .await?
+                        }
                         Ok(Err(status)) => local.failed(&mut attempts, status.into()).await?,
                         Err(_) => {
                             let error = attempts.silence(ErrorKind::Unavailable, "the member");
@@ -150,17 +178,25 @@ impl Client {
         Q: Message + Clone,
         A: Message + Default,
     {
-        self.call(rpc, request, &mut self.attempts(Mode::Read)).await
+        self.call(rpc, request, &mut self.attempts(Mode::Read))
+            .await
     }
 
-    pub(crate) async fn call<Q, A>(&self, rpc: Rpc<Q, A>, request: Q, attempts: &mut Attempts) -> Result<A, Error>
+    pub(crate) async fn call<Q, A>(
+        &self,
+        rpc: Rpc<Q, A>,
+        request: Q,
+        attempts: &mut Attempts,
+    ) -> Result<A, Error>
     where
         Q: Message + Clone,
         A: Message + Default,
     {
         match &self.target {
             Target::Remote(remote) => {
-                let answer = remote.unary(rpc.path, raw::encode(&request), attempts).await?;
+                let answer = remote
+                    .unary(rpc.path, raw::encode(&request), attempts)
+                    .await?;
                 Ok(raw::decode(answer)?)
             }
             Target::Local(local) => local.call(rpc, request, attempts).await,
@@ -180,16 +216,28 @@ impl Client {
     {
         match &self.target {
             Target::Remote(remote) => {
-                let (link, pages) = remote.stream(rpc.path, raw::encode(&request), attempts).await?;
+                let (link, pages) = remote
+                    .stream(rpc.path, raw::encode(&request), attempts)
+                    .await?;
                 let pages = pages.map(|page| raw::decode(page?)).boxed();
-                Ok(Feed { pages, through: Some((remote.clone(), link)) })
+                Ok(Feed {
+                    pages,
+                    through: Some((remote.clone(), link)),
+                })
             }
-            Target::Local(local) => Ok(Feed { pages: local.call(rpc, request, attempts).await?, through: None }),
+            Target::Local(local) => Ok(Feed {
+                pages: local.call(rpc, request, attempts).await?,
+                through: None,
+            }),
         }
     }
 
     /// A whole listing. One that breaks off starts again, so that all of it is of one moment.
-    pub(super) async fn pages<Q, A>(&self, rpc: Rpc<Q, Pages<A>>, request: Q) -> Result<Vec<A>, Error>
+    pub(super) async fn pages<Q, A>(
+        &self,
+        rpc: Rpc<Q, Pages<A>>,
+        request: Q,
+    ) -> Result<Vec<A>, Error>
     where
         Q: Message + Clone,
         A: Message + Default + 'static,
@@ -211,7 +259,12 @@ impl Client {
 }
 
 impl Local {
-    async fn call<Q: Clone, A>(&self, rpc: Rpc<Q, A>, request: Q, attempts: &mut Attempts) -> Result<A, Error> {
+    async fn call<Q: Clone, A>(
+        &self,
+        rpc: Rpc<Q, A>,
+        request: Q,
+        attempts: &mut Attempts,
+    ) -> Result<A, Error> {
         loop {
             // There is no other member to turn to, so an attempt may take all the time there is.
             let answer = (rpc.local)(self, Request::new(request.clone()));

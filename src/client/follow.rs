@@ -51,21 +51,29 @@ impl Client {
     /// A collection's routes now, and again after each change. Changes in quick succession may
     /// show as one.
     pub fn watch_routes(&self, collection: &str) -> Updates<Routes> {
-        Updates::new(stream::try_unfold(RouteFeed::new(self, collection), |mut feed| async move {
-            let mut attempts = feed.client.attempts(Mode::Read);
-            loop {
-                match feed.step(&mut attempts).await? {
-                    Step::Changed => return Ok(Some((feed.table.clone().into_routes(), feed))),
-                    Step::Same => attempts = feed.client.attempts(Mode::Read),
-                    Step::Broken(error) => attempts.failed(error).await?,
+        Updates::new(stream::try_unfold(
+            RouteFeed::new(self, collection),
+            |mut feed| async move {
+                let mut attempts = feed.client.attempts(Mode::Read);
+                loop {
+                    match feed.step(&mut attempts).await? {
+                        Step::Changed => return Ok(Some((feed.table.clone().into_routes(), feed))),
+                        Step::Same => attempts = feed.client.attempts(Mode::Read),
+                        Step::Broken(error) => attempts.failed(error).await?,
+                    }
                 }
-            }
-        }))
+            },
+        ))
     }
 
     /// Recent decisions, and then each new one as it is made.
     pub fn follow_events(&self) -> Updates<Event> {
-        let feed = EventFeed { client: self.clone(), feed: None, epoch: 0, after: 0 };
+        let feed = EventFeed {
+            client: self.clone(),
+            feed: None,
+            epoch: 0,
+            after: 0,
+        };
         let pages = stream::try_unfold(feed, |mut feed| async move {
             let events = feed.next().await?;
             Ok::<_, Error>(Some((stream::iter(events).map(Ok), feed)))
@@ -91,7 +99,12 @@ pub(super) enum Step {
 
 impl RouteFeed {
     pub(super) fn new(client: &Client, collection: &str) -> Self {
-        Self { client: client.clone(), table: Table::default(), collection: collection.into(), feed: None }
+        Self {
+            client: client.clone(),
+            table: Table::default(),
+            collection: collection.into(),
+            feed: None,
+        }
     }
 
     /// Takes in one update. If this is cancelled, the next step opens a new stream.
@@ -99,15 +112,25 @@ impl RouteFeed {
         let (mut feed, silence) = match self.feed.take() {
             Some(feed) => (feed, SILENCE),
             None => {
-                let request = pb::GetRoutesRequest { collection: self.collection.clone(), watch: true };
+                let request = pb::GetRoutesRequest {
+                    collection: self.collection.clone(),
+                    watch: true,
+                };
                 let rpc = rpc!(placement, Placement / GetRoutes, get_routes);
                 // The whole table may take a while to gather.
-                (self.client.open(rpc, request, attempts).await?, SILENCE.max(self.client.timeout()))
+                (
+                    self.client.open(rpc, request, attempts).await?,
+                    SILENCE.max(self.client.timeout()),
+                )
             }
         };
         let mut parts: Vec<pb::RoutesUpdate> = Vec::new();
         while parts.last().is_none_or(|part| part.more) {
-            match feed.next(silence).await.and_then(|part| part.ok_or_else(ended)) {
+            match feed
+                .next(silence)
+                .await
+                .and_then(|part| part.ok_or_else(ended))
+            {
                 Ok(part) => parts.push(part),
                 Err(error) => return Ok(Step::Broken(error)),
             }
@@ -137,14 +160,23 @@ impl EventFeed {
             let mut feed = match self.feed.take() {
                 Some(feed) => feed,
                 None => {
-                    let request = pb::ListEventsRequest { after: self.after, follow: true };
+                    let request = pb::ListEventsRequest {
+                        after: self.after,
+                        follow: true,
+                    };
                     let rpc = rpc!(placement, Placement / ListEvents, list_events);
                     self.client.open(rpc, request, &mut attempts).await?
                 }
             };
-            match feed.next(SILENCE).await.and_then(|page| page.ok_or_else(ended)) {
+            match feed
+                .next(SILENCE)
+                .await
+                .and_then(|page| page.ok_or_else(ended))
+            {
                 // A restored cluster has another history, which is read from its start.
-                Ok(page) if page.epoch != self.epoch && self.after > 0 => (self.epoch, self.after) = (page.epoch, 0),
+                Ok(page) if page.epoch != self.epoch && self.after > 0 => {
+                    (self.epoch, self.after) = (page.epoch, 0)
+                }
                 Ok(page) => {
                     self.after = page.events.last().map_or(self.after, |event| event.id);
                     (self.epoch, self.feed) = (page.epoch, Some(feed));

@@ -4,11 +4,12 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::ClientOptions;
 use super::call::Local;
 use super::remote::Remote;
 use super::sessions::Sessions;
-use super::ClientOptions;
 use crate::model::Error;
+use crate::wire::dial::Dialer;
 
 /// Changes and inspects a cluster's placement. Clones are cheap, and share one connection.
 ///
@@ -36,8 +37,20 @@ pub struct Client {
 #[derive(Clone)]
 pub(super) enum Target {
     Remote(Arc<Remote>),
-    #[cfg_attr(not(feature = "server"), expect(dead_code, reason = "only a member makes one"))]
+    #[cfg_attr(
+        not(feature = "server"),
+        expect(dead_code, reason = "only a member makes one")
+    )]
     Local(Arc<Local>),
+}
+
+/// What it takes to make connections of one's own to a client's cluster.
+#[derive(Clone)]
+pub(crate) struct Dialing {
+    pub dialer: Dialer,
+    pub endpoints: Vec<String>,
+    pub discover: bool,
+    pub cluster_id: Option<String>,
 }
 
 impl Client {
@@ -51,7 +64,12 @@ impl Client {
         let sessions = Arc::new(Sessions::default());
         let timeout = options.timeout;
         let target = Target::Remote(Arc::new(Remote::new(options, sessions.clone())?));
-        Ok(Self { target, sessions, timeout, dry_run: false })
+        Ok(Self {
+            target,
+            sessions,
+            timeout,
+            dry_run: false,
+        })
     }
 
     /// A client that calls a member of this process directly.
@@ -65,15 +83,30 @@ impl Client {
         }
     }
 
+    pub(crate) fn dialing(&self) -> Result<Dialing, Error> {
+        match &self.target {
+            Target::Remote(remote) => Ok(remote.dialing()),
+            Target::Local(local) => local.dialing.clone().ok_or_else(|| {
+                Error::invalid("this member has no port for a worker to connect to: give it an address to listen on")
+            }),
+        }
+    }
+
     /// A clone whose calls go on trying for `timeout`.
     pub fn with_timeout(&self, timeout: Duration) -> Self {
-        Self { timeout, ..self.clone() }
+        Self {
+            timeout,
+            ..self.clone()
+        }
     }
 
     /// A clone whose changes change nothing, and return the moves that they would cause.
     /// It refuses the writes that cannot be previewed, such as [`Client::commit`].
     pub fn dry_run(&self) -> Self {
-        Self { dry_run: true, ..self.clone() }
+        Self {
+            dry_run: true,
+            ..self.clone()
+        }
     }
 
     /// How long a call goes on trying.

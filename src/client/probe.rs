@@ -49,7 +49,12 @@ pub(super) async fn probe(links: Vec<Link>, attempts: &mut Attempts) -> Result<F
 
 async fn describe(link: Link) -> Result<Found, Error> {
     let request = link.request(raw::encode(&pb::DescribeRequest {}));
-    let answer = raw::unary(link.channel.clone(), "/shardwright.v1.Cluster/Describe", request).await;
+    let answer = raw::unary(
+        link.channel.clone(),
+        "/shardwright.v1.Cluster/Describe",
+        request,
+    )
+    .await;
     match answer.and_then(raw::decode) {
         Ok(description) => Ok(Found { link, description }),
         Err(status) => Err(Error::from(status).about(&link.address)),
@@ -58,10 +63,13 @@ async fn describe(link: Link) -> Result<Found, Error> {
 
 /// A refusal, such as that of another cluster, says more than an address where nothing listens.
 fn most_telling(mut errors: Vec<Error>, addresses: &str) -> Error {
-    let refusal = |error: &Error| !matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Unknown);
+    let refusal =
+        |error: &Error| !matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Unknown);
     if let Some(at) = errors.iter().position(refusal) {
         return errors.swap_remove(at);
     }
     let cause = errors.first().map(Error::message).unwrap_or_default();
-    Error::unavailable(format!("no member answers at {addresses} ({cause}); start one, or check the endpoints"))
+    Error::unavailable(format!(
+        "no member answers at {addresses} ({cause}); start one, or check the endpoints"
+    ))
 }

@@ -8,9 +8,9 @@ use super::attempts::{Attempts, Mode, after};
 use super::call::rpc;
 use super::table::Table;
 use super::{
-    Assignment, AssignmentFilter, CheckerInfo, Client, CollectionInfo, Config, DatabaseInfo, Event,
-    Finding, GroupInfo, MemberInfo, NodeInfo, Progress, ReplicaInfo, Routes, SegmentInfo, Status,
-    Subject,
+    Assignment, AssignmentFilter, CheckerInfo, Checkpoint, Client, CollectionInfo, Config,
+    DatabaseInfo, Event, Finding, GroupInfo, MemberInfo, NodeInfo, Progress, ReplicaInfo, Routes,
+    SegmentInfo, Status, Subject,
 };
 use crate::model::{Error, ErrorKind};
 use crate::wire::{Mirror, v1 as pb};
@@ -31,64 +31,101 @@ impl Client {
     pub async fn members(&self) -> Result<Vec<MemberInfo>, Error> {
         let rpc = rpc!(cluster, Cluster / ListMembers, list_members);
         let attempts = &mut self.attempts(Mode::AnyMember);
-        Mirror::from_wire(self.call(rpc, pb::ListMembersRequest {}, attempts).await?.members)
+        Mirror::from_wire(
+            self.call(rpc, pb::ListMembersRequest {}, attempts)
+                .await?
+                .members,
+        )
     }
 
     /// The nodes, in order of id.
     pub async fn nodes(&self) -> Result<Vec<NodeInfo>, Error> {
         let rpc = rpc!(placement, Placement / ListNodes, list_nodes);
-        joined(self.pages(rpc, pb::ListNodesRequest {}).await?, |page| page.nodes)
+        joined(self.pages(rpc, pb::ListNodesRequest {}).await?, |page| {
+            page.nodes
+        })
     }
 
     /// The resource groups, in order of name.
     pub async fn groups(&self) -> Result<Vec<GroupInfo>, Error> {
         let rpc = rpc!(placement, Placement / ListGroups, list_groups);
-        joined(self.pages(rpc, pb::ListGroupsRequest {}).await?, |page| page.groups)
+        joined(self.pages(rpc, pb::ListGroupsRequest {}).await?, |page| {
+            page.groups
+        })
     }
 
     /// The databases, in order of name.
     pub async fn databases(&self) -> Result<Vec<DatabaseInfo>, Error> {
         let rpc = rpc!(placement, Placement / ListDatabases, list_databases);
-        joined(self.pages(rpc, pb::ListDatabasesRequest {}).await?, |page| page.databases)
+        joined(
+            self.pages(rpc, pb::ListDatabasesRequest {}).await?,
+            |page| page.databases,
+        )
     }
 
     /// The collections, in order of database and name.
     pub async fn collections(&self) -> Result<Vec<CollectionInfo>, Error> {
         let rpc = rpc!(placement, Placement / ListCollections, list_collections);
-        joined(self.pages(rpc, pb::ListCollectionsRequest {}).await?, |page| page.collections)
+        joined(
+            self.pages(rpc, pb::ListCollectionsRequest {}).await?,
+            |page| page.collections,
+        )
     }
 
     /// One collection.
     pub async fn collection(&self, name: &str) -> Result<CollectionInfo, Error> {
         let rpc = rpc!(placement, Placement / GetCollection, get_collection);
-        Mirror::from_wire(self.read(rpc, pb::GetCollectionRequest { name: name.into() }).await?)
+        Mirror::from_wire(
+            self.read(rpc, pb::GetCollectionRequest { name: name.into() })
+                .await?,
+        )
+    }
+
+    /// A channel's latest checkpoint.
+    pub async fn checkpoint(&self, collection: &str, channel: u32) -> Result<Checkpoint, Error> {
+        let rpc = rpc!(placement, Placement / GetCheckpoint, get_checkpoint);
+        let request = pb::GetCheckpointRequest {
+            collection: collection.into(),
+            channel,
+        };
+        Mirror::from_wire(self.read(rpc, request).await?)
     }
 
     /// A collection's segments.
     pub async fn segments(&self, collection: &str) -> Result<Vec<SegmentInfo>, Error> {
         let rpc = rpc!(placement, Placement / ListSegments, list_segments);
-        let request = pb::ListSegmentsRequest { collection: collection.into() };
+        let request = pb::ListSegmentsRequest {
+            collection: collection.into(),
+        };
         joined(self.pages(rpc, request).await?, |page| page.segments)
     }
 
     /// A collection's replicas, in order of id.
     pub async fn replicas(&self, collection: &str) -> Result<Vec<ReplicaInfo>, Error> {
         let rpc = rpc!(placement, Placement / ListReplicas, list_replicas);
-        let request = pb::ListReplicasRequest { collection: collection.into() };
+        let request = pb::ListReplicasRequest {
+            collection: collection.into(),
+        };
         Mirror::from_wire(self.read(rpc, request).await?.replicas)
     }
 
     /// Assignments in every state, all as of one moment.
     pub async fn assignments(&self, filter: AssignmentFilter) -> Result<Vec<Assignment>, Error> {
         let rpc = rpc!(placement, Placement / ListAssignments, list_assignments);
-        let request = pb::ListAssignmentsRequest { collection: filter.collection, node: filter.node };
+        let request = pb::ListAssignmentsRequest {
+            collection: filter.collection,
+            node: filter.node,
+        };
         joined(self.pages(rpc, request).await?, |page| page.assignments)
     }
 
     /// What can serve a collection now. To follow that, use [`Client::router`].
     pub async fn routes(&self, collection: &str) -> Result<Routes, Error> {
         let rpc = rpc!(placement, Placement / GetRoutes, get_routes);
-        let request = pb::GetRoutesRequest { collection: collection.into(), watch: false };
+        let request = pb::GetRoutesRequest {
+            collection: collection.into(),
+            watch: false,
+        };
         Table::assemble(self.pages(rpc, request).await?)
     }
 
@@ -124,7 +161,10 @@ impl Client {
     /// Recent decisions, the oldest first. To follow them, use [`Client::follow_events`].
     pub async fn events(&self) -> Result<Vec<Event>, Error> {
         let rpc = rpc!(placement, Placement / ListEvents, list_events);
-        let request = pb::ListEventsRequest { after: 0, follow: false };
+        let request = pb::ListEventsRequest {
+            after: 0,
+            follow: false,
+        };
         joined(self.pages(rpc, request).await?, |page| page.events)
     }
 
@@ -135,13 +175,22 @@ impl Client {
         if progress.settled {
             return Ok(());
         }
-        let shown: Vec<_> = progress.blockers.iter().take(3).map(Finding::to_string).collect();
-        let more = match progress.blocked.saturating_sub(shown.len() as u64) {
-            0 => String::new(),
-            more => format!("; and {more} more"),
+        let shown: Vec<_> = progress
+            .blockers
+            .iter()
+            .take(3)
+            .map(Finding::to_string)
+            .collect();
+        let more = if progress.blockers.len() > shown.len() {
+            "; and more"
+        } else {
+            ""
         };
         let waited = humantime::format_duration(timeout);
-        Err(Error::unavailable(format!("not settled after {waited}: {}{more}", shown.join("; "))))
+        Err(Error::unavailable(format!(
+            "not settled after {waited}: {}{more}",
+            shown.join("; ")
+        )))
     }
 
     /// As [`Client::wait`], but tells `on_progress` several times a second how far it has come,
@@ -155,18 +204,38 @@ impl Client {
         let end = after(timeout);
         let mut last = None;
         loop {
-            let hold = end.saturating_duration_since(Instant::now()).min(PROGRESS_EVERY);
-            let request = pb::WaitRequest { collection: collection.map(Into::into), wait_ms: hold.as_millis() as u32 };
+            let hold = end
+                .saturating_duration_since(Instant::now())
+                .min(PROGRESS_EVERY);
+            let request = pb::WaitRequest {
+                collection: collection.map(Into::into),
+                wait_ms: hold.as_millis() as u32,
+            };
             // The last look needs time to come back.
-            let grace = if timeout.is_zero() { self.timeout() } else { self.timeout().min(Duration::from_secs(1)) };
-            let attempts = &mut Attempts::new(Mode::Read, end.saturating_duration_since(Instant::now()) + grace);
-            let progress = match self.call(rpc!(placement, Placement / Wait, wait), request, attempts).await {
+            let grace = if timeout.is_zero() {
+                self.timeout()
+            } else {
+                self.timeout().min(Duration::from_secs(1))
+            };
+            let attempts = &mut Attempts::new(
+                Mode::Read,
+                end.saturating_duration_since(Instant::now()) + grace,
+            );
+            let progress = match self
+                .call(rpc!(placement, Placement / Wait, wait), request, attempts)
+                .await
+            {
                 Ok(progress) => Progress::from_wire(progress)?,
                 Err(error) if error.kind() == ErrorKind::Unavailable => {
-                    let Some(mut last): Option<Progress> = last else { return Err(error) };
-                    let (subject, reason) = ("the cluster".into(), error.to_string());
-                    last.blockers.insert(0, Finding { subject, reason });
-                    last.blocked += 1;
+                    let Some(mut last): Option<Progress> = last else {
+                        return Err(error);
+                    };
+                    last.blockers.insert(
+                        0,
+                        Finding {
+                            message: error.to_string(),
+                        },
+                    );
                     return Ok(last);
                 }
                 Err(error) => return Err(error),
@@ -181,5 +250,9 @@ impl Client {
 }
 
 fn joined<P, T: Mirror>(pages: Vec<P>, items: fn(P) -> Vec<T::Wire>) -> Result<Vec<T>, Error> {
-    pages.into_iter().flat_map(items).map(T::from_wire).collect()
+    pages
+        .into_iter()
+        .flat_map(items)
+        .map(T::from_wire)
+        .collect()
 }

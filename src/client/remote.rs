@@ -10,10 +10,10 @@ use parking_lot::Mutex;
 use tokio::time::timeout_at;
 use tonic::{Request, Status, Streaming};
 
-use super::ClientOptions;
 use super::attempts::{Attempts, Mode};
 use super::probe::{Found, probe};
 use super::sessions::Sessions;
+use super::{ClientOptions, Dialing};
 use crate::model::{Error, ErrorKind};
 use crate::wire::dial::{Channel, Dialer};
 use crate::wire::{Stamp, check_address, raw};
@@ -62,18 +62,43 @@ type Start<T> = fn(Channel, &'static str, Request<Bytes>) -> BoxFuture<'static, 
 impl Remote {
     pub(super) fn new(options: ClientOptions, sessions: Arc<Sessions>) -> Result<Self, Error> {
         if options.endpoints.is_empty() {
-            return Err(Error::invalid("no endpoint: name at least one member as host:port"));
+            return Err(Error::invalid(
+                "no endpoint: name at least one member as host:port",
+            ));
         }
-        options.endpoints.iter().try_for_each(|endpoint| check_address(endpoint))?;
-        let stamp = options.cluster_id.map(|id| Stamp::new(&id, 0)).transpose()?;
+        options
+            .endpoints
+            .iter()
+            .try_for_each(|endpoint| check_address(endpoint).map(drop))?;
+        let stamp = options
+            .cluster_id
+            .map(|id| Stamp::new(&id, 0))
+            .transpose()?;
         Ok(Self {
             dialer: Dialer::new(&options.credentials)?,
             given: options.endpoints,
             discover: options.discover,
             sessions,
-            known: Mutex::new(Known { stamp, ..Known::default() }),
+            known: Mutex::new(Known {
+                stamp,
+                ..Known::default()
+            }),
             searching: tokio::sync::Mutex::default(),
         })
+    }
+
+    pub(super) fn dialing(&self) -> Dialing {
+        let known = self.known.lock();
+        let learned = known
+            .advertised
+            .iter()
+            .filter(|address| !self.given.contains(address));
+        Dialing {
+            dialer: self.dialer.clone(),
+            endpoints: self.given.iter().chain(learned).cloned().collect(),
+            discover: self.discover,
+            cluster_id: known.stamp.map(|stamp| stamp.cluster_text()),
+        }
     }
 
     pub(super) fn unary<'a>(
@@ -82,7 +107,9 @@ impl Remote {
         body: Bytes,
         attempts: &'a mut Attempts,
     ) -> BoxFuture<'a, Result<Bytes, Error>> {
-        self.retry(raw::unary, path, body, attempts).map(|result| Ok(result?.1)).boxed()
+        self.retry(raw::unary, path, body, attempts)
+            .map(|result| Ok(result?.1))
+            .boxed()
     }
 
     pub(super) fn stream<'a>(
@@ -127,7 +154,11 @@ impl Remote {
             _ => return error,
         };
         let mut known = self.known.lock();
-        if known.current.take_if(|current| current.address == link.address).is_some() {
+        if known
+            .current
+            .take_if(|current| current.address == link.address)
+            .is_some()
+        {
             known.suspect = Some(link.address.clone());
             if kind == ErrorKind::Unknown {
                 known.channels.remove(&*link.address);
@@ -158,7 +189,11 @@ impl Remote {
     }
 
     fn fresh_link(&self) -> Option<Link> {
-        self.known.lock().current.clone().filter(|_| self.sessions.is_fresh())
+        self.known
+            .lock()
+            .current
+            .clone()
+            .filter(|_| self.sessions.is_fresh())
     }
 
     /// Every known member: the one in use first, and the one that failed last at the end.
@@ -171,14 +206,30 @@ impl Remote {
             }
         }
         let current = known.current.as_ref().map(|link| &*link.address);
-        addresses.sort_by_key(|address| (current != Some(address), known.suspect.as_deref() == Some(address)));
-        known.channels.retain(|address, _| addresses.contains(&address));
+        addresses.sort_by_key(|address| {
+            (
+                current != Some(address),
+                known.suspect.as_deref() == Some(address),
+            )
+        });
+        known
+            .channels
+            .retain(|address, _| addresses.contains(&address));
         let (mut links, mut refusal) = (Vec::new(), None);
         for address in addresses {
-            match known.channels.get(address).cloned().map_or_else(|| self.dialer.dial(address), Ok) {
+            match known
+                .channels
+                .get(address)
+                .cloned()
+                .map_or_else(|| self.dialer.dial(address), Ok)
+            {
                 Ok(channel) => {
                     known.channels.insert(address.clone(), channel.clone());
-                    links.push(Link { address: address.as_str().into(), channel, stamp: known.stamp.clone() });
+                    links.push(Link {
+                        address: address.as_str().into(),
+                        channel,
+                        stamp: known.stamp,
+                    });
                 }
                 Err(error) => refusal = Some(error),
             }
@@ -198,12 +249,17 @@ impl Remote {
                 known.advertised = description.addresses.clone();
             }
         }
-        let link = Link { stamp: known.stamp.clone(), ..link.clone() };
+        let link = Link {
+            stamp: known.stamp,
+            ..link.clone()
+        };
         known.current = None;
         if let Some(index) = description.index {
             self.sessions.heard(index);
             known.current = Some(link.clone());
-            known.channels.retain(|address, _| **address == *link.address);
+            known
+                .channels
+                .retain(|address, _| **address == *link.address);
         }
         Ok(link)
     }

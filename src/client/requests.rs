@@ -105,7 +105,11 @@ pub struct NewSegment {
 impl NewSegment {
     /// The segment `id` of `channel`, with `rows` rows.
     pub fn new(id: impl Into<String>, channel: u32, rows: u64) -> Self {
-        Self { id: id.into(), channel, rows }
+        Self {
+            id: id.into(),
+            channel,
+            rows,
+        }
     }
 }
 
@@ -196,7 +200,11 @@ pub struct CollectionOptions {
 impl CollectionOptions {
     /// A collection of `channels` channels that inherits its load configuration.
     pub fn new(channels: u32) -> Self {
-        Self { channels, load: LoadOptions::default(), loaded: None }
+        Self {
+            channels,
+            load: LoadOptions::default(),
+            loaded: None,
+        }
     }
 }
 

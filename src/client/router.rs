@@ -86,8 +86,18 @@ impl Client {
             attempts.failed(error).await?;
         }
         let view = Arc::new(ArcSwap::from_pointee(View::default().updated(&feed.table)));
-        let (changes, asked, refreshed) = (watch::Sender::new(()), watch::Sender::new(0), watch::Sender::new(0));
-        let follower = Follower { feed, view: view.clone(), changes, asked: asked.subscribe(), refreshed };
+        let (changes, asked, refreshed) = (
+            watch::Sender::new(()),
+            watch::Sender::new(0),
+            watch::Sender::new(0),
+        );
+        let follower = Follower {
+            feed,
+            view: view.clone(),
+            changes,
+            asked: asked.subscribe(),
+            refreshed,
+        };
         Ok(Router {
             view,
             changes: follower.changes.subscribe(),
@@ -112,7 +122,13 @@ impl Router {
 
     /// The node that owns a channel, if one does.
     pub fn owner(&self, channel: u32) -> Option<OwnerRoute> {
-        self.view.load().table.channels.get(channel as usize)?.owner.clone()
+        self.view
+            .load()
+            .table
+            .channels
+            .get(channel as usize)?
+            .owner
+            .clone()
     }
 
     /// One of the replicas that serve a channel, at random. If none does, it is the last route
@@ -131,7 +147,11 @@ impl Router {
         found.into_iter().flat_map(|(route, stale)| {
             let count = route.readers.len();
             let first = rand::random_range(0..count.max(1));
-            (0..count).map(move |step| Picked { route: route.clone(), index: (first + step) % count, stale })
+            (0..count).map(move |step| Picked {
+                route: route.clone(),
+                index: (first + step) % count,
+                stale,
+            })
         })
     }
 
@@ -163,7 +183,9 @@ impl Router {
         let mut refreshed = self.refreshed.clone();
         match timeout(self.timeout, refreshed.wait_for(|&done| done >= ticket)).await {
             Ok(Ok(_)) => Ok(()),
-            _ => Err(Error::unavailable("the routes cannot be read now; the router keeps its last table")),
+            _ => Err(Error::unavailable(
+                "the routes cannot be read now; the router keeps its last table",
+            )),
         }
     }
 }
@@ -182,10 +204,19 @@ impl View {
     fn updated(&self, table: &Table) -> Self {
         let comparable = table.loaded && self.readable.len() == table.channels.len();
         let keep = |(channel, route): (usize, &Arc<ChannelRoute>)| {
-            if comparable && route.readers.is_empty() { &self.readable[channel] } else { route }.clone()
+            if comparable && route.readers.is_empty() {
+                &self.readable[channel]
+            } else {
+                route
+            }
+            .clone()
         };
         let readable = table.channels.iter().enumerate().map(keep).collect();
-        Self { table: table.clone(), readable, cut_off: false }
+        Self {
+            table: table.clone(),
+            readable,
+            cut_off: false,
+        }
     }
 }
 
@@ -226,7 +257,8 @@ impl Follower {
     }
 
     fn publish(&self) {
-        self.view.store(Arc::new(self.view.load().updated(&self.feed.table)));
+        self.view
+            .store(Arc::new(self.view.load().updated(&self.feed.table)));
         self.changes.send_replace(());
     }
 
@@ -241,7 +273,10 @@ impl Follower {
             }
         } else if !view.cut_off {
             tracing::debug!(%error, "the router lost its stream");
-            self.view.store(Arc::new(View { cut_off: true, ..View::clone(&view) }));
+            self.view.store(Arc::new(View {
+                cut_off: true,
+                ..View::clone(&view)
+            }));
             self.changes.send_replace(());
             return;
         }

@@ -38,14 +38,25 @@ impl Sessions {
     }
 
     pub(super) fn is_fresh(&self) -> bool {
-        self.0.lock().heard_at.is_some_and(|at| at.elapsed() < INDEX_LIFE)
+        self.0
+            .lock()
+            .heard_at
+            .is_some_and(|at| at.elapsed() < INDEX_LIFE)
     }
 
     pub(super) fn begin(self: &Arc<Self>, attempts: Attempts) -> Write {
         let mut pool = self.0.lock();
         let (client, last) = pool.idle.pop().unwrap_or_else(|| (rand::random(), 0));
-        let id = pb::RequestId { client, sequence: last + 1, seen: pool.index };
-        Write { attempts, id, sessions: self.clone() }
+        let id = pb::RequestId {
+            client,
+            sequence: last + 1,
+            seen: pool.index,
+        };
+        Write {
+            attempts,
+            id,
+            sessions: self.clone(),
+        }
     }
 }
 
@@ -57,6 +68,10 @@ impl Write {
 
 impl Drop for Write {
     fn drop(&mut self) {
-        self.sessions.0.lock().idle.push((self.id.client, self.id.sequence));
+        self.sessions
+            .0
+            .lock()
+            .idle
+            .push((self.id.client, self.id.sequence));
     }
 }

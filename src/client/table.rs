@@ -46,7 +46,10 @@ impl Table {
             (self.epoch, self.version, self.loaded) = (part.epoch, part.version, part.loaded);
             for route in part.channels {
                 let route = ChannelRoute::from_wire(route)?;
-                let slot = self.channels.get_mut(route.channel as usize).ok_or_else(malformed)?;
+                let slot = self
+                    .channels
+                    .get_mut(route.channel as usize)
+                    .ok_or_else(malformed)?;
                 if **slot != route {
                     (*slot, changed) = (Arc::new(route), true);
                 }
@@ -67,16 +70,33 @@ impl Table {
     }
 
     pub(super) fn into_routes(self) -> Routes {
-        let channels = self.channels.into_iter().map(Arc::unwrap_or_clone).collect();
-        Routes { version: self.version, epoch: self.epoch, channels }
+        let channels = self
+            .channels
+            .into_iter()
+            .map(Arc::unwrap_or_clone)
+            .collect();
+        Routes {
+            version: self.version,
+            epoch: self.epoch,
+            channels,
+        }
     }
 }
 
 fn unserved(channels: u32) -> Vec<Arc<ChannelRoute>> {
-    let route = |channel| Arc::new(ChannelRoute { channel, owner: None, readers: Vec::new() });
+    let route = |channel| {
+        Arc::new(ChannelRoute {
+            channel,
+            owner: None,
+            readers: Vec::new(),
+        })
+    };
     (0..channels).map(route).collect()
 }
 
 fn malformed() -> Error {
-    Error::new(ErrorKind::Internal, "the member sent a route for a channel that does not exist")
+    Error::new(
+        ErrorKind::Internal,
+        "the member sent a route for a channel that does not exist",
+    )
 }

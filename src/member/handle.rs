@@ -8,13 +8,12 @@ use std::time::Duration;
 use tokio::net::TcpListener;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::transport::Dialed;
 use super::{LeadershipChanges, MemberOptions};
 use crate::api::Api;
 use crate::api::listener::{Listener, Services};
 use crate::api::security::Guard;
-use crate::client::Client;
 use crate::client::call::Local;
+use crate::client::{Client, Dialing};
 use crate::consensus::{self, Consensus, Transport};
 use crate::leader::Leader;
 use crate::model::{Error, ErrorKind};
@@ -59,7 +58,7 @@ impl Member {
             Some(address) => Some(bind(address, &guard).await?),
             None => None,
         };
-        let transport = Arc::new(Dialed(guard.dialer()));
+        let transport = Arc::new(guard.dialer());
         Self::assemble(options, socket, guard, transport).await
     }
 
@@ -74,8 +73,11 @@ impl Member {
             guard.check_peer_credential()?;
         }
         let local_addr = socket.as_ref().map(TcpListener::local_addr).transpose();
-        let local_addr = local_addr.map_err(|cause| Error::new(ErrorKind::Internal, cause.to_string()))?;
-        let address = local_addr.map(|bound| advertised(&options, bound)).transpose()?;
+        let local_addr =
+            local_addr.map_err(|cause| Error::new(ErrorKind::Internal, cause.to_string()))?;
+        let address = local_addr
+            .map(|bound| advertised(&options, bound))
+            .transpose()?;
         let raft = consensus::Options {
             bootstrap,
             timing: options.timing,
@@ -88,14 +90,37 @@ impl Member {
 
         let (stop, stopped) = (CancellationToken::new(), CancellationToken::new());
         let api = Api::new(consensus.clone(), leader.clone(), stop.clone());
+        let dialing = address.clone().map(|address| Dialing {
+            dialer: guard.dialer(),
+            endpoints: vec![address],
+            discover: true,
+            cluster_id: None,
+        });
         let listener = socket.map(|socket| {
             let services = Services::default().add_service(consensus.peer_service());
             Listener::start(socket, api.mount(services), guard)
         });
-        let client = Client::local(Local { placement: Arc::new(api.clone()), cluster: Arc::new(api), stopped: stop.clone() });
-        let parts = Parts { consensus: consensus.clone(), leader, listener };
+        let client = Client::local(Local {
+            placement: Arc::new(api.clone()),
+            cluster: Arc::new(api),
+            dialing,
+            stopped: stop.clone(),
+        });
+        let parts = Parts {
+            consensus: consensus.clone(),
+            leader,
+            listener,
+        };
         tokio::spawn(parts.run(stop.clone(), stopped.clone().drop_guard()));
-        Ok(Self { consensus, client, local_addr, address, _stop_on_drop: stop.clone().drop_guard(), stop, stopped })
+        Ok(Self {
+            consensus,
+            client,
+            local_addr,
+            address,
+            _stop_on_drop: stop.clone().drop_guard(),
+            stop,
+            stopped,
+        })
     }
 
     /// This member's id.
@@ -122,7 +147,9 @@ impl Member {
     /// the member fails or is shut down first.
     pub async fn ready(&self) -> Result<(), Error> {
         let ready = async {
-            while self.consensus.readiness().is_err() || self.consensus.read_barrier().await.is_err() {
+            while self.consensus.readiness().is_err()
+                || self.consensus.read_barrier().await.is_err()
+            {
                 tokio::time::sleep(self.consensus.timing().heartbeat_interval / 4).await;
             }
         };
@@ -155,7 +182,10 @@ impl Member {
 
 impl fmt::Debug for Member {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Member").field("id", &self.id()).field("address", &self.address).finish_non_exhaustive()
+        f.debug_struct("Member")
+            .field("id", &self.id())
+            .field("address", &self.address)
+            .finish_non_exhaustive()
     }
 }
 
@@ -179,17 +209,26 @@ impl Parts {
 }
 
 async fn bind(address: &str, guard: &Guard) -> Result<TcpListener, Error> {
-    let resolved = tokio::net::lookup_host(address).await.ok().and_then(|mut found| found.next());
+    let resolved = tokio::net::lookup_host(address)
+        .await
+        .ok()
+        .and_then(|mut found| found.next());
     let socket = resolved.ok_or_else(|| {
-        Error::invalid(format!("cannot listen on {address:?}: write it as host:port, with a host of this machine"))
+        Error::invalid(format!(
+            "cannot listen on {address:?}: write it as host:port, with a host of this machine"
+        ))
     })?;
     guard.check_exposure(socket)?;
-    TcpListener::bind(socket).await.map_err(|cause| match cause.kind() {
-        std::io::ErrorKind::AddrInUse => {
-            Error::conflict(format!("{address} is already in use: stop what listens there, or choose another port"))
-        }
-        _ => Error::invalid(format!("cannot listen on {address}: {cause}; choose another address")),
-    })
+    TcpListener::bind(socket)
+        .await
+        .map_err(|cause| match cause.kind() {
+            std::io::ErrorKind::AddrInUse => Error::conflict(format!(
+                "{address} is already in use: stop what listens there, or choose another port"
+            )),
+            _ => Error::invalid(format!(
+                "cannot listen on {address}: {cause}; choose another address"
+            )),
+        })
 }
 
 fn advertised(options: &MemberOptions, bound: SocketAddr) -> Result<String, Error> {
@@ -203,6 +242,12 @@ fn advertised(options: &MemberOptions, bound: SocketAddr) -> Result<String, Erro
         )));
     }
     // A name is kept, since a certificate may be for the name and not for its address.
-    let host = options.listen.as_deref().and_then(|listen| listen.rsplit_once(':'));
-    Ok(host.map_or_else(|| bound.to_string(), |(host, _)| format!("{host}:{}", bound.port())))
+    let host = options
+        .listen
+        .as_deref()
+        .and_then(|listen| listen.rsplit_once(':'));
+    Ok(host.map_or_else(
+        || bound.to_string(),
+        |(host, _)| format!("{host}:{}", bound.port()),
+    ))
 }

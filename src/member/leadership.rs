@@ -29,10 +29,16 @@ pub struct Leadership {
 pub struct LeadershipChanges(BoxStream<'static, Leadership>);
 
 impl LeadershipChanges {
-    pub(super) fn new(source: watch::Receiver<consensus::Leadership>, stopped: CancellationToken) -> Self {
+    pub(super) fn new(
+        source: watch::Receiver<consensus::Leadership>,
+        stopped: CancellationToken,
+    ) -> Self {
         let mut last = None;
         let changes = WatchStream::new(source).filter_map(move |now| {
-            let now = Leadership { fencing_token: now.leading(), leader: now.leader.map(|leader| leader.id) };
+            let now = Leadership {
+                fencing_token: now.leading(),
+                leader: now.leader.map(|leader| leader.id),
+            };
             let is_new = last.replace(now.clone()).as_ref() != Some(&now);
             future::ready(is_new.then_some(now))
         });

@@ -53,8 +53,14 @@ impl MemberOptions {
 
     /// The founders' ids and addresses, this member's included. Give all of them the same list, and
     /// start them in any order.
-    pub fn members(mut self, members: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>) -> Self {
-        self.members = members.into_iter().map(|(id, address)| (id.into(), address.into())).collect();
+    pub fn members(
+        mut self,
+        members: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>,
+    ) -> Self {
+        self.members = members
+            .into_iter()
+            .map(|(id, address)| (id.into(), address.into()))
+            .collect();
         self
     }
 
@@ -92,7 +98,9 @@ impl MemberOptions {
         let mut founders = BTreeMap::new();
         for (id, address) in &self.members {
             if founders.insert(id.clone(), address.clone()).is_some() {
-                return Err(Error::invalid(format!("the member {id} is listed twice: give each an id of its own")));
+                return Err(Error::invalid(format!(
+                    "the member {id} is listed twice: give each an id of its own"
+                )));
             }
         }
         let bootstrap = match (&self.join, founders.is_empty()) {
@@ -100,11 +108,15 @@ impl MemberOptions {
             (None, false) => Bootstrap::Found(founders),
             (Some(address), true) => Bootstrap::Join(address.clone()),
             (Some(_), false) => {
-                return Err(Error::invalid("a member either founds a cluster or joins one: give the members, or an address to join"));
+                return Err(Error::invalid(
+                    "a member either founds a cluster or joins one: give the members, or an address to join",
+                ));
             }
         };
         if self.listen.is_none() && (bootstrap != Bootstrap::Alone || self.advertise.is_some()) {
-            return Err(Error::invalid("other members could not reach this one: give it an address to listen on"));
+            return Err(Error::invalid(
+                "other members could not reach this one: give it an address to listen on",
+            ));
         }
         Ok(bootstrap)
     }
@@ -112,6 +124,8 @@ impl MemberOptions {
     /// The address that was given for others to reach this member, if any was.
     pub(super) fn given_address(&self) -> Option<&String> {
         let listed = self.members.iter().find(|(id, _)| *id == self.id);
-        self.advertise.as_ref().or(listed.map(|(_, address)| address))
+        self.advertise
+            .as_ref()
+            .or(listed.map(|(_, address)| address))
     }
 }

@@ -11,6 +11,7 @@ mod name;
 mod node;
 pub(crate) mod protocol;
 mod settings;
+pub(crate) mod view;
 
 pub use error::{Error, ErrorKind};
 pub use ids::{Kind, Token};

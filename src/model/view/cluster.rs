@@ -40,6 +40,18 @@ pub struct MemberInfo {
     pub role: MemberRole,
     /// The index of the last log entry that it is known to have applied.
     pub applied: u64,
+    /// The latest digest that it has taken of its state.
+    pub digest: Option<Digest>,
+}
+
+/// A hash of a member's state. At one index, all members have the same.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Digest {
+    /// The log index that it was taken at.
+    pub index: u64,
+    /// In hexadecimal.
+    pub value: String,
 }
 
 words! {

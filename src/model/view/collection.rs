@@ -1,5 +1,6 @@
 //! Databases, collections, their segments and their replicas.
 
+use bytes::Bytes;
 use serde::Serialize;
 
 /// A database, and its level of the load configuration.
@@ -52,6 +53,16 @@ words! {
         /// The collection itself.
         Collection = "collection",
     }
+}
+
+/// A channel's latest committed version.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Checkpoint {
+    /// What its owner committed. Empty until one has.
+    pub data: Bytes,
+    /// Rises with each commit, and with each change of the channel's segments.
+    pub version: u64,
 }
 
 /// A sealed piece of one channel's data.

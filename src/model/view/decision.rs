@@ -48,9 +48,7 @@ pub struct Progress {
     pub served: u64,
     /// How many are wanted.
     pub wanted: u64,
-    /// How many things stand in the way.
-    pub blocked: u64,
-    /// The first hundred of them.
+    /// The first few things that stand in the way.
     pub blockers: Vec<Finding>,
 }
 
@@ -58,15 +56,13 @@ pub struct Progress {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Finding {
-    /// What it is about, in words, such as `owner of books channel 3`.
-    pub subject: String,
-    /// Why, in words.
-    pub reason: String,
+    /// A sentence for people. Its wording may change.
+    pub message: String,
 }
 
 impl std::fmt::Display for Finding {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}: {}", self.subject, self.reason)
+        f.pad(&self.message)
     }
 }
 
@@ -78,6 +74,10 @@ pub struct Event {
     pub id: u64,
     /// Unix time, by the clock of the member that proposed it.
     pub at_ms: u64,
+    /// The collection that it concerns, if one.
+    pub collection: Option<String>,
+    /// The node that it concerns, if one.
+    pub node: Option<String>,
     /// What was decided, in words.
     pub message: String,
     /// Why, in words.

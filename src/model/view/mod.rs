@@ -30,9 +30,9 @@ mod decision;
 mod node;
 mod route;
 
-pub use cluster::{CheckerInfo, Config, MemberInfo, MemberRole, Status};
+pub use cluster::{CheckerInfo, Config, Digest, MemberInfo, MemberRole, Status};
 pub use collection::{
-    CollectionInfo, DatabaseInfo, Level, ReplicaInfo, ReplicaState, SegmentInfo,
+    Checkpoint, CollectionInfo, DatabaseInfo, Level, ReplicaInfo, ReplicaState, SegmentInfo,
 };
 pub use decision::{Changed, Event, Finding, Move, Progress};
 pub use node::{Assignment, AssignmentState, GroupInfo, NodeInfo, NodeState};

@@ -32,7 +32,7 @@ pub struct NodeInfo {
     pub capacity: u32,
     /// The most rows that it may hold.
     pub max_rows: Option<u64>,
-    /// How many owner assignments it has, in any state.
+    /// How many channels it owns. Here and below, a move in flight counts as done.
     pub owners: u64,
     /// How many reader assignments it has.
     pub readers: u64,
@@ -64,7 +64,7 @@ pub struct GroupInfo {
     pub requests: u32,
     /// It gives away nodes beyond this many.
     pub limits: u32,
-    /// The ids of its nodes.
+    /// The ids of its nodes that are up.
     pub nodes: Vec<String>,
     /// A node must carry all of these.
     pub labels: BTreeMap<String, String>,

@@ -9,7 +9,7 @@ use crate::model::Token;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Routes {
-    /// Of two tables of one epoch, the later has the higher version.
+    /// The log index that the table stands at. Within an epoch it never falls.
     pub version: u64,
     /// The cluster's epoch.
     pub epoch: u64,

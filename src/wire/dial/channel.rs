@@ -64,11 +64,8 @@ impl Dialer {
     /// A channel to `host:port`, with a connection of its own that is made at the first call
     /// and again after each failure. Must be called inside a tokio runtime.
     pub(crate) fn dial(&self, address: &str) -> Result<Channel, Error> {
-        let bad = || Error::invalid(format!("bad address {address:?}: write it as host:port"));
-        let authority: Authority = address.parse().map_err(|_| bad())?;
-        if authority.port_u16().is_none() || authority.host().is_empty() || address.contains('@') {
-            return Err(bad());
-        }
+        let bad = || bad_address(address);
+        let authority = check_address(address)?;
         let host = authority.host().trim_matches(['[', ']']);
         let endpoint = Endpoint::from_shared(format!("http://{address}"))
             .map_err(|_| bad())?
@@ -111,6 +108,22 @@ impl Dialer {
             "refusing to send an access token to {host} in clear text: give --tls-ca, or --insecure"
         )))
     }
+}
+
+/// Refuses anything but `host:port`.
+pub(crate) fn check_address(address: &str) -> Result<Authority, Error> {
+    let whole =
+        |authority: &Authority| authority.port_u16().is_some() && !authority.host().is_empty();
+    let authority = address
+        .parse()
+        .ok()
+        .filter(whole)
+        .filter(|_| !address.contains('@'));
+    authority.ok_or_else(|| bad_address(address))
+}
+
+fn bad_address(address: &str) -> Error {
+    Error::invalid(format!("bad address {address:?}: write it as host:port"))
 }
 
 /// What generated gRPC clients are built on. Clones share the connection.

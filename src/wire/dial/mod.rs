@@ -9,7 +9,7 @@ mod tls;
 pub use credentials::Credentials;
 
 pub(crate) use bearer::{Bearer, Secret};
-pub(crate) use channel::{Channel, Dialer, never_sent};
+pub(crate) use channel::{Channel, Dialer, check_address, never_sent};
 
 /// Marks an answer that a member gave before any service saw the call, which was therefore
 /// not applied.

@@ -1,0 +1,132 @@
+//! The service `Cluster`.
+
+use tonic::{Request, Response, Status};
+
+use super::Api;
+use super::placement::Answer;
+use crate::consensus::{MemberStatus, Role};
+use crate::model::Error;
+use crate::wire::v1::{self as pb, cluster_server::Cluster};
+
+#[tonic::async_trait]
+impl Cluster for Api {
+    async fn describe(&self, request: Request<pb::DescribeRequest>) -> Answer<pb::Description> {
+        self.admit(&request)?;
+        let confirmed = self.confirm().await;
+        let addresses = self
+            .consensus
+            .members()
+            .into_iter()
+            .map(|member| member.address);
+        Ok(Response::new(pb::Description {
+            cluster_id: self.cluster_id(),
+            epoch: self.epoch(),
+            addresses: addresses.filter(|address| !address.is_empty()).collect(),
+            index: confirmed.as_ref().ok().copied(),
+            trouble: confirmed
+                .err()
+                .map(|error| error.to_string())
+                .unwrap_or_default(),
+        }))
+    }
+
+    async fn get_status(
+        &self,
+        request: Request<pb::GetStatusRequest>,
+    ) -> Answer<pb::ClusterStatus> {
+        self.admit(&request)?;
+        let quorum = async {
+            self.confirm().await.ok()?;
+            let leader = self.consensus.leadership().borrow().leader.clone()?;
+            let progress = self
+                .progress(Request::new(pb::WaitRequest::default()))
+                .await;
+            Some((leader.id, progress.is_ok_and(|progress| progress.settled)))
+        };
+        let (members, quorum) = tokio::join!(self.members(), quorum);
+        let (placement, _) = self.applied();
+        let nodes = placement.nodes.values();
+        Ok(Response::new(pb::ClusterStatus {
+            cluster_id: self.cluster_id(),
+            epoch: self.epoch(),
+            settled: quorum.as_ref().is_some_and(|&(_, settled)| settled),
+            leader: quorum.map(|(leader, _)| leader),
+            members,
+            balance_paused: placement.meta.balance_paused.is_some(),
+            nodes: nodes.filter(|node| !node.is_removed()).count() as u32,
+            nodes_up: placement.nodes.values().filter(|node| node.is_up()).count() as u32,
+            collections: placement.collection_ids.len() as u32,
+        }))
+    }
+
+    async fn list_members(
+        &self,
+        request: Request<pb::ListMembersRequest>,
+    ) -> Answer<pb::MemberList> {
+        self.admit(&request)?;
+        Ok(Response::new(pb::MemberList {
+            members: self.members().await,
+        }))
+    }
+
+    async fn transfer_leader(
+        &self,
+        request: Request<pb::TransferLeaderRequest>,
+    ) -> Result<Response<pb::TransferLeaderResponse>, Status> {
+        self.consensus
+            .transfer_leader(&self.admitted(request)?.id)
+            .await?;
+        Ok(Response::new(pb::TransferLeaderResponse {}))
+    }
+}
+
+impl Api {
+    /// A read barrier that gives up early, for callers that have other members to ask.
+    async fn confirm(&self) -> Result<u64, Error> {
+        if !self.consensus.leadership().borrow().in_touch {
+            return Err(self.no_leader());
+        }
+        let patience = self
+            .consensus
+            .timing()
+            .election_timeout
+            .min(std::time::Duration::from_secs(1));
+        let barrier = tokio::time::timeout(patience, self.consensus.read_barrier());
+        barrier.await.unwrap_or_else(|_| Err(self.no_leader()))
+    }
+
+    fn cluster_id(&self) -> String {
+        self.stamp()
+            .map(|stamp| stamp.cluster_text())
+            .unwrap_or_default()
+    }
+
+    async fn members(&self) -> Vec<pb::Member> {
+        self.consensus
+            .member_statuses()
+            .await
+            .into_iter()
+            .map(member)
+            .collect()
+    }
+}
+
+fn member(status: MemberStatus) -> pb::Member {
+    let role = match status.role {
+        Role::Leader => pb::MemberRole::Leader,
+        Role::Follower => pb::MemberRole::Follower,
+        Role::Learner => pb::MemberRole::Learner,
+        Role::Unreachable => pb::MemberRole::Unreachable,
+    };
+    let digest = status.digests.last_key_value();
+    pb::Member {
+        id: status.info.id,
+        address: status.info.address,
+        role: role.into(),
+        applied: status.applied,
+        digest: digest.map(|(&index, value)| pb::Digest {
+            index,
+            value: format!("{value:016x}"),
+        }),
+    }
+}

@@ -1,0 +1,115 @@
+//! Passes calls that only the leader can answer on to it.
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use prost::Message;
+use tokio::time::timeout;
+use tonic::metadata::{MetadataMap, MetadataValue};
+use tonic::{Request, Status};
+
+use super::{Api, shutting_down};
+use crate::model::{Error, ErrorKind};
+use crate::wire::dial::Channel;
+use crate::wire::{Stamp, raw};
+
+/// Marks a call that a follower has passed on, so that none goes round in circles.
+const FORWARDED: &str = "shardwright-forwarded";
+
+/// The connection to the leader of one term, apart from Raft's own.
+#[derive(Default)]
+pub(super) struct LeaderLink(Mutex<Option<(u64, String, Channel)>>);
+
+/// The way to another member that leads.
+pub(super) struct Hop {
+    pub channel: Channel,
+    pub term: u64,
+    stamp: Option<Stamp>,
+}
+
+impl Hop {
+    pub(super) fn request<T>(&self, message: T) -> Request<T> {
+        let mut request = Request::new(message);
+        request
+            .metadata_mut()
+            .insert(FORWARDED, MetadataValue::from_static("1"));
+        if let Some(stamp) = self.stamp {
+            stamp.write(request.metadata_mut());
+        }
+        request
+    }
+}
+
+impl Api {
+    /// `None` if this member leads. It waits out an election.
+    pub(super) async fn hop(&self, metadata: &MetadataMap) -> Result<Option<Hop>, Error> {
+        let mut leadership = self.consensus.leadership();
+        let decided = leadership.wait_for(|now| now.leader.is_some() || !now.in_touch);
+        let now = timeout(self.consensus.timing().election_timeout * 2, decided).await;
+        let now = now
+            .ok()
+            .and_then(Result::ok)
+            .map(|now| now.clone())
+            .unwrap_or_default();
+        let leader = now.leader.ok_or_else(|| self.no_leader())?;
+        if leader.is_self {
+            return Ok(None);
+        }
+        if metadata.contains_key(FORWARDED) {
+            return Err(new_leader());
+        }
+        let mut link = self.link.0.lock();
+        let channel = match &*link {
+            Some((term, address, channel)) if (*term, address) == (now.term, &leader.address) => {
+                channel.clone()
+            }
+            _ => self
+                .consensus
+                .transport()
+                .connect(&leader.id, &leader.address)?,
+        };
+        *link = Some((now.term, leader.address, channel.clone()));
+        Ok(Some(Hop {
+            channel,
+            term: now.term,
+            stamp: self.stamp(),
+        }))
+    }
+
+    /// Resolves when the leader of `term` is no longer this member's leader.
+    pub(super) async fn deposed(&self, term: u64) -> Error {
+        let mut leadership = self.consensus.leadership();
+        tokio::select! {
+            () = self.stop.cancelled() => shutting_down(),
+            _ = leadership.wait_for(|now| now.term != term || now.leader.is_none()) => new_leader(),
+        }
+    }
+
+    /// For a read, which is harmless to lose on the way.
+    pub(super) async fn forward<A: Message + Default>(
+        &self,
+        hop: Hop,
+        path: &'static str,
+        body: Bytes,
+    ) -> Result<A, Error> {
+        tokio::select! {
+            answer = raw::unary(hop.channel.clone(), path, hop.request(body)) => answer.and_then(raw::decode).map_err(from_leader),
+            error = self.deposed(hop.term) => Err(error),
+        }
+    }
+}
+
+/// Trouble between the members must not read as the caller's own, or it would give up.
+pub(super) fn from_leader(status: Status) -> Error {
+    use ErrorKind::{Denied, Unauthenticated, Unknown};
+    let error = Error::from(status);
+    match error.kind() {
+        Unknown | Unauthenticated | Denied => {
+            Error::unavailable(format!("the member cannot reach its leader: {error}"))
+        }
+        _ => error,
+    }
+}
+
+fn new_leader() -> Error {
+    Error::unavailable("the leader has changed; try again")
+}

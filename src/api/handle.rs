@@ -1,0 +1,162 @@
+//! What the services of one member share.
+
+use std::sync::Arc;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use tokio::sync::{Semaphore, watch};
+use tokio_util::sync::CancellationToken;
+use tonic::Request;
+
+use super::forward::LeaderLink;
+use super::listener::Services;
+use crate::consensus::Consensus;
+use crate::leader::Leader;
+use crate::model::{Error, ErrorKind};
+use crate::state::Placement;
+use crate::wire::Stamp;
+use crate::wire::v1::cluster_server::ClusterServer;
+use crate::wire::v1::placement_server::PlacementServer;
+use crate::wire::v1::workers_server::WorkersServer;
+
+/// Room for the most segments that one change may have, under the longest names.
+const REQUEST_BYTES: usize = 16 << 20;
+/// Each dry run plans the whole cluster on a thread. Further ones wait.
+const DRY_RUNS: usize = 2;
+
+/// The placement, cluster and worker services. Clones are cheap.
+#[derive(Clone)]
+pub(crate) struct Api {
+    pub consensus: Consensus,
+    pub leader: Leader,
+    /// Cancelled when the member begins to shut down.
+    pub stop: CancellationToken,
+    pub(super) link: Arc<LeaderLink>,
+    /// Marked when placement has changed, and not for a write to the store.
+    pub(super) placement_changed: watch::Receiver<()>,
+    pub(super) dry_runs: Arc<Semaphore>,
+}
+
+impl Api {
+    pub(crate) fn new(consensus: Consensus, leader: Leader, stop: CancellationToken) -> Self {
+        let (changed, placement_changed) = watch::channel(());
+        let notice = super::watches::notice_changes(consensus.clone(), changed);
+        tokio::spawn(stop.clone().run_until_cancelled_owned(notice));
+        let dry_runs = Arc::new(Semaphore::new(DRY_RUNS));
+        Self {
+            consensus,
+            leader,
+            stop,
+            link: Arc::default(),
+            placement_changed,
+            dry_runs,
+        }
+    }
+
+    pub(crate) fn mount(&self, services: Services) -> Services {
+        services
+            .add_service(ClusterServer::new(self.clone()))
+            .add_service(
+                PlacementServer::new(self.clone()).max_decoding_message_size(REQUEST_BYTES),
+            )
+            .add_service(WorkersServer::new(self.clone()))
+    }
+
+    /// Refuses a call that is meant for another cluster, or that comes too late.
+    pub(crate) fn admit<T>(&self, request: &Request<T>) -> Result<(), Error> {
+        self.check(Stamp::read(request.metadata())?)
+    }
+
+    /// The message of a call that is admitted.
+    pub(super) fn admitted<T>(&self, request: Request<T>) -> Result<T, Error> {
+        self.admit(&request).map(|()| request.into_inner())
+    }
+
+    fn check(&self, wanted: Option<Stamp>) -> Result<(), Error> {
+        if self.stop.is_cancelled() {
+            return Err(shutting_down());
+        }
+        let Some(wanted) = wanted else { return Ok(()) };
+        // It might yet found another cluster while the call waits.
+        let Some(own) = self.stamp() else {
+            return Err(self.no_leader());
+        };
+        let id = self.consensus.id();
+        let refusal = if wanted.cluster != own.cluster {
+            let (own, wanted) = (own.cluster_text(), wanted.cluster_text());
+            format!(
+                "member {id} belongs to the cluster {own}, not to {wanted}: check the endpoints"
+            )
+        } else if wanted.epoch > own.epoch {
+            format!(
+                "member {id} was left behind when its cluster was restored: stop it, and use the new members"
+            )
+        } else {
+            return Ok(());
+        };
+        Err(Error::new(ErrorKind::WrongCluster, refusal))
+    }
+
+    pub(super) fn stamp(&self) -> Option<Stamp> {
+        self.consensus.cluster().map(|cluster| Stamp {
+            cluster: cluster.id,
+            epoch: cluster.epoch,
+        })
+    }
+
+    pub(super) fn epoch(&self) -> u64 {
+        self.stamp().map_or(0, |stamp| stamp.epoch)
+    }
+
+    /// Why this member cannot serve, in consensus's words if it has any.
+    pub(super) fn no_leader(&self) -> Error {
+        Error::unavailable(match self.consensus.readiness() {
+            Err(error) => error.to_string(),
+            Ok(()) => format!(
+                "member {} is not in touch with a quorum; try again",
+                self.consensus.id()
+            ),
+        })
+    }
+
+    /// Placement with all that was committed before the call, and the index that it stands at.
+    pub(super) async fn current(&self) -> Result<(Placement, u64), Error> {
+        self.consensus.read_barrier().await?;
+        Ok(self.applied())
+    }
+
+    /// Placement as far as this member has applied it.
+    pub(super) fn applied(&self) -> (Placement, u64) {
+        self.consensus
+            .read(|state, position| (state.placement.clone(), position.index))
+    }
+}
+
+/// Runs work whose size follows the cluster's off the runtime's threads.
+pub(super) async fn aside<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Error> + Send + 'static,
+) -> Result<T, Error> {
+    tokio::task::spawn_blocking(work)
+        .await
+        .map_err(task_failed)?
+}
+
+pub(super) fn task_failed(cause: tokio::task::JoinError) -> Error {
+    if cause.is_cancelled() {
+        return shutting_down();
+    }
+    Error::new(
+        ErrorKind::Internal,
+        format!("the member failed to answer: {cause}"),
+    )
+}
+
+pub(crate) fn shutting_down() -> Error {
+    Error::unavailable("the member is shutting down; use another")
+}
+
+/// Unix time.
+pub(crate) fn now_ms() -> u64 {
+    SystemTime::now()
+        .duration_since(UNIX_EPOCH)
+        .map_or(0, |since| since.as_millis() as u64)
+}

@@ -1,0 +1,145 @@
+//! The reads that need what the leader has observed.
+
+use std::time::Duration;
+
+use futures::FutureExt;
+use tokio::time::{Instant, sleep_until};
+use tonic::Request;
+
+use super::forward::from_leader;
+use super::handle::aside;
+use super::{Api, views};
+use crate::model::{CollectionName, Error, Name};
+use crate::plan::Subject;
+use crate::wire::{Pages, raw, v1 as pb};
+
+const LONGEST_WAIT: Duration = Duration::from_secs(10);
+const LOOK_EVERY: Duration = Duration::from_millis(20);
+
+impl Api {
+    pub(super) async fn progress(
+        &self,
+        request: Request<pb::WaitRequest>,
+    ) -> Result<pb::Progress, Error> {
+        let collection = request
+            .get_ref()
+            .collection
+            .as_deref()
+            .map(str::parse::<CollectionName>)
+            .transpose()?;
+        if let Some(hop) = self.hop(request.metadata()).await? {
+            return self
+                .forward(
+                    hop,
+                    "/shardwright.v1.Placement/Wait",
+                    raw::encode(request.get_ref()),
+                )
+                .await;
+        }
+        let end = Instant::now()
+            + Duration::from_millis(request.get_ref().wait_ms.into()).min(LONGEST_WAIT);
+        loop {
+            let (began, survey, collection) = (
+                Instant::now(),
+                self.leader.survey().await?,
+                collection.clone(),
+            );
+            let progress = aside(move || {
+                let blockers = survey.blockers(collection.as_ref())?;
+                views::progress(survey.placement(), collection.as_ref(), blockers)
+            });
+            let progress = progress.await?;
+            // However large the cluster, one caller keeps it looking for a quarter of the time at most.
+            let next = Instant::now() + LOOK_EVERY.max(began.elapsed() * 3);
+            if progress.settled {
+                return Ok(progress);
+            }
+            sleep_until(next.min(end)).await;
+            if next > end {
+                return Ok(progress);
+            }
+        }
+    }
+
+    pub(super) async fn explanation(
+        &self,
+        request: Request<pb::ExplainRequest>,
+    ) -> Result<pb::Explanation, Error> {
+        let subject = subject(request.get_ref())?;
+        if let Some(hop) = self.hop(request.metadata()).await? {
+            return self
+                .forward(
+                    hop,
+                    "/shardwright.v1.Placement/Explain",
+                    raw::encode(request.get_ref()),
+                )
+                .await;
+        }
+        let survey = self.leader.survey().await?;
+        Ok(pb::Explanation {
+            findings: views::findings(aside(move || survey.explain(&subject)).await?),
+        })
+    }
+
+    pub(super) async fn nodes(
+        &self,
+        request: Request<pb::ListNodesRequest>,
+    ) -> Result<Pages<pb::NodePage>, Error> {
+        let Some(hop) = self.hop(request.metadata()).await? else {
+            let survey = self.leader.survey().await?;
+            return Ok(self.stream(|_, out| {
+                async move {
+                    let safe = |node| survey.safe_to_stop(node);
+                    out.pages(views::nodes(survey.placement(), &safe), |nodes, _| {
+                        pb::NodePage { nodes }
+                    })
+                    .await
+                }
+                .boxed()
+            }));
+        };
+        let request = hop.request(raw::encode(request.get_ref()));
+        Ok(self.stream(|api, out| {
+            async move {
+                let relay = async {
+                    let pages =
+                        raw::stream(hop.channel, "/shardwright.v1.Placement/ListNodes", request);
+                    let mut pages = pages.await.map_err(from_leader)?;
+                    while let Some(page) = pages.message().await.map_err(from_leader)? {
+                        out.send(raw::decode(page)?).await?;
+                    }
+                    Ok(())
+                };
+                tokio::select! {
+                    result = relay => result,
+                    error = api.deposed(hop.term) => Err(error),
+                }
+            }
+            .boxed()
+        }))
+    }
+}
+
+fn subject(request: &pb::ExplainRequest) -> Result<Subject, Error> {
+    let pb::ExplainRequest {
+        collection,
+        channel,
+        segment,
+        node,
+    } = request;
+    Ok(match (collection, channel, segment, node) {
+        (None, None, None, Some(node)) => Subject::Node(Name::parse("node", node)?),
+        (Some(collection), None, None, None) => Subject::Collection(collection.parse()?),
+        (Some(collection), &Some(channel), None, None) => {
+            Subject::Channel(collection.parse()?, channel)
+        }
+        (Some(collection), None, Some(id), None) => {
+            Subject::Segment(collection.parse()?, Name::parse("segment", id)?)
+        }
+        _ => {
+            return Err(Error::invalid(
+                "name a node, or a collection with at most one of a channel and a segment",
+            ));
+        }
+    })
+}

@@ -1,0 +1,119 @@
+//! Nodes, groups, settings and events.
+
+use std::collections::BTreeMap;
+use std::ops::Bound;
+
+use super::texts;
+use crate::api::streams::Items;
+use crate::model::{Checker, Name};
+use crate::state::Placement;
+use crate::state::placement::{Node, NodeId};
+use crate::wire::v1 as pb;
+
+/// The nodes that users know of, in order of name.
+fn known(placement: &Placement) -> impl Iterator<Item = &Node> {
+    let nodes = placement
+        .node_ids
+        .values()
+        .filter_map(|&id| placement.node(id));
+    nodes.filter(|node| !node.is_removed())
+}
+
+pub(in crate::api) fn nodes<'a>(
+    placement: &'a Placement,
+    safe_to_stop: &'a (dyn Fn(NodeId) -> bool + Sync),
+) -> Items<'a, pb::Node> {
+    Box::new(known(placement).map(|node| {
+        let state = match (node.is_up(), node.is_draining()) {
+            (false, _) => pb::NodeState::Down,
+            (true, true) => pb::NodeState::Draining,
+            (true, false) => pb::NodeState::Up,
+        };
+        let (spec, totals) = (&node.spec, placement.totals(node.id));
+        let roles = [("data", spec.roles.data), ("query", spec.roles.query)];
+        pb::Node {
+            id: spec.name.to_string(),
+            state: state.into(),
+            group: node.group.as_ref().map(Name::to_string),
+            labels: spec.labels.clone(),
+            cordoned: node.cordoned,
+            safe_to_stop: safe_to_stop(node.id),
+            address: spec.address.clone(),
+            roles: roles
+                .iter()
+                .filter(|(_, has)| *has)
+                .map(|&(role, _)| role.into())
+                .collect(),
+            streaming: node.is_streaming(),
+            capacity: spec.capacity,
+            max_rows: spec.max_rows,
+            owners: totals.owners,
+            readers: totals.readers,
+            segments: totals.segments,
+            rows: totals.rows,
+        }
+    }))
+}
+
+pub(in crate::api) fn groups(placement: &Placement) -> Items<'_, pb::Group> {
+    let mut members = BTreeMap::<_, Vec<_>>::new();
+    for node in known(placement).filter(|node| node.is_up()) {
+        members
+            .entry(node.group.as_ref())
+            .or_default()
+            .push(node.name().to_string());
+    }
+    Box::new(placement.groups.iter().map(move |(name, group)| pb::Group {
+        name: name.to_string(),
+        requests: group.requests,
+        limits: group.limits,
+        nodes: members.remove(&Some(name)).unwrap_or_default(),
+        labels: group.labels.clone(),
+        transfer_from: texts(&group.transfer_from),
+        transfer_to: texts(&group.transfer_to),
+    }))
+}
+
+pub(in crate::api) fn checkers(placement: &Placement) -> pb::CheckerList {
+    let checker = |checker: Checker| pb::Checker {
+        name: checker.name().into(),
+        enabled: placement.meta.runs(checker),
+    };
+    pb::CheckerList {
+        checkers: Checker::ALL.map(checker).into(),
+    }
+}
+
+pub(in crate::api) fn config(placement: &Placement) -> pb::Config {
+    let meta = &placement.meta;
+    pb::Config {
+        settings: meta
+            .settings
+            .entries()
+            .map(|(key, value)| (key.into(), value))
+            .into(),
+        balance_paused: meta.balance_paused.is_some(),
+        balance_paused_until_ms: meta.balance_paused.and_then(|pause| pause.until_ms),
+    }
+}
+
+pub(in crate::api) fn events(placement: &Placement, after: u64) -> Items<'_, pb::Event> {
+    let events = placement
+        .events
+        .range((Bound::Excluded(after), Bound::Unbounded));
+    Box::new(events.map(|(&id, event)| pb::Event {
+        id,
+        at_ms: event.at_ms,
+        collection: event.collection.as_ref().map(ToString::to_string),
+        node: event.node.as_ref().map(Name::to_string),
+        message: event.what.clone(),
+        reason: event.reason.clone(),
+    }))
+}
+
+pub(in crate::api) fn findings(sentences: Vec<String>) -> Vec<pb::Finding> {
+    sentences
+        .into_iter()
+        .map(|message| pb::Finding { message })
+        .collect()
+}

@@ -1,0 +1,183 @@
+//! Databases, collections, segments and replicas, and how far loading them has come.
+
+use std::collections::BTreeMap;
+
+use super::{findings, node_name, texts};
+use crate::api::streams::Items;
+use crate::model::{CollectionName, Error};
+use crate::state::Placement;
+use crate::state::placement::{Collection, Level, NodeSet, Phase, Replica, Segment};
+use crate::wire::v1 as pb;
+
+pub(in crate::api) fn databases(placement: &Placement) -> Items<'_, pb::Database> {
+    let mut counts = BTreeMap::new();
+    for name in placement.collection_ids.keys() {
+        *counts.entry(&name.database).or_default() += 1;
+    }
+    Box::new(
+        placement
+            .databases
+            .iter()
+            .map(move |(name, load)| pb::Database {
+                name: name.to_string(),
+                collections: counts.get(name).copied().unwrap_or(0),
+                load: Some(pb::LoadConfig {
+                    replicas: load.replicas,
+                    groups: load.groups.as_deref().map(|names| pb::GroupNames {
+                        names: texts(names),
+                    }),
+                }),
+            }),
+    )
+}
+
+fn existing(placement: &Placement) -> impl Iterator<Item = &Collection> {
+    placement
+        .collection_ids
+        .values()
+        .filter_map(|&id| placement.collection(id))
+}
+
+/// The segments of the channels' latest versions, each with its channel.
+fn live(collection: &Collection) -> impl Iterator<Item = (u32, &Segment)> {
+    let segments = collection
+        .segments
+        .iter()
+        .filter(|(_, segment)| segment.dropped.is_none());
+    segments.map(|(&(channel, _), segment)| (channel, segment))
+}
+
+pub(in crate::api) fn collections(placement: &Placement) -> Items<'_, pb::Collection> {
+    Box::new(existing(placement).map(|each| collection(placement, each)))
+}
+
+pub(in crate::api) fn collection(placement: &Placement, collection: &Collection) -> pb::Collection {
+    let wanted = placement.wanted(collection);
+    let (segments, rows) = live(collection).fold((0, 0u64), |(count, rows), (_, segment)| {
+        (count + 1, rows.saturating_add(segment.rows))
+    });
+    let level = |level| match level {
+        Level::Cluster => pb::Level::Cluster.into(),
+        Level::Database => pb::Level::Database.into(),
+        Level::Collection => pb::Level::Collection.into(),
+    };
+    pb::Collection {
+        name: collection.name().to_string(),
+        database: collection.name().database.to_string(),
+        channels: collection.info.channels,
+        segments,
+        rows,
+        loaded: collection.info.loaded,
+        replicas: wanted.replicas,
+        replicas_from: level(wanted.replicas_from),
+        groups: texts(wanted.groups),
+        groups_from: level(wanted.groups_from),
+    }
+}
+
+pub(in crate::api) fn segments<'a>(
+    placement: &'a Placement,
+    name: &CollectionName,
+) -> Result<Items<'a, pb::Segment>, Error> {
+    let segments = live(placement.collection_named(name)?);
+    Ok(Box::new(segments.map(|(channel, segment)| pb::Segment {
+        id: segment.name.to_string(),
+        channel,
+        rows: segment.rows,
+    })))
+}
+
+pub(in crate::api) fn replicas(
+    placement: &Placement,
+    name: &CollectionName,
+) -> Result<Vec<pb::Replica>, Error> {
+    let collection = placement.collection_named(name)?;
+    let wanted = u64::from(collection.info.channels) + live(collection).count() as u64;
+    let names = |set: &NodeSet| {
+        let mut names: Vec<_> = set.iter().map(|node| node_name(placement, node)).collect();
+        names.sort_unstable();
+        names
+    };
+    let replicas = collection.replicas.values().map(|replica| {
+        let served = collection
+            .replica_slots(replica.id)
+            .filter(|&(&item, slot)| {
+                slot.serving().is_some()
+                    && collection
+                        .segment(item)
+                        .is_none_or(|segment| segment.dropped.is_none())
+            });
+        pb::Replica {
+            id: replica.id.0,
+            group: replica.group.to_string(),
+            state: replica_state(collection, replica).into(),
+            rw: names(&replica.rw),
+            ro: names(&replica.ro),
+            rw_streaming: names(&replica.rw_streaming),
+            ro_streaming: names(&replica.ro_streaming),
+            served: served.count() as u64,
+            wanted,
+        }
+    });
+    Ok(replicas.collect())
+}
+
+fn replica_state(collection: &Collection, replica: &Replica) -> pb::ReplicaState {
+    let complete = |channel| collection.complete_route(replica.id, channel).is_some();
+    // Streaming nodes take no segments, so a replica that has only those still waits for a node.
+    let lacks_holder = replica.rw.is_empty()
+        && (replica.rw_streaming.is_empty() || live(collection).next().is_some());
+    if replica.retiring || !collection.info.loaded {
+        pb::ReplicaState::Retiring
+    } else if (0..collection.info.channels).all(complete) {
+        pb::ReplicaState::Serving
+    } else if lacks_holder {
+        pb::ReplicaState::Waiting
+    } else {
+        pb::ReplicaState::Loading
+    }
+}
+
+/// The counts are for a progress bar. For the whole cluster they come from the nodes' totals, so
+/// that looking does not walk every assignment.
+pub(in crate::api) fn progress(
+    placement: &Placement,
+    only: Option<&CollectionName>,
+    blockers: Vec<String>,
+) -> Result<pb::Progress, Error> {
+    let wanted_of = |collection: &Collection| {
+        let channels = u64::from(collection.info.channels);
+        let replicas = if collection.info.loaded {
+            placement.wanted(collection).replicas
+        } else {
+            0
+        };
+        channels + u64::from(replicas) * (channels + collection.segments.len() as u64)
+    };
+    let (served, wanted): (u64, u64) = match only {
+        Some(name) => {
+            let collection = placement.collection_named(name)?;
+            let targets = collection.slots.values().filter_map(|slot| slot.target());
+            (
+                targets
+                    .filter(|target| target.phase == Phase::Serving)
+                    .count() as u64,
+                wanted_of(collection),
+            )
+        }
+        None => {
+            let totals = placement.holdings.values().map(|holdings| holdings.totals);
+            let served =
+                totals.map(|t| (t.owners + t.readers + t.segments).saturating_sub(t.loading));
+            (served.sum(), existing(placement).map(wanted_of).sum())
+        }
+    };
+    let settled = blockers.is_empty();
+    let served = if settled { wanted } else { served.min(wanted) };
+    Ok(pb::Progress {
+        settled,
+        served,
+        wanted,
+        blockers: findings(blockers),
+    })
+}

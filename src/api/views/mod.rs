@@ -1,0 +1,26 @@
+//! Placement as the messages that callers get. All of it is pure.
+
+mod assignments;
+mod cluster;
+mod collections;
+mod routes;
+
+pub(super) use assignments::{assignments, planned_move};
+pub(super) use cluster::{checkers, config, events, findings, groups, nodes};
+pub(super) use collections::{collection, collections, databases, progress, replicas, segments};
+pub(super) use routes::changed_routes;
+
+use crate::model::Name;
+use crate::state::Placement;
+use crate::state::placement::NodeId;
+
+fn node_name(placement: &Placement, id: NodeId) -> String {
+    placement
+        .node(id)
+        .map(|node| node.name().to_string())
+        .unwrap_or_default()
+}
+
+fn texts(names: &[Name]) -> Vec<String> {
+    names.iter().map(Name::to_string).collect()
+}

@@ -1,0 +1,81 @@
+//! The routes of the channels that differ between two clones of placement.
+
+use std::collections::BTreeSet;
+
+use crate::state::Placement;
+use crate::state::placement::{Collection, CollectionId, NodeId};
+use crate::state::record::differences;
+use crate::wire::v1 as pb;
+
+/// With nothing to compare with, that is every channel.
+pub(in crate::api) fn changed_routes(
+    before: Option<&Placement>,
+    now: &Placement,
+    id: CollectionId,
+) -> Vec<pb::ChannelRoute> {
+    let Some(new) = now.collection(id) else {
+        return Vec::new();
+    };
+    let all = 0..new.info.channels;
+    let Some((before, old)) = before.and_then(|before| Some((before, before.collection(id)?)))
+    else {
+        return all.map(|channel| route(now, new, channel)).collect();
+    };
+    let mut touched: BTreeSet<u32> = differences(&old.slots, &new.slots)
+        .map(|(item, ..)| item.channel())
+        .collect();
+    touched.extend(differences(&old.routes, &new.routes).map(|(&(_, channel), ..)| channel));
+    // Between two looks a node can come back elsewhere, and take up the very same assignments.
+    let mut nodes = differences(&before.nodes, &now.nodes);
+    if nodes.any(|(_, old, new)| {
+        old.zip(new)
+            .is_some_and(|(old, new)| old.spec.address != new.spec.address)
+    }) {
+        touched.extend(all);
+    }
+    let routes = touched.into_iter().map(|channel| route(now, new, channel));
+    routes
+        .filter(|new| *new != route(before, old, new.channel))
+        .collect()
+}
+
+fn route(placement: &Placement, collection: &Collection, channel: u32) -> pb::ChannelRoute {
+    let place = |id: NodeId| {
+        let spec = placement.node(id).map(|node| &node.spec);
+        spec.map(|spec| (spec.name.to_string(), spec.address.clone()))
+            .unwrap_or_default()
+    };
+    let owner = collection.owner_route(channel).map(|(owner, token)| {
+        let (node, address) = place(owner);
+        pb::OwnerRoute {
+            node,
+            address,
+            token: token.0,
+        }
+    });
+    let readers = collection.replicas.keys().filter_map(|&replica| {
+        let complete = collection.complete_route(replica, channel)?;
+        let segments = complete.segments.iter().map(|&(segment, holder)| {
+            let (node, address) = place(holder);
+            pb::SegmentRoute {
+                id: segment.name.to_string(),
+                node,
+                address,
+            }
+        });
+        let (node, address) = place(complete.reader);
+        Some(pb::ReaderRoute {
+            replica: replica.0,
+            node,
+            address,
+            version: complete.mark.version,
+            checkpoint: complete.mark.checkpoint.clone(),
+            segments: segments.collect(),
+        })
+    });
+    pb::ChannelRoute {
+        channel,
+        owner,
+        readers: readers.collect(),
+    }
+}

@@ -1,0 +1,153 @@
+//! Streams of routes and events, which follow placement by comparing clones of it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, timeout_at};
+
+use super::handle::aside;
+use super::streams::Out;
+use super::{Api, views};
+use crate::consensus::Consensus;
+use crate::model::{CollectionName, Error};
+use crate::state::Placement;
+use crate::wire::{Pages, v1 as pb};
+
+/// A watcher hears something this often, so that it can tell a quiet member from a lost one.
+const PULSE: Duration = Duration::from_millis(400);
+/// Changes that come faster than this are sent together.
+const PACE: Duration = Duration::from_millis(2);
+
+/// Marks `changed` for each change that a watcher might show, so that writes to the store wake one
+/// task and not every watcher.
+pub(super) async fn notice_changes(consensus: Consensus, changed: watch::Sender<()>) {
+    let mut applied = consensus.applied();
+    let mut seen = Placement::default();
+    loop {
+        let now = consensus.read(|state, _| state.placement.clone());
+        if !(now.collections.ptr_eq(&seen.collections) && now.events.ptr_eq(&seen.events)) {
+            changed.send_replace(());
+        }
+        seen = now;
+        sleep(PACE).await;
+        if applied.changed().await.is_err() {
+            return;
+        }
+    }
+}
+
+impl Api {
+    pub(super) async fn routes(
+        &self,
+        request: pb::GetRoutesRequest,
+    ) -> Result<Pages<pb::RoutesUpdate>, Error> {
+        let name: CollectionName = request.collection.parse()?;
+        let (placement, index) = self.current().await?;
+        placement.collection_named(&name)?;
+        Ok(self.stream(move |api, out| {
+            api.send_routes(out, name, (placement, index), request.watch)
+                .boxed()
+        }))
+    }
+
+    async fn send_routes(
+        mut self,
+        out: Out<pb::RoutesUpdate>,
+        name: CollectionName,
+        first: (Placement, u64),
+        watch: bool,
+    ) -> Result<(), Error> {
+        let (mut now, mut version) = first;
+        let (mut sent, mut pulse) = (None::<Placement>, Instant::now());
+        loop {
+            let collection = now.collection_named(&name)?;
+            let id = collection.id();
+            let (channel_count, loaded, epoch) = (
+                collection.info.channels,
+                collection.info.loaded,
+                self.epoch(),
+            );
+            let before = sent.as_ref().map(|sent| sent.collections.get(&id));
+            // A namesake has taken its place, and must not inherit its last routes.
+            if before == Some(None) {
+                return Err(Error::not_found(format!(
+                    "the collection {name} was dropped"
+                )));
+            }
+            let before = before.flatten();
+            let untouched = before
+                .zip(now.collections.get(&id))
+                .is_some_and(|(a, b)| Arc::ptr_eq(a, b));
+            let was_loaded = before.map(|before| before.info.loaded);
+            let channels = if untouched {
+                Vec::new()
+            } else {
+                let (sent, now) = (sent.clone(), now.clone());
+                aside(move || Ok(views::changed_routes(sent.as_ref(), &now, id))).await?
+            };
+            if !channels.is_empty() || was_loaded != Some(loaded) || Instant::now() >= pulse {
+                let update = |channels, more| pb::RoutesUpdate {
+                    version,
+                    epoch,
+                    channel_count,
+                    loaded,
+                    channels,
+                    more,
+                };
+                out.pages(Box::new(channels.into_iter()), update).await?;
+                pulse = Instant::now() + PULSE;
+            }
+            if !watch {
+                return Ok(());
+            }
+            sent = Some(now);
+            (now, version) = self.next_look(pulse).await?;
+        }
+    }
+
+    pub(super) async fn events(
+        &self,
+        request: pb::ListEventsRequest,
+    ) -> Result<Pages<pb::EventPage>, Error> {
+        let (placement, _) = self.current().await?;
+        Ok(self.stream(move |api, out| api.send_events(out, placement, request).boxed()))
+    }
+
+    async fn send_events(
+        mut self,
+        out: Out<pb::EventPage>,
+        mut now: Placement,
+        request: pb::ListEventsRequest,
+    ) -> Result<(), Error> {
+        let (mut after, mut pulse, epoch) = (request.after, Instant::now(), self.epoch());
+        loop {
+            let last = now.events.get_max().map_or(0, |&(id, _)| id);
+            if last > after || Instant::now() >= pulse {
+                out.pages(views::events(&now, after), |events, _| pb::EventPage {
+                    events,
+                    epoch,
+                })
+                .await?;
+                (after, pulse) = (after.max(last), Instant::now() + PULSE);
+            }
+            if !request.follow {
+                return Ok(());
+            }
+            (now, _) = self.next_look(pulse).await?;
+        }
+    }
+
+    /// Placement after its next change, or at `pulse`. A member that is cut off must not go on
+    /// saying that nothing has changed, so it fails instead.
+    async fn next_look(&mut self, pulse: Instant) -> Result<(Placement, u64), Error> {
+        if let Ok(Err(_)) = timeout_at(pulse, self.placement_changed.changed()).await {
+            return Err(super::shutting_down());
+        }
+        if !self.consensus.leadership().borrow().in_touch {
+            return Err(self.no_leader());
+        }
+        Ok(self.applied())
+    }
+}

@@ -1,0 +1,157 @@
+//! Answers, as the public types that a client returns.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+
+use super::v1 as pb;
+use crate::model::view::*;
+use crate::model::{Error, ErrorKind, Kind, Token};
+
+/// A type with a twin in the protocol.
+pub(crate) trait Mirror: Sized {
+    type Wire;
+
+    fn from_wire(wire: Self::Wire) -> Result<Self, Error>;
+}
+
+macro_rules! plain {
+    ($($type:ty),*) => {$(
+        impl Mirror for $type {
+            type Wire = Self;
+
+            fn from_wire(wire: Self) -> Result<Self, Error> {
+                Ok(wire)
+            }
+        }
+    )*};
+}
+
+/// Both sides are spelled out in full, so a field that only one of them gains fails to compile.
+macro_rules! structs {
+    ($($view:ident = $wire:ident { $($field:ident),* })*) => {$(
+        impl Mirror for $view {
+            type Wire = pb::$wire;
+
+            fn from_wire(pb::$wire { $($field),* }: pb::$wire) -> Result<Self, Error> {
+                Ok(Self { $($field: Mirror::from_wire($field)?),* })
+            }
+        }
+    )*};
+}
+
+macro_rules! enums {
+    ($($name:ident { $($variant:ident),* })*) => {$(
+        impl Mirror for $name {
+            type Wire = i32;
+
+            fn from_wire(wire: i32) -> Result<Self, Error> {
+                Ok(match pb::$name::try_from(wire) {
+                    $(Ok(pb::$name::$variant) => Self::$variant,)*
+                    Ok(pb::$name::Unspecified) | Err(_) => Self::Unknown,
+                })
+            }
+        }
+    )*};
+}
+
+plain!(bool, u32, u64, String, Bytes, BTreeMap<String, String>);
+
+enums! {
+    AssignmentState { Loading, Serving, Releasing }
+    Level { Cluster, Database, Collection }
+    MemberRole { Leader, Follower, Learner, Unreachable }
+    NodeState { Up, Draining, Down }
+    ReplicaState { Waiting, Loading, Serving, Retiring }
+}
+
+structs! {
+    Assignment = Assignment { kind, collection, channel, segment, replica, node, state, token }
+    Changed = Changed { dry_run, warnings, moves, moves_omitted }
+    ChannelRoute = ChannelRoute { channel, owner, readers }
+    CheckerInfo = Checker { name, enabled }
+    Checkpoint = Checkpoint { data, version }
+    CollectionInfo = Collection {
+        name, database, channels, segments, rows, loaded, replicas, replicas_from, groups, groups_from
+    }
+    Config = Config { settings, balance_paused, balance_paused_until_ms }
+    Digest = Digest { index, value }
+    Event = Event { id, at_ms, collection, node, message, reason }
+    Finding = Finding { message }
+    GroupInfo = Group { name, requests, limits, nodes, labels, transfer_from, transfer_to }
+    MemberInfo = Member { id, address, role, applied, digest }
+    Move = Move { kind, collection, channel, segment, replica, from, to }
+    NodeInfo = Node {
+        id, state, group, labels, cordoned, safe_to_stop, address, roles, streaming, capacity,
+        max_rows, owners, readers, segments, rows
+    }
+    OwnerRoute = OwnerRoute { node, address, token }
+    Progress = Progress { settled, served, wanted, blockers }
+    ReaderRoute = ReaderRoute { replica, node, address, version, checkpoint, segments }
+    ReplicaInfo = Replica { id, group, state, rw, ro, rw_streaming, ro_streaming, served, wanted }
+    SegmentInfo = Segment { id, channel, rows }
+    SegmentRoute = SegmentRoute { id, node, address }
+    Status = ClusterStatus {
+        cluster_id, epoch, leader, settled, members, balance_paused, nodes, nodes_up, collections
+    }
+}
+
+impl<T: Mirror> Mirror for Option<T> {
+    type Wire = Option<T::Wire>;
+
+    fn from_wire(wire: Self::Wire) -> Result<Self, Error> {
+        wire.map(T::from_wire).transpose()
+    }
+}
+
+impl<T: Mirror> Mirror for Vec<T> {
+    type Wire = Vec<T::Wire>;
+
+    fn from_wire(wire: Self::Wire) -> Result<Self, Error> {
+        wire.into_iter().map(T::from_wire).collect()
+    }
+}
+
+impl Mirror for Token {
+    type Wire = u64;
+
+    fn from_wire(wire: u64) -> Result<Self, Error> {
+        Ok(Self(wire))
+    }
+}
+
+impl Mirror for Kind {
+    type Wire = i32;
+
+    fn from_wire(wire: i32) -> Result<Self, Error> {
+        match pb::AssignmentKind::try_from(wire) {
+            Ok(pb::AssignmentKind::Owner) => Ok(Self::Owner),
+            Ok(pb::AssignmentKind::Reader) => Ok(Self::Reader),
+            Ok(pb::AssignmentKind::Segment) => Ok(Self::Segment),
+            Ok(pb::AssignmentKind::Unspecified) | Err(_) => Err(Error::new(
+                ErrorKind::Internal,
+                format!("an assignment is of the unknown kind {wire}: upgrade this client"),
+            )),
+        }
+    }
+}
+
+impl Mirror for DatabaseInfo {
+    type Wire = pb::Database;
+
+    fn from_wire(
+        pb::Database {
+            name,
+            collections,
+            load,
+        }: pb::Database,
+    ) -> Result<Self, Error> {
+        let pb::LoadConfig { replicas, groups } = load.unwrap_or_default();
+        Ok(Self {
+            name,
+            collections,
+            replicas,
+            groups: groups.map(|groups| groups.names),
+        })
+    }
+}

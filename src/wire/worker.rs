@@ -1,0 +1,495 @@
+//! The worker protocol's messages, to and from protobuf.
+
+use super::v1::{self as pb, leader_message, node_message};
+use crate::model::protocol::{
+    Commands, Dismissal, Hello, LeaderMessage, Lease, Load, NodeMessage, Report, Status, Welcome,
+};
+use crate::model::{
+    AssignmentId, Error, Incarnation, Kind, Name, NodeSpec, ReplicaId, Roles, Token, limits,
+};
+
+impl From<NodeMessage> for pb::NodeMessage {
+    fn from(message: NodeMessage) -> Self {
+        use node_message::Message;
+        let encode = |reports: Vec<Report>| reports.into_iter().map(Into::into).collect();
+        let message = match message {
+            NodeMessage::Hello(hello) => Message::Hello(hello.into()),
+            NodeMessage::Holdings { reports, more } => Message::Holdings(pb::Holdings {
+                reports: encode(reports),
+                more,
+            }),
+            NodeMessage::Heartbeat { stamp } => Message::Heartbeat(pb::Heartbeat { stamp }),
+            NodeMessage::Reports(reports) => Message::Reports(pb::Reports {
+                reports: encode(reports),
+            }),
+            NodeMessage::Stopping => Message::Stopping(pb::Stopping {}),
+            NodeMessage::Goodbye => Message::Goodbye(pb::Goodbye {}),
+        };
+        Self {
+            message: Some(message),
+        }
+    }
+}
+
+impl TryFrom<pb::NodeMessage> for NodeMessage {
+    type Error = Error;
+
+    fn try_from(message: pb::NodeMessage) -> Result<Self, Error> {
+        use node_message::Message;
+        let decode = |reports: Vec<pb::Report>| {
+            reports
+                .into_iter()
+                .map(Report::try_from)
+                .collect::<Result<_, _>>()
+        };
+        let unknown = || {
+            Error::invalid(
+                "the node sent an empty or unknown message: upgrade the members before the workers",
+            )
+        };
+        Ok(match message.message.ok_or_else(unknown)? {
+            Message::Hello(hello) => Self::Hello(hello.try_into()?),
+            Message::Holdings(pb::Holdings { reports, more }) => Self::Holdings {
+                reports: decode(reports)?,
+                more,
+            },
+            Message::Heartbeat(pb::Heartbeat { stamp }) => Self::Heartbeat { stamp },
+            Message::Reports(pb::Reports { reports }) => Self::Reports(decode(reports)?),
+            Message::Stopping(_) => Self::Stopping,
+            Message::Goodbye(_) => Self::Goodbye,
+        })
+    }
+}
+
+impl From<Hello> for pb::Hello {
+    fn from(
+        Hello {
+            spec,
+            incarnation,
+            cluster_id,
+            epoch,
+            stamp,
+            stopping,
+        }: Hello,
+    ) -> Self {
+        Self {
+            node: spec.name.to_string(),
+            incarnation: incarnation.0,
+            cluster_id,
+            epoch,
+            stamp,
+            address: spec.address,
+            labels: spec.labels,
+            data: spec.roles.data,
+            query: spec.roles.query,
+            capacity: spec.capacity,
+            max_rows: spec.max_rows,
+            stopping,
+        }
+    }
+}
+
+impl TryFrom<pb::Hello> for Hello {
+    type Error = Error;
+
+    fn try_from(hello: pb::Hello) -> Result<Self, Error> {
+        let spec = NodeSpec {
+            name: Name::parse("node", &hello.node)?,
+            address: hello.address,
+            labels: hello.labels,
+            roles: Roles {
+                data: hello.data,
+                query: hello.query,
+            },
+            capacity: hello.capacity.max(1),
+            max_rows: hello.max_rows,
+        };
+        spec.check()?;
+        limits::check(
+            "bytes in the cluster's id",
+            hello.cluster_id.len(),
+            limits::NAME_BYTES,
+        )?;
+        if hello.incarnation == 0 {
+            return Err(Error::invalid(
+                "the node has no incarnation: send its start time, in microseconds since 1970",
+            ));
+        }
+        let pb::Hello {
+            incarnation,
+            cluster_id,
+            epoch,
+            stamp,
+            stopping,
+            ..
+        } = hello;
+        Ok(Self {
+            spec,
+            incarnation: Incarnation(incarnation),
+            cluster_id,
+            epoch,
+            stamp,
+            stopping,
+        })
+    }
+}
+
+impl From<Report> for pb::Report {
+    fn from(
+        Report {
+            id,
+            status,
+            version,
+        }: Report,
+    ) -> Self {
+        let (status, error) = match status {
+            Status::Loading => (pb::ReportStatus::Loading, None),
+            Status::Prepared => (pb::ReportStatus::Prepared, None),
+            Status::Serving => (pb::ReportStatus::Serving, None),
+            Status::Releasing => (pb::ReportStatus::Releasing, None),
+            Status::Released => (pb::ReportStatus::Released, None),
+            Status::Failed(error) => (pb::ReportStatus::Failed, Some(error)),
+        };
+        Self {
+            id: id.0,
+            status: status.into(),
+            error: error.unwrap_or_default(),
+            version,
+        }
+    }
+}
+
+impl TryFrom<pb::Report> for Report {
+    type Error = Error;
+
+    fn try_from(report: pb::Report) -> Result<Self, Error> {
+        let status = match report.status() {
+            pb::ReportStatus::Loading => Status::Loading,
+            pb::ReportStatus::Prepared => Status::Prepared,
+            pb::ReportStatus::Serving => Status::Serving,
+            pb::ReportStatus::Releasing => Status::Releasing,
+            pb::ReportStatus::Released => Status::Released,
+            pb::ReportStatus::Failed => {
+                // It ends up in one line of a table or a log.
+                let kept =
+                    &report.error[..report.error.floor_char_boundary(limits::LOAD_ERROR_BYTES)];
+                Status::Failed(kept.replace(char::is_control, " "))
+            }
+            pb::ReportStatus::Unspecified => {
+                return Err(Error::invalid(format!(
+                    "the report of assignment {} has no known status: set one",
+                    report.id
+                )));
+            }
+        };
+        Ok(Self {
+            id: AssignmentId(report.id),
+            status,
+            version: report.version,
+        })
+    }
+}
+
+impl From<LeaderMessage> for pb::LeaderMessage {
+    fn from(message: LeaderMessage) -> Self {
+        use leader_message::Message;
+        let encode = |Lease { stamp, length_ms }| pb::Lease { stamp, length_ms };
+        let message = match message {
+            LeaderMessage::Welcome(Welcome {
+                cluster_id,
+                epoch,
+                lease,
+                members,
+            }) => Message::Welcome(pb::Welcome {
+                cluster_id,
+                epoch,
+                lease: Some(encode(lease)),
+                members,
+            }),
+            LeaderMessage::Lease(lease) => Message::Lease(encode(lease)),
+            LeaderMessage::Commands(Commands {
+                term,
+                sequence,
+                loads,
+                releases,
+            }) => Message::Commands(pb::Commands {
+                term,
+                sequence,
+                loads: loads.into_iter().map(Into::into).collect(),
+                releases: releases.into_iter().map(|id| id.0).collect(),
+            }),
+            LeaderMessage::Drained => Message::Drained(pb::Drained {}),
+            LeaderMessage::Dismissed(dismissal) => {
+                let reason = match dismissal {
+                    Dismissal::Replaced => pb::DismissalReason::Replaced,
+                    Dismissal::Removed => pb::DismissalReason::Removed,
+                };
+                Message::Dismissed(pb::Dismissed {
+                    reason: reason.into(),
+                })
+            }
+        };
+        Self {
+            message: Some(message),
+        }
+    }
+}
+
+/// `None` is a kind of message from a later version, which a node ignores.
+impl TryFrom<pb::LeaderMessage> for Option<LeaderMessage> {
+    type Error = Error;
+
+    fn try_from(message: pb::LeaderMessage) -> Result<Self, Error> {
+        use leader_message::Message;
+        let decode = |pb::Lease { stamp, length_ms }| Lease { stamp, length_ms };
+        let Some(message) = message.message else {
+            return Ok(None);
+        };
+        Ok(Some(match message {
+            Message::Welcome(pb::Welcome {
+                cluster_id,
+                epoch,
+                lease,
+                members,
+            }) => LeaderMessage::Welcome(Welcome {
+                cluster_id,
+                epoch,
+                lease: decode(lease.unwrap_or_default()),
+                members,
+            }),
+            Message::Lease(lease) => LeaderMessage::Lease(decode(lease)),
+            Message::Commands(pb::Commands {
+                term,
+                sequence,
+                loads,
+                releases,
+            }) => LeaderMessage::Commands(Commands {
+                term,
+                sequence,
+                loads: loads
+                    .into_iter()
+                    .map(Load::try_from)
+                    .collect::<Result<_, _>>()?,
+                releases: releases.into_iter().map(AssignmentId).collect(),
+            }),
+            Message::Drained(_) => LeaderMessage::Drained,
+            Message::Dismissed(dismissed) => LeaderMessage::Dismissed(match dismissed.reason() {
+                pb::DismissalReason::Replaced => Dismissal::Replaced,
+                pb::DismissalReason::Removed | pb::DismissalReason::Unspecified => {
+                    Dismissal::Removed
+                }
+            }),
+        }))
+    }
+}
+
+impl From<Load> for pb::Load {
+    fn from(load: Load) -> Self {
+        let kind = match load.kind {
+            Kind::Owner => pb::AssignmentKind::Owner,
+            Kind::Reader => pb::AssignmentKind::Reader,
+            Kind::Segment => pb::AssignmentKind::Segment,
+        };
+        Self {
+            id: load.id.0,
+            kind: kind.into(),
+            collection: load.collection.to_string(),
+            channel: load.channel,
+            replica: load.replica.map(|replica| replica.0),
+            segment: load.segment.map(|segment| segment.as_str().to_owned()),
+            rows: load.rows,
+            token: load.token.map(|token| token.0),
+            checkpoint: load.checkpoint,
+            version: load.version,
+        }
+    }
+}
+
+impl TryFrom<pb::Load> for Load {
+    type Error = Error;
+
+    fn try_from(load: pb::Load) -> Result<Self, Error> {
+        let kind = match load.kind() {
+            pb::AssignmentKind::Owner => Kind::Owner,
+            pb::AssignmentKind::Reader => Kind::Reader,
+            pb::AssignmentKind::Segment => Kind::Segment,
+            pb::AssignmentKind::Unspecified => {
+                return Err(Error::invalid(format!(
+                    "assignment {} is of an unknown kind: upgrade this worker",
+                    load.id
+                )));
+            }
+        };
+        Ok(Self {
+            id: AssignmentId(load.id),
+            kind,
+            collection: load.collection.parse()?,
+            channel: load.channel,
+            replica: load.replica.map(ReplicaId),
+            segment: load
+                .segment
+                .map(|segment| Name::parse("segment", &segment))
+                .transpose()?,
+            rows: load.rows,
+            token: load.token.map(Token),
+            // A slice would keep the whole batch's buffer for as long as the assignment is held.
+            checkpoint: load.checkpoint.to_vec().into(),
+            version: load.version,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn hello() -> Hello {
+        let spec = NodeSpec {
+            address: "127.0.0.1:9".into(),
+            labels: [("zone".into(), "a".into())].into(),
+            roles: Roles {
+                data: false,
+                query: true,
+            },
+            capacity: 3,
+            max_rows: Some(0),
+            ..NodeSpec::new(Name::parse("node", "w1").unwrap())
+        };
+        Hello {
+            spec,
+            incarnation: Incarnation(4),
+            cluster_id: "c".into(),
+            epoch: 5,
+            stamp: 6,
+            stopping: true,
+        }
+    }
+
+    #[test]
+    fn every_message_survives_the_round_trip() {
+        use Status::*;
+        let statuses = [
+            Loading,
+            Prepared,
+            Serving,
+            Releasing,
+            Released,
+            Failed("no".into()),
+        ];
+        let reports = statuses
+            .map(|status| Report {
+                id: AssignmentId(1),
+                status,
+                version: 2,
+            })
+            .to_vec();
+        for message in [
+            NodeMessage::Hello(hello()),
+            NodeMessage::Holdings {
+                reports: reports.clone(),
+                more: true,
+            },
+            NodeMessage::Heartbeat { stamp: 7 },
+            NodeMessage::Reports(reports),
+            NodeMessage::Stopping,
+            NodeMessage::Goodbye,
+        ] {
+            assert_eq!(
+                pb::NodeMessage::from(message.clone()).try_into(),
+                Ok(message)
+            );
+        }
+
+        let lease = Lease {
+            stamp: 1,
+            length_ms: 2,
+        };
+        let load = |kind| Load {
+            id: AssignmentId(1),
+            kind,
+            collection: "shop/books".parse().unwrap(),
+            channel: 2,
+            replica: Some(ReplicaId(3)),
+            segment: Name::parse("segment", "s").ok(),
+            rows: 4,
+            token: Some(Token(5)),
+            checkpoint: "\0".into(),
+            version: 6,
+        };
+        let loads = [Kind::Owner, Kind::Reader, Kind::Segment]
+            .map(load)
+            .to_vec();
+        for message in [
+            LeaderMessage::Welcome(Welcome {
+                cluster_id: "c".into(),
+                epoch: 3,
+                lease,
+                members: vec!["m".into()],
+            }),
+            LeaderMessage::Lease(lease),
+            LeaderMessage::Commands(Commands {
+                term: 1,
+                sequence: 2,
+                loads,
+                releases: vec![AssignmentId(9)],
+            }),
+            LeaderMessage::Drained,
+            LeaderMessage::Dismissed(Dismissal::Replaced),
+            LeaderMessage::Dismissed(Dismissal::Removed),
+        ] {
+            assert_eq!(
+                pb::LeaderMessage::from(message.clone()).try_into(),
+                Ok(Some(message))
+            );
+        }
+    }
+
+    #[test]
+    fn a_hello_is_checked_as_it_arrives() {
+        let good = pb::Hello::from(hello());
+        for bad in [
+            pb::Hello {
+                node: "a b".into(),
+                ..good.clone()
+            },
+            pb::Hello {
+                incarnation: 0,
+                ..good.clone()
+            },
+            pb::Hello {
+                query: false,
+                ..good.clone()
+            },
+            pb::Hello {
+                address: "a\nb".into(),
+                ..good.clone()
+            },
+        ] {
+            assert!(Hello::try_from(bad.clone()).is_err(), "{bad:?}");
+        }
+        assert_eq!(
+            Hello::try_from(pb::Hello {
+                capacity: 0,
+                ..good
+            })
+            .unwrap()
+            .spec
+            .capacity,
+            1
+        );
+    }
+
+    #[test]
+    fn a_failure_is_cut_to_one_short_line_between_characters() {
+        let error = format!("\n{}", "é".repeat(1000));
+        let report = pb::Report {
+            status: pb::ReportStatus::Failed.into(),
+            error,
+            ..pb::Report::default()
+        };
+        assert_eq!(
+            Report::try_from(report).unwrap().status,
+            Status::Failed(format!(" {}", "é".repeat(255)))
+        );
+    }
+}
