@@ -18,7 +18,7 @@ use super::founding::{self, Waiting};
 use super::monitor::{self, Heard};
 use super::network::Network;
 use super::peers::Peers;
-use super::{Leadership, Options, errors, membership, probe, read, upkeep};
+use super::{Leadership, Options, errors, probe, read, seating, upkeep};
 use crate::model::{Error, ErrorKind};
 use crate::storage::types::{StoredMembership, Types};
 use crate::storage::{ClusterId, Identity, Machine, Stores};
@@ -84,7 +84,7 @@ impl Core {
         core.spawn(read::run(core.clone(), readers));
         core.spawn(probe::run(core.clone()));
         core.spawn(upkeep::run(core.clone()));
-        core.spawn(membership::tend(core.clone()));
+        core.spawn(seating::run(core.clone()));
         if let Err(error) = founding::begin(&core).await {
             core.shutdown().await;
             return Err(error);

@@ -1,13 +1,12 @@
-//! Changes of the members and of their leader. The leader makes them, one at a time.
+//! Orders to add and remove members. The leader obeys them, one at a time.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use futures::future::join_all;
+use openraft::ChangeMembers;
 use openraft::errors::RaftError;
-use openraft::{ChangeMembers, LogIdOptionExt};
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 use tonic::Status;
 
 use super::core::Core;
@@ -22,10 +21,10 @@ use crate::wire::peer::order::Order;
 
 const MOST_MEMBERS: usize = 15;
 
-type Change = ChangeMembers<u64, Seat>;
+pub(super) type Change = ChangeMembers<u64, Seat>;
 
 /// The Raft ids under the id of a member: two while it is being rebuilt after losing its disk.
-fn seats_of(membership: &StoredMembership, id: &str) -> BTreeSet<u64> {
+pub(super) fn seats_of(membership: &StoredMembership, id: &str) -> BTreeSet<u64> {
     membership
         .nodes()
         .filter(|(_, seat)| seat.id == id)
@@ -33,7 +32,7 @@ fn seats_of(membership: &StoredMembership, id: &str) -> BTreeSet<u64> {
         .collect()
 }
 
-fn no_such_member(id: &str) -> Error {
+pub(super) fn no_such_member(id: &str) -> Error {
     Error::not_found(format!(
         "there is no member {id:?}; `shardwright member list` shows them"
     ))
@@ -147,7 +146,7 @@ impl Core {
         current().await
     }
 
-    async fn change(&self, change: Change) -> Result<(), Error> {
+    pub async fn change(&self, change: Change) -> Result<(), Error> {
         let in_two_steps = matches!(change, Change::ReplaceAllVoters(_));
         match timeout(
             self.options.timing.patience() * 2,
@@ -248,101 +247,8 @@ impl Core {
         }
     }
 
-    async fn make_leader(&self, membership: &StoredMembership, id: &str) -> Result<(), Error> {
-        let seats = seats_of(membership, id);
-        if seats.contains(&self.peers.me.raft_id) {
-            return Ok(());
-        } else if seats.is_empty() {
-            return Err(no_such_member(id));
-        } else if membership
-            .membership()
-            .learner_ids()
-            .any(|learner| seats.contains(&learner))
-        {
-            return Err(Error::conflict(format!(
-                "{id} is still a learner; wait until it has caught up"
-            )));
-        }
-        // A leader that has offered its place takes no more writes, so it offers it only to one that can take it.
-        let Some(heir) = self.answering(membership, &seats).await.pop_first() else {
-            return Err(Error::conflict(format!(
-                "{id} does not answer; start it, or name another member"
-            )));
-        };
-        let last = self.stores.log.bounds().last.index();
-        let waited = self.raft.wait(Some(self.options.timing.touch()));
-        let matched =
-            |metrics: &openraft::RaftMetrics<_>| metrics.replication.as_ref()?.get(&heir)?.index();
-        if waited
-            .metrics(|metrics| matched(metrics) >= last, "caught up")
-            .await
-            .is_err()
-        {
-            return Err(Error::conflict(format!(
-                "{id} is behind; wait until it has caught up"
-            )));
-        }
-        match self.give_way_to(heir).await {
-            Some(leader) if leader == heir => Ok(()),
-            _ => Err(errors::undecided(&format!("{id} has not won its election"))),
-        }
-    }
-
-    /// If this member leads, makes the voter that is furthest along the leader.
-    pub async fn hand_over(&self) {
-        let me = self.peers.me.raft_id;
-        if self.leadership.borrow().leading().is_none() {
-            return;
-        }
-        let heir = self.metrics(|metrics| {
-            let (matched, acked) = (metrics.replication.as_ref()?, metrics.heartbeat.as_ref()?);
-            let age = |raft_id| {
-                Some(openraft::Instant::elapsed(
-                    &(*acked.get(&raft_id)?)?.into_inner(),
-                ))
-            };
-            let timing = self.options.timing;
-            let voters = metrics
-                .membership_config
-                .voter_ids()
-                .filter(|raft_id| *raft_id != me);
-            let live = voters.filter_map(|raft_id| {
-                Some((raft_id, age(raft_id).filter(|age| *age < timing.touch())?))
-            });
-            // One that has just been stopped has the whole log too, but has missed heartbeats.
-            let rank = |(raft_id, age): &(u64, _)| {
-                (
-                    *age < timing.heartbeat_interval * 2,
-                    matched.get(raft_id).copied().flatten(),
-                    std::cmp::Reverse(*age),
-                )
-            };
-            live.max_by_key(rank).map(|(raft_id, _)| raft_id)
-        });
-        if let Some(heir) = heir {
-            self.give_way_to(heir).await;
-        }
-    }
-
-    /// Returns the Raft id of the next leader, if there is one in time.
-    async fn give_way_to(&self, heir: u64) -> Option<u64> {
-        let mut views = self.leadership.subscribe();
-        let handed = async {
-            self.raft.trigger().transfer_leader(heir).await.ok()?;
-            let view = views
-                .wait_for(|view| view.leader.as_ref().is_some_and(|leader| !leader.is_self))
-                .await
-                .ok()?;
-            view.leader.as_ref().map(|leader| leader.raft_id)
-        };
-        timeout(self.options.timing.patience(), handed)
-            .await
-            .ok()
-            .flatten()
-    }
-
     /// Those of `among` that answer now, and whose disks work.
-    async fn answering(
+    pub async fn answering(
         &self,
         membership: &StoredMembership,
         among: &BTreeSet<u64>,
@@ -361,78 +267,5 @@ impl Core {
             .into_iter()
             .flatten()
             .collect()
-    }
-
-    /// What the membership lacks: the end of a half-made change, a vote for a learner that has stored `mark`, or a
-    /// member's new address or level.
-    fn due_change(&self, mark: Option<u64>) -> Option<Change> {
-        let (membership, matched) = self.metrics(|metrics| {
-            (
-                metrics.membership_config.clone(),
-                metrics.replication.clone(),
-            )
-        });
-        if let [_, goal] = &membership.get_joint_config()[..] {
-            return Some(Change::ReplaceAllVoters(goal.clone()));
-        }
-        let reported = |raft_id: u64| match raft_id == self.peers.me.raft_id {
-            true => Some(convert::seat_in(&self.peers.me)),
-            false => {
-                let peer = self
-                    .peers
-                    .find(raft_id)
-                    .filter(|peer| !peer.silent.load(Relaxed))?;
-                let report = peer.report.lock();
-                let (_, reply) = report
-                    .as_ref()
-                    .filter(|(at, _)| at.elapsed() < self.options.timing.touch())?;
-                reply.seat.as_ref().map(convert::seat_in)
-            }
-        };
-        let caught_up = |raft_id: &u64| {
-            matched.as_ref().and_then(|all| all.get(raft_id)?.index()) >= mark.or(Some(u64::MAX))
-        };
-        if let Some(learner) = membership
-            .membership()
-            .learner_ids()
-            .filter(caught_up)
-            .find(|id| reported(*id).is_some())
-        {
-            let replaced = seats_of(&membership, &membership.get_node(&learner)?.id);
-            let voters = membership
-                .voter_ids()
-                .filter(|voter| !replaced.contains(voter))
-                .chain([learner]);
-            return Some(Change::ReplaceAllVoters(voters.collect()));
-        }
-        let mut moved = membership
-            .nodes()
-            .filter_map(|(id, seat)| Some((*id, reported(*id).filter(|now| now != seat)?)));
-        moved
-            .next()
-            .map(|seat| Change::SetNodes(BTreeMap::from([seat])))
-    }
-}
-
-/// While this member leads, makes the changes that need no order.
-pub(super) async fn tend(core: Arc<Core>) {
-    let mut mark = None;
-    loop {
-        sleep(core.options.timing.election_timeout / 4).await;
-        if core.leadership.borrow().leading().is_none() {
-            mark = None;
-            continue;
-        }
-        let _turn = core.changing.lock().await;
-        if let Some(change) = core.due_change(mark) {
-            let what = format!("{change:?}");
-            match core.change(change).await {
-                Ok(()) => tracing::info!(change = what, "the members have changed"),
-                Err(error) => {
-                    tracing::debug!(change = what, %error, "the members cannot be changed yet")
-                }
-            }
-        }
-        mark = core.stores.log.bounds().committed.index();
     }
 }

@@ -16,7 +16,9 @@ mod peers;
 mod probe;
 mod propose;
 mod read;
+mod seating;
 mod service;
+mod succession;
 #[cfg(test)]
 mod tests;
 mod transport;

@@ -104,6 +104,11 @@ impl Timing {
         Ok(())
     }
 
+    /// A heartbeat whose answer takes longer than this does not count.
+    pub(super) fn round_trip(&self) -> Duration {
+        self.election_timeout / 3
+    }
+
     /// How long without word from a quorum before a member says that it is out of touch.
     pub(super) fn touch(&self) -> Duration {
         self.election_timeout * 2
@@ -117,7 +122,7 @@ impl Timing {
     /// A follower waits out openraft's leader lease (`election_timeout_max`) and then a random timeout, so the
     /// two bounds are a third and two thirds of ours.
     pub(super) fn raft_config(&self) -> Result<openraft::Config, Error> {
-        let third = self.election_timeout.as_millis() as u64 / 3;
+        let third = self.round_trip().as_millis() as u64;
         let config = openraft::Config {
             election_timeout_min: third,
             election_timeout_max: third * 2,

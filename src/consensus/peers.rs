@@ -62,6 +62,8 @@ pub(super) struct Peer {
     /// Whether its last probe failed.
     pub silent: AtomicBool,
     pub probing: AtomicBool,
+    /// How many probes in a row it has answered too slowly for a voter.
+    pub slow_answers: AtomicU64,
     route: Mutex<Route>,
 }
 
@@ -154,6 +156,7 @@ impl Peers {
                 report: Mutex::new(None),
                 silent: AtomicBool::new(false),
                 probing: AtomicBool::new(false),
+                slow_answers: AtomicU64::new(0),
                 route: Mutex::new(route),
             })
         };

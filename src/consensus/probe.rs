@@ -17,6 +17,9 @@ use crate::model::Error;
 use crate::storage::types::Seat;
 use crate::wire::peer as pb;
 
+/// So many slow answers in a row are distance, and not load.
+const SLOW_ANSWERS: u64 = 5;
+
 pub(super) async fn run(core: Arc<Core>) {
     loop {
         let membership = core.membership();
@@ -36,7 +39,7 @@ pub(super) async fn run(core: Arc<Core>) {
 }
 
 async fn watch_over(core: Arc<Core>, peer: Arc<Peer>, recorded: String) {
-    let address = peer.address();
+    let (address, began) = (peer.address(), Instant::now());
     let answer = timeout(core.options.timing.patience(), core.probe(&peer)).await;
     match answer.unwrap_or_else(|_| Err(Status::deadline_exceeded("no answer"))) {
         Ok(()) if peer.silent.swap(false, Relaxed) => {
@@ -57,6 +60,16 @@ async fn watch_over(core: Arc<Core>, peer: Arc<Peer>, recorded: String) {
                 core.peers.try_elsewhere(&peer, &recorded);
             }
         }
+    }
+    let took = began.elapsed();
+    if peer.silent.load(Relaxed) || took < core.options.timing.round_trip() {
+        peer.slow_answers.store(0, Relaxed);
+    } else if peer.slow_answers.fetch_add(1, Relaxed) == SLOW_ANSWERS {
+        tracing::warn!(
+            member = peer.id,
+            ?took,
+            "a member is too far away to count towards a quorum; raise --election-timeout above three round trips"
+        );
     }
     peer.probing.store(false, Relaxed);
 }

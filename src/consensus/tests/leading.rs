@@ -160,9 +160,9 @@ fn increments_that_are_retried_through_flapping_partitions_and_snapshots_count_o
         .iter()
         .for_each(|id| net.host(id).options.snapshots.entries = 16);
     net.start_all();
-    workload.writes_each = 125;
+    (workload.writes_each, workload.most_pause_ms) = (125, 15);
     while workload.writes() < 500 {
-        workload.run(&mut net, ms(800));
+        workload.run(&mut net, ms(400));
         let leader = net.leader();
         net.isolate(&leader);
         workload.run(&mut net, ms(1200));

@@ -230,3 +230,21 @@ fn a_new_kind_of_command_is_refused_until_every_member_can_read_it() {
             .is_some_and(|error| error.message().contains("upgrade"))
     });
 }
+
+#[test]
+fn a_distant_learner_gets_a_vote_only_where_the_leader_will_not_depend_on_it() {
+    for (founders, voters) in [(1, 1), (3, 4)] {
+        let (mut net, founder) = (Net::started(founders), "m1");
+        net.add("m9", Bootstrap::Join("m1:7400".to_owned()));
+        net.others("m9")
+            .iter()
+            .for_each(|id| net.sim.set_link_latency("m9", id.as_str(), ms(250)));
+        net.start("m9");
+        for _ in 0..80 {
+            net.write(founder, 1, 1);
+            net.run_for(ms(100));
+        }
+        assert_eq!(net.voters(founder).len(), voters);
+        assert!(net.state("m9").kv.revision() > 60);
+    }
+}

@@ -1,9 +1,9 @@
 //! A simulated cluster that a test steps through.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 use std::time::Duration;
 
 use futures::FutureExt;
@@ -17,7 +17,7 @@ use turmoil::net::{TcpListener, TcpStream};
 use crate::consensus::{Bootstrap, Consensus, Options, Transport};
 use crate::model::Error;
 use crate::state::State;
-use crate::storage::tests::disk::Disk;
+use crate::storage::tests::disk::{Disk, Health};
 use crate::storage::tests::put;
 use crate::wire::dial::Channel;
 
@@ -25,6 +25,23 @@ const WINDOW_BYTES: u32 = 4 << 20;
 
 pub(super) fn ms(millis: u64) -> Duration {
     Duration::from_millis(millis)
+}
+
+thread_local! {
+    static PANICKED: Cell<bool> = const { Cell::new(false) };
+}
+
+/// tokio swallows the panic of a task, and with it any check that fails there.
+fn note_panics() {
+    static HOOK: Once = Once::new();
+    HOOK.call_once(|| {
+        let report = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |info| {
+            PANICKED.set(true);
+            report(info);
+        }));
+    });
+    PANICKED.set(false);
 }
 
 struct Simulated;
@@ -61,6 +78,7 @@ pub(super) struct Net {
 impl Net {
     /// Founders `m1` and so on, which are yet to be started.
     pub fn new(seed: u64, founders: usize) -> Self {
+        note_panics();
         let sim = turmoil::Builder::new()
             .rng_seed(seed)
             .simulation_duration(Duration::MAX)
@@ -125,10 +143,11 @@ impl Net {
         self.hosts[id].borrow_mut()
     }
 
-    /// Starts the member, after a power cut if it is running.
+    /// Starts the member on a sound disk, after a power cut if it is running.
     pub fn start(&mut self, id: &str) {
         self.crash(id);
         self.host(id).failure = None;
+        *self.host(id).disk.health.lock() = Health::Sound;
         self.sim.bounce(id);
         self.until("the start", |net| {
             net.member(id).is_some() || net.failure(id).is_some()
@@ -212,6 +231,7 @@ impl Net {
 
     fn step(&mut self) {
         self.sim.step().unwrap();
+        assert!(!PANICKED.get(), "a task has panicked");
         for member in self
             .hosts
             .values()

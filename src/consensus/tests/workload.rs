@@ -33,6 +33,7 @@ pub(super) struct Workload {
     rng: StdRng,
     /// Each client stops after this many writes.
     pub writes_each: u64,
+    pub most_pause_ms: u64,
 }
 
 /// Every write adds one to the store's revision, so the revision counts them.
@@ -93,6 +94,7 @@ impl Workload {
             busy,
             rng: StdRng::seed_from_u64(seed),
             writes_each: u64::MAX,
+            most_pause_ms: 80,
         }
     }
 
@@ -129,7 +131,7 @@ impl Workload {
                     });
                 }
             }
-            net.run_for(ms(self.rng.random_range(5..80)));
+            net.run_for(ms(self.rng.random_range(5..self.most_pause_ms)));
         }
     }
 
