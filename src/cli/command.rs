@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use super::global::Global;
 use super::*;
@@ -21,6 +21,60 @@ pub(super) struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run a whole local cluster with a sample collection
+    Dev(dev::Args),
+    /// Run one member
+    Server(Box<server::Args>),
+    /// Show the members, the leader, and whether placement has settled
+    Status,
+    /// Wait until all that is wanted is served, and no move is running or due
+    Wait(wait::Args),
+    /// List what is on which node
+    Assignments(assignments::Args),
+    /// Show what can serve a collection now
+    Routes(routes::Args),
+    /// Say why something is where it is, or what it waits for
+    Explain(explain::Args),
+    /// List recent decisions, each with its reason
+    Events(events::Args),
+    /// List, create, load, alter, release and drop collections
+    #[command(subcommand)]
+    Collection(collection::Args),
+    /// List, create, alter and drop databases
+    #[command(subcommand)]
+    Database(database::Args),
+    /// List, add and drop segments
+    #[command(subcommand)]
+    Segment(segment::Args),
+    /// List replicas, and transfer them between groups
+    #[command(subcommand)]
+    Replica(replica::Args),
+    /// List, set and drop resource groups, and transfer nodes between them
+    #[command(subcommand)]
+    Group(group::Args),
+    /// List, drain, cordon, label and remove nodes
+    #[command(subcommand)]
+    Node(node::Args),
+    /// Move something to another node, and pin it there
+    Move(pins::MoveArgs),
+    /// Hand a collection's moved items back to the balancer
+    Unpin(pins::UnpinArgs),
+    /// Pause and resume balancing
+    #[command(subcommand)]
+    Balance(balance::Args),
+    /// List, enable and disable the planner's checkers
+    #[command(subcommand)]
+    Checker(checker::Args),
+    /// Show and change the cluster's settings
+    #[command(subcommand)]
+    Config(config::Args),
+    /// Bring about a manifest of settings, groups, databases and collections in one commit
+    Apply(apply::Args),
+    /// List and manage the members
+    #[command(subcommand)]
+    Member(member::Args),
+    /// Balance a layout from a file, with no cluster
+    Plan(plan::Args),
     /// Put a whole cluster through faults on simulated time, and check its promises
     #[cfg(feature = "chaos")]
     Simulate(simulate::Args),
@@ -31,6 +85,28 @@ enum Command {
 impl Command {
     async fn run(self, global: &Global) -> Result<()> {
         match self {
+            Self::Dev(args) => dev::run(args, global).await,
+            Self::Server(args) => server::run(*args, global).await,
+            Self::Status => status::run(global).await,
+            Self::Wait(args) => wait::run(args, global).await,
+            Self::Assignments(args) => assignments::run(args, global).await,
+            Self::Routes(args) => routes::run(args, global).await,
+            Self::Explain(args) => explain::run(args, global).await,
+            Self::Events(args) => events::run(args, global).await,
+            Self::Collection(args) => collection::run(args, global).await,
+            Self::Database(args) => database::run(args, global).await,
+            Self::Segment(args) => segment::run(args, global).await,
+            Self::Replica(args) => replica::run(args, global).await,
+            Self::Group(args) => group::run(args, global).await,
+            Self::Node(args) => node::run(args, global).await,
+            Self::Move(args) => pins::pin(args, global).await,
+            Self::Unpin(args) => pins::unpin(args, global).await,
+            Self::Balance(args) => balance::run(args, global).await,
+            Self::Checker(args) => checker::run(args, global).await,
+            Self::Config(args) => config::run(args, global).await,
+            Self::Apply(args) => apply::run(args, global).await,
+            Self::Member(args) => member::run(args, global).await,
+            Self::Plan(args) => plan::run(args, global),
             #[cfg(feature = "chaos")]
             Self::Simulate(args) => simulate::run(args, global).await,
             Self::Completions(args) => completions::run(args),
@@ -39,7 +115,10 @@ impl Command {
 
     /// The log filter when users give none. Only commands that stay up have a story to tell.
     fn log_filter(&self) -> &'static str {
-        logs::QUIET
+        match self {
+            Self::Server(_) => logs::OURS,
+            _ => logs::QUIET,
+        }
     }
 }
 
@@ -49,7 +128,9 @@ pub fn main() -> ExitCode {
 }
 
 fn run() -> Result<()> {
-    let Cli { command, global } = Cli::try_parse()?;
+    let mut args: Vec<_> = std::env::args_os().collect();
+    args.extend(files::config::flags(Cli::command(), &args)?);
+    let Cli { command, global } = Cli::try_parse_from(args)?;
     logs::install(&global.logs, command.log_filter())?;
     let runtime = tokio::runtime::Runtime::new().context("cannot start threads")?;
     let result = runtime.block_on(command.run(&global));
@@ -60,8 +141,6 @@ fn run() -> Result<()> {
 
 #[cfg(test)]
 mod tests {
-    use clap::CommandFactory;
-
     use super::*;
 
     #[test]

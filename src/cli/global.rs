@@ -7,6 +7,7 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::{logs, output, security};
+use crate::client::{Client, ClientOptions, DEFAULT_ENDPOINT};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 const WAIT_TIMEOUT: Duration = Duration::from_secs(300);
@@ -22,7 +23,7 @@ pub(crate) struct Global {
         value_name = "HOST:PORT,...",
         value_delimiter = ',',
         value_parser = trimmed,
-        default_value = "127.0.0.1:7400"
+        default_value = DEFAULT_ENDPOINT
     )]
     pub endpoints: Vec<String>,
     /// Print one JSON document, or one a line for a stream
@@ -38,6 +39,14 @@ pub(crate) struct Global {
 }
 
 impl Global {
+    /// A client of the cluster that the flags name.
+    pub(crate) fn client(&self) -> Result<Client> {
+        let options = ClientOptions::new(&self.endpoints)
+            .timeout(self.timeout())
+            .credentials(self.credentials.credentials()?);
+        Ok(Client::with_options(options)?)
+    }
+
     /// How long one call may take.
     pub(crate) fn timeout(&self) -> Duration {
         self.timeout.unwrap_or(CALL_TIMEOUT)
@@ -68,6 +77,12 @@ pub(crate) fn trimmed(text: &str) -> Result<String, String> {
         "" => Err("an entry is empty: remove the extra comma".into()),
         entry => Ok(entry.into()),
     }
+}
+
+/// Reads `KEY=VALUE`.
+pub(crate) fn pair(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = text.split_once('=').ok_or("it needs an '='")?;
+    Ok((key.trim().into(), value.trim().into()))
 }
 
 /// Reads a duration that is short enough to be added to a clock.

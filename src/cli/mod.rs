@@ -1,8 +1,10 @@
 //! The command line. `command` lists the commands, and each has a file of its own.
 
 // What all commands share.
+mod change;
 mod command;
 mod failure;
+mod files;
 mod global;
 mod logs;
 mod output;
@@ -10,8 +12,29 @@ mod security;
 mod signals;
 
 // The commands.
+mod apply;
+mod assignments;
+mod balance;
+mod checker;
+mod collection;
 mod completions;
+mod config;
+mod database;
+mod dev;
+mod events;
+mod explain;
+mod group;
+mod member;
+mod node;
+mod pins;
+mod plan;
+mod replica;
+mod routes;
+mod segment;
+mod server;
 #[cfg(feature = "chaos")]
 mod simulate;
+mod status;
+mod wait;
 
 pub use command::main;

@@ -1,7 +1,9 @@
 //! Standard output as lines, tables or JSON, and notes for people on standard error.
 
+use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::io::{self, BufWriter, Write};
+use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::Result;
 use comfy_table::{Table, presets};
@@ -59,6 +61,42 @@ pub(crate) fn table<const N: usize>(
         column.set_padding((0, 2));
     }
     table.trim_fmt()
+}
+
+/// Names and values, one pair a line.
+pub(crate) fn fields<const N: usize>(fields: [(&str, String); N]) -> String {
+    let width = fields.iter().map(|(name, _)| name.len()).max().unwrap_or(0);
+    let lines = fields.map(|(name, value)| format!("{name:width$}  {}", plain(&value)));
+    lines.join("\n")
+}
+
+pub(crate) fn optional(value: &Option<impl Display>) -> String {
+    list(value)
+}
+
+/// Joined without spaces, so that a list is one column, and can be given back as an argument.
+pub(crate) fn list(values: impl IntoIterator<Item = impl Display>) -> String {
+    let values: Vec<_> = values.into_iter().map(|value| value.to_string()).collect();
+    values.join(",")
+}
+
+pub(crate) fn labels(labels: &BTreeMap<String, String>) -> String {
+    list(labels.iter().map(|(key, value)| format!("{key}={value}")))
+}
+
+pub(crate) fn yes_no(truth: bool) -> String {
+    if truth { "yes" } else { "no" }.into()
+}
+
+/// Unix time in milliseconds, as RFC 3339.
+pub(crate) fn time(at_ms: u64) -> impl Display {
+    const END_OF_9999_MS: u64 = 253_402_300_799_999;
+    humantime::format_rfc3339_millis(UNIX_EPOCH + Duration::from_millis(at_ms.min(END_OF_9999_MS)))
+}
+
+/// "1 move", "2 moves".
+pub(crate) fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 /// Text from elsewhere, such as a worker's error, must not forge a line or steer the terminal.

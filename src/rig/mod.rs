@@ -4,9 +4,11 @@
 mod network;
 mod port;
 mod process;
+mod program;
 mod relay;
 mod sender;
 
 pub use network::{ANY, Flow, Network, Rule};
 pub use port::Port;
 pub use process::{Exit, Process, Signal};
+pub use program::{last_words, ourselves, shielded};

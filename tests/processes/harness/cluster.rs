@@ -151,7 +151,10 @@ impl Cluster {
     /// A client command that knows every member. `--endpoints` overrides that.
     pub fn command(&self, args: impl Words) -> Command {
         let mut command = shardwright(args);
-        command.env("SHARDWRIGHT_ENDPOINTS", self.endpoints().join(","));
+        let endpoints = self.endpoints();
+        if !endpoints.is_empty() {
+            command.env("SHARDWRIGHT_ENDPOINTS", endpoints.join(","));
+        }
         command.envs(self.client_env.iter().cloned());
         command.current_dir(&self.folder);
         command

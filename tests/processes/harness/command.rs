@@ -6,7 +6,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
-use shardwright::rig::{Exit, Process};
+use shardwright::rig::{Exit, Process, shielded};
 
 use super::PATIENCE;
 
@@ -53,12 +53,7 @@ impl<W: Words + ?Sized> Words for &W {
 
 /// The binary, shielded from the settings of whoever runs the tests, but for `SHARDWRIGHT_LOG`.
 pub fn shardwright(args: impl Words) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_shardwright"));
-    for (key, _) in std::env::vars_os() {
-        if key.to_string_lossy().starts_with("SHARDWRIGHT_") && key != "SHARDWRIGHT_LOG" {
-            command.env_remove(key);
-        }
-    }
+    let mut command = shielded(Command::new(env!("CARGO_BIN_EXE_shardwright")));
     command.args(args.words());
     command
 }

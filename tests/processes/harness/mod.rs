@@ -11,6 +11,7 @@
 mod cluster;
 mod command;
 mod event;
+mod placement;
 mod processes;
 mod slots;
 mod wait;
@@ -18,5 +19,6 @@ mod wait;
 pub use cluster::Cluster;
 pub use command::{Outcome, Words, attempt, shardwright};
 pub use event::{Event, now_ms};
+pub use placement::{column, count, row, rows};
 pub use shardwright::rig::{ANY, Exit, Flow, Port, Signal};
 pub use wait::{PATIENCE, eventually, throughout, until};

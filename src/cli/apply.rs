@@ -1,0 +1,30 @@
+//! `apply`: brings about a whole manifest in one commit.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use super::change::Effect;
+use super::files::{Text, manifest};
+use super::global::Global;
+use super::wait::Goal;
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// TOML with settings, groups, databases and collections; `-` reads standard input
+    #[arg(long, short)]
+    file: PathBuf,
+    #[command(flatten)]
+    effect: Effect,
+}
+
+pub(super) async fn run(Args { file, effect }: Args, global: &Global) -> Result<()> {
+    let text = Text::read(&file, manifest::LIMIT_MIB)?;
+    let manifest = manifest::parse(&text)?;
+    let done = format!("Applied {}.", text.name());
+    effect
+        .make(global, Goal::Cluster, done, async |c| {
+            c.apply(manifest).await
+        })
+        .await
+}

@@ -1,0 +1,123 @@
+//! What all commands that change placement share: `--dry-run`, `--wait`, and what they print.
+
+use std::fmt::Display;
+
+use anyhow::{Context, Result};
+
+use super::global::Global;
+use super::output::{self, counted, optional, table};
+use super::wait::{self, Goal};
+use crate::Error;
+use crate::client::{Changed, Client, LoadOptions};
+
+#[derive(clap::Args)]
+pub(super) struct Effect {
+    /// Also wait until the change has taken effect
+    #[arg(long)]
+    wait: bool,
+    /// Print the moves that it would cause, and change nothing
+    #[arg(long, conflicts_with = "wait")]
+    dry_run: bool,
+}
+
+impl Effect {
+    /// Makes a change, waits for `goal` if asked to, and then says `done`.
+    pub(super) async fn make(
+        &self,
+        global: &Global,
+        goal: Goal<'_>,
+        done: impl Display,
+        change: impl AsyncFnOnce(&Client) -> Result<Changed, Error>,
+    ) -> Result<()> {
+        let client = global.client()?;
+        let changed = match self.dry_run {
+            true => change(&client.dry_run()).await?,
+            false => change(&client).await?,
+        };
+        for warning in &changed.warnings {
+            output::note(format_args!("warning: {warning}"));
+        }
+        if self.wait {
+            let reached = wait::reach(goal, &client, global).await;
+            reached.context("the change is committed")?;
+        }
+        global.show(&changed, || match self.dry_run {
+            true => preview(&changed),
+            false => done.to_string(),
+        })
+    }
+}
+
+fn preview(changed: &Changed) -> String {
+    let count = counted(changed.moves.len() + changed.moves_omitted as usize, "move");
+    let verdict = format!("Dry run: it would cause {count}. Nothing was changed.");
+    if changed.moves.is_empty() {
+        return verdict;
+    }
+    let header = [
+        "KIND",
+        "COLLECTION",
+        "CHANNEL",
+        "SEGMENT",
+        "REPLICA",
+        "FROM",
+        "TO",
+    ];
+    let rows = changed.moves.iter().map(|step| {
+        [
+            step.kind.to_string(),
+            step.collection.clone(),
+            step.channel.to_string(),
+            optional(&step.segment),
+            optional(&step.replica),
+            optional(&step.from),
+            optional(&step.to),
+        ]
+    });
+    match changed.moves_omitted {
+        0 => format!("{}\n{verdict}", table(header, rows)),
+        more => format!("{}\n... and {more} more\n{verdict}", table(header, rows)),
+    }
+}
+
+/// One level of the load configuration.
+#[derive(clap::Args)]
+#[group(skip)]
+pub(super) struct Load {
+    /// How many full copies to serve
+    #[arg(long, value_name = "N")]
+    replicas: Option<u32>,
+    /// One group for all replicas, or one for each
+    #[arg(long, value_name = "GROUP,...", value_delimiter = ',', value_parser = super::global::trimmed)]
+    groups: Option<Vec<String>>,
+}
+
+impl Load {
+    pub(super) fn options(self) -> LoadOptions {
+        LoadOptions {
+            replicas: self.replicas,
+            groups: self.groups,
+            inherit: false,
+        }
+    }
+}
+
+/// A change to one level of the load configuration.
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("edit").args(["replicas", "groups", "inherit"]).required(true).multiple(true))]
+pub(super) struct Alter {
+    #[command(flatten)]
+    load: Load,
+    /// Clear this level first, so that the next wider one holds
+    #[arg(long)]
+    inherit: bool,
+}
+
+impl Alter {
+    pub(super) fn options(self) -> LoadOptions {
+        LoadOptions {
+            inherit: self.inherit,
+            ..self.load.options()
+        }
+    }
+}

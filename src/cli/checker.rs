@@ -1,0 +1,44 @@
+//! `checker`: the parts of the planner, which can be turned off one by one.
+
+use anyhow::Result;
+
+use super::change::Effect;
+use super::global::Global;
+use super::output::{table, yes_no};
+use super::wait::Goal;
+
+#[derive(clap::Subcommand)]
+pub(super) enum Args {
+    /// List the checkers
+    List,
+    /// Turn a checker on
+    Enable(Target),
+    /// Turn a checker off
+    Disable(Target),
+}
+
+#[derive(clap::Args)]
+pub(super) struct Target {
+    /// One that `checker list` names
+    name: String,
+    #[command(flatten)]
+    effect: Effect,
+}
+
+pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
+    let (Target { name, effect }, enabled, verb) = match args {
+        Args::List => {
+            let checkers = global.client()?.checkers().await?;
+            let rows = checkers.iter().map(|c| [c.name.clone(), yes_no(c.enabled)]);
+            return global.show(&checkers, || table(["CHECKER", "ENABLED"], rows));
+        }
+        Args::Enable(target) => (target, true, "Enabled"),
+        Args::Disable(target) => (target, false, "Disabled"),
+    };
+    let done = format!("{verb} checker {name}.");
+    effect
+        .make(global, Goal::Cluster, done, async |c| {
+            c.set_checker(&name, enabled).await
+        })
+        .await
+}

@@ -1,0 +1,186 @@
+//! `collection`: what users shard.
+
+use anyhow::{Result, bail};
+
+use super::change::{Alter, Effect, Load};
+use super::failure::Usage;
+use super::global::Global;
+use super::output::{fields, list, table, yes_no};
+use super::wait::Goal;
+use crate::client::CollectionInfo;
+
+#[derive(clap::Subcommand)]
+pub(super) enum Args {
+    /// List the collections
+    List,
+    /// Show a collection, and where its load configuration comes from
+    Show { collection: String },
+    /// Create a collection, whose channels then get owners
+    Create {
+        #[command(flatten)]
+        target: Target,
+        /// How many channels it has, for good; they are numbered from 0
+        #[arg(long, value_name = "N")]
+        channels: u32,
+        /// The database to create it in [default: default]
+        #[arg(long)]
+        database: Option<String>,
+    },
+    /// Give a collection replicas, or change them while they serve
+    Load {
+        #[command(flatten)]
+        target: Target,
+        #[command(flatten)]
+        load: Load,
+    },
+    /// Change a collection's own load configuration, whether it is loaded or not
+    Alter {
+        #[command(flatten)]
+        target: Target,
+        #[command(flatten)]
+        alter: Alter,
+    },
+    /// Release a collection's replicas; its owners stay
+    Release(Target),
+    /// Drop a collection, with its segments and checkpoints
+    Drop(Target),
+}
+
+#[derive(clap::Args)]
+pub(super) struct Target {
+    /// NAME, or DATABASE/NAME
+    #[arg(value_name = "COLLECTION")]
+    name: String,
+    #[command(flatten)]
+    effect: Effect,
+}
+
+pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
+    match args {
+        Args::List => {
+            let collections = global.client()?.collections().await?;
+            global.show(&collections, || overview(&collections))
+        }
+        Args::Show { collection } => {
+            let collection = global.client()?.collection(&collection).await?;
+            global.show(&collection, || details(&collection))
+        }
+        Args::Create {
+            target: Target { name, effect },
+            channels,
+            database,
+        } => {
+            let name = full_name(name, database)?;
+            let (goal, done) = (
+                Goal::Collection(&name),
+                format!("Created collection {name}."),
+            );
+            effect
+                .make(global, goal, done, async |c| {
+                    c.create_collection(&name, channels).await
+                })
+                .await
+        }
+        Args::Load {
+            target: Target { name, effect },
+            load,
+        } => {
+            let (goal, done) = (
+                Goal::Collection(&name),
+                format!("Ordered collection {name} loaded."),
+            );
+            effect
+                .make(global, goal, done, async |c| {
+                    c.load_collection(&name, load.options()).await
+                })
+                .await
+        }
+        Args::Alter {
+            target: Target { name, effect },
+            alter,
+        } => {
+            let (goal, done) = (
+                Goal::Collection(&name),
+                format!("Altered collection {name}."),
+            );
+            effect
+                .make(global, goal, done, async |c| {
+                    c.alter_collection(&name, alter.options()).await
+                })
+                .await
+        }
+        Args::Release(Target { name, effect }) => {
+            let (goal, done) = (
+                Goal::Collection(&name),
+                format!("Released collection {name}."),
+            );
+            effect
+                .make(global, goal, done, async |c| {
+                    c.release_collection(&name).await
+                })
+                .await
+        }
+        Args::Drop(Target { name, effect }) => {
+            let done = format!("Dropped collection {name}.");
+            effect
+                .make(global, Goal::Gone(&name), done, async |c| {
+                    c.drop_collection(&name).await
+                })
+                .await
+        }
+    }
+}
+
+fn full_name(name: String, database: Option<String>) -> Result<String> {
+    match (database, name.split_once('/')) {
+        (Some(database), None) => Ok(format!("{database}/{name}")),
+        (Some(database), Some((named, _))) if named != database => bail!(Usage(format!(
+            "{name} is not in the database {database}: name the database once"
+        ))),
+        _ => Ok(name),
+    }
+}
+
+fn overview(collections: &[CollectionInfo]) -> String {
+    let header = [
+        "COLLECTION",
+        "CHANNELS",
+        "SEGMENTS",
+        "ROWS",
+        "LOADED",
+        "REPLICAS",
+        "GROUPS",
+    ];
+    let rows = collections.iter().map(|collection| {
+        [
+            collection.name.clone(),
+            collection.channels.to_string(),
+            collection.segments.to_string(),
+            collection.rows.to_string(),
+            yes_no(collection.loaded),
+            collection.replicas.to_string(),
+            list(&collection.groups),
+        ]
+    });
+    table(header, rows)
+}
+
+fn details(collection: &CollectionInfo) -> String {
+    let (replicas, groups) = (collection.replicas, list(&collection.groups));
+    fields([
+        ("Collection", collection.name.clone()),
+        ("Database", collection.database.clone()),
+        ("Channels", collection.channels.to_string()),
+        ("Segments", collection.segments.to_string()),
+        ("Rows", collection.rows.to_string()),
+        ("Loaded", yes_no(collection.loaded)),
+        (
+            "Replicas",
+            format!("{replicas} (from the {})", collection.replicas_from),
+        ),
+        (
+            "Groups",
+            format!("{groups} (from the {})", collection.groups_from),
+        ),
+    ])
+}

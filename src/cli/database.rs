@@ -1,0 +1,79 @@
+//! `database`: sets of collections that share a load configuration.
+
+use anyhow::Result;
+
+use super::change::{Alter, Effect};
+use super::global::Global;
+use super::output::{list, optional, table};
+use super::wait::Goal;
+use crate::client::DatabaseInfo;
+
+#[derive(clap::Subcommand)]
+pub(super) enum Args {
+    /// List the databases
+    List,
+    /// Create a database
+    Create(Target),
+    /// Change the load configuration that a database's collections inherit
+    Alter {
+        #[command(flatten)]
+        target: Target,
+        #[command(flatten)]
+        alter: Alter,
+    },
+    /// Drop an empty database
+    Drop(Target),
+}
+
+#[derive(clap::Args)]
+pub(super) struct Target {
+    #[arg(value_name = "DATABASE")]
+    name: String,
+    #[command(flatten)]
+    effect: Effect,
+}
+
+pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
+    let all = Goal::Cluster;
+    match args {
+        Args::List => {
+            let databases = global.client()?.databases().await?;
+            global.show(&databases, || text(&databases))
+        }
+        Args::Create(Target { name, effect }) => {
+            let done = format!("Created database {name}.");
+            effect
+                .make(global, all, done, async |c| c.create_database(&name).await)
+                .await
+        }
+        Args::Alter {
+            target: Target { name, effect },
+            alter,
+        } => {
+            let done = format!("Altered database {name}.");
+            effect
+                .make(global, all, done, async |c| {
+                    c.alter_database(&name, alter.options()).await
+                })
+                .await
+        }
+        Args::Drop(Target { name, effect }) => {
+            let done = format!("Dropped database {name}.");
+            effect
+                .make(global, all, done, async |c| c.drop_database(&name).await)
+                .await
+        }
+    }
+}
+
+fn text(databases: &[DatabaseInfo]) -> String {
+    let rows = databases.iter().map(|database| {
+        [
+            database.name.clone(),
+            database.collections.to_string(),
+            optional(&database.replicas),
+            list(database.groups.iter().flatten()),
+        ]
+    });
+    table(["DATABASE", "COLLECTIONS", "REPLICAS", "GROUPS"], rows)
+}

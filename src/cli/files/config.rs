@@ -1,0 +1,147 @@
+//! A member's config file. Its keys are the flags of `server`, so it is read into flags, and the
+//! two can never drift apart.
+
+use std::collections::BTreeMap;
+use std::error::Error;
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::error::{ContextKind, ErrorKind};
+use clap::parser::ValueSource;
+use clap::{Arg, ArgMatches, Command};
+use toml::Spanned;
+
+use super::Text;
+use super::words::Words;
+
+const LIMIT_MIB: u64 = 1;
+/// Flags that `server` accepts, but that say nothing about a member.
+const NOT_KEYS: [&str; 5] = ["config", "help", "endpoints", "json", "timeout"];
+
+/// The flags that `--config` adds to `args`, if they are those of `server`.
+pub(in crate::cli) fn flags(cli: Command, args: &[OsString]) -> Result<Vec<OsString>> {
+    // What is missing may yet come from the file. The real parse reports what else is wrong.
+    let matches = cli.clone().ignore_errors(true).try_get_matches_from(args);
+    let Some(("server", given)) = matches.as_ref().ok().and_then(ArgMatches::subcommand) else {
+        return Ok(Vec::new());
+    };
+    let Some(path) = given.get_one::<PathBuf>("config") else {
+        return Ok(Vec::new());
+    };
+    let mut cli = cli;
+    cli.build();
+    let server = cli.find_subcommand("server").expect("it was just parsed");
+    from_text(&Text::read(path, LIMIT_MIB)?, server, given)
+}
+
+fn from_text(text: &Text, server: &Command, given: &ArgMatches) -> Result<Vec<OsString>> {
+    let options: BTreeMap<&str, &Arg> = server
+        .get_arguments()
+        .filter_map(|arg| Some((arg.get_long()?, arg)))
+        .filter(|(key, _)| !NOT_KEYS.contains(key))
+        .collect();
+    let mut all = Vec::new();
+    for (key, Words(words)) in text.toml::<BTreeMap<Spanned<String>, Words>>()? {
+        let (at, key) = (key.span().start, key.get_ref().as_str());
+        let Some(option) = options.get(key) else {
+            let keys = Vec::from_iter(options.keys().copied()).join(", ");
+            return Err(text.at(at, format!("no option {key:?}: use one of {keys}")));
+        };
+        let flags = spell(key, option, &words).and_then(|flags| check(server, flags));
+        let flags = flags.map_err(|cause| text.at(at, format!("{key}: {cause}")))?;
+        let source = given.value_source(option.get_id().as_str());
+        if matches!(source, None | Some(ValueSource::DefaultValue)) {
+            all.extend(flags.into_iter().map(OsString::from));
+        }
+    }
+    Ok(all)
+}
+
+fn spell(key: &str, option: &Arg, words: &[String]) -> Result<Vec<String>, String> {
+    if option.get_action().takes_values() {
+        return Ok(words.iter().map(|word| format!("--{key}={word}")).collect());
+    }
+    match words {
+        [word] if word == "true" => Ok(vec![format!("--{key}")]),
+        [word] if word == "false" => Ok(Vec::new()),
+        _ => Err("use true or false".into()),
+    }
+}
+
+/// Parses one key's flags alone, so that a bad value is blamed on its line.
+fn check(server: &Command, flags: Vec<String>) -> Result<Vec<String>, String> {
+    let alone = server.clone().mut_args(|arg| arg.env(None));
+    let Err(error) = alone.no_binary_name(true).try_get_matches_from(&flags) else {
+        return Ok(flags);
+    };
+    let context = |kind| error.get(kind).map(ToString::to_string).unwrap_or_default();
+    let (value, choices) = (
+        context(ContextKind::InvalidValue),
+        context(ContextKind::ValidValue),
+    );
+    match (error.kind(), error.source()) {
+        (ErrorKind::MissingRequiredArgument, _) => Ok(flags),
+        (ErrorKind::ArgumentConflict, _) => Err("give one value, not a list".into()),
+        (_, Some(cause)) => Err(format!("bad value {value:?}: {cause}")),
+        _ if choices.is_empty() => Err(format!("bad value {value:?}")),
+        _ => Err(format!("bad value {value:?}: use one of {choices}")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+    use crate::cli::command::Cli;
+
+    fn read(file: &str, typed: &[&str]) -> Result<Vec<OsString>> {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("m.toml");
+        std::fs::write(&path, file).unwrap();
+        let start = ["shardwright", "server", "--config", path.to_str().unwrap()];
+        let args: Vec<_> = start.iter().chain(typed).map(OsString::from).collect();
+        flags(Cli::command(), &args)
+    }
+
+    #[test]
+    fn keys_become_flags_unless_the_flag_was_given() {
+        let file = "\u{feff}id = \"m1\"\r\ndata-dir = \"d\"\r\nlog-format = \"json\"\r\n\r\n\
+                    [members]\r\nm1 = \"a:1\"\r\nm2 = \"b:1\"";
+        assert_eq!(
+            read(file, &["--id", "m2"]).unwrap(),
+            [
+                "--data-dir=d",
+                "--log-format=json",
+                "--members=m1=a:1",
+                "--members=m2=b:1"
+            ]
+        );
+    }
+
+    #[test]
+    fn a_slip_is_named_with_its_line() {
+        for (line, cause) in [
+            (
+                "data_dir = \"d\"",
+                "no option \"data_dir\": use one of advertise,",
+            ),
+            (
+                "election-timeout = 500",
+                "election-timeout: bad value \"500\": use a duration",
+            ),
+            (
+                "log-format = \"xml\"",
+                "log-format: bad value \"xml\": use one of text, json",
+            ),
+            ("data-dir = [\"a\", \"b\"]", "data-dir: give one value"),
+            ("data-dir = d", ""),
+            ("id = \"m2\"", "duplicate key"),
+        ] {
+            let error = read(&format!("id = \"m1\"\n\n{line}\n"), &[]).unwrap_err();
+            let expected = format!("m.toml, line 3: {cause}");
+            assert!(error.to_string().contains(&expected), "{error}");
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! Ids and counts as programs write them in JSON, which has one kind of number.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use serde::de::{Error, Unexpected, Visitor};
+use serde::{Deserialize, Deserializer};
+
+/// Above this, a float no longer says which whole number was meant.
+const EXACT_FLOATS: f64 = (1u64 << 53) as f64;
+
+/// A string or a whole number.
+pub(in crate::cli) struct Id<'a> {
+    pub text: Cow<'a, str>,
+    pub is_number: bool,
+}
+
+impl<'de: 'a, 'a> Deserialize<'de> for Id<'a> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(IdVisitor)
+    }
+}
+
+struct IdVisitor;
+
+impl<'de> Visitor<'de> for IdVisitor {
+    type Value = Id<'de>;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("an id: a string, or a whole number from 0")
+    }
+
+    fn visit_borrowed_str<E: Error>(self, text: &'de str) -> Result<Id<'de>, E> {
+        Ok(Id {
+            text: text.into(),
+            is_number: false,
+        })
+    }
+
+    fn visit_str<E: Error>(self, text: &str) -> Result<Id<'de>, E> {
+        Ok(Id {
+            text: text.to_owned().into(),
+            is_number: false,
+        })
+    }
+
+    fn visit_u64<E: Error>(self, number: u64) -> Result<Id<'de>, E> {
+        Ok(Id {
+            text: number.to_string().into(),
+            is_number: true,
+        })
+    }
+}
+
+/// A whole number, also written as `1e6`, `20.0` or `"20"`.
+pub(super) fn count<'de, D: Deserializer<'de>, T: TryFrom<u64>>(from: D) -> Result<T, D::Error> {
+    let count = from.deserialize_any(CountVisitor)?;
+    T::try_from(count).map_err(|_| Error::custom(format!("{count} is too large")))
+}
+
+/// The same, or `null`.
+pub(super) fn optional_count<'de, D: Deserializer<'de>>(from: D) -> Result<Option<u64>, D::Error> {
+    #[derive(Deserialize)]
+    struct Count(#[serde(deserialize_with = "count")] u64);
+    Ok(Option::deserialize(from)?.map(|Count(count)| count))
+}
+
+struct CountVisitor;
+
+impl Visitor<'_> for CountVisitor {
+    type Value = u64;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("a whole number from 0")
+    }
+
+    fn visit_u64<E: Error>(self, number: u64) -> Result<u64, E> {
+        Ok(number)
+    }
+
+    fn visit_f64<E: Error>(self, number: f64) -> Result<u64, E> {
+        if number.fract() == 0.0 && (0.0..EXACT_FLOATS).contains(&number) {
+            return Ok(number as u64);
+        }
+        Err(E::invalid_value(Unexpected::Float(number), &self))
+    }
+
+    fn visit_str<E: Error>(self, text: &str) -> Result<u64, E> {
+        text.parse()
+            .map_err(|_| E::invalid_value(Unexpected::Str(text), &self))
+    }
+}
+
+/// The cause and the column, without the line, which callers put first.
+pub(super) fn cause(error: &serde_json::Error) -> String {
+    let (line, column) = (error.line(), error.column());
+    let place = format!(" at line {line} column {column}");
+    let message = error.to_string();
+    format!("{} (column {column})", message.trim_end_matches(&place))
+}

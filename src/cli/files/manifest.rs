@@ -1,0 +1,196 @@
+//! The manifest of `apply -f`: settings, groups, databases and collections, in TOML. Names and
+//! settings are checked here as well as by the cluster, since only we know their lines.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, ensure};
+use serde::Deserialize;
+use toml::{Spanned, Value};
+
+use super::Text;
+use super::words::{Words, word};
+use crate::client::{CollectionOptions, GroupOptions, LoadOptions, Manifest};
+use crate::model::{CollectionName, Error, Name, Setting};
+
+pub(in crate::cli) const LIMIT_MIB: u64 = 16;
+
+type Section<T> = BTreeMap<Spanned<String>, T>;
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct File {
+    settings: Section<Words>,
+    groups: Section<GroupEntry>,
+    databases: Section<DatabaseEntry>,
+    collections: Section<CollectionEntry>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+#[serde(expecting = "a table such as [groups.NAME]")]
+struct GroupEntry {
+    requests: u32,
+    limits: u32,
+    #[serde(default)]
+    labels: BTreeMap<String, Value>,
+    transfer_from: Option<Words>,
+    transfer_to: Option<Words>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table such as [databases.NAME]")]
+struct DatabaseEntry {
+    replicas: Option<u32>,
+    groups: Option<Words>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table such as [collections.NAME]")]
+struct CollectionEntry {
+    channels: u32,
+    replicas: Option<u32>,
+    groups: Option<Words>,
+    loaded: Option<bool>,
+}
+
+pub(in crate::cli) fn parse(text: &Text) -> Result<Manifest> {
+    let file: File = text.toml()?;
+    let manifest = Manifest {
+        settings: section(text, file.settings, setting)?,
+        groups: section(text, file.groups, group)?,
+        databases: section(text, file.databases, database)?,
+        collections: section(text, file.collections, collection)?,
+    };
+    ensure!(
+        manifest != Manifest::default(),
+        "{} asks for nothing: add settings, groups, databases or collections",
+        text.name()
+    );
+    Ok(manifest)
+}
+
+/// Converts each entry, and blames a failure on the entry's line.
+fn section<T, V>(
+    text: &Text,
+    entries: Section<T>,
+    convert: impl Fn(&str, T) -> Result<(String, V), Error>,
+) -> Result<BTreeMap<String, V>> {
+    let mut converted = BTreeMap::new();
+    for (name, entry) in entries {
+        let (at, name) = (name.span().start, name.get_ref());
+        let (key, value) = convert(name, entry).map_err(|error| text.at(at, error))?;
+        if converted.insert(key, value).is_some() {
+            return Err(text.at(at, format!("{name} is listed twice: keep one entry")));
+        }
+    }
+    Ok(converted)
+}
+
+fn setting(key: &str, Words(words): Words) -> Result<(String, String), Error> {
+    let value = words.join(",");
+    Setting::parse(key, &value)?;
+    Ok((key.into(), value))
+}
+
+fn group(name: &str, entry: GroupEntry) -> Result<(String, GroupOptions), Error> {
+    let label = |(key, value): (String, Value)| match word(value) {
+        Some(value) => Ok((key, value)),
+        None => Err(Error::invalid(format!(
+            "label {key} of group {name} is not plain text: put its key and its value in quotes"
+        ))),
+    };
+    let options = GroupOptions {
+        requests: entry.requests,
+        limits: entry.limits,
+        labels: entry
+            .labels
+            .into_iter()
+            .map(label)
+            .collect::<Result<_, _>>()?,
+        transfer_from: groups(entry.transfer_from)?.unwrap_or_default(),
+        transfer_to: groups(entry.transfer_to)?.unwrap_or_default(),
+    };
+    Ok((Name::parse("group", name)?.to_string(), options))
+}
+
+fn database(name: &str, entry: DatabaseEntry) -> Result<(String, LoadOptions), Error> {
+    let options = load(entry.replicas, entry.groups)?;
+    Ok((Name::parse("database", name)?.to_string(), options))
+}
+
+fn collection(name: &str, entry: CollectionEntry) -> Result<(String, CollectionOptions), Error> {
+    let options = CollectionOptions {
+        channels: entry.channels,
+        load: load(entry.replicas, entry.groups)?,
+        loaded: entry.loaded,
+    };
+    Ok((name.parse::<CollectionName>()?.to_string(), options))
+}
+
+fn load(replicas: Option<u32>, names: Option<Words>) -> Result<LoadOptions, Error> {
+    Ok(LoadOptions {
+        replicas,
+        groups: groups(names)?,
+        inherit: false,
+    })
+}
+
+/// A list, or `"a,b"` as on the command line.
+fn groups(names: Option<Words>) -> Result<Option<Vec<String>>, Error> {
+    let parse = |Words(words)| {
+        let names = words.iter().flat_map(|word| word.split(','));
+        names
+            .map(|name| Ok(Name::parse("group", name.trim())?.to_string()))
+            .collect()
+    };
+    names.map(parse).transpose()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const CLEAN: &str = "[settings]\nlease = \"3s\"\nreplicas = 2\n\
+        [groups.hot]\nrequests = 1\nlimits = 2\nlabels = { rack = 7 }\n\
+        [databases.shop]\ngroups = [\"hot\", \"default\"]\n\
+        [collections.\"shop/books\"]\nchannels = 4\nloaded = true\n";
+
+    #[test]
+    fn a_manifest_reads_the_same_however_it_was_saved() {
+        let clean = parse(&Text::of(CLEAN)).unwrap();
+        assert_eq!(Vec::from_iter(clean.settings.values()), ["3s", "2"]);
+        assert_eq!(
+            clean.groups["hot"],
+            GroupOptions::new(1, 2).label("rack", "7")
+        );
+        assert_eq!(
+            clean.databases["shop"],
+            LoadOptions::new().groups(["hot", "default"])
+        );
+        let books = &clean.collections["shop/books"];
+        assert_eq!((books.channels, books.loaded), (4, Some(true)));
+        let saved = format!("\u{feff}{}", CLEAN.replace('\n', " \r\n\r\n"));
+        assert_eq!(parse(&Text::of(&saved)).unwrap(), clean);
+    }
+
+    #[test]
+    fn a_slip_is_named_with_its_line() {
+        let twice = "[collections.a]\nchannels = 1\n[collections.\"default/a\"]\nchannels = 2";
+        for (right, wrong, expected) in [
+            ("lease", "leas", "line 2: no setting \"leas\""),
+            ("\"3s\"", "3", "line 2: setting lease"),
+            ("limits = 2", "", "line 4: missing field `limits`"),
+            ("rack = 7", "rack = 1.10", "line 4: label rack"),
+            (
+                "[databases.",
+                "[database.",
+                "line 8: unknown field `database`",
+            ),
+            ("loaded", "load", "line 12: unknown field `load`"),
+            ("loaded = true", twice, "line 14: default/a is listed twice"),
+        ] {
+            let error = parse(&Text::of(&CLEAN.replace(right, wrong))).unwrap_err();
+            assert!(error.to_string().contains(expected), "{error}");
+        }
+    }
+}

@@ -1,0 +1,42 @@
+//! `member`: the coordinator processes.
+
+use anyhow::Result;
+use serde_json::json;
+
+use super::global::Global;
+use super::output::table;
+use crate::client::MemberInfo;
+
+#[derive(clap::Subcommand)]
+pub(super) enum Args {
+    /// List the members and their roles
+    List,
+    /// Make a member the leader
+    TransferLeader { id: String },
+}
+
+pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
+    let client = global.client()?;
+    match args {
+        Args::List => {
+            let members = client.members().await?;
+            global.show(&members, || text(&members))
+        }
+        Args::TransferLeader { id } => {
+            client.transfer_leader(&id).await?;
+            global.show(&json!({ "leader": id }), || format!("{id} is the leader."))
+        }
+    }
+}
+
+pub(super) fn text(members: &[MemberInfo]) -> String {
+    let rows = members.iter().map(|member| {
+        [
+            member.id.clone(),
+            member.address.clone(),
+            member.role.to_string(),
+            member.applied.to_string(),
+        ]
+    });
+    table(["MEMBER", "ADDRESS", "ROLE", "APPLIED"], rows)
+}

@@ -1,0 +1,135 @@
+//! `node`: the workers.
+
+use anyhow::Result;
+
+use super::change::Effect;
+use super::global::Global;
+use super::output::{labels, list, optional, table};
+use super::wait::Goal;
+use crate::client::{Client, NodeInfo};
+
+#[derive(clap::Subcommand)]
+pub(super) enum Args {
+    /// List the nodes and what they hold
+    List,
+    /// Move everything off a node until it is undrained; --wait waits until it is safe to stop
+    Drain(Target),
+    /// End a drain
+    Undrain(Target),
+    /// Give a node nothing new, and leave it what it has
+    Cordon(Target),
+    /// End a cordon
+    Uncordon(Target),
+    /// Dismiss a node and forget it
+    Remove(Target),
+    /// Set and remove a node's labels; the edits outlast its restarts
+    Label {
+        #[command(flatten)]
+        target: Target,
+        /// KEY=VALUE sets a label, and KEY- removes one
+        #[arg(required = true, value_name = "KEY=VALUE|KEY-", value_parser = edit)]
+        edits: Vec<(String, Option<String>)>,
+    },
+}
+
+#[derive(clap::Args)]
+pub(super) struct Target {
+    node: String,
+    #[command(flatten)]
+    effect: Effect,
+}
+
+pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
+    let all = Goal::Cluster;
+    match args {
+        Args::List => {
+            let nodes = global.client()?.nodes().await?;
+            global.show(&nodes, || text(&nodes))
+        }
+        Args::Drain(Target { node, effect }) => {
+            let (goal, done) = (
+                Goal::SafeToStop(&node),
+                format!("Ordered node {node} drained."),
+            );
+            effect
+                .make(global, goal, done, async |c| c.drain_node(&node).await)
+                .await
+        }
+        Args::Undrain(Target { node, effect }) => {
+            let done = format!("Undrained node {node}.");
+            effect
+                .make(global, all, done, async |c| c.undrain_node(&node).await)
+                .await
+        }
+        Args::Cordon(Target { node, effect }) => {
+            let done = format!("Cordoned node {node}.");
+            effect
+                .make(global, all, done, async |c| c.cordon_node(&node).await)
+                .await
+        }
+        Args::Uncordon(Target { node, effect }) => {
+            let done = format!("Uncordoned node {node}.");
+            effect
+                .make(global, all, done, async |c| c.uncordon_node(&node).await)
+                .await
+        }
+        Args::Remove(Target { node, effect }) => {
+            let done = format!("Removed node {node}.");
+            effect
+                .make(global, all, done, async |c| c.remove_node(&node).await)
+                .await
+        }
+        Args::Label { target, edits } => label(target, &edits, global).await,
+    }
+}
+
+async fn label(target: Target, edits: &[(String, Option<String>)], global: &Global) -> Result<()> {
+    let (mut set, mut remove) = (Vec::new(), Vec::new());
+    for (key, value) in edits {
+        match value {
+            Some(value) => set.push((key.as_str(), value.as_str())),
+            None => remove.push(key.as_str()),
+        }
+    }
+    let Target { node, effect } = target;
+    let done = format!("Labelled node {node}.");
+    let change = async |c: &Client| c.label_node(&node, &set, &remove).await;
+    effect.make(global, Goal::Cluster, done, change).await
+}
+
+fn edit(text: &str) -> Result<(String, Option<String>), &'static str> {
+    match (text.split_once('='), text.strip_suffix('-')) {
+        (Some((key, value)), _) => Ok((key.into(), Some(value.into()))),
+        (None, Some(key)) => Ok((key.into(), None)),
+        (None, None) => Err("write KEY=VALUE to set a label, or KEY- to remove one"),
+    }
+}
+
+pub(super) fn text(nodes: &[NodeInfo]) -> String {
+    let header = [
+        "NODE", "STATE", "ROLES", "GROUP", "OWNERS", "READERS", "SEGMENTS", "ROWS", "LABELS",
+    ];
+    let rows = nodes.iter().map(|node| {
+        let marks = [
+            (node.cordoned, "cordoned"),
+            (node.safe_to_stop, "safe-to-stop"),
+        ];
+        let marks = marks
+            .into_iter()
+            .filter(|(on, _)| *on)
+            .map(|(_, mark)| mark.to_owned());
+        let streaming = node.streaming.then_some("streaming");
+        [
+            node.id.clone(),
+            list([node.state.to_string()].into_iter().chain(marks)),
+            list(node.roles.iter().map(String::as_str).chain(streaming)),
+            optional(&node.group),
+            node.owners.to_string(),
+            node.readers.to_string(),
+            node.segments.to_string(),
+            node.rows.to_string(),
+            labels(&node.labels),
+        ]
+    });
+    table(header, rows)
+}

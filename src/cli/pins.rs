@@ -1,0 +1,77 @@
+//! `move` and `unpin`: placing things by hand, and handing them back to the balancer.
+
+use anyhow::Result;
+use clap::ArgGroup;
+
+use super::change::Effect;
+use super::global::Global;
+use super::wait::Goal;
+use crate::client::{Client, Selection};
+
+#[derive(clap::Args)]
+#[command(group = ArgGroup::new("what").args(["channel", "segment", "all"]).required(true))]
+pub(super) struct MoveArgs {
+    collection: String,
+    /// Move this channel's owner
+    #[arg(long, value_name = "N")]
+    channel: Option<u32>,
+    /// Move the channel's reader instead
+    #[arg(long, conflicts_with_all = ["segment", "all"])]
+    reader: bool,
+    /// Move this segment
+    #[arg(long, value_name = "ID")]
+    segment: Option<String>,
+    /// Move all that the node holds of the collection
+    #[arg(long)]
+    all: bool,
+    /// The node that holds it
+    #[arg(long, value_name = "NODE")]
+    from: String,
+    /// The node to move it to [default: the planner's choice]
+    #[arg(long, value_name = "NODE")]
+    to: Option<String>,
+    #[command(flatten)]
+    effect: Effect,
+}
+
+#[derive(clap::Args)]
+pub(super) struct UnpinArgs {
+    collection: String,
+    #[command(flatten)]
+    effect: Effect,
+}
+
+pub(super) async fn pin(args: MoveArgs, global: &Global) -> Result<()> {
+    let what = match (args.channel, args.segment) {
+        (Some(channel), _) if args.reader => Selection::Reader(channel),
+        (Some(channel), _) => Selection::Owner(channel),
+        (None, Some(segment)) => Selection::Segment(segment),
+        (None, None) => Selection::All,
+    };
+    let MoveArgs {
+        collection: name,
+        from,
+        to,
+        effect,
+        ..
+    } = args;
+    let done = format!("Ordered the move. `unpin {name}` hands it back to the balancer.");
+    let change = async |c: &Client| c.move_assignments(&name, what, &from, to.as_deref()).await;
+    effect
+        .make(global, Goal::Collection(&name), done, change)
+        .await
+}
+
+pub(super) async fn unpin(args: UnpinArgs, global: &Global) -> Result<()> {
+    let UnpinArgs {
+        collection: name,
+        effect,
+    } = args;
+    let (goal, done) = (
+        Goal::Collection(&name),
+        format!("Unpinned collection {name}."),
+    );
+    effect
+        .make(global, goal, done, async |c| c.unpin(&name).await)
+        .await
+}

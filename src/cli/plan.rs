@@ -1,0 +1,112 @@
+//! `plan`: balances a layout from a file with the cluster's planner, and needs no cluster.
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+use serde::Serialize;
+
+use super::files::Text;
+use super::files::layout::{self, Layout};
+use super::global::Global;
+use super::output::{counted, table};
+use crate::model::Balancer;
+use crate::plan::{LayoutMove, LayoutNode, LayoutPlan, LayoutSegment, plan_layout};
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// JSON with "nodes" and "segments"; `-` reads standard input
+    #[arg(long, short)]
+    file: PathBuf,
+    /// As the setting of that name
+    #[arg(long, default_value = "score", value_parser = Balancer::parse)]
+    balancer: Balancer,
+}
+
+#[derive(Serialize)]
+struct Report<'a> {
+    moves: Vec<Move<'a>>,
+    unplaced: Vec<Id<'a>>,
+    seconds: f64,
+}
+
+#[derive(Serialize)]
+struct Move<'a> {
+    segment: Id<'a>,
+    from: Option<Id<'a>>,
+    to: Id<'a>,
+}
+
+/// An id in the form that the layout gave it, so that scripts can look it up there.
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Id<'a> {
+    Number(u64),
+    Text(&'a str),
+}
+
+pub(super) fn run(args: Args, global: &Global) -> Result<()> {
+    let text = Text::read(&args.file, layout::LIMIT_MIB)?;
+    let layout = layout::parse(&text)?;
+    let (nodes, segments) = problem(&layout);
+    let start = Instant::now();
+    let plan = plan_layout(&nodes, &segments, args.balancer).context(text.name().to_owned())?;
+    let seconds = start.elapsed().as_secs_f64();
+    global.show(&report(&layout, &plan, seconds), || summary(&plan, seconds))
+}
+
+fn problem<'a>(layout: &'a Layout) -> (Vec<LayoutNode<'a>>, Vec<LayoutSegment<'a>>) {
+    let nodes = layout.nodes.iter().map(|node| LayoutNode {
+        id: &node.id.text,
+        capacity: node.capacity,
+        max_rows: node.max_rows,
+    });
+    let segments = layout.segments.iter().map(|segment| LayoutSegment {
+        id: &segment.id.text,
+        rows: segment.rows,
+        node: segment.node.as_ref().map(|node| &*node.text),
+    });
+    (nodes.collect(), segments.collect())
+}
+
+fn report<'a>(layout: &'a Layout, plan: &LayoutPlan<'a>, seconds: f64) -> Report<'a> {
+    let node = speller(layout.nodes.iter().map(|node| &node.id));
+    let segment = speller(layout.segments.iter().map(|segment| &segment.id));
+    let spell = |step: &LayoutMove<'a>| Move {
+        segment: segment(step.segment),
+        from: step.from.map(&node),
+        to: node(step.to),
+    };
+    Report {
+        moves: plan.moves.iter().map(spell).collect(),
+        unplaced: plan.unplaced.iter().copied().map(&segment).collect(),
+        seconds,
+    }
+}
+
+fn speller<'a>(ids: impl Iterator<Item = &'a layout::Id<'a>>) -> impl Fn(&'a str) -> Id<'a> {
+    let numbers: HashSet<&str> = ids.filter(|id| id.is_number).map(|id| &*id.text).collect();
+    move |text| match text.parse() {
+        Ok(number) if numbers.contains(text) => Id::Number(number),
+        _ => Id::Text(text),
+    }
+}
+
+fn summary(plan: &LayoutPlan, seconds: f64) -> String {
+    let mut lines = Vec::new();
+    if !plan.moves.is_empty() {
+        let rows = plan.moves.iter().map(|step| {
+            let (rows, from) = (step.rows.to_string(), step.from.unwrap_or_default());
+            [step.segment.into(), rows, from.into(), step.to.into()]
+        });
+        lines.push(table(["SEGMENT", "ROWS", "FROM", "TO"], rows));
+    }
+    if !plan.unplaced.is_empty() {
+        lines.push(format!("Under no node's max_rows: {:?}", plan.unplaced));
+    }
+    let moves = counted(plan.moves.len(), "move");
+    let rows: u64 = plan.moves.iter().map(|step| step.rows).sum();
+    lines.push(format!("{moves} of {rows} rows, planned in {seconds:.3} s"));
+    lines.join("\n")
+}

@@ -1,0 +1,83 @@
+//! `replica`: a loaded collection's copies.
+
+use anyhow::Result;
+
+use super::change::Effect;
+use super::global::Global;
+use super::output::{counted, list, table};
+use super::wait::Goal;
+use crate::client::ReplicaInfo;
+
+#[derive(clap::Subcommand)]
+pub(super) enum Args {
+    /// List a collection's replicas, their nodes and their progress
+    List { collection: String },
+    /// Move replicas to another group, by rewriting the collection's groups
+    Transfer {
+        collection: String,
+        /// The group that they leave
+        #[arg(long, value_name = "GROUP")]
+        from: String,
+        /// The group that they go to
+        #[arg(long, value_name = "GROUP")]
+        to: String,
+        /// How many replicas
+        #[arg(long, value_name = "N", default_value_t = 1)]
+        count: u32,
+        #[command(flatten)]
+        effect: Effect,
+    },
+}
+
+pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
+    match args {
+        Args::List { collection } => {
+            let replicas = global.client()?.replicas(&collection).await?;
+            global.show(&replicas, || text(&replicas))
+        }
+        Args::Transfer {
+            collection: name,
+            from,
+            to,
+            count,
+            effect,
+        } => {
+            let replicas = counted(count as usize, "replica");
+            let (goal, done) = (
+                Goal::Collection(&name),
+                format!("Transferred {replicas} to group {to}."),
+            );
+            effect
+                .make(global, goal, done, async |c| {
+                    c.transfer_replicas(&name, &from, &to, count).await
+                })
+                .await
+        }
+    }
+}
+
+fn text(replicas: &[ReplicaInfo]) -> String {
+    let header = [
+        "REPLICA",
+        "GROUP",
+        "STATE",
+        "SERVED",
+        "RW",
+        "RO",
+        "RW-STREAMING",
+        "RO-STREAMING",
+    ];
+    let rows = replicas.iter().map(|replica| {
+        [
+            replica.id.to_string(),
+            replica.group.clone(),
+            replica.state.to_string(),
+            format!("{}/{}", replica.served, replica.wanted),
+            list(&replica.rw),
+            list(&replica.ro),
+            list(&replica.rw_streaming),
+            list(&replica.ro_streaming),
+        ]
+    });
+    table(header, rows)
+}

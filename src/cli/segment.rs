@@ -1,0 +1,113 @@
+//! `segment`: a collection's sealed data.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use super::change::Effect;
+use super::files::{Text, segments};
+use super::global::Global;
+use super::output::{counted, table};
+use super::wait::Goal;
+use crate::client::NewSegment;
+
+#[derive(clap::Subcommand)]
+pub(super) enum Args {
+    /// List a collection's segments
+    List { collection: String },
+    /// Add segments, in one commit
+    Add(Add),
+    /// Drop segments, in one commit
+    Drop {
+        collection: String,
+        #[arg(required = true, value_name = "ID")]
+        ids: Vec<String>,
+        #[command(flatten)]
+        effect: Effect,
+    },
+}
+
+#[derive(clap::Args)]
+pub(super) struct Add {
+    collection: String,
+    #[arg(value_name = "ID:ROWS", value_parser = sized, required_unless_present = "file")]
+    segments: Vec<(String, u64)>,
+    /// The channel that they belong to
+    #[arg(long, value_name = "N", required_unless_present = "file")]
+    channel: Option<u32>,
+    /// JSON Lines of {"id", "channel", "rows"}; `-` reads standard input
+    #[arg(long, short, conflicts_with_all = ["segments", "channel"])]
+    file: Option<PathBuf>,
+    /// Drop these segments in the same commit, as a compaction does
+    #[arg(long, value_name = "ID,...", value_delimiter = ',', value_parser = super::global::trimmed)]
+    drop: Vec<String>,
+    #[command(flatten)]
+    effect: Effect,
+}
+
+pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
+    match args {
+        Args::List { collection } => {
+            let segments = global.client()?.segments(&collection).await?;
+            let rows = segments.iter().map(|segment| {
+                [
+                    segment.id.clone(),
+                    segment.channel.to_string(),
+                    segment.rows.to_string(),
+                ]
+            });
+            global.show(&segments, || table(["SEGMENT", "CHANNEL", "ROWS"], rows))
+        }
+        Args::Add(args) => add(args, global).await,
+        Args::Drop {
+            collection: name,
+            ids,
+            effect,
+        } => {
+            let (goal, done) = (
+                Goal::Collection(&name),
+                format!("Dropped {}.", counted(ids.len(), "segment")),
+            );
+            effect
+                .make(global, goal, done, async |c| {
+                    c.edit_segments(&name, Vec::new(), ids).await
+                })
+                .await
+        }
+    }
+}
+
+async fn add(args: Add, global: &Global) -> Result<()> {
+    let Add {
+        collection: name,
+        drop,
+        effect,
+        ..
+    } = args;
+    let new: Vec<_> = match (args.file, args.channel) {
+        (Some(path), _) => segments::parse(&Text::read(&path, segments::LIMIT_MIB)?)?,
+        (None, channel) => {
+            let segment = |(id, rows)| NewSegment::new(id, channel.unwrap_or_default(), rows);
+            args.segments.into_iter().map(segment).collect()
+        }
+    };
+    let done = match drop.len() {
+        0 => format!("Added {}.", counted(new.len(), "segment")),
+        dropped => format!(
+            "Added {}, and dropped {dropped}.",
+            counted(new.len(), "segment")
+        ),
+    };
+    let goal = Goal::Collection(&name);
+    effect
+        .make(global, goal, done, async |c| {
+            c.edit_segments(&name, new, drop).await
+        })
+        .await
+}
+
+fn sized(text: &str) -> Result<(String, u64), &'static str> {
+    text.rsplit_once(':')
+        .and_then(|(id, rows)| Some((id.into(), rows.parse().ok()?)))
+        .ok_or("write a segment's id and its rows, such as s1:1000")
+}

@@ -1,0 +1,118 @@
+//! `server`: one member, until a signal stops it or it can go on no longer.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use super::global::{Global, duration, trimmed};
+use super::security::SecurityArgs;
+use super::signals::Stop;
+use crate::client::DEFAULT_ENDPOINT;
+use crate::member::{Member, MemberOptions};
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// This member's id, such as m1
+    #[arg(long, env = "SHARDWRIGHT_ID")]
+    id: String,
+    /// Where it keeps its log and its state
+    #[arg(long, env = "SHARDWRIGHT_DATA_DIR", value_name = "DIR")]
+    data_dir: PathBuf,
+    /// The one port for peers, workers, clients, the etcd API and HTTP [default: its entry in
+    /// --members, or 127.0.0.1:7400]
+    #[arg(long, env = "SHARDWRIGHT_LISTEN", value_name = "HOST:PORT")]
+    listen: Option<String>,
+    /// Where others reach it [default: its entry in --members, or --listen]
+    #[arg(long, env = "SHARDWRIGHT_ADVERTISE", value_name = "HOST:PORT")]
+    advertise: Option<String>,
+    /// The founders, the same for each of them [default: a cluster of one]
+    #[arg(long, env = "SHARDWRIGHT_MEMBERS", value_name = "ID=HOST:PORT,...",
+          value_delimiter = ',', value_parser = founder)]
+    members: Vec<(String, String)>,
+    /// Join the running cluster that has a member at this address
+    #[arg(long, env = "SHARDWRIGHT_JOIN", value_name = "HOST:PORT", value_parser = trimmed,
+          conflicts_with = "members")]
+    join: Option<String>,
+    /// A TOML file whose keys are these flags; flags and the environment override it
+    #[arg(long, env = "SHARDWRIGHT_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// How often a leader tells the others that it lives [default: 50ms]
+    #[arg(long, env = "SHARDWRIGHT_HEARTBEAT_INTERVAL", value_name = "DURATION",
+          value_parser = duration, help_heading = "Raft")]
+    heartbeat_interval: Option<Duration>,
+    /// How long a follower waits for its leader before it stands for election [default: 450ms]
+    #[arg(long, env = "SHARDWRIGHT_ELECTION_TIMEOUT", value_name = "DURATION",
+          value_parser = duration, help_heading = "Raft")]
+    election_timeout: Option<Duration>,
+    /// How many log entries may pile up before a snapshot replaces them [default: 200000]
+    #[arg(long, env = "SHARDWRIGHT_SNAPSHOT_ENTRIES", value_name = "N",
+          value_parser = clap::value_parser!(u64).range(1..), help_heading = "Raft")]
+    snapshot_entries: Option<u64>,
+    #[command(flatten)]
+    security: SecurityArgs,
+}
+
+pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
+    let mut stop = Stop::listen()?;
+    allow_many_connections();
+    let member = Member::start(options(args, global)?).await?;
+    let failure = tokio::select! {
+        () = stop.requested() => None,
+        error = serve(&member) => Some(error),
+    };
+    tokio::select! {
+        () = member.shutdown() => {}
+        () = stop.requested() => bail!("stopped at once by a second signal"),
+    }
+    tracing::info!("stopped");
+    failure.map_or(Ok(()), |error| Err(error.into()))
+}
+
+async fn serve(member: &Member) -> crate::Error {
+    let address = member.local_addr().map(tracing::field::display);
+    tracing::info!(id = member.id(), address, "listening");
+    if member.ready().await.is_ok() {
+        tracing::info!("this member is ready");
+    }
+    member.failed().await
+}
+
+fn options(args: Args, global: &Global) -> Result<MemberOptions> {
+    let listed = args.members.iter().find(|(id, _)| *id == args.id);
+    let listen = args.listen.as_ref().or(listed.map(|(_, address)| address));
+    let mut options = MemberOptions::new(&args.id, args.data_dir)
+        .listen(listen.map_or(DEFAULT_ENDPOINT, String::as_str))
+        .members(args.members)
+        .security(args.security.security(&global.credentials)?);
+    if let Some(address) = args.advertise {
+        options = options.advertise(address);
+    }
+    if let Some(address) = args.join {
+        options = options.join(address);
+    }
+    if let Some(interval) = args.heartbeat_interval {
+        options = options.heartbeat_interval(interval);
+    }
+    if let Some(timeout) = args.election_timeout {
+        options = options.election_timeout(timeout);
+    }
+    if let Some(entries) = args.snapshot_entries {
+        options = options.snapshot_entries(entries);
+    }
+    Ok(options)
+}
+
+pub(super) fn founder(text: &str) -> Result<(String, String), &'static str> {
+    super::global::pair(text).map_err(|_| "write each member as ID=HOST:PORT")
+}
+
+/// Each node and client takes a descriptor, and the usual soft limit is 1,024.
+pub(super) fn allow_many_connections() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    let current = maximum;
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current, maximum }) {
+        tracing::debug!(%error, "cannot raise the limit on open files");
+    }
+}

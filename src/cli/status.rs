@@ -1,0 +1,44 @@
+//! `status`: the cluster at a glance.
+
+use anyhow::Result;
+
+use super::global::Global;
+use super::member;
+use super::output::fields;
+use crate::client::Status;
+
+pub(super) async fn run(global: &Global) -> Result<()> {
+    let status = global.client()?.status().await?;
+    global.show(&status, || text(&status))
+}
+
+pub(super) fn text(status: &Status) -> String {
+    let cluster = match status.cluster_id.as_str() {
+        "" => "not founded yet: start every member of --members".into(),
+        id => format!("{id}, epoch {}", status.epoch),
+    };
+    let leader = status.leader.as_deref();
+    let leader = leader.unwrap_or("none: a majority of the members must be up and in touch");
+    let placement = match (&status.leader, status.settled) {
+        (None, _) => "unknown without a leader",
+        (_, true) => "settled",
+        (_, false) => "not settled: `shardwright wait` says what it waits for",
+    };
+    let balancing = if status.balance_paused {
+        "paused"
+    } else {
+        "on"
+    };
+    let summary = fields([
+        ("Cluster", cluster),
+        ("Leader", leader.into()),
+        (
+            "Nodes",
+            format!("{} of {} up", status.nodes_up, status.nodes),
+        ),
+        ("Collections", status.collections.to_string()),
+        ("Placement", placement.into()),
+        ("Balancing", balancing.into()),
+    ]);
+    format!("{summary}\n\n{}", member::text(&status.members))
+}

@@ -1,0 +1,134 @@
+//! `wait` and `--wait`, with a progress bar on a terminal.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use serde_json::json;
+
+use super::global::Global;
+use super::output::plain;
+use crate::client::{AssignmentFilter, Client, Finding, NodeInfo, Progress, Subject};
+use crate::model::CollectionName;
+
+const BLOCKERS_SHOWN: usize = 3;
+const LOOK_EVERY: Duration = Duration::from_millis(100);
+const LIST_EVERY: Duration = Duration::from_secs(1);
+/// How long an emptied node's last channels may take to be served by their new owners.
+const HAND_OVER: Duration = Duration::from_secs(2);
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// Wait for this collection only
+    collection: Option<String>,
+}
+
+/// What counts as a change's effect. Trouble elsewhere does not hold up the narrower ones.
+#[derive(Clone, Copy)]
+pub(super) enum Goal<'a> {
+    Cluster,
+    Collection(&'a str),
+    SafeToStop(&'a str),
+    /// No node holds anything of a dropped collection.
+    Gone(&'a str),
+}
+
+pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
+    let goal = args.collection.as_deref();
+    let goal = goal.map_or(Goal::Cluster, Goal::Collection);
+    reach(goal, &global.client()?, global).await?;
+    global.show(&json!({ "settled": true }), || "Settled.")
+}
+
+pub(super) async fn reach(goal: Goal<'_>, client: &Client, global: &Global) -> Result<()> {
+    let timeout = global.wait_timeout();
+    match goal {
+        Goal::Cluster => settled(None, client, timeout).await,
+        Goal::Collection(name) => settled(Some(name), client, timeout).await,
+        Goal::SafeToStop(node) => safe_to_stop(node, client, timeout).await,
+        Goal::Gone(name) => gone(name, client, timeout).await,
+    }
+}
+
+async fn settled(collection: Option<&str>, client: &Client, timeout: Duration) -> Result<()> {
+    let bar = bar("served");
+    let show = |progress: &Progress| {
+        bar.set_length(progress.wanted);
+        bar.set_position(progress.served);
+        let first = progress.blockers.first().map(Finding::to_string);
+        bar.set_message(plain(&first.unwrap_or_default()));
+    };
+    let last = client.wait_with(collection, timeout, show).await?;
+    if !last.settled {
+        let blockers = blockers(&last.blockers);
+        let waited = humantime::format_duration(timeout);
+        bail!("not settled after {waited}: {blockers}");
+    }
+    Ok(())
+}
+
+async fn safe_to_stop(id: &str, client: &Client, timeout: Duration) -> Result<()> {
+    let (bar, start) = (bar("moved"), Instant::now());
+    let held = |node: &NodeInfo| node.owners + node.readers + node.segments;
+    let mut most = 0;
+    while let Some(node) = client.nodes().await?.iter().find(|node| node.id == id) {
+        if node.safe_to_stop {
+            break;
+        }
+        if start.elapsed() >= timeout {
+            let findings = client.explain(Subject::Node(id)).await?;
+            let blockers = blockers(&findings);
+            let waited = humantime::format_duration(timeout);
+            bail!("node {id} is not safe to stop after {waited}: {blockers}");
+        }
+        most = held(node).max(most);
+        bar.set_length(most);
+        bar.set_position(most - held(node));
+        tokio::time::sleep(LOOK_EVERY).await;
+    }
+    client.wait_with(None, HAND_OVER, |_| {}).await?;
+    Ok(())
+}
+
+async fn gone(name: &str, client: &Client, timeout: Duration) -> Result<()> {
+    let name = name.parse::<CollectionName>()?.to_string();
+    let (bar, start) = (bar("released"), Instant::now());
+    let mut most = 0;
+    // A dropped collection can no longer be named, so looking for it takes a listing of everything.
+    while !client.wait_with(None, LIST_EVERY, |_| {}).await?.settled {
+        let mut held = client.assignments(AssignmentFilter::all()).await?;
+        held.retain(|assignment| assignment.collection == name);
+        let Some(first) = held.first() else { break };
+        if start.elapsed() >= timeout {
+            let (node, waited) = (&first.node, humantime::format_duration(timeout));
+            bail!(
+                "after {waited}, node {node} has yet to let go of it: see `explain --node {node}`"
+            );
+        }
+        most = (held.len() as u64).max(most);
+        bar.set_length(most);
+        bar.set_position(most - held.len() as u64);
+    }
+    Ok(())
+}
+
+fn blockers(findings: &[Finding]) -> String {
+    let shown = findings.iter().take(BLOCKERS_SHOWN);
+    let mut parts: Vec<_> = shown.map(Finding::to_string).collect();
+    if findings.len() > parts.len() {
+        parts.push("and more, which `explain` lists".into());
+    }
+    parts.join("; ")
+}
+
+/// Draws on standard error, only if that is a terminal, and clears itself when dropped.
+pub(super) fn bar(unit: &'static str) -> ProgressBar {
+    let style =
+        ProgressStyle::with_template("{elapsed} [{bar:30}] {pos}/{len} {prefix} {wide_msg}")
+            .expect("the template is well formed")
+            .progress_chars("=> ");
+    ProgressBar::new(0)
+        .with_style(style)
+        .with_prefix(unit)
+        .with_finish(ProgressFinish::AndClear)
+}

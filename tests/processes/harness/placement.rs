@@ -1,0 +1,70 @@
+//! What tests often ask about placement.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use super::{Cluster, Event};
+
+/// The owner of one channel.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Owner {
+    pub node: String,
+    pub token: u64,
+}
+
+impl Cluster {
+    /// Starts the workers `w1` to `wN`, and waits until they are up.
+    pub fn workers(&self, count: usize, args: &str) {
+        (1..=count).for_each(|n| self.worker(&format!("w{n}"), args));
+        self.wait_for_nodes(count);
+    }
+
+    /// The owners in a collection's routes, by channel.
+    #[track_caller]
+    pub fn owners(&self, collection: &str) -> BTreeMap<u64, Owner> {
+        let routes = self.json(["routes", collection]);
+        let owner = |route: &Value| {
+            let owner = Owner {
+                node: route["owner"]["node"].as_str()?.into(),
+                token: route["owner"]["token"].as_u64()?,
+            };
+            Some((route["channel"].as_u64()?, owner))
+        };
+        rows(&routes["channels"]).iter().filter_map(owner).collect()
+    }
+
+    /// The events of the workers `w1` to `wN`, in order of time.
+    pub fn events_of(&self, workers: usize) -> Vec<Event> {
+        let mut events: Vec<_> = (1..=workers)
+            .flat_map(|n| self.events(&format!("w{n}")))
+            .collect();
+        events.sort_by_key(|event| event.at_ms);
+        events
+    }
+}
+
+#[track_caller]
+pub fn rows(list: &Value) -> &[Value] {
+    list.as_array().unwrap_or_else(|| panic!("no list: {list}"))
+}
+
+/// One key of each entry of a list.
+#[track_caller]
+pub fn column(list: &Value, key: &str) -> Value {
+    rows(list).iter().map(|row| row[key].clone()).collect()
+}
+
+/// The entry of a list whose `key` is `value`.
+#[track_caller]
+pub fn row(list: &Value, key: &str, value: &str) -> Value {
+    let found = rows(list).iter().find(|row| row[key] == value);
+    found
+        .unwrap_or_else(|| panic!("no {value} in {list}"))
+        .clone()
+}
+
+/// How many of `events` are of the kind `event`.
+pub fn count(events: &[Event], event: &str) -> usize {
+    events.iter().filter(|other| other.event == event).count()
+}
