@@ -2,6 +2,7 @@
 
 mod changes;
 mod cluster;
+pub(crate) mod etcd;
 mod forward;
 mod handle;
 pub(crate) mod listener;

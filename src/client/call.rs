@@ -16,7 +16,7 @@ use super::handle::Target;
 use super::remote::{Link, Remote};
 use super::sessions::Write;
 use crate::model::{Error, ErrorKind};
-use crate::wire::{Pages, raw, v1 as pb};
+use crate::wire::{Pages, etcd, raw, v1 as pb};
 
 /// The services of a member of this process.
 pub(crate) struct Local {
@@ -33,6 +33,8 @@ pub(crate) struct Local {
             >,
     >,
     pub cluster: Arc<dyn pb::cluster_server::Cluster>,
+    pub store:
+        Arc<dyn etcd::store::store_server::Store<WatchStream = Pages<etcd::pb::WatchResponse>>>,
     /// `None` for a member with no port.
     pub dialing: Option<super::Dialing>,
     /// Cancelled when the member shuts down, after which no attempt can succeed.

@@ -5,6 +5,7 @@ pub(crate) mod call;
 mod changes;
 mod follow;
 mod handle;
+pub mod kv;
 mod options;
 mod probe;
 mod queries;
@@ -12,6 +13,7 @@ mod remote;
 mod requests;
 mod router;
 mod sessions;
+mod store;
 mod table;
 
 pub use follow::Updates;
@@ -23,6 +25,7 @@ pub use requests::{
     Selection, Subject,
 };
 pub use router::{Picked, Router};
+pub use store::Store;
 pub use table::channel_of;
 
 pub use crate::model::view::*;

@@ -4,6 +4,7 @@
 
 pub(crate) mod core;
 mod handle;
+pub(crate) mod kv_leases;
 mod shell;
 mod streams;
 #[cfg(test)]

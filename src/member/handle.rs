@@ -10,10 +10,11 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{LeadershipChanges, MemberOptions};
 use crate::api::Api;
+use crate::api::etcd::Keyspace;
 use crate::api::listener::{Listener, Services};
 use crate::api::security::Guard;
 use crate::client::call::Local;
-use crate::client::{Client, Dialing};
+use crate::client::{Client, Dialing, Store};
 use crate::consensus::{self, Consensus, Transport};
 use crate::leader::Leader;
 use crate::model::{Error, ErrorKind};
@@ -90,6 +91,8 @@ impl Member {
 
         let (stop, stopped) = (CancellationToken::new(), CancellationToken::new());
         let api = Api::new(consensus.clone(), leader.clone(), stop.clone());
+        let keyspace = Keyspace::new(api.clone(), guard.acceptor().is_some());
+        tokio::spawn(keyspace.clone().run());
         let dialing = address.clone().map(|address| Dialing {
             dialer: guard.dialer(),
             endpoints: vec![address],
@@ -98,11 +101,12 @@ impl Member {
         });
         let listener = socket.map(|socket| {
             let services = Services::default().add_service(consensus.peer_service());
-            Listener::start(socket, api.mount(services), guard)
+            Listener::start(socket, keyspace.mount(api.mount(services)), guard)
         });
         let client = Client::local(Local {
             placement: Arc::new(api.clone()),
             cluster: Arc::new(api),
+            store: Arc::new(keyspace),
             dialing,
             stopped: stop.clone(),
         });
@@ -141,6 +145,11 @@ impl Member {
     /// The whole placement API. Its calls skip gRPC, need no credentials, and work on a follower.
     pub fn client(&self) -> Client {
         self.client.clone()
+    }
+
+    /// The key-value store. Its calls, too, skip gRPC and work on a follower.
+    pub fn store(&self) -> Store {
+        self.client.store()
     }
 
     /// Waits until this member votes, is in touch with a leader and has caught up. It fails only if

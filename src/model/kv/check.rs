@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Command, Get, KeyRange, Op, Operand, Put, Refusal, Txn, limits};
+use super::{Command, Delete, Get, KeyRange, Op, Operand, Put, Refusal, Txn, Watch, limits};
 
 /// What an operation or a condition counts towards a request's size, beside its keys and values.
 const PART_BYTES: usize = 16;
@@ -11,13 +11,39 @@ impl Command {
     /// Refuses what is malformed or past a limit, whatever the store holds.
     pub(crate) fn check(&self) -> Result<(), Refusal> {
         match self {
-            Self::Put(put) => check_size(check_put(put)?),
-            Self::Delete(delete) => check_size(check_range(&delete.range)?),
+            Self::Put(put) => put.check(),
+            Self::Delete(delete) => delete.check(),
             Self::Txn(txn) => txn.check(),
             Self::Grant { ttl_secs, .. } if *ttl_secs > limits::MAX_LEASE_SECS => {
                 Err(Refusal::LeaseTooLong)
             }
             _ => Ok(()),
+        }
+    }
+}
+
+impl Put {
+    pub(crate) fn check(&self) -> Result<(), Refusal> {
+        check_size(check_put(self)?)
+    }
+}
+
+impl Delete {
+    pub(crate) fn check(&self) -> Result<(), Refusal> {
+        check_size(check_range(&self.range)?)
+    }
+}
+
+impl Watch {
+    pub(crate) fn check(&self) -> Result<(), Refusal> {
+        check_range(&self.range)?;
+        if self.range.start.len().max(self.range.end.len()) > limits::KEY_BYTES {
+            return Err(Refusal::KeyTooLong);
+        }
+        if self.range.is_void() {
+            Err(Refusal::EmptyWatchRange)
+        } else {
+            Ok(())
         }
     }
 }
@@ -151,7 +177,6 @@ impl<'a> Writes<'a> {
 
 #[cfg(test)]
 mod tests {
-    use super::super::Delete;
     use super::*;
 
     fn put(key: &str) -> Put {

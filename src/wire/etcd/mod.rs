@@ -1,11 +1,12 @@
 //! etcd's messages, the store's own that wrap them, and their conversions to `model::kv`.
 
+mod fenced;
 mod requests;
 mod responses;
 
 pub(crate) use generated::shardwright::store::v1 as store;
 pub(crate) use generated::{etcdserverpb as pb, mvccpb as mvcc};
-pub(crate) use responses::{header, revision};
+pub(crate) use responses::revision;
 
 /// Nested as the packages are, since they refer to each other by relative paths.
 #[allow(clippy::all)]
@@ -19,6 +20,8 @@ mod generated {
     }
 
     pub(crate) mod shardwright {
+        use crate::wire::v1;
+
         pub(crate) mod store {
             pub(crate) mod v1 {
                 tonic::include_proto!("shardwright.store.v1");

@@ -6,7 +6,7 @@ use crate::model::kv::{
     Deleted, Entry, Event, LeaseId, OpResult, Page, Revision, TxnResult, Written,
 };
 
-pub(crate) fn header(revision: Revision) -> Option<pb::ResponseHeader> {
+fn header(revision: Revision) -> Option<pb::ResponseHeader> {
     Some(pb::ResponseHeader {
         revision,
         ..Default::default()

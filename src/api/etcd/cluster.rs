@@ -1,0 +1,72 @@
+//! The two calls about the cluster that etcd's clients need: MemberList and Status.
+
+use tonic::{Request, Response, Status};
+
+use super::Keyspace;
+use super::errors::{Failure, NO_LEADER};
+use crate::wire::etcd::pb;
+
+/// The release of etcd whose behaviour this API has. Clients choose features by it.
+const ETCD_VERSION: &str = "3.4.23";
+
+#[tonic::async_trait]
+impl pb::cluster_server::Cluster for Keyspace {
+    async fn member_list(
+        &self,
+        request: Request<pb::MemberListRequest>,
+    ) -> Result<Response<pb::MemberListResponse>, Status> {
+        if request.get_ref().linearizable {
+            self.barrier()
+                .await
+                .map_err(|error| Failure::from(error).etcd())?;
+        }
+        let scheme = if self.tls { "https" } else { "http" };
+        let members = self.consensus.members().into_iter().map(|member| {
+            let urls = vec![format!("{scheme}://{}", member.address)];
+            pb::Member {
+                id: member.raft_id,
+                name: member.id,
+                peer_ur_ls: urls.clone(),
+                client_ur_ls: urls,
+                is_learner: !member.voter,
+            }
+        });
+        Ok(Response::new(pb::MemberListResponse {
+            header: self.header(0),
+            members: members.collect(),
+        }))
+    }
+}
+
+#[tonic::async_trait]
+impl pb::maintenance_server::Maintenance for Keyspace {
+    async fn status(
+        &self,
+        _: Request<pb::StatusRequest>,
+    ) -> Result<Response<pb::StatusResponse>, Status> {
+        let (store, figures) = (self.store(), self.consensus.figures());
+        let leader = self
+            .leadership
+            .borrow()
+            .leader
+            .as_ref()
+            .map(|leader| leader.raft_id);
+        let me = self.consensus.raft_id();
+        Ok(Response::new(pb::StatusResponse {
+            header: self.header(store.revision()),
+            version: ETCD_VERSION.into(),
+            db_size: (store.live_bytes() + store.history_bytes()).cast_signed(),
+            db_size_in_use: store.live_bytes().cast_signed(),
+            leader: leader.unwrap_or(0),
+            raft_index: figures.committed_index,
+            raft_term: figures.term,
+            raft_applied_index: figures.applied_index,
+            errors: Vec::from_iter(leader.is_none().then(|| NO_LEADER.into())),
+            is_learner: self
+                .consensus
+                .members()
+                .iter()
+                .any(|member| member.raft_id == me && !member.voter),
+        }))
+    }
+}

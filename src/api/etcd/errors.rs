@@ -1,0 +1,83 @@
+//! Failures in etcd's words. Its clients match on both the code and the text.
+
+use tonic::{Code, Status};
+
+use crate::model::kv::Refusal;
+use crate::model::{Error, ErrorKind};
+
+pub(super) const NO_LEADER: &str = "etcdserver: no leader";
+
+/// Why a call failed, before it is put into etcd's words or our own.
+#[derive(Debug)]
+pub(super) enum Failure {
+    Refused(Refusal),
+    Failed(Error),
+}
+
+impl From<Refusal> for Failure {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(refusal)
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+impl Failure {
+    /// For our own clients.
+    pub(super) fn own(self) -> Status {
+        match self {
+            Self::Refused(refusal) => Error::from(refusal).into(),
+            Self::Failed(error) => error.into(),
+        }
+    }
+
+    /// For etcd's clients.
+    pub(super) fn etcd(self) -> Status {
+        match self {
+            Self::Refused(refusal) => refused(refusal),
+            Self::Failed(error) => match error.kind() {
+                ErrorKind::Unavailable => Status::unavailable(NO_LEADER),
+                ErrorKind::Unknown => Status::unavailable("etcdserver: request timed out"),
+                _ => error.into(),
+            },
+        }
+    }
+}
+
+pub(super) fn refused(refusal: Refusal) -> Status {
+    use Code::{FailedPrecondition, InvalidArgument, NotFound, OutOfRange, ResourceExhausted};
+    let (code, text) = match refusal {
+        Refusal::EmptyKey => (InvalidArgument, "key is not provided"),
+        Refusal::KeyNotFound => (InvalidArgument, "key not found"),
+        Refusal::ValueProvided => (InvalidArgument, "value is provided"),
+        Refusal::LeaseProvided => (InvalidArgument, "lease is provided"),
+        Refusal::TooManyOps => (InvalidArgument, "too many operations in txn request"),
+        Refusal::DuplicateKey => (InvalidArgument, "duplicate key given in txn request"),
+        Refusal::RequestTooLarge => (InvalidArgument, "request is too large"),
+        Refusal::UnknownSort => (InvalidArgument, "invalid sort option"),
+        Refusal::Compacted => (OutOfRange, "mvcc: required revision has been compacted"),
+        Refusal::FutureRevision => (OutOfRange, "mvcc: required revision is a future revision"),
+        Refusal::NoSpace => (ResourceExhausted, "mvcc: database space exceeded"),
+        Refusal::LeaseNotFound => (NotFound, "requested lease not found"),
+        Refusal::LeaseExists => (FailedPrecondition, "lease already exists"),
+        Refusal::LeaseTooLong => (OutOfRange, "too large lease TTL"),
+        // etcd has no words for these.
+        Refusal::KeyTooLong
+        | Refusal::AnswerTooLarge
+        | Refusal::TooManyKeysRead
+        | Refusal::EmptyWatchRange
+        | Refusal::TooManyWatches
+        | Refusal::UnknownComparison => return Error::from(refusal).into(),
+    };
+    Status::new(code, format!("etcdserver: {text}"))
+}
+
+/// The store answered a command with another command's kind of reply. That happens only to a
+/// client that uses one request id for two requests.
+pub(super) fn wrong_reply() -> Failure {
+    Error::invalid("the request's id was used for another request: raise its sequence").into()
+}

@@ -1,0 +1,175 @@
+//! The store as one member serves it: what etcd's services and our own have in common.
+
+use std::ops::Deref;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use tokio::sync::watch;
+
+use super::errors::{Failure, wrong_reply};
+use super::watches::Hub;
+use crate::api::Api;
+use crate::api::listener::Services;
+use crate::consensus::{Consensus, Leadership};
+use crate::leader::kv_leases::Keeper;
+use crate::model::kv::{Command, Get, Page, Refusal, Reply, Revision, Txn, TxnResult};
+use crate::model::{Error, RequestId};
+use crate::state::kv::{Budget, Store, check_fences};
+use crate::state::{self, Proposal};
+use crate::wire::etcd::{pb, store};
+
+/// Above the limit on requests, so that one a little too large gets the store's own refusal.
+const MESSAGE_BYTES: usize = 2 << 20;
+
+/// Serves the key-value store. Clones share their state.
+#[derive(Clone)]
+pub(crate) struct Keyspace(Arc<Shared>);
+
+pub(crate) struct Shared {
+    pub(super) api: Api,
+    pub(super) consensus: Consensus,
+    pub(super) leadership: watch::Receiver<Leadership>,
+    pub(super) hub: Hub,
+    pub(super) keeper: Keeper,
+    /// Whether clients reach members over TLS.
+    pub(super) tls: bool,
+    /// The highest log index of a write answered here. A follower answers before it has applied.
+    answered: AtomicU64,
+}
+
+impl Deref for Keyspace {
+    type Target = Shared;
+
+    fn deref(&self) -> &Shared {
+        &self.0
+    }
+}
+
+impl Keyspace {
+    pub(crate) fn new(api: Api, tls: bool) -> Self {
+        let consensus = api.consensus.clone();
+        Self(Arc::new(Shared {
+            hub: Hub::new(consensus.clone(), api.stop.clone()),
+            keeper: Keeper::new(consensus.clone()),
+            leadership: consensus.leadership(),
+            answered: AtomicU64::new(0),
+            api,
+            consensus,
+            tls,
+        }))
+    }
+
+    /// Serves watches, and keeps leases while this member leads, until the member stops.
+    pub(crate) async fn run(self) {
+        tokio::join!(
+            self.hub.run(),
+            self.api.stop.run_until_cancelled(self.keeper.run())
+        );
+    }
+
+    pub(crate) fn mount(&self, services: Services) -> Services {
+        services
+            .add_service(
+                pb::kv_server::KvServer::new(self.clone()).max_decoding_message_size(MESSAGE_BYTES),
+            )
+            .add_service(pb::watch_server::WatchServer::new(self.clone()))
+            .add_service(pb::lease_server::LeaseServer::new(self.clone()))
+            .add_service(pb::cluster_server::ClusterServer::new(self.clone()))
+            .add_service(pb::maintenance_server::MaintenanceServer::new(self.clone()))
+            .add_service(store::store_server::StoreServer::new(self.clone()))
+    }
+
+    /// How many watches are open on this member.
+    pub(crate) fn watches(&self) -> usize {
+        self.hub.watches()
+    }
+
+    pub(super) fn header(&self, revision: Revision) -> Option<pb::ResponseHeader> {
+        Some(pb::ResponseHeader {
+            cluster_id: self.consensus.cluster().map_or(0, |cluster| cluster.id),
+            member_id: self.consensus.raft_id(),
+            revision,
+            raft_term: self.leadership.borrow().term,
+        })
+    }
+
+    pub(super) fn store(&self) -> Store {
+        self.consensus.read(|state, _| state.kv.clone())
+    }
+
+    pub(super) fn revision(&self) -> Revision {
+        self.consensus.read(|state, _| state.kv.revision())
+    }
+
+    pub(super) async fn barrier(&self) -> Result<(), Error> {
+        self.consensus.read_barrier().await.map(drop)
+    }
+
+    /// Commits a command, and returns its index in the log with its reply.
+    pub(super) async fn write(
+        &self,
+        request: Option<RequestId>,
+        command: Command,
+    ) -> Result<(u64, Reply), Failure> {
+        command.check()?;
+        let proposal = Proposal {
+            at_ms: crate::api::now_ms(),
+            request,
+            command: state::Command::Kv(command),
+        };
+        let (position, outcome) = self.consensus.propose(proposal).await?;
+        self.answered.fetch_max(position.index, Relaxed);
+        match outcome? {
+            state::Reply::Kv(Reply::Refused(refusal)) => Err(refusal.into()),
+            state::Reply::Kv(reply) => Ok((position.index, reply)),
+            _ => Err(wrong_reply()),
+        }
+    }
+
+    pub(super) async fn get(&self, get: Get) -> Result<Page, Failure> {
+        get.check()?;
+        self.catch_up(get.stale).await?;
+        if get.range.is_single() {
+            return Ok(self
+                .consensus
+                .read(|state, _| state.kv.get(&get, &mut { Budget::FULL }))?);
+        }
+        let store = self.store();
+        read(move |mut budget| store.get(&get, &mut budget)).await
+    }
+
+    /// Answers a transaction that only reads.
+    pub(super) async fn read_txn(&self, txn: Txn) -> Result<TxnResult, Failure> {
+        txn.check()?;
+        self.catch_up(txn.accepts_stale()).await?;
+        let store = self
+            .consensus
+            .read(|state, _| check_fences(&txn, &state.placement).map(|()| state.kv.clone()))?;
+        read(move |budget| store.read_txn(&txn, budget)).await
+    }
+
+    async fn catch_up(&self, stale: bool) -> Result<(), Error> {
+        if !stale {
+            return self.barrier().await;
+        }
+        // A client should see what it wrote through this member, but a stale read never fails for that.
+        let _ = self
+            .consensus
+            .wait_applied(self.answered.load(Relaxed))
+            .await;
+        Ok(())
+    }
+}
+
+/// Runs a read here if it is brief, and otherwise on a thread where it holds nothing up.
+async fn read<T: Send + 'static>(
+    read: impl Fn(Budget) -> Result<T, Refusal> + Send + 'static,
+) -> Result<T, Failure> {
+    match read(Budget::BRIEF) {
+        Err(Refusal::TooManyKeysRead) => {
+            let answer = tokio::task::spawn_blocking(move || read(Budget::FULL)).await;
+            Ok(answer.map_err(|_| crate::api::shutting_down())??)
+        }
+        answer => Ok(answer?),
+    }
+}

@@ -1,0 +1,99 @@
+//! etcd's KV service.
+
+use tonic::{Request, Response, Status};
+
+use super::Keyspace;
+use super::errors::{Failure, refused, wrong_reply};
+use crate::api::security::may_write;
+use crate::model::kv::{Command, Get, Reply, Txn};
+use crate::wire::etcd::pb;
+
+impl Keyspace {
+    /// A write through etcd's API, which has no request ids.
+    pub(super) async fn write_once(&self, command: Command) -> Result<Reply, Status> {
+        Ok(self.write(None, command).await.map_err(Failure::etcd)?.1)
+    }
+}
+
+#[tonic::async_trait]
+impl pb::kv_server::Kv for Keyspace {
+    async fn range(
+        &self,
+        request: Request<pb::RangeRequest>,
+    ) -> Result<Response<pb::RangeResponse>, Status> {
+        let get = Get::try_from(request.into_inner()).map_err(refused)?;
+        let page = self.get(get).await.map_err(Failure::etcd)?;
+        Ok(Response::new(pb::RangeResponse {
+            header: self.header(page.revision),
+            ..page.into()
+        }))
+    }
+
+    async fn put(
+        &self,
+        request: Request<pb::PutRequest>,
+    ) -> Result<Response<pb::PutResponse>, Status> {
+        let Reply::Put(written) = self
+            .write_once(Command::Put(request.into_inner().into()))
+            .await?
+        else {
+            return Err(wrong_reply().etcd());
+        };
+        Ok(Response::new(pb::PutResponse {
+            header: self.header(written.revision),
+            ..written.into()
+        }))
+    }
+
+    async fn delete_range(
+        &self,
+        request: Request<pb::DeleteRangeRequest>,
+    ) -> Result<Response<pb::DeleteRangeResponse>, Status> {
+        let Reply::Delete(deleted) = self
+            .write_once(Command::Delete(request.into_inner().into()))
+            .await?
+        else {
+            return Err(wrong_reply().etcd());
+        };
+        Ok(Response::new(pb::DeleteRangeResponse {
+            header: self.header(deleted.revision),
+            ..deleted.into()
+        }))
+    }
+
+    async fn txn(
+        &self,
+        request: Request<pb::TxnRequest>,
+    ) -> Result<Response<pb::TxnResponse>, Status> {
+        let (_, extensions, request) = request.into_parts();
+        let txn = Txn::try_from(request).map_err(refused)?;
+        let result = if txn.is_read_only() {
+            self.read_txn(txn).await.map_err(Failure::etcd)?
+        } else {
+            may_write(&extensions)?;
+            let Reply::Txn(result) = self.write_once(Command::Txn(txn)).await? else {
+                return Err(wrong_reply().etcd());
+            };
+            result
+        };
+        Ok(Response::new(pb::TxnResponse {
+            header: self.header(result.revision),
+            ..result.into()
+        }))
+    }
+
+    async fn compact(
+        &self,
+        request: Request<pb::CompactionRequest>,
+    ) -> Result<Response<pb::CompactionResponse>, Status> {
+        let Reply::Done(revision) = self
+            .write_once(Command::Compact(request.get_ref().revision))
+            .await?
+        else {
+            return Err(wrong_reply().etcd());
+        };
+        Ok(Response::new(pb::CompactionResponse {
+            header: self.header(revision),
+        }))
+    }
+}

@@ -1,0 +1,143 @@
+//! The store's own service, which the `Store` handle calls.
+
+use futures::{StreamExt, TryStreamExt, stream};
+use tonic::{Request, Response, Status};
+
+use super::errors::Failure;
+use super::watches::{Dialect, Session};
+use super::{Keyspace, lease};
+use crate::model::kv::{Command, OpResult, Reply, Txn};
+use crate::model::{Error, RequestId};
+use crate::wire::Pages;
+use crate::wire::etcd::pb::{self, watch_request::RequestUnion};
+use crate::wire::etcd::store::{self, read_request::Read, write_request::Write, write_response};
+
+impl Keyspace {
+    async fn answer_read(&self, read: Option<Read>) -> Result<OpResult, Failure> {
+        match read.ok_or_else(|| Error::invalid("the request holds no read"))? {
+            Read::Range(range) => self.get(range.try_into()?).await.map(OpResult::Get),
+            Read::Txn(txn) => match Txn::try_from(txn)? {
+                txn if txn.is_read_only() => self.read_txn(txn).await.map(OpResult::Txn),
+                _ => Err(Error::invalid("the transaction writes: send it to Write").into()),
+            },
+        }
+    }
+
+    async fn answer_write(
+        &self,
+        id: Option<RequestId>,
+        command: Command,
+    ) -> Result<store::WriteResponse, Failure> {
+        let (index, reply) = self.write(id, command).await?;
+        let result = match reply {
+            Reply::Put(written) => write_response::Result::Put(written.into()),
+            Reply::Delete(deleted) => write_response::Result::Delete(deleted.into()),
+            Reply::Txn(result) => write_response::Result::Txn(result.into()),
+            Reply::Granted { .. } => write_response::Result::Grant(self.granted(reply)?),
+            Reply::Done(revision) => write_response::Result::Revision(revision),
+            Reply::Refused(refusal) => return Err(refusal.into()),
+        };
+        Ok(store::WriteResponse {
+            index,
+            result: Some(result),
+        })
+    }
+}
+
+fn command(write: Option<Write>) -> Result<Command, Failure> {
+    Ok(
+        match write.ok_or_else(|| Error::invalid("the request holds no write"))? {
+            Write::Put(put) => Command::Put(put.into()),
+            Write::Delete(delete) => Command::Delete(delete.into()),
+            Write::Txn(txn) => Command::Txn(txn.try_into()?),
+            Write::Grant(grant) => lease::grant(grant),
+            Write::Revoke(revoke) => lease::revoke(revoke)?,
+        },
+    )
+}
+
+#[tonic::async_trait]
+impl store::store_server::Store for Keyspace {
+    type WatchStream = Pages<pb::WatchResponse>;
+
+    async fn read(
+        &self,
+        request: Request<store::ReadRequest>,
+    ) -> Result<Response<store::ReadResponse>, Status> {
+        self.api.admit(&request)?;
+        let result = self
+            .answer_read(request.into_inner().read)
+            .await
+            .map_err(Failure::own)?;
+        Ok(Response::new(store::ReadResponse {
+            result: Some(result.into()),
+        }))
+    }
+
+    async fn write(
+        &self,
+        request: Request<store::WriteRequest>,
+    ) -> Result<Response<store::WriteResponse>, Status> {
+        self.api.admit(&request)?;
+        let store::WriteRequest { id, write } = request.into_inner();
+        let command = command(write).map_err(Failure::own)?;
+        self.answer_write(id.map(Into::into), command)
+            .await
+            .map(Response::new)
+            .map_err(Failure::own)
+    }
+
+    async fn compact(
+        &self,
+        request: Request<store::CompactRequest>,
+    ) -> Result<Response<store::WriteResponse>, Status> {
+        self.api.admit(&request)?;
+        let store::CompactRequest { id, revision } = request.into_inner();
+        self.answer_write(id.map(Into::into), Command::Compact(revision))
+            .await
+            .map(Response::new)
+            .map_err(Failure::own)
+    }
+
+    async fn watch(
+        &self,
+        request: Request<pb::WatchCreateRequest>,
+    ) -> Result<Response<Self::WatchStream>, Status> {
+        self.api.admit(&request)?;
+        let create = pb::WatchCreateRequest {
+            progress_notify: true,
+            fragment: true,
+            ..request.into_inner()
+        };
+        let session = Session::new(
+            self.clone(),
+            Dialect::Own,
+            stream::iter([Ok(RequestUnion::CreateRequest(create))]),
+        );
+        Ok(Response::new(
+            session.responses().map_err(Status::from).boxed(),
+        ))
+    }
+
+    async fn renew_lease(
+        &self,
+        request: Request<store::LeaseRequest>,
+    ) -> Result<Response<pb::LeaseTimeToLiveResponse>, Status> {
+        self.api.admit(&request)?;
+        Ok(Response::new(
+            self.lease(request.metadata(), *request.get_ref(), true)
+                .await?,
+        ))
+    }
+
+    async fn inspect_lease(
+        &self,
+        request: Request<store::LeaseRequest>,
+    ) -> Result<Response<pb::LeaseTimeToLiveResponse>, Status> {
+        self.api.admit(&request)?;
+        Ok(Response::new(
+            self.lease(request.metadata(), *request.get_ref(), false)
+                .await?,
+        ))
+    }
+}

@@ -1,0 +1,206 @@
+//! Follows the applied state on behalf of all of a member's watches.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::sync::{Notify, watch};
+use tokio_util::sync::CancellationToken;
+
+use super::table::{Serial, Table};
+use crate::consensus::{Consensus, Leadership};
+use crate::model::Error;
+use crate::model::kv::{Event, Refusal, Revision, Watch};
+use crate::state::kv::Store;
+
+/// Clones share their state.
+#[derive(Clone)]
+pub(crate) struct Hub(Arc<Shared>);
+
+struct Shared {
+    consensus: Consensus,
+    leadership: watch::Receiver<Leadership>,
+    stop: CancellationToken,
+    /// The store is read only under this lock, so the table never sees it go backwards.
+    table: Mutex<Table>,
+    watch_added: Notify,
+}
+
+impl Shared {
+    fn store(&self) -> Store {
+        self.consensus.read(|state, _| state.kv.clone())
+    }
+}
+
+impl Hub {
+    pub(crate) fn new(consensus: Consensus, stop: CancellationToken) -> Self {
+        let leadership = consensus.leadership();
+        Self(Arc::new(Shared {
+            consensus,
+            leadership,
+            stop,
+            table: Mutex::default(),
+            watch_added: Notify::new(),
+        }))
+    }
+
+    /// Wakes the feeds that have events or must fail. Returns when the member stops.
+    pub(crate) async fn run(&self) {
+        let shared = &*self.0;
+        let (mut applied, mut leadership) = (shared.consensus.applied(), shared.leadership.clone());
+        while !shared.stop.is_cancelled() {
+            let idle = {
+                let mut table = shared.table.lock();
+                table.advance(&shared.store());
+                table.is_idle()
+            };
+            tokio::select! {
+                // While nobody watches, writes don't even wake this task.
+                Ok(()) = applied.changed(), if !idle => {}
+                () = shared.watch_added.notified(), if idle => {}
+                Ok(()) = leadership.changed() => shared.table.lock().wake_all(),
+                () = shared.stop.cancelled() => {}
+            }
+        }
+        shared.table.lock().wake_all();
+    }
+
+    /// How many watches are open.
+    pub(crate) fn watches(&self) -> usize {
+        self.0.table.lock().len()
+    }
+
+    pub(super) fn feed(&self) -> Feed {
+        let wake = Arc::new(Notify::new());
+        let serial = self.0.table.lock().open_feed(wake.clone());
+        Feed {
+            shared: self.0.clone(),
+            serial,
+            wake,
+            watchers: HashSet::new(),
+        }
+    }
+}
+
+/// The watches of one stream.
+pub(super) struct Feed {
+    shared: Arc<Shared>,
+    serial: Serial,
+    wake: Arc<Notify>,
+    watchers: HashSet<Serial>,
+}
+
+/// The state in which a watch was added.
+pub(super) struct Added {
+    /// `None` if its start had been compacted, so that it was not added after all.
+    pub(super) watcher: Option<Serial>,
+    pub(super) revision: Revision,
+    pub(super) compacted: Revision,
+}
+
+pub(super) enum Delivery {
+    Events {
+        watcher: Serial,
+        revision: Revision,
+        events: Vec<Event>,
+    },
+    /// The watch has missed events, and has been removed.
+    Compacted {
+        watcher: Serial,
+        compacted: Revision,
+    },
+    /// Every watch has had all of its events up to this revision, and none beyond.
+    CaughtUp(Revision),
+}
+
+impl Feed {
+    pub(super) fn add(&mut self, watch: Watch) -> Result<Added, Refusal> {
+        let mut table = self.shared.table.lock();
+        let store = self.shared.store();
+        let (revision, compacted) = (store.revision(), store.compacted());
+        let start = watch.start.unwrap_or(revision + 1);
+        if start < compacted {
+            return Ok(Added {
+                watcher: None,
+                revision,
+                compacted,
+            });
+        }
+        let watcher = table.add(self.serial, watch, start.max(1), store)?;
+        self.watchers.insert(watcher);
+        self.shared.watch_added.notify_one();
+        Ok(Added {
+            watcher: Some(watcher),
+            revision,
+            compacted,
+        })
+    }
+
+    pub(super) fn remove(&mut self, watcher: Serial) {
+        self.watchers.remove(&watcher);
+        self.shared.table.lock().remove(watcher);
+    }
+
+    /// Waits for the next delivery. `CaughtUp` comes only if asked for. It is cancel safe.
+    pub(super) async fn next(&mut self, tell_caught_up: bool) -> Result<Delivery, Error> {
+        loop {
+            tokio::task::consume_budget().await;
+            if self.shared.stop.is_cancelled() {
+                return Err(crate::api::shutting_down());
+            }
+            if !self.shared.leadership.borrow().in_touch {
+                return Err(Error::unavailable(
+                    "this member is out of touch with the quorum: watch through another",
+                ));
+            }
+            match self.poll(tell_caught_up) {
+                Ok(Some(delivery)) => return Ok(delivery),
+                // It read a batch of other keys' changes, and more are left.
+                Ok(None) => tokio::task::yield_now().await,
+                Err(Idle) => self.wake.notified().await,
+            }
+        }
+    }
+
+    fn poll(&mut self, tell_caught_up: bool) -> Result<Option<Delivery>, Idle> {
+        let mut table = self.shared.table.lock();
+        if tell_caught_up && table.is_caught_up(self.serial) {
+            let store = self.shared.store();
+            table.advance(&store);
+            if table.is_caught_up(self.serial) {
+                return Ok(Some(Delivery::CaughtUp(store.revision())));
+            }
+        }
+        let turn = table.take_turn(self.serial).ok_or(Idle)?;
+        drop(table);
+
+        let (watcher, revision) = (turn.watcher, turn.store.revision());
+        let Ok((events, next)) = turn.store.events(&turn.watch, turn.from) else {
+            self.remove(watcher);
+            return Ok(Some(Delivery::Compacted {
+                watcher,
+                compacted: turn.store.compacted(),
+            }));
+        };
+        if next <= revision {
+            self.shared.table.lock().mark(watcher, next);
+        }
+        Ok((!events.is_empty()).then_some(Delivery::Events {
+            watcher,
+            revision,
+            events,
+        }))
+    }
+}
+
+/// No watch of the feed has anything to read.
+struct Idle;
+
+impl Drop for Feed {
+    fn drop(&mut self) {
+        self.shared
+            .table
+            .lock()
+            .close_feed(self.serial, self.watchers.drain());
+    }
+}

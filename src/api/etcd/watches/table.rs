@@ -1,0 +1,295 @@
+//! Which watches have events waiting.
+//!
+//! No event is queued here. A watch that has some is marked with the revision to read from, and
+//! reads them from the store's history when its stream has room. So a slow one costs no memory, and
+//! one that has nothing to hear costs no work and cannot fall behind compaction.
+
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
+use std::sync::Arc;
+
+use tokio::sync::Notify;
+
+use crate::model::kv::{Refusal, Revision, Watch, limits};
+use crate::state::kv::Store;
+
+/// Names a feed, or a watch, within the member. Never used twice.
+pub(super) type Serial = u64;
+
+#[derive(Default)]
+pub(super) struct Table {
+    /// The state that the marks are up to date with. `None` while there is no watch.
+    store: Option<Arc<Store>>,
+    feeds: HashMap<Serial, Queue>,
+    watchers: HashMap<Serial, Watcher>,
+    /// Watches by the bytes that all of their keys begin with.
+    by_stem: HashMap<Box<[u8]>, HashSet<Serial>>,
+    /// How many stems there are of each length: the only prefixes of a key worth looking up.
+    stem_lengths: BTreeMap<usize, usize>,
+    last_serial: Serial,
+}
+
+/// The marked watches of one feed, in the order of their turns.
+struct Queue {
+    marked: VecDeque<Serial>,
+    wake: Arc<Notify>,
+}
+
+struct Watcher {
+    feed: Serial,
+    watch: Arc<Watch>,
+    start: Revision,
+    /// The revision to read from, if there may be events.
+    mark: Option<Revision>,
+}
+
+/// A watch's turn to read.
+pub(super) struct Turn {
+    pub(super) watcher: Serial,
+    pub(super) watch: Arc<Watch>,
+    pub(super) from: Revision,
+    pub(super) store: Arc<Store>,
+}
+
+impl Table {
+    pub(super) fn len(&self) -> usize {
+        self.watchers.len()
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        self.store.is_none()
+    }
+
+    /// `wake` is notified whenever one of the feed's watches is marked.
+    pub(super) fn open_feed(&mut self, wake: Arc<Notify>) -> Serial {
+        self.last_serial += 1;
+        self.feeds.insert(
+            self.last_serial,
+            Queue {
+                marked: VecDeque::new(),
+                wake,
+            },
+        );
+        self.last_serial
+    }
+
+    pub(super) fn close_feed(&mut self, feed: Serial, watchers: impl Iterator<Item = Serial>) {
+        self.feeds.remove(&feed);
+        watchers.for_each(|watcher| self.remove(watcher));
+    }
+
+    /// Adds a watch that begins at `start`. `store` is the member's newest state.
+    pub(super) fn add(
+        &mut self,
+        feed: Serial,
+        watch: Watch,
+        start: Revision,
+        store: Store,
+    ) -> Result<Serial, Refusal> {
+        if self.watchers.len() >= limits::WATCHES {
+            return Err(Refusal::TooManyWatches);
+        }
+        let behind = start <= store.revision();
+        self.advance(&store);
+        self.store = Some(Arc::new(store));
+        self.last_serial += 1;
+        let stem = watch.range.stem();
+        self.by_stem
+            .entry(stem.into())
+            .or_default()
+            .insert(self.last_serial);
+        *self.stem_lengths.entry(stem.len()).or_default() += 1;
+        self.watchers.insert(
+            self.last_serial,
+            Watcher {
+                feed,
+                watch: Arc::new(watch),
+                start,
+                mark: None,
+            },
+        );
+        if behind {
+            self.mark(self.last_serial, start);
+        }
+        Ok(self.last_serial)
+    }
+
+    pub(super) fn remove(&mut self, serial: Serial) {
+        let Some(watcher) = self.watchers.remove(&serial) else {
+            return;
+        };
+        let stem = watcher.watch.range.stem();
+        if let Some(sharing) = self.by_stem.get_mut(stem) {
+            sharing.remove(&serial);
+            if sharing.is_empty() {
+                self.by_stem.remove(stem);
+            }
+        }
+        if let Some(count) = self.stem_lengths.get_mut(&stem.len()) {
+            *count -= 1;
+            if *count == 0 {
+                self.stem_lengths.remove(&stem.len());
+            }
+        }
+        if let (Some(_), Some(queue)) = (watcher.mark, self.feeds.get_mut(&watcher.feed)) {
+            queue.marked.retain(|marked| *marked != serial);
+        }
+        if self.watchers.is_empty() {
+            self.store = None;
+        }
+    }
+
+    /// Marks the watches that the changes up to `store` concern.
+    pub(super) fn advance(&mut self, store: &Store) {
+        let Some(known) = &mut self.store else { return };
+        let from = known.revision() + 1;
+        *known = Arc::new(store.clone());
+        if !store.holds_changes_from(from) {
+            // Nobody can tell what was in the gap. Each watch finds that out when it reads.
+            let all: Vec<_> = self
+                .watchers
+                .iter()
+                .map(|(serial, w)| (*serial, w.start))
+                .collect();
+            return all
+                .into_iter()
+                .for_each(|(serial, start)| self.mark(serial, from.max(start)));
+        }
+        let mut concerned = Vec::new();
+        for (revision, key, deletion) in store.changes_from(from) {
+            let lengths = self.stem_lengths.range(..=key.len());
+            for serial in lengths
+                .filter_map(|(length, _)| self.by_stem.get(&key[..*length]))
+                .flatten()
+            {
+                let watcher = &self.watchers[serial];
+                if watcher.mark.is_none()
+                    && watcher.start <= revision
+                    && watcher.watch.wants(key, deletion)
+                {
+                    concerned.push(*serial);
+                }
+            }
+            concerned
+                .drain(..)
+                .for_each(|serial| self.mark(serial, revision));
+        }
+    }
+
+    /// Has a watch read from `revision`, or from its present mark if that is earlier.
+    pub(super) fn mark(&mut self, serial: Serial, revision: Revision) {
+        let Some(watcher) = self.watchers.get_mut(&serial) else {
+            return;
+        };
+        if let (None, Some(queue)) = (watcher.mark, self.feeds.get_mut(&watcher.feed)) {
+            queue.marked.push_back(serial);
+            queue.wake.notify_one();
+        }
+        watcher.mark = Some(watcher.mark.map_or(revision, |mark| mark.min(revision)));
+    }
+
+    /// Unmarks the feed's next watch. If that does not read to the end of the turn's store, it
+    /// must be marked again.
+    pub(super) fn take_turn(&mut self, feed: Serial) -> Option<Turn> {
+        let serial = self.feeds.get_mut(&feed)?.marked.pop_front()?;
+        let watcher = self.watchers.get_mut(&serial)?;
+        let (watch, from) = (watcher.watch.clone(), watcher.mark.take()?);
+        Some(Turn {
+            watcher: serial,
+            watch,
+            from,
+            store: self.store.clone()?,
+        })
+    }
+
+    pub(super) fn is_caught_up(&self, feed: Serial) -> bool {
+        self.feeds
+            .get(&feed)
+            .is_none_or(|queue| queue.marked.is_empty())
+    }
+
+    pub(super) fn wake_all(&self) {
+        self.feeds
+            .values()
+            .for_each(|queue| queue.wake.notify_one());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::kv::{Command, KeyRange, Put};
+    use crate::state::{Placement, Position};
+
+    fn put(store: &mut Store, key: &str, value: &[u8]) {
+        let command = Command::Put(Put::new(key, value));
+        store
+            .apply(
+                Position { index: 1, term: 1 },
+                0,
+                command,
+                &Placement::default(),
+            )
+            .unwrap();
+    }
+
+    fn turns(table: &mut Table, feed: Serial) -> Vec<(Serial, Revision)> {
+        let mut turns = Vec::from_iter(
+            std::iter::from_fn(|| table.take_turn(feed)).map(|t| (t.watcher, t.from)),
+        );
+        turns.sort_unstable();
+        turns
+    }
+
+    #[test]
+    fn only_watches_that_a_change_concerns_get_a_turn_and_from_that_change() {
+        let (mut table, mut store) = (Table::default(), Store::default());
+        let feed = table.open_feed(Arc::default());
+        let mut add = |watch, start| table.add(feed, watch, start, store.clone()).unwrap();
+        let exact = add(Watch::new("ab"), 2);
+        let prefix = add(Watch::prefix("a"), 2);
+        let open = add(Watch::new(KeyRange::starting_at("b")), 2);
+        let later = add(Watch::prefix(""), 4);
+        let deaf = [
+            add(Watch::new("a"), 2),
+            add(Watch::prefix("").without_puts(), 2),
+        ];
+        for key in ["aa", "ab", "c", "ab"] {
+            put(&mut store, key, b"");
+        }
+        table.advance(&store);
+        assert_eq!(
+            turns(&mut table, feed),
+            [(exact, 3), (prefix, 2), (open, 4), (later, 4)]
+        );
+        table.advance(&store);
+        assert!(table.is_caught_up(feed));
+
+        table.close_feed(feed, [exact, prefix, open, later].into_iter().chain(deaf));
+        assert!(table.is_idle() && table.by_stem.is_empty() && table.stem_lengths.is_empty());
+    }
+
+    #[test]
+    fn a_leap_over_compacted_history_fails_the_watch() {
+        let (mut table, mut store) = (Table::default(), Store::default());
+        let feed = table.open_feed(Arc::default());
+        table
+            .add(feed, Watch::new("quiet"), 2, store.clone())
+            .unwrap();
+        (0..400).for_each(|_| put(&mut store, "busy", b""));
+        let compact = Command::Compact(store.revision());
+        store
+            .apply(
+                Position { index: 1, term: 1 },
+                0,
+                compact,
+                &Placement::default(),
+            )
+            .unwrap();
+        table.advance(&store);
+        let turn = table.take_turn(feed).unwrap();
+        assert_eq!(
+            turn.store.events(&turn.watch, turn.from),
+            Err(Refusal::Compacted)
+        );
+    }
+}

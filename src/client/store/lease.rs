@@ -1,0 +1,126 @@
+//! Granting, renewing and revoking leases.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep_until, timeout_at};
+
+use super::handle::mismatch;
+use super::{Store, rpc};
+use crate::model::Error;
+use crate::model::kv::{LeaseId, LeaseStatus, Refusal, limits};
+use crate::wire::etcd::pb;
+use crate::wire::etcd::store::{LeaseRequest, write_request::Write, write_response};
+
+/// A lease that has been granted or renewed. Dropping it does nothing: the lease then runs out.
+#[derive(Clone, Copy, Debug)]
+pub struct Lease {
+    id: LeaseId,
+    ttl: Duration,
+    /// When the request was first sent, which is before the leader began to count.
+    asked: Instant,
+}
+
+impl Lease {
+    /// Its id, to attach keys with.
+    pub fn id(&self) -> LeaseId {
+        self.id
+    }
+
+    /// How long it lasts from each renewal.
+    pub fn ttl(&self) -> Duration {
+        self.ttl
+    }
+
+    fn new(id: LeaseId, ttl_secs: i64, asked: Instant) -> Self {
+        Self {
+            id,
+            ttl: seconds(ttl_secs),
+            asked,
+        }
+    }
+}
+
+impl Store {
+    /// Grants a lease. Its length is rounded up to whole seconds, and is 2 s at least.
+    pub async fn grant(&self, ttl: Duration) -> Result<Lease, Error> {
+        let ttl = i64::try_from(ttl.as_nanos().div_ceil(1_000_000_000)).unwrap_or(i64::MAX);
+        let asked = Instant::now();
+        match self
+            .write(Write::Grant(pb::LeaseGrantRequest { ttl, id: 0 }))
+            .await?
+        {
+            write_response::Result::Grant(granted) => Ok(Lease::new(
+                LeaseId::new(granted.id).ok_or_else(mismatch)?,
+                granted.ttl,
+                asked,
+            )),
+            _ => Err(mismatch()),
+        }
+    }
+
+    /// Starts a lease afresh. It fails as [`NotFound`](crate::ErrorKind::NotFound) if it has ended.
+    pub async fn renew(&self, id: LeaseId) -> Result<Lease, Error> {
+        let (request, asked) = (
+            LeaseRequest {
+                id: id.get(),
+                keys: false,
+            },
+            Instant::now(),
+        );
+        match self
+            .client
+            .read(rpc!(RenewLease, renew_lease), request)
+            .await?
+        {
+            renewed if renewed.ttl < 0 => Err(Refusal::LeaseNotFound.into()),
+            renewed => Ok(Lease::new(id, renewed.granted_ttl, asked)),
+        }
+    }
+
+    /// Renews a lease for as long as the future is polled. It resolves only when the lease is lost
+    /// or can no longer be counted on, and at the latest when it would run out.
+    pub async fn keep_alive(&self, mut lease: Lease) -> Error {
+        let store = self.with_timeout(lease.ttl);
+        loop {
+            sleep_until(lease.asked + lease.ttl / 3).await;
+            lease = match timeout_at(lease.asked + lease.ttl, store.renew(lease.id)).await {
+                Ok(Ok(renewed)) => renewed,
+                Ok(Err(error)) => return error,
+                Err(_) => {
+                    let id = lease.id;
+                    return Error::unavailable(format!(
+                        "lease {id} could not be renewed in time: take it as lost"
+                    ));
+                }
+            };
+        }
+    }
+
+    /// Ends a lease now, and deletes its keys.
+    pub async fn revoke(&self, id: LeaseId) -> Result<(), Error> {
+        self.write(Write::Revoke(pb::LeaseRevokeRequest { id: id.get() }))
+            .await
+            .map(drop)
+    }
+
+    /// Looks at a lease without renewing it. `None` if it has ended.
+    pub async fn lease_status(&self, id: LeaseId) -> Result<Option<LeaseStatus>, Error> {
+        let request = LeaseRequest {
+            id: id.get(),
+            keys: true,
+        };
+        let found = self
+            .client
+            .read(rpc!(InspectLease, inspect_lease), request)
+            .await?;
+        Ok((found.ttl >= 0).then(|| LeaseStatus {
+            ttl: seconds(found.granted_ttl),
+            remaining: seconds(found.ttl),
+            keys: found.keys,
+        }))
+    }
+}
+
+fn seconds(count: i64) -> Duration {
+    Duration::from_secs(count.max(0).cast_unsigned().min(limits::MAX_LEASE_SECS))
+}

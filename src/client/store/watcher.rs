@@ -1,0 +1,122 @@
+//! A watch that outlives the member that it comes through.
+
+use std::time::Duration;
+use std::{fmt, mem};
+
+use super::{Store, rpc};
+use crate::client::Client;
+use crate::client::attempts::{Attempts, Mode};
+use crate::client::call::Feed;
+use crate::model::Error;
+use crate::model::kv::{Event, Refusal, Revision, Watch};
+use crate::wire::etcd::{self, pb};
+
+/// A member says something every second, so one that is silent for this long is lost.
+const SILENCE: Duration = Duration::from_secs(4);
+
+/// Yields every change to a range of keys once, in order. Dropping it ends the watch.
+pub struct Watcher {
+    client: Client,
+    /// Its start is kept at the first revision that has not been yielded.
+    watch: Watch,
+    feed: Option<Feed<pb::WatchResponse>>,
+    /// The events of a response that is still arriving in fragments.
+    partial: Vec<Event>,
+}
+
+impl Store {
+    /// Starts a watch. It misses no change that is made after this returns.
+    pub async fn watch(&self, watch: Watch) -> Result<Watcher, Error> {
+        watch.check()?;
+        let mut watcher = Watcher {
+            client: self.client.clone(),
+            watch,
+            feed: None,
+            partial: Vec::new(),
+        };
+        let mut attempts = self.client.attempts(Mode::Read);
+        while watcher.step(&mut attempts).await?.is_none() {}
+        Ok(watcher)
+    }
+}
+
+impl Watcher {
+    /// The next events: at least one, and always whole revisions. It is cancel safe.
+    ///
+    /// After [`Unavailable`](crate::ErrorKind::Unavailable) it may be called again, and misses
+    /// nothing. After [`Compacted`](crate::ErrorKind::Compacted), read the range and watch anew.
+    pub async fn next(&mut self) -> Result<Vec<Event>, Error> {
+        let mut attempts = None;
+        loop {
+            let trying = attempts.get_or_insert_with(|| self.client.attempts(Mode::Read));
+            match self.step(trying).await? {
+                Some(events) if events.is_empty() => attempts = None,
+                Some(events) => return Ok(events),
+                None => {}
+            }
+        }
+    }
+
+    /// The revision up to which every event has been yielded.
+    pub fn revision(&self) -> Revision {
+        self.watch.start.map_or(0, |start| start.saturating_sub(1))
+    }
+
+    /// Takes in one response. `None` means that the stream broke, and that there is time for another.
+    async fn step(&mut self, attempts: &mut Attempts) -> Result<Option<Vec<Event>>, Error> {
+        let feed = match &mut self.feed {
+            Some(feed) => feed,
+            None => {
+                self.partial.clear();
+                let request = pb::WatchCreateRequest::from(self.watch.clone());
+                self.feed.insert(
+                    self.client
+                        .open(rpc!(Watch, watch), request, attempts)
+                        .await?,
+                )
+            }
+        };
+        let response = feed.next(SILENCE).await;
+        match response
+            .and_then(|next| next.ok_or_else(|| Error::unavailable("the member ended the watch")))
+        {
+            Ok(response) => self.take_in(response).map(Some),
+            Err(error) => {
+                self.feed = None;
+                attempts.failed(error).await.map(|()| None)
+            }
+        }
+    }
+
+    fn take_in(&mut self, response: pb::WatchResponse) -> Result<Vec<Event>, Error> {
+        if response.canceled {
+            self.feed = None;
+            return Err(Refusal::Compacted.into());
+        }
+        let after_header = etcd::revision(response.header).saturating_add(1);
+        if response.created {
+            self.watch.start.get_or_insert(after_header);
+            return Ok(Vec::new());
+        }
+        self.partial
+            .extend(response.events.into_iter().map(Event::from));
+        if response.fragment {
+            return Ok(Vec::new());
+        }
+        // With events, the header may be ahead of them; without, it says how far the watch has come.
+        let next = self
+            .partial
+            .last()
+            .map_or(after_header, |event| event.revision().saturating_add(1));
+        self.watch.start = self.watch.start.max(Some(next));
+        Ok(mem::take(&mut self.partial))
+    }
+}
+
+impl fmt::Debug for Watcher {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Watcher")
+            .field("watch", &self.watch)
+            .finish_non_exhaustive()
+    }
+}
