@@ -1,11 +1,14 @@
 //! The service `Cluster`.
 
+use futures::StreamExt;
+use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status};
 
 use super::Api;
 use super::placement::Answer;
 use crate::consensus::{MemberStatus, Role};
 use crate::model::Error;
+use crate::wire::Pages;
 use crate::wire::v1::{self as pb, cluster_server::Cluster};
 
 #[tonic::async_trait]
@@ -77,6 +80,26 @@ impl Cluster for Api {
             .transfer_leader(&self.admitted(request)?.id)
             .await?;
         Ok(Response::new(pb::TransferLeaderResponse {}))
+    }
+
+    async fn remove_member(
+        &self,
+        request: Request<pb::RemoveMemberRequest>,
+    ) -> Answer<pb::RemoveMemberResponse> {
+        self.consensus
+            .remove_member(&self.admitted(request)?.id)
+            .await?;
+        Ok(Response::new(pb::RemoveMemberResponse {}))
+    }
+
+    type BackupStream = Pages<pb::BackupChunk>;
+
+    async fn backup(&self, request: Request<pb::BackupRequest>) -> Answer<Self::BackupStream> {
+        self.admit(&request)?;
+        let frames = ReceiverStream::new(self.consensus.backup().await?);
+        Ok(Response::new(
+            frames.map(|data| Ok(pb::BackupChunk { data })).boxed(),
+        ))
     }
 }
 

@@ -73,6 +73,12 @@ enum Command {
     /// List and manage the members
     #[command(subcommand)]
     Member(member::Args),
+    /// Write the cluster's whole state to a file, while it runs
+    Backup(backup::Args),
+    /// Prepare an empty data directory from a backup, for a new cluster
+    Restore(restore::Args),
+    /// Make one stopped survivor the whole cluster, after the quorum is lost for good
+    Recover(restore::Target),
     /// Balance a layout from a file, with no cluster
     Plan(plan::Args),
     /// Put a whole cluster through faults on simulated time, and check its promises
@@ -106,6 +112,9 @@ impl Command {
             Self::Config(args) => config::run(args, global).await,
             Self::Apply(args) => apply::run(args, global).await,
             Self::Member(args) => member::run(args, global).await,
+            Self::Backup(args) => backup::run(args, global).await,
+            Self::Restore(args) => restore::restore(args, global),
+            Self::Recover(args) => restore::recover(args, global),
             Self::Plan(args) => plan::run(args, global),
             #[cfg(feature = "chaos")]
             Self::Simulate(args) => simulate::run(args, global).await,

@@ -11,6 +11,8 @@ use crate::client::MemberInfo;
 pub(super) enum Args {
     /// List the members and their roles
     List,
+    /// Take a member out of the cluster for good
+    Remove { id: String },
     /// Make a member the leader
     TransferLeader { id: String },
 }
@@ -21,6 +23,12 @@ pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
         Args::List => {
             let members = client.members().await?;
             global.show(&members, || text(&members))
+        }
+        Args::Remove { id } => {
+            client.remove_member(&id).await?;
+            global.show(&json!({ "removed": id }), || {
+                format!("{id} is no longer a member.")
+            })
         }
         Args::TransferLeader { id } => {
             client.transfer_leader(&id).await?;

@@ -14,6 +14,7 @@ mod signals;
 // The commands.
 mod apply;
 mod assignments;
+mod backup;
 mod balance;
 mod checker;
 mod collection;
@@ -29,6 +30,7 @@ mod node;
 mod pins;
 mod plan;
 mod replica;
+mod restore;
 mod routes;
 mod segment;
 mod server;

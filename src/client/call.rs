@@ -32,7 +32,7 @@ pub(crate) struct Local {
                 GetRoutesStream = Pages<pb::RoutesUpdate>,
             >,
     >,
-    pub cluster: Arc<dyn pb::cluster_server::Cluster>,
+    pub cluster: Arc<dyn pb::cluster_server::Cluster<BackupStream = Pages<pb::BackupChunk>>>,
     pub store:
         Arc<dyn etcd::store::store_server::Store<WatchStream = Pages<etcd::pb::WatchResponse>>>,
     /// `None` for a member with no port.

@@ -6,6 +6,7 @@ mod changes;
 mod follow;
 mod handle;
 pub mod kv;
+mod maintenance;
 mod options;
 mod probe;
 mod queries;

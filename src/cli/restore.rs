@@ -1,0 +1,106 @@
+//! `restore` and `recover`: offline, they prepare a data directory for the cluster's next life.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Result, bail};
+use serde_json::json;
+
+use super::global::Global;
+use super::server::founder;
+use crate::{consensus, storage};
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// A file that `backup` wrote
+    file: PathBuf,
+    /// The id of the member that will run on the directory
+    #[arg(long, env = "SHARDWRIGHT_ID")]
+    id: String,
+    /// The new cluster's members; restore on each of them [default: those that `server` is given]
+    #[arg(long, env = "SHARDWRIGHT_MEMBERS", value_name = "ID=HOST:PORT,...",
+          value_delimiter = ',', value_parser = founder)]
+    members: Vec<(String, String)>,
+    #[command(flatten)]
+    target: Target,
+}
+
+#[derive(clap::Args)]
+pub(super) struct Target {
+    /// The data directory, of a member that is not running
+    #[arg(long, env = "SHARDWRIGHT_DATA_DIR", value_name = "DIR")]
+    data_dir: PathBuf,
+    /// How far tokens and revisions jump [default: a million for each second of the earlier epoch]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..=1_000_000_000_000_000))]
+    jump: Option<u64>,
+}
+
+pub(super) fn restore(
+    Args {
+        file,
+        id,
+        members,
+        target,
+    }: Args,
+    global: &Global,
+) -> Result<()> {
+    consensus::check_member_id(&id)?;
+    let founders: BTreeMap<_, _> = members.iter().cloned().collect();
+    if founders.len() < members.len() {
+        bail!("a member is listed twice in --members: give each an id of its own");
+    }
+    let founders = Some(founders).filter(|founders| !founders.is_empty());
+    if let Some(founders) = &founders {
+        consensus::check_founders(&id, founders)?;
+    }
+    let (held, taken_s) = storage::restore(&file, &target.data_dir, &id, founders, target.jump)?;
+    let summary = json!({ "id": id, "cluster_id": held.cluster.to_string(), "index": held.index, "taken_at_ms": taken_s.saturating_mul(1000) });
+    // Formatting takes years of four digits only.
+    let taken = humantime::format_rfc3339_seconds(
+        SystemTime::UNIX_EPOCH + Duration::from_secs(taken_s.min(u32::MAX.into())),
+    );
+    global.show(&summary, || {
+        format!(
+            "Restored cluster {} into {}, as of {taken} (log entry {}). Whatever was written later is lost.\n\
+             Stop any member that still has the old data, restore on each new member, and start them.",
+            held.cluster,
+            target.data_dir.display(),
+            held.index
+        )
+    })
+}
+
+pub(super) fn recover(target: Target, global: &Global) -> Result<()> {
+    let (held, id) = storage::recover(&target.data_dir, target.jump)?;
+    let others: Vec<&str> = held
+        .members
+        .iter()
+        .map(String::as_str)
+        .filter(|other| *other != id)
+        .collect();
+    let warning = format!(
+        "Writes after log entry {} are lost, even if they were acknowledged. Earlier ones that never were may now count.",
+        held.index
+    );
+    let summary = json!({
+        "id": id,
+        "cluster_id": held.cluster.to_string(),
+        "index": held.index,
+        "shut_out": others,
+        "warning": warning,
+    });
+    global.show(&summary, || {
+        let rejoin = match &others[..] {
+            [] => String::new(),
+            _ => format!(
+                "\nShut out: {}. Each can join again with an empty data directory.",
+                others.join(", ")
+            ),
+        };
+        format!(
+            "Recovered {id}. It will start as the only member of cluster {}.\n{warning}{rejoin}",
+            held.cluster
+        )
+    })
+}

@@ -1,0 +1,53 @@
+//! Removing members, and backing the cluster up.
+
+use tokio::io::{AsyncWrite, AsyncWriteExt};
+
+use super::Client;
+use super::attempts::Mode;
+use super::call::rpc;
+use crate::model::{Error, ErrorKind};
+use crate::wire::v1 as pb;
+
+impl Client {
+    /// Takes a member out of the cluster for good. It is refused if a majority of the other voters
+    /// does not answer.
+    pub async fn remove_member(&self, id: &str) -> Result<(), Error> {
+        let mut attempts = self.write_attempts()?;
+        let was_member = self.members().await?.iter().any(|member| member.id == id);
+        let rpc = rpc!(cluster, Cluster / RemoveMember, remove_member);
+        let request = pb::RemoveMemberRequest { id: id.into() };
+        match self.call(rpc, request, &mut attempts).await {
+            // An earlier attempt did it, and its answer was lost.
+            Err(error) if was_member && error.kind() == ErrorKind::NotFound => Ok(()),
+            answer => answer.map(drop),
+        }
+    }
+
+    /// Writes a backup of all that was committed before the call, for `shardwright restore`, and
+    /// returns its size. The client's timeout bounds each pause, and not the whole transfer.
+    ///
+    /// After an error, discard what was written.
+    pub async fn backup(&self, to: &mut (impl AsyncWrite + Unpin)) -> Result<u64, Error> {
+        let unwritable = |cause: std::io::Error| {
+            Error::new(
+                ErrorKind::Internal,
+                format!("cannot write the backup: {cause}"),
+            )
+        };
+        let (rpc, mut attempts) = (
+            rpc!(cluster, Cluster / Backup, backup),
+            self.attempts(Mode::Read),
+        );
+        let mut feed = self.open(rpc, pb::BackupRequest {}, &mut attempts).await?;
+        let broke = |error: Error| {
+            Error::unavailable(format!("the backup broke off ({error}): take it again"))
+        };
+        let mut bytes = 0;
+        while let Some(chunk) = feed.next(self.timeout()).await.map_err(broke)? {
+            to.write_all(&chunk.data).await.map_err(unwritable)?;
+            bytes += chunk.data.len() as u64;
+        }
+        to.flush().await.map_err(unwritable)?;
+        Ok(bytes)
+    }
+}
