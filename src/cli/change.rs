@@ -104,6 +104,7 @@ impl Load {
 
 /// A change to one level of the load configuration.
 #[derive(clap::Args)]
+#[group(skip)]
 #[command(group = clap::ArgGroup::new("edit").args(["replicas", "groups", "inherit"]).required(true).multiple(true))]
 pub(super) struct Alter {
     #[command(flatten)]
