@@ -9,6 +9,7 @@ use super::call::Local;
 use super::remote::Remote;
 use super::sessions::Sessions;
 use crate::model::Error;
+use crate::model::protocol::Welcome;
 use crate::wire::dial::Dialer;
 
 /// Changes and inspects a cluster's placement. Clones are cheap, and share one connection.
@@ -89,6 +90,14 @@ impl Client {
             Target::Local(local) => local.dialing.clone().ok_or_else(|| {
                 Error::invalid("this member has no port for a worker to connect to: give it an address to listen on")
             }),
+        }
+    }
+
+    /// Takes in what a worker has learned, so that an owner's commit finds the cluster even if the
+    /// endpoints that were given have gone before the client's first call.
+    pub(crate) fn introduce(&self, welcome: &Welcome) {
+        if let Target::Remote(remote) = &self.target {
+            remote.introduce(welcome);
         }
     }
 

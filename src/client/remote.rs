@@ -14,6 +14,7 @@ use super::attempts::{Attempts, Mode};
 use super::probe::{Found, probe};
 use super::sessions::Sessions;
 use super::{ClientOptions, Dialing};
+use crate::model::protocol::Welcome;
 use crate::model::{Error, ErrorKind};
 use crate::wire::dial::{Channel, Dialer};
 use crate::wire::{Stamp, check_address, raw};
@@ -98,6 +99,17 @@ impl Remote {
             endpoints: self.given.iter().chain(learned).cloned().collect(),
             discover: self.discover,
             cluster_id: known.stamp.map(|stamp| stamp.cluster_text()),
+        }
+    }
+
+    pub(super) fn introduce(&self, welcome: &Welcome) {
+        let Ok(stamp) = Stamp::new(&welcome.cluster_id, welcome.epoch) else {
+            return;
+        };
+        let mut known = self.known.lock();
+        let own = *known.stamp.get_or_insert(stamp);
+        if self.discover && own.cluster == stamp.cluster && own.epoch <= stamp.epoch {
+            known.advertised.clone_from(&welcome.members);
         }
     }
 

@@ -1,6 +1,22 @@
-//! The worker library and the dispatcher.
+//! The worker library: implement [`Handler`], start a [`Worker`], and it does registration, heartbeats, leader changes,
+//! lease loss and draining. [`dispatch`] shares one physical stream among the channels that it is given.
 
+mod assignment;
+mod background;
+mod calls;
 pub(crate) mod core;
 pub mod dispatch;
+mod driver;
+mod events;
+mod handler;
+mod members;
+mod node;
+mod ownership;
+mod stream;
 
 pub use self::core::{EventKind, Exit};
+pub use assignment::Assignment;
+pub use events::{Event, Events};
+pub use handler::{Handler, LoadError};
+pub use node::{Worker, WorkerBuilder};
+pub use ownership::Ownership;

@@ -8,7 +8,7 @@ mod link;
 mod node;
 mod signals;
 #[cfg(test)]
-mod tests;
+pub(super) mod tests;
 
 pub(crate) use node::Core;
 pub(crate) use signals::{Call, Effect, Input, Step, Ticket};

@@ -28,7 +28,7 @@ fn assignment(id: u64, kind: Kind, token: Option<u64>) -> Load {
     }
 }
 
-fn owner(id: u64, token: u64) -> Load {
+pub(in crate::worker) fn owner(id: u64, token: u64) -> Load {
     assignment(id, Kind::Owner, Some(token))
 }
 

@@ -1,0 +1,68 @@
+//! What user code is told about one assignment.
+
+use bytes::Bytes;
+use tokio_util::sync::CancellationToken;
+
+use super::Ownership;
+use crate::model::protocol::Load;
+use crate::model::{Kind, Token};
+
+/// One thing on this node: a channel to own, a channel's reads to serve, or a segment to hold.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Assignment {
+    /// Which of the three it is.
+    pub kind: Kind,
+    /// `C`, or `DB/C` outside the database `default`.
+    pub collection: String,
+    /// The channel, or the channel that the segment belongs to.
+    pub channel: u32,
+    /// For a reader or a segment.
+    pub replica: Option<u32>,
+    /// A segment's id.
+    pub segment: Option<String>,
+    /// A segment's size; otherwise 0.
+    pub rows: u64,
+    /// An owner's token, once ownership has been granted.
+    pub token: Option<Token>,
+    /// For an owner with a token, the channel's checkpoint as it stood at the grant. For a reader, that of its
+    /// replica's route. Empty until one is committed.
+    pub checkpoint: Bytes,
+    /// The version of the channel that the checkpoint belongs to.
+    pub version: u64,
+    pub(super) ownership: Option<Ownership>,
+    pub(super) cancellation: CancellationToken,
+}
+
+impl Assignment {
+    pub(super) fn new(load: &Load) -> Self {
+        Self {
+            kind: load.kind,
+            collection: load.collection.to_string(),
+            channel: load.channel,
+            replica: load.replica.map(|replica| replica.0),
+            segment: load
+                .segment
+                .as_ref()
+                .map(|segment| segment.as_str().to_owned()),
+            rows: load.rows,
+            token: load.token,
+            checkpoint: load.checkpoint.clone(),
+            version: load.version,
+            ownership: None,
+            cancellation: CancellationToken::new(),
+        }
+    }
+
+    /// The right to act for the channel, in an owner's [`load`](super::Handler::load) and
+    /// [`release`](super::Handler::release). Clone it to keep it.
+    pub fn ownership(&self) -> Option<&Ownership> {
+        self.ownership.as_ref()
+    }
+
+    /// Resolves if the assignment is taken back during this call of `prepare`, `load` or `update`. A slow call can
+    /// then return early, with an error if it holds nothing.
+    pub async fn cancelled(&self) {
+        self.cancellation.cancelled().await;
+    }
+}

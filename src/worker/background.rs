@@ -1,0 +1,71 @@
+//! The threads of the library's own, which keep heartbeats out of reach of whatever the host's runtime is doing.
+
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+use tokio::runtime::{Builder, Handle, Runtime};
+
+use crate::model::{Error, ErrorKind};
+
+/// Calls of user code that can run at once in one process, each on a thread. Further ones wait.
+const CALL_THREADS: usize = 1024;
+
+/// One runtime for all the workers of a process. It ends with the last of them.
+pub(super) struct Background {
+    pub handle: Handle,
+    runtime: Option<Runtime>,
+}
+
+impl Background {
+    /// Runs streams and timers.
+    pub fn for_streams() -> Result<Arc<Self>, Error> {
+        static SHARED: Mutex<Weak<Background>> = Mutex::new(Weak::new());
+        Self::shared(
+            &SHARED,
+            Builder::new_multi_thread()
+                .worker_threads(1)
+                .enable_all()
+                .thread_name("shardwright-node"),
+        )
+    }
+
+    /// Lends only its blocking threads. They are not those of [`Self::for_streams`], which resolves names on its own,
+    /// nor the host's, which a call may itself be waiting for.
+    pub fn for_calls() -> Result<Arc<Self>, Error> {
+        static SHARED: Mutex<Weak<Background>> = Mutex::new(Weak::new());
+        Self::shared(
+            &SHARED,
+            Builder::new_current_thread()
+                .max_blocking_threads(CALL_THREADS)
+                .thread_name("shardwright-call"),
+        )
+    }
+
+    fn shared(slot: &Mutex<Weak<Self>>, builder: &mut Builder) -> Result<Arc<Self>, Error> {
+        let mut slot = slot.lock();
+        if let Some(running) = slot.upgrade() {
+            return Ok(running);
+        }
+        let runtime = builder.build().map_err(|cause| {
+            Error::new(
+                ErrorKind::Internal,
+                format!("can't start the worker's threads: {cause}"),
+            )
+        })?;
+        let started = Arc::new(Self {
+            handle: runtime.handle().clone(),
+            runtime: Some(runtime),
+        });
+        *slot = Arc::downgrade(&started);
+        Ok(started)
+    }
+}
+
+impl Drop for Background {
+    fn drop(&mut self) {
+        // The last holder is one of the runtime's own tasks, which can't wait for it.
+        if let Some(runtime) = self.runtime.take() {
+            runtime.shutdown_background();
+        }
+    }
+}

@@ -1,0 +1,283 @@
+//! How a worker is started and stopped.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant, SystemTime};
+
+use tokio::runtime::Handle;
+use tokio::sync::watch;
+
+use super::background::Background;
+use super::calls::{AnyHandler, Calls};
+use super::core::Core;
+use super::driver::Driver;
+use super::events::EventSink;
+use super::members::Members;
+use super::{Events, Exit, Handler};
+use crate::client::Client;
+use crate::model::{Error, ErrorKind, Incarnation, Name, NodeSpec, Roles, STREAMING_LABEL};
+
+/// A running node. It registers, keeps its lease and follows the leader by itself, for as long as it takes.
+///
+/// Dropping it lets go of everything without a drain.
+///
+/// ```no_run
+/// use shardwright::client::Client;
+/// use shardwright::worker::{Assignment, Handler, LoadError, Worker};
+///
+/// struct Printer;
+///
+/// impl Handler for Printer {
+///     async fn load(&self, assignment: &Assignment) -> Result<(), LoadError> {
+///         println!("{} of channel {}", assignment.kind, assignment.channel);
+///         Ok(())
+///     }
+///
+///     async fn release(&self, assignment: &Assignment) {
+///         println!("done with channel {}", assignment.channel);
+///     }
+/// }
+///
+/// # async fn run(client: Client, shutdown: impl Future<Output = ()>) -> Result<(), shardwright::Error> {
+/// let worker = Worker::builder("w1").address("10.0.0.7:9000").start(&client, Printer)?;
+/// shutdown.await;
+/// worker.stop().await?;
+/// # Ok(()) }
+/// ```
+#[derive(Debug)]
+#[must_use = "dropping a worker stops it"]
+pub struct Worker {
+    drain_timeout: Duration,
+    stop: watch::Sender<Duration>,
+    outcome: watch::Receiver<Option<Result<Exit, Error>>>,
+}
+
+impl Worker {
+    /// Describes a node with this stable id, both roles and a capacity of 1.
+    pub fn builder(id: impl Into<String>) -> WorkerBuilder {
+        WorkerBuilder {
+            id: id.into(),
+            address: String::new(),
+            labels: BTreeMap::new(),
+            roles: Roles {
+                data: true,
+                query: true,
+            },
+            capacity: 1,
+            max_rows: None,
+            drain_timeout: Duration::from_secs(30),
+            calls_may_block: true,
+        }
+    }
+
+    /// Has the cluster move the node's assignments elsewhere, and waits for the end. Once the drain timeout has passed,
+    /// or if no other node can take over, it lets go of what remains. The drain goes on if this future is dropped.
+    pub async fn stop(&self) -> Result<Exit, Error> {
+        self.begin_stop(None);
+        self.wait().await
+    }
+
+    /// Like [`Self::stop`], with another drain timeout. It can cut short a drain that has begun.
+    pub async fn stop_within(&self, drain_timeout: Duration) -> Result<Exit, Error> {
+        self.begin_stop(Some(drain_timeout));
+        self.wait().await
+    }
+
+    pub(crate) fn begin_stop(&self, drain_timeout: Option<Duration>) {
+        self.stop.send_modify(|shortest| {
+            *shortest = drain_timeout.unwrap_or(self.drain_timeout).min(*shortest)
+        });
+    }
+
+    /// Waits for the end, without asking for it. The error is the cluster's refusal of a worker that has never been
+    /// accepted, such as for a bad credential; an unreachable cluster is no error.
+    pub async fn wait(&self) -> Result<Exit, Error> {
+        let outcome = self
+            .outcome
+            .clone()
+            .wait_for(Option::is_some)
+            .await
+            .ok()
+            .and_then(|outcome| outcome.clone());
+        outcome.unwrap_or_else(|| {
+            Err(Error::new(
+                ErrorKind::Internal,
+                "the worker's task panicked; restart the process",
+            ))
+        })
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        self.begin_stop(Some(Duration::ZERO));
+    }
+}
+
+/// A node that has yet to start.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct WorkerBuilder {
+    id: String,
+    address: String,
+    labels: BTreeMap<String, String>,
+    roles: Roles,
+    capacity: u32,
+    max_rows: Option<u64>,
+    drain_timeout: Duration,
+    calls_may_block: bool,
+}
+
+impl WorkerBuilder {
+    /// Where routers reach this node. The cluster only passes it on.
+    pub fn address(self, address: impl Into<String>) -> Self {
+        Self {
+            address: address.into(),
+            ..self
+        }
+    }
+
+    /// Adds a label, which resource groups can filter by.
+    pub fn label(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
+        self.labels.insert(key.into(), value.into());
+        self
+    }
+
+    /// Makes it a streaming node, which is preferred for readers and takes no segments.
+    pub fn streaming(self) -> Self {
+        self.label(STREAMING_LABEL, "1")
+    }
+
+    /// Whether it has the role `data`, and so may own channels.
+    pub fn data(mut self, data: bool) -> Self {
+        self.roles.data = data;
+        self
+    }
+
+    /// Whether it has the role `query`, and so may hold readers and segments.
+    pub fn query(mut self, query: bool) -> Self {
+        self.roles.query = query;
+        self
+    }
+
+    /// Its size beside the other nodes.
+    pub fn capacity(self, capacity: u32) -> Self {
+        Self { capacity, ..self }
+    }
+
+    /// The most rows of segments that it may hold.
+    pub fn max_rows(self, rows: u64) -> Self {
+        Self {
+            max_rows: Some(rows),
+            ..self
+        }
+    }
+
+    /// How long [`Worker::stop`] waits for other nodes to take over. Default: 30 s.
+    pub fn drain_timeout(self, drain_timeout: Duration) -> Self {
+        Self {
+            drain_timeout,
+            ..self
+        }
+    }
+
+    /// By default each call of the handler has a thread to itself. With `false` the calls are plain tasks, which is
+    /// cheaper; one that blocks then holds up its runtime's thread, though still no heartbeat.
+    pub fn calls_may_block(self, calls_may_block: bool) -> Self {
+        Self {
+            calls_may_block,
+            ..self
+        }
+    }
+
+    /// Starts the node, and returns without waiting for the cluster. It takes the client's endpoints and credentials.
+    /// The handler's calls use the tokio runtime that this is called on.
+    pub fn start(self, client: &Client, handler: impl Handler) -> Result<Worker, Error> {
+        self.start_with_events(client, handler)
+            .map(|(worker, _)| worker)
+    }
+
+    /// Like [`Self::start`], and also gives the node's events from the first on.
+    pub fn start_with_events(
+        self,
+        client: &Client,
+        handler: impl Handler,
+    ) -> Result<(Worker, Events), Error> {
+        self.launch(client, Arc::new(handler))
+    }
+
+    fn launch(
+        self,
+        client: &Client,
+        handler: Arc<dyn AnyHandler>,
+    ) -> Result<(Worker, Events), Error> {
+        let Self {
+            id,
+            address,
+            labels,
+            roles,
+            capacity,
+            max_rows,
+            drain_timeout,
+            calls_may_block,
+        } = self;
+        let spec = NodeSpec {
+            name: Name::parse("node", &id)?,
+            address,
+            labels,
+            roles,
+            capacity,
+            max_rows,
+        };
+        spec.check()?;
+        let dialing = client.dialing()?;
+        let host = Handle::try_current()
+            .map_err(|_| Error::invalid("no tokio runtime here: start the worker inside one"))?;
+        let background = Background::for_streams()?;
+        let threads = calls_may_block.then(Background::for_calls).transpose()?;
+        let (calls, answered) = Calls::new(handler, host, threads, client.clone());
+        let (sink, events) = EventSink::new();
+        let origin = Instant::now();
+        let driver = Driver {
+            name: spec.name.clone(),
+            origin,
+            core: Core::new(spec, new_incarnation(), Duration::ZERO)
+                .in_cluster(dialing.cluster_id.unwrap_or_default()),
+            client: client.clone(),
+            dialer: dialing.dialer,
+            members: Members::new(dialing.endpoints, dialing.discover),
+            calls,
+            events: sink,
+            lease: watch::Sender::new(origin),
+            stream: None,
+            attempts: 0,
+            last_error: None,
+            outcome: None,
+        };
+        let ((stop, stopped), (ended, outcome)) =
+            (watch::channel(Duration::MAX), watch::channel(None));
+        background.handle.clone().spawn(async move {
+            driver.run(answered, stopped, ended).await;
+            drop(background);
+        });
+        Ok((
+            Worker {
+                drain_timeout,
+                stop,
+                outcome,
+            },
+            events,
+        ))
+    }
+}
+
+/// The time, but higher than the last even if two workers start within a microsecond or the clock steps back.
+fn new_incarnation() -> Incarnation {
+    static LAST: AtomicU64 = AtomicU64::new(0);
+    let now = SystemTime::UNIX_EPOCH
+        .elapsed()
+        .map_or(0, |since| since.as_micros() as u64);
+    LAST.fetch_max(now, Ordering::Relaxed);
+    Incarnation(LAST.fetch_add(1, Ordering::Relaxed))
+}

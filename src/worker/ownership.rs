@@ -1,0 +1,164 @@
+//! An owner's view of its lease, and its commits.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use tokio::sync::watch;
+
+use crate::client::{Client, Commit};
+use crate::model::protocol::Load;
+use crate::model::{Error, ErrorKind, Token};
+
+/// Far longer than a lease outlasts a cluster that takes no writes.
+const COMMIT_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
+
+/// The right to act for one channel, under one token. Clones share it.
+///
+/// A process can be paused between asking [`is_live`](Self::is_live) and acting. Where that would do harm, go through
+/// [`commit`](Self::commit), or have the storage refuse tokens lower than the highest that it has seen.
+#[derive(Clone)]
+pub struct Ownership(Arc<Inner>);
+
+struct Inner {
+    load: Arc<Load>,
+    token: Token,
+    client: Client,
+    /// The end of the node's lease.
+    lease: watch::Receiver<Instant>,
+    /// Set once the ownership is revoked or over, and before any later renewal shows in `lease`.
+    limit: watch::Sender<Option<Instant>>,
+}
+
+impl Ownership {
+    pub(super) fn new(
+        load: Arc<Load>,
+        token: Token,
+        client: Client,
+        lease: watch::Receiver<Instant>,
+    ) -> Self {
+        Self(Arc::new(Inner {
+            load,
+            token,
+            client,
+            lease,
+            limit: watch::Sender::new(None),
+        }))
+    }
+
+    pub(super) fn end_by(&self, at: Instant) {
+        self.0
+            .limit
+            .send_modify(|limit| *limit = Some(limit.map_or(at, |earlier| earlier.min(at))));
+    }
+
+    /// Higher than the token of every earlier owner.
+    pub fn token(&self) -> Token {
+        self.0.token
+    }
+
+    /// Until when no other node can own the channel, unless `release` returns first. `None` is final.
+    pub fn live_until(&self) -> Option<Instant> {
+        // The clock is read under the lock that a renewal is judged under, so none can undo a `None`.
+        let lease = self.0.lease.borrow();
+        let until = self
+            .0
+            .limit
+            .borrow()
+            .map_or(*lease, |limit| limit.min(*lease));
+        (Instant::now() < until).then_some(until)
+    }
+
+    /// Whether this node owns the channel now. It reads the clock, so it is right straight after a pause too.
+    pub fn is_live(&self) -> bool {
+        self.live_until().is_some()
+    }
+
+    /// Resolves when the ownership is over, for whatever reason.
+    pub async fn ended(&self) {
+        let mut until = self.live_until();
+        while let Some(known) = until {
+            until = self.moved_from(known).await;
+        }
+    }
+
+    /// Waits until [`Self::live_until`] is something other than `known`.
+    pub(crate) async fn moved_from(&self, known: Instant) -> Option<Instant> {
+        let (mut lease, mut limit) = (self.0.lease.clone(), self.0.limit.subscribe());
+        loop {
+            lease.mark_unchanged();
+            let until = self.live_until();
+            if until != Some(known) {
+                return until;
+            }
+            tokio::select! {
+                Ok(()) = lease.changed() => {}
+                Ok(()) = limit.changed() => {}
+                () = tokio::time::sleep_until(known.into()) => {}
+            }
+        }
+    }
+
+    /// Reads the channel's latest committed checkpoint from the cluster.
+    pub async fn checkpoint(&self) -> Result<Bytes, Error> {
+        let Inner { load, client, .. } = &*self.0;
+        Ok(client
+            .checkpoint(&load.collection.to_string(), load.channel)
+            .await?
+            .data)
+    }
+
+    /// Commits a new version of the channel, all or nothing: a checkpoint of at most 16 KiB, the segments that it gains
+    /// (ids and rows), and those that it loses. Returns the version's number.
+    ///
+    /// It goes on trying for as long as the ownership is live, so a live owner is never left in doubt. It fails with
+    /// [`ErrorKind::StaleToken`] if the ownership is over, and with [`ErrorKind::Unknown`] if that ends during the call.
+    pub async fn commit(
+        &self,
+        checkpoint: impl Into<Bytes>,
+        add: &[(&str, u64)],
+        drop: &[&str],
+    ) -> Result<u64, Error> {
+        let Inner {
+            load,
+            token,
+            client,
+            ..
+        } = &*self.0;
+        if !self.is_live() {
+            let message = format!(
+                "token {token} no longer owns channel {} of {}: stop acting for it",
+                load.channel, load.collection
+            );
+            return Err(Error::new(ErrorKind::StaleToken, message));
+        }
+        let commit = Commit::new(
+            load.collection.to_string(),
+            load.channel,
+            *token,
+            checkpoint,
+        );
+        let commit = add
+            .iter()
+            .fold(commit, |commit, (id, rows)| commit.add_segment(*id, *rows));
+        let commit = drop
+            .iter()
+            .fold(commit, |commit, id| commit.drop_segment(*id));
+        let client = client.with_timeout(COMMIT_TIMEOUT);
+        tokio::select! {
+            biased;
+            answer = client.commit(commit) => answer,
+            () = self.ended() => Err(Error::unknown(format!("token {token} ended during a commit: the next owner's checkpoint shows whether it counted"))),
+        }
+    }
+}
+
+impl fmt::Debug for Ownership {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Ownership")
+            .field("token", &self.0.token)
+            .field("live_until", &self.live_until())
+            .finish()
+    }
+}
