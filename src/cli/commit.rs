@@ -1,0 +1,62 @@
+//! `commit`: how the child of `worker --exec` records its progress.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+
+use anyhow::Result;
+use serde_json::json;
+
+use super::global::Global;
+use crate::client::Commit;
+use crate::model::Token;
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// The channel's new checkpoint
+    checkpoint: OsString,
+    /// Add a segment in the same commit; repeat for more
+    #[arg(long, value_name = "ID:ROWS", value_parser = segment)]
+    add: Vec<(String, u64)>,
+    /// Drop a segment in the same commit; repeat for more
+    #[arg(long, value_name = "ID")]
+    drop: Vec<String>,
+    /// The channel's collection
+    #[arg(long, env = "SHARDWRIGHT_COLLECTION", value_name = "C")]
+    collection: String,
+    /// The channel
+    #[arg(long, env = "SHARDWRIGHT_CHANNEL", value_name = "N")]
+    channel: u32,
+    /// The token that came with its ownership
+    #[arg(long, env = "SHARDWRIGHT_OWNER_TOKEN", value_name = "N")]
+    owner_token: u64,
+}
+
+fn segment(text: &str) -> Result<(String, u64), &'static str> {
+    let parsed = text
+        .split_once(':')
+        .and_then(|(id, rows)| Some((id.to_owned(), rows.parse().ok()?)));
+    parsed.ok_or("write a segment as ID:ROWS, such as s1:5000")
+}
+
+pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
+    let commit = Commit::new(
+        &args.collection,
+        args.channel,
+        Token(args.owner_token),
+        args.checkpoint.into_vec(),
+    );
+    let commit = args
+        .add
+        .into_iter()
+        .fold(commit, |commit, (id, rows)| commit.add_segment(id, rows));
+    let version = global
+        .client()?
+        .commit(args.drop.into_iter().fold(commit, Commit::drop_segment))
+        .await?;
+    global.show(&json!({ "version": version }), || {
+        format!(
+            "channel {} of {} is at version {version}",
+            args.channel, args.collection
+        )
+    })
+}

@@ -1,0 +1,92 @@
+//! The flags of `worker`.
+
+use std::time::Duration;
+
+use crate::cli::global::{duration, pair};
+use crate::model::limits;
+use crate::worker::{Worker, WorkerBuilder};
+
+#[derive(clap::Args)]
+pub(in crate::cli) struct Args {
+    /// The node's stable id
+    #[arg(long)]
+    id: String,
+    /// Where routers reach this node
+    #[arg(long, value_name = "ADDR")]
+    address: Option<String>,
+    /// `data` owns channels; `query` holds readers and segments
+    #[arg(
+        long,
+        value_name = "ROLE,...",
+        value_delimiter = ',',
+        default_value = "data,query"
+    )]
+    roles: Vec<Role>,
+    /// A label that groups can filter by; repeat for more
+    #[arg(long = "label", value_name = "KEY=VALUE", value_parser = pair)]
+    labels: Vec<(String, String)>,
+    /// Be a streaming node: preferred for readers, and given no segments
+    #[arg(long)]
+    streaming: bool,
+    /// The node's size beside the others
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    capacity: u32,
+    /// The most rows of segments to hold
+    #[arg(long, value_name = "N")]
+    max_rows: Option<u64>,
+    /// On SIGTERM, wait this long for other nodes to take over
+    #[arg(long, value_name = "DURATION", value_parser = duration, default_value = "30s")]
+    drain_timeout: Duration,
+    /// Keep this shell command running for each owned channel, with SHARDWRIGHT_COLLECTION, _CHANNEL, _OWNER_TOKEN
+    /// and _CHECKPOINT set
+    #[arg(long, value_name = "CMD")]
+    pub(super) exec: Option<String>,
+    /// Run this shell command on each load and release, with SHARDWRIGHT_EVENT and _KIND set too; a non-zero exit
+    /// fails the load
+    #[arg(long, value_name = "CMD")]
+    pub(super) hook: Option<String>,
+    /// Run N nodes, ID-1 to ID-N, in this process
+    #[arg(long, value_name = "N", help_heading = "Trials", value_parser = clap::value_parser!(u32).range(1..=limits::NODES as i64))]
+    count: Option<u32>,
+    /// Make each load, and each owner's preparation, take this long
+    #[arg(long, value_name = "DURATION", help_heading = "Trials", value_parser = duration)]
+    pub(super) load_delay: Option<Duration>,
+    /// Fail the loads whose COLLECTION, COLLECTION/CHANNEL, SEGMENT, COLLECTION/SEGMENT or kind matches; `*` and `?`
+    /// are wildcards
+    #[arg(long, value_name = "PATTERN", help_heading = "Trials")]
+    pub(super) fail_loads: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Role {
+    Data,
+    Query,
+}
+
+impl Args {
+    pub(super) fn ids(&self) -> Vec<String> {
+        match self.count {
+            None => vec![self.id.clone()],
+            Some(count) => (1..=count).map(|n| format!("{}-{n}", self.id)).collect(),
+        }
+    }
+
+    pub(super) fn builder(&self, id: &str) -> WorkerBuilder {
+        let mut builder = Worker::builder(id)
+            .address(self.address.clone().unwrap_or_default())
+            .data(self.roles.contains(&Role::Data))
+            .query(self.roles.contains(&Role::Query))
+            .capacity(self.capacity)
+            .drain_timeout(self.drain_timeout)
+            .calls_may_block(false);
+        if self.streaming {
+            builder = builder.streaming();
+        }
+        if let Some(rows) = self.max_rows {
+            builder = builder.max_rows(rows);
+        }
+        self.labels
+            .iter()
+            .fold(builder, |builder, (key, value)| builder.label(key, value))
+    }
+}

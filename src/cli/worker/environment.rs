@@ -1,0 +1,55 @@
+//! The variables that tell a user's command about its assignment. Nothing is ever put into the command's text.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+
+use tokio::process::Command;
+
+use crate::worker::Assignment;
+
+pub(super) struct Environment {
+    pub node: String,
+    endpoints: String,
+    pub assignment: Assignment,
+}
+
+impl Environment {
+    pub fn new(node: &str, endpoints: &str, assignment: &Assignment) -> Self {
+        Self {
+            node: node.to_owned(),
+            endpoints: endpoints.to_owned(),
+            assignment: assignment.clone(),
+        }
+    }
+
+    /// What doesn't apply is set to nothing, so that no value is inherited and `set -u` does no harm.
+    pub fn apply(&self, command: &mut Command) {
+        fn text(value: Option<impl ToString>) -> String {
+            value.map(|value| value.to_string()).unwrap_or_default()
+        }
+        let assignment = &self.assignment;
+        command.envs([
+            ("SHARDWRIGHT_ENDPOINTS", self.endpoints.clone()),
+            ("SHARDWRIGHT_NODE", self.node.clone()),
+            ("SHARDWRIGHT_KIND", assignment.kind.to_string()),
+            ("SHARDWRIGHT_COLLECTION", assignment.collection.clone()),
+            ("SHARDWRIGHT_CHANNEL", assignment.channel.to_string()),
+            ("SHARDWRIGHT_REPLICA", text(assignment.replica)),
+            ("SHARDWRIGHT_SEGMENT", text(assignment.segment.as_ref())),
+            ("SHARDWRIGHT_OWNER_TOKEN", text(assignment.token)),
+            (
+                "SHARDWRIGHT_CHECKPOINT_HEX",
+                format!("{:x}", assignment.checkpoint),
+            ),
+        ]);
+        // A variable can't hold a zero byte, and part of a checkpoint would be worse than none.
+        if assignment.checkpoint.contains(&0) {
+            command.env_remove("SHARDWRIGHT_CHECKPOINT");
+        } else {
+            command.env(
+                "SHARDWRIGHT_CHECKPOINT",
+                OsStr::from_bytes(&assignment.checkpoint),
+            );
+        }
+    }
+}

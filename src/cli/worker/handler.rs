@@ -1,0 +1,132 @@
+//! What the ready-made worker does with an assignment: the trials' delay and failure, the hook, and the child.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use wildmatch::WildMatch;
+
+use super::args::Args;
+use super::child::Child;
+use super::environment::Environment;
+use super::hook;
+use crate::cli::global::Global;
+use crate::model::{Kind, Token};
+use crate::worker::{Assignment, Handler, LoadError};
+
+pub(super) struct ReadyMade {
+    node: String,
+    endpoints: String,
+    load_delay: Option<Duration>,
+    fail_loads: Option<WildMatch>,
+    hook: Option<String>,
+    exec: Option<String>,
+    children: Mutex<HashMap<Token, Child>>,
+}
+
+impl ReadyMade {
+    pub fn new(node: &str, args: &Args, global: &Global) -> Self {
+        Self {
+            node: node.to_owned(),
+            endpoints: global.endpoints.join(","),
+            load_delay: args.load_delay,
+            fail_loads: args.fail_loads.as_deref().map(WildMatch::new),
+            hook: args.hook.clone(),
+            exec: args.exec.clone(),
+            children: Mutex::default(),
+        }
+    }
+
+    fn environment(&self, assignment: &Assignment) -> Environment {
+        Environment::new(&self.node, &self.endpoints, assignment)
+    }
+
+    async fn pretend_to_load(&self, assignment: &Assignment) -> Result<(), LoadError> {
+        if let Some(delay) = self.load_delay
+            && tokio::time::timeout(delay, assignment.cancelled())
+                .await
+                .is_ok()
+        {
+            return Err("taken back while loading".into());
+        }
+        let Some(pattern) = &self.fail_loads else {
+            return Ok(());
+        };
+        let Assignment {
+            kind,
+            collection,
+            channel,
+            segment,
+            ..
+        } = assignment;
+        let mut names = vec![
+            kind.to_string(),
+            collection.clone(),
+            format!("{collection}/{channel}"),
+        ];
+        names.extend(
+            segment
+                .iter()
+                .flat_map(|segment| [segment.clone(), format!("{collection}/{segment}")]),
+        );
+        match names.iter().find(|name| pattern.matches(name)) {
+            Some(name) => Err(format!("{name} matches --fail-loads").into()),
+            None => Ok(()),
+        }
+    }
+}
+
+impl Handler for ReadyMade {
+    async fn prepare(&self, assignment: &Assignment) -> Result<(), LoadError> {
+        self.pretend_to_load(assignment).await
+    }
+
+    async fn load(&self, assignment: &Assignment) -> Result<(), LoadError> {
+        if assignment.kind != Kind::Owner {
+            self.pretend_to_load(assignment).await?;
+        }
+        if let Some(command) = &self.hook {
+            hook::run(
+                command,
+                "load",
+                &self.environment(assignment),
+                assignment.cancelled(),
+            )
+            .await?;
+        }
+        if let (Some(command), Some(ownership)) = (&self.exec, assignment.ownership()) {
+            let child = Child::keep(
+                command.clone(),
+                self.environment(assignment),
+                ownership.clone(),
+            );
+            self.children.lock().insert(ownership.token(), child);
+        }
+        Ok(())
+    }
+
+    async fn release(&self, assignment: &Assignment) {
+        let child = assignment
+            .token
+            .and_then(|token| self.children.lock().remove(&token));
+        if let Some(child) = child {
+            child.stop().await;
+        }
+        if let Some(command) = &self.hook
+            && let Err(error) = hook::run(
+                command,
+                "release",
+                &self.environment(assignment),
+                std::future::pending(),
+            )
+            .await
+        {
+            tracing::warn!(
+                node = self.node,
+                collection = assignment.collection,
+                channel = assignment.channel,
+                "{error}"
+            );
+        }
+    }
+}

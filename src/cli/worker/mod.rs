@@ -1,0 +1,13 @@
+//! The `worker` command: a ready-made worker that prints its events, and runs users' commands.
+
+mod args;
+mod child;
+mod environment;
+pub(super) mod guard;
+mod handler;
+mod hook;
+mod nodes;
+mod printer;
+
+pub(super) use args::Args;
+pub(super) use nodes::run;

@@ -1,0 +1,63 @@
+//! Runs the process's nodes from their start to its exit.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use futures::future::join_all;
+
+use super::args::Args;
+use super::handler::ReadyMade;
+use super::printer;
+use crate::cli::global::Global;
+use crate::cli::output;
+use crate::cli::server::allow_many_connections;
+use crate::cli::signals::Stop;
+use crate::worker::{Exit, Worker};
+
+pub(in crate::cli) async fn run(args: Args, global: &Global) -> Result<()> {
+    let mut stop = Stop::listen()?;
+    allow_many_connections();
+    let client = global.client()?;
+    let ids = args.ids();
+    let (mut workers, mut streams) = (Vec::new(), Vec::new());
+    // The longest id first, so that if one is refused, no node has started.
+    for id in ids.iter().rev() {
+        let (worker, events) = args
+            .builder(id)
+            .start_with_events(&client, ReadyMade::new(id, &args, global))?;
+        workers.push(worker);
+        streams.push((id.clone(), events));
+    }
+    let mut printing = printer::start(streams, global.json);
+
+    let mut ended = pin!(join_all(workers.iter().map(Worker::wait)));
+    let mut printed = None;
+    let mut draining = false;
+    let exits = loop {
+        tokio::select! {
+            exits = &mut ended => break exits,
+            // Only a failure ends the printing early. Nobody is listening, so hand over and leave.
+            result = &mut printing, if printed.is_none() => printed = Some(result),
+            () = stop.requested() => {}
+        }
+        for worker in &workers {
+            worker.begin_stop(draining.then_some(Duration::ZERO));
+        }
+        draining = true;
+    };
+    let printed = match printed {
+        Some(result) => result,
+        None => printing.await,
+    };
+    for (id, exit) in ids.iter().rev().zip(exits) {
+        match exit? {
+            Exit::Stopped => {}
+            Exit::Removed => output::note(format_args!("node {id} was removed from the cluster")),
+            Exit::Replaced => bail!(
+                "node {id} was replaced by a newer process with that id: give each worker its own --id"
+            ),
+        }
+    }
+    printed?
+}
