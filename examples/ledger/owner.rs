@@ -1,0 +1,89 @@
+//! An owner turns its channel's postings into segments. A segment and the checkpoint after it are one commit, so
+//! wherever an owner dies, the next one counts each posting exactly once.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use shardwright::worker::Ownership;
+use shardwright::worker::dispatch::Entry;
+
+use super::logs::{Consumers, Posting};
+use super::segments::{Checkpoint, SegmentFiles, Sums};
+
+/// Far fewer than in real use, so that a short run seals and compacts.
+const POSTINGS_PER_SEGMENT: usize = 20;
+const SEGMENTS_PER_CHANNEL: usize = 4;
+
+pub struct Owner {
+    pub channel: u32,
+    pub ownership: Ownership,
+    pub committed: Checkpoint,
+    pub consumers: Arc<Consumers>,
+    pub files: SegmentFiles,
+}
+
+impl Owner {
+    pub async fn run(mut self) {
+        while let Err(error) = self.consume().await
+            && self.ownership.is_live()
+        {
+            eprintln!(
+                "channel {} starts again from its checkpoint: {error:#}",
+                self.channel
+            );
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+    }
+
+    async fn consume(&mut self) -> Result<()> {
+        let mut records = self
+            .consumers
+            .follow(self.channel, self.committed.position)?;
+        let (mut sums, mut postings) = (Sums::new(), 0);
+        loop {
+            let record = records.recv().await?;
+            if let Entry::Message { payload, .. } = record.entry {
+                let Posting { account, amount } = serde_json::from_slice(&payload)?;
+                *sums.entry(account).or_default() += i128::from(amount);
+                postings += 1;
+            }
+            if postings == POSTINGS_PER_SEGMENT {
+                self.seal(std::mem::take(&mut sums), record.end).await?;
+                postings = 0;
+            }
+        }
+    }
+
+    /// If the channel has too many segments, the new one takes them all in.
+    async fn seal(&mut self, mut sums: Sums, position: u64) -> Result<()> {
+        let old = self.committed.segments.as_slice();
+        let (merged, kept) = if old.len() >= SEGMENTS_PER_CHANNEL {
+            (old, &[][..])
+        } else {
+            (&[][..], old)
+        };
+        for id in merged {
+            for (account, sum) in self.files.read(id).await? {
+                *sums.entry(account).or_default() += sum;
+            }
+        }
+        // With the token in its name, an owner that has outlived its lease can't overwrite its successor's file.
+        let id = format!("c{}-t{}-p{position}", self.channel, self.ownership.token());
+        self.files.write(&id, &sums).await?;
+        let next = Checkpoint {
+            position,
+            segments: [kept, std::slice::from_ref(&id)].concat(),
+        };
+        let dropped: Vec<_> = merged.iter().map(String::as_str).collect();
+        self.ownership
+            .commit(
+                serde_json::to_vec(&next)?,
+                &[(&id, sums.len() as u64)],
+                &dropped,
+            )
+            .await?;
+        self.committed = next;
+        Ok(())
+    }
+}

@@ -1,0 +1,57 @@
+//! The client: an account's sum is that of one route's segments, plus the reader's tail after that route's checkpoint.
+
+use anyhow::{Result, anyhow};
+use futures::future::try_join_all;
+use shardwright::client::{ReaderRoute, Router};
+
+use super::logs::Logs;
+use super::rpc::{Request, ask};
+use super::segments::Checkpoint;
+
+/// Counts every posting that was appended before the call.
+pub async fn sum(router: &Router, logs: &Logs, account: &str) -> Result<i128> {
+    let channel = router.channel_of(account);
+    let through = logs.end(channel)?;
+    if let Ok(sum) = ask_replicas(router, channel, through, account).await {
+        return Ok(sum);
+    }
+    // What we asked for may have moved.
+    router.refresh().await?;
+    ask_replicas(router, channel, through, account).await
+}
+
+async fn ask_replicas(router: &Router, channel: u32, through: u64, account: &str) -> Result<i128> {
+    let mut outcome = Err(anyhow!(
+        "channel {channel} has no route: load the collection, and start a node"
+    ));
+    for route in router.replicas(channel) {
+        outcome = ask_route(&route, channel, through, account).await;
+        if outcome.is_ok() {
+            break;
+        }
+    }
+    outcome
+}
+
+async fn ask_route(route: &ReaderRoute, channel: u32, through: u64, account: &str) -> Result<i128> {
+    let after = Checkpoint::parse(&route.checkpoint)?.position;
+    let tail = ask(
+        &route.address,
+        Request::Tail {
+            channel,
+            after,
+            through,
+            account: account.into(),
+        },
+    );
+    let sealed = route.segments.iter().map(|segment| {
+        ask(
+            &segment.address,
+            Request::Segment {
+                id: segment.id.clone(),
+                account: account.into(),
+            },
+        )
+    });
+    Ok(try_join_all(sealed.chain([tail])).await?.into_iter().sum())
+}
