@@ -1,0 +1,246 @@
+//! `examples/ledger` under planned changes and faults, while producers and a client run.
+
+#[path = "../../examples/ledger/main.rs"]
+mod example;
+
+use std::process::Command;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use clap::Parser;
+use example::logs::{Logs, Posting};
+use parking_lot::Mutex;
+use shardwright::Client;
+use shardwright::client::channel_of;
+
+use crate::harness::*;
+
+const CHANNELS: u32 = 4;
+const ACCOUNTS: usize = 12;
+const NODES: [&str; 4] = ["a", "b", "c", "d"];
+/// Cargo builds no example for a filtered test run, so a node is this test again, with the example's arguments here.
+const NODE_ARGS: &str = "LEDGER_NODE_ARGS";
+const TEST: &str =
+    "ledger::no_query_fails_through_planned_changes_and_sums_stay_exact_through_faults";
+
+fn start_node(cluster: &Cluster, id: &str) {
+    let mut command = Command::new(std::env::current_exe().unwrap());
+    command
+        .args([TEST, "--exact", "--nocapture"])
+        .current_dir(cluster.path(""));
+    command.env(
+        NODE_ARGS,
+        format!(
+            "ledger --dir data --endpoints {} node --id {id}",
+            cluster.endpoints().join(",")
+        ),
+    );
+    cluster.spawn(id, command);
+}
+
+#[derive(Default)]
+struct Tally {
+    /// Each account's sum, counted just before and just after each append. Amounts are positive.
+    begun: [AtomicI64; ACCOUNTS],
+    appended: [AtomicI64; ACCOUNTS],
+    answers: AtomicU64,
+    failed: Mutex<Vec<String>>,
+    wrong: Mutex<Vec<String>>,
+    stop_producing: AtomicBool,
+    stop_querying: AtomicBool,
+}
+
+fn produce(cluster: &Cluster, tally: Arc<Tally>) -> JoinHandle<()> {
+    let mut producer = Logs::open(&cluster.path("data"))
+        .unwrap()
+        .producer()
+        .unwrap();
+    thread::spawn(move || {
+        for (account, amount) in (0..ACCOUNTS)
+            .cycle()
+            .zip(1..)
+            .take_while(|_| !tally.stop_producing.load(SeqCst))
+        {
+            let posting = Posting {
+                account: account.to_string(),
+                amount,
+            };
+            tally.begun[account].fetch_add(amount, SeqCst);
+            producer
+                .append(channel_of(posting.account.as_bytes(), CHANNELS), &posting)
+                .unwrap();
+            tally.appended[account].fetch_add(amount, SeqCst);
+            thread::sleep(Duration::from_millis(15));
+        }
+    })
+}
+
+fn query(cluster: &Cluster, tally: Arc<Tally>) -> JoinHandle<()> {
+    let (endpoints, logs) = (
+        cluster.endpoints(),
+        Logs::open(&cluster.path("data")).unwrap(),
+    );
+    let queries = async move {
+        let router = Client::new(endpoints)
+            .unwrap()
+            .router(example::COLLECTION)
+            .await
+            .unwrap();
+        for account in (0..ACCOUNTS)
+            .cycle()
+            .take_while(|_| !tally.stop_querying.load(SeqCst))
+        {
+            let least = i128::from(tally.appended[account].load(SeqCst));
+            let answer = example::query::sum(&router, &logs, &account.to_string()).await;
+            let most = i128::from(tally.begun[account].load(SeqCst));
+            match answer {
+                Ok(sum) if (least..=most).contains(&sum) => _ = tally.answers.fetch_add(1, SeqCst),
+                Ok(sum) => tally.wrong.lock().push(format!(
+                    "account {account}: {sum} is not in {least}..={most}"
+                )),
+                Err(error) => tally
+                    .failed
+                    .lock()
+                    .push(format!("at {}: {error:#}", now_ms())),
+            }
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+    };
+    thread::spawn(|| {
+        tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()
+            .unwrap()
+            .block_on(queries)
+    })
+}
+
+struct Workload(Arc<Tally>);
+
+impl Workload {
+    /// Waits for every account to be asked for anew.
+    #[track_caller]
+    fn expect_exact_answers(&self, after: &str) {
+        let before = self.0.answers.load(SeqCst);
+        until("more answers", || {
+            self.0.answers.load(SeqCst) > before + ACCOUNTS as u64
+                || !self.0.wrong.lock().is_empty()
+        });
+        assert_eq!(*self.0.wrong.lock(), [""; 0], "after {after}");
+    }
+
+    #[track_caller]
+    fn expect_no_failure(&self, after: &str) {
+        self.expect_exact_answers(after);
+        assert_eq!(*self.0.failed.lock(), [""; 0], "after {after}");
+    }
+}
+
+impl Drop for Workload {
+    fn drop(&mut self) {
+        self.0.stop_producing.store(true, SeqCst);
+        self.0.stop_querying.store(true, SeqCst);
+    }
+}
+
+fn wait_for_replicas(cluster: &Cluster, count: usize) {
+    until(&format!("{count} replicas"), || {
+        let replicas = cluster.json("replica list ledger");
+        replicas.as_array().is_some_and(|replicas| {
+            replicas.len() == count && replicas.iter().all(|replica| replica["state"] == "serving")
+        })
+    });
+}
+
+fn an_owner(cluster: &Cluster) -> String {
+    eventually("an owner", || {
+        Some(
+            cluster.json("routes ledger")["channels"][0]["owner"]["node"]
+                .as_str()?
+                .to_owned(),
+        )
+    })
+}
+
+fn planned_changes(cluster: &Cluster, workload: &Workload) {
+    for replicas in [3, 1] {
+        cluster.run(format!("collection load ledger --replicas {replicas}"));
+        wait_for_replicas(cluster, replicas);
+        workload.expect_no_failure(&format!("going to {replicas} replicas"));
+    }
+    for node in NODES {
+        cluster.terminate(node);
+        cluster.restart(node);
+        workload.expect_no_failure(&format!("restarting {node}"));
+        cluster.wait_for_nodes(NODES.len());
+    }
+    cluster.kill(&cluster.leader());
+    cluster.leader();
+    workload.expect_no_failure("killing the leader");
+}
+
+fn faults(cluster: &Cluster, workload: &Workload) {
+    let killed = an_owner(cluster);
+    cluster.kill(&killed);
+    until("another owner", || an_owner(cluster) != killed);
+    cluster.restart(&killed);
+    workload.expect_exact_answers("killing an owner");
+
+    let frozen = an_owner(cluster);
+    cluster.freeze(&frozen);
+    until("another owner", || an_owner(cluster) != frozen);
+    cluster.thaw(&frozen);
+    workload.expect_exact_answers("freezing an owner");
+}
+
+#[test]
+fn no_query_fails_through_planned_changes_and_sums_stay_exact_through_faults() {
+    if let Ok(args) = std::env::var(NODE_ARGS) {
+        return example::run(example::Args::parse_from(args.split(' '))).unwrap();
+    }
+    let cluster = Cluster::start(3);
+    cluster.run("config set lease 4s join-window 200ms release-delay 500ms");
+    NODES.iter().for_each(|id| start_node(&cluster, id));
+    cluster.wait_for_nodes(NODES.len());
+    cluster.run(format!("collection create ledger --channels {CHANNELS}"));
+    cluster.run("collection load ledger --wait");
+
+    let workload = Workload(Arc::default());
+    let producers = [(); 2].map(|()| produce(&cluster, workload.0.clone()));
+    let client = query(&cluster, workload.0.clone());
+    planned_changes(&cluster, &workload);
+    faults(&cluster, &workload);
+
+    // With the producers stopped, only one answer is right.
+    workload.0.stop_producing.store(true, SeqCst);
+    producers
+        .into_iter()
+        .for_each(|producer| producer.join().unwrap());
+    cluster.wait_for_nodes(NODES.len());
+    cluster.run("wait");
+    workload.expect_exact_answers("the end");
+    workload.0.failed.lock().clear();
+    workload.expect_no_failure("the end");
+    drop(workload);
+    client.join().unwrap();
+
+    let routes = cluster.json("routes ledger");
+    let sealed: usize = (0..CHANNELS as usize)
+        .map(|channel| {
+            routes["channels"][channel]["readers"][0]["segments"]
+                .as_array()
+                .unwrap()
+                .len()
+        })
+        .sum();
+    let written = std::fs::read_dir(cluster.path("data/segments"))
+        .unwrap()
+        .count();
+    assert!(
+        sealed > 0 && written > 2 * sealed,
+        "too little was sealed and compacted: {sealed} of {written}"
+    );
+}

@@ -1,0 +1,221 @@
+//! `worker --exec` and `worker --hook`.
+
+use std::fs;
+
+use rustix::process::{Pid, kill_process, test_kill_process};
+
+use crate::harness::*;
+
+/// Each of its three processes ignores SIGTERM, adds its id to `pids`, and writes the time to `beats` until it dies.
+/// One has left the process group and lost its parent. All end by themselves when the test's folder is removed.
+const STUBBORN: &str = r#"
+    trap '' TERM
+    beat='echo $$ >> pids; while date +%s%3N >> beats; do sleep 0.02; done'
+    (setsid sh -c "$beat" &)
+    sh -c "$beat" &
+    eval "$beat"
+"#;
+
+fn cluster() -> Cluster {
+    let cluster = Cluster::start(1);
+    cluster.run("config set lease 3s join-window 0s release-delay 0s");
+    cluster.run("collection create books --channels 1");
+    cluster
+}
+
+fn lines(cluster: &Cluster, file: &str) -> Vec<String> {
+    fs::read_to_string(cluster.path(file))
+        .unwrap_or_default()
+        .lines()
+        .map(String::from)
+        .collect()
+}
+
+fn pid(text: &str) -> Pid {
+    Pid::from_raw(text.parse().unwrap()).unwrap()
+}
+
+/// Ends `w1`'s ownership by `fault`, and checks that no process of its child ran once `w2` owned the channel.
+fn stubborn_child_is_gone_before_the_next_owner_starts(
+    fault: impl FnOnce(&Cluster),
+) -> (Cluster, u64) {
+    let cluster = cluster();
+    cluster.worker("w1", ["--exec", STUBBORN]);
+    until("three processes", || lines(&cluster, "pids").len() == 3);
+    cluster.worker("w2", "");
+    cluster.wait_for_nodes(2);
+    fault(&cluster);
+
+    let handed_over_at = eventually("the next owner", || cluster.events("w2").pop()).at_ms;
+    for process in lines(&cluster, "pids") {
+        assert!(
+            test_kill_process(pid(&process)).is_err(),
+            "process {process} is still there"
+        );
+    }
+    let last_beat = lines(&cluster, "beats")
+        .iter()
+        .map(|beat| beat.parse::<u64>().unwrap())
+        .max()
+        .unwrap();
+    assert!(last_beat <= handed_over_at);
+    (cluster, last_beat)
+}
+
+#[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "needs setsid and GNU date")]
+fn a_child_that_ignores_sigterm_is_gone_before_a_drain_hands_its_channel_over() {
+    stubborn_child_is_gone_before_the_next_owner_starts(|cluster| cluster.terminate("w1"));
+}
+
+#[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "needs setsid and GNU date")]
+fn the_child_of_a_killed_worker_is_gone_before_the_next_owner_starts() {
+    stubborn_child_is_gone_before_the_next_owner_starts(|cluster| cluster.kill("w1"));
+}
+
+#[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "needs setsid and GNU date")]
+fn the_child_of_a_frozen_worker_is_gone_before_the_lease_ends() {
+    let (cluster, last_beat) =
+        stubborn_child_is_gone_before_the_next_owner_starts(|cluster| cluster.freeze("w1"));
+    cluster.thaw("w1");
+    let lost = eventually("the loss", || {
+        cluster
+            .events("w1")
+            .into_iter()
+            .find(|event| event.event == "lost")
+    });
+    assert!(last_beat < lost.at_ms, "{last_beat} {lost:?}");
+}
+
+#[test]
+fn a_child_outlives_many_renewals_and_has_time_to_finish_after_sigterm() {
+    let cluster = cluster();
+    let script = r#"echo noise; sh -c 'trap "sleep 0.3; echo saved >> notes; exit" TERM; echo started >> notes; while sleep 0.05; do :; done'; true"#;
+    cluster.worker("w1", ["--exec", script]);
+    until("the child", || !lines(&cluster, "notes").is_empty());
+    throughout(std::time::Duration::from_secs(4), || {
+        assert_eq!(lines(&cluster, "notes"), ["started"])
+    });
+    cluster.terminate("w1");
+    assert_eq!(lines(&cluster, "notes"), ["started", "saved"]);
+    let events: Vec<_> = cluster
+        .events("w1")
+        .into_iter()
+        .map(|event| event.event)
+        .collect();
+    assert_eq!(events, ["acquired", "released"]);
+    assert!(cluster.log("w1").contains("noise"));
+}
+
+#[test]
+fn a_crashed_child_is_restarted_ever_more_slowly_from_its_last_commit_and_so_is_the_next_owners() {
+    let cluster = cluster().client_env("BINARY", env!("CARGO_BIN_EXE_shardwright"));
+    let script = r#"
+        echo "$SHARDWRIGHT_NODE $SHARDWRIGHT_COLLECTION $SHARDWRIGHT_CHANNEL $SHARDWRIGHT_OWNER_TOKEN $SHARDWRIGHT_CHECKPOINT" >> starts
+        [ ${#SHARDWRIGHT_CHECKPOINT} -lt 18 ] || exec sleep 600
+        "$BINARY" commit "$SHARDWRIGHT_CHECKPOINT"'$(id);'
+        exit 3
+    "#;
+    cluster.worker("w1", ["--exec", script]);
+    until("four starts", || lines(&cluster, "starts").len() == 4);
+    let token = cluster.events("w1")[0].token.unwrap();
+    assert_eq!(
+        lines(&cluster, "starts"),
+        [0, 1, 2, 3].map(|commits| format!("w1 books 0 {token} {}", "$(id);".repeat(commits)))
+    );
+    for pause in ["100ms", "200ms", "400ms"] {
+        assert!(
+            cluster
+                .log("w1")
+                .contains(&format!("(exit status: 3); restarting it in {pause}"))
+        );
+    }
+
+    cluster.terminate("w1");
+    cluster.worker("w2", ["--exec", script]);
+    let start = eventually("the next owner's child", || {
+        lines(&cluster, "starts").get(4).cloned()
+    });
+    assert!(
+        start.starts_with("w2 books 0 ") && start.ends_with(&"$(id);".repeat(3)),
+        "{start}"
+    );
+    cluster
+        .attempt(format!(
+            "commit late --collection books --channel 0 --owner-token {token}"
+        ))
+        .refused("token");
+    cluster.terminate("w2");
+}
+
+#[test]
+fn a_child_whose_guard_is_killed_is_replaced_and_never_doubled() {
+    let cluster = cluster();
+    cluster.worker(
+        "w1",
+        [
+            "--exec",
+            "echo $PPID >> guards; while echo $$ >> beats; do sleep 0.02; done",
+        ],
+    );
+    until("the first child", || !lines(&cluster, "beats").is_empty());
+    kill_process(pid(&lines(&cluster, "guards")[0]), Signal::KILL).unwrap();
+    let first = lines(&cluster, "beats").remove(0);
+    until("the second child", || {
+        lines(&cluster, "beats")
+            .iter()
+            .filter(|beat| **beat != first)
+            .count()
+            > 10
+    });
+    cluster.terminate("w1");
+    let mut turns = lines(&cluster, "beats");
+    turns.dedup();
+    assert_eq!(turns.len(), 2, "{turns:?}");
+}
+
+#[test]
+fn a_hook_sees_each_load_and_release_and_its_failure_is_a_failed_load() {
+    let cluster = cluster();
+    cluster.run("segment add books --channel 0 s1:10");
+    let hook = r#"
+        [ "$SHARDWRIGHT_SEGMENT" != s1 ] || [ -e mended ] || exit 7
+        echo "$SHARDWRIGHT_EVENT $SHARDWRIGHT_KIND $SHARDWRIGHT_COLLECTION/$SHARDWRIGHT_CHANNEL/$SHARDWRIGHT_SEGMENT" >> calls
+    "#;
+    cluster.worker("w1", ["--hook", hook]);
+    cluster.run("collection load books");
+    until("the failure to show", || {
+        cluster
+            .run("explain books --segment s1")
+            .contains("exit status: 7")
+    });
+    assert!(
+        cluster
+            .events("w1")
+            .iter()
+            .all(|event| event.kind != "segment")
+    );
+
+    fs::write(cluster.path("mended"), "").unwrap();
+    cluster.run("wait");
+    cluster.terminate("w1");
+    let mut calls = lines(&cluster, "calls");
+    calls.sort();
+    let expected = ["load", "release"].map(|event| {
+        ["owner books/0/", "reader books/0/", "segment books/0/s1"]
+            .map(|item| format!("{event} {item}"))
+    });
+    assert_eq!(calls, expected.concat());
+}
+
+#[test]
+fn a_hook_that_hangs_is_killed_when_its_load_is_taken_back() {
+    let cluster = cluster();
+    cluster.worker("w1", ["--hook", "echo $$ >> pids; exec sleep 600"]);
+    let hook = eventually("the hook", || lines(&cluster, "pids").pop());
+    cluster.run("collection drop books");
+    until("the hook's end", || test_kill_process(pid(&hook)).is_err());
+    assert_eq!(cluster.events("w1"), []);
+}
