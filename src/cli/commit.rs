@@ -7,6 +7,7 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::global::Global;
+use super::segment::sized;
 use crate::client::Commit;
 use crate::model::Token;
 
@@ -15,7 +16,7 @@ pub(super) struct Args {
     /// The channel's new checkpoint
     checkpoint: OsString,
     /// Add a segment in the same commit; repeat for more
-    #[arg(long, value_name = "ID:ROWS", value_parser = segment)]
+    #[arg(long, value_name = "ID:ROWS", value_parser = sized)]
     add: Vec<(String, u64)>,
     /// Drop a segment in the same commit; repeat for more
     #[arg(long, value_name = "ID")]
@@ -29,13 +30,6 @@ pub(super) struct Args {
     /// The token that came with its ownership
     #[arg(long, env = "SHARDWRIGHT_OWNER_TOKEN", value_name = "N")]
     owner_token: u64,
-}
-
-fn segment(text: &str) -> Result<(String, u64), &'static str> {
-    let parsed = text
-        .split_once(':')
-        .and_then(|(id, rows)| Some((id.to_owned(), rows.parse().ok()?)));
-    parsed.ok_or("write a segment as ID:ROWS, such as s1:5000")
 }
 
 pub(super) async fn run(args: Args, global: &Global) -> Result<()> {

@@ -106,7 +106,7 @@ async fn add(args: Add, global: &Global) -> Result<()> {
         .await
 }
 
-fn sized(text: &str) -> Result<(String, u64), &'static str> {
+pub(super) fn sized(text: &str) -> Result<(String, u64), &'static str> {
     text.rsplit_once(':')
         .and_then(|(id, rows)| Some((id.into(), rows.parse().ok()?)))
         .ok_or("write a segment's id and its rows, such as s1:1000")

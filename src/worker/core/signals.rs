@@ -72,7 +72,8 @@ pub(crate) enum Step {
     Release,
 }
 
-/// What happened to an assignment. Each `Acquired` is followed by one `Released` or one `Lost`.
+/// What happened to an assignment. An `Acquired` is followed by one `Released` or `Lost`, unless the
+/// worker ends while a reader or a segment is still being released.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
