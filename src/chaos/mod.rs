@@ -2,4 +2,5 @@
 
 pub(crate) mod checks;
 pub(crate) mod history;
+pub(crate) mod real;
 pub(crate) mod sim;

@@ -84,6 +84,9 @@ enum Command {
     /// Put a whole cluster through faults on simulated time, and check its promises
     #[cfg(feature = "chaos")]
     Simulate(simulate::Args),
+    /// Run real members and workers under faults, and check every promise
+    #[cfg(feature = "chaos")]
+    Chaos(chaos::Args),
     /// Print a shell's completion script
     Completions(completions::Args),
 }
@@ -118,6 +121,8 @@ impl Command {
             Self::Plan(args) => plan::run(args, global),
             #[cfg(feature = "chaos")]
             Self::Simulate(args) => simulate::run(args, global).await,
+            #[cfg(feature = "chaos")]
+            Self::Chaos(args) => chaos::run(args, global).await,
             Self::Completions(args) => completions::run(args),
         }
     }

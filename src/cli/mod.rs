@@ -16,6 +16,8 @@ mod apply;
 mod assignments;
 mod backup;
 mod balance;
+#[cfg(feature = "chaos")]
+mod chaos;
 mod checker;
 mod collection;
 mod completions;

@@ -2,4 +2,7 @@
 
 mod harness;
 
+mod chaos;
+mod cluster;
+mod commands;
 mod conventions;

@@ -1,4 +1,4 @@
-//! Ids and counts as programs write them in JSON, which has one kind of number.
+//! Ids and counts as programs write them, above all in JSON, which has one kind of number.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -59,9 +59,14 @@ pub(super) fn count<'de, D: Deserializer<'de>, T: TryFrom<u64>>(from: D) -> Resu
 }
 
 /// The same, or `null`.
-pub(super) fn optional_count<'de, D: Deserializer<'de>>(from: D) -> Result<Option<u64>, D::Error> {
+pub(super) fn optional_count<'de, D, T>(from: D) -> Result<Option<T>, D::Error>
+where
+    D: Deserializer<'de>,
+    T: TryFrom<u64>,
+{
     #[derive(Deserialize)]
-    struct Count(#[serde(deserialize_with = "count")] u64);
+    #[serde(transparent, bound = "T: TryFrom<u64>")]
+    struct Count<T>(#[serde(deserialize_with = "count")] T);
     Ok(Option::deserialize(from)?.map(|Count(count)| count))
 }
 
@@ -78,6 +83,10 @@ impl Visitor<'_> for CountVisitor {
         Ok(number)
     }
 
+    fn visit_i64<E: Error>(self, number: i64) -> Result<u64, E> {
+        u64::try_from(number).map_err(|_| E::invalid_value(Unexpected::Signed(number), &self))
+    }
+
     fn visit_f64<E: Error>(self, number: f64) -> Result<u64, E> {
         if number.fract() == 0.0 && (0.0..EXACT_FLOATS).contains(&number) {
             return Ok(number as u64);
@@ -91,10 +100,18 @@ impl Visitor<'_> for CountVisitor {
     }
 }
 
-/// The cause and the column, without the line, which callers put first.
-pub(super) fn cause(error: &serde_json::Error) -> String {
+/// What is wrong with `json` and where in its line, without the line's number, which callers put first.
+pub(super) fn cause(error: &serde_json::Error, json: &str) -> String {
     let (line, column) = (error.line(), error.column());
-    let place = format!(" at line {line} column {column}");
     let message = error.to_string();
-    format!("{} (column {column})", message.trim_end_matches(&place))
+    let message = message.trim_end_matches(&format!(" at line {line} column {column}"));
+    let rest = json.lines().nth(line.saturating_sub(1));
+    match rest.and_then(|line| line.get(column.saturating_sub(1)..)) {
+        Some(rest) if error.is_syntax() => {
+            let found: String = rest.chars().take(12).collect();
+            format!("not JSON at column {column}, from {found:?} on: {message}")
+        }
+        _ if error.is_eof() => "the JSON ends before it is complete".to_owned(),
+        _ => format!("{message} (column {column})"),
+    }
 }

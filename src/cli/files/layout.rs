@@ -46,7 +46,8 @@ fn one() -> u32 {
 }
 
 pub(in crate::cli) fn parse(text: &Text) -> Result<Layout<'_>> {
-    serde_json::from_str(text.as_str()).map_err(|error| text.on_line(error.line(), cause(&error)))
+    serde_json::from_str(text.as_str())
+        .map_err(|error| text.on_line(error.line(), cause(&error, text.as_str())))
 }
 
 #[cfg(test)]

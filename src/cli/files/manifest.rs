@@ -8,6 +8,7 @@ use serde::Deserialize;
 use toml::{Spanned, Value};
 
 use super::Text;
+use super::json::{count, optional_count};
 use super::words::{Words, word};
 use crate::client::{CollectionOptions, GroupOptions, LoadOptions, Manifest};
 use crate::model::{CollectionName, Error, Name, Setting};
@@ -29,7 +30,9 @@ struct File {
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 #[serde(expecting = "a table such as [groups.NAME]")]
 struct GroupEntry {
+    #[serde(deserialize_with = "count")]
     requests: u32,
+    #[serde(deserialize_with = "count")]
     limits: u32,
     #[serde(default)]
     labels: BTreeMap<String, Value>,
@@ -40,6 +43,7 @@ struct GroupEntry {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a table such as [databases.NAME]")]
 struct DatabaseEntry {
+    #[serde(default, deserialize_with = "optional_count")]
     replicas: Option<u32>,
     groups: Option<Words>,
 }
@@ -47,7 +51,9 @@ struct DatabaseEntry {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a table such as [collections.NAME]")]
 struct CollectionEntry {
+    #[serde(deserialize_with = "count")]
     channels: u32,
+    #[serde(default, deserialize_with = "optional_count")]
     replicas: Option<u32>,
     groups: Option<Words>,
     loaded: Option<bool>,

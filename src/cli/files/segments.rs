@@ -37,7 +37,7 @@ pub(in crate::cli) fn parse(text: &Text) -> Result<Vec<NewSegment>> {
 fn segment(line: &str) -> Result<NewSegment, String> {
     const FORM: &str = r#"write one {"id": "s1", "channel": 0, "rows": 1000} a line"#;
     let Line { id, channel, rows } =
-        serde_json::from_str(line).map_err(|error| format!("{}; {FORM}", cause(&error)))?;
+        serde_json::from_str(line).map_err(|error| format!("{}; {FORM}", cause(&error, line)))?;
     let name = Name::parse("segment", &id.text).map_err(|error| error.to_string())?;
     Ok(NewSegment::new(name.as_str(), channel, rows))
 }
@@ -78,6 +78,7 @@ mod tests {
                 "bad segment name",
             ),
             ("[", "a line"),
+            (r#"{"id": "a", "rows": NaN}"#, "from \"NaN}\" on"),
         ] {
             let error = parse(&Text::of(&format!("\n{line}")))
                 .unwrap_err()

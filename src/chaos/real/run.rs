@@ -1,0 +1,283 @@
+//! One run from start to verdict: set up, faults under load, calm, judgement.
+
+use std::fs::{self, File};
+use std::io::{BufWriter, Write};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use futures::future::join_all;
+use rand::SeedableRng;
+use rand::rngs::StdRng;
+use serde::Serialize;
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+
+use super::record::{Answer, Record, Recorder};
+use super::stage::Stage;
+use super::workload::{keys, observer, operator};
+use super::{Fault, checks, schedule, timeline, witness};
+use crate::chaos::checks::Verdict;
+use crate::chaos::history::Event;
+use crate::client::{Client, ClientOptions, MemberRole, NodeState};
+
+pub(super) const LEASE: Duration = Duration::from_secs(3);
+/// How long the cluster may take over anything that it must do.
+pub(super) const PATIENCE: Duration = Duration::from_secs(90);
+/// Shorter than some faults, so that calls end in each of the ways that they can.
+const CALL_TIMEOUT: Duration = Duration::from_secs(2);
+const LOOK_EVERY: Duration = Duration::from_millis(100);
+
+pub(crate) struct Options {
+    pub seed: u64,
+    /// How long faults go on beginning.
+    pub duration: Duration,
+    pub faults: Vec<Fault>,
+    pub members: u8,
+    pub workers: u8,
+    pub worker_command: Option<String>,
+    pub out: PathBuf,
+}
+
+#[derive(Clone, Copy, Default, Serialize)]
+pub(crate) struct Progress {
+    /// How far the faults have come. `None` before and after them.
+    #[serde(skip)]
+    pub elapsed: Option<Duration>,
+    pub faults: usize,
+    pub calls: usize,
+}
+
+#[derive(Serialize)]
+pub(crate) struct Report {
+    pub seed: u64,
+    pub passed: bool,
+    pub verdicts: Vec<Verdict>,
+    #[serde(flatten)]
+    pub totals: Progress,
+    pub acknowledged_writes: usize,
+    pub history: String,
+    pub timeline: String,
+}
+
+/// What the parts of a run share.
+pub(super) struct Scene {
+    pub stage: Stage,
+    pub recorder: Arc<Recorder>,
+    pub client: Client,
+    /// Cancelled when the last fault has been undone.
+    pub calm: CancellationToken,
+}
+
+impl Scene {
+    /// The leader as last seen.
+    pub fn leader(&self) -> Option<String> {
+        self.recorder
+            .with(|record| record.leaders.last()?.leader.clone())
+    }
+
+    /// Waits for `holds`, for as long as the cluster may take. Returns whether it came to hold.
+    async fn until(&self, mut holds: impl AsyncFnMut() -> bool) -> bool {
+        let start = Instant::now();
+        while !holds().await {
+            if start.elapsed() > PATIENCE || self.recorder.with(|record| !record.mishaps.is_empty())
+            {
+                return false;
+            }
+            sleep(LOOK_EVERY).await;
+        }
+        true
+    }
+
+    async fn all_workers_are_up(&self) -> bool {
+        self.stage.reap();
+        let nodes = self
+            .client
+            .with_timeout(CALL_TIMEOUT)
+            .nodes()
+            .await
+            .unwrap_or_default();
+        let is_up = |id: &String| {
+            nodes
+                .iter()
+                .any(|node| node.id == *id && node.state == NodeState::Up)
+        };
+        self.stage.workers.iter().all(is_up)
+    }
+}
+
+/// Dropping the future ends every process.
+pub(crate) async fn run(options: &Options, show: impl Fn(Progress)) -> Result<Report> {
+    let recorder = Arc::new(Recorder::new());
+    let stage = Stage::new(options, recorder.clone())?;
+    let client = Client::new(stage.endpoints()?)?;
+    let scene = Scene {
+        stage,
+        recorder,
+        client,
+        calm: CancellationToken::new(),
+    };
+    set_up(&scene).await?;
+    let clients = clients(&scene)?;
+    let watchers = join_all(
+        [clients.first(), clients.last()]
+            .into_iter()
+            .flatten()
+            .map(|c| keys::watch(&scene, c.store())),
+    );
+    tokio::select! {
+        ended = play(&scene, options, &clients) => ended?,
+        _ = async { tokio::join!(watchers, observer::run(&scene), tell(&scene, show)) } => {}
+    }
+    scene.stage.kill_all();
+    witness::collect(&scene.stage, &scene.recorder);
+    let record = scene.recorder.with(std::mem::take);
+    tokio::task::block_in_place(|| conclude(&record, options))
+}
+
+async fn set_up(scene: &Scene) -> Result<()> {
+    let stage = &scene.stage;
+    for name in stage.founders.iter().chain(&stage.workers) {
+        stage.start(name)?;
+    }
+    if !scene.until(async || scene.all_workers_are_up().await).await {
+        match scene.recorder.with(|record| record.mishaps.pop()) {
+            Some((_, mishap)) => bail!("{mishap}"),
+            None => bail!(
+                "the workers did not join: each must register as $SHARDWRIGHT_NODE at $SHARDWRIGHT_ENDPOINTS"
+            ),
+        }
+    }
+    let client = scene.client.with_timeout(PATIENCE);
+    operator::set_up(&client).await?;
+    client
+        .wait(None, PATIENCE)
+        .await
+        .context("before any fault")
+}
+
+/// One client for each founder alone, which stays with it when it is cut off, and two that roam.
+fn clients(scene: &Scene) -> Result<Vec<Client>> {
+    let endpoints = scene.stage.endpoints()?;
+    let loyal = endpoints
+        .iter()
+        .map(|endpoint| ClientOptions::new([endpoint]).discover(false));
+    let roaming = [(); 2].map(|()| ClientOptions::new(&endpoints));
+    let client = |options: ClientOptions| Ok(Client::with_options(options.timeout(CALL_TIMEOUT))?);
+    loyal.chain(roaming).map(client).collect()
+}
+
+async fn tell(scene: &Scene, show: impl Fn(Progress)) {
+    let start = Instant::now();
+    loop {
+        let elapsed = (!scene.calm.is_cancelled()).then(|| start.elapsed());
+        show(Progress {
+            elapsed,
+            ..scene.recorder.with(|record| totals(record))
+        });
+        sleep(5 * LOOK_EVERY).await;
+    }
+}
+
+fn totals(record: &Record) -> Progress {
+    Progress {
+        elapsed: None,
+        faults: record.faults.len(),
+        calls: record.calls.len(),
+    }
+}
+
+async fn play(scene: &Scene, options: &Options, clients: &[Client]) -> Result<()> {
+    let mut seeds = StdRng::seed_from_u64(options.seed);
+    let mut random = || StdRng::from_rng(&mut seeds);
+    let faults = schedule::run(scene, options, random());
+    let faults = async {
+        let _calm = scene.calm.clone().drop_guard();
+        faults.await?;
+        anyhow::Ok(())
+    };
+    let operator = operator::run(scene, random());
+    let callers = (1..)
+        .zip(clients)
+        .map(|(n, client)| keys::call(scene, client.store(), n, random()));
+    tokio::join!(faults, operator, join_all(callers)).0?;
+    scene.recorder.note(Event::Calm);
+    settle(scene).await;
+    let contents = keys::contents(scene).await.ok();
+    let revision = contents.as_ref().map_or(0, |contents| contents.revision);
+    scene.recorder.with(|record| record.contents = contents);
+    let complete = |record: &mut Record| {
+        let mut ends = record
+            .watches
+            .iter()
+            .map(|watch| watch.last().map_or(1, |last| last.revision));
+        record.digests_compared && ends.all(|end| end >= revision)
+    };
+    scene.until(async || scene.recorder.with(complete)).await;
+    Ok(())
+}
+
+/// Waits for the cluster to settle, and then changes its leader, which must move nothing.
+async fn settle(scene: &Scene) {
+    // A lease that lapsed under the last fault is yet to be noticed.
+    sleep(LEASE).await;
+    let all_up = scene.until(async || scene.all_workers_are_up().await).await;
+    let blockers = match scene
+        .client
+        .wait_with(None, if all_up { PATIENCE } else { LEASE }, |_| {})
+        .await
+    {
+        Ok(progress) if !progress.settled => {
+            progress.blockers.iter().map(ToString::to_string).collect()
+        }
+        Ok(_) if all_up => {
+            scene.recorder.note(Event::Settled);
+            let members = scene.client.members().await.unwrap_or_default();
+            if let Some(next) = members
+                .iter()
+                .find(|member| member.role == MemberRole::Follower)
+            {
+                let error = scene
+                    .client
+                    .transfer_leader(&next.id)
+                    .await
+                    .err()
+                    .map(|error| error.message().into());
+                scene.recorder.note(Event::Command {
+                    command: format!("transfer-leader {}", next.id).into(),
+                    error,
+                });
+            }
+            return sleep(LEASE / 2).await;
+        }
+        Ok(_) => vec!["not every worker has rejoined".to_owned()],
+        Err(error) => vec![error.to_string()],
+    };
+    scene.recorder.note(Event::Unsettled { blockers });
+}
+
+fn conclude(record: &Record, options: &Options) -> Result<Report> {
+    let verdicts = checks::judge(record);
+    let [history, timeline] = ["history.json", "timeline.html"].map(|name| options.out.join(name));
+    let write = || {
+        let mut file = BufWriter::new(File::create(&history)?);
+        serde_json::to_writer(&mut file, record)?;
+        file.flush()?;
+        fs::write(&timeline, timeline::page(record, options.seed, &verdicts))
+    };
+    write().with_context(|| format!("cannot write to {}", options.out.display()))?;
+    let written = record
+        .calls
+        .iter()
+        .filter(|call| matches!(call.answer, Answer::Written { .. }));
+    Ok(Report {
+        seed: options.seed,
+        passed: verdicts.iter().all(|verdict| verdict.violation.is_none()),
+        verdicts,
+        totals: totals(record),
+        acknowledged_writes: written.count(),
+        history: history.display().to_string(),
+        timeline: timeline.display().to_string(),
+    })
+}

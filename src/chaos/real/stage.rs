@@ -1,0 +1,256 @@
+//! The processes of a run, each member behind a proxy, with their logs and their data.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use parking_lot::Mutex;
+use tempfile::TempDir;
+use tokio::time::sleep;
+
+use super::Options;
+use super::record::Recorder;
+use crate::chaos::history::{self, Event};
+use crate::rig::{self, Network, Port, Process, Signal};
+
+/// Few, so that members that are away for some seconds need a snapshot.
+pub(super) const SNAPSHOT_ENTRIES: u64 = 500;
+/// How long a process may take to obey SIGTERM before it is killed.
+const GRACE: Duration = Duration::from_secs(10);
+const LOOK_EVERY: Duration = Duration::from_millis(20);
+
+pub(super) struct Stage {
+    running: Mutex<BTreeMap<String, Process>>,
+    /// How often each name has been started.
+    runs: Mutex<BTreeMap<String, u64>>,
+    /// Names that a fault is at work on.
+    claimed: Mutex<BTreeSet<String>>,
+    seats: Mutex<BTreeMap<String, (Port, String)>>,
+    pub network: Network,
+    pub founders: Vec<String>,
+    pub workers: Vec<String>,
+    worker_command: Option<String>,
+    logs: PathBuf,
+    data: TempDir,
+    recorder: Arc<Recorder>,
+}
+
+/// The sole right to stop and start one process.
+pub(super) struct Claim<'a> {
+    stage: &'a Stage,
+    pub name: String,
+}
+
+impl Drop for Claim<'_> {
+    fn drop(&mut self) {
+        self.stage.claimed.lock().remove(&self.name);
+    }
+}
+
+impl Stage {
+    pub fn new(options: &Options, recorder: Arc<Recorder>) -> Result<Self> {
+        let logs = options.out.join("logs");
+        fs::create_dir_all(&logs).with_context(|| format!("cannot create {}", logs.display()))?;
+        let names = |letter, count| (1..=count).map(|n| format!("{letter}{n}")).collect();
+        Ok(Self {
+            running: Mutex::default(),
+            runs: Mutex::default(),
+            claimed: Mutex::default(),
+            seats: Mutex::default(),
+            network: Network::new()?,
+            founders: names('m', options.members),
+            workers: names('w', options.workers),
+            worker_command: options.worker_command.clone(),
+            logs,
+            data: TempDir::with_prefix("shardwright-chaos-")?,
+            recorder,
+        })
+    }
+
+    /// Where a member listens, and the address of its proxy.
+    fn seat(&self, member: &str) -> Result<(String, String)> {
+        let mut seats = self.seats.lock();
+        if !seats.contains_key(member) {
+            let port = Port::reserve()?;
+            let proxy = self.network.expose(member, port.address())?;
+            seats.insert(member.into(), (port, proxy.to_string()));
+        }
+        let (port, proxy) = &seats[member];
+        Ok((port.address().to_string(), proxy.clone()))
+    }
+
+    pub fn endpoints(&self) -> Result<Vec<String>> {
+        let address = |member: &String| Ok(self.seat(member)?.1);
+        self.founders.iter().map(address).collect()
+    }
+
+    pub fn claim(&self, name: &str) -> Option<Claim<'_>> {
+        let free = self.claimed.lock().insert(name.into());
+        free.then(|| Claim {
+            stage: self,
+            name: name.into(),
+        })
+    }
+
+    /// The founders, and any other member that runs.
+    pub fn members(&self) -> BTreeSet<String> {
+        let running = self.running.lock();
+        let members = running.keys().filter(|name| !self.is_worker(name));
+        members.chain(&self.founders).cloned().collect()
+    }
+
+    pub fn is_worker(&self, name: &str) -> bool {
+        self.workers.iter().any(|worker| worker == name)
+    }
+
+    /// Starts a worker, a founder, or under any other name a member that joins.
+    pub fn start(&self, name: &str) -> Result<()> {
+        let mut command = match self.is_worker(name) {
+            true => self.worker(name)?,
+            false => self.member(name)?,
+        };
+        *self.runs.lock().entry(name.into()).or_default() += 1;
+        let run = self.latest(name);
+        command.stdout(File::create(self.file(&run, "out"))?);
+        command.stderr(File::create(self.file(&run, "log"))?);
+        let process = self.network.start(name, &mut command);
+        let process = process.with_context(|| format!("cannot start {name}"))?;
+        self.running.lock().insert(name.into(), process);
+        Ok(())
+    }
+
+    fn member(&self, id: &str) -> Result<Command> {
+        let ((listen, proxy), endpoints) = (self.seat(id)?, self.endpoints()?);
+        let mut command = rig::ourselves()?;
+        command.args([
+            "server",
+            "--id",
+            id,
+            "--listen",
+            &listen,
+            "--advertise",
+            &proxy,
+        ]);
+        command.arg("--data-dir").arg(self.data_dir(id));
+        command.arg(format!("--snapshot-entries={SNAPSHOT_ENTRIES}"));
+        if self.founders.iter().any(|founder| founder == id) {
+            let founders = self.founders.iter().zip(&endpoints);
+            command.args(founders.map(|(id, address)| format!("--members={id}={address}")));
+        } else {
+            command.args(["--join", &endpoints[0]]);
+        }
+        Ok(command)
+    }
+
+    fn worker(&self, id: &str) -> Result<Command> {
+        let mut command;
+        if let Some(line) = &self.worker_command {
+            command = rig::shielded(Command::new("/bin/sh"));
+            command.args(["-c", line]).env("SHARDWRIGHT_NODE", id);
+        } else {
+            command = rig::ourselves()?;
+            command.args(["worker", "--json", "--load-delay=50ms", "--id", id]);
+        }
+        command.env("SHARDWRIGHT_ENDPOINTS", self.endpoints()?.join(","));
+        Ok(command)
+    }
+
+    pub fn data_dir(&self, member: &str) -> PathBuf {
+        self.data.path().join(member)
+    }
+
+    pub fn signal(&self, name: &str, signal: Signal) {
+        if let Some(process) = self.running.lock().get(name) {
+            let _ = process.signal_group(signal);
+        }
+    }
+
+    /// Sends `signal`, and waits for the end. Returns whether there was a process to end.
+    pub async fn stop(&self, name: &str, signal: Signal) -> bool {
+        self.reap();
+        let Some(process) = self.running.lock().remove(name) else {
+            return false;
+        };
+        let run = self.latest(name);
+        if signal == Signal::TERM && self.is_worker(name) {
+            self.recorder.note(Event::Leaving {
+                process: run.clone(),
+            });
+        }
+        let _ = process.signal_group(signal);
+        let start = Instant::now();
+        while process.exit().is_none() && start.elapsed() < GRACE {
+            sleep(LOOK_EVERY).await;
+        }
+        self.bury(run, process);
+        true
+    }
+
+    /// Takes a process out of the run, to end in its own time.
+    pub fn dismiss(&self, name: &str) -> Option<Process> {
+        self.running.lock().remove(name)
+    }
+
+    /// Notes the processes that have ended unbidden.
+    pub fn reap(&self) {
+        let has_ended = |_: &String, process: &mut Process| process.exit().is_some();
+        let ended: Vec<_> = self.running.lock().extract_if(.., has_ended).collect();
+        for (name, process) in ended {
+            let run = self.latest(&name);
+            let why = rig::last_words(&self.file(&run, "log"));
+            self.recorder
+                .mishap(format!("{run} ended by itself: {why}"));
+            self.bury(run, process);
+        }
+    }
+
+    fn bury(&self, run: history::Process, process: Process) {
+        drop(process);
+        if self.is_worker(&run.node) {
+            self.recorder.note(Event::Ended { process: run });
+        }
+    }
+
+    pub fn kill_all(&self) {
+        self.reap();
+        self.running.lock().clear();
+    }
+
+    fn latest(&self, name: &str) -> history::Process {
+        let run = self.runs.lock().get(name).copied().unwrap_or_default();
+        history::Process {
+            node: name.into(),
+            run,
+        }
+    }
+
+    /// Every run of every process so far.
+    pub fn all_runs(&self) -> Vec<history::Process> {
+        let runs = self.runs.lock().clone().into_iter();
+        runs.flat_map(|(name, count)| {
+            (1..=count).map(move |run| history::Process {
+                node: name.as_str().into(),
+                run,
+            })
+        })
+        .collect()
+    }
+
+    pub fn file(&self, run: &history::Process, extension: &str) -> PathBuf {
+        self.logs
+            .join(format!("{}.{}.{extension}", run.node, run.run))
+    }
+
+    /// Whether the latest run of `name` has logged `words`.
+    pub fn has_logged(&self, name: &str, words: &str) -> bool {
+        read(&self.file(&self.latest(name), "log")).contains(words)
+    }
+}
+
+pub(super) fn read(path: &Path) -> String {
+    String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned()
+}

@@ -1,0 +1,148 @@
+//! Clients that only look: at routes, deaths, leaders and digests.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use tokio::time::sleep;
+
+use super::operator::COLLECTION;
+use crate::chaos::history::{Event, Server};
+use crate::chaos::real::record::{Death, Reign, Sighting};
+use crate::chaos::real::run::Scene;
+use crate::client::{self, ChannelRoute, MemberRole, Routes};
+
+const LOOK_EVERY: Duration = Duration::from_millis(200);
+
+/// Never returns.
+pub(in crate::chaos::real) async fn run(scene: &Scene) {
+    tokio::join!(
+        follow_routes(scene),
+        read_routes(scene),
+        follow_deaths(scene),
+        read_members(scene)
+    );
+}
+
+/// A watch sees even brief gaps.
+async fn follow_routes(scene: &Scene) {
+    loop {
+        let mut updates = scene.client.watch_routes(COLLECTION);
+        while let Some(Ok(routes)) = updates.next().await {
+            sight(scene, None, &routes);
+        }
+        sleep(LOOK_EVERY).await;
+    }
+}
+
+/// A read says when what it saw was true.
+async fn read_routes(scene: &Scene) {
+    loop {
+        let asked_ms = scene.recorder.now_ms();
+        if let Ok(routes) = scene.client.routes(COLLECTION).await {
+            sight(scene, Some(asked_ms), &routes);
+        }
+        sleep(LOOK_EVERY).await;
+    }
+}
+
+fn sight(scene: &Scene, asked_ms: Option<u64>, routes: &Routes) {
+    let sighting = Sighting {
+        asked_ms,
+        seen_ms: scene.recorder.now_ms(),
+        version: routes.version,
+        channels: routes.channels.iter().map(servers).collect(),
+    };
+    scene.recorder.with(|record| record.routes.push(sighting));
+}
+
+fn servers(channel: &ChannelRoute) -> Vec<Server> {
+    let server = |node: &str, segment: Option<&str>| Server {
+        node: node.into(),
+        segment: segment.map(Into::into),
+    };
+    let mut servers = Vec::new();
+    for reader in &channel.readers {
+        servers.push(server(&reader.node, None));
+        servers.extend(
+            reader
+                .segments
+                .iter()
+                .map(|segment| server(&segment.node, Some(&segment.id))),
+        );
+    }
+    servers
+}
+
+async fn follow_deaths(scene: &Scene) {
+    let (recorder, mut last) = (&scene.recorder, 0);
+    loop {
+        let mut updates = scene.client.follow_events();
+        while let Some(Ok(event)) = updates.next().await {
+            if let Some(node) = given_up(&event).filter(|_| event.id > last) {
+                let (proposed_ms, seen_ms) = (recorder.since_start(event.at_ms), recorder.now_ms());
+                let death = Death {
+                    node: node.into(),
+                    proposed_ms,
+                    seen_ms,
+                };
+                recorder.with(|record| record.deaths.push(death));
+            }
+            last = event.id.max(last);
+        }
+        sleep(LOOK_EVERY).await;
+    }
+}
+
+fn given_up(event: &client::Event) -> Option<&str> {
+    let rest = event.message.strip_prefix("node ")?;
+    let replaced = rest
+        .strip_suffix(" is up")
+        .filter(|_| event.reason == "it has restarted");
+    rest.strip_suffix(" is down").or(replaced)
+}
+
+async fn read_members(scene: &Scene) {
+    let client = scene.client.with_timeout(Duration::from_secs(1));
+    let mut noted = BTreeMap::new();
+    loop {
+        scene.stage.reap();
+        let members = client.members().await.unwrap_or_default();
+        let leader = members
+            .iter()
+            .find(|member| member.role == MemberRole::Leader);
+        let (leader, from_ms) = (
+            leader.map(|member| member.id.clone()),
+            scene.recorder.now_ms(),
+        );
+        if leader != scene.leader() {
+            scene
+                .recorder
+                .with(|record| record.leaders.push(Reign { from_ms, leader }));
+        }
+        let mut indexes = BTreeSet::new();
+        for member in &members {
+            let digest = member.digest.as_ref().and_then(|digest| {
+                Some((digest.index, u64::from_str_radix(&digest.value, 16).ok()?))
+            });
+            indexes.insert(
+                digest
+                    .map(|(index, _)| index)
+                    .filter(|&index| index == member.applied),
+            );
+            if let Some((index, digest)) =
+                digest.filter(|&d| noted.insert(member.id.clone(), d) != Some(d))
+            {
+                scene.recorder.note(Event::Digest {
+                    member: member.id.as_str().into(),
+                    index,
+                    digest,
+                });
+            }
+        }
+        let level = indexes.len() == 1 && !indexes.contains(&None);
+        if level && scene.calm.is_cancelled() && members.len() >= scene.stage.founders.len() {
+            scene.recorder.with(|record| record.digests_compared = true);
+        }
+        sleep(LOOK_EVERY).await;
+    }
+}

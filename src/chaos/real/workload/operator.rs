@@ -1,0 +1,110 @@
+//! An operator who changes replicas, drains nodes and replaces segments. Nothing is ever released,
+//! so only a death may cost a route.
+
+use std::time::{Duration, Instant};
+
+use rand::Rng;
+use rand::rngs::StdRng;
+use rand::seq::IndexedRandom;
+use tokio::time::sleep;
+
+use crate::Error;
+use crate::chaos::history::Event;
+use crate::chaos::real::run::{LEASE, PATIENCE, Scene};
+use crate::client::{Changed, Client, LoadOptions, NewSegment, NodeState};
+
+pub(in crate::chaos::real) const COLLECTION: &str = "chaos";
+const CHANNELS: u32 = 6;
+const SEGMENTS: u32 = 12;
+const LONGEST_DRAIN: Duration = Duration::from_secs(6);
+
+pub(in crate::chaos::real) async fn set_up(client: &Client) -> Result<(), Error> {
+    let lease = humantime::format_duration(LEASE).to_string();
+    let settings = [
+        ("lease", &*lease),
+        ("join-window", "500ms"),
+        ("release-delay", "500ms"),
+    ];
+    client.set_config(&settings).await?;
+    client.create_collection(COLLECTION, CHANNELS).await?;
+    let segments = (0..SEGMENTS).map(|n| NewSegment::new(format!("s{n}"), n % CHANNELS, 1000));
+    client
+        .edit_segments(COLLECTION, segments.collect(), Vec::new())
+        .await?;
+    client
+        .load_collection(COLLECTION, LoadOptions::new())
+        .await?;
+    Ok(())
+}
+
+/// Gives commands until the faults are over.
+pub(in crate::chaos::real) async fn run(scene: &Scene, mut random: StdRng) {
+    let workers = &scene.stage.workers;
+    for turn in (0..).take_while(|_| !scene.calm.is_cancelled()) {
+        match turn % 3 {
+            0 => {
+                let replicas = random.random_range(1..=workers.len().min(3) as u32);
+                let load = scene
+                    .client
+                    .load_collection(COLLECTION, LoadOptions::new().replicas(replicas));
+                note(scene, format!("load {replicas} replicas"), load.await);
+            }
+            1 => {
+                drain(
+                    scene,
+                    workers.choose(&mut random).expect("there are workers"),
+                )
+                .await
+            }
+            _ => compact(scene, &format!("t{turn}"), &mut random).await,
+        }
+        let pause = Duration::from_millis(random.random_range(200..2000));
+        scene.calm.run_until_cancelled(sleep(pause)).await;
+    }
+}
+
+fn note(scene: &Scene, command: String, result: Result<Changed, Error>) -> bool {
+    let error = result.as_ref().err().map(|error| error.message().into());
+    scene.recorder.note(Event::Command {
+        command: command.into(),
+        error,
+    });
+    result.is_ok()
+}
+
+async fn drain(scene: &Scene, node: &str) {
+    let client = scene.client.with_timeout(PATIENCE);
+    let drained = note(
+        scene,
+        format!("drain {node}"),
+        client.drain_node(node).await,
+    );
+    let start = Instant::now();
+    while drained && start.elapsed() < LONGEST_DRAIN && !scene.calm.is_cancelled() {
+        let nodes = client.nodes().await.unwrap_or_default();
+        let mut nodes = nodes.iter().filter(|info| info.id == node);
+        if nodes.any(|info| info.state == NodeState::Draining && info.safe_to_stop) {
+            scene.recorder.note(Event::SafeToStop { node: node.into() });
+            // So that what the node takes up next is told as later.
+            sleep(Duration::from_millis(2)).await;
+            break;
+        }
+        sleep(Duration::from_millis(100)).await;
+    }
+    note(
+        scene,
+        format!("undrain {node}"),
+        client.undrain_node(node).await,
+    );
+}
+
+async fn compact(scene: &Scene, id: &str, random: &mut StdRng) {
+    let segments = scene.client.segments(COLLECTION).await.unwrap_or_default();
+    if let Some(old) = segments.choose(random) {
+        let new = NewSegment::new(id, old.channel, random.random_range(500..2000));
+        let edit = scene
+            .client
+            .edit_segments(COLLECTION, vec![new], vec![old.id.clone()]);
+        note(scene, format!("replace {} by {id}", old.id), edit.await);
+    }
+}

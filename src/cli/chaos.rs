@@ -1,0 +1,140 @@
+//! `chaos`: real processes under faults, judged against the promises.
+
+use std::cell::Cell;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+use clap::ValueEnum;
+
+use super::global::{Global, duration};
+use super::output::{self, counted, table};
+use super::signals::Stop;
+use super::wait;
+use crate::chaos::real::{self, Fault, Options, Progress, Report};
+
+/// How often progress is told where there is no terminal to draw on.
+const LINE_EVERY: Duration = Duration::from_secs(30);
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// Decides the order, targets and lengths of faults [default: a random one]
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+    /// How long to go on beginning faults
+    #[arg(long, value_parser = duration, default_value = "60s")]
+    duration: Duration,
+    /// The faults to use [default: all]
+    #[arg(long, value_name = "FAULT,...", value_delimiter = ',')]
+    faults: Vec<Fault>,
+    /// Run this shell command as each worker, with SHARDWRIGHT_NODE and SHARDWRIGHT_ENDPOINTS set;
+    /// it must print events as `worker --json` does
+    #[arg(long, value_name = "CMD")]
+    worker_cmd: Option<String>,
+    /// Where to write the history, the timeline and the logs [default: chaos-SEED]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// How many members
+    #[arg(long, value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(u8).range(3..=9))]
+    members: u8,
+    /// How many workers
+    #[arg(long, value_name = "N", default_value_t = 4, value_parser = clap::value_parser!(u8).range(2..=64))]
+    workers: u8,
+}
+
+pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
+    ensure!(
+        cfg!(target_os = "linux"),
+        "chaos needs Linux, to tell whose connections it cuts; `simulate` runs anywhere"
+    );
+    let mut stop = Stop::listen()?;
+    let options = options(args);
+    let report = tokio::select! {
+        report = real::run(&options, progress(&options)) => report?,
+        () = stop.requested() => bail!("interrupted before the verdict; the logs are in {}", options.out.display()),
+    };
+    let shown = global.show(&report, || text(&report));
+    let mut failures = report
+        .verdicts
+        .iter()
+        .filter_map(|v| Some((v.check, v.violation.as_ref()?)));
+    match failures.next() {
+        Some((check, violation)) => bail!(
+            "seed {}: {check}: {}; see {}",
+            report.seed,
+            violation.message,
+            report.timeline
+        ),
+        None => shown,
+    }
+}
+
+fn options(args: Args) -> Options {
+    let seed = args.seed.unwrap_or_else(|| rand::random::<u32>().into());
+    let mut faults = Fault::value_variants().to_vec();
+    faults.retain(|fault| args.faults.is_empty() || args.faults.contains(fault));
+    Options {
+        seed,
+        duration: args.duration,
+        faults,
+        members: args.members,
+        workers: args.workers,
+        worker_command: args.worker_cmd,
+        out: args.out.unwrap_or_else(|| format!("chaos-{seed}").into()),
+    }
+}
+
+fn progress(options: &Options) -> impl Fn(Progress) {
+    let (bar, due) = (wait::bar("s"), Cell::new(LINE_EVERY));
+    let (seed, length) = (options.seed, options.duration.as_secs());
+    bar.set_length(length);
+    move |Progress {
+              elapsed,
+              faults,
+              calls,
+          }| {
+        let totals = format!(
+            "seed {seed}: {}, {}",
+            counted(faults, "fault"),
+            counted(calls, "call")
+        );
+        let Some(elapsed) = elapsed else {
+            return bar.set_message(format!("{totals}; settling"));
+        };
+        if bar.is_hidden() && elapsed >= due.get() {
+            due.set(due.get() + LINE_EVERY);
+            output::note(format_args!(
+                "{} of {length} s, {totals}",
+                elapsed.as_secs()
+            ));
+        }
+        bar.set_position(elapsed.as_secs().min(length));
+        bar.set_message(totals);
+    }
+}
+
+fn text(report: &Report) -> String {
+    let rows = report.verdicts.iter().map(|verdict| {
+        let outcome = verdict
+            .violation
+            .as_ref()
+            .map_or("held".to_owned(), |violation| {
+                format!(
+                    "FAILED at {:.3} s: {}",
+                    violation.at_ms as f64 / 1000.0,
+                    violation.message
+                )
+            });
+        [verdict.check.to_owned(), outcome]
+    });
+    format!(
+        "{}\n\nSeed {}: {} and {}, with {} acknowledged.\nHistory:  {}\nTimeline: {}",
+        table(["CHECK", "VERDICT"], rows),
+        report.seed,
+        counted(report.totals.faults, "fault"),
+        counted(report.totals.calls, "call"),
+        counted(report.acknowledged_writes, "write"),
+        report.history,
+        report.timeline,
+    )
+}

@@ -1,0 +1,83 @@
+//! The `chaos` command: a short run, and runs that must not pass.
+
+use std::fs;
+
+use serde_json::Value;
+
+use crate::harness::{Cluster, Exit, column, rows, until};
+
+const WORKER: &str = concat!(
+    "'",
+    env!("CARGO_BIN_EXE_shardwright"),
+    "' worker --json --id $SHARDWRIGHT_NODE"
+);
+
+#[test]
+fn a_short_run_with_overlapping_faults_keeps_every_promise() {
+    let bench = Cluster::new(0);
+    let faults = "kill,freeze,partition,isolate-leader,wipe";
+    let report = bench.json(format!(
+        "chaos --seed 1 --duration 12s --faults {faults} --out out"
+    ));
+    assert_eq!(report["passed"], true);
+    assert!(report["acknowledged_writes"].as_u64() > Some(0));
+    let history: Value =
+        serde_json::from_slice(&fs::read(bench.path("out/history.json")).unwrap()).unwrap();
+    let fired = column(&history["faults"], "fault");
+    assert!(
+        faults
+            .split(',')
+            .all(|fault| rows(&fired).contains(&fault.into()))
+    );
+    assert!(
+        fs::read_to_string(bench.path("out/timeline.html"))
+            .unwrap()
+            .contains("channel 5")
+    );
+}
+
+#[test]
+fn a_worker_that_takes_what_it_was_not_given_and_a_fault_that_never_fired_fail_the_run() {
+    let bench = Cluster::new(0);
+    // Each also claims channel 0 from the start.
+    let claim = r#"{"at_ms":0,"event":"acquired","kind":"owner","collection":"chaos","channel":0}"#;
+    let greedy = format!("echo '{claim}'; exec {WORKER}");
+    let outcome = bench.attempt(["chaos", "--json", "--duration=0s", "--worker-cmd", &greedy]);
+    assert_eq!(outcome.exit, Exit::Code(1));
+    let report: Value = serde_json::from_str(&outcome.stdout).expect(&outcome.stderr);
+    let failed = rows(&report["verdicts"])
+        .iter()
+        .filter(|verdict| !verdict["violation"].is_null());
+    let failed: Vec<_> = failed
+        .map(|verdict| verdict["check"].as_str().unwrap())
+        .collect();
+    assert!(
+        failed.contains(&"one-owner") && failed.contains(&"faults-fired"),
+        "{failed:?}"
+    );
+}
+
+#[test]
+fn a_worker_command_that_fails_is_named_at_once() {
+    let bench = Cluster::new(0);
+    let outcome = bench.attempt(["chaos", "--worker-cmd", "echo no licence >&2; exit 3"]);
+    outcome.refused("ended by itself: no licence");
+}
+
+#[test]
+fn a_run_that_is_killed_leaves_no_process_behind() {
+    let bench = Cluster::new(0);
+    let worker = format!("echo $$ > $SHARDWRIGHT_NODE.pid; exec {WORKER}");
+    let mut command = bench.command(["chaos", "--worker-cmd", &worker]);
+    command.env("TMPDIR", bench.path(""));
+    bench.spawn("chaos", command);
+    let pid = || fs::read_to_string(bench.path("w1.pid")).unwrap_or_default();
+    // The last worker starts after the first is under guard.
+    until("the workers to start", || {
+        pid().ends_with('\n') && bench.path("w4.pid").exists()
+    });
+    let alive = || fs::read_link(format!("/proc/{}/exe", pid().trim())).is_ok();
+    assert!(alive());
+    bench.kill("chaos");
+    until("the worker to end", || !alive());
+}

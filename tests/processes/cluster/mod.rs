@@ -1,0 +1,8 @@
+//! A cluster's main promises: even owners, and nothing lost or moved when its parts fail.
+
+mod dev;
+mod durability;
+mod failover;
+mod placement;
+mod refusals;
+mod workers;

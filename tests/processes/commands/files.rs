@@ -1,0 +1,135 @@
+//! The files that commands read: config, manifest, layout and segment list.
+
+use std::fs;
+
+use serde_json::{Value, json};
+
+use crate::harness::{Cluster, row};
+
+/// As Notepad saves it.
+fn save(cluster: &Cluster, name: &str, text: &str) {
+    fs::write(
+        cluster.path(name),
+        format!("\u{feff}{}\r\n\r\n", text.replace('\n', "\r\n")),
+    )
+    .unwrap();
+}
+
+#[test]
+fn a_flag_overrides_the_environment_which_overrides_the_config_file() {
+    let cluster = Cluster::new(1);
+    let address = cluster.address("m1");
+    let config = format!(
+        "id = \"file\"\ndata-dir = \"file\"\nlisten = \"{address}\"\nlog-format = \"json\""
+    );
+    save(&cluster, "m.toml", &config);
+    let mut server = cluster.command("server --config m.toml --id m1");
+    server.envs([("SHARDWRIGHT_ID", "env"), ("SHARDWRIGHT_DATA_DIR", "env")]);
+    cluster.spawn("m1", server);
+    assert_eq!(cluster.leader(), "m1");
+    assert!(cluster.path("env").exists() && !cluster.path("file").exists());
+    cluster.terminate("m1");
+    let log = cluster.log("m1");
+    let lines = log
+        .lines()
+        .map(|line| serde_json::from_str::<Value>(line).expect(line));
+    assert_eq!(
+        row(&lines.collect(), "message", "listening")["address"],
+        address
+    );
+
+    save(&cluster, "m.toml", &config.replace("listen", "lisen"));
+    cluster
+        .attempt("server --config m.toml")
+        .refused("m.toml, line 3: no option \"lisen\"");
+    cluster
+        .attempt("server --config none.toml")
+        .refused("cannot read none.toml");
+}
+
+#[test]
+fn a_manifest_is_applied_whole_or_not_at_all() {
+    let cluster = Cluster::start(1);
+    let manifest = "[settings]\nlease = \"3s\"\n[groups.hot]\nrequests = 1\nlimits = 2\n\
+                    [databases.shop]\ngroups = [\"hot\"]\n\
+                    [collections.\"shop/books\"]\nchannels = 4\nloaded = true";
+    save(&cluster, "good.toml", manifest);
+    save(
+        &cluster,
+        "bad.toml",
+        &manifest.replace("[\"hot\"]", "[\"cold\"]"),
+    );
+    cluster.attempt("apply -f bad.toml").refused("cold");
+    assert!(
+        cluster
+            .run("apply -f good.toml --dry-run")
+            .contains("Nothing was changed")
+    );
+    assert_eq!(cluster.run("config get lease"), "5s\n");
+    for _ in 0..2 {
+        cluster.run("apply -f good.toml");
+        let books = cluster.json("collection show shop/books");
+        assert_eq!(
+            (&books["groups"], &books["loaded"]),
+            (&json!(["hot"]), &json!(true))
+        );
+        assert_eq!(cluster.run("config get lease"), "3s\n");
+    }
+}
+
+#[test]
+fn a_segment_list_is_added_whole_or_not_at_all() {
+    let cluster = Cluster::start(1);
+    cluster.run("collection create books --channels 2");
+    let list =
+        "{\"id\": \"a\", \"channel\": 0, \"rows\": 5}\n\n{\"id\": 7, \"channel\": 1, \"rows\": 6}";
+    save(&cluster, "good.jsonl", list);
+    save(&cluster, "torn.jsonl", &list[..list.len() - 1]);
+    save(&cluster, "beyond.jsonl", &list.replace(": 1,", ": 2,"));
+    fs::write(cluster.path("utf16.jsonl"), b"\xff\xfe{\0").unwrap();
+    let add = |file| cluster.attempt(["segment", "add", "books", "--file", file]);
+    add("torn.jsonl").refused("torn.jsonl, line 3");
+    add("beyond.jsonl").refused("channel 2");
+    add("utf16.jsonl").refused("save it as UTF-8");
+    cluster
+        .attempt("segment add books --file -")
+        .refused("standard input lists no segment");
+    assert_eq!(cluster.json("segment list books"), json!([]));
+    add("good.jsonl").done();
+    let segments = cluster.json("segment list books");
+    assert_eq!(
+        row(&segments, "id", "7"),
+        json!({"id": "7", "channel": 1, "rows": 6})
+    );
+    assert_eq!(row(&segments, "id", "a")["rows"], 5);
+}
+
+#[test]
+fn a_layout_is_balanced_with_no_cluster_and_ids_come_back_as_given() {
+    let bench = Cluster::new(0);
+    let layout = json!({
+        "nodes": [{"id": 1, "capacity": 1}, {"id": "2", "capacity": 3}],
+        "segments": [{"id": 10, "rows": 300, "node": 1}, {"id": "s", "rows": 100, "node": 1}],
+    });
+    save(&bench, "layout.json", &format!("{layout:#}"));
+    let plan = bench.json("plan --file layout.json");
+    assert_eq!(
+        plan["moves"],
+        json!([{"segment": 10, "from": 1, "to": "2"}])
+    );
+    assert!(plan["seconds"].is_f64());
+    assert!(
+        bench
+            .run("plan --file layout.json")
+            .contains("1 move of 300 rows")
+    );
+    assert_eq!(plan["unplaced"], json!([]));
+    save(
+        &bench,
+        "layout.json",
+        &layout.to_string().replace("\"node\":1", "\"node\":9"),
+    );
+    bench
+        .attempt("plan --file layout.json")
+        .refused("node \"9\"");
+}

@@ -1,0 +1,4 @@
+//! The commands, as users type them.
+
+mod files;
+mod placement;
