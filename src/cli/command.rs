@@ -25,6 +25,12 @@ enum Command {
     Dev(dev::Args),
     /// Run one member
     Server(Box<server::Args>),
+    /// Run a ready-made worker, which prints what it takes up and gives up
+    Worker(worker::Args),
+    /// Commit a channel's checkpoint and segments, as its owner
+    Commit(commit::Args),
+    #[command(hide = true)]
+    Guard,
     /// Show the members, the leader, and whether placement has settled
     Status,
     /// Wait until all that is wanted is served, and no move is running or due
@@ -123,6 +129,9 @@ impl Command {
             Self::Simulate(args) => simulate::run(args, global).await,
             #[cfg(feature = "chaos")]
             Self::Chaos(args) => chaos::run(args, global).await,
+            Self::Worker(args) => worker::run(args, global).await,
+            Self::Commit(args) => commit::run(args, global).await,
+            Self::Guard => worker::guard::run(),
             Self::Completions(args) => completions::run(args),
         }
     }
@@ -130,7 +139,7 @@ impl Command {
     /// The log filter when users give none. Only commands that stay up have a story to tell.
     fn log_filter(&self) -> &'static str {
         match self {
-            Self::Server(_) => logs::OURS,
+            Self::Server(_) | Self::Worker(_) => logs::OURS,
             _ => logs::QUIET,
         }
     }

@@ -20,6 +20,7 @@ mod balance;
 mod chaos;
 mod checker;
 mod collection;
+mod commit;
 mod completions;
 mod config;
 mod database;
@@ -40,5 +41,6 @@ mod server;
 mod simulate;
 mod status;
 mod wait;
+mod worker;
 
 pub use command::main;

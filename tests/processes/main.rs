@@ -6,3 +6,6 @@ mod chaos;
 mod cluster;
 mod commands;
 mod conventions;
+mod ledger;
+mod python;
+mod worker_commands;
