@@ -46,6 +46,7 @@ pub(super) fn decide(
     balance::solve(problem.rule, &problem.nodes, &mut families, effort);
 
     for ((spread, family), members) in solved.iter_mut().zip(families).zip(members) {
+        spread.held_back = family.held_back;
         for (item, index) in family
             .items
             .iter()
@@ -91,7 +92,7 @@ fn standing_intent(entry: &Entry, open: &NodeSet) -> Option<Intent> {
         Need::AnyNode { reason, barred, .. } => earlier
             .filter(|earlier| !barred.contains(&earlier.node))
             .map(|earlier| intent(entry, earlier.node, *reason)),
-        Need::Nothing(Hold::Fixed) | Need::Disregard | Need::Rest => None,
+        Need::Nothing(Hold::Fixed) | Need::Disregard | Need::Room(_) | Need::Rest => None,
         Need::Nothing(_) => earlier.filter(|intent| {
             intent.is_balancing() && entry.target.is_some_and(|node| open.contains(node))
         }),
@@ -217,7 +218,7 @@ impl Problem {
                 home: Some(home?),
                 at: seat(entry.planned()),
             },
-            Need::Node(..) | Need::Rest => balance::Item {
+            Need::Node(..) | Need::Room(_) | Need::Rest => balance::Item {
                 rows,
                 hold: Hold::Fixed,
                 home,

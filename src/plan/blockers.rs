@@ -95,12 +95,9 @@ impl Outlook {
         }
         let mut waiting: Vec<_> = waiting.into_iter().collect();
         waiting.sort_by_key(|&((_, rank), _)| rank);
-        for ((kind, _), (count, mut examples)) in waiting {
+        for (_, (count, mut examples)) in waiting {
             if let Some(last) = examples.last_mut().filter(|_| count > EXAMPLES) {
-                last.push_str(&format!(
-                    " (and {} more {kind}s likewise)",
-                    count - EXAMPLES
-                ));
+                last.push_str(&format!(" (and {} more likewise)", count - EXAMPLES));
             }
             sentences.append(&mut examples);
         }
@@ -204,6 +201,7 @@ impl Outlook {
         });
         match (&entry.need, entry.intent, slot) {
             (Need::Rest, ..) => Some(Wait::Rest),
+            (Need::Room(_), ..) => Some(Wait::Node),
             (_, Some(intent), _) if !intent.is_balancing() || self.balancing_is_on() => {
                 Some(Wait::Turn(intent))
             }
@@ -286,6 +284,11 @@ impl Outlook {
             .peekable();
         if let Some(embargo) = check::embargo(self, collection, kind) {
             embargo.to_owned()
+        } else if let Need::Room(node) = entry.need {
+            format!(
+                "it is pinned to {}, whose max-rows leaves no room; `unpin` ends that",
+                self.roster.name(node)
+            )
         } else if others.peek().is_none() {
             let pool = if kind == Kind::Owner {
                 "node with the role data"

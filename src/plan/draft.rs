@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::outlook::Work;
 use crate::state::Placement;
 use crate::state::placement::{ClusterStep, CollectionId, CollectionPlan, Decision, Step};
 
@@ -19,6 +20,11 @@ pub(super) struct Draft {
 impl Draft {
     pub(super) fn is_full(&self) -> bool {
         self.size >= MAX_STEPS
+    }
+
+    /// Leaves room for a quarter of the usual steps, if there is less.
+    pub(super) fn make_room(&mut self) {
+        self.size = self.size.min(MAX_STEPS - MAX_STEPS / 4);
     }
 
     /// Takes the first of `steps`, as many as there is room for.
@@ -57,5 +63,35 @@ impl Draft {
             collections: plans.collect(),
         };
         (decision.step_count() > 0).then_some(decision)
+    }
+}
+
+/// What one call has done so far.
+#[derive(Default)]
+pub(super) struct Turn {
+    pub draft: Draft,
+    pub budget: usize,
+    /// Work that has to see this decision's effect first. This is also how a void one is mended.
+    pub again: BTreeMap<CollectionId, Work>,
+}
+
+impl Turn {
+    /// Returns whether there were any steps.
+    pub(super) fn take(&mut self, id: CollectionId, steps: Vec<Step>, again: Work) -> bool {
+        let any = !steps.is_empty();
+        if any {
+            self.draft.add(id, steps);
+            let work = self.again.entry(id).or_default();
+            *work = *work | again;
+        }
+        any
+    }
+
+    pub(super) fn is_over(&self) -> bool {
+        self.budget == 0 || self.draft.is_full()
+    }
+
+    pub(super) fn awaits(&self, id: CollectionId, work: Work) -> bool {
+        self.again.get(&id).is_some_and(|again| again.has(work))
     }
 }

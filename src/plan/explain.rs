@@ -150,11 +150,15 @@ impl Outlook {
         let whose = spread.replica.map_or(String::new(), |replica| {
             format!(" of replica {}", replica.0)
         });
+        let unit = if self.rule(&spread.pool).by_rows {
+            " rows"
+        } else {
+            ""
+        };
+        let (kind, nodes) = (spread.pool.kind(), self.names(&spread.open));
         Some(format!(
-            "the {}s{whose} lie on {}, with {least} to {most} {} on each",
-            spread.pool.kind(),
-            self.names(&spread.open),
-            self.unit(&spread.pool)
+            "the {kind}s{whose} lie on {nodes}, with {}{unit} on each",
+            range(least, most)
         ))
     }
 
@@ -279,17 +283,16 @@ impl Outlook {
             all,
             self.rule(&spread.pool).by_rows,
         );
-        let verdict = match (band.holds(here), self.balancing_is_on()) {
-            (true, _) => "which is within its fair share",
-            (false, true) => "and no move would better that, although its fair share is",
-            (false, false) => "although its fair share is",
-        };
-        let of = if band.holds(here) { " of" } else { "" };
+        let resigned = !band.holds(here) && self.balancing_is_on();
         format!(
-            "that node has {here} of the {total} {}, {verdict}{of} {} to {}",
+            "that node has {here} of the {total} {}, and its fair share is {}{}",
             self.unit(&spread.pool),
-            band.low,
-            band.high
+            range(band.low, band.high),
+            if resigned {
+                ", but no move would lower the imbalance"
+            } else {
+                ""
+            }
         )
     }
 
@@ -343,8 +346,11 @@ impl Outlook {
             format!("node {name} {state}"),
             place,
             format!(
-                "it has {} owners, {} readers and {} segments with {} rows{limit}",
-                totals.owners, totals.readers, totals.segments, totals.rows
+                "it has {}, {} and {}, with {}{limit}",
+                counted(totals.owners, "owner"),
+                counted(totals.readers, "reader"),
+                counted(totals.segments, "segment"),
+                counted(totals.rows, "row")
             ),
         ];
         sentences.extend(
@@ -364,13 +370,13 @@ impl Outlook {
     }
 
     fn explain_drain(&self, node: &Node) -> Vec<String> {
-        let left = self.placement.held_by(node.id).count();
+        let left = self.placement.held_by(node.id).count() as u64;
         let mut sentences = vec![match left {
             0 => "the drain has left nothing on it".to_owned(),
             _ if self.roster.staying.contains(node.id) => {
-                format!("{left} assignments stay on it while the node checker is disabled")
+                "nothing leaves it while the node checker is disabled".to_owned()
             }
-            _ => format!("the drain has {left} assignments to go"),
+            _ => format!("the drain has {} to go", counted(left, "assignment")),
         }];
         let collections: BTreeSet<_> = self
             .placement
@@ -387,4 +393,16 @@ impl Outlook {
         }
         sentences
     }
+}
+
+fn range(least: u64, most: u64) -> String {
+    if least == most {
+        least.to_string()
+    } else {
+        format!("{least} to {most}")
+    }
+}
+
+fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

@@ -68,7 +68,7 @@ pub(crate) fn plan_layout<'a>(
     let mut families = [Family {
         nodes: (0..nodes.len() as u32).collect(),
         items: items.collect::<Result<_, _>>()?,
-        barred: Vec::new(),
+        ..Family::default()
     }];
     let mut pool: Vec<_> = nodes
         .iter()

@@ -17,9 +17,11 @@ mod explain;
 mod layout;
 mod observations;
 mod outlook;
+mod placing;
 mod planner;
 mod roster;
 mod spread;
+mod sweep;
 #[cfg(test)]
 mod tests;
 mod wake;

@@ -12,7 +12,7 @@ use super::balance::Rule;
 use super::roster::{Pool, Roster};
 use crate::model::{Checker, Kind};
 use crate::state::Placement;
-use crate::state::placement::{CollectionId, NodeId, NodeSet};
+use crate::state::placement::{CollectionId, Item, NodeId, NodeSet};
 
 /// Which checkers have to look at a collection.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -65,6 +65,10 @@ pub(crate) struct Outlook {
     pub(super) shunned: NodeSet,
     pub(super) agenda: Agenda,
     pub(super) backoff: Backoff,
+    /// An assignment with an id up to this has been there for too long to be still loading.
+    pub(super) hung_up_to: u64,
+    /// Items whose load has been given up on one node, and is running on another.
+    pub(super) second_tries: OrdSet<(CollectionId, Item)>,
 
     // Work that is waiting.
     pub(super) groups_due: bool,

@@ -1,33 +1,26 @@
 //! The loop over the checkers: what runs when, and how much of it in one call.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Bound;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::Observations;
 use super::agenda::{Lanes, Priority};
-use super::balance::Effort;
-use super::batch::{self, BATCH_SIZE};
+use super::batch::BATCH_SIZE;
+use super::check;
 use super::check::balance::Balancer;
-use super::check::node::Stuck;
 use super::check::route::Lingerers;
-use super::check::{self};
-use super::draft::Draft;
+use super::draft::Turn;
 use super::outlook::{Outlook, Work};
-use super::roster::Pool;
-use super::spread::{Need, Spread};
-use crate::model::{AssignmentId, Checker, Kind};
+use super::sweep::Sweep;
+use crate::model::{AssignmentId, Checker};
 use crate::state::Placement;
 use crate::state::placement::{
-    ClusterStep, Collection, CollectionId, Decision, Item, NodeId, NodeSet, Phase, Reason, Step,
+    ClusterStep, Collection, CollectionId, Decision, Item, NodeId, Phase, Step,
 };
 
 /// About how many items one call looks at.
 const BUDGET: usize = 2 * BATCH_SIZE;
-/// The sweep takes one slice this often, and so sees every collection in five minutes.
-const SWEEP_EVERY: Duration = Duration::from_secs(10);
-const SWEEP_SLICES: usize = 30;
 
 /// One for each term of leadership. Given the same calls, it makes the same decisions.
 #[derive(Debug, Default)]
@@ -45,8 +38,7 @@ pub(crate) struct Planner {
     /// Until when each newly seen node's first report is waited for.
     pub(super) awaited: BTreeMap<NodeId, Duration>,
     pub(super) strays: BTreeMap<NodeId, Arc<BTreeSet<AssignmentId>>>,
-    /// When the next slice is due, and after which collection it starts.
-    sweep: Option<(Duration, Option<CollectionId>)>,
+    sweep: Sweep,
 }
 
 #[derive(Debug)]
@@ -59,35 +51,6 @@ pub(crate) struct Plan {
     /// Every stray has been adopted or is not wanted, so the leader may release those that the
     /// state lacks, and forget them.
     pub strays_done: bool,
-}
-
-/// What one call has done so far.
-#[derive(Default)]
-struct Turn {
-    draft: Draft,
-    budget: usize,
-    /// Work that has to see this decision's effect first. This is also how a void one is mended.
-    again: BTreeMap<CollectionId, Work>,
-}
-
-impl Turn {
-    fn take(&mut self, id: CollectionId, steps: Vec<Step>, again: Work) -> bool {
-        let any = !steps.is_empty();
-        if any {
-            self.draft.add(id, steps);
-            let work = self.again.entry(id).or_default();
-            *work = *work | again;
-        }
-        any
-    }
-
-    fn is_over(&self) -> bool {
-        self.budget == 0 || self.draft.is_full()
-    }
-
-    fn awaits(&self, id: CollectionId, work: Work) -> bool {
-        self.again.get(&id).is_some_and(|again| again.has(work))
-    }
 }
 
 impl Planner {
@@ -104,7 +67,7 @@ impl Planner {
     /// `placement` which of those happened.
     pub(crate) fn plan(&mut self, placement: &Placement, seen: &Observations) -> Plan {
         self.catch_up(placement, seen);
-        let next_slice = self.sweep();
+        let next_slice = self.sweep.tick(&mut self.outlook);
         let mut turn = Turn {
             budget: BUDGET,
             ..Turn::default()
@@ -118,7 +81,6 @@ impl Planner {
         turn.draft.cluster = self.check_groups();
         if turn.draft.cluster.is_empty() {
             self.check_collections(&mut turn, seen);
-            self.check_routes(&mut turn);
             if self.outlook.due.is_empty()
                 && !turn.again.values().any(|work| work.has(Work::REPLICAS))
                 && self.outlook.may_balance_now()
@@ -127,6 +89,7 @@ impl Planner {
                     .run(&mut self.outlook, &mut self.lanes, &mut turn.budget);
             }
             self.issue(&mut turn);
+            self.check_routes(&mut turn);
         }
         turn.draft
             .cluster
@@ -182,28 +145,6 @@ impl Planner {
         Duration::from_millis(self.outlook.placement.meta.settings.release_delay_ms)
     }
 
-    /// Wakes the next slice of collections if it is time, and returns when it next is.
-    fn sweep(&mut self) -> Duration {
-        let now = self.outlook.now;
-        let (time, after) = self.sweep.get_or_insert((now + SWEEP_EVERY, None));
-        if *time <= now {
-            let all = self.outlook.placement.collections.clone();
-            let rest = all.range((
-                after.map_or(Bound::Unbounded, Bound::Excluded),
-                Bound::Unbounded,
-            ));
-            (*time, *after) = (now + SWEEP_EVERY, None);
-            for (&id, collection) in rest.take(all.len().div_ceil(SWEEP_SLICES)) {
-                *after = Some(id);
-                self.outlook.wake(id, Work::ALL);
-                self.outlook
-                    .routes_due
-                    .extend(collection.routes.keys().map(|&(_, channel)| (id, channel)));
-            }
-        }
-        *time
-    }
-
     /// Everything else depends on the groups, so their steps make a decision of their own.
     fn check_groups(&mut self) -> Vec<ClusterStep> {
         let placement = &self.outlook.placement;
@@ -219,197 +160,35 @@ impl Planner {
         steps
     }
 
-    fn check_collections(&mut self, turn: &mut Turn, seen: &Observations) {
-        let placement = self.outlook.placement.clone();
-        while !turn.is_over() && !self.outlook.due.is_empty() {
-            let recovering = !self.urgent.is_empty();
-            let mut batch = self.next_batch(&placement, turn);
-            for (collection, work) in &mut batch {
-                if work.has(Work::LOADED) && self.check_replicas(collection, *work, turn, seen) {
-                    *work = work.only(Work::OWNERS);
-                }
-            }
-            for kind in [Kind::Owner, Kind::Reader, Kind::Segment] {
-                let collections = batch.iter().filter(|(_, work)| work.has(Work::on(kind)));
-                self.check_items(
-                    collections.map(|&(collection, _)| collection).collect(),
-                    kind,
-                    turn,
-                );
-            }
-            // The first loads after a death should not wait for anything else to be looked at.
-            if recovering
-                && !self.outlook.due.is_empty()
-                && placement.collections.len() > batch.len() + SWEEP_SLICES
-            {
-                return;
-            }
-        }
-    }
-
-    fn next_batch<'a>(
-        &mut self,
-        placement: &'a Placement,
-        turn: &mut Turn,
-    ) -> Vec<(&'a Collection, Work)> {
-        let (mut batch, mut size) = (Vec::new(), 0);
-        let recovering = !self.urgent.is_empty();
-        while size < BATCH_SIZE {
-            let next = if recovering {
-                self.urgent.pop_first()
-            } else {
-                self.outlook.due.get_min().map(|&(id, _)| id)
-            };
-            let Some(id) = next else { break };
-            let collection = placement
-                .collection(id)
-                .filter(|collection| !collection.info.dropped);
-            if let (Some(work), Some(collection)) = (self.outlook.due.remove(&id), collection) {
-                let items = collection.info.channels as usize
-                    + if work.has(Work::SEGMENTS) {
-                        collection.segments.len()
-                    } else {
-                        0
-                    };
-                let nodes = collection
-                    .replicas
-                    .values()
-                    .filter(|_| work.has(Work::SEGMENTS))
-                    .map(|replica| replica.rw.len());
-                size += 8 + items * collection.replicas.len().max(1) + nodes.sum::<usize>() / 2;
-                batch.push((collection, work));
-            }
-        }
-        turn.budget = turn.budget.saturating_sub(size);
-        batch
-    }
-
-    /// Returns whether the replicas' contents must wait for the steps that this took.
-    fn check_replicas(
-        &mut self,
-        collection: &Collection,
-        work: Work,
-        turn: &mut Turn,
-        seen: &Observations,
-    ) -> bool {
-        let (outlook, id) = (&mut self.outlook, collection.id());
-        if work.has(Work::REPLICAS) {
-            if check::replica::is_reshaping(&outlook.placement, collection) {
-                outlook.reshaping.insert(id);
-            } else if outlook.reshaping.contains(&id) {
-                outlook.reshaping.remove(&id);
-            }
-            let runs = outlook.placement.meta.runs(Checker::Replica);
-            if runs
-                && turn.take(
-                    id,
-                    check::replica::check(outlook, collection),
-                    work | Work::REPLICAS,
-                )
-            {
-                return true;
-            }
-        }
-        !seen.strays.is_empty()
-            && turn.take(
-                id,
-                check::node::adopt(outlook, seen, collection),
-                Work::LOADED,
-            )
-    }
-
-    /// Finds nodes for the items of one kind that need them, for all the collections together.
-    fn check_items(&mut self, collections: Vec<&Collection>, kind: Kind, turn: &mut Turn) {
-        let mut pools: BTreeMap<Pool, Vec<Spread>> = BTreeMap::new();
-        // For each collection with an item that is left waiting, those that are stuck on a node.
-        let mut waiting: BTreeMap<CollectionId, Vec<Stuck>> = BTreeMap::new();
-        for collection in &collections {
-            let id = collection.id();
-            let embargoed = check::embargo(&self.outlook, collection, kind).is_some();
-            let gone = |item: Item| !is_wanted(collection, item);
-            self.outlook
-                .agenda
-                .withdraw(&mut self.lanes, id, |item, _| {
-                    item.kind() == kind && (embargoed || gone(item))
-                });
-            if embargoed {
-                waiting.entry(id).or_default();
-                continue;
-            }
-            let findings = check::items(&self.outlook, collection, kind);
-            turn.take(id, findings.steps, Work::on(kind));
-            findings
-                .spreads
-                .into_iter()
-                .for_each(|spread| pools.entry(spread.pool.clone()).or_default().push(spread));
-        }
-        for (pool, mut spreads) in pools {
-            batch::decide(
-                &mut self.outlook,
-                &mut self.lanes,
-                &pool,
-                &mut spreads,
-                Effort::Place,
-            );
-            for spread in &spreads {
-                self.balancer.collection_changed(&pool, spread.collection);
-                for entry in spread
-                    .entries
-                    .iter()
-                    .filter(|entry| entry.need == Need::Rest || batch::awaits_a_choice(entry))
-                {
-                    let must_leave = matches!(
-                        entry.need,
-                        Need::AnyNode {
-                            reason: Reason::Drain,
-                            ..
-                        }
-                    );
-                    let stuck = entry.target.filter(|_| must_leave).map(|node| Stuck {
-                        item: entry.item,
-                        node,
-                    });
-                    waiting.entry(spread.collection).or_default().extend(stuck);
-                }
-            }
-        }
-        for collection in collections {
-            let key = (collection.id(), kind);
-            if let Some(stuck) = waiting.get(&key.0) {
-                let stranded = self.unstick(collection, stuck, turn);
-                self.outlook.starved.insert(key, stranded);
-            } else if self.outlook.starved.contains_key(&key) {
-                self.outlook.starved.remove(&key);
-            }
-        }
-    }
-
-    fn unstick(&mut self, collection: &Collection, stuck: &[Stuck], turn: &mut Turn) -> NodeSet {
-        let id = collection.id();
-        // Each release is judged by the routes as they stand, so a decision has one at most.
-        let verdict = check::node::unstick(
-            &self.outlook,
-            collection,
-            stuck,
-            !turn.awaits(id, Work::REPLICAS),
-        );
-        turn.take(id, verdict.steps, Work::LOADED);
-        verdict.stranded
-    }
-
     fn check_routes(&mut self, turn: &mut Turn) {
         if !self.outlook.placement.meta.runs(Checker::Route) {
             return;
         }
-        for (id, step) in self
+        // However much there is to place, what is loaded gets into the routes.
+        turn.draft.make_room();
+        let revived: BTreeSet<_> = self
+            .issued
+            .iter()
+            .map(|&(id, item, _)| (id, item))
+            .collect();
+        for (id, item, assignment) in self
             .lingerers
             .overdue(self.release_delay(), self.outlook.now)
         {
             if turn.draft.is_full() {
                 break;
             }
-            turn.draft.add(id, [step]);
+            if !revived.contains(&(id, item)) {
+                turn.draft.add(
+                    id,
+                    [Step::Release {
+                        item,
+                        id: assignment,
+                    }],
+                );
+            }
         }
+        turn.draft.make_room();
         let mut later = Vec::new();
         let mut budget = BUDGET;
         while budget > 0
@@ -492,18 +271,6 @@ impl Planner {
             self.outlook.wake(id, Work::on(item.kind()));
         }
     }
-}
-
-/// Whether `item` still exists, in a replica that is staying.
-fn is_wanted(collection: &Collection, item: Item) -> bool {
-    let staying = |replica| {
-        collection
-            .replicas
-            .get(&replica)
-            .is_some_and(|replica| !replica.retiring)
-    };
-    item.replica().is_none_or(staying)
-        && (item.kind() != Kind::Segment || collection.segment(item).is_some())
 }
 
 /// A node can't load what it is still releasing, and the balancer cuts no load short.

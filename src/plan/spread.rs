@@ -6,7 +6,7 @@ use super::outlook::Outlook;
 use super::roster::Pool;
 use crate::model::ReplicaId;
 use crate::state::placement::{
-    Collection, CollectionId, Item, NodeId, NodeSet, Phase, Pin, Reason, Slot, Step,
+    Assignment, Collection, CollectionId, Item, NodeId, NodeSet, Phase, Pin, Reason, Slot, Step,
 };
 
 /// A collection's owners, or a replica's readers or segments.
@@ -18,6 +18,8 @@ pub(super) struct Spread {
     /// Where items may be sent.
     pub open: NodeSet,
     pub entries: Vec<Entry>,
+    /// The solver's `Family::held_back`.
+    pub held_back: bool,
 }
 
 #[derive(Debug)]
@@ -39,6 +41,8 @@ pub(super) enum Need {
     Disregard,
     /// It has to go to this node.
     Node(NodeId, Reason),
+    /// The same, but it doesn't fit under that node's `max-rows`.
+    Room(NodeId),
     /// It has to go to some node.
     AnyNode {
         reason: Reason,
@@ -89,81 +93,136 @@ impl Assessor<'_> {
     ) -> Entry {
         let vacant = Slot::default();
         let slot = slot.unwrap_or(&vacant);
-        Entry {
+        let mut entry = Entry {
             item,
             rows,
             target: slot.target().map(|target| target.node),
             intent: self.outlook.agenda.get(self.collection.id(), item),
-            need: self.need(item, slot, steps),
+            need: Need::Nothing(Hold::Settled),
             suspect: slot.failure.is_some(),
-        }
+        };
+        entry.need = self.need(&entry, slot, steps);
+        entry
     }
 
-    fn need(&self, item: Item, slot: &Slot, steps: &mut Vec<Step>) -> Need {
-        let may_stay = |node: NodeId| self.allowed.contains(node);
-        if slot.incoming().is_some_and(|a| !may_stay(a.node))
-            && slot.active().is_some_and(|a| may_stay(a.node))
-        {
+    fn need(&self, entry: &Entry, slot: &Slot, steps: &mut Vec<Step>) -> Need {
+        let item = entry.item;
+        let well_placed =
+            |copy: Option<&Assignment>| copy.map(|copy| self.allowed.contains(copy.node));
+        let (incoming, active) = (well_placed(slot.incoming()), well_placed(slot.active()));
+        if (incoming, active) == (Some(false), Some(true)) {
             steps.push(Step::Cancel {
                 item,
                 reason: Reason::Drain,
             });
             return Need::Disregard;
         }
-        let home = slot
-            .target()
-            .map(|target| target.node)
-            .filter(|&node| may_stay(node));
         let rest = slot
             .failure
             .as_ref()
             .and_then(|_| self.outlook.backoff.rest(self.collection.id(), item));
         let resting = rest.is_some_and(|rest| rest.needed > self.outlook.now);
-        match slot.pin {
-            Some(Pin::To(node)) if home == Some(node) => return Need::Nothing(Hold::Fixed),
-            Some(Pin::To(node))
-                if !may_stay(node) || !self.outlook.roster.working.contains(node) =>
-            {
-                steps.push(Step::Unpin { item });
-            }
-            // A pin is not worth leaving the item unserved for.
-            Some(Pin::To(node))
-                if home.is_none()
-                    && (failed_on(slot, node) || self.outlook.absent.contains(node)) => {}
-            Some(Pin::To(_)) if resting => return Need::Rest,
-            Some(Pin::To(node)) => return Need::Node(node, Reason::Pinned),
-            Some(Pin::AwayFrom(node)) if home == Some(node) => {
-                return if resting {
-                    Need::Rest
-                } else {
-                    self.any_node(slot, Reason::Pinned)
-                };
-            }
-            // It was on its way already. Placing it there again fixes the pin.
-            Some(Pin::AwayFrom(_)) => match home {
-                Some(node) if self.outlook.roster.working.contains(node) => {
-                    return Need::Node(node, Reason::Pinned);
+        if let Some(need) = slot
+            .pin
+            .and_then(|pin| self.pinned_need(entry, slot, pin, resting, steps))
+        {
+            return need;
+        }
+        match slot.target() {
+            Some(target) if self.allowed.contains(target.node) => match target.phase {
+                Phase::Loading if active != Some(true) && self.hangs(item, target) => {
+                    Need::AnyNode {
+                        reason: Reason::Slow,
+                        preferred: None,
+                        barred: vec![target.node],
+                    }
                 }
-                Some(_) => steps.push(Step::Unpin { item }),
-                None => {}
+                _ if entry.suspect && active.is_none() => Need::Disregard,
+                _ if rest.is_some_and(|rest| rest.optional > self.outlook.now) => {
+                    Need::Nothing(Hold::Fixed)
+                }
+                Phase::Serving => Need::Nothing(Hold::Settled),
+                _ => Need::Nothing(Hold::Busy),
             },
-            None => {}
+            _ if resting => Need::Rest,
+            Some(_) => self.any_node(slot, Reason::Drain),
+            None if entry.suspect => self.any_node(slot, Reason::Retry),
+            None if slot.last.is_some() => self.any_node(slot, Reason::Recovery),
+            None => self.any_node(slot, Reason::Unplaced),
         }
-        match (home, slot.target()) {
-            (Some(_), _) if slot.failure.is_some() && slot.active().is_none() => Need::Disregard,
-            (Some(_), _) if rest.is_some_and(|rest| rest.optional > self.outlook.now) => {
-                Need::Nothing(Hold::Fixed)
+    }
+
+    /// A load is given up only once, or one that simply takes long would never end.
+    fn hangs(&self, item: Item, load: &Assignment) -> bool {
+        load.id.0 <= self.outlook.hung_up_to
+            && self.open.iter().any(|node| node != load.node)
+            && !self
+                .outlook
+                .second_tries
+                .contains(&(self.collection.id(), item))
+    }
+
+    /// `None` if the pin has no say in it.
+    fn pinned_need(
+        &self,
+        entry: &Entry,
+        slot: &Slot,
+        pin: Pin,
+        resting: bool,
+        steps: &mut Vec<Step>,
+    ) -> Option<Need> {
+        let outlook = self.outlook;
+        let home = entry.target.filter(|&node| self.allowed.contains(node));
+        let mut takers = self.allowed.intersection(&outlook.roster.working);
+        let possible = match pin {
+            Pin::To(node) if home == Some(node) => return Some(Need::Nothing(Hold::Fixed)),
+            Pin::To(node) => takers.contains(node),
+            Pin::AwayFrom(node) => {
+                takers.remove(node);
+                !takers.is_empty() && home.is_none_or(|home| home == node || takers.contains(home))
             }
-            (Some(_), Some(target)) if target.phase == Phase::Serving => {
-                Need::Nothing(Hold::Settled)
-            }
-            (Some(_), _) => Need::Nothing(Hold::Busy),
-            (None, _) if resting => Need::Rest,
-            (None, Some(_)) => self.any_node(slot, Reason::Drain),
-            (None, None) if slot.failure.is_some() => self.any_node(slot, Reason::Retry),
-            (None, None) if slot.last.is_some() => self.any_node(slot, Reason::Recovery),
-            (None, None) => self.any_node(slot, Reason::Unplaced),
+        };
+        if !possible {
+            steps.push(Step::Unpin { item: entry.item });
+            return None;
         }
+        let fits = |node| {
+            entry.planned() == Some(node)
+                || slot.on(node).is_some()
+                || outlook.room(node) >= entry.rows
+        };
+        let node = match (pin, home) {
+            // A pin is not worth leaving the item unserved for.
+            (Pin::To(node), None)
+                if failed_on(slot, node) || outlook.absent.contains(node) || !fits(node) =>
+            {
+                return None;
+            }
+            (Pin::AwayFrom(_), None) => return None,
+            // It was on its way already. Placing it there again fixes the pin.
+            (Pin::AwayFrom(node), Some(home)) if home != node => home,
+            _ if resting => return Some(Need::Rest),
+            (Pin::To(node), _) => node,
+            (Pin::AwayFrom(node), _) if self.open.iter().any(|other| other != node) => {
+                return Some(self.any_node(slot, Reason::Pinned));
+            }
+            // Such as a reader on its replica's only streaming node.
+            (Pin::AwayFrom(_), _) => {
+                let load = |node| outlook.placement.totals(node).readers;
+                takers.iter().min_by_key(|&node| {
+                    (
+                        failed_on(slot, node),
+                        outlook.absent.contains(node),
+                        load(node),
+                    )
+                })?
+            }
+        };
+        Some(if fits(node) {
+            Need::Node(node, Reason::Pinned)
+        } else {
+            Need::Room(node)
+        })
     }
 
     pub(super) fn any_node(&self, slot: &Slot, reason: Reason) -> Need {

@@ -14,7 +14,7 @@ use super::roster::{Pool, Roster};
 use crate::model::Kind;
 use crate::state::Placement;
 use crate::state::placement::{
-    Collection, CollectionId, Failure, Item, Node, NodeId, NodeSet, Phase, Slot, Totals,
+    Collection, CollectionId, Failure, Item, Node, NodeId, NodeSet, Phase, Pin, Slot, Totals,
 };
 
 /// Work is planned for a node that has yet to make its first report, and held for this long.
@@ -75,7 +75,9 @@ impl Planner {
                 .placement
                 .collection(id)
                 .and_then(|collection| collection.slots.get(&item));
+            let settled_pin = |slot: &&Slot| !matches!(slot.pin, Some(Pin::AwayFrom(_)));
             if slot
+                .filter(settled_pin)
                 .and_then(Slot::target)
                 .is_some_and(|target| target.node == node)
             {
@@ -365,6 +367,17 @@ impl Planner {
             {
                 self.lingerers.remove(before.id);
             }
+        }
+        if old
+            .incoming()
+            .is_some_and(|load| load.id.0 <= self.outlook.hung_up_to)
+            && new
+                .incoming()
+                .is_some_and(|load| old.get(load.id).is_none())
+        {
+            self.outlook.second_tries.insert((id, item));
+        } else if new.incoming().is_none() && self.outlook.second_tries.contains(&(id, item)) {
+            self.outlook.second_tries.remove(&(id, item));
         }
         for after in &new.assignments {
             match (old.get(after.id).map(|before| before.phase), after.phase) {

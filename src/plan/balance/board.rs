@@ -50,6 +50,14 @@ impl Seat {
         !self.unsorted.is_empty() || !self.sorted.is_empty()
     }
 
+    pub(super) fn lightest_piece(&self) -> Option<u64> {
+        self.unsorted
+            .iter()
+            .chain(self.sorted.first())
+            .map(|piece| piece.weight)
+            .min()
+    }
+
     pub(super) fn sort(&mut self) {
         if self.sorted.is_empty() {
             self.sorted = std::mem::take(&mut self.unsorted).into_iter().collect();

@@ -105,7 +105,7 @@ fn hops(board: &mut Board<'_>, visits: &[Option<Visit>]) -> Vec<(u32, u32)> {
     for item in &board.family.items {
         if let Some(home) = item
             .home
-            .filter(|_| item.hold != Hold::Loose && item.at != item.home)
+            .filter(|_| item.hold != Hold::Loose && item.is_under_way())
         {
             vacated[board.seat_of(home) as usize] = true;
         }
@@ -143,7 +143,7 @@ pub(super) fn straighten(pool: &mut Pool, family: &mut Family) {
     let mut departed: BTreeMap<(u32, u64), Vec<usize>> = BTreeMap::new();
     let mut arrived = Vec::new();
     for (index, item) in family.items.iter().enumerate() {
-        if item.at.is_some() && item.at != item.home {
+        if item.is_under_way() {
             arrived.push(index);
             if let Some(home) = item.home {
                 departed

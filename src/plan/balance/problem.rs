@@ -146,6 +146,11 @@ impl Item {
         self.hold != Hold::Fixed && (self.hold == Hold::Loose || self.at != self.home)
     }
 
+    /// Whether the solver has sent it away from its home.
+    pub(super) fn is_under_way(&self) -> bool {
+        self.hold != Hold::Fixed && self.at.is_some() && self.at != self.home
+    }
+
     /// The room that it takes up on `node`, beyond what it holds there already.
     pub(super) fn claim_on(&self, node: u32) -> u64 {
         if self.hold != Hold::Loose && self.home == Some(node) {
@@ -174,6 +179,9 @@ pub(crate) struct Family {
     pub items: Vec<Item>,
     /// Sorted pairs of an item's index and a node that it must not be sent to.
     pub barred: Vec<(u32, u32)>,
+    /// Set by the solver if the family might get more even, were the pool's totals other than
+    /// they are. Any other family needs no second look until it changes, or the pool is uneven.
+    pub held_back: bool,
 }
 
 impl Family {

@@ -1,7 +1,7 @@
 //! Moves single items from heavy nodes to light ones, for as long as that lowers the cost.
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::{BTreeMap, BinaryHeap};
 
 use super::board::{Bid, Board, Piece};
 use super::cost::{Band, Change};
@@ -33,6 +33,32 @@ pub(super) fn shift(board: &mut Board<'_>, effort: Effort) -> Journal {
         }
     }
     journal
+}
+
+/// Whether some move would even out the family's weights, whatever it did to the pool.
+pub(super) fn could_shift(board: &Board<'_>) -> bool {
+    let mut lightest_by_capacity = BTreeMap::new();
+    for seat in board.seat_numbers() {
+        let lightest = lightest_by_capacity
+            .entry(board.member(seat).capacity)
+            .or_insert(seat);
+        if board.seat(seat).weight < board.seat(*lightest).weight {
+            *lightest = seat;
+        }
+    }
+    board.seat_numbers().any(|from| {
+        let Some(weight) = board
+            .seat(from)
+            .lightest_piece()
+            .map(|weight| weight as i64)
+        else {
+            return false;
+        };
+        let gain = board.change(from, -1, -weight).family;
+        lightest_by_capacity
+            .values()
+            .any(|&to| gain + board.change(to, 1, weight).family < 0)
+    })
 }
 
 enum Found {

@@ -5,8 +5,8 @@ use super::chain::{reroute, straighten};
 use super::place::place;
 use super::pool::Pool;
 use super::problem::{Effort, Family, Node, Rule};
-use super::shift::shift;
-use super::swap::swap;
+use super::shift::{could_shift, shift};
+use super::swap::{could_swap, swap};
 
 /// Sets each item's `at`. Solving the result again, with everything settled, changes nothing.
 pub(crate) fn solve(rule: Rule, nodes: &[Node], families: &mut [Family], effort: Effort) {
@@ -23,6 +23,16 @@ pub(crate) fn solve(rule: Rule, nodes: &[Node], families: &mut [Family], effort:
         if !solver.place() {
             break;
         }
+    }
+    if effort > Effort::Place && rule.family_factor > 0 {
+        solver
+            .families
+            .iter_mut()
+            .for_each(|family| family.held_back = false);
+        solver.each_board(Reach::All, false, |board| {
+            board.family.held_back = !board.is_even() && (could_swap(board) || could_shift(board));
+            false
+        });
     }
 }
 
@@ -52,7 +62,9 @@ impl Solver<'_> {
         }
         // What found no node is nobody's share.
         self.pool.draw_bands(0);
-        self.even.fill(false);
+        if placed {
+            self.even.fill(false);
+        }
         placed
     }
 

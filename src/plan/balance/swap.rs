@@ -16,7 +16,7 @@ const OFFERS: usize = 64;
 /// if the family ends up even. Under even counts they are the one way to even out rows, and stay.
 pub(super) fn swap(board: &mut Board<'_>) -> bool {
     let keep_any = board.pool.rule.even_counts;
-    if !board.weighs_family() || board.is_even() || (!keep_any && is_hopeless(board)) {
+    if board.is_even() || !could_swap(board) {
         return false;
     }
     let mut journal = Journal::new();
@@ -38,18 +38,24 @@ pub(super) fn swap(board: &mut Board<'_>) -> bool {
     false
 }
 
-fn is_hopeless(board: &Board<'_>) -> bool {
+/// Rules out the families that no swaps can make even, which is most of those with few items.
+pub(super) fn could_swap(board: &Board<'_>) -> bool {
     let widest = board
         .seats
         .iter()
         .map(|seat| seat.band.high)
         .max()
         .unwrap_or(0);
-    let items = &board.family.items;
-    items.len() <= board.seats.len()
-        || items
+    let sizes = || {
+        board
+            .family
+            .items
             .iter()
-            .any(|item| item.at.is_some() && item.rows > widest)
+            .filter(|item| item.at.is_some())
+            .map(|item| item.rows)
+    };
+    let fit = sizes().count() > board.seats.len() && sizes().all(|rows| rows <= widest);
+    board.weighs_family() && sizes().min() != sizes().max() && (fit || board.pool.rule.even_counts)
 }
 
 /// The best swap for the seat that is furthest out; with `any`, for the next one if it has none.

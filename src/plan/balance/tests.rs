@@ -20,7 +20,7 @@ fn family(nodes: u32, items: impl IntoIterator<Item = Item>) -> Family {
     Family {
         nodes: (0..nodes).collect(),
         items: items.into_iter().collect(),
-        barred: Vec::new(),
+        ..Family::default()
     }
 }
 

@@ -17,14 +17,15 @@ use crate::plan::roster::Pool;
 use crate::plan::spread::Spread;
 use crate::state::placement::CollectionId;
 
-/// Between passes over a pool that is too large for one batch, and that can't be made even.
+/// Between looks at a pool that each take more than a batch.
 const PAUSE: Duration = Duration::from_secs(2);
+/// Looking again at this many collections counts as such a look.
+const MANY: usize = 256;
 
 #[derive(Debug, Default)]
 pub(in crate::plan) struct Balancer {
     due: BTreeMap<Pool, Task>,
-    /// For pools that the last pass left uneven: their loads then, and when the next may start.
-    given_up: BTreeMap<Pool, (Option<u64>, Duration)>,
+    looks: BTreeMap<Pool, Look>,
     /// The collections that have a replica in each group.
     users: BTreeMap<Name, BTreeSet<CollectionId>>,
 }
@@ -33,8 +34,18 @@ pub(in crate::plan) struct Balancer {
 struct Task {
     changed: BTreeSet<CollectionId>,
     pass: Option<Pass>,
-    /// The totals have changed since the pass began.
+    /// The totals may have changed since the last look.
     look_again: bool,
+}
+
+/// What came of the last look at a pool's totals.
+#[derive(Debug, Default)]
+struct Look {
+    /// A hash of the totals, for which nothing is left to do.
+    totals: Option<u64>,
+    not_before: Duration,
+    /// The collections that only the pool's totals keep from getting more even.
+    held_back: BTreeSet<CollectionId>,
 }
 
 /// A walk over all of a pool's collections.
@@ -93,9 +104,7 @@ impl Balancer {
 
     /// A move may be possible now that wasn't, even with the same totals.
     fn constraints_changed(&mut self, pool: &Pool) -> &mut Task {
-        if let Some((loads, _)) = self.given_up.get_mut(pool) {
-            *loads = None;
-        }
+        self.looks.entry(pool.clone()).or_default().totals = None;
         let task = self.due.entry(pool.clone()).or_default();
         task.look_again = true;
         task
@@ -106,9 +115,9 @@ impl Balancer {
         let times = self
             .due
             .iter()
-            .map(|(pool, task)| match self.given_up.get(pool) {
-                Some(&(_, not_before)) if task.changed.is_empty() && task.pass.is_none() => {
-                    not_before.max(now)
+            .map(|(pool, task)| match self.looks.get(pool) {
+                Some(look) if task.changed.is_empty() && task.pass.is_none() => {
+                    look.not_before.max(now)
                 }
                 _ => now,
             });
@@ -121,91 +130,101 @@ impl Balancer {
         lanes: &mut Lanes,
         budget: &mut usize,
     ) {
-        for pool in self.due.keys().cloned().collect::<Vec<_>>() {
-            let Some(mut task) = self.due.remove(&pool) else {
-                continue;
+        self.due.retain(|pool, task| {
+            let look = self.looks.entry(pool.clone()).or_default();
+            let users = pool.group().and_then(|group| self.users.get(group));
+            let mut visit = Visit {
+                outlook,
+                lanes,
+                budget,
+                pool,
+                users,
+                look,
             };
-            while *budget > 0 && self.step(outlook, lanes, &pool, &mut task, budget) {}
-            if task.look_again || task.pass.is_some() || !task.changed.is_empty() {
-                self.due.insert(pool, task);
-            }
+            while *visit.budget > 0 && visit.step(task) {}
+            task.look_again || task.pass.is_some() || !task.changed.is_empty()
+        });
+        if self.due.is_empty() {
+            let groups = &outlook.placement.groups;
+            self.looks
+                .retain(|pool, _| pool.group().is_none_or(|group| groups.contains_key(group)));
         }
     }
+}
 
+/// One call's work on one pool.
+struct Visit<'a> {
+    outlook: &'a mut Outlook,
+    lanes: &'a mut Lanes,
+    budget: &'a mut usize,
+    pool: &'a Pool,
+    users: Option<&'a BTreeSet<CollectionId>>,
+    look: &'a mut Look,
+}
+
+impl Visit<'_> {
     /// Returns whether there may be more to do now.
-    fn step(
-        &mut self,
-        outlook: &mut Outlook,
-        lanes: &mut Lanes,
-        pool: &Pool,
-        task: &mut Task,
-        budget: &mut usize,
-    ) -> bool {
+    fn step(&mut self, task: &mut Task) -> bool {
         if !task.changed.is_empty() {
-            let (mut spreads, _) = gather(
-                outlook,
-                pool,
-                std::iter::from_fn(|| task.changed.pop_first()),
-                budget,
-            );
-            batch::decide(outlook, lanes, pool, &mut spreads, Effort::Family);
+            let changed = std::iter::from_fn(|| task.changed.pop_first())
+                .inspect(|id| _ = self.look.held_back.remove(id));
+            let (spreads, _) = gather(self.outlook, self.pool, changed, self.budget);
+            self.solve(spreads, Effort::Family);
             return true;
         }
-        let loads = uneven_loads(outlook, pool);
-        if loads.is_none() && task.pass.is_none_or(|pass| pass.effort > Effort::Family) {
-            self.given_up.remove(pool);
-            *task = Task::default();
-            return false;
-        }
-        match (task.pass, self.given_up.get(pool)) {
-            (Some(pass), _) => task.pass = self.advance(outlook, lanes, pool, pass, budget),
-            (None, _) if !task.look_again => return false,
-            (None, Some(&(before, _))) if before == loads => task.look_again = false,
-            (None, Some(&(_, not_before))) if not_before > outlook.now => return false,
-            (None, _) => (task.pass, task.look_again) = (Some(Pass::at(Effort::Extremes)), false),
+        let (even, totals) = weigh(self.outlook, self.pool);
+        let now = self.outlook.now;
+        match task.pass {
+            Some(pass) if even && pass.effort > Effort::Family => {
+                (task.pass, task.look_again) = (None, true)
+            }
+            Some(pass) => task.pass = self.advance(pass, task.look_again),
+            None if !task.look_again => return false,
+            None if self.look.totals == Some(totals)
+                || (even && self.look.held_back.is_empty()) =>
+            {
+                task.look_again = false
+            }
+            None if self.look.not_before > now => return false,
+            None if even => {
+                task.changed.clone_from(&self.look.held_back);
+                self.look.totals = Some(totals);
+                self.look.not_before = if task.changed.len() > MANY {
+                    now + PAUSE
+                } else {
+                    now
+                };
+            }
+            None => (task.pass, task.look_again) = (Some(Pass::at(Effort::Extremes)), false),
         }
         true
     }
 
     /// Solves the next batch, and returns what is left of the pass.
-    fn advance(
-        &mut self,
-        outlook: &mut Outlook,
-        lanes: &mut Lanes,
-        pool: &Pool,
-        mut pass: Pass,
-        budget: &mut usize,
-    ) -> Option<Pass> {
+    fn advance(&mut self, mut pass: Pass, disturbed: bool) -> Option<Pass> {
         let rest = (
             pass.after.map_or(Bound::Unbounded, Bound::Excluded),
             Bound::Unbounded,
         );
-        let (mut spreads, stopped_at) = match pool.group() {
-            Some(group) => gather(
-                outlook,
-                pool,
+        let collections: Box<dyn Iterator<Item = CollectionId>> = match self.pool.group() {
+            Some(_) => Box::new(
                 self.users
-                    .get(group)
                     .into_iter()
                     .flat_map(|users| users.range(rest))
                     .copied(),
-                budget,
             ),
-            None => gather(
-                outlook,
-                pool,
-                outlook.placement.collections.range(rest).map(|(&id, _)| id),
-                budget,
+            None => Box::new(
+                self.outlook
+                    .placement
+                    .collections
+                    .range(rest)
+                    .map(|(&id, _)| id),
             ),
         };
+        let collections = collections.inspect(|id| _ = self.look.held_back.remove(id));
+        let (spreads, stopped_at) = gather(self.outlook, self.pool, collections, self.budget);
         let whole = pass.after.is_none() && stopped_at.is_none();
-        pass.fruitful |= batch::decide(
-            outlook,
-            lanes,
-            pool,
-            &mut spreads,
-            if whole { Effort::Trade } else { pass.effort },
-        );
+        pass.fruitful |= self.solve(spreads, if whole { Effort::Trade } else { pass.effort });
         if stopped_at.is_some() {
             return Some(Pass {
                 after: stopped_at,
@@ -216,12 +235,22 @@ impl Balancer {
             Some(next) if !whole => Some(Pass::at(next)),
             None if !whole && pass.fruitful => Some(Pass::at(pass.effort)),
             _ => {
-                let not_before = outlook.now + if whole { Duration::ZERO } else { PAUSE };
-                self.given_up
-                    .insert(pool.clone(), (uneven_loads(outlook, pool), not_before));
+                // Earlier batches have not seen what changed after them.
+                self.look.totals = (whole || !disturbed).then(|| weigh(self.outlook, self.pool).1);
+                self.look.not_before =
+                    self.outlook.now + if whole { Duration::ZERO } else { PAUSE };
                 None
             }
         }
+    }
+
+    fn solve(&mut self, mut spreads: Vec<Spread>, effort: Effort) -> bool {
+        let changed = batch::decide(self.outlook, self.lanes, self.pool, &mut spreads, effort);
+        let held_back = spreads.iter().filter(|spread| spread.held_back);
+        self.look
+            .held_back
+            .extend(held_back.map(|spread| spread.collection));
+        changed
     }
 }
 
@@ -251,8 +280,8 @@ fn gather(
     (spreads, None)
 }
 
-/// `None` if every node is within its band of the pool; otherwise a hash of their loads.
-fn uneven_loads(outlook: &Outlook, pool: &Pool) -> Option<u64> {
+/// Whether every node is within its band of the pool, and a hash of the totals.
+fn weigh(outlook: &Outlook, pool: &Pool) -> (bool, u64) {
     let nodes = outlook.open_among(outlook.roster.members(pool));
     let loads: Vec<_> = nodes
         .iter()
@@ -261,15 +290,12 @@ fn uneven_loads(outlook: &Outlook, pool: &Pool) -> Option<u64> {
     let total = loads.iter().map(|&(weight, _)| weight).sum();
     let all = loads.iter().map(|&(_, capacity)| u64::from(capacity)).sum();
     let mut band_of = Band::maker(total, all, outlook.rule(pool).by_rows);
-    if loads
+    let even = loads
         .iter()
-        .all(|&(weight, capacity)| band_of(capacity).holds(weight))
-    {
-        return None;
-    }
+        .all(|&(weight, capacity)| band_of(capacity).holds(weight));
     let mut hasher = Xxh3Default::new();
     loads
         .iter()
         .for_each(|&(weight, _)| hasher.write_u64(weight));
-    Some(hasher.finish())
+    (even, hasher.finish())
 }

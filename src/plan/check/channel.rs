@@ -26,6 +26,7 @@ pub(in crate::plan) fn owners(outlook: &Outlook, collection: &Collection) -> Fin
         pool: Pool::Owners,
         open,
         entries,
+        held_back: false,
     };
     Findings {
         spreads: vec![spread],
@@ -76,6 +77,7 @@ pub(in crate::plan) fn readers(outlook: &Outlook, collection: &Collection) -> Fi
             pool,
             open,
             entries,
+            held_back: false,
         });
     }
     findings

@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 
 use super::replica::{is_complete, is_served_elsewhere};
-use crate::model::ReplicaId;
+use crate::model::{Kind, ReplicaId};
 use crate::plan::Observations;
 use crate::plan::outlook::Outlook;
 use crate::state::placement::{Collection, Item, NodeId, NodeSet, Phase, Reason, Replica, Step};
@@ -60,7 +60,16 @@ pub(in crate::plan) struct Stuck {
 pub(in crate::plan) struct Verdict {
     pub steps: Vec<Step>,
     /// Draining nodes whose stuck items no waiting will help.
-    pub stranded: NodeSet,
+    pub stranded: BTreeMap<Kind, NodeSet>,
+}
+
+impl Verdict {
+    fn strand(&mut self, stuck: &Stuck) {
+        self.stranded
+            .entry(stuck.item.kind())
+            .or_default()
+            .insert(stuck.node);
+    }
 }
 
 /// Lets one replica release without a replacement, where another answers for the channel.
@@ -68,7 +77,6 @@ pub(in crate::plan) fn unstick(
     outlook: &Outlook,
     collection: &Collection,
     stuck: &[Stuck],
-    may_release: bool,
 ) -> Verdict {
     let mut verdict = Verdict::default();
     if !outlook.out_of_touch.is_empty() {
@@ -87,11 +95,11 @@ pub(in crate::plan) fn unstick(
             stuck
                 .iter()
                 .filter(|stuck| draining(stuck))
-                .for_each(|stuck| verdict.stranded.insert(stuck.node));
+                .for_each(|stuck| verdict.strand(stuck));
             continue;
         };
-        if !may_release
-            || !verdict.steps.is_empty()
+        // Each release is judged by the routes as they stand, so a decision has one replica's at most.
+        if !verdict.steps.is_empty()
             || a_node_is_coming(outlook, collection, replica)
             || a_sibling_is_mending(collection, replica.id)
         {
@@ -121,7 +129,7 @@ pub(in crate::plan) fn unstick(
                     reason: Reason::NoTarget,
                 });
             } else if draining(stuck) {
-                verdict.stranded.insert(stuck.node);
+                verdict.strand(stuck);
             }
         }
     }
@@ -129,30 +137,23 @@ pub(in crate::plan) fn unstick(
 }
 
 /// Whether a sibling is emptying a node that `replica`, which has none, will get.
-pub(in crate::plan) fn a_node_is_coming(
-    outlook: &Outlook,
-    collection: &Collection,
-    replica: &Replica,
-) -> bool {
+fn a_node_is_coming(outlook: &Outlook, collection: &Collection, replica: &Replica) -> bool {
     let group = outlook.roster.group(&replica.group);
-    let siblings = collection
+    let mut siblings = collection
         .replicas
         .values()
         .filter(|sibling| sibling.id != replica.id);
     replica.rw.is_empty()
-        && siblings.into_iter().any(|sibling| {
-            let leaving = sibling.ro.union(&sibling.ro_streaming).intersection(group);
-            let kept = collection
-                .replica_slots(sibling.id)
-                .filter(|(_, slot)| slot.target().is_some_and(|a| leaving.contains(a.node)));
-            // What stays there is either planned to go, or is stuck as well.
-            let mut held = NodeSet::default();
-            for (&item, slot) in kept {
-                if outlook.agenda.get(collection.id(), item).is_none() {
-                    slot.target().into_iter().for_each(|a| held.insert(a.node));
-                }
-            }
-            !leaving.difference(&held).is_empty()
+        && siblings.any(|sibling| {
+            let mut leaving = sibling.ro.union(&sibling.ro_streaming).intersection(group);
+            // What is neither on its way nor on the agenda is stuck as well.
+            let slots = collection.replica_slots(sibling.id);
+            let unplanned =
+                slots.filter(|&(&item, _)| outlook.agenda.get(collection.id(), item).is_none());
+            unplanned
+                .filter_map(|(_, slot)| slot.target())
+                .for_each(|target| leaving.remove(target.node));
+            !leaving.is_empty()
         })
 }
 

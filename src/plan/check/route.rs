@@ -55,14 +55,14 @@ impl Lingerers {
         &self,
         delay: Duration,
         now: Duration,
-    ) -> impl Iterator<Item = (CollectionId, Step)> {
+    ) -> impl Iterator<Item = (CollectionId, Item, AssignmentId)> {
         let overdue = self
             .by_time
             .iter()
             .take_while(move |&&(since, _)| since + delay <= now);
         overdue.filter_map(|&(_, id)| {
             let &(_, collection, item) = self.by_id.get(&id)?;
-            Some((collection, Step::Release { item, id }))
+            Some((collection, item, id))
         })
     }
 }

@@ -38,6 +38,7 @@ pub(in crate::plan) fn segments(outlook: &Outlook, collection: &Collection) -> F
             pool: Pool::Segments(replica.group.clone()),
             open,
             entries,
+            held_back: false,
         };
         let working = allowed.intersection(&outlook.roster.working);
         let by_channel = outlook.placement.meta.settings.balancer == Balancer::ChannelLevel;
@@ -165,7 +166,9 @@ fn split(
             .is_some_and(|node| assessor.open.contains(node) && !open.contains(node));
         let reason = match entry.need {
             Need::Nothing(Hold::Settled | Hold::Busy) if astray => Some(Reason::Balance),
-            Need::AnyNode { reason, .. } => Some(reason),
+            Need::AnyNode { reason, .. } if !matches!(reason, Reason::Slow | Reason::Pinned) => {
+                Some(reason)
+            }
             _ => None,
         };
         if let (Some(reason), Some(slot)) = (reason, assessor.collection.slots.get(&entry.item)) {

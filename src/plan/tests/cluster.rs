@@ -12,7 +12,8 @@ use crate::model::{
 use crate::plan::{Observations, Outlook, Planner};
 use crate::state::Placement;
 use crate::state::placement::{
-    Collection, CollectionId, Decision, Fact, Item, NodeId, Phase, Reason, Reported, Step,
+    ClusterStep, Collection, CollectionId, CollectionPlan, Decision, Fact, Item, NodeId, Phase,
+    Reason, Reported, Step, Totals,
 };
 
 /// The collection of tests that need only one.
@@ -216,6 +217,87 @@ impl Cluster {
         self.settle();
     }
 
+    /// Takes steps in the planner's place, to set a scene.
+    pub(super) fn dictate(&mut self, collection: &str, steps: Vec<Step>) {
+        let info = &self.collection(collection).info;
+        let plan = CollectionPlan {
+            collection: info.id,
+            version: info.version,
+            steps,
+        };
+        let decision = Decision {
+            topology: self.placement.meta.topology,
+            collections: vec![plan],
+            ..Decision::default()
+        };
+        assert_eq!(self.placement.decide(0, decision), 0);
+    }
+
+    /// Joins nodes named by their numbers into a group that wants just them.
+    pub(super) fn fill_group(&mut self, group: &str, numbers: &[u32]) {
+        let size = numbers.len() as u32;
+        self.set_group(group, bounds(size, size));
+        for number in numbers {
+            let node = format!("w{number}");
+            if self.placement.node_record(&node).is_none() {
+                self.join(&node);
+            }
+            let step = ClusterStep::SetGroup {
+                node: self.id(&node),
+                group: name(group),
+                reason: Reason::GroupJoin,
+            };
+            let decision = Decision {
+                topology: self.placement.meta.topology,
+                cluster: vec![step],
+                ..Decision::default()
+            };
+            assert_eq!(self.placement.decide(0, decision), 0);
+        }
+    }
+
+    /// Pauses balancing, and puts a collection's items of one kind, in order, on `w1`, `w2` and so
+    /// on: as many on each as `counts` says.
+    pub(super) fn arrange(&mut self, collection: &str, kind: Kind, counts: &[usize]) {
+        self.change(Change::PauseBalance { for_ms: None });
+        self.settle();
+        let items = self
+            .collection(collection)
+            .slots
+            .keys()
+            .filter(|item| item.kind() == kind);
+        let nodes = (1..)
+            .zip(counts)
+            .flat_map(|(number, &count)| vec![self.id(&format!("w{number}")); count]);
+        let steps = items
+            .zip(nodes)
+            .map(|(&item, node)| Step::Place {
+                item,
+                node,
+                reason: Reason::Pinned,
+            })
+            .collect();
+        self.dictate(collection, steps);
+        self.settle();
+    }
+
+    /// Serves a one-channel collection with segments of these sizes on each node, balancing paused.
+    pub(super) fn arrange_rows(&mut self, collection: &str, rows: &[&[u64]]) {
+        self.change(Change::PauseBalance { for_ms: None });
+        self.serve(collection, 1, 1, rows.concat());
+        self.arrange(
+            collection,
+            Kind::Segment,
+            &rows.iter().map(|rows| rows.len()).collect::<Vec<_>>(),
+        );
+    }
+
+    /// Resumes balancing, and settles.
+    pub(super) fn balance(&mut self) -> Vec<Placed> {
+        self.change(Change::ResumeBalance);
+        self.settle()
+    }
+
     // Time.
 
     /// One call of the planner.
@@ -237,7 +319,7 @@ impl Cluster {
         assert_eq!(
             self.placement.decide(self.seen.wall_ms, decision.clone()),
             0,
-            "void steps in {decision:#?}"
+            "void steps in {decision:?}"
         );
         for plan in &decision.collections {
             let collection = before.collection(plan.collection).unwrap();
@@ -362,7 +444,7 @@ impl Cluster {
             }
         }
         panic!(
-            "the moves never end: {:#?}",
+            "the moves never end: {:?}",
             &self.placed[self.placed.len().saturating_sub(6)..]
         );
     }
@@ -382,7 +464,7 @@ impl Cluster {
             }
         }
         panic!(
-            "the moves never end: {:#?}",
+            "the moves never end: {:?}",
             &self.placed[self.placed.len().saturating_sub(6)..]
         );
     }
@@ -391,7 +473,7 @@ impl Cluster {
     #[track_caller]
     pub(super) fn settle(&mut self) -> Vec<Placed> {
         let placed = self.rest();
-        assert_eq!(self.blockers(), [""; 0]);
+        assert_eq!(self.blockers(), [""; 0], "{}", picture(&self.placement));
         placed
     }
 
@@ -454,7 +536,7 @@ impl Cluster {
             .values()
             .filter(|node| node.is_up())
             .map(|node| self.placement.totals(node.id));
-        let count = |totals: crate::state::placement::Totals| match kind {
+        let count = |totals: Totals| match kind {
             Kind::Owner => totals.owners,
             Kind::Reader => totals.readers,
             Kind::Segment => totals.segments,
@@ -504,4 +586,49 @@ pub(super) fn moves(placed: &[Placed], kind: Kind) -> Vec<&Placed> {
         .iter()
         .filter(|placed| placed.from.is_some() && placed.item.kind() == kind)
         .collect()
+}
+
+/// The nodes and what they hold, for the message of a failed test.
+pub(super) fn picture(placement: &Placement) -> String {
+    let mut lines = vec![format!("{:?}", placement.meta.settings.balancer)];
+    for node in placement.nodes.values().filter(|node| node.is_up()) {
+        let (spec, states) = (
+            &node.spec,
+            (node.takes_work(), node.is_draining(), node.is_streaming()),
+        );
+        lines.push(format!(
+            "{} = {}: {:?}, (works, drains, streams) = {states:?}, {:?}, capacity {}, max {:?}",
+            node.id.0, spec.name, node.group, spec.roles, spec.capacity, spec.max_rows
+        ));
+    }
+    for collection in placement.collections.values() {
+        let slots = collection.slots.iter().map(|(&item, slot)| {
+            let rows = collection
+                .segment(item)
+                .map_or(String::new(), |segment| format!("x{}", segment.rows));
+            let nodes: Vec<_> = slot.assignments.iter().map(|a| a.node.0).collect();
+            let marks = [
+                (slot.pin.is_some(), "pin"),
+                (slot.failure.is_some(), "failed"),
+            ];
+            let marks: String = marks
+                .iter()
+                .filter(|mark| mark.0)
+                .map(|mark| mark.1)
+                .collect();
+            format!("{:.1}{}{rows}{nodes:?}{marks}", item.kind(), item.channel())
+        });
+        lines.push(format!(
+            "{:?}: {}",
+            collection.id(),
+            slots.collect::<Vec<_>>().join(" ")
+        ));
+        lines.extend(
+            collection
+                .replicas
+                .values()
+                .map(|replica| format!("  {replica:?}")),
+        );
+    }
+    lines.join("\n")
 }

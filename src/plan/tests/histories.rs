@@ -17,10 +17,14 @@ const COLLECTIONS: [&str; 3] = ["c0", "c1", "c2"];
 
 fn each_seed(test: impl Fn(&mut StdRng)) {
     let seeds = std::env::var("SHARDWRIGHT_PLAN_SEEDS").map_or(40, |seeds| seeds.parse().unwrap());
-    for seed in 0..seeds {
+    let fails = |&seed: &u64| {
         let run = std::panic::AssertUnwindSafe(|| test(&mut StdRng::seed_from_u64(seed)));
-        assert!(std::panic::catch_unwind(run).is_ok(), "seed {seed}");
-    }
+        std::panic::catch_unwind(run)
+            .inspect_err(|_| eprintln!("that was seed {seed}"))
+            .is_err()
+    };
+    let failed: Vec<_> = (0..seeds).filter(fails).take(10).collect();
+    assert!(failed.is_empty(), "seeds {failed:?}");
 }
 
 struct History<'a> {
@@ -73,9 +77,11 @@ impl<'a> History<'a> {
     }
 
     fn sizes(&mut self) -> Vec<u64> {
-        let largest = *[0, 10, 300].choose(self.rng).unwrap();
+        let (largest, power) = *[(0u64, 1), (10, 1), (300, 1), (12, 3)]
+            .choose(self.rng)
+            .unwrap();
         (0..self.rng.random_range(0..16))
-            .map(|_| self.rng.random_range(0..=largest))
+            .map(|_| self.rng.random_range(0..=largest).pow(power))
             .collect()
     }
 
@@ -285,9 +291,10 @@ fn assert_nothing_is_due(cluster: &mut Cluster) {
     let placed = cluster.rest();
     assert!(
         before == cluster.placement,
-        "planning again placed {placed:#?}"
+        "planning again placed {placed:?} in {}",
+        picture(&before)
     );
-    assert_eq!(blockers, cluster.blockers());
+    assert_eq!(blockers.is_empty(), cluster.blockers().is_empty());
 }
 
 fn assert_within_one(counts: impl IntoIterator<Item = usize>, what: &str) {

@@ -175,6 +175,8 @@ pub(crate) enum Reason {
     GroupLimits,
     #[n(14)]
     GroupLabels,
+    #[n(15)]
+    Slow,
 }
 
 impl Reason {
@@ -183,6 +185,7 @@ impl Reason {
             Self::Unplaced => "it had no node",
             Self::Recovery => "its node lost it",
             Self::Retry => "its last load failed",
+            Self::Slow => "its load was taking too long",
             Self::Drain => "its node is being emptied",
             Self::Balance => "the load was uneven",
             Self::Pinned => "an operator moved it",

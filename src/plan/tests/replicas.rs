@@ -1,0 +1,344 @@
+//! Replicas that change while they serve. The helper sees to it that no route is ever lost.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::cluster::*;
+use crate::model::change::{Change, NodeAction};
+use crate::model::{Kind, ReplicaId, STREAMING_LABEL};
+use crate::plan::Planner;
+use crate::state::placement::{Fact, Item, Reason};
+
+fn serving(nodes: usize, replicas: u32) -> Cluster {
+    let mut cluster = Cluster::of(nodes);
+    cluster.serve(C, 4, replicas, 1..=12);
+    cluster
+}
+
+/// Settles with a new leader after every decision.
+fn settle_through_failovers(cluster: &mut Cluster) {
+    for _ in 0..30 {
+        cluster.planner = Planner::new();
+        cluster.decide();
+        cluster.answer();
+        cluster.run_for(Duration::from_secs(2));
+    }
+    cluster.settle();
+}
+
+#[test]
+fn one_to_three_to_two_replicas_by_each_of_the_four_ways() {
+    let ways: [fn(u32) -> Change; 4] = [
+        |count| Change::LoadCollection {
+            name: named(C),
+            edit: config(Some(count), &[]),
+        },
+        |count| Change::AlterCollection {
+            name: named(C),
+            edit: config(Some(count), &[]),
+        },
+        |count| Change::AlterDatabase {
+            name: name("default"),
+            edit: config(Some(count), &[]),
+        },
+        |count| Change::Configure {
+            settings: vec![crate::model::Setting::Replicas(count)],
+        },
+    ];
+    for way in ways {
+        let mut cluster = Cluster::of(6);
+        cluster.create(C, 4);
+        cluster.add_segments(C, 1..=12);
+        cluster.change(Change::LoadCollection {
+            name: named(C),
+            edit: config(None, &[]),
+        });
+        for count in [1, 3, 2] {
+            cluster.change(way(count));
+            settle_through_failovers(&mut cluster);
+            assert_eq!(cluster.serving_replicas(C), count as usize);
+            assert!(
+                cluster
+                    .collection(C)
+                    .replicas
+                    .values()
+                    .all(|replica| replica.rw.len() == 6 / count as usize)
+            );
+        }
+    }
+}
+
+#[test]
+fn five_replicas_on_three_nodes_serve_three_and_complete_when_two_join() {
+    let mut cluster = serving(3, 1);
+    cluster.load(C, 5, &[]);
+    cluster.rest();
+    assert_eq!(cluster.serving_replicas(C), 3);
+    cluster.assert_blocked_by(
+        "replica 5 is waiting for nodes: group default has nodes for 3 of its 5 replicas",
+    );
+    ["w4", "w5"].into_iter().for_each(|node| cluster.join(node));
+    cluster.settle();
+    assert_eq!(cluster.serving_replicas(C), 5);
+}
+
+#[test]
+fn the_least_ready_replica_is_the_one_to_retire() {
+    let mut cluster = Cluster::of(3);
+    cluster.stalls = Box::new(|node, load| node == "w2" && load.kind == Kind::Segment);
+    cluster.create(C, 2);
+    cluster.add_segments(C, 1..=4);
+    cluster.load(C, 3, &[]);
+    cluster.rest();
+    cluster.load(C, 2, &[]);
+    cluster.decide();
+    let retiring: Vec<_> = cluster
+        .collection(C)
+        .replicas
+        .values()
+        .filter(|replica| replica.retiring)
+        .collect();
+    assert!(retiring.len() == 1 && retiring[0].contains(cluster.id("w2")));
+}
+
+#[test]
+fn two_replicas_swap_their_only_nodes() {
+    let mut cluster = Cluster::of(0);
+    cluster.fill_group("a", &[1]);
+    cluster.fill_group("b", &[2]);
+    cluster.create(C, 2);
+    cluster.add_segments(C, 1..=6);
+    cluster.load(C, 2, &["a", "b"]);
+    cluster.settle();
+    cluster.fill_group("a", &[2]);
+    cluster.fill_group("b", &[1]);
+    settle_through_failovers(&mut cluster);
+    assert!(
+        cluster.collection(C).replicas[&ReplicaId(1)]
+            .rw
+            .contains(cluster.id("w2"))
+    );
+    assert_eq!(cluster.serving_replicas(C), 2);
+}
+
+#[test]
+fn all_replicas_move_to_other_groups() {
+    let mut cluster = serving(3, 3);
+    cluster.fill_group("a", &[4, 5]);
+    cluster.fill_group("b", &[6]);
+    cluster.load(C, 3, &["a", "a", "b"]);
+    while cluster.decide() | cluster.answer() {
+        assert_eq!(cluster.serving_replicas(C), 3);
+    }
+    cluster.settle();
+    assert_eq!(cluster.counts(Kind::Segment), [0, 0, 0, 12, 12, 12]);
+}
+
+#[test]
+fn a_rolling_restart_keeps_a_route_whatever_the_replica_count() {
+    for replicas in 1..=3 {
+        let mut cluster = serving(3, replicas);
+        for node in ["w1", "w2", "w3"] {
+            let (id, incarnation) = (
+                cluster.id(node),
+                cluster.placement.node_record(node).unwrap().incarnation,
+            );
+            cluster.observe(Fact::Stopping {
+                node: id,
+                incarnation,
+            });
+            // The next node is stopped as soon as this one is back, before anything has settled.
+            for _ in 0..100 {
+                cluster.decide_all();
+                assert!(!cluster.outlook().is_stranded(id));
+                cluster.answer();
+                cluster.pass(Duration::from_millis(500));
+                if cluster.holds_nothing(node) {
+                    break;
+                }
+            }
+            assert!(cluster.holds_nothing(node), "{replicas} replicas");
+            cluster.kill(node);
+            cluster.join(node);
+        }
+        cluster.settle();
+        assert_eq!(cluster.serving_replicas(C), replicas as usize);
+    }
+}
+
+#[test]
+fn a_drain_waits_for_a_node_that_a_sibling_can_free() {
+    let mut cluster = serving(3, 2);
+    let replicas = cluster.collection(C).replicas.clone();
+    let alone = replicas
+        .values()
+        .find(|replica| replica.rw.len() == 1)
+        .unwrap()
+        .rw
+        .iter()
+        .next()
+        .unwrap();
+    cluster.act(&cluster.name_of(alone), NodeAction::Drain);
+    for _ in 0..20 {
+        cluster.decide_all();
+        assert_eq!(cluster.serving_replicas(C), 2);
+        cluster.answer();
+        cluster.pass(Duration::from_secs(1));
+    }
+    assert_eq!(cluster.blockers(), [""; 0]);
+}
+
+#[test]
+fn when_every_node_drains_one_replica_stays_and_its_node_is_stranded() {
+    let mut cluster = serving(3, 3);
+    ["w1", "w2", "w3"]
+        .into_iter()
+        .for_each(|node| cluster.act(node, NodeAction::Drain));
+    cluster.rest();
+    assert_eq!(cluster.serving_replicas(C), 1);
+    assert!(
+        cluster
+            .placement
+            .nodes
+            .keys()
+            .all(|&node| cluster.outlook().is_stranded(node))
+    );
+    cluster.join("w4");
+    cluster.decide_all();
+    assert!(
+        cluster
+            .placement
+            .nodes
+            .keys()
+            .all(|&node| !cluster.outlook().is_stranded(node))
+    );
+    cluster.rest();
+    assert!(
+        ["w1", "w2", "w3"]
+            .iter()
+            .all(|node| cluster.holds_nothing(node))
+    );
+}
+
+#[test]
+fn undraining_in_time_takes_the_node_back_with_what_it_still_has() {
+    let mut cluster = serving(2, 1);
+    cluster.set("max-loads-per-node", "1");
+    cluster.act("w1", NodeAction::Drain);
+    cluster.decide_all();
+    cluster.act("w1", NodeAction::Undrain);
+    assert!(cluster.settle().len() <= 1);
+    assert_eq!(cluster.collection(C).replicas[&ReplicaId(1)].rw.len(), 2);
+}
+
+#[test]
+fn readers_go_to_the_streaming_owner_then_to_ordinary_nodes_and_back() {
+    let mut cluster = Cluster::of(0);
+    ["w1", "w2"]
+        .into_iter()
+        .for_each(|node| cluster.join_as(node, |spec| spec.roles.data = false));
+    ["s1", "s2"]
+        .into_iter()
+        .for_each(|node| cluster.join_streaming(node));
+    cluster.serve(C, 6, 1, 1..=8);
+    assert!(
+        cluster
+            .placed
+            .iter()
+            .all(|placed| placed.reason == Reason::Unplaced)
+    );
+    let assert_with_owners = |cluster: &Cluster| {
+        let collection = cluster.collection(C);
+        for channel in 0..6 {
+            assert_eq!(
+                collection
+                    .complete_route(ReplicaId(1), channel)
+                    .unwrap()
+                    .reader,
+                collection.owner_route(channel).unwrap().0
+            );
+        }
+        assert_eq!(cluster.counts(Kind::Segment)[2..], [0, 0]);
+    };
+    assert_with_owners(&cluster);
+
+    ["s1", "s2"]
+        .into_iter()
+        .for_each(|node| cluster.act(node, NodeAction::Drain));
+    cluster.rest();
+    assert_eq!(cluster.counts(Kind::Reader), [3, 3, 0, 0]);
+    ["s1", "s2"]
+        .into_iter()
+        .for_each(|node| cluster.act(node, NodeAction::Undrain));
+    cluster.settle();
+    assert_with_owners(&cluster);
+}
+
+#[test]
+fn a_node_that_becomes_a_streaming_node_gives_up_its_segments_and_takes_the_readers() {
+    let mut cluster = serving(3, 1);
+    cluster.label("w1", STREAMING_LABEL, Some(""));
+    cluster.settle();
+    assert_eq!(
+        (
+            cluster.counts(Kind::Reader),
+            cluster.counts(Kind::Segment)[0]
+        ),
+        (vec![4, 0, 0], 0)
+    );
+    cluster.label("w1", STREAMING_LABEL, None);
+    cluster.settle();
+    assert_eq!(sorted(cluster.counts(Kind::Reader)), [1, 1, 2]);
+}
+
+#[test]
+fn returning_nodes_rejoin_their_replicas_and_their_copies_are_adopted() {
+    let mut cluster = serving(5, 2);
+    let before = cluster.placement.clone();
+    before
+        .nodes
+        .values()
+        .for_each(|node| cluster.kill(node.name().as_str()));
+    cluster.rest();
+    for node in before.nodes.values() {
+        let spec = Box::new(node.spec.clone());
+        cluster.observe(Fact::Registered {
+            spec,
+            incarnation: node.incarnation,
+            stopping: false,
+            opens_window: true,
+        });
+        let copies: BTreeSet<_> = before
+            .held_by(node.id)
+            .filter(|(_, held)| !held.item.is_owner())
+            .map(|(id, _)| id)
+            .collect();
+        cluster.seen.strays.insert(node.id, Arc::new(copies));
+        assert!(
+            !cluster
+                .planner
+                .plan(&cluster.placement, &cluster.seen)
+                .strays_done
+        );
+    }
+    cluster.observe(Fact::WindowClosed);
+    let known = cluster.placed.len();
+    loop {
+        let plan = cluster.planner.plan(&cluster.placement, &cluster.seen);
+        plan.decision
+            .into_iter()
+            .for_each(|decision| cluster.apply(decision));
+        if plan.strays_done {
+            break;
+        }
+    }
+    assert_eq!(cluster.serving_replicas(C), 2);
+    cluster.seen.strays.clear();
+    cluster.settle();
+    assert!(
+        cluster.placed[known..]
+            .iter()
+            .all(|placed| matches!(placed.item, Item::Owner { .. }))
+    );
+}

@@ -1,0 +1,282 @@
+//! Segments, routes, pins and the `balancer` settings.
+
+use std::time::Duration;
+
+use super::cluster::*;
+use crate::model::change::{Change, NewSegment, NodeAction, Selection};
+use crate::model::{Kind, ReplicaId};
+use crate::state::placement::Reason;
+
+fn routed(cluster: &Cluster) -> Vec<String> {
+    let route = cluster
+        .collection(C)
+        .complete_route(ReplicaId(1), 0)
+        .unwrap();
+    route
+        .segments
+        .iter()
+        .map(|(segment, _)| segment.name.to_string())
+        .collect()
+}
+
+fn pin(cluster: &mut Cluster, what: Selection, from: &str, to: Option<&str>) {
+    cluster.change(Change::Move {
+        collection: named(C),
+        what,
+        from: name(from),
+        to: to.map(name),
+    });
+}
+
+#[test]
+fn a_compaction_shows_all_at_once_and_its_inputs_outlast_the_release_delay() {
+    let mut cluster = Cluster::of(2);
+    cluster.serve(C, 1, 1, [10, 10, 20]);
+    let add = vec![NewSegment {
+        name: name("merged"),
+        channel: 0,
+        rows: 20,
+    }];
+    cluster.change(Change::EditSegments {
+        collection: named(C),
+        add,
+        drop: vec![name("s0"), name("s1")],
+    });
+    cluster.decide_all();
+    assert_eq!(routed(&cluster), ["s0", "s1", "s2"]);
+    cluster.run_for(Duration::from_millis(1_999));
+    assert_eq!(routed(&cluster), ["s2", "merged"]);
+    cluster.assert_blocked_by("until release-delay is over");
+    cluster.run_for(Duration::from_millis(1));
+    assert_eq!(cluster.blockers(), [""; 0]);
+    assert_eq!(cluster.collection(C).segments.len(), 2);
+    // It was placed with an eye to what would be left.
+    assert_eq!(
+        (cluster.rows(), moves(&cluster.placed, Kind::Segment).len()),
+        (vec![20, 20], 0)
+    );
+}
+
+#[test]
+fn what_fits_under_no_max_rows_stays_unplaced_with_that_reason_until_there_is_room() {
+    let mut cluster = Cluster::of(0);
+    ["w1", "w2"]
+        .into_iter()
+        .for_each(|node| cluster.join_as(node, |spec| spec.max_rows = Some(100)));
+    cluster.serve("first", 1, 1, [60, 60]);
+    cluster.create(C, 1);
+    cluster.add_segments(C, [50, 30]);
+    cluster.load(C, 1, &[]);
+    cluster.rest();
+    assert_eq!(sorted(cluster.rows()), [60, 90]);
+    cluster.assert_blocked_by(
+        "segment s0 in replica 1 has no node: its 50 rows fit under no node's max-rows",
+    );
+    cluster.change(Change::ReleaseCollection {
+        name: named("first"),
+    });
+    cluster.settle();
+    assert_eq!(sorted(cluster.rows()), [30, 50]);
+}
+
+#[test]
+fn each_balancer_evens_out_what_it_says() {
+    let sizes = [[400; 2].as_slice(), &[100; 8]].concat();
+    let outcome = |balancer| {
+        let mut cluster = Cluster::of(2);
+        cluster.arrange_rows(C, &[&sizes[..2], &sizes[2..]]);
+        cluster.set("balancer", balancer);
+        cluster.balance();
+        (cluster.rows(), cluster.counts(Kind::Segment))
+    };
+    for balancer in ["score", "row-count", "channel-level"] {
+        assert_eq!(outcome(balancer), (vec![800, 800], vec![2, 8]));
+    }
+    assert_eq!(outcome("round-robin"), (vec![1_100, 500], vec![5, 5]));
+    assert_eq!(outcome("multi-target"), (vec![800, 800], vec![5, 5]));
+}
+
+#[test]
+fn score_spreads_each_collection_and_row_count_only_the_totals() {
+    for (balancer, expected) in [("score", 4), ("row-count", 0)] {
+        let mut cluster = Cluster::of(2);
+        cluster.set("balancer", balancer);
+        cluster.arrange_rows("left", &[&[10; 4], &[]]);
+        cluster.arrange_rows("right", &[&[], &[10; 4]]);
+        assert_eq!(moves(&cluster.balance(), Kind::Segment).len(), expected);
+    }
+}
+
+#[test]
+fn a_small_collection_is_spread_evenly_beside_a_large_one() {
+    let mut cluster = Cluster::of(2);
+    cluster.arrange_rows("large", &[&[1_040_000], &[960_000]]);
+    cluster.balance();
+    cluster.serve(C, 1, 1, [10; 10]);
+    assert_eq!(cluster.rows(), [1_040_050, 960_050]);
+}
+
+#[test]
+fn rows_follow_capacity_and_nothing_moves_within_five_percent() {
+    let mut cluster = Cluster::of(0);
+    [("w1", 1), ("w2", 2), ("w3", 4)]
+        .into_iter()
+        .for_each(|(node, capacity)| cluster.join_as(node, |spec| spec.capacity = capacity));
+    cluster.serve(C, 2, 1, (0..140).map(|number| 100 + number * 7 % 200));
+    let unit = cluster.rows().iter().sum::<u64>() as f64 / 7.0;
+    for (rows, capacity) in cluster.rows().into_iter().zip([1.0, 2.0, 4.0]) {
+        assert!((rows as f64 / (unit * capacity) - 1.0).abs() <= 0.05);
+    }
+    cluster.change(Change::EditSegments {
+        collection: named(C),
+        add: Vec::new(),
+        drop: vec![name("s0")],
+    });
+    assert!(cluster.settle().is_empty());
+}
+
+#[test]
+fn a_moved_item_stays_until_unpin_a_drain_or_a_death() {
+    let ends: [fn(&mut Cluster); 3] = [
+        |cluster| {
+            cluster.change(Change::Unpin {
+                collection: named(C),
+            })
+        },
+        |cluster| {
+            cluster.act("w2", NodeAction::Drain);
+            cluster.settle();
+            cluster.act("w2", NodeAction::Undrain);
+        },
+        |cluster| {
+            cluster.kill("w2");
+            cluster.join("w2");
+        },
+    ];
+    for end in ends {
+        let mut cluster = Cluster::of(2);
+        cluster.serve(C, 4, 1, [10; 4]);
+        // First one way and then the other, so that everything is pinned.
+        for (from, to) in [("w2", None), ("w1", Some("w2"))] {
+            pin(&mut cluster, Selection::All, from, to);
+            cluster.change(Change::PauseBalance { for_ms: None });
+            assert!(
+                cluster
+                    .settle()
+                    .iter()
+                    .all(|placed| placed.reason == Reason::Pinned)
+            );
+        }
+        assert!(cluster.balance().is_empty() && cluster.holds_nothing("w1"));
+        end(&mut cluster);
+        cluster.settle();
+        assert_eq!(
+            [Kind::Owner, Kind::Reader, Kind::Segment].map(|kind| cluster.counts(kind)),
+            [[2, 2]; 3]
+        );
+        assert!(
+            cluster
+                .collection(C)
+                .slots
+                .values()
+                .all(|slot| slot.pin.is_none())
+        );
+    }
+}
+
+#[test]
+fn the_balancer_works_around_a_pin_without_undoing_it() {
+    let mut cluster = Cluster::of(2);
+    cluster.create(C, 4);
+    cluster.arrange(C, Kind::Owner, &[2, 2]);
+    cluster.balance();
+    pin(&mut cluster, Selection::Owner(0), "w1", Some("w2"));
+    assert_eq!(
+        sorted(cluster.settle().iter().map(|placed| placed.reason)),
+        [Reason::Balance, Reason::Pinned]
+    );
+    assert_eq!(
+        cluster.collection(C).owner_route(0).unwrap().0,
+        cluster.id("w2")
+    );
+}
+
+#[test]
+fn a_move_that_its_target_fails_leaves_the_item_served_and_says_why() {
+    let mut cluster = Cluster::of(2);
+    cluster.arrange_rows(C, &[&[10], &[10]]);
+    cluster.fails = Box::new(|node, _| node == "w2");
+    pin(
+        &mut cluster,
+        Selection::Segment(name("s0")),
+        "w1",
+        Some("w2"),
+    );
+    cluster.run_for(Duration::from_secs(5));
+    assert_eq!(cluster.rows(), [10, 10]);
+    cluster.assert_blocked_by("disk on fire");
+}
+
+#[test]
+fn a_reader_can_be_moved_off_the_only_streaming_node() {
+    let mut cluster = Cluster::of(1);
+    cluster.join_streaming("s1");
+    cluster.serve(C, 1, 1, []);
+    pin(&mut cluster, Selection::Reader(0), "s1", None);
+    cluster.settle();
+    assert_eq!(cluster.counts(Kind::Reader), [1, 0]);
+}
+
+#[test]
+fn a_pin_ends_when_its_last_possible_target_goes() {
+    for to in [None, Some("w2")] {
+        let mut cluster = Cluster::of(2);
+        cluster.serve(C, 2, 1, [10; 2]);
+        pin(&mut cluster, Selection::All, "w1", to);
+        cluster.kill("w2");
+        cluster.settle();
+        assert!(
+            cluster
+                .collection(C)
+                .slots
+                .values()
+                .all(|slot| slot.pin.is_none())
+        );
+    }
+}
+
+#[test]
+fn a_load_that_hangs_blocks_no_other_and_is_tried_on_one_more_node() {
+    let mut cluster = Cluster::of(3);
+    cluster.stalls = Box::new(|_, load| load.segment == Some(name("s0")));
+    cluster.create(C, 1);
+    cluster.add_segments(C, [10; 6]);
+    cluster.load(C, 1, &[]);
+    cluster.rest();
+    assert_eq!(
+        cluster.blockers(),
+        ["c: segment s0 in replica 1 is loading on w1"]
+    );
+    let known = cluster.placed.len();
+    for _ in 0..60 {
+        cluster.run_for(Duration::from_secs(60));
+    }
+    let retries: Vec<_> = cluster.placed[known..]
+        .iter()
+        .filter(|placed| placed.reason == Reason::Slow)
+        .collect();
+    assert!(
+        matches!(retries[..], [only] if only.to != "w1" && only.at >= Duration::from_secs(900)),
+        "{retries:?}"
+    );
+}
+
+#[test]
+fn a_collection_that_the_totals_held_back_evens_out_once_they_allow_it() {
+    let mut cluster = Cluster::of(2);
+    cluster.arrange_rows("giant", &[&[10_000], &[]]);
+    cluster.arrange_rows(C, &[&[], &[10; 4]]);
+    assert!(moves(&cluster.balance(), Kind::Segment).is_empty());
+    cluster.serve("twin", 1, 1, [10_000]);
+    assert_eq!(cluster.rows(), [10_020; 2]);
+}
