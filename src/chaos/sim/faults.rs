@@ -9,7 +9,7 @@ use super::world::{World, ms};
 /// No fault lasts longer.
 pub(super) const LONGEST: Duration = ms(40_000);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Fault {
     KillWorker,
     /// SIGTERM.

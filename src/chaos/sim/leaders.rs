@@ -72,7 +72,7 @@ impl World {
         let core = Core::new(
             term,
             "simulated".to_owned(),
-            1,
+            1 + self.log.restores,
             self.placement().clone(),
             Duration::ZERO,
         );

@@ -18,6 +18,7 @@ pub(super) struct Log {
     pub state: State,
     /// Nothing is committed or confirmed before this.
     pub quorum_at: Duration,
+    pub restores: u64,
     /// That of a member which reads entries from their bytes, and restarts from its records at
     /// every election.
     restarted: State,
@@ -63,6 +64,16 @@ impl World {
         self.watch_orders(&before);
         self.watch();
         outcome.map(drop)
+    }
+
+    /// Replaces the cluster with one that is restored from `backup`.
+    #[cfg(test)]
+    pub fn restore(&mut self, mut backup: State) {
+        backup.jump(1 << 20);
+        self.end_reign(self.log.position.term, true);
+        (self.log.state, self.log.restarted) = (backup.clone(), backup);
+        self.log.restores += 1;
+        self.elect();
     }
 
     /// Restarts the second member from its records, and has both show their digests.

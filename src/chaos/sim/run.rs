@@ -1,5 +1,6 @@
 //! One seeded run: a storm of faults and commands, then calm, then the checks.
 
+use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
@@ -16,6 +17,7 @@ use crate::model::{NodeSpec, Roles, STREAMING_LABEL};
 
 /// The mean time between faults, unless the run is too short to fit each kind in twice.
 const FAULT_GAP: Duration = ms(6000);
+const LAST_TRIES: usize = 5;
 const COMMAND_GAP: Duration = ms(4000);
 const COMMIT_GAP: Duration = ms(2000);
 const SURVEY_GAP: Duration = ms(3000);
@@ -72,6 +74,7 @@ pub(crate) fn run(seed: u64, options: &Options) -> Report {
         .unwrap_or_else(|| world.rng.random_range(PLAIN_NODES..=10));
     let ended = catch_unwind(AssertUnwindSafe(|| {
         world.storm(nodes, options);
+        world.insist(&options.faults);
         world.calm();
     }));
     let simulated_ms = world.now.as_millis() as u64;
@@ -168,6 +171,18 @@ impl World {
         }
     }
 
+    /// A fault can miss, as when it would delay a worker that then dies. Those get a few more tries.
+    fn insist(&mut self, faults: &[Fault]) {
+        for &fault in faults.iter().cycle().take(faults.len() * LAST_TRIES) {
+            if !self.struck.contains(&fault) {
+                self.inject(fault);
+                // Some faults need a load or a proposal to strike.
+                self.keep_doing(COMMAND_GAP / 8, self.now + FAULT_GAP, Self::operate);
+                self.run_for(FAULT_GAP);
+            }
+        }
+    }
+
     fn calm(&mut self) {
         self.run_for(faults::LONGEST);
         (
@@ -184,6 +199,7 @@ impl World {
             return self.record(Event::Unsettled { blockers });
         }
         self.relent();
+        self.lift_row_limits();
         self.record(Event::Calm);
         if let Err(blockers) = self.settle(PATIENCE) {
             return self.record(Event::Unsettled { blockers });
@@ -195,6 +211,28 @@ impl World {
             self.kill_leader(false);
             self.run_for(ms(12_000));
         }
+    }
+
+    /// Replaces the processes that have a `max-rows`, under which not everything need fit.
+    fn lift_row_limits(&mut self) {
+        self.workers.supervised = false;
+        let mut specs = BTreeMap::new();
+        for id in self.workers.live() {
+            let spec = self.workers.spec_of(id).clone();
+            if spec.max_rows.is_some() {
+                self.kill_worker(id, false);
+                specs.insert(
+                    spec.name.clone(),
+                    NodeSpec {
+                        max_rows: None,
+                        ..spec
+                    },
+                );
+            }
+        }
+        specs
+            .into_values()
+            .for_each(|spec| _ = self.start_worker(spec));
     }
 
     fn falls_quiet(&mut self) -> bool {
@@ -271,6 +309,7 @@ impl World {
                 spec.labels
                     .insert(STREAMING_LABEL.to_owned(), "1".to_owned()),
             ),
+            4 => spec.max_rows = self.pick(&[0, 20_000, 100_000]),
             _ => {}
         }
         spec

@@ -1,7 +1,7 @@
 //! Everything in one run, and the queue of what is to happen to it.
 
 use std::cmp::{Ordering, Reverse};
-use std::collections::BinaryHeap;
+use std::collections::{BTreeSet, BinaryHeap};
 use std::ops::Range;
 use std::time::Duration;
 
@@ -45,6 +45,8 @@ pub(super) struct World {
     pub router: Router,
     /// Whether new processes get clocks that run fast or slow.
     pub drifting: bool,
+    /// The kinds of fault that have taken effect.
+    pub struck: BTreeSet<Fault>,
     queue: BinaryHeap<Scheduled>,
     scheduled: u64,
 }
@@ -62,6 +64,7 @@ impl World {
             network: Network::default(),
             router: Router::default(),
             drifting: false,
+            struck: BTreeSet::new(),
             queue: BinaryHeap::new(),
             scheduled: 0,
         };
@@ -110,6 +113,7 @@ impl World {
     }
 
     pub fn fired(&mut self, fault: Fault, target: &str) {
+        self.struck.insert(fault);
         self.record(Event::Fault {
             fault: fault.name().into(),
             target: target.into(),

@@ -222,3 +222,25 @@ fn after_the_lease_is_lowered_a_new_leader_still_waits_out_the_old_one() {
         world.run_for(ms(20_000));
     });
 }
+
+#[test]
+fn a_restored_cluster_grants_nothing_until_unknown_owners_must_have_stopped() {
+    trial(|world| {
+        world.serve(1, 4, 0);
+        let backup = world.log.state.clone();
+        world.start("w2");
+        world.settled();
+        let start = world.mark();
+        for way in [Way::ToLeader, Way::ToWorker] {
+            world.network.trouble(&name("w2"), way).lost_until = start + 2 * T;
+        }
+        world.restore(backup);
+        world.run_for(T);
+        assert_eq!(world.moves(start), [0, 0, 4]);
+        world.run_for(T / 2);
+        assert_eq!(world.owners(), [("w1", 4)]);
+        world.run_for(2 * T);
+        world.settled();
+        assert_eq!(world.owners(), [("w1", 2), ("w2", 2)]);
+    });
+}

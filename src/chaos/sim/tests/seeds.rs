@@ -27,15 +27,14 @@ fn one_seed_gives_one_history() {
 }
 
 #[test]
-fn a_run_too_short_for_its_faults_fails() {
-    let options = Options {
-        duration: Duration::ZERO,
-        nodes: Some(3),
-        faults: vec![Fault::KillLeader],
-    };
-    let failures: Vec<_> = run(0, &options).failures().collect();
-    assert!(
-        matches!(&failures[..], [only] if only.contains("never fired: kill-leader")),
-        "{failures:?}"
+fn a_fault_that_had_no_time_to_strike_gets_some() {
+    let faults = vec![Fault::KillLeader, Fault::Delay, Fault::FailLoads];
+    passes(
+        0,
+        &Options {
+            duration: Duration::ZERO,
+            nodes: Some(3),
+            faults,
+        },
     );
 }
