@@ -99,11 +99,25 @@ impl World {
             Fault::RepeatProposals => self.leaders.repeats += 5,
             Fault::Drift => self.drifting = true,
             _ => {
-                let process = self.pick(&self.workers.live())?;
+                let process = self.victim()?;
                 self.strike_worker(fault, process)?;
             }
         }
         Some(())
+    }
+
+    /// Often the last one's node again, since the worst comes of faults that meet.
+    fn victim(&mut self) -> Option<ProcessId> {
+        let live = self.workers.live();
+        let last = self.workers.last_victim.map(|id| self.workers.node_of(id));
+        let again = live
+            .iter()
+            .copied()
+            .find(|&id| Some(self.workers.node_of(id)) == last);
+        self.workers.last_victim = again
+            .filter(|_| self.chance(50))
+            .or_else(|| self.pick(&live));
+        self.workers.last_victim
     }
 
     /// Spans around one lease are the likeliest to find something.

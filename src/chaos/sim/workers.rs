@@ -50,6 +50,7 @@ pub(super) struct Workers {
     /// Whether a node whose last process has ended gets a new one.
     pub supervised: bool,
     pub grants: Vec<Arc<Load>>,
+    pub last_victim: Option<ProcessId>,
     /// Of every process there has been.
     specs: Vec<NodeSpec>,
     live: BTreeMap<ProcessId, Process>,
@@ -64,6 +65,7 @@ impl Default for Workers {
             delays: 0,
             supervised: false,
             grants: Vec::new(),
+            last_victim: None,
             specs: Vec::new(),
             live: BTreeMap::new(),
         }

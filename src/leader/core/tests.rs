@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use super::{Core, Effect, Input, StreamId};
-use crate::model::change::Change;
+use crate::model::change::{Change, LoadEdit};
 use crate::model::protocol::{Dismissal, Hello, LeaderMessage, Load, NodeMessage, Report, Status};
-use crate::model::{AssignmentId, ErrorKind, Incarnation, Name, NodeSpec, Setting};
+use crate::model::{AssignmentId, ErrorKind, Incarnation, Kind, Name, NodeSpec, Setting};
+use crate::state::placement::Step;
 use crate::state::{Command, Position, Proposal, State};
 
 const LEASE: Duration = Duration::from_secs(5);
@@ -452,4 +453,55 @@ fn a_goodbye_is_answered_only_once_it_is_recorded() {
     bench.let_through();
     assert_eq!(bench.take_heard(1), [Heard::End(None)]);
     assert!(!bench.is_up());
+}
+
+#[test]
+fn a_stray_is_kept_while_its_adoption_is_in_flight_and_loaded_anew_if_it_goes_meanwhile() {
+    let mut bench = Bench::new(1);
+    bench.take_loads(1);
+    bench.change(Change::LoadCollection {
+        name: "books".parse().unwrap(),
+        edit: LoadEdit::default(),
+    });
+    let reader = bench.take_loads(1)[0].id;
+    bench.say(
+        1,
+        NodeMessage::Reports(vec![report(reader, Status::Serving)]),
+    );
+    bench.pass(2 * LEASE);
+
+    bench.holds = |effect| {
+        let Effect::Decide(decision) = effect else {
+            return false;
+        };
+        let mut steps = decision.collections.iter().flat_map(|plan| &plan.steps);
+        steps.any(|step| matches!(step, Step::Adopt { .. }))
+    };
+    bench.attach(2, hello(10, 1, 200), vec![report(reader, Status::Serving)]);
+    bench.take_loads(2);
+    bench.pass(LEASE / 5);
+    assert_eq!(
+        (bench.held.len(), bench.core.figures().releases_sent_total),
+        (1, 0)
+    );
+
+    bench.say(
+        2,
+        NodeMessage::Reports(vec![report(reader, Status::Released)]),
+    );
+    bench.let_through();
+    let loads = [
+        bench.take_loads(2),
+        bench.take_loads(2),
+        bench.take_loads(2),
+    ]
+    .concat();
+    let readers: Vec<_> = loads
+        .iter()
+        .filter(|load| load.kind == Kind::Reader)
+        .collect();
+    assert!(
+        matches!(readers[..], [load] if load.id != reader),
+        "{readers:?}"
+    );
 }
