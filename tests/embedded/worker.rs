@@ -1,0 +1,364 @@
+//! The worker library against a cluster in this process.
+
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use shardwright::client::{AssignmentFilter, Commit, LoadOptions};
+use shardwright::member::TestCluster;
+use shardwright::worker::{Assignment, Event, EventKind, Events, Exit, Handler, LoadError, Worker};
+use shardwright::{Client, ErrorKind, Kind};
+use tokio::time::{sleep, timeout};
+
+const LEASE: Duration = Duration::from_secs(2);
+const PATIENCE: Duration = Duration::from_secs(60);
+
+type Script = dyn Fn(&str, &Assignment) + Send + Sync;
+
+/// Notes each call, and then runs the test's script, which may block or panic.
+#[derive(Clone)]
+struct Recorder {
+    calls: Arc<Mutex<Vec<(&'static str, Assignment)>>>,
+    script: Arc<Script>,
+}
+
+impl Recorder {
+    fn new(script: impl Fn(&str, &Assignment) + Send + Sync + 'static) -> Self {
+        Self {
+            calls: Arc::default(),
+            script: Arc::new(script),
+        }
+    }
+
+    fn note(&self, call: &'static str, assignment: &Assignment) {
+        self.calls.lock().push((call, assignment.clone()));
+        (self.script)(call, assignment);
+    }
+
+    async fn saw(&self, call: &str, matches: impl Fn(&Assignment) -> bool) -> Assignment {
+        let deadline = Instant::now() + PATIENCE;
+        loop {
+            if let Some((_, assignment)) = self
+                .calls
+                .lock()
+                .iter()
+                .find(|(name, seen)| *name == call && matches(seen))
+            {
+                return assignment.clone();
+            }
+            assert!(
+                Instant::now() < deadline,
+                "no {call} in {:?}",
+                self.calls.lock()
+            );
+            sleep(Duration::from_millis(10)).await;
+        }
+    }
+}
+
+impl Handler for Recorder {
+    async fn load(&self, assignment: &Assignment) -> Result<(), LoadError> {
+        self.note("load", assignment);
+        Ok(())
+    }
+
+    async fn release(&self, assignment: &Assignment) {
+        self.note("release", assignment);
+        if let Some(ownership) = assignment.ownership() {
+            let _ = ownership.commit("parting", &[], &[]).await;
+        }
+    }
+
+    async fn update(&self, assignment: &Assignment) {
+        self.note("update", assignment);
+    }
+}
+
+/// Blocks the thread in `call` for channel 0, until the sender is dropped.
+fn blocking_in(call: &'static str) -> (Recorder, mpsc::Sender<()>) {
+    let (unblock, blocked) = mpsc::channel();
+    let blocked = Mutex::new(blocked);
+    let script = move |name: &str, assignment: &Assignment| {
+        if name == call && assignment.channel == 0 {
+            let _ = blocked.lock().recv();
+        }
+    };
+    (Recorder::new(script), unblock)
+}
+
+async fn cluster(channels: u32) -> (TestCluster, Client) {
+    let cluster = TestCluster::start(1).await.unwrap();
+    let client = Client::new(cluster.endpoints()).unwrap();
+    client
+        .set_config(&[
+            ("lease", "2s"),
+            ("join-window", "0s"),
+            ("release-delay", "0s"),
+        ])
+        .await
+        .unwrap();
+    client.create_collection("books", channels).await.unwrap();
+    (cluster, client)
+}
+
+fn start(id: &str, client: &Client, recorder: &Recorder) -> (Worker, Events) {
+    Worker::builder(id)
+        .start_with_events(client, recorder.clone())
+        .unwrap()
+}
+
+async fn expect(events: &mut Events, kind: EventKind) -> Event {
+    let event = timeout(PATIENCE, events.recv()).await.unwrap().unwrap();
+    assert_eq!(event.kind, kind, "{event:?}");
+    event
+}
+
+/// F19, on a runtime with a single thread.
+#[tokio::test]
+async fn a_load_that_blocks_its_thread_for_three_leases_holds_up_no_heartbeat_and_no_other_channel()
+{
+    let (_cluster, client) = cluster(4).await;
+    let (recorder, unblock) = blocking_in("load");
+    let (_worker, mut events) = start("w1", &client, &recorder);
+    for _ in 0..3 {
+        assert_ne!(
+            expect(&mut events, EventKind::Acquired)
+                .await
+                .assignment
+                .channel,
+            0
+        );
+    }
+    let slow = recorder
+        .saw("load", |assignment| assignment.channel == 0)
+        .await;
+    assert!(timeout(3 * LEASE, events.recv()).await.is_err());
+    let assignments = client
+        .assignments(AssignmentFilter::default())
+        .await
+        .unwrap();
+    let loading = assignments
+        .iter()
+        .filter(|held| held.state.to_string() == "loading");
+    assert_eq!(loading.map(|held| held.channel).collect::<Vec<_>>(), [0]);
+
+    drop(unblock);
+    assert_eq!(
+        expect(&mut events, EventKind::Acquired)
+            .await
+            .assignment
+            .token,
+        slow.token
+    );
+}
+
+#[tokio::test]
+async fn a_host_whose_only_thread_is_blocked_keeps_its_lease() {
+    let (_cluster, client) = cluster(1).await;
+    let host = std::thread::spawn(move || {
+        tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()
+            .unwrap()
+            .block_on(async {
+                let recorder = Recorder::new(|_, _| {});
+                let _worker = Worker::builder("w1")
+                    .calls_may_block(false)
+                    .start(&client, recorder.clone())
+                    .unwrap();
+                let owner = recorder.saw("load", |_| true).await;
+                std::thread::sleep(2 * LEASE);
+                owner.ownership().unwrap().is_live()
+            })
+    });
+    assert!(
+        tokio::task::spawn_blocking(|| host.join().unwrap())
+            .await
+            .unwrap()
+    );
+}
+
+#[tokio::test]
+async fn readers_and_the_next_owner_get_the_checkpoint_and_the_last_owner_is_shut_out() {
+    let (_cluster, client) = cluster(1).await;
+    client
+        .load_collection("books", LoadOptions::new())
+        .await
+        .unwrap();
+    let (first, second) = (Recorder::new(|_, _| {}), Recorder::new(|_, _| {}));
+    let (worker, _) = start("w1", &client, &first);
+    let owner = first
+        .saw("load", |assignment| assignment.kind == Kind::Owner)
+        .await;
+    let ownership = owner.ownership().unwrap();
+    assert_eq!(owner.checkpoint, "");
+    client.wait(None, PATIENCE).await.unwrap();
+
+    let version = ownership
+        .commit("sealed", &[("s1", 10)], &[])
+        .await
+        .unwrap();
+    let told = first
+        .saw("update", |reader| reader.checkpoint == "sealed")
+        .await;
+    assert_eq!(told.version, version);
+    first
+        .saw("load", |segment| {
+            segment.segment.as_deref() == Some("s1") && segment.rows == 10
+        })
+        .await;
+    assert!(
+        ownership
+            .commit("refused", &[("s2", 1), ("bad id", 1)], &[])
+            .await
+            .is_err()
+    );
+    assert_eq!(ownership.checkpoint().await.unwrap(), "sealed");
+
+    let _next = start("w2", &client, &second);
+    while client.nodes().await.unwrap().len() < 2 {
+        sleep(Duration::from_millis(10)).await;
+    }
+    assert_eq!(worker.stop().await, Ok(Exit::Stopped));
+    let next = second
+        .saw("load", |assignment| assignment.kind == Kind::Owner)
+        .await;
+    assert!(
+        next.checkpoint == "parting" && next.token > owner.token,
+        "{next:?}"
+    );
+    assert_eq!(
+        ownership.commit("late", &[], &[]).await.unwrap_err().kind(),
+        ErrorKind::StaleToken
+    );
+    let late = client
+        .commit(Commit::new("books", 0, ownership.token(), "late"))
+        .await;
+    assert_eq!(late.unwrap_err().kind(), ErrorKind::StaleToken);
+}
+
+#[tokio::test]
+async fn an_owner_that_will_not_let_go_is_ended_after_one_lease_and_only_then_succeeded() {
+    let (_cluster, client) = cluster(1).await;
+    let (stuck, _unblock) = blocking_in("release");
+    let (_first, mut first_events) = start("w1", &client, &stuck);
+    expect(&mut first_events, EventKind::Acquired).await;
+    let (_second, mut second_events) = start("w2", &client, &Recorder::new(|_, _| {}));
+    client.drain_node("w1").await.unwrap();
+
+    let releasing = stuck.saw("release", |_| true).await;
+    timeout(PATIENCE, releasing.ownership().unwrap().ended())
+        .await
+        .unwrap();
+    let lost = expect(&mut first_events, EventKind::Lost).await;
+    assert!(lost.at < expect(&mut second_events, EventKind::Acquired).await.at);
+}
+
+/// F18
+#[tokio::test]
+async fn without_a_cluster_ownership_ends_when_it_said_and_the_worker_rejoins_unaided() {
+    let (mut cluster, client) = cluster(1).await;
+    let recorder = Recorder::new(|_, _| {});
+    let (_worker, mut events) = start("w1", &client, &recorder);
+    let first = expect(&mut events, EventKind::Acquired).await;
+    let owner = recorder.saw("load", |_| true).await;
+    cluster.kill(0).await;
+
+    let ownership = owner.ownership().unwrap();
+    let promised = ownership.live_until();
+    assert_eq!(
+        ownership
+            .commit("in doubt", &[], &[])
+            .await
+            .unwrap_err()
+            .kind(),
+        ErrorKind::Unknown
+    );
+    assert!(promised <= Some(Instant::now()) && !ownership.is_live());
+    expect(&mut events, EventKind::Lost).await;
+
+    cluster.restart(0).await.unwrap();
+    assert!(
+        expect(&mut events, EventKind::Acquired)
+            .await
+            .assignment
+            .token
+            > first.assignment.token
+    );
+    assert!(!ownership.is_live());
+}
+
+#[tokio::test]
+async fn an_owner_that_was_told_of_one_member_keeps_its_channel_and_commits_after_that_one_dies() {
+    let mut cluster = TestCluster::start(3).await.unwrap();
+    let admin = cluster.client();
+    admin.set_config(&[("join-window", "0s")]).await.unwrap();
+    admin.create_collection("books", 1).await.unwrap();
+    let leader = cluster.leader().await;
+    let client = Client::new([cluster.endpoints().remove(leader)]).unwrap();
+    let recorder = Recorder::new(|_, _| {});
+    let _worker = start("w1", &client, &recorder);
+    let owner = recorder.saw("load", |_| true).await;
+
+    cluster.kill(leader).await;
+    let commit = owner.ownership().unwrap().commit("after", &[], &[]);
+    timeout(PATIENCE, commit).await.unwrap().unwrap();
+    assert_eq!(admin.checkpoint("books", 0).await.unwrap().data, "after");
+}
+
+#[tokio::test]
+async fn a_panic_is_a_failed_load_that_is_tried_again() {
+    let (_cluster, client) = cluster(1).await;
+    let first = Mutex::new(true);
+    let recorder =
+        Recorder::new(move |_, _| assert!(!std::mem::take(&mut *first.lock()), "a planted panic"));
+    let (_worker, mut events) = start("w1", &client, &recorder);
+    expect(&mut events, EventKind::Acquired).await;
+    let calls = recorder.calls.lock();
+    let live = calls
+        .iter()
+        .map(|(call, owner)| (*call, owner.ownership().unwrap().is_live()));
+    assert_eq!(live.collect::<Vec<_>>(), [("load", false), ("load", true)]);
+}
+
+#[tokio::test]
+async fn a_worker_that_is_replaced_removed_or_dropped_lets_go_and_its_events_end() {
+    let (_cluster, client) = cluster(1).await;
+    let recorder = Recorder::new(|_, _| {});
+    let (old, mut old_events) = start("w1", &client, &recorder);
+    expect(&mut old_events, EventKind::Acquired).await;
+    let (new, mut new_events) = start("w1", &client, &recorder);
+    assert_eq!(old.wait().await, Ok(Exit::Replaced));
+    let released = expect(&mut old_events, EventKind::Released).await;
+    assert!(old_events.recv().await.is_none());
+    assert!(released.at <= expect(&mut new_events, EventKind::Acquired).await.at);
+
+    client.remove_node("w1").await.unwrap();
+    assert_eq!(new.wait().await, Ok(Exit::Removed));
+    expect(&mut new_events, EventKind::Released).await;
+
+    let (dropped, mut events) = start("w2", &client, &recorder);
+    expect(&mut events, EventKind::Acquired).await;
+    drop(dropped);
+    expect(&mut events, EventKind::Released).await;
+    assert!(events.recv().await.is_none());
+}
+
+#[tokio::test]
+async fn bad_options_are_refused_before_anything_starts() {
+    let client = Client::new(["127.0.0.1:1"]).unwrap();
+    let good = || Worker::builder("w1");
+    for bad in [
+        Worker::builder("a b"),
+        good().capacity(0),
+        good().data(false).query(false),
+        good().label("", "x"),
+    ] {
+        assert_eq!(
+            bad.start(&client, Recorder::new(|_, _| {}))
+                .unwrap_err()
+                .kind(),
+            ErrorKind::Invalid
+        );
+    }
+}
