@@ -19,7 +19,7 @@ impl Api {
     ) -> Result<pb::Changed, Error> {
         // A leader that has just lost its quorum would take the change into its log, where its fate
         // is unknown. Asking the quorum first turns nearly all of those into a plain refusal.
-        self.consensus.read_barrier().await?;
+        self.barrier().await?;
         if options.dry_run {
             return self.preview(change).await;
         }

@@ -1,7 +1,9 @@
 //! The service `Cluster`.
 
 use futures::StreamExt;
+use std::time::Duration;
 use tokio_stream::wrappers::ReceiverStream;
+
 use tonic::{Request, Response, Status};
 
 use super::Api;
@@ -10,6 +12,9 @@ use crate::consensus::{MemberStatus, Role};
 use crate::model::Error;
 use crate::wire::Pages;
 use crate::wire::v1::{self as pb, cluster_server::Cluster};
+
+/// Shorter than a client waits, so that it hears why this member cannot serve.
+const CONFIRM_WITHIN: Duration = Duration::from_millis(1500);
 
 #[tonic::async_trait]
 impl Cluster for Api {
@@ -106,15 +111,7 @@ impl Cluster for Api {
 impl Api {
     /// A read barrier that gives up early, for callers that have other members to ask.
     async fn confirm(&self) -> Result<u64, Error> {
-        if !self.consensus.leadership().borrow().in_touch {
-            return Err(self.no_leader());
-        }
-        let patience = self
-            .consensus
-            .timing()
-            .election_timeout
-            .min(std::time::Duration::from_secs(1));
-        let barrier = tokio::time::timeout(patience, self.consensus.read_barrier());
+        let barrier = tokio::time::timeout(CONFIRM_WITHIN, self.barrier());
         barrier.await.unwrap_or_else(|_| Err(self.no_leader()))
     }
 

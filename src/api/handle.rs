@@ -118,9 +118,21 @@ impl Api {
         })
     }
 
+    /// A read barrier that fails as soon as this member is out of touch. Were it to wait for better
+    /// times, the caller would give up first, and could not tell that its change was never proposed.
+    pub(super) async fn barrier(&self) -> Result<u64, Error> {
+        let mut leadership = self.consensus.leadership();
+        let cut_off = async { drop(leadership.wait_for(|now| !now.in_touch).await) };
+        tokio::select! {
+            biased;
+            () = cut_off => Err(self.no_leader()),
+            index = self.consensus.read_barrier() => index,
+        }
+    }
+
     /// Placement with all that was committed before the call, and the index that it stands at.
     pub(super) async fn current(&self) -> Result<(Placement, u64), Error> {
-        self.consensus.read_barrier().await?;
+        self.barrier().await?;
         Ok(self.applied())
     }
 

@@ -100,3 +100,45 @@ fn malformed() -> Error {
         "the member sent a route for a channel that does not exist",
     )
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn update(epoch: u64, version: u64, owned: &[u32]) -> Vec<pb::RoutesUpdate> {
+        let route = |&channel| pb::ChannelRoute {
+            channel,
+            owner: Some(pb::OwnerRoute::default()),
+            readers: Vec::new(),
+        };
+        let channels = owned.iter().map(route).collect();
+        vec![pb::RoutesUpdate {
+            epoch,
+            version,
+            channel_count: 2,
+            channels,
+            ..Default::default()
+        }]
+    }
+
+    fn owned(table: &Table) -> Vec<bool> {
+        table
+            .channels
+            .iter()
+            .map(|route| route.owner.is_some())
+            .collect()
+    }
+
+    #[test]
+    fn deltas_add_up_within_an_epoch_and_a_new_one_starts_afresh_at_any_version() {
+        let mut table = Table::default();
+        assert_eq!(table.apply(update(1, 50, &[0])), Ok(true));
+        assert_eq!(table.apply(update(1, 51, &[1])), Ok(true));
+        assert_eq!(table.apply(update(1, 52, &[])), Ok(false));
+        assert_eq!(owned(&table), [true, true]);
+
+        assert_eq!(table.apply(update(9, 3, &[1])), Ok(true));
+        assert_eq!((table.version, owned(&table)), (3, vec![false, true]));
+        assert!(table.apply(update(9, 4, &[2])).is_err());
+    }
+}
