@@ -1,0 +1,237 @@
+//! What a client promises through faults: where it connects, and what its errors mean.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use shardwright::client::{ClientOptions, MemberRole};
+use shardwright::member::{Member, MemberOptions, TestCluster};
+use shardwright::{Client, ErrorKind};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinSet;
+
+use crate::support::{PATIENCE, client_of, quick_cluster, until};
+
+const BRIEF: Duration = Duration::from_secs(1);
+
+/// A proxy that, while its flag is set, delivers requests and drops their answers.
+async fn lossy_proxy(target: String) -> (String, Arc<AtomicBool>) {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let (address, deaf) = (
+        listener.local_addr().unwrap().to_string(),
+        Arc::new(AtomicBool::new(false)),
+    );
+    let flag = deaf.clone();
+    tokio::spawn(async move {
+        while let Ok((near, _)) = listener.accept().await {
+            let (mut from_client, mut to_client) = near.into_split();
+            let (mut from_member, mut to_member) =
+                TcpStream::connect(&target).await.unwrap().into_split();
+            tokio::spawn(async move { tokio::io::copy(&mut from_client, &mut to_member).await });
+            let deaf = deaf.clone();
+            tokio::spawn(async move {
+                let (mut buffer, mut lost) = ([0; 4096], false);
+                while let Ok(length @ 1..) = from_member.read(&mut buffer).await {
+                    lost |= deaf.load(Ordering::SeqCst);
+                    if !lost && to_client.write_all(&buffer[..length]).await.is_err() {
+                        break;
+                    }
+                }
+            });
+        }
+    });
+    (address, flag)
+}
+
+#[tokio::test]
+async fn one_reachable_endpoint_is_enough_to_learn_the_rest() {
+    let mut cluster = TestCluster::start(3).await.unwrap();
+    let silent = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let endpoints = [
+        silent.local_addr().unwrap().to_string(),
+        cluster.endpoints()[0].clone(),
+    ];
+    let client = Client::new(endpoints).unwrap().with_timeout(PATIENCE);
+    client.create_collection("before", 1).await.unwrap();
+    cluster.kill(0).await;
+    client.create_collection("after", 1).await.unwrap();
+    assert_eq!(client.collections().await.unwrap().len(), 2);
+}
+
+#[tokio::test]
+async fn a_write_whose_answer_is_lost_gets_its_first_answer_or_ends_as_unknown() {
+    let (cluster, direct) = quick_cluster(1).await;
+    let (address, deaf) = lossy_proxy(cluster.endpoints().remove(0)).await;
+    let client = Client::with_options(
+        ClientOptions::new([address])
+            .discover(false)
+            .timeout(PATIENCE),
+    )
+    .unwrap();
+    let exists = async |name| direct.collection(name).await.is_ok();
+
+    client.collections().await.unwrap();
+    deaf.store(true, Ordering::SeqCst);
+    let hear_again = async {
+        until("it is applied", async || exists("first").await).await;
+        deaf.store(false, Ordering::SeqCst);
+    };
+    let (created, ()) = tokio::join!(client.create_collection("first", 1), hear_again);
+    created.expect("the retry is not refused as a second creation");
+
+    deaf.store(true, Ordering::SeqCst);
+    let error = client
+        .with_timeout(BRIEF)
+        .create_collection("second", 1)
+        .await
+        .unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Unknown, "{error}");
+    until("it is applied", async || exists("second").await).await;
+}
+
+#[tokio::test]
+async fn without_a_quorum_a_change_is_refused_for_good_and_status_still_answers() {
+    let (cluster, client) = quick_cluster(3).await;
+    let leader = cluster.leader().await;
+    let alone = client_of(&cluster, leader);
+    alone.collections().await.unwrap();
+    cluster.partition(&[leader]);
+    let mut leadership = cluster.member(leader).leadership();
+    while leadership.next().await.unwrap().leader.is_some() {}
+
+    for stranded in [alone.clone(), cluster.member(leader).client()] {
+        let error = stranded
+            .with_timeout(BRIEF)
+            .create_collection("never", 1)
+            .await
+            .unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Unavailable, "{error}");
+        assert!(
+            error.message().contains("quorum") && !error.message().contains('\n'),
+            "{error}"
+        );
+    }
+    let status = alone.status().await.unwrap();
+    assert_eq!((status.leader, status.settled), (None, false));
+    let members = alone.members().await.unwrap();
+    assert_eq!(
+        members
+            .iter()
+            .filter(|member| member.role == MemberRole::Unreachable)
+            .count(),
+        2
+    );
+
+    cluster.heal();
+    client
+        .transfer_leader(cluster.member(leader).id())
+        .await
+        .unwrap();
+    assert_eq!(alone.collections().await.unwrap(), []);
+}
+
+#[tokio::test]
+async fn a_write_that_reached_nobody_is_unavailable() {
+    let (mut cluster, _) = quick_cluster(1).await;
+    cluster.stop(0).await;
+    let error = cluster
+        .client()
+        .with_timeout(BRIEF)
+        .create_collection("books", 1)
+        .await
+        .unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Unavailable);
+    assert!(error.message().contains(&cluster.endpoints()[0]), "{error}");
+}
+
+/// F25, for clients.
+#[tokio::test]
+async fn another_cluster_at_a_known_address_refuses_the_client() {
+    let dir = tempfile::tempdir().unwrap();
+    let start = |name: &str, address: &str| {
+        Member::start(MemberOptions::new("m1", dir.path().join(name)).listen(address))
+    };
+    let x = start("x", "127.0.0.1:0").await.unwrap();
+    let address = x.address().unwrap().to_owned();
+    let client = Client::new([&address]).unwrap().with_timeout(PATIENCE);
+    client.create_collection("books", 1).await.unwrap();
+    let (id, router) = (
+        client.status().await.unwrap().cluster_id,
+        client.router("books").await.unwrap(),
+    );
+    x.shutdown().await;
+
+    let y = start("y", &address).await.unwrap();
+    y.client().create_collection("books", 5).await.unwrap();
+    let pinned = Client::with_options(ClientOptions::new([&address]).cluster_id(&id)).unwrap();
+    for error in [
+        client.collections().await.unwrap_err(),
+        client.drop_collection("books").await.unwrap_err(),
+        pinned.status().await.unwrap_err(),
+    ] {
+        assert_eq!(error.kind(), ErrorKind::WrongCluster, "{error}");
+        assert!(error.message().contains(&id), "{error}");
+    }
+    assert_eq!(y.client().collection("books").await.unwrap().channels, 5);
+    assert!(router.is_stale() && router.channels() == 1);
+}
+
+/// F30. Creating a collection twice is an error, so a retry that was applied again would show.
+#[tokio::test(flavor = "multi_thread")]
+async fn retries_through_flapping_partitions_and_snapshots_are_applied_once() {
+    const WRITERS: usize = 10;
+    const EACH: usize = 50;
+    let cluster = TestCluster::start_with(5, |options| options.snapshot_entries(40))
+        .await
+        .unwrap();
+    let (round, _) = tokio::sync::watch::channel(0);
+    let mut writers = JoinSet::new();
+    for writer in 0..WRITERS {
+        let (client, mut round) = (
+            Client::new([&cluster.endpoints()[writer % 5]])
+                .unwrap()
+                .with_timeout(PATIENCE),
+            round.subscribe(),
+        );
+        writers.spawn(async move {
+            for n in 0..EACH {
+                round.wait_for(|&round| n < round * 10).await.unwrap();
+                client
+                    .create_collection(&format!("c{writer}-{n}"), 1)
+                    .await
+                    .unwrap();
+            }
+        });
+    }
+    for step in 1..=EACH / 10 {
+        let leader = cluster.leader().await;
+        let (local, before) = (cluster.member(leader).client(), (step - 1) * 10 * WRITERS);
+        round.send_replace(step);
+        until("writes are flowing", async || {
+            local.collections().await.unwrap().len() > before
+        })
+        .await;
+        cluster.partition(&[leader, (leader + step) % 5]);
+        let other = (0..5)
+            .find(|&other| other != leader && other != (leader + step) % 5)
+            .unwrap();
+        let majority = cluster.member(other).client().with_timeout(PATIENCE);
+        until("the round is in", async || {
+            majority.collections().await.unwrap().len() == step * 10 * WRITERS
+        })
+        .await;
+        cluster.heal();
+    }
+    writers.join_all().await;
+    for index in 0..5 {
+        assert_eq!(
+            client_of(&cluster, index)
+                .collections()
+                .await
+                .unwrap()
+                .len(),
+            WRITERS * EACH
+        );
+    }
+}

@@ -1,0 +1,10 @@
+//! The public Rust API, against clusters inside this process.
+
+#![cfg(feature = "server")]
+
+mod client;
+mod member;
+mod placement;
+mod replicas;
+mod router;
+mod support;
