@@ -39,7 +39,9 @@ impl Core {
             .collect();
         silent.sort();
         Error::unavailable(match &silent[..] {
-            [] => format!("member {id} knows no leader yet; try again"),
+            [] => format!(
+                "member {id} knows no leader yet, and may have no quorum; try again, and check the members"
+            ),
             _ => format!(
                 "the cluster has no quorum: member {id} knows no leader and cannot reach {}; bring a majority of the \
                  members up",
