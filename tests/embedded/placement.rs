@@ -8,7 +8,7 @@ use shardwright::client::{
 };
 use shardwright::{Client, ErrorKind, Kind, Token};
 
-use crate::support::{Fleet, PATIENCE, client_of, create, follower, quick_cluster, settle};
+use crate::support::{Fleet, PATIENCE, client_of, create, follower, quick_cluster, settle, until};
 
 #[tokio::test]
 async fn every_call_works_on_a_follower_over_grpc() {
@@ -30,6 +30,10 @@ async fn every_call_works_on_a_follower_directly() {
 
 async fn tour(client: Client) {
     let _fleet = Fleet::start(&client, 2, Duration::ZERO).await;
+    until("both nodes have a group", async || {
+        client.groups().await.unwrap()[0].nodes.len() == 2
+    })
+    .await;
     policy(&client).await;
     create(&client, "books", 2).await;
     client
