@@ -85,6 +85,9 @@ enum Command {
     Restore(restore::Args),
     /// Make one stopped survivor the whole cluster, after the quorum is lost for good
     Recover(restore::Target),
+    /// Put, get, delete and watch keys of the store
+    #[command(subcommand)]
+    Kv(kv::Args),
     /// Balance a layout from a file, with no cluster
     Plan(plan::Args),
     /// Put a whole cluster through faults on simulated time, and check its promises
@@ -124,6 +127,7 @@ impl Command {
             Self::Backup(args) => backup::run(args, global).await,
             Self::Restore(args) => restore::restore(args, global),
             Self::Recover(args) => restore::recover(args, global),
+            Self::Kv(args) => kv::run(args, global).await,
             Self::Plan(args) => plan::run(args, global),
             #[cfg(feature = "chaos")]
             Self::Simulate(args) => simulate::run(args, global).await,

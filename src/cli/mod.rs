@@ -28,6 +28,7 @@ mod dev;
 mod events;
 mod explain;
 mod group;
+mod kv;
 mod member;
 mod node;
 mod pins;
