@@ -61,7 +61,7 @@ impl Planner {
         let (mut batch, mut size) = (Vec::new(), 0);
         // Few are all taken together, so that the solver sees the whole picture.
         let recovering = !self.urgent.is_empty() && self.outlook.due.len() > BYSTANDERS;
-        while size < BATCH_SIZE {
+        while size < BATCH_SIZE.min(turn.budget) {
             let first_due = || {
                 self.outlook
                     .due

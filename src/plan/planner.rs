@@ -66,10 +66,16 @@ impl Planner {
     /// Call it again only once its last decision has been applied, refused or lost. It sees in
     /// `placement` which of those happened.
     pub(crate) fn plan(&mut self, placement: &Placement, seen: &Observations) -> Plan {
+        // Solving far ahead of what can be committed would only fill the memory.
+        let saturated = self.issued.len() > BUDGET / 32 && self.outlook.agenda.len() > BUDGET;
         self.catch_up(placement, seen);
         let next_slice = self.sweep.tick(&mut self.outlook);
         let mut turn = Turn {
-            budget: BUDGET,
+            budget: if saturated && self.urgent.is_empty() {
+                BUDGET / 32
+            } else {
+                BUDGET
+            },
             ..Turn::default()
         };
         let pause_left = placement

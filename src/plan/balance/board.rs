@@ -89,6 +89,8 @@ pub(super) struct Board<'a> {
     /// The weight of the lightest piece.
     pub lightest: u64,
     pub mean_weight: u64,
+    /// An item is too heavy for any node's band, so the bands are wider.
+    pub coarse: bool,
     factor: i128,
 }
 
@@ -112,7 +114,7 @@ impl<'a> Board<'a> {
                 ..Seat::default()
             });
         }
-        let (mut count, mut total, mut lightest) = (0, 0, u64::MAX);
+        let (mut count, mut total, mut lightest, mut heaviest) = (0, 0, u64::MAX, 0);
         for (index, item) in family.items.iter().enumerate() {
             let weight = rule.weight(item.rows);
             if item.at.is_some() || expecting {
@@ -123,6 +125,7 @@ impl<'a> Board<'a> {
             let seat = &mut seats[pool.members[node as usize].seat as usize];
             seat.count += 1;
             seat.weight += weight;
+            heaviest = heaviest.max(weight);
             if item.is_free() || (reach == Reach::All && item.hold != Hold::Fixed) {
                 seat.unsorted.push(Piece {
                     weight,
@@ -138,6 +141,15 @@ impl<'a> Board<'a> {
             let capacity = pool.members[seat.node as usize].capacity;
             (seat.count_band, seat.band) = (count_band_of(capacity), band_of(capacity));
         }
+        // No node can hold the heaviest item and stay in its band. Then no move is worth making for
+        // the family's sake unless its source is well above what that item's node has to bear.
+        let widest = seats.iter().map(|seat| seat.band.high).max().unwrap_or(0);
+        let coarse = !expecting && heaviest > widest && widest > 0;
+        if coarse {
+            seats
+                .iter_mut()
+                .for_each(|seat| seat.band = seat.band.widened(heaviest + widest / 2, widest));
+        }
         // A lone item can't be spread, and its family's term would only pull it to the largest node.
         let factor = if count > 1 {
             rule.family_factor.into()
@@ -150,6 +162,7 @@ impl<'a> Board<'a> {
             seats,
             lightest,
             mean_weight: total / count.max(1),
+            coarse,
             factor,
         }
     }

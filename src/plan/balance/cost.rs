@@ -39,6 +39,18 @@ impl Band {
         }
     }
 
+    /// With its upper edge scaled by `to / from`, and its lower edge moved down as far.
+    pub(super) fn widened(self, to: u64, from: u64) -> Self {
+        let high = match self.high == from {
+            true => to,
+            false => (u128::from(self.high) * u128::from(to) / u128::from(from)) as u64,
+        };
+        Self {
+            low: self.low.saturating_sub(high - self.high),
+            high,
+        }
+    }
+
     pub(crate) fn holds(self, amount: u64) -> bool {
         (self.low..=self.high).contains(&amount)
     }

@@ -40,12 +40,6 @@ pub(super) fn swap(board: &mut Board<'_>) -> bool {
 
 /// Rules out the families that no swaps can make even, which is most of those with few items.
 pub(super) fn could_swap(board: &Board<'_>) -> bool {
-    let widest = board
-        .seats
-        .iter()
-        .map(|seat| seat.band.high)
-        .max()
-        .unwrap_or(0);
     let sizes = || {
         board
             .family
@@ -54,7 +48,7 @@ pub(super) fn could_swap(board: &Board<'_>) -> bool {
             .filter(|item| item.at.is_some())
             .map(|item| item.rows)
     };
-    let fit = sizes().count() > board.seats.len() && sizes().all(|rows| rows <= widest);
+    let fit = sizes().count() > board.seats.len() && !board.coarse;
     board.weighs_family() && sizes().min() != sizes().max() && (fit || board.pool.rule.even_counts)
 }
 

@@ -280,3 +280,32 @@ fn a_collection_that_the_totals_held_back_evens_out_once_they_allow_it() {
     cluster.serve("twin", 1, 1, [10_000]);
     assert_eq!(cluster.rows(), [10_020; 2]);
 }
+
+#[test]
+fn collections_too_coarse_for_their_bounds_are_not_polished() {
+    let mut cluster = Cluster::of(10);
+    for number in 0..40u64 {
+        let sizes = (0..16).map(|segment| 100 + (number * 31 + segment * 53) % 400);
+        cluster.serve(&format!("c{number}"), 1, 1, sizes.chain([1_500]));
+    }
+    let had = cluster.counts(Kind::Segment)[0] as usize;
+    cluster.kill("w1");
+    let further = moves(&cluster.settle(), Kind::Segment).len();
+    assert!(
+        further <= had / 10,
+        "{further} moves followed the recovery of {had}"
+    );
+    cluster.join("w1");
+    let moved: u64 = cluster.settle().iter().map(|placed| placed.rows).sum();
+    let fair = cluster.rows().iter().sum::<u64>() / 10;
+    assert!(
+        cluster
+            .rows()
+            .iter()
+            .all(|rows| rows.abs_diff(fair) <= fair / 20)
+    );
+    assert!(
+        moved <= fair + fair / 20,
+        "{moved} rows moved to make up {fair}"
+    );
+}
