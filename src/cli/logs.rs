@@ -24,6 +24,7 @@ pub(super) struct Args {
         global = true,
         env = "SHARDWRIGHT_LOG_FORMAT",
         value_name = "FORMAT",
+        ignore_case = true,
         default_value = "text"
     )]
     log_format: Format,

@@ -17,7 +17,7 @@ fn a_short_run_with_overlapping_faults_keeps_every_promise() {
     let bench = Cluster::new(0);
     let faults = "kill,freeze,partition,isolate-leader,wipe";
     let report = bench.json(format!(
-        "chaos --seed 1 --duration 12s --faults {faults} --out out"
+        "chaos --seed 1 --duration 15s --faults {faults} --out out"
     ));
     assert_eq!(report["passed"], true);
     assert!(report["acknowledged_writes"].as_u64() > Some(0));

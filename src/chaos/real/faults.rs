@@ -5,10 +5,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use clap::ValueEnum;
+use futures::future::join_all;
 use rand::Rng;
 use rand::rngs::StdRng;
 use rand::seq::{IndexedRandom, SliceRandom};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::run::{PATIENCE, Scene};
 use super::stage::{Claim, SNAPSHOT_ENTRIES};
@@ -17,6 +18,7 @@ use crate::rig::{ANY, Flow, Rule, Signal};
 
 /// A worker that wakes must get to tell what it has lost, before another fault ends it.
 const TIME_TO_WAKE: Duration = Duration::from_secs(2);
+const FILLERS: u64 = 50;
 const LOOK_EVERY: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum, serde::Serialize)]
@@ -231,12 +233,13 @@ impl<'a> Strike<'a> {
         // Entries that change nothing, since the watchers must account for each revision.
         let store = self.scene.client.store();
         let filler = async || {
-            for _ in 0..SNAPSHOT_ENTRIES / 8 {
-                let _ = store.delete("nothing").await;
+            for _ in 0..2 * SNAPSHOT_ENTRIES / FILLERS {
+                while store.delete("nothing").await.is_err() {
+                    sleep(LOOK_EVERY).await;
+                }
             }
         };
-        let fillers = futures::future::join_all((0..24).map(|_| filler()));
-        let _ = tokio::time::timeout(Duration::from_secs(10), fillers).await;
+        let _ = timeout(PATIENCE / 3, join_all((0..FILLERS).map(|_| filler()))).await;
         stage.start(&claim.name)?;
         let hit = self.until_ready(&claim.name).await;
         Ok(hit.filter(|name| stage.has_logged(name, "installing a snapshot")))

@@ -17,30 +17,29 @@ use super::{Fault, Options};
 use crate::chaos::history::Event;
 
 const SHORTEST: Duration = Duration::from_millis(300);
+/// Some faults outlast the lease, and some do not.
+const LONGEST: Duration = LEASE.saturating_mul(2);
 
-/// Begins faults for the run's duration, and returns when the last has been undone.
+/// Begins faults for the run's duration, and returns when the last has been undone. Faults that
+/// have yet to take effect by then, as on a busy machine, get as long again.
 pub(super) async fn run(scene: &Scene, options: &Options, mut random: StdRng) -> Result<()> {
     let mut faults = options.faults.clone();
     for fault in &faults {
-        scene.recorder.note(Event::FaultAsked {
-            fault: fault.to_string().into(),
-        });
+        let fault = fault.to_string().into();
+        scene.recorder.note(Event::FaultAsked { fault });
     }
     faults.shuffle(&mut random);
     let (surgery, first): (Vec<_>, Vec<_>) = faults.into_iter().partition(|f| f.is_surgery());
-    let mut second = first.clone();
-    // Both lanes have every fault, and start at opposite ends so that all soon have a turn.
-    second.reverse();
-    let first_round = first.len().div_ceil(2);
-    let end = Instant::now() + options.duration;
+    // These two start at opposite ends, so that every fault soon has a turn.
+    let second = first.iter().rev().copied().collect();
     let lanes = [surgery, first, second].map(|deck| Lane {
         scene,
         deck: deck.into(),
         random: StdRng::from_rng(&mut random),
-        first_round,
-        hurried: options.duration / (3 * first_round.max(3) as u32),
+        start: Instant::now(),
+        duration: options.duration,
     });
-    try_join_all(lanes.map(|lane| lane.run(end))).await?;
+    try_join_all(lanes.map(Lane::run)).await?;
     Ok(())
 }
 
@@ -48,59 +47,76 @@ struct Lane<'a> {
     scene: &'a Scene,
     deck: VecDeque<Fault>,
     random: StdRng,
-    /// After this many strikes of each lane, every fault has had a turn.
-    first_round: usize,
-    /// The longest that a fault of the first round lasts, so that even a short run has them all.
-    hurried: Duration,
+    start: Instant,
+    duration: Duration,
 }
 
 impl Lane<'_> {
-    async fn run(mut self, end: Instant) -> Result<()> {
-        let recorder = &self.scene.recorder;
-        let (mut number, mut fired) = (0, 0);
-        while let Some(fault) = self.deck.pop_front().filter(|_| Instant::now() < end) {
-            // Some faults outlast the lease, and some do not.
-            let longest = match fired < self.first_round {
-                true => self.hurried.clamp(SHORTEST, 2 * LEASE),
-                false => 2 * LEASE,
+    async fn run(mut self) -> Result<()> {
+        let mut number = 0;
+        while let Some(fault) = self.draw() {
+            let longest = match self.has_fired(fault) {
+                true => LONGEST,
+                // So that even a short run has time for them all.
+                false => (self.duration / 12).clamp(SHORTEST, LONGEST),
             };
-            let length = self.random.random_range(SHORTEST..=longest);
-            let pause = self.random.random_range(Duration::ZERO..=longest);
-            let random = StdRng::from_rng(&mut self.random);
+            // Surgery takes a member away for long, so the cluster gets more rest from it.
+            let rest = if fault.is_surgery() {
+                3 * longest
+            } else {
+                longest
+            };
+            let pause = self.random.random_range(SHORTEST..=rest);
             let mut strike = Strike {
                 scene: self.scene,
-                random,
-                length,
+                length: self.random.random_range(SHORTEST..=longest),
+                random: StdRng::from_rng(&mut self.random),
                 number,
             };
+            let from_ms = self.scene.recorder.now_ms();
+            if let Some(target) = strike.deal(fault).await? {
+                self.note(fault, target, from_ms);
+            }
             number += 1;
-            let from_ms = recorder.now_ms();
-            let Some(target) = strike.deal(fault).await? else {
-                self.deck.insert(self.deck.len().min(1), fault);
-                sleep(SHORTEST).await;
-                continue;
-            };
-            let event = Event::Fault {
-                fault: fault.to_string().into(),
-                target: target.as_str().into(),
-            };
-            let episode = Episode {
+            if number % self.deck.len() == 0 {
+                self.deck.make_contiguous().shuffle(&mut self.random);
+            }
+            let left = self.duration.saturating_sub(self.start.elapsed());
+            sleep(pause.min(left.max(SHORTEST))).await;
+        }
+        Ok(())
+    }
+
+    /// The next fault, which goes to the bottom of the deck.
+    fn draw(&mut self) -> Option<Fault> {
+        let elapsed = self.start.elapsed();
+        let is_due = |&fault: &Fault| {
+            elapsed < self.duration || elapsed < 2 * self.duration && !self.has_fired(fault)
+        };
+        let place = self.deck.iter().position(is_due)?;
+        self.deck.rotate_left(place + 1);
+        self.deck.back().copied()
+    }
+
+    fn has_fired(&self, fault: Fault) -> bool {
+        let recorder = &self.scene.recorder;
+        recorder.with(|record| record.faults.iter().any(|episode| episode.fault == fault))
+    }
+
+    fn note(&self, fault: Fault, target: String, from_ms: u64) {
+        let event = Event::Fault {
+            fault: fault.to_string().into(),
+            target: target.as_str().into(),
+        };
+        let to_ms = self.scene.recorder.now_ms();
+        self.scene.recorder.with(|record| {
+            record.events.record(from_ms, event);
+            record.faults.push(Episode {
                 fault,
                 target,
                 from_ms,
-                to_ms: recorder.now_ms(),
-            };
-            recorder.with(|record| {
-                record.events.record(from_ms, event);
-                record.faults.push(episode);
+                to_ms,
             });
-            fired += 1;
-            self.deck.push_back(fault);
-            if fired % self.deck.len() == 0 {
-                self.deck.make_contiguous().shuffle(&mut self.random);
-            }
-            sleep(pause.min(end.saturating_duration_since(Instant::now()))).await;
-        }
-        Ok(())
+        });
     }
 }

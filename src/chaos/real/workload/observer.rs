@@ -9,7 +9,7 @@ use super::operator::COLLECTION;
 use crate::chaos::history::{Event, Server};
 use crate::chaos::real::record::{Death, Reign, Sighting};
 use crate::chaos::real::run::Scene;
-use crate::client::{self, ChannelRoute, MemberRole, Routes};
+use crate::client::{ChannelRoute, MemberRole, Routes};
 
 const LOOK_EVERY: Duration = Duration::from_millis(200);
 
@@ -74,11 +74,21 @@ fn servers(channel: &ChannelRoute) -> Vec<Server> {
 }
 
 async fn follow_deaths(scene: &Scene) {
-    let (recorder, mut last) = (&scene.recorder, 0);
+    let (recorder, mut last, mut up) = (&scene.recorder, 0, BTreeSet::new());
     loop {
         let mut updates = scene.client.follow_events();
         while let Some(Ok(event)) = updates.next().await {
-            if let Some(node) = given_up(&event).filter(|_| event.id > last) {
+            let Some(node) = event.node.filter(|_| event.id > last) else {
+                continue;
+            };
+            last = event.id;
+            // A node that comes up while it is up has replaced its earlier run.
+            let given_up = match event.message.strip_prefix(&format!("node {node} ")) {
+                Some("is up") => !up.insert(node.clone()),
+                Some("is down") => up.remove(&node),
+                _ => false,
+            };
+            if given_up {
                 let (proposed_ms, seen_ms) = (recorder.since_start(event.at_ms), recorder.now_ms());
                 let death = Death {
                     node: node.into(),
@@ -87,18 +97,9 @@ async fn follow_deaths(scene: &Scene) {
                 };
                 recorder.with(|record| record.deaths.push(death));
             }
-            last = event.id.max(last);
         }
         sleep(LOOK_EVERY).await;
     }
-}
-
-fn given_up(event: &client::Event) -> Option<&str> {
-    let rest = event.message.strip_prefix("node ")?;
-    let replaced = rest
-        .strip_suffix(" is up")
-        .filter(|_| event.reason == "it has restarted");
-    rest.strip_suffix(" is down").or(replaced)
 }
 
 async fn read_members(scene: &Scene) {

@@ -24,6 +24,7 @@ pub(in crate::chaos::real) async fn set_up(client: &Client) -> Result<(), Error>
         ("lease", &*lease),
         ("join-window", "500ms"),
         ("release-delay", "500ms"),
+        ("kv-history", "10000"),
     ];
     client.set_config(&settings).await?;
     client.create_collection(COLLECTION, CHANNELS).await?;
