@@ -3,8 +3,10 @@
 #![cfg(feature = "server")]
 
 mod client;
+mod guest;
 mod member;
 mod placement;
 mod replicas;
 mod router;
+mod store;
 mod support;

@@ -6,6 +6,7 @@ mod chaos;
 mod cluster;
 mod commands;
 mod conventions;
+mod etcd;
 mod ledger;
 mod python;
 mod worker_commands;

@@ -1,0 +1,212 @@
+//! etcd's own command line, against each member of three.
+
+use std::fs::{self, File};
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+
+use crate::harness::{Cluster, Outcome, Signal, Words, throughout, until};
+
+const MEMBERS: [&str; 3] = ["m1", "m2", "m3"];
+
+/// `etcdctl`, pointed at one member.
+#[derive(Clone, Copy)]
+struct Etcdctl<'a> {
+    cluster: &'a Cluster,
+    member: &'a str,
+}
+
+impl Etcdctl<'_> {
+    fn command(self, args: impl Words) -> Command {
+        let mut command = Command::new("etcdctl");
+        command
+            .env("ETCDCTL_API", "3")
+            .args(["--dial-timeout=30s", "--command-timeout=30s"]);
+        command
+            .args(["--endpoints", &self.cluster.address(self.member)])
+            .args(args.words());
+        command
+    }
+
+    #[track_caller]
+    fn run(self, args: impl Words) -> String {
+        Outcome::of(self.command(args)).done()
+    }
+
+    #[track_caller]
+    fn json(self, args: &str) -> Value {
+        Outcome::of(self.command(format!("-w json {args}"))).json()
+    }
+
+    #[track_caller]
+    fn fails(self, args: impl Words, cause: &str) {
+        let outcome = Outcome::of(self.command(args));
+        assert!(
+            !outcome.succeeded() && outcome.stderr.contains(cause),
+            "{outcome:#?}"
+        );
+    }
+
+    /// Starts a command that goes on, and returns the name of its process.
+    fn spawn(self, name: &str, args: impl Words) -> String {
+        let name = format!("{name}-{}", self.member);
+        self.cluster.spawn(&name, self.command(args));
+        name
+    }
+
+    fn revision(self) -> i64 {
+        self.json("get k")["header"]["revision"].as_i64().unwrap()
+    }
+
+    fn grant(self, seconds: u32) -> String {
+        self.run(format!("lease grant {seconds}"))
+            .split(' ')
+            .nth(1)
+            .unwrap()
+            .to_owned()
+    }
+
+    fn keys(self) {
+        assert_eq!(self.run("put k/1 one"), "OK\n");
+        assert_eq!(self.run("put k/1 uno --prev-kv"), "OK\nk/1\none\n");
+        self.run("put k/2 two");
+        assert_eq!(
+            self.run("get k/ --prefix --order DESCEND"),
+            "k/2\ntwo\nk/1\nuno\n"
+        );
+        assert_eq!(self.run("get k/2 --consistency s"), "k/2\ntwo\n");
+        let revision = self.revision();
+        assert_eq!(
+            self.run(format!("get k/1 --rev {}", revision - 2)),
+            "k/1\none\n"
+        );
+
+        let script = self.cluster.path("txn");
+        fs::write(
+            &script,
+            "value(\"k/1\") = \"uno\"\n\nput k/3 three\n\nget k/1\n\n",
+        )
+        .unwrap();
+        let mut txn = self.command("txn");
+        txn.stdin(File::open(script).unwrap());
+        assert_eq!(txn.output().unwrap().stdout, b"SUCCESS\n\nOK\n");
+
+        let watch = self.spawn("watch", format!("watch k/ --prefix --rev {}", revision + 1));
+        assert_eq!(self.run("del k/ --prefix"), "3\n");
+        let events = "PUT\nk/3\nthree\nDELETE\nk/1\n\nDELETE\nk/2\n\nDELETE\nk/3\n\n";
+        until("the watch's events", || {
+            self.cluster.output(&watch) == events
+        });
+        self.cluster.kill(&watch);
+
+        assert_eq!(
+            self.run(format!("compaction {revision}")),
+            format!("compacted revision {revision}\n")
+        );
+        let compacted = "required revision has been compacted";
+        self.fails(format!("get k/1 --rev {}", revision - 1), compacted);
+        self.fails(format!("watch k/1 --rev {}", revision - 1), compacted);
+    }
+
+    fn leases(self) {
+        let lease = self.grant(600);
+        self.run(format!("put leased v --lease {lease}"));
+        assert!(
+            self.run(format!("lease keep-alive --once {lease}"))
+                .contains("keepalived with TTL(600)")
+        );
+        assert!(
+            self.run(format!("lease timetolive --keys {lease}"))
+                .contains("attached keys([leased])")
+        );
+        assert!(self.run("lease list").contains(&lease));
+        self.run(format!("lease revoke {lease}"));
+        assert_eq!(self.run("get leased"), "");
+        assert!(
+            self.run(format!("lease timetolive {lease}"))
+                .contains("already expired")
+        );
+        self.fails(format!("lease revoke {lease}"), "requested lease not found");
+    }
+
+    /// `contest` is a `lock` or an `elect` on the name "seat". The rival waits until the holder goes.
+    fn contest(self, rival: Self, contest: &str) {
+        let kind = contest.split(' ').next().unwrap();
+        let first = self.spawn(&format!("{kind}-first"), contest);
+        until("the first to win", || {
+            self.cluster.output(&first).starts_with("seat/")
+        });
+        let second = rival.spawn(&format!("{kind}-second"), contest);
+        until("the second to queue", || {
+            self.json("get seat/ --prefix")["count"] == 2
+        });
+        assert_eq!(self.cluster.output(&second), "");
+        self.cluster.signal(&first, Signal::INT);
+        until("the second to win", || {
+            self.cluster.output(&second).starts_with("seat/")
+        });
+        self.cluster.signal(&second, Signal::INT);
+        until("the seat to be free", || {
+            self.run("get seat/ --prefix").is_empty()
+        });
+    }
+
+    /// Returns whether the member says that it leads.
+    fn endpoint(self) -> bool {
+        let health = Outcome::of(self.command("endpoint health --cluster"));
+        assert_eq!(
+            (health.stdout + &health.stderr)
+                .matches("is healthy")
+                .count(),
+            3
+        );
+        assert_eq!(self.run("member list").matches("started").count(), 3);
+        assert!(
+            self.run("endpoint status")
+                .contains(&self.cluster.address(self.member))
+        );
+        self.fails("user list", "Unimplemented");
+        let status = &self.json("endpoint status")[0]["Status"];
+        status["leader"] == status["header"]["member_id"]
+    }
+}
+
+#[test]
+#[ignore = "needs etcdctl"]
+fn etcdctl_works_against_every_member() {
+    let cluster = &Cluster::start(3);
+    let on = |member| Etcdctl { cluster, member };
+    for (at, member) in MEMBERS.into_iter().enumerate() {
+        on(member).keys();
+        on(member).leases();
+        on(member).contest(on(MEMBERS[(at + 1) % 3]), "lock seat");
+        on(member).contest(on(MEMBERS[(at + 2) % 3]), "elect seat me");
+    }
+    until("one member to say that it leads", || {
+        MEMBERS.into_iter().filter(|m| on(m).endpoint()).count() == 1
+    });
+}
+
+#[test]
+#[ignore = "needs etcdctl"]
+fn a_lease_that_is_kept_alive_outlives_the_leader_and_then_runs_out() {
+    let cluster = &Cluster::start(3);
+    let follower = Etcdctl {
+        cluster,
+        member: &cluster.followers()[0],
+    };
+    let lease = follower.grant(5);
+    let keeper = follower.spawn("keeper", format!("lease keep-alive {lease}"));
+    follower.run(format!("put k v --lease {lease}"));
+    cluster.kill(&cluster.leader());
+    throughout(Duration::from_secs(7), || {
+        assert_eq!(follower.run("get k"), "k\nv\n")
+    });
+
+    cluster.kill(&keeper);
+    let renewed = Instant::now();
+    follower.run(format!("lease keep-alive --once {lease}"));
+    until("the key to go", || follower.run("get k").is_empty());
+    assert!(renewed.elapsed() >= Duration::from_secs(5));
+}

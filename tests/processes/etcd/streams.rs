@@ -1,0 +1,109 @@
+//! One raw watch stream, and a record of what it has delivered.
+
+use std::collections::BTreeMap;
+
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::transport::Channel;
+use tonic::{Status, Streaming};
+
+use super::mvccpb::Event;
+use super::pb::watch_client::WatchClient;
+use super::pb::watch_request::RequestUnion;
+use super::pb::*;
+use crate::harness::PATIENCE;
+
+pub struct WatchStream {
+    requests: mpsc::Sender<WatchRequest>,
+    responses: Streaming<WatchResponse>,
+    pub heard: BTreeMap<i64, Heard>,
+}
+
+/// What one watch has delivered. How events are grouped into responses is left out.
+#[derive(Debug, Default, PartialEq)]
+pub struct Heard {
+    pub events: Vec<Event>,
+    pub compacted: Option<i64>,
+}
+
+impl WatchStream {
+    /// Opens a stream with its first watch, since etcd sends no headers before it has an answer.
+    pub async fn open(channel: Channel, first: WatchCreateRequest) -> Self {
+        let (requests, outbound) = mpsc::channel(16);
+        let first = WatchRequest {
+            request_union: Some(RequestUnion::CreateRequest(first)),
+        };
+        requests.send(first).await.unwrap();
+        let responses = WatchClient::new(channel)
+            .watch(ReceiverStream::new(outbound))
+            .await
+            .unwrap();
+        let mut stream = Self {
+            requests,
+            responses: responses.into_inner(),
+            heard: BTreeMap::new(),
+        };
+        assert!(stream.next().await.unwrap().created);
+        stream
+    }
+
+    pub async fn next(&mut self) -> Result<WatchResponse, Status> {
+        let next = tokio::time::timeout(PATIENCE, self.responses.message()).await;
+        let response = next
+            .expect("the watch stream is silent")?
+            .expect("the watch stream has ended");
+        if !response.events.is_empty() || response.compact_revision != 0 {
+            let heard = self.heard.entry(response.watch_id).or_default();
+            heard.events.extend(response.events.iter().cloned());
+            heard.compacted = response.canceled.then_some(response.compact_revision);
+        }
+        Ok(response)
+    }
+
+    pub async fn create(&mut self, request: WatchCreateRequest) -> WatchResponse {
+        self.ask(RequestUnion::CreateRequest(request), |response| {
+            response.created
+        })
+        .await
+    }
+
+    pub async fn cancel(&mut self, watch_id: i64) -> WatchResponse {
+        let request = RequestUnion::CancelRequest(WatchCancelRequest { watch_id });
+        self.ask(request, |response| {
+            response.canceled && response.watch_id == watch_id
+        })
+        .await
+    }
+
+    pub async fn progress(&mut self) -> WatchResponse {
+        let request = RequestUnion::ProgressRequest(WatchProgressRequest {});
+        self.ask(request, |response| response.watch_id == -1).await
+    }
+
+    async fn ask(
+        &mut self,
+        request: RequestUnion,
+        answers: impl Fn(&WatchResponse) -> bool,
+    ) -> WatchResponse {
+        self.requests
+            .send(WatchRequest {
+                request_union: Some(request),
+            })
+            .await
+            .unwrap();
+        loop {
+            let response = self.next().await.unwrap();
+            if answers(&response) {
+                return response;
+            }
+        }
+    }
+}
+
+pub fn every_key() -> WatchCreateRequest {
+    WatchCreateRequest {
+        key: vec![0].into(),
+        range_end: vec![0].into(),
+        ..Default::default()
+    }
+}
