@@ -48,9 +48,8 @@ async fn announce(id: String, mut changes: LeadershipChanges, store: Store) {
         };
         let mine = Some((token, id.clone()));
         let claim = store.update_json("leader", |known| known.flatten().max(mine.clone()));
-        if let Err(error) = claim.await {
-            eprintln!("{id} could not announce itself: {error}");
-        }
+        // It fails if this member stops or is cut off, and then the next leader announces itself.
+        claim.await.ok();
     }
 }
 
