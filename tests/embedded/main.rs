@@ -10,3 +10,4 @@ mod replicas;
 mod router;
 mod store;
 mod support;
+mod worker;
