@@ -242,7 +242,9 @@ impl Founding {
         let call = async { peers.dial(id, address)?.join(message).await };
         let status = match timeout(peers.timing.patience() * 4, call).await {
             Ok(Ok(_)) => {
-                self.wait_for("has joined, and is catching up".to_owned());
+                if core.membership().get_node(&peers.me.raft_id).is_none() {
+                    self.wait_for("has joined, and is catching up".to_owned());
+                }
                 return true;
             }
             Ok(Err(status)) => status,

@@ -1,0 +1,134 @@
+//! Backing up, restoring and recovering, with workers and clients that keep running throughout.
+
+use serde_json::json;
+
+use super::{Writers, gives_up, serve_books, wipe};
+use crate::harness::{Cluster, column, eventually};
+
+const FOUNDERS: [&str; 3] = ["m1", "m2", "m3"];
+
+fn tokens(cluster: &Cluster) -> Vec<u64> {
+    cluster
+        .owners("books")
+        .values()
+        .map(|owner| owner.token)
+        .collect()
+}
+
+/// Waits until every channel is owned under a token above all of `before`.
+fn owned_anew(cluster: &Cluster, before: &[u64]) {
+    let after = eventually("new owners", || {
+        Some(tokens(cluster)).filter(|tokens| tokens.len() == 4)
+    });
+    assert!(
+        after.iter().min() > before.iter().max(),
+        "{after:?} after {before:?}"
+    );
+}
+
+#[test]
+fn a_backup_restores_into_a_new_cluster_that_running_workers_and_clients_follow() {
+    let cluster = Cluster::start(3);
+    cluster.run("config set lease 2s");
+    serve_books(&cluster);
+    let writers = Writers::start(&cluster);
+    writers.await_more(50);
+    let backed_up = writers.acknowledged();
+    let backup = cluster.json([
+        "backup",
+        "saved",
+        "--endpoints",
+        &cluster.address(&cluster.followers()[0]),
+    ]);
+
+    cluster.run("collection create later --channels 1");
+    cluster.run("node drain w1 --wait");
+    let owners = tokens(&cluster);
+    cluster
+        .attempt("restore saved --id m1 --data-dir m1")
+        .refused("in use");
+    FOUNDERS.iter().for_each(|id| cluster.kill(id));
+    cluster
+        .attempt("restore saved --id m1 --data-dir m1")
+        .refused("already holds");
+    let before = writers.acknowledged();
+    for id in FOUNDERS {
+        wipe(&cluster, id);
+        cluster.run(format!(
+            "restore saved --id {id} --data-dir {id} --members {}",
+            cluster.founders()
+        ));
+        cluster.spawn(id, cluster.server(id, ""));
+    }
+    cluster.wait_for_members(3);
+    assert_eq!(cluster.json("status")["cluster_id"], backup["cluster_id"]);
+    cluster.attempt("collection show later").refused("later");
+    owned_anew(&cluster, &owners);
+
+    writers.await_more(20);
+    writers.check(&backed_up);
+    let mut after = writers.acknowledged();
+    after.retain(|key, _| !before.contains_key(key));
+    let highest = before.values().max().unwrap();
+    assert!(after.values().all(|revision| revision > highest));
+}
+
+#[test]
+fn what_is_no_backup_or_no_data_directory_is_refused() {
+    let cluster = Cluster::new(1);
+    std::fs::write(cluster.path("notes"), "Dear diary").unwrap();
+    cluster
+        .attempt("restore notes --id m1 --data-dir m1")
+        .refused("no usable backup");
+    cluster
+        .attempt("restore nothing --id m1 --data-dir m1")
+        .refused("nothing");
+    cluster
+        .attempt("restore notes --id m1 --data-dir m1 --members m2=localhost:1")
+        .refused("lacks this member");
+    cluster
+        .attempt("recover --data-dir m1")
+        .refused("no cluster's data");
+    cluster.attempt("backup notes --timeout 200ms").refused("");
+    assert!(!cluster.path("m1").exists());
+    assert_eq!(std::fs::read(cluster.path("notes")).unwrap(), b"Dear diary");
+}
+
+/// F28, second part.
+#[test]
+fn one_survivor_recovers_the_cluster_and_shuts_the_old_members_out() {
+    let cluster = Cluster::start(3);
+    cluster.run("config set lease 2s");
+    serve_books(&cluster);
+    let writers = Writers::start(&cluster);
+    writers.await_more(50);
+    let (status, owners) = (cluster.json("status"), tokens(&cluster));
+    let (survivor, lost) = (cluster.leader(), cluster.followers());
+    let written = writers.acknowledged();
+    lost.iter().for_each(|id| cluster.kill(id));
+    cluster
+        .attempt(["recover", "--data-dir", &survivor])
+        .refused("in use");
+    cluster.terminate(&survivor);
+
+    let said = cluster.run(["recover", "--data-dir", &survivor]);
+    assert!(
+        said.contains("are lost") && lost.iter().all(|id| said.contains(id)),
+        "{said}"
+    );
+    cluster.restart(&survivor);
+    cluster.wait_for_members(1);
+    assert_eq!(cluster.json("status")["cluster_id"], status["cluster_id"]);
+    writers.check(&written);
+    owned_anew(&cluster, &owners);
+
+    lost.iter().for_each(|id| cluster.restart(id));
+    for id in &lost {
+        gives_up(&cluster, id, "restored or recovered");
+        wipe(&cluster, id);
+        cluster.restart(id);
+    }
+    cluster.wait_for_members(3);
+    assert_eq!(column(&cluster.json("member list"), "id"), json!(FOUNDERS));
+    writers.await_more(10);
+}
