@@ -2,7 +2,7 @@
 //!
 //! The [`Planner`] compares the placement with the one it saw last (`wake`), runs the checkers on
 //! what changed (`check`), and has every choice of a node made by one solver (`batch`, `balance`).
-//! Those choices wait on the `agenda` until their nodes have room for another load. What it knows
+//! Those choices wait on the `agenda` until their nodes have room for another load (`issue`). What it knows
 //! is its [`Outlook`], which also answers users' questions (`blockers`, `explain`).
 
 mod agenda;
@@ -14,6 +14,7 @@ mod check;
 mod draft;
 mod dry_run;
 mod explain;
+mod issue;
 mod layout;
 mod observations;
 mod outlook;

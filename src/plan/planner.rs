@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Observations;
-use super::agenda::{Lanes, Priority};
+use super::agenda::Lanes;
 use super::batch::BATCH_SIZE;
 use super::check;
 use super::check::balance::Balancer;
@@ -15,9 +15,7 @@ use super::outlook::{Outlook, Work};
 use super::sweep::Sweep;
 use crate::model::{AssignmentId, Checker};
 use crate::state::Placement;
-use crate::state::placement::{
-    ClusterStep, Collection, CollectionId, Decision, Item, NodeId, Phase, Step,
-};
+use crate::state::placement::{ClusterStep, CollectionId, Decision, Item, NodeId, Step};
 
 /// About how many items one call looks at.
 const BUDGET: usize = 2 * BATCH_SIZE;
@@ -217,76 +215,4 @@ impl Planner {
         }
         self.outlook.routes_due.extend(later);
     }
-
-    /// Starts as much of the agenda as each node has room for, the most pressing first.
-    fn issue(&mut self, turn: &mut Turn) {
-        let outlook = &self.outlook;
-        let (placement, may_balance) = (&outlook.placement, outlook.may_balance_now());
-        let mut started: BTreeMap<NodeId, u64> = BTreeMap::new();
-        let (mut busy, mut void) = (Vec::new(), Vec::new());
-        for (priority, node, queue) in self.lanes.iter() {
-            if outlook.out_of_touch.contains(node)
-                || placement.meta.window_open
-                || (priority == Priority::Balance && !may_balance)
-            {
-                continue;
-            }
-            let loading = started
-                .entry(node)
-                .or_insert_with(|| placement.totals(node).loading);
-            for &(id, item) in queue {
-                if *loading >= u64::from(placement.meta.settings.max_loads_per_node)
-                    || turn.draft.is_full()
-                {
-                    break;
-                }
-                let (Some(intent), Some(collection)) =
-                    (outlook.agenda.get(id, item), placement.collection(id))
-                else {
-                    continue;
-                };
-                if turn.awaits(id, Work::REPLICAS | Work::on(item.kind())) {
-                    continue;
-                }
-                if !outlook
-                    .roster
-                    .node(node)
-                    .is_some_and(|node| placement.may_hold(collection, item, node))
-                {
-                    void.push((id, item));
-                } else if is_busy(collection, item, intent.node, intent.is_balancing()) {
-                    busy.push((id, item, intent));
-                } else {
-                    *loading += 1;
-                    turn.draft.add(
-                        id,
-                        [Step::Place {
-                            item,
-                            node,
-                            reason: intent.reason,
-                        }],
-                    );
-                    self.issued.push((id, item, node));
-                }
-            }
-        }
-        busy.into_iter()
-            .for_each(|(id, item, intent)| self.lanes.leave(id, item, intent));
-        for (id, item) in void {
-            self.outlook.agenda.set(&mut self.lanes, id, item, None);
-            self.outlook.wake(id, Work::on(item.kind()));
-        }
-    }
-}
-
-/// A node can't load what it is still releasing, and the balancer cuts no load short.
-fn is_busy(collection: &Collection, item: Item, node: NodeId, balancing: bool) -> bool {
-    collection.slots.get(&item).is_some_and(|slot| {
-        slot.on(node)
-            .is_some_and(|copy| copy.phase == Phase::Releasing)
-            || (balancing
-                && slot
-                    .target()
-                    .is_some_and(|target| target.phase != Phase::Serving))
-    })
 }

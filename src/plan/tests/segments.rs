@@ -309,3 +309,16 @@ fn collections_too_coarse_for_their_bounds_are_not_polished() {
         "{moved} rows moved to make up {fair}"
     );
 }
+
+#[test]
+fn what_was_planned_for_a_node_does_not_outlive_its_max_rows() {
+    let mut cluster = Cluster::of(2);
+    cluster.set("max-loads-per-node", "1");
+    cluster.create(C, 1);
+    cluster.add_segments(C, [10; 12]);
+    cluster.load(C, 1, &[]);
+    cluster.decide_all();
+    cluster.join_as("w1", |spec| spec.max_rows = Some(20));
+    cluster.settle();
+    assert_eq!(cluster.rows(), [20, 100]);
+}

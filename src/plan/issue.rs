@@ -1,0 +1,112 @@
+//! Starts as much of the agenda as each node has room for, the most pressing first.
+
+use std::collections::BTreeMap;
+
+use super::agenda::{Intent, Priority};
+use super::draft::Turn;
+use super::outlook::{Outlook, Work};
+use super::planner::Planner;
+use crate::state::placement::{CollectionId, Item, NodeId, Phase, Step};
+
+/// What a node can still be given in this decision.
+struct Allowance {
+    loads: u64,
+    rows: u64,
+}
+
+enum Readiness {
+    /// It takes this many more rows.
+    Ready(u64),
+    /// Not until the item's slot changes.
+    Busy,
+    /// The node has changed since it was chosen.
+    Void,
+}
+
+impl Planner {
+    pub(super) fn issue(&mut self, turn: &mut Turn) {
+        let outlook = &self.outlook;
+        let may_balance = outlook.may_balance_now();
+        let mut allowances = BTreeMap::new();
+        let (mut busy, mut void) = (Vec::new(), Vec::new());
+        for (priority, node, queue) in self.lanes.iter() {
+            if outlook.out_of_touch.contains(node)
+                || outlook.placement.meta.window_open
+                || (priority == Priority::Balance && !may_balance)
+            {
+                continue;
+            }
+            let left = allowances
+                .entry(node)
+                .or_insert_with(|| allowance(outlook, node));
+            for &(id, item) in queue {
+                if left.loads == 0 || turn.draft.is_full() {
+                    break;
+                }
+                let in_doubt = turn.awaits(id, Work::REPLICAS | Work::on(item.kind()));
+                let Some(intent) = outlook.agenda.get(id, item).filter(|_| !in_doubt) else {
+                    continue;
+                };
+                match readiness(outlook, id, item, intent) {
+                    Readiness::Ready(rows) if rows <= left.rows => {
+                        (left.loads, left.rows) = (left.loads - 1, left.rows - rows);
+                        turn.draft.add(
+                            id,
+                            [Step::Place {
+                                item,
+                                node,
+                                reason: intent.reason,
+                            }],
+                        );
+                        self.issued.push((id, item, node));
+                    }
+                    Readiness::Busy => busy.push((id, item, intent)),
+                    Readiness::Ready(_) | Readiness::Void => void.push((id, item)),
+                }
+            }
+        }
+        for (id, item, intent) in busy {
+            self.lanes.leave(id, item, intent);
+        }
+        for (id, item) in void {
+            self.outlook.agenda.set(&mut self.lanes, id, item, None);
+            self.outlook.wake(id, Work::on(item.kind()));
+        }
+    }
+}
+
+fn allowance(outlook: &Outlook, node: NodeId) -> Allowance {
+    let totals = outlook.placement.totals(node);
+    let max_rows = outlook
+        .roster
+        .node(node)
+        .and_then(|node| node.spec.max_rows);
+    Allowance {
+        loads: u64::from(outlook.placement.meta.settings.max_loads_per_node)
+            .saturating_sub(totals.loading),
+        rows: max_rows.map_or(u64::MAX, |max| max.saturating_sub(totals.held_rows)),
+    }
+}
+
+fn readiness(outlook: &Outlook, id: CollectionId, item: Item, intent: Intent) -> Readiness {
+    let placement = &outlook.placement;
+    let parties = placement
+        .collection(id)
+        .zip(outlook.roster.node(intent.node));
+    let Some((collection, _)) =
+        parties.filter(|(collection, node)| placement.may_hold(collection, item, node))
+    else {
+        return Readiness::Void;
+    };
+    let slot = collection.slots.get(&item);
+    let under_way = slot
+        .and_then(|slot| slot.target())
+        .is_some_and(|target| target.phase != Phase::Serving);
+    match slot.and_then(|slot| slot.on(intent.node)) {
+        // A node can't load what it is still releasing, and the balancer cuts no load short.
+        Some(copy) if copy.phase == Phase::Releasing => Readiness::Busy,
+        _ if under_way && intent.is_balancing() => Readiness::Busy,
+        Some(_) => Readiness::Ready(0),
+        None => Readiness::Ready(intent.rows),
+    }
+}
