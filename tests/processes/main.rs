@@ -9,4 +9,5 @@ mod conventions;
 mod etcd;
 mod ledger;
 mod python;
+mod simulate;
 mod worker_commands;
