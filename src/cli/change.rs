@@ -39,7 +39,7 @@ impl Effect {
         }
         if self.wait {
             let reached = wait::reach(goal, &client, global).await;
-            reached.context("the change is committed")?;
+            reached.context("the change is committed, but waiting for it failed")?;
         }
         global.show(&changed, || match self.dry_run {
             true => preview(&changed),

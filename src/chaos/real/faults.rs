@@ -5,7 +5,6 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use clap::ValueEnum;
-use futures::future::join_all;
 use rand::Rng;
 use rand::rngs::StdRng;
 use rand::seq::{IndexedRandom, SliceRandom};
@@ -13,12 +12,13 @@ use tokio::time::{sleep, timeout};
 
 use super::run::{PATIENCE, Scene};
 use super::stage::{Claim, SNAPSHOT_ENTRIES};
+use super::together::together;
 use crate::ErrorKind;
 use crate::rig::{ANY, Flow, Rule, Signal};
 
 /// A worker that wakes must get to tell what it has lost, before another fault ends it.
 const TIME_TO_WAKE: Duration = Duration::from_secs(2);
-const FILLERS: u64 = 50;
+const FILLERS: u64 = 40;
 const LOOK_EVERY: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum, serde::Serialize)]
@@ -239,7 +239,7 @@ impl<'a> Strike<'a> {
                 }
             }
         };
-        let _ = timeout(PATIENCE / 3, join_all((0..FILLERS).map(|_| filler()))).await;
+        let _ = timeout(PATIENCE / 3, together((0..FILLERS).map(|_| filler()))).await;
         stage.start(&claim.name)?;
         let hit = self.until_ready(&claim.name).await;
         Ok(hit.filter(|name| stage.has_logged(name, "installing a snapshot")))

@@ -8,6 +8,7 @@ mod run;
 mod schedule;
 mod stage;
 mod timeline;
+mod together;
 mod witness;
 mod workload;
 

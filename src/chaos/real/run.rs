@@ -7,7 +7,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use futures::future::join_all;
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 use serde::Serialize;
@@ -16,6 +15,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::record::{Answer, Record, Recorder};
 use super::stage::Stage;
+use super::together::together;
 use super::workload::{keys, observer, operator};
 use super::{Fault, checks, schedule, timeline, witness};
 use crate::chaos::checks::Verdict;
@@ -120,7 +120,7 @@ pub(crate) async fn run(options: &Options, show: impl Fn(Progress)) -> Result<Re
     };
     set_up(&scene).await?;
     let clients = clients(&scene)?;
-    let watchers = join_all(
+    let watchers = together(
         [clients.first(), clients.last()]
             .into_iter()
             .flatten()
@@ -201,7 +201,7 @@ async fn play(scene: &Scene, options: &Options, clients: &[Client]) -> Result<()
     let callers = (1..)
         .zip(clients)
         .map(|(n, client)| keys::call(scene, client.store(), n, random()));
-    tokio::join!(faults, operator, join_all(callers)).0?;
+    tokio::join!(faults, operator, together(callers)).0?;
     scene.recorder.note(Event::Calm);
     settle(scene).await;
     let contents = keys::contents(scene).await.ok();

@@ -18,7 +18,7 @@ use crate::chaos::history::{self, Event};
 use crate::rig::{self, Network, Port, Process, Signal};
 
 /// Few, so that members that are away for some seconds need a snapshot.
-pub(super) const SNAPSHOT_ENTRIES: u64 = 500;
+pub(super) const SNAPSHOT_ENTRIES: u64 = 200;
 /// How long a process may take to obey SIGTERM before it is killed.
 const GRACE: Duration = Duration::from_secs(10);
 const LOOK_EVERY: Duration = Duration::from_millis(20);

@@ -100,7 +100,7 @@ impl Visitor<'_> for CountVisitor {
     }
 }
 
-/// What is wrong with `json` and where in its line, without the line's number, which callers put first.
+/// What is wrong with `json`, and where in its line. Callers put the line's number first.
 pub(super) fn cause(error: &serde_json::Error, json: &str) -> String {
     let (line, column) = (error.line(), error.column());
     let message = error.to_string();

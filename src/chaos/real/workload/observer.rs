@@ -3,24 +3,27 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use futures::FutureExt;
 use tokio::time::sleep;
 
 use super::operator::COLLECTION;
 use crate::chaos::history::{Event, Server};
 use crate::chaos::real::record::{Death, Reign, Sighting};
 use crate::chaos::real::run::Scene;
+use crate::chaos::real::together::together;
 use crate::client::{ChannelRoute, MemberRole, Routes};
 
 const LOOK_EVERY: Duration = Duration::from_millis(200);
 
 /// Never returns.
 pub(in crate::chaos::real) async fn run(scene: &Scene) {
-    tokio::join!(
-        follow_routes(scene),
-        read_routes(scene),
-        follow_deaths(scene),
-        read_members(scene)
-    );
+    together([
+        follow_routes(scene).boxed_local(),
+        read_routes(scene).boxed_local(),
+        follow_deaths(scene).boxed_local(),
+        read_members(scene).boxed_local(),
+    ])
+    .await;
 }
 
 /// A watch sees even brief gaps.

@@ -1,0 +1,9 @@
+//! Runs many futures in one task, so that they can borrow the run and end when it is dropped.
+
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+
+/// Unlike `join_all`, it polls only those that were woken, which keeps calls' latency their own.
+pub(super) async fn together(futures: impl IntoIterator<Item = impl Future<Output = ()>>) {
+    FuturesUnordered::from_iter(futures).collect().await
+}
