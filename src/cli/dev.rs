@@ -52,8 +52,14 @@ struct Child {
 
 pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
     let mut stop = Stop::listen()?;
-    let scratch = tempfile::TempDir::with_prefix("shardwright-dev-")?;
-    let dir = args.dir.as_deref().unwrap_or(scratch.path());
+    let scratch;
+    let dir = match &args.dir {
+        Some(dir) => dir,
+        None => {
+            scratch = tempfile::TempDir::with_prefix("shardwright-dev-")?;
+            scratch.path()
+        }
+    };
     std::fs::create_dir_all(dir).with_context(|| format!("cannot create {}", dir.display()))?;
     let (addresses, _reserved) = addresses(&args)?;
     let children = start(&args, &addresses, dir)?;

@@ -225,7 +225,11 @@ fn what_is_moved_by_hand_stays_until_it_is_unpinned() {
             "kind",
         )
     };
+    // There and back pins everything, so the balancer has nothing to even the load with.
+    cluster.run("balance pause");
+    cluster.run("move books --all --from w2 --to w1 --wait");
     cluster.run("move books --all --from w1 --to w2 --wait");
+    cluster.run("balance resume --wait");
     assert_eq!(on("w1"), json!([]));
     cluster.run("move books --channel 0 --from w2 --wait");
     cluster.run("move books --channel 1 --reader --from w2 --to w1 --wait");
