@@ -8,6 +8,8 @@ mod commands;
 mod conventions;
 mod etcd;
 mod ledger;
+mod power;
 mod python;
+mod runbook;
 mod simulate;
 mod worker_commands;

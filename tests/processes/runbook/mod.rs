@@ -6,10 +6,9 @@ mod writers;
 
 pub use writers::Writers;
 
-use std::io::{Read, Write};
-use std::net::TcpStream;
+use serde_json::Value;
 
-use crate::harness::{Cluster, PATIENCE, until};
+use crate::harness::{Cluster, Exit, rows, until};
 
 /// Two workers that own the four channels of `books`.
 fn serve_books(cluster: &Cluster) {
@@ -18,15 +17,16 @@ fn serve_books(cluster: &Cluster) {
     cluster.run("collection create books --channels 4 --wait");
 }
 
+/// Whether the member itself knows a leader and counts itself a voter.
 fn is_ready(cluster: &Cluster, id: &str) -> bool {
-    let ask = || {
-        let (mut socket, mut answer) = (TcpStream::connect(cluster.address(id))?, String::new());
-        socket.set_read_timeout(Some(PATIENCE))?;
-        socket
-            .write_all(b"GET /readyz HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n")?;
-        socket.read_to_string(&mut answer).map(|_| answer)
-    };
-    ask().is_ok_and(|answer: String| answer.starts_with("HTTP/1.1 200"))
+    let address = cluster.address(id);
+    let outcome = cluster.attempt(format!("status --json --timeout 1s --endpoints {address}"));
+    outcome.succeeded() && {
+        let status = outcome.json();
+        let votes = |role: &Value| role == "leader" || role == "follower";
+        let mut members = rows(&status["members"]).iter();
+        !status["leader"].is_null() && members.any(|m| m["id"] == id && votes(&m["role"]))
+    }
 }
 
 #[track_caller]
@@ -40,7 +40,7 @@ fn gives_up(cluster: &Cluster, id: &str, remedy: &str) {
     let exit = cluster.wait_for_exit(id);
     let log = cluster.log(id);
     assert!(
-        exit == crate::harness::Exit::Code(1) && log.lines().last().unwrap().contains(remedy),
+        exit == Exit::Code(1) && log.lines().last().unwrap().contains(remedy),
         "{exit:?}: {log}"
     );
 }
