@@ -7,6 +7,7 @@ mod forward;
 mod handle;
 pub(crate) mod listener;
 mod listings;
+mod monitor;
 mod placement;
 pub(crate) mod security;
 mod streams;
@@ -16,3 +17,4 @@ mod watches;
 mod workers;
 
 pub(crate) use handle::{Api, now_ms, shutting_down};
+pub(crate) use monitor::Monitor;

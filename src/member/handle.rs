@@ -9,10 +9,10 @@ use tokio::net::TcpListener;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{LeadershipChanges, MemberOptions};
-use crate::api::Api;
 use crate::api::etcd::Keyspace;
 use crate::api::listener::{Listener, Services};
 use crate::api::security::Guard;
+use crate::api::{Api, Monitor};
 use crate::client::call::Local;
 use crate::client::{Client, Dialing, Store};
 use crate::consensus::{self, Consensus, Transport};
@@ -101,7 +101,9 @@ impl Member {
         });
         let listener = socket.map(|socket| {
             let services = Services::default().add_service(consensus.peer_service());
-            Listener::start(socket, keyspace.mount(api.mount(services)), guard)
+            let services = keyspace.mount(api.mount(services));
+            let monitor = Monitor::new(api.clone(), keyspace.clone(), guard.clone());
+            Listener::start(socket, monitor.mount(services), guard)
         });
         let client = Client::local(Local {
             placement: Arc::new(api.clone()),

@@ -74,6 +74,12 @@ impl Services {
         self.routes.insert(path, route);
     }
 
+    /// The gRPC services so far.
+    pub(crate) fn names(&self) -> Vec<String> {
+        let name = |path: &String| Some(path.strip_prefix('/')?.strip_suffix('/')?.to_owned());
+        self.routes.keys().filter_map(name).collect()
+    }
+
     pub(super) fn find(&self, path: &str) -> Option<&Route> {
         self.routes.get(path).or_else(|| {
             let service = self.routes.get(&path[..=path.rfind('/')?])?;

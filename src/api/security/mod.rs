@@ -1,6 +1,7 @@
 //! Who a caller is, and what each role may call.
 
 mod certificate;
+mod etcd_login;
 mod guard;
 mod options;
 mod role;
@@ -9,5 +10,6 @@ mod tokens;
 
 pub use options::Security;
 
+pub(crate) use etcd_login::etcd_login;
 pub(crate) use guard::Guard;
 pub(crate) use role::{Need, ReadOnly, Role, may_write};

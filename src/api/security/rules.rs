@@ -30,6 +30,7 @@ const OPEN: Rule = Rule {
     need: Need::Nothing,
     lane: Lane::Probe,
 };
+const LOOK: Rule = rule(Role::ReadOnly, Lane::Probe);
 const READ: Rule = rule(Role::ReadOnly, Lane::Call);
 const WATCH: Rule = rule(Role::ReadOnly, Lane::Stream);
 const WRITE: Rule = rule(Role::Worker, Lane::Call);
@@ -39,7 +40,7 @@ const ADMIN: Rule = rule(Role::Admin, Lane::Call);
 pub(crate) const HTTP: &[(&str, Rule)] = &[
     ("/healthz", OPEN),
     ("/readyz", OPEN),
-    ("/metrics", rule(Role::ReadOnly, Lane::Probe)),
+    ("/metrics", LOOK),
     ("/", READ),
     ("/dashboard/page.js", READ),
     ("/dashboard/style.css", READ),
@@ -49,7 +50,34 @@ pub(crate) const HTTP: &[(&str, Rule)] = &[
 /// Each service, and its methods by rule.
 type Table = &'static [(&'static str, &'static [(Rule, &'static [&'static str])])];
 
+#[rustfmt::skip]
 const GRPC: Table = &[
+    (
+        "shardwright.v1.Cluster",
+        &[
+            // Callers find a member with it, so it must answer in overload.
+            (LOOK, &["Describe"]),
+            (READ, &["GetStatus", "ListMembers"]),
+            (ADMIN, &["TransferLeader", "RemoveMember"]),
+            (rule(Role::Admin, Lane::Stream), &["Backup"]),
+        ],
+    ),
+    (
+        "shardwright.v1.Placement",
+        &[
+            (READ, &["GetCheckpoint", "GetCollection", "GetConfig", "ListCheckers", "ListReplicas"]),
+            (READ, &["Wait", "Explain"]),
+            (WATCH, &["ListNodes", "ListGroups", "ListDatabases", "ListCollections", "ListSegments"]),
+            (WATCH, &["ListAssignments", "ListEvents", "GetRoutes"]),
+            (WRITE, &["Commit"]),
+            (ADMIN, &["CreateDatabase", "AlterDatabase", "DropDatabase", "CreateCollection"]),
+            (ADMIN, &["LoadCollection", "AlterCollection", "ReleaseCollection", "DropCollection"]),
+            (ADMIN, &["EditSegments", "TransferReplicas", "SetGroup", "DropGroup", "TransferNodes"]),
+            (ADMIN, &["DrainNode", "UndrainNode", "CordonNode", "UncordonNode", "RemoveNode"]),
+            (ADMIN, &["LabelNode", "MoveAssignments", "Unpin", "PauseBalance", "ResumeBalance"]),
+            (ADMIN, &["SetChecker", "SetConfig", "Apply"]),
+        ],
+    ),
     ("shardwright.v1.Workers", &[(HEARTBEAT, &["Attach"])]),
     (
         "shardwright.v1.Cluster",
@@ -180,4 +208,30 @@ pub(crate) fn of_other_methods(service: &str) -> Rule {
             Lane::Call
         },
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use prost::Message;
+    use prost_types::FileDescriptorSet;
+
+    use super::*;
+
+    #[test]
+    fn every_public_rpc_has_one_rule_and_a_streams_rule_counts_it_to_its_end() {
+        let descriptors: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
+        let files = FileDescriptorSet::decode(descriptors).unwrap().file;
+        for file in files.iter().filter(|file| !file.package().starts_with("shardwright.peer.")) {
+            for service in &file.service {
+                let name = format!("{}.{}", file.package(), service.name());
+                for method in &service.method {
+                    let rules: Vec<_> = of_service(&name).filter(|(m, _)| *m == method.name()).collect();
+                    let [(_, rule)] = rules[..] else {
+                        panic!("{name}/{} needs exactly one row in `GRPC`", method.name());
+                    };
+                    assert!(!method.server_streaming() || rule.lane != Lane::Call, "{method:?}");
+                }
+            }
+        }
+    }
 }

@@ -1,0 +1,91 @@
+# Prometheus alert rules for one cluster per `job`. docs/monitoring.md says what to do about each.
+groups:
+  - name: shardwright
+    rules:
+      - alert: ShardwrightMemberDown
+        expr: up{job=~".*shardwright.*"} == 0
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} does not answer."
+      - alert: ShardwrightNoLeader
+        expr: max by (job) (shardwright_raft_has_leader) == 0
+        for: 30s
+        labels: { severity: critical }
+        annotations:
+          summary: No member has a leader, so owners stop and nothing can change.
+      - alert: ShardwrightMemberNotReady
+        expr: shardwright_ready == 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} is cut off, behind, or has a bad disk."
+      - alert: ShardwrightLeaderFlapping
+        expr: max by (job) (increase(shardwright_raft_leader_changes_total[15m])) > 5
+        labels: { severity: warning }
+        annotations:
+          summary: Leadership keeps changing.
+      - alert: ShardwrightStateDiverged
+        expr: shardwright_digest_mismatch == 1
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} and another member differ at an equal log index."
+      - alert: ShardwrightDiskStalled
+        expr: shardwright_disk_stalled == 1
+        for: 30s
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} cannot sync its log."
+      - alert: ShardwrightDiskSlow
+        expr: rate(shardwright_log_sync_seconds_total[5m]) / rate(shardwright_log_syncs_total[5m]) > 0.05
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "A log sync on {{ $labels.instance }} takes over 50 ms on average."
+      - alert: ShardwrightChannelsWithoutOwner
+        expr: shardwright_channels_without_owner > 0 and shardwright_raft_is_leader == 1
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: Some channels have no owner.
+      - alert: ShardwrightNotServed
+        expr: shardwright_assignments_wanted - shardwright_assignments_served > 0 and shardwright_raft_is_leader == 1
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: Some of what is wanted has not been served for half an hour.
+      - alert: ShardwrightLoadsFailing
+        expr: shardwright_assignments_failing > 0 and shardwright_raft_is_leader == 1
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: Nodes keep failing to load something.
+      - alert: ShardwrightImbalanced
+        expr: shardwright_row_imbalance > 1.5 and on (job, instance) shardwright_raft_is_leader == 1
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: "A node of the group {{ $labels.group }} has half as many rows again as its share."
+      - alert: ShardwrightShedding
+        expr: rate(shardwright_requests_refused_total{reason="overloaded"}[5m]) > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} is turning clients away."
+      - alert: ShardwrightStoreNearlyFull
+        expr: shardwright_kv_bytes / shardwright_kv_quota_bytes > 0.85 and shardwright_raft_is_leader == 1
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: The key-value store is near its quota.
+      - alert: ShardwrightCertificateExpiring
+        expr: shardwright_certificate_expiry_timestamp_seconds - time() < 14 * 86400
+        labels: { severity: warning }
+        annotations:
+          summary: "The certificate of {{ $labels.instance }} expires within two weeks."
+      - alert: ShardwrightCredentialsNotReloaded
+        expr: shardwright_credentials_reload_failed == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} cannot use its changed certificate or tokens, and would not restart."

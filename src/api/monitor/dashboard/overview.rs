@@ -1,0 +1,164 @@
+//! The data that the page polls. It comes from this member's own state, so that there is something
+//! to look at without a quorum. All lists but that of nodes are cut short.
+
+use axum::Json;
+use axum::extract::{Query, State};
+use serde::{Deserialize, Serialize};
+use tonic::Request;
+
+use crate::api::monitor::Monitor;
+use crate::api::monitor::census::{Census, moving};
+use crate::api::monitor::mount::{Failure, failed};
+use crate::api::views;
+use crate::model::view::{CollectionInfo, Event, NodeInfo, ReplicaInfo, Status};
+use crate::model::{Error, Kind};
+use crate::state::Placement;
+use crate::state::placement::{Assignment, Collection, Item, Slot};
+use crate::wire::Mirror;
+use crate::wire::v1::{self as pb, cluster_server::Cluster};
+
+const COLLECTIONS: usize = 30;
+const MOVES: usize = 50;
+const EVENTS: u64 = 50;
+
+#[derive(Deserialize)]
+pub(super) struct Filter {
+    /// Part of a name.
+    #[serde(default)]
+    collection: String,
+}
+
+#[derive(Serialize)]
+pub(super) struct Overview {
+    member: String,
+    /// Why this member is not ready.
+    trouble: Option<String>,
+    status: Status,
+    /// `None` if the leader did not answer.
+    blockers: Option<Vec<String>>,
+    #[serde(flatten)]
+    placed: Placed,
+}
+
+#[derive(Serialize)]
+struct Placed {
+    served: u64,
+    wanted: u64,
+    failing: u64,
+    nodes: Vec<NodeInfo>,
+    collections: Sample<Shown>,
+    moves: Sample<Move>,
+    /// The newest first.
+    events: Vec<Event>,
+}
+
+#[derive(Serialize)]
+struct Sample<T> {
+    items: Vec<T>,
+    total: u64,
+}
+
+#[derive(Serialize)]
+struct Shown {
+    info: CollectionInfo,
+    replicas: Vec<ReplicaInfo>,
+}
+
+#[derive(Serialize)]
+struct Move {
+    kind: Kind,
+    collection: String,
+    channel: u32,
+    segment: Option<String>,
+    replica: Option<u32>,
+    /// `None` for a first placement.
+    from: Option<String>,
+    /// `None` for a release.
+    to: Option<String>,
+}
+
+pub(super) async fn serve(
+    State(monitor): State<Monitor>,
+    Query(filter): Query<Filter>,
+) -> Result<Json<Overview>, Failure> {
+    let api = &monitor.api;
+    let status = api.get_status(Request::new(pb::GetStatusRequest {})).await;
+    let status = status.map_err(Error::from).and_then(|answer| Status::from_wire(answer.into_inner()));
+    let status = status.map_err(failed)?;
+    let blockers = match (status.settled, &status.leader) {
+        (true, _) => Some(Vec::new()),
+        (false, None) => None,
+        (false, Some(_)) => {
+            let progress = api.progress(Request::new(pb::WaitRequest::default())).await.ok();
+            progress.map(|progress| progress.blockers.into_iter().map(|one| one.message).collect())
+        }
+    };
+    let reader = api.clone();
+    let placed = monitor.walk(move || placed(&reader.applied().0, &filter.collection));
+    Ok(Json(Overview {
+        placed: placed.await?.map_err(failed)?,
+        member: api.consensus.id().into(),
+        trouble: api.consensus.readiness().err().map(|error| error.to_string()),
+        status,
+        blockers,
+    }))
+}
+
+fn placed(placement: &Placement, filter: &str) -> Result<Placed, Error> {
+    let census = Census::of(placement);
+    let newest = placement.events.get_max().map_or(0, |&(id, _)| id);
+    let mut events: Vec<Event> = viewed(views::events(placement, newest.saturating_sub(EVENTS)))?;
+    events.reverse();
+    let moves = placement.collections.values().flat_map(|collection| {
+        moving(collection).map(move |(item, slot)| moved(placement, collection, item, slot))
+    });
+    Ok(Placed {
+        served: census.served,
+        wanted: census.wanted,
+        failing: census.failing,
+        // Only the leader knows whether a node is safe to stop, and the page does not show it.
+        nodes: viewed(views::nodes(placement, &|_| false))?,
+        collections: collections(placement, filter)?,
+        moves: Sample { items: moves.take(MOVES).collect(), total: census.moving },
+        events,
+    })
+}
+
+fn viewed<T: Mirror>(messages: impl IntoIterator<Item = T::Wire>) -> Result<Vec<T>, Error> {
+    messages.into_iter().map(T::from_wire).collect()
+}
+
+fn collections(placement: &Placement, filter: &str) -> Result<Sample<Shown>, Error> {
+    let filter = filter.to_ascii_lowercase();
+    let mut found: Vec<_> = (placement.collection_ids.iter())
+        .filter(|(name, _)| name.to_string().to_ascii_lowercase().contains(&filter))
+        .filter_map(|(_, &id)| placement.collection(id))
+        .collect();
+    // In a short list, each keeps its place.
+    if found.len() > COLLECTIONS {
+        found.sort_by_cached_key(|collection| moving(collection).next().is_none());
+    }
+    let show = |collection: &&Collection| {
+        Ok(Shown {
+            info: Mirror::from_wire(views::collection(placement, collection))?,
+            replicas: viewed(views::replicas(placement, collection.name())?)?,
+        })
+    };
+    let items = found.iter().take(COLLECTIONS).map(show);
+    Ok(Sample { items: items.collect::<Result<_, Error>>()?, total: found.len() as u64 })
+}
+
+fn moved(placement: &Placement, collection: &Collection, item: Item, slot: &Slot) -> Move {
+    let node = |held: &Assignment| Some(placement.node(held.node)?.name().to_string());
+    let target = slot.target();
+    let others = slot.assignments.iter().filter(|&held| Some(held) != target);
+    Move {
+        kind: item.kind(),
+        collection: collection.name().to_string(),
+        channel: item.channel(),
+        segment: collection.segment(item).map(|segment| segment.name.to_string()),
+        replica: item.replica().map(|replica| replica.0),
+        from: others.min_by_key(|held| held.phase.is_leaving()).and_then(node),
+        to: target.and_then(node),
+    }
+}

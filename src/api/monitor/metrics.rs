@@ -1,0 +1,149 @@
+//! `/metrics`. Every name here is listed in docs/monitoring.md, and is kept for ever.
+
+use std::sync::Arc;
+
+use axum::Extension;
+use axum::extract;
+use axum::response::IntoResponse;
+use http::header::CONTENT_TYPE;
+
+use super::Monitor;
+use super::census::{self, Census};
+use super::mount::{Failure, failed};
+use super::page::{self, Page};
+use crate::api::listener::Traffic;
+use crate::api::security::Guard;
+use crate::model::Checker;
+use crate::state::placement::Node;
+use crate::state::{Placement, State};
+use crate::{consensus, leader};
+
+pub(super) async fn serve(
+    extract::State(monitor): extract::State<Monitor>,
+    Extension(traffic): Extension<Arc<Traffic>>,
+) -> Result<impl IntoResponse, Failure> {
+    let Monitor { api, keyspace, guard, .. } = monitor.clone();
+    let gather = move || {
+        let mut page = Page::new();
+        let (figures, (state, _)) = (api.consensus.figures(), api.consensus.state());
+        member(&mut page, api.consensus.readiness().is_ok(), &guard);
+        raft(&mut page, &figures);
+        disk(&mut page, &figures);
+        leading(&mut page, &api.leader.figures());
+        nodes(&mut page, &state.placement);
+        assignments(&mut page, &state.placement);
+        store(&mut page, &state, keyspace.watches());
+        port(&mut page, &traffic);
+        page.finish()
+    };
+    let text = monitor.walk(gather).await?.map_err(failed)?;
+    Ok(([(CONTENT_TYPE, page::CONTENT_TYPE)], text))
+}
+
+#[rustfmt::skip]
+fn member(page: &mut Page, ready: bool, guard: &Guard) {
+    page.gauges("build_info", "version", [(env!("CARGO_PKG_VERSION"), 1.0)], "Always 1");
+    page.flag("ready", ready, "Whether /readyz passes");
+    page.flag("credentials_reload_failed", guard.reload_failed(), "Whether changed certificates or tokens are unusable");
+    if let Some(not_after) = guard.certificate_not_after() {
+        page.gauge("certificate_expiry_timestamp_seconds", not_after, "When the served certificate expires");
+    }
+}
+
+#[rustfmt::skip]
+fn raft(page: &mut Page, f: &consensus::Figures) {
+    page.flag("raft_is_leader", f.is_leader, "Whether this member leads");
+    page.flag("raft_has_leader", f.has_leader, "Whether this member is in touch with a leader");
+    page.gauge("raft_term", f.term, "The latest term");
+    page.gauge("raft_voters", f.voters, "Members that vote");
+    page.gauge("raft_learners", f.learners, "Members that are catching up");
+    page.gauge("raft_last_index", f.last_index, "The last entry in the log");
+    page.gauge("raft_committed_index", f.committed_index, "The last committed entry");
+    page.gauge("raft_applied_index", f.applied_index, "The last applied entry");
+    page.gauge("raft_snapshot_index", f.snapshot_index, "The last entry in the snapshot");
+    page.gauge("raft_purged_index", f.purged_index, "The last entry removed from the log");
+    page.gauge("raft_proposals_in_flight", f.proposals_in_flight, "Proposals awaiting an answer");
+    page.counter("raft_proposals", f.proposals_total, "Proposals made");
+    page.counter("raft_proposals_failed", f.proposals_failed_total, "Proposals not known to have committed");
+    page.counter("raft_quorum_checks", f.quorum_checks_total, "Quorum checks for reads and leases");
+    page.counter("raft_leader_changes", f.leader_changes_total, "New leaders seen");
+    page.flag("digest_mismatch", f.digest_mismatch, "Whether another member's state differed at an equal index");
+}
+
+#[rustfmt::skip]
+fn disk(page: &mut Page, f: &consensus::Figures) {
+    page.flag("disk_stalled", f.disk_stalled, "Whether a sync of the log is overdue");
+    page.counter("log_syncs", f.log_syncs_total, "Syncs of the log");
+    page.counter("log_sync_seconds", f.log_sync_seconds_total, "Time spent in syncs of the log");
+    page.counter("snapshots", f.snapshots_total, "Snapshots written");
+    page.gauge("log_bytes", f.log_bytes, "Size of the log");
+    page.gauge("snapshot_bytes", f.snapshot_bytes, "Size of the snapshot");
+    page.gauge("state_bytes", f.sled_bytes, "Size of the applied state on disk");
+}
+
+#[rustfmt::skip]
+fn leading(page: &mut Page, f: &leader::Figures) {
+    page.gauge("node_streams", f.streams, "Nodes connected to this leader");
+    page.gauge("nodes_out_of_touch", f.nodes_out_of_touch, "Nodes that hold a lease and have fallen silent");
+    page.gauge("leases", f.leases, "Nodes' leases that this leader is timing");
+    page.counter("lease_renewals", f.renewals_total, "Nodes' leases renewed");
+    page.counter("lease_expiries", f.expiries_total, "Nodes' leases that ran out");
+    page.gauge("reports_waiting", f.facts_waiting, "Nodes' news that has yet to enter the log");
+    page.counter("checker_runs", f.plans_total, "Rounds of the checkers");
+    page.counter("checker_seconds", f.plan_seconds_total, "Time spent in the checkers");
+    page.counter("checker_steps", f.steps_total, "Steps that the checkers decided");
+    page.gauge("moves_waiting", f.moves_waiting, "Moves that are planned and wait for their turn");
+    page.counter("loads_sent", f.loads_sent_total, "Load commands sent to nodes");
+    page.counter("releases_sent", f.releases_sent_total, "Release commands sent to nodes");
+    page.counter("load_failures", f.load_failures_total, "Loads that nodes reported as failed");
+}
+
+#[rustfmt::skip]
+fn nodes(page: &mut Page, placement: &Placement) {
+    let count = |which: fn(&Node) -> bool| {
+        placement.nodes.values().filter(|node| !node.is_removed() && which(node)).count()
+    };
+    let states = [
+        ("up", count(|node| node.is_up() && !node.is_draining())),
+        ("draining", count(|node| node.is_up() && node.is_draining())),
+        ("down", count(|node| !node.is_up())),
+    ];
+    page.gauges("nodes", "state", states.map(|(state, n)| (state, n as f64)), "Nodes by state");
+    page.gauge("nodes_cordoned", count(|node| node.cordoned), "Nodes that are given nothing new");
+    page.gauge("owner_imbalance", census::owner_imbalance(placement), "The fullest node's channels over its fair share");
+    page.gauges("row_imbalance", "group", census::row_imbalance(placement), "The fullest node's rows over its fair share");
+}
+
+#[rustfmt::skip]
+fn assignments(page: &mut Page, placement: &Placement) {
+    let (census, meta) = (Census::of(placement), &placement.meta);
+    page.gauge("collections", placement.collection_ids.len(), "Collections");
+    page.gauge("assignments_wanted", census.wanted, "Owners, readers and copies of segments that are wanted");
+    page.gauge("assignments_served", census.served, "Those of them that are served");
+    page.gauge("assignments_failing", census.failing, "Those of them whose last load failed");
+    page.gauge("channels_without_owner", census.channels_without_owner, "Channels that no owner serves");
+    page.gauge("moves_in_flight", census.moving, "Items that are being loaded, handed over or released");
+    page.flag("balance_paused", meta.balance_paused.is_some(), "Whether balancing moves are held back");
+    let checkers = Checker::ALL.map(|checker| (checker.name(), f64::from(meta.runs(checker))));
+    page.gauges("checker_enabled", "checker", checkers, "Whether a checker runs");
+}
+
+#[rustfmt::skip]
+fn store(page: &mut Page, state: &State, watches: usize) {
+    page.gauge("kv_watches", watches, "Watches on keys that are open on this member");
+    page.gauge("kv_revision", state.kv.revision(), "The store's revision");
+    page.gauge("kv_bytes", state.kv.live_bytes(), "Size of live keys and leases, which the quota bounds");
+    page.gauge("kv_history_bytes", state.kv.history_bytes(), "Size of the store's history");
+    page.gauge("kv_quota_bytes", state.placement.meta.settings.kv_quota, "The setting kv-quota");
+}
+
+#[rustfmt::skip]
+fn port(page: &mut Page, traffic: &Traffic) {
+    let quotas = [("connections", &traffic.connections), ("requests", &traffic.requests), ("streams", &traffic.streams)];
+    let used = quotas.map(|(kind, quota)| (kind, quota.used() as f64));
+    page.gauges("clients_open", "kind", used, "What clients have open");
+    let most = quotas.map(|(kind, quota)| (kind, quota.most as f64));
+    page.gauges("clients_limit", "kind", most, "The most that clients may have open");
+    page.add("requests_refused", "Requests turned away before any service saw them", traffic.refused.clone());
+    page.add("request_duration_seconds", "Time until a request's answer begins", traffic.seconds.clone());
+}

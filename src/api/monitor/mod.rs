@@ -1,0 +1,12 @@
+//! What operators and their tools look at: health, reflection, metrics and the dashboard.
+
+mod census;
+#[cfg(feature = "dashboard")]
+mod dashboard;
+mod health;
+mod metrics;
+mod mount;
+mod page;
+mod reflection;
+
+pub(crate) use mount::Monitor;

@@ -1,0 +1,36 @@
+//! etcd's clients cannot be handed a token. They trade a password for one, so ours is both.
+
+use tonic::{Request, Response, Status};
+
+use super::Guard;
+use crate::model::limits;
+use crate::wire::etcd::pb::auth_server::{Auth, AuthServer};
+use crate::wire::etcd::pb::{AuthenticateRequest, AuthenticateResponse};
+
+pub(crate) struct Login(Guard);
+
+pub(crate) fn etcd_login(guard: Guard) -> AuthServer<Login> {
+    AuthServer::new(Login(guard)).max_decoding_message_size(limits::OPEN_MESSAGE_BYTES)
+}
+
+#[tonic::async_trait]
+impl Auth for Login {
+    async fn authenticate(
+        &self,
+        request: Request<AuthenticateRequest>,
+    ) -> Result<Response<AuthenticateResponse>, Status> {
+        let token = request.into_inner().password;
+        // The texts are etcd's. On the first, its clients carry on without a token.
+        if !self.0.authenticates() {
+            return Err(Status::failed_precondition(
+                "etcdserver: authentication is not enabled",
+            ));
+        }
+        match self.0.role_of_token(token.as_bytes()) {
+            Some(_) => Ok(Response::new(AuthenticateResponse { token })),
+            None => Err(Status::invalid_argument(
+                "etcdserver: authentication failed, invalid user ID or password",
+            )),
+        }
+    }
+}

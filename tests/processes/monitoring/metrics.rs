@@ -1,0 +1,137 @@
+//! `/metrics`, and the alert rules and the page of the manual that name them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::process::Command;
+
+use crate::caller::Caller;
+use crate::harness::{Cluster, Outcome, until};
+use crate::security::pki;
+
+const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+
+/// By name and labels, without the prefix.
+fn scrape(caller: &Caller) -> BTreeMap<String, f64> {
+    let page = caller.page("/metrics");
+    let samples = page
+        .lines()
+        .filter_map(|line| line.strip_prefix("shardwright_")?.rsplit_once(' '));
+    samples
+        .map(|(name, value)| (name.into(), value.parse().unwrap()))
+        .collect()
+}
+
+#[test]
+fn metrics_follow_placement_leases_failures_and_the_log() {
+    let cluster = Cluster::start(1);
+    let caller = Caller::plain(&cluster, "m1");
+    let reaches = |wanted: &[(&str, f64)]| {
+        until(&format!("{wanted:?}"), || {
+            let now = scrape(&caller);
+            wanted
+                .iter()
+                .all(|(name, value)| now.get(*name) == Some(value))
+        });
+    };
+    cluster.run("config set join-window 100ms");
+    cluster.run("collection create books --channels 4");
+    reaches(&[
+        ("channels_without_owner", 4.0),
+        ("assignments_wanted", 4.0),
+        ("raft_is_leader", 1.0),
+    ]);
+
+    cluster.worker("w1", "");
+    cluster.run("segment add books --channel 0 a:10 b:10");
+    cluster.run("collection load books --wait");
+    reaches(&[
+        ("channels_without_owner", 0.0),
+        ("assignments_wanted", 10.0),
+        ("assignments_served", 10.0),
+    ]);
+
+    cluster.run("balance pause");
+    cluster.worker("w2", "--load-delay 1h");
+    reaches(&[
+        ("owner_imbalance", 2.0),
+        ("row_imbalance{group=\"default\"}", 2.0),
+        ("nodes{state=\"up\"}", 2.0),
+    ]);
+    cluster.run("move books --segment a --from w1 --to w2");
+    reaches(&[
+        ("moves_in_flight", 1.0),
+        ("row_imbalance{group=\"default\"}", 1.0),
+    ]);
+
+    cluster.kill("w2");
+    reaches(&[
+        ("nodes{state=\"down\"}", 1.0),
+        ("lease_expiries_total", 1.0),
+        ("moves_in_flight", 0.0),
+    ]);
+    caller.get("/nothing").unwrap();
+    let now = scrape(&caller);
+    assert_eq!(now["requests_refused_total{reason=\"malformed\"}"], 1.0);
+    for name in [
+        "raft_applied_index",
+        "raft_proposals_total",
+        "log_syncs_total",
+        "log_sync_seconds_total",
+        "log_bytes",
+        "lease_renewals_total",
+        "checker_runs_total",
+        "loads_sent_total",
+        "request_duration_seconds_count{path=\"/shardwright.v1.Placement/CreateCollection\"}",
+    ] {
+        assert!(now[name] > 0.0, "{name}");
+    }
+}
+
+fn names_in(text: &str, prefix: &str) -> BTreeSet<String> {
+    let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+    words
+        .filter(|word| word.starts_with(prefix) && *word != prefix)
+        .map(String::from)
+        .collect()
+}
+
+#[test]
+fn the_alerts_use_only_metrics_that_exist_and_the_manual_lists_all_of_both() {
+    let (cluster, _) = pki::secured(1, "");
+    let page = Caller::tls(&cluster, "m1", "ca.pem", Some("read-only")).page("/metrics");
+    let name = |line: &str| {
+        let (name, kind) = line.strip_prefix("# TYPE ")?.split_once(' ')?;
+        Some(format!(
+            "{name}{}",
+            if kind == "counter" { "_total" } else { "" }
+        ))
+    };
+    let served: BTreeSet<_> = page.lines().filter_map(name).collect();
+    let read = |path| fs::read_to_string(format!("{ROOT}/{path}")).unwrap();
+    let (alerts, manual) = (read("deploy/alerts.yml"), read("docs/monitoring.md"));
+    let unknown = &names_in(&alerts, "shardwright_") - &served;
+    assert!(unknown.is_empty(), "{unknown:?}");
+    for name in &served {
+        assert!(
+            manual.contains(&format!("`{}`", &name["shardwright_".len()..])),
+            "{name}"
+        );
+    }
+    assert_eq!(
+        names_in(&alerts, "Shardwright"),
+        names_in(&manual, "Shardwright")
+    );
+}
+
+#[test]
+#[ignore = "needs promtool"]
+fn promtool_accepts_the_alert_rules_and_they_fire_when_they_should() {
+    for args in [
+        ["check", "rules", "alerts.yml"],
+        ["test", "rules", "alerts.test.yml"],
+    ] {
+        let mut promtool = Command::new("promtool");
+        promtool.args(args).current_dir(format!("{ROOT}/deploy"));
+        Outcome::of(promtool).done();
+    }
+}

@@ -1,0 +1,5 @@
+//! Health, metrics, alert rules and the dashboard.
+
+mod dashboard;
+mod health;
+mod metrics;
