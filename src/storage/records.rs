@@ -123,7 +123,7 @@ impl Records {
                 self.db.insert(open(&self.path)?)
             }
         };
-        let mut batch = stage(db, &self.kept.state, &image.state, &mut self.digest)?;
+        let (mut batch, changes) = stage(db, &self.kept.state, &image.state, &mut self.digest)?;
         let summary = Summary {
             stamp: Stamp::of(&image),
             digest: self.digest,
@@ -133,22 +133,26 @@ impl Records {
         batch.insert(SUMMARY, frame::of(&frame::encode(&summary)));
         db.apply_batch(batch)?;
         db.flush()?;
+        reclaim(changes);
         self.kept = image;
         Ok(())
     }
 }
 
-/// Writes the difference of two states but for its last batch, which it returns.
+/// Writes the difference of two states but for its last batch, which it returns with the
+/// number of changes in all.
 fn stage(
     db: &sled::Db,
     old: &State,
     new: &State,
     digest: &mut Digest,
-) -> sled::Result<sled::Batch> {
+) -> sled::Result<(sled::Batch, usize)> {
+    let mut changes = 0;
     let (mut batch, mut bytes, mut result) = (sled::Batch::default(), 0, Ok(()));
     new.changes_since(old, &mut |change| {
         let key = [&[RECORD][..], &change.key[..]].concat();
         bytes += key.len() + 64;
+        changes += 1;
         digest.follow(&change);
         match &change.new {
             Some(new) => {
@@ -165,7 +169,16 @@ fn stage(
             }
         }
     });
-    result.map(|()| batch)
+    result.map(|()| (batch, changes))
+}
+
+/// Frees the pages that `changes` have replaced. sled leaves them to a collector that runs once in
+/// 128 calls, and a whole batch is one call, so they would pile up far faster than they go.
+fn reclaim(changes: usize) {
+    // A change leaves a few objects, and a flush frees up to 512.
+    for _ in 0..8 + changes / 32 {
+        crossbeam_epoch::pin().flush();
+    }
 }
 
 pub(super) fn open(path: &Path) -> io::Result<sled::Db> {
