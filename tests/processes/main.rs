@@ -2,14 +2,17 @@
 
 mod harness;
 
+mod caller;
 mod chaos;
 mod cluster;
 mod commands;
 mod conventions;
 mod etcd;
 mod ledger;
+mod monitoring;
 mod power;
 mod python;
 mod runbook;
+mod security;
 mod simulate;
 mod worker_commands;
