@@ -18,20 +18,22 @@ use super::sessions::Write;
 use crate::model::{Error, ErrorKind};
 use crate::wire::{Pages, etcd, raw, v1 as pb};
 
+type Placement = dyn pb::placement_server::Placement<
+        ListNodesStream = Pages<pb::NodePage>,
+        ListGroupsStream = Pages<pb::GroupPage>,
+        ListDatabasesStream = Pages<pb::DatabasePage>,
+        ListCollectionsStream = Pages<pb::CollectionPage>,
+        ListSegmentsStream = Pages<pb::SegmentPage>,
+        ListAssignmentsStream = Pages<pb::AssignmentPage>,
+        ListEventsStream = Pages<pb::EventPage>,
+        GetRoutesStream = Pages<pb::RoutesUpdate>,
+    >;
+
+type Answer<'a, A> = BoxFuture<'a, Result<Response<A>, Status>>;
+
 /// The services of a member of this process.
 pub(crate) struct Local {
-    pub placement: Arc<
-        dyn pb::placement_server::Placement<
-                ListNodesStream = Pages<pb::NodePage>,
-                ListGroupsStream = Pages<pb::GroupPage>,
-                ListDatabasesStream = Pages<pb::DatabasePage>,
-                ListCollectionsStream = Pages<pb::CollectionPage>,
-                ListSegmentsStream = Pages<pb::SegmentPage>,
-                ListAssignmentsStream = Pages<pb::AssignmentPage>,
-                ListEventsStream = Pages<pb::EventPage>,
-                GetRoutesStream = Pages<pb::RoutesUpdate>,
-            >,
-    >,
+    pub placement: Arc<Placement>,
     pub cluster: Arc<dyn pb::cluster_server::Cluster<BackupStream = Pages<pb::BackupChunk>>>,
     pub store:
         Arc<dyn etcd::store::store_server::Store<WatchStream = Pages<etcd::pb::WatchResponse>>>,
@@ -44,7 +46,7 @@ pub(crate) struct Local {
 /// One method, both ways of calling it. `A` is its answer, or [`Pages`] of them.
 pub(crate) struct Rpc<Q, A> {
     pub path: &'static str,
-    pub local: for<'a> fn(&'a Local, Request<Q>) -> BoxFuture<'a, Result<Response<A>, Status>>,
+    pub local: for<'a> fn(&'a Local, Request<Q>) -> Answer<'a, A>,
 }
 
 impl<Q, A> Clone for Rpc<Q, A> {

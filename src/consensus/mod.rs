@@ -31,5 +31,3 @@ pub(crate) use options::{
 };
 pub(crate) use transport::Transport;
 pub(crate) use views::{Figures, Leader, Leadership, MemberInfo, MemberStatus, Role};
-
-pub(crate) use crate::storage::ClusterId;

@@ -144,8 +144,8 @@ impl Upkeep {
             saved.saturating_sub(self.snapshot.0),
             appended - self.snapshot.1,
         );
-        if entries > 0 {
-            let fitting = limits.bytes / (bytes / entries).max(1);
+        if let Some(average) = bytes.checked_div(entries) {
+            let fitting = limits.bytes / average.max(1);
             self.purge_upto = saved.checked_sub(limits.entries.min(fitting) / RETAINED_SHARE);
             self.snapshot = (saved, appended);
         }

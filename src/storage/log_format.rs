@@ -49,7 +49,7 @@ impl raft_log::Callback for Synced {
                     .copied(),
             );
         }
-        let _ = self.writer.send(result);
+        raft_log::Callback::send(self.writer, result);
     }
 }
 

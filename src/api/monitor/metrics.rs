@@ -22,7 +22,12 @@ pub(super) async fn serve(
     extract::State(monitor): extract::State<Monitor>,
     Extension(traffic): Extension<Arc<Traffic>>,
 ) -> Result<impl IntoResponse, Failure> {
-    let Monitor { api, keyspace, guard, .. } = monitor.clone();
+    let Monitor {
+        api,
+        keyspace,
+        guard,
+        ..
+    } = monitor.clone();
     let gather = move || {
         let mut page = Page::new();
         let (figures, (state, _)) = (api.consensus.figures(), api.consensus.state());

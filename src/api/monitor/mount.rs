@@ -28,7 +28,12 @@ pub(crate) struct Monitor {
 impl Monitor {
     pub(crate) fn new(api: Api, keyspace: Keyspace, guard: Guard) -> Self {
         let walker = Arc::new(Semaphore::new(1));
-        Self { api, keyspace, guard, walker }
+        Self {
+            api,
+            keyspace,
+            guard,
+            walker,
+        }
     }
 
     /// Comes after every other service, so that health knows them all.

@@ -221,15 +221,23 @@ mod tests {
     fn every_public_rpc_has_one_rule_and_a_streams_rule_counts_it_to_its_end() {
         let descriptors: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
         let files = FileDescriptorSet::decode(descriptors).unwrap().file;
-        for file in files.iter().filter(|file| !file.package().starts_with("shardwright.peer.")) {
+        for file in files
+            .iter()
+            .filter(|file| !file.package().starts_with("shardwright.peer."))
+        {
             for service in &file.service {
                 let name = format!("{}.{}", file.package(), service.name());
                 for method in &service.method {
-                    let rules: Vec<_> = of_service(&name).filter(|(m, _)| *m == method.name()).collect();
+                    let rules: Vec<_> = of_service(&name)
+                        .filter(|(m, _)| *m == method.name())
+                        .collect();
                     let [(_, rule)] = rules[..] else {
                         panic!("{name}/{} needs exactly one row in `GRPC`", method.name());
                     };
-                    assert!(!method.server_streaming() || rule.lane != Lane::Call, "{method:?}");
+                    assert!(
+                        !method.server_streaming() || rule.lane != Lane::Call,
+                        "{method:?}"
+                    );
                 }
             }
         }

@@ -12,8 +12,8 @@ use crate::model::{
 use crate::plan::{Observations, Outlook, Planner};
 use crate::state::Placement;
 use crate::state::placement::{
-    ClusterStep, Collection, CollectionId, CollectionPlan, Decision, Fact, Item, NodeId, Phase,
-    Reason, Reported, Step, Totals,
+    ClusterStep, Collection, CollectionPlan, Decision, Fact, Item, NodeId, Phase, Reason, Reported,
+    Step, Totals,
 };
 
 /// The collection of tests that need only one.
@@ -54,7 +54,6 @@ pub(super) fn bounds(requests: u32, limits: u32) -> Group {
 /// A `Place` step that was applied.
 #[derive(Clone, Debug)]
 pub(super) struct Placed {
-    pub collection: CollectionId,
     pub item: Item,
     pub rows: u64,
     pub from: Option<String>,
@@ -353,7 +352,6 @@ impl Cluster {
                     .map(|a| self.name_of(a.node));
                 let rows = collection.segment(item).map_or(0, |segment| segment.rows);
                 self.placed.push(Placed {
-                    collection: plan.collection,
                     item,
                     rows,
                     from,

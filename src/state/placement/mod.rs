@@ -28,6 +28,6 @@ pub(crate) use node::{Node, NodeId, NodeStatus};
 pub(crate) use node_set::NodeSet;
 pub(super) use records::EVENTS;
 pub(crate) use replica::Replica;
-pub(crate) use route::{CompleteRoute, Progress};
+pub(crate) use route::Progress;
 pub(crate) use slot::{Assignment, Failure, Grant, Item, LastHolder, Phase, Pin, Slot};
 pub(crate) use step::{ClusterStep, CollectionPlan, Decision, Reason, Step};

@@ -70,7 +70,6 @@ pub struct Outcome {
     pub exit: Exit,
     pub stdout: String,
     pub stderr: String,
-    pub took: Duration,
 }
 
 impl Outcome {
@@ -94,7 +93,6 @@ impl Outcome {
             exit,
             stdout: text(stdout),
             stderr,
-            took: start.elapsed(),
         }
     }
 

@@ -38,7 +38,9 @@ fn cut_power_again_and_again(ids: &[&str], default_cuts: u64) {
                 .for_each(|(id, shadow)| start(&cluster, id, &library, shadow));
             writers.await_more(rng.random_range(1..120));
             ids.iter().for_each(|id| cluster.signal(id, Signal::KILL));
-            ids.iter().for_each(|id| drop(cluster.wait_for_exit(id)));
+            for id in ids.iter() {
+                cluster.wait_for_exit(id);
+            }
         }
         unsynced_bytes += shadows
             .into_iter()

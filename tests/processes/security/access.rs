@@ -19,14 +19,42 @@ const ROUTES: [&str; 7] = [
 /// apart from the member's own table, and takes any new name for a change that needs an admin.
 fn least_role(path: &str) -> Option<&'static str> {
     let (service, method) = path.rsplit_once('/').unwrap();
-    let reads = ["Get", "List", "Describe", "Wait", "Explain", "Watch", "Read", "Inspect", "ServerReflection"];
-    let etcd_reads = ["Range", "Txn", "LeaseTimeToLive", "LeaseLeases", "MemberList", "Status"];
-    let writes = ["Attach", "Commit", "Write", "RenewLease", "Put", "DeleteRange"];
+    let reads = [
+        "Get",
+        "List",
+        "Describe",
+        "Wait",
+        "Explain",
+        "Watch",
+        "Read",
+        "Inspect",
+        "ServerReflection",
+    ];
+    let etcd_reads = [
+        "Range",
+        "Txn",
+        "LeaseTimeToLive",
+        "LeaseLeases",
+        "MemberList",
+        "Status",
+    ];
+    let writes = [
+        "Attach",
+        "Commit",
+        "Write",
+        "RenewLease",
+        "Put",
+        "DeleteRange",
+    ];
     Some(match (service, method) {
-        ("", "healthz" | "readyz") | ("/grpc.health.v1.Health", _) | (_, "Authenticate") => return None,
+        ("", "healthz" | "readyz") | ("/grpc.health.v1.Health", _) | (_, "Authenticate") => {
+            return None;
+        }
         ("/shardwright.peer.v1.Peer", _) => "peer",
         ("" | "/dashboard", _) => "read-only",
-        _ if reads.iter().any(|verb| method.starts_with(verb)) || etcd_reads.contains(&method) => "read-only",
+        _ if reads.iter().any(|verb| method.starts_with(verb)) || etcd_reads.contains(&method) => {
+            "read-only"
+        }
         _ if writes.contains(&method) || service == "/etcdserverpb.Lease" => "worker",
         _ => "admin",
     })
@@ -43,7 +71,10 @@ fn expected(path: &str, role: Option<&str>) -> &'static str {
 
 fn grpc_verdict(answer: &Answer) -> &str {
     let refused = answer.headers.get("shardwright-refused");
-    match (refused.map(|reason| reason.to_str().unwrap()), answer.code()) {
+    match (
+        refused.map(|reason| reason.to_str().unwrap()),
+        answer.code(),
+    ) {
         (Some(reason @ "denied"), Code::PermissionDenied) => reason,
         // etcd's code for a missing credential is the second.
         (Some(reason @ "unauthenticated"), Code::Unauthenticated | Code::InvalidArgument) => reason,
@@ -71,14 +102,34 @@ fn each_caller_is_served_exactly_what_its_role_allows() {
         ("nothing", None, tls(None)),
         ("a bad token", None, tls(None).bearer(&bad)),
         ("an empty token", None, tls(None).bearer("")),
-        ("a bad etcd token", None, tls(None).header("token", bad.clone())),
-        ("a bad password", None, tls(None).header("authorization", "Basic bWU6bm8=".into())),
-        ("a bad token beside a good certificate", None, tls(Some("peer")).bearer(&bad)),
-        ("a certificate that names no role", None, tls(Some("roleless"))),
+        (
+            "a bad etcd token",
+            None,
+            tls(None).header("token", bad.clone()),
+        ),
+        (
+            "a bad password",
+            None,
+            tls(None).header("authorization", "Basic bWU6bm8=".into()),
+        ),
+        (
+            "a bad token beside a good certificate",
+            None,
+            tls(Some("peer")).bearer(&bad),
+        ),
+        (
+            "a certificate that names no role",
+            None,
+            tls(Some("roleless")),
+        ),
     ];
     for role in ROLES {
         callers.push(("a token", Some(role), tls(None).bearer(&pki::token(role))));
-        callers.push(("an etcd token", Some(role), tls(None).header("token", pki::token(role))));
+        callers.push((
+            "an etcd token",
+            Some(role),
+            tls(None).header("token", pki::token(role)),
+        ));
         callers.push(("a certificate", Some(role), tls(Some(role))));
     }
     let rpcs = rpcs();
@@ -86,11 +137,19 @@ fn each_caller_is_served_exactly_what_its_role_allows() {
     for (shows, role, caller) in &callers {
         for path in rpcs.keys() {
             let answer = caller.knock(path).expect(path);
-            assert_eq!(grpc_verdict(&answer), expected(path, *role), "{path}, {shows} of {role:?}: {answer:?}");
+            assert_eq!(
+                grpc_verdict(&answer),
+                expected(path, *role),
+                "{path}, {shows} of {role:?}: {answer:?}"
+            );
         }
         for path in ROUTES {
             let answer = caller.get(path).expect(path);
-            assert_eq!(http_verdict(&answer), expected(path, *role), "{path}, {shows} of {role:?}");
+            assert_eq!(
+                http_verdict(&answer),
+                expected(path, *role),
+                "{path}, {shows} of {role:?}"
+            );
         }
     }
 
@@ -98,7 +157,11 @@ fn each_caller_is_served_exactly_what_its_role_allows() {
     assert!(tls(Some("forged")).get("/metrics").is_none());
     let clear = Caller::plain(&cluster, "m1").bearer(&pki::token("peer"));
     for path in rpcs.keys() {
-        assert_eq!(grpc_verdict(&clear.knock(path).expect(path)), "unauthenticated", "{path}");
+        assert_eq!(
+            grpc_verdict(&clear.knock(path).expect(path)),
+            "unauthenticated",
+            "{path}"
+        );
     }
 }
 
@@ -117,7 +180,13 @@ fn a_read_only_callers_transaction_may_hold_no_write_in_any_branch() {
         caller.call(path, message).unwrap().code()
     };
     let txn = |role, message: &[u8]| call(role, "/etcdserverpb.KV/Txn", message);
-    let read = |txn: &[u8]| call("read-only", "/shardwright.store.v1.Store/Read", &field(2, &field(1, txn)));
+    let read = |txn: &[u8]| {
+        call(
+            "read-only",
+            "/shardwright.store.v1.Store/Read",
+            &field(2, &field(1, txn)),
+        )
+    };
     assert_eq!(read(&field(on_success, &get)), Code::Ok);
     assert_eq!(txn("read-only", &field(on_success, &get)), Code::Ok);
     for write in [

@@ -25,9 +25,15 @@ fn constants(file: &str) -> BTreeMap<String, Option<u64>> {
     };
     let constant = |line: &str| {
         let (name, rest) = line.split_once("const ")?.1.split_once(':')?;
-        Some((name.to_owned(), value(rest.split_once("= ")?.1.strip_suffix(';')?)))
+        Some((
+            name.to_owned(),
+            value(rest.split_once("= ")?.1.strip_suffix(';')?),
+        ))
     };
-    read(&format!("src/{file}")).lines().filter_map(constant).collect()
+    read(&format!("src/{file}"))
+        .lines()
+        .filter_map(constant)
+        .collect()
 }
 
 #[test]
@@ -42,11 +48,18 @@ fn the_manual_states_every_limit_as_the_code_has_it() {
             number => (number, 1),
         };
         let stated = number.replace(',', "").parse::<u64>().unwrap() * unit;
-        assert_eq!(constants(file).get(name), Some(&Some(stated)), "{file} {name}");
+        assert_eq!(
+            constants(file).get(name),
+            Some(&Some(stated)),
+            "{file} {name}"
+        );
     }
     for file in ["model/limits.rs", "model/kv/limits.rs"] {
         for name in constants(file).keys() {
-            assert!(manual.contains(&format!("<!-- {file} {name} -->")), "docs/limits.md lacks {name}");
+            assert!(
+                manual.contains(&format!("<!-- {file} {name} -->")),
+                "docs/limits.md lacks {name}"
+            );
         }
     }
 }
@@ -91,7 +104,10 @@ fn members_that_shed_all_clients_still_elect_a_leader_and_take_in_their_nodes() 
     cluster.kill(&leader);
     until("the node to find a new leader", || {
         let metrics = |member: &String| Caller::plain(&cluster, member).page("/metrics");
-        followers.iter().map(metrics).any(|page| page.contains("\nshardwright_node_streams 1\n"))
+        followers
+            .iter()
+            .map(metrics)
+            .any(|page| page.contains("\nshardwright_node_streams 1\n"))
     });
     drop(hogs);
     cluster.run("wait");

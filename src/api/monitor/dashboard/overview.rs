@@ -83,14 +83,25 @@ pub(super) async fn serve(
 ) -> Result<Json<Overview>, Failure> {
     let api = &monitor.api;
     let status = api.get_status(Request::new(pb::GetStatusRequest {})).await;
-    let status = status.map_err(Error::from).and_then(|answer| Status::from_wire(answer.into_inner()));
+    let status = status
+        .map_err(Error::from)
+        .and_then(|answer| Status::from_wire(answer.into_inner()));
     let status = status.map_err(failed)?;
     let blockers = match (status.settled, &status.leader) {
         (true, _) => Some(Vec::new()),
         (false, None) => None,
         (false, Some(_)) => {
-            let progress = api.progress(Request::new(pb::WaitRequest::default())).await.ok();
-            progress.map(|progress| progress.blockers.into_iter().map(|one| one.message).collect())
+            let progress = api
+                .progress(Request::new(pb::WaitRequest::default()))
+                .await
+                .ok();
+            progress.map(|progress| {
+                progress
+                    .blockers
+                    .into_iter()
+                    .map(|one| one.message)
+                    .collect()
+            })
         }
     };
     let reader = api.clone();
@@ -98,7 +109,11 @@ pub(super) async fn serve(
     Ok(Json(Overview {
         placed: placed.await?.map_err(failed)?,
         member: api.consensus.id().into(),
-        trouble: api.consensus.readiness().err().map(|error| error.to_string()),
+        trouble: api
+            .consensus
+            .readiness()
+            .err()
+            .map(|error| error.to_string()),
         status,
         blockers,
     }))
@@ -119,7 +134,10 @@ fn placed(placement: &Placement, filter: &str) -> Result<Placed, Error> {
         // Only the leader knows whether a node is safe to stop, and the page does not show it.
         nodes: viewed(views::nodes(placement, &|_| false))?,
         collections: collections(placement, filter)?,
-        moves: Sample { items: moves.take(MOVES).collect(), total: census.moving },
+        moves: Sample {
+            items: moves.take(MOVES).collect(),
+            total: census.moving,
+        },
         events,
     })
 }
@@ -145,7 +163,10 @@ fn collections(placement: &Placement, filter: &str) -> Result<Sample<Shown>, Err
         })
     };
     let items = found.iter().take(COLLECTIONS).map(show);
-    Ok(Sample { items: items.collect::<Result<_, Error>>()?, total: found.len() as u64 })
+    Ok(Sample {
+        items: items.collect::<Result<_, Error>>()?,
+        total: found.len() as u64,
+    })
 }
 
 fn moved(placement: &Placement, collection: &Collection, item: Item, slot: &Slot) -> Move {
@@ -156,9 +177,13 @@ fn moved(placement: &Placement, collection: &Collection, item: Item, slot: &Slot
         kind: item.kind(),
         collection: collection.name().to_string(),
         channel: item.channel(),
-        segment: collection.segment(item).map(|segment| segment.name.to_string()),
+        segment: collection
+            .segment(item)
+            .map(|segment| segment.name.to_string()),
         replica: item.replica().map(|replica| replica.0),
-        from: others.min_by_key(|held| held.phase.is_leaving()).and_then(node),
+        from: others
+            .min_by_key(|held| held.phase.is_leaving())
+            .and_then(node),
         to: target.and_then(node),
     }
 }

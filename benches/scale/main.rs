@@ -1,0 +1,234 @@
+//! Placement at scale: three real members, and nodes over real gRPC streams.
+//!
+//! Each collection has 100 assignments: 2 owners, and 2 replicas of 2 readers and 47 segments.
+//! docs/performance.md has the results.
+
+#[path = "../common/mod.rs"]
+mod common;
+mod fleet;
+mod probes;
+
+use std::process::{Command, Stdio};
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use clap::Parser;
+use common::{Product, Servers};
+use fleet::{Fleet, unix_ms};
+use futures::{StreamExt, stream};
+use shardwright::client::{AssignmentFilter, Client, GroupOptions, LoadOptions, NewSegment};
+use shardwright::rig::{Process, Signal};
+use tokio::time::sleep;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+const PATIENCE: Duration = Duration::from_secs(300);
+const SEGMENTS: u32 = 47;
+
+#[derive(Parser)]
+struct Args {
+    #[arg(long, default_value_t = 1_000)]
+    nodes: u32,
+    #[arg(long, default_value_t = 10_000)]
+    collections: u32,
+    #[arg(long, default_value_t = 20)]
+    groups: u32,
+    /// Passed by `cargo bench`
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+struct Bench {
+    servers: Servers,
+    client: Client,
+    fleet: Fleet,
+    /// The node `n0`, in a process of its own so that it can be killed.
+    victim: Process,
+}
+
+fn show(name: &str, figure: impl std::fmt::Display) {
+    println!("{name:<48}{figure}");
+}
+
+#[tokio::main]
+async fn main() {
+    let args = Args::parse();
+    let mut bench = Bench::start(&args).await;
+    bench.fill(&args).await;
+    bench.idle().await;
+    bench.stalls(args.collections as usize * 100).await;
+    bench.death().await;
+    bench.failover().await;
+}
+
+impl Bench {
+    async fn start(args: &Args) -> Self {
+        let servers = Servers::start(Product::Shardwright, &[]).await;
+        let endpoints: Vec<_> = (0..3).map(|member| servers.address(member)).collect();
+        let client = Client::new(&endpoints).unwrap().with_timeout(PATIENCE);
+        for group in 0..args.groups {
+            let size = args.nodes / args.groups;
+            let options = GroupOptions::new(size, size).label("pool", group.to_string());
+            client
+                .set_group(&format!("g{group}"), options)
+                .await
+                .unwrap();
+        }
+        let mut victim = Command::new(env!("CARGO_BIN_EXE_shardwright"));
+        victim.args([
+            "worker",
+            "--id",
+            "n0",
+            "--label",
+            "pool=0",
+            "--endpoints",
+            &endpoints.join(","),
+        ]);
+        let victim = Process::spawn(victim.stdout(Stdio::null()).stderr(Stdio::null())).unwrap();
+        let fleet = Fleet::start(&client, 1..args.nodes, args.groups);
+        let started = Instant::now();
+        while client.status().await.unwrap().nodes_up < args.nodes {
+            assert!(started.elapsed() < PATIENCE, "the nodes did not all join");
+            sleep(Duration::from_millis(100)).await;
+        }
+        let bench = Self {
+            servers,
+            client,
+            fleet,
+            victim,
+        };
+        bench.settle().await;
+        bench
+    }
+
+    async fn settle(&self) {
+        self.client.wait(None, PATIENCE).await.unwrap();
+    }
+
+    async fn fill(&self, args: &Args) {
+        let started = Instant::now();
+        let create = async |n: u32| {
+            let name = format!("c{n}");
+            let segment = |s| {
+                NewSegment::new(
+                    format!("s{s}"),
+                    s % 2,
+                    rand::random_range(100_000..2_000_000),
+                )
+            };
+            let load = LoadOptions::new()
+                .replicas(2)
+                .groups([format!("g{}", n % args.groups)]);
+            self.client.create_collection(&name, 2).await.unwrap();
+            let segments = (0..SEGMENTS).map(segment).collect();
+            self.client
+                .edit_segments(&name, segments, Vec::new())
+                .await
+                .unwrap();
+            self.client.load_collection(&name, load).await.unwrap();
+        };
+        stream::iter(0..args.collections)
+            .for_each_concurrent(32, create)
+            .await;
+        self.settle().await;
+        let releases = self.fleet.counts.releases.load(Relaxed);
+        show(
+            "From nothing to all served",
+            format_args!("{:.1?}, {releases} releases", started.elapsed()),
+        );
+        self.show_memory();
+    }
+
+    fn show_memory(&self) {
+        let most = |field| {
+            (0..3)
+                .map(|m| self.servers.megabytes(m, field))
+                .fold(0.0, f64::max)
+        };
+        show(
+            "Largest member's memory",
+            format_args!("{:.0} MB, peak {:.0} MB", most("VmRSS"), most("VmHWM")),
+        );
+    }
+
+    async fn idle(&self) {
+        // Lets the last writes reach sled and a snapshot.
+        sleep(Duration::from_secs(10)).await;
+        let (share, entries) = probes::idle(&self.servers, Duration::from_secs(20)).await;
+        show(
+            "Idle leader",
+            format_args!("{:.1}% of a core, {entries} log entries", share * 100.0),
+        );
+        self.show_memory();
+    }
+
+    async fn stalls(&self, assignments: usize) {
+        let listing = async {
+            let listed = self
+                .client
+                .assignments(AssignmentFilter::all())
+                .await
+                .unwrap();
+            assert_eq!(listed.len(), assignments);
+        };
+        show(
+            "Slowest write during a full listing",
+            probes::writes_during(&self.servers, listing).await,
+        );
+        let snapshot = async {
+            self.client.backup(&mut tokio::io::sink()).await.unwrap();
+        };
+        show(
+            "Slowest write during a snapshot",
+            probes::writes_during(&self.servers, snapshot).await,
+        );
+    }
+
+    async fn death(&self) {
+        self.fleet.reset();
+        self.victim.signal(Signal::KILL).unwrap();
+        let mut events = self.client.follow_events();
+        // The event bears the time at which the death was proposed, which is before its commit.
+        let proposed_ms = loop {
+            let event = events.next().await.unwrap().unwrap();
+            if event.message == "node n0 is down" {
+                break event.at_ms;
+            }
+        };
+        let first = self.fleet.first_command_ms().await - proposed_ms;
+        self.settle().await;
+        let (all, loads) = (
+            unix_ms() - proposed_ms,
+            self.fleet.counts.loads.load(Relaxed),
+        );
+        show(
+            "From a death to the first command",
+            format_args!("{first} ms; {loads} loads settled in {all} ms"),
+        );
+    }
+
+    async fn failover(&mut self) {
+        let leader = self.servers.leader().await;
+        self.fleet.reset();
+        self.servers.signal(leader, Signal::KILL);
+        self.servers.leader().await;
+        let elected_ms = unix_ms();
+        self.client.create_collection("probe", 1).await.unwrap();
+        let first = self.fleet.first_command_ms().await - elected_ms;
+        // A lease that was lost would show within two of them.
+        sleep(Duration::from_secs(10)).await;
+        self.settle().await;
+        let (loads, releases) = (&self.fleet.counts.loads, &self.fleet.counts.releases);
+        let (loads, releases) = (loads.load(Relaxed) - 1, releases.load(Relaxed));
+        show(
+            "From an election to the first command",
+            format_args!("{first} ms; {loads} other loads, {releases} releases"),
+        );
+
+        self.servers.restart(leader).await;
+        let ready = probes::until_ready(&self.servers.address(leader)).await;
+        show("A member's restart to ready", format_args!("{ready:.1?}"));
+        self.show_memory();
+    }
+}

@@ -1,0 +1,88 @@
+//! Looks at running members from outside.
+
+use std::pin::pin;
+use std::time::{Duration, Instant};
+
+use futures::FutureExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::time::sleep;
+
+use crate::PATIENCE;
+use crate::common::etcd::kv_client::KvClient;
+use crate::common::{Servers, millis, put, quantile};
+
+/// The unit of the CPU times under `/proc`.
+const TICKS_A_SECOND: f64 = 100.0;
+
+/// The share of a core that the leader uses, and the entries that it adds to the log.
+pub async fn idle(servers: &Servers, duration: Duration) -> (f64, u64) {
+    let leader = servers.leader().await;
+    let sample = async || {
+        let stat = servers.proc_file(leader, "stat");
+        let user_and_system = stat.split_whitespace().skip(13).take(2);
+        let ticks: f64 = user_and_system
+            .map(|ticks| ticks.parse::<f64>().unwrap())
+            .sum();
+        (
+            ticks / TICKS_A_SECOND,
+            servers.status(leader).await.unwrap().raft_index,
+        )
+    };
+    let before = sample().await;
+    sleep(duration).await;
+    let after = sample().await;
+    (
+        (after.0 - before.0) / duration.as_secs_f64(),
+        after.1 - before.1,
+    )
+}
+
+/// Describes the puts of one client while `work` runs.
+pub async fn writes_during(servers: &Servers, work: impl Future<Output = ()>) -> String {
+    let leader = servers.leader().await;
+    let term = async || servers.status(leader).await.unwrap().raft_term;
+    let (before, started) = (term().await, Instant::now());
+    let mut kv = KvClient::new(servers.connect(leader));
+    let (stop, mut stopped) = tokio::sync::oneshot::channel::<()>();
+    let writer = tokio::spawn(async move {
+        let mut latencies = Vec::new();
+        while pin!(&mut stopped).now_or_never().is_none() {
+            let sent = Instant::now();
+            kv.put(put("probe".into())).await.unwrap();
+            latencies.push(millis(sent.elapsed()));
+            sleep(Duration::from_millis(2)).await;
+        }
+        latencies
+    });
+    work.await;
+    drop(stop);
+    let slowest = quantile(&mut writer.await.unwrap(), 1.0);
+    format!(
+        "{slowest:.0} ms over {:.1?}; {} elections",
+        started.elapsed(),
+        term().await - before
+    )
+}
+
+/// How long `/readyz` takes to pass.
+pub async fn until_ready(address: &str) -> Duration {
+    let ask = async || {
+        let mut stream = TcpStream::connect(address).await?;
+        stream.write_all(b"GET /readyz HTTP/1.0\r\n\r\n").await?;
+        let mut answer = String::new();
+        stream.read_to_string(&mut answer).await.map(|_| answer)
+    };
+    let started = Instant::now();
+    while !ask()
+        .await
+        .is_ok_and(|answer| answer.split(' ').nth(1) == Some("200"))
+    {
+        assert!(
+            started.elapsed() < PATIENCE,
+            "the member never became ready"
+        );
+        sleep(Duration::from_millis(20)).await;
+    }
+    started.elapsed()
+}
