@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::global::{Global, duration, trimmed};
@@ -64,7 +64,10 @@ pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
     };
     tokio::select! {
         () = member.shutdown() => {}
-        () = stop.requested() => bail!("stopped at once by a second signal"),
+        () = stop.requested() => return Err(match failure {
+            Some(error) => error.into(),
+            None => anyhow!("stopped at once by a second signal"),
+        }),
     }
     tracing::info!("stopped");
     failure.map_or(Ok(()), |error| Err(error.into()))

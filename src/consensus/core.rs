@@ -185,7 +185,7 @@ impl Core {
     /// Stops the member, and marks its data directory so that it does not start again.
     pub async fn shut_out(&self, cause: &str) -> Error {
         let reason = format!(
-            "member {} {cause}; to bring it back, delete its data directory and run `shardwright server --join ADDR`",
+            "member {} {cause}; to bring it back, move its data directory away and run `shardwright server --join ADDR`",
             self.options.id
         );
         let _turn = self.saving_identity.lock().await;

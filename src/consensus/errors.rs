@@ -15,9 +15,10 @@ pub(super) fn from_storage(error: StorageError) -> Error {
             ErrorKind::Conflict
         }
         StorageError::BadBackup { .. } | StorageError::Empty(_) => ErrorKind::Invalid,
-        StorageError::Damaged { .. } | StorageError::Newer { .. } | StorageError::Io { .. } => {
-            ErrorKind::Internal
-        }
+        StorageError::Damaged { .. }
+        | StorageError::Shortened { .. }
+        | StorageError::Newer { .. }
+        | StorageError::Io { .. } => ErrorKind::Internal,
     };
     Error::new(kind, error.to_string())
 }

@@ -32,9 +32,13 @@ pub(super) struct Waiting {
 /// Founds a fresh cluster of one at once. Anything else goes on in the background.
 pub(super) async fn begin(core: &Arc<Core>) -> Result<(), Error> {
     let me = core.peers.me.raft_id;
-    let seated = core
-        .raft
-        .with_raft_state(move |state| state.membership_state.effective().get_node(&me).is_some());
+    // One whose log ends with its removal must not ask for a seat. Its probes will tell if the removal stands.
+    let seated = core.raft.with_raft_state(move |state| {
+        let memberships = &state.membership_state;
+        [memberships.effective(), memberships.committed()]
+            .iter()
+            .any(|membership| membership.get_node(&me).is_some())
+    });
     if seated.await.map_err(|error| core.fail_on_disk(&error))? {
         return Ok(());
     }
@@ -55,6 +59,7 @@ pub(super) async fn begin(core: &Arc<Core>) -> Result<(), Error> {
     let mut founding = Founding {
         core: core.clone(),
         seed,
+        tries: 0,
     };
     let others = match bootstrap {
         Bootstrap::Join(address) => {
@@ -88,10 +93,22 @@ pub(super) async fn begin(core: &Arc<Core>) -> Result<(), Error> {
 struct Founding {
     core: Arc<Core>,
     seed: Option<Seed>,
+    /// How often it has tried to join. The founders are asked in turn, since one may be cut off from the leader.
+    tries: usize,
 }
 
 /// A founder's answer, and the address that it came from.
 type Present<'a> = (&'a str, pb::Seat, pb::ProbeReply);
+
+/// The ids of two founders that are in different clusters.
+fn strangers<'a>(present: &'a [Present]) -> Option<(&'a str, &'a str)> {
+    let mut founded = present
+        .iter()
+        .filter_map(|(_, seat, reply)| Some((seat.id.as_str(), reply.cluster?.id)));
+    let (one, cluster) = founded.next()?;
+    let (other, _) = founded.find(|(_, theirs)| *theirs != cluster)?;
+    Some((one, other))
+}
 
 impl Founding {
     fn wait_for(&self, reason: String) {
@@ -123,12 +140,20 @@ impl Founding {
                 }
             }
         }
-        let founded = present
+        let epoch = |(_, _, reply): &Present| reply.cluster.map(|cluster| cluster.epoch);
+        let latest = present.iter().filter_map(epoch).max();
+        let founded: Vec<&Present> = present
             .iter()
-            .filter(|(_, _, reply)| reply.cluster.is_some());
-        if let Some((address, seat, reply)) =
-            founded.max_by_key(|(_, _, reply)| reply.cluster.map(|cluster| cluster.epoch))
-        {
+            .filter(|founder| latest.is_some() && epoch(founder) == latest)
+            .collect();
+        if let Some((one, other)) = strangers(&present) {
+            self.wait_for(format!(
+                "cannot join, since {one} and {other} belong to different clusters; stop the wrong one, or name the \
+                 right one with --join"
+            ));
+        } else if !founded.is_empty() {
+            let (address, seat, reply) = founded[self.tries % founded.len()];
+            self.tries += 1;
             if self.seed.is_none() {
                 return self.join(&seat.id, address).await;
             }

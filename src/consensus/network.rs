@@ -1,6 +1,7 @@
 //! openraft's calls to other members.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use futures::future::BoxFuture;
 use futures::stream::BoxStream;
@@ -112,6 +113,7 @@ impl Link {
                 "this member has since followed another leader",
             ));
         }
+        self.peer.snapshot_sent.store(image.index(), Relaxed);
         // Encoding the state is wasted on a member that is down.
         let mut client = self.peers.client(&self.peer, Lane::Snapshot)?;
         let broken = self.peer.broken();

@@ -57,6 +57,8 @@ pub(super) struct Peer {
     pub id: String,
     /// A committed index that it is known to have stored.
     pub floor: AtomicU64,
+    /// The index of the last snapshot that this member began to send it.
+    pub snapshot_sent: AtomicU64,
     /// Its last answer to a probe, and when that came.
     pub report: Mutex<Option<(Instant, pb::ProbeReply)>>,
     /// Whether its last probe failed.
@@ -153,6 +155,7 @@ impl Peers {
                 raft_id,
                 id: seat.id.clone(),
                 floor: AtomicU64::new(0),
+                snapshot_sent: AtomicU64::new(0),
                 report: Mutex::new(None),
                 silent: AtomicBool::new(false),
                 probing: AtomicBool::new(false),

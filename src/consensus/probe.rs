@@ -46,6 +46,8 @@ async fn watch_over(core: Arc<Core>, peer: Arc<Peer>, recorded: String) {
             tracing::info!(member = peer.id, address, "a member answers again")
         }
         Ok(()) => {}
+        // The answer has shut this member out.
+        Err(_) if core.failure().is_some() => {}
         Err(status) => {
             if !peer.silent.swap(true, Relaxed) {
                 tracing::warn!(
@@ -106,12 +108,10 @@ impl Core {
     }
 
     async fn probe(&self, peer: &Peer) -> Result<(), Status> {
-        let request = self.peers.request(
-            peer,
-            pb::ProbeRequest {
-                floors: self.peers.floors(),
-            },
-        );
+        // Nobody else knows what a leader has stored.
+        let mut floors = self.peers.floors();
+        floors.insert(self.peers.me.raft_id, self.stores.stats.floor.load(Relaxed));
+        let request = self.peers.request(peer, pb::ProbeRequest { floors });
         let reply = self
             .peers
             .client(peer, Lane::Control)?

@@ -9,6 +9,7 @@ use openraft::LogIdOptionExt;
 use tokio::time::{Instant, sleep};
 
 use super::core::Core;
+use super::succession::matched;
 
 const TICK: Duration = Duration::from_millis(100);
 
@@ -21,6 +22,9 @@ const BUSY_ENTRIES: u64 = 2_000;
 
 /// The log keeps this share of a snapshot's worth of entries behind it, for followers that lag a little.
 const RETAINED_SHARE: u64 = 8;
+
+/// For a member that is being sent a snapshot, the log may grow to this many times its usual limit in bytes.
+const HELD_LIMITS: u64 = 8;
 
 /// A value, and when it last changed.
 struct Since {
@@ -53,6 +57,8 @@ struct Upkeep {
     log_ops_done: u64,
     /// For how long the log's writer has finished nothing, though it had work.
     stuck: Duration,
+    /// The value of `stuck` at which leadership is next offered to another member.
+    give_way_at: Duration,
     /// The last snapshot's index, and the bytes that had been appended by then.
     snapshot: (u64, u64),
     purge_upto: Option<u64>,
@@ -68,6 +74,7 @@ pub(super) async fn run(core: Arc<Core>) {
         second: Since::new(u64::MAX),
         log_ops_done: 0,
         stuck: Duration::ZERO,
+        give_way_at: Duration::ZERO,
         snapshot,
         purge_upto: None,
     };
@@ -95,7 +102,16 @@ impl Upkeep {
         } else {
             Duration::ZERO
         };
-        let stalled = self.stuck >= core.options.timing.patience();
+        let patience = core.options.timing.patience();
+        let stalled = self.stuck >= patience;
+        if !stalled {
+            self.give_way_at = Duration::ZERO;
+        } else if self.stuck >= self.give_way_at {
+            // Again and again, since there may be nobody to take over at first.
+            self.give_way_at = self.stuck + patience;
+            let giver = core.clone();
+            core.spawn(async move { giver.hand_over().await });
+        }
         if core.disk_stalled.swap(stalled, Relaxed) == stalled {
             return;
         }
@@ -104,8 +120,6 @@ impl Upkeep {
             .elect(!stalled && !core.stop.is_cancelled());
         if stalled {
             tracing::error!("the disk has stalled; this member will not lead until it answers");
-            let giver = core.clone();
-            core.spawn(async move { giver.hand_over().await });
         } else {
             tracing::info!("the disk answers again");
         }
@@ -131,6 +145,25 @@ impl Upkeep {
         }
     }
 
+    /// On the leader: the index of the oldest snapshot that an answering member has yet to install. Without the
+    /// entries after it that member would need another, and under steady writes it would never catch up.
+    fn snapshot_on_its_way(&self) -> Option<u64> {
+        self.core.metrics(|metrics| {
+            let awaited = |raft_id: &u64| {
+                let peer = self.core.peers.find(*raft_id)?;
+                let sent = peer.snapshot_sent.load(Relaxed);
+                let pending = matched(metrics, *raft_id).unwrap_or(0) < sent;
+                (pending && !peer.silent.load(Relaxed)).then_some(sent)
+            };
+            metrics
+                .replication
+                .as_ref()?
+                .keys()
+                .filter_map(awaited)
+                .min()
+        })
+    }
+
     // Raft ignores a trigger that is already under way, so each is repeated until it has had its effect.
     fn compact(&mut self) {
         let (stats, limits, raft) = (
@@ -149,15 +182,18 @@ impl Upkeep {
             self.purge_upto = saved.checked_sub(limits.entries.min(fitting) / RETAINED_SHARE);
             self.snapshot = (saved, appended);
         }
+        let limit_bytes = limits.bytes.max(stats.snapshot_bytes.load(Relaxed));
+        let may_hold = stats.log_bytes.load(Relaxed) / HELD_LIMITS < limit_bytes;
+        let held = self.snapshot_on_its_way().filter(|_| may_hold);
         if let Some(upto) = self
             .purge_upto
+            .map(|upto| held.map_or(upto, |held| held.min(upto)))
             .filter(|upto| self.core.stores.log.bounds().purged.index() < Some(*upto))
         {
             let _ = raft.trigger().purge_log(upto).now_or_never();
         }
         let entries = self.core.stores.applied.index().saturating_sub(saved);
-        let bytes_due =
-            appended - self.snapshot.1 >= limits.bytes.max(stats.snapshot_bytes.load(Relaxed));
+        let bytes_due = appended - self.snapshot.1 >= limit_bytes;
         if entries > 0 && (entries >= limits.entries || bytes_due) {
             let _ = raft.trigger().snapshot().now_or_never();
         }

@@ -19,6 +19,11 @@ pub(crate) enum StorageError {
          it from the others, or run `shardwright restore` with a backup"
     )]
     Damaged { path: PathBuf, cause: String },
+    #[error(
+        "the log in {dir} is damaged: it has lost entry {applied}, which this member had stored; run `shardwright \
+         recover` to carry on from that entry, or `shardwright restore` with a backup"
+    )]
+    Shortened { dir: PathBuf, applied: u64 },
     #[error("{path} is no usable backup ({cause}); take another with `shardwright backup`")]
     BadBackup { path: PathBuf, cause: String },
     #[error("{path} was written by a newer version of Shardwright ({cause}); run that version")]

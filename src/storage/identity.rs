@@ -99,6 +99,15 @@ impl Identity {
             restoring: None,
         }
     }
+
+    /// Whether the directory holds what no backup can replace: a running cluster's data, or what `recover` saved.
+    pub(super) fn has_data(&self) -> bool {
+        let founders = self
+            .restoring
+            .as_ref()
+            .and_then(|how| how.founders.as_ref());
+        self.cluster.is_some() || founders.is_some_and(BTreeMap::is_empty)
+    }
 }
 
 /// A data directory that this process has locked.
@@ -109,9 +118,7 @@ pub(super) struct Directory {
 
 impl Directory {
     pub fn lock(path: &Path) -> Result<Self, StorageError> {
-        fs::create_dir_all(path)
-            .and_then(|()| frame::sync_parent(path))
-            .at(path)?;
+        create_private(path).at(path)?;
         let lock = File::options()
             .create(true)
             .append(true)
@@ -182,6 +189,24 @@ impl Drop for Directory {
         // Closing is not enough: a child that the host is just forking shares the lock until it execs.
         let _ = self.lock.unlock();
     }
+}
+
+/// Makes a directory and any missing parents, durably. It will hold every key and value, so it is its owner's alone.
+fn create_private(path: &Path) -> io::Result<()> {
+    let path = std::path::absolute(path)?;
+    let missing = path.ancestors().take_while(|dir| !dir.exists()).count();
+    let mut builder = fs::DirBuilder::new();
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+    builder.recursive(true).create(&path)?;
+    for dir in path.ancestors().take(missing.max(1)) {
+        match frame::sync_parent(dir) {
+            // Whoever made the directory in a parent that is closed to us has had to sync it.
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {}
+            synced => synced?,
+        }
+    }
+    Ok(())
 }
 
 fn parse(mut bytes: &[u8]) -> io::Result<Identity> {

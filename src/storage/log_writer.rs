@@ -222,6 +222,8 @@ impl LogFiles {
         for done in group.votes.drain(..) {
             let _ = done.send(Ok(()));
         }
+        let floor = self.bounds().committed.index().unwrap_or(0);
+        stats.floor.store(floor, Relaxed);
         stats.log_syncs.fetch_add(1, Relaxed);
         stats
             .log_sync_micros

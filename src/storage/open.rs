@@ -35,11 +35,13 @@ fn open_blocking(path: &Path, id: &str) -> Result<Stores, StorageError> {
             owner: identity.id,
         });
     }
-    let (found, seed) = match load(&dir, &identity)? {
+    let (found, seed) = match load(&dir, &identity, Purpose::Run)? {
         Some(found) => (found, None),
         None => {
             identity.cluster = None;
-            (create(&dir, &identity)?, Seed::load(&dir, &identity)?)
+            // The seed is read first, since `create` clears away the data that `recover` made it from.
+            let seed = Seed::load(&dir, &identity)?;
+            (create(&dir, &identity)?, seed)
         }
     };
 
@@ -96,10 +98,19 @@ fn create(dir: &Arc<Directory>, identity: &Identity) -> Result<Found, StorageErr
     })
 }
 
+/// Why a directory is loaded.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Purpose {
+    Run,
+    /// The operator has accepted that writes may be lost.
+    Recover,
+}
+
 /// `None` if the member has not yet taken part in a cluster.
 pub(super) fn load(
     dir: &Arc<Directory>,
     identity: &Identity,
+    purpose: Purpose,
 ) -> Result<Option<Found>, StorageError> {
     let Some(cluster) = identity.cluster else {
         return Ok(None);
@@ -113,16 +124,26 @@ pub(super) fn load(
     let voted = bounds
         .vote
         .is_some_and(|vote| vote.leader_id.voted_for != 0);
-    if !voted && bounds.last.is_none() && !dir.snapshot().exists() {
+    if !voted && bounds.last.is_none() && !dir.snapshot().exists() && !dir.sled().exists() {
         return Ok(None);
     }
     frame::remove(&dir.snapshot().with_extension("partial")).at(&dir.path)?;
 
-    let records = Records::load(&dir.sled(), identity.raft_id).and_then(|records| {
-        match records.kept().last {
-            Some(last) if log.has(last)? => Ok(records),
-            _ => Err(io::Error::other("the log does not continue it")),
+    let records = Records::load(&dir.sled(), identity.raft_id);
+    if let Ok(kept) = records.as_ref().map(Records::kept)
+        && shows_lost_entries(kept, dir, identity, bounds.last)
+    {
+        if purpose == Purpose::Run {
+            return Err(StorageError::Shortened {
+                dir: dir.path.clone(),
+                applied: kept.index(),
+            });
         }
+        snapshot::write(&dir.snapshot(), cluster, kept).at(&dir.snapshot())?;
+    }
+    let records = records.and_then(|records| match records.kept().last {
+        Some(last) if log.has(last)? => Ok(records),
+        _ => Err(io::Error::other("the log does not continue it")),
     });
     let snapshot = checked_snapshot(dir, cluster, bounds.purged, records.as_ref().ok())?;
     if let Some(last) = snapshot
@@ -152,6 +173,19 @@ pub(super) fn load(
         image,
         snapshot,
     }))
+}
+
+/// A sole voter applies only what it has synced, so a state that is beyond its log and its snapshot shows that the
+/// log has lost entries. With more voters that is ordinary, and it is the peers that notice a loss.
+fn shows_lost_entries(
+    kept: &Image,
+    dir: &Directory,
+    identity: &Identity,
+    logged: Option<LogId>,
+) -> bool {
+    kept.membership.voter_ids().eq([identity.raft_id])
+        && kept.last > logged
+        && !snapshot::verify(&dir.snapshot()).is_ok_and(|saved| saved.image.last >= kept.last)
 }
 
 /// The last entry of the snapshot file, which is mended from sled if it is damaged and sled is sound.

@@ -115,10 +115,7 @@ pub(crate) fn restore(
 ) -> Result<(Holdings, u64), StorageError> {
     let contents = read_backup(backup)?;
     let dir = Directory::lock(path)?;
-    if dir
-        .identity()?
-        .is_some_and(|identity| identity.cluster.is_some())
-    {
+    if dir.identity()?.is_some_and(|identity| identity.has_data()) {
         return Err(StorageError::NotEmpty(path.to_owned()));
     }
     plant(
@@ -142,13 +139,14 @@ pub(crate) fn recover(path: &Path, jump: Option<u64>) -> Result<(Holdings, Strin
     }
     let dir = Arc::new(Directory::lock(path)?);
     let identity = dir.identity()?.ok_or_else(empty)?;
-    let (cluster, image) = match open::load(&dir, &identity)?.zip(identity.cluster) {
-        Some((found, cluster)) => (cluster, replay(found).at(&dir.log())?),
-        // It was recovered before, and has not run since.
-        None => Seed::load(&dir, &identity)?
-            .map(|seed| (seed.contents.cluster, seed.contents.image))
-            .ok_or_else(empty)?,
-    };
+    let (cluster, image) =
+        match open::load(&dir, &identity, open::Purpose::Recover)?.zip(identity.cluster) {
+            Some((found, cluster)) => (cluster, replay(found).at(&dir.log())?),
+            // It was recovered before, and has not run since.
+            None => Seed::load(&dir, &identity)?
+                .map(|seed| (seed.contents.cluster, seed.contents.image))
+                .ok_or_else(empty)?,
+        };
     if image.last.is_none() {
         return Err(empty());
     }

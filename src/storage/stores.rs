@@ -34,6 +34,8 @@ pub(crate) struct Stats {
     pub log_ops_done: AtomicU64,
     pub log_syncs: AtomicU64,
     pub log_sync_micros: AtomicU64,
+    /// The highest index that the synced log records as committed.
+    pub floor: AtomicU64,
     /// The size of the log's files.
     pub log_bytes: AtomicU64,
     /// The size of the entries that were in the log at the start or have been appended since.

@@ -66,6 +66,50 @@ fn a_leader_whose_disk_stalls_or_fills_gives_way_and_is_not_ready() {
     }
 }
 
+#[test]
+fn a_stalled_leader_that_had_nobody_to_give_way_to_tries_again() {
+    let mut net = Net::started(3);
+    let leader = net.leader();
+    let others = net.others(&leader);
+    // They stand for no election, so only a hand-over can help.
+    for id in &others {
+        let member = net.member(id).unwrap();
+        member.core.raft.runtime_config().elect(false);
+    }
+    *net.host(&leader).disk.health.lock() = Health::Stalled;
+    net.write(&leader, 1, 1);
+    net.isolate(&leader);
+    net.run_for(ms(3000));
+    net.heal();
+    net.until("another leader", |net| {
+        net.leading().is_some_and(|id| id != leader)
+    });
+}
+
+/// F32, where the leader takes several snapshots of its own while one is on its way.
+#[test]
+fn the_log_is_kept_for_a_member_that_is_being_sent_a_snapshot() {
+    let mut net = Net::new(0, 1);
+    net.host("m1").options.snapshots.entries = 10;
+    net.start_all();
+    net.write("m1", 30, 1);
+    net.add("m2", Bootstrap::Join("m1:7400".to_owned()));
+    net.host("m2").options.snapshots.entries = u64::MAX;
+    net.sim.set_link_latency("m1", "m2", ms(250));
+    net.start("m2");
+    for _ in 0..120 {
+        net.write("m1", 5, 1);
+        net.run_for(ms(100));
+    }
+    let figures = |net: &Net, id| net.member(id).unwrap().figures();
+    let learner = figures(&net, "m2");
+    assert_eq!(learner.snapshots_total, 1);
+    assert!(learner.applied_index > 500, "{learner:?}");
+    net.until("the log to be purged again", |net| {
+        figures(net, "m1").purged_index > 500
+    });
+}
+
 /// F32.
 #[test]
 fn a_large_snapshot_and_a_backlog_of_large_entries_cross_a_slow_link_while_writes_go_on() {

@@ -106,3 +106,29 @@ fn two_members_that_lost_their_disks_neither_vote_nor_found() {
     assert_eq!(net.leading(), None);
     assert_eq!(net.member("m1").unwrap().cluster(), None);
 }
+
+/// F25, for a founder that must choose between two clusters.
+#[test]
+fn a_member_with_an_empty_disk_joins_neither_of_two_clusters() {
+    let mut net = Net::started(3);
+    net.wipe("m3");
+    net.host("m3").options.bootstrap = Bootstrap::Alone;
+    net.start("m3");
+    net.wipe("m2");
+    net.start("m2");
+    net.run_for(ms(2000));
+    assert_eq!(net.member("m3").unwrap().members().len(), 1);
+    let error = net.member("m2").unwrap().readiness().unwrap_err();
+    assert!(error.message().contains("different clusters"), "{error}");
+}
+
+#[test]
+fn a_member_with_an_empty_disk_joins_past_a_founder_that_knows_no_leader() {
+    let mut net = Net::started(5);
+    for other in ["m2", "m3", "m4"] {
+        net.sim.partition("m5", other);
+    }
+    net.wipe("m1");
+    net.start("m1");
+    net.until_ready(&["m1"]);
+}

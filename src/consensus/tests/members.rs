@@ -136,6 +136,37 @@ fn a_member_on_an_old_copy_of_its_disk_is_shut_out_and_names_the_remedy() {
     assert_eq!(net.agreed(&net.ids()).kv.revision(), 101);
 }
 
+#[test]
+fn a_leader_on_an_old_copy_of_its_disk_is_shut_out_too() {
+    let mut net = Net::started(3);
+    let leader = net.leader();
+    let old = net.host(&leader).disk.content.lock().clone();
+    for _ in 0..3 {
+        net.write(&leader, 10, 10);
+    }
+    net.run_for(ms(1000));
+    net.crash(&leader);
+    *net.host(&leader).disk.content.lock() = old;
+    net.start(&leader);
+    net.run_for(ms(2000));
+    let error = net.failure(&leader).expect("it should have stopped");
+    assert!(error.message().contains("old copy"), "{error}");
+}
+
+#[test]
+fn a_member_that_restarts_just_after_its_removal_does_not_join_again() {
+    for pause in [0, 10, 30] {
+        let mut net = Net::started(3);
+        let (leader, id) = (net.leader(), net.follower());
+        remove(&mut net, &leader, &id).unwrap();
+        net.run_for(ms(pause));
+        net.start(&id);
+        net.run_for(ms(1500));
+        assert_eq!(net.member(&leader).unwrap().members().len(), 2);
+        assert!(net.failure(&id).is_some());
+    }
+}
+
 /// F27.
 #[test]
 fn restarts_never_change_the_voters() {

@@ -94,10 +94,21 @@ async fn a_flipped_bit_in_the_log_is_reported() {
     trials("log", &[], &[Harm::Flip], reported).await;
 }
 
+#[tokio::test]
+async fn a_sole_voters_log_that_is_cut_short_is_reported_or_has_lost_no_entry() {
+    trials("log", &[], &[Harm::Cut], |state, outcome| {
+        whole(state, outcome)
+            || reported(state, outcome)
+            || matches!(outcome, Err(StorageError::Shortened { .. }))
+    })
+    .await;
+}
+
 /// That is what a power cut leaves, so it cannot be refused. Peers notice if synced entries are among those lost.
 #[tokio::test]
-async fn a_log_that_is_cut_short_gives_an_earlier_state_that_has_all_of_the_snapshot() {
-    trials("log", &[], &[Harm::Cut], |state, outcome| {
+async fn without_sled_a_log_that_is_cut_short_gives_an_earlier_state_that_has_all_of_the_snapshot()
+{
+    trials("log", &["sled"], &[Harm::Cut], |state, outcome| {
         let last = state.kv.revision();
         reported(state, outcome)
             || outcome

@@ -155,6 +155,8 @@ impl Disk {
                 half.iter()
                     .for_each(|op| self.content.lock().log.perform(op));
             }
+            let committed = self.content.lock().log.bounds.committed;
+            stats.floor.store(committed.index().unwrap_or(0), Relaxed);
             stats.log_ops_done.fetch_add(ops.len() as u64, Relaxed);
             for op in ops.drain(..) {
                 match op {

@@ -1,5 +1,6 @@
 //! What a data directory gives back, and what it refuses.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -8,8 +9,8 @@ use openraft::storage::{IOFlushed, RaftLogStorage, RaftLogStorageExt, RaftStateM
 use tempfile::TempDir;
 
 use super::fixture::{apply, compact, copy, files, found, puts, reopen, used_directory, write};
-use crate::storage::types::{Command, Entry, Payload, log_id};
-use crate::storage::{Image, StorageError, frame, open};
+use crate::storage::types::{Command, Entry, Payload, Seat, log_id};
+use crate::storage::{Image, StorageError, frame, open, recover};
 
 #[tokio::test]
 async fn a_member_starts_from_sled() {
@@ -56,10 +57,45 @@ async fn sled_is_rebuilt_when_its_records_fail_their_digest() {
 async fn sled_is_not_trusted_beyond_the_log() {
     let dir = TempDir::new().unwrap();
     let state = used_directory(dir.path()).await;
-    let stores = open(dir.path(), "m1").await.unwrap();
-    apply(&stores, puts(&stores, 3, 10)).await;
+    let mut stores = open(dir.path(), "m1").await.unwrap();
+    let seats = [stores.identity().raft_id, 2, 3].map(|raft_id| (raft_id, Seat::default()));
+    let grown = Entry {
+        log_id: log_id(1, 31),
+        payload: Payload::Membership(BTreeMap::from(seats).into()),
+    };
+    stores.log.blocking_append([grown.clone()]).await.unwrap();
+    apply(&stores, [vec![grown], puts(&stores, 3, 10)].concat()).await;
     stores.close().await;
     assert_eq!(reopen(dir.path()).await.unwrap(), (state, 20));
+}
+
+/// It has no peers that could notice.
+#[tokio::test]
+async fn a_sole_voter_whose_log_has_lost_entries_refuses_to_start_until_it_is_recovered() {
+    // The first length leaves nothing but the log's claim.
+    for length in [60, 400] {
+        let dir = TempDir::new().unwrap();
+        let mut stores = found(dir.path()).await;
+        write(&mut stores, 10, 40).await;
+        stores.close().await;
+        let file = files(&dir.path().join("log")).pop().unwrap();
+        fs::write(&file, &fs::read(&file).unwrap()[..length]).unwrap();
+        for _ in 0..2 {
+            let error = reopen(dir.path()).await.map(drop).unwrap_err().to_string();
+            assert!(error.contains("shardwright recover"), "{error}");
+        }
+        assert_eq!(recover(dir.path(), None).unwrap().0.index, 10);
+    }
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn a_new_directory_is_closed_to_other_users() {
+    use std::os::unix::fs::MetadataExt;
+    let dir = TempDir::new().unwrap();
+    let path = dir.path().join("a/data");
+    open(&path, "m1").await.unwrap().close().await;
+    assert_eq!(path.metadata().unwrap().mode() & 0o077, 0);
 }
 
 #[tokio::test]

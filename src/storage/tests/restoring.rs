@@ -72,3 +72,20 @@ async fn recovery_keeps_entries_that_were_not_known_to_be_committed_and_can_be_r
     let (_, image) = recovered.take_seed().unwrap().sprout(Membership::default());
     assert!(image.state.kv.revision() >= state.kv.revision() + 3);
 }
+
+#[tokio::test]
+async fn what_was_recovered_is_not_overwritten_by_a_restore_or_cleared_for_a_damaged_seed() {
+    let (dir, saved) = (TempDir::new().unwrap(), TempDir::new().unwrap());
+    used_directory(dir.path()).await;
+    let (snapshot, backup) = (dir.path().join("snapshot"), saved.path().join("backup"));
+    fs::copy(&snapshot, &backup).unwrap();
+    recover(dir.path(), None).unwrap();
+    assert!(matches!(
+        restore(&backup, dir.path(), "m1", None, None),
+        Err(StorageError::NotEmpty(_))
+    ));
+
+    fs::write(dir.path().join("seed"), "damaged").unwrap();
+    assert!(open(dir.path(), "m1").await.is_err());
+    assert!(snapshot.exists());
+}

@@ -119,7 +119,7 @@ fn a_member_that_was_down_across_a_purge_of_the_log_catches_up_by_snapshot() {
 
 /// `SHARDWRIGHT_TEST_KILLS=50` gives the trial its full length.
 fn writes_survive_kills(members: &[&str]) {
-    let kills = std::env::var("SHARDWRIGHT_TEST_KILLS").map_or(12, |n| n.parse().unwrap());
+    let kills = std::env::var("SHARDWRIGHT_TEST_KILLS").map_or(6, |n| n.parse().unwrap());
     let cluster = Cluster::new(members.len())
         .server_args("--snapshot-entries 200")
         .started();

@@ -9,7 +9,8 @@ use super::shadow::{Shadow, build_library};
 use crate::harness::{Cluster, Signal};
 use crate::runbook::Writers;
 
-fn start(cluster: &Cluster, id: &str, library: &Path, shadow: &Shadow) {
+/// Starts a founder whose syncs go through the library.
+pub fn start(cluster: &Cluster, id: &str, library: &Path, shadow: &Shadow) {
     let mut server = cluster.server(id, ["--members", &cluster.founders()]);
     server
         .env("LD_PRELOAD", library)

@@ -1,5 +1,6 @@
-//! Power cuts on the real stores, which `kill -9` alone does not try.
+//! Power cuts and hung disks on the real stores, which `kill -9` alone does not try.
 #![cfg(target_os = "linux")]
 
 mod cuts;
 mod shadow;
+mod stall;

@@ -5,6 +5,8 @@
  *     F <inode> <size>
  *     D <path> <name> <inode> <name> <inode>...      (inode 0 is a directory)
  *
+ * While $SHADOW/stall exists, every sync hangs.
+ *
  * Fields are separated by tabs. Each file that is named is linked as $SHADOW/<inode>, so that it outlives its removal.
  */
 #define _GNU_SOURCE
@@ -41,7 +43,7 @@ static void list(FILE *line, const char *self) {
 }
 
 static int recorded(long call, int fd) {
-    char self[64], journal[PATH_MAX], *text;
+    char self[64], journal[PATH_MAX], stall[PATH_MAX], *text;
     size_t length;
     struct stat about;
     if (fstat(fd, &about)) return -1;
@@ -57,7 +59,8 @@ static int recorded(long call, int fd) {
     fputc('\n', line);
     fclose(line);
 
-    usleep(SYNC_MICROS);
+    snprintf(stall, sizeof stall, "%s/stall", getenv("SHADOW"));
+    do usleep(SYNC_MICROS); while (access(stall, F_OK) == 0);
     int result = syscall(call, fd);
     if (result == 0) {
         snprintf(journal, sizeof journal, "%s/journal", getenv("SHADOW"));

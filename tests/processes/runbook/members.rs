@@ -59,6 +59,9 @@ fn a_cluster_grows_from_one_to_three_to_five_and_shrinks_again() {
         ids.iter().for_each(|id| join(&cluster, id, through));
         cluster.wait_for_members(size);
     }
+    // Clients are given the new members before the only one that they were sure to know goes.
+    writers.finish();
+    let writers = Writers::start(&cluster);
     cluster.attempt("member remove m9").refused("no member");
     for id in ["m1", "m2", "m3"] {
         cluster.run(["member", "remove", id]);

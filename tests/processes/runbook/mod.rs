@@ -6,9 +6,8 @@ mod writers;
 
 pub use writers::Writers;
 
-use serde_json::Value;
-
-use crate::harness::{Cluster, Exit, rows, until};
+use crate::caller::Caller;
+use crate::harness::{Cluster, Exit, until};
 
 /// Two workers that own the four channels of `books`.
 fn serve_books(cluster: &Cluster) {
@@ -17,20 +16,14 @@ fn serve_books(cluster: &Cluster) {
     cluster.run("collection create books --channels 4 --wait");
 }
 
-/// Whether the member itself knows a leader and counts itself a voter.
+/// Whether the member answers `/readyz` with 200.
 fn is_ready(cluster: &Cluster, id: &str) -> bool {
-    let address = cluster.address(id);
-    let outcome = cluster.attempt(format!("status --json --timeout 1s --endpoints {address}"));
-    outcome.succeeded() && {
-        let status = outcome.json();
-        let votes = |role: &Value| role == "leader" || role == "follower";
-        let mut members = rows(&status["members"]).iter();
-        !status["leader"].is_null() && members.any(|m| m["id"] == id && votes(&m["role"]))
-    }
+    let answer = Caller::plain(cluster, id).get("/readyz");
+    answer.is_some_and(|answer| answer.status == 200)
 }
 
 #[track_caller]
-fn until_ready(cluster: &Cluster, id: &str) {
+pub fn until_ready(cluster: &Cluster, id: &str) {
     until(&format!("{id} to be ready"), || is_ready(cluster, id));
 }
 
