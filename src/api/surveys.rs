@@ -11,6 +11,7 @@ use super::handle::aside;
 use super::{Api, views};
 use crate::model::{CollectionName, Error, Name};
 use crate::plan::Subject;
+use crate::state::placement::NodeSet;
 use crate::wire::{Pages, raw, v1 as pb};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
@@ -87,9 +88,15 @@ impl Api {
     ) -> Result<Pages<pb::NodePage>, Error> {
         let Some(hop) = self.hop(request.metadata()).await? else {
             let survey = self.leader.survey().await?;
+            let judged = aside(move || {
+                let nodes = survey.placement().nodes.keys().copied();
+                let safe: NodeSet = nodes.filter(|&node| survey.safe_to_stop(node)).collect();
+                Ok((survey, safe))
+            });
+            let (survey, safe) = judged.await?;
             return Ok(self.stream(|_, out| {
                 async move {
-                    let safe = |node| survey.safe_to_stop(node);
+                    let safe = |node| safe.contains(node);
                     out.pages(views::nodes(survey.placement(), &safe), |nodes, _| {
                         pb::NodePage { nodes }
                     })

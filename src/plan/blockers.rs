@@ -8,7 +8,7 @@ use super::check;
 use super::outlook::Outlook;
 use super::spread::{Entry, Need, Spread};
 use crate::model::{Checker, CollectionName, Error, Kind};
-use crate::state::placement::{Collection, Item, NodeSet, Phase, Reason, Replica, Slot};
+use crate::state::placement::{Collection, Item, NodeId, NodeSet, Phase, Reason, Replica, Slot};
 
 const MAX_SENTENCES: usize = 20;
 /// Of items that wait for the same thing, this many get a sentence each.
@@ -78,10 +78,37 @@ impl Outlook {
             )];
         }
         let mut sentences = self.replica_blockers(collection);
+        sentences.extend(self.item_blockers(collection, None));
+        sentences.extend(self.route_blocker(collection, sentences.is_empty()));
+        if sentences.is_empty() && self.due.contains_key(&collection.id()) {
+            sentences.push("the planner has yet to look at it".to_owned());
+        }
+        sentences
+    }
+
+    /// What keeps the collection's items on a node that is being emptied.
+    pub(super) fn drain_blockers(&self, collection: &Collection, node: NodeId) -> Vec<String> {
+        if collection.info.dropped {
+            return self.collection_blockers(collection);
+        }
+        let mut sentences = self.item_blockers(collection, Some(node));
+        sentences.extend(self.replica_blockers(collection));
+        sentences
+    }
+
+    /// With `on`, only of the items that this node holds.
+    fn item_blockers(&self, collection: &Collection, on: Option<NodeId>) -> Vec<String> {
+        let concerned = |entry: &&Entry| {
+            on.is_none_or(|node| {
+                let slot = collection.slots.get(&entry.item);
+                slot.is_some_and(|slot| slot.assignments.iter().any(|a| a.node == node))
+            })
+        };
+        let mut sentences = Vec::new();
         let mut waiting: BTreeMap<(Kind, u8), (usize, Vec<String>)> = BTreeMap::new();
         for kind in [Kind::Owner, Kind::Reader, Kind::Segment] {
             for spread in check::items(self, collection, kind).spreads {
-                for entry in &spread.entries {
+                for entry in spread.entries.iter().filter(concerned) {
                     let Some(wait) = self.wait_of(collection, entry) else {
                         continue;
                     };
@@ -100,10 +127,6 @@ impl Outlook {
                 last.push_str(&format!(" (and {} more likewise)", count - EXAMPLES));
             }
             sentences.append(&mut examples);
-        }
-        sentences.extend(self.route_blocker(collection, sentences.is_empty()));
-        if sentences.is_empty() && self.due.contains_key(&collection.id()) {
-            sentences.push("the planner has yet to look at it".to_owned());
         }
         sentences
     }

@@ -53,10 +53,10 @@ impl Outlook {
         };
         sentences.extend(self.cluster_blockers());
         if !self.balancing_is_on() {
-            let how = if placement.meta.balance_paused.is_some() {
-                "paused, until `balance resume`"
-            } else {
-                "off, until `checker enable balance`"
+            let how = match placement.meta.balance_paused.map(|pause| pause.until_ms) {
+                Some(Some(_)) => "paused, until the time that `config get` shows",
+                Some(None) => "paused, until `balance resume`",
+                None => "off, until `checker enable balance`",
             };
             sentences.push(format!("balancing is {how}"));
         }
@@ -364,7 +364,8 @@ impl Outlook {
             )
         }));
         if node.is_up() && node.is_draining() {
-            sentences.extend(self.explain_drain(node));
+            // What it waits for matters more than the rest.
+            sentences.splice(1..1, self.explain_drain(node));
         }
         sentences
     }
@@ -388,7 +389,7 @@ impl Outlook {
             .filter_map(|id| self.placement.collection(id))
             .take(COLLECTIONS_LISTED)
         {
-            let blockers = self.collection_blockers(collection).into_iter();
+            let blockers = self.drain_blockers(collection, node.id).into_iter();
             sentences.extend(blockers.map(|sentence| format!("{}: {sentence}", collection.name())));
         }
         sentences

@@ -8,9 +8,15 @@ use super::outlook::{Outlook, Work};
 use super::planner::Planner;
 use crate::state::placement::{CollectionId, Item, NodeId, Phase, Step};
 
+/// This part of `max-loads-per-node` is kept for lost owners, since a channel takes no writes
+/// until it has one, and other loads can take minutes.
+const RESERVED_PART: u64 = 8;
+
 /// What a node can still be given in this decision.
 struct Allowance {
     loads: u64,
+    /// Of `loads`, those that only lost owners get.
+    reserved: u64,
     rows: u64,
 }
 
@@ -39,8 +45,12 @@ impl Planner {
             let left = allowances
                 .entry(node)
                 .or_insert_with(|| allowance(outlook, node));
+            let kept = match priority {
+                Priority::LostOwner => 0,
+                _ => left.reserved,
+            };
             for &(id, item) in queue {
-                if left.loads == 0 || turn.draft.is_full() {
+                if left.loads <= kept || turn.draft.is_full() {
                     break;
                 }
                 let in_doubt = turn.awaits(id, Work::REPLICAS | Work::on(item.kind()));
@@ -77,13 +87,14 @@ impl Planner {
 
 fn allowance(outlook: &Outlook, node: NodeId) -> Allowance {
     let totals = outlook.placement.totals(node);
-    let max_rows = outlook
-        .roster
-        .node(node)
-        .and_then(|node| node.spec.max_rows);
+    let spec = outlook.roster.node(node).map(|node| &node.spec);
+    let max_rows = spec.and_then(|spec| spec.max_rows);
+    let max_loads = u64::from(outlook.placement.meta.settings.max_loads_per_node);
     Allowance {
-        loads: u64::from(outlook.placement.meta.settings.max_loads_per_node)
-            .saturating_sub(totals.loading),
+        loads: max_loads.saturating_sub(totals.loading),
+        reserved: spec
+            .filter(|spec| spec.roles.data)
+            .map_or(0, |_| max_loads / RESERVED_PART),
         rows: max_rows.map_or(u64::MAX, |max| max.saturating_sub(totals.held_rows)),
     }
 }

@@ -1,5 +1,6 @@
 //! All that the planner knows at one moment: the placement, and what it still means to do.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::BitOr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -113,6 +114,33 @@ impl Outlook {
                     && self.agenda.get(held.collection, held.item).is_none()
                     && !self.due.contains_key(&held.collection)
             })
+    }
+
+    /// The nodes that have lost a part of a channel which has no complete route now. One that is
+    /// only cut off from the leader still serves it, to routers that keep their last route.
+    pub(crate) fn last_resorts(&self) -> NodeSet {
+        let unsettled: BTreeSet<_> = self.restless().chain(self.due.keys().copied()).collect();
+        let mut nodes = NodeSet::default();
+        for collection in unsettled
+            .into_iter()
+            .filter_map(|id| self.placement.collection(id))
+        {
+            let mut served = BTreeMap::new();
+            for (item, slot) in &collection.slots {
+                let Some(last) = slot.last.as_deref().filter(|_| !item.is_owner()) else {
+                    continue;
+                };
+                let channel = item.channel();
+                let complete = |&replica| collection.complete_route(replica, channel).is_some();
+                let served = served
+                    .entry(channel)
+                    .or_insert_with(|| collection.replicas.keys().any(complete));
+                if !*served {
+                    nodes.insert(last.node);
+                }
+            }
+        }
+        nodes
     }
 
     pub(super) fn wake(&mut self, collection: CollectionId, work: Work) {

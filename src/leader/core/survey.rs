@@ -1,12 +1,13 @@
 //! The answers that need more than the log: what only the leader has seen, beside its plans.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::OnceLock;
 
 use super::Core;
 use crate::model::{CollectionName, Error, Name};
 use crate::plan::{Outlook, Subject};
 use crate::state::Placement;
-use crate::state::placement::{Fact, Node, NodeId};
+use crate::state::placement::{Fact, Node, NodeId, NodeSet};
 
 const LISTED: usize = 10;
 
@@ -15,6 +16,7 @@ const LISTED: usize = 10;
 pub(crate) struct Survey {
     outlook: Outlook,
     sightings: Sightings,
+    last_resorts: OnceLock<NodeSet>,
 }
 
 /// Where the state was behind the nodes.
@@ -56,7 +58,11 @@ impl Core {
 
 impl Survey {
     pub(super) fn new(outlook: Outlook, sightings: Sightings) -> Self {
-        Self { outlook, sightings }
+        Self {
+            outlook,
+            sightings,
+            last_resorts: OnceLock::new(),
+        }
     }
 
     pub(crate) fn placement(&self) -> &Placement {
@@ -122,6 +128,15 @@ impl Survey {
         let name = node.name();
         if self.sightings.unreported.contains(&node.id) {
             return Some(format!("the leader waits to hear from node {name}"));
+        }
+        let last_resorts = || {
+            self.last_resorts
+                .get_or_init(|| self.outlook.last_resorts())
+        };
+        if !node.is_up() && last_resorts().contains(node.id) {
+            return Some(format!(
+                "routers may still read from node {name}, until its channels have complete routes again"
+            ));
         }
         let extras = self.sightings.extras.get(&node.id)?;
         Some(format!(

@@ -139,10 +139,7 @@ impl Splitter<'_> {
         for (replica, &quota) in replicas.iter_mut().zip(&quotas) {
             let size = self.side.rw(replica).len();
             if size > quota {
-                let surplus = self
-                    .cheapest_first(replica, self.side.rw(replica))
-                    .take(size - quota)
-                    .collect();
+                let surplus = self.surplus(replica, size - quota);
                 self.side.demote(replica, &surplus);
             } else if size < quota {
                 let own = self
@@ -155,6 +152,17 @@ impl Splitter<'_> {
             }
         }
         self.deal(&mut replicas, &quotas);
+    }
+
+    /// A cordoned node is to keep what it has, and no other replica could use it. It goes only
+    /// where the replica would else have no node left to take what the others give up.
+    fn surplus(&self, replica: &Replica, count: usize) -> NodeSet {
+        let (mut working, cordoned): (Vec<_>, Vec<_>) = self
+            .cheapest_first(replica, self.side.rw(replica))
+            .partition(|&node| self.outlook.roster.working.contains(node));
+        let last = working.pop();
+        let order = working.into_iter().chain(cordoned).chain(last);
+        order.take(count).collect()
     }
 
     /// The replica's own ro nodes that belong in this pool. A streaming node never has segments.

@@ -429,6 +429,39 @@ fn every_history_settles_keeps_its_routes_and_leaves_nothing_due() {
 }
 
 #[test]
+fn loads_that_go_on_failing_keep_nothing_else_moving() {
+    each_seed(|rng| {
+        let mut history = History::new(rng);
+        (0..120).for_each(|_| history.step());
+        history.calm_down();
+        let (node, channel) = (
+            format!("w{}", history.names),
+            history.rng.random_range(0..3),
+        );
+        history.join(&node);
+        let cluster = &mut history.cluster;
+        cluster.fails = match history.rng.random_bool(0.5) {
+            true => Box::new(move |on, _| on == node),
+            false => Box::new(move |_, load| load.channel == channel),
+        };
+        let mut serving_after = |minutes| {
+            (0..minutes).for_each(|_| cluster.run_for(Duration::from_secs(60)));
+            let collections = cluster.placement.collections.values();
+            let slots = collections.flat_map(|collection| collection.slots.values());
+            let serving = slots.filter_map(|slot| Some(slot.serving()?.id));
+            (sorted(serving), cluster.placed.len())
+        };
+        let ((before, known), (after, _)) = (serving_after(20), serving_after(11));
+        assert!(
+            before == after,
+            "{:?} in {}",
+            &cluster.placed[known..],
+            picture(&cluster.placement)
+        );
+    });
+}
+
+#[test]
 fn a_first_placement_needs_no_move() {
     each_seed(|rng| {
         let mut history = History::new(rng);

@@ -236,3 +236,32 @@ fn a_group_gives_up_the_only_node_with_a_needed_label_if_it_can_get_another() {
     cluster.set_group("x", in_zone(bounds(1, 1)));
     assert_eq!(sizes(&mut cluster, ["x", "any", "default"]), [1, 1, 0]);
 }
+
+fn transfer(cluster: &mut Cluster, from: &str, to: &str) -> Result<(), ErrorKind> {
+    let (from, to) = (name(from), name(to));
+    outcome(cluster, Change::TransferNodes { from, to, count: 1 })
+}
+
+#[test]
+fn a_group_that_is_given_a_node_can_still_spare_its_others() {
+    let mut cluster = with_sizes(&[("a", 1), ("default", 4)]);
+    cluster.set_group("default", bounds(0, 10));
+    assert_eq!(transfer(&mut cluster, "a", "default"), Ok(()));
+    cluster.set_group("b", bounds(3, 3));
+    assert_eq!(sizes(&mut cluster, ["a", "b", "default"]), [0, 3, 2]);
+}
+
+#[test]
+fn a_transfer_neither_moves_nor_counts_draining_nodes() {
+    let mut cluster = with_sizes(&[("a", 2), ("b", 2), ("default", 2)]);
+    set_all(
+        &mut cluster,
+        &[("a", 1, 2), ("b", 1, 2), ("default", 0, 10)],
+    );
+    for node in ["w1", "w3"] {
+        cluster.act(node, NodeAction::Drain);
+    }
+    assert_eq!(transfer(&mut cluster, "a", "b"), Ok(()));
+    assert_eq!(sizes(&mut cluster, ["a", "b", "default"]), [1, 3, 2]);
+    assert_eq!(transfer(&mut cluster, "a", "b"), Err(ErrorKind::Conflict));
+}

@@ -227,3 +227,15 @@ fn a_pool_too_large_for_one_batch_is_evened_out_in_bounded_decisions() {
     cluster.planner = Planner::new();
     assert!(cluster.settle().is_empty());
 }
+
+#[test]
+fn a_lost_owner_does_not_wait_for_slow_segments() {
+    let mut cluster = Cluster::of(2);
+    cluster.serve(C, 24, 1, []);
+    cluster.stalls = Box::new(|_, load| load.kind == Kind::Segment);
+    cluster.add_segments(C, [10; 100]);
+    cluster.rest();
+    cluster.kill("w1");
+    cluster.rest();
+    assert!((0..24).all(|channel| cluster.collection(C).owner_route(channel).is_some()));
+}

@@ -342,3 +342,37 @@ fn returning_nodes_rejoin_their_replicas_and_their_copies_are_adopted() {
             .all(|placed| matches!(placed.item, Item::Owner { .. }))
     );
 }
+
+#[test]
+fn a_shortage_is_foretold_only_if_the_groups_will_not_mend_it() {
+    let mut cluster = Cluster::of(3);
+    cluster.create(C, 1);
+    let warnings = |cluster: &mut Cluster, replicas, group| {
+        let (name, edit) = (named(C), config(Some(replicas), &[group]));
+        let changed = cluster.try_change(Change::LoadCollection { name, edit });
+        changed.unwrap().len()
+    };
+    // No node has joined a group yet.
+    assert_eq!(warnings(&mut cluster, 4, "default"), 1);
+    assert_eq!(warnings(&mut cluster, 3, "default"), 0);
+    cluster.settle();
+    cluster.set_group("a", bounds(2, 3));
+    assert_eq!(warnings(&mut cluster, 3, "a"), 1);
+    assert_eq!(warnings(&mut cluster, 2, "a"), 0);
+    cluster.settle();
+    assert_eq!(cluster.serving_replicas(C), 2);
+}
+
+#[test]
+fn a_cordoned_node_is_surplus_only_if_its_replica_can_keep_no_other() {
+    let mut cluster = serving(3, 1);
+    cluster.act("w1", NodeAction::Cordon);
+    let held = cluster.placement.totals(cluster.id("w1"));
+    cluster.load(C, 2, &[]);
+    cluster.settle();
+    assert_eq!(cluster.placement.totals(cluster.id("w1")), held);
+    assert_eq!(cluster.serving_replicas(C), 2);
+    cluster.load(C, 3, &[]);
+    cluster.rest();
+    assert_eq!(cluster.serving_replicas(C), 2);
+}

@@ -113,6 +113,24 @@ fn a_node_that_still_has_strays_is_not_safe_to_stop() {
     });
 }
 
+/// F14, where the node is given up for dead and routers have no other to read from.
+#[test]
+fn a_node_that_is_down_is_safe_to_stop_only_once_its_channels_are_served_elsewhere() {
+    trial(|world| {
+        world.serve(1, 2, 4);
+        for way in [Way::ToLeader, Way::ToWorker] {
+            world.network.trouble(&name("w1"), way).lost_until = world.now + 5 * T;
+        }
+        world.run_for(2 * T);
+        assert!(!world.placement().node_record("w1").unwrap().is_up());
+        assert!(!world.safe_to_stop("w1"));
+        world.start("w2");
+        world.run_for(T);
+        assert!(world.safe_to_stop("w1"));
+        world.run_for(5 * T);
+    });
+}
+
 /// F15, and the first half of F20.
 #[test]
 fn a_worker_that_dies_with_the_leader_is_replaced_one_lease_after_the_election() {

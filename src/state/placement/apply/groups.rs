@@ -85,6 +85,33 @@ impl Placement {
             .map(|collection| format!("collection {}", collection.name()))
     }
 
+    /// About how many working nodes a group has once the group checker has seen to it, which it
+    /// has not while nodes are joining, or within the change that creates the group.
+    pub(super) fn expected_size(&self, name: &Name) -> usize {
+        let Some(group) = self.groups.get(name) else {
+            return 0;
+        };
+        // Each group's nodes, and those of them that this one admits.
+        let mut counts: BTreeMap<Option<&Name>, (usize, usize)> = BTreeMap::new();
+        for node in self.nodes.values() {
+            if node.takes_work() && node.joins_groups() {
+                let (all, admitted) = counts.entry(node.group.as_ref()).or_default();
+                *all += 1;
+                *admitted += usize::from(group.admits(node.labels()));
+            }
+        }
+        let (_, own) = counts.remove(&Some(name)).unwrap_or_default();
+        let (_, joining) = counts.remove(&None).unwrap_or_default();
+        if name.is_default() && own + joining >= group.requests as usize {
+            return own + joining;
+        }
+        let spare = counts.into_iter().map(|(other, (all, admitted))| {
+            let other = other.and_then(|other| self.groups.get(other));
+            admitted.min(all.saturating_sub(other.map_or(0, |other| other.requests as usize)))
+        });
+        own.max((own + joining + spare.sum::<usize>()).min(group.requests as usize))
+    }
+
     pub(super) fn check_transfer(&self, from: &Name, to: &Name, count: u32) -> Result<(), Error> {
         self.group_named(from)?;
         self.group_named(to)?;
@@ -114,11 +141,11 @@ impl Placement {
         );
         let mut nodes: Vec<_> = self
             .group_members(from)
-            .filter(|n| target.admits(n.labels()))
+            .filter(|n| !n.is_draining() && target.admits(n.labels()))
             .collect();
         if nodes.len() < count as usize {
             return Err(Error::conflict(format!(
-                "group {from} has {} nodes that {to} admits, so {count} can't move",
+                "group {from} has {} nodes that {to} admits and that are not draining, so {count} can't move",
                 nodes.len()
             )));
         }
@@ -136,14 +163,20 @@ impl Placement {
             self.record_node(at_ms, node, &format!("joins group {to}"), REQUESTED);
         }
 
-        let size = |group| self.group_members(group).count() as u32;
+        // As the group checker counts them.
+        let size = |group| {
+            let members = self.group_members(group);
+            members.filter(|node| !node.is_draining()).count() as u32
+        };
         source.requests = source.requests.saturating_sub(count).min(size(from));
         // The group default goes on taking the nodes that nobody asks for.
         if !from.is_default() {
             source.limits = source.limits.saturating_sub(count);
         }
-        target.requests = target.requests.max(size(to));
-        target.limits = target.limits.max(target.requests);
+        // What the target could spare before, it still can.
+        let raised = target.requests.saturating_add(count).min(size(to));
+        target.requests = target.requests.max(raised);
+        target.limits = target.limits.max(size(to));
         self.groups
             .extend([(from.clone(), source), (to.clone(), target)]);
         Ok(())

@@ -199,11 +199,9 @@ impl Placement {
         }
         let mut warnings = Vec::new();
         for (group, replicas) in wanted {
-            let nodes = *sizes.entry(group.clone()).or_insert_with(|| {
-                self.group_members(&group)
-                    .filter(|node| node.takes_work())
-                    .count()
-            });
+            let nodes = *sizes
+                .entry(group.clone())
+                .or_insert_with(|| self.expected_size(&group));
             if nodes < replicas {
                 warnings.push(format!(
                     "collection {} wants {replicas} replicas in group {group}, which has nodes \
