@@ -25,15 +25,23 @@ pub struct Owner {
 
 impl Owner {
     pub async fn run(mut self) {
-        while let Err(error) = self.consume().await
+        let mut outcome = self.consume().await;
+        while let Err(error) = outcome
             && self.ownership.is_live()
         {
             eprintln!(
                 "channel {} starts again from its checkpoint: {error:#}",
                 self.channel
             );
-            tokio::time::sleep(Duration::from_secs(1)).await;
+            outcome = self.resume().await;
         }
+    }
+
+    /// A commit that failed may still have counted, so the cluster says where to start again.
+    async fn resume(&mut self) -> Result<()> {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        self.committed = Checkpoint::parse(&self.ownership.checkpoint().await?)?;
+        self.consume().await
     }
 
     async fn consume(&mut self) -> Result<()> {

@@ -15,6 +15,7 @@ from shardwright.v1 import worker_pb2 as pb
 from shardwright.v1.worker_pb2_grpc import WorkersStub
 
 KINDS = {pb.ASSIGNMENT_KIND_OWNER: "owner", pb.ASSIGNMENT_KIND_READER: "reader"}
+MISTAKES = (grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.PERMISSION_DENIED)
 
 
 @dataclass
@@ -154,6 +155,8 @@ class Worker:
             except (grpc.aio.AioRpcError, OSError, StopAsyncIteration) as error:
                 cause = error.details() if isinstance(error, grpc.aio.AioRpcError) else repr(error)
                 print(f"{self.members[-1]}: {cause}", file=sys.stderr)
+                if isinstance(error, grpc.aio.AioRpcError) and error.code() in MISTAKES and not self.hello.epoch:
+                    sys.exit(1)
                 await asyncio.sleep(0.02 if self.lease_end else 0.5)
 
 

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until};
 
+use super::sessions::is_too_old;
 use crate::model::{Error, ErrorKind};
 
 /// How long the first attempt may take. Each one that runs out doubles it, so that a silent member
@@ -29,6 +30,8 @@ pub(crate) struct Attempts {
     patience: Duration,
     pause: Duration,
     maybe_applied: bool,
+    /// The request's id was turned away, and no attempt under it can have been applied.
+    needs_new_id: bool,
     /// The last thing that went wrong in its own right, which says more than a passed deadline.
     cause: Option<Error>,
 }
@@ -42,6 +45,7 @@ impl Attempts {
             patience: FIRST_PATIENCE,
             pause: FIRST_PAUSE,
             maybe_applied: false,
+            needs_new_id: false,
             cause: None,
         }
     }
@@ -74,6 +78,14 @@ impl Attempts {
 
     /// Pauses for the next attempt, or returns the error that the call ends with.
     pub(crate) async fn failed(&mut self, error: Error) -> Result<(), Error> {
+        if is_too_old(&error) {
+            self.needs_new_id = !self.maybe_applied;
+            return Err(if self.needs_new_id {
+                Error::unavailable("too many clients are writing at once: try again")
+            } else {
+                error
+            });
+        }
         self.note(&error);
         if !matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Unknown) {
             return Err(self.verdict(error));
@@ -91,6 +103,11 @@ impl Attempts {
         self.pause = (self.pause * 2).min(MOST_PAUSE);
         sleep_until(next).await;
         Ok(())
+    }
+
+    /// Whether the write that has just failed may be sent again under another id.
+    pub(super) fn take_needs_new_id(&mut self) -> bool {
+        std::mem::take(&mut self.needs_new_id)
     }
 
     /// The error that the call ends with, if `error` was its last attempt.
@@ -156,5 +173,16 @@ mod tests {
             AlreadyExists
         );
         assert_eq!(outcome(Mode::Read, &[Unknown]).await, Unavailable);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_write_that_may_have_been_applied_never_gets_a_new_id() {
+        let too_old = || Error::unknown("the request is too old for the cluster to know");
+        for (first, kind, new_id) in [(Unavailable, Unavailable, true), (Unknown, Unknown, false)] {
+            let mut attempts = Attempts::new(Mode::Write, Duration::from_secs(5));
+            attempts.failed(Error::new(first, "trouble")).await.unwrap();
+            assert_eq!(attempts.failed(too_old()).await.unwrap_err().kind(), kind);
+            assert_eq!(attempts.take_needs_new_id(), new_id);
+        }
     }
 }

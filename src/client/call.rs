@@ -14,7 +14,6 @@ use super::Client;
 use super::attempts::{Attempts, Mode};
 use super::handle::Target;
 use super::remote::{Link, Remote};
-use super::sessions::Write;
 use crate::model::{Error, ErrorKind};
 use crate::wire::{Pages, etcd, raw, v1 as pb};
 
@@ -96,21 +95,6 @@ impl<A> Feed<A> {
     }
 }
 
-/// A change of placement on its way.
-pub(super) struct Change {
-    pub write: Write,
-    dry_run: bool,
-}
-
-impl Change {
-    pub(super) fn options(&self) -> pb::ChangeOptions {
-        pb::ChangeOptions {
-            request_id: Some(self.write.id()),
-            dry_run: self.dry_run,
-        }
-    }
-}
-
 impl Client {
     pub(crate) fn attempts(&self, mode: Mode) -> Attempts {
         Attempts::new(mode, self.timeout())
@@ -126,28 +110,46 @@ impl Client {
         Ok(self.attempts(Mode::Write))
     }
 
-    /// An id for a write. Put [`Write::id`] in the request, and call with [`Write::attempts`].
-    pub(crate) async fn begin_write(&self) -> Result<Write, Error> {
-        self.begin(self.write_attempts()?).await
-    }
-
-    pub(super) async fn begin_change(&self) -> Result<Change, Error> {
-        let attempts = if self.dry_run {
+    /// For a change of placement, which may be a dry run.
+    pub(super) fn change_attempts(&self) -> Attempts {
+        if self.dry_run {
             self.attempts(Mode::Read).patient()
         } else {
             self.attempts(Mode::Write)
-        };
-        Ok(Change {
-            write: self.begin(attempts).await?,
-            dry_run: self.dry_run,
-        })
+        }
+    }
+
+    /// Sends a write so that it is applied at most once. `identify` puts an id into the request.
+    pub(super) async fn write<Q, A>(
+        &self,
+        rpc: Rpc<Q, A>,
+        mut request: Q,
+        mut attempts: Attempts,
+        identify: impl Fn(&mut Q, pb::RequestId),
+    ) -> Result<A, Error>
+    where
+        Q: Message + Clone,
+        A: Message + Default,
+    {
+        let _turn = self.sessions.turn(attempts.deadline()).await?;
+        loop {
+            self.hear_index(&mut attempts).await?;
+            let write = self.sessions.begin();
+            identify(&mut request, write.id());
+            let error = match self.send(rpc, &request, &mut attempts).await {
+                Err(error) if attempts.take_needs_new_id() => error,
+                answer => return answer,
+            };
+            write.outdate();
+            attempts.failed(error).await?;
+        }
     }
 
     /// A request names a recent log index, so that the cluster can tell a new id from a forgotten one.
-    async fn begin(&self, mut attempts: Attempts) -> Result<Write, Error> {
+    async fn hear_index(&self, attempts: &mut Attempts) -> Result<(), Error> {
         while !self.sessions.is_fresh() {
             match &self.target {
-                Target::Remote(remote) => match remote.link(&mut attempts).await {
+                Target::Remote(remote) => match remote.link(attempts).await {
                     Ok(_) => break,
                     Err(error) => attempts.failed(error).await?,
                 },
@@ -162,19 +164,19 @@ impl Client {
                         })) => self.sessions.heard(index),
                         Ok(Ok(description)) => {
                             local
-                                .failed(&mut attempts, Error::unavailable(description.trouble))
+                                .failed(attempts, Error::unavailable(description.trouble))
                                 .await?
                         }
-                        Ok(Err(status)) => local.failed(&mut attempts, status.into()).await?,
+                        Ok(Err(status)) => local.failed(attempts, status.into()).await?,
                         Err(_) => {
                             let error = attempts.silence(ErrorKind::Unavailable, "the member");
-                            local.failed(&mut attempts, error).await?;
+                            local.failed(attempts, error).await?;
                         }
                     }
                 }
             }
         }
-        Ok(self.sessions.begin(attempts))
+        Ok(())
     }
 
     pub(crate) async fn read<Q, A>(&self, rpc: Rpc<Q, A>, request: Q) -> Result<A, Error>
@@ -196,10 +198,23 @@ impl Client {
         Q: Message + Clone,
         A: Message + Default,
     {
+        self.send(rpc, &request, attempts).await
+    }
+
+    async fn send<Q, A>(
+        &self,
+        rpc: Rpc<Q, A>,
+        request: &Q,
+        attempts: &mut Attempts,
+    ) -> Result<A, Error>
+    where
+        Q: Message + Clone,
+        A: Message + Default,
+    {
         match &self.target {
             Target::Remote(remote) => {
                 let answer = remote
-                    .unary(rpc.path, raw::encode(&request), attempts)
+                    .unary(rpc.path, raw::encode(request), attempts)
                     .await?;
                 Ok(raw::decode(answer)?)
             }
@@ -230,7 +245,7 @@ impl Client {
                 })
             }
             Target::Local(local) => Ok(Feed {
-                pages: local.call(rpc, request, attempts).await?,
+                pages: local.call(rpc, &request, attempts).await?,
                 through: None,
             }),
         }
@@ -266,7 +281,7 @@ impl Local {
     async fn call<Q: Clone, A>(
         &self,
         rpc: Rpc<Q, A>,
-        request: Q,
+        request: &Q,
         attempts: &mut Attempts,
     ) -> Result<A, Error> {
         loop {

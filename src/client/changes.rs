@@ -11,9 +11,11 @@ use crate::wire::v1 as pb;
 /// Makes a change: `change!(client, Method, method, Request { field, field: value })`.
 macro_rules! change {
     ($client:ident, $name:ident, $method:ident, $request:ident { $($field:ident $(: $value:expr)?),* $(,)? }) => {{
-        let mut change = $client.begin_change().await?;
-        let request = pb::$request { options: Some(change.options()), $($field $(: $value)?),* };
-        let answer = $client.call(rpc!(placement, Placement / $name, $method), request, &mut change.write.attempts);
+        let (request, dry_run) = (pb::$request { options: None, $($field $(: $value)?),* }, $client.dry_run);
+        let rpc = rpc!(placement, Placement / $name, $method);
+        let answer = $client.write(rpc, request, $client.change_attempts(), move |request, id| {
+            request.options = Some(pb::ChangeOptions { request_id: Some(id), dry_run })
+        });
         crate::wire::Mirror::from_wire(answer.await?)
     }};
 }
@@ -376,9 +378,8 @@ impl Client {
     /// Commits an owner's checkpoint and segments, and returns the channel's new version.
     /// It fails with [`StaleToken`](crate::ErrorKind::StaleToken) for any but the present owner.
     pub async fn commit(&self, commit: Commit) -> Result<u64, Error> {
-        let mut write = self.begin_write().await?;
         let request = pb::CommitRequest {
-            request_id: Some(write.id()),
+            request_id: None,
             collection: commit.collection,
             channel: commit.channel,
             token: commit.token.0,
@@ -390,10 +391,11 @@ impl Client {
                 .collect(),
             drop: commit.drop,
         };
-        let answer = self.call(
+        let answer = self.write(
             rpc!(placement, Placement / Commit, commit),
             request,
-            &mut write.attempts,
+            self.write_attempts()?,
+            |request, id| request.request_id = Some(id),
         );
         Ok(answer.await?.version)
     }

@@ -18,13 +18,17 @@ use crate::wire::dial::Dialer;
 /// most once however often it is sent. If it fails as [`Unknown`](crate::ErrorKind::Unknown) it
 /// may have been applied, and with any other error it was not.
 ///
-/// ```no_run
+/// ```
 /// use shardwright::client::{Client, LoadOptions};
-/// # async fn run() -> Result<(), shardwright::Error> {
-/// let client = Client::new(["127.0.0.1:7400"])?;
+/// # #[tokio::main] async fn main() -> Result<(), shardwright::Error> {
+/// # let cluster = shardwright::member::TestCluster::start(1).await?;
+/// # let endpoints = cluster.endpoints();
+///
+/// let client = Client::new(endpoints)?; // such as ["10.0.0.1:7400", "10.0.0.2:7400"]
 /// client.create_collection("books", 8).await?;
 /// client.load_collection("books", LoadOptions::new().replicas(2)).await?;
-/// client.wait(Some("books"), std::time::Duration::from_secs(60)).await?;
+/// assert_eq!(client.collection("books").await?.replicas, 2);
+/// # cluster.shutdown().await;
 /// # Ok(()) }
 /// ```
 #[derive(Clone)]

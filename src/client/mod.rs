@@ -1,4 +1,5 @@
-//! The client library: [`Client`] changes and inspects placement, and [`Router`] follows routes.
+//! The client library: [`Client`] changes and inspects placement, [`Router`] follows routes, and
+//! [`Store`] reads and writes keys.
 
 pub(crate) mod attempts;
 pub(crate) mod call;

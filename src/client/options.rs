@@ -11,6 +11,7 @@ pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// How a [`Client`](super::Client) finds and trusts its cluster.
 #[derive(Clone, Debug)]
+#[must_use]
 pub struct ClientOptions {
     pub(super) endpoints: Vec<String>,
     pub(super) timeout: Duration,

@@ -12,7 +12,7 @@ use tonic::{Request, Status, Streaming};
 
 use super::attempts::{Attempts, Mode};
 use super::probe::{Found, probe};
-use super::sessions::Sessions;
+use super::sessions::{Sessions, is_too_old};
 use super::{ClientOptions, Dialing};
 use crate::model::protocol::Welcome;
 use crate::model::{Error, ErrorKind};
@@ -162,7 +162,7 @@ impl Remote {
     pub(super) fn blame(&self, link: &Link, error: Error) -> Error {
         let kind = match error.kind() {
             ErrorKind::Unavailable | ErrorKind::WrongCluster => ErrorKind::Unavailable,
-            ErrorKind::Unknown => ErrorKind::Unknown,
+            ErrorKind::Unknown if !is_too_old(&error) => ErrorKind::Unknown,
             _ => return error,
         };
         let mut known = self.known.lock();

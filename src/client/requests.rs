@@ -9,6 +9,7 @@ use crate::model::Token;
 /// One level of the load configuration, or a change to it. What is `None` is not set.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
+#[must_use]
 pub struct LoadOptions {
     /// How many replicas.
     pub replicas: Option<u32>,
@@ -46,6 +47,7 @@ impl LoadOptions {
 /// A resource group's configuration.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
+#[must_use]
 pub struct GroupOptions {
     /// The group takes nodes from others until it has this many.
     pub requests: u32,
@@ -144,6 +146,7 @@ pub enum Subject<'a> {
 /// Which assignments to list. By default, all.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
+#[must_use]
 pub struct AssignmentFilter {
     /// Only this collection's.
     pub collection: Option<String>,
@@ -210,6 +213,7 @@ impl CollectionOptions {
 
 /// An owner's new version of its channel: a checkpoint, and the segments that come and go with it.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[must_use]
 pub struct Commit {
     pub(super) collection: String,
     pub(super) channel: u32,

@@ -24,12 +24,18 @@ const RETRY_EVERY: Duration = Duration::from_millis(250);
 /// A task keeps the table up to date for as long as a clone of the router lives. Without a
 /// cluster it keeps its last table, and says that it [is stale](Router::is_stale).
 ///
-/// ```no_run
-/// # async fn run(client: shardwright::Client) -> Result<(), shardwright::Error> {
+/// ```
+/// # #[tokio::main] async fn main() -> Result<(), shardwright::Error> {
+/// # let cluster = shardwright::member::TestCluster::start(1).await?;
+/// # let client = cluster.client();
+/// client.create_collection("books", 8).await?;
 /// let router = client.router("books").await?;
-/// if let Some(route) = router.pick(router.channel_of(b"isbn:0262510871")) {
-///     println!("ask {} and {} segment holders", route.address, route.segments.len());
+/// let channel = router.channel_of("isbn:0262510871");
+/// match router.pick(channel) {
+///     Some(route) => println!("ask {} and {} segment holders", route.address, route.segments.len()),
+///     None => println!("no replica serves channel {channel} yet"),
 /// }
+/// # cluster.shutdown().await;
 /// # Ok(()) }
 /// ```
 #[derive(Clone)]
@@ -248,7 +254,7 @@ impl Follower {
                 Ok(Step::Same) if self.view.load().cut_off => self.publish(),
                 Ok(Step::Same) => {}
                 Ok(Step::Broken(error)) | Err(error) => {
-                    self.recover_from(&error).await;
+                    self.recover_from(&error, ticket).await;
                     continue;
                 }
             }
@@ -262,7 +268,7 @@ impl Follower {
         self.changes.send_replace(());
     }
 
-    async fn recover_from(&mut self, error: &Error) {
+    async fn recover_from(&mut self, error: &Error, ticket: u64) {
         let view = self.view.load_full();
         if error.kind() == ErrorKind::NotFound {
             // A dropped collection has no routes, but one of its name may be created again.
@@ -271,6 +277,7 @@ impl Follower {
             if view.cut_off || was != self.feed.table {
                 self.publish();
             }
+            self.refreshed.send_replace(ticket);
         } else if !view.cut_off {
             tracing::debug!(%error, "the router lost its stream");
             self.view.store(Arc::new(View {

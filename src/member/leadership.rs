@@ -5,7 +5,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use futures::stream::BoxStream;
-use futures::{Stream, StreamExt, future};
+use futures::{Stream, StreamExt, future, stream};
 use tokio::sync::watch;
 use tokio_stream::wrappers::WatchStream;
 use tokio_util::sync::CancellationToken;
@@ -24,8 +24,24 @@ pub struct Leadership {
     pub fencing_token: Option<u64>,
 }
 
-/// The present [`Leadership`], and then each change. A slow reader skips to the latest. It ends
-/// when the member shuts down.
+/// The present [`Leadership`], and then each change. A slow reader skips to the latest. When the
+/// member shuts down, it says that nobody leads, and then ends.
+///
+/// ```
+/// # use shardwright::member::{Member, MemberOptions};
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let dir = tempfile::tempdir()?;
+/// let member = Member::start(MemberOptions::new("m1", dir.path())).await?;
+/// let mut changes = member.leadership();
+/// while let Some(now) = changes.next().await {
+///     match now.fencing_token {
+///         Some(token) => println!("start the job under token {token}"),
+///         None => println!("stop the job"),
+///     }
+/// #   member.shutdown().await;
+/// }
+/// # Ok(()) }
+/// ```
 pub struct LeadershipChanges(BoxStream<'static, Leadership>);
 
 impl LeadershipChanges {
@@ -33,16 +49,21 @@ impl LeadershipChanges {
         source: watch::Receiver<consensus::Leadership>,
         stopped: CancellationToken,
     ) -> Self {
-        let mut last = None;
-        let changes = WatchStream::new(source).filter_map(move |now| {
-            let now = Leadership {
+        let over = Leadership {
+            leader: None,
+            fencing_token: None,
+        };
+        let states = WatchStream::new(source)
+            .map(|now| Leadership {
                 fencing_token: now.leading(),
                 leader: now.leader.map(|leader| leader.id),
-            };
-            let is_new = last.replace(now.clone()).as_ref() != Some(&now);
-            future::ready(is_new.then_some(now))
-        });
-        Self(changes.take_until(stopped.cancelled_owned()).boxed())
+            })
+            .take_until(stopped.cancelled_owned())
+            .chain(stream::iter([over]));
+        let mut last = None;
+        let is_new =
+            move |now: &Leadership| future::ready(last.replace(now.clone()).as_ref() != Some(now));
+        Self(states.filter(is_new).boxed())
     }
 
     /// The next change. It is cancel safe.

@@ -1,4 +1,5 @@
-//! Assembles a member: the entry point for embedding.
+//! Assembles a member: the entry point for embedding. [`Member`] runs one in the host's runtime,
+//! and [`TestCluster`] runs several for a test.
 
 mod handle;
 mod leadership;

@@ -10,6 +10,7 @@ use crate::model::Error;
 
 /// What a [`Member`](super::Member) is told at its start.
 #[derive(Clone, Debug)]
+#[must_use]
 pub struct MemberOptions {
     pub(super) id: String,
     pub(super) data_dir: PathBuf,

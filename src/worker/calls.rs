@@ -193,7 +193,7 @@ async fn invoke(
         .await
     {
         Ok(Ok(())) => return Ok(()),
-        Ok(Err(error)) => error.to_string(),
+        Ok(Err(error)) => with_causes(&*error),
         Err(panic) => {
             let text = panic
                 .downcast_ref::<String>()
@@ -214,4 +214,46 @@ async fn invoke(
         tracing::warn!(?step, %kind, collection, channel, segment, error, "a call of the worker failed");
     }
     Err(error)
+}
+
+/// An error's text, and that of each cause which it does not already quote.
+fn with_causes(error: &(dyn std::error::Error + 'static)) -> String {
+    let causes = std::iter::successors(error.source(), |&cause| cause.source());
+    causes.fold(error.to_string(), |text, cause| {
+        let cause = cause.to_string();
+        if text.contains(&cause) {
+            text
+        } else {
+            format!("{text}: {cause}")
+        }
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::worker::core::tests::owner;
+
+    #[derive(Debug, thiserror::Error)]
+    #[error("can't read the index")]
+    struct Unreadable(#[source] std::io::Error);
+
+    struct Failing;
+
+    impl Handler for Failing {
+        async fn load(&self, _: &Assignment) -> Result<(), LoadError> {
+            Err(Unreadable(std::io::Error::other("the disk is gone")).into())
+        }
+
+        async fn release(&self, _: &Assignment) {}
+    }
+
+    #[tokio::test]
+    async fn a_failed_load_is_reported_with_its_causes() {
+        let outcome = invoke(&Failing, Step::Load, &Assignment::new(&owner(1, 1))).await;
+        assert_eq!(
+            outcome.unwrap_err(),
+            "can't read the index: the disk is gone"
+        );
+    }
 }

@@ -2,7 +2,7 @@
 
 use super::Assignment;
 
-/// Why an assignment could not be taken up. `explain` shows its text.
+/// Why an assignment could not be taken up. `explain` shows its text, with that of its causes.
 pub type LoadError = Box<dyn std::error::Error + Send + Sync>;
 
 /// What a worker does with its assignments.

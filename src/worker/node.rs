@@ -22,27 +22,36 @@ use crate::model::{Error, ErrorKind, Incarnation, Name, NodeSpec, Roles, STREAMI
 ///
 /// Dropping it lets go of everything without a drain.
 ///
-/// ```no_run
-/// use shardwright::client::Client;
+/// ```
 /// use shardwright::worker::{Assignment, Handler, LoadError, Worker};
 ///
-/// struct Printer;
+/// struct Service;
 ///
-/// impl Handler for Printer {
+/// impl Handler for Service {
 ///     async fn load(&self, assignment: &Assignment) -> Result<(), LoadError> {
-///         println!("{} of channel {}", assignment.kind, assignment.channel);
+///         println!("{} of channel {}, from {:?}", assignment.kind, assignment.channel, assignment.checkpoint);
 ///         Ok(())
 ///     }
 ///
 ///     async fn release(&self, assignment: &Assignment) {
-///         println!("done with channel {}", assignment.channel);
+///         if let Some(ownership) = assignment.ownership() {
+///             // The next owner starts from here. It fails if the ownership was lost.
+///             let _ = ownership.commit("offset 8120", &[], &[]).await;
+///         }
 ///     }
 /// }
 ///
-/// # async fn run(client: Client, shutdown: impl Future<Output = ()>) -> Result<(), shardwright::Error> {
-/// let worker = Worker::builder("w1").address("10.0.0.7:9000").start(&client, Printer)?;
-/// shutdown.await;
+/// # #[tokio::main] async fn main() -> Result<(), shardwright::Error> {
+/// # let cluster = shardwright::member::TestCluster::start(1).await?;
+/// # let client = cluster.client();
+/// # client.set_config(&[("join-window", "0s")]).await?;
+/// let worker = Worker::builder("w1").address("127.0.0.1:9000").start(&client, Service)?;
+/// client.create_collection("books", 1).await?;
+/// client.wait(Some("books"), std::time::Duration::from_secs(60)).await?;
+///
 /// worker.stop().await?;
+/// assert_eq!(client.checkpoint("books", 0).await?.data, "offset 8120");
+/// # cluster.shutdown().await;
 /// # Ok(()) }
 /// ```
 #[derive(Debug)]

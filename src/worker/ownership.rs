@@ -112,8 +112,10 @@ impl Ownership {
     /// Commits a new version of the channel, all or nothing: a checkpoint of at most 16 KiB, the segments that it gains
     /// (ids and rows), and those that it loses. Returns the version's number.
     ///
-    /// It goes on trying for as long as the ownership is live, so a live owner is never left in doubt. It fails with
-    /// [`ErrorKind::StaleToken`] if the ownership is over, and with [`ErrorKind::Unknown`] if that ends during the call.
+    /// It goes on trying for as long as the ownership is live, through elections and lost connections. It fails with
+    /// [`ErrorKind::StaleToken`] if the ownership is over. It fails with [`ErrorKind::Unknown`] if that ends during the
+    /// call, or if an answer was lost and the cluster has since forgotten it: [`checkpoint`](Self::checkpoint) then
+    /// shows whether the commit counted.
     pub async fn commit(
         &self,
         checkpoint: impl Into<Bytes>,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use shardwright::client::{ClientOptions, MemberRole};
+use shardwright::client::{ClientOptions, MemberRole, Store};
 use shardwright::member::{Member, MemberOptions, TestCluster};
 use shardwright::{Client, ErrorKind};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -234,4 +234,36 @@ async fn retries_through_flapping_partitions_and_snapshots_are_applied_once() {
             WRITERS * EACH
         );
     }
+}
+
+async fn burst(store: &Store, count: usize) {
+    let mut writes = JoinSet::new();
+    for store in std::iter::repeat_n(store.clone(), count) {
+        writes.spawn(async move { store.put("k", "v").await });
+    }
+    for written in writes.join_all().await {
+        written.unwrap();
+    }
+}
+
+/// The cluster remembers 4,096 request ids.
+#[tokio::test]
+async fn writes_succeed_once_each_when_there_are_more_than_the_cluster_remembers() {
+    let cluster = TestCluster::start(1).await.unwrap();
+    let connect = async || {
+        let store = client_of(&cluster, 0).store();
+        store.get("k").await.unwrap();
+        store
+    };
+    let local = cluster.member(0).store().with_timeout(PATIENCE);
+    burst(&local, 5_000).await;
+
+    // Others push ids out after the last index that this client has heard of.
+    let overtaken = connect().await;
+    for _ in 0..18 {
+        burst(&connect().await, 250).await;
+    }
+    burst(&overtaken, 1).await;
+
+    assert_eq!(local.get("k").await.unwrap().unwrap().version, 9_501);
 }

@@ -32,6 +32,8 @@ async fn a_member_with_no_port_keeps_its_state_and_its_fencing_token_rises() {
     routes.next().await.unwrap().unwrap();
 
     member.shutdown().await;
+    let last = changes.next().await.unwrap();
+    assert_eq!((last.leader, last.fencing_token), (None, None));
     assert_eq!(changes.next().await, None);
     assert_eq!(
         routes.next().await.unwrap().unwrap_err().kind(),

@@ -140,7 +140,8 @@ async fn a_router_follows_a_collection_that_is_dropped_and_created_again() {
     until("there is an owner", async || router.owner(0).is_some()).await;
 
     client.drop_collection("books").await.unwrap();
-    until("there is no owner", async || router.owner(0).is_none()).await;
+    router.refresh().await.unwrap();
+    assert!(router.owner(0).is_none() && !router.is_stale());
     create(&client, "books", 3).await;
     until("the new channels have owners", async || {
         router.owner(2).is_some()

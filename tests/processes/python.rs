@@ -11,7 +11,7 @@ fn python() -> Command {
     Command::new(std::env::var_os("SHARDWRIGHT_PYTHON").unwrap_or("python3".into()))
 }
 
-fn start_python_worker(cluster: &Cluster, endpoint: &str) {
+fn python_worker(cluster: &Cluster, id: &str, endpoint: &str) -> Command {
     let stubs = cluster.path("");
     let mut protoc = python();
     protoc.args([
@@ -32,7 +32,7 @@ fn start_python_worker(cluster: &Cluster, endpoint: &str) {
     worker.args([
         &format!("{ROOT}/examples/python/worker.py"),
         "--id",
-        "py",
+        id,
         "--endpoints",
         endpoint,
     ]);
@@ -40,7 +40,7 @@ fn start_python_worker(cluster: &Cluster, endpoint: &str) {
     worker
         .env("PYTHONPATH", stubs)
         .env("no_grpc_proxy", "127.0.0.1");
-    cluster.spawn("py", worker);
+    worker
 }
 
 fn owners(cluster: &Cluster, node: &str, event: &str) -> Vec<Event> {
@@ -58,7 +58,9 @@ fn the_python_worker_takes_channels_rides_out_a_leader_kill_and_gives_up_when_it
     let leader = cluster.leader();
     cluster.worker("w1", "");
     cluster.worker("w2", "");
-    start_python_worker(&cluster, &cluster.address(&leader));
+    let endpoint = cluster.address(&leader);
+    assert!(!Outcome::of(python_worker(&cluster, "bad name", &endpoint)).succeeded());
+    cluster.spawn("py", python_worker(&cluster, "py", &endpoint));
     cluster.wait_for_nodes(3);
     cluster.run("collection create books --channels 6");
     cluster.run("segment add books --channel 0 a:10 b:10 c:10");

@@ -219,3 +219,35 @@ fn a_hook_that_hangs_is_killed_when_its_load_is_taken_back() {
     until("the hook's end", || test_kill_process(pid(&hook)).is_err());
     assert_eq!(cluster.events("w1"), []);
 }
+
+#[test]
+fn a_child_commits_with_its_workers_credential_after_the_only_given_member_has_died() {
+    const TOKEN: &str = "admin-0123456789abcdef";
+    let cluster = Cluster::new(3)
+        .server_args("--tokens-file tokens")
+        .client_env("SHARDWRIGHT_TOKEN", TOKEN);
+    let tokens = format!("admin {TOKEN}\npeer peer-0123456789abcdef\n");
+    fs::write(cluster.path("tokens"), tokens).unwrap();
+    fs::write(cluster.path("token"), TOKEN).unwrap();
+    let cluster = cluster.started();
+    cluster.run("config set join-window 0s");
+    cluster.run("collection create books --channels 1");
+
+    let script = r#"
+        echo started > notes
+        while [ -e notes ] && [ ! -e go ]; do sleep 0.02; done
+        cd / && "$BINARY" commit done
+    "#;
+    let given = cluster.followers().remove(0);
+    let mut worker = cluster.command("--token-file token worker --json --id w1");
+    worker
+        .args(["--endpoints", &cluster.address(&given), "--exec", script])
+        .env_remove("SHARDWRIGHT_TOKEN")
+        .env("BINARY", env!("CARGO_BIN_EXE_shardwright"));
+    cluster.spawn("w1", worker);
+    until("the child", || !lines(&cluster, "notes").is_empty());
+
+    cluster.kill(&given);
+    fs::write(cluster.path("go"), "").unwrap();
+    until("the commit", || cluster.log("w1").contains("is at version"));
+}

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::credentials::CredentialVariables;
 use crate::cli::global::{duration, pair};
 use crate::model::limits;
 use crate::worker::{Worker, WorkerBuilder};
@@ -55,6 +56,8 @@ pub(in crate::cli) struct Args {
     /// are wildcards
     #[arg(long, value_name = "PATTERN", help_heading = "Trials")]
     pub(super) fail_loads: Option<String>,
+    #[command(flatten)]
+    pub(super) credentials: CredentialVariables,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]

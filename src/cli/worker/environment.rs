@@ -5,31 +5,29 @@ use std::os::unix::ffi::OsStrExt;
 
 use tokio::process::Command;
 
+use super::credentials::CredentialVariables;
+use crate::client::Client;
 use crate::worker::Assignment;
 
 pub(super) struct Environment {
     pub node: String,
-    endpoints: String,
+    pub client: Client,
+    pub credentials: CredentialVariables,
     pub assignment: Assignment,
 }
 
 impl Environment {
-    pub fn new(node: &str, endpoints: &str, assignment: &Assignment) -> Self {
-        Self {
-            node: node.to_owned(),
-            endpoints: endpoints.to_owned(),
-            assignment: assignment.clone(),
-        }
-    }
-
     /// What doesn't apply is set to nothing, so that no value is inherited and `set -u` does no harm.
     pub fn apply(&self, command: &mut Command) {
         fn text(value: Option<impl ToString>) -> String {
             value.map(|value| value.to_string()).unwrap_or_default()
         }
         let assignment = &self.assignment;
+        // Every member known by now: the worker outlives those that it was given, and so must its child.
+        let endpoints = self.client.dialing().map(|known| known.endpoints.join(","));
+        command.envs(self.credentials.0.iter().cloned());
         command.envs([
-            ("SHARDWRIGHT_ENDPOINTS", self.endpoints.clone()),
+            ("SHARDWRIGHT_ENDPOINTS", endpoints.unwrap_or_default()),
             ("SHARDWRIGHT_NODE", self.node.clone()),
             ("SHARDWRIGHT_KIND", assignment.kind.to_string()),
             ("SHARDWRIGHT_COLLECTION", assignment.collection.clone()),

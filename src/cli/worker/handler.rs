@@ -8,15 +8,17 @@ use wildmatch::WildMatch;
 
 use super::args::Args;
 use super::child::Child;
+use super::credentials::CredentialVariables;
 use super::environment::Environment;
 use super::hook;
-use crate::cli::global::Global;
+use crate::client::Client;
 use crate::model::{Kind, Token};
 use crate::worker::{Assignment, Handler, LoadError};
 
 pub(super) struct ReadyMade {
     node: String,
-    endpoints: String,
+    client: Client,
+    credentials: CredentialVariables,
     load_delay: Option<Duration>,
     fail_loads: Option<WildMatch>,
     hook: Option<String>,
@@ -25,10 +27,11 @@ pub(super) struct ReadyMade {
 }
 
 impl ReadyMade {
-    pub fn new(node: &str, args: &Args, global: &Global) -> Self {
+    pub fn new(node: &str, args: &Args, client: &Client) -> Self {
         Self {
             node: node.to_owned(),
-            endpoints: global.endpoints.join(","),
+            client: client.clone(),
+            credentials: args.credentials.clone(),
             load_delay: args.load_delay,
             fail_loads: args.fail_loads.as_deref().map(WildMatch::new),
             hook: args.hook.clone(),
@@ -38,7 +41,12 @@ impl ReadyMade {
     }
 
     fn environment(&self, assignment: &Assignment) -> Environment {
-        Environment::new(&self.node, &self.endpoints, assignment)
+        Environment {
+            node: self.node.clone(),
+            client: self.client.clone(),
+            credentials: self.credentials.clone(),
+            assignment: assignment.clone(),
+        }
     }
 
     async fn pretend_to_load(&self, assignment: &Assignment) -> Result<(), LoadError> {

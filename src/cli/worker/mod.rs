@@ -2,6 +2,7 @@
 
 mod args;
 mod child;
+mod credentials;
 mod environment;
 pub(super) mod guard;
 mod handler;

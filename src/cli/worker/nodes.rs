@@ -25,7 +25,7 @@ pub(in crate::cli) async fn run(args: Args, global: &Global) -> Result<()> {
     for id in ids.iter().rev() {
         let (worker, events) = args
             .builder(id)
-            .start_with_events(&client, ReadyMade::new(id, &args, global))?;
+            .start_with_events(&client, ReadyMade::new(id, &args, &client))?;
         workers.push(worker);
         streams.push((id.clone(), events));
     }

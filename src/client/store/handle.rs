@@ -125,13 +125,12 @@ impl Store {
     /// Gives up the revisions below `revision`. It fails as [`Compacted`](ErrorKind::Compacted) if
     /// they are gone already.
     pub async fn compact(&self, revision: Revision) -> Result<(), Error> {
-        let mut write = self.client.begin_write().await?;
-        let request = store::CompactRequest {
-            id: Some(write.id()),
-            revision,
-        };
+        let request = store::CompactRequest { id: None, revision };
+        let attempts = self.client.write_attempts()?;
         self.client
-            .call(rpc!(Compact, compact), request, &mut write.attempts)
+            .write(rpc!(Compact, compact), request, attempts, |request, id| {
+                request.id = Some(id)
+            })
             .await
             .map(drop)
     }
@@ -153,14 +152,16 @@ impl Store {
     }
 
     pub(super) async fn write(&self, write: Write) -> Result<write_response::Result, Error> {
-        let mut pending = self.client.begin_write().await?;
         let request = store::WriteRequest {
-            id: Some(pending.id()),
+            id: None,
             write: Some(write),
         };
+        let attempts = self.client.write_attempts()?;
         let response = self
             .client
-            .call(rpc!(Write, write), request, &mut pending.attempts)
+            .write(rpc!(Write, write), request, attempts, |request, id| {
+                request.id = Some(id)
+            })
             .await?;
         response.result.ok_or_else(mismatch)
     }

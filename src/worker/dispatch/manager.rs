@@ -22,6 +22,11 @@ use super::subscription::{DispatchError, Notice, Subscription};
 const NOTICE_BATCH: usize = 1024;
 
 /// How a [`Dispatcher`] trades memory and consumers against delay.
+///
+/// ```
+/// let mut options = shardwright::worker::dispatch::DispatcherOptions::default();
+/// options.queue = 64;
+/// ```
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct DispatcherOptions {

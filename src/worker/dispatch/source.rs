@@ -8,7 +8,8 @@ use bytes::Bytes;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Entry {
-    /// Data for one channel.
+    /// Data for one channel. [`Entry::message`] makes one.
+    #[non_exhaustive]
     Message {
         /// The channel's name on this stream, as given to [`Dispatcher::register`](super::Dispatcher::register).
         channel: Bytes,

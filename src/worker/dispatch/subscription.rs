@@ -20,6 +20,7 @@ pub enum DispatchError {
     #[error(
         "the stream can't be read at position {position}: {cause}; register from a position that it holds"
     )]
+    #[non_exhaustive]
     Unreadable {
         /// Where reading failed.
         position: u64,
