@@ -4,6 +4,7 @@ use std::io::{self, IsTerminal};
 
 use anyhow::Result;
 use tracing_subscriber::EnvFilter;
+use tracing_subscriber::filter::LevelFilter;
 
 use super::failure::Usage;
 
@@ -37,6 +38,13 @@ enum Format {
 }
 
 fn filter(text: &str) -> Result<String, Usage> {
+    // Any other bare word is taken for a module, so that `warning` would turn all logs off.
+    let mut bare = text.split(',').filter(|part| !part.contains('='));
+    if let Some(word) = bare.find(|word| word.trim().parse::<LevelFilter>().is_err()) {
+        return Err(Usage(format!(
+            "no level {word:?}: use off, error, warn, info, debug or trace, or MODULE=LEVEL"
+        )));
+    }
     match EnvFilter::try_new(text) {
         Ok(_) => Ok(text.into()),
         Err(error) => Err(Usage(format!("{error}"))),

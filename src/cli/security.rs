@@ -108,6 +108,13 @@ impl SecurityArgs {
         } else if let Some(text) = secret(TOKENS)? {
             // An empty value is refused later. Taking it for none would leave the member open.
             security = security.tokens(text);
+        } else if shared.token_file.is_some() && self.tls_client_ca.is_none() {
+            // One letter off, and the member would let everyone in.
+            bail!(Usage(
+                "--token-file (SHARDWRIGHT_TOKEN_FILE) is for callers, and would leave this member \
+                 open: give --tokens-file, or neither"
+                    .into()
+            ));
         }
         Ok(security)
     }

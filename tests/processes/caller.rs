@@ -77,7 +77,7 @@ impl Caller {
 
     /// `None` if no answer came, as when TLS fails.
     pub fn get(&self, path: &str) -> Option<Answer> {
-        self.send(http::Request::get(path), Vec::new(), true)
+        self.send(http::Request::get(path), Vec::new(), usize::MAX)
     }
 
     /// The body of a page that must be there.
@@ -90,20 +90,30 @@ impl Caller {
 
     /// Makes a gRPC call with no message, which does nothing, and reads only the answer's head.
     pub fn knock(&self, path: &str) -> Option<Answer> {
-        self.send(grpc(path), Vec::new(), false)
+        self.send(grpc(path), Vec::new(), 0)
     }
 
     /// Makes a gRPC call with one encoded message, and reads its answer to the end.
     pub fn call(&self, path: &str, message: &[u8]) -> Option<Answer> {
-        self.send(grpc(path), framed(message.len(), message), true)
+        self.send(grpc(path), framed(message.len(), message), usize::MAX)
+    }
+
+    /// The same for a stream that need not end, of which it reads the first piece.
+    pub fn open(&self, path: &str, message: &[u8]) -> Option<Answer> {
+        self.send(grpc(path), framed(message.len(), message), 1)
     }
 
     /// Makes a gRPC call that announces a message of `length` bytes, and sends none of them.
     pub fn announce(&self, path: &str, length: usize) -> Option<Answer> {
-        self.send(grpc(path), framed(length, &[]), true)
+        self.send(grpc(path), framed(length, &[]), usize::MAX)
     }
 
-    fn send(&self, mut head: http::request::Builder, body: Vec<u8>, whole: bool) -> Option<Answer> {
+    fn send(
+        &self,
+        mut head: http::request::Builder,
+        body: Vec<u8>,
+        mut frames: usize,
+    ) -> Option<Answer> {
         for (name, value) in &self.headers {
             head = head.header(*name, value);
         }
@@ -117,11 +127,12 @@ impl Caller {
                 body: Vec::new(),
             };
             let mut body = std::pin::Pin::new(&mut body);
-            while whole
+            while frames > 0
                 && let Some(Ok(frame)) =
                     std::future::poll_fn(|cx| hyper::body::Body::poll_frame(body.as_mut(), cx))
                         .await
             {
+                frames -= 1;
                 match frame.into_data() {
                     Ok(data) => answer.body.extend(data),
                     Err(frame) => answer.headers.extend(frame.into_trailers().ok()?),

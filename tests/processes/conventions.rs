@@ -17,6 +17,8 @@ fn wrong_usage_exits_2_and_help_exits_0() {
     attempt("completion bash").misused("completions");
     attempt("completions bash --timeout 5").misused("such as 250ms");
     attempt("completions bash --timeout 500000000000y").misused("up to a year");
+    attempt("completions bash --log warning").misused("no level");
+    attempt("completions bash --log WARN,shardwright=debug").done();
     assert!(attempt("--help").done().contains("completions"));
 }
 

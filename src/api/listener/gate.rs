@@ -163,12 +163,16 @@ impl Caller {
                 }
                 return Ok(None);
             }
-            Lane::Probe => {
+            Lane::Pulse | Lane::Probe => {
                 if authenticated {
                     // Without a seat it is answered all the same, from the lobby.
                     let _ = self.take_seat();
                 }
-                &traffic.probes
+                match (lane, authenticated) {
+                    (Lane::Pulse, _) => return Ok(None),
+                    (_, true) => &traffic.probes,
+                    (_, false) => &traffic.strangers,
+                }
             }
             Lane::Call => self.take_seat().map(|()| &traffic.requests)?,
             Lane::Stream => self.take_seat().map(|()| &traffic.streams)?,
@@ -229,5 +233,25 @@ impl hyper::body::Body for Held {
 
     fn size_hint(&self) -> SizeHint {
         self.body.size_hint()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::api::security::Security;
+    use crate::model::limits;
+
+    #[test]
+    fn callers_without_a_credential_crowd_out_only_each_other() {
+        let guard = Guard::new(&Security::default()).unwrap();
+        let gate = Arc::new(Gate::new(Services::default(), guard));
+        let caller = Caller::new(gate, Transport::Plain, 0);
+        let held: Vec<_> = std::iter::from_fn(|| caller.make_room(Lane::Probe, false).ok())
+            .take(limits::PROBES_IN_FLIGHT + 1)
+            .collect();
+        assert_eq!(held.len(), limits::PROBES_IN_FLIGHT);
+        assert!(caller.make_room(Lane::Probe, true).is_ok());
+        assert!(caller.make_room(Lane::Pulse, false).is_ok());
     }
 }

@@ -287,7 +287,7 @@ async fn a_client_follows_its_token_file() {
     let channel = port.dial_as(Credentials::default().token_file(file.path()));
     let refused = call(&channel, HEARTBEAT).await.unwrap_err();
     assert_eq!(refused.code(), Code::Unauthenticated);
-    std::fs::write(&file, "wwwwwwwwwwwwwwww\n").unwrap();
+    std::fs::write(&file, "\u{feff}wwwwwwwwwwwwwwww\r\n").unwrap();
     until(async || call(&channel, HEARTBEAT).await.is_ok()).await;
 }
 

@@ -17,6 +17,9 @@ pub(crate) struct Traffic {
     pub requests: Arc<Quota>,
     pub streams: Arc<Quota>,
     pub probes: Arc<Quota>,
+    /// Probes with no credential. Were they counted with the others, anyone could keep clients
+    /// from finding this member.
+    pub strangers: Arc<Quota>,
     pub refused: Family<[(&'static str, &'static str); 1], Counter>,
     /// By path. A path appears at its first call.
     pub seconds: Family<[(&'static str, String); 1], Histogram>,
@@ -29,6 +32,7 @@ impl Traffic {
             requests: Quota::new("requests in flight", options.max_requests),
             streams: Quota::new("open streams", options.max_streams),
             probes: Quota::new("health checks in flight", limits::PROBES_IN_FLIGHT),
+            strangers: Quota::new("calls without a credential", limits::PROBES_IN_FLIGHT),
             refused: Family::default(),
             seconds: Family::new_with_constructor(|| {
                 Histogram::new(exponential_buckets(0.000_25, 4.0, 9))

@@ -78,9 +78,11 @@ pub(super) fn owner_imbalance(placement: &Placement) -> f64 {
     imbalance(nodes.map(|node| share(placement, node, |totals| totals.owners)))
 }
 
-/// The same for rows, in each group.
+/// The same for rows, in each group. An empty group has a figure too, so that no series comes and
+/// goes with its nodes.
 pub(super) fn row_imbalance(placement: &Placement) -> BTreeMap<&Name, f64> {
-    let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    let names = placement.groups.keys();
+    let mut groups: BTreeMap<_, Vec<_>> = names.map(|name| (name, Vec::new())).collect();
     for node in takers(placement) {
         if let Some(group) = &node.group {
             groups

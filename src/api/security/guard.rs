@@ -101,7 +101,10 @@ impl Guard {
 
     /// Refuses a set-up in which the other members would turn this one away.
     pub(crate) fn check_peer_credential(&self) -> Result<(), Error> {
-        let loaded = self.0.loaded.load();
+        self.check_is_peer(&self.0.loaded.load())
+    }
+
+    fn check_is_peer(&self, loaded: &Loaded) -> Result<(), Error> {
         let by_certificate = self.options().client_ca.is_some()
             && loaded.tls.as_ref().and_then(|tls| tls.role) == Some(Role::Peer);
         if !self.authenticates() || by_certificate || loaded.tokens.own.is_some() {
@@ -171,6 +174,9 @@ impl Guard {
             return;
         }
         let result = load(self.options()).and_then(|loaded| {
+            if self.check_peer_credential().is_ok() {
+                self.check_is_peer(&loaded)?;
+            }
             let own = loaded.tokens.own.clone();
             self.0.loaded.store(Arc::new(loaded));
             self.0.own_token.set(own.as_ref())
@@ -192,9 +198,9 @@ fn fingerprint(options: &Security) -> u64 {
         Some(TokensSource::File(path)) => Some(path),
         _ => None,
     };
-    let identity = options.tls.iter().flat_map(|tls| [&tls.cert, &tls.key]);
+    let tls = (options.tls.iter()).flat_map(|tls| [&tls.cert, &tls.key, &tls.ca]);
     let mut hash = Xxh3::new();
-    for path in identity.chain(&options.client_ca).chain(tokens) {
+    for path in tls.chain(&options.client_ca).chain(tokens) {
         hash.update(&pem::read("file", path).unwrap_or_default());
     }
     hash.digest()
@@ -219,6 +225,8 @@ fn load(options: &Security) -> Result<Loaded, Error> {
 }
 
 fn load_tls(files: &TlsFiles, options: &Security) -> Result<ServerTls, Error> {
+    // The dialer reads it for itself, but only at its next connection, which may be months away.
+    pem::authorities(&files.ca)?;
     let verifier = match &options.client_ca {
         None => WebPkiClientVerifier::no_client_auth(),
         // A caller without a certificate may have a token, or only be asking about health.
@@ -290,5 +298,30 @@ mod tests {
         assert!(allows(tls.clone().client_ca(&cert)));
         assert!(allows(tls.clone().tokens("admin aaaaaaaaaaaaaaaa")));
         assert!(!allows(tls));
+    }
+
+    #[test]
+    fn a_changed_file_that_would_cut_the_member_off_is_reported_and_not_taken() {
+        let dir = tempfile::tempdir().unwrap();
+        let [cert, key, ca, tokens] = ["cert", "key", "ca", "tokens"].map(|f| dir.path().join(f));
+        let made = rcgen::generate_simple_self_signed(["m1".to_owned()]).unwrap();
+        std::fs::write(&cert, made.cert.pem()).unwrap();
+        std::fs::write(&key, made.signing_key.serialize_pem()).unwrap();
+        std::fs::write(&ca, made.cert.pem()).unwrap();
+        std::fs::write(&tokens, "peer pppppppppppppppp").unwrap();
+        let options = Security::default()
+            .tls(&cert, &key, &ca)
+            .tokens_file(&tokens);
+        let guard = Guard::new(&options).unwrap();
+        for (path, bad) in [(&ca, ""), (&tokens, "admin aaaaaaaaaaaaaaaa")] {
+            let good = std::fs::read(path).unwrap();
+            std::fs::write(path, bad).unwrap();
+            guard.reload();
+            assert!(guard.reload_failed(), "{path:?}");
+            assert_eq!(guard.role_of_token(b"pppppppppppppppp"), Some(Role::Peer));
+            std::fs::write(path, good).unwrap();
+            guard.reload();
+            assert!(!guard.reload_failed(), "{path:?}");
+        }
     }
 }

@@ -13,7 +13,9 @@ pub(crate) struct Rule {
 pub(crate) enum Lane {
     /// Raft's traffic and heartbeats: never shed.
     Vital,
-    /// Health checks and metrics, which have a limit of their own so that overload can be seen.
+    /// Never shed either, since whoever asks restarts a member that fails it. Its answer is at hand.
+    Pulse,
+    /// gRPC health and metrics, which have a limit of their own so that overload can be seen.
     Probe,
     /// A client's request.
     Call,
@@ -30,6 +32,10 @@ const OPEN: Rule = Rule {
     need: Need::Nothing,
     lane: Lane::Probe,
 };
+const PULSE: Rule = Rule {
+    need: Need::Nothing,
+    lane: Lane::Pulse,
+};
 const LOOK: Rule = rule(Role::ReadOnly, Lane::Probe);
 const READ: Rule = rule(Role::ReadOnly, Lane::Call);
 const WATCH: Rule = rule(Role::ReadOnly, Lane::Stream);
@@ -38,8 +44,8 @@ const HEARTBEAT: Rule = rule(Role::Worker, Lane::Vital);
 const ADMIN: Rule = rule(Role::Admin, Lane::Call);
 
 pub(crate) const HTTP: &[(&str, Rule)] = &[
-    ("/healthz", OPEN),
-    ("/readyz", OPEN),
+    ("/healthz", PULSE),
+    ("/readyz", PULSE),
     ("/metrics", LOOK),
     ("/", READ),
     ("/dashboard/page.js", READ),
@@ -79,75 +85,6 @@ const GRPC: Table = &[
         ],
     ),
     ("shardwright.v1.Workers", &[(HEARTBEAT, &["Attach"])]),
-    (
-        "shardwright.v1.Cluster",
-        &[
-            (READ, &["Describe", "GetStatus", "ListMembers"]),
-            (ADMIN, &["TransferLeader"]),
-        ],
-    ),
-    (
-        "shardwright.v1.Placement",
-        &[
-            (
-                READ,
-                &[
-                    "GetCheckpoint",
-                    "GetCollection",
-                    "GetConfig",
-                    "ListCheckers",
-                    "ListReplicas",
-                    "Explain",
-                    "Wait",
-                ],
-            ),
-            (
-                WATCH,
-                &[
-                    "GetRoutes",
-                    "ListAssignments",
-                    "ListCollections",
-                    "ListDatabases",
-                    "ListEvents",
-                    "ListGroups",
-                    "ListNodes",
-                    "ListSegments",
-                ],
-            ),
-            (WRITE, &["Commit"]),
-            (
-                ADMIN,
-                &[
-                    "CreateDatabase",
-                    "AlterDatabase",
-                    "DropDatabase",
-                    "CreateCollection",
-                    "LoadCollection",
-                    "AlterCollection",
-                    "ReleaseCollection",
-                    "DropCollection",
-                    "EditSegments",
-                    "TransferReplicas",
-                    "SetGroup",
-                    "DropGroup",
-                    "TransferNodes",
-                    "DrainNode",
-                    "UndrainNode",
-                    "CordonNode",
-                    "UncordonNode",
-                    "RemoveNode",
-                    "LabelNode",
-                    "MoveAssignments",
-                    "Unpin",
-                    "PauseBalance",
-                    "ResumeBalance",
-                    "SetChecker",
-                    "SetConfig",
-                    "Apply",
-                ],
-            ),
-        ],
-    ),
     (
         "shardwright.store.v1.Store",
         &[

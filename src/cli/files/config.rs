@@ -50,12 +50,28 @@ fn from_text(text: &Text, server: &Command, given: &ArgMatches) -> Result<Vec<Os
         };
         let flags = spell(key, option, &words).and_then(|flags| check(server, flags));
         let flags = flags.map_err(|cause| text.at(at, format!("{key}: {cause}")))?;
-        let source = given.value_source(option.get_id().as_str());
-        if matches!(source, None | Some(ValueSource::DefaultValue)) {
+        let overrides = |other: &&Arg| is_given(other, given) && displaces(server, other, option);
+        if !options.values().any(overrides) {
             all.extend(flags.into_iter().map(OsString::from));
         }
     }
     Ok(all)
+}
+
+/// As a flag or in the environment.
+fn is_given(option: &Arg, given: &ArgMatches) -> bool {
+    let source = given.value_source(option.get_id().as_str());
+    !matches!(source, None | Some(ValueSource::DefaultValue))
+}
+
+/// An option displaces itself, and those that it cannot go with: `--join` the file's `members`.
+fn displaces(server: &Command, a: &Arg, b: &Arg) -> bool {
+    let same = |a: &Arg, b: &Arg| a.get_id() == b.get_id();
+    let excludes = |a: &Arg, b: &Arg| {
+        let others = server.get_arg_conflicts_with(a);
+        others.into_iter().any(|other| same(other, b))
+    };
+    same(a, b) || excludes(a, b) || excludes(b, a)
 }
 
 fn spell(key: &str, option: &Arg, words: &[String]) -> Result<Vec<String>, String> {
@@ -121,6 +137,14 @@ mod tests {
     }
 
     #[test]
+    fn a_flag_overrides_a_key_that_it_cannot_go_with() {
+        let none: [&str; 0] = [];
+        let (members, join) = ("members = \"m1=a:1\"", "join = \"a:1\"");
+        assert_eq!(read(members, &["--join", "b:1"]).unwrap(), none);
+        assert_eq!(read(join, &["--members", "m1=b:1"]).unwrap(), none);
+    }
+
+    #[test]
     fn a_slip_is_named_with_its_line() {
         for (line, cause) in [
             (
@@ -137,6 +161,14 @@ mod tests {
             ),
             ("data-dir = [\"a\", \"b\"]", "data-dir: give one value"),
             ("data-dir = d", ""),
+            (
+                "data-dir =\u{a0}\"d\"",
+                "retype the odd space or quote U+00A0",
+            ),
+            (
+                "data-dir = \u{201c}d\u{201d}",
+                "retype the odd space or quote U+201C",
+            ),
             ("id = \"m2\"", "duplicate key"),
         ] {
             let error = read(&format!("id = \"m1\"\n\n{line}\n"), &[]).unwrap_err();

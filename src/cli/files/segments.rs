@@ -36,6 +36,9 @@ pub(in crate::cli) fn parse(text: &Text) -> Result<Vec<NewSegment>> {
 
 fn segment(line: &str) -> Result<NewSegment, String> {
     const FORM: &str = r#"write one {"id": "s1", "channel": 0, "rows": 1000} a line"#;
+    if line.trim_start().starts_with('[') {
+        return Err(format!("found a JSON array; {FORM}, as `jq -c '.[]'` does"));
+    }
     let Line { id, channel, rows } =
         serde_json::from_str(line).map_err(|error| format!("{}; {FORM}", cause(&error, line)))?;
     let name = Name::parse("segment", &id.text).map_err(|error| error.to_string())?;
@@ -77,7 +80,8 @@ mod tests {
                 r#"{"id": "a b", "channel": 0, "rows": 1}"#,
                 "bad segment name",
             ),
-            ("[", "a line"),
+            ("[", "found a JSON array"),
+            (r#"["a", 1000, 0]"#, "found a JSON array"),
             (r#"{"id": "a", "rows": NaN}"#, "from \"NaN}\" on"),
         ] {
             let error = parse(&Text::of(&format!("\n{line}")))

@@ -60,7 +60,25 @@ impl Text {
     }
 
     pub fn toml<T: DeserializeOwned>(&self) -> Result<T> {
-        toml::from_str(self.as_str())
-            .map_err(|error| self.at(error.span().map_or(0, |span| span.start), error.message()))
+        toml::from_str(self.as_str()).map_err(|error| {
+            let (at, cause) = (error.span().map_or(0, |span| span.start), error.message());
+            match self.lookalike_near(at).map(u32::from) {
+                Some(code) => self.at(
+                    at,
+                    format!("retype the odd space or quote U+{code:04X}: {cause}"),
+                ),
+                None => self.at(at, cause),
+            }
+        })
+    }
+
+    /// What text pasted from a web page has for a space or a quote, on the line of `offset` and
+    /// before any comment. It looks right, so the parser's own words would only puzzle.
+    fn lookalike_near(&self, offset: usize) -> Option<char> {
+        let text = self.as_str();
+        let start = text.get(..offset)?.rfind('\n').map_or(0, |end| end + 1);
+        let line = text[start..].split(['\n', '#']).next()?;
+        let mut odd = line.chars().filter(|c| !c.is_ascii());
+        odd.find(|&c| c.is_whitespace() || "\u{200b}‘’“”".contains(c))
     }
 }

@@ -75,12 +75,15 @@ impl Bearer {
 }
 
 fn read(path: &Path) -> Result<HeaderValue, Error> {
-    header(&pem::read("token file", path)?).map_err(|error| error.about(path.display()))
+    let bytes = pem::read("token file", path)?;
+    let token = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
+    header(token).map_err(|error| error.about(path.display()))
 }
 
 fn header(token: &[u8]) -> Result<HeaderValue, Error> {
     let token = token.trim_ascii();
-    let bad = || Error::invalid("an access token must be one word of printable ASCII");
+    let bad =
+        || Error::invalid("an access token must be one word of printable ASCII, without its role");
     if token.is_empty() || !token.iter().all(u8::is_ascii_graphic) {
         return Err(bad());
     }

@@ -95,6 +95,7 @@ fn the_page_shows_a_cluster_in_motion_behind_a_password_and_markup_stays_text() 
             "nodes",
             &[
                 ">draining<",
+                " to hand over<",
                 ">cordoned<",
                 "width: 100%",
                 "note=&lt;img src=x",
@@ -128,10 +129,10 @@ fn the_page_shows_a_cluster_in_motion_behind_a_password_and_markup_stays_text() 
 #[ignore = "needs Chromium"]
 fn a_thousand_nodes_fit_on_one_screen_and_any_of_them_can_be_found() {
     let cluster = Cluster::start(1);
-    cluster.run("config set lease 2m");
+    cluster.run("config set lease 2m join-window 100ms");
     cluster.worker("w", "--count 1000");
     cluster.wait_for_nodes(1000);
-    cluster.run("collection create books --channels 1500");
+    cluster.run("collection create books --channels 300");
     cluster.run("collection load books --replicas 2 --wait");
     cluster.run("node cordon w-900");
     let url = format!("http://{}/", cluster.address("m1"));

@@ -63,6 +63,7 @@ fn a_mistake_in_the_security_options_gets_one_line_and_changes_nothing() {
         start(&cluster, &cluster.address("m1"), args).refused(cause);
     }
     start(&cluster, &cluster.address("m1"), "--tls-cert peer.pem").misused("--tls-key");
+    start(&cluster, &cluster.address("m1"), "--token-file tokens").misused("--tokens-file");
     assert!(!cluster.path("m1").exists());
 }
 

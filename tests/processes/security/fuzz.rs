@@ -136,7 +136,12 @@ fn no_request_panics_a_member_or_keeps_it_from_restarting() {
                 let at = rng.random_range(0..message.len());
                 message[at] = rng.random();
             }
-            match caller.call(path, &message).map(|answer| answer.code()) {
+            let answer = if method.server_streaming() {
+                caller.open(path, &message)
+            } else {
+                caller.call(path, &message)
+            };
+            match answer.map(|answer| answer.code()) {
                 Some(Code::Ok) => accepted += 1,
                 Some(_) => refused += 1,
                 None => {}

@@ -1,6 +1,8 @@
 //! The data that the page polls. It comes from this member's own state, so that there is something
 //! to look at without a quorum. All lists but that of nodes are cut short.
 
+use std::collections::BTreeMap;
+
 use axum::Json;
 use axum::extract::{Query, State};
 use serde::{Deserialize, Serialize};
@@ -46,6 +48,8 @@ struct Placed {
     wanted: u64,
     failing: u64,
     nodes: Vec<NodeInfo>,
+    /// By node, what it still holds on the way out. Its own figures count that at the target.
+    leaving: BTreeMap<String, u64>,
     collections: Sample<Shown>,
     moves: Sample<Move>,
     /// The newest first.
@@ -133,6 +137,7 @@ fn placed(placement: &Placement, filter: &str) -> Result<Placed, Error> {
         failing: census.failing,
         // Only the leader knows whether a node is safe to stop, and the page does not show it.
         nodes: viewed(views::nodes(placement, &|_| false))?,
+        leaving: leaving(placement),
         collections: collections(placement, filter)?,
         moves: Sample {
             items: moves.take(MOVES).collect(),
@@ -140,6 +145,17 @@ fn placed(placement: &Placement, filter: &str) -> Result<Placed, Error> {
         },
         events,
     })
+}
+
+fn leaving(placement: &Placement) -> BTreeMap<String, u64> {
+    let nodes = placement.nodes.values().filter(|node| !node.is_removed());
+    let counts = nodes.filter_map(|node| {
+        let totals = placement.totals(node.id);
+        let staying = totals.owners + totals.readers + totals.segments;
+        let leaving = (placement.held_by(node.id).count() as u64).saturating_sub(staying);
+        (leaving > 0).then(|| (node.name().to_string(), leaving))
+    });
+    counts.collect()
 }
 
 fn viewed<T: Mirror>(messages: impl IntoIterator<Item = T::Wire>) -> Result<Vec<T>, Error> {

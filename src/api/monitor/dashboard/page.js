@@ -121,12 +121,13 @@ function gauge(parts, text) {
   return make("td", make("div.gauge", make("div.bar", fills), make("span.number", text)));
 }
 
-function nodeRow(node, topRows, topChannels) {
+function nodeRow(node, leaving, topRows, topChannels) {
   const share = (n, top) => n / node.capacity / top;
   const name = make("td.name", node.id);
   name.title = `${node.address} ${node.roles.join(", ")}; capacity ${node.capacity}; ${count(node.segments, "segment")}`;
   return make("tr", name,
-    make("td", make("div.chips", states(node).map((state) => pill(state)))),
+    make("td", make("div.chips", states(node).map((state) => pill(state)),
+      leaving > 0 && make("span.quiet", `${whole(leaving)} to hand over`))),
     make("td.quiet", pool(node)),
     gauge({ owners: share(node.owners, topChannels), readers: share(node.readers, topChannels) },
       `${node.owners} + ${node.readers}`),
@@ -136,7 +137,7 @@ function nodeRow(node, topRows, topChannels) {
 
 let nodesShown = NODES_AT_FIRST;
 
-function nodeTable({ nodes, filter, order, limit }) {
+function nodeTable({ nodes, leaving, filter, order, limit }) {
   const found = matching(nodes, filter);
   if (found.length === 0) return quiet(nodes.length ? "No node matches." : "No node has joined yet.");
   const { of } = measure(nodes);
@@ -149,9 +150,10 @@ function nodeTable({ nodes, filter, order, limit }) {
   const topRows = most(nodes, (node) => node.rows / node.capacity);
   const topChannels = most(nodes, (node) => (node.owners + node.readers) / node.capacity);
   const rows = found.sort((a, b) => first(a, b) || byName(a.id, b.id)).slice(0, limit);
+  const counts = new Map(Object.entries(leaving));
   const channels = [make("span.key.owners"), "Owners + ", make("span.key.readers"), "readers"];
   const parts = [table(["Node", "State", "Group", channels, [make("span.key.rows"), "Rows"], "Labels"],
-    rows.map((node) => nodeRow(node, topRows, topChannels)))];
+    rows.map((node) => nodeRow(node, counts.get(node.id), topRows, topChannels)))];
   if (rows.length < found.length) {
     const more = make("button", "Show more");
     more.onclick = () => { nodesShown *= 5; drawNodes(); };
@@ -204,7 +206,8 @@ let latest = null;
 
 function drawNodes() {
   if (latest === null) return;
-  const view = { nodes: latest.nodes, filter: byId("node").value, order: byId("order").value, limit: nodesShown };
+  const { nodes, leaving } = latest;
+  const view = { nodes, leaving, filter: byId("node").value, order: byId("order").value, limit: nodesShown };
   update("skyline", matching(view.nodes, view.filter), skyline);
   update("nodes", view, nodeTable);
 }
