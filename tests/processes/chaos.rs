@@ -14,7 +14,8 @@ const WORKER: &str = concat!(
 
 #[test]
 fn a_short_run_with_overlapping_faults_keeps_every_promise() {
-    let bench = Cluster::new(0);
+    // The run must not depend on what its user wants logged.
+    let bench = Cluster::new(0).client_env("SHARDWRIGHT_LOG", "error");
     let faults = "kill,freeze,partition,isolate-leader,wipe";
     let report = bench.json(format!(
         "chaos --seed 1 --duration 15s --faults {faults} --out out"
@@ -52,7 +53,9 @@ fn a_worker_that_takes_what_it_was_not_given_and_a_fault_that_never_fired_fail_t
         .map(|verdict| verdict["check"].as_str().unwrap())
         .collect();
     assert!(
-        failed.contains(&"one-owner") && failed.contains(&"faults-fired"),
+        ["one-owner", "owners-told", "faults-fired"]
+            .iter()
+            .all(|check| failed.contains(check)),
         "{failed:?}"
     );
 }

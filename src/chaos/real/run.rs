@@ -206,7 +206,10 @@ async fn play(scene: &Scene, options: &Options, clients: &[Client]) -> Result<()
     settle(scene).await;
     let contents = keys::contents(scene).await.ok();
     let revision = contents.as_ref().map_or(0, |contents| contents.revision);
-    scene.recorder.with(|record| record.contents = contents);
+    // Digests that were compared before now may not have been of the last entry.
+    scene
+        .recorder
+        .with(|record| (record.contents, record.digests_compared) = (contents, false));
     let complete = |record: &mut Record| {
         let mut ends = record
             .watches
@@ -233,28 +236,35 @@ async fn settle(scene: &Scene) {
         }
         Ok(_) if all_up => {
             scene.recorder.note(Event::Settled);
-            let members = scene.client.members().await.unwrap_or_default();
-            if let Some(next) = members
-                .iter()
-                .find(|member| member.role == MemberRole::Follower)
-            {
-                let error = scene
-                    .client
-                    .transfer_leader(&next.id)
-                    .await
-                    .err()
-                    .map(|error| error.message().into());
-                scene.recorder.note(Event::Command {
-                    command: format!("transfer-leader {}", next.id).into(),
-                    error,
-                });
+            if !scene.until(async || change_leader(scene).await).await {
+                scene
+                    .recorder
+                    .mishap("the settled cluster would not change its leader".into());
             }
-            return sleep(LEASE / 2).await;
+            // Long enough for a lease to end that the new leader fails to renew.
+            return sleep(LEASE + LEASE / 4).await;
         }
         Ok(_) => vec!["not every worker has rejoined".to_owned()],
         Err(error) => vec![error.to_string()],
     };
     scene.recorder.note(Event::Unsettled { blockers });
+}
+
+/// Returns whether a follower became the leader.
+async fn change_leader(scene: &Scene) -> bool {
+    let members = scene.client.members().await.unwrap_or_default();
+    let Some(next) = members
+        .iter()
+        .find(|member| member.role == MemberRole::Follower)
+    else {
+        return false;
+    };
+    let outcome = scene.client.transfer_leader(&next.id).await;
+    scene.recorder.note(Event::Command {
+        command: format!("transfer-leader {}", next.id).into(),
+        error: outcome.as_ref().err().map(|error| error.message().into()),
+    });
+    outcome.is_ok()
 }
 
 fn conclude(record: &Record, options: &Options) -> Result<Report> {

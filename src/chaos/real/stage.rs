@@ -1,6 +1,7 @@
 //! The processes of a run, each member behind a proxy, with their logs and their data.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::env;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -14,12 +15,13 @@ use tokio::time::sleep;
 
 use super::Options;
 use super::record::Recorder;
+use super::run::PATIENCE;
 use crate::chaos::history::{self, Event};
 use crate::rig::{self, Network, Port, Process, Signal};
 
 /// Few, so that members that are away for some seconds need a snapshot.
 pub(super) const SNAPSHOT_ENTRIES: u64 = 200;
-/// How long a process may take to obey SIGTERM before it is killed.
+/// How long a worker may take to obey SIGTERM before it is killed.
 const GRACE: Duration = Duration::from_secs(10);
 const LOOK_EVERY: Duration = Duration::from_millis(20);
 
@@ -135,6 +137,10 @@ impl Stage {
             "--advertise",
             &proxy,
         ]);
+        command.env(
+            "SHARDWRIGHT_LOG",
+            log_filter(&env::var("SHARDWRIGHT_LOG").unwrap_or_default()),
+        );
         command.arg("--data-dir").arg(self.data_dir(id));
         command.arg(format!("--snapshot-entries={SNAPSHOT_ENTRIES}"));
         if self.founders.iter().any(|founder| founder == id) {
@@ -183,8 +189,18 @@ impl Stage {
         }
         let _ = process.signal_group(signal);
         let start = Instant::now();
-        while process.exit().is_none() && start.elapsed() < GRACE {
+        // A worker's drain may take as long as the faults make it, but a member's end may not.
+        let grace = if self.is_worker(name) {
+            GRACE
+        } else {
+            PATIENCE
+        };
+        while process.exit().is_none() && start.elapsed() < grace {
             sleep(LOOK_EVERY).await;
+        }
+        if process.exit().is_none() && !self.is_worker(name) {
+            self.recorder
+                .mishap(format!("{run} had not stopped after {grace:?}"));
         }
         self.bury(run, process);
         true
@@ -249,6 +265,15 @@ impl Stage {
     pub fn has_logged(&self, name: &str, words: &str) -> bool {
         read(&self.file(&self.latest(name), "log")).contains(words)
     }
+}
+
+/// The run reads members' logs, so the user's filter can only add to them.
+fn log_filter(users: &str) -> String {
+    let adds = |directive: &&str| directive.ends_with("debug") || directive.ends_with("trace");
+    let directives = ["shardwright=info"]
+        .into_iter()
+        .chain(users.split(',').filter(adds));
+    Vec::from_iter(directives).join(",")
 }
 
 pub(super) fn read(path: &Path) -> String {

@@ -41,10 +41,10 @@ pub(super) fn collect(stage: &Stage, recorder: &Recorder) {
         if stage.is_worker(&run.node) {
             told.extend(events(&run, &read(&stage.file(&run, "out")), recorder));
         }
-        if let Some(line) = read(&stage.file(&run, "log"))
-            .lines()
-            .find(|line| line.contains(" panicked at "))
-        {
+        let is_grave = |line: &&str| {
+            line.contains(" panicked at ") || !stage.is_worker(&run.node) && line.contains("ALARM")
+        };
+        if let Some(line) = read(&stage.file(&run, "log")).lines().find(is_grave) {
             recorder.mishap(format!("{run}: {line}"));
         }
     }

@@ -3,6 +3,7 @@
 mod damage;
 pub(crate) mod disk;
 mod fixture;
+mod frozen;
 mod reopening;
 mod restoring;
 mod suite;

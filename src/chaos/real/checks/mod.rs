@@ -5,6 +5,7 @@ mod digests_compared;
 mod linearizable;
 mod no_lost_write;
 mod no_read_gap;
+mod owners_told;
 mod routes_served;
 mod stays_up;
 #[cfg(test)]
@@ -27,13 +28,14 @@ const SHARED: [&str; 7] = [
 
 type Check = fn(&Record) -> Result<(), Violation>;
 
-const OURS: [(&str, Check); 7] = [
+const OURS: [(&str, Check); 8] = [
     ("stays-up", stays_up::check),
     ("linearizable", linearizable::check),
     ("no-lost-write", no_lost_write::check),
     ("watches", watches::check),
     ("no-read-gap", no_read_gap::check),
     ("routes-served", routes_served::check),
+    ("owners-told", owners_told::check),
     ("digests-compared", digests_compared::check),
 ];
 

@@ -1,8 +1,11 @@
-//! A channel loses its last complete route only when the cluster gives up a worker.
+//! A channel loses its last complete route only when the cluster gives up a worker, or when one that
+//! is stopping lets go of it.
 
 use std::collections::BTreeMap;
 
 use super::{Record, Violation, unknown, violation};
+use crate::chaos::history::Event;
+use crate::model::Kind;
 
 pub(super) fn check(record: &Record) -> Result<(), Violation> {
     let mut sightings: Vec<_> = record.routes.iter().collect();
@@ -23,7 +26,9 @@ pub(super) fn check(record: &Record) -> Result<(), Violation> {
                 routed.insert(channel, surely_ms);
             } else if let Some(from_ms) = routed.remove(&channel) {
                 let (mut deaths, to_ms) = (record.deaths.iter(), sighting.seen_ms);
-                if !deaths.any(|death| death.proposed_ms <= to_ms && death.seen_ms >= from_ms) {
+                let died =
+                    deaths.any(|death| death.proposed_ms <= to_ms && death.seen_ms >= from_ms);
+                if !died && !was_let_go(record, channel, from_ms, to_ms) {
                     return violation(
                         to_ms,
                         format!("channel {channel} lost its last route, and no worker had died"),
@@ -33,6 +38,30 @@ pub(super) fn check(record: &Record) -> Result<(), Violation> {
         }
     }
     Ok(())
+}
+
+/// Whether a worker that was stopping between the two times had released part of the channel. One
+/// that nobody can relieve does so, and is given up only once it has released everything.
+fn was_let_go(record: &Record, channel: usize, from_ms: u64, to_ms: u64) -> bool {
+    let mut stopping = BTreeMap::new();
+    for entry in record
+        .events
+        .entries()
+        .iter()
+        .take_while(|entry| entry.at_ms <= to_ms)
+    {
+        match &entry.event {
+            Event::Leaving { process } => _ = stopping.insert(process, false),
+            Event::Released { process, item }
+                if item.kind != Kind::Owner && item.channel.number as usize == channel =>
+            {
+                stopping.entry(process).and_modify(|let_go| *let_go = true);
+            }
+            Event::Ended { process } if entry.at_ms < from_ms => _ = stopping.remove(process),
+            _ => {}
+        }
+    }
+    stopping.into_values().any(|let_go| let_go)
 }
 
 #[cfg(test)]
@@ -61,5 +90,31 @@ mod tests {
         assert!(with_death_at(150).is_ok());
         assert!(with_death_at(50).is_err());
         assert!(with_death_at(300).is_err());
+    }
+
+    #[test]
+    fn a_release_excuses_a_gap_only_while_its_worker_is_stopping() {
+        let after = |events: &[&Event]| {
+            let mut record = Record {
+                routes: vec![sighting(100, &["w1"]), sighting(200, &[])],
+                ..Record::default()
+            };
+            events
+                .iter()
+                .for_each(|&event| record.events.record(50, event.clone()));
+            check(&record)
+        };
+        let (stop, end) = (
+            Event::Leaving {
+                process: process(1),
+            },
+            Event::Ended {
+                process: process(1),
+            },
+        );
+        assert!(after(&[&stop, &released_reader(0)]).is_ok());
+        assert!(after(&[&stop, &released_reader(1)]).is_err());
+        assert!(after(&[&stop, &released_reader(0), &end]).is_err());
+        assert!(after(&[&released_reader(0), &stop]).is_err());
     }
 }

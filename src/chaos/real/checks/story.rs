@@ -1,7 +1,9 @@
-//! Short records for the checks' own tests. All are about the key `k`, and channel 0.
+//! Short records for the checks' own tests. All are about the key `k`, the node `w1`, and mostly channel 0.
 
-use crate::chaos::history::Server;
+use crate::chaos::history::{Channel, Event, Item, Process, Server};
 use crate::chaos::real::record::{Answer, Call, Contents, Record, Request, Sighting, Stored};
+use crate::chaos::real::workload::operator::COLLECTION;
+use crate::model::{Kind, Token};
 
 /// The calls, one after another.
 pub(super) fn calls(calls: &[(Request, Answer)]) -> Record {
@@ -55,5 +57,39 @@ pub(super) fn sighting(asked_ms: u64, readers: &[&str]) -> Sighting {
         seen_ms: asked_ms + 10,
         version: asked_ms,
         channels: vec![readers.iter().map(server).collect()],
+    }
+}
+
+pub(super) fn process(run: u64) -> Process {
+    Process {
+        node: "w1".into(),
+        run,
+    }
+}
+
+fn item(kind: Kind, number: u32) -> Item {
+    Item {
+        kind,
+        channel: Channel {
+            collection: COLLECTION.into(),
+            number,
+        },
+        segment: None,
+    }
+}
+
+pub(super) fn acquired(run: u64, kind: Kind, channel: u32, token: Option<Token>) -> Event {
+    Event::Acquired {
+        process: process(run),
+        item: item(kind, channel),
+        token,
+        checkpoint: None,
+    }
+}
+
+pub(super) fn released_reader(channel: u32) -> Event {
+    Event::Released {
+        process: process(1),
+        item: item(Kind::Reader, channel),
     }
 }

@@ -14,7 +14,7 @@ use crate::chaos::real::run::{LEASE, PATIENCE, Scene};
 use crate::client::{Changed, Client, LoadOptions, NewSegment, NodeState};
 
 pub(in crate::chaos::real) const COLLECTION: &str = "chaos";
-const CHANNELS: u32 = 6;
+pub(in crate::chaos::real) const CHANNELS: u32 = 6;
 const SEGMENTS: u32 = 12;
 const LONGEST_DRAIN: Duration = Duration::from_secs(6);
 

@@ -5,3 +5,4 @@ mod failover;
 mod handover;
 mod placing;
 mod seeds;
+mod succession;

@@ -1,0 +1,132 @@
+//! Opens copies of the frozen files, and finds everything.
+
+use std::fs;
+use std::path::Path;
+
+use openraft::RaftLogReader;
+use tempfile::TempDir;
+
+use super::story::{RAFT_ENTRIES, SNAPSHOT_INDEX, story};
+use super::writing::raft_entries;
+use super::{V1, contents, kinds};
+use crate::model::cbor;
+use crate::state::{Outcome, Position, Proposal, Reply, State};
+use crate::storage::records::Records;
+use crate::storage::tests::fixture::{apply, copy};
+use crate::storage::types::{self, Membership, Payload};
+use crate::storage::{open, snapshot};
+
+fn copy_of(path: &Path) -> TempDir {
+    let dir = TempDir::new().unwrap();
+    copy(path, dir.path());
+    dir
+}
+
+/// Sentences may be reworded.
+fn gist(outcome: &Outcome) -> String {
+    match outcome {
+        Ok(Reply::Changed { warnings }) => format!("{} warnings", warnings.len()),
+        Ok(reply) => format!("{reply:?}"),
+        Err(error) => format!("{:?}", error.kind()),
+    }
+}
+
+fn check_state(dir: &Path, found: &State) {
+    let listed = fs::read_to_string(dir.join("contents.txt")).unwrap();
+    assert_eq!(contents::of(found), listed);
+
+    let story = story();
+    let (mut placement, expected) = (found.placement.clone(), story.state);
+    placement.events = expected.placement.events.clone();
+    assert_eq!(placement, expected.placement);
+    assert_eq!(found.kv, expected.kv);
+
+    let mut retried = found.clone();
+    for line in story.lines {
+        let answer = retried.apply(Position::default(), line.proposal);
+        assert_eq!(gist(&answer), gist(&line.outcome), "{:?}", line.position);
+    }
+    assert!(retried == *found, "a retry was applied");
+}
+
+pub(super) async fn check_directory(dir: &Path, with_sled: bool) {
+    let data = copy_of(&dir.join("data"));
+    if !with_sled {
+        fs::remove_dir_all(data.path().join("sled")).unwrap();
+    }
+    let mut stores = open(data.path(), "m1").await.unwrap();
+    let (me, start, story) = (stores.identity().raft_id, stores.applied.image(), story());
+    assert_eq!(start.last, Some(types::log_id(1, SNAPSHOT_INDEX)));
+    kinds::check_records(&start.state);
+    let (bounds, end) = (stores.log.bounds(), story.position.index);
+    assert_eq!(bounds.vote, Some(types::vote(2, me, true)));
+    assert_eq!(bounds.purged, start.last);
+    assert_eq!(bounds.committed, Some(types::log_id(2, end - 1)));
+
+    let tail = stores
+        .log
+        .try_get_log_entries(SNAPSHOT_INDEX + 1..)
+        .await
+        .unwrap();
+    let (ours, commands) = tail.split_at(RAFT_ENTRIES as usize);
+    assert_eq!(ours, raft_entries(me));
+    let lines = &story.lines[SNAPSHOT_INDEX as usize..];
+    assert_eq!(commands.len(), lines.len());
+    for (entry, line) in commands.iter().zip(lines) {
+        let Payload::Normal(command) = &entry.payload else {
+            panic!("{entry} is no command");
+        };
+        assert_eq!(types::position(Some(entry.log_id)), line.position);
+        assert_eq!(
+            cbor::decode::<Proposal>(&command.bytes).as_ref(),
+            Ok(&line.proposal)
+        );
+    }
+
+    apply(&stores, tail).await;
+    stores.close().await;
+    check_state(dir, &stores.applied.image().state);
+}
+
+pub(super) async fn check_backup(dir: &Path) {
+    let backup = snapshot::read(&dir.join("backup")).unwrap();
+    kinds::check_records(&backup.image.state);
+    check_state(dir, &backup.image.state);
+    let end = story().position.index;
+    assert_eq!(backup.image.last, Some(types::log_id(2, end)));
+
+    let restored = copy_of(&dir.join("restored"));
+    let stores = open(restored.path(), "n1").await.unwrap();
+    let (cluster, image) = stores.take_seed().unwrap().sprout(Membership::default());
+    stores.close().await;
+    let mut expected = backup.image.state;
+    expected.jump(1000);
+    assert_eq!((cluster.id, image.index()), (backup.cluster.id, end + 1001));
+    assert!(image.state == expected);
+}
+
+#[tokio::test]
+async fn the_data_directory_opens_whole() {
+    check_directory(V1.as_ref(), true).await;
+}
+
+#[tokio::test]
+async fn the_data_directory_opens_whole_without_sled() {
+    check_directory(V1.as_ref(), false).await;
+}
+
+/// A member would hide a failure here, by starting from the snapshot.
+#[test]
+fn sled_is_readable_and_agrees_with_the_snapshot() {
+    let data = copy_of(&Path::new(V1).join("data"));
+    let image = snapshot::read(&data.path().join("snapshot")).unwrap().image;
+    let raft_id = image.membership.voter_ids().next().unwrap();
+    let records = Records::load(&data.path().join("sled"), raft_id).unwrap();
+    assert_eq!(records.kept().last, image.last);
+    assert!(records.kept().state == image.state);
+}
+
+#[tokio::test]
+async fn the_backup_and_the_directory_that_was_restored_from_it_open_whole() {
+    check_backup(V1.as_ref()).await;
+}

@@ -1,0 +1,286 @@
+//! The commands that were frozen. They are the expectation too, so a field that is added later gets the value that
+//! its absence stands for, and nothing else here changes.
+
+use super::script::{Script, name};
+use crate::model::change::{
+    Change, CollectionSpec, Commit, LoadEdit, Manifest, NewSegment, NodeAction, Selection,
+};
+use crate::model::kv::{
+    self, Comparison, Condition, Delete, Get, KeyRange, LeaseId, Order, Put, SortBy, Txn,
+};
+use crate::model::{
+    Balancer, Checker, CollectionName, Group, LoadConfig, NodeSpec, ReplicaId, STREAMING_LABEL,
+    Setting, Token,
+};
+use crate::state::placement::{ClusterStep, Fact, Item, NodeSet, Reason, Replica, Reported, Step};
+use crate::state::{Command, Position};
+
+/// The last entry of the snapshot, and of sled. All up to it are of term 1.
+pub(super) const SNAPSHOT_INDEX: u64 = 24;
+/// Raft's own entries, with which term 2 and the log's tail begin.
+pub(super) const RAFT_ENTRIES: u64 = 4;
+
+const REPLICA: ReplicaId = ReplicaId(1);
+
+pub(super) fn story() -> Script {
+    let mut script = Script::new();
+    opening(&mut script);
+    assert_eq!(script.position.index, SNAPSHOT_INDEX);
+    script.position = Position {
+        index: SNAPSHOT_INDEX + RAFT_ENTRIES,
+        term: 2,
+    };
+    for part in [settings, collections, nodes, moves, versions, keys] {
+        part(&mut script);
+    }
+    script
+}
+
+fn full(text: &str) -> CollectionName {
+    text.parse().unwrap()
+}
+
+fn load(replicas: u32, groups: &[&str]) -> LoadConfig {
+    let groups = Some(groups.iter().copied().map(name).collect());
+    LoadConfig {
+        replicas: Some(replicas),
+        groups: groups.filter(|groups: &Vec<_>| !groups.is_empty()),
+    }
+}
+
+fn edit(replicas: u32, groups: &[&str]) -> LoadEdit {
+    LoadEdit {
+        inherit: false,
+        set: load(replicas, groups),
+    }
+}
+
+fn node(id: &str) -> NodeSpec {
+    NodeSpec {
+        address: format!("{id}.example:9000"),
+        ..NodeSpec::new(name(id))
+    }
+}
+
+fn set(script: &Script, nodes: &[&str]) -> NodeSet {
+    nodes.iter().map(|node| script.id(node)).collect()
+}
+
+fn set_replica(replica: Replica) -> Step {
+    Step::SetReplica {
+        replica: Box::new(replica),
+        reason: Reason::NodeSets,
+    }
+}
+
+fn reader(channel: u32) -> Item {
+    Item::Reader {
+        replica: REPLICA,
+        channel,
+    }
+}
+
+fn segment(script: &Script, id: &str) -> Item {
+    let (channel, segment) = script.collection("books").segment_keys[id];
+    Item::Segment {
+        replica: REPLICA,
+        channel,
+        segment,
+    }
+}
+
+fn pin(script: &mut Script, what: Selection, from: &str, to: Option<&str>) {
+    script.change(Change::Move {
+        collection: full("books"),
+        what,
+        from: name(from),
+        to: to.map(name),
+    });
+}
+
+fn grant(script: &mut Script, id: i64, ttl_secs: u64) -> LeaseId {
+    script.kv(kv::Command::Grant {
+        id: LeaseId::new(id),
+        ttl_secs,
+    });
+    LeaseId::new(id).unwrap()
+}
+
+/// Leaves a record of every kind.
+#[rustfmt::skip]
+fn opening(s: &mut Script) {
+    let labels = || [("disk".into(), "ssd".into())].into();
+    s.register(NodeSpec { labels: labels(), capacity: 2, max_rows: Some(9000), ..node("a") }, 11);
+    s.register(node("b"), 12);
+    s.register(node("c"), 13);
+    s.observe(Fact::WindowClosed);
+    let join = |id| ClusterStep::SetGroup { node: s.id(id), group: name("default"), reason: Reason::GroupJoin };
+    let joins = ["a", "b", "c"].map(join).into();
+    s.decide(joins, Vec::new());
+    let group = Group { requests: 1, limits: 2, labels: labels(), transfer_from: vec![name("default")], transfer_to: vec![] };
+    s.change(Change::SetGroup { name: name("fast"), group });
+    s.change(Change::CreateDatabase { name: name("shop") });
+    s.change(Change::CreateCollection { name: full("books"), channels: 2 });
+    let add = [("s0", 0, 100), ("s1", 1, 200)].map(|(id, channel, rows)| NewSegment { name: name(id), channel, rows });
+    s.change(Change::EditSegments { collection: full("books"), add: add.into(), drop: vec![] });
+    s.change(Change::LoadCollection { name: full("books"), edit: edit(1, &["default"]) });
+    s.step("books", set_replica(Replica { rw: set(s, &["a", "b", "c"]), ..Replica::new(REPLICA, name("default")) }));
+    s.place(Item::Owner { channel: 0 }, "a", Reason::Unplaced, &[Reported::Prepared, Reported::Serving]);
+    s.place(reader(0), "a", Reason::Unplaced, &[Reported::Serving]);
+    s.place(segment(s, "s0"), "b", Reason::Unplaced, &[Reported::Serving]);
+    s.step("books", Step::AdvanceRoute { replica: REPLICA, channel: 0 });
+    let lease = grant(s, 7, 86_400);
+    s.kv(kv::Command::Put(Put::new("kept", "first")));
+    s.kv(kv::Command::Put(Put::new("leased", [0, 255]).lease(lease)));
+    s.kv(kv::Command::Put(Put::new("gone", "soon")));
+    s.kv(kv::Command::Put(Put::new("moved", "before")));
+}
+
+#[rustfmt::skip]
+fn settings(s: &mut Script) {
+    s.change(Change::Configure { settings: vec![
+        Setting::LeaseMs(4000), Setting::JoinWindowMs(1500), Setting::ReleaseDelayMs(2500), Setting::Replicas(2),
+        Setting::Groups(vec![name("default"), name("fast")]), Setting::Balancer(Balancer::RowCount),
+        Setting::MaxLoadsPerNode(16), Setting::KvQuota(1 << 20), Setting::KvHistory(1000),
+    ] });
+    s.observe(Fact::LeasesPassed { generation: 1 });
+    s.change(Change::PauseBalance { for_ms: None });
+    s.change(Change::ResumeBalance);
+    s.change(Change::PauseBalance { for_ms: Some(1) });
+    s.decide(vec![ClusterStep::ResumeBalance], Vec::new());
+    s.change(Change::PauseBalance { for_ms: Some(60_000) });
+    s.change(Change::SetChecker { checker: Checker::Balance, enabled: false });
+    let slow = Group { limits: 3, transfer_to: vec![name("fast")], ..Group::default() };
+    let mice = CollectionSpec { channels: 3, load: load(4, &[]), loaded: Some(false) };
+    s.change(Change::Apply { manifest: Manifest {
+        settings: vec![Setting::LeaseMs(3000)],
+        groups: [(name("slow"), slow)].into(),
+        databases: [(name("lab"), load(1, &["slow"]))].into(),
+        collections: [(full("lab/mice"), mice)].into(),
+    } });
+}
+
+#[rustfmt::skip]
+fn collections(s: &mut Script) {
+    let toys = || full("shop/toys");
+    s.change(Change::CreateDatabase { name: name("old") });
+    s.change(Change::DropDatabase { name: name("old") });
+    s.change(Change::AlterDatabase { name: name("shop"), edit: edit(3, &["fast"]) });
+    s.change(Change::CreateCollection { name: toys(), channels: 1 });
+    s.change(Change::LoadCollection { name: toys(), edit: edit(1, &["slow"]) });
+    s.change(Change::AlterCollection { name: toys(), edit: LoadEdit { inherit: true, set: load(2, &[]) } });
+    s.change(Change::TransferReplicas { collection: toys(), from: name("fast"), to: name("default"), count: 1 });
+    s.step("shop/toys", set_replica(Replica::new(REPLICA, name("fast"))));
+    s.step("shop/toys", set_replica(Replica::new(ReplicaId(2), name("default"))));
+    s.change(Change::ReleaseCollection { name: toys() });
+    s.step("shop/toys", Step::RemoveReplica { replica: REPLICA });
+    s.change(Change::CreateCollection { name: full("gone"), channels: 1 });
+    s.change(Change::DropCollection { name: full("gone") });
+    let again = Change::CreateCollection { name: toys(), channels: 5 };
+    s.attempt(Command::Change(Box::new(again))).unwrap_err();
+}
+
+#[rustfmt::skip]
+fn nodes(s: &mut Script) {
+    s.change(Change::SetGroup { name: name("spare"), group: Group::default() });
+    s.change(Change::DropGroup { name: name("spare") });
+    s.change(Change::TransferNodes { from: name("default"), to: name("fast"), count: 1 });
+    let mut data_only = node("d");
+    data_only.roles.query = false;
+    s.register(data_only, 14);
+    let streaming = |id| NodeSpec { labels: [(STREAMING_LABEL.into(), "1".into())].into(), ..node(id) };
+    s.register(streaming("e"), 15);
+    s.register(streaming("f"), 16);
+    s.register(node("g"), 17);
+    s.register(node("h"), 18);
+    s.observe(Fact::WindowClosed);
+    let labels = [("rack".into(), Some("7".into())), ("zone".into(), None)].into();
+    for (id, action) in [
+        ("c", NodeAction::Drain), ("c", NodeAction::Undrain), ("c", NodeAction::Cordon), ("c", NodeAction::Uncordon),
+        ("c", NodeAction::Label(labels)), ("e", NodeAction::Cordon), ("f", NodeAction::Drain), ("h", NodeAction::Remove),
+    ] {
+        s.change(Change::Node { name: name(id), action });
+    }
+    let (node, incarnation) = s.holder("g");
+    s.observe(Fact::Stopping { node, incarnation });
+    s.end_lease("g", true);
+}
+
+#[rustfmt::skip]
+fn moves(s: &mut Script) {
+    let (s0, s1) = (segment(s, "s0"), segment(s, "s1"));
+    pin(s, Selection::All, "b", None);
+    s.change(Change::Unpin { collection: full("books") });
+    pin(s, Selection::Reader(0), "a", Some("c"));
+    s.place(reader(0), "c", Reason::Pinned, &[Reported::Serving]);
+    let id = s.collection("books").slots[&reader(0)].on(s.id("a")).unwrap().id;
+    s.step("books", Step::Release { item: reader(0), id });
+    s.report(reader(0), "a", Reported::Released);
+    s.step("books", Step::Unpin { item: reader(0) });
+    s.place(s1, "c", Reason::Unplaced, &[Reported::Failed("no room".into())]);
+    s.place(s1, "a", Reason::Retry, &[]);
+    s.step("books", Step::Cancel { item: s1, reason: Reason::Drain });
+
+    // A node is given up, and comes back with its copies.
+    s.place(reader(1), "b", Reason::Unplaced, &[Reported::Serving]);
+    s.end_lease("b", false);
+    s.register(node("b"), 12);
+    s.step("books", set_replica(Replica {
+        rw: set(s, &["a", "c"]), ro: set(s, &["b"]), rw_streaming: set(s, &["e"]), ro_streaming: set(s, &["f"]),
+        former: set(s, &["g"]), ..Replica::new(REPLICA, name("default"))
+    }));
+    s.step("books", Step::Adopt { item: s0, node: s.id("b") });
+    s.step("books", Step::Adopt { item: reader(1), node: s.id("b") });
+    s.step("books", Step::Retire { item: reader(1), reason: Reason::NoTarget });
+
+    // An owner restarts, and its successor waits for the old lease.
+    s.place(Item::Owner { channel: 1 }, "d", Reason::Unplaced, &[Reported::Prepared]);
+    let spec = s.state.placement.node_record("d").unwrap().spec.clone();
+    s.register(spec, 24);
+    s.place(Item::Owner { channel: 1 }, "c", Reason::Recovery, &[Reported::Prepared]);
+    pin(s, Selection::Owner(0), "a", Some("c"));
+}
+
+#[rustfmt::skip]
+fn versions(s: &mut Script) {
+    s.run(Command::Commit(Box::new(Commit {
+        collection: full("books"), channel: 0, token: Token(1), checkpoint: "offset 42".into(),
+        add: vec![(name("s2"), 300), (name("s3"), 400)], drop: vec![name("s0")],
+    })));
+    s.step("books", Step::AdvanceRoute { replica: REPLICA, channel: 0 });
+    s.place(segment(s, "s2"), "a", Reason::Unplaced, &[]);
+    pin(s, Selection::Segment(name("s2")), "a", None);
+    let add = vec![NewSegment { name: name("s4"), channel: 1, rows: 0 }];
+    s.change(Change::EditSegments { collection: full("books"), add, drop: vec![name("s3")] });
+}
+
+#[rustfmt::skip]
+fn keys(s: &mut Script) {
+    s.kv(kv::Command::Put(Put::new("kept", "second").with_previous()));
+    s.kv(kv::Command::Delete(Delete::new(KeyRange::prefix("gon")).with_previous()));
+    let inner = Txn::new().when(Condition::exists("gone")).otherwise(Put::new("moved", "after").keep_lease());
+    let txn = Txn::new()
+        .when(Condition::version("kept", Comparison::Equal, 2))
+        .when(Condition::create_revision("kept", Comparison::Less, 3))
+        .when(Condition::mod_revision(KeyRange::between("k", "l"), Comparison::Greater, 4))
+        .when(Condition::value("kept", Comparison::NotEqual, "first"))
+        .when(Condition::leased("leased", LeaseId::new(7).unwrap()))
+        .then(Put::new("fenced", "by token 1"))
+        .then(Delete::new("nothing"))
+        .then(inner)
+        .then(Get::new(KeyRange::all()).at(5).limit(2).sort(SortBy::Value, Order::Descending).keys_only())
+        .otherwise(Get::new("kept").count_only())
+        .as_owner("books", 0, Token(1));
+    s.kv(kv::Command::Txn(txn));
+    s.kv(kv::Command::Compact(3));
+    s.kv(kv::Command::Sweep);
+
+    let revoked = grant(s, 8, 60);
+    s.kv(kv::Command::Revoke(revoked));
+    s.attempt(Command::Kv(kv::Command::Revoke(revoked))).unwrap();
+    let id = grant(s, 9, 5);
+    let leases = vec![kv::Expiry { id, granted_at: s.position.index }];
+    s.kv(kv::Command::Put(Put::new("brief", "life").lease(id)));
+    s.kv(kv::Command::Expire { term: 2, leases });
+    s.kv(kv::Command::Grant { id: None, ttl_secs: 3600 });
+}

@@ -1,0 +1,120 @@
+//! Writes a set of frozen files through the real stores.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use openraft::storage::{RaftLogStorage, RaftLogStorageExt};
+use tempfile::TempDir;
+
+use super::script::{Line, first_state};
+use super::story::{RAFT_ENTRIES, SNAPSHOT_INDEX, story};
+use super::{contents, reading};
+use crate::model::cbor;
+use crate::storage::applied::apply_entry;
+use crate::storage::tests::fixture::{apply, compact, found};
+use crate::storage::types::{self, Command, Entry, Membership, Payload, Seat};
+use crate::storage::{Image, restore, snapshot};
+
+fn entry(line: &Line) -> Entry {
+    let command = Command {
+        level: line.proposal.command.level(),
+        bytes: cbor::encode(&line.proposal).into(),
+    };
+    Entry {
+        log_id: types::log_id(line.position.term, line.position.index),
+        payload: Payload::Normal(command),
+    }
+}
+
+/// A new leader's blank entry, and a member that learns, nearly gets a vote, and is removed.
+pub(super) fn raft_entries(me: u64) -> Vec<Entry> {
+    let seat = |id: &str, address: &str| Seat {
+        id: id.into(),
+        address: address.into(),
+        level: 1,
+    };
+    let alone = BTreeMap::from([(me, seat("m1", ""))]);
+    let mut both = alone.clone();
+    both.insert(2, seat("m2", "m2.invalid:7400"));
+    let (one, two) = (BTreeSet::from([me]), BTreeSet::from([me, 2]));
+    let membership = |voters, seats| Payload::Membership(Membership::new(voters, seats).unwrap());
+    let payloads: [Payload; RAFT_ENTRIES as usize] = [
+        Payload::Blank,
+        membership(vec![one.clone()], both.clone()),
+        membership(vec![one.clone(), two], both),
+        membership(vec![one], alone),
+    ];
+    let entry = |(index, payload)| Entry {
+        log_id: types::log_id(2, index),
+        payload,
+    };
+    (SNAPSHOT_INDEX + 1..).zip(payloads).map(entry).collect()
+}
+
+async fn write(dir: &Path) {
+    let entries: Vec<_> = story().lines.iter().map(entry).collect();
+    let (opening, commands) = entries.split_at(SNAPSHOT_INDEX as usize);
+    fs::create_dir_all(dir).unwrap();
+    fs::create_dir(dir.join("data")).expect("frozen files are never replaced");
+    let mut stores = found(&dir.join("data")).await;
+    let identity = stores.identity();
+    stores.applied.replace(Image {
+        state: first_state(),
+        ..stores.applied.image()
+    });
+    stores.log.blocking_append(opening.to_vec()).await.unwrap();
+    apply(&stores, opening.to_vec()).await;
+    compact(&mut stores).await;
+
+    // The log's files also record a truncation, a vote and a commit index.
+    let overruled = Entry {
+        log_id: types::log_id(1, SNAPSHOT_INDEX + 1),
+        payload: Payload::Blank,
+    };
+    stores.log.blocking_append([overruled]).await.unwrap();
+    stores
+        .log
+        .save_vote(&types::vote(2, identity.raft_id, true))
+        .await
+        .unwrap();
+    stores
+        .log
+        .truncate_after(Some(types::log_id(1, SNAPSHOT_INDEX)))
+        .await
+        .unwrap();
+    let tail = [raft_entries(identity.raft_id), commands.to_vec()].concat();
+    for entry in &tail {
+        stores.log.blocking_append([entry.clone()]).await.unwrap();
+        stores.log.save_committed(Some(entry.log_id)).await.unwrap();
+    }
+    // The tail is not applied, so it is in neither sled nor the snapshot.
+    stores.close().await;
+
+    let mut image = stores.applied.image();
+    for entry in tail {
+        apply_entry(&mut image, entry).unwrap();
+    }
+    let backup = dir.join("backup");
+    snapshot::write(&backup, identity.cluster.unwrap(), &image).unwrap();
+    restore(
+        &backup,
+        &dir.join("restored"),
+        "n1",
+        Some(BTreeMap::new()),
+        Some(1000),
+    )
+    .unwrap();
+    fs::write(dir.join("contents.txt"), contents::of(&image.state)).unwrap();
+}
+
+/// With `SHARDWRIGHT_FREEZE`, the files stay in that directory, which must have none yet.
+#[tokio::test]
+async fn a_fresh_freeze_reads_back() {
+    let temporary = TempDir::new().unwrap();
+    let dir =
+        std::env::var_os("SHARDWRIGHT_FREEZE").map_or(temporary.path().to_owned(), PathBuf::from);
+    write(&dir).await;
+    reading::check_directory(&dir, true).await;
+    reading::check_backup(&dir).await;
+}

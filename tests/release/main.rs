@@ -1,0 +1,5 @@
+//! What every release must keep: the layers, the protos and the stored formats.
+
+mod layers;
+mod protos;
+mod stored;
