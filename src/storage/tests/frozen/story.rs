@@ -194,6 +194,8 @@ fn nodes(s: &mut Script) {
     s.register(node("g"), 17);
     s.register(node("h"), 18);
     s.observe(Fact::WindowClosed);
+    let join = ClusterStep::SetGroup { node: s.id("g"), group: name("default"), reason: Reason::GroupJoin };
+    s.decide(vec![join], Vec::new());
     let labels = [("rack".into(), Some("7".into())), ("zone".into(), None)].into();
     for (id, action) in [
         ("c", NodeAction::Drain), ("c", NodeAction::Undrain), ("c", NodeAction::Cordon), ("c", NodeAction::Uncordon),
