@@ -136,14 +136,14 @@ pub(in crate::plan) fn unstick(
     verdict
 }
 
-/// Whether a sibling is emptying a node that `replica`, which has none, will get.
+/// Whether a sibling is emptying a node that `replica`, which has none that takes work, will get.
 fn a_node_is_coming(outlook: &Outlook, collection: &Collection, replica: &Replica) -> bool {
     let group = outlook.roster.group(&replica.group);
     let mut siblings = collection
         .replicas
         .values()
         .filter(|sibling| sibling.id != replica.id);
-    replica.rw.is_empty()
+    replica.rw.intersection(&outlook.roster.working).is_empty()
         && siblings.any(|sibling| {
             let mut leaving = sibling.ro.union(&sibling.ro_streaming).intersection(group);
             // What is neither on its way nor on the agenda is stuck as well.

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use super::replica::is_complete;
 use crate::model::{Kind, Name};
 use crate::plan::outlook::Outlook;
 use crate::plan::roster::Pool;
@@ -132,9 +133,10 @@ impl Splitter<'_> {
             ))
         });
         let count = replicas.len();
-        let quotas: Vec<_> = (0..count)
+        let mut quotas: Vec<_> = (0..count)
             .map(|rank| total / count + usize::from(rank < total % count))
             .collect();
+        self.relieve(&replicas, &mut quotas);
 
         for (replica, &quota) in replicas.iter_mut().zip(&quotas) {
             let size = self.side.rw(replica).len();
@@ -152,6 +154,41 @@ impl Splitter<'_> {
             }
         }
         self.deal(&mut replicas, &quotas);
+    }
+
+    /// Passes an odd node to each replica that is cornered, from a sibling that can do without it.
+    fn relieve(&self, replicas: &[&mut Replica], quotas: &mut [usize]) {
+        // The quotas fall by rank, so the last is that of a replica with no odd node.
+        let Some(&even) = quotas.last() else { return };
+        let claimed = |replica: &Replica| self.side.rw(replica).union(&self.reclaimable(replica));
+        // It has a working node to give and one to keep, or has yet to get its odd node.
+        let can_spare = |replica: &Replica| {
+            let nodes = claimed(replica);
+            let working = nodes.intersection(&self.outlook.roster.working).len();
+            !self.is_cornered(replica) && (working > 1 || (working == 1 && nodes.len() <= even))
+        };
+        for (taker, replica) in replicas.iter().enumerate() {
+            if quotas[taker] == even
+                && replica.rw.len() == even
+                && self.is_cornered(replica)
+                && claimed(replica).len() == even
+                && let Some(giver) = (replicas.iter().zip(quotas.iter()))
+                    .rposition(|(sibling, &quota)| quota > even && can_spare(sibling))
+            {
+                quotas.swap(taker, giver);
+            }
+        }
+    }
+
+    /// Whether the replica has something to place, and all of its rw nodes are cordoned.
+    fn is_cornered(&self, replica: &Replica) -> bool {
+        self.side == Side::Ordinary
+            && !replica.rw.is_empty()
+            && replica
+                .rw
+                .intersection(&self.outlook.roster.working)
+                .is_empty()
+            && (!replica.ro.is_empty() || !is_complete(self.collection, replica.id))
     }
 
     /// A cordoned node is to keep what it has, and no other replica could use it. It goes only

@@ -376,3 +376,31 @@ fn a_cordoned_node_is_surplus_only_if_its_replica_can_keep_no_other() {
     cluster.rest();
     assert_eq!(cluster.serving_replicas(C), 2);
 }
+
+#[test]
+fn a_replica_left_with_only_a_cordoned_node_gets_its_sibling_s_odd_one() {
+    for dies in [false, true] {
+        let mut cluster = serving(4, 2);
+        let before = cluster.collection(C).replicas.clone();
+        let nodes = before[&ReplicaId(1)].rw.iter();
+        let nodes: Vec<_> = nodes.map(|node| cluster.name_of(node)).collect();
+        cluster.act(&nodes[0], NodeAction::Cordon);
+        cluster.settle();
+        assert_eq!(cluster.collection(C).replicas, before);
+
+        if dies {
+            cluster.kill(&nodes[1]);
+        } else {
+            cluster.act(&nodes[1], NodeAction::Drain);
+        }
+        for _ in 0..20 {
+            cluster.decide_all();
+            assert!(dies || cluster.serving_replicas(C) == 2);
+            cluster.answer();
+            cluster.pass(Duration::from_secs(1));
+        }
+        cluster.settle();
+        assert_eq!(cluster.serving_replicas(C), 2);
+        assert!(cluster.holds_nothing(&nodes[1]) && !cluster.holds_nothing(&nodes[0]));
+    }
+}
