@@ -92,6 +92,17 @@ impl Outlook {
             return self.collection_blockers(collection);
         }
         let mut sentences = self.item_blockers(collection, Some(node));
+        let mut replicas = collection.replicas.values();
+        if let Some(replica) = replicas.find(|replica| replica.ro.contains(node))
+            && !replica.retiring
+            && replica.rw.intersection(&self.roster.working).is_empty()
+            && let Some(sibling) = check::node::mending_sibling(self, collection, replica.id)
+        {
+            sentences.push(format!(
+                "replica {} releases nothing without a replacement while replica {} is loading or releasing",
+                replica.id.0, sibling.0
+            ));
+        }
         sentences.extend(self.replica_blockers(collection));
         sentences
     }

@@ -8,7 +8,9 @@ use super::replica::{is_complete, is_served_elsewhere};
 use crate::model::{Kind, ReplicaId};
 use crate::plan::Observations;
 use crate::plan::outlook::Outlook;
-use crate::state::placement::{Collection, Item, NodeId, NodeSet, Phase, Reason, Replica, Step};
+use crate::state::placement::{
+    Assignment, Collection, Item, NodeId, NodeSet, Phase, Reason, Replica, Step,
+};
 
 /// Takes back the copies that returning nodes still have, where nothing serves them yet.
 pub(in crate::plan) fn adopt(
@@ -101,7 +103,7 @@ pub(in crate::plan) fn unstick(
         // Each release is judged by the routes as they stand, so a decision has one replica's at most.
         if !verdict.steps.is_empty()
             || a_node_is_coming(outlook, collection, replica)
-            || a_sibling_is_mending(collection, replica.id)
+            || mending_sibling(outlook, collection, replica.id).is_some()
         {
             continue;
         }
@@ -157,18 +159,28 @@ fn a_node_is_coming(outlook: &Outlook, collection: &Collection, replica: &Replic
         })
 }
 
-/// Whether another replica has a gap in its routes and is busy releasing or loading.
-fn a_sibling_is_mending(collection: &Collection, replica: ReplicaId) -> bool {
-    let mut siblings = collection
+/// Another replica that has a gap in its routes and is busy releasing or loading. A load that has
+/// failed or hangs may never end, so it is not waited for.
+pub(in crate::plan) fn mending_sibling(
+    outlook: &Outlook,
+    collection: &Collection,
+    replica: ReplicaId,
+) -> Option<ReplicaId> {
+    let under_way = |assignment: &Assignment| match assignment.phase {
+        Phase::Serving => false,
+        Phase::Loading => assignment.id.0 > outlook.hung_up_to,
+        _ => true,
+    };
+    let siblings = collection
         .replicas
         .values()
         .filter(|sibling| sibling.id != replica && !sibling.retiring);
-    siblings.any(|sibling| {
+    siblings.map(|sibling| sibling.id).find(|&sibling| {
         let mut sound = collection
-            .replica_slots(sibling.id)
+            .replica_slots(sibling)
             .filter(|(_, slot)| slot.failure.is_none());
-        sound.any(|(_, slot)| slot.assignments.iter().any(|a| a.phase != Phase::Serving))
-            && !is_complete(collection, sibling.id)
+        sound.any(|(_, slot)| slot.assignments.iter().any(under_way))
+            && !is_complete(collection, sibling)
     })
 }
 

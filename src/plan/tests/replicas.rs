@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::cluster::*;
 use crate::model::change::{Change, NodeAction};
 use crate::model::{Kind, ReplicaId, STREAMING_LABEL};
-use crate::plan::Planner;
+use crate::plan::{Planner, Subject};
 use crate::state::placement::{Fact, Item, Reason};
 
 fn serving(nodes: usize, replicas: u32) -> Cluster {
@@ -403,4 +403,33 @@ fn a_replica_left_with_only_a_cordoned_node_gets_its_sibling_s_odd_one() {
         assert_eq!(cluster.serving_replicas(C), 2);
         assert!(cluster.holds_nothing(&nodes[1]) && !cluster.holds_nothing(&nodes[0]));
     }
+}
+
+#[test]
+fn a_drain_says_that_it_waits_for_a_sibling_s_load_and_goes_on_if_that_hangs() {
+    let mut cluster = Cluster::of(3);
+    cluster.stalls = Box::new(|node, load| node == "w2" && load.kind == Kind::Segment);
+    cluster.create(C, 2);
+    cluster.add_segments(C, 1..=4);
+    cluster.load(C, 3, &[]);
+    cluster.rest();
+    cluster.act("w1", NodeAction::Drain);
+    cluster.rest();
+    assert_eq!(cluster.serving_replicas(C), 2);
+    let lines = cluster
+        .outlook()
+        .explain(&Subject::Node(name("w1")))
+        .unwrap();
+    assert!(
+        lines
+            .iter()
+            .any(|line| line.contains("is loading or releasing")),
+        "{lines:#?}"
+    );
+
+    for _ in 0..20 {
+        cluster.run_for(Duration::from_secs(60));
+    }
+    assert!(cluster.holds_nothing("w1"));
+    assert_eq!(cluster.serving_replicas(C), 1);
 }
