@@ -322,3 +322,17 @@ fn what_was_planned_for_a_node_does_not_outlive_its_max_rows() {
     cluster.settle();
     assert_eq!(cluster.rows(), [20, 100]);
 }
+
+#[test]
+fn a_segment_that_is_listed_twice_for_dropping_is_not_called_missing() {
+    let mut cluster = Cluster::of(1);
+    cluster.serve(C, 1, 1, [10]);
+    let refused = cluster.try_change(Change::EditSegments {
+        collection: named(C),
+        add: Vec::new(),
+        drop: vec![name("s0"), name("s0")],
+    });
+    assert!(refused.unwrap_err().message().contains("listed twice"));
+    cluster.settle();
+    assert_eq!(routed(&cluster), ["s0"]);
+}

@@ -1,6 +1,6 @@
 //! New versions of a channel: its checkpoint, and the segments that come and go.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU64;
 use std::sync::Arc;
 
@@ -69,8 +69,13 @@ impl Placement {
             collection.next_mark(&mut marks, channel).checkpoint = checkpoint;
         }
 
-        let mut dropped = Vec::new();
+        let (mut dropped, mut listed) = (Vec::new(), BTreeSet::new());
         for segment in drop {
+            if !listed.insert(segment) {
+                return Err(Error::invalid(format!(
+                    "segment {segment} is listed twice among those to drop: name it once"
+                )));
+            }
             let place = collection.segment_named(segment)?;
             let version = collection.next_mark(&mut marks, place.0).version;
             if let Some(segment) = collection.segments.get_mut(&place) {
