@@ -58,6 +58,14 @@ impl Attempts {
         }
     }
 
+    /// For a call that must leave a silent member within `patience`, to have time for another.
+    pub(super) fn hasty(self, patience: Duration) -> Self {
+        Self {
+            patience: self.patience.min(patience),
+            ..self
+        }
+    }
+
     /// When the attempt that starts now is given up.
     pub(super) fn attempt_deadline(&self) -> Instant {
         self.deadline.min(after(self.patience))

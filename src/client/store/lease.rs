@@ -6,6 +6,7 @@ use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::handle::mismatch;
 use super::{Store, rpc};
+use crate::client::attempts::{Attempts, Mode};
 use crate::model::Error;
 use crate::model::kv::{LeaseId, LeaseStatus, Refusal, limits};
 use crate::wire::etcd::pb;
@@ -60,6 +61,10 @@ impl Store {
 
     /// Starts a lease afresh. It fails as [`NotFound`](crate::ErrorKind::NotFound) if it has ended.
     pub async fn renew(&self, id: LeaseId) -> Result<Lease, Error> {
+        self.renew_by(id, self.client.attempts(Mode::Read)).await
+    }
+
+    async fn renew_by(&self, id: LeaseId, mut attempts: Attempts) -> Result<Lease, Error> {
         let (request, asked) = (
             LeaseRequest {
                 id: id.get(),
@@ -69,7 +74,7 @@ impl Store {
         );
         match self
             .client
-            .read(rpc!(RenewLease, renew_lease), request)
+            .call(rpc!(RenewLease, renew_lease), request, &mut attempts)
             .await?
         {
             renewed if renewed.ttl < 0 => Err(Refusal::LeaseNotFound.into()),
@@ -80,10 +85,12 @@ impl Store {
     /// Renews a lease for as long as the future is polled. It resolves only when the lease is lost
     /// or can no longer be counted on, and at the latest when it would run out.
     pub async fn keep_alive(&self, mut lease: Lease) -> Error {
-        let store = self.with_timeout(lease.ttl);
         loop {
             sleep_until(lease.asked + lease.ttl / 3).await;
-            lease = match timeout_at(lease.asked + lease.ttl, store.renew(lease.id)).await {
+            // Two thirds are left, and a silent member must not use them up.
+            let attempts = Attempts::new(Mode::Read, lease.ttl).hasty(lease.ttl / 4);
+            let renewal = self.renew_by(lease.id, attempts);
+            lease = match timeout_at(lease.asked + lease.ttl, renewal).await {
                 Ok(Ok(renewed)) => renewed,
                 Ok(Err(error)) => return error,
                 Err(_) => {

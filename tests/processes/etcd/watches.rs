@@ -1,5 +1,7 @@
 //! Watch streams under faults and pressure, and the `kv` commands.
 
+use std::time::Duration;
+
 use serde_json::{Value, json};
 use shardwright::client::Client;
 use tonic::Code;
@@ -66,6 +68,21 @@ async fn a_watch_that_moves_after_a_leader_kill_sees_every_event_once_and_in_ord
     let revisions: Vec<_> = output.lines().map(revision).collect();
     // One revision for each write also shows that no retried write was applied twice.
     assert_eq!(revisions, Vec::from_iter(2..WRITES as u64 + 4));
+}
+
+/// F17, for the store's leases.
+#[tokio::test]
+async fn a_short_lease_is_kept_alive_when_the_member_that_renews_it_freezes() {
+    let cluster = Cluster::start(3);
+    let follower = cluster.followers().remove(0);
+    let client = Client::new([cluster.address(&follower)]).unwrap();
+    let store = client.store().with_timeout(PATIENCE);
+    store.put("k", "v").await.unwrap();
+    let lease = store.grant(Duration::from_secs(3)).await.unwrap();
+    cluster.freeze(&follower);
+    let kept = tokio::time::timeout(Duration::from_secs(4), store.keep_alive(lease)).await;
+    assert!(kept.is_err(), "{kept:?}");
+    assert!(store.lease_status(lease.id()).await.unwrap().is_some());
 }
 
 /// F24, for keys.
