@@ -211,6 +211,23 @@ fn a_hook_sees_each_load_and_release_and_its_failure_is_a_failed_load() {
 }
 
 #[test]
+fn one_script_under_set_u_serves_as_hook_and_as_child() {
+    let cluster = cluster();
+    let script = r#"
+        set -u
+        echo "event=$SHARDWRIGHT_EVENT" >> calls
+        [ -n "$SHARDWRIGHT_EVENT" ] || exec sleep 600
+    "#;
+    cluster.worker("w1", ["--hook", script, "--exec", script]);
+    until("the child", || lines(&cluster, "calls").len() == 2);
+    cluster.terminate("w1");
+    assert_eq!(
+        lines(&cluster, "calls"),
+        ["event=load", "event=", "event=release"]
+    );
+}
+
+#[test]
 fn a_hook_that_hangs_is_killed_when_its_load_is_taken_back() {
     let cluster = cluster();
     cluster.worker("w1", ["--hook", "echo $$ >> pids; exec sleep 600"]);

@@ -28,6 +28,7 @@ impl Environment {
         command.envs(self.credentials.0.iter().cloned());
         command.envs([
             ("SHARDWRIGHT_ENDPOINTS", endpoints.unwrap_or_default()),
+            ("SHARDWRIGHT_EVENT", String::new()),
             ("SHARDWRIGHT_NODE", self.node.clone()),
             ("SHARDWRIGHT_KIND", assignment.kind.to_string()),
             ("SHARDWRIGHT_COLLECTION", assignment.collection.clone()),

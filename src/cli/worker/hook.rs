@@ -19,11 +19,11 @@ pub(super) async fn run(
     // Our standard output is for events alone. Its own group also spares the hook the Ctrl-C that begins a drain.
     command
         .args(["-c", hook])
-        .env("SHARDWRIGHT_EVENT", event)
         .stdin(Stdio::null())
         .stdout(io::stderr())
         .process_group(0);
     environment.apply(&mut command);
+    command.env("SHARDWRIGHT_EVENT", event);
     let cannot_run = |error| format!("can't run the {event} hook: {error}");
     let mut process = command.spawn().map_err(cannot_run)?;
     let status = tokio::select! {
