@@ -153,6 +153,8 @@ class Worker:
                 async with grpc.aio.insecure_channel(self.members[-1]) as channel:
                     await self.attach(channel)
             except (grpc.aio.AioRpcError, OSError, StopAsyncIteration) as error:
+                if self.done:
+                    return
                 cause = error.details() if isinstance(error, grpc.aio.AioRpcError) else repr(error)
                 print(f"{self.members[-1]}: {cause}", file=sys.stderr)
                 if isinstance(error, grpc.aio.AioRpcError) and error.code() in MISTAKES and not self.hello.epoch:

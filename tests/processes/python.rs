@@ -119,7 +119,10 @@ fn the_python_worker_takes_channels_rides_out_a_leader_kill_and_gives_up_when_it
 
     cluster.wait_for_nodes(3);
     cluster.run("wait");
+    let complaints = || cluster.log("py").matches("StopAsyncIteration").count();
+    let before = complaints();
     cluster.terminate("py");
+    assert_eq!(complaints(), before, "a clean exit prints no error");
     let count = |event| {
         cluster
             .events("py")
