@@ -47,6 +47,13 @@ impl FileLog {
             .append(true)
             .create(true)
             .open(&self.path)?;
+        // Syncing a new file does not save its name. Whoever appends first has found it empty.
+        if cfg!(unix)
+            && file.metadata()?.len() == 0
+            && let Some(folder) = self.path.canonicalize()?.parent()
+        {
+            File::open(folder)?.sync_all()?;
+        }
         Ok(FileLogWriter { file, checked: 0 })
     }
 }
