@@ -114,8 +114,11 @@ impl Ownership {
     ///
     /// It goes on trying for as long as the ownership is live, through elections and lost connections. It fails with
     /// [`ErrorKind::StaleToken`] if the ownership is over. It fails with [`ErrorKind::Unknown`] if that ends during the
-    /// call, or if an answer was lost and the cluster has since forgotten it: [`checkpoint`](Self::checkpoint) then
-    /// shows whether the commit counted.
+    /// call, or if an answer was lost and the cluster has since forgotten it.
+    ///
+    /// After `Unknown`, or if the future is dropped, the commit may have counted, and one that is still on its way may
+    /// count until the cluster has ended the ownership. So keep the files of both versions: only the next owner's
+    /// checkpoint is sure to show which one holds.
     pub async fn commit(
         &self,
         checkpoint: impl Into<Bytes>,
