@@ -75,9 +75,8 @@ impl Bearer {
 }
 
 fn read(path: &Path) -> Result<HeaderValue, Error> {
-    let bytes = pem::read("token file", path)?;
-    let token = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
-    header(token).map_err(|error| error.about(path.display()))
+    let token = pem::read("token file", path)?;
+    header(&token).map_err(|error| error.about(path.display()))
 }
 
 fn header(token: &[u8]) -> Result<HeaderValue, Error> {

@@ -22,6 +22,8 @@ pub(crate) fn provider() -> Arc<CryptoProvider> {
     Arc::new(ring::default_provider())
 }
 
+/// The file's text without byte-order marks, behind which a PEM section would be passed over.
+/// Files that were joined into a bundle can each have brought one.
 pub(crate) fn read(what: &str, path: &Path) -> Result<Vec<u8>, Error> {
     let mut bytes = Vec::new();
     let most = limits::CREDENTIAL_FILE_BYTES;
@@ -39,7 +41,8 @@ pub(crate) fn read(what: &str, path: &Path) -> Result<Vec<u8>, Error> {
             "the {what} {path} is longer than the limit of {most} bytes"
         )));
     }
-    Ok(bytes)
+    let text = String::from_utf8_lossy(&bytes).replace('\u{feff}', "");
+    Ok(text.into_bytes())
 }
 
 fn certificates(what: &str, path: &Path) -> Result<Vec<CertificateDer<'static>>, Error> {
@@ -89,4 +92,21 @@ pub(crate) fn resolver(identity: CertifiedKey) -> Arc<SingleCertAndKey> {
 
 pub(crate) fn setup_failed(error: impl std::fmt::Display) -> Error {
     Error::invalid(format!("cannot set up TLS: {error}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_byte_order_mark_hides_no_certificate_or_key() {
+        let dir = tempfile::tempdir().unwrap();
+        let [cert, key] = ["cert", "key"].map(|name| dir.path().join(name));
+        let made = rcgen::generate_simple_self_signed(["m1".to_owned()]).unwrap();
+        let marked = |text: String| format!("\u{feff}{text}");
+        std::fs::write(&cert, marked(made.cert.pem()).repeat(2)).unwrap();
+        std::fs::write(&key, marked(made.signing_key.serialize_pem())).unwrap();
+        assert_eq!(authorities(&cert).unwrap().len(), 2);
+        identity(&cert, &key).unwrap();
+    }
 }
