@@ -7,6 +7,7 @@ use anyhow::{Context, Result, bail};
 use serde_json::json;
 use tempfile::NamedTempFile;
 
+use super::failure::Usage;
 use super::global::Global;
 use crate::storage;
 
@@ -17,6 +18,12 @@ pub(super) struct Args {
 }
 
 pub(super) async fn run(Args { file }: Args, global: &Global) -> Result<()> {
+    if file == Path::new("-") {
+        // A pipe would get only the summary, and pass it on as the backup.
+        bail!(Usage(
+            "a backup is not written to standard output: name a file".into()
+        ));
+    }
     let cannot_write = || format!("cannot write {}", file.display());
     if file.exists() && !file.is_file() {
         bail!(

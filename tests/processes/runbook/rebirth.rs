@@ -90,6 +90,7 @@ fn what_is_no_backup_or_no_data_directory_is_refused() {
         .attempt("recover --data-dir m1")
         .refused("no cluster's data");
     cluster.attempt("backup notes --timeout 200ms").refused("");
+    cluster.attempt("backup -").misused("name a file");
     assert!(!cluster.path("m1").exists());
     assert_eq!(std::fs::read(cluster.path("notes")).unwrap(), b"Dear diary");
 }
