@@ -6,11 +6,12 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use super::global::{Global, duration, trimmed};
+use super::global::{Global, duration};
 use super::security::SecurityArgs;
 use super::signals::Stop;
 use crate::client::DEFAULT_ENDPOINT;
 use crate::member::{Member, MemberOptions};
+use crate::wire::dial::check_address;
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -22,17 +23,17 @@ pub(super) struct Args {
     data_dir: PathBuf,
     /// The one port for peers, workers, clients, the etcd API and HTTP [default: its entry in
     /// --members, or 127.0.0.1:7400]
-    #[arg(long, env = "SHARDWRIGHT_LISTEN", value_name = "HOST:PORT")]
+    #[arg(long, env = "SHARDWRIGHT_LISTEN", value_name = "HOST:PORT", value_parser = host_port)]
     listen: Option<String>,
     /// Where others reach it [default: its entry in --members, or --listen]
-    #[arg(long, env = "SHARDWRIGHT_ADVERTISE", value_name = "HOST:PORT")]
+    #[arg(long, env = "SHARDWRIGHT_ADVERTISE", value_name = "HOST:PORT", value_parser = host_port)]
     advertise: Option<String>,
     /// The founders, the same for each of them [default: a cluster of one]
     #[arg(long, env = "SHARDWRIGHT_MEMBERS", value_name = "ID=HOST:PORT,...",
           value_delimiter = ',', value_parser = founder)]
     members: Vec<(String, String)>,
     /// Join the running cluster that has a member at this address
-    #[arg(long, env = "SHARDWRIGHT_JOIN", value_name = "HOST:PORT", value_parser = trimmed,
+    #[arg(long, env = "SHARDWRIGHT_JOIN", value_name = "HOST:PORT", value_parser = host_port,
           conflicts_with = "members")]
     join: Option<String>,
     /// A TOML file whose keys are these flags; flags and the environment override it
@@ -108,7 +109,16 @@ fn options(args: Args, global: &Global) -> Result<MemberOptions> {
 }
 
 pub(super) fn founder(text: &str) -> Result<(String, String), &'static str> {
-    super::global::pair(text).map_err(|_| "write each member as ID=HOST:PORT")
+    const FORM: &str = "write each member as ID=HOST:PORT";
+    let (id, address) = super::global::pair(text).map_err(|_| FORM)?;
+    check_address(&address).map_err(|_| FORM)?;
+    Ok((id, address))
+}
+
+/// Checked with the flags, so that a config file's error can name the line.
+fn host_port(text: &str) -> Result<String, &'static str> {
+    check_address(text.trim()).map_err(|_| "write one address, as HOST:PORT")?;
+    Ok(text.trim().into())
 }
 
 /// Each node and client takes a descriptor, and the usual soft limit is 1,024.

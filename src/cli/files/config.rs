@@ -42,6 +42,7 @@ fn from_text(text: &Text, server: &Command, given: &ArgMatches) -> Result<Vec<Os
         .filter(|(key, _)| !NOT_KEYS.contains(key))
         .collect();
     let mut all = Vec::new();
+    let mut taken: Vec<&Arg> = Vec::new();
     for (key, Words(words)) in text.toml::<BTreeMap<Spanned<String>, Words>>()? {
         let (at, key) = (key.span().start, key.get_ref().as_str());
         let Some(option) = options.get(key) else {
@@ -51,9 +52,15 @@ fn from_text(text: &Text, server: &Command, given: &ArgMatches) -> Result<Vec<Os
         let flags = spell(key, option, &words).and_then(|flags| check(server, flags));
         let flags = flags.map_err(|cause| text.at(at, format!("{key}: {cause}")))?;
         let overrides = |other: &&Arg| is_given(other, given) && displaces(server, other, option);
-        if !options.values().any(overrides) {
-            all.extend(flags.into_iter().map(OsString::from));
+        if options.values().any(overrides) {
+            continue;
         }
+        if let Some(other) = taken.iter().find(|other| displaces(server, other, option)) {
+            let other = other.get_long().unwrap_or_default();
+            return Err(text.at(at, format!("{key} cannot go with {other}: keep one")));
+        }
+        taken.push(*option);
+        all.extend(flags.into_iter().map(OsString::from));
     }
     Ok(all)
 }
@@ -161,6 +168,13 @@ mod tests {
             ),
             ("data-dir = [\"a\", \"b\"]", "data-dir: give one value"),
             ("data-dir = d", ""),
+            ("listen = 7400", "listen: bad value \"7400\": write one"),
+            ("join = \"a:1,b:1\"", "join: bad value"),
+            ("members = { m1 = \"a\" }", "members: bad value \"m1=a\""),
+            (
+                "members = \"m1=a:1\"\njoin = \"a:1\"",
+                "members cannot go with join",
+            ),
             (
                 "data-dir =\u{a0}\"d\"",
                 "retype the odd space or quote U+00A0",
