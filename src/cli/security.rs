@@ -115,6 +115,11 @@ impl SecurityArgs {
                  open: give --tokens-file, or neither"
                     .into()
             ));
+        } else if secret(TOKEN)?.is_some_and(|text| text.split_whitespace().count() > 1) {
+            // A caller's token is one word, and may well be set in the shell that starts a member.
+            bail!(Usage(format!(
+                "{TOKEN} is for callers, and a member ignores it: put `ROLE TOKEN` lines in {TOKENS}"
+            )));
         }
         Ok(security)
     }

@@ -64,6 +64,9 @@ fn a_mistake_in_the_security_options_gets_one_line_and_changes_nothing() {
     }
     start(&cluster, &cluster.address("m1"), "--tls-cert peer.pem").misused("--tls-key");
     start(&cluster, &cluster.address("m1"), "--token-file tokens").misused("--tokens-file");
+    let mut server = cluster.server("m1", "");
+    server.env("SHARDWRIGHT_TOKEN", "admin 0123456789abcdef");
+    Outcome::of(server).misused("SHARDWRIGHT_TOKENS");
     assert!(!cluster.path("m1").exists());
 }
 
