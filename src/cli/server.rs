@@ -1,7 +1,7 @@
 //! `server`: one member, until a signal stops it or it can go on no longer.
 
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -12,6 +12,12 @@ use super::signals::Stop;
 use crate::client::DEFAULT_ENDPOINT;
 use crate::member::{Member, MemberOptions};
 use crate::wire::dial::check_address;
+
+/// How long a member may take to become ready before it says so, and how often it repeats that.
+const READY_WITHIN: Duration = Duration::from_secs(5);
+const REMIND_EVERY: Duration = Duration::from_secs(60);
+/// Wrappers such as `timeout` signal the process and then its group, which is one request.
+const SIGNAL_ECHO: Duration = Duration::from_millis(500);
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -65,7 +71,7 @@ pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
     };
     tokio::select! {
         () = member.shutdown() => {}
-        () = stop.requested() => return Err(match failure {
+        () = requested_again(&mut stop) => return Err(match failure {
             Some(error) => error.into(),
             None => anyhow!("stopped at once by a second signal"),
         }),
@@ -74,13 +80,39 @@ pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
     failure.map_or(Ok(()), |error| Err(error.into()))
 }
 
+async fn requested_again(stop: &mut Stop) {
+    let since = Instant::now();
+    stop.requested().await;
+    while since.elapsed() < SIGNAL_ECHO {
+        stop.requested().await;
+    }
+}
+
 async fn serve(member: &Member) -> crate::Error {
     let address = member.local_addr().map(tracing::field::display);
     tracing::info!(id = member.id(), address, "listening");
-    if member.ready().await.is_ok() {
-        tracing::info!("this member is ready");
+    tokio::select! {
+        ready = member.ready() => {
+            if ready.is_ok() {
+                tracing::info!("this member is ready");
+            }
+        }
+        () = warn_while_not_ready(member) => {}
     }
     member.failed().await
+}
+
+/// A member that the others cannot call sees no error of its own. Never returns.
+async fn warn_while_not_ready(member: &Member) {
+    tokio::time::sleep(READY_WITHIN).await;
+    loop {
+        tracing::warn!(
+            advertised = member.address(),
+            "this member is not ready yet: unless it is catching up, check that a majority is up \
+             and can call it at its advertised address; the leader's log says why a call fails"
+        );
+        tokio::time::sleep(REMIND_EVERY).await;
+    }
 }
 
 fn options(args: Args, global: &Global) -> Result<MemberOptions> {

@@ -3,9 +3,10 @@
 use std::process::Command;
 
 use serde_json::json;
+use shardwright::rig::Signal;
 
 use super::{Writers, gives_up, is_ready, serve_books, until_ready, wipe};
-use crate::harness::{Cluster, column, until};
+use crate::harness::{Cluster, Exit, column, until};
 
 const FOUNDERS: [&str; 3] = ["m1", "m2", "m3"];
 
@@ -141,6 +142,38 @@ fn members_that_all_move_form_their_cluster_again() {
     let writers = Writers::start(&cluster);
     writers.check(&written);
     writers.finish();
+}
+
+#[test]
+fn a_member_that_listens_elsewhere_than_it_advertises_says_what_to_check() {
+    let cluster = Cluster::start(3);
+    let founders = cluster.founders();
+    cluster.terminate("m3");
+    let earlier = cluster.log("m3").len();
+    let old_port = cluster.move_member("m3");
+    let server = cluster.command(format!(
+        "server --id m3 --data-dir m3 --members {founders} --listen {}",
+        cluster.address("m3")
+    ));
+    cluster.spawn("m3", server);
+    let advertised = old_port.address().to_string();
+    until("the warning", || {
+        let log = cluster.log("m3");
+        let mut lines = log[earlier..].lines();
+        lines.any(|line| line.contains("not ready yet") && line.contains(&advertised))
+    });
+}
+
+#[test]
+fn a_signal_that_arrives_twice_at_once_still_stops_a_leader_in_good_order() {
+    let cluster = Cluster::start(3);
+    let leader = cluster.leader();
+    // Signals of two kinds are never merged, and a frozen process gets both together.
+    cluster.freeze(&leader);
+    cluster.signal(&leader, Signal::TERM);
+    cluster.signal(&leader, Signal::INT);
+    cluster.thaw(&leader);
+    assert_eq!(cluster.wait_for_exit(&leader), Exit::Code(0));
 }
 
 /// F31, with a full disk. A limit on the size of files stands in for it.
