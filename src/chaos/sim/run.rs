@@ -10,6 +10,7 @@ use serde::Serialize;
 
 use super::faults::{self, Fault};
 use super::operator::name;
+use super::workers::ProcessId;
 use super::world::{World, ms};
 use crate::chaos::checks::{self, Verdict, Violation};
 use crate::chaos::history::{Event, History};
@@ -200,6 +201,10 @@ impl World {
         }
         self.relent();
         self.lift_row_limits();
+        if let Err(blockers) = self.settle(PATIENCE) {
+            return self.record(Event::Unsettled { blockers });
+        }
+        self.restart_a_worker();
         self.record(Event::Calm);
         if let Err(blockers) = self.settle(PATIENCE) {
             return self.record(Event::Unsettled { blockers });
@@ -233,6 +238,37 @@ impl World {
         specs
             .into_values()
             .for_each(|spec| _ = self.start_worker(spec));
+    }
+
+    /// In the storm a drain may end early for want of anyone to take over. This one may not.
+    fn restart_a_worker(&mut self) {
+        let mut candidates = self.workers.live();
+        candidates.retain(|&id| self.is_relievable(id));
+        let Some(id) = self.pick(&candidates) else {
+            return;
+        };
+        self.stop_relievable_worker(id);
+        self.run_until(PATIENCE, |world| !world.workers.live().contains(&id));
+        let spec = self.workers.spec_of(id).clone();
+        self.start_worker(spec);
+        // It is unknown until its hello arrives.
+        self.run_for(ms(5000));
+    }
+
+    /// Whether its node is an `rw` node of some replica, and of none the only one.
+    fn is_relievable(&self, id: ProcessId) -> bool {
+        let placement = self.placement();
+        let Some(node) = placement.node_record(self.workers.node_of(id).as_str()) else {
+            return false;
+        };
+        let replicas = placement
+            .collections
+            .values()
+            .flat_map(|collection| collection.replicas.values());
+        let sizes = replicas
+            .filter(|replica| replica.rw.contains(node.id))
+            .map(|replica| replica.rw.len());
+        sizes.min().is_some_and(|size| size > 1)
     }
 
     fn falls_quiet(&mut self) -> bool {

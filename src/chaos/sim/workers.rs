@@ -30,6 +30,8 @@ struct Process {
     /// On its own clock, when its drain ends at the latest.
     stop_at: Option<Duration>,
     leaving: bool,
+    /// Others can surely take over from it, so being told that it is drained excuses nothing.
+    relievable: bool,
 }
 
 /// How user code behaves on one node.
@@ -125,6 +127,7 @@ impl World {
             stream: None,
             stop_at: None,
             leaving: false,
+            relievable: false,
         };
         self.workers.specs.push(spec);
         self.workers.live.insert(id, process);
@@ -135,6 +138,14 @@ impl World {
     /// As by SIGTERM.
     pub fn stop_worker(&mut self, id: ProcessId) {
         self.tell_worker(id, None, Input::Stop(DRAIN_TIMEOUT));
+    }
+
+    /// The same, for one whose reads others can surely take over: it must outlast its routes.
+    pub fn stop_relievable_worker(&mut self, id: ProcessId) {
+        if let Some(process) = self.workers.live.get_mut(&id) {
+            process.relievable = true;
+        }
+        self.stop_worker(id);
     }
 
     /// If it goes `silently`, as with its machine, its stream just stops.
@@ -197,10 +208,12 @@ impl World {
             Input::Closed => process.stream = None,
             _ => {}
         }
-        let leaves = matches!(
-            input,
-            Input::Message(LeaderMessage::Drained | LeaderMessage::Dismissed(_))
-        ) || process.stop_at.is_some_and(|at| at <= now);
+        let told = match input {
+            Input::Message(LeaderMessage::Drained) => !process.relievable,
+            Input::Message(LeaderMessage::Dismissed(_)) => true,
+            _ => false,
+        };
+        let leaves = told || process.stop_at.is_some_and(|at| at <= now);
         let leaves = leaves && !std::mem::replace(&mut process.leaving, true);
         process.core.handle(input, now);
         let effects = process.core.take_effects();

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 
 use super::cluster::*;
+use crate::chaos::checks;
 use crate::chaos::history::Event;
 use crate::model::change::Commit;
 use crate::model::protocol::{Commands, LeaderMessage};
@@ -228,4 +229,20 @@ fn a_rolling_restart_of_every_worker_costs_no_read() {
         );
         assert_eq!((gaps.count(), world.moves(start)[2]), (0, 0));
     });
+}
+
+#[test]
+fn a_drain_that_is_ended_while_others_could_take_over_fails_the_checks() {
+    let mut world = World::new(0);
+    world.workers.load_ms = 3000..3001;
+    world.serve(3, 4, 20);
+    let process = world.process("w1");
+    world.stop_relievable_worker(process);
+    world.tell_worker(process, None, Input::Message(LeaderMessage::Drained));
+    world.run_for(T);
+    assert!(
+        checks::judge(&world.history)
+            .iter()
+            .any(|verdict| verdict.check == "routes-served" && verdict.violation.is_some())
+    );
 }
