@@ -14,6 +14,7 @@ use crate::model::Token;
 #[derive(clap::Args)]
 pub(super) struct Args {
     /// The channel's new checkpoint
+    #[arg(allow_negative_numbers = true)]
     checkpoint: OsString,
     /// Add a segment in the same commit; repeat for more
     #[arg(long, value_name = "ID:ROWS", value_parser = sized)]

@@ -71,18 +71,18 @@ impl Keys {
 pub(super) struct Owner {
     /// Write only if this is the token of the channel's present owner
     #[arg(long, value_name = "N", requires_all = ["collection", "channel"])]
-    token: Option<u64>,
-    /// The collection that --token is for
-    #[arg(long, value_name = "C", requires = "token")]
+    owner_token: Option<u64>,
+    /// The collection that --owner-token is for
+    #[arg(long, value_name = "C", requires = "owner_token")]
     collection: Option<String>,
-    /// The channel that --token is for
-    #[arg(long, value_name = "N", requires = "token")]
+    /// The channel that --owner-token is for
+    #[arg(long, value_name = "N", requires = "owner_token")]
     channel: Option<u32>,
 }
 
 impl Owner {
     fn txn(self) -> Txn {
-        match (self.collection, self.channel, self.token) {
+        match (self.collection, self.channel, self.owner_token) {
             (Some(collection), Some(channel), Some(token)) => {
                 Txn::new().as_owner(&collection, channel, Token(token))
             }

@@ -17,8 +17,8 @@ const TICK: Duration = Duration::from_millis(100);
 const KEEP_AFTER_QUIET: Duration = Duration::from_millis(500);
 const KEEP_AT_LEAST: Duration = Duration::from_secs(10);
 
-/// sled waits while more entries than this are applied in a second. Snapshots bound the time of a start meanwhile.
-const BUSY_ENTRIES: u64 = 2_000;
+/// sled waits while the log grows by more than this in a second. Snapshots bound the time of a start meanwhile.
+const BUSY_BYTES: u64 = 256 << 10;
 
 /// The log keeps this share of a snapshot's worth of entries behind it, for followers that lag a little.
 const RETAINED_SHARE: u64 = 8;
@@ -52,7 +52,7 @@ struct Upkeep {
     core: Arc<Core>,
     applied: Since,
     kept: Since,
-    /// The applied index at the start of the present second.
+    /// The bytes that had been appended at the start of the present second.
     second: Since,
     log_ops_done: u64,
     /// For how long the log's writer has finished nothing, though it had work.
@@ -127,11 +127,12 @@ impl Upkeep {
 
     fn keep(&mut self) {
         let index = self.core.stores.applied.index();
-        let busy = &self.core.stores.stats.busy;
+        let stats = &self.core.stores.stats;
+        let (busy, appended) = (&stats.busy, stats.appended_bytes.load(Relaxed));
         if self.second.at.elapsed() >= Duration::from_secs(1) {
-            let heavy = index.saturating_sub(self.second.value) > BUSY_ENTRIES;
+            let heavy = appended.saturating_sub(self.second.value) > BUSY_BYTES;
             busy.store(heavy, Relaxed);
-            self.second = Since::new(index);
+            self.second = Since::new(appended);
         }
         if busy.load(Relaxed) {
             return;

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use imbl::OrdMap;
 
-use super::wake::changes;
 use super::{Observations, Planner};
 use crate::model::{CollectionName, Kind, Name, ReplicaId};
 use crate::state::Placement;
 use crate::state::placement::{Collection, Fact, Phase, Reported, Slot};
+use crate::state::record::differences;
 
 /// Far more calls than the largest cluster needs. It only guards against a fault in the planner.
 const MAX_CALLS: usize = 100_000;
@@ -32,11 +32,11 @@ pub(crate) fn dry_run(before: &Placement, after: &Placement, wall_ms: u64) -> Ve
     let (before, after) = (at_rest(before, wall_ms), at_rest(after, wall_ms));
     let no_slots = OrdMap::new();
     let mut moves = Vec::new();
-    for (_, old, new) in changes(&before.collections, &after.collections) {
+    for (_, old, new) in differences(&before.collections, &after.collections) {
         let (old, new) = (old.map(Arc::as_ref), new.map(Arc::as_ref));
         let [old_slots, new_slots] = [old, new]
             .map(|collection| collection.map_or(&no_slots, |collection| &collection.slots));
-        for (&item, old_slot, new_slot) in changes(old_slots, new_slots) {
+        for (&item, old_slot, new_slot) in differences(old_slots, new_slots) {
             let (from, to) = (holder(&before, old_slot), holder(&after, new_slot));
             let collection: Option<&Collection> = if to.is_some() { new } else { old };
             let Some(collection) = collection.filter(|_| from != to) else {
@@ -99,10 +99,10 @@ fn at_rest(placement: &Placement, wall_ms: u64) -> Placement {
 fn answers(old: &Placement, new: &Placement) -> Vec<Fact> {
     let none = OrdMap::new();
     let mut facts = Vec::new();
-    for (&node, before, after) in changes(&old.holdings, &new.holdings) {
+    for (&node, before, after) in differences(&old.holdings, &new.holdings) {
         let [before, after] =
             [before, after].map(|holdings| holdings.map_or(&none, |holdings| &holdings.held));
-        let reports = changes(before, after).filter_map(|(&id, _, held)| {
+        let reports = differences(before, after).filter_map(|(&id, _, held)| {
             let reported = match (held?.phase, held?.item.is_owner()) {
                 (Phase::Loading, true) => Reported::Prepared,
                 (Phase::Loading | Phase::Granted, _) => Reported::Serving,

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use imbl::OrdMap;
-use imbl::ordmap::DiffItem;
 
 use super::Observations;
 use super::outlook::Work;
@@ -16,25 +15,11 @@ use crate::state::Placement;
 use crate::state::placement::{
     Collection, CollectionId, Failure, Item, Node, NodeId, NodeSet, Phase, Pin, Slot, Totals,
 };
+use crate::state::record::differences;
 
 /// Work is planned for a node that has yet to make its first report, and held for this long.
 /// Otherwise the quickest node would get it all, and a restarted one would not get its own back.
 const FIRST_REPORT: Duration = Duration::from_secs(1);
-
-/// Each key whose value differs, with the old value and the new.
-pub(super) fn changes<'a, K: Ord, V: PartialEq>(
-    old: &'a OrdMap<K, V>,
-    new: &'a OrdMap<K, V>,
-) -> impl Iterator<Item = (&'a K, Option<&'a V>, Option<&'a V>)> {
-    old.diff(new).map(|change| match change {
-        DiffItem::Add(key, new) => (key, None, Some(new)),
-        DiffItem::Update {
-            old: (key, old),
-            new: (_, new),
-        } => (key, Some(old), Some(new)),
-        DiffItem::Remove(key, old) => (key, Some(old), None),
-    })
-}
 
 impl Planner {
     pub(super) fn catch_up(&mut self, new: &Placement, seen: &Observations) {
@@ -44,16 +29,16 @@ impl Planner {
         if old.meta.topology != new.meta.topology || !old.nodes.ptr_eq(&new.nodes) {
             self.topology_changed(&old, new);
         }
-        for (&id, old, new) in changes(&old.collections, &new.collections) {
+        for (&id, old, new) in differences(&old.collections, &new.collections) {
             self.collection_changed(id, old.map(Arc::as_ref), new.map(Arc::as_ref));
         }
-        for (name, ..) in changes(&old.dropped, &new.dropped) {
+        for (name, ..) in differences(&old.dropped, &new.dropped) {
             new.collection_ids
                 .get(name)
                 .into_iter()
                 .for_each(|&id| self.outlook.wake(id, Work::ALL));
         }
-        for (&node, old, new) in changes(&old.holdings, &new.holdings) {
+        for (&node, old, new) in differences(&old.holdings, &new.holdings) {
             let [old, new] = [old, new]
                 .map(|holdings| holdings.map(|holdings| holdings.totals).unwrap_or_default());
             self.totals_changed(node, old, new);
@@ -112,7 +97,7 @@ impl Planner {
                 .for_each(|&id| self.outlook.wake(id, Work::ALL));
         }
         let mut pools = BTreeSet::new();
-        for (&id, old, new) in changes(&old.nodes, &new.nodes) {
+        for (&id, old, new) in differences(&old.nodes, &new.nodes) {
             pools.extend(old.into_iter().chain(new).flat_map(|node| Pool::of(node)));
             self.node_changed(id, old.map(Arc::as_ref), new.map(Arc::as_ref));
         }
@@ -238,7 +223,7 @@ impl Planner {
         let (mut work, mut progressed) = (Work::NONE, false);
         let mut channels = BTreeSet::new();
         let mut moving = self.outlook.moving.get(&id).copied().unwrap_or(0);
-        for (&item, old, new) in changes(old_slots, new_slots) {
+        for (&item, old, new) in differences(old_slots, new_slots) {
             let (old, new) = (old.unwrap_or(&vacant), new.unwrap_or(&vacant));
             work = work | self.slot_changed(id, item, old, new);
             moving = moving + usize::from(is_moving(new)) - usize::from(is_moving(old));
@@ -418,7 +403,7 @@ fn structural_work(old: &Collection, new: &Collection, channels: &mut BTreeSet<u
     if (&old.info.load, old.info.loaded) != (&new.info.load, new.info.loaded) {
         work = Work::LOADED;
     }
-    for (_, before, after) in changes(&old.replicas, &new.replicas) {
+    for (_, before, after) in differences(&old.replicas, &new.replicas) {
         // A node's death takes it out of every replica. Those that had nothing on it need no new
         // placement, and the pool's own pass sees to their balance.
         let only_deaths = before.zip(after).is_some_and(|(before, after)| {
@@ -445,12 +430,12 @@ fn structural_work(old: &Collection, new: &Collection, channels: &mut BTreeSet<u
     if new.replicas.is_empty() {
         return work;
     }
-    channels.extend(changes(&old.marks, &new.marks).map(|(&channel, ..)| channel));
+    channels.extend(differences(&old.marks, &new.marks).map(|(&channel, ..)| channel));
     let frees_segments = |channel| {
         new.segments_of(channel)
             .any(|(_, segment)| segment.dropped.is_some())
     };
-    let mut advanced = changes(&old.routes, &new.routes).map(|(&(_, channel), ..)| channel);
+    let mut advanced = differences(&old.routes, &new.routes).map(|(&(_, channel), ..)| channel);
     if old.segments != new.segments || advanced.any(frees_segments) {
         work = work | Work::SEGMENTS;
     }

@@ -12,14 +12,16 @@ use minicbor::{Decode, Encode};
 use super::digest::Digest;
 use super::frame::{self, damaged};
 use super::types::{Image, Stamp, check_level};
-use crate::state::{Loader, State};
+use crate::state::{Loader, RecordChange};
 
 /// The state's own keys follow this byte.
 const RECORD: u8 = b'r';
 const SUMMARY: &[u8] = b"summary";
 
 /// A larger change takes several batches. A crash between them leaves records that fail the summary's digest.
-const BATCH_BYTES: usize = 4 << 20;
+/// Batches are small because sled copies a few KiB of pages for each record, and frees none until the batch ends.
+const BATCH_RECORDS: usize = 512;
+const BATCH_BYTES: usize = 1 << 20;
 
 #[derive(Encode, Decode)]
 struct Summary {
@@ -123,61 +125,66 @@ impl Records {
                 self.db.insert(open(&self.path)?)
             }
         };
-        let (mut batch, changes) = stage(db, &self.kept.state, &image.state, &mut self.digest)?;
+        let (mut batch, mut result) = (Batch::default(), Ok(()));
+        image.state.changes_since(&self.kept.state, &mut |change| {
+            self.digest.follow(&change);
+            if batch.is_full() && result.is_ok() {
+                result = mem::take(&mut batch).apply(db);
+            }
+            if result.is_ok() {
+                batch.add(&change);
+            }
+        });
+        result?;
         let summary = Summary {
             stamp: Stamp::of(&image),
             digest: self.digest,
             raft_id: self.raft_id,
             level: image.level(),
         };
-        batch.insert(SUMMARY, frame::of(&frame::encode(&summary)));
-        db.apply_batch(batch)?;
+        let summary = frame::of(&frame::encode(&summary));
+        batch.writes.insert(SUMMARY, summary);
+        batch.apply(db)?;
         db.flush()?;
-        reclaim(changes);
         self.kept = image;
         Ok(())
     }
 }
 
-/// Writes the difference of two states but for its last batch, which it returns with the
-/// number of changes in all.
-fn stage(
-    db: &sled::Db,
-    old: &State,
-    new: &State,
-    digest: &mut Digest,
-) -> sled::Result<(sled::Batch, usize)> {
-    let mut changes = 0;
-    let (mut batch, mut bytes, mut result) = (sled::Batch::default(), 0, Ok(()));
-    new.changes_since(old, &mut |change| {
-        let key = [&[RECORD][..], &change.key[..]].concat();
-        bytes += key.len() + 64;
-        changes += 1;
-        digest.follow(&change);
-        match &change.new {
-            Some(new) => {
-                bytes += new.len();
-                batch.insert(key, &new[..]);
-            }
-            None => batch.remove(key),
-        }
-        if bytes >= BATCH_BYTES {
-            let full = mem::take(&mut batch);
-            bytes = 0;
-            if result.is_ok() {
-                result = db.apply_batch(full);
-            }
-        }
-    });
-    result.map(|()| (batch, changes))
+#[derive(Default)]
+struct Batch {
+    writes: sled::Batch,
+    records: usize,
+    bytes: usize,
 }
 
-/// Frees the pages that `changes` have replaced. sled leaves them to a collector that runs once in
-/// 128 calls, and a whole batch is one call, so they would pile up far faster than they go.
-fn reclaim(changes: usize) {
-    // A change leaves a few objects, and a flush frees up to 512.
-    for _ in 0..8 + changes / 32 {
-        crossbeam_epoch::pin().flush();
+impl Batch {
+    fn add(&mut self, change: &RecordChange) {
+        let key = [&[RECORD][..], &change.key[..]].concat();
+        self.records += 1;
+        self.bytes += key.len();
+        match &change.new {
+            Some(new) => {
+                self.bytes += new.len();
+                self.writes.insert(key, &new[..]);
+            }
+            None => self.writes.remove(key),
+        }
+    }
+
+    fn is_full(&self) -> bool {
+        self.records >= BATCH_RECORDS || self.bytes >= BATCH_BYTES
+    }
+
+    /// Also frees the pages that it replaces. sled leaves them to a collector that runs once in 128 calls, and a
+    /// whole batch is one call, so they would pile up far faster than they go.
+    fn apply(self, db: &sled::Db) -> sled::Result<()> {
+        db.apply_batch(self.writes)?;
+        // A record leaves a few objects, and a flush frees up to 512.
+        for _ in 0..8 + self.records / 32 {
+            crossbeam_epoch::pin().flush();
+        }
+        Ok(())
     }
 }
 

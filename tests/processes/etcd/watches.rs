@@ -246,7 +246,7 @@ fn only_the_present_owner_of_a_channel_can_write_under_its_token() {
     cluster.run("collection create books --channels 1 --wait");
     let put_as_owner = |value: &str| {
         let token = &cluster.json("routes books")["channels"][0]["owner"]["token"];
-        format!("kv put k {value} --collection books --channel 0 --token {token}")
+        format!("kv put k {value} --collection books --channel 0 --owner-token {token}")
     };
     let first = put_as_owner("first");
     cluster.run(&first);
