@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use imbl::{OrdMap, OrdSet};
 use minicbor::{Decode, Encode};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::Lease;
 use super::version::{Key, Stamp, Version};
@@ -21,13 +22,20 @@ pub(crate) struct Store {
     /// Each key's newest version, which may be a deletion.
     pub(super) newest: OrdMap<Key, Arc<Version>>,
     /// All other versions, by key.
-    pub(super) older: OrdMap<(Key, Stamp), Arc<Version>>,
+    older: OrdMap<Place, Arc<Version>>,
     /// Live keys, by lease.
     pub(super) attached: OrdSet<(LeaseId, Key)>,
     /// The weight of live keys and of leases.
     pub(super) live_bytes: u64,
     /// The weight of replaced versions and of deletions.
     pub(super) history_bytes: u64,
+}
+
+/// Where an older version lies. The key's hash comes first, so that a search seldom has to fetch other keys.
+type Place = (u64, Key, Stamp);
+
+fn place(key: &Key, stamp: Stamp) -> Place {
+    (xxh3_64(key), key.clone(), stamp)
 }
 
 /// How far history reaches, at both ends.
@@ -89,7 +97,7 @@ impl Store {
 
     /// The newest version of `key` before `stamp`, not counting the newest of all.
     pub(super) fn older_than(&self, key: &Key, stamp: Stamp) -> Option<&Arc<Version>> {
-        let span = (key.clone(), Stamp::default())..(key.clone(), stamp);
+        let span = place(key, Stamp::default())..place(key, stamp);
         self.older
             .range(span)
             .next_back()
@@ -109,7 +117,7 @@ impl Store {
                 self.attached.remove(&(lease, replaced.key.clone()));
             }
             self.older
-                .insert((replaced.key.clone(), replaced.stamp), replaced);
+                .insert(place(&replaced.key, replaced.stamp), replaced);
         }
         if version.is_live() {
             self.live_bytes += version.weight();
@@ -134,7 +142,7 @@ impl Store {
         self.history_bytes += version.weight();
         self.log.insert(version.stamp, version.clone());
         self.older
-            .insert((version.key.clone(), version.stamp), version);
+            .insert(place(&version.key, version.stamp), version);
     }
 
     /// Frees a version that is replaced, or is a deletion.
@@ -142,7 +150,7 @@ impl Store {
         self.log.remove(&version.stamp);
         if self
             .older
-            .remove(&(version.key.clone(), version.stamp))
+            .remove(&place(&version.key, version.stamp))
             .is_none()
         {
             self.newest.remove(&version.key);

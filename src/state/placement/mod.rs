@@ -12,6 +12,7 @@ mod holdings;
 mod load_config;
 mod node;
 mod node_set;
+mod packing;
 mod records;
 mod replica;
 mod route;

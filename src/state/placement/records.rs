@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::packing::pack;
 use super::{
     Collection, CollectionId, CollectionInfo, Event, Mark, Node, Placement, Progress, Replica,
     Segment, Slot, holdings,
@@ -114,7 +115,11 @@ impl Placement {
 
     pub(in crate::state) fn rebuild_indexes(&mut self) {
         let nothing = Slot::default();
-        for collection in self.collections.values() {
+        for id in self.collections.keys().copied().collect::<Vec<_>>() {
+            let collection = Arc::make_mut(&mut self.collections[&id]);
+            pack(&mut collection.segments, 0);
+            pack(&mut collection.segment_keys, 0);
+            pack(&mut collection.slots, 0);
             for (&item, slot) in &collection.slots {
                 holdings::reindex(&mut self.holdings, collection, item, &nothing, slot);
             }

@@ -8,6 +8,7 @@ use bytes::Bytes;
 
 use crate::model::change::{Commit, NewSegment};
 use crate::model::{CollectionName, Error, ErrorKind, Name, limits};
+use crate::state::placement::packing::pack;
 use crate::state::placement::{Collection, Item, Mark, Placement, Segment, SegmentKey};
 
 impl Placement {
@@ -63,7 +64,7 @@ impl Placement {
             limits::SEGMENTS_PER_CHANGE,
         )?;
         let mut collection = self.collection_named(name)?.clone();
-        let mut last_id = self.meta.last_id;
+        let (mut last_id, before) = (self.meta.last_id, collection.segments.len());
         let mut marks = BTreeMap::new();
         if let Some((channel, checkpoint)) = checkpoint {
             collection.next_mark(&mut marks, channel).checkpoint = checkpoint;
@@ -107,6 +108,8 @@ impl Placement {
             limits::SEGMENTS_PER_COLLECTION,
         )?;
 
+        pack(&mut collection.segments, before);
+        pack(&mut collection.segment_keys, before);
         collection.marks.extend(marks);
         self.meta.last_id = last_id;
         self.collections

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use crate::model::{AssignmentId, Kind, ReplicaId, limits};
+use crate::state::placement::packing::pack;
 use crate::state::placement::{
     Assignment, ClusterStep, Collection, CollectionId, CollectionPlan, Decision, Event, Item, Node,
     NodeId, Phase, Pin, Placement, Progress, Reason, Replica, Slot, Step,
@@ -82,7 +83,7 @@ impl Placement {
             tally.void += plan.steps.len() as u64;
             return;
         }
-        self.touch_collection(id);
+        let slots = self.touch_collection(id).map_or(0, |c| c.slots.len());
         for step in plan.steps {
             let noteworthy = step.is_noteworthy();
             let listed = noteworthy && tally.noteworthy < EVENTS_PER_DECISION;
@@ -97,6 +98,9 @@ impl Placement {
             if let Some(event) = event {
                 self.record(event);
             }
+        }
+        if let Some(collection) = self.collection_mut(id) {
+            pack(&mut collection.slots, slots);
         }
     }
 
