@@ -154,7 +154,7 @@ impl Bench {
 
     async fn idle(&self) {
         // Lets the last writes reach sled and a snapshot.
-        sleep(Duration::from_secs(10)).await;
+        sleep(Duration::from_secs(30)).await;
         let (share, entries) = probes::idle(&self.servers, Duration::from_secs(20)).await;
         show(
             "Idle leader",

@@ -8,13 +8,24 @@ use crate::chaos::history::{Channel, Event, History, Process, Text};
 #[derive(Default)]
 struct Routed<'a> {
     nodes: BTreeSet<&'a Text>,
-    /// Those of `nodes` that have died since the routes first named them.
+    /// Those of `nodes` that have died.
     dead: BTreeSet<&'a Text>,
 }
 
 pub(super) fn check(history: &History) -> Result<(), Violation> {
     let mut channels = BTreeMap::<&Channel, Routed>::new();
+    // A process's last reports can put it into a route after it has let go.
+    let mut gone = BTreeMap::<&Text, u64>::new();
     for entry in history.entries() {
+        match &entry.event {
+            Event::Leaving { process } | Event::Ended { process } => {
+                gone.insert(&process.node, process.run);
+            }
+            Event::Acquired { process, .. } => {
+                gone.retain(|node, run| **node != process.node || *run == process.run);
+            }
+            _ => {}
+        }
         match &entry.event {
             Event::Down { node }
             | Event::Leaving {
@@ -41,6 +52,7 @@ pub(super) fn check(history: &History) -> Result<(), Violation> {
                     return violation(entry.at_ms, message);
                 }
                 routed.nodes = servers.iter().map(|server| &server.node).collect();
+                routed.dead.extend(gone.keys());
                 routed.dead.retain(|node| routed.nodes.contains(node));
             }
             _ => {}
@@ -66,6 +78,16 @@ mod tests {
             })
             .is_ok()
         );
+    }
+
+    #[test]
+    fn a_late_route_to_a_process_that_has_ended_may_go_but_not_its_successors() {
+        assert!(check(&story([ends("w1"), routes(&["w1"]), routes(&[])])).is_ok());
+        let mut again = reads("w1");
+        if let Event::Acquired { process, .. } = &mut again {
+            process.run += 1;
+        }
+        assert!(check(&story([ends("w1"), again, routes(&["w1"]), routes(&[])])).is_err());
     }
 
     #[test]

@@ -11,6 +11,9 @@ use crate::storage::tests::disk::Health;
 use crate::storage::tests::size_from_env;
 
 const FAULTS: usize = 10;
+const STRIKES: usize = 14;
+/// A run of this many seeds must have dealt every kind of fault.
+const LONG_RUN: u64 = 30;
 
 fn mend(net: &mut Net) {
     net.heal();
@@ -22,7 +25,8 @@ fn mend(net: &mut Net) {
     }
 }
 
-fn strike(net: &mut Net, rng: &mut StdRng) {
+/// Returns which of the `STRIKES` it was.
+fn strike(net: &mut Net, rng: &mut StdRng) -> usize {
     let ids = net.ids();
     let anyone = ids.choose(rng).unwrap().clone();
     let victim = net
@@ -30,7 +34,8 @@ fn strike(net: &mut Net, rng: &mut StdRng) {
         .filter(|_| rng.random_bool(0.6))
         .unwrap_or(anyone);
     let other = net.others(&victim).choose(rng).unwrap().clone();
-    match rng.random_range(0..14) {
+    let kind = rng.random_range(0..STRIKES as i32);
+    match kind {
         0 => net.crash(&victim),
         1 | 2 => net.start(&victim),
         3 => ids.iter().for_each(|id| net.start(id)),
@@ -56,6 +61,7 @@ fn strike(net: &mut Net, rng: &mut StdRng) {
         }
         _ => mend(net),
     }
+    kind as usize
 }
 
 fn is_whole(net: &Net, id: &str) -> bool {
@@ -76,7 +82,8 @@ fn is_whole(net: &Net, id: &str) -> bool {
 #[test]
 fn no_storm_of_faults_loses_repeats_or_hides_a_write() {
     let first = size_from_env("SHARDWRIGHT_FIRST_SEED", 0);
-    for seed in first..first + size_from_env("SHARDWRIGHT_SEEDS", 3) {
+    let (seeds, mut dealt) = (size_from_env("SHARDWRIGHT_SEEDS", 3), [0; STRIKES]);
+    for seed in first..first + seeds {
         println!("seed {seed}");
         let mut rng = StdRng::seed_from_u64(seed);
         let (mut net, mut workload) = (
@@ -89,7 +96,7 @@ fn no_storm_of_faults_loses_repeats_or_hides_a_write() {
         net.start_all();
         workload.run(&mut net, ms(200));
         for _ in 0..FAULTS {
-            strike(&mut net, &mut rng);
+            dealt[strike(&mut net, &mut rng)] += 1;
             workload.run(&mut net, ms(rng.random_range(10..1000)));
         }
         mend(&mut net);
@@ -102,4 +109,5 @@ fn no_storm_of_faults_loses_repeats_or_hides_a_write() {
             assert!(!net.member(id).unwrap().figures().digest_mismatch);
         }
     }
+    assert!(seeds < LONG_RUN || !dealt.contains(&0), "{dealt:?}");
 }

@@ -304,7 +304,7 @@ fn first_order(id: AssignmentId, held: &Held, report: Option<&Report>) -> Option
         // An owner that is still loading has its token. Were it sent again, it could cross the
         // report of a failure, and start an owner whose grant that report ends.
         (Status::Prepared, Phase::Granted) => Some(Order::Load(id)),
-        _ => (held.item.kind() == Kind::Reader && report.version != held.version)
+        _ => (held.item.kind() == Kind::Reader && report.version as u32 != held.version)
             .then_some(Order::Load(id)),
     }
 }

@@ -18,8 +18,9 @@ pub(crate) struct Held {
     pub collection: CollectionId,
     pub item: Item,
     pub phase: Phase,
-    /// For a reader, the version of the checkpoint that it is told; otherwise 0.
-    pub version: u64,
+    /// For a reader, the version of the checkpoint that it is told; otherwise 0. It only shows
+    /// whether that has changed, so its low half is enough.
+    pub version: u32,
 }
 
 /// Sums over one node's assignments.
@@ -76,7 +77,7 @@ pub(super) fn reindex(
     new: &Slot,
 ) {
     let rows = collection.segment(item).map_or(0, |segment| segment.rows);
-    let version = reader_mark(collection, item).map_or(0, |mark| mark.version);
+    let version = reader_mark(collection, item).map_or(0, |mark| mark.version as u32);
     for a in &new.assignments {
         let holdings = index.entry(a.node).or_default();
         holdings.totals.count(new, item, a, rows, u64::wrapping_add);

@@ -27,7 +27,7 @@ mod tests {
 
     #[test]
     fn packing_keeps_every_entry_and_leaves_a_small_change_alone() {
-        for size in 0..100 {
+        for size in 0..100_usize {
             let map: OrdMap<usize, usize> = (0..size).map(|key| (key, key * 7)).collect();
             let mut packed = map.clone();
             pack(&mut packed, size.saturating_sub(1));

@@ -95,7 +95,8 @@ pub(crate) enum Step {
         #[n(1)]
         reason: Reason,
     },
-    /// Gives the item up with no replacement. A serving reader or segment lingers.
+    /// Gives the item up with no replacement. A serving reader or segment lingers. It is void if
+    /// that would end a loaded channel's last complete route.
     #[n(3)]
     Retire {
         #[n(0)]

@@ -116,6 +116,19 @@ fn a_compaction_shows_all_at_once_and_its_inputs_are_then_forgotten() {
 }
 
 #[test]
+fn a_plan_that_was_made_before_a_route_became_complete_cannot_end_it() {
+    let mut log = Log::loaded();
+    log.edit(&["s1"], &[]).unwrap();
+    log.serve("s1", "a");
+    assert_eq!(log.route().unwrap(), ["s1"]);
+    for item in [READER, log.copy("s1")] {
+        let reason = Reason::Unwanted;
+        assert!(!log.step(Step::Retire { item, reason }));
+    }
+    assert_eq!(log.route().unwrap(), ["s1"]);
+}
+
+#[test]
 fn a_route_advances_although_commits_outpace_loads() {
     let mut log = Log::loaded();
     log.edit(&["s0"], &[]).unwrap();

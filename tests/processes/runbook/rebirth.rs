@@ -112,7 +112,13 @@ fn one_survivor_recovers_the_cluster_and_shuts_the_old_members_out() {
         .refused("in use");
     cluster.terminate(&survivor);
 
-    let said = cluster.run(["recover", "--data-dir", &survivor]);
+    let said = cluster.run([
+        "recover",
+        "--data-dir",
+        &survivor,
+        "--jump",
+        "7000000000000",
+    ]);
     assert!(
         said.contains("are lost") && lost.iter().all(|id| said.contains(id)),
         "{said}"
@@ -122,6 +128,8 @@ fn one_survivor_recovers_the_cluster_and_shuts_the_old_members_out() {
     assert_eq!(cluster.json("status")["cluster_id"], status["cluster_id"]);
     writers.check(&written);
     owned_anew(&cluster, &owners);
+    let token = &cluster.json("routes books")["channels"][0]["owner"]["token"];
+    assert_eq!(token.as_u64().unwrap() / 1_000_000, 7_000_000);
 
     lost.iter().for_each(|id| cluster.restart(id));
     for id in &lost {

@@ -14,6 +14,14 @@ fn the_promises_hold_through_random_faults_and_commands() {
     (0..4).for_each(|seed| passes(seed, &Options::default()));
 }
 
+/// In 923 a stopping node's last report made a route. In 5536 a route became complete under a plan to retire it.
+#[test]
+fn the_seeds_that_once_failed_pass() {
+    for seed in [923, 5536] {
+        passes(seed, &Options::default());
+    }
+}
+
 #[test]
 fn one_seed_gives_one_history() {
     let options = Options {

@@ -1,5 +1,6 @@
 //! Applies the planner's decisions. Each function here returns `None` for a step that is void.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::model::{AssignmentId, Kind, ReplicaId, limits};
@@ -84,7 +85,14 @@ impl Placement {
             return;
         }
         let slots = self.touch_collection(id).map_or(0, |c| c.slots.len());
+        let mut last_routes = BTreeMap::new();
         for step in plan.steps {
+            if let Step::Retire { item, .. } = step
+                && self.is_last_route(id, item, &mut last_routes)
+            {
+                tally.void += 1;
+                continue;
+            }
             let noteworthy = step.is_noteworthy();
             let listed = noteworthy && tally.noteworthy < EVENTS_PER_DECISION;
             let event = listed
@@ -102,6 +110,31 @@ impl Placement {
         if let Some(collection) = self.collection_mut(id) {
             pack(&mut collection.slots, slots);
         }
+    }
+
+    /// Whether `item` serves its channel's only complete route. Reports don't void a plan, so the
+    /// route may have become that since the plan was made. `known` holds this plan's answers.
+    fn is_last_route(
+        &self,
+        id: CollectionId,
+        item: Item,
+        known: &mut BTreeMap<(ReplicaId, u32), bool>,
+    ) -> bool {
+        let (Some(c), Some(replica)) = (self.collection(id), item.replica()) else {
+            return false;
+        };
+        let channel = item.channel();
+        let complete = |replica| c.complete_route(replica, channel).is_some();
+        c.info.loaded
+            && c.segment(item)
+                .is_none_or(|segment| c.wants(replica, channel, segment))
+            && *known.entry((replica, channel)).or_insert_with(|| {
+                complete(replica)
+                    && !c
+                        .replicas
+                        .keys()
+                        .any(|&other| other != replica && complete(other))
+            })
     }
 
     fn take_step(&mut self, id: CollectionId, step: Step) -> Option<()> {
