@@ -159,16 +159,7 @@ fn run() -> Result<()> {
     args.extend(files::config::flags(Cli::command(), &args)?);
     let Cli { command, global } = Cli::try_parse_from(args)?;
     logs::install(&global.logs, command.log_filter())?;
-    let mut runtime = tokio::runtime::Builder::new_multi_thread();
-    if matches!(command, Command::Server(_)) && std::env::var_os("TOKIO_WORKER_THREADS").is_none() {
-        // The other cores are for the threads of the log, sled and the planner.
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        runtime.worker_threads(cores.div_ceil(2));
-    }
-    let runtime = runtime
-        .enable_all()
-        .build()
-        .context("cannot start threads")?;
+    let runtime = tokio::runtime::Runtime::new().context("cannot start threads")?;
     let result = runtime.block_on(command.run(&global));
     // A thread that waits for input or for a name server must not hold up the exit.
     runtime.shutdown_background();
