@@ -75,6 +75,15 @@
 //! messages, and implementations of the traits of `minicbor` or for the types of `tonic` serve the
 //! crate itself, and may change in any release.
 
+#![cfg_attr(
+    not(feature = "chaos"),
+    allow(
+        dead_code,
+        unused_imports,
+        reason = "lower layers also serve the features that are left out; the full build finds what is dead"
+    )
+)]
+
 #[cfg(feature = "server")]
 mod api;
 #[cfg(feature = "chaos")]
