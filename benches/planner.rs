@@ -36,6 +36,7 @@ struct Plan {
 #[derive(Deserialize)]
 struct Move {
     segment: String,
+    from: String,
     to: String,
 }
 
@@ -119,6 +120,7 @@ impl Layout {
         let (mut after, mut moved, mut segments) = (before.clone(), 0.0, self.segments.clone());
         for step in &plan.moves {
             let (rows, node) = &mut segments[number(&step.segment)];
+            assert_eq!(*node, number(&step.from));
             after[*node] -= *rows as f64;
             *node = number(&step.to);
             after[*node] += *rows as f64;

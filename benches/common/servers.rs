@@ -77,6 +77,11 @@ impl Servers {
         panic!("no leader was elected");
     }
 
+    /// It rises with each election.
+    pub async fn term(&self) -> u64 {
+        self.status(self.leader().await).await.unwrap().raft_term
+    }
+
     pub fn signal(&self, member: usize, signal: Signal) {
         self.processes[member].signal(signal).unwrap();
     }

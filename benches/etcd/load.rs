@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use futures::{StreamExt, stream};
 use tokio::task::JoinSet;
 
 use crate::common::etcd::RangeRequest;
@@ -21,9 +22,10 @@ pub enum Call {
 pub struct Run {
     pub rate: f64,
     pub p99_ms: f64,
+    pub failures: usize,
 }
 
-/// Sends every call to `member`. Any error ends the benchmark.
+/// Sends every call to `member`.
 pub async fn over_grpc(
     servers: &Servers,
     member: usize,
@@ -36,16 +38,14 @@ pub async fn over_grpc(
         let mut kv = KvClient::new(connections[client % CONNECTIONS].clone());
         async move {
             match call {
-                Call::Put => drop(kv.put(put(key)).await.unwrap()),
+                Call::Put => kv.put(put(key)).await.is_ok(),
                 Call::Get => {
-                    drop(
-                        kv.range(RangeRequest {
-                            key: key.into(),
-                            ..Default::default()
-                        })
-                        .await
-                        .unwrap(),
-                    );
+                    let request = RangeRequest {
+                        key: key.into(),
+                        ..Default::default()
+                    };
+                    let page = kv.range(request).await;
+                    page.is_ok_and(|page| page.get_ref().kvs.len() == 1)
                 }
             }
         }
@@ -53,8 +53,19 @@ pub async fn over_grpc(
     .await
 }
 
-/// Runs `call(client, key)` from `clients` tasks, on keys drawn at random.
-pub async fn drive<F: Future<Output = ()> + Send>(
+/// Writes every key, so that each get finds one.
+pub async fn fill(servers: &Servers, member: usize) {
+    let kv = KvClient::new(servers.connect(member));
+    let write = async |n| drop(kv.clone().put(put(key(n))).await.unwrap());
+    stream::iter(0..KEYS).for_each_concurrent(256, write).await;
+}
+
+fn key(n: u64) -> String {
+    format!("key/{n:08}")
+}
+
+/// Runs `call(client, key)` from `clients` tasks, on keys drawn at random. A call says whether it worked.
+pub async fn drive<F: Future<Output = bool> + Send>(
     clients: usize,
     duration: Duration,
     call: impl Fn(usize, String) -> F + Clone + Send + 'static,
@@ -64,19 +75,21 @@ pub async fn drive<F: Future<Output = ()> + Send>(
     for client in 0..clients {
         let call = call.clone();
         tasks.spawn(async move {
-            let mut latencies = Vec::new();
+            let mut calls = Vec::new();
             while start.elapsed() < duration {
-                let (key, sent) = (rand::random_range(0..KEYS), Instant::now());
-                call(client, format!("key/{key:08}")).await;
-                latencies.push(millis(sent.elapsed()));
+                let (key, sent) = (key(rand::random_range(0..KEYS)), Instant::now());
+                let worked = call(client, key).await;
+                calls.push(worked.then(|| millis(sent.elapsed())));
             }
-            latencies
+            calls
         });
     }
-    let mut latencies = tasks.join_all().await.concat();
-    let rate = latencies.len() as f64 / start.elapsed().as_secs_f64();
+    let calls = tasks.join_all().await.concat();
+    let seconds = start.elapsed().as_secs_f64();
+    let mut latencies: Vec<f64> = calls.iter().flatten().copied().collect();
     Run {
-        rate,
+        rate: latencies.len() as f64 / seconds,
         p99_ms: quantile(&mut latencies, 0.99),
+        failures: calls.len() - latencies.len(),
     }
 }

@@ -42,12 +42,11 @@ async fn embedded(clients: usize, duration: Duration) -> f64 {
     let store = member.store();
     let run = load::drive(clients, duration, move |_, key| {
         let store = store.clone();
-        async move {
-            store.put(key, vec![b'v'; 256]).await.unwrap();
-        }
+        async move { store.put(key, vec![b'v'; 256]).await.is_ok() }
     })
     .await;
     member.shutdown().await;
+    assert_eq!(run.failures, 0);
     run.rate
 }
 

@@ -105,21 +105,26 @@ async fn compare(args: &Args, measure: impl AsyncFn(Product) -> Figures) {
 async fn under_load(product: Product, duration: Duration) -> Figures {
     let servers = Servers::start(product, &[]).await;
     let leader = servers.leader().await;
-    let mut figures = Figures::new();
-    for (call, clients) in [
-        (Call::Put, 1),
-        (Call::Put, 64),
-        (Call::Put, 512),
-        (Call::Get, 64),
-    ] {
+    let measure = async |call: Call, clients| {
         let run = load::over_grpc(&servers, leader, call, clients, duration).await;
-        figures.push((format!("{call:?}, {clients} clients: a second"), run.rate));
-        figures.push((format!("{call:?}, {clients} clients: p99, ms"), run.p99_ms));
+        assert_eq!(run.failures, 0, "{call:?} failed on {product:?}");
+        [
+            (format!("{call:?}, {clients} clients: a second"), run.rate),
+            (format!("{call:?}, {clients} clients: p99, ms"), run.p99_ms),
+        ]
+    };
+    let mut figures = Figures::new();
+    for clients in [1, 64, 512] {
+        figures.extend(measure(Call::Put, clients).await);
     }
     figures.push((
         "Leader's memory after those, MB".into(),
         servers.megabytes(leader, "VmRSS"),
     ));
+    load::fill(&servers, leader).await;
+    // Lets both products finish writing in the background.
+    tokio::time::sleep(Duration::from_secs(5)).await;
+    figures.extend(measure(Call::Get, 64).await);
     let delay = watchers::p99_ms(&servers, leader).await;
     figures.push(("Put to 1,000 watchers: p99, ms".into(), delay));
     figures
@@ -152,12 +157,12 @@ async fn outages(product: Product) -> Figures {
 async fn soak(duration: Duration) {
     let servers = Servers::start(Product::Shardwright, &[]).await;
     let leader = servers.leader().await;
-    let term = async || servers.status(leader).await.unwrap().raft_term;
-    let before = term().await;
+    let before = servers.term().await;
     let run = load::over_grpc(&servers, leader, Call::Put, 512, duration).await;
     println!(
-        "{duration:?} at 512 clients: {} elections, {:.0} puts a second, p99 {:.1} ms, peak {:.0} MB",
-        term().await - before,
+        "{duration:?} at 512 clients: {} elections, {} failures, {:.0} puts a second, p99 {:.1} ms, peak {:.0} MB",
+        servers.term().await - before,
+        run.failures,
         run.rate,
         run.p99_ms,
         servers.megabytes(leader, "VmHWM"),

@@ -13,7 +13,7 @@ use crate::common::{Servers, millis, put, quantile};
 
 const WATCHERS: usize = 1_000;
 const CONNECTIONS: usize = 10;
-const PUTS: usize = 100;
+const PUTS: usize = 300;
 const KEY: &str = "watched";
 
 /// Each watcher has a stream of its own.

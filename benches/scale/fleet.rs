@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use shardwright::client::Client;
 use shardwright::worker::{Assignment, Handler, LoadError, Worker};
@@ -11,19 +11,17 @@ use shardwright::worker::{Assignment, Handler, LoadError, Worker};
 pub struct Counts {
     pub loads: AtomicU64,
     pub releases: AtomicU64,
-    /// When the first command since `Fleet::reset` arrived, as Unix time; 0 before.
-    first_ms: AtomicU64,
+    /// When each node's first command since `Fleet::reset` arrived, as Unix time; 0 before.
+    first_ms: Vec<AtomicU64>,
 }
 
-struct Instant(Arc<Counts>);
+struct Instant(Arc<Counts>, usize);
 
 impl Instant {
     fn note_command(&self) {
-        if self.0.first_ms.load(Relaxed) == 0 {
-            let _ = self
-                .0
-                .first_ms
-                .compare_exchange(0, unix_ms(), Relaxed, Relaxed);
+        let first_ms = &self.0.first_ms[self.1];
+        if first_ms.load(Relaxed) == 0 {
+            let _ = first_ms.compare_exchange(0, unix_ms(), Relaxed, Relaxed);
         }
     }
 }
@@ -53,12 +51,15 @@ pub struct Fleet {
 impl Fleet {
     /// Node `n` has the label `pool`, with the value `n % groups`.
     pub fn start(client: &Client, nodes: std::ops::Range<u32>, groups: u32) -> Self {
-        let counts = Arc::new(Counts::default());
+        let counts = Arc::new(Counts {
+            first_ms: (0..nodes.end).map(|_| AtomicU64::new(0)).collect(),
+            ..Counts::default()
+        });
         let start = |n: u32| {
             let builder = Worker::builder(format!("n{n}")).label("pool", (n % groups).to_string());
             builder
                 .calls_may_block(false)
-                .start(client, Instant(counts.clone()))
+                .start(client, Instant(counts.clone(), n as usize))
                 .unwrap()
         };
         Self {
@@ -73,20 +74,17 @@ impl Fleet {
             releases,
             first_ms,
         } = &*self.counts;
-        [loads, releases, first_ms]
-            .iter()
+        [loads, releases]
+            .into_iter()
+            .chain(first_ms)
             .for_each(|count| count.store(0, Relaxed));
     }
 
-    /// Waits for the first command since `reset`, and returns when it arrived.
-    pub async fn first_command_ms(&self) -> u64 {
-        for _ in 0..6_000 {
-            match self.counts.first_ms.load(Relaxed) {
-                0 => tokio::time::sleep(Duration::from_millis(10)).await,
-                at_ms => return at_ms,
-            }
-        }
-        panic!("no command came in a minute");
+    /// When the first and the last of the nodes that had commands since `reset` had their first.
+    pub fn first_commands_ms(&self) -> [u64; 2] {
+        let times = self.counts.first_ms.iter().map(|ms| ms.load(Relaxed));
+        let times = times.filter(|&ms| ms != 0);
+        [times.clone().min(), times.max()].map(|ms| ms.expect("no command came"))
     }
 }
 

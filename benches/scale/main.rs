@@ -56,10 +56,13 @@ async fn main() {
     let args = Args::parse();
     let mut bench = Bench::start(&args).await;
     bench.fill(&args).await;
+    bench.restart_with_sled_behind().await;
     bench.idle().await;
-    bench.stalls(args.collections as usize * 100).await;
     bench.death().await;
+    bench.stalls(args.collections as usize * 100).await;
     bench.failover().await;
+    // Last, since the values that force it stay in memory.
+    bench.snapshot().await;
 }
 
 impl Bench {
@@ -107,7 +110,7 @@ impl Bench {
     }
 
     async fn fill(&self, args: &Args) {
-        let started = Instant::now();
+        let (started, term) = (Instant::now(), self.servers.term().await);
         let create = async |n: u32| {
             let name = format!("c{n}");
             let segment = |s| {
@@ -132,12 +135,23 @@ impl Bench {
             .for_each_concurrent(32, create)
             .await;
         self.settle().await;
+        let (took, elections) = (started.elapsed(), self.servers.term().await - term);
         let releases = self.fleet.counts.releases.load(Relaxed);
         show(
             "From nothing to all served",
-            format_args!("{:.1?}, {releases} releases", started.elapsed()),
+            format_args!("{took:.1?}; {releases} releases, {elections} elections"),
         );
         self.show_memory();
+    }
+
+    async fn restart_with_sled_behind(&mut self) {
+        let follower = (self.servers.leader().await + 1) % 3;
+        self.servers.signal(follower, Signal::KILL);
+        let ready = probes::restart(&mut self.servers, follower).await;
+        show(
+            "A restart to ready, right after that",
+            format_args!("{ready:.1?}"),
+        );
     }
 
     fn show_memory(&self) {
@@ -164,25 +178,31 @@ impl Bench {
     }
 
     async fn stalls(&self, assignments: usize) {
+        let leader = self.servers.address(self.servers.leader().await);
+        let client = Client::new([leader]).unwrap().with_timeout(PATIENCE);
         let listing = async {
-            let listed = self
-                .client
-                .assignments(AssignmentFilter::all())
-                .await
-                .unwrap();
+            let listed = client.assignments(AssignmentFilter::all()).await.unwrap();
             assert_eq!(listed.len(), assignments);
         };
-        show(
-            "Slowest write during a full listing",
-            probes::writes_during(&self.servers, listing).await,
-        );
-        let snapshot = async {
-            self.client.backup(&mut tokio::io::sink()).await.unwrap();
+        let backup = async {
+            client.backup(&mut tokio::io::sink()).await.unwrap();
         };
-        show(
-            "Slowest write during a snapshot",
-            probes::writes_during(&self.servers, snapshot).await,
-        );
+        self.show_writes_during("a full listing", listing).await;
+        self.show_writes_during("a backup", backup).await;
+        // The sweep takes one of its 30 equal slices every 10 s.
+        let slices = sleep(Duration::from_secs(30));
+        self.show_writes_during("a tenth of a sweep", slices).await;
+        self.show_memory();
+    }
+
+    async fn snapshot(&self) {
+        let snapshots = probes::force_snapshots(&self.servers);
+        self.show_writes_during("a snapshot", snapshots).await;
+    }
+
+    async fn show_writes_during(&self, name: &str, work: impl Future<Output = ()>) {
+        let writes = probes::writes_during(&self.servers, work).await;
+        show(&format!("Slowest write during {name}"), writes);
     }
 
     async fn death(&self) {
@@ -196,39 +216,44 @@ impl Bench {
                 break event.at_ms;
             }
         };
-        let first = self.fleet.first_command_ms().await - proposed_ms;
         self.settle().await;
+        let [first, wave] = self.fleet.first_commands_ms().map(|ms| ms - proposed_ms);
         let (all, loads) = (
             unix_ms() - proposed_ms,
             self.fleet.counts.loads.load(Relaxed),
         );
         show(
             "From a death to the first command",
-            format_args!("{first} ms; {loads} loads settled in {all} ms"),
+            format_args!(
+                "{first} ms, on every node by {wave} ms; {loads} loads settled in {all} ms"
+            ),
         );
     }
 
     async fn failover(&mut self) {
         let leader = self.servers.leader().await;
         self.fleet.reset();
+        let killed_ms = unix_ms();
         self.servers.signal(leader, Signal::KILL);
         self.servers.leader().await;
         let elected_ms = unix_ms();
         self.client.create_collection("probe", 1).await.unwrap();
-        let first = self.fleet.first_command_ms().await - elected_ms;
         // A lease that was lost would show within two of them.
         sleep(Duration::from_secs(10)).await;
         self.settle().await;
+        let [first_ms, _] = self.fleet.first_commands_ms();
+        let (first, since_kill) = (first_ms - elected_ms, first_ms - killed_ms);
         let (loads, releases) = (&self.fleet.counts.loads, &self.fleet.counts.releases);
         let (loads, releases) = (loads.load(Relaxed) - 1, releases.load(Relaxed));
         show(
             "From an election to the first command",
-            format_args!("{first} ms; {loads} other loads, {releases} releases"),
+            format_args!(
+                "{first} ms, {since_kill} ms from the kill; {loads} other loads, {releases} releases"
+            ),
         );
 
-        self.servers.restart(leader).await;
-        let ready = probes::until_ready(&self.servers.address(leader)).await;
-        show("A member's restart to ready", format_args!("{ready:.1?}"));
+        let ready = probes::restart(&mut self.servers, leader).await;
+        show("A restart to ready, at rest", format_args!("{ready:.1?}"));
         self.show_memory();
     }
 }

@@ -41,8 +41,7 @@ pub async fn idle(servers: &Servers, duration: Duration) -> (f64, u64) {
 /// Describes the puts of one client while `work` runs.
 pub async fn writes_during(servers: &Servers, work: impl Future<Output = ()>) -> String {
     let leader = servers.leader().await;
-    let term = async || servers.status(leader).await.unwrap().raft_term;
-    let (before, started) = (term().await, Instant::now());
+    let (before, started) = (servers.term().await, Instant::now());
     let mut kv = KvClient::new(servers.connect(leader));
     let (stop, mut stopped) = tokio::sync::oneshot::channel::<()>();
     let writer = tokio::spawn(async move {
@@ -61,20 +60,41 @@ pub async fn writes_during(servers: &Servers, work: impl Future<Output = ()>) ->
     format!(
         "{slowest:.0} ms over {:.1?}; {} elections",
         started.elapsed(),
-        term().await - before
+        servers.term().await - before
     )
 }
 
-/// How long `/readyz` takes to pass.
-pub async fn until_ready(address: &str) -> Duration {
-    let ask = async || {
-        let mut stream = TcpStream::connect(address).await?;
-        stream.write_all(b"GET /readyz HTTP/1.0\r\n\r\n").await?;
-        let mut answer = String::new();
-        stream.read_to_string(&mut answer).await.map(|_| answer)
+/// Fills the log with large values until every member has written a snapshot.
+pub async fn force_snapshots(servers: &Servers) {
+    let taken = async |member| {
+        let metrics = get(servers, member, "/metrics").await.unwrap();
+        let mut lines = metrics.lines();
+        let line = lines.find(|line| line.starts_with("shardwright_snapshots_total"));
+        line.unwrap().to_owned()
     };
+    let before = [taken(0).await, taken(1).await, taken(2).await];
+    let mut kv = KvClient::new(servers.connect(servers.leader().await));
+    let mut ballast = put("ballast".into());
+    ballast.value = vec![b'v'; 64 << 10].into();
     let started = Instant::now();
-    while !ask()
+    for (member, before) in before.into_iter().enumerate() {
+        while taken(member).await == before {
+            assert!(started.elapsed() < PATIENCE, "no snapshot was taken");
+            for _ in 0..16 {
+                kv.put(ballast.clone()).await.unwrap();
+                sleep(Duration::from_millis(10)).await;
+            }
+        }
+    }
+    // The log is purged after the snapshot.
+    sleep(Duration::from_secs(2)).await;
+}
+
+/// Starts a killed member again, and returns how long `/readyz` then takes to pass.
+pub async fn restart(servers: &mut Servers, member: usize) -> Duration {
+    servers.restart(member).await;
+    let started = Instant::now();
+    while !get(servers, member, "/readyz")
         .await
         .is_ok_and(|answer| answer.split(' ').nth(1) == Some("200"))
     {
@@ -85,4 +105,13 @@ pub async fn until_ready(address: &str) -> Duration {
         sleep(Duration::from_millis(20)).await;
     }
     started.elapsed()
+}
+
+/// The whole HTTP answer, head included.
+async fn get(servers: &Servers, member: usize, path: &str) -> std::io::Result<String> {
+    let mut stream = TcpStream::connect(servers.address(member)).await?;
+    let request = format!("GET {path} HTTP/1.0\r\n\r\n");
+    stream.write_all(request.as_bytes()).await?;
+    let mut answer = String::new();
+    stream.read_to_string(&mut answer).await.map(|_| answer)
 }
