@@ -129,9 +129,11 @@ pub(super) fn load(
     }
     frame::remove(&dir.snapshot().with_extension("partial")).at(&dir.path)?;
 
-    let records = Records::load(&dir.sled(), identity.raft_id);
+    let mut saved = verify_snapshot(dir, cluster, bounds.purged);
+    let saved_last = saved.as_ref().ok().copied().flatten();
+    let records = Records::load(&dir.sled(), identity.raft_id, saved_last);
     if let Ok(kept) = records.as_ref().map(Records::kept)
-        && shows_lost_entries(kept, dir, identity, bounds.last)
+        && shows_lost_entries(kept, identity, bounds.last.max(saved_last))
     {
         if purpose == Purpose::Run {
             return Err(StorageError::Shortened {
@@ -140,22 +142,19 @@ pub(super) fn load(
             });
         }
         snapshot::write(&dir.snapshot(), cluster, kept).at(&dir.snapshot())?;
+        saved = Ok(kept.last);
     }
     let records = records.and_then(|records| match records.kept().last {
         Some(last) if log.has(last)? => Ok(records),
         _ => Err(io::Error::other("the log does not continue it")),
     });
-    let snapshot = checked_snapshot(dir, cluster, bounds.purged, records.as_ref().ok())?;
+    let snapshot = mend_snapshot(dir, cluster, saved, records.as_ref().ok())?;
     if let Some(last) = snapshot
         && !log.has(last).at(&dir.log())?
     {
         log.restart_after(last).at(&dir.log())?;
     }
 
-    let records = records.and_then(|records| match records.kept().last >= snapshot {
-        true => Ok(records),
-        false => Err(io::Error::other("it is older than the snapshot")),
-    });
     let (image, records) = match records {
         Ok(records) => (records.kept().clone(), records),
         Err(cause) => {
@@ -177,26 +176,17 @@ pub(super) fn load(
 
 /// A sole voter applies only what it has synced, so a state that is beyond its log and its snapshot shows that the
 /// log has lost entries. With more voters that is ordinary, and it is the peers that notice a loss.
-fn shows_lost_entries(
-    kept: &Image,
-    dir: &Directory,
-    identity: &Identity,
-    logged: Option<LogId>,
-) -> bool {
-    kept.membership.voter_ids().eq([identity.raft_id])
-        && kept.last > logged
-        && !snapshot::verify(&dir.snapshot()).is_ok_and(|saved| saved.image.last >= kept.last)
+fn shows_lost_entries(kept: &Image, identity: &Identity, synced: Option<LogId>) -> bool {
+    kept.membership.voter_ids().eq([identity.raft_id]) && kept.last > synced
 }
 
-/// The last entry of the snapshot file, which is mended from sled if it is damaged and sled is sound.
-fn checked_snapshot(
+/// The last entry of the snapshot file, if there is one.
+fn verify_snapshot(
     dir: &Directory,
     cluster: ClusterId,
     purged: Option<LogId>,
-    records: Option<&Records>,
-) -> Result<Option<LogId>, StorageError> {
-    let path = dir.snapshot();
-    let checked = match snapshot::verify(&path) {
+) -> io::Result<Option<LogId>> {
+    match snapshot::verify(&dir.snapshot()) {
         Ok(contents) if contents.cluster != cluster => Err(damaged("it is another cluster's")),
         Ok(contents) if contents.image.last < purged => {
             Err(damaged("it is older than the start of the log"))
@@ -205,7 +195,17 @@ fn checked_snapshot(
         Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
         Err(_) if purged.is_some() => Err(damaged("it is missing")),
         Err(_) => Ok(None),
-    };
+    }
+}
+
+/// Writes a damaged snapshot anew if sled is sound, and returns its last entry.
+fn mend_snapshot(
+    dir: &Directory,
+    cluster: ClusterId,
+    checked: io::Result<Option<LogId>>,
+    records: Option<&Records>,
+) -> Result<Option<LogId>, StorageError> {
+    let path = dir.snapshot();
     match (checked, records) {
         (Err(cause), Some(records)) if cause.kind() == io::ErrorKind::InvalidData => {
             tracing::error!(path = %path.display(), %cause, "the snapshot is damaged; writing it anew from sled");

@@ -11,7 +11,7 @@ use minicbor::{Decode, Encode};
 
 use super::digest::Digest;
 use super::frame::{self, damaged};
-use super::types::{Image, Stamp, check_level};
+use super::types::{Image, LogId, Stamp, check_level};
 use crate::state::{Loader, RecordChange};
 
 /// The state's own keys follow this byte.
@@ -57,7 +57,8 @@ impl Records {
         }
     }
 
-    pub fn load(path: &Path, raft_id: u64) -> io::Result<Self> {
+    /// Records that end before `snapshot` are of no use, and are not read.
+    pub fn load(path: &Path, raft_id: u64, snapshot: Option<LogId>) -> io::Result<Self> {
         if !path.exists() {
             return Err(io::Error::other("it is missing"));
         }
@@ -70,6 +71,9 @@ impl Records {
             check_level(summary.level)?;
             if summary.raft_id != raft_id {
                 return Err(damaged("it is another member's"));
+            }
+            if summary.stamp.last() < snapshot {
+                return Err(io::Error::other("it is older than the snapshot"));
             }
             let (mut loader, mut digest) = (Loader::default(), Digest::default());
             for record in db.scan_prefix([RECORD]) {

@@ -54,7 +54,7 @@ pub(crate) fn position(id: Option<LogId>) -> Position {
 /// A proposal, encoded once by the member that took it.
 #[derive(Clone, PartialEq, Eq)]
 pub(crate) struct Command {
-    /// The format level that a member needs in order to read it.
+    /// The command level that a member needs in order to read it.
     pub level: u32,
     pub bytes: Bytes,
 }
@@ -200,13 +200,17 @@ impl Stamp {
         }
     }
 
+    pub fn last(&self) -> Option<LogId> {
+        self.last.map(|(term, index)| log_id(term, index))
+    }
+
     pub fn into_image(self, state: State) -> io::Result<Image> {
-        let id = |(term, index)| log_id(term, index);
-        let membership =
-            StoredMembership::new(self.roster_at.map(id), self.roster.into_membership()?);
+        let last = self.last();
+        let roster_at = self.roster_at.map(|(term, index)| log_id(term, index));
+        let membership = StoredMembership::new(roster_at, self.roster.into_membership()?);
         Ok(Image {
             state,
-            last: self.last.map(id),
+            last,
             membership: Arc::new(membership),
         })
     }

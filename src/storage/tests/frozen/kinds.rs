@@ -7,7 +7,7 @@ use std::fmt::Debug;
 use minicbor::{Decode, Encode};
 
 use super::script::Line;
-use super::story::{SNAPSHOT_INDEX, story};
+use super::story::{self, SNAPSHOT_INDEX};
 use crate::model::change::Change;
 use crate::model::kv::{self, Comparison, Op, Order, Refusal, SortBy, Txn};
 use crate::model::{Balancer, Checker, ErrorKind, cbor};
@@ -129,7 +129,7 @@ impl Unused {
 /// `reading` checks that the frozen log holds just these lines.
 #[test]
 fn the_tail_of_the_log_has_every_kind_of_command_and_answer() {
-    let story = story();
+    let story = story::latest();
     let mut unused = Unused::of(&story.lines[SNAPSHOT_INDEX as usize..]);
     let slots = story.collection("books").slots.values();
     slots
@@ -142,7 +142,7 @@ fn the_tail_of_the_log_has_every_kind_of_command_and_answer() {
 
 #[test]
 fn a_kind_that_is_left_out_is_named() {
-    let story = story();
+    let story = story::latest();
     let others = story
         .lines
         .iter()

@@ -2,6 +2,7 @@
 //! the code has broken the promise of docs/compatibility.md.
 
 mod contents;
+mod fields;
 mod kinds;
 mod reading;
 mod script;

@@ -6,9 +6,10 @@ use std::path::Path;
 use openraft::RaftLogReader;
 use tempfile::TempDir;
 
-use super::story::{RAFT_ENTRIES, SNAPSHOT_INDEX, story};
+use super::script::{Script, name};
+use super::story::{self, RAFT_ENTRIES, SNAPSHOT_INDEX};
 use super::writing::raft_entries;
-use super::{V1, contents, kinds};
+use super::{V1, contents};
 use crate::model::cbor;
 use crate::state::{Outcome, Position, Proposal, Reply, State};
 use crate::storage::records::Records;
@@ -31,11 +32,10 @@ fn gist(outcome: &Outcome) -> String {
     }
 }
 
-fn check_state(dir: &Path, found: &State) {
+fn check_state(dir: &Path, found: &State, story: Script) {
     let listed = fs::read_to_string(dir.join("contents.txt")).unwrap();
     assert_eq!(contents::of(found), listed);
 
-    let story = story();
     let (mut placement, expected) = (found.placement.clone(), story.state);
     placement.events = expected.placement.events.clone();
     assert_eq!(placement, expected.placement);
@@ -49,15 +49,14 @@ fn check_state(dir: &Path, found: &State) {
     assert!(retried == *found, "a retry was applied");
 }
 
-pub(super) async fn check_directory(dir: &Path, with_sled: bool) {
+pub(super) async fn check_directory(dir: &Path, story: Script, with_sled: bool) {
     let data = copy_of(&dir.join("data"));
     if !with_sled {
         fs::remove_dir_all(data.path().join("sled")).unwrap();
     }
     let mut stores = open(data.path(), "m1").await.unwrap();
-    let (me, start, story) = (stores.identity().raft_id, stores.applied.image(), story());
+    let (me, start) = (stores.identity().raft_id, stores.applied.image());
     assert_eq!(start.last, Some(types::log_id(1, SNAPSHOT_INDEX)));
-    kinds::check_records(&start.state);
     let (bounds, end) = (stores.log.bounds(), story.position.index);
     assert_eq!(bounds.vote, Some(types::vote(2, me, true)));
     assert_eq!(bounds.purged, start.last);
@@ -85,14 +84,13 @@ pub(super) async fn check_directory(dir: &Path, with_sled: bool) {
 
     apply(&stores, tail).await;
     stores.close().await;
-    check_state(dir, &stores.applied.image().state);
+    check_state(dir, &stores.applied.image().state, story);
 }
 
-pub(super) async fn check_backup(dir: &Path) {
+pub(super) async fn check_backup(dir: &Path, story: Script) {
     let backup = snapshot::read(&dir.join("backup")).unwrap();
-    kinds::check_records(&backup.image.state);
-    check_state(dir, &backup.image.state);
-    let end = story().position.index;
+    let end = story.position.index;
+    check_state(dir, &backup.image.state, story);
     assert_eq!(backup.image.last, Some(types::log_id(2, end)));
 
     let restored = copy_of(&dir.join("restored"));
@@ -107,12 +105,12 @@ pub(super) async fn check_backup(dir: &Path) {
 
 #[tokio::test]
 async fn the_data_directory_opens_whole() {
-    check_directory(V1.as_ref(), true).await;
+    check_directory(V1.as_ref(), story::v1(), true).await;
 }
 
 #[tokio::test]
 async fn the_data_directory_opens_whole_without_sled() {
-    check_directory(V1.as_ref(), false).await;
+    check_directory(V1.as_ref(), story::v1(), false).await;
 }
 
 /// A member would hide a failure here, by starting from the snapshot.
@@ -121,12 +119,24 @@ fn sled_is_readable_and_agrees_with_the_snapshot() {
     let data = copy_of(&Path::new(V1).join("data"));
     let image = snapshot::read(&data.path().join("snapshot")).unwrap().image;
     let raft_id = image.membership.voter_ids().next().unwrap();
-    let records = Records::load(&data.path().join("sled"), raft_id).unwrap();
+    let records = Records::load(&data.path().join("sled"), raft_id, image.last).unwrap();
     assert_eq!(records.kept().last, image.last);
     assert!(records.kept().state == image.state);
 }
 
 #[tokio::test]
 async fn the_backup_and_the_directory_that_was_restored_from_it_open_whole() {
-    check_backup(V1.as_ref()).await;
+    check_backup(V1.as_ref(), story::v1()).await;
+}
+
+/// `check_state` leaves events out, since later versions may word them differently.
+#[test]
+fn an_event_keeps_its_fields() {
+    let backup = snapshot::read(&Path::new(V1).join("backup")).unwrap();
+    let mut events = backup.image.state.placement.events.values();
+    let event = events.find(|event| event.what == "place the owner of channel 0 on a");
+    let event = event.unwrap();
+    assert_eq!(event.reason, "it had no node");
+    assert_eq!(event.collection, "books".parse().ok());
+    assert_eq!(event.node, Some(name("a")));
 }

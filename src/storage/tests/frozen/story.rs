@@ -1,5 +1,5 @@
 //! The commands that were frozen. They are the expectation too, so a field that is added later gets the value that
-//! its absence stands for, and nothing else here changes.
+//! its absence stands for, and nothing else in `v1` changes.
 
 use super::script::{Script, name};
 use crate::model::change::{
@@ -22,7 +22,12 @@ pub(super) const RAFT_ENTRIES: u64 = 4;
 
 const REPLICA: ReplicaId = ReplicaId(1);
 
-pub(super) fn story() -> Script {
+/// What a new freeze writes. A later release adds its kinds of command here, after those of `v1`.
+pub(super) fn latest() -> Script {
+    v1()
+}
+
+pub(super) fn v1() -> Script {
     let mut script = Script::new();
     opening(&mut script);
     assert_eq!(script.position.index, SNAPSHOT_INDEX);

@@ -8,8 +8,8 @@ use openraft::storage::{RaftLogStorage, RaftLogStorageExt};
 use tempfile::TempDir;
 
 use super::script::{Line, first_state};
-use super::story::{RAFT_ENTRIES, SNAPSHOT_INDEX, story};
-use super::{contents, reading};
+use super::story::{self, RAFT_ENTRIES, SNAPSHOT_INDEX};
+use super::{contents, kinds, reading};
 use crate::model::cbor;
 use crate::storage::applied::apply_entry;
 use crate::storage::tests::fixture::{apply, compact, found};
@@ -53,7 +53,7 @@ pub(super) fn raft_entries(me: u64) -> Vec<Entry> {
 }
 
 async fn write(dir: &Path) {
-    let entries: Vec<_> = story().lines.iter().map(entry).collect();
+    let entries: Vec<_> = story::latest().lines.iter().map(entry).collect();
     let (opening, commands) = entries.split_at(SNAPSHOT_INDEX as usize);
     fs::create_dir_all(dir).unwrap();
     fs::create_dir(dir.join("data")).expect("frozen files are never replaced");
@@ -115,6 +115,9 @@ async fn a_fresh_freeze_reads_back() {
     let dir =
         std::env::var_os("SHARDWRIGHT_FREEZE").map_or(temporary.path().to_owned(), PathBuf::from);
     write(&dir).await;
-    reading::check_directory(&dir, true).await;
-    reading::check_backup(&dir).await;
+    reading::check_directory(&dir, story::latest(), true).await;
+    reading::check_backup(&dir, story::latest()).await;
+    for file in ["data/snapshot", "backup"] {
+        kinds::check_records(&snapshot::read(&dir.join(file)).unwrap().image.state);
+    }
 }
