@@ -46,7 +46,7 @@ pub(crate) enum Command {
 }
 
 impl Command {
-    /// The format level that a member needs in order to read this command.
+    /// The command level that a member needs in order to read this command.
     pub(crate) fn level(&self) -> u32 {
         match self {
             Self::Change(_)

@@ -18,6 +18,11 @@ fn contract(descriptors: &FileDescriptorSet) -> BTreeSet<String> {
     for file in &descriptors.file {
         let package = file.package();
         lines.insert(format!("file {} {package}", file.name()));
+        // Python and Go name a type by its file.
+        let names = (file.message_type.iter().map(|message| message.name()))
+            .chain(file.enum_type.iter().map(|e| e.name()))
+            .chain(file.service.iter().map(|service| service.name()));
+        lines.extend(names.map(|name| format!("file {} has {name}", file.name())));
         describe(package, &file.message_type, &file.enum_type, &mut lines);
         for service in &file.service {
             for m in &service.method {
@@ -109,7 +114,7 @@ fn each_kind_of_breaking_change_is_found() {
     let breaks = |what: &str, edit: fn(&mut FileDescriptorProto)| {
         let broken = broken_by(edit);
         assert!(
-            matches!(&broken[..], [only] if only.starts_with(what)),
+            !broken.is_empty() && broken.iter().all(|line| line.starts_with(what)),
             "{what}: {broken:?}"
         );
     };
@@ -135,6 +140,22 @@ fn each_kind_of_breaking_change_is_found() {
     breaks("file shardwright/v1/worker.proto", |file| {
         file.name = Some("node.proto".into())
     });
+}
+
+#[test]
+fn a_message_that_moves_to_another_file_is_found() {
+    let mut edited = released();
+    let mut files = edited.file.iter_mut();
+    let mut ours = || {
+        files
+            .find(|file| file.package() == "shardwright.v1")
+            .unwrap()
+    };
+    let (from, to) = (ours(), ours());
+    let message = from.message_type.remove(0);
+    let line = format!("file {} has {}", from.name(), message.name());
+    to.message_type.push(message);
+    assert_eq!(broken(&released(), &edited), [line]);
 }
 
 #[test]

@@ -16,6 +16,8 @@ use super::source::{Consumer, Entry, Record, Source};
 const HEADER_BYTES: usize = 12;
 const MAX_BODY_BYTES: usize = 16 << 20;
 const CHUNK_BYTES: usize = 256 << 10;
+/// How often a consumer at the end of the file looks for more.
+const POLL: Duration = Duration::from_millis(10);
 const MESSAGE: u8 = 1;
 const TICK: u8 = 2;
 
@@ -23,21 +25,12 @@ const TICK: u8 = 2;
 #[derive(Clone, Debug)]
 pub struct FileLog {
     path: PathBuf,
-    poll: Duration,
 }
 
 impl FileLog {
     /// The log at `path`.
     pub fn new(path: impl Into<PathBuf>) -> Self {
-        Self {
-            path: path.into(),
-            poll: Duration::from_millis(10),
-        }
-    }
-
-    /// How often a consumer at the end of the file looks for more. Default: 10 ms.
-    pub fn poll_interval(self, poll: Duration) -> Self {
-        Self { poll, ..self }
+        Self { path: path.into() }
     }
 
     /// Opens the log for appending, and creates it if need be.
@@ -65,7 +58,7 @@ impl Source for FileLog {
         let file = loop {
             match tokio::fs::File::open(&self.path).await {
                 Err(error) if error.kind() == ErrorKind::NotFound && position == 0 => {
-                    tokio::time::sleep(self.poll).await
+                    tokio::time::sleep(POLL).await
                 }
                 opened => break opened?,
             }
@@ -78,7 +71,6 @@ impl Source for FileLog {
         Ok(FileLogConsumer {
             file: Arc::new(file.into_std().await),
             position,
-            poll: self.poll,
         })
     }
 }
@@ -88,7 +80,6 @@ impl Source for FileLog {
 pub struct FileLogConsumer {
     file: Arc<File>,
     position: u64,
-    poll: Duration,
 }
 
 impl Consumer for FileLogConsumer {
@@ -104,7 +95,7 @@ impl Consumer for FileLogConsumer {
                 self.position = last.end;
                 return Ok(records);
             }
-            tokio::time::sleep(self.poll).await;
+            tokio::time::sleep(POLL).await;
         }
     }
 }

@@ -246,7 +246,7 @@ mod tests {
         let feed = table.open_feed(Arc::default());
         let mut add = |watch, start| table.add(feed, watch, start, store.clone()).unwrap();
         let exact = add(Watch::new("ab"), 2);
-        let prefix = add(Watch::prefix("a"), 2);
+        let prefix = add(Watch::prefix("a").without_deletes(), 2);
         let open = add(Watch::new(KeyRange::starting_at("b")), 2);
         let later = add(Watch::prefix(""), 4);
         let deaf = [

@@ -122,3 +122,19 @@ async fn writers_side_by_side_lose_nothing_and_a_refused_batch_writes_nothing() 
     assert_eq!(entries.len(), 400);
     assert!((0..400).all(|time| entries.contains(&Entry::Tick(time))));
 }
+
+/// Users keep these files, and offsets into them, across releases.
+#[tokio::test]
+async fn the_released_frames_are_read_and_written_unchanged() {
+    const MESSAGE: &[u8] =
+        b"\x07\x00\x00\x00\x4c\xc1\x28\x16\xd1\x01\xe5\xa2\x01\x02\x00\x63\x68\x68\x69";
+    const TICK: &[u8] =
+        b"\x09\x00\x00\x00\x54\x95\xa8\x0b\x68\x67\x95\x76\x02\x07\x00\x00\x00\x00\x00\x00\x00";
+    let entries = [Entry::message("ch", "hi"), Entry::Tick(7)];
+    let dir = tempfile::tempdir().unwrap();
+    let path = dir.path().join("log");
+    let log = FileLog::new(&path);
+    log.writer().unwrap().append(&entries).unwrap();
+    assert_eq!(fs::read(&path).unwrap(), [MESSAGE, TICK].concat());
+    assert_eq!(read(&mut log.seek(0).await.unwrap(), 2).await, entries);
+}
