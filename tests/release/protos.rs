@@ -114,7 +114,7 @@ fn each_kind_of_breaking_change_is_found() {
     let breaks = |what: &str, edit: fn(&mut FileDescriptorProto)| {
         let broken = broken_by(edit);
         assert!(
-            !broken.is_empty() && broken.iter().all(|line| line.starts_with(what)),
+            matches!(&broken[..], [only] if only.starts_with(what)),
             "{what}: {broken:?}"
         );
     };
@@ -137,9 +137,13 @@ fn each_kind_of_breaking_change_is_found() {
     breaks("value shardwright.v1.ReportStatus", |file| {
         file.enum_type[0].value[1].number = Some(99)
     });
-    breaks("file shardwright/v1/worker.proto", |file| {
-        file.name = Some("node.proto".into())
-    });
+    // The file's own line breaks, and one for each of its types.
+    let renamed = broken_by(|file| file.name = Some("node.proto".into()));
+    let of_the_file = |line: &String| line.starts_with("file shardwright/v1/worker.proto");
+    assert!(
+        renamed.len() > 1 && renamed.iter().all(of_the_file),
+        "{renamed:?}"
+    );
 }
 
 #[test]
