@@ -54,6 +54,13 @@ impl Cluster for Api {
         let (members, quorum) = tokio::join!(self.members(), quorum);
         let (placement, _) = self.applied();
         let nodes = placement.nodes.values();
+        let in_force = placement.version().0;
+        let supported = || members.iter().filter_map(|member| member.supported_version);
+        let version = pb::Versions {
+            in_force,
+            supported: supported().min().unwrap_or(in_force).max(in_force),
+            can_roll_back: supported().any(|supported| supported > in_force),
+        };
         Ok(Response::new(pb::ClusterStatus {
             cluster_id: self.cluster_id(),
             epoch: self.epoch(),
@@ -64,6 +71,7 @@ impl Cluster for Api {
             nodes: nodes.filter(|node| !node.is_removed()).count() as u32,
             nodes_up: placement.nodes.values().filter(|node| node.is_up()).count() as u32,
             collections: placement.collection_ids.len() as u32,
+            version: Some(version),
         }))
     }
 
@@ -95,6 +103,16 @@ impl Cluster for Api {
             .remove_member(&self.admitted(request)?.id)
             .await?;
         Ok(Response::new(pb::RemoveMemberResponse {}))
+    }
+
+    async fn upgrade(&self, request: Request<pb::UpgradeRequest>) -> Answer<pb::Upgraded> {
+        let dry_run = self.admitted(request)?.dry_run;
+        let upgrade = self.consensus.upgrade(dry_run).await?;
+        Ok(Response::new(pb::Upgraded {
+            dry_run,
+            from: upgrade.from.0,
+            to: upgrade.to.0,
+        }))
     }
 
     type BackupStream = Pages<pb::BackupChunk>;
@@ -144,6 +162,7 @@ fn member(status: MemberStatus) -> pb::Member {
         address: status.info.address,
         role: role.into(),
         applied: status.applied,
+        supported_version: Some(status.info.supported.0),
         digest: digest.map(|(&index, value)| pb::Digest {
             index,
             value: format!("{value:016x}"),

@@ -79,6 +79,9 @@ enum Command {
     /// List and manage the members
     #[command(subcommand)]
     Member(member::Args),
+    /// Raise the cluster version
+    #[command(subcommand)]
+    Cluster(cluster::Args),
     /// Write the cluster's whole state to a file, while it runs
     Backup(backup::Args),
     /// Prepare an empty data directory from a backup, for a new cluster
@@ -124,6 +127,7 @@ impl Command {
             Self::Config(args) => config::run(args, global).await,
             Self::Apply(args) => apply::run(args, global).await,
             Self::Member(args) => member::run(args, global).await,
+            Self::Cluster(args) => cluster::run(args, global).await,
             Self::Backup(args) => backup::run(args, global).await,
             Self::Restore(args) => restore::restore(args, global),
             Self::Recover(args) => restore::recover(args, global),

@@ -44,7 +44,10 @@ pub(super) fn text(members: &[MemberInfo]) -> String {
             member.address.clone(),
             member.role.to_string(),
             member.applied.to_string(),
+            member
+                .supported_version
+                .map_or("-".into(), |version| version.to_string()),
         ]
     });
-    table(["MEMBER", "ADDRESS", "ROLE", "APPLIED"], rows)
+    table(["MEMBER", "ADDRESS", "ROLE", "APPLIED", "SUPPORTS"], rows)
 }

@@ -19,6 +19,7 @@ mod balance;
 #[cfg(feature = "chaos")]
 mod chaos;
 mod checker;
+mod cluster;
 mod collection;
 mod commit;
 mod completions;

@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::global::Global;
 use super::member;
 use super::output::fields;
-use crate::client::Status;
+use crate::client::{Status, Versions};
 
 pub(super) async fn run(global: &Global) -> Result<()> {
     let status = global.client()?.status().await?;
@@ -31,6 +31,7 @@ pub(super) fn text(status: &Status) -> String {
     };
     let summary = fields([
         ("Cluster", cluster),
+        ("Version", version(status.version)),
         ("Leader", leader.into()),
         (
             "Nodes",
@@ -41,4 +42,21 @@ pub(super) fn text(status: &Status) -> String {
         ("Balancing", balancing.into()),
     ]);
     format!("{summary}\n\n{}", member::text(&status.members))
+}
+
+fn version(versions: Versions) -> String {
+    let Versions {
+        in_force,
+        supported,
+        can_roll_back,
+    } = versions;
+    if supported > in_force {
+        format!(
+            "{in_force}; members can be rolled back until `shardwright cluster upgrade` raises it to {supported}"
+        )
+    } else if can_roll_back {
+        format!("{in_force}; members can be rolled back, and not all support a higher version yet")
+    } else {
+        format!("{in_force}; members cannot be rolled back to a release that does not support it")
+    }
 }

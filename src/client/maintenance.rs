@@ -1,11 +1,13 @@
-//! Removing members, and backing the cluster up.
+//! Removing members, raising the cluster version, and backing the cluster up.
 
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
 use super::Client;
 use super::attempts::Mode;
 use super::call::rpc;
+use crate::model::view::Upgraded;
 use crate::model::{Error, ErrorKind};
+use crate::wire::Mirror;
 use crate::wire::v1 as pb;
 
 impl Client {
@@ -21,6 +23,20 @@ impl Client {
             Err(error) if was_member && error.kind() == ErrorKind::NotFound => Ok(()),
             answer => answer.map(drop),
         }
+    }
+
+    /// Raises the cluster version to the highest that every member supports. After that, no member
+    /// can go back to an older release. It is refused unless every member answers, and while some
+    /// run an older build than others.
+    ///
+    /// On a [dry-run client](Self::dry_run), it only says what would happen.
+    pub async fn upgrade_cluster(&self) -> Result<Upgraded, Error> {
+        let rpc = rpc!(cluster, Cluster / Upgrade, upgrade);
+        let request = pb::UpgradeRequest {
+            dry_run: self.dry_run,
+        };
+        let mut attempts = self.change_attempts();
+        Upgraded::from_wire(self.call(rpc, request, &mut attempts).await?)
     }
 
     /// Writes a backup of all that was committed before the call, for `shardwright restore`, and

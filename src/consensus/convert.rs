@@ -3,6 +3,7 @@
 use openraft::raft::{AppendEntriesRequest, StreamAppendError, StreamAppendResult};
 use tonic::Status;
 
+use crate::model::ClusterVersion;
 use crate::storage::ClusterId;
 use crate::storage::types::{self, Command, Entry, LogId, Payload, Seat, Types, Vote};
 use crate::wire::peer as pb;
@@ -31,7 +32,7 @@ pub(super) fn seat_in(seat: &pb::Seat) -> Seat {
     Seat {
         id: seat.id.clone(),
         address: seat.address.clone(),
-        level: seat.level,
+        supported: ClusterVersion(seat.level),
     }
 }
 
@@ -65,14 +66,14 @@ pub(super) fn leader_vote_in(vote: Option<pb::Vote>) -> Result<Vote, Status> {
 
 pub(super) fn command_out(command: Command) -> pb::Command {
     pb::Command {
-        level: command.level,
+        level: command.version.0,
         proposal: command.bytes,
     }
 }
 
 pub(super) fn command_in(command: pb::Command) -> Command {
     Command {
-        level: command.level,
+        version: ClusterVersion(command.level),
         bytes: command.proposal,
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
 use openraft::async_runtime::watch::WatchReceiver;
@@ -48,8 +48,6 @@ pub(super) struct Core {
     pub heard: Mutex<Option<Heard>>,
     /// Wakes the monitor before its next tick.
     pub news: Notify,
-    /// The highest level of command that every member can read.
-    pub level: AtomicU32,
     /// The index of the latest committed membership in which this member has seen itself, plus one.
     pub seated_at: AtomicU64,
     pub waiting: Mutex<Waiting>,
@@ -129,7 +127,6 @@ impl Core {
             leadership: watch::Sender::default(),
             heard: Mutex::new(None),
             news: Notify::new(),
-            level: AtomicU32::new(0),
             seated_at: AtomicU64::new(0),
             waiting: Mutex::default(),
             disk_stalled: AtomicBool::new(false),

@@ -9,7 +9,9 @@ use tokio_util::sync::DropGuard;
 
 use super::core::Core;
 use super::service::PeerService;
-use super::{Figures, Leadership, MemberInfo, MemberStatus, Options, Timing, Transport, errors};
+use super::{
+    Figures, Leadership, MemberInfo, MemberStatus, Options, Timing, Transport, Upgrade, errors,
+};
 use crate::model::Error;
 use crate::state::{Outcome, Position, Proposal, State};
 use crate::storage::{self, ClusterId, Stores};
@@ -151,6 +153,12 @@ impl Consensus {
     /// Takes the member `id` out of the cluster, unless that would lose the quorum. It works on any member.
     pub async fn remove_member(&self, id: &str) -> Result<(), Error> {
         self.core.remove_member(id).await
+    }
+
+    /// Raises the cluster version to the highest that every member supports. It works on any member, and needs an
+    /// answer from all of them.
+    pub async fn upgrade(&self, dry_run: bool) -> Result<Upgrade, Error> {
+        self.core.upgrade(dry_run).await
     }
 
     /// The bytes of a backup file that holds all that was committed before the call, in chunks of about 256 KiB.

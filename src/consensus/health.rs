@@ -7,7 +7,7 @@ use openraft::LogIdOptionExt;
 
 use super::core::Core;
 use super::{Figures, MemberInfo, MemberStatus, Role, errors};
-use crate::model::Error;
+use crate::model::{ClusterVersion, Error};
 use crate::storage::types::Seat;
 
 /// A follower that has more than this many committed entries to apply is not ready.
@@ -105,6 +105,7 @@ impl Core {
                 .clone(),
                 raft_id: *raft_id,
                 voter: membership.voter_ids().any(|voter| voter == *raft_id),
+                supported: seat.supported,
             })
             .collect();
         // A member that is being rebuilt shows as the learner, and not as the voter whose disk is gone.
@@ -117,13 +118,16 @@ impl Core {
         join_all(self.members().into_iter().map(|info| self.status_of(info))).await
     }
 
-    async fn status_of(&self, info: MemberInfo) -> MemberStatus {
+    async fn status_of(&self, mut info: MemberInfo) -> MemberStatus {
         let seat = Seat {
             id: info.id.clone(),
             address: info.address.clone(),
-            level: 0,
+            supported: info.supported,
         };
         let answered = self.ask(info.raft_id, &seat).await;
+        if let Some(seat) = answered.as_ref().and_then(|reply| reply.seat.as_ref()) {
+            info.supported = ClusterVersion(seat.level);
+        }
         let role = match answered {
             None => Role::Unreachable,
             Some(_)

@@ -1,4 +1,4 @@
-//! Orders to add and remove members. The leader obeys them, one at a time.
+//! Orders to add and remove members, and to upgrade the cluster. The leader obeys them, one at a time.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -14,8 +14,8 @@ use super::monitor::Target;
 use super::options::{check_address, check_member_id};
 use super::peers::Lane;
 use super::{convert, errors};
-use crate::model::{Error, ErrorKind};
-use crate::storage::types::{Seat, StoredMembership, common_level};
+use crate::model::{ClusterVersion, Error, ErrorKind};
+use crate::storage::types::{Seat, StoredMembership};
 use crate::wire::peer as pb;
 use crate::wire::peer::order::Order;
 
@@ -123,6 +123,10 @@ impl Core {
             Order::Admit(seat) => self.admit(&membership, seat).await,
             Order::Remove(id) => self.remove(&membership, id).await,
             Order::MakeLeader(id) => self.make_leader(&membership, id).await,
+            Order::Upgrade(version) => {
+                self.raise_version(&membership, ClusterVersion(*version))
+                    .await
+            }
         }
     }
 
@@ -166,10 +170,14 @@ impl Core {
         }
         check_member_id(&seat.id)?;
         check_address(&seat.address)?;
-        let level = common_level(membership.membership());
-        if seat.level < level || seat.raft_id == 0 {
+        if seat.raft_id == 0 {
+            return Err(Error::invalid("a member's Raft id cannot be 0"));
+        }
+        let in_force = self.version();
+        if seat.level < in_force.0 {
             return Err(Error::conflict(format!(
-                "the cluster uses commands of level {level}; upgrade this member first"
+                "cluster version {in_force} is in force, and this member supports up to {}; upgrade it first",
+                seat.level
             )));
         }
         let earlier = seats_of(membership, &seat.id);

@@ -22,6 +22,7 @@ mod succession;
 #[cfg(test)]
 mod tests;
 mod transport;
+mod upgrade;
 mod upkeep;
 mod views;
 
@@ -30,4 +31,4 @@ pub(crate) use options::{
     Bootstrap, Options, SnapshotLimits, Timing, check_founders, check_member_id,
 };
 pub(crate) use transport::Transport;
-pub(crate) use views::{Figures, Leader, Leadership, MemberInfo, MemberStatus, Role};
+pub(crate) use views::{Figures, Leader, Leadership, MemberInfo, MemberStatus, Role, Upgrade};

@@ -16,7 +16,7 @@ use tokio::time::{Instant, MissedTickBehavior, interval, timeout};
 use super::core::Core;
 use super::{Leader, Leadership, errors};
 use crate::model::Error;
-use crate::storage::types::{Types, common_level};
+use crate::storage::types::Types;
 
 /// The pause between two tries at a leader that has not changed.
 const RETRY_PAUSE: Duration = Duration::from_millis(10);
@@ -70,8 +70,6 @@ impl Monitor<'_> {
     fn observe(&mut self, metrics: &RaftMetrics<Types>) -> Leadership {
         let (core, now, term) = (self.core, Instant::now(), metrics.current_term);
         let (me, membership) = (core.peers.me.raft_id, &metrics.membership_config);
-        core.level
-            .store(common_level(membership.membership()), Relaxed);
         // The founders' own entry is the first in every log, so it is as good as committed.
         let founding = membership.log_id().index() == Some(0);
         let committed = if founding {

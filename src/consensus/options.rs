@@ -7,7 +7,7 @@ use std::time::Duration;
 use openraft::SnapshotPolicy;
 
 use super::Transport;
-use crate::model::Error;
+use crate::model::{ClusterVersion, Error};
 use crate::wire::dial::Dialer;
 
 /// Who this member is, and how it finds the others.
@@ -21,8 +21,8 @@ pub(crate) struct Options {
     pub bootstrap: Bootstrap,
     pub timing: Timing,
     pub snapshots: SnapshotLimits,
-    /// The highest `Command::level` that this member can read: `state::LEVEL`, except in tests of upgrades.
-    pub level: u32,
+    /// The highest cluster version that this member supports: the latest, except in tests of upgrades.
+    pub supported: ClusterVersion,
     pub transport: Arc<dyn Transport>,
 }
 
@@ -35,7 +35,7 @@ impl Options {
             bootstrap: Bootstrap::Alone,
             timing: Timing::default(),
             snapshots: SnapshotLimits::default(),
-            level: crate::state::LEVEL,
+            supported: ClusterVersion::LATEST,
             transport: Arc::new(Dialer::default()),
         }
     }

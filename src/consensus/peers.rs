@@ -121,7 +121,7 @@ impl Peers {
                 id: options.id.clone(),
                 raft_id,
                 address: options.address.clone(),
-                level: options.level,
+                level: options.supported.0,
             },
             timing: options.timing,
             adrift: AtomicBool::new(false),

@@ -157,14 +157,6 @@ impl Core {
     }
 
     fn compare_digests(&self, peer: &Peer, reply: &pb::ProbeReply) {
-        // Another version may encode equal records differently.
-        if reply
-            .seat
-            .as_ref()
-            .is_none_or(|seat| seat.level != self.options.level)
-        {
-            return;
-        }
         let differs = |(index, ours): &(u64, u64)| {
             reply
                 .digests

@@ -12,7 +12,7 @@ use super::core::Core;
 use super::errors;
 use super::monitor::Target;
 use crate::model::{Error, ErrorKind};
-use crate::state::{Outcome, Position, Proposal};
+use crate::state::{NeedsVersion, Outcome, Position, Proposal};
 use crate::storage::types::{Command, position};
 
 const PROPOSAL_BYTES: usize = 32 << 20;
@@ -42,13 +42,19 @@ fn encode(proposal: &Proposal) -> Result<Command, Error> {
         )));
     }
     Ok(Command {
-        level: proposal.command.level(),
+        version: proposal.command.needs(),
         bytes: bytes.into(),
     })
 }
 
 impl Core {
     pub async fn propose(&self, proposal: &Proposal) -> Proposed {
+        // Checked here too, since a leader of release 1 does not know the version in force. This member's state may be
+        // from just before an upgrade.
+        if proposal.command.check_version(self.version()).is_err() {
+            self.read_barrier().await?;
+            proposal.command.check_version(self.version())?;
+        }
         self.count(self.propose_anywhere(encode(proposal)?).await)
     }
 
@@ -81,17 +87,24 @@ impl Core {
         self.await_outcome(target, outcome).await
     }
 
+    /// Refuses what a member could not apply, since a committed entry that cannot be read would stop them all. The
+    /// entry is stamped with the version in force, so that a build that would apply it differently stops instead.
+    fn validate(&self, Command { bytes, .. }: Command) -> Result<Command, Error> {
+        let Proposal { command, .. } = minicbor::decode(&bytes)
+            .map_err(|error| Error::invalid(format!("the command cannot be read: {error}")))?;
+        let in_force = self.version();
+        command.check_version(in_force)?;
+        let version = in_force.max(command.needs());
+        Ok(Command { version, bytes })
+    }
+
     /// Queues a command for the log if this member leads in `term`, and returns the wait for its outcome.
     pub async fn submit(
         &self,
         term: u64,
         command: Command,
     ) -> Result<impl Future<Output = Proposed> + use<>, Error> {
-        if command.level > self.level.load(Relaxed) {
-            return Err(Error::conflict(
-                "not every member can read this kind of change yet; finish upgrading them first",
-            ));
-        }
+        let command = self.validate(command)?;
         let (responder, answer) = ProgressResponder::complete_only();
         let write = self
             .raft

@@ -1,5 +1,5 @@
 //! The changes of the members that need no order: the end of a half-made change, a vote for a learner that has caught
-//! up, and a member's new address or level.
+//! up, and a member's new address or supported version.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use crate::model::ClusterVersion;
+
 /// Who leads, as far as this member can tell.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Leadership {
@@ -42,6 +44,8 @@ pub(crate) struct MemberInfo {
     /// The number that Raft knows it by: random, never 0, and new with each data directory.
     pub raft_id: u64,
     pub voter: bool,
+    /// The highest cluster version that it supports.
+    pub supported: ClusterVersion,
 }
 
 /// One member, as it answered just now.
@@ -61,6 +65,13 @@ pub(crate) enum Role {
     Follower,
     Learner,
     Unreachable,
+}
+
+/// The cluster version before and after an upgrade.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Upgrade {
+    pub from: ClusterVersion,
+    pub to: ClusterVersion,
 }
 
 /// Figures for metrics. Those named `_total` count from this member's start.

@@ -2,6 +2,8 @@
 
 use minicbor::{Decode, Encode};
 
+use super::ClusterVersion;
+
 /// Why a call failed. Unless its kind is [`ErrorKind::Unknown`], the call changed nothing.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Encode, Decode)]
 #[error("{message}")]
@@ -98,6 +100,13 @@ impl Error {
 
     pub(crate) fn unknown(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Unknown, message)
+    }
+
+    pub(crate) fn needs_version(needed: ClusterVersion, in_force: ClusterVersion) -> Self {
+        Self::conflict(format!(
+            "this needs cluster version {needed}, and version {in_force} is in force: upgrade every member, \
+             then run `shardwright cluster upgrade`"
+        ))
     }
 
     /// The same error, said of `subject`.

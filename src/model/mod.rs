@@ -11,6 +11,7 @@ mod name;
 mod node;
 pub(crate) mod protocol;
 mod settings;
+mod version;
 pub(crate) mod view;
 
 pub use error::{Error, ErrorKind};
@@ -21,3 +22,4 @@ pub(crate) use ids::{AssignmentId, Incarnation, ReplicaId, RequestId};
 pub(crate) use name::{CollectionName, Name};
 pub(crate) use node::{Labels, NodeSpec, Roles, STREAMING_LABEL, check_label};
 pub(crate) use settings::{Balancer, Checker, LoadConfig, Setting, Settings};
+pub(crate) use version::ClusterVersion;

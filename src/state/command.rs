@@ -4,10 +4,7 @@ use minicbor::{Decode, Encode};
 
 use super::placement::{Decision, Facts};
 use crate::model::change::{Change, Commit};
-use crate::model::{Error, RequestId, kv};
-
-/// The highest [`Command::level`] that this build can read.
-pub(crate) const LEVEL: u32 = 1;
+use crate::model::{ClusterVersion, Error, RequestId, kv};
 
 /// Where a proposal stands in the log.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -43,19 +40,9 @@ pub(crate) enum Command {
     Observe(#[n(0)] Facts),
     #[n(4)]
     Kv(#[n(0)] kv::Command),
-}
-
-impl Command {
-    /// The command level that a member needs in order to read this command.
-    pub(crate) fn level(&self) -> u32 {
-        match self {
-            Self::Change(_)
-            | Self::Commit(_)
-            | Self::Decide(_)
-            | Self::Observe(_)
-            | Self::Kv(_) => 1,
-        }
-    }
+    /// Raises the cluster version, once every member has said that it supports this one.
+    #[n(5)]
+    Upgrade(#[n(0)] ClusterVersion),
 }
 
 #[derive(Clone, Debug, PartialEq, Encode, Decode)]

@@ -4,7 +4,7 @@ use super::placement::{self, Placement};
 use super::record::Sink;
 use super::sessions::{self, Sessions};
 use super::{Command, Outcome, Position, Proposal, Reply, kv};
-use crate::model::{Error, ErrorKind};
+use crate::model::{ClusterVersion, Error, ErrorKind};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct State {
@@ -14,12 +14,27 @@ pub(crate) struct State {
 }
 
 impl State {
+    /// The state of a cluster that has just been founded. `State::default()` is at version 1.
+    pub(crate) fn new(version: ClusterVersion) -> Self {
+        Self {
+            placement: Placement::new(version),
+            ..Self::default()
+        }
+    }
+
+    /// The cluster version in force.
+    pub(crate) fn version(&self) -> ClusterVersion {
+        self.placement.version()
+    }
+
     pub(crate) fn apply(&mut self, position: Position, proposal: Proposal) -> Outcome {
         let Proposal {
             at_ms,
             request,
             command,
         } = proposal;
+        // Refused before it is remembered: a release that cannot read the command stores nothing either.
+        command.check_version(self.version())?;
         let Some(request) = request else {
             return self.run(position, at_ms, command);
         };
@@ -56,6 +71,12 @@ impl State {
                 .kv
                 .apply(position, at_ms, command, &self.placement)
                 .map(Reply::Kv),
+            Command::Upgrade(version) => {
+                self.placement.upgrade(at_ms, version);
+                Ok(Reply::Changed {
+                    warnings: Vec::new(),
+                })
+            }
         }
     }
 

@@ -12,8 +12,10 @@ pub(crate) mod record;
 mod sessions;
 #[cfg(test)]
 mod tests;
+mod versions;
 
-pub(crate) use command::{Command, LEVEL, Outcome, Position, Proposal, Reply};
+pub(crate) use command::{Command, Outcome, Position, Proposal, Reply};
 pub(crate) use machine::{Loader, State, is_compared};
 pub(crate) use placement::Placement;
 pub(crate) use record::RecordChange;
+pub(crate) use versions::NeedsVersion;

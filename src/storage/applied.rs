@@ -6,8 +6,9 @@ use std::sync::Arc;
 use parking_lot::RwLock;
 use tokio::sync::watch;
 
-use super::types::{Command, Entry, Image, Payload, StoredMembership, check_level, position};
-use crate::model::Error;
+use super::frame::damaged;
+use super::types::{Command, Entry, Image, Payload, StoredMembership, check_supported, position};
+use crate::model::{ClusterVersion, Error};
 use crate::state::{Outcome, Position, Proposal, State};
 
 pub(crate) struct Applied {
@@ -60,23 +61,35 @@ impl Applied {
     }
 }
 
-/// Fails only on a command of a later level, which must not be skipped.
+/// Fails only on an entry that this build cannot apply, which must not be skipped.
 pub(super) fn apply_entry(image: &mut Image, entry: Entry) -> io::Result<Option<Outcome>> {
     let at = Some(entry.log_id);
     let outcome = match entry.payload {
         Payload::Blank => None,
         Payload::Membership(membership) => {
+            // The first entry lists the founders, and a cluster starts at the highest version that they all support.
+            if entry.log_id.index == 0 {
+                let supported = membership.nodes().map(|(_, seat)| seat.supported);
+                let version = supported.min().unwrap_or_default();
+                check_supported(version)?;
+                image.state = State::new(version);
+            }
             image.membership = Arc::new(StoredMembership::new(at, membership));
             None
         }
-        Payload::Normal(Command { level, bytes }) => {
-            check_level(level)?;
-            // Every member refuses an unreadable command alike, so one bad proposal cannot halt them all.
+        Payload::Normal(Command { version, bytes }) => {
+            check_supported(version)?;
             Some(match minicbor::decode::<Proposal>(&bytes) {
                 Ok(proposal) => image.state.apply(position(at), proposal),
-                Err(error) => Err(Error::invalid(format!(
-                    "the command cannot be read: {error}"
-                ))),
+                // A leader of release 1 appends proposals unread, so every member refuses a bad one alike.
+                Err(error) if version.max(image.state.version()) == ClusterVersion::V1 => Err(
+                    Error::invalid(format!("the command cannot be read: {error}")),
+                ),
+                // The leader could read it, so other members may have applied it.
+                Err(error) => {
+                    let index = entry.log_id.index;
+                    return Err(damaged(format!("entry {index} cannot be read: {error}")));
+                }
             })
         }
     };

@@ -8,6 +8,7 @@ use raft_log::codeq::{Decode, Encode};
 
 use super::frame::{damaged, newer};
 use super::types::{self, Command, LogId, Payload, Types, Vote};
+use crate::model::ClusterVersion;
 
 const BLANK: u8 = 0;
 const COMMAND: u8 = 1;
@@ -98,21 +99,21 @@ impl Decode for Stored<Vote> {
     }
 }
 
-// A payload is its kind, level and length, a checksum of those three, and its body. Without that checksum a flipped
+// A payload is its kind, version and length, a checksum of those three, and its body. Without that checksum a flipped
 // length would look like a write torn by a crash, and raft-log would silently cut the log there.
 impl Encode for Stored<Payload> {
     fn encode<W: Write>(&self, mut to: W) -> io::Result<usize> {
         let roster;
-        let (kind, level, body): (u8, u32, &[u8]) = match &self.0 {
+        let (kind, version, body): (u8, u32, &[u8]) = match &self.0 {
             Payload::Blank => (BLANK, 0, &[]),
-            Payload::Normal(command) => (COMMAND, command.level, &command.bytes),
+            Payload::Normal(command) => (COMMAND, command.version.0, &command.bytes),
             Payload::Membership(membership) => {
                 roster = types::encode_membership(membership);
                 (MEMBERSHIP, 0, &roster)
             }
         };
         let mut head = [kind; 13];
-        head[1..5].copy_from_slice(&level.to_be_bytes());
+        head[1..5].copy_from_slice(&version.to_be_bytes());
         head[5..9].copy_from_slice(&(body.len() as u32).to_be_bytes());
         let checksum = crc32fast::hash(&head[..9]);
         head[9..].copy_from_slice(&checksum.to_be_bytes());
@@ -129,17 +130,18 @@ impl Decode for Stored<Payload> {
             return Err(damaged("the checksum of an entry's header does not match"));
         }
         let mut fields = &head[1..];
-        let (level, length) = (
+        let (version, length) = (
             u32::from_be_bytes(take(&mut fields)?),
             u32::from_be_bytes(take(&mut fields)?),
         );
-        types::check_level(level)?;
+        let version = ClusterVersion(version);
+        types::check_supported(version)?;
         let mut body = vec![0; length as usize];
         from.read_exact(&mut body)?;
         Ok(Self(match head[0] {
             BLANK => Payload::Blank,
             COMMAND => Payload::Normal(Command {
-                level,
+                version,
                 bytes: body.into(),
             }),
             MEMBERSHIP => Payload::Membership(types::decode_membership(&body)?),

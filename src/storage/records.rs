@@ -11,7 +11,8 @@ use minicbor::{Decode, Encode};
 
 use super::digest::Digest;
 use super::frame::{self, damaged};
-use super::types::{Image, LogId, Stamp, check_level};
+use super::types::{Image, LogId, Stamp, check_supported};
+use crate::model::ClusterVersion;
 use crate::state::{Loader, RecordChange};
 
 /// The state's own keys follow this byte.
@@ -32,7 +33,7 @@ struct Summary {
     #[n(2)]
     raft_id: u64,
     #[n(3)]
-    level: u32,
+    version: ClusterVersion,
 }
 
 pub(super) struct Records {
@@ -68,7 +69,7 @@ impl Records {
                 .get(SUMMARY)?
                 .ok_or_else(|| damaged("it has no summary"))?;
             let summary: Summary = frame::decode(frame::body(&summary)?)?;
-            check_level(summary.level)?;
+            check_supported(summary.version)?;
             if summary.raft_id != raft_id {
                 return Err(damaged("it is another member's"));
             }
@@ -144,7 +145,7 @@ impl Records {
             stamp: Stamp::of(&image),
             digest: self.digest,
             raft_id: self.raft_id,
-            level: image.level(),
+            version: image.state.version(),
         };
         let summary = frame::of(&frame::encode(&summary));
         batch.writes.insert(SUMMARY, summary);

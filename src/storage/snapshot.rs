@@ -13,6 +13,7 @@ use super::digest::Digest;
 use super::frame::{self, damaged};
 use super::identity::{ClusterId, unix_seconds};
 use super::types::{Image, Stamp};
+use crate::model::ClusterVersion;
 use crate::state::{Loader, State};
 
 const KIND: &[u8] = b"shardwright snapshot";
@@ -31,9 +32,9 @@ struct Header {
     stamp: Stamp,
     #[n(2)]
     taken_s: u64,
-    /// The highest level of command that the state can have seen.
+    /// The cluster version in force.
     #[n(3)]
-    level: u32,
+    version: ClusterVersion,
 }
 
 /// What a snapshot holds.
@@ -54,7 +55,7 @@ fn encode(
         cluster,
         stamp: Stamp::of(image),
         taken_s: unix_seconds(),
-        level: image.level(),
+        version: image.state.version(),
     };
     emit(frame::preamble(KIND))?;
     emit(frame::of(&frame::encode(&header)))?;
@@ -158,7 +159,7 @@ impl Decoder {
         let body = frame::body(frame)?;
         if self.header.is_none() {
             let header: Header = frame::decode(body)?;
-            super::types::check_level(header.level)?;
+            super::types::check_supported(header.version)?;
             self.header = Some(header);
             return Ok(());
         }

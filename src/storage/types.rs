@@ -12,7 +12,8 @@ use openraft::type_config::alias;
 use openraft::vote::RaftLeaderId;
 
 use super::frame::{damaged, decode, encode, newer};
-use crate::state::{LEVEL, Outcome, Position, State};
+use crate::model::ClusterVersion;
+use crate::state::{Outcome, Position, State};
 
 openraft::declare_raft_types!(
     /// One leader a term, as in standard Raft, so that a term alone can fence.
@@ -54,8 +55,8 @@ pub(crate) fn position(id: Option<LogId>) -> Position {
 /// A proposal, encoded once by the member that took it.
 #[derive(Clone, PartialEq, Eq)]
 pub(crate) struct Command {
-    /// The command level that a member needs in order to read it.
-    pub level: u32,
+    /// The cluster version that a member must support in order to apply it.
+    pub version: ClusterVersion,
     pub bytes: Bytes,
 }
 
@@ -87,9 +88,9 @@ pub(crate) struct Seat {
     pub id: String,
     #[n(1)]
     pub address: String,
-    /// The highest level of command that it can read.
+    /// The highest cluster version that it supported when it last answered the leader.
     #[n(2)]
-    pub level: u32,
+    pub supported: ClusterVersion,
 }
 
 #[derive(Encode, Decode)]
@@ -155,25 +156,13 @@ impl Image {
     pub fn index(&self) -> u64 {
         position(self.last).index
     }
-
-    pub(super) fn level(&self) -> u32 {
-        common_level(self.membership.membership()).min(LEVEL)
-    }
 }
 
-/// The highest level of command that every member can read.
-pub(crate) fn common_level(membership: &Membership) -> u32 {
-    membership
-        .nodes()
-        .map(|(_, seat)| seat.level)
-        .min()
-        .unwrap_or(0)
-}
-
-pub(super) fn check_level(level: u32) -> io::Result<()> {
-    if level > LEVEL {
+pub(super) fn check_supported(version: ClusterVersion) -> io::Result<()> {
+    if version > ClusterVersion::LATEST {
         return Err(newer(format!(
-            "it needs command level {level}, and this version reads up to {LEVEL}"
+            "it is of cluster version {version}, and this build supports up to {}",
+            ClusterVersion::LATEST
         )));
     }
     Ok(())

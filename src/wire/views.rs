@@ -79,7 +79,7 @@ structs! {
     Event = Event { id, at_ms, collection, node, message, reason }
     Finding = Finding { message }
     GroupInfo = Group { name, requests, limits, nodes, labels, transfer_from, transfer_to }
-    MemberInfo = Member { id, address, role, applied, digest }
+    MemberInfo = Member { id, address, role, applied, digest, supported_version }
     Move = Move { kind, collection, channel, segment, replica, from, to }
     NodeInfo = Node {
         id, state, group, labels, cordoned, safe_to_stop, address, roles, streaming, capacity,
@@ -92,7 +92,31 @@ structs! {
     SegmentInfo = Segment { id, channel, rows }
     SegmentRoute = SegmentRoute { id, node, address }
     Status = ClusterStatus {
-        cluster_id, epoch, leader, settled, members, balance_paused, nodes, nodes_up, collections
+        cluster_id, epoch, leader, settled, members, balance_paused, nodes, nodes_up, collections,
+        version
+    }
+    Upgraded = Upgraded { dry_run, from, to }
+}
+
+impl Mirror for Versions {
+    type Wire = Option<pb::Versions>;
+
+    fn from_wire(wire: Self::Wire) -> Result<Self, Error> {
+        let release_1 = pb::Versions {
+            in_force: 1,
+            supported: 1,
+            can_roll_back: true,
+        };
+        let pb::Versions {
+            in_force,
+            supported,
+            can_roll_back,
+        } = wire.unwrap_or(release_1);
+        Ok(Self {
+            in_force,
+            supported,
+            can_roll_back,
+        })
     }
 }
 

@@ -64,7 +64,7 @@ const GRPC: Table = &[
             // Callers find a member with it, so it must answer in overload.
             (LOOK, &["Describe"]),
             (READ, &["GetStatus", "ListMembers"]),
-            (ADMIN, &["TransferLeader", "RemoveMember"]),
+            (ADMIN, &["TransferLeader", "RemoveMember", "Upgrade"]),
             (rule(Role::Admin, Lane::Stream), &["Backup"]),
         ],
     ),

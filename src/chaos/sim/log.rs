@@ -8,7 +8,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 use super::world::World;
 use crate::chaos::history::Event;
 use crate::model::change::Change;
-use crate::model::{Error, cbor};
+use crate::model::{ClusterVersion, Error, cbor};
 use crate::state::{Command, Loader, Outcome, Placement, Position, Proposal, State};
 
 #[derive(Default)]
@@ -25,6 +25,16 @@ pub(super) struct Log {
     records: BTreeMap<Vec<u8>, Vec<u8>>,
     /// What `records` are of.
     stored: State,
+}
+
+impl Log {
+    pub fn new(version: ClusterVersion) -> Self {
+        Self {
+            state: State::new(version),
+            restarted: State::new(version),
+            ..Self::default()
+        }
+    }
 }
 
 impl World {

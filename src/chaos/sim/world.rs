@@ -58,7 +58,7 @@ impl World {
             now: Duration::ZERO,
             rng: SmallRng::seed_from_u64(seed),
             history: History::default(),
-            log: Log::default(),
+            log: Log::new(crate::model::ClusterVersion::LATEST),
             leaders: Leaders::default(),
             workers: Workers::default(),
             network: Network::default(),

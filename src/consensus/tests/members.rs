@@ -6,7 +6,6 @@ use super::net::{Net, ms};
 use super::workload::Workload;
 use crate::consensus::Bootstrap;
 use crate::model::{Error, ErrorKind};
-use crate::storage::tests::put;
 
 fn join(net: &mut Net, id: &str, through: &str) {
     net.add(id, Bootstrap::Join(format!("{through}:7400")));
@@ -222,44 +221,6 @@ fn one_member_can_move_without_the_others_being_told() {
         net.member("m1").unwrap().members()[2].address == "m3:7500"
     });
     net.agreed(&net.ids());
-}
-
-/// F33. Today's commands are of level 1, so the members that are not upgraded claim level 0.
-#[test]
-fn a_new_kind_of_command_is_refused_until_every_member_can_read_it() {
-    let mut net = Net::new(0, 3);
-    net.ids()
-        .iter()
-        .for_each(|id| net.host(id).options.level = 0);
-    net.start_all();
-    let install = |net: &mut Net, id: &str, level| {
-        net.host(id).options.level = level;
-        net.start(id);
-        net.until_ready(&net.ids());
-        net.run_for(ms(1500));
-        net.call("m1", async |member| member.transfer_leader("m1").await)
-            .unwrap();
-        net.call("m2", async |member| {
-            member
-                .propose(put("k", b""))
-                .await
-                .map(drop)
-                .map_err(|error| error.kind())
-        })
-    };
-    assert_eq!(install(&mut net, "m1", 1), Err(ErrorKind::Conflict));
-    assert_eq!(install(&mut net, "m1", 0), Err(ErrorKind::Conflict));
-    assert_eq!(install(&mut net, "m1", 1), Err(ErrorKind::Conflict));
-    assert_eq!(install(&mut net, "m2", 1), Err(ErrorKind::Conflict));
-    assert_eq!(install(&mut net, "m3", 1), Ok(()));
-
-    net.add("m4", Bootstrap::Join("m1:7400".to_owned()));
-    net.host("m4").options.level = 0;
-    net.start("m4");
-    net.until("the refusal", |net| {
-        net.failure("m4")
-            .is_some_and(|error| error.message().contains("upgrade"))
-    });
 }
 
 #[test]

@@ -51,7 +51,10 @@ impl Bench {
     /// With a collection of `channels`, and `w1` attached on stream 1 as incarnation 10.
     fn new(channels: u32) -> Self {
         let core = Core::new(1, "ours".into(), 1, Default::default(), Duration::ZERO);
-        let (state, now) = (State::default(), Duration::ZERO);
+        let (state, now) = (
+            State::new(crate::model::ClusterVersion::LATEST),
+            Duration::ZERO,
+        );
         let mut bench = Self {
             core,
             state,

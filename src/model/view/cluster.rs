@@ -26,6 +26,32 @@ pub struct Status {
     pub nodes_up: u32,
     /// How many collections there are.
     pub collections: u32,
+    /// The cluster version.
+    pub version: Versions,
+}
+
+/// The cluster version says which commands exist, and what applying them does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Versions {
+    /// The one that the members apply. Only an upgrade raises it.
+    pub in_force: u32,
+    /// The highest that every member supports.
+    pub supported: u32,
+    /// Whether members can still go back to the release before the newest among them.
+    pub can_roll_back: bool,
+}
+
+/// What an upgrade did to the cluster version, or would do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Upgraded {
+    /// Whether nothing was changed.
+    pub dry_run: bool,
+    /// The version in force before.
+    pub from: u32,
+    /// The version in force after. It equals `from` if there was nothing to raise.
+    pub to: u32,
 }
 
 /// One coordinator process.
@@ -42,6 +68,8 @@ pub struct MemberInfo {
     pub applied: u64,
     /// The latest digest that it has taken of its state.
     pub digest: Option<Digest>,
+    /// The highest cluster version that it supports. `None` if a member of release 1 was asked.
+    pub supported_version: Option<u32>,
 }
 
 /// A hash of a member's state. At one index, all members have the same.

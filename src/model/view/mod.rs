@@ -30,7 +30,9 @@ mod decision;
 mod node;
 mod route;
 
-pub use cluster::{CheckerInfo, Config, Digest, MemberInfo, MemberRole, Status};
+pub use cluster::{
+    CheckerInfo, Config, Digest, MemberInfo, MemberRole, Status, Upgraded, Versions,
+};
 pub use collection::{
     Checkpoint, CollectionInfo, DatabaseInfo, Level, ReplicaInfo, ReplicaState, SegmentInfo,
 };

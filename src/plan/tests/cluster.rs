@@ -80,7 +80,7 @@ impl Cluster {
     /// With the nodes `w1` to `w{nodes}`.
     pub(super) fn of(nodes: usize) -> Self {
         let mut cluster = Self {
-            placement: Placement::default(),
+            placement: Placement::new(crate::model::ClusterVersion::LATEST),
             planner: Planner::new(),
             seen: Observations::default(),
             placed: Vec::new(),

@@ -8,7 +8,8 @@ use minicbor::{Decode, Encode};
 
 use super::{Collection, CollectionId, Event, Holdings, Item, Node, NodeId, Totals};
 use crate::model::{
-    Checker, CollectionName, Error, ErrorKind, Group, LoadConfig, Name, Settings, Token,
+    Checker, ClusterVersion, CollectionName, Error, ErrorKind, Group, LoadConfig, Name, Settings,
+    Token,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -63,6 +64,9 @@ pub(crate) struct Meta {
     /// After a restore, unknown owners may be running. None is placed until a lease has passed.
     #[n(9)]
     pub owners_on_hold: bool,
+    /// The cluster version in force. Absent at version 1, so that the record is release 1's.
+    #[n(10)]
+    pub version: Option<ClusterVersion>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
@@ -108,6 +112,17 @@ impl Default for Placement {
 }
 
 impl Placement {
+    pub(crate) fn new(version: ClusterVersion) -> Self {
+        let mut placement = Self::default();
+        placement.meta.version = Some(version).filter(|&version| version > ClusterVersion::V1);
+        placement
+    }
+
+    /// The cluster version in force.
+    pub(crate) fn version(&self) -> ClusterVersion {
+        self.meta.version.unwrap_or_default()
+    }
+
     pub(crate) fn node(&self, id: NodeId) -> Option<&Node> {
         self.nodes.get(&id).map(Arc::as_ref)
     }

@@ -13,7 +13,7 @@ use super::placement::{
 };
 use super::{Command, Outcome, Position, Proposal, Reply, State};
 use crate::model::change::Change;
-use crate::model::{CollectionName, Incarnation, Name, NodeSpec, RequestId};
+use crate::model::{ClusterVersion, CollectionName, Incarnation, Name, NodeSpec, RequestId};
 
 const TERM: u64 = 1;
 const OWNER: Item = Item::Owner { channel: 0 };
@@ -26,13 +26,25 @@ fn books() -> CollectionName {
     "books".parse().unwrap()
 }
 
-#[derive(Default)]
 struct Log {
     state: State,
     index: u64,
 }
 
+impl Default for Log {
+    fn default() -> Self {
+        Self::at(ClusterVersion::LATEST)
+    }
+}
+
 impl Log {
+    fn at(version: ClusterVersion) -> Self {
+        Self {
+            state: State::new(version),
+            index: 0,
+        }
+    }
+
     /// With the collection `books` of two channels, and these nodes.
     fn with_nodes(nodes: &[&str]) -> Self {
         let mut log = Self::default();

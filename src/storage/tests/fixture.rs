@@ -9,7 +9,8 @@ use openraft::storage::{RaftLogStorage, RaftLogStorageExt, RaftStateMachine};
 use openraft::{LogIdOptionExt, RaftLogReader, RaftSnapshotBuilder};
 
 use super::put;
-use crate::state::{LEVEL, State};
+use crate::model::ClusterVersion;
+use crate::state::State;
 use crate::storage::types::{self, Command, Entry, Membership, Payload, Seat};
 use crate::storage::{ClusterId, Identity, StorageError, Stores, open};
 
@@ -29,7 +30,7 @@ pub(super) async fn found(dir: &Path) -> Stores {
     let seat = Seat {
         id: "m1".to_owned(),
         address: String::new(),
-        level: LEVEL,
+        supported: ClusterVersion::LATEST,
     };
     let payload = Payload::Membership(Membership::from(BTreeMap::from([(raft_id, seat)])));
     commit(
@@ -52,7 +53,7 @@ pub(super) fn puts(stores: &Stores, count: u64, value_bytes: usize) -> Vec<Entry
         Entry {
             log_id: types::log_id(1, index),
             payload: Payload::Normal(Command {
-                level: 1,
+                version: ClusterVersion::LATEST,
                 bytes: bytes.into(),
             }),
         }

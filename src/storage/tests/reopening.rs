@@ -9,6 +9,7 @@ use openraft::storage::{IOFlushed, RaftLogStorage, RaftLogStorageExt, RaftStateM
 use tempfile::TempDir;
 
 use super::fixture::{apply, compact, copy, files, found, puts, reopen, used_directory, write};
+use crate::model::ClusterVersion;
 use crate::storage::types::{Command, Entry, Payload, Seat, log_id};
 use crate::storage::{Image, StorageError, frame, open, recover};
 
@@ -177,11 +178,11 @@ async fn data_of_a_newer_format_is_refused_and_left_alone() {
 }
 
 #[tokio::test]
-async fn an_entry_of_a_later_level_is_never_skipped() {
+async fn an_entry_of_a_later_version_is_never_skipped() {
     let dir = TempDir::new().unwrap();
     let mut stores = found(dir.path()).await;
     let command = Command {
-        level: crate::state::LEVEL + 1,
+        version: ClusterVersion(ClusterVersion::LATEST.0 + 1),
         bytes: "anything".into(),
     };
     let entry = Entry {

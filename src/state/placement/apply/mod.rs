@@ -10,3 +10,4 @@ mod policy;
 mod restore;
 mod segments;
 mod steps;
+mod upgrade;

@@ -14,7 +14,7 @@ use crate::model::{Balancer, Checker, ErrorKind, cbor};
 use crate::state::placement::{Fact, NodeStatus, Phase, Reason, Step};
 use crate::state::{Command, Loader, Reply, State};
 
-const REMEDY: &str = "give it the next command level, and freeze it as docs/compatibility.md says";
+const REMEDY: &str = "give it a cluster version, and freeze it as docs/compatibility.md says";
 
 pub(super) fn check_records(state: &State) {
     let mut stored = BTreeSet::new();
@@ -50,7 +50,7 @@ impl Unused {
         self.note(command);
         match command {
             Command::Change(change) => self.change(change),
-            Command::Commit(_) => {}
+            Command::Commit(_) | Command::Upgrade(_) => {}
             Command::Decide(decision) => {
                 decision.cluster.iter().for_each(|step| self.note(step));
                 for step in decision.collections.iter().flat_map(|plan| &plan.steps) {

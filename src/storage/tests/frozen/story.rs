@@ -9,8 +9,8 @@ use crate::model::kv::{
     self, Comparison, Condition, Delete, Get, KeyRange, LeaseId, Order, Put, SortBy, Txn,
 };
 use crate::model::{
-    Balancer, Checker, CollectionName, Group, LoadConfig, NodeSpec, ReplicaId, STREAMING_LABEL,
-    Setting, Token,
+    Balancer, Checker, ClusterVersion, CollectionName, Group, LoadConfig, NodeSpec, ReplicaId,
+    STREAMING_LABEL, Setting, Token,
 };
 use crate::state::placement::{ClusterStep, Fact, Item, NodeSet, Reason, Replica, Reported, Step};
 use crate::state::{Command, Position};
@@ -24,7 +24,9 @@ const REPLICA: ReplicaId = ReplicaId(1);
 
 /// What a new freeze writes. A later release adds its kinds of command here, after those of `v1`.
 pub(super) fn latest() -> Script {
-    v1()
+    let mut script = v1();
+    script.run(Command::Upgrade(ClusterVersion::V2));
+    script
 }
 
 pub(super) fn v1() -> Script {

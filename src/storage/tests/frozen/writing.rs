@@ -10,7 +10,8 @@ use tempfile::TempDir;
 use super::script::{Line, first_state};
 use super::story::{self, RAFT_ENTRIES, SNAPSHOT_INDEX};
 use super::{contents, kinds, reading};
-use crate::model::cbor;
+use crate::model::{ClusterVersion, cbor};
+use crate::state::NeedsVersion;
 use crate::storage::applied::apply_entry;
 use crate::storage::tests::fixture::{apply, compact, found};
 use crate::storage::types::{self, Command, Entry, Membership, Payload, Seat};
@@ -18,7 +19,7 @@ use crate::storage::{Image, restore, snapshot};
 
 fn entry(line: &Line) -> Entry {
     let command = Command {
-        level: line.proposal.command.level(),
+        version: line.proposal.command.needs(),
         bytes: cbor::encode(&line.proposal).into(),
     };
     Entry {
@@ -32,7 +33,7 @@ pub(super) fn raft_entries(me: u64) -> Vec<Entry> {
     let seat = |id: &str, address: &str| Seat {
         id: id.into(),
         address: address.into(),
-        level: 1,
+        supported: ClusterVersion::V1,
     };
     let alone = BTreeMap::from([(me, seat("m1", ""))]);
     let mut both = alone.clone();
