@@ -85,8 +85,7 @@ impl Consensus {
         self.core.read_barrier_in_term(term).await
     }
 
-    /// Looks at the applied state and the position of its last entry. `apply` waits meanwhile, so for anything
-    /// long use [`Self::state`].
+    /// Looks at the applied state and the position of its last entry. It takes no lock.
     pub fn read<T>(&self, look: impl FnOnce(&State, Position) -> T) -> T {
         self.core.stores.applied.read(look)
     }

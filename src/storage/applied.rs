@@ -1,10 +1,10 @@
-//! The applied state in memory, shared between `apply` and its readers.
+//! The applied state in memory. It is published after each batch, so readers and `apply` never wait for each other.
 
 use std::io;
 use std::sync::Arc;
 
-use parking_lot::RwLock;
-use tokio::sync::watch;
+use arc_swap::ArcSwap;
+use tokio::sync::{mpsc, oneshot, watch};
 
 use super::frame::damaged;
 use super::types::{Command, Entry, Image, Payload, StoredMembership, check_supported, position};
@@ -12,26 +12,34 @@ use crate::model::{ClusterVersion, Error};
 use crate::state::{Outcome, Position, Proposal, State};
 
 pub(crate) struct Applied {
-    image: RwLock<Image>,
+    image: ArcSwap<Image>,
     index: watch::Sender<u64>,
+}
+
+/// For each entry of a batch, the outcome of its command if it has one.
+pub(super) type Outcomes = Vec<Option<Outcome>>;
+
+/// Work for the thread that applies entries.
+pub(super) enum ApplyJob {
+    Apply(Vec<Entry>, oneshot::Sender<io::Result<Outcomes>>),
+    Close,
 }
 
 impl Applied {
     pub(super) fn new(image: Image) -> Self {
         Self {
             index: watch::Sender::new(image.index()),
-            image: RwLock::new(image),
+            image: ArcSwap::from_pointee(image),
         }
     }
 
     pub fn read<T>(&self, look: impl FnOnce(&State, Position) -> T) -> T {
-        // Recursive, so that a reader that reads again cannot deadlock with a waiting `apply`.
-        let image = self.image.read_recursive();
+        let image = self.image.load();
         look(&image.state, position(image.last))
     }
 
     pub fn image(&self) -> Image {
-        self.image.read_recursive().clone()
+        Image::clone(&self.image.load())
     }
 
     pub fn index(&self) -> u64 {
@@ -42,22 +50,33 @@ impl Applied {
         self.index.subscribe()
     }
 
-    pub(super) fn apply(&self, entry: Entry) -> io::Result<Option<Outcome>> {
-        apply_entry(&mut self.image.write(), entry)
+    /// The thread that applies entries.
+    pub(super) fn run(&self, mut jobs: mpsc::Receiver<ApplyJob>) {
+        while let Some(ApplyJob::Apply(entries, done)) = jobs.blocking_recv() {
+            // Held until the answer has gone, so that freeing what the batch replaced delays no answer.
+            let _before = self.image.load_full();
+            let _ = done.send(self.apply(entries));
+        }
     }
 
-    /// Returns the image that it replaces, which may be slow to drop.
-    pub(super) fn replace(&self, image: Image) -> Image {
-        let old = std::mem::replace(&mut *self.image.write(), image);
-        self.announce();
-        old
+    /// Applies the entries to a clone, and publishes that. There is one writer at a time.
+    pub(super) fn apply(&self, entries: Vec<Entry>) -> io::Result<Outcomes> {
+        let mut image = self.image();
+        let outcomes = entries
+            .into_iter()
+            .map(|entry| apply_entry(&mut image, entry))
+            .collect::<io::Result<_>>()?;
+        self.replace(image);
+        Ok(outcomes)
     }
 
-    /// Wakes those who watch the index.
-    pub(super) fn announce(&self) {
-        let index = self.image.read_recursive().index();
+    /// Publishes `image`. Returns the one that it replaces, which may be slow to drop.
+    pub(super) fn replace(&self, image: Image) -> Arc<Image> {
+        let index = image.index();
+        let old = self.image.swap(Arc::new(image));
         self.index
             .send_if_modified(|known| std::mem::replace(known, index) != index);
+        old
     }
 }
 

@@ -7,15 +7,36 @@ use openraft::RaftSnapshotBuilder;
 use openraft::storage::{EntryResponder, RaftStateMachine};
 
 use super::stores::Stores;
-use super::types::{Image, LogId, Snapshot, SnapshotMeta, StoredMembership, Types};
+use super::types::{Image, LogId, Snapshot, SnapshotMeta, StoredMembership, Types, payload_size};
 
 /// Every member takes a digest at each multiple of this index, so that they have some to compare under load.
 const DIGEST_EVERY: u64 = 1 << 15;
 
-/// Entries applied between two turns for the runtime's other tasks.
-const BURST: u64 = 256;
+/// A batch ends at each multiple of this index, and so wherever a digest is due.
+const BATCH_ENTRIES: u64 = 256;
+const _: () = assert!(DIGEST_EVERY.is_multiple_of(BATCH_ENTRIES));
+
+/// A batch also ends once its entries are this large.
+const BATCH_BYTES: u64 = 1 << 20;
 
 pub(crate) struct Machine(pub(super) Stores);
+
+impl Machine {
+    /// Answers once the batch is published, so that a writer can read what it wrote.
+    async fn apply_batch(&self, batch: Vec<EntryResponder<Types>>) -> io::Result<()> {
+        if batch.is_empty() {
+            return Ok(());
+        }
+        let (entries, responders): (Vec<_>, Vec<_>) = batch.into_iter().unzip();
+        let outcomes = self.0.apply(entries).await?;
+        for (responder, outcome) in responders.into_iter().zip(outcomes) {
+            if let Some(responder) = responder {
+                responder.send(outcome);
+            }
+        }
+        Ok(())
+    }
+}
 
 impl RaftStateMachine<Types> for Machine {
     type SnapshotData = Image;
@@ -30,22 +51,20 @@ impl RaftStateMachine<Types> for Machine {
     where
         S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
     {
+        let (mut batch, mut bytes) = (Vec::new(), 0);
         while let Some((entry, responder)) = entries.try_next().await? {
             let index = entry.log_id.index;
-            let outcome = self.0.applied.apply(entry)?;
-            if let Some(responder) = responder {
-                responder.send(outcome);
+            bytes += payload_size(&entry.payload);
+            batch.push((entry, responder));
+            if index.is_multiple_of(BATCH_ENTRIES) || bytes >= BATCH_BYTES {
+                self.apply_batch(std::mem::take(&mut batch)).await?;
+                bytes = 0;
             }
             if index.is_multiple_of(DIGEST_EVERY) {
                 self.0.keep();
             }
-            if index.is_multiple_of(BURST) {
-                self.0.applied.announce();
-                tokio::task::yield_now().await;
-            }
         }
-        self.0.applied.announce();
-        Ok(())
+        self.apply_batch(batch).await
     }
 
     async fn get_snapshot_builder(&mut self) -> Builder {

@@ -62,6 +62,7 @@ fn open_blocking(path: &Path, id: &str) -> Result<Stores, StorageError> {
     stats.appended_bytes.store(log.size(), Relaxed);
 
     let keeper = Keeper::new(records, stats.clone(), dir);
+    let applied = stores.applied.clone();
     let named = |name: &str| thread::Builder::new().name(name.to_owned());
     *stores.threads.lock() = vec![
         named("raft-log")
@@ -69,6 +70,9 @@ fn open_blocking(path: &Path, id: &str) -> Result<Stores, StorageError> {
             .at(path)?,
         named("raft-state")
             .spawn(move || keeper.run(queues.keeper))
+            .at(path)?,
+        named("raft-apply")
+            .spawn(move || applied.run(queues.apply))
             .at(path)?,
     ];
     Ok(stores)

@@ -1,4 +1,4 @@
-//! A member's open stores. All that touches a disk is behind two queues, so a simulated disk can serve them too.
+//! A member's open stores. All that blocks is behind three queues, so a simulated disk can serve them too.
 
 use std::collections::VecDeque;
 use std::io;
@@ -10,13 +10,13 @@ use std::thread::JoinHandle;
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
-use super::applied::Applied;
+use super::applied::{Applied, ApplyJob, Outcomes};
 use super::identity::Identity;
 use super::keeper::Job;
 use super::log::{Log, LogBounds, LogOp};
 use super::machine::Machine;
 use super::restore::Seed;
-use super::types::{Image, LogId};
+use super::types::{Entry, Image, LogId};
 
 /// When the log's queue is full, Raft waits.
 const LOG_QUEUE: usize = 1024;
@@ -79,6 +79,7 @@ pub(crate) struct Stores {
     identity: Arc<Mutex<Identity>>,
     seed: Arc<Mutex<Option<Seed>>>,
     keeper: mpsc::Sender<Job>,
+    apply: mpsc::Sender<ApplyJob>,
     pub(super) threads: Arc<Mutex<Vec<JoinHandle<()>>>>,
 }
 
@@ -86,6 +87,7 @@ pub(crate) struct Stores {
 pub(super) struct Queues {
     pub log: mpsc::Receiver<LogOp>,
     pub keeper: mpsc::Receiver<Job>,
+    pub apply: mpsc::Receiver<ApplyJob>,
 }
 
 impl Stores {
@@ -97,6 +99,8 @@ impl Stores {
     ) -> (Self, Queues) {
         let (log_ops, log) = mpsc::channel(LOG_QUEUE);
         let (jobs, keeper) = mpsc::channel(KEEPER_QUEUE);
+        // Raft applies one batch at a time.
+        let (batches, apply) = mpsc::channel(1);
         let stats = Arc::new(Stats::default());
         let stores = Self {
             log: Log::new(bounds, log_ops, stats.clone()),
@@ -105,9 +109,10 @@ impl Stores {
             identity: Arc::new(Mutex::new(identity)),
             seed: Arc::new(Mutex::new(seed)),
             keeper: jobs,
+            apply: batches,
             threads: Arc::default(),
         };
-        (stores, Queues { log, keeper })
+        (stores, Queues { log, keeper, apply })
     }
 
     pub fn machine(&self) -> Machine {
@@ -140,6 +145,17 @@ impl Stores {
             .is_ok()
     }
 
+    /// Applies the entries off the runtime's threads, and returns once readers can see them.
+    pub(super) async fn apply(&self, entries: Vec<Entry>) -> io::Result<Outcomes> {
+        let stopped = || io::Error::other("the thread that applies entries has stopped");
+        let (done, answer) = oneshot::channel();
+        self.apply
+            .send(ApplyJob::Apply(entries, done))
+            .await
+            .map_err(|_| stopped())?;
+        answer.await.map_err(|_| stopped())?
+    }
+
     pub(super) async fn save_snapshot(&self, image: Image) -> io::Result<()> {
         let stopped = || io::Error::other("the stores are closed");
         let cluster = self
@@ -157,6 +173,7 @@ impl Stores {
 
     /// Writes what is pending, ends the threads and frees the directory.
     pub async fn close(&self) {
+        let _ = self.apply.send(ApplyJob::Close).await;
         self.log.close().await;
         for job in [Job::Keep(self.applied.image()), Job::Close] {
             let _ = self.keeper.send(job).await;

@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio::time::sleep;
 
+use crate::storage::applied::{Applied, ApplyJob};
 use crate::storage::digest::Digest;
 use crate::storage::keeper::Job;
 use crate::storage::log::{Budget, LogBounds, LogOp};
@@ -126,6 +127,7 @@ impl Disk {
         *stores.stats.snapshot.lock() = snapshot.last;
         tokio::spawn(self.clone().write_log(queues.log, stores.stats.clone()));
         tokio::spawn(self.clone().keep_state(queues.keeper, stores.stats.clone()));
+        tokio::spawn(apply(stores.applied.clone(), queues.apply));
         stores
     }
 
@@ -207,5 +209,11 @@ impl Disk {
                 Job::Close => return,
             }
         }
+    }
+}
+
+async fn apply(applied: Arc<Applied>, mut jobs: mpsc::Receiver<ApplyJob>) {
+    while let Some(ApplyJob::Apply(entries, done)) = jobs.recv().await {
+        let _ = done.send(applied.apply(entries));
     }
 }

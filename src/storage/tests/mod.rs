@@ -1,5 +1,6 @@
 //! Tests of the real stores, and the simulated disk that tests of consensus run on.
 
+mod applying;
 mod damage;
 pub(crate) mod disk;
 mod fixture;

@@ -190,7 +190,7 @@ async fn an_entry_of_a_later_version_is_never_skipped() {
         payload: Payload::Normal(command),
     };
     stores.log.blocking_append([entry.clone()]).await.unwrap();
-    assert!(stores.applied.apply(entry).is_err());
+    assert!(stores.applied.apply(vec![entry]).is_err());
     stores.close().await;
     assert!(matches!(
         reopen(dir.path()).await,
