@@ -7,4 +7,5 @@ mod leading;
 mod members;
 mod net;
 mod storm;
+mod upgrade;
 mod workload;
