@@ -1,10 +1,15 @@
 //! What the benchmarks of whole clusters share.
 
+#![allow(dead_code, unused_imports, reason = "each benchmark uses a part")]
+
+pub mod fleet;
 mod servers;
+mod writes;
 
 use std::time::Duration;
 
 pub use servers::{Product, Servers};
+pub use writes::{Writes, writes_during};
 
 #[allow(clippy::all, dead_code, missing_docs)]
 pub mod pb {

@@ -5,7 +5,6 @@
 
 #[path = "../common/mod.rs"]
 mod common;
-mod fleet;
 mod probes;
 
 use std::process::{Command, Stdio};
@@ -13,8 +12,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use clap::Parser;
-use common::{Product, Servers};
-use fleet::{Fleet, unix_ms};
+use common::fleet::{Fleet, unix_ms};
+use common::{Product, Servers, writes_during};
 use futures::{StreamExt, stream};
 use shardwright::client::{AssignmentFilter, Client, GroupOptions, LoadOptions, NewSegment};
 use shardwright::rig::{Process, Signal};
@@ -89,7 +88,9 @@ impl Bench {
             &endpoints.join(","),
         ]);
         let victim = Process::spawn(victim.stdout(Stdio::null()).stderr(Stdio::null())).unwrap();
-        let fleet = Fleet::start(&client, 1..args.nodes, args.groups);
+        let fleet = Fleet::start(&client, 1..args.nodes, |n, node| {
+            node.label("pool", (n % args.groups).to_string())
+        });
         let started = Instant::now();
         while client.status().await.unwrap().nodes_up < args.nodes {
             assert!(started.elapsed() < PATIENCE, "the nodes did not all join");
@@ -201,7 +202,7 @@ impl Bench {
     }
 
     async fn show_writes_during(&self, name: &str, work: impl Future<Output = ()>) {
-        let writes = probes::writes_during(&self.servers, work).await;
+        let writes = writes_during(&self.servers, work).await;
         show(&format!("Slowest write during {name}"), writes);
     }
 

@@ -1,16 +1,14 @@
 //! Looks at running members from outside.
 
-use std::pin::pin;
 use std::time::{Duration, Instant};
 
-use futures::FutureExt;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::sleep;
 
 use crate::PATIENCE;
 use crate::common::etcd::kv_client::KvClient;
-use crate::common::{Servers, millis, put, quantile};
+use crate::common::{Servers, put};
 
 /// The unit of the CPU times under `/proc`.
 const TICKS_A_SECOND: f64 = 100.0;
@@ -35,32 +33,6 @@ pub async fn idle(servers: &Servers, duration: Duration) -> (f64, u64) {
     (
         (after.0 - before.0) / duration.as_secs_f64(),
         after.1 - before.1,
-    )
-}
-
-/// Describes the puts of one client while `work` runs.
-pub async fn writes_during(servers: &Servers, work: impl Future<Output = ()>) -> String {
-    let leader = servers.leader().await;
-    let (before, started) = (servers.term().await, Instant::now());
-    let mut kv = KvClient::new(servers.connect(leader));
-    let (stop, mut stopped) = tokio::sync::oneshot::channel::<()>();
-    let writer = tokio::spawn(async move {
-        let mut latencies = Vec::new();
-        while pin!(&mut stopped).now_or_never().is_none() {
-            let sent = Instant::now();
-            kv.put(put("probe".into())).await.unwrap();
-            latencies.push(millis(sent.elapsed()));
-            sleep(Duration::from_millis(2)).await;
-        }
-        latencies
-    });
-    work.await;
-    drop(stop);
-    let slowest = quantile(&mut writer.await.unwrap(), 1.0);
-    format!(
-        "{slowest:.0} ms over {:.1?}; {} elections",
-        started.elapsed(),
-        servers.term().await - before
     )
 }
 

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::SystemTime;
 
 use shardwright::client::Client;
-use shardwright::worker::{Assignment, Handler, LoadError, Worker};
+use shardwright::worker::{Assignment, Handler, LoadError, Worker, WorkerBuilder};
 
 #[derive(Default)]
 pub struct Counts {
@@ -49,15 +49,17 @@ pub struct Fleet {
 }
 
 impl Fleet {
-    /// Node `n` has the label `pool`, with the value `n % groups`.
-    pub fn start(client: &Client, nodes: std::ops::Range<u32>, groups: u32) -> Self {
+    pub fn start(
+        client: &Client,
+        nodes: std::ops::Range<u32>,
+        configure: impl Fn(u32, WorkerBuilder) -> WorkerBuilder,
+    ) -> Self {
         let counts = Arc::new(Counts {
             first_ms: (0..nodes.end).map(|_| AtomicU64::new(0)).collect(),
             ..Counts::default()
         });
         let start = |n: u32| {
-            let builder = Worker::builder(format!("n{n}")).label("pool", (n % groups).to_string());
-            builder
+            configure(n, Worker::builder(format!("n{n}")))
                 .calls_may_block(false)
                 .start(client, Instant(counts.clone(), n as usize))
                 .unwrap()
