@@ -15,4 +15,5 @@ mod python;
 mod runbook;
 mod security;
 mod simulate;
+mod upgrade;
 mod worker_commands;

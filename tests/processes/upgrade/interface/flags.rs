@@ -1,0 +1,65 @@
+//! Commands, arguments and flags, as the help gives them.
+
+use super::Lines;
+use crate::harness::{Build, Outcome, shardwright};
+
+/// Describes `command` and all that are under it.
+pub(super) fn describe(build: Build, command: &[&str], lines: &mut Lines) {
+    let help = Outcome::of(build.of(shardwright([command, &["-h"]].concat()))).done();
+    let name = [&["shardwright"], command].concat().join(" ");
+    let mut note = |what: String| lines.insert(format!("usage {name}: {what}"));
+
+    // What must be given: one more required flag or argument changes it.
+    let usage = help.lines().find_map(|line| line.strip_prefix("Usage: "));
+    let required = usage.unwrap().split(' ').skip(command.len() + 1);
+    let required = required.filter(|word| word.starts_with(['-', '<']));
+    note(format!("requires [{}]", Vec::from_iter(required).join(" ")));
+
+    let mut subcommands = Vec::new();
+    for (heading, entry) in entries(&help) {
+        let (spelling, text) = entry.split_once("  ").unwrap_or((&entry, ""));
+        if heading == "Commands:" {
+            subcommands.push(spelling.to_owned());
+            continue;
+        }
+        note(spelling.to_owned());
+        if let Some((variable, _)) = bracket(text, "env").and_then(|env| env.split_once('=')) {
+            note(format!("{spelling} from {variable}"));
+        }
+        // Defaults that are told in words may be reworded.
+        if let Some(value) = bracket(text, "default").filter(|value| !value.contains(' ')) {
+            note(format!("{spelling} defaults to {value}"));
+        }
+        for value in bracket(text, "possible values")
+            .iter()
+            .flat_map(|all| all.split(", "))
+        {
+            note(format!("{spelling} takes {value}"));
+        }
+    }
+    for subcommand in subcommands.iter().filter(|name| *name != "help") {
+        describe(build, &[command, &[subcommand]].concat(), lines);
+    }
+}
+
+/// Each entry of the help on one line, with its heading.
+fn entries(help: &str) -> Vec<(&str, String)> {
+    const CONTINUATION: &str = "        ";
+    let (mut entries, mut heading) = (Vec::<(&str, String)>::new(), "");
+    for line in help.lines() {
+        if let (true, Some((_, entry))) = (line.starts_with(CONTINUATION), entries.last_mut()) {
+            entry.push_str(line);
+        } else if line.starts_with(' ') {
+            entries.push((heading, line.trim_start().to_owned()));
+        } else if !line.is_empty() {
+            heading = line;
+        }
+    }
+    entries
+}
+
+/// The value in `[label: value]`.
+fn bracket<'a>(text: &'a str, label: &str) -> Option<&'a str> {
+    let (_, rest) = text.rsplit_once(&format!("[{label}: "))?;
+    Some(rest.split_once(']')?.0)
+}

@@ -1,0 +1,5 @@
+//! This build beside release 1: rolling between the two, and the interface that scripts depend on.
+
+mod interface;
+mod roll;
+mod writers;
