@@ -1,6 +1,7 @@
 //! The handle through which the rest of a member uses the leader.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
@@ -23,6 +24,7 @@ const REQUESTS: usize = 1024;
 pub(crate) struct Leader {
     requests: mpsc::Sender<Request>,
     figures: Arc<Mutex<Figures>>,
+    progress: Arc<AtomicU64>,
     stop: CancellationToken,
     tasks: TaskTracker,
     _stop_on_drop: Arc<DropGuard>,
@@ -40,13 +42,21 @@ impl Leader {
     pub fn start(consensus: Consensus) -> Self {
         let (requests, inbox) = mpsc::channel(REQUESTS);
         let (figures, stop, tasks) = (Arc::default(), CancellationToken::new(), TaskTracker::new());
-        let shell = Shell::new(consensus, inbox, Arc::clone(&figures), tasks.clone());
+        let progress = Arc::default();
+        let shell = Shell::new(
+            consensus,
+            inbox,
+            Arc::clone(&figures),
+            Arc::clone(&progress),
+            tasks.clone(),
+        );
         tasks.spawn(stop.clone().run_until_cancelled_owned(shell.run()));
         tasks.close();
         let _stop_on_drop = Arc::new(stop.clone().drop_guard());
         Self {
             requests,
             figures,
+            progress,
             stop,
             tasks,
             _stop_on_drop,
@@ -68,6 +78,12 @@ impl Leader {
 
     pub fn figures(&self) -> Figures {
         self.figures.lock().clone()
+    }
+
+    /// Rises at least every 250 ms while the loop runs, whether or not this member leads. It stands
+    /// still while the loop is blocked, or the planner has hung.
+    pub fn progress(&self) -> u64 {
+        self.progress.load(Relaxed)
     }
 
     /// Ends every stream, and waits for the planner to return. It may be called more than once.

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, SystemTime};
 
 use futures::future::BoxFuture;
@@ -16,12 +17,19 @@ use super::core::{Core, Effect, Input, SurveyId};
 use super::streams::{Ends, Streams};
 use super::{Figures, Survey};
 use crate::consensus::{Consensus, Leadership};
-use crate::model::Error;
 use crate::model::protocol::{Hello, LeaderMessage};
+use crate::model::{Error, ErrorKind};
 use crate::state::placement::Fact;
-use crate::state::{Command, Placement, Proposal};
+use crate::state::{Command, Outcome, Placement, Proposal, Reply};
 
 const RETRY: Duration = Duration::from_millis(50);
+const LONGEST_RETRY: Duration = Duration::from_millis(400);
+/// While the member does not lead, the loop shows its progress this often. A core asks for a turn at least as often.
+const PULSE: Duration = Duration::from_millis(250);
+/// A run of the planner takes milliseconds. One that takes this long counts as a stall of the whole loop.
+const PLANNER_STALL: Duration = Duration::from_secs(120);
+/// Refusals are logged at most this often.
+const WARN_EVERY: Duration = Duration::from_secs(60);
 /// Messages taken before their effects go out and other tasks get a turn.
 const MESSAGES_PER_TURN: usize = 32;
 /// Further callers are refused.
@@ -43,6 +51,7 @@ pub(super) struct Shell {
     leadership: watch::Receiver<Leadership>,
     requests: mpsc::Receiver<Request>,
     figures: Arc<Mutex<Figures>>,
+    progress: Arc<AtomicU64>,
     tasks: TaskTracker,
 }
 
@@ -51,6 +60,7 @@ impl Shell {
         consensus: Consensus,
         requests: mpsc::Receiver<Request>,
         figures: Arc<Mutex<Figures>>,
+        progress: Arc<AtomicU64>,
         tasks: TaskTracker,
     ) -> Self {
         let leadership = consensus.leadership();
@@ -59,19 +69,42 @@ impl Shell {
             leadership,
             requests,
             figures,
+            progress,
             tasks,
         }
     }
 
     /// Runs until it is dropped.
     pub async fn run(mut self) {
+        let progress = self.progress.clone();
+        loop {
+            let pulse = async {
+                loop {
+                    progress.fetch_add(1, Relaxed);
+                    sleep(PULSE).await;
+                }
+            };
+            let next = tokio::select! {
+                next = self.next_term() => next,
+                never = pulse => never,
+            };
+            let Some((term, cluster_id, epoch)) = next else {
+                return;
+            };
+            self.lead(term, cluster_id, epoch).await;
+        }
+    }
+
+    /// Waits until this member leads, and has applied all earlier terms. Returns the term, and the cluster's id and
+    /// epoch.
+    async fn next_term(&mut self) -> Option<(u64, String, u64)> {
         loop {
             let leading = self.leadership.borrow_and_update().leading();
             let Some(term) = leading else {
                 tokio::select! {
-                    Ok(()) = self.leadership.changed() => continue,
+                    Ok(()) = self.leadership.changed() => {}
                     Some(refused) = self.requests.recv() => drop(refused),
-                    else => return,
+                    else => return None,
                 }
                 continue;
             };
@@ -79,7 +112,7 @@ impl Shell {
                 self.consensus.read_barrier_in_term(term).await,
                 self.consensus.cluster(),
             ) {
-                (Ok(_), Some(cluster)) => self.lead(term, cluster.to_string(), cluster.epoch).await,
+                (Ok(_), Some(cluster)) => return Some((term, cluster.to_string(), cluster.epoch)),
                 _ => sleep(RETRY).await,
             }
         }
@@ -115,6 +148,12 @@ impl Shell {
                 () = &mut timer => Input::Tick,
             };
             reign.turn(input);
+            if reign
+                .planning_since
+                .is_none_or(|since| since.elapsed() < PLANNER_STALL)
+            {
+                self.progress.fetch_add(1, Relaxed);
+            }
             tokio::task::yield_now().await;
         }
         let mut figures = self.figures.lock();
@@ -132,6 +171,9 @@ struct Reign {
     calls: FuturesUnordered<BoxFuture<'static, Input>>,
     surveys: HashMap<SurveyId, Answer>,
     last_survey: u64,
+    /// When the running job of the planner began.
+    planning_since: Option<Instant>,
+    warned_at: Option<Instant>,
     consensus: Consensus,
     figures: Arc<Mutex<Figures>>,
     tasks: TaskTracker,
@@ -147,6 +189,8 @@ impl Reign {
             calls: FuturesUnordered::new(),
             surveys: HashMap::new(),
             last_survey: 0,
+            planning_since: None,
+            warned_at: None,
             consensus: shell.consensus.clone(),
             figures: shell.figures.clone(),
             tasks: shell.tasks.clone(),
@@ -200,10 +244,17 @@ impl Reign {
             self.carry_out(effect);
         }
         let mut figures = self.figures.lock();
+        let refusals = figures.refusals_total;
         *figures = Figures {
             plan_seconds_total: figures.plan_seconds_total,
             ..self.core.figures()
         };
+        let refused = figures.refusals_total > refusals;
+        drop(figures);
+        if refused && self.warned_at.is_none_or(|at| at.elapsed() >= WARN_EVERY) {
+            self.warned_at = Some(Instant::now());
+            tracing::warn!("{}", self.core.refusals().join("; "));
+        }
     }
 
     fn hand_in(&mut self, input: Input) {
@@ -212,6 +263,9 @@ impl Reign {
                 stream,
                 Some(Error::unavailable("the node ended its side of the stream")),
             );
+        }
+        if matches!(input, Input::Planned(_)) {
+            self.planning_since = None;
         }
         self.core.handle(input, self.origin.elapsed());
     }
@@ -235,10 +289,21 @@ impl Reign {
             }
             Effect::Record(facts) => {
                 facts.facts.iter().for_each(|fact| self.log(fact));
-                self.propose(Command::Observe(facts), Input::Recorded);
+                self.propose(Command::Observe(facts.clone()), |outcome| match outcome {
+                    Ok(_) => Input::Recorded,
+                    Err(error) => Input::FactsRefused(facts, error),
+                });
             }
-            Effect::Decide(decision) => self.propose(Command::Decide(decision), Input::Decided),
+            Effect::Decide(decision) => {
+                let steps = decision.step_count() as u64;
+                self.propose(Command::Decide(decision), move |outcome| match outcome {
+                    Ok(Reply::Decided { void }) if void == steps => Input::DecisionVoid,
+                    Ok(_) => Input::Decided,
+                    Err(error) => Input::DecisionRefused(error),
+                });
+            }
             Effect::Plan(job) => {
+                self.planning_since = Some(Instant::now());
                 let figures = self.figures.clone();
                 let running = self.tasks.spawn_blocking(move || {
                     let began = std::time::Instant::now();
@@ -262,8 +327,8 @@ impl Reign {
         }
     }
 
-    /// Tries for as long as the term lasts.
-    fn propose(&mut self, command: Command, done: Input) {
+    /// Tries until the command is applied or refused, or the term ends.
+    fn propose(&mut self, command: Command, done: impl FnOnce(Outcome) -> Input + Send + 'static) {
         let (consensus, term) = (self.consensus.clone(), self.term);
         let proposal = Proposal {
             at_ms: wall_ms(),
@@ -271,15 +336,20 @@ impl Reign {
             command,
         };
         let call = async move {
-            while let Err(error) = consensus
-                .propose_in_term(term, proposal.clone())
-                .await
-                .and_then(|(_, outcome)| outcome)
-            {
-                tracing::debug!(%error, "the leader's proposal is to be made again");
-                sleep(RETRY).await;
+            let mut pause = RETRY;
+            loop {
+                match consensus.propose_in_term(term, proposal.clone()).await {
+                    Ok((_, outcome)) => return done(outcome),
+                    Err(error)
+                        if matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Unknown) =>
+                    {
+                        tracing::debug!(%error, "the leader's proposal is to be made again");
+                    }
+                    Err(error) => return done(Err(error)),
+                }
+                sleep(pause).await;
+                pause = LONGEST_RETRY.min(pause * 2);
             }
-            done
         };
         self.calls.push(call.boxed());
     }
@@ -311,7 +381,10 @@ impl Reign {
             Fact::LeaseEnded { node, .. } => {
                 tracing::warn!(node = name(node), "a node's lease has run out")
             }
-            Fact::Reports { .. } | Fact::WindowClosed | Fact::LeasesPassed { .. } => {}
+            Fact::Reports { .. }
+            | Fact::WindowClosed
+            | Fact::LeasesPassed { .. }
+            | Fact::Teardown { .. } => {}
         }
     }
 }

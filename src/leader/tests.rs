@@ -181,3 +181,17 @@ async fn streams_end_and_calls_are_refused_once_the_member_no_longer_leads() {
         consensus.shutdown().await;
     }
 }
+
+#[tokio::test]
+async fn the_loop_shows_progress_whether_or_not_it_leads() {
+    let (_dir, consensus, leader) = start().await;
+    let rises = async || {
+        let seen = leader.progress();
+        eventually(async || (leader.progress() > seen + 1).then_some(())).await;
+    };
+    drop(join(&leader, "w1").await);
+    rises().await;
+    consensus.shutdown().await;
+    rises().await;
+    leader.shutdown().await;
+}

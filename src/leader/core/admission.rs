@@ -123,7 +123,7 @@ impl Core {
                         spec: Box::new(hello.spec.clone()),
                         incarnation,
                         stopping: hello.stopping,
-                        opens_window: *crowd.get_or_insert_with(|| self.expects_a_crowd()),
+                        opens_window: *crowd.get_or_insert_with(|| self.expects_a_crowd(now)),
                     };
                     self.registering.insert(hello.spec.name.clone());
                     self.outbox.push(fact);
@@ -137,14 +137,14 @@ impl Core {
         }
     }
 
-    /// Whether at most half of the known nodes are here. Being up is not enough: after a full
-    /// restart they all are, until their leases end.
-    fn expects_a_crowd(&self) -> bool {
-        let known = self
+    /// Whether at most half of the nodes that are up are here: after a full restart all are up until
+    /// their leases end. Nodes that are down may never return, so they don't count.
+    fn expects_a_crowd(&self, now: Duration) -> bool {
+        let up = self
             .placement
             .nodes
             .values()
-            .filter(|node| !node.is_removed())
+            .filter(|node| node.is_up())
             .count();
         let greeters = self
             .greetings
@@ -154,7 +154,9 @@ impl Core {
             + greeters
                 .filter(|node| !self.sessions.contains_key(node))
                 .count();
-        self.placement.meta.settings.join_window_ms > 0 && 2 * here <= known
+        self.placement.meta.settings.join_window_ms > 0
+            && 2 * here <= up
+            && self.window.may_open(now)
     }
 
     fn welcome(&mut self, stream: StreamId, node: NodeId, now: Duration) {

@@ -4,9 +4,13 @@
 //! news. Only then do commands flow, as the difference between what the node was last told and
 //! what the state has now. Because of that order, no report from before the stream can end an
 //! assignment whose token is sent on it.
+//!
+//! A node may hold millions of assignments, and the same task renews every lease. So messages are
+//! only queued as they arrive, and all work on them is taken out of a budget, and can be resumed.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
+use std::{mem, vec};
 
 use imbl::OrdMap;
 
@@ -18,22 +22,25 @@ use crate::state::Placement;
 use crate::state::placement::{Held, Phase, Reported};
 use crate::state::record::differences;
 
-/// A quarter of gRPC's usual limit on a message.
-const BATCH_BYTES: usize = 1 << 20;
 /// With the longest names, and without its checkpoint.
 const LOAD_BYTES: usize = 512;
 const RELEASE_BYTES: usize = 128;
+const FIRST: AssignmentId = AssignmentId(0);
 
 type Assignments = OrdMap<AssignmentId, Held>;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
 enum Stage {
-    /// What the node has, and whether that is all of it.
-    Listening {
-        has: BTreeMap<AssignmentId, Report>,
-        complete: bool,
+    /// The node's holdings are arriving, or the news in them is being recorded.
+    Listening,
+    /// `has` is being compared with `told`, from this id on. Both hold still until that ends.
+    Comparing {
+        from: AssignmentId,
+        has_news: bool,
     },
-    /// What the node has been told, once `orders` are out.
-    Telling { told: Assignments },
+    /// There was no news. What is only in `has` is being sorted into strays and unwanted ones.
+    Sorting,
+    Telling,
 }
 
 #[derive(Clone, Copy)]
@@ -45,10 +52,25 @@ enum Order {
 pub(super) struct Feed {
     holder: Holder,
     stage: Stage,
+    /// The holdings and reports that have yet to be looked at, and how many they are.
+    inbox: VecDeque<vec::IntoIter<Report>>,
+    queued: usize,
+    /// Whether the last of the node's holdings has arrived.
+    complete: bool,
+    /// Whether they have been compared with the state.
+    compared: bool,
+    /// What the node has, until commands flow.
+    has: BTreeMap<AssignmentId, Report>,
+    /// What the node has been told, once `orders` and `untold` are out.
+    told: Assignments,
+    /// The rest of a large difference: what `told` was before, and the id to go on from.
+    untold: Option<(Assignments, AssignmentId)>,
     /// One difference at most. The next is taken when this is out, so a slow node costs no queue.
     orders: VecDeque<Order>,
     /// Served by the node, unknown to the state, and on offer to the planner.
     strays: Arc<BTreeSet<AssignmentId>>,
+    /// Strays that the planner is done with, and the id from which they have yet to be released.
+    declined: Option<(Arc<BTreeSet<AssignmentId>>, AssignmentId)>,
     /// Unknown to the state, and being released.
     unwanted: BTreeSet<AssignmentId>,
 }
@@ -57,34 +79,42 @@ impl Feed {
     pub fn new(holder: Holder) -> Self {
         Self {
             holder,
-            stage: Stage::Listening {
-                has: BTreeMap::new(),
-                complete: false,
-            },
+            stage: Stage::Listening,
+            inbox: VecDeque::new(),
+            queued: 0,
+            complete: false,
+            compared: false,
+            has: BTreeMap::new(),
+            told: Assignments::new(),
+            untold: None,
             orders: VecDeque::new(),
             strays: Arc::default(),
+            declined: None,
             unwanted: BTreeSet::new(),
         }
     }
 
-    /// Whether the node has sent all its holdings.
+    /// Whether the node has sent all its holdings, and they have been looked at.
     pub fn has_reported(&self) -> bool {
-        !matches!(
-            self.stage,
-            Stage::Listening {
-                complete: false,
-                ..
-            }
-        )
+        self.compared
     }
 
     /// Whether the state has caught up with the node.
     pub fn is_telling(&self) -> bool {
-        matches!(self.stage, Stage::Telling { .. })
+        self.stage == Stage::Telling
     }
 
-    pub fn strays(&self) -> &Arc<BTreeSet<AssignmentId>> {
-        &self.strays
+    /// The strays that the planner may adopt, if there are any.
+    pub fn offered_strays(&self) -> Option<&Arc<BTreeSet<AssignmentId>>> {
+        let offered = self.is_telling() && self.declined.is_none() && !self.strays.is_empty();
+        offered.then_some(&self.strays)
+    }
+
+    /// Has those of `offered` released that the planner has not adopted.
+    pub fn decline_strays(&mut self, offered: Arc<BTreeSet<AssignmentId>>) {
+        if self.is_telling() {
+            self.declined = Some((offered, FIRST));
+        }
     }
 
     /// How many things the node holds that the state lacks.
@@ -93,128 +123,174 @@ impl Feed {
     }
 
     pub fn take_holdings(&mut self, reports: Vec<Report>, more: bool) -> Result<(), Error> {
-        let Stage::Listening {
-            has,
-            complete: complete @ false,
-        } = &mut self.stage
-        else {
+        if mem::replace(&mut self.complete, !more) {
             return Err(Error::invalid(
                 "holdings came twice on one stream: send reports instead",
             ));
-        };
-        *complete = !more;
-        has.extend(
-            reports
+        }
+        self.take_reports(reports)
+    }
+
+    pub fn take_reports(&mut self, mut reports: Vec<Report>) -> Result<(), Error> {
+        if !reports.is_empty() {
+            reports.iter_mut().for_each(shorten);
+            self.queued += reports.len();
+            self.inbox.push_back(reports.into_iter());
+        }
+        let kept = self.has.len().max(self.extras()).max(self.orders.len());
+        limits::check("holdings", kept.max(self.queued), limits::HOLDINGS_PER_NODE)
+    }
+
+    /// Records what the node has said that the state doesn't know. Once its holdings say nothing
+    /// new, begins to tell.
+    pub fn listen(&mut self, placement: &Placement, outbox: &mut Outbox, budget: &mut usize) {
+        let assignments = self.assignments(placement);
+        while *budget > 0 {
+            match self.stage {
+                Stage::Listening => {
+                    while let Some(report) = self.next_report(budget) {
+                        self.has.insert(report.id, report);
+                    }
+                    if self.queued > 0 || !self.complete || outbox.has_reports_of(self.holder) {
+                        return;
+                    }
+                    self.told = assignments.clone();
+                    let (from, has_news) = (FIRST, false);
+                    self.stage = Stage::Comparing { from, has_news };
+                }
+                Stage::Comparing { from, has_news } => self.compare(from, has_news, outbox, budget),
+                Stage::Sorting => self.sort_extras(budget),
+                Stage::Telling => {
+                    while let Some(report) = self.next_report(budget) {
+                        self.take_report(report, &assignments, outbox);
+                    }
+                    return self.release_declined(&assignments, budget);
+                }
+            }
+        }
+    }
+
+    fn next_report(&mut self, budget: &mut usize) -> Option<Report> {
+        while *budget > 0 {
+            if let Some(report) = self.inbox.front_mut()?.next() {
+                (self.queued, *budget) = (self.queued - 1, *budget - 1);
+                return Some(report);
+            }
+            self.inbox.pop_front();
+        }
+        None
+    }
+
+    fn take_report(&mut self, report: Report, assignments: &Assignments, outbox: &mut Outbox) {
+        let Report { id, status, .. } = report;
+        if is_gone(&status) {
+            self.unwanted.remove(&id);
+            self.forget_stray(id);
+        }
+        match assignments.get(&id) {
+            Some(held) => news(held, Some(&status))
                 .into_iter()
-                .map(|report| (report.id, shortened(report))),
-        );
-        limits::check("holdings", has.len(), limits::HOLDINGS_PER_NODE)
+                .for_each(|news| outbox.report(self.holder, id, news)),
+            None if is_gone(&status) || self.strays.contains(&id) => {}
+            None => self.turn_away(id),
+        }
     }
 
-    pub fn take_reports(
+    fn compare(
         &mut self,
-        reports: Vec<Report>,
-        placement: &Placement,
+        from: AssignmentId,
+        mut has_news: bool,
         outbox: &mut Outbox,
-    ) -> Result<(), Error> {
-        if let Stage::Listening { has, .. } = &mut self.stage {
-            has.extend(
-                reports
-                    .into_iter()
-                    .map(|report| (report.id, shortened(report))),
-            );
-            return limits::check("holdings", has.len(), limits::HOLDINGS_PER_NODE);
-        }
-        let assignments = self.assignments(placement);
-        for Report { id, status, .. } in reports.into_iter().map(shortened) {
-            if is_gone(&status) {
-                self.unwanted.remove(&id);
-                self.forget_stray(id);
+        budget: &mut usize,
+    ) {
+        for (&id, held) in self.told.range(from..) {
+            if !spend(budget) {
+                self.stage = Stage::Comparing { from: id, has_news };
+                return;
             }
-            match assignments.get(&id) {
-                Some(held) => news(held, Some(&status))
-                    .into_iter()
-                    .for_each(|news| outbox.report(self.holder, id, news)),
-                None if is_gone(&status) || self.strays.contains(&id) => {}
-                None => self.turn_away(id),
+            let report = self.has.get(&id);
+            if let Some(news) = news(held, report.map(|report| &report.status)) {
+                outbox.report(self.holder, id, news);
+                has_news = true;
+            } else if !has_news && held.phase != Phase::Fenced {
+                self.orders.extend(first_order(id, held, report));
             }
         }
-        limits::check(
-            "holdings",
-            self.extras().max(self.orders.len()),
-            limits::HOLDINGS_PER_NODE,
-        )
+        if has_news {
+            self.orders.clear();
+            (self.stage, self.compared) = (Stage::Listening, true);
+        } else {
+            self.stage = Stage::Sorting;
+        }
     }
 
-    /// Records what the holdings say that the state doesn't. Once that is nothing, begins to tell.
-    pub fn catch_up(&mut self, placement: &Placement, outbox: &mut Outbox) {
-        let assignments = self.assignments(placement);
-        let Stage::Listening {
-            has,
-            complete: true,
-        } = &mut self.stage
-        else {
-            return;
-        };
-        if outbox.has_reports_of(self.holder) {
-            return;
-        }
-        for (&id, held) in &assignments {
-            if let Some(news) = news(held, has.get(&id).map(|report| &report.status)) {
-                outbox.report(self.holder, id, news);
+    fn sort_extras(&mut self, budget: &mut usize) {
+        while *budget > 0 {
+            let Some((id, report)) = self.has.pop_first() else {
+                (self.stage, self.compared) = (Stage::Telling, true);
+                return;
+            };
+            *budget -= 1;
+            if self
+                .told
+                .get(&id)
+                .is_some_and(|held| held.phase != Phase::Fenced)
+            {
+                continue;
             }
-        }
-        if outbox.has_reports_of(self.holder) {
-            return;
-        }
-        let mut has = std::mem::take(has);
-        for (&id, held) in assignments
-            .iter()
-            .filter(|(_, held)| held.phase != Phase::Fenced)
-        {
-            self.orders
-                .extend(first_order(id, held, has.remove(&id).as_ref()));
-        }
-        for Report { id, status, .. } in has.into_values() {
-            match status {
+            match report.status {
                 Status::Serving => _ = Arc::make_mut(&mut self.strays).insert(id),
                 Status::Loading | Status::Prepared | Status::Releasing => self.turn_away(id),
                 Status::Released | Status::Failed(_) => {}
             }
         }
-        self.stage = Stage::Telling { told: assignments };
     }
 
-    /// Releases those of `offered` that the planner has not adopted.
-    pub fn release_strays(&mut self, offered: &BTreeSet<AssignmentId>, placement: &Placement) {
-        let assignments = self.assignments(placement);
-        for &id in offered.iter().filter(|&id| !assignments.contains_key(id)) {
-            if self.forget_stray(id) {
+    fn release_declined(&mut self, assignments: &Assignments, budget: &mut usize) {
+        let Some((declined, from)) = self.declined.take() else {
+            return;
+        };
+        for &id in declined.range(from..) {
+            if !spend(budget) {
+                self.declined = Some((declined.clone(), id));
+                return;
+            }
+            if !assignments.contains_key(&id) && self.forget_stray(id) {
                 self.turn_away(id);
             }
         }
     }
 
-    /// The next loads and releases to send; both are empty if there are none.
+    /// The next loads and releases to send, in about `limit` bytes. Both are empty if there are
+    /// none, or the budget ran out first.
     pub fn next_batch(
         &mut self,
         placement: &Placement,
         outbox: &mut Outbox,
+        limit: usize,
+        budget: &mut usize,
     ) -> (Vec<Load>, Vec<AssignmentId>) {
         let assignments = self.assignments(placement);
         let (mut loads, mut releases, mut bytes) = (Vec::new(), Vec::new(), 0);
-        while bytes < BATCH_BYTES {
-            // A node takes a batch's releases before its loads, so two differences never share one.
-            if self.orders.is_empty() && bytes == 0 {
-                self.take_difference(&assignments, outbox);
-            }
-            match self.orders.pop_front() {
-                None => break,
-                Some(Order::Release(id)) => {
+        while bytes < limit && *budget > 0 {
+            let Some(order) = self.orders.pop_front() else {
+                if let Some((before, from)) = self.untold.take() {
+                    self.resume_difference(before, from, outbox, budget);
+                // A node takes a batch's releases before its loads, so two differences never share one.
+                } else if bytes == 0 && !self.told.ptr_eq(&assignments) {
+                    self.take_difference(&assignments, outbox, budget);
+                } else {
+                    break;
+                }
+                continue;
+            };
+            *budget -= 1;
+            match order {
+                Order::Release(id) => {
                     bytes += RELEASE_BYTES;
                     releases.push(id);
                 }
-                Some(Order::Load(id)) => {
+                Order::Load(id) => {
                     let held = assignments
                         .get(&id)
                         .filter(|held| held.phase != Phase::Releasing);
@@ -228,21 +304,66 @@ impl Feed {
         (loads, releases)
     }
 
-    fn take_difference(&mut self, assignments: &Assignments, outbox: &mut Outbox) {
-        let Stage::Telling { told } = &mut self.stage else {
-            return;
-        };
-        let told = std::mem::replace(told, assignments.clone());
-        for (&id, old, new) in differences(&told, assignments) {
-            match (old, new) {
-                (Some(old), Some(new)) => self.orders.extend(next_order(id, old, new)),
-                (None, Some(new)) => self.take_new(id, new, outbox),
-                // It ended unbidden. A load that crossed the news may have begun it again.
-                (Some(old), None) if !matches!(old.phase, Phase::Releasing | Phase::Fenced) => {
-                    self.turn_away(id)
-                }
-                (_, None) => {}
+    fn take_difference(
+        &mut self,
+        assignments: &Assignments,
+        outbox: &mut Outbox,
+        budget: &mut usize,
+    ) {
+        let before = mem::replace(&mut self.told, assignments.clone());
+        for (&id, old, new) in differences(&before, assignments) {
+            if !spend(budget) {
+                self.untold = Some((before.clone(), id));
+                return;
             }
+            self.take_change(id, old, new, outbox);
+        }
+    }
+
+    /// A diff can't start in the middle, so the rest of a large one is found by walking both maps.
+    fn resume_difference(
+        &mut self,
+        before: Assignments,
+        from: AssignmentId,
+        outbox: &mut Outbox,
+        budget: &mut usize,
+    ) {
+        let after = self.told.clone();
+        let [mut old, mut new] = [&before, &after].map(|map| map.range(from..).peekable());
+        while let Some(id) = [old.peek(), new.peek()]
+            .into_iter()
+            .flatten()
+            .map(|&(&id, _)| id)
+            .min()
+        {
+            if !spend(budget) {
+                self.untold = Some((before.clone(), id));
+                return;
+            }
+            let [old, new] = [&mut old, &mut new].map(|rest| {
+                rest.next_if(|&(&other, _)| other == id)
+                    .map(|(_, held)| held)
+            });
+            self.take_change(id, old, new, outbox);
+        }
+    }
+
+    fn take_change(
+        &mut self,
+        id: AssignmentId,
+        old: Option<&Held>,
+        new: Option<&Held>,
+        outbox: &mut Outbox,
+    ) {
+        match (old, new) {
+            _ if old == new => {}
+            (Some(old), Some(new)) => self.orders.extend(next_order(id, old, new)),
+            (None, Some(new)) => self.take_new(id, new, outbox),
+            // It ended without a release command. A load still in flight may have restarted it.
+            (Some(old), None) if !matches!(old.phase, Phase::Releasing | Phase::Fenced) => {
+                self.turn_away(id)
+            }
+            (_, None) => {}
         }
     }
 
@@ -322,10 +443,14 @@ fn is_gone(status: &Status) -> bool {
     matches!(status, Status::Released | Status::Failed(_))
 }
 
-fn shortened(mut report: Report) -> Report {
+/// Takes one item out of the budget, unless it is used up.
+fn spend(budget: &mut usize) -> bool {
+    budget.checked_sub(1).map(|left| *budget = left).is_some()
+}
+
+fn shorten(report: &mut Report) {
     if let Status::Failed(error) = &mut report.status {
         error.truncate(error.floor_char_boundary(limits::LOAD_ERROR_BYTES));
         error.shrink_to_fit();
     }
-    report
 }

@@ -108,10 +108,10 @@ impl Leases {
     }
 
     pub fn out_of_touch(&self, placement: &Placement, now: Duration) -> BTreeSet<NodeId> {
-        let silent = self
-            .leases
-            .iter()
-            .filter(|(_, lease)| lease.ending || lease.in_touch_until <= now);
+        let silent = self.leases.iter().filter(|&(&(node, _), lease)| {
+            // A node that is back takes no commands until its teardown has ended.
+            lease.ending || lease.in_touch_until <= now || placement.is_lost(node)
+        });
         silent
             .filter(|(holder, _)| is_present(placement, **holder))
             .map(|(&(node, _), _)| node)

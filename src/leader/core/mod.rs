@@ -9,9 +9,11 @@
 mod admission;
 mod feed;
 mod leases;
+mod limits;
 mod outbox;
 mod planning;
 mod quorum;
+mod refusals;
 mod sessions;
 mod signals;
 mod survey;
@@ -20,6 +22,7 @@ mod term;
 mod tests;
 mod window;
 
+pub(crate) use limits::Limits;
 pub(crate) use signals::{Effect, Figures, Input, StreamId, SurveyId};
 pub(crate) use survey::Survey;
 pub(crate) use term::Core;

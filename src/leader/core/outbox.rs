@@ -6,12 +6,12 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::mem;
 
+use super::Limits;
 use super::leases::Holder;
 use crate::model::{AssignmentId, cbor};
+use crate::state::Placement;
 use crate::state::placement::{Fact, NodeId, Reported};
 
-/// Keeps one entry's `apply` to some tens of milliseconds.
-const BATCH_BYTES: usize = 64 * 1024;
 const REPORT_BYTES: usize = 16;
 
 #[derive(Default)]
@@ -66,19 +66,29 @@ impl Outbox {
         self.urgent.len() + self.report_count
     }
 
-    pub fn next_batch(&mut self) -> Option<Vec<Fact>> {
-        if self.flight.is_some() || self.waiting() == 0 {
+    /// Each batch takes one step of any teardown. So does one that may begin a teardown, so that a
+    /// small one takes no second entry.
+    pub fn next_batch(&mut self, placement: &Placement, limits: &Limits) -> Option<Vec<Fact>> {
+        if self.flight.is_some() || (self.waiting() == 0 && !placement.has_teardown()) {
             return None;
         }
         let (mut facts, mut bytes) = (Vec::new(), 0);
-        while let Some(fact) = self.urgent.pop_front_if(|_| bytes < BATCH_BYTES) {
+        while let Some(fact) = self.urgent.pop_front_if(|_| bytes < limits.fact_bytes) {
             bytes += cbor::encode(&fact).len();
             facts.push(fact);
         }
+        let may_begin =
+            |fact: &Fact| matches!(fact, Fact::LeaseEnded { .. } | Fact::Registered { .. });
+        if placement.tears_down_in_steps()
+            && (placement.has_teardown() || facts.iter().any(may_begin))
+        {
+            let limit = limits.teardown_step;
+            facts.push(Fact::Teardown { limit });
+        }
         let (urgent, mut nodes) = (facts.clone(), BTreeSet::new());
-        while let Some(holder) = self.turns.pop_front_if(|_| bytes < BATCH_BYTES) {
+        while let Some(holder) = self.turns.pop_front_if(|_| bytes < limits.fact_bytes) {
             let (node, incarnation) = holder;
-            let reports = self.take_reports(holder, &mut bytes);
+            let reports = self.take_reports(holder, &mut bytes, limits.fact_bytes);
             facts.push(Fact::Reports {
                 node,
                 incarnation,
@@ -90,10 +100,15 @@ impl Outbox {
         Some(facts)
     }
 
-    fn take_reports(&mut self, holder: Holder, bytes: &mut usize) -> Vec<(AssignmentId, Reported)> {
+    fn take_reports(
+        &mut self,
+        holder: Holder,
+        bytes: &mut usize,
+        limit: usize,
+    ) -> Vec<(AssignmentId, Reported)> {
         let mut waiting = self.reports.remove(&holder).unwrap_or_default();
         let mut taken = Vec::new();
-        while *bytes < BATCH_BYTES
+        while *bytes < limit
             && let Some((id, reported)) = waiting.pop_first()
         {
             *bytes += REPORT_BYTES;

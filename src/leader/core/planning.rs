@@ -98,11 +98,19 @@ impl Planning {
         }
     }
 
-    pub fn due(&self) -> Duration {
+    /// The decision took no effect, so neither did its adoptions, and the strays are kept.
+    pub fn abandon_decision(&mut self) {
+        self.deciding = false;
+        self.passed_over.clear();
+        self.stir();
+    }
+
+    /// Before `retry_at` no decision may be proposed, so a job runs only to answer surveys.
+    pub fn due(&self, retry_at: Duration) -> Duration {
         if self.planner.is_none() || self.deciding {
             Duration::MAX
         } else if self.surveys.is_empty() {
-            self.wake.max(self.not_before)
+            self.wake.max(self.not_before).max(retry_at)
         } else {
             self.not_before
         }
@@ -123,15 +131,12 @@ impl Core {
         let strays = self
             .sessions
             .iter()
-            .map(|(&node, session)| (node, session.feed.strays()));
+            .filter_map(|(&node, session)| Some((node, session.feed.offered_strays()?)));
         let seen = Observations {
             now,
             wall_ms: 0,
             out_of_touch: self.planning.out_of_touch.clone(),
-            strays: strays
-                .filter(|(_, ids)| !ids.is_empty())
-                .map(|(node, ids)| (node, ids.clone()))
-                .collect(),
+            strays: strays.map(|(node, ids)| (node, ids.clone())).collect(),
         };
         let stopping = self
             .placement
@@ -148,7 +153,7 @@ impl Core {
         self.effects.push(Effect::Plan(Box::new(job)));
     }
 
-    pub(super) fn end_job(&mut self, planned: Planned) {
+    pub(super) fn end_job(&mut self, planned: Planned, now: Duration) {
         let Planned {
             planner,
             plan,
@@ -156,6 +161,8 @@ impl Core {
             stranded,
         } = planned;
         let outlook = planner.outlook();
+        // A collection that awaits a node's teardown has not been looked at for copies to adopt.
+        let strays_done = plan.strays_done && outlook.placement().lost_nodes().is_empty();
         self.figures.plans_total += 1;
         self.figures.moves_waiting = outlook.moves_waiting() as u64;
         if let Some((surveys, sightings)) = self.planning.answering.take() {
@@ -164,12 +171,19 @@ impl Core {
         stranded.into_iter().for_each(|node| self.let_stop(node));
         self.planning.planner = Some(planner);
         self.planning.wake = self.planning.wake.min(plan.wake);
-        if plan.strays_done {
+        if strays_done {
             self.planning.passed_over = seen.strays;
         }
         let Some(mut decision) = plan.decision else {
+            // Nothing is left to be refused, unless the planner has more to look at.
+            if plan.wake > seen.now {
+                self.refusals.decision_accepted();
+            }
             return self.release_passed_over();
         };
+        if now < self.refusals.decisions.retry_at {
+            return self.planning.abandon_decision();
+        }
         decision.term = self.term;
         self.figures.steps_total += decision.step_count() as u64;
         self.planning.deciding = true;
@@ -192,7 +206,8 @@ impl Core {
 
     pub(super) fn end_decision(&mut self) {
         self.planning.deciding = false;
-        // Even a void decision, which changed nothing, must be made again.
+        self.refusals.decision_accepted();
+        // Its void steps, which changed nothing, must be decided again.
         self.planning.stir();
         self.release_passed_over();
     }
@@ -200,7 +215,7 @@ impl Core {
     fn release_passed_over(&mut self) {
         for (node, offered) in mem::take(&mut self.planning.passed_over) {
             if let Some(session) = self.sessions.get_mut(&node) {
-                session.feed.release_strays(&offered, &self.placement);
+                session.feed.decline_strays(offered);
                 self.stirred.insert(node);
                 self.planning.stir();
             }

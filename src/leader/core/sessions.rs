@@ -94,9 +94,7 @@ impl Core {
                     .iter()
                     .filter(|report| matches!(report.status, Status::Failed(_)));
                 self.figures.load_failures_total += failures.count() as u64;
-                session
-                    .feed
-                    .take_reports(reports, &self.placement, &mut self.outbox)
+                session.feed.take_reports(reports)
             }
             NodeMessage::Stopping => return self.note_stopping(holder.0),
             NodeMessage::Hello(_) | NodeMessage::Goodbye => {
@@ -155,26 +153,34 @@ impl Core {
         }
     }
 
-    /// Does whatever is due on a node's stream.
-    pub(super) fn tend(&mut self, node: NodeId, now: Duration) {
+    /// Does whatever is due on a node's stream, or as much of it as `budget` allows.
+    pub(super) fn tend(&mut self, node: NodeId, budget: &mut usize, now: Duration) {
         let Some(session) = self.sessions.get_mut(&node) else {
             return;
         };
-        if !session.feed.has_reported() {
+        // What the state has on it is an earlier run's, so there is nothing to compare with yet.
+        if self.placement.is_lost(node) {
             return;
         }
-        if !session.feed.is_telling() {
+        let was_telling = session.feed.is_telling();
+        session
+            .feed
+            .listen(&self.placement, &mut self.outbox, budget);
+        if !was_telling && session.feed.has_reported() {
             // Before its news is recorded, so that it can be given back what it has lost.
             self.leases.touch(session.holder, session.lease_ms, now);
-            session.feed.catch_up(&self.placement, &mut self.outbox);
             self.planning
-                .reported(node, !session.feed.strays().is_empty());
-            if !session.feed.is_telling() {
-                return;
-            }
+                .reported(node, session.feed.offered_strays().is_some());
+        }
+        if !session.feed.is_telling() {
+            return;
         }
         if session.writable {
-            let (loads, releases) = session.feed.next_batch(&self.placement, &mut self.outbox);
+            let (placement, bytes) = (&self.placement, self.limits.command_bytes);
+            let (loads, releases) =
+                session
+                    .feed
+                    .next_batch(placement, &mut self.outbox, bytes, budget);
             if !loads.is_empty() || !releases.is_empty() {
                 session.writable = false;
                 self.sequence += 1;
@@ -249,6 +255,9 @@ impl Core {
         if let Some(fact) = self.leases.end(holder, goodbye, &self.placement) {
             self.figures.expiries_total += u64::from(!goodbye);
             self.outbox.push(fact);
+            if self.placement.holdings.contains_key(&holder.0) {
+                self.window.begin_failover(now + self.lease());
+            }
         }
         if let Some(session) = self
             .sessions

@@ -33,6 +33,12 @@ pub(crate) enum Input {
     Checked(bool),
     Recorded,
     Decided,
+    /// In place of `Recorded`: the state machine refused these facts, which are handed back.
+    FactsRefused(Facts, Error),
+    /// In place of `Decided`: the state machine refused the decision.
+    DecisionRefused(Error),
+    /// In place of `Decided`: every step of the decision was void.
+    DecisionVoid,
     /// `None` if the job panicked.
     Planned(Option<Box<Planned>>),
     Survey(SurveyId),
@@ -44,8 +50,8 @@ pub(crate) enum Effect {
     Close(StreamId, Option<Error>),
     /// Begin a quorum check, and answer with [`Input::Checked`].
     Check,
-    /// Propose this in the term until it has been applied, which may be more than once, and answer
-    /// with [`Input::Recorded`].
+    /// Propose this in the term until it has been applied or refused, which may be more than once, and
+    /// answer with [`Input::Recorded`].
     Record(Facts),
     /// The same, answered with [`Input::Decided`].
     Decide(Decision),
@@ -64,6 +70,8 @@ pub(crate) struct Figures {
     pub facts_waiting: u64,
     /// Planned, and waiting for their turn.
     pub moves_waiting: u64,
+    /// Nodes and collections that are being torn down.
+    pub teardowns: u64,
     pub renewals_total: u64,
     pub expiries_total: u64,
     pub loads_sent_total: u64,
@@ -71,6 +79,8 @@ pub(crate) struct Figures {
     pub load_failures_total: u64,
     pub steps_total: u64,
     pub plans_total: u64,
+    /// Of the leader's own proposals.
+    pub refusals_total: u64,
     pub plan_seconds_total: f64,
 }
 
@@ -83,6 +93,7 @@ impl Figures {
             nodes_out_of_touch: 0,
             facts_waiting: 0,
             moves_waiting: 0,
+            teardowns: 0,
             ..*self
         }
     }

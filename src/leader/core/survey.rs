@@ -7,7 +7,7 @@ use super::Core;
 use crate::model::{CollectionName, Error, Name};
 use crate::plan::{Outlook, Subject};
 use crate::state::Placement;
-use crate::state::placement::{Fact, Node, NodeId, NodeSet};
+use crate::state::placement::{Collection, Fact, Node, NodeId, NodeSet};
 
 const LISTED: usize = 10;
 
@@ -29,6 +29,8 @@ pub(super) struct Sightings {
     out_of_touch: BTreeSet<NodeId>,
     /// How many things each holds that the state lacks.
     extras: BTreeMap<NodeId, usize>,
+    /// A sentence for each kind of proposal that the state machine is refusing.
+    refusals: Vec<String>,
 }
 
 impl Core {
@@ -36,6 +38,7 @@ impl Core {
         let mut sightings = Sightings {
             joining: self.registering.clone(),
             out_of_touch: self.planning.out_of_touch.clone(),
+            refusals: self.refusals(),
             ..Sightings::default()
         };
         for node in self.placement.nodes.values().filter(|node| node.is_up()) {
@@ -74,11 +77,13 @@ impl Survey {
         &self,
         collection: Option<&CollectionName>,
     ) -> Result<Vec<String>, Error> {
-        let mut blockers = self.outlook.blockers(collection)?;
+        let mut blockers = self.sightings.refusals.clone();
+        blockers.extend(self.outlook.blockers(collection)?);
         let placement = self.placement();
         let scope = collection
             .map(|name| placement.collection_named(name))
             .transpose()?;
+        blockers.extend(self.teardowns(scope).take(LISTED));
         let concerned = |node: &&Node| {
             scope.is_none_or(|collection| {
                 placement
@@ -91,6 +96,7 @@ impl Survey {
             unreported,
             out_of_touch,
             extras,
+            refusals: _,
         } = &self.sightings;
         let behind = unreported
             .difference(out_of_touch)
@@ -112,9 +118,34 @@ impl Survey {
     pub(crate) fn explain(&self, subject: &Subject) -> Result<Vec<String>, Error> {
         let mut lines = self.outlook.explain(subject)?;
         if let Subject::Node(name) = subject {
-            lines.extend(self.remark(self.placement().node_named(name)?));
+            let node = self.placement().node_named(name)?;
+            lines.extend(self.node_teardown(node.id));
+            lines.extend(self.remark(node));
         }
+        lines.extend(self.sightings.refusals.iter().cloned());
         Ok(lines)
+    }
+
+    /// The teardowns that may concern the collection, or else all.
+    fn teardowns(&self, scope: Option<&Collection>) -> impl Iterator<Item = String> {
+        let (placement, scope) = (self.placement(), scope.map(Collection::id));
+        let collections = placement.tearing_down.iter();
+        let collections = collections
+            .filter(move |&&id| scope.is_none_or(|scope| scope == id))
+            .filter_map(|&id| placement.collection(id))
+            .map(|c| format!("{}: what was released is being torn down", c.name()));
+        let nodes = placement.meta.teardowns.keys();
+        nodes
+            .filter_map(|&node| self.node_teardown(node))
+            .chain(collections)
+    }
+
+    fn node_teardown(&self, id: NodeId) -> Option<String> {
+        self.placement().meta.teardowns.get(&id)?;
+        let name = self.placement().node(id)?.name();
+        Some(format!(
+            "the assignments that node {name} has lost are being torn down"
+        ))
     }
 
     /// Whether the node holds nothing, by the state's account and its own, and will be given nothing.

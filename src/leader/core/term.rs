@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
+use std::ops::Bound;
 use std::time::Duration;
 
 use super::admission::Greeting;
@@ -9,9 +10,10 @@ use super::leases::{Leases, is_present};
 use super::outbox::Outbox;
 use super::planning::Planning;
 use super::quorum::{Check, Quorum};
+use super::refusals::{Refusals, Streak};
 use super::sessions::{Parting, Session};
 use super::window::Window;
-use super::{Effect, Figures, Input, StreamId};
+use super::{Effect, Figures, Input, Limits, StreamId};
 use crate::model::protocol::Dismissal;
 use crate::model::{Error, Name};
 use crate::state::Placement;
@@ -30,6 +32,7 @@ pub(crate) struct Core {
     pub(super) cluster_id: String,
     pub(super) epoch: u64,
     pub(super) placement: Placement,
+    pub(super) limits: Limits,
 
     // Each stream is in one of these three.
     pub(super) greetings: BTreeMap<StreamId, Greeting>,
@@ -40,6 +43,8 @@ pub(crate) struct Core {
     pub(super) registering: BTreeSet<Name>,
     /// The nodes for whose streams something may be due.
     pub(super) stirred: BTreeSet<NodeId>,
+    /// The stirred nodes take turns, and this one had the last.
+    tended: NodeId,
     /// That of the last commands, on any stream.
     pub(super) sequence: u64,
 
@@ -47,7 +52,8 @@ pub(crate) struct Core {
     pub(super) quorum: Quorum,
     pub(super) outbox: Outbox,
     pub(super) planning: Planning,
-    window: Window,
+    pub(super) refusals: Refusals,
+    pub(super) window: Window,
 
     awake_at: Duration,
     sweep_at: Duration,
@@ -77,7 +83,10 @@ impl Core {
             session_nodes: BTreeMap::new(),
             registering: BTreeSet::new(),
             stirred: BTreeSet::new(),
+            tended: NodeId(u32::MAX),
             sequence: 0,
+            limits: Limits::default(),
+            refusals: Refusals::default(),
             leases: Leases::new(&placement, now),
             quorum: Quorum::default(),
             outbox: Outbox::default(),
@@ -95,6 +104,10 @@ impl Core {
     /// Counts on from the figures of earlier terms.
     pub(crate) fn counting_from(self, figures: Figures) -> Self {
         Self { figures, ..self }
+    }
+
+    pub(crate) fn with_limits(self, limits: Limits) -> Self {
+        Self { limits, ..self }
     }
 
     /// Whether `placement` is the one last handed in, in constant time. It may err towards no.
@@ -124,7 +137,10 @@ impl Core {
             },
             Input::Recorded => self.recorded(now),
             Input::Decided => self.end_decision(),
-            Input::Planned(Some(planned)) => self.end_job(*planned),
+            Input::FactsRefused(facts, error) => self.facts_refused(facts, &error, now),
+            Input::DecisionRefused(error) => self.decision_refused(error.message(), now),
+            Input::DecisionVoid => self.decision_void(now),
+            Input::Planned(Some(planned)) => self.end_job(*planned, now),
             Input::Planned(None) => self.replace_planner(now),
             Input::Survey(id) => self.quorum.waiting.surveys.push(id),
         }
@@ -136,8 +152,9 @@ impl Core {
         if self.sweep_at <= now {
             self.sweep(now);
         }
-        while let Some(node) = self.stirred.pop_first() {
-            self.tend(node, now);
+        self.tend_stirred(now);
+        if self.sessions.is_empty() {
+            self.window.end_failover();
         }
         if self.window_due() <= now {
             self.window.close();
@@ -147,18 +164,46 @@ impl Core {
             self.quorum.begin(now);
             self.effects.push(Effect::Check);
         }
-        if let Some(facts) = self.outbox.next_batch() {
+        if let Some(facts) = self.outbox.next_batch(&self.placement, &self.limits) {
             self.effects.push(Effect::Record(Facts {
                 term: self.term,
                 facts,
             }));
         }
-        if self.planning.due() <= now {
+        let again = self.refusals.take_due_facts(now);
+        self.effects.extend(again.map(Effect::Record));
+        if self.planning_due() <= now {
             self.begin_job(now);
         }
-        let due = [self.window_due(), self.check_due(now), self.planning.due()];
+        let due = [
+            self.window_due(),
+            self.check_due(now),
+            self.planning_due(),
+            self.refusals.facts_due(),
+            self.stirred.first().map_or(Duration::MAX, |_| now),
+        ];
         self.deadline = due.into_iter().fold(self.sweep_at, Duration::min);
         mem::take(&mut self.effects)
+    }
+
+    /// Does a bounded amount of work on the nodes' streams, so that heartbeats never wait for much.
+    fn tend_stirred(&mut self, now: Duration) {
+        let mut budget = self.limits.turn_items;
+        while budget > 0 {
+            let mut later = (self.stirred).range((Bound::Excluded(self.tended), Bound::Unbounded));
+            let Some(&node) = later.next().or(self.stirred.first()) else {
+                return;
+            };
+            self.tended = node;
+            self.tend(node, &mut budget, now);
+            if budget > 0 {
+                self.stirred.remove(&node);
+            }
+        }
+    }
+
+    fn planning_due(&self) -> Duration {
+        self.planning.due(self.refusals.decisions.retry_at)
     }
 
     /// As of the last [`Self::take_effects`].
@@ -172,11 +217,13 @@ impl Core {
             leases: self.leases.len() as u64,
             nodes_out_of_touch: self.planning.out_of_touch.len() as u64,
             facts_waiting: self.outbox.waiting() as u64,
+            teardowns: (self.placement.meta.teardowns.len() + self.placement.tearing_down.len())
+                as u64,
             ..self.figures
         }
     }
 
-    fn lease(&self) -> Duration {
+    pub(super) fn lease(&self) -> Duration {
         Duration::from_millis(self.placement.meta.settings.lease_ms)
     }
 
@@ -221,6 +268,11 @@ impl Core {
         }
         let changed = differences(&old.holdings, &placement.holdings);
         self.stirred.extend(changed.map(|(&node, _, _)| node));
+        let changed = differences(&old.meta.teardowns, &placement.meta.teardowns);
+        self.stirred.extend(changed.map(|(&node, _, _)| node));
+        if old.meta.topology != placement.meta.topology {
+            self.refusals.topology_changed();
+        }
         self.window.follow(&placement.meta, now);
         self.planning.stir();
     }
@@ -289,6 +341,7 @@ impl Core {
 
     fn recorded(&mut self, now: Duration) {
         let (facts, reporters) = self.outbox.recorded();
+        self.refusals.facts = Streak::default();
         self.stirred.extend(reporters);
         for fact in facts {
             match fact {
@@ -300,7 +353,10 @@ impl Core {
                     self.close_partings(|parting| parting.holder == (node, incarnation), now);
                 }
                 Fact::WindowClosed => self.window.closed(&self.placement.meta, now),
-                Fact::Stopping { .. } | Fact::Reports { .. } | Fact::LeasesPassed { .. } => {}
+                Fact::Stopping { .. }
+                | Fact::Reports { .. }
+                | Fact::LeasesPassed { .. }
+                | Fact::Teardown { .. } => {}
             }
         }
         self.admit(now);

@@ -1,5 +1,9 @@
 //! Orders of events that the simulator meets only by luck, set up by hand.
 
+mod large;
+mod refusals;
+mod window;
+
 use std::time::Duration;
 
 use super::{Core, Effect, Input, StreamId};
@@ -166,6 +170,19 @@ impl Bench {
                 reports,
                 more: false,
             },
+        );
+    }
+
+    /// Attaches a new node with nothing on it, named after its stream.
+    fn join(&mut self, stream: u64) {
+        let spec = NodeSpec::new(Name::parse("node", &format!("w{stream}")).unwrap());
+        self.attach(
+            stream,
+            Hello {
+                spec,
+                ..hello(10, 0, 100)
+            },
+            Vec::new(),
         );
     }
 

@@ -13,11 +13,27 @@ pub(super) struct Window {
     opened: Option<Duration>,
     last_join: Duration,
     closing: bool,
+    /// Until then a dead node's work is going to the others, which the window must not delay.
+    failover_until: Duration,
 }
 
 impl Window {
     pub fn joined(&mut self, now: Duration) {
         self.last_join = now;
+    }
+
+    /// Closes the window, and keeps it closed until `until`.
+    pub fn begin_failover(&mut self, until: Duration) {
+        self.failover_until = until;
+    }
+
+    /// No node is left to fail over to, so the next ones to come are a fleet that is starting.
+    pub fn end_failover(&mut self) {
+        self.failover_until = Duration::ZERO;
+    }
+
+    pub fn may_open(&self, now: Duration) -> bool {
+        self.failover_until <= now
     }
 
     pub fn follow(&mut self, meta: &Meta, now: Duration) {
@@ -29,6 +45,9 @@ impl Window {
         let Some(opened) = self.opened.filter(|_| !self.closing) else {
             return Duration::MAX;
         };
+        if !self.may_open(opened) {
+            return Duration::ZERO;
+        }
         let length = Duration::from_millis(meta.settings.join_window_ms);
         let quiet_at = if joining {
             Duration::MAX

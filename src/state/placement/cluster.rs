@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use imbl::OrdMap;
+use imbl::{OrdMap, OrdSet};
 use minicbor::{Decode, Encode};
 
-use super::{Collection, CollectionId, Event, Holdings, Item, Node, NodeId, Totals};
+use super::teardown::{self, NodeTeardown};
+use super::{Assignment, Collection, CollectionId, Event, Holdings, Item, Node, NodeId, Totals};
 use crate::model::{
     Checker, ClusterVersion, CollectionName, Error, ErrorKind, Group, LoadConfig, Name, Settings,
     Token,
@@ -19,7 +20,7 @@ pub(crate) struct Placement {
     pub nodes: OrdMap<NodeId, Arc<Node>>,
     pub groups: OrdMap<Name, Group>,
     pub databases: OrdMap<Name, LoadConfig>,
-    /// Includes dropped ones, until their assignments have ended.
+    /// Includes dropped ones, until their assignments have ended and they are torn down.
     pub collections: OrdMap<CollectionId, Arc<Collection>>,
     /// The most recent ones, by a rising number.
     pub events: OrdMap<u64, Arc<Event>>,
@@ -32,6 +33,8 @@ pub(crate) struct Placement {
     pub dropped: OrdMap<CollectionName, CollectionId>,
     /// Has no entry for a node without assignments.
     pub holdings: OrdMap<NodeId, Holdings>,
+    /// The collections that have a `CollectionInfo::teardown`.
+    pub tearing_down: OrdSet<CollectionId>,
 }
 
 /// What there is only one of.
@@ -67,6 +70,10 @@ pub(crate) struct Meta {
     /// The cluster version in force. Absent at version 1, so that the record is release 1's.
     #[n(10)]
     pub version: Option<ClusterVersion>,
+    /// The nodes whose assignments are being torn down.
+    #[n(11)]
+    #[cbor(with = "teardown::by_node", has_nil)]
+    pub teardowns: OrdMap<NodeId, NodeTeardown>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
@@ -107,6 +114,7 @@ impl Default for Placement {
             collection_ids: OrdMap::new(),
             dropped: OrdMap::new(),
             holdings: OrdMap::new(),
+            tearing_down: OrdSet::new(),
         }
     }
 }
@@ -199,10 +207,11 @@ impl Placement {
             .collection_named(collection)
             .ok()
             .and_then(|collection| collection.slots.get(&Item::Owner { channel }));
-        if slot
-            .and_then(|slot| slot.grant())
-            .is_some_and(|grant| grant.token == token)
-        {
+        let owns = |a: &Assignment| {
+            a.grant.as_ref().is_some_and(|grant| grant.token == token)
+                && !(self.meta.teardowns.get(&a.node)).is_some_and(|t| t.has_ended(a))
+        };
+        if slot.is_some_and(|slot| slot.assignments.iter().any(owns)) {
             return Ok(());
         }
         Err(Error::new(

@@ -6,6 +6,7 @@ use bytes::Bytes;
 use imbl::OrdMap;
 use minicbor::{Decode, Encode};
 
+use super::teardown::CollectionTeardown;
 use super::{Item, Progress, Replica, Slot};
 use crate::model::{CollectionName, Error, LoadConfig, Name, ReplicaId, cbor};
 
@@ -57,6 +58,8 @@ pub(crate) struct CollectionInfo {
     /// The highest replica id so far.
     #[n(7)]
     pub last_replica: u32,
+    #[n(8)]
+    pub teardown: Option<CollectionTeardown>,
 }
 
 /// One committed version of a channel.

@@ -1,4 +1,5 @@
-//! What the leader has observed. Applying a fact twice in a row changes nothing more.
+//! What the leader has observed. Applying a fact twice in a row changes nothing more, except that a
+//! teardown gets further.
 
 use minicbor::{Decode, Encode};
 
@@ -67,6 +68,12 @@ pub(crate) enum Fact {
     LeasesPassed {
         #[n(0)]
         generation: u64,
+    },
+    /// Takes one step of the teardowns that are under way, of about `limit` slots.
+    #[n(6)]
+    Teardown {
+        #[n(0)]
+        limit: u32,
     },
 }
 

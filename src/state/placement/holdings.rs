@@ -1,7 +1,7 @@
 //! Assignments by node. The difference between two versions of a node's map is what the leader
 //! has to tell that node.
 
-use imbl::OrdMap;
+use imbl::{OrdMap, OrdSet};
 
 use super::{Assignment, Collection, CollectionId, Item, NodeId, Phase, Placement, Slot};
 use crate::model::protocol::Load;
@@ -11,6 +11,10 @@ use crate::model::{AssignmentId, Incarnation};
 pub(crate) struct Holdings {
     pub totals: Totals,
     pub held: OrdMap<AssignmentId, Held>,
+    /// Those of `held` that are owners, in any phase.
+    pub(super) owners: OrdSet<AssignmentId>,
+    /// How many grants rest on each incarnation's lease.
+    grants: OrdMap<Incarnation, u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -87,7 +91,12 @@ pub(super) fn reindex(
             phase: a.phase,
             version,
         };
-        holdings.held.insert(a.id, held);
+        if holdings.held.insert(a.id, held).is_none() && item.is_owner() {
+            holdings.owners.insert(a.id);
+        }
+        if let Some(grant) = &a.grant {
+            *holdings.grants.entry(grant.incarnation).or_default() += 1;
+        }
     }
     for a in &old.assignments {
         let Some(holdings) = index.get_mut(&a.node) else {
@@ -96,6 +105,15 @@ pub(super) fn reindex(
         holdings.totals.count(old, item, a, rows, u64::wrapping_sub);
         if new.get(a.id).is_none() {
             holdings.held.remove(&a.id);
+            if item.is_owner() {
+                holdings.owners.remove(&a.id);
+            }
+        }
+        if let Some(grant) = &a.grant {
+            match holdings.grants.get_mut(&grant.incarnation) {
+                Some(count) if *count > 1 => *count -= 1,
+                _ => _ = holdings.grants.remove(&grant.incarnation),
+            }
         }
         if holdings.held.is_empty() {
             index.remove(&a.node);
@@ -151,18 +169,21 @@ impl Placement {
         })
     }
 
+    /// The incarnations of `node` that have grants, and whose leases are not known to be over.
+    pub(super) fn granted_incarnations(&self, node: NodeId) -> Vec<Incarnation> {
+        let teardown = self.meta.teardowns.get(&node);
+        let holdings = self.holdings.get(&node).into_iter();
+        holdings
+            .flat_map(|holdings| holdings.grants.keys().copied())
+            .filter(|incarnation| teardown.is_none_or(|t| !t.ended.contains(incarnation)))
+            .collect()
+    }
+
     /// The earlier or removed incarnations of `node` that still have grants.
     pub(crate) fn fenced_incarnations(&self, node: NodeId) -> Vec<Incarnation> {
-        if self.totals(node).fenced == 0 {
-            return Vec::new();
-        }
-        let fenced = self
-            .held_by(node)
-            .filter(|(_, held)| held.phase == Phase::Fenced);
-        let grants = fenced.filter_map(|(id, held)| self.assignment(id, held)?.grant.as_ref());
-        let mut incarnations: Vec<_> = grants.map(|grant| grant.incarnation).collect();
-        incarnations.sort_unstable();
-        incarnations.dedup();
+        let present = self.node(node).filter(|node| node.is_up());
+        let mut incarnations = self.granted_incarnations(node);
+        incarnations.retain(|&incarnation| present.is_none_or(|n| n.incarnation != incarnation));
         incarnations
     }
 }

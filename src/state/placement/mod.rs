@@ -18,6 +18,7 @@ mod replica;
 mod route;
 mod slot;
 mod step;
+mod teardown;
 
 pub(crate) use cluster::{Meta, Pause, Placement};
 pub(crate) use collection::{Collection, CollectionId, CollectionInfo, Mark, Segment, SegmentKey};

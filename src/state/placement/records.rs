@@ -75,12 +75,12 @@ impl Placement {
             }
             Some(COLLECTIONS) => {
                 let info: CollectionInfo = cbor::decode(value)?;
-                let names = if info.dropped {
-                    &mut self.dropped
-                } else {
-                    &mut self.collection_ids
-                };
-                names.insert(info.name.clone(), info.id);
+                if !info.dropped {
+                    self.collection_ids.insert(info.name.clone(), info.id);
+                }
+                if info.teardown.is_some() {
+                    self.tearing_down.insert(info.id);
+                }
                 self.collections
                     .insert(info.id, Arc::new(Collection::new(info)));
             }
@@ -120,6 +120,9 @@ impl Placement {
             pack(&mut collection.segments, 0);
             pack(&mut collection.segment_keys, 0);
             pack(&mut collection.slots, 0);
+            if collection.info.dropped && !collection.slots.is_empty() {
+                self.dropped.insert(collection.name().clone(), id);
+            }
             for (&item, slot) in &collection.slots {
                 holdings::reindex(&mut self.holdings, collection, item, &nothing, slot);
             }

@@ -46,12 +46,20 @@ impl Collection {
         Some((owner.node, owner.grant.as_ref()?.token))
     }
 
+    /// It may name a node whose teardown is under way; `Placement::live_route` does not.
     pub(crate) fn complete_route(
         &self,
         replica: ReplicaId,
         channel: u32,
     ) -> Option<CompleteRoute<'_>> {
-        let reader = self.server(Item::Reader { replica, channel })?;
+        if self.is_releasing() {
+            return None;
+        }
+        let reader = self
+            .slots
+            .get(&Item::Reader { replica, channel })?
+            .serving()?
+            .node;
         let mark = self.routes.get(&(replica, channel))?.current.as_ref()?;
         let segments = self
             .servers(replica, channel, mark.version)
@@ -110,10 +118,6 @@ impl Collection {
         }
     }
 
-    fn server(&self, item: Item) -> Option<NodeId> {
-        Some(self.slots.get(&item)?.serving()?.node)
-    }
-
     /// Each segment of one version with the node that serves it, or `None` for one that has none.
     fn servers(
         &self,
@@ -126,8 +130,15 @@ impl Collection {
             channel,
             segment,
         };
+        // Both maps are in the order of the segments' keys, so one walk replaces a look-up for each.
+        let range = item(SegmentKey(0))..=item(SegmentKey(u64::MAX));
+        let mut slots = self.slots.range(range).peekable();
         self.segments_of(channel)
             .filter(move |(_, segment)| segment.is_in(version))
-            .map(move |(key, segment)| Some((segment, self.server(item(key))?)))
+            .map(move |(key, segment)| {
+                while slots.next_if(|&(&other, _)| other < item(key)).is_some() {}
+                let (_, slot) = slots.next_if(|&(&other, _)| other == item(key))?;
+                Some((segment, slot.serving()?.node))
+            })
     }
 }

@@ -68,7 +68,7 @@ pub(crate) enum Step {
     /// lingers on `node` serves again at once.
     ///
     /// The node must take work, have the role, be rw in the item's replica, and not be releasing
-    /// the item. The collection must not await a namesake, nor owners be on hold.
+    /// the item. It must not be lost, nor the collection await a namesake, nor owners be on hold.
     #[n(0)]
     Place {
         #[n(0)]

@@ -10,7 +10,7 @@ use super::*;
 use crate::model::change::{LoadEdit, NewSegment, NodeAction, Selection};
 use crate::model::{Group, ReplicaId};
 use crate::state::placement::Replica;
-use crate::state::{Loader, RecordChange};
+use crate::state::{Loader, Placement, RecordChange};
 
 pub(super) const NODES: [&str; 3] = ["a", "b", "c"];
 
@@ -167,6 +167,19 @@ fn check_slots(state: &State) {
     }
 }
 
+/// No new grant goes to a node that is down, or to an assignment of its earlier run.
+fn check_grants(before: &Placement, after: &Placement) {
+    let slots = after.collections.values().flat_map(|c| c.slots.values());
+    for a in slots.flat_map(|slot| &slot.assignments) {
+        if (a.grant.as_ref()).is_some_and(|grant| grant.token.0 > before.meta.last_token) {
+            assert!(
+                after.nodes[&a.node].is_up() && !after.is_lost(a.node),
+                "{a:?}"
+            );
+        }
+    }
+}
+
 fn load(records: &BTreeMap<Vec<u8>, Vec<u8>>) -> State {
     let mut loader = Loader::default();
     records
@@ -181,10 +194,17 @@ fn no_history_makes_two_owners_and_its_changed_records_rebuild_state_and_indexes
     for seed in 0..30 {
         let rng = &mut StdRng::seed_from_u64(seed);
         let mut log = Log::with_nodes(&NODES);
+        log.tears_down = seed % 2 == 0;
         let (mut stored, mut records) = (State::default(), BTreeMap::new());
         for turn in 0..600 {
+            let before = log.state.placement.clone();
             act(&mut log, rng);
             check_slots(&log.state);
+            check_grants(&before, &log.state.placement);
+            if !log.tears_down && rng.random_bool(0.5) {
+                let limit = rng.random_range(0..4);
+                log.observe(Fact::Teardown { limit });
+            }
             if turn % 25 == 0 {
                 log.state
                     .changes_since(&stored, &mut |RecordChange { key, old, new }| {

@@ -7,6 +7,7 @@ mod ownership;
 mod policy;
 mod requests;
 mod routes;
+mod teardown;
 
 use super::placement::{
     Collection, CollectionPlan, Decision, Fact, Facts, Item, NodeId, Phase, Reason, Reported, Step,
@@ -29,6 +30,8 @@ fn books() -> CollectionName {
 struct Log {
     state: State,
     index: u64,
+    /// Whether each teardown is run to its end at once, as a leader soon would.
+    tears_down: bool,
 }
 
 impl Default for Log {
@@ -42,12 +45,17 @@ impl Log {
         Self {
             state: State::new(version),
             index: 0,
+            tears_down: true,
         }
     }
 
     /// With the collection `books` of two channels, and these nodes.
     fn with_nodes(nodes: &[&str]) -> Self {
-        let mut log = Self::default();
+        Self::default().having(nodes)
+    }
+
+    fn having(self, nodes: &[&str]) -> Self {
+        let mut log = self;
         log.change(Change::CreateCollection {
             name: books(),
             channels: 2,
@@ -63,14 +71,18 @@ impl Log {
             index: self.index,
             term: TERM,
         };
-        self.state.apply(
+        let outcome = self.state.apply(
             position,
             Proposal {
                 at_ms: self.index,
                 request,
                 command,
             },
-        )
+        );
+        if self.tears_down && outcome.is_ok() {
+            self.state.placement.finish_teardown();
+        }
+        outcome
     }
 
     fn change(&mut self, change: Change) -> Outcome {

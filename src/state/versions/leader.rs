@@ -114,6 +114,7 @@ impl NeedsVersion for Fact {
             | Self::LeaseEnded { node: _, incarnation: _, goodbye: _ }
             | Self::WindowClosed
             | Self::LeasesPassed { generation: _ } => V1,
+            Self::Teardown { limit: _ } => ClusterVersion::V2,
         }
     }
 }

@@ -6,7 +6,8 @@ use imbl::OrdMap;
 
 use super::policy::edited;
 use crate::model::change::{CollectionSpec, LoadEdit};
-use crate::model::{CollectionName, Error, ErrorKind, LoadConfig, Name, limits};
+use crate::model::{CollectionName, Error, ErrorKind, LoadConfig, Name, ReplicaId, limits};
+use crate::state::placement::teardown::CollectionTeardown;
 use crate::state::placement::{Collection, CollectionId, CollectionInfo, Item, Placement, Slot};
 
 impl Placement {
@@ -32,11 +33,7 @@ impl Placement {
             channels as usize,
             limits::CHANNELS_PER_COLLECTION,
         )?;
-        limits::check(
-            "collections",
-            self.collections.len() + 1,
-            limits::COLLECTIONS,
-        )?;
+        self.check_room_for_collection()?;
 
         let id = CollectionId(self.meta.next_id());
         self.collection_ids.insert(name.clone(), id);
@@ -49,9 +46,24 @@ impl Placement {
             dropped: false,
             version: 0,
             last_replica: 0,
+            teardown: None,
         };
         self.collections.insert(id, Arc::new(Collection::new(info)));
         Ok(())
+    }
+
+    /// From version 2, dropped collections have room of their own, so that their teardown refuses no new one.
+    fn check_room_for_collection(&self) -> Result<(), Error> {
+        let (all, limit) = (self.collections.len() + 1, limits::COLLECTIONS);
+        if !self.tears_down_in_steps() {
+            return limits::check("collections", all, limit);
+        }
+        limits::check("collections", self.collection_ids.len() + 1, limit)?;
+        limits::check(
+            "collections, with dropped ones that nodes still hold",
+            all,
+            2 * limit,
+        )
     }
 
     /// Edits the collection's own level, and with `load` also loads it.
@@ -78,13 +90,19 @@ impl Placement {
         let id = self.collection_named(name)?.id();
         if let Some(collection) = self.touch_collection(id) {
             collection.info.loaded = false;
-            collection.routes.clear();
             for mut replica in collection.replicas.values().cloned().collect::<Vec<_>>() {
                 Arc::make_mut(&mut replica).retiring = true;
                 collection.replicas.insert(replica.id, replica);
             }
         }
-        self.edit_slots(id, |item, _| !item.is_owner(), Slot::release_all);
+        let has_work = |c: &Collection| !c.replicas.is_empty() && !c.is_releasing();
+        if !self.tears_down_in_steps() {
+            self.release_at_once(id, |item, _| !item.is_owner());
+        } else if self.collection(id).is_some_and(has_work) {
+            let (replica, channel) = (ReplicaId(0), 0);
+            let first = Item::Reader { replica, channel };
+            self.set_teardown(id, Some(CollectionTeardown::Slots(first)));
+        }
         Ok(())
     }
 
@@ -93,24 +111,47 @@ impl Placement {
         self.collection_ids.remove(name);
         if let Some(collection) = self.touch_collection(id) {
             (collection.info.loaded, collection.info.dropped) = (false, true);
-            (collection.routes, collection.replicas) = (OrdMap::new(), OrdMap::new());
+            collection.replicas = OrdMap::new();
         }
-        self.edit_slots(id, |_, _| true, Slot::release_all);
+        if self.tears_down_in_steps() {
+            let first = Item::Owner { channel: 0 };
+            self.set_teardown(id, Some(CollectionTeardown::Slots(first)));
+        } else {
+            self.release_at_once(id, |_, _| true);
+        }
         self.forget_collection_if_ended(id);
-        if self.collections.contains_key(&id) {
+        if self.collection(id).is_some_and(|c| !c.slots.is_empty()) {
             self.dropped.insert(name.clone(), id);
         }
         Ok(())
     }
 
+    /// Version 1's teardown.
+    fn release_at_once(&mut self, id: CollectionId, which: fn(Item, &Slot) -> bool) {
+        if let Some(collection) = self.collection_mut(id) {
+            collection.routes.clear();
+        }
+        self.edit_slots(id, which, Slot::release_all);
+    }
+
+    /// Once no node holds any of a dropped collection, its name is free, and its records can go.
     pub(super) fn forget_collection_if_ended(&mut self, id: CollectionId) {
-        if self
-            .collection(id)
-            .is_some_and(|c| c.info.dropped && c.slots.is_empty())
-            && let Some(collection) = self.collections.remove(&id)
-            && self.dropped.get(collection.name()) == Some(&id)
-        {
-            self.dropped.remove(collection.name());
+        let ended = |c: &&Collection| c.info.dropped && c.slots.is_empty();
+        let Some(collection) = self.collection(id).filter(ended) else {
+            return;
+        };
+        let name = collection.name().clone();
+        let is_empty = collection.segments.is_empty()
+            && collection.routes.is_empty()
+            && collection.marks.is_empty();
+        if self.dropped.get(&name) == Some(&id) {
+            self.dropped.remove(&name);
+        }
+        if is_empty || !self.tears_down_in_steps() {
+            self.collections.remove(&id);
+            self.tearing_down.remove(&id);
+        } else {
+            self.set_teardown(id, Some(CollectionTeardown::Records));
         }
     }
 

@@ -32,7 +32,7 @@ impl Placement {
                     node,
                     incarnation,
                     reports,
-                } if self.is_live(node, incarnation) => {
+                } if self.is_live(node, incarnation) && !self.is_lost(node) => {
                     for (id, reported) in reports {
                         self.take_report(at_ms, node, id, reported);
                     }
@@ -47,6 +47,7 @@ impl Placement {
                         self.touch_topology();
                     }
                 }
+                Fact::Teardown { limit } => self.tear_down(limit as usize),
                 Fact::Reports { .. } | Fact::WindowClosed | Fact::LeasesPassed { .. } => {}
             }
         }

@@ -9,7 +9,7 @@ use crate::state::placement::{
 };
 
 impl Placement {
-    /// Runs `edit` on a slot, takes the next step of any hand-over, and keeps the indexes.
+    /// Runs `edit` on a slot, takes the next step of any teardown or hand-over, and keeps the indexes.
     pub(super) fn edit_slot(&mut self, id: CollectionId, item: Item, edit: impl FnOnce(&mut Slot)) {
         let Some(collection) = self.collections.get_mut(&id).map(Arc::make_mut) else {
             return;
@@ -18,6 +18,11 @@ impl Placement {
         let mut new = old.clone();
         edit(&mut new);
 
+        // What a teardown has yet to reach must not be granted, or revoke another owner.
+        new.tear_down(&self.meta.teardowns);
+        if collection.is_releasing() && (collection.info.dropped || !item.is_owner()) {
+            new.release_all();
+        }
         if let Some(owner) = new.next_owner()
             && let Some(node) = self.nodes.get(&owner.node)
         {

@@ -10,4 +10,5 @@ mod policy;
 mod restore;
 mod segments;
 mod steps;
+mod teardown;
 mod upgrade;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::model::change::NodeAction;
 use crate::model::{Error, Incarnation, Name, NodeSpec, check_label, limits};
-use crate::state::placement::{Event, Node, NodeId, NodeStatus, Placement};
+use crate::state::placement::{CollectionId, Event, Node, NodeId, NodeStatus, Placement};
 
 /// Beyond this many nodes that are down or removed, each new name displaces the oldest of them.
 const DEPARTED_NODES: usize = 256;
@@ -44,7 +44,11 @@ impl Placement {
         let id = known
             .as_ref()
             .map_or_else(|| self.free_node_id(), |node| node.id);
-        self.orphan_assignments(id, None);
+        if !self.tears_down_in_steps() {
+            self.orphan_assignments(id, None);
+        } else if self.holdings.contains_key(&id) {
+            self.begin_node_teardown(id);
+        }
         let kept = known.filter(|node| !node.is_removed());
         let mut node = Node {
             id,
@@ -69,7 +73,7 @@ impl Placement {
         let departed = || self.nodes.values().filter(|node| !node.is_up());
         if departed().count() >= DEPARTED_NODES
             && let Some(oldest) = departed()
-                .filter(|node| !self.holdings.contains_key(&node.id))
+                .filter(|node| !self.holdings.contains_key(&node.id) && !self.is_lost(node.id))
                 .min_by_key(|node| (node.cordoned || node.drained, node.since))
                 .cloned()
         {
@@ -105,36 +109,43 @@ impl Placement {
             };
             self.record_node(at_ms, id, "is down", reason);
         }
-        self.orphan_assignments(id, Some(incarnation));
+        if self.tears_down_in_steps() {
+            self.begin_grant_teardown(id, incarnation);
+        } else {
+            self.orphan_assignments(id, Some(incarnation));
+        }
     }
 
     /// Takes a node out of service. Its grants stay, fenced, until its lease is known to be over.
     fn depart(&mut self, id: NodeId, status: NodeStatus) {
         let since = self.touch_topology();
         self.edit_node(id, |node| (node.status, node.since) = (status, since));
-        self.orphan_assignments(id, None);
-
-        let mut memberships = Vec::new();
-        for collection in self.collections.values() {
-            let replica = collection
-                .replicas
-                .values()
-                .find(|replica| replica.contains(id));
-            memberships.extend(replica.map(|replica| (collection.id(), replica.id)));
+        if self.tears_down_in_steps() {
+            return self.begin_node_teardown(id);
         }
-        for (collection, replica) in memberships {
-            let replica = self
-                .collection_mut(collection)
-                .and_then(|c| c.replicas.get_mut(&replica));
-            if let Some(replica) = replica.map(Arc::make_mut) {
-                replica.remove(id);
-                replica.former.insert(id);
-            }
+        self.orphan_assignments(id, None);
+        for collection in self.collections.keys().copied().collect::<Vec<_>>() {
+            self.leave_replica(collection, id);
         }
     }
 
-    /// With `None`, ends all that `node` holds and fences its grants. With an incarnation, ends
-    /// the grants that rested on its lease.
+    /// Takes a node that has departed out of whichever of the collection's replicas has it.
+    pub(super) fn leave_replica(&mut self, collection: CollectionId, node: NodeId) {
+        let replica = self
+            .collection(collection)
+            .and_then(|c| c.replicas.values().find(|replica| replica.contains(node)))
+            .map(|replica| replica.id);
+        if let Some(id) = replica
+            && let Some(collection) = self.collection_mut(collection)
+            && let Some(replica) = collection.replicas.get_mut(&id).map(Arc::make_mut)
+        {
+            replica.remove(node);
+            replica.former.insert(node);
+        }
+    }
+
+    /// Version 1's teardown. With `None`, ends all that `node` holds and fences its grants. With an
+    /// incarnation, ends the grants that rested on its lease.
     fn orphan_assignments(&mut self, node: NodeId, lease_ended: Option<Incarnation>) {
         let affected = |id, held| {
             let grant = self.assignment(id, held).and_then(|a| a.grant.as_ref());

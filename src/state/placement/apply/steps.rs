@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use crate::model::{AssignmentId, Kind, ReplicaId, limits};
 use crate::state::placement::packing::pack;
+use crate::state::placement::teardown::CollectionTeardown;
 use crate::state::placement::{
     Assignment, ClusterStep, Collection, CollectionId, CollectionPlan, Decision, Event, Item, Node,
     NodeId, Phase, Pin, Placement, Progress, Reason, Replica, Slot, Step,
@@ -124,7 +125,7 @@ impl Placement {
             return false;
         };
         let channel = item.channel();
-        let complete = |replica| c.complete_route(replica, channel).is_some();
+        let complete = |replica| self.live_route(c, replica, channel).is_some();
         c.info.loaded
             && c.segment(item)
                 .is_none_or(|segment| c.wants(replica, channel, segment))
@@ -200,7 +201,9 @@ impl Placement {
 
     fn place(&mut self, id: CollectionId, item: Item, node: NodeId) -> Option<()> {
         let collection = self.collection(id)?;
-        let waits = self.awaits_namesake(collection) || item.is_owner() && self.meta.owners_on_hold;
+        let waits = self.awaits_namesake(collection)
+            || self.is_lost(node)
+            || item.is_owner() && self.meta.owners_on_hold;
         if waits || !self.may_hold(collection, item, self.node(node)?) {
             return None;
         }
@@ -233,7 +236,9 @@ impl Placement {
     }
 
     fn adopt(&mut self, id: CollectionId, item: Item, node: NodeId) -> Option<()> {
-        let collection = self.collection(id).filter(|c| c.has(item))?;
+        let collection = self
+            .collection(id)
+            .filter(|c| c.has(item) && !self.is_lost(node))?;
         collection
             .replicas
             .get(&item.replica()?)
@@ -320,20 +325,28 @@ impl Placement {
     fn remove_replica(&mut self, id: CollectionId, replica: ReplicaId) -> Option<()> {
         let collection = self
             .collection(id)
-            .filter(|c| c.replicas.contains_key(&replica))?;
-        let slots = collection.replica_slots(replica);
-        let vacant = slots.map(|(&item, slot)| slot.assignments.is_empty().then_some(item));
-        let vacant: Vec<_> = vacant.collect::<Option<_>>()?;
+            .filter(|c| c.replicas.contains_key(&replica) && !c.is_releasing())?;
+        let is_held = |(_, slot): (_, &Slot)| !slot.assignments.is_empty();
+        if collection.replica_slots(replica).any(is_held) {
+            return None;
+        }
 
+        let in_steps = self.tears_down_in_steps();
         let collection = self.collection_mut(id)?;
         collection.replicas.remove(&replica);
-        for item in vacant {
-            collection.slots.remove(&item);
-        }
         for channel in 0..collection.info.channels {
-            collection.routes.remove(&(replica, channel));
             collection.forget_unused_segments(channel);
         }
+        if !in_steps {
+            collection.delete_parts_of(replica, usize::MAX);
+            return Some(());
+        }
+        let mut removed = match collection.info.teardown.take() {
+            Some(CollectionTeardown::Replicas(removed)) => removed,
+            _ => Vec::new(),
+        };
+        removed.push(replica);
+        self.set_teardown(id, Some(CollectionTeardown::Replicas(removed)));
         Some(())
     }
 
@@ -432,7 +445,9 @@ impl Assignment {
 impl Collection {
     /// Whether `item` is something that the collection could place now.
     fn has(&self, item: Item) -> bool {
-        let in_replica = |replica| self.info.loaded && self.replicas.contains_key(&replica);
+        let in_replica = |replica| {
+            self.info.loaded && !self.is_releasing() && self.replicas.contains_key(&replica)
+        };
         item.channel() < self.info.channels
             && item.replica().is_none_or(in_replica)
             && (item.kind() != Kind::Segment || self.segment(item).is_some())

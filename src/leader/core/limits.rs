@@ -1,0 +1,27 @@
+//! How much the core does at once. The simulator shrinks these, so that the paths for large work meet faults.
+
+/// Each is at least 1.
+#[derive(Clone, Debug)]
+pub(crate) struct Limits {
+    /// The slots that one log entry tears down.
+    pub teardown_step: u32,
+    /// The reports, holdings and commands that are worked on before heartbeats get their next turn.
+    pub turn_items: usize,
+    /// Of one batch of commands to a node.
+    pub command_bytes: usize,
+    /// Of the facts in one log entry.
+    pub fact_bytes: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            // With `fact_bytes`, about 3,000 edits of slots: `apply` holds other writes for some milliseconds.
+            teardown_step: 1024,
+            fact_bytes: 32 * 1024,
+            turn_items: 8192,
+            // A quarter of gRPC's usual limit on a message.
+            command_bytes: 1 << 20,
+        }
+    }
+}

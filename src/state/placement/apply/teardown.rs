@@ -1,0 +1,276 @@
+//! Begins teardowns, and takes their steps. A step visits a bounded number of slots, routes or collections.
+
+use std::collections::BTreeSet;
+
+use imbl::OrdMap;
+
+use crate::model::{AssignmentId, Incarnation, ReplicaId};
+use crate::state::placement::teardown::{CollectionTeardown, NodeStage, NodeTeardown};
+use crate::state::placement::{Collection, CollectionId, Item, NodeId, Placement, Slot};
+
+/// No step is larger, whatever its command says.
+const LONGEST_STEP: usize = 1 << 16;
+/// However many teardowns share a step, each that gets a turn gets this much of it.
+const LEAST_SHARE: usize = 16;
+/// Deleting this many of a dropped collection's records costs about as much as editing one slot.
+const RECORDS_PER_SLOT: usize = 8;
+
+const FIRST_OWNER: NodeStage = NodeStage::Owners(AssignmentId(0));
+
+impl Placement {
+    /// All that `node` holds is lost from now on.
+    pub(super) fn begin_node_teardown(&mut self, node: NodeId) {
+        self.restart_teardown(node).lost = true;
+    }
+
+    /// The grants that rested on the lease of `incarnation` are void from now on.
+    pub(super) fn begin_grant_teardown(&mut self, node: NodeId, incarnation: Incarnation) {
+        if self.granted_incarnations(node).contains(&incarnation) {
+            self.restart_teardown(node).ended.insert(incarnation);
+        }
+    }
+
+    fn restart_teardown(&mut self, node: NodeId) -> &mut NodeTeardown {
+        let teardown = self.meta.teardowns.entry(node).or_insert(NodeTeardown {
+            lost: false,
+            ended: BTreeSet::new(),
+            next: FIRST_OWNER,
+        });
+        teardown.next = FIRST_OWNER;
+        teardown
+    }
+
+    pub(super) fn set_teardown(&mut self, id: CollectionId, next: Option<CollectionTeardown>) {
+        match next {
+            Some(_) => self.tearing_down.insert(id),
+            None => self.tearing_down.remove(&id),
+        };
+        if let Some(collection) = self.collection_mut(id) {
+            collection.info.teardown = next;
+        }
+    }
+
+    /// Does all that is left, for a copy of the state that no leader serves.
+    pub(crate) fn finish_teardown(&mut self) {
+        while self.has_teardown() {
+            self.tear_down(LONGEST_STEP);
+        }
+    }
+
+    /// Owners go first, since their channels take no writes. The rest share what is left of the step, so that a
+    /// large teardown does not hold up a small one.
+    pub(super) fn tear_down(&mut self, limit: usize) {
+        let mut left = limit.min(LONGEST_STEP);
+        let nodes = self.meta.teardowns.clone();
+        let is_at_owners = |teardown: &NodeTeardown| matches!(teardown.next, NodeStage::Owners(_));
+        let urgent = nodes.iter().filter(|(_, t)| is_at_owners(t));
+        let urgent: Vec<_> = urgent.map(|(&node, _)| node).collect();
+        share_out(&mut left, urgent.len(), urgent, |node, share| {
+            self.step_node(node, share)
+        });
+
+        enum Subject {
+            Node(NodeId),
+            Collection(CollectionId),
+        }
+        let (nodes, collections) = (self.meta.teardowns.clone(), self.tearing_down.clone());
+        let subjects = (nodes.keys().map(|&node| Subject::Node(node)))
+            .chain(collections.iter().map(|&id| Subject::Collection(id)));
+        let count = nodes.len() + collections.len();
+        share_out(&mut left, count, subjects, |subject, share| {
+            let mut used = 0;
+            while used < share {
+                let rest = share - used;
+                used += match subject {
+                    Subject::Node(node) if self.meta.teardowns.contains_key(&node) => {
+                        self.step_node(node, rest)
+                    }
+                    Subject::Collection(id) if self.tearing_down.contains(&id) => {
+                        self.step_collection(id, rest)
+                    }
+                    _ => break,
+                };
+            }
+            used
+        });
+    }
+
+    /// Works on one stage, and returns how much of `limit` that took.
+    fn step_node(&mut self, node: NodeId, limit: usize) -> usize {
+        let Some(&NodeTeardown { lost, next, .. }) = self.meta.teardowns.get(&node) else {
+            return 0;
+        };
+        let holdings = self.holdings.get(&node).cloned().unwrap_or_default();
+        let (used, next) = match next {
+            NodeStage::Owners(from) => {
+                let (ids, rest) = first(holdings.owners.range(from..).copied(), limit);
+                for held in ids.iter().filter_map(|id| holdings.held.get(id)) {
+                    self.edit_slot(held.collection, held.item, |_| {});
+                }
+                let then = lost.then_some(NodeStage::Copies(AssignmentId(0)));
+                (ids.len(), rest.map(NodeStage::Owners).or(then))
+            }
+            NodeStage::Copies(from) => {
+                let (copies, rest) = first(holdings.held.range(from..), limit);
+                for (_, held) in copies.iter().filter(|(_, held)| !held.item.is_owner()) {
+                    self.edit_slot(held.collection, held.item, |_| {});
+                }
+                let then = NodeStage::Replicas(CollectionId(0));
+                let next = rest.map_or(then, |(&id, _)| NodeStage::Copies(id));
+                (copies.len(), Some(next))
+            }
+            NodeStage::Replicas(_) if self.node(node).is_some_and(|node| node.is_up()) => (0, None),
+            NodeStage::Replicas(from) => {
+                let (ids, rest) = first(self.collections.range(from..).map(|(&id, _)| id), limit);
+                ids.iter().for_each(|&id| self.leave_replica(id, node));
+                (ids.len(), rest.map(NodeStage::Replicas))
+            }
+        };
+        match (next, self.meta.teardowns.get_mut(&node)) {
+            (Some(next), Some(teardown)) => teardown.next = next,
+            _ => {
+                self.meta.teardowns.remove(&node);
+                if lost {
+                    // The planner has been waiting for this.
+                    self.touch_topology();
+                }
+            }
+        }
+        used
+    }
+
+    /// The same for a collection. The next stage is set before the edits, since one that ends a dropped collection's
+    /// last slot sets another.
+    fn step_collection(&mut self, id: CollectionId, limit: usize) -> usize {
+        let Some(collection) = self.collection(id) else {
+            self.tearing_down.remove(&id);
+            return 1;
+        };
+        let used = match collection.info.teardown.clone() {
+            Some(CollectionTeardown::Slots(from)) => {
+                let (items, rest) = first(collection.slots.range(from..).map(|(&i, _)| i), limit);
+                let next = rest.map_or(CollectionTeardown::Routes, CollectionTeardown::Slots);
+                self.set_teardown(id, Some(next));
+                items
+                    .iter()
+                    .for_each(|&item| self.edit_slot(id, item, |_| {}));
+                items.len()
+            }
+            Some(CollectionTeardown::Routes) => {
+                let (routes, rest) = first(collection.routes.keys().copied(), limit);
+                self.set_teardown(id, rest.map(|_| CollectionTeardown::Routes));
+                for &(replica, channel) in &routes {
+                    if let Some(collection) = self.collection_mut(id) {
+                        collection.routes.remove(&(replica, channel));
+                    }
+                    // The index notes what the reader is told.
+                    self.edit_slot(id, Item::Reader { replica, channel }, |_| {});
+                }
+                routes.len()
+            }
+            Some(CollectionTeardown::Replicas(removed)) => self.delete_replica(id, removed, limit),
+            Some(CollectionTeardown::Records) => self.delete_records(id, limit),
+            None => {
+                self.tearing_down.remove(&id);
+                0
+            }
+        };
+        used.max(1)
+    }
+
+    fn delete_replica(
+        &mut self,
+        id: CollectionId,
+        mut removed: Vec<ReplicaId>,
+        limit: usize,
+    ) -> usize {
+        let mut used = 0;
+        if let (Some(collection), Some(&replica)) = (self.collection_mut(id), removed.last()) {
+            used = collection.delete_parts_of(replica, limit);
+        }
+        if used < limit {
+            removed.pop();
+        }
+        let next = (!removed.is_empty()).then_some(CollectionTeardown::Replicas(removed));
+        self.set_teardown(id, next);
+        used
+    }
+
+    fn delete_records(&mut self, id: CollectionId, limit: usize) -> usize {
+        let Some(collection) = self.collection_mut(id) else {
+            return 0;
+        };
+        let mut left = limit * RECORDS_PER_SLOT;
+        delete_first(&mut collection.routes, &mut left);
+        delete_first(&mut collection.marks, &mut left);
+        // Each name goes with its segment, since the index is rebuilt from the segments.
+        while left > 0
+            && let Some(&(place, _)) = collection.segments.get_min()
+            && let Some(segment) = collection.segments.remove(&place)
+        {
+            collection.segment_keys.remove(&segment.name);
+            left = left.saturating_sub(RECORDS_PER_SLOT / 2);
+        }
+        self.forget_collection_if_ended(id);
+        limit - left / RECORDS_PER_SLOT
+    }
+}
+
+impl Collection {
+    /// Deletes up to `limit` of the slots and routes of a replica that has no assignments. Returns how many.
+    pub(super) fn delete_parts_of(&mut self, replica: ReplicaId, limit: usize) -> usize {
+        let (items, _) = first(self.replica_slots(replica).map(|(&item, _)| item), limit);
+        let routes = self.routes.range((replica, 0)..=(replica, u32::MAX));
+        let (routes, _) = first(routes.map(|(&key, _)| key), limit - items.len());
+        items.iter().for_each(|item| _ = self.slots.remove(item));
+        routes.iter().for_each(|key| _ = self.routes.remove(key));
+        items.len() + routes.len()
+    }
+}
+
+impl Slot {
+    /// Does to this slot what the teardowns of its nodes have yet to.
+    pub(super) fn tear_down(&mut self, teardowns: &OrdMap<NodeId, NodeTeardown>) {
+        if teardowns.is_empty() {
+            return;
+        }
+        for assignment in self.assignments.clone() {
+            if let Some(teardown) = teardowns.get(&assignment.node)
+                && (teardown.lost || teardown.has_ended(&assignment))
+            {
+                self.orphan(assignment.id, teardown.has_ended(&assignment));
+            }
+        }
+    }
+}
+
+/// Divides `left` evenly among `count` subjects. `work` returns how much of its share it used.
+fn share_out<T>(
+    left: &mut usize,
+    count: usize,
+    subjects: impl IntoIterator<Item = T>,
+    mut work: impl FnMut(T, usize) -> usize,
+) {
+    for (done, subject) in subjects.into_iter().enumerate() {
+        if *left == 0 {
+            return;
+        }
+        let share = *left / count.saturating_sub(done).max(1);
+        let used = work(subject, share.max(LEAST_SHARE).min(*left));
+        *left = left.saturating_sub(used);
+    }
+}
+
+/// The first `limit` items, and the one after them.
+fn first<T>(mut items: impl Iterator<Item = T>, limit: usize) -> (Vec<T>, Option<T>) {
+    (items.by_ref().take(limit).collect(), items.next())
+}
+
+fn delete_first<K: Ord + Copy, V: Clone>(map: &mut OrdMap<K, V>, left: &mut usize) {
+    while *left > 0
+        && let Some(&(key, _)) = map.get_min()
+    {
+        map.remove(&key);
+        *left -= 1;
+    }
+}
