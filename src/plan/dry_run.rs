@@ -78,10 +78,12 @@ fn at_rest(placement: &Placement, wall_ms: u64) -> Placement {
     );
     let mut answered = Placement::default();
     for _ in 0..MAX_CALLS {
+        placement.finish_teardown();
         let answers = answers(&answered, &placement);
         answered = placement.clone();
         let quiet = answers.is_empty();
         placement.observe(wall_ms, answers);
+        placement.finish_teardown();
         match (
             planner.plan(&placement, &seen).decision,
             planner.next_work(),

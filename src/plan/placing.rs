@@ -30,7 +30,12 @@ impl Planner {
             let recovering = !self.urgent.is_empty();
             let mut batch = self.next_batch(&placement, turn);
             for (collection, work) in &mut batch {
-                if work.has(Work::LOADED) && self.check_replicas(collection, *work, turn, seen) {
+                if work.has(Work::LOADED) && placement.awaits_teardown(collection) {
+                    // The embargo leaves it waiting, and the teardown's end wakes it.
+                    *work = *work | Work::LOADED;
+                } else if work.has(Work::LOADED)
+                    && self.check_replicas(collection, *work, turn, seen)
+                {
                     *work = work.only(Work::OWNERS);
                 }
             }

@@ -400,7 +400,9 @@ fn is_moving(slot: &Slot) -> bool {
 /// What follows from changes to anything but slots. Adds the channels whose routes may advance.
 fn structural_work(old: &Collection, new: &Collection, channels: &mut BTreeSet<u32>) -> Work {
     let mut work = Work::NONE;
-    if (&old.info.load, old.info.loaded) != (&new.info.load, new.info.loaded) {
+    if (&old.info.load, old.info.loaded) != (&new.info.load, new.info.loaded)
+        || old.is_releasing() != new.is_releasing()
+    {
         work = Work::LOADED;
     }
     for (_, before, after) in differences(&old.replicas, &new.replicas) {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::state::Placement;
-use crate::state::placement::{Collection, CollectionId, NodeId};
+use crate::state::placement::{Assignment, Collection, CollectionId, NodeId, Slot};
 use crate::state::record::differences;
 use crate::wire::v1 as pb;
 
@@ -22,15 +22,20 @@ pub(in crate::api) fn changed_routes(
         return all.map(|channel| route(now, new, channel)).collect();
     };
     let mut touched: BTreeSet<u32> = differences(&old.slots, &new.slots)
+        .filter(|&(_, old, new)| server(before, old) != server(now, new))
         .map(|(item, ..)| item.channel())
         .collect();
     touched.extend(differences(&old.routes, &new.routes).map(|(&(_, channel), ..)| channel));
     // Between two looks a node can come back elsewhere, and take up the very same assignments.
     let mut nodes = differences(&before.nodes, &now.nodes);
-    if nodes.any(|(_, old, new)| {
-        old.zip(new)
-            .is_some_and(|(old, new)| old.spec.address != new.spec.address)
-    }) {
+    // A death or a release ends routes before any slot changes.
+    if before.lost_nodes() != now.lost_nodes()
+        || old.is_releasing() != new.is_releasing()
+        || nodes.any(|(_, old, new)| {
+            old.zip(new)
+                .is_some_and(|(old, new)| old.spec.address != new.spec.address)
+        })
+    {
         touched.extend(all);
     }
     let routes = touched.into_iter().map(|channel| route(now, new, channel));
@@ -39,22 +44,31 @@ pub(in crate::api) fn changed_routes(
         .collect()
 }
 
+/// What a route shows of a slot, so that the steps of a teardown cost a watcher no routes.
+fn server<'a>(placement: &Placement, slot: Option<&'a Slot>) -> Option<&'a Assignment> {
+    slot?
+        .serving()
+        .filter(|serving| !placement.is_lost(serving.node))
+}
+
 fn route(placement: &Placement, collection: &Collection, channel: u32) -> pb::ChannelRoute {
     let place = |id: NodeId| {
         let spec = placement.node(id).map(|node| &node.spec);
         spec.map(|spec| (spec.name.to_string(), spec.address.clone()))
             .unwrap_or_default()
     };
-    let owner = collection.owner_route(channel).map(|(owner, token)| {
-        let (node, address) = place(owner);
-        pb::OwnerRoute {
-            node,
-            address,
-            token: token.0,
-        }
-    });
+    let owner = placement
+        .live_owner(collection, channel)
+        .map(|(owner, token)| {
+            let (node, address) = place(owner);
+            pb::OwnerRoute {
+                node,
+                address,
+                token: token.0,
+            }
+        });
     let readers = collection.replicas.keys().filter_map(|&replica| {
-        let complete = collection.complete_route(replica, channel)?;
+        let complete = placement.live_route(collection, replica, channel)?;
         let segments = complete.segments.iter().map(|&(segment, holder)| {
             let (node, address) = place(holder);
             pb::SegmentRoute {

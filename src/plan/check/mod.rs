@@ -36,6 +36,8 @@ pub(super) fn embargo(
         Some("the segment checker is disabled")
     } else if placement.meta.window_open {
         Some("nodes are still joining")
+    } else if kind != Kind::Owner && placement.awaits_teardown(collection) {
+        Some("assignments that were released or lost are still being torn down")
     } else if placement.awaits_namesake(collection) {
         Some("a dropped collection of the same name is still being released")
     } else if kind == Kind::Owner && placement.meta.owners_on_hold {

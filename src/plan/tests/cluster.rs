@@ -128,12 +128,15 @@ impl Cluster {
 
     pub(super) fn observe(&mut self, fact: Fact) {
         self.placement.observe(self.seen.wall_ms, vec![fact]);
+        self.placement.finish_teardown();
     }
 
     // What users do.
 
     pub(super) fn try_change(&mut self, change: Change) -> Result<Vec<String>, Error> {
-        self.placement.change(self.seen.wall_ms, change)
+        let warnings = self.placement.change(self.seen.wall_ms, change)?;
+        self.placement.finish_teardown();
+        Ok(warnings)
     }
 
     pub(super) fn change(&mut self, change: Change) {
@@ -320,6 +323,7 @@ impl Cluster {
             0,
             "void steps in {decision:?}"
         );
+        self.placement.finish_teardown();
         for plan in &decision.collections {
             let collection = before.collection(plan.collection).unwrap();
             for step in &plan.steps {
@@ -405,6 +409,7 @@ impl Cluster {
                 goodbye: false,
             }));
             self.placement.observe(self.seen.wall_ms, facts);
+            self.placement.finish_teardown();
         }
         self.assert_routes_kept(&before);
         before.holdings != self.placement.holdings

@@ -152,16 +152,29 @@ fn a_nodes_address_and_capacity_are_bounded() {
 
 #[test]
 fn the_last_collection_fits_and_the_next_is_refused() {
-    let mut log = Log::with_nodes(&[]);
-    let filler = Arc::new(log.books().clone());
-    let fillers = (2..COLLECTIONS as u64).map(|n| (CollectionId(u64::MAX - n), filler.clone()));
-    log.state.placement.collections.extend(fillers);
-    log.change(create(1)).unwrap();
-    let next = Change::CreateCollection {
-        name: "next".parse().unwrap(),
-        channels: 1,
-    };
-    assert_eq!(log.change(next).unwrap_err().kind(), ErrorKind::Limit);
+    // From version 2, dropped collections have as much room again.
+    for (version, named, room) in [
+        (ClusterVersion::V1, false, COLLECTIONS),
+        (ClusterVersion::V2, true, COLLECTIONS),
+        (ClusterVersion::V2, false, 2 * COLLECTIONS),
+    ] {
+        let mut log = Log::at(version).having(&[]);
+        let filler = Arc::new(log.books().clone());
+        for id in (2..room as u64).map(|n| CollectionId(u64::MAX - n)) {
+            let placement = &mut log.state.placement;
+            placement.collections.insert(id, filler.clone());
+            if named {
+                let name = format!("c{}", id.0).parse().unwrap();
+                placement.collection_ids.insert(name, id);
+            }
+        }
+        log.change(create(1)).unwrap();
+        let next = Change::CreateCollection {
+            name: "next".parse().unwrap(),
+            channels: 1,
+        };
+        assert_eq!(log.change(next).unwrap_err().kind(), ErrorKind::Limit);
+    }
 }
 
 #[test]

@@ -26,6 +26,7 @@ const REPLICA: ReplicaId = ReplicaId(1);
 pub(super) fn latest() -> Script {
     let mut script = v1();
     script.run(Command::Upgrade(ClusterVersion::V2));
+    script.observe(Fact::Teardown { limit: 1 });
     script
 }
 
