@@ -1,7 +1,11 @@
 //! What happened in one run, as its workers, routers and operators saw it. The checks read nothing
 //! else, so they judge simulated runs and real processes alike.
+//!
+//! A simulator knows the moment of every event. From outside a process, some are known only to lie
+//! in a span of time, and the checks then give the cluster the benefit of that span, and no more.
 
 use std::fmt;
+use std::io::{self, BufWriter, Write};
 use std::sync::Arc;
 
 use serde::Serialize;
@@ -22,6 +26,9 @@ pub(crate) struct History {
 pub(crate) struct Entry {
     /// On the one clock of the whole run, which no fault touches.
     pub at_ms: u64,
+    /// Set if the event is known only to have happened between this and `at_ms`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub since_ms: Option<u64>,
     #[serde(flatten)]
     pub event: Event,
 }
@@ -37,6 +44,19 @@ pub(crate) enum Event {
     Fault {
         fault: Text,
         target: Text,
+    },
+    /// A fault impairs part of the cluster from now until `until_ms`. Nothing else excuses delay, or
+    /// the death of a worker that runs.
+    Impaired {
+        fault: Text,
+        scope: Scope,
+        until_ms: u64,
+    },
+    /// The setting `lease` has this value from now on.
+    LeaseLength {
+        lease_ms: u64,
+        /// More than that while leases from before a lowering may still run.
+        longest_ms: u64,
     },
     /// A member began to lead.
     Elected {
@@ -76,28 +96,42 @@ pub(crate) enum Event {
     Leaving {
         process: Process,
     },
+    /// Others can surely take over the reads that this stopping worker serves for `channel`, so its
+    /// leaving excuses nothing there.
+    Relievable {
+        process: Process,
+        channel: Channel,
+    },
     /// A worker exited or was killed.
     Ended {
         process: Process,
     },
-    /// The cluster registered a node.
+    /// The cluster registered this run of a node's worker.
     Up {
         node: Text,
+        run: u64,
     },
-    /// The cluster gave a node up: it died, was removed, or was replaced by a newer incarnation.
+    /// The cluster gave that run up.
     Down {
         node: Text,
+        run: u64,
+        cause: DownCause,
     },
-    /// A channel's complete routes changed. `servers` is what all of them name; empty means none.
+    /// A channel's complete routes, of which `servers` is all that they name; empty means none.
+    /// Those of the version before surely held until the entry's span began, and versions in between
+    /// may have gone unseen. The servers need not have changed.
     Routes {
         channel: Channel,
+        version: u64,
         servers: Vec<Server>,
     },
-    /// The cluster took an owner's commit. Checkpoints are numbers, each used once.
+    /// An owner's commit that was not refused. Checkpoints are numbers, each used once.
     Committed {
         channel: Channel,
         token: Token,
         checkpoint: u64,
+        /// If not, it may take effect at any later time, or never.
+        acknowledged: bool,
     },
     /// The cluster said that a node is safe to stop.
     SafeToStop {
@@ -106,8 +140,14 @@ pub(crate) enum Event {
     /// A member's digest of its state at a log index.
     Digest {
         member: Text,
+        /// The highest cluster version that the member supports.
+        supports: u32,
         index: u64,
         digest: u64,
+    },
+    /// The code under test panicked.
+    Panicked {
+        message: String,
     },
     /// From here on there are no commands, and no faults but changes of leader.
     Calm,
@@ -117,6 +157,29 @@ pub(crate) enum Event {
     Unsettled {
         blockers: Vec<String>,
     },
+}
+
+/// Whom a fault impairs.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Scope {
+    /// This node may be unable to renew its lease.
+    Node(Text),
+    /// There may be no leader that can commit. That delays things, but is no reason for a death.
+    Leader,
+    /// Every process, as when the machine stalls.
+    All,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum DownCause {
+    /// Its lease ran out, or it said goodbye.
+    Died,
+    /// Another process registered under its id.
+    Replaced,
+    /// An operator removed the node.
+    Removed,
 }
 
 /// One run of a worker.
@@ -150,13 +213,42 @@ pub(crate) struct Server {
 impl History {
     /// An event may be recorded late. It goes after all others of its time.
     pub fn record(&mut self, at_ms: u64, event: Event) {
+        self.insert(None, at_ms, event);
+    }
+
+    /// For an event that happened at some moment between the two times.
+    pub fn record_between(&mut self, since_ms: u64, at_ms: u64, event: Event) {
+        self.insert(Some(since_ms.min(at_ms)), at_ms, event);
+    }
+
+    fn insert(&mut self, since_ms: Option<u64>, at_ms: u64, event: Event) {
         let later = self.entries.iter().rev();
         let place = self.entries.len() - later.take_while(|entry| entry.at_ms > at_ms).count();
-        self.entries.insert(place, Entry { at_ms, event });
+        let entry = Entry {
+            at_ms,
+            since_ms,
+            event,
+        };
+        self.entries.insert(place, entry);
     }
 
     pub fn entries(&self) -> &[Entry] {
         &self.entries
+    }
+
+    /// The time of the last entry.
+    pub fn end_ms(&self) -> u64 {
+        self.entries.last().map_or(0, |entry| entry.at_ms)
+    }
+
+    /// Writes it as JSON Lines.
+    pub fn write_lines(&self, to: impl Write) -> io::Result<()> {
+        let mut to = BufWriter::new(to);
+        for entry in &self.entries {
+            serde_json::to_writer(&mut to, entry)?;
+            writeln!(to)?;
+        }
+        to.flush()
     }
 
     /// A hash of the history's JSON.
@@ -169,6 +261,20 @@ impl History {
             hasher.update(&line);
         }
         hasher.digest()
+    }
+}
+
+impl Entry {
+    /// When it happened at the earliest.
+    pub fn earliest_ms(&self) -> u64 {
+        self.since_ms.unwrap_or(self.at_ms)
+    }
+}
+
+impl Process {
+    pub fn new(node: &Text, run: u64) -> Self {
+        let node = node.clone();
+        Self { node, run }
     }
 }
 

@@ -1,9 +1,8 @@
 //! `simulate`: seeded runs of a whole cluster on simulated time.
 
 use std::fs::File;
-use std::io::{BufWriter, Write};
 use std::num::NonZeroUsize;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::thread;
 use std::time::Duration;
 
@@ -17,7 +16,6 @@ use serde::Serialize;
 use super::failure::Usage;
 use super::global::{Global, duration};
 use super::output;
-use crate::chaos::history::History;
 use crate::chaos::sim::{self, Fault, Options, Report};
 
 /// A history is kept in memory, at some tens of megabytes an hour.
@@ -97,7 +95,8 @@ pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
         let mut report = report.context("a check could not be made")?;
         let history = std::mem::take(&mut report.history);
         if let Some(path) = &args.history {
-            write_history(&history, path)
+            File::create(path)
+                .and_then(|file| history.write_lines(file))
                 .with_context(|| format!("cannot write {}", path.display()))?;
         }
         if !global.json {
@@ -171,13 +170,4 @@ fn describe(Summary { digest, runs, .. }: &Summary) -> String {
         ],
         [row],
     )
-}
-
-fn write_history(history: &History, path: &Path) -> Result<()> {
-    let mut file = BufWriter::new(File::create(path)?);
-    for entry in history.entries() {
-        serde_json::to_writer(&mut file, entry)?;
-        writeln!(file)?;
-    }
-    Ok(file.flush()?)
 }

@@ -1,27 +1,45 @@
-//! Members have the same state at the same log index.
+//! Members have the same state at the same log index, whichever versions they support.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Violation, violation};
-use crate::chaos::history::{Event, History};
+use super::{Check, Checked, violation};
+use crate::chaos::history::{Event, History, Text};
 
-pub(super) fn check(history: &History) -> Result<(), Violation> {
-    let mut first = BTreeMap::new();
+pub(crate) const CHECK: Check = Check {
+    name: "equal-digests",
+    needs: "index at which two members told their digests, one of each version if the run had two",
+    run: check,
+};
+
+fn check(history: &History) -> Checked {
+    let mut told = BTreeMap::<u64, Vec<(&Text, &u32, &u64)>>::new();
+    let mut versions = BTreeSet::new();
     for entry in history.entries() {
         if let Event::Digest {
             member,
+            supports,
             index,
             digest,
         } = &entry.event
         {
-            let (other, expected) = *first.entry(index).or_insert((member, digest));
-            if digest != expected {
+            let others = told.entry(*index).or_default();
+            if let Some((other, ..)) = others.iter().find(|&&(.., theirs)| theirs != digest) {
                 let message = format!("{member} and {other} differ at log index {index}");
                 return violation(entry.at_ms, message);
             }
+            others.push((member, supports, digest));
+            versions.insert(supports);
         }
     }
-    Ok(())
+    let compared = told.values().filter(|told| {
+        let (first, its_version, _) = told[0];
+        told.iter()
+            .any(|&(member, version, _)| match versions.len() {
+                1 => member != first,
+                _ => version != its_version,
+            })
+    });
+    Ok(compared.count())
 }
 
 #[cfg(test)]
@@ -29,21 +47,30 @@ mod tests {
     use super::super::story::*;
     use super::*;
 
-    #[test]
-    fn a_difference_at_one_index_fails() {
-        let digest = |member: &str, index, digest| Event::Digest {
+    /// Each is a member, the version that it supports, an index and a digest.
+    fn told(digests: &[(&str, u32, u64, u64)]) -> Checked {
+        let event = |&(member, supports, index, digest): &(&str, _, _, _)| Event::Digest {
             member: member.into(),
+            supports,
             index,
             digest,
         };
-        assert!(check(&story([digest("m1", 5, 1), digest("m2", 5, 2)])).is_err());
-        assert!(
-            check(&story([
-                digest("m1", 5, 1),
-                digest("m2", 6, 2),
-                digest("m3", 5, 1)
-            ]))
-            .is_ok()
-        );
+        check(&story(digests.iter().map(event)))
+    }
+
+    #[test]
+    fn a_difference_at_one_index_fails_also_between_versions() {
+        assert!(told(&[("m1", 2, 5, 1), ("m2", 2, 5, 2)]).is_err());
+        assert!(told(&[("m1", 1, 5, 1), ("m2", 2, 5, 2)]).is_err());
+        let agreed = [("m1", 2, 5, 1), ("m2", 2, 6, 2), ("m3", 2, 5, 1)];
+        assert_eq!(told(&agreed), Ok(1));
+    }
+
+    #[test]
+    fn a_run_of_two_versions_needs_a_comparison_between_them() {
+        assert_eq!(told(&[("m1", 2, 5, 1), ("m1", 2, 5, 1)]), Ok(0));
+        let with_older_at = |index| told(&[("m1", 2, 5, 1), ("m2", 2, 5, 1), ("m3", 1, index, 1)]);
+        assert_eq!(with_older_at(4), Ok(0));
+        assert_eq!(with_older_at(5), Ok(1));
     }
 }

@@ -2,10 +2,16 @@
 
 use std::collections::BTreeSet;
 
-use super::{Violation, violation};
+use super::{Check, Checked, violation};
 use crate::chaos::history::{Event, History};
 
-pub(super) fn check(history: &History) -> Result<(), Violation> {
+pub(crate) const CHECK: Check = Check {
+    name: "faults-fired",
+    needs: "fault asked for",
+    run: check,
+};
+
+fn check(history: &History) -> Checked {
     let (mut asked, mut fired) = (BTreeSet::new(), BTreeSet::new());
     let mut end_ms = 0;
     for entry in history.entries() {
@@ -18,7 +24,7 @@ pub(super) fn check(history: &History) -> Result<(), Violation> {
     }
     let missing: Vec<_> = asked.difference(&fired).copied().collect();
     if missing.is_empty() {
-        return Ok(());
+        return Ok(asked.len());
     }
     violation(
         end_ms,

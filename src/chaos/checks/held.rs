@@ -37,8 +37,4 @@ impl Held {
         };
         self.copies.range(run(0)..=run(u64::MAX))
     }
-
-    pub fn has(&self, node: &Text, item: &Item) -> bool {
-        self.on(node).any(|(_, items)| items.contains_key(item))
-    }
 }

@@ -1,59 +1,40 @@
 //! The promises, as checks of a [`History`]: one to a file, each with a test that it can fail.
+//! Every kind of run records a history, and names the checks that its workload gives work to.
 
 mod checkpoints;
-mod equal_digests;
-mod faults_fired;
+pub(crate) mod equal_digests;
+mod excuses;
+pub(crate) mod faults_fired;
 mod held;
+mod holdings;
+mod no_false_death;
+pub(crate) mod no_panic;
 mod no_read_gap;
 mod one_owner;
 mod rising_tokens;
+mod routes;
 mod routes_served;
 mod safe_to_stop;
 mod settles;
+mod span;
 mod stays_put;
 #[cfg(test)]
 mod story;
+mod verdict;
 
-use serde::Serialize;
+pub(crate) use verdict::{Check, Verdict, Violation, judge};
+use verdict::{Checked, violation};
 
-use super::history::History;
-
-/// The first place at which a history breaks a promise.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub(crate) struct Violation {
-    pub at_ms: u64,
-    pub message: String,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub(crate) struct Verdict {
-    pub check: &'static str,
-    pub violation: Option<Violation>,
-}
-
-type Check = fn(&History) -> Result<(), Violation>;
-
-const ALL: [(&str, Check); 10] = [
-    ("one-owner", one_owner::check),
-    ("rising-tokens", rising_tokens::check),
-    ("checkpoints", checkpoints::check),
-    ("no-read-gap", no_read_gap::check),
-    ("routes-served", routes_served::check),
-    ("safe-to-stop", safe_to_stop::check),
-    ("equal-digests", equal_digests::check),
-    ("settles", settles::check),
-    ("stays-put", stays_put::check),
-    ("faults-fired", faults_fired::check),
+/// For every run that has workers.
+pub(crate) const PLACEMENT: [Check; 10] = [
+    one_owner::CHECK,
+    rising_tokens::CHECK,
+    checkpoints::CHECK,
+    no_read_gap::CHECK,
+    routes_served::CHECK,
+    safe_to_stop::CHECK,
+    no_false_death::CHECK,
+    equal_digests::CHECK,
+    settles::CHECK,
+    stays_put::CHECK,
 ];
-
-pub(crate) fn judge(history: &History) -> Vec<Verdict> {
-    let verdict = |(check, run): (_, Check)| Verdict {
-        check,
-        violation: run(history).err(),
-    };
-    ALL.map(verdict).into()
-}
-
-fn violation(at_ms: u64, message: String) -> Result<(), Violation> {
-    Err(Violation { at_ms, message })
-}

@@ -1,103 +1,122 @@
-//! A channel that had a complete route keeps one, but for a death or an order to release.
+//! A channel that had a complete route keeps one, unless it is released, or a worker on that route
+//! ends, leaves or is given up at that time.
 
-use std::collections::{BTreeMap, BTreeSet};
+use super::holdings::{self, Holding};
+use super::span::Span;
+use super::{Check, Checked, routes, violation};
+use crate::chaos::history::{Entry, Event, History, Process};
 
-use super::{Violation, violation};
-use crate::chaos::history::{Channel, Event, History, Process, Text};
+pub(super) const CHECK: Check = Check {
+    name: "no-read-gap",
+    needs: "channel's routes change from some servers to others",
+    run: check,
+};
 
-#[derive(Default)]
-struct Routed<'a> {
-    nodes: BTreeSet<&'a Text>,
-    /// Those of `nodes` that have died.
-    dead: BTreeSet<&'a Text>,
-}
-
-pub(super) fn check(history: &History) -> Result<(), Violation> {
-    let mut channels = BTreeMap::<&Channel, Routed>::new();
-    // A process's last reports can put it into a route after it has let go.
-    let mut gone = BTreeMap::<&Text, u64>::new();
-    for entry in history.entries() {
-        match &entry.event {
-            Event::Leaving { process } | Event::Ended { process } => {
-                gone.insert(&process.node, process.run);
+fn check(history: &History) -> Checked {
+    let holdings = holdings::of(history);
+    let entries = history.entries().iter();
+    let causes: Vec<&Entry> = entries
+        .filter(|entry| matches!(entry.event, Event::Down { .. } | Event::Unloaded { .. }))
+        .collect();
+    let (mut switches, mut gaps) = (0, Vec::new());
+    for (channel, versions) in routes::by_channel(history) {
+        for (old, new) in routes::changes(&versions).filter(|(old, _)| !old.servers.is_empty()) {
+            if !new.servers.is_empty() {
+                switches += 1;
+                continue;
             }
-            Event::Acquired { process, .. } => {
-                gone.retain(|node, run| **node != process.node || *run == process.run);
-            }
-            _ => {}
-        }
-        match &entry.event {
-            Event::Down { node }
-            | Event::Leaving {
-                process: Process { node, .. },
-            }
-            | Event::Ended {
-                process: Process { node, .. },
-            } => {
-                for routed in channels
-                    .values_mut()
-                    .filter(|routed| routed.nodes.contains(node))
-                {
-                    routed.dead.insert(node);
+            let gap = new.began;
+            let then = causes.iter().filter(|cause| Span::of(cause).overlaps(gap));
+            let (mut released, mut given_up) = (false, Vec::new());
+            for cause in then {
+                match &cause.event {
+                    Event::Unloaded { collection } => released |= *collection == channel.collection,
+                    Event::Down { node, run, .. } => given_up.push(Process::new(node, *run)),
+                    _ => {}
                 }
             }
-            Event::Unloaded { collection } => {
-                channels.retain(|channel, _| channel.collection != *collection);
+            let took_it_along = |holding: &Holding| {
+                let gone = holding
+                    .excuse
+                    .is_some_and(|excuse| excuse.span.overlaps(gap));
+                gone || (holding.held.overlaps(gap) && given_up.contains(holding.process))
+            };
+            // Within a span, the route may have passed unseen to any other holder.
+            let servers = holdings.get(channel).into_iter().flatten();
+            let mut routed = servers
+                .filter(|(server, _)| gap.length_ms() > 0 || old.servers.contains(server))
+                .flat_map(|(_, held)| held);
+            if !released && !routed.any(took_it_along) {
+                let mut nodes: Vec<_> = old.servers.iter().map(|server| &*server.node).collect();
+                nodes.sort_unstable();
+                nodes.dedup();
+                let nodes = nodes.join(", ");
+                let message = format!("{channel} lost its last route, though {nodes} lived");
+                gaps.push((gap.to_ms, message));
             }
-            Event::Routes { channel, servers } => {
-                let routed = channels.entry(channel).or_default();
-                if servers.is_empty() && !routed.nodes.is_empty() && routed.dead.is_empty() {
-                    let nodes = &routed.nodes;
-                    let message = format!("{channel} lost its last route, though {nodes:?} lived");
-                    return violation(entry.at_ms, message);
-                }
-                routed.nodes = servers.iter().map(|server| &server.node).collect();
-                routed.dead.extend(gone.keys());
-                routed.dead.retain(|node| routed.nodes.contains(node));
-            }
-            _ => {}
         }
     }
-    Ok(())
+    match gaps.into_iter().min() {
+        Some((at_ms, message)) => violation(at_ms, message),
+        None => Ok(switches),
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::super::story::*;
     use super::*;
+    use crate::model::Kind;
+
+    /// `w1` is the route and `w2` has a copy too. The events follow, and the last comes with the gap.
+    fn gap_after<const N: usize>(events: [Event; N]) -> Checked {
+        let routed = [reads("w1"), reads("w2"), routes(&["w1"])].into_iter();
+        let mut history = story(routed.chain(events));
+        history.record(history.end_ms(), routes(&[]));
+        check(&history)
+    }
+
+    fn unloaded(collection: &str) -> Event {
+        let collection = collection.into();
+        Event::Unloaded { collection }
+    }
 
     #[test]
     fn only_a_death_on_the_route_or_a_release_excuses_a_gap() {
-        let gap_after = |event| check(&story([routes(&["w1"]), event, routes(&[])]));
-        assert!(gap_after(routes(&["w2"])).is_err());
-        assert!(gap_after(ends("w2")).is_err());
-        assert!(gap_after(ends("w1")).is_ok());
-        assert!(
-            gap_after(Event::Unloaded {
-                collection: "books".into()
-            })
-            .is_ok()
-        );
+        assert!(gap_after([routes(&["w2"])]).is_err());
+        assert!(gap_after([ends("w2"), down("w2")]).is_err());
+        assert!(gap_after([unloaded("films")]).is_err());
+        assert!(gap_after([ends("w1")]).is_ok());
+        assert!(gap_after([down("w1")]).is_ok());
+        assert!(gap_after([unloaded("books")]).is_ok());
     }
 
     #[test]
-    fn a_late_route_to_a_process_that_has_ended_may_go_but_not_its_successors() {
-        assert!(check(&story([ends("w1"), routes(&["w1"]), routes(&[])])).is_ok());
-        let mut again = reads("w1");
-        if let Event::Acquired { process, .. } = &mut again {
-            process.run += 1;
-        }
-        assert!(check(&story([ends("w1"), again, routes(&["w1"]), routes(&[])])).is_err());
+    fn an_excuse_ends() {
+        assert!(gap_after([down("w1"), Event::Calm]).is_err());
+        assert!(gap_after([ends("w1"), down("w1"), Event::Calm]).is_err());
+        assert!(gap_after([unloaded("books"), Event::Calm]).is_err());
+        assert!(gap_after([ends("w1"), routes(&["w2"])]).is_err());
     }
 
     #[test]
-    fn a_death_that_was_made_good_excuses_nothing() {
-        let history = story([
-            routes(&["w1", "w2"]),
-            ends("w1"),
-            routes(&["w2"]),
-            routes(&[]),
-        ]);
-        assert!(check(&history).is_err());
+    fn a_worker_that_leaves_excuses_a_gap_only_if_nobody_could_take_over() {
+        let release = || releases("w1", Kind::Reader);
+        assert!(gap_after([leaves("w1"), release(), down("w1")]).is_ok());
+        assert!(gap_after([relievable("w1"), leaves("w1"), release(), down("w1")]).is_err());
+    }
+
+    #[test]
+    fn a_gap_that_was_seen_from_outside_needs_the_death_of_a_holder_of_that_channel() {
+        let with_death = |node, proposed_ms| {
+            let mut history = story([reads("w1"), reads("w2"), routes(&["w1"])]);
+            history.record_between(100, 200, routes(&[]));
+            history.record_between(proposed_ms, proposed_ms + 10, down(node));
+            check(&history)
+        };
+        assert!(with_death("w2", 150).is_ok());
+        assert!(with_death("w3", 150).is_err());
+        assert!(with_death("w1", 50).is_err());
+        assert!(with_death("w1", 300).is_err());
     }
 }

@@ -1,13 +1,20 @@
 //! Two workers never own one channel at once.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Violation, violation};
+use super::{Check, Checked, violation};
 use crate::chaos::history::{Event, History};
 use crate::model::Kind;
 
-pub(super) fn check(history: &History) -> Result<(), Violation> {
+pub(super) const CHECK: Check = Check {
+    name: "one-owner",
+    needs: "channel pass from one owner to the next",
+    run: check,
+};
+
+fn check(history: &History) -> Checked {
     let mut owners = BTreeMap::new();
+    let (mut owned, mut successions) = (BTreeSet::new(), 0);
     for entry in history.entries() {
         match &entry.event {
             Event::Acquired { process, item, .. } if item.kind == Kind::Owner => {
@@ -16,6 +23,7 @@ pub(super) fn check(history: &History) -> Result<(), Violation> {
                     let message = format!("{process} took {channel} while {other} owned it");
                     return violation(entry.at_ms, message);
                 }
+                successions += usize::from(!owned.insert(item));
             }
             Event::Released { process, item } | Event::Lost { process, item }
                 if owners.get(item) == Some(&process) =>
@@ -26,7 +34,7 @@ pub(super) fn check(history: &History) -> Result<(), Violation> {
             _ => {}
         }
     }
-    Ok(())
+    Ok(successions)
 }
 
 #[cfg(test)]

@@ -2,10 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Violation, violation};
+use super::{Check, Checked, violation};
 use crate::chaos::history::{Event, History};
 
-pub(super) fn check(history: &History) -> Result<(), Violation> {
+pub(super) const CHECK: Check = Check {
+    name: "rising-tokens",
+    needs: "channel get a second token",
+    run: check,
+};
+
+fn check(history: &History) -> Checked {
     let mut last = BTreeMap::new();
     let mut used = BTreeSet::new();
     for entry in history.entries() {
@@ -26,7 +32,7 @@ pub(super) fn check(history: &History) -> Result<(), Violation> {
             return violation(entry.at_ms, format!("{}, after token {earlier}", taken()));
         }
     }
-    Ok(())
+    Ok(used.len() - last.len())
 }
 
 #[cfg(test)]

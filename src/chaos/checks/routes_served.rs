@@ -1,66 +1,82 @@
 //! A node holds what the routes send to it: it has loaded a thing before they name it, and lets go
-//! only after they have stopped.
+//! only after they have stopped. One that ends or leaves is excused until it is given up.
 
-use std::collections::{BTreeMap, BTreeSet};
+use super::holdings::{self, Holding};
+use super::span::Span;
+use super::{Check, Checked, routes, violation};
+use crate::chaos::history::History;
 
-use super::held::Held;
-use super::{Violation, violation};
-use crate::chaos::history::{Channel, Event, History, Item, Server, Text};
-use crate::model::Kind;
+pub(super) const CHECK: Check = Check {
+    name: "routes-served",
+    needs: "complete route",
+    run: check,
+};
 
-pub(super) fn check(history: &History) -> Result<(), Violation> {
-    let mut held = Held::default();
-    let mut routes = BTreeMap::<&Channel, &[Server]>::new();
-    let mut leaving = BTreeSet::new();
-    // What went with a process. The cluster may hear of a load only after the loader's end.
-    let mut gone = BTreeSet::<(Text, Item)>::new();
-    for entry in history.entries() {
-        if let Event::Leaving { process } | Event::Ended { process } = &entry.event {
-            leaving.insert(process);
-            let items = held
-                .on(&process.node)
-                .filter(|(other, _)| *other == process);
-            let items = items.flat_map(|(_, items)| items.keys());
-            gone.extend(items.map(|item| (process.node.clone(), item.clone())));
-        }
-        held.follow(&entry.event);
-        match &entry.event {
-            Event::Routes { channel, servers } => {
-                let before = routes.insert(channel, servers).unwrap_or_default();
-                for server in servers.iter().filter(|server| !before.contains(server)) {
-                    let (node, item) = (&server.node, server.item(channel));
-                    if !held.has(node, &item) && !gone.contains(&(node.clone(), item.clone())) {
-                        let message = format!("a route names {node} for {item}, which it lacks");
-                        return violation(entry.at_ms, message);
-                    }
-                }
-            }
-            Event::Acquired { process, item, .. } if leaving.contains(process) => {
-                gone.insert((process.node.clone(), item.clone()));
-            }
-            Event::Released { process, item } if item.kind != Kind::Owner => {
-                let server = Server {
-                    node: process.node.clone(),
-                    segment: item.segment.clone(),
+fn check(history: &History) -> Checked {
+    let (holdings, mut checked) = (holdings::of(history), 0);
+    let mut failures = Vec::new();
+    for (channel, versions) in routes::by_channel(history) {
+        let ends = versions.iter().skip(1).map(|next| next.began.from_ms);
+        for (version, end_ms) in versions.iter().zip(ends.chain([history.end_ms()])) {
+            for server in version.servers {
+                let held = holdings.get(channel).and_then(|held| held.get(server));
+                let held = held.map_or(&[][..], Vec::as_slice);
+                let Some(at_ms) = first_lack(held, version.began, end_ms) else {
+                    checked += 1;
+                    continue;
                 };
-                let routed = routes
-                    .get(&item.channel)
-                    .is_some_and(|servers| servers.contains(&server));
-                if routed && !leaving.contains(process) && !held.has(&process.node, item) {
-                    let message = format!("{process} released {item} while a route named it");
-                    return violation(entry.at_ms, message);
-                }
+                let (node, item) = (&server.node, server.item(channel));
+                let why = why_not(held, at_ms);
+                failures.push((at_ms, format!("a route names {node} for {item}, {why}")));
             }
-            _ => {}
         }
     }
-    Ok(())
+    match failures.into_iter().min() {
+        Some((at_ms, message)) => violation(at_ms, message),
+        None => Ok(checked),
+    }
+}
+
+/// The first moment at which a route that `began` then, and surely lasted until `end_ms`, had
+/// nothing behind it.
+fn first_lack(held: &[Holding], began: Span, end_ms: u64) -> Option<u64> {
+    let mut spans = held.iter().map(Holding::routable);
+    if end_ms < began.to_ms {
+        return (!spans.any(|span| span.overlaps(began))).then_some(began.to_ms);
+    }
+    let mut covered_ms = began.to_ms;
+    for span in spans {
+        if span.from_ms <= covered_ms && covered_ms <= span.to_ms {
+            if span.to_ms >= end_ms {
+                return None;
+            }
+            covered_ms = span.to_ms;
+        }
+    }
+    Some(covered_ms)
+}
+
+fn why_not(held: &[Holding], at_ms: u64) -> String {
+    let earlier = held.iter().filter(|holding| holding.held.from_ms <= at_ms);
+    let Some(last) = earlier.max_by_key(|holding| holding.routable().to_ms) else {
+        return "which it lacks".to_owned();
+    };
+    let (process, gone_ms) = (last.process, last.held.to_ms);
+    match last.excuse {
+        None => format!("which {process} let go at {gone_ms} ms"),
+        Some(excuse) => format!(
+            "though {process} {} at {gone_ms} ms, which excuses that only until {} ms",
+            excuse.fault, excuse.span.to_ms
+        ),
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::super::story::*;
     use super::*;
+    use crate::chaos::history::{Event, Scope};
+    use crate::model::Kind;
 
     #[test]
     fn a_route_to_a_node_that_has_not_loaded_fails() {
@@ -73,5 +89,52 @@ mod tests {
         let end = |first, second| story([reads("w1"), routes(&["w1"]), reads("w2"), first, second]);
         assert!(check(&end(releases("w1", Kind::Reader), routes(&["w2"]))).is_err());
         assert!(check(&end(routes(&["w2"]), releases("w1", Kind::Reader))).is_ok());
+    }
+
+    #[test]
+    fn a_workers_end_excuses_nothing_once_it_has_been_given_up() {
+        let late = story([reads("w1"), ends("w1"), down("w1"), routes(&["w1"])]);
+        let message = check(&late).unwrap_err().message;
+        assert!(message.contains("only until 20 ms"), "{message}");
+    }
+
+    #[test]
+    fn a_workers_end_excuses_about_a_lease_and_more_only_while_the_leader_is_impaired() {
+        let routed_until = |end_ms, then| {
+            let mut history = story([reads("w1"), routes(&["w1"]), ends("w1"), then]);
+            history.record(end_ms, routes(&[]));
+            check(&history)
+        };
+        assert!(routed_until(6000, Event::Calm).is_ok());
+        assert!(routed_until(20_000, Event::Calm).is_err());
+        assert!(routed_until(20_000, impaired(Scope::Leader, 15_000)).is_ok());
+        assert!(routed_until(20_000, impaired(node("w2"), 15_000)).is_err());
+    }
+
+    #[test]
+    fn leaving_excuses_nothing_where_others_could_take_over() {
+        let leaves_after = |event| {
+            let (leaving, release) = (leaves("w1"), releases("w1", Kind::Reader));
+            let routed = [reads("w1"), routes(&["w1"])].into_iter();
+            check(&story(routed.chain([event, leaving, release, routes(&[])])))
+        };
+        assert!(leaves_after(Event::Calm).is_ok());
+        assert!(leaves_after(relievable("w1")).is_err());
+    }
+
+    #[test]
+    fn a_route_that_was_seen_from_outside_needs_its_server_at_some_moment_of_the_span() {
+        let seen = |since_ms, at_ms| {
+            let mut history = History::default();
+            history.record(100, reads("w1"));
+            history.record(200, releases("w1", Kind::Reader));
+            history.record_between(since_ms, at_ms, routes(&["w1"]));
+            history.record_between(since_ms, 500, routes(&[]));
+            check(&history)
+        };
+        assert!(seen(50, 60).is_err());
+        assert!(seen(95, 105).is_ok());
+        assert!(seen(199, 209).is_ok());
+        assert!(seen(201, 211).is_err());
     }
 }

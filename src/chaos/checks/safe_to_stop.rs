@@ -3,18 +3,27 @@
 use std::collections::BTreeSet;
 
 use super::held::Held;
-use super::{Violation, violation};
+use super::{Check, Checked, violation};
 use crate::chaos::history::{Event, History};
 use crate::model::Kind;
 
-pub(super) fn check(history: &History) -> Result<(), Violation> {
+pub(super) const CHECK: Check = Check {
+    name: "safe-to-stop",
+    needs: "node that had held something called safe to stop",
+    run: check,
+};
+
+fn check(history: &History) -> Checked {
     let mut held = Held::default();
     let mut down = BTreeSet::new();
+    // Calling an idle node safe proves nothing.
+    let (mut worked, mut emptied) = (BTreeSet::new(), 0);
     for entry in history.entries() {
         held.follow(&entry.event);
         match &entry.event {
-            Event::Down { node } => _ = down.insert(node),
-            Event::Up { node } => _ = down.remove(node),
+            Event::Acquired { process, .. } => _ = worked.insert(&process.node),
+            Event::Down { node, .. } => _ = down.insert(node),
+            Event::Up { node, .. } => _ = down.remove(node),
             Event::SafeToStop { node } => {
                 // No route leads to the copies of a node that is down, but it must own nothing.
                 let mut items = held.on(node).flat_map(|(_, items)| items.keys());
@@ -24,11 +33,12 @@ pub(super) fn check(history: &History) -> Result<(), Violation> {
                     let message = format!("{node} was called safe to stop while it held {item}");
                     return violation(entry.at_ms, message);
                 }
+                emptied += usize::from(worked.remove(node));
             }
             _ => {}
         }
     }
-    Ok(())
+    Ok(emptied)
 }
 
 #[cfg(test)]
@@ -39,10 +49,19 @@ mod tests {
     #[test]
     fn calling_a_busy_node_safe_fails() {
         let safe = || Event::SafeToStop { node: "w1".into() };
-        let down = || Event::Down { node: "w1".into() };
+        let down = || down("w1");
         assert!(check(&story([reads("w1"), safe()])).is_err());
         assert!(check(&story([reads("w1"), releases("w1", Kind::Reader), safe()])).is_ok());
         assert!(check(&story([reads("w1"), down(), safe()])).is_ok());
         assert!(check(&story([owns("w1", 1), down(), safe()])).is_err());
+    }
+
+    #[test]
+    fn only_a_node_that_was_emptied_counts() {
+        let safe = || Event::SafeToStop { node: "w1".into() };
+        let emptied = || [reads("w1"), releases("w1", Kind::Reader)].into_iter();
+        assert_eq!(check(&story([safe()])), Ok(0));
+        assert_eq!(check(&story(emptied())), Ok(0));
+        assert_eq!(check(&story(emptied().chain([safe(), safe()]))), Ok(1));
     }
 }

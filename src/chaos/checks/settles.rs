@@ -1,12 +1,17 @@
 //! Once faults and commands end, the cluster settles. A run that never found out has not passed.
 
-use super::{Violation, violation};
+use super::{Check, Checked, violation};
 use crate::chaos::history::{Event, History};
 
-pub(super) fn check(history: &History) -> Result<(), Violation> {
-    let entries = history.entries();
+pub(super) const CHECK: Check = Check {
+    name: "settles",
+    needs: "settling after the faults had ended",
+    run: check,
+};
+
+fn check(history: &History) -> Checked {
     let (mut calm, mut settled) = (false, false);
-    for entry in entries {
+    for entry in history.entries() {
         match &entry.event {
             Event::Calm => calm = true,
             Event::Settled => settled = calm,
@@ -19,11 +24,7 @@ pub(super) fn check(history: &History) -> Result<(), Violation> {
             _ => {}
         }
     }
-    if settled {
-        return Ok(());
-    }
-    let end_ms = entries.last().map_or(0, |entry| entry.at_ms);
-    violation(end_ms, "the run ended without settling in calm".to_owned())
+    Ok(settled.into())
 }
 
 #[cfg(test)]
@@ -36,8 +37,8 @@ mod tests {
         let stuck = Event::Unsettled {
             blockers: vec!["w1 is draining".into()],
         };
-        assert!(check(&story([Event::Calm, Event::Settled])).is_ok());
-        assert!(check(&story([Event::Settled, Event::Calm])).is_err());
+        assert_eq!(check(&story([Event::Calm, Event::Settled])), Ok(1));
+        assert_eq!(check(&story([Event::Settled, Event::Calm])), Ok(0));
         assert!(check(&story([Event::Calm, stuck])).is_err());
     }
 }

@@ -1,6 +1,6 @@
 //! Short histories for the checks' own tests. All are about channel 0 of `books`.
 
-use crate::chaos::history::{Channel, Event, History, Item, Process, Server};
+use crate::chaos::history::{Channel, DownCause, Event, History, Item, Process, Scope, Server};
 use crate::model::{Kind, Token};
 
 /// The events, 10 ms apart.
@@ -78,6 +78,45 @@ pub(super) fn routes(readers: &[&str]) -> Event {
     };
     Event::Routes {
         channel: channel(),
+        version: 0,
         servers: readers.iter().map(server).collect(),
+    }
+}
+
+pub(super) fn leaves(node: &str) -> Event {
+    Event::Leaving {
+        process: process(node),
+    }
+}
+
+pub(super) fn relievable(node: &str) -> Event {
+    Event::Relievable {
+        process: process(node),
+        channel: channel(),
+    }
+}
+
+pub(super) fn down(node: &str) -> Event {
+    Event::Down {
+        node: node.into(),
+        run: 1,
+        cause: DownCause::Died,
+    }
+}
+
+pub(super) fn elected(member: &str, term: u64) -> Event {
+    let member = member.into();
+    Event::Elected { member, term }
+}
+
+pub(super) fn node(node: &str) -> Scope {
+    Scope::Node(node.into())
+}
+
+pub(super) fn impaired(scope: Scope, until_ms: u64) -> Event {
+    Event::Impaired {
+        fault: "freeze".into(),
+        scope,
+        until_ms,
     }
 }

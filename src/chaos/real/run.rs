@@ -264,6 +264,10 @@ async fn change_leader(scene: &Scene) -> bool {
         command: format!("transfer-leader {}", next.id).into(),
         error: outcome.as_ref().err().map(|error| error.message().into()),
     });
+    if outcome.is_ok() {
+        let member = next.id.as_str().into();
+        scene.recorder.note(Event::Elected { member, term: 0 });
+    }
     outcome.is_ok()
 }
 

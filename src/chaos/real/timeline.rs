@@ -26,7 +26,10 @@ pub(super) fn page(record: &Record, seed: u64, verdicts: &[Verdict]) -> String {
     chart.owners(record);
     chart.latency(record);
     let mut rows = String::new();
-    for Verdict { check, violation } in verdicts {
+    for Verdict {
+        check, violation, ..
+    } in verdicts
+    {
         rows += &match violation {
             None => format!("<tr><td>{check}<td>held"),
             Some(found) => {
@@ -263,6 +266,7 @@ mod tests {
         let message = "w1 ended by itself: <script>".to_owned();
         let verdict = Verdict {
             check: "stays-up",
+            checked: None,
             violation: Some(Violation { at_ms: 1, message }),
         };
         assert!(page(&Record::default(), 1, &[verdict]).contains("itself: &lt;script>"));

@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::network::Way;
 use super::workers::ProcessId;
 use super::world::{World, ms};
+use crate::chaos::history::Scope;
 
 /// No fault lasts longer.
 pub(super) const LONGEST: Duration = ms(40_000);
@@ -150,7 +151,7 @@ impl World {
             }
             Fault::IsolateLeader => self.depose(term, span),
             Fault::LoseQuorum => {
-                self.log.quorum_at = self.log.quorum_at.max(self.now + span);
+                self.lose_quorum(span);
                 self.after(span.min(ms(900)), move |world| world.cut_off(term));
                 if toss {
                     self.depose(term, span);
@@ -165,6 +166,11 @@ impl World {
             }
             _ => self.kill_leader(toss),
         }
+    }
+
+    pub fn lose_quorum(&mut self, span: Duration) {
+        self.log.quorum_at = self.log.quorum_at.max(self.now + span);
+        self.impaired(Fault::LoseQuorum, Scope::Leader, self.now..self.now + span);
     }
 
     /// Elects a successor, of whom the leader hears after `span`.

@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::clock::Clock;
 use super::faults::Fault;
 use super::world::{Mailbox, World, ms};
-use crate::chaos::history::Event;
+use crate::chaos::history::{Event, Scope};
 use crate::leader::core::{Core, Effect, Input, StreamId, Survey, SurveyId};
 use crate::model::protocol::LeaderMessage;
 use crate::state::{Command, Placement};
@@ -25,6 +25,9 @@ struct Reign {
     clock: Clock,
     mailbox: Mailbox,
     applied_index: u64,
+    /// The state that it was last shown, and the one that it last planned on.
+    shown: Placement,
+    planned_on: Placement,
 }
 
 #[derive(Default)]
@@ -84,6 +87,8 @@ impl World {
                 clock,
                 mailbox: Mailbox::default(),
                 applied_index,
+                shown: self.placement().clone(),
+                planned_on: self.placement().clone(),
             },
         );
         self.tell_leader(term, Input::Tick);
@@ -122,6 +127,11 @@ impl World {
             return;
         };
         reign.mailbox.freeze(self.now + span);
+        self.impaired(
+            Fault::FreezeLeader,
+            Scope::Leader,
+            self.now..self.now + span,
+        );
         self.after(span, move |world| {
             let held = world
                 .leaders
@@ -194,6 +204,9 @@ impl World {
                 .hold(move |world| world.tell_leader(term, input));
         }
         let now = reign.clock.reading(self.now);
+        if let Input::Applied(placement) = &input {
+            reign.shown.clone_from(placement);
+        }
         reign.core.handle(input, now);
         let effects = reign.core.take_effects(now);
         let moment = reign.clock.moment(reign.core.deadline());
@@ -214,8 +227,15 @@ impl World {
             .for_each(|effect| self.carry_out_for_leader(term, effect));
     }
 
-    fn carry_out_for_leader(&mut self, term: u64, effect: Effect) {
+    pub fn carry_out_for_leader(&mut self, term: u64, effect: Effect) {
         match effect {
+            Effect::Send(stream, LeaderMessage::Drained) => {
+                if let Some(reign) = self.leaders.reigns.get(&term) {
+                    let known = reign.planned_on.clone();
+                    self.note_relievable(self.network.process_of(stream), &known);
+                }
+                self.send_to_worker(stream, Some(LeaderMessage::Drained));
+            }
             Effect::Send(stream, message) => {
                 if let LeaderMessage::Commands(commands) = &message {
                     self.leaders.loads_sent += commands.loads.len();
@@ -230,6 +250,9 @@ impl World {
                 self.propose(term, Command::Decide(decision), Input::Decided)
             }
             Effect::Plan(job) => {
+                if let Some(reign) = self.leaders.reigns.get_mut(&term) {
+                    reign.planned_on.clone_from(&reign.shown);
+                }
                 let (planned, delay) = (job.run(self.wall_ms()), self.latency());
                 self.after(delay, move |world| {
                     world.tell_leader(term, Input::Planned(Some(planned)))
@@ -272,6 +295,8 @@ impl World {
             world.leaders.repeats -= 1;
             world.fired(Fault::RepeatProposals, "leader");
             let delay = world.millis(50..1000);
+            let span = world.now..world.now + delay;
+            world.impaired(Fault::RepeatProposals, Scope::Leader, span);
             world.after(delay, move |world| {
                 if world.leader() == Some(term) {
                     world.propose(term, command, done);

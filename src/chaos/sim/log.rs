@@ -76,6 +76,18 @@ impl World {
         outcome.map(drop)
     }
 
+    /// As `cluster upgrade` does.
+    pub fn upgrade(&mut self) {
+        let version = ClusterVersion::LATEST;
+        self.compare_members();
+        let outcome = self.commit(Command::Upgrade(version));
+        self.record(Event::Command {
+            command: format!("Upgrade({version})").into(),
+            error: outcome.err().map(|error| error.message().into()),
+        });
+        self.watch();
+    }
+
     /// Replaces the cluster with one that is restored from `backup`.
     #[cfg(test)]
     pub fn restore(&mut self, mut backup: State) {
@@ -114,6 +126,7 @@ impl World {
         ] {
             self.record(Event::Digest {
                 member: member.into(),
+                supports: ClusterVersion::LATEST.0,
                 index,
                 digest,
             });

@@ -3,12 +3,14 @@
 //! Raft is not in here: `log` stands in for it with what it promises. Nothing reads a clock, a
 //! hash map's order or the system's randomness, so one seed gives one history.
 
+mod calm;
 mod clock;
 mod faults;
 mod leaders;
 mod log;
 mod network;
 mod operator;
+mod relief;
 mod router;
 mod run;
 #[cfg(test)]

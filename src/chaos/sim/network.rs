@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::faults::Fault;
 use super::workers::ProcessId;
 use super::world::World;
+use crate::chaos::history::Scope;
 use crate::leader::core::{Input, StreamId};
 use crate::model::Name;
 use crate::model::protocol::{LeaderMessage, NodeMessage};
@@ -57,6 +58,10 @@ impl Network {
 
     pub fn term_of(&self, id: StreamId) -> u64 {
         self.streams[id.0 as usize].term
+    }
+
+    pub fn process_of(&self, id: StreamId) -> ProcessId {
+        self.streams[id.0 as usize].process
     }
 
     fn stream(&mut self, id: StreamId) -> &mut Stream {
@@ -129,10 +134,13 @@ impl World {
             .unwrap_or_default();
         if self.now < trouble.lost_until {
             self.network.stream(id).tails[way as usize] = None;
+            self.note_dead_stream(id, Fault::Lose);
             return self.fired(Fault::Lose, node.as_str());
         }
         if self.now < trouble.held_until && tail < trouble.held_until {
             self.fired(Fault::Delay, node.as_str());
+            let scope = Scope::Node(node.as_str().into());
+            self.impaired(Fault::Delay, scope, self.now..trouble.held_until);
         }
         let arrival = tail.max(self.now.max(trouble.held_until) + self.latency());
         self.network.stream(id).tails[way as usize] = Some(arrival);

@@ -10,6 +10,7 @@ use crate::chaos::history::{Channel, Event};
 use crate::model::change::{
     Change, CollectionSpec, Commit, LoadEdit, Manifest, NewSegment, NodeAction, Selection,
 };
+use crate::model::protocol::Load;
 use crate::model::{
     Balancer, Checker, CollectionName, Group, Labels, LoadConfig, Name, STREAMING_LABEL, Setting,
 };
@@ -45,21 +46,23 @@ impl World {
         let _ = self.change(Change::CreateDatabase { name: name("shop") });
         for name in COLLECTIONS.map(collection) {
             let (channels, replicas) = (self.rng.random_range(1..=6), self.rng.random_range(1..=2));
-            let _ = self.change(Change::CreateCollection {
-                name: name.clone(),
-                channels,
-            });
-            let add = self.new_segments(channels, 8);
-            let _ = self.change(Change::EditSegments {
-                collection: name.clone(),
-                add,
-                drop: Vec::new(),
-            });
-            let _ = self.change(Change::LoadCollection {
-                name,
-                edit: load_edit(replicas),
-            });
+            self.serve_collection(name, channels, load_edit(replicas));
         }
+    }
+
+    /// Creates a collection with some segments, and loads it.
+    pub fn serve_collection(&mut self, name: CollectionName, channels: u32, edit: LoadEdit) {
+        let _ = self.change(Change::CreateCollection {
+            name: name.clone(),
+            channels,
+        });
+        let add = self.new_segments(channels, 8);
+        let _ = self.change(Change::EditSegments {
+            collection: name.clone(),
+            add,
+            drop: Vec::new(),
+        });
+        let _ = self.change(Change::LoadCollection { name, edit });
     }
 
     pub fn operate(&mut self) {
@@ -138,6 +141,10 @@ impl World {
     /// One that has owned a channel commits, whether or not it still does.
     pub fn commit_as_owner(&mut self) -> Option<()> {
         let load = self.pick(&self.workers.grants.clone())?;
+        self.commit_under(&load)
+    }
+
+    pub fn commit_under(&mut self, load: &Load) -> Option<()> {
         let (token, checkpoint) = (load.token?, self.log.position.index);
         let there = self
             .placement()
@@ -169,6 +176,7 @@ impl World {
             channel,
             token,
             checkpoint,
+            acknowledged: true,
         });
         self.watch();
         Some(())

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::world::World;
-use crate::chaos::history::{Channel, Event, Server, Text};
+use crate::chaos::history::{Channel, DownCause, Event, Server, Text};
 use crate::model::CollectionName;
 use crate::state::Placement;
-use crate::state::placement::{Collection, NodeId, Segment};
+use crate::state::placement::{Collection, Node, NodeId, Segment};
 use crate::state::record::differences;
 
 #[derive(Default)]
@@ -39,19 +39,17 @@ impl World {
     pub fn watch(&mut self) {
         let new = self.placement().clone();
         let old = std::mem::replace(&mut self.router.seen, new.clone());
-        for (_, before, after) in differences(&old.nodes, &new.nodes) {
-            let [before, after] = [before, after].map(|node| {
-                node.filter(|node| node.is_up())
-                    .map(|node| (Text::from(node.name().as_str()), node.incarnation))
+        let lease =
+            |state: &Placement| (state.meta.settings.lease_ms, state.meta.longest_lease_ms());
+        if lease(&old) != lease(&new) {
+            let (lease_ms, longest_ms) = lease(&new);
+            self.record(Event::LeaseLength {
+                lease_ms,
+                longest_ms,
             });
-            if before != after {
-                before
-                    .into_iter()
-                    .for_each(|(node, _)| self.record(Event::Down { node }));
-                after
-                    .into_iter()
-                    .for_each(|(node, _)| self.record(Event::Up { node }));
-            }
+        }
+        for (_, before, after) in differences(&old.nodes, &new.nodes) {
+            self.watch_node(before.map(AsRef::as_ref), after.map(AsRef::as_ref));
         }
         for (name, number) in touched_channels(&old, &new) {
             let servers = new
@@ -69,8 +67,34 @@ impl World {
                     collection: name.to_string().into(),
                     number,
                 };
-                self.record(Event::Routes { channel, servers });
+                self.record(Event::Routes {
+                    channel,
+                    version: self.log.position.index,
+                    servers,
+                });
             }
+        }
+    }
+
+    fn watch_node(&mut self, before: Option<&Node>, after: Option<&Node>) {
+        let [was_up, is_up] = [before, after].map(|node| {
+            let node = node.filter(|node| node.is_up())?;
+            let run = self.workers.run_of(node.incarnation);
+            Some((Text::from(node.name().as_str()), run))
+        });
+        if was_up == is_up {
+            return;
+        }
+        if let Some((node, run)) = was_up {
+            let cause = match after {
+                Some(after) if after.is_up() => DownCause::Replaced,
+                Some(after) if !after.is_removed() => DownCause::Died,
+                _ => DownCause::Removed,
+            };
+            self.record(Event::Down { node, run, cause });
+        }
+        if let Some((node, run)) = is_up {
+            self.record(Event::Up { node, run });
         }
     }
 }

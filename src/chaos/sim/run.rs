@@ -1,6 +1,5 @@
 //! One seeded run: a storm of faults and commands, then calm, then the checks.
 
-use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
@@ -8,13 +7,12 @@ use rand::Rng;
 use rand::seq::SliceRandom;
 use serde::Serialize;
 
-use super::faults::{self, Fault};
+use super::faults::Fault;
 use super::operator::name;
-use super::workers::ProcessId;
 use super::world::{World, ms};
 use crate::chaos::checks::{self, Verdict, Violation};
 use crate::chaos::history::{Event, History};
-use crate::model::{NodeSpec, Roles, STREAMING_LABEL};
+use crate::model::{ClusterVersion, NodeSpec, Roles, STREAMING_LABEL};
 
 /// The mean time between faults, unless the run is too short to fit each kind in twice.
 const FAULT_GAP: Duration = ms(6000);
@@ -22,10 +20,8 @@ const LAST_TRIES: usize = 5;
 const COMMAND_GAP: Duration = ms(4000);
 const COMMIT_GAP: Duration = ms(2000);
 const SURVEY_GAP: Duration = ms(3000);
-/// A log that stands still for this long has stopped.
-const QUIET: Duration = ms(45_000);
-/// For the moves to end, and again for settling.
-const PATIENCE: Duration = ms(900_000);
+/// One seed in this many starts at cluster version 1.
+const SEEDS_PER_UPGRADE: u64 = 3;
 /// The first nodes are of the plain kind, so that two replicas always fit.
 const PLAIN_NODES: u32 = 3;
 
@@ -56,6 +52,8 @@ pub(crate) struct Report {
     /// Of the history, in hexadecimal.
     pub digest: String,
     pub nodes: u32,
+    /// The cluster version at the start, and at the end.
+    pub versions: [u32; 2],
     /// With the calm at the end.
     pub simulated_ms: u64,
     pub events: usize,
@@ -69,7 +67,11 @@ pub(crate) struct Report {
 }
 
 pub(crate) fn run(seed: u64, options: &Options) -> Report {
-    let mut world = World::new(seed);
+    let first_version = match seed % SEEDS_PER_UPGRADE {
+        0 => ClusterVersion::V1,
+        _ => ClusterVersion::LATEST,
+    };
+    let mut world = World::new(seed, first_version);
     let nodes = options
         .nodes
         .unwrap_or_else(|| world.rng.random_range(PLAIN_NODES..=10));
@@ -78,23 +80,20 @@ pub(crate) fn run(seed: u64, options: &Options) -> Report {
         world.insist(&options.faults);
         world.calm();
     }));
-    let simulated_ms = world.now.as_millis() as u64;
-    let panic = ended.err().map(|panic| {
+    if let Err(panic) = ended {
         let text = panic
             .downcast_ref::<String>()
             .map(String::as_str)
             .or(panic.downcast_ref::<&str>().copied());
-        Violation {
-            at_ms: simulated_ms,
-            message: text.unwrap_or("a panic").to_owned(),
-        }
-    });
-    let history = world.history;
-    let mut checks = vec![Verdict {
-        check: "no-panic",
-        violation: panic,
-    }];
-    checks.extend(checks::judge(&history));
+        let message = text.unwrap_or("a panic").to_owned();
+        world.record(Event::Panicked { message });
+    }
+    let (simulated_ms, history) = (world.now.as_millis() as u64, world.history);
+    let checks = [checks::no_panic::CHECK]
+        .into_iter()
+        .chain(checks::PLACEMENT)
+        .chain((!options.faults.is_empty()).then_some(checks::faults_fired::CHECK));
+    let checks = checks::judge(&history, checks);
     let count = |is: fn(&Event) -> bool| {
         history
             .entries()
@@ -107,6 +106,7 @@ pub(crate) fn run(seed: u64, options: &Options) -> Report {
         passed: checks.iter().all(|verdict| verdict.violation.is_none()),
         digest: format!("{:016x}", history.digest()),
         nodes,
+        versions: [first_version.0, world.log.state.version().0],
         simulated_ms,
         events: history.entries().len(),
         faults: count(|event| matches!(event, Event::Fault { .. })),
@@ -121,15 +121,17 @@ pub(crate) fn run(seed: u64, options: &Options) -> Report {
 impl Report {
     /// One line for each check that failed.
     pub(crate) fn failures(&self) -> impl Iterator<Item = String> {
-        self.checks
-            .iter()
-            .filter_map(|Verdict { check, violation }| {
+        self.checks.iter().filter_map(
+            |Verdict {
+                 check, violation, ..
+             }| {
                 let Violation { at_ms, message } = violation.as_ref()?;
                 Some(format!(
                     "seed {}: {check} failed at {at_ms} ms: {message}",
                     self.seed
                 ))
-            })
+            },
+        )
     }
 }
 
@@ -154,6 +156,11 @@ impl World {
         self.keep_doing(COMMAND_GAP, end, Self::operate);
         self.keep_doing(COMMIT_GAP, end, |world| _ = world.commit_as_owner());
         self.keep_doing(SURVEY_GAP, end, |world| _ = world.ask());
+        if self.log.state.version() < ClusterVersion::LATEST {
+            // Past the end for some, which so stay at the old version throughout.
+            let delay = self.millis(0..1 + options.duration.as_millis() as u64 * 5 / 4);
+            self.after(delay, move |world| world.upgrade_before(end));
+        }
         let gap = FAULT_GAP.min(options.duration / (2 * options.faults.len() as u32 + 1));
         let mut deck = Vec::new();
         while self.now < end {
@@ -184,127 +191,26 @@ impl World {
         }
     }
 
-    fn calm(&mut self) {
-        self.run_for(faults::LONGEST);
-        (
-            self.workers.failures,
-            self.workers.delays,
-            self.leaders.repeats,
-        ) = (0, 0, 0);
-        // Whatever was asked for, possible or not, the moves must end.
-        if !self.falls_quiet() {
-            let recent = self.placement().events.values().rev().take(3);
-            let blockers = recent
-                .map(|event| format!("the log goes on: {}", event.what))
-                .collect();
-            return self.record(Event::Unsettled { blockers });
-        }
-        self.relent();
-        self.lift_row_limits();
-        if let Err(blockers) = self.settle(PATIENCE) {
-            return self.record(Event::Unsettled { blockers });
-        }
-        self.restart_a_worker();
-        self.record(Event::Calm);
-        if let Err(blockers) = self.settle(PATIENCE) {
-            return self.record(Event::Unsettled { blockers });
-        }
-        self.record(Event::Settled);
-        // Every node must have had a renewal of the last length, or it might not outlast an election.
-        self.run_for(ms(5000));
-        for _ in 0..2 {
-            self.kill_leader(false);
-            self.run_for(ms(12_000));
-        }
-    }
-
-    /// Replaces the processes that have a `max-rows`, under which not everything need fit.
-    fn lift_row_limits(&mut self) {
-        self.workers.supervised = false;
-        let mut specs = BTreeMap::new();
-        for id in self.workers.live() {
-            let spec = self.workers.spec_of(id).clone();
-            if spec.max_rows.is_some() {
-                self.kill_worker(id, false);
-                specs.insert(
-                    spec.name.clone(),
-                    NodeSpec {
-                        max_rows: None,
-                        ..spec
-                    },
-                );
-            }
-        }
-        specs
-            .into_values()
-            .for_each(|spec| _ = self.start_worker(spec));
-    }
-
-    /// In the storm a drain may end early for want of anyone to take over. This one may not.
-    fn restart_a_worker(&mut self) {
-        let mut candidates = self.workers.live();
-        candidates.retain(|&id| self.is_relievable(id));
-        let Some(id) = self.pick(&candidates) else {
-            return;
-        };
-        self.stop_relievable_worker(id);
-        self.run_until(PATIENCE, |world| !world.workers.live().contains(&id));
-        let spec = self.workers.spec_of(id).clone();
-        self.start_worker(spec);
-        // It is unknown until its hello arrives.
-        self.run_for(ms(5000));
-    }
-
-    /// Whether its node is an `rw` node of some replica, and of none the only one.
-    fn is_relievable(&self, id: ProcessId) -> bool {
-        let placement = self.placement();
-        let Some(node) = placement.node_record(self.workers.node_of(id).as_str()) else {
-            return false;
-        };
-        let replicas = placement
-            .collections
-            .values()
-            .flat_map(|collection| collection.replicas.values());
-        let sizes = replicas
-            .filter(|replica| replica.rw.contains(node.id))
-            .map(|replica| replica.rw.len());
-        sizes.min().is_some_and(|size| size > 1)
-    }
-
-    fn falls_quiet(&mut self) -> bool {
-        let end = self.now + PATIENCE;
-        while self.now < end {
-            let index = self.log.position.index;
-            if !self.run_until(QUIET, |world| world.log.position.index > index) {
-                return true;
-            }
-        }
-        false
-    }
-
-    /// Does as `shardwright wait` does. The error is what still blocks it after `limit`.
-    pub(super) fn settle(&mut self, limit: Duration) -> Result<(), Vec<String>> {
-        let (end, mut pause) = (self.now + limit, ms(50));
-        loop {
-            let blockers = self.survey().and_then(|survey| survey.blockers(None).ok());
-            let blockers = blockers.unwrap_or_else(|| vec!["no leader answers".to_owned()]);
-            if blockers.is_empty() {
-                return Ok(());
-            }
-            if self.now >= end {
-                return Err(blockers);
-            }
-            self.run_for(pause);
-            pause += ms(10);
-        }
-    }
-
     /// Clients' calls need a leader with a quorum.
+    pub(super) fn takes_calls(&self) -> bool {
+        self.leader().is_some_and(|term| self.has_quorum(term))
+    }
+
+    fn upgrade_before(&mut self, end: Duration) {
+        if self.now >= end {
+            return;
+        }
+        if self.takes_calls() {
+            return self.upgrade();
+        }
+        self.after(ms(100), move |world| world.upgrade_before(end));
+    }
+
     fn keep_doing(&mut self, gap: Duration, end: Duration, action: fn(&mut Self)) {
         let moment = self.now + self.pause(gap);
         if moment < end {
             self.at(moment, move |world| {
-                if world.leader().is_some_and(|term| world.has_quorum(term)) {
+                if world.takes_calls() {
                     action(world);
                 }
                 world.keep_doing(gap, end, action);

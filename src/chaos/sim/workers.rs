@@ -7,11 +7,13 @@ use std::time::Duration;
 
 use super::clock::Clock;
 use super::faults::Fault;
+use super::relief;
 use super::world::{Mailbox, World, ms};
-use crate::chaos::history::{self, Channel, Event, Item};
+use crate::chaos::history::{self, Channel, Event, Item, Scope};
 use crate::leader::core::StreamId;
 use crate::model::protocol::{LeaderMessage, Load};
 use crate::model::{Incarnation, Name, NodeSpec};
+use crate::state::Placement;
 use crate::worker::core::{Call, Core, Effect, EventKind, Input, Step};
 
 const DRAIN_TIMEOUT: Duration = ms(30_000);
@@ -30,8 +32,10 @@ struct Process {
     /// On its own clock, when its drain ends at the latest.
     stop_at: Option<Duration>,
     leaving: bool,
-    /// Others can surely take over from it, so being told that it is drained excuses nothing.
-    relievable: bool,
+    /// The channels that others could have taken over, when a leader last called it drained.
+    relievable: Vec<Channel>,
+    /// The fault that has made its present stream useless, and when.
+    dead_stream: Option<(Fault, Duration)>,
 }
 
 /// How user code behaves on one node.
@@ -55,6 +59,7 @@ pub(super) struct Workers {
     pub last_victim: Option<ProcessId>,
     /// Of every process there has been.
     specs: Vec<NodeSpec>,
+    runs: BTreeMap<Incarnation, ProcessId>,
     live: BTreeMap<ProcessId, Process>,
 }
 
@@ -69,6 +74,7 @@ impl Default for Workers {
             grants: Vec::new(),
             last_victim: None,
             specs: Vec::new(),
+            runs: BTreeMap::new(),
             live: BTreeMap::new(),
         }
     }
@@ -101,6 +107,15 @@ impl Workers {
             .any(|(&id, process)| self.node_of(id) == node && process.incarnation != incarnation)
     }
 
+    pub fn process_of(&self, incarnation: Incarnation) -> ProcessId {
+        self.runs[&incarnation]
+    }
+
+    /// What the history calls the process.
+    pub fn run_of(&self, incarnation: Incarnation) -> u64 {
+        self.process_of(incarnation).0 as u64
+    }
+
     fn in_history(&self, id: ProcessId) -> history::Process {
         history::Process {
             node: self.node_of(id).as_str().into(),
@@ -127,9 +142,11 @@ impl World {
             stream: None,
             stop_at: None,
             leaving: false,
-            relievable: false,
+            relievable: Vec::new(),
+            dead_stream: None,
         };
         self.workers.specs.push(spec);
+        self.workers.runs.insert(incarnation, id);
         self.workers.live.insert(id, process);
         self.tell_worker(id, None, Input::Tick);
         id
@@ -140,12 +157,29 @@ impl World {
         self.tell_worker(id, None, Input::Stop(DRAIN_TIMEOUT));
     }
 
-    /// The same, for one whose reads others can surely take over: it must outlast its routes.
-    pub fn stop_relievable_worker(&mut self, id: ProcessId) {
+    /// A leader that planned on `known` is calling the worker drained.
+    pub fn note_relievable(&mut self, id: ProcessId, known: &Placement) {
+        let channels = relief::channels(self.workers.node_of(id), [known, self.placement()]);
         if let Some(process) = self.workers.live.get_mut(&id) {
-            process.relievable = true;
+            process.relievable = channels;
         }
-        self.stop_worker(id);
+    }
+
+    /// The fault impairs the stream's node until its worker opens another.
+    pub fn note_dead_stream(&mut self, stream: StreamId, fault: Fault) {
+        if let Some(process) = self.workers.live.get_mut(&self.network.process_of(stream))
+            && process.stream == Some(stream)
+        {
+            process.dead_stream.get_or_insert((fault, self.now));
+        }
+    }
+
+    fn leave_stream(&mut self, id: ProcessId) {
+        let process = self.workers.live.get_mut(&id);
+        if let Some((fault, since)) = process.and_then(|process| process.dead_stream.take()) {
+            let scope = Scope::Node(self.workers.node_of(id).as_str().into());
+            self.impaired(fault, scope, since..self.now);
+        }
     }
 
     /// If it goes `silently`, as with its machine, its stream just stops.
@@ -179,6 +213,8 @@ impl World {
             return;
         };
         process.mailbox.freeze(self.now + span);
+        let scope = Scope::Node(self.workers.node_of(id).as_str().into());
+        self.impaired(Fault::FreezeWorker, scope, self.now..self.now + span);
         self.after(span, move |world| {
             let held = world
                 .workers
@@ -208,13 +244,15 @@ impl World {
             Input::Closed => process.stream = None,
             _ => {}
         }
-        let told = match input {
-            Input::Message(LeaderMessage::Drained) => !process.relievable,
-            Input::Message(LeaderMessage::Dismissed(_)) => true,
-            _ => false,
+        // If it leaves now, the channels for which that is no excuse.
+        let leaves = match input {
+            _ if process.leaving => None,
+            _ if process.stop_at.is_some_and(|at| at <= now) => Some(Vec::new()),
+            Input::Message(LeaderMessage::Dismissed(_)) => Some(Vec::new()),
+            Input::Message(LeaderMessage::Drained) => Some(process.relievable.clone()),
+            _ => None,
         };
-        let leaves = told || process.stop_at.is_some_and(|at| at <= now);
-        let leaves = leaves && !std::mem::replace(&mut process.leaving, true);
+        process.leaving |= leaves.is_some();
         process.core.handle(input, now);
         let effects = process.core.take_effects();
         let moment = process
@@ -233,10 +271,13 @@ impl World {
                 }
             });
         }
-        if leaves {
-            self.record(Event::Leaving {
-                process: self.workers.in_history(id),
-            });
+        if let Some(relievable) = leaves {
+            let process = self.workers.in_history(id);
+            for channel in relievable {
+                let process = process.clone();
+                self.record(Event::Relievable { process, channel });
+            }
+            self.record(Event::Leaving { process });
         }
         effects
             .into_iter()
@@ -249,6 +290,7 @@ impl World {
         };
         match effect {
             Effect::Connect => {
+                self.leave_stream(id);
                 // A member that knows no leader refuses the stream, as does one that has stopped leading.
                 let term = self.find_leader().unwrap_or(0);
                 let stream = self.network.open(id, term);
@@ -318,6 +360,7 @@ impl World {
     }
 
     fn bury(&mut self, id: ProcessId) {
+        self.leave_stream(id);
         self.workers.live.remove(&id);
         self.record(Event::Ended {
             process: self.workers.in_history(id),

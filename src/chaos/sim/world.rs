@@ -15,7 +15,8 @@ use super::log::Log;
 use super::network::Network;
 use super::router::Router;
 use super::workers::Workers;
-use crate::chaos::history::{Event, History};
+use crate::chaos::history::{Event, History, Scope};
+use crate::model::ClusterVersion;
 
 /// The Unix time at which every run starts.
 const START_MS: u64 = 1_800_000_000_000;
@@ -53,12 +54,12 @@ pub(super) struct World {
 
 impl World {
     /// A cluster with a leader, and nothing else.
-    pub fn new(seed: u64) -> Self {
+    pub fn new(seed: u64, version: ClusterVersion) -> Self {
         let mut world = Self {
             now: Duration::ZERO,
             rng: SmallRng::seed_from_u64(seed),
             history: History::default(),
-            log: Log::new(crate::model::ClusterVersion::LATEST),
+            log: Log::new(version),
             leaders: Leaders::default(),
             workers: Workers::default(),
             network: Network::default(),
@@ -118,6 +119,16 @@ impl World {
             fault: fault.name().into(),
             target: target.into(),
         });
+    }
+
+    /// Records what a fault may excuse: trouble with `scope`, during `span`.
+    pub fn impaired(&mut self, fault: Fault, scope: Scope, span: Range<Duration>) {
+        let event = Event::Impaired {
+            fault: fault.name().into(),
+            scope,
+            until_ms: span.end.as_millis() as u64,
+        };
+        self.history.record(span.start.as_millis() as u64, event);
     }
 
     pub fn new_clock(&mut self, owner: &str) -> Clock {

@@ -43,8 +43,12 @@ pub(super) fn judge(record: &Record) -> Vec<Verdict> {
     let ours = OURS.map(|(check, run)| Verdict {
         check,
         violation: run(record).err(),
+        checked: None,
     });
-    let shared = checks::judge(&record.events).into_iter();
+    let shared = checks::PLACEMENT
+        .into_iter()
+        .chain([checks::faults_fired::CHECK]);
+    let shared = checks::judge(&record.events, shared).into_iter();
     ours.into_iter()
         .chain(shared.filter(|verdict| SHARED.contains(&verdict.check)))
         .collect()

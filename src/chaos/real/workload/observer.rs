@@ -138,6 +138,7 @@ async fn read_members(scene: &Scene) {
             {
                 scene.recorder.note(Event::Digest {
                     member: member.id.as_str().into(),
+                    supports: crate::model::ClusterVersion::LATEST.0,
                     index,
                     digest,
                 });

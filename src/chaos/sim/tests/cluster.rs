@@ -10,7 +10,7 @@ pub(super) use crate::chaos::sim::operator::{collection, load_edit, name};
 use crate::chaos::sim::workers::ProcessId;
 pub(super) use crate::chaos::sim::world::{World, ms};
 pub(super) use crate::model::change::{Change, NewSegment, NodeAction};
-pub(super) use crate::model::{Kind, NodeSpec};
+pub(super) use crate::model::{ClusterVersion, Kind, NodeSpec};
 
 /// The default lease, and the same with the leader's margin.
 pub(super) const T: Duration = ms(5000);
@@ -23,13 +23,15 @@ pub(super) const SLACK: Duration = ms(700);
 /// Runs a trial under several timings, and then the checks that hold in every run.
 pub(super) fn trial(script: impl Fn(&mut World)) {
     for seed in 0..4 {
-        let mut world = World::new(seed);
+        let mut world = World::new(seed, ClusterVersion::LATEST);
         script(&mut world);
         world.record(Event::Calm);
         world.settled();
         world.record(Event::Settled);
         world.run_for(T);
-        for verdict in checks::judge(&world.history) {
+        // A script gives work to only some of the checks, and asserts the rest of its point itself.
+        let verdicts = checks::judge(&world.history, checks::PLACEMENT).into_iter();
+        for verdict in verdicts.filter(|verdict| verdict.checked != Some(0)) {
             assert_eq!(
                 verdict.violation, None,
                 "{} with seed {seed}",

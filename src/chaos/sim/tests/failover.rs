@@ -28,7 +28,7 @@ fn a_cordon_and_a_pause_outlast_every_leader() {
         world.change(Change::PauseBalance { for_ms: None }).unwrap();
         world.kill_leader(false);
         world.run_for(T);
-        world.log.quorum_at = world.now + ms(2000);
+        world.lose_quorum(ms(2000));
         world.kill_leader(true);
         world.run_for(T);
         world.start("w4");
@@ -200,7 +200,7 @@ fn without_a_quorum_reads_go_on_and_owners_stop_and_come_back() {
         trial(|world| {
             world.serve(3, 6, 30);
             let (start, term) = (world.mark(), world.leader().unwrap());
-            world.log.quorum_at = start + 5 * T;
+            world.lose_quorum(5 * T);
             world.after(ms(900), move |world| world.cut_off(term));
             if !same_term {
                 world.depose(term, 5 * T);

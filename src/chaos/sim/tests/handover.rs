@@ -7,6 +7,7 @@ use bytes::Bytes;
 use super::cluster::*;
 use crate::chaos::checks;
 use crate::chaos::history::Event;
+use crate::leader::core::Effect;
 use crate::model::change::Commit;
 use crate::model::protocol::{Commands, LeaderMessage};
 use crate::model::{ErrorKind, Token};
@@ -233,15 +234,16 @@ fn a_rolling_restart_of_every_worker_costs_no_read() {
 
 #[test]
 fn a_drain_that_is_ended_while_others_could_take_over_fails_the_checks() {
-    let mut world = World::new(0);
+    let mut world = World::new(0, ClusterVersion::LATEST);
     world.workers.load_ms = 3000..3001;
     world.serve(3, 4, 20);
     let process = world.process("w1");
-    world.stop_relievable_worker(process);
-    world.tell_worker(process, None, Input::Message(LeaderMessage::Drained));
+    world.stop_worker(process);
+    let stream = world.workers.stream_of(process).unwrap();
+    world.carry_out_for_leader(1, Effect::Send(stream, LeaderMessage::Drained));
     world.run_for(T);
     assert!(
-        checks::judge(&world.history)
+        checks::judge(&world.history, checks::PLACEMENT)
             .iter()
             .any(|verdict| verdict.check == "routes-served" && verdict.violation.is_some())
     );

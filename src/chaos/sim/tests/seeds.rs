@@ -3,23 +3,34 @@
 use std::time::Duration;
 
 use crate::chaos::sim::{Fault, Options, run};
+use crate::storage::tests::size_from_env;
 
-fn passes(seed: u64, options: &Options) {
-    let failures: Vec<_> = run(seed, options).failures().collect();
+/// Keeps the history of each seed that fails.
+fn passes(seeds: impl IntoIterator<Item = u64>, options: &Options) {
+    let mut failures = Vec::new();
+    for report in seeds.into_iter().map(|seed| run(seed, options)) {
+        if !report.passed {
+            let file = tempfile::NamedTempFile::with_prefix(format!("seed-{}-", report.seed));
+            let (file, path) = file.unwrap().keep().unwrap();
+            report.history.write_lines(file).unwrap();
+            failures.extend(report.failures());
+            failures.push(format!("its history is in {}", path.display()));
+        }
+    }
     assert!(failures.is_empty(), "{failures:#?}");
 }
 
 #[test]
 fn the_promises_hold_through_random_faults_and_commands() {
-    (0..4).for_each(|seed| passes(seed, &Options::default()));
+    let first = size_from_env("SHARDWRIGHT_FIRST_SEED", 0);
+    let seeds = first..first + size_from_env("SHARDWRIGHT_SEEDS", 4);
+    passes(seeds, &Options::default());
 }
 
 /// In 923 a stopping node's last report made a route. In 5536 a route became complete under a plan to retire it.
 #[test]
 fn the_seeds_that_once_failed_pass() {
-    for seed in [923, 5536] {
-        passes(seed, &Options::default());
-    }
+    passes([923, 5536], &Options::default());
 }
 
 #[test]
@@ -38,11 +49,21 @@ fn one_seed_gives_one_history() {
 fn a_fault_that_had_no_time_to_strike_gets_some() {
     let faults = vec![Fault::KillLeader, Fault::Delay, Fault::FailLoads];
     passes(
-        0,
+        [0],
         &Options {
             duration: Duration::ZERO,
             nodes: Some(3),
             faults,
         },
     );
+}
+
+#[test]
+fn a_run_with_no_storm_at_all_still_gives_every_check_something_to_judge() {
+    let options = Options {
+        duration: Duration::ZERO,
+        nodes: None,
+        faults: Vec::new(),
+    };
+    passes(0..6, &options);
 }

@@ -1,0 +1,117 @@
+//! What the faults of a history excuse, and for how long. Every excuse ends.
+
+use super::span::Span;
+use crate::chaos::history::{Event, History, Scope, Text};
+use crate::model::Settings;
+
+/// Beyond a lease and its margin: the grace that a stalled leader gives, and a few commits.
+const SLACK_MS: u64 = 3000;
+
+/// A fault that impaired part of the cluster for a while.
+pub(super) struct Impairment<'a> {
+    pub fault: &'a str,
+    pub scope: &'a Scope,
+    pub span: Span,
+}
+
+impl Impairment<'_> {
+    /// Whether it may have kept `node` from renewing its lease with a leader that worked.
+    pub fn cuts_off(&self, node: &Text) -> bool {
+        match self.scope {
+            Scope::Node(impaired) => impaired == node,
+            Scope::Leader => false,
+            Scope::All => true,
+        }
+    }
+}
+
+struct LeaseLength {
+    from_ms: u64,
+    lease_ms: u64,
+    longest_ms: u64,
+}
+
+pub(super) struct Excuses<'a> {
+    /// In order of their beginnings.
+    pub impairments: Vec<Impairment<'a>>,
+    leases: Vec<LeaseLength>,
+}
+
+impl<'a> Excuses<'a> {
+    pub fn of(history: &'a History) -> Self {
+        let lease_ms = Settings::default().lease_ms;
+        let mut impairments = Vec::new();
+        let mut leases = vec![LeaseLength {
+            from_ms: 0,
+            lease_ms,
+            longest_ms: lease_ms,
+        }];
+        for entry in history.entries() {
+            match &entry.event {
+                Event::Impaired {
+                    fault,
+                    scope,
+                    until_ms,
+                } => impairments.push(Impairment {
+                    fault,
+                    scope,
+                    span: Span::new(entry.earliest_ms(), *until_ms),
+                }),
+                // A new leader starts every lease afresh.
+                Event::Elected { .. } => impairments.push(Impairment {
+                    fault: "election",
+                    scope: &Scope::Leader,
+                    span: Span::of(entry),
+                }),
+                &Event::LeaseLength {
+                    lease_ms,
+                    longest_ms,
+                } => leases.push(LeaseLength {
+                    from_ms: entry.at_ms,
+                    lease_ms,
+                    longest_ms,
+                }),
+                _ => {}
+            }
+        }
+        impairments.sort_by_key(|impairment| impairment.span);
+        Self {
+            impairments,
+            leases,
+        }
+    }
+
+    /// The time by which a node that fell silent at `silent_ms` must have been given up. Each
+    /// fault that holds up the leader or the node's last messages meanwhile starts the count again.
+    pub fn given_up_by(&self, node: &Text, silent_ms: u64) -> u64 {
+        let mut deadline_ms = self.lease_over_by(silent_ms);
+        for impairment in &self.impairments {
+            if impairment.span.from_ms > deadline_ms {
+                break;
+            }
+            if impairment.span.to_ms >= silent_ms
+                && (impairment.cuts_off(node) || *impairment.scope == Scope::Leader)
+            {
+                deadline_ms = deadline_ms.max(self.lease_over_by(impairment.span.to_ms));
+            }
+        }
+        deadline_ms
+    }
+
+    pub fn shortest_lease_ms(&self, span: Span) -> u64 {
+        let lengths = self.leases_in(span).iter().map(|lease| lease.lease_ms);
+        lengths.min().unwrap_or(0)
+    }
+
+    fn lease_over_by(&self, renewed_ms: u64) -> u64 {
+        // A heartbeat that is on its way gets the length in force when it is answered.
+        let leases = self.leases_in(Span::new(renewed_ms, renewed_ms + SLACK_MS));
+        let lease_ms = leases.iter().map(|lease| lease.longest_ms).max();
+        renewed_ms + lease_ms.unwrap_or(0) * 11 / 10 + SLACK_MS
+    }
+
+    fn leases_in(&self, span: Span) -> &[LeaseLength] {
+        let begun_by = |at_ms| self.leases.partition_point(|lease| lease.from_ms <= at_ms);
+        &self.leases[begun_by(span.from_ms) - 1..begun_by(span.to_ms.max(span.from_ms))]
+    }
+}

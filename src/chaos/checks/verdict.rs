@@ -1,0 +1,70 @@
+//! What a check is, and what it makes of a history.
+
+use serde::Serialize;
+
+use crate::chaos::history::History;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Check {
+    pub name: &'static str,
+    /// What it must see at least once for a pass to mean anything. It completes "it saw no".
+    pub needs: &'static str,
+    pub run: fn(&History) -> Checked,
+}
+
+/// How many cases a check found in order, or else the first that is not.
+pub(super) type Checked = Result<usize, Violation>;
+
+/// The first place at which a history breaks a promise.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub(crate) struct Violation {
+    pub at_ms: u64,
+    pub message: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub(crate) struct Verdict {
+    pub check: &'static str,
+    /// Also set if there was nothing to check, which is no pass.
+    pub violation: Option<Violation>,
+    /// How many cases it checked. `None` if one of them broke the promise.
+    pub checked: Option<usize>,
+}
+
+pub(crate) fn judge(history: &History, checks: impl IntoIterator<Item = Check>) -> Vec<Verdict> {
+    let verdict = |check: Check| {
+        let outcome = (check.run)(history);
+        Verdict {
+            check: check.name,
+            checked: outcome.as_ref().ok().copied(),
+            violation: match outcome {
+                Ok(0) => Some(Violation {
+                    at_ms: history.end_ms(),
+                    message: format!("no verdict: it saw no {}", check.needs),
+                }),
+                other => other.err(),
+            },
+        }
+    };
+    checks.into_iter().map(verdict).collect()
+}
+
+pub(super) fn violation<T>(at_ms: u64, message: String) -> Result<T, Violation> {
+    Err(Violation { at_ms, message })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::{PLACEMENT, faults_fired, no_panic};
+    use super::*;
+
+    #[test]
+    fn no_check_passes_a_history_in_which_nothing_happened() {
+        let checks = [no_panic::CHECK, faults_fired::CHECK];
+        for verdict in judge(&History::default(), PLACEMENT.into_iter().chain(checks)) {
+            assert_eq!(verdict.checked, Some(0), "{}", verdict.check);
+            let message = verdict.violation.unwrap().message;
+            assert!(message.starts_with("no verdict: it saw no "), "{message}");
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! The end of a run: the faults stop, and the cluster must come to rest.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::faults;
+use super::operator::{collection, load_edit};
+use super::workers::ProcessId;
+use super::world::{World, ms};
+use crate::chaos::history::Event;
+use crate::model::change::{Change, NodeAction};
+use crate::model::{CollectionName, Kind, Name, NodeSpec};
+
+/// A log that stands still for this long has stopped.
+const QUIET: Duration = ms(45_000);
+/// For the moves to end, and again for settling.
+const PATIENCE: Duration = ms(900_000);
+
+impl World {
+    pub(super) fn calm(&mut self) {
+        if let Err(blockers) = self.come_to_rest() {
+            return self.record(Event::Unsettled { blockers });
+        }
+        self.record(Event::Settled);
+        // Every node must have had a renewal of the last length, or it might not outlast an election.
+        self.run_for(ms(5000));
+        for _ in 0..2 {
+            self.kill_leader(false);
+            self.run_for(ms(12_000));
+        }
+    }
+
+    /// The error is what stood in the way.
+    fn come_to_rest(&mut self) -> Result<(), Vec<String>> {
+        self.run_for(faults::LONGEST);
+        (
+            self.workers.failures,
+            self.workers.delays,
+            self.leaders.repeats,
+        ) = (0, 0, 0);
+        // Whatever was asked for, possible or not, the moves must end.
+        if !self.falls_quiet() {
+            let recent = self.placement().events.values().rev().take(3);
+            return Err(recent
+                .map(|event| format!("the log goes on: {}", event.what))
+                .collect());
+        }
+        self.relent();
+        self.lift_row_limits();
+        self.settle(PATIENCE)?;
+        self.exercise()?;
+        self.record(Event::Calm);
+        self.settle(PATIENCE)
+    }
+
+    /// Replaces the processes that have a `max-rows`, under which not everything need fit.
+    fn lift_row_limits(&mut self) {
+        self.workers.supervised = false;
+        let mut specs = BTreeMap::new();
+        for id in self.workers.live() {
+            let spec = self.workers.spec_of(id).clone();
+            if spec.max_rows.is_some() {
+                self.kill_worker(id, false);
+                specs.insert(
+                    spec.name.clone(),
+                    NodeSpec {
+                        max_rows: None,
+                        ..spec
+                    },
+                );
+            }
+        }
+        specs
+            .into_values()
+            .for_each(|spec| _ = self.start_worker(spec));
+    }
+
+    /// Gives each check something to judge, however little the storm did: a commit, a drain of
+    /// the owner's node until it is safe to stop, and a restart of a node that serves reads.
+    fn exercise(&mut self) -> Result<(), Vec<String>> {
+        let name = collection("calm");
+        let mut edit = load_edit(1);
+        edit.set.groups = Some(vec![Name::default_name()]);
+        self.serve_collection(name.clone(), 1, edit);
+        self.settle(PATIENCE)?;
+        let mut grants = self.workers.grants.iter();
+        if let Some(grant) = grants.find(|grant| grant.collection == name).cloned() {
+            self.commit_under(&grant);
+        }
+        let owner = self.server_of(&name, Kind::Owner)?;
+        for action in [NodeAction::Drain, NodeAction::Undrain] {
+            let name = self.workers.node_of(owner).clone();
+            let _ = self.change(Change::Node { name, action });
+            self.settle(PATIENCE)?;
+        }
+        let reader = self.server_of(&name, Kind::Reader)?;
+        self.stop_worker(reader);
+        self.run_until(PATIENCE, |world| !world.workers.live().contains(&reader));
+        self.start_worker(self.workers.spec_of(reader).clone());
+        // It is unknown until its hello arrives.
+        self.run_for(ms(5000));
+        Ok(())
+    }
+
+    /// The worker that serves the collection's first item of `kind`.
+    fn server_of(&self, name: &CollectionName, kind: Kind) -> Result<ProcessId, Vec<String>> {
+        let find = || {
+            let mut slots = self.placement().collection_named(name).ok()?.slots.iter();
+            let (_, slot) = slots.find(|(item, _)| item.kind() == kind)?;
+            let node = self.placement().node(slot.serving()?.node)?;
+            Some(self.workers.process_of(node.incarnation))
+        };
+        find().ok_or_else(|| vec![format!("it settled with no {kind} for {name}")])
+    }
+
+    fn falls_quiet(&mut self) -> bool {
+        let end = self.now + PATIENCE;
+        while self.now < end {
+            let index = self.log.position.index;
+            if !self.run_until(QUIET, |world| world.log.position.index > index) {
+                return true;
+            }
+        }
+        false
+    }
+
+    /// Does as `shardwright wait` does. The error is what still blocks it after `limit`.
+    pub(super) fn settle(&mut self, limit: Duration) -> Result<(), Vec<String>> {
+        let (end, mut pause) = (self.now + limit, ms(50));
+        loop {
+            let blockers = self.survey().and_then(|survey| survey.blockers(None).ok());
+            let blockers = blockers.unwrap_or_else(|| vec!["no leader answers".to_owned()]);
+            if blockers.is_empty() {
+                return Ok(());
+            }
+            if self.now >= end {
+                return Err(blockers);
+            }
+            self.run_for(pause);
+            pause += ms(10);
+        }
+    }
+}
