@@ -1,6 +1,7 @@
 //! Turns an address into a gRPC channel.
 
 use std::error::Error as _;
+use std::io;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -14,6 +15,7 @@ use tonic::body::Body;
 use tonic::transport::{self, Endpoint};
 use tower::Service;
 
+use super::tcp::Resolver;
 use super::tls::ClientTls;
 use super::{Bearer, Credentials, REFUSED_HEADER};
 use crate::model::Error;
@@ -32,6 +34,7 @@ pub(crate) struct Dialer {
     tls: Option<Arc<ClientTls>>,
     bearer: Option<Arc<Bearer>>,
     insecure: bool,
+    resolver: Resolver,
 }
 
 impl Dialer {
@@ -51,6 +54,7 @@ impl Dialer {
             tls,
             bearer: bearer.map(Arc::new),
             insecure: credentials.insecure,
+            resolver: Resolver::default(),
         })
     }
 
@@ -69,16 +73,20 @@ impl Dialer {
         let host = authority.host().trim_matches(['[', ']']);
         let endpoint = Endpoint::from_shared(format!("http://{address}"))
             .map_err(|_| bad())?
-            .tcp_nodelay(true)
-            .connect_timeout(CONNECT_TIMEOUT)
             .http2_keep_alive_interval(PING_AFTER)
             .keep_alive_timeout(PING_TIMEOUT)
             .initial_stream_window_size(STREAM_WINDOW_BYTES)
             .initial_connection_window_size(CONNECTION_WINDOW_BYTES);
+        let port = authority.port_u16().ok_or_else(bad)?;
+        let (resolver, owned_host) = (self.resolver.clone(), host.to_owned());
+        let tcp = move || {
+            let (resolver, host) = (resolver.clone(), owned_host.clone());
+            async move { resolver.connect(&host, port).await }
+        };
         let inner = match self.tls.clone() {
             None => {
                 self.check_clear_text(host)?;
-                endpoint.connect_lazy()
+                endpoint.connect_with_connector_lazy(tower::service_fn(move |_| in_time(tcp())))
             }
             Some(tls) => {
                 let name = ServerName::try_from(host.to_owned()).map_err(|_| bad())?;
@@ -86,7 +94,8 @@ impl Dialer {
                 let origin = format!("https://{address}").parse().map_err(|_| bad())?;
                 let connector = tower::service_fn(move |_| {
                     let (tls, name, address) = (tls.clone(), name.clone(), authority.clone());
-                    async move { tls.connect(name, address.as_str()).await.map(TokioIo::new) }
+                    let tcp = tcp();
+                    in_time(async move { tls.connect(tcp.await?, name, address.as_str()).await })
                 });
                 endpoint
                     .origin(origin)
@@ -108,6 +117,16 @@ impl Dialer {
             "refusing to send an access token to {host} in clear text: give --tls-ca, or --insecure"
         )))
     }
+}
+
+/// Bounds the look-up, the connection and the handshake together.
+async fn in_time<S>(connect: impl Future<Output = io::Result<S>>) -> io::Result<TokioIo<S>> {
+    let late = |_| {
+        let cause = format!("no connection was made in {CONNECT_TIMEOUT:?}");
+        io::Error::new(io::ErrorKind::TimedOut, cause)
+    };
+    let connected = tokio::time::timeout(CONNECT_TIMEOUT, connect).await;
+    connected.map_err(late)?.map(TokioIo::new)
 }
 
 /// Refuses anything but `host:port`.

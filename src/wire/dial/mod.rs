@@ -4,6 +4,7 @@ mod bearer;
 mod channel;
 mod credentials;
 pub(crate) mod pem;
+mod tcp;
 mod tls;
 
 pub use credentials::Credentials;

@@ -36,11 +36,10 @@ impl ClientTls {
 
     pub(super) async fn connect(
         self: Arc<Self>,
+        tcp: TcpStream,
         name: ServerName<'static>,
         address: &str,
     ) -> io::Result<TlsStream<TcpStream>> {
-        let tcp = TcpStream::connect(address).await?;
-        tcp.set_nodelay(true)?;
         let config = tokio::task::spawn_blocking(move || self.reload()).await?;
         TlsConnector::from(config)
             .connect(name, tcp)
