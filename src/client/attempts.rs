@@ -4,8 +4,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until};
 
-use super::sessions::is_too_old;
-use crate::model::{Error, ErrorKind};
+use crate::model::{Error, ErrorCode, ErrorKind};
 
 /// How long the first attempt may take. Each one that runs out doubles it, so that a silent member
 /// is left quickly and a slow call still gets through.
@@ -86,13 +85,17 @@ impl Attempts {
 
     /// Pauses for the next attempt, or returns the error that the call ends with.
     pub(crate) async fn failed(&mut self, error: Error) -> Result<(), Error> {
-        if is_too_old(&error) {
-            self.needs_new_id = !self.maybe_applied;
-            return Err(if self.needs_new_id {
-                Error::unavailable("too many clients are writing at once: try again")
-            } else {
-                error
-            });
+        match error.code() {
+            Some(ErrorCode::RequestTooOld) if !self.maybe_applied => {
+                self.needs_new_id = true;
+                return Err(Error::unavailable(
+                    "too many clients are writing at once: try again",
+                ));
+            }
+            Some(ErrorCode::RequestTooOld | ErrorCode::AnswerGone) => return Err(error),
+            // The member queues a call for a part of the attempt's time, so the next keeps its place for longer.
+            Some(ErrorCode::Overloaded) => self.patience = self.patience.saturating_mul(2),
+            None => {}
         }
         self.note(&error);
         if !matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Unknown) {
@@ -184,8 +187,24 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
+    async fn an_error_that_only_quotes_a_refusal_gets_no_new_id() {
+        let mut attempts = Attempts::new(Mode::Write, Duration::from_secs(5));
+        let quoting = Error::unknown("a proxy says: the request is too old");
+        attempts.failed(quoting).await.unwrap();
+        assert!(!attempts.take_needs_new_id());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_write_whose_answer_is_gone_is_not_sent_again() {
+        let mut attempts = Attempts::new(Mode::Write, Duration::from_secs(5));
+        let gone = Error::unknown("in any words").with_code(ErrorCode::AnswerGone);
+        assert_eq!(attempts.failed(gone.clone()).await, Err(gone));
+        assert!(!attempts.take_needs_new_id());
+    }
+
+    #[tokio::test(start_paused = true)]
     async fn a_write_that_may_have_been_applied_never_gets_a_new_id() {
-        let too_old = || Error::unknown("the request is too old for the cluster to know");
+        let too_old = || Error::unknown("in any words").with_code(ErrorCode::RequestTooOld);
         for (first, kind, new_id) in [(Unavailable, Unavailable, true), (Unknown, Unknown, false)] {
             let mut attempts = Attempts::new(Mode::Write, Duration::from_secs(5));
             attempts.failed(Error::new(first, "trouble")).await.unwrap();

@@ -2,20 +2,21 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
-use tokio::time::timeout_at;
-use tonic::{Request, Status, Streaming};
+use tokio::time::{Instant, timeout_at};
+use tonic::{Code, Request, Status, Streaming};
 
 use super::attempts::{Attempts, Mode};
 use super::probe::{Found, probe};
-use super::sessions::{Sessions, is_too_old};
+use super::sessions::Sessions;
 use super::{ClientOptions, Dialing};
 use crate::model::protocol::Welcome;
-use crate::model::{Error, ErrorKind};
+use crate::model::{Error, ErrorKind, limits};
 use crate::wire::dial::{Channel, Dialer};
 use crate::wire::{Stamp, check_address, raw};
 
@@ -58,7 +59,20 @@ impl Link {
     }
 }
 
-type Start<T> = fn(Channel, &'static str, Request<Bytes>) -> BoxFuture<'static, Result<T, Status>>;
+/// Starts an attempt that will be given up at the instant.
+type Start<T> =
+    fn(Channel, &'static str, Request<Bytes>, Instant) -> BoxFuture<'static, Result<T, Status>>;
+
+/// Tells the member how long the attempt has, so that an overloaded one refuses it in time, and its outcome is known.
+fn with_timeout(mut request: Request<Bytes>, deadline: Instant) -> Request<Bytes> {
+    let left = deadline.saturating_duration_since(Instant::now());
+    if left < Duration::from_secs(2 * limits::MEMORY_WAIT_SECONDS) {
+        // Rounded, so that the header compresses, and upwards, since tonic also gives the call up at this time.
+        let millis = (left.as_millis() as u64 + 50).next_multiple_of(100);
+        request.set_timeout(Duration::from_millis(millis));
+    }
+    request
+}
 
 impl Remote {
     pub(super) fn new(options: ClientOptions, sessions: Arc<Sessions>) -> Result<Self, Error> {
@@ -119,7 +133,10 @@ impl Remote {
         body: Bytes,
         attempts: &'a mut Attempts,
     ) -> BoxFuture<'a, Result<Bytes, Error>> {
-        self.retry(raw::unary, path, body, attempts)
+        let start: Start<_> = |channel, path, request, deadline| {
+            raw::unary(channel, path, with_timeout(request, deadline))
+        };
+        self.retry(start, path, body, attempts)
             .map(|result| Ok(result?.1))
             .boxed()
     }
@@ -130,7 +147,8 @@ impl Remote {
         body: Bytes,
         attempts: &'a mut Attempts,
     ) -> BoxFuture<'a, Result<(Link, Streaming<Bytes>), Error>> {
-        self.retry(raw::stream, path, body, attempts).boxed()
+        let start: Start<_> = |channel, path, request, _| raw::stream(channel, path, request);
+        self.retry(start, path, body, attempts).boxed()
     }
 
     async fn retry<T>(
@@ -143,8 +161,16 @@ impl Remote {
         loop {
             let error = match self.link(attempts).await {
                 Ok(link) => {
-                    let answer = start(link.channel.clone(), path, link.request(body.clone()));
-                    let error = match timeout_at(attempts.attempt_deadline(), answer).await {
+                    let (request, deadline) =
+                        (link.request(body.clone()), attempts.attempt_deadline());
+                    let answer = start(link.channel.clone(), path, request, deadline);
+                    let error = match timeout_at(deadline, answer).await {
+                        // After a pause of this process, tonic's own timer may fire first.
+                        Ok(Err(status))
+                            if status.code() == Code::Cancelled && Instant::now() >= deadline =>
+                        {
+                            attempts.silence(ErrorKind::Unknown, "the member")
+                        }
                         Ok(Ok(answer)) => return Ok((link, answer)),
                         Ok(Err(status)) => status.into(),
                         Err(_) => attempts.silence(ErrorKind::Unknown, "the member"),
@@ -161,8 +187,10 @@ impl Remote {
     /// address is then no more than a member that is away.
     pub(super) fn blame(&self, link: &Link, error: Error) -> Error {
         let kind = match error.kind() {
+            // Each code is about the request, and comes from a member that works.
+            _ if error.code().is_some() => return error,
             ErrorKind::Unavailable | ErrorKind::WrongCluster => ErrorKind::Unavailable,
-            ErrorKind::Unknown if !is_too_old(&error) => ErrorKind::Unknown,
+            ErrorKind::Unknown => ErrorKind::Unknown,
             _ => return error,
         };
         let mut known = self.known.lock();

@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::{Instant, timeout_at};
 
-use crate::model::{Error, ErrorKind};
+use crate::model::Error;
 use crate::wire::v1 as pb;
 
 /// How long a log index that was heard of stays good for new requests.
@@ -14,14 +14,6 @@ const INDEX_LIFE: Duration = Duration::from_secs(5);
 /// Further writes wait. It is well below the number of ids that the cluster remembers, so that one
 /// client's burst cannot push out the answers that its own retries need.
 const WRITES_IN_FLIGHT: usize = 1024;
-/// Part of the protocol: the words in which the cluster turns away an id that it may have forgotten.
-const TOO_OLD: &str = "the request is too old";
-
-/// Whether the cluster turned an attempt away for its id. That attempt was not applied, and no
-/// other with that id will be.
-pub(super) fn is_too_old(error: &Error) -> bool {
-    error.kind() == ErrorKind::Unknown && error.message().contains(TOO_OLD)
-}
 
 /// The cluster keeps one answer for each id, so every write in flight has an id of its own.
 pub(super) struct Sessions {

@@ -12,6 +12,25 @@ pub struct Error {
     kind: ErrorKind,
     #[n(1)]
     message: String,
+    /// Release 1 skips this field, and an error without it is encoded as release 1 encodes it.
+    #[n(2)]
+    code: Option<ErrorCode>,
+}
+
+/// Tells a client how to retry, where the kind does not say enough. No stored error has one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+#[cbor(index_only)]
+pub(crate) enum ErrorCode {
+    /// The cluster may have forgotten the request's id. This attempt was not applied, and no other with that id
+    /// will be.
+    #[n(0)]
+    RequestTooOld,
+    /// The answer to an earlier attempt is no longer kept, so another attempt would learn nothing.
+    #[n(1)]
+    AnswerGone,
+    /// The member works, but has no room for a call of this size now.
+    #[n(2)]
+    Overloaded,
 }
 
 /// What a program can do about an [`Error`].
@@ -65,7 +84,17 @@ impl Error {
         Self {
             kind,
             message: message.into(),
+            code: None,
         }
+    }
+
+    pub(crate) fn with_code(self, code: ErrorCode) -> Self {
+        let code = Some(code);
+        Self { code, ..self }
+    }
+
+    pub(crate) fn code(&self) -> Option<ErrorCode> {
+        self.code
     }
 
     /// The kind of failure.
@@ -98,6 +127,10 @@ impl Error {
         Self::new(ErrorKind::Unavailable, message)
     }
 
+    pub(crate) fn overloaded(message: impl Into<String>) -> Self {
+        Self::unavailable(message).with_code(ErrorCode::Overloaded)
+    }
+
     pub(crate) fn unknown(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Unknown, message)
     }
@@ -111,6 +144,7 @@ impl Error {
 
     /// The same error, said of `subject`.
     pub(crate) fn about(self, subject: impl std::fmt::Display) -> Self {
-        Self::new(self.kind, format!("{subject}: {}", self.message))
+        let message = format!("{subject}: {}", self.message);
+        Self { message, ..self }
     }
 }

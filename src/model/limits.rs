@@ -27,6 +27,19 @@ pub(crate) const HEADER_BYTES: usize = 16 * 1024;
 pub(crate) const CLIENT_CONNECTIONS: usize = 10_000;
 pub(crate) const REQUESTS_IN_FLIGHT: usize = 8_192;
 pub(crate) const CLIENT_STREAMS: usize = 32_768;
+/// The memory that a member may take beyond its data: by default, and at least.
+pub(crate) const MEMORY_BUDGET_BYTES: usize = 480 << 20;
+pub(crate) const LEAST_MEMORY_BUDGET_BYTES: usize = 128 << 20;
+/// The part of that budget which is not lent to clients' calls.
+pub(crate) const RESERVED_MEMORY_BYTES: usize = 96 << 20;
+/// A request or an answer up to this size never waits for a larger one.
+pub(crate) const SMALL_MESSAGE_BYTES: usize = 32 << 10;
+/// The longest that a call waits for memory.
+pub(crate) const MEMORY_WAIT_SECONDS: u64 = 30;
+/// A call ends when its caller has sent nothing of a large request, or read nothing of an answer, for this long.
+pub(crate) const STALL_SECONDS: u64 = 10;
+/// The same for an answer, while memory is short.
+pub(crate) const STALL_SECONDS_IN_OVERLOAD: u64 = 2;
 /// Health checks, scrapes and etcd logins.
 pub(crate) const PROBES_IN_FLIGHT: usize = 4_096;
 /// Of a message that may come without a credential.

@@ -17,6 +17,7 @@ pub(crate) mod view;
 pub use error::{Error, ErrorKind};
 pub use ids::{Kind, Token};
 
+pub(crate) use error::ErrorCode;
 pub(crate) use group::Group;
 pub(crate) use ids::{AssignmentId, Incarnation, ReplicaId, RequestId};
 pub(crate) use name::{CollectionName, Name};

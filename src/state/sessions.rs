@@ -7,7 +7,7 @@ use minicbor::{Decode, Encode};
 
 use super::Outcome;
 use super::record::{Sink, Table, decode_key};
-use crate::model::{Error, RequestId, cbor};
+use crate::model::{Error, ErrorCode, RequestId, cbor};
 
 const HORIZON: Table = Table(0x20);
 const CLIENTS: Table = Table(0x21);
@@ -44,24 +44,29 @@ struct Answer(#[cbor(n(0), with = "minicbor::bytes")] Vec<u8>);
 impl Sessions {
     /// The answer to a request that must not be applied now; `None` if it is new.
     pub(super) fn recall(&self, request: RequestId) -> Option<Outcome> {
-        let unknown = |why| {
+        let unknown = |code, why| {
             let remedy = "read the state to see what it did";
-            Some(Err(Error::unknown(format!("{why}: {remedy}"))))
+            let error = Error::unknown(format!("{why}: {remedy}"));
+            Some(Err(error.with_code(code)))
         };
         match self.clients.get(&request.client) {
-            None if request.seen < self.horizon => {
-                unknown("the request is too old for the cluster to know if it was applied")
-            }
+            // Release 1's clients match on the words "the request is too old".
+            None if request.seen < self.horizon => unknown(
+                ErrorCode::RequestTooOld,
+                "the request is too old for the cluster to know if it was applied",
+            ),
             None => None,
             Some(last) if request.sequence > last.sequence => None,
-            Some(last) if request.sequence < last.sequence => {
-                unknown("the client has sent a later request, so this one's answer is gone")
-            }
+            Some(last) if request.sequence < last.sequence => unknown(
+                ErrorCode::AnswerGone,
+                "the client has sent a later request, so this one's answer is gone",
+            ),
             Some(_) => match self.answers.get(&request.client) {
                 Some(answer) => Some(cbor::decode::<Outcome>(&answer.0).flatten()),
-                None => {
-                    unknown("the request was carried out, but its answer was too large to keep")
-                }
+                None => unknown(
+                    ErrorCode::AnswerGone,
+                    "the request was carried out, but its answer was too large to keep",
+                ),
             },
         }
     }

@@ -6,10 +6,11 @@ use tonic::metadata::MetadataValue;
 use tonic::{Code, Status};
 
 use super::dial::never_sent;
-use crate::model::{Error, ErrorKind};
+use crate::model::{Error, ErrorCode, ErrorKind};
 
 /// Tells a member's own verdict from a status that a proxy or the transport made up.
 const KIND: &str = "shardwright-error";
+const CODE: &str = "shardwright-error-code";
 /// A message travels in a header, and may quote any amount of bad input.
 const MESSAGE_BYTES: usize = 2_000;
 
@@ -41,6 +42,24 @@ const KINDS: [(ErrorKind, &str, Code); 13] = [
     (ErrorKind::Compacted, "compacted", Code::OutOfRange),
 ];
 
+const CODES: [(ErrorCode, &str); 3] = [
+    (ErrorCode::RequestTooOld, "request-too-old"),
+    (ErrorCode::AnswerGone, "answer-gone"),
+    (ErrorCode::Overloaded, "overloaded"),
+];
+
+/// The code of a member's own verdict. One that this build does not know is none.
+fn code_of(status: &Status, kind: ErrorKind) -> Option<ErrorCode> {
+    let Some(stated) = status.metadata().get(CODE) else {
+        // A member of release 1 sends no code, and drops the code of an error that it relays.
+        let too_old =
+            kind == ErrorKind::Unknown && status.message().starts_with("the request is too old");
+        return too_old.then_some(ErrorCode::RequestTooOld);
+    };
+    let row = CODES.iter().find(|(_, name)| stated == name);
+    row.map(|&(code, _)| code)
+}
+
 impl From<Error> for Status {
     fn from(error: Error) -> Self {
         let row = KINDS.iter().find(|(kind, ..)| *kind == error.kind());
@@ -50,6 +69,10 @@ impl From<Error> for Status {
         status
             .metadata_mut()
             .insert(KIND, MetadataValue::from_static(name));
+        if let Some((_, name)) = CODES.iter().find(|(code, _)| error.code() == Some(*code)) {
+            let name = MetadataValue::from_static(name);
+            status.metadata_mut().insert(CODE, name);
+        }
         status
     }
 }
@@ -61,7 +84,11 @@ impl From<Status> for Error {
             .iter()
             .find(|(_, name, _)| stated.is_some_and(|stated| stated == name))
         {
-            return Self::new(kind, status.message());
+            let error = Self::new(kind, status.message());
+            return match code_of(&status, kind) {
+                Some(code) => error.with_code(code),
+                None => error,
+            };
         }
         let kind = match status.code() {
             Code::Unauthenticated => ErrorKind::Unauthenticated,
@@ -95,6 +122,33 @@ mod tests {
             let error = Error::new(kind, "é: why");
             assert_eq!(Error::from(Status::from(error.clone())), error);
         }
+    }
+
+    #[test]
+    fn every_code_survives_the_wire_and_a_relay_whatever_the_text() {
+        for (code, _) in CODES {
+            let error = Error::unknown("in other words").with_code(code);
+            assert_eq!(Error::from(Status::from(error.clone())), error);
+            let relayed = minicbor::to_vec(&error).unwrap();
+            assert_eq!(minicbor::decode::<Error>(&relayed).unwrap(), error);
+        }
+        let uncoded = minicbor::to_vec(Error::unknown("x")).unwrap();
+        assert_eq!(uncoded, b"\x82\x07\x61x", "release 1's encoding");
+    }
+
+    #[test]
+    fn the_text_counts_only_in_release_1s_own_refusal() {
+        let text = "the request is too old for the cluster to know if it was applied";
+        let code = |status: Status| Error::from(status).code();
+        let release_1 = Error::unknown(text);
+        assert_eq!(
+            code(release_1.clone().into()),
+            Some(ErrorCode::RequestTooOld)
+        );
+        assert_eq!(code(Status::unknown(text)), None, "a proxy's words");
+        assert_eq!(code(release_1.clone().about("a quotation").into()), None);
+        let coded = release_1.with_code(ErrorCode::AnswerGone);
+        assert_eq!(code(coded.into()), Some(ErrorCode::AnswerGone));
     }
 
     #[test]
