@@ -120,9 +120,9 @@ impl Cluster for Api {
     async fn backup(&self, request: Request<pb::BackupRequest>) -> Answer<Self::BackupStream> {
         self.admit(&request)?;
         let frames = ReceiverStream::new(self.consensus.backup().await?);
-        Ok(Response::new(
+        Ok(Response::new(super::memory::metered(
             frames.map(|data| Ok(pb::BackupChunk { data })).boxed(),
-        ))
+        )))
     }
 }
 

@@ -18,8 +18,9 @@ use crate::wire::v1::cluster_server::ClusterServer;
 use crate::wire::v1::placement_server::PlacementServer;
 use crate::wire::v1::workers_server::WorkersServer;
 
-/// Room for the most segments that one change may have, under the longest names.
-const REQUEST_BYTES: usize = 16 << 20;
+/// Room for the most segments that one change may have, under the longest names. No client's
+/// request may be larger.
+pub(super) const REQUEST_BYTES: usize = 16 << 20;
 /// Each dry run plans the whole cluster on a thread. Further ones wait.
 const DRY_RUNS: usize = 2;
 

@@ -17,7 +17,7 @@ impl Api {
     ) -> Result<Pages<P>, Error>
     where
         I: prost::Message + 'static,
-        P: Send + 'static,
+        P: prost::Message + 'static,
     {
         let (placement, _) = self.current().await?;
         Ok(self.stream(move |_, out| {

@@ -7,6 +7,7 @@ mod forward;
 mod handle;
 pub(crate) mod listener;
 mod listings;
+mod memory;
 mod monitor;
 mod placement;
 pub(crate) mod security;

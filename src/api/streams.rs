@@ -1,5 +1,8 @@
 //! Turns a task that produces answers into the stream of a call.
 
+use std::sync::Arc;
+use std::time::Duration;
+
 use futures::future::BoxFuture;
 use futures::{StreamExt, future, stream};
 use tokio::sync::mpsc;
@@ -7,24 +10,44 @@ use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::handle::task_failed;
+use super::memory::{Call, Charge, Memory, Pool, metered};
 use super::{Api, shutting_down};
-use crate::model::Error;
+use crate::model::{Error, limits};
 use crate::wire::Pages;
 
 /// A page is closed at this size, so that making one never holds a thread for long.
 const PAGE_BYTES: usize = 64 << 10;
+/// The pages that a listing has in hand, before they are encoded.
+const LISTING_BYTES: usize = 1 << 20;
 
 /// Where a stream's task puts its answers. It holds one, so a slow caller slows only its own task.
-pub(super) struct Out<T>(mpsc::Sender<T>);
+pub(super) struct Out<T> {
+    answers: mpsc::Sender<T>,
+    /// `None` unless the caller is a client on the port.
+    memory: Option<Arc<Memory>>,
+}
 
 pub(super) type Items<'a, I> = Box<dyn Iterator<Item = I> + Send + 'a>;
 
 impl<T> Out<T> {
     pub(super) async fn send(&self, answer: T) -> Result<(), Error> {
-        self.0
+        self.answers
             .send(answer)
             .await
             .map_err(|_| Error::unavailable("the caller has gone"))
+    }
+
+    /// Waits until there is memory to build `bytes` of answers, or all of `pool` if that is less.
+    pub(super) async fn reserve(&self, pool: Pool, bytes: usize) -> Result<Option<Charge>, Error> {
+        let Some(memory) = &self.memory else {
+            return Ok(None);
+        };
+        let wait = Duration::from_secs(limits::MEMORY_WAIT_SECONDS);
+        let mut charge = memory
+            .charge(pool, bytes.min(memory.share(pool)), wait)
+            .await?;
+        charge.resize(bytes);
+        Ok(Some(charge))
     }
 
     /// Sends `items` in one page or more. `page` is told whether more follow.
@@ -34,7 +57,11 @@ impl<T> Out<T> {
         page: impl Fn(Vec<I>, bool) -> T,
     ) -> Result<(), Error> {
         let (mut batch, mut bytes) = (Vec::new(), 0);
+        let mut charge = None;
         for item in items {
+            if bytes > limits::SMALL_MESSAGE_BYTES && charge.is_none() {
+                charge = self.reserve(Pool::Listings, LISTING_BYTES).await?;
+            }
             if bytes >= PAGE_BYTES {
                 self.send(page(std::mem::take(&mut batch), true)).await?;
                 tokio::task::yield_now().await;
@@ -50,21 +77,25 @@ impl<T> Out<T> {
 impl Api {
     /// Runs `work` until it returns or the caller leaves. The stream ends cleanly only if `work`
     /// succeeds, so a listing that is cut short never looks whole.
-    pub(super) fn stream<T: Send + 'static>(
+    pub(super) fn stream<T: prost::Message + 'static>(
         &self,
         work: impl FnOnce(Api, Out<T>) -> BoxFuture<'static, Result<(), Error>>,
     ) -> Pages<T> {
         let (out, answers) = mpsc::channel(1);
+        let out = Out {
+            answers: out,
+            memory: Call::current().map(|call| call.memory.clone()),
+        };
         let work = self
             .stop
             .clone()
-            .run_until_cancelled_owned(work(self.clone(), Out(out)));
+            .run_until_cancelled_owned(work(self.clone(), out));
         let end = stream::once(AbortOnDropHandle::new(tokio::spawn(work))).filter_map(|ended| {
             let result = ended
                 .map_err(task_failed)
                 .and_then(|done| done.unwrap_or_else(|| Err(shutting_down())));
             future::ready(result.err().map(|error| Err(error.into())))
         });
-        ReceiverStream::new(answers).map(Ok).chain(end).boxed()
+        metered(ReceiverStream::new(answers).map(Ok).chain(end).boxed())
     }
 }

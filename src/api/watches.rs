@@ -8,6 +8,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::handle::aside;
+use super::memory::Pool;
 use super::streams::Out;
 use super::{Api, views};
 use crate::consensus::Consensus;
@@ -19,6 +20,10 @@ use crate::wire::{Pages, v1 as pb};
 const PULSE: Duration = Duration::from_millis(400);
 /// Changes that come faster than this are sent together.
 const PACE: Duration = Duration::from_millis(2);
+/// About what one assignment takes of an update of routes, before that is encoded.
+const ROUTE_BYTES: usize = 192;
+/// A smaller update is built without waiting for memory.
+const SMALL_UPDATE_BYTES: usize = 256 << 10;
 
 /// Marks `changed` for each change that a watcher might show, so that writes to the store wake one
 /// task and not every watcher.
@@ -81,11 +86,32 @@ impl Api {
                 .zip(now.collections.get(&id))
                 .is_some_and(|(a, b)| Arc::ptr_eq(a, b));
             let was_loaded = before.map(|before| before.info.loaded);
-            let channels = if untouched {
-                Vec::new()
+            let (channels, charge) = if untouched {
+                (Vec::new(), None)
             } else {
+                // The first update has every channel. A later one is taken for one channel until it is built.
+                let share = if sent.is_none() {
+                    1
+                } else {
+                    channel_count.max(1) as usize
+                };
+                let mut charge = match collection.slots.len() * ROUTE_BYTES / share {
+                    ..=SMALL_UPDATE_BYTES => None,
+                    bytes => out.reserve(Pool::Routes, bytes).await?,
+                };
                 let (sent, now) = (sent.clone(), now.clone());
-                aside(move || Ok(views::changed_routes(sent.as_ref(), &now, id))).await?
+                aside(move || {
+                    let channels = views::changed_routes(sent.as_ref(), &now, id);
+                    if let Some(charge) = &mut charge {
+                        let readers = channels.iter().flat_map(|channel| &channel.readers);
+                        charge.resize(
+                            readers.map(|reader| reader.segments.len()).sum::<usize>()
+                                * ROUTE_BYTES,
+                        );
+                    }
+                    Ok((channels, charge))
+                })
+                .await?
             };
             if !channels.is_empty() || was_loaded != Some(loaded) || Instant::now() >= pulse {
                 let update = |channels, more| pb::RoutesUpdate {
@@ -99,6 +125,7 @@ impl Api {
                 out.pages(Box::new(channels.into_iter()), update).await?;
                 pulse = Instant::now() + PULSE;
             }
+            drop(charge);
             if !watch {
                 return Ok(());
             }

@@ -64,6 +64,10 @@ pub(super) struct SecurityArgs {
     #[arg(long, env = "SHARDWRIGHT_MAX_STREAMS", value_name = "N", value_parser = count(),
           default_value_t = limits::CLIENT_STREAMS, help_heading = "Overload")]
     max_streams: usize,
+    /// The memory that this member may take beyond its data, such as 480MiB or 2GB
+    #[arg(long, env = "SHARDWRIGHT_MEMORY_BUDGET", value_name = "SIZE", value_parser = size,
+          default_value = "480MiB", help_heading = "Overload")]
+    memory_budget: usize,
 }
 
 impl CredentialArgs {
@@ -92,7 +96,8 @@ impl SecurityArgs {
             .insecure(shared.insecure)
             .max_connections(self.max_connections)
             .max_requests(self.max_requests)
-            .max_streams(self.max_streams);
+            .max_streams(self.max_streams)
+            .memory_budget(self.memory_budget);
         match (&shared.tls_cert, &shared.tls_key, &shared.tls_ca) {
             (Some(cert), Some(key), Some(ca)) => security = security.tls(cert, key, ca),
             (None, None, None) => {}
@@ -133,6 +138,35 @@ fn secret(variable: &str) -> Result<Option<String>> {
     }
 }
 
+fn size(text: &str) -> Result<usize, &'static str> {
+    let digits = text.bytes().take_while(u8::is_ascii_digit).count();
+    let (count, unit) = text.split_at(digits);
+    let unit: Option<usize> = match unit.trim_start() {
+        "" => Some(1),
+        "MB" => Some(1_000_000),
+        "MiB" => Some(1 << 20),
+        "GB" => Some(1_000_000_000),
+        "GiB" => Some(1 << 30),
+        _ => None,
+    };
+    unit.and_then(|unit| unit.checked_mul(count.parse().ok()?))
+        .ok_or("write a whole number of bytes, MB, MiB, GB or GiB, such as 480MiB")
+}
+
 fn count() -> RangedU64ValueParser<usize> {
     RangedU64ValueParser::new().range(1..)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_size_is_a_whole_number_with_a_known_unit() {
+        assert_eq!(size("480MiB"), Ok(limits::MEMORY_BUDGET_BYTES));
+        assert_eq!(size("2 GB"), size("2000000000"));
+        for bad in ["", "MiB", "1.5GB", "-1", "1M", "99999999999999GiB"] {
+            assert!(size(bad).is_err(), "{bad:?}");
+        }
+    }
 }

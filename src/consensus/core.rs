@@ -41,6 +41,7 @@ pub(super) struct Core {
     pub raft: Raft<Types, Machine>,
     pub peers: Arc<Peers>,
     pub forwarder: Forwarder,
+    pub large_proposals: super::propose::LargeProposals,
     pub readers: mpsc::Sender<read::Waiter>,
     pub counters: Counters,
 
@@ -122,6 +123,7 @@ impl Core {
             raft,
             peers,
             forwarder: Forwarder::default(),
+            large_proposals: Default::default(),
             readers,
             counters: Counters::default(),
             leadership: watch::Sender::default(),

@@ -1,4 +1,5 @@
-//! A follower's proposals, in batches over one stream to the leader.
+//! A follower's proposals, in batches over one stream to the leader. Each large one has a stream of its own, on
+//! another connection.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -6,7 +7,7 @@ use std::sync::Arc;
 use futures::stream::{self, FuturesUnordered};
 use futures::{FutureExt, Stream, StreamExt};
 use parking_lot::Mutex;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{OwnedMutexGuard, mpsc, oneshot};
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 use tonic::{Status, Streaming};
@@ -16,7 +17,7 @@ use super::monitor::Target;
 use super::peers::{Lane, Outgoing};
 use super::propose::Proposed;
 use super::{convert, errors};
-use crate::model::Error;
+use crate::model::{Error, limits};
 use crate::state::Position;
 use crate::storage::types::Command;
 use crate::wire::peer as pb;
@@ -24,6 +25,8 @@ use crate::wire::peer as pb;
 /// When this many proposals wait to be sent, or to be answered, the next waits.
 const QUEUE: usize = 8192;
 const BATCH_BYTES: usize = 1 << 20;
+/// The leader reads no more of a stream while it holds this much of it. A follower of release 1 sets no limit itself.
+const PENDING_BYTES: usize = 8 << 20;
 
 /// Those who wait for an answer, by tag. `None` once the stream has ended.
 type Waiters = Arc<Mutex<Option<HashMap<u64, oneshot::Sender<Proposed>>>>>;
@@ -39,6 +42,27 @@ struct Link {
 pub(super) struct Forwarder {
     link: Mutex<Option<Arc<Link>>>,
     opening: tokio::sync::Mutex<()>,
+    /// Held by the leader from the encoding of a large reply until it has been sent.
+    relaying: Arc<tokio::sync::Mutex<()>>,
+}
+
+/// An answer on the leader, with what is held for it.
+struct Answered {
+    answer: pb::Answer,
+    command_bytes: usize,
+    relaying: Option<OwnedMutexGuard<()>>,
+}
+
+/// A buffer that refuses to grow past the size of a small message.
+struct SmallBuffer(Vec<u8>);
+
+impl minicbor::encode::Write for SmallBuffer {
+    type Error = ();
+
+    fn write_all(&mut self, bytes: &[u8]) -> Result<(), ()> {
+        let fits = self.0.len() + bytes.len() <= limits::SMALL_MESSAGE_BYTES;
+        fits.then(|| self.0.extend_from_slice(bytes)).ok_or(())
+    }
 }
 
 impl Forwarder {
@@ -55,12 +79,20 @@ impl Forwarder {
 }
 
 impl Core {
-    pub async fn forward(&self, target: Target, command: Command) -> Proposed {
-        let link = match self.forwarder.current(target) {
+    pub async fn forward(&self, target: Target, lane: Lane, command: Command) -> Proposed {
+        let open = || match lane {
+            Lane::Data => self.share_link(target).boxed(),
+            _ => self.open_link(target, lane).boxed(),
+        };
+        let link = match self
+            .forwarder
+            .current(target)
+            .filter(|_| lane == Lane::Data)
+        {
             Some(link) => link,
             // Nothing is sent until the leader has answered the call, so a failure here applies nothing.
             None => tokio::select! {
-                link = timeout(self.options.timing.patience(), self.open_link(target).boxed()) => {
+                link = timeout(self.options.timing.patience(), open()) => {
                     link.map_err(|_| errors::not_leading())?.map_err(|status| errors::leader_unreachable(&status))?
                 }
                 () = self.deposed(target) => return Err(errors::not_leading()),
@@ -80,11 +112,17 @@ impl Core {
         self.await_outcome(target, outcome).await
     }
 
-    async fn open_link(&self, target: Target) -> Result<Arc<Link>, Status> {
+    async fn share_link(&self, target: Target) -> Result<Arc<Link>, Status> {
         let _turn = self.forwarder.opening.lock().await;
         if let Some(link) = self.forwarder.current(target) {
             return Ok(link);
         }
+        let link = self.open_link(target, Lane::Data).await?;
+        *self.forwarder.link.lock() = Some(link.clone());
+        Ok(link)
+    }
+
+    async fn open_link(&self, target: Target, lane: Lane) -> Result<Arc<Link>, Status> {
         let peer = self
             .peers
             .find(target.raft_id)
@@ -97,7 +135,9 @@ impl Core {
         let broken = peer.broken();
         let answers = self
             .peers
-            .client(&peer, Lane::Data)?
+            .client(&peer, lane)?
+            // A reply is as large as the state machine allows.
+            .max_decoding_message_size(usize::MAX)
             .forward(request)
             .await?
             .into_inner();
@@ -105,13 +145,11 @@ impl Core {
             answers.take_until(broken.cancelled_owned()).boxed(),
             waiters,
         ));
-        let link = Arc::new(Link {
+        Ok(Arc::new(Link {
             target,
             queue,
             reader: AbortOnDropHandle::new(reader),
-        });
-        *self.forwarder.link.lock() = Some(link.clone());
-        Ok(link)
+        }))
     }
 }
 
@@ -157,8 +195,13 @@ async fn deliver(
                 .lock()
                 .as_mut()
                 .and_then(|waiters| waiters.remove(&answer.tag));
-            if let Some(done) = done {
-                let _ = done.send(answer_in(&answer));
+            let Some(done) = done else { continue };
+            let small = answer.result.len() <= limits::SMALL_MESSAGE_BYTES;
+            let deliver = move || drop(done.send(answer_in(&answer)));
+            if small {
+                deliver();
+            } else {
+                tokio::task::spawn_blocking(deliver);
             }
         }
     }
@@ -179,22 +222,12 @@ fn answer_in(answer: &pb::Answer) -> Proposed {
     }
 }
 
-fn answer_out(tag: u64, result: Proposed) -> pb::Answer {
-    let (at, result) = match result {
-        Ok((at, outcome)) => (
-            Some(pb::LogId {
-                term: at.term,
-                index: at.index,
-            }),
-            minicbor::to_vec(outcome),
-        ),
-        Err(error) => (None, minicbor::to_vec(error)),
+fn encode<W: minicbor::encode::Write>(result: &Proposed, mut buffer: W) -> Option<W> {
+    let written = match result {
+        Ok((_, outcome)) => minicbor::encode(outcome, &mut buffer),
+        Err(error) => minicbor::encode(error, &mut buffer),
     };
-    pb::Answer {
-        tag,
-        at,
-        result: result.unwrap_or_default().into(),
-    }
+    written.ok().map(|()| buffer)
 }
 
 /// The leader's end of the stream.
@@ -202,54 +235,93 @@ pub(super) fn serve(
     core: Arc<Core>,
     requests: Streaming<pb::Proposals>,
 ) -> impl Stream<Item = pb::Answers> {
-    let start = (core, requests.fuse(), FuturesUnordered::new());
-    stream::unfold(start, |(core, mut requests, mut pending)| async move {
-        loop {
-            tokio::select! {
-                biased;
-                Some(first) = pending.next(), if !pending.is_empty() => {
-                    let answers = gather(first, &mut pending);
-                    return Some((pb::Answers { answers }, (core, requests, pending)));
+    let start = (core, requests.fuse(), FuturesUnordered::new(), 0, None);
+    stream::unfold(
+        start,
+        |(core, mut requests, mut pending, mut bytes, sent)| async move {
+            // The connection asks for more only when it has taken the last batch.
+            drop::<Option<OwnedMutexGuard<()>>>(sent);
+            loop {
+                let has_room = pending.len() < QUEUE && bytes < PENDING_BYTES;
+                tokio::select! {
+                    biased;
+                    Some(first) = pending.next(), if !pending.is_empty() => {
+                        let (mut answers, mut relaying) = (Vec::new(), None);
+                        for answered in gather(first, &mut pending) {
+                            bytes -= answered.command_bytes;
+                            relaying = relaying.or(answered.relaying);
+                            answers.push(answered.answer);
+                        }
+                        return Some((pb::Answers { answers }, (core, requests, pending, bytes, relaying)));
+                    }
+                    batch = requests.next(), if !requests.is_done() && has_room => match batch {
+                        Some(Ok(batch)) => for one in batch.proposals {
+                            bytes += command_bytes(&one);
+                            pending.push(answer(core.clone(), one));
+                        },
+                        Some(Err(_)) => return None,
+                        None => {}
+                    },
+                    else => return None,
                 }
-                batch = requests.next(), if !requests.is_done() && pending.len() < QUEUE => match batch {
-                    Some(Ok(batch)) => pending.extend(batch.proposals.into_iter().map(|one| answer(core.clone(), one))),
-                    Some(Err(_)) => return None,
-                    None => {}
-                },
-                else => return None,
             }
-        }
-    })
+        },
+    )
+}
+
+fn command_bytes(proposal: &pb::Proposal) -> usize {
+    proposal
+        .command
+        .as_ref()
+        .map_or(0, prost::Message::encoded_len)
 }
 
 /// `first`, and whichever other answers are ready.
-fn gather(
-    first: pb::Answer,
-    pending: &mut (impl Stream<Item = pb::Answer> + Unpin),
-) -> Vec<pb::Answer> {
-    let mut bytes = first.result.len();
+fn gather(first: Answered, pending: &mut (impl Stream<Item = Answered> + Unpin)) -> Vec<Answered> {
+    let mut bytes = first.answer.result.len();
     let mut answers = vec![first];
     while bytes < BATCH_BYTES
-        && let Some(Some(answer)) = pending.next().now_or_never()
+        && let Some(Some(next)) = pending.next().now_or_never()
     {
-        bytes += answer.result.len();
-        answers.push(answer);
+        bytes += next.answer.result.len();
+        answers.push(next);
     }
     answers
 }
 
-async fn answer(core: Arc<Core>, proposal: pb::Proposal) -> pb::Answer {
+async fn answer(core: Arc<Core>, proposal: pb::Proposal) -> Answered {
     let _counted = core.in_flight();
+    let (tag, command_bytes) = (proposal.tag, command_bytes(&proposal));
     let outcome = async {
         let command = proposal
             .command
+            .map(convert::command_in)
             .ok_or_else(|| Error::invalid("the proposal has no command"))?;
+        let _permit = core.large_proposals.admit(&command).await?;
         let term = core
             .leadership
             .borrow()
             .leading()
             .ok_or_else(errors::not_leading)?;
-        core.submit(term, convert::command_in(command)).await?.await
+        core.submit(term, command).await?.await
     };
-    answer_out(proposal.tag, outcome.await)
+    let proposed = outcome.await;
+    let at = proposed.as_ref().ok().map(|(at, _)| pb::LogId {
+        term: at.term,
+        index: at.index,
+    });
+    let (result, relaying) = match encode(&proposed, SmallBuffer(Vec::new())) {
+        Some(SmallBuffer(result)) => (Some(result), None),
+        None => {
+            let turn = core.forwarder.relaying.clone().lock_owned().await;
+            let large = tokio::task::spawn_blocking(move || encode(&proposed, Vec::new()));
+            (large.await.ok().flatten(), Some(turn))
+        }
+    };
+    let result = result.unwrap_or_default().into();
+    Answered {
+        answer: pb::Answer { tag, at, result },
+        command_bytes,
+        relaying,
+    }
 }

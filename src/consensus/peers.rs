@@ -37,6 +37,8 @@ pub(super) enum Lane {
     Control,
     /// Entries and forwarded proposals.
     Data,
+    /// Forwarded proposals that are large, or whose replies are.
+    Bulk,
     Snapshot,
 }
 

@@ -1,17 +1,20 @@
 //! Getting a proposal into the log, and its outcome back.
 
 use std::pin::pin;
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use openraft::impls::ProgressResponder;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 
 use super::core::Core;
-use super::errors;
 use super::monitor::Target;
-use crate::model::{Error, ErrorKind};
+use super::peers::Lane;
+use super::{Consensus, errors};
+use crate::model::{Error, ErrorKind, limits};
 use crate::state::{NeedsVersion, Outcome, Position, Proposal};
 use crate::storage::types::{Command, position};
 
@@ -19,6 +22,36 @@ const PROPOSAL_BYTES: usize = 32 << 20;
 
 /// A proposal that a sitting leader has not committed by now is reported as undecided.
 const COMMIT_WAIT: Duration = Duration::from_secs(30);
+
+/// The most of large proposals that a small one finds ahead of it in the log. It is less than the log's cache, so
+/// that they are replicated and applied from memory.
+const LARGE_IN_FLIGHT_BYTES: usize = 3 << 20;
+const LARGE_WAIT: Duration = Duration::from_secs(10);
+
+/// Admits large proposals by their size, in order. Small ones, and the leader's own, pass them.
+pub(super) struct LargeProposals(Arc<Semaphore>);
+
+impl Default for LargeProposals {
+    fn default() -> Self {
+        Self(Arc::new(Semaphore::new(LARGE_IN_FLIGHT_BYTES)))
+    }
+}
+
+impl LargeProposals {
+    /// The permit is to be held until the outcome is known. A small command needs none.
+    pub async fn admit(&self, command: &Command) -> Result<Option<OwnedSemaphorePermit>, Error> {
+        if command.bytes.len() <= limits::SMALL_MESSAGE_BYTES {
+            return Ok(None);
+        }
+        let bytes = command.bytes.len().min(LARGE_IN_FLIGHT_BYTES);
+        match timeout(LARGE_WAIT, self.0.clone().acquire_many_owned(bytes as u32)).await {
+            Ok(Ok(permit)) => Ok(Some(permit)),
+            _ => Err(Error::overloaded(
+                "too many large writes are waiting for the log; try again",
+            )),
+        }
+    }
+}
 
 pub(super) type Proposed = Result<(Position, Outcome), Error>;
 
@@ -47,15 +80,39 @@ fn encode(proposal: &Proposal) -> Result<Command, Error> {
     })
 }
 
+impl Consensus {
+    /// Like [`Self::propose`]. If the reply comes from another member, it holds up no other on its way.
+    pub async fn propose_with_large_reply(&self, proposal: Proposal) -> Proposed {
+        self.core.propose_through(Lane::Bulk, &proposal).await
+    }
+}
+
 impl Core {
-    pub async fn propose(&self, proposal: &Proposal) -> Proposed {
+    pub async fn propose(self: &Arc<Self>, proposal: &Proposal) -> Proposed {
+        self.propose_through(Lane::Data, proposal).await
+    }
+
+    /// `lane` is the connection by which a small proposal is forwarded.
+    async fn propose_through(self: &Arc<Self>, lane: Lane, proposal: &Proposal) -> Proposed {
         // Checked here too, since a leader of release 1 does not know the version in force. This member's state may be
         // from just before an upgrade.
         if proposal.command.check_version(self.version()).is_err() {
             self.read_barrier().await?;
             proposal.command.check_version(self.version())?;
         }
-        self.count(self.propose_anywhere(encode(proposal)?).await)
+        let command = encode(proposal)?;
+        let Some(permit) = self.large_proposals.admit(&command).await? else {
+            return self.count(self.propose_anywhere(lane, command).await);
+        };
+        // A task of its own, because the entry stays in the log's queue even if the caller gives up.
+        let core = self.clone();
+        let proposed = tokio::spawn(async move {
+            let _permit = permit;
+            core.count(core.propose_anywhere(Lane::Bulk, command).await)
+        });
+        proposed
+            .await
+            .map_err(|_| errors::undecided("this member stopped"))?
     }
 
     pub async fn propose_in_term(&self, term: u64, proposal: &Proposal) -> Proposed {
@@ -66,13 +123,13 @@ impl Core {
         self.count(self.propose_here(target, encode(proposal)?).await)
     }
 
-    async fn propose_anywhere(&self, command: Command) -> Proposed {
+    async fn propose_anywhere(&self, lane: Lane, command: Command) -> Proposed {
         let mut search = self.search();
         loop {
             let target = search.next().await?;
             let result = match target.is_self {
                 true => self.propose_here(target, command.clone()).await,
-                false => self.forward(target, command.clone()).await,
+                false => self.forward(target, lane, command.clone()).await,
             };
             match result {
                 Err(error) if error.kind() == ErrorKind::Unavailable => search.refused(error),

@@ -2,8 +2,9 @@
 
 use tonic::{Code, Status};
 
+use crate::api::listener::too_many_requests;
 use crate::model::kv::Refusal;
-use crate::model::{Error, ErrorKind};
+use crate::model::{Error, ErrorCode, ErrorKind};
 
 pub(super) const NO_LEADER: &str = "etcdserver: no leader";
 
@@ -40,6 +41,7 @@ impl Failure {
         match self {
             Self::Refused(refusal) => refused(refusal),
             Self::Failed(error) => match error.kind() {
+                _ if error.code() == Some(ErrorCode::Overloaded) => too_many_requests(),
                 ErrorKind::Unavailable => Status::unavailable(NO_LEADER),
                 ErrorKind::Unknown => Status::unavailable("etcdserver: request timed out"),
                 _ => error.into(),

@@ -10,11 +10,12 @@ use super::errors::{Failure, wrong_reply};
 use super::watches::Hub;
 use crate::api::Api;
 use crate::api::listener::Services;
+use crate::api::memory::{Call, compute, reserve_answer};
 use crate::consensus::{Consensus, Leadership};
 use crate::leader::kv_leases::Keeper;
-use crate::model::kv::{Command, Get, Page, Refusal, Reply, Revision, Txn, TxnResult};
-use crate::model::{Error, RequestId};
-use crate::state::kv::{Budget, Store, check_fences};
+use crate::model::kv::{Command, Entry, Get, Page, Refusal, Reply, Revision, Txn, TxnResult};
+use crate::model::{Error, RequestId, limits};
+use crate::state::kv::{Budget, Store, check_fences, reads_of_command, reads_of_txn};
 use crate::state::{self, Proposal};
 use crate::wire::etcd::{pb, store};
 
@@ -112,12 +113,19 @@ impl Keyspace {
         command: Command,
     ) -> Result<(u64, Reply), Failure> {
         command.check()?;
+        let answer_bytes = match reads_of_command(&command) {
+            reads if reads.is_empty() => 0,
+            reads => reserve(self.store(), reads).await?,
+        };
         let proposal = Proposal {
             at_ms: crate::api::now_ms(),
             request,
             command: state::Command::Kv(command),
         };
-        let (position, outcome) = self.consensus.propose(proposal).await?;
+        let (position, outcome) = match answer_bytes {
+            ..=limits::SMALL_MESSAGE_BYTES => self.consensus.propose(proposal).await?,
+            _ => self.consensus.propose_with_large_reply(proposal).await?,
+        };
         self.answered.fetch_max(position.index, Relaxed);
         match outcome? {
             state::Reply::Kv(Reply::Refused(refusal)) => Err(refusal.into()),
@@ -126,26 +134,43 @@ impl Keyspace {
         }
     }
 
-    pub(super) async fn get(&self, get: Get) -> Result<Page, Failure> {
+    /// Answers a read. `shape` makes the message of it, on the thread that reads.
+    pub(super) async fn get<A: Send + 'static>(
+        &self,
+        get: Get,
+        shape: fn(Page) -> A,
+    ) -> Result<A, Failure> {
         get.check()?;
         self.catch_up(get.stale).await?;
         if get.range.is_single() {
-            return Ok(self
+            let page = self
                 .consensus
-                .read(|state, _| state.kv.get(&get, &mut { Budget::FULL }))?);
+                .read(|state, _| state.kv.get(&get, &mut { Budget::FULL }))?;
+            reserve_answer(page.entries.iter().map(Entry::size).sum()).await?;
+            return Ok(shape(page));
         }
         let store = self.store();
-        read(move |mut budget| store.get(&get, &mut budget)).await
+        if Call::current().is_some() {
+            reserve(store.clone(), vec![get.clone()]).await?;
+        }
+        read(move |mut budget| store.get(&get, &mut budget).map(shape)).await
     }
 
     /// Answers a transaction that only reads.
-    pub(super) async fn read_txn(&self, txn: Txn) -> Result<TxnResult, Failure> {
+    pub(super) async fn read_txn<A: Send + 'static>(
+        &self,
+        txn: Txn,
+        shape: fn(TxnResult) -> A,
+    ) -> Result<A, Failure> {
         txn.check()?;
         self.catch_up(txn.accepts_stale()).await?;
         let store = self
             .consensus
             .read(|state, _| check_fences(&txn, &state.placement).map(|()| state.kv.clone()))?;
-        read(move |budget| store.read_txn(&txn, budget)).await
+        if Call::current().is_some() {
+            reserve(store.clone(), reads_of_txn(&txn)).await?;
+        }
+        read(move |budget| store.read_txn(&txn, budget).map(shape)).await
     }
 
     async fn catch_up(&self, stale: bool) -> Result<(), Error> {
@@ -161,15 +186,19 @@ impl Keyspace {
     }
 }
 
+/// Waits until there is memory for what `reads` find in `store`, and returns how much that is.
+async fn reserve(store: Store, reads: Vec<Get>) -> Result<usize, Failure> {
+    let bytes = read(move |budget| store.answer_bytes(&reads, budget)).await?;
+    reserve_answer(bytes).await?;
+    Ok(bytes)
+}
+
 /// Runs a read here if it is brief, and otherwise on a thread where it holds nothing up.
 async fn read<T: Send + 'static>(
     read: impl Fn(Budget) -> Result<T, Refusal> + Send + 'static,
 ) -> Result<T, Failure> {
     match read(Budget::BRIEF) {
-        Err(Refusal::TooManyKeysRead) => {
-            let answer = tokio::task::spawn_blocking(move || read(Budget::FULL)).await;
-            Ok(answer.map_err(|_| crate::api::shutting_down())??)
-        }
+        Err(Refusal::TooManyKeysRead) => Ok(compute(move || read(Budget::FULL)).await??),
         answer => Ok(answer?),
     }
 }

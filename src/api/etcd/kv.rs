@@ -5,7 +5,7 @@ use tonic::{Request, Response, Status};
 use super::Keyspace;
 use super::errors::{Failure, refused, wrong_reply};
 use crate::api::security::may_write;
-use crate::model::kv::{Command, Get, Reply, Txn};
+use crate::model::kv::{Command, Get, Reply, Txn, TxnResult};
 use crate::wire::etcd::pb;
 
 impl Keyspace {
@@ -22,10 +22,11 @@ impl pb::kv_server::Kv for Keyspace {
         request: Request<pb::RangeRequest>,
     ) -> Result<Response<pb::RangeResponse>, Status> {
         let get = Get::try_from(request.into_inner()).map_err(refused)?;
-        let page = self.get(get).await.map_err(Failure::etcd)?;
+        let page = self.get(get, |page| (page.revision, page.into()));
+        let (revision, page) = page.await.map_err(Failure::etcd)?;
         Ok(Response::new(pb::RangeResponse {
-            header: self.header(page.revision),
-            ..page.into()
+            header: self.header(revision),
+            ..page
         }))
     }
 
@@ -67,18 +68,19 @@ impl pb::kv_server::Kv for Keyspace {
     ) -> Result<Response<pb::TxnResponse>, Status> {
         let (_, extensions, request) = request.into_parts();
         let txn = Txn::try_from(request).map_err(refused)?;
-        let result = if txn.is_read_only() {
-            self.read_txn(txn).await.map_err(Failure::etcd)?
+        let shape = |result: TxnResult| (result.revision, result.into());
+        let (revision, result) = if txn.is_read_only() {
+            self.read_txn(txn, shape).await.map_err(Failure::etcd)?
         } else {
             may_write(&extensions)?;
             let Reply::Txn(result) = self.write_once(Command::Txn(txn)).await? else {
                 return Err(wrong_reply().etcd());
             };
-            result
+            shape(result)
         };
         Ok(Response::new(pb::TxnResponse {
-            header: self.header(result.revision),
-            ..result.into()
+            header: self.header(revision),
+            ..result
         }))
     }
 

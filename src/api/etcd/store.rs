@@ -6,6 +6,7 @@ use tonic::{Request, Response, Status};
 use super::errors::Failure;
 use super::watches::{Dialect, Session};
 use super::{Keyspace, lease};
+use crate::api::memory::metered;
 use crate::model::kv::{Command, OpResult, Reply, Txn};
 use crate::model::{Error, RequestId};
 use crate::wire::Pages;
@@ -13,11 +14,17 @@ use crate::wire::etcd::pb::{self, watch_request::RequestUnion};
 use crate::wire::etcd::store::{self, read_request::Read, write_request::Write, write_response};
 
 impl Keyspace {
-    async fn answer_read(&self, read: Option<Read>) -> Result<OpResult, Failure> {
+    async fn answer_read(&self, read: Option<Read>) -> Result<pb::ResponseOp, Failure> {
         match read.ok_or_else(|| Error::invalid("the request holds no read"))? {
-            Read::Range(range) => self.get(range.try_into()?).await.map(OpResult::Get),
+            Read::Range(range) => {
+                self.get(range.try_into()?, |page| OpResult::Get(page).into())
+                    .await
+            }
             Read::Txn(txn) => match Txn::try_from(txn)? {
-                txn if txn.is_read_only() => self.read_txn(txn).await.map(OpResult::Txn),
+                txn if txn.is_read_only() => {
+                    self.read_txn(txn, |result| OpResult::Txn(result).into())
+                        .await
+                }
                 _ => Err(Error::invalid("the transaction writes: send it to Write").into()),
             },
         }
@@ -70,7 +77,7 @@ impl store::store_server::Store for Keyspace {
             .await
             .map_err(Failure::own)?;
         Ok(Response::new(store::ReadResponse {
-            result: Some(result.into()),
+            result: Some(result),
         }))
     }
 
@@ -114,9 +121,9 @@ impl store::store_server::Store for Keyspace {
             Dialect::Own,
             stream::iter([Ok(RequestUnion::CreateRequest(create))]),
         );
-        Ok(Response::new(
+        Ok(Response::new(metered(
             session.responses().map_err(Status::from).boxed(),
-        ))
+        )))
     }
 
     async fn renew_lease(

@@ -9,6 +9,7 @@ use tonic::{Request, Response, Status, Streaming};
 use super::Keyspace;
 use super::errors::NO_LEADER;
 use super::watches::{Dialect, Session};
+use crate::api::memory::metered;
 use crate::model::{Error, ErrorKind};
 use crate::wire::etcd::pb;
 
@@ -43,6 +44,6 @@ impl pb::watch_server::Watch for Keyspace {
                 })
             })
         });
-        Ok(Response::new(responses.boxed()))
+        Ok(Response::new(metered(responses.boxed())))
     }
 }

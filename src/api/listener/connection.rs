@@ -1,20 +1,24 @@
 //! One connection, from its handshake to its end.
 
+use std::convert::Infallible;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use hyper_util::server::conn::auto::Builder;
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, BufReader};
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
+use tonic::body::Body;
 use tower::BoxError;
 
 use super::gate::{Caller, Gate, Transport};
+use super::http2;
 use crate::api::security::Guard;
 use crate::model::limits;
 
@@ -22,15 +26,6 @@ const TLS_HANDSHAKE_RECORD: u8 = 0x16;
 const UNPROVEN_FOR: Duration = Duration::from_secs(limits::UNPROVEN_SECONDS);
 /// How long a connection that never proved itself gets to finish what it is doing.
 const FAREWELL: Duration = Duration::from_secs(1);
-const PING_AFTER: Duration = Duration::from_secs(20);
-const PING_TIMEOUT: Duration = Duration::from_secs(20);
-/// Keeps a snapshot flowing over a link with a long delay.
-const STREAM_WINDOW_BYTES: u32 = 4 << 20;
-const CONNECTION_WINDOW_BYTES: u32 = 64 << 20;
-/// A follower relays all of its nodes' streams over one connection. The gate bounds clients.
-const STREAMS_PER_CONNECTION: u32 = 2 * limits::NODES as u32;
-/// hyper's default of 20 would close the connection of a busy client whose calls time out together.
-const RESETS_PER_CONNECTION: usize = 4096;
 
 pub(super) struct Connection {
     pub gate: Arc<Gate>,
@@ -76,9 +71,8 @@ impl Connection {
         S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
     {
         let caller = Arc::new(Caller::new(self.gate.clone(), transport, self.ticket));
-        let service = service_fn(move |request| caller.clone().serve(request));
-        let builder = builder(Tracked(self.tasks.clone()));
-        let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
+        let closing = CancellationToken::new();
+        let mut connection = pin!(self.serve_http(stream, caller, &closing));
         let unproven = async {
             sleep(UNPROVEN_FOR).await;
             if !self.gate.lobby.leave(self.ticket) {
@@ -91,40 +85,40 @@ impl Connection {
             () = self.closing.cancelled() => Duration::MAX,
             () = unproven => FAREWELL,
         };
-        connection.as_mut().graceful_shutdown();
+        closing.cancel();
         timeout(patience, connection).await?
     }
-}
 
-fn builder(executor: Tracked) -> Builder<Tracked> {
-    let mut builder = Builder::new(executor);
-    builder
-        .http1()
-        .timer(TokioTimer::new())
-        .max_buf_size(limits::HEADER_BYTES);
-    builder
-        .http2()
-        .timer(TokioTimer::new())
-        .auto_date_header(false)
-        .keep_alive_interval(PING_AFTER)
-        .keep_alive_timeout(PING_TIMEOUT)
-        .initial_stream_window_size(STREAM_WINDOW_BYTES)
-        .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
-        .max_concurrent_streams(STREAMS_PER_CONNECTION)
-        .max_pending_accept_reset_streams(RESETS_PER_CONNECTION)
-        .max_header_list_size(limits::HEADER_BYTES as u32);
-    builder
-}
-
-/// Spawns each request's task where shutdown can wait for it.
-#[derive(Clone)]
-struct Tracked(TaskTracker);
-
-impl<F> hyper::rt::Executor<F> for Tracked
-where
-    F: Future<Output = ()> + Send + 'static,
-{
-    fn execute(&self, task: F) {
-        self.0.spawn(task);
+    /// Serves the version of HTTP that the caller begins with. After `closing`, it takes no new calls.
+    async fn serve_http<S>(
+        &self,
+        stream: S,
+        caller: Arc<Caller>,
+        closing: &CancellationToken,
+    ) -> Result<(), BoxError>
+    where
+        S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    {
+        let mut stream = BufReader::with_capacity(http2::PREFACE.len(), stream);
+        let Some(first) = closing.run_until_cancelled(stream.fill_buf()).await else {
+            return Ok(());
+        };
+        if http2::PREFACE.starts_with(first?) {
+            return Box::pin(http2::serve(stream, caller, &self.tasks, closing)).await;
+        }
+        let service = service_fn(move |request: http::Request<Incoming>| {
+            let caller = caller.clone();
+            async move { Ok::<_, Infallible>(caller.serve(request.map(Body::new)).await.0) }
+        });
+        let connection = http1::Builder::new()
+            .timer(TokioTimer::new())
+            .max_buf_size(limits::HEADER_BYTES)
+            .serve_connection(TokioIo::new(stream), service);
+        let mut connection = Box::pin(connection);
+        if let Some(result) = closing.run_until_cancelled(connection.as_mut()).await {
+            return Ok(result?);
+        }
+        connection.as_mut().graceful_shutdown();
+        Ok(connection.await?)
     }
 }

@@ -1,6 +1,5 @@
 //! What every request passes: who calls, whether they may, and whether there is room.
 
-use std::convert::Infallible;
 use std::pin::Pin;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
@@ -16,15 +15,22 @@ use hyper::body::{Frame, SizeHint};
 use tonic::body::Body;
 
 use super::lobby::Lobby;
-use super::quota::Permit;
+use super::quota::{Permit, Quota};
 use super::refusal::Refusal;
+use super::request_body::RequestBody;
 use super::services::{Request, Response, Route, Services};
 use super::traffic::Traffic;
+use crate::api::memory::{Call, Charge, Pool};
 use crate::api::security::rules::Lane;
 use crate::api::security::{Guard, Need, ReadOnly, Role};
 
 /// Where etcd's clients put their token.
 static ETCD_TOKEN: HeaderName = HeaderName::from_static("token");
+
+/// What a connection, a call and a stream take of memory, apart from messages of more than a few KiB.
+const CONNECTION_BYTES: usize = 32 << 10;
+const CALL_BYTES: usize = 16 << 10;
+const STREAM_BYTES: usize = 10 << 10;
 
 pub(super) struct Gate {
     pub services: Services,
@@ -50,7 +56,25 @@ pub(super) struct Caller {
     ticket: u64,
     /// Set once the connection has carried a member's or a node's call.
     vital: AtomicBool,
-    seat: OnceLock<Permit>,
+    /// Set once it has carried a member's call.
+    member: AtomicBool,
+    seat: OnceLock<Room>,
+}
+
+/// What admits a connection or a call, given back when dropped.
+struct Room {
+    _permit: Permit,
+    _charge: Option<Charge>,
+}
+
+/// What becomes of an answer whose caller has stopped reading.
+#[derive(Clone, Copy)]
+pub(super) enum OnStall {
+    /// For members and nodes, which have deadlines of their own.
+    Wait,
+    /// For a watch on keys, which holds little and may pause for long.
+    EndInOverload,
+    End,
 }
 
 impl Gate {
@@ -71,29 +95,40 @@ impl Caller {
             transport,
             ticket,
             vital: AtomicBool::new(false),
+            member: AtomicBool::new(false),
             seat: OnceLock::new(),
         }
     }
 
-    pub(super) async fn serve(
-        self: Arc<Self>,
-        mut request: Request,
-    ) -> Result<Response, Infallible> {
+    pub(super) fn traffic(&self) -> &Traffic {
+        &self.gate.traffic
+    }
+
+    pub(super) fn is_member(&self) -> bool {
+        self.member.load(Ordering::Relaxed)
+    }
+
+    pub(super) async fn serve(&self, mut request: Request) -> (Response, OnStall) {
         let traffic = &self.gate.traffic;
-        let (route, permit) = match self.admit(&mut request) {
+        let (route, room) = match self.admit(&mut request) {
             Ok(admitted) => admitted,
             Err(refusal) => {
                 let (path, reason) = (request.uri().path(), refusal.reason());
                 tracing::debug!(?path, ?refusal, "refused a request");
                 traffic.refused.get_or_create(&[("reason", reason)]).inc();
-                return Ok(refusal.answer(path, is_grpc(&request)));
+                return (refusal.answer(path, is_grpc(&request)), OnStall::End);
             }
         };
         if !route.grpc {
             request.extensions_mut().insert(traffic.clone());
         }
-        let started = Instant::now();
-        let response = (route.handler)(request).await?;
+        let (started, lane) = (Instant::now(), route.rule.lane);
+        let response = if route.grpc && matches!(lane, Lane::Call | Lane::Stream) {
+            self.call_within_budget(route, request).await
+        } else {
+            let Ok(response) = (route.handler)(request).await;
+            response
+        };
         let series = || {
             traffic
                 .seconds
@@ -101,15 +136,33 @@ impl Caller {
         };
         let seconds = started.elapsed().as_secs_f64();
         route.seconds.get_or_init(series).observe(seconds);
-        Ok(match permit {
-            Some(_permit) if route.rule.lane != Lane::Call => {
-                response.map(|body| Body::new(Held { body, _permit }))
+        let on_stall = match lane {
+            Lane::Vital => OnStall::Wait,
+            Lane::Stream if route.path.ends_with("/Watch") => OnStall::EndInOverload,
+            _ => OnStall::End,
+        };
+        let response = match room {
+            Some(_room) if lane != Lane::Call => {
+                response.map(|body| Body::new(Held { body, _room }))
             }
             _ => response,
-        })
+        };
+        (response, on_stall)
     }
 
-    fn admit(&self, request: &mut Request) -> Result<(&Route, Option<Permit>), Refusal> {
+    async fn call_within_budget(&self, route: &Route, request: Request) -> Response {
+        let traffic = &self.gate.traffic;
+        let stream = route.rule.lane == Lane::Stream;
+        let call = Call::new(traffic.memory.clone(), request.headers(), stream);
+        let etcd = route.path.starts_with("/etcdserverpb.");
+        let request = request
+            .map(|body| Body::new(RequestBody::new(body, call.clone(), traffic.clone(), etcd)));
+        let Ok(response) = call.scope((route.handler)(request)).await;
+        let (head, body) = response.into_parts();
+        Response::from_parts(head, call.finish(body).await)
+    }
+
+    fn admit(&self, request: &mut Request) -> Result<(&Route, Option<Room>), Refusal> {
         if matches!(self.transport, Transport::Mistaken) {
             return Err(Refusal::NoTls);
         }
@@ -130,6 +183,9 @@ impl Caller {
         // this content type, which tonic itself does not check.
         if route.grpc && !is_grpc(request) {
             return Err(Refusal::NotGrpc);
+        }
+        if route.rule.lane == Lane::Vital && route.rule.need == Need::AtLeast(Role::Peer) {
+            self.member.store(true, Ordering::Relaxed);
         }
         Ok((route, self.make_room(route.rule.lane, role.is_ok())?))
     }
@@ -154,9 +210,9 @@ impl Caller {
         role.ok_or(Refusal::BadToken)
     }
 
-    fn make_room(&self, lane: Lane, authenticated: bool) -> Result<Option<Permit>, Refusal> {
+    fn make_room(&self, lane: Lane, authenticated: bool) -> Result<Option<Room>, Refusal> {
         let traffic = &self.gate.traffic;
-        let quota = match lane {
+        let (quota, memory) = match lane {
             Lane::Vital => {
                 if !self.vital.swap(true, Ordering::Relaxed) {
                     self.gate.lobby.leave(self.ticket);
@@ -170,21 +226,39 @@ impl Caller {
                 }
                 match (lane, authenticated) {
                     (Lane::Pulse, _) => return Ok(None),
-                    (_, true) => &traffic.probes,
-                    (_, false) => &traffic.strangers,
+                    (_, true) => (&traffic.probes, None),
+                    (_, false) => (&traffic.strangers, None),
                 }
             }
-            Lane::Call => self.take_seat().map(|()| &traffic.requests)?,
-            Lane::Stream => self.take_seat().map(|()| &traffic.streams)?,
+            Lane::Call => self
+                .take_seat()
+                .map(|()| (&traffic.requests, Some((Pool::Small, CALL_BYTES))))?,
+            Lane::Stream => self
+                .take_seat()
+                .map(|()| (&traffic.streams, Some((Pool::Connections, STREAM_BYTES))))?,
         };
-        quota.take().map(Some)
+        self.room(quota, memory).map(Some)
+    }
+
+    fn room(&self, quota: &Arc<Quota>, memory: Option<(Pool, usize)>) -> Result<Room, Refusal> {
+        let charge = |(pool, bytes)| {
+            let charge = self.gate.traffic.memory.try_charge(pool, bytes);
+            charge.ok_or(Refusal::OutOfMemory)
+        };
+        Ok(Room {
+            _permit: quota.take()?,
+            _charge: memory.map(charge).transpose()?,
+        })
     }
 
     /// Counts the connection as a client's.
     fn take_seat(&self) -> Result<(), Refusal> {
         if self.seat.get().is_none() && !self.vital.load(Ordering::Relaxed) {
+            let memory = Some((Pool::Connections, CONNECTION_BYTES));
             // If two first calls race, the second permit goes straight back.
-            let _ = self.seat.set(self.gate.traffic.connections.take()?);
+            let _ = self
+                .seat
+                .set(self.room(&self.gate.traffic.connections, memory)?);
             self.gate.lobby.leave(self.ticket);
         }
         Ok(())
@@ -213,7 +287,7 @@ fn is_grpc(request: &Request) -> bool {
 /// A stream's body, which counts against the quota for as long as it lives.
 struct Held {
     body: Body,
-    _permit: Permit,
+    _room: Room,
 }
 
 impl hyper::body::Body for Held {

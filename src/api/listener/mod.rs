@@ -3,14 +3,17 @@
 mod accept;
 mod connection;
 mod gate;
+mod http2;
 mod lobby;
 mod quota;
 mod refusal;
+mod request_body;
 mod services;
 #[cfg(test)]
 mod tests;
 mod traffic;
 
 pub(crate) use accept::Listener;
+pub(crate) use refusal::too_many_requests;
 pub(crate) use services::Services;
 pub(crate) use traffic::Traffic;

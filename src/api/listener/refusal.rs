@@ -18,6 +18,12 @@ pub(super) enum Refusal {
     NoSuchPath,
     NotGrpc,
     Overloaded { what: &'static str, most: usize },
+    OutOfMemory,
+}
+
+/// How etcd says that it is overloaded.
+pub(crate) fn too_many_requests() -> Status {
+    Status::resource_exhausted("etcdserver: too many requests")
 }
 
 impl Refusal {
@@ -30,7 +36,7 @@ impl Refusal {
             Self::NoTls | Self::NoCredential | Self::BadToken => unauthenticated,
             Self::Denied { .. } => denied,
             Self::NoSuchPath | Self::NotGrpc => malformed,
-            Self::Overloaded { .. } => overloaded,
+            Self::Overloaded { .. } | Self::OutOfMemory => overloaded,
         }
     }
 
@@ -57,7 +63,9 @@ impl Refusal {
             Self::Denied { .. } => (Code::PermissionDenied, StatusCode::FORBIDDEN),
             Self::NoSuchPath => (Code::Unimplemented, StatusCode::NOT_FOUND),
             Self::NotGrpc => (Code::InvalidArgument, StatusCode::UNSUPPORTED_MEDIA_TYPE),
-            Self::Overloaded { .. } => (Code::Unavailable, StatusCode::SERVICE_UNAVAILABLE),
+            Self::Overloaded { .. } | Self::OutOfMemory => {
+                (Code::Unavailable, StatusCode::SERVICE_UNAVAILABLE)
+            }
         }
     }
 
@@ -78,6 +86,9 @@ impl Refusal {
             Self::Overloaded { what, most } => {
                 format!("this member is at its limit of {most} {what}: try again, or try another")
             }
+            Self::OutOfMemory => {
+                "this member has used up its --memory-budget: try again, or try another".into()
+            }
         }
     }
 
@@ -87,7 +98,7 @@ impl Refusal {
             Self::NoCredential => Status::invalid_argument("etcdserver: user name is empty"),
             Self::BadToken => Status::unauthenticated("etcdserver: invalid auth token"),
             Self::Denied { .. } => Status::permission_denied("etcdserver: permission denied"),
-            Self::Overloaded { .. } => Status::resource_exhausted("etcdserver: too many requests"),
+            Self::Overloaded { .. } | Self::OutOfMemory => too_many_requests(),
             Self::NoTls | Self::NoSuchPath | Self::NotGrpc => return None,
         })
     }
@@ -106,7 +117,7 @@ impl Refusal {
             Self::NoCredential | Self::BadToken => {
                 set(WWW_AUTHENTICATE, "Basic realm=\"Shardwright\"")
             }
-            Self::Overloaded { .. } => set(RETRY_AFTER, "1"),
+            Self::Overloaded { .. } | Self::OutOfMemory => set(RETRY_AFTER, "1"),
             _ => None,
         };
         response

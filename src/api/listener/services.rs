@@ -5,7 +5,6 @@ use std::convert::Infallible;
 use std::sync::{Arc, OnceLock};
 
 use futures::future::BoxFuture;
-use hyper::body::Incoming;
 use prometheus_client::metrics::histogram::Histogram;
 use tonic::body::Body;
 use tonic::server::NamedService;
@@ -14,7 +13,7 @@ use xxhash_rust::xxh3::Xxh3DefaultBuilder;
 
 use crate::api::security::rules::{self, Rule};
 
-pub(super) type Request = http::Request<Incoming>;
+pub(super) type Request = http::Request<Body>;
 pub(super) type Response = http::Response<Body>;
 type Answer = BoxFuture<'static, Result<Response, Infallible>>;
 type Handler = Arc<dyn Fn(Request) -> Answer + Send + Sync>;

@@ -8,6 +8,7 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 
 use super::quota::Quota;
 use super::refusal::Refusal;
+use crate::api::memory::Memory;
 use crate::api::security::Security;
 use crate::model::limits;
 
@@ -20,6 +21,9 @@ pub(crate) struct Traffic {
     /// Probes with no credential. Were they counted with the others, anyone could keep clients
     /// from finding this member.
     pub strangers: Arc<Quota>,
+    pub memory: Arc<Memory>,
+    /// Calls that were ended because the caller stopped sending or reading.
+    pub stalled: Counter,
     pub refused: Family<[(&'static str, &'static str); 1], Counter>,
     /// By path. A path appears at its first call.
     pub seconds: Family<[(&'static str, String); 1], Histogram>,
@@ -27,13 +31,18 @@ pub(crate) struct Traffic {
 
 impl Traffic {
     pub(super) fn new(options: &Security) -> Self {
+        let refused = Family::<_, Counter>::default();
+        let overloaded = refused.get_or_create_owned(&[("reason", Refusal::OutOfMemory.reason())]);
+        let lent = options.memory_budget - limits::RESERVED_MEMORY_BYTES;
         let traffic = Self {
+            memory: Memory::new(lent, overloaded),
+            stalled: Counter::default(),
             connections: Quota::new("client connections", options.max_connections),
             requests: Quota::new("requests in flight", options.max_requests),
             streams: Quota::new("open streams", options.max_streams),
             probes: Quota::new("health checks in flight", limits::PROBES_IN_FLIGHT),
             strangers: Quota::new("calls without a credential", limits::PROBES_IN_FLIGHT),
-            refused: Family::default(),
+            refused,
             seconds: Family::new_with_constructor(|| {
                 Histogram::new(exponential_buckets(0.000_25, 4.0, 9))
             }),

@@ -12,6 +12,7 @@ use super::census::{self, Census};
 use super::mount::{Failure, failed};
 use super::page::{self, Page};
 use crate::api::listener::Traffic;
+use crate::api::memory::Pool;
 use crate::api::security::Guard;
 use crate::model::Checker;
 use crate::state::placement::Node;
@@ -149,6 +150,11 @@ fn port(page: &mut Page, traffic: &Traffic) {
     page.gauges("clients_open", "kind", used, "What clients have open");
     let most = quotas.map(|(kind, quota)| (kind, quota.most as f64));
     page.gauges("clients_limit", "kind", most, "The most that clients may have open");
-    page.add("requests_refused", "Requests turned away before any service saw them", traffic.refused.clone());
+    let memory = &traffic.memory;
+    page.gauges("client_memory_bytes", "pool", Pool::ALL.map(|pool| (pool.name(), memory.used(pool) as f64)), "Memory that clients' calls hold");
+    page.gauge("client_memory_limit_bytes", memory.total, "The most that they may hold together");
+    page.gauges("client_memory_waiting", "pool", Pool::ALL.map(|pool| (pool.name(), memory.waiting(pool) as f64)), "Calls that wait for memory");
+    page.add("requests_stalled", "Calls ended because the caller stopped sending or reading", traffic.stalled.clone());
+    page.add("requests_refused", "Requests turned away before they were carried out", traffic.refused.clone());
     page.add("request_duration_seconds", "Time until a request's answer begins", traffic.seconds.clone());
 }

@@ -54,6 +54,16 @@ impl Guard {
                 "client certificates need TLS: also give --tls-cert, --tls-key and --tls-ca",
             ));
         }
+        let (budget, least) = (
+            options.memory_budget,
+            crate::model::limits::LEAST_MEMORY_BUDGET_BYTES,
+        );
+        if budget < least {
+            return Err(Error::invalid(format!(
+                "the memory budget is {budget} bytes: make it at least {} MiB (--memory-budget)",
+                least >> 20
+            )));
+        }
         let fingerprint = Mutex::new(fingerprint(options));
         let loaded = load(options)?;
         let own_token = Arc::new(Bearer::default());

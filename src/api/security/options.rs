@@ -25,6 +25,7 @@ pub struct Security {
     pub(crate) max_connections: usize,
     pub(crate) max_requests: usize,
     pub(crate) max_streams: usize,
+    pub(crate) memory_budget: usize,
 }
 
 #[derive(Clone, Debug)]
@@ -50,6 +51,7 @@ impl Default for Security {
             max_connections: limits::CLIENT_CONNECTIONS,
             max_requests: limits::REQUESTS_IN_FLIGHT,
             max_streams: limits::CLIENT_STREAMS,
+            memory_budget: limits::MEMORY_BUDGET_BYTES,
         }
     }
 }
@@ -121,6 +123,14 @@ impl Security {
     #[must_use]
     pub fn max_streams(mut self, most: usize) -> Self {
         self.max_streams = most;
+        self
+    }
+
+    /// The bytes of memory that the member may take beyond its data: 480 MiB by default, and at
+    /// least 128 MiB. Large requests and answers that do not fit wait, or are refused.
+    #[must_use]
+    pub fn memory_budget(mut self, bytes: usize) -> Self {
+        self.memory_budget = bytes;
         self
     }
 }

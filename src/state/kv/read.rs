@@ -134,7 +134,7 @@ impl Store {
     }
 }
 
-fn within((min, max): (Revision, Revision), revision: Revision) -> bool {
+pub(super) fn within((min, max): (Revision, Revision), revision: Revision) -> bool {
     (min == 0 || revision >= min) && (max == 0 || revision <= max)
 }
 

@@ -3,6 +3,7 @@
 mod calls;
 mod differential;
 mod etcdctl;
+mod overload;
 mod streams;
 mod watches;
 

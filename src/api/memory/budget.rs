@@ -1,0 +1,294 @@
+//! Counts the bytes that clients' calls hold, and queues the calls that do not fit.
+
+use std::num::NonZero;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use prometheus_client::metrics::counter::Counter;
+use tokio::sync::{Notify, Semaphore};
+use tokio::time::timeout;
+
+use crate::api::handle::aside;
+use crate::api::shutting_down;
+use crate::model::{Error, limits};
+
+/// What a queued call may hold: its HTTP/2 window, and the frame that announced its size.
+const QUEUED_BYTES: usize = 80 << 10;
+/// Room for a read of one key. Larger answers have a queue of their own.
+const LARGE_ANSWER_BYTES: usize = 4 << 20;
+const POOLS: usize = Pool::ALL.len();
+
+/// What memory is used for. Each pool has its own limit and its own queue, so one kind of load does not hold up
+/// another. A call that holds memory of one pool only ever waits for a later pool.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Pool {
+    /// Open connections and streams.
+    Connections,
+    /// Calls as such, and small messages. They never wait.
+    Small,
+    /// Calls that wait for another pool.
+    Queued,
+    Requests,
+    /// Updates of routes, which are built whole.
+    Routes,
+    /// The pages that listings have in hand.
+    Listings,
+    Answers,
+    LargeAnswers,
+}
+
+impl Pool {
+    pub(crate) const ALL: [Self; 8] = [
+        Self::Connections,
+        Self::Small,
+        Self::Queued,
+        Self::Requests,
+        Self::Routes,
+        Self::Listings,
+        Self::Answers,
+        Self::LargeAnswers,
+    ];
+
+    /// Its name, the sixteenths of the total that it may hold, and those that all pools together may hold after it
+    /// has grown. The last keeps room for new connections, and beyond that for small calls.
+    const fn row(self) -> (&'static str, usize, usize) {
+        match self {
+            Self::Connections => ("connections", 14, 15),
+            Self::Small => ("small", 8, 16),
+            Self::Queued => ("queued", 4, 14),
+            Self::Requests => ("requests", 3, 14),
+            Self::Routes => ("routes", 4, 14),
+            Self::Listings => ("listings", 1, 14),
+            Self::Answers => ("answers", 2, 14),
+            Self::LargeAnswers => ("large_answers", 6, 14),
+        }
+    }
+
+    pub(crate) const fn name(self) -> &'static str {
+        self.row().0
+    }
+
+    pub(super) fn for_answer(bytes: usize) -> Self {
+        match bytes {
+            ..=limits::SMALL_MESSAGE_BYTES => Self::Small,
+            ..=LARGE_ANSWER_BYTES => Self::Answers,
+            _ => Self::LargeAnswers,
+        }
+    }
+}
+
+/// The part of a member's memory budget that it lends to clients' calls.
+pub(crate) struct Memory {
+    pub total: usize,
+    used: Mutex<[usize; POOLS]>,
+    /// Held by the call that is next in each pool's queue.
+    queues: [tokio::sync::Mutex<()>; POOLS],
+    waiting: [AtomicUsize; POOLS],
+    freed: Notify,
+    /// Turns at building and encoding large answers, which leave processors for everything else.
+    threads: Arc<Semaphore>,
+    refused: Counter,
+}
+
+/// Bytes of a pool, given back when dropped.
+pub(crate) struct Charge {
+    memory: Arc<Memory>,
+    pool: Pool,
+    bytes: usize,
+}
+
+/// Counts a call as waiting while it lives.
+struct Waiting<'a>(&'a AtomicUsize);
+
+impl Memory {
+    /// `refused` counts the calls that did not fit.
+    pub(crate) fn new(total: usize, refused: Counter) -> Arc<Self> {
+        let processors = std::thread::available_parallelism().map_or(1, NonZero::get);
+        Arc::new(Self {
+            total,
+            used: Mutex::default(),
+            queues: Default::default(),
+            waiting: Default::default(),
+            freed: Notify::new(),
+            threads: Arc::new(Semaphore::new((processors / 2).max(2))),
+            refused,
+        })
+    }
+
+    pub(crate) fn used(&self, pool: Pool) -> usize {
+        self.used.lock()[pool as usize]
+    }
+
+    pub(crate) fn waiting(&self, pool: Pool) -> usize {
+        self.waiting[pool as usize].load(Relaxed)
+    }
+
+    /// The most that `pool` holds, unless a single charge is larger.
+    pub(crate) fn share(&self, pool: Pool) -> usize {
+        self.total / 16 * pool.row().1
+    }
+
+    fn ceiling(&self, pool: Pool) -> usize {
+        self.total / 16 * pool.row().2
+    }
+
+    /// Whether an answer that nobody reads keeps others from theirs.
+    pub(crate) fn is_short(&self) -> bool {
+        use Pool::{Answers, LargeAnswers, Listings, Routes};
+        let awaited = |pool| self.waiting(pool) > 0;
+        [Routes, Listings, Answers, LargeAnswers]
+            .into_iter()
+            .any(awaited)
+            || self.used.lock().iter().sum::<usize>() >= self.ceiling(Answers)
+    }
+
+    /// Never waits. A charge that is larger than its pool fits while the pool is empty.
+    pub(crate) fn try_charge(self: &Arc<Self>, pool: Pool, bytes: usize) -> Option<Charge> {
+        let mut used = self.used.lock();
+        let (own, all) = (used[pool as usize], used.iter().sum::<usize>());
+        if (own > 0 && own + bytes > self.share(pool)) || all + bytes > self.ceiling(pool) {
+            return None;
+        }
+        used[pool as usize] += bytes;
+        let memory = self.clone();
+        Some(Charge {
+            memory,
+            pool,
+            bytes,
+        })
+    }
+
+    /// Counts bytes that exist already, whether or not they fit. Others then wait or are refused.
+    pub(crate) fn record(self: &Arc<Self>, pool: Pool, bytes: usize) -> Charge {
+        self.used.lock()[pool as usize] += bytes;
+        let memory = self.clone();
+        Charge {
+            memory,
+            pool,
+            bytes,
+        }
+    }
+
+    /// Waits up to `wait` in the pool's queue, if the pool has one and the queues have room.
+    pub(crate) async fn charge(
+        self: &Arc<Self>,
+        pool: Pool,
+        bytes: usize,
+        wait: Duration,
+    ) -> Result<Charge, Error> {
+        if bytes > self.ceiling(pool) {
+            let (needed, most) = (bytes.div_ceil(1 << 20), self.ceiling(pool) >> 20);
+            return Err(Error::limit(format!(
+                "the call needs {needed} MiB of memory, and this member lends one call {most} MiB at most: \
+                 split it up, read with a limit, or raise --memory-budget"
+            )));
+        }
+        if self.waiting(pool) == 0
+            && let Some(charge) = self.try_charge(pool, bytes)
+        {
+            return Ok(charge);
+        }
+        if matches!(pool, Pool::Small | Pool::Connections) {
+            return Err(self.refuse());
+        }
+        let place = self.try_charge(Pool::Queued, QUEUED_BYTES);
+        let _place = place.ok_or_else(|| self.refuse())?;
+        self.queue(pool, bytes, wait).await
+    }
+
+    /// Waits up to `wait` however long the queue is, for an open stream, which is counted already.
+    pub(super) async fn queue(
+        self: &Arc<Self>,
+        pool: Pool,
+        bytes: usize,
+        wait: Duration,
+    ) -> Result<Charge, Error> {
+        self.waiting[pool as usize].fetch_add(1, Relaxed);
+        let _waiting = Waiting(&self.waiting[pool as usize]);
+        let turn = async {
+            let _next = self.queues[pool as usize].lock().await;
+            loop {
+                let freed = self.freed.notified();
+                match self.try_charge(pool, bytes) {
+                    Some(charge) => return charge,
+                    None => freed.await,
+                }
+            }
+        };
+        timeout(wait, turn).await.map_err(|_| self.refuse())
+    }
+
+    fn refuse(&self) -> Error {
+        self.refused.inc();
+        Error::overloaded(
+            "this member is overloaded, and has no memory for a call of this size now (--memory-budget): try again",
+        )
+    }
+
+    /// Runs `work` off the runtime's threads, in its turn.
+    pub(super) async fn compute<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T, Error> {
+        let turn = self.threads.clone().acquire_owned().await;
+        let turn = turn.map_err(|_| shutting_down())?;
+        aside(move || {
+            let _turn = turn;
+            Ok(work())
+        })
+        .await
+    }
+}
+
+impl Charge {
+    pub(crate) fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// Corrects an estimate.
+    pub(crate) fn resize(&mut self, bytes: usize) {
+        let before = std::mem::replace(&mut self.bytes, bytes);
+        let mut used = self.memory.used.lock();
+        used[self.pool as usize] = used[self.pool as usize] - before + bytes;
+        drop(used);
+        if bytes < before {
+            self.memory.freed.notify_waiters();
+        }
+    }
+
+    /// `data`, which holds this charge until its last byte has been written or dropped.
+    pub(super) fn attach(mut self, data: Bytes) -> Bytes {
+        struct Charged {
+            data: Bytes,
+            _charge: Charge,
+        }
+
+        impl AsRef<[u8]> for Charged {
+            fn as_ref(&self) -> &[u8] {
+                &self.data
+            }
+        }
+
+        self.resize(data.len());
+        Bytes::from_owner(Charged {
+            data,
+            _charge: self,
+        })
+    }
+}
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        self.resize(0);
+    }
+}
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Relaxed);
+    }
+}

@@ -1,0 +1,106 @@
+//! Encodes a stream's answers, each large one only when there is memory for it.
+//!
+//! tonic's encoder can't wait, and keeps a buffer the size of a stream's largest message for as long as the stream is
+//! idle. A thousand watchers of one large value would hold a thousand copies.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use bytes::{BufMut, Bytes};
+use futures::stream::{self, BoxStream, Peekable};
+use futures::{FutureExt, StreamExt};
+use http::HeaderMap;
+use hyper::body::Frame;
+use prost::Message;
+use tonic::Status;
+use tonic::body::Body;
+
+use super::call::{COVERED_BYTES, INLINE_BYTES, LONGEST_WAIT};
+use super::{Call, Memory, Pool};
+use crate::model::Error;
+use crate::model::limits::SMALL_MESSAGE_BYTES;
+use crate::wire::Pages;
+
+/// A flag for compression, and the message's length.
+const PREFIX_BYTES: usize = 5;
+
+/// Has the present call send `answers` within the memory budget. A handler returns the result as its stream.
+pub(crate) fn metered<T: Message + 'static>(answers: Pages<T>) -> Pages<T> {
+    let Some(call) = Call::current() else {
+        return answers;
+    };
+    let start = Some((call.memory.clone(), answers.peekable()));
+    let frames = stream::unfold(start, |open| async move {
+        let (memory, mut answers) = open?;
+        let end = match answers.next().await {
+            Some(Ok(first)) => match encode(&memory, first, &mut answers).await {
+                Ok(data) => return Some((Ok(Frame::data(data)), Some((memory, answers)))),
+                Err(error) => error.into(),
+            },
+            Some(Err(status)) => status,
+            None => Status::ok(""),
+        };
+        let mut trailers = HeaderMap::new();
+        let written = end.add_header(&mut trailers);
+        Some((written.map(|()| Frame::trailers(trailers)), None))
+    });
+    call.answer_with(Body::new(Frames(frames.boxed())));
+    stream::empty().boxed()
+}
+
+/// `first`, and if it is small, the small answers that are ready behind it.
+async fn encode<T: Message + 'static>(
+    memory: &Arc<Memory>,
+    first: T,
+    rest: &mut Peekable<Pages<T>>,
+) -> Result<Bytes, Error> {
+    let bytes = first.encoded_len();
+    if bytes > SMALL_MESSAGE_BYTES {
+        let pool = Pool::for_answer(bytes);
+        // A message that is larger than its pool is sent alone, since its stream could not go on without it.
+        let charge = memory.queue(pool, bytes.min(memory.share(pool)), LONGEST_WAIT);
+        let charge = charge.await?;
+        let encode = move || charge.attach(append(Vec::new(), &first, bytes).into());
+        return match bytes {
+            ..=INLINE_BYTES => Ok(encode()),
+            _ => memory.compute(encode).await,
+        };
+    }
+    let mut data = append(Vec::new(), &first, bytes);
+    loop {
+        let room = SMALL_MESSAGE_BYTES.saturating_sub(data.len());
+        let fits =
+            |next: &Result<T, Status>| next.as_ref().is_ok_and(|next| next.encoded_len() < room);
+        let Some(Some(Ok(next))) = Pin::new(&mut *rest).next_if(fits).now_or_never() else {
+            break;
+        };
+        data = append(data, &next, next.encoded_len());
+    }
+    Ok(match data.len() {
+        ..=COVERED_BYTES => data.into(),
+        _ => memory.record(Pool::Connections, 0).attach(data.into()),
+    })
+}
+
+fn append(mut data: Vec<u8>, message: &impl Message, bytes: usize) -> Vec<u8> {
+    data.reserve(PREFIX_BYTES + bytes);
+    data.put_u8(0);
+    data.put_u32(bytes as u32);
+    message.encode_raw(&mut data);
+    data
+}
+
+struct Frames(BoxStream<'static, Result<Frame<Bytes>, Status>>);
+
+impl hyper::body::Body for Frames {
+    type Data = Bytes;
+    type Error = Status;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
+        self.0.poll_next_unpin(cx)
+    }
+}

@@ -1,0 +1,109 @@
+//! The pools' limits and queues.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::FutureExt;
+use prometheus_client::metrics::counter::Counter;
+
+use super::call::grpc_timeout;
+use super::{Charge, Memory, Pool};
+use crate::model::{ErrorCode, ErrorKind};
+
+const MIB: usize = 1 << 20;
+const WAIT: Duration = Duration::from_secs(30);
+
+/// Each sixteenth is 1 MiB.
+fn memory() -> Arc<Memory> {
+    Memory::new(16 * MIB, Counter::default())
+}
+
+fn fill(memory: &Arc<Memory>, pool: Pool) -> Vec<Charge> {
+    std::iter::from_fn(|| memory.try_charge(pool, MIB / 4)).collect()
+}
+
+#[test]
+fn large_calls_leave_room_for_connections_and_those_for_small_calls() {
+    let memory = memory();
+    let _held: Vec<_> = Pool::ALL[2..]
+        .iter()
+        .map(|&pool| fill(&memory, pool))
+        .collect();
+    let _connections = fill(&memory, Pool::Connections);
+    let _small = fill(&memory, Pool::Small);
+    assert_eq!(memory.used(Pool::Connections), MIB);
+    assert_eq!(memory.used(Pool::Small), MIB);
+    let used = Pool::ALL.map(|pool| memory.used(pool));
+    assert_eq!(used.iter().sum::<usize>(), memory.total);
+}
+
+#[tokio::test(start_paused = true)]
+async fn calls_wait_in_order_and_one_that_outgrows_its_pool_runs_alone() {
+    let memory = memory();
+    let charge = |bytes| memory.charge(Pool::LargeAnswers, bytes, WAIT).boxed();
+    let first = charge(MIB).await.unwrap();
+    let (mut huge, mut later) = (charge(10 * MIB), charge(MIB));
+    assert!((&mut huge).now_or_never().is_none());
+    assert!((&mut later).now_or_never().is_none(), "it overtook");
+    assert!(memory.is_short());
+    memory.charge(Pool::Answers, MIB, WAIT).await.unwrap();
+
+    drop(first);
+    let huge = huge.await.unwrap();
+    assert!((&mut later).now_or_never().is_none());
+    drop(huge);
+    later.await.unwrap();
+    assert_eq!(Pool::ALL.map(|pool| memory.used(pool)), [0; 8]);
+    assert!(!memory.is_short());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_is_refused_when_its_wait_ends_or_the_queue_is_full_or_it_can_never_fit() {
+    let refused = Counter::default();
+    let memory = Memory::new(16 * MIB, refused.clone());
+    let charge = |bytes| {
+        memory
+            .charge(Pool::Requests, bytes, WAIT)
+            .map(|charge| charge.err().unwrap())
+    };
+    let _running = fill(&memory, Pool::Requests);
+    assert_eq!(charge(MIB).await.code(), Some(ErrorCode::Overloaded));
+    let _queued = fill(&memory, Pool::Queued);
+    assert_eq!(
+        charge(MIB).now_or_never().unwrap().kind(),
+        ErrorKind::Unavailable
+    );
+    assert_eq!(refused.get(), 2);
+    assert_eq!(
+        charge(15 * MIB).now_or_never().unwrap().kind(),
+        ErrorKind::Limit
+    );
+}
+
+#[test]
+fn an_answer_is_charged_at_its_true_size_until_its_last_byte_is_gone() {
+    let memory = memory();
+    let charge = memory.try_charge(Pool::Answers, MIB).unwrap();
+    let mut data = charge.attach(Bytes::from(vec![0; 1000]));
+    let tail = data.split_off(999);
+    drop(data);
+    assert_eq!(memory.used(Pool::Answers), 1000);
+    drop(tail);
+    assert_eq!(memory.used(Pool::Answers), 0);
+}
+
+#[test]
+fn a_deadline_is_read_in_any_unit_and_a_malformed_one_is_none() {
+    let read = |text: &str| {
+        let header = ("grpc-timeout".parse().unwrap(), text.parse().unwrap());
+        grpc_timeout(&[header].into_iter().collect())
+    };
+    for text in ["1H", "60M", "3600S", "3600000m"] {
+        assert_eq!(read(text), Some(Duration::from_secs(3600)), "{text}");
+    }
+    assert_eq!(read("2000u"), read("2000000n"));
+    for text in ["", "S", "5", "-1S", "5s", "99999999999999999999H"] {
+        assert_eq!(read(text), None, "{text}");
+    }
+}
