@@ -8,7 +8,7 @@ mod handle;
 pub(crate) mod listener;
 mod listings;
 mod memory;
-mod monitor;
+pub(crate) mod monitor;
 mod placement;
 pub(crate) mod security;
 mod streams;

@@ -1,14 +1,14 @@
 //! `backup`: the cluster's whole state, into a file.
 
-use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use serde_json::json;
-use tempfile::NamedTempFile;
 
 use super::failure::Usage;
+use super::files::PartialFile;
 use super::global::Global;
+use super::signals::Stop;
 use crate::storage;
 
 #[derive(clap::Args)]
@@ -35,16 +35,22 @@ pub(super) async fn run(Args { file }: Args, global: &Global) -> Result<()> {
         .parent()
         .filter(|folder| *folder != "")
         .unwrap_or(Path::new("."));
-    let partial = NamedTempFile::with_prefix_in(".backup-", folder).with_context(cannot_write)?;
-    let mut writer = tokio::fs::File::from_std(partial.reopen().with_context(cannot_write)?);
-    let bytes = global.client()?.backup(&mut writer).await?;
-    writer.sync_all().await.with_context(cannot_write)?;
-
-    let held = storage::inspect(partial.path())?;
+    let mut stop = Stop::listen()?;
+    let partial = PartialFile::create_in(folder).with_context(cannot_write)?;
+    let download = async {
+        let mut writer =
+            tokio::fs::File::from_std(partial.file.try_clone().with_context(cannot_write)?);
+        let bytes = global.client()?.backup(&mut writer).await?;
+        writer.sync_all().await.with_context(cannot_write)?;
+        let path = partial.path();
+        let held = tokio::task::spawn_blocking(move || storage::inspect(&path)).await?;
+        anyhow::Ok((bytes, held.with_context(cannot_write)?))
+    };
+    let (bytes, held) = tokio::select! {
+        downloaded = download => downloaded?,
+        () = stop.requested() => bail!("interrupted: {} was not written", file.display()),
+    };
     partial.persist(&file).with_context(cannot_write)?;
-    File::open(folder)
-        .and_then(|folder| folder.sync_all())
-        .with_context(cannot_write)?;
     let summary = json!({
         "file": file.to_string_lossy(),
         "bytes": bytes,

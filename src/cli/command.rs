@@ -3,9 +3,10 @@
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{Parser, Subcommand};
 
 use super::global::Global;
+use super::logs::Logs;
 use super::*;
 
 /// Decides which worker holds which shard, and goes on deciding while workers and coordinators
@@ -16,7 +17,7 @@ pub(super) struct Cli {
     #[command(subcommand)]
     command: Command,
     #[command(flatten)]
-    global: Global,
+    pub global: Global,
 }
 
 #[derive(Subcommand)]
@@ -144,26 +145,37 @@ impl Command {
         }
     }
 
-    /// The log filter when users give none. Only commands that stay up have a story to tell.
-    fn log_filter(&self) -> &'static str {
-        match self {
-            Self::Server(_) | Self::Worker(_) => logs::OURS,
-            _ => logs::QUIET,
-        }
+    /// Whether it runs unattended: it logs, never waits for its log, and outlives SIGHUP.
+    fn is_service(&self) -> bool {
+        matches!(self, Self::Server(_) | Self::Worker(_))
     }
 }
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
-    failure::exit_code(run())
+    let code = std::panic::catch_unwind(|| failure::exit_code(run()));
+    log_queue::flush();
+    code.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
 fn run() -> Result<()> {
-    let mut args: Vec<_> = std::env::args_os().collect();
-    args.extend(files::config::flags(Cli::command(), &args)?);
-    let Cli { command, global } = Cli::try_parse_from(args)?;
-    logs::install(&global.logs, command.log_filter())?;
+    let arguments = arguments::parse(std::env::args_os())?;
+    let Cli { command, global } = arguments.cli;
     let runtime = tokio::runtime::Runtime::new().context("cannot start threads")?;
+    if command.is_service() {
+        log_queue::start().context("cannot start threads")?;
+        let logs = Logs::install(&global.logs, logs::OURS)?;
+        let _inside = runtime.enter();
+        reload::on_hangup(arguments.config, logs)?;
+        for warning in arguments.warnings {
+            tracing::warn!("{warning}");
+        }
+    } else {
+        Logs::install(&global.logs, logs::QUIET)?;
+        for warning in arguments.warnings {
+            output::note(format_args!("warning: {warning}"));
+        }
+    }
     let result = runtime.block_on(command.run(&global));
     // A thread that waits for input or for a name server must not hold up the exit.
     runtime.shutdown_background();
@@ -172,6 +184,8 @@ fn run() -> Result<()> {
 
 #[cfg(test)]
 mod tests {
+    use clap::CommandFactory;
+
     use super::*;
 
     #[test]

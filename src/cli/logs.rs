@@ -3,10 +3,12 @@
 use std::io::{self, IsTerminal};
 
 use anyhow::Result;
-use tracing_subscriber::EnvFilter;
 use tracing_subscriber::filter::LevelFilter;
+use tracing_subscriber::prelude::*;
+use tracing_subscriber::{EnvFilter, Registry, reload};
 
 use super::failure::Usage;
+use super::log_queue;
 
 /// For commands that end by themselves, where a failure is told once, as the error.
 pub(super) const QUIET: &str = "off";
@@ -37,31 +39,63 @@ enum Format {
     Json,
 }
 
+/// Returns the filter without spaces and empty parts.
 fn filter(text: &str) -> Result<String, Usage> {
+    let parts = text.split(',').map(str::trim);
+    let parts: Vec<_> = parts.filter(|part| !part.is_empty()).collect();
     // Any other bare word is taken for a module, so that `warning` would turn all logs off.
-    let mut bare = text.split(',').filter(|part| !part.contains('='));
-    if let Some(word) = bare.find(|word| word.trim().parse::<LevelFilter>().is_err()) {
+    let mut bare = parts.iter().filter(|part| !part.contains('='));
+    if let Some(word) = bare.find(|word| word.parse::<LevelFilter>().is_err()) {
         return Err(Usage(format!(
             "no level {word:?}: use off, error, warn, info, debug or trace, or MODULE=LEVEL"
         )));
     }
-    match EnvFilter::try_new(text) {
-        Ok(_) => Ok(text.into()),
+    let text = parts.join(",");
+    match EnvFilter::try_new(&text) {
+        Ok(_) => Ok(text),
         Err(error) => Err(Usage(format!("{error}"))),
     }
 }
 
-pub(super) fn install(args: &Args, default_filter: &str) -> Result<()> {
-    let logs = tracing_subscriber::fmt()
-        .with_env_filter(EnvFilter::new(
-            args.log.as_deref().unwrap_or(default_filter),
-        ))
-        .with_writer(io::stderr)
-        // Reporting a failed write to standard error, on standard error, would panic.
-        .log_internal_errors(false);
-    match args.log_format {
-        Format::Text => logs.with_ansi(io::stderr().is_terminal()).try_init(),
-        Format::Json => logs.json().flatten_event(true).try_init(),
+impl Args {
+    fn filter_or<'a>(&'a self, default: &'a str) -> &'a str {
+        let given = self.log.as_deref().filter(|text| !text.is_empty());
+        given.unwrap_or(default)
     }
-    .map_err(anyhow::Error::from_boxed)
+}
+
+/// The installed logger.
+pub(super) struct Logs {
+    filter: reload::Handle<EnvFilter, Registry>,
+    default_filter: &'static str,
+}
+
+impl Logs {
+    pub(super) fn install(args: &Args, default_filter: &'static str) -> Result<Self> {
+        let (layer, filter) = reload::Layer::new(env_filter(args.filter_or(default_filter)));
+        let lines = tracing_subscriber::fmt::layer()
+            .with_writer(log_queue::stderr)
+            // Reporting a failed write to standard error, on standard error, would panic.
+            .log_internal_errors(false);
+        let lines = match args.log_format {
+            Format::Text => lines.with_ansi(io::stderr().is_terminal()).boxed(),
+            Format::Json => lines.json().flatten_event(true).boxed(),
+        };
+        Registry::default().with(layer).with(lines).try_init()?;
+        Ok(Self {
+            filter,
+            default_filter,
+        })
+    }
+
+    /// Puts the filter of `args` in force, and returns it.
+    pub(super) fn set_filter<'a>(&self, args: &'a Args) -> Result<&'a str> {
+        let text = args.filter_or(self.default_filter);
+        self.filter.reload(env_filter(text))?;
+        Ok(text)
+    }
+}
+
+fn env_filter(text: &str) -> EnvFilter {
+    EnvFilter::new(format!("{text},{}=warn", log_queue::TARGET))
 }

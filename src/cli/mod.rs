@@ -1,13 +1,16 @@
 //! The command line. `command` lists the commands, and each has a file of its own.
 
 // What all commands share.
+mod arguments;
 mod change;
 mod command;
 mod failure;
 mod files;
 mod global;
+mod log_queue;
 mod logs;
 mod output;
+mod reload;
 mod security;
 mod signals;
 

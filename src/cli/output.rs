@@ -41,7 +41,8 @@ fn write(print: impl FnOnce(&mut BufWriter<io::StdoutLock>) -> io::Result<()>) -
 
 /// Writes exactly one line to standard error.
 pub(crate) fn note(text: impl Display) {
-    let _ = writeln!(io::stderr(), "{}", plain(&text.to_string()));
+    let line = plain(&text.to_string()) + "\n";
+    let _ = super::log_queue::stderr().write_all(line.as_bytes());
 }
 
 /// Aligned columns without borders, so that `grep` and `awk` work. An empty cell shows as `-`.

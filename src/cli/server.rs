@@ -1,7 +1,7 @@
 //! `server`: one member, until a signal stops it or it can go on no longer.
 
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -16,8 +16,6 @@ use crate::wire::dial::check_address;
 /// How long a member may take to become ready before it says so, and how often it repeats that.
 const READY_WITHIN: Duration = Duration::from_secs(5);
 const REMIND_EVERY: Duration = Duration::from_secs(60);
-/// Wrappers such as `timeout` signal the process and then its group, which is one request.
-const SIGNAL_ECHO: Duration = Duration::from_millis(500);
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -42,7 +40,8 @@ pub(super) struct Args {
     #[arg(long, env = "SHARDWRIGHT_JOIN", value_name = "HOST:PORT", value_parser = host_port,
           conflicts_with = "members")]
     join: Option<String>,
-    /// A TOML file whose keys are these flags; flags and the environment override it
+    /// A TOML file whose keys are these flags; flags and the environment override it. SIGHUP
+    /// reloads its `log`
     #[arg(long, env = "SHARDWRIGHT_CONFIG", value_name = "FILE")]
     config: Option<PathBuf>,
     /// How often a leader tells the others that it lives [default: 50ms]
@@ -62,7 +61,7 @@ pub(super) struct Args {
 }
 
 pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
-    let mut stop = Stop::listen()?;
+    let mut stop = Stop::listen_as_service()?;
     allow_many_connections();
     let member = Member::start(options(args, global)?).await?;
     let failure = tokio::select! {
@@ -71,21 +70,13 @@ pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
     };
     tokio::select! {
         () = member.shutdown() => {}
-        () = requested_again(&mut stop) => return Err(match failure {
+        () = stop.requested_again() => return Err(match failure {
             Some(error) => error.into(),
             None => anyhow!("stopped at once by a second signal"),
         }),
     }
     tracing::info!("stopped");
     failure.map_or(Ok(()), |error| Err(error.into()))
-}
-
-async fn requested_again(stop: &mut Stop) {
-    let since = Instant::now();
-    stop.requested().await;
-    while since.elapsed() < SIGNAL_ECHO {
-        stop.requested().await;
-    }
 }
 
 async fn serve(member: &Member) -> crate::Error {

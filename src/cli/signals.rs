@@ -1,28 +1,64 @@
-//! The request to stop: SIGTERM, or Ctrl-C.
+//! The signals that commands act on: the request to stop, and SIGHUP.
+
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use futures::future::select_all;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-pub(crate) struct Stop {
-    terminate: Signal,
-    interrupt: Signal,
-}
+/// Wrappers such as `timeout` signal the process and then its group, which is one request.
+const SIGNAL_ECHO: Duration = Duration::from_millis(500);
+
+/// Once it listens, its signals no longer end the process, and none is missed.
+pub(crate) struct Stop(Vec<Signal>);
 
 impl Stop {
-    /// From here on the signals no longer end the process, and none is missed.
+    /// For a command that has to clean up: SIGTERM, Ctrl-C, or the SIGHUP of a closed terminal.
     pub(crate) fn listen() -> Result<Self> {
-        let listen = |kind| signal(kind).context("cannot listen for signals");
-        Ok(Self {
-            terminate: listen(SignalKind::terminate())?,
-            interrupt: listen(SignalKind::interrupt())?,
-        })
+        let mut stop = Self::listen_as_service()?;
+        if hangup_would_kill() {
+            stop.0.push(hangups()?);
+        }
+        Ok(stop)
+    }
+
+    /// SIGTERM or Ctrl-C. To a service, SIGHUP is a request to reload.
+    pub(crate) fn listen_as_service() -> Result<Self> {
+        Ok(Self(vec![
+            listen(SignalKind::terminate())?,
+            listen(SignalKind::interrupt())?,
+        ]))
     }
 
     /// Waits for the next request. Safe to cancel.
     pub(crate) async fn requested(&mut self) {
-        tokio::select! {
-            _ = self.terminate.recv() => {}
-            _ = self.interrupt.recv() => {}
+        select_all(self.0.iter_mut().map(|signal| Box::pin(signal.recv()))).await;
+    }
+
+    /// Waits for a request that is no echo of an earlier one.
+    pub(crate) async fn requested_again(&mut self) {
+        let since = Instant::now();
+        self.requested().await;
+        while since.elapsed() < SIGNAL_ECHO {
+            self.requested().await;
         }
     }
+}
+
+/// From here on SIGHUP no longer ends the process.
+pub(super) fn hangups() -> Result<Signal> {
+    listen(SignalKind::hangup())
+}
+
+fn listen(kind: SignalKind) -> Result<Signal> {
+    signal(kind).context("cannot listen for signals")
+}
+
+/// False under `nohup`, which a handler would undo, and where there is no `/proc` to ask.
+fn hangup_would_kill() -> bool {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let ignored = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
+    // SIGHUP is the lowest bit.
+    ignored
+        .is_some_and(|mask| u128::from_str_radix(mask.trim(), 16).is_ok_and(|mask| mask & 1 == 0))
 }

@@ -1,6 +1,7 @@
 //! `/metrics`. Every name here is listed in docs/monitoring.md, and is kept for ever.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use axum::Extension;
 use axum::extract;
@@ -11,6 +12,7 @@ use super::Monitor;
 use super::census::{self, Census};
 use super::mount::{Failure, failed};
 use super::page::{self, Page};
+use super::process::{CONFIG_RELOAD_FAILED, LOG_LINES_DROPPED};
 use crate::api::listener::Traffic;
 use crate::api::memory::Pool;
 use crate::api::security::Guard;
@@ -51,6 +53,8 @@ fn member(page: &mut Page, ready: bool, guard: &Guard) {
     page.gauges("build_info", "version", [(env!("CARGO_PKG_VERSION"), 1.0)], "Always 1");
     page.flag("ready", ready, "Whether /readyz passes");
     page.flag("credentials_reload_failed", guard.reload_failed(), "Whether changed certificates or tokens are unusable");
+    page.flag("config_reload_failed", CONFIG_RELOAD_FAILED.load(Relaxed), "Whether the config file was unusable at the last SIGHUP");
+    page.counter("log_lines_dropped", LOG_LINES_DROPPED.load(Relaxed), "Log lines that standard error did not take");
     if let Some(not_after) = guard.certificate_not_after() {
         page.gauge("certificate_expiry_timestamp_seconds", not_after, "When the served certificate expires");
     }

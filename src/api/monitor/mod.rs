@@ -7,6 +7,7 @@ mod health;
 mod metrics;
 mod mount;
 mod page;
+pub(crate) mod process;
 mod reflection;
 
 pub(crate) use mount::Monitor;

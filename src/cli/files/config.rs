@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::error::Error;
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::error::{ContextKind, ErrorKind};
@@ -19,29 +19,42 @@ const LIMIT_MIB: u64 = 1;
 /// Flags that `server` accepts, but that say nothing about a member.
 const NOT_KEYS: [&str; 5] = ["config", "help", "endpoints", "json", "timeout"];
 
-/// The flags that `--config` adds to `args`, if they are those of `server`.
-pub(in crate::cli) fn flags(cli: Command, args: &[OsString]) -> Result<Vec<OsString>> {
+pub(in crate::cli) struct Config {
+    pub path: PathBuf,
+    /// What the file adds to the flags that were given.
+    pub flags: Vec<String>,
+    /// A message for each key whose value is an empty list or table, and so adds no flag.
+    pub empty_keys: Vec<String>,
+}
+
+/// Reads the file that `--config` names, if `args` are those of `server`.
+pub(in crate::cli) fn read(cli: Command, args: &[OsString]) -> Result<Option<Config>> {
     // What is missing may yet come from the file. The real parse reports what else is wrong.
     let matches = cli.clone().ignore_errors(true).try_get_matches_from(args);
     let Some(("server", given)) = matches.as_ref().ok().and_then(ArgMatches::subcommand) else {
-        return Ok(Vec::new());
+        return Ok(None);
     };
     let Some(path) = given.get_one::<PathBuf>("config") else {
-        return Ok(Vec::new());
+        return Ok(None);
     };
     let mut cli = cli;
     cli.build();
     let server = cli.find_subcommand("server").expect("it was just parsed");
-    from_text(&Text::read(path, LIMIT_MIB)?, server, given)
+    from_file(path, server, given).map(Some)
 }
 
-fn from_text(text: &Text, server: &Command, given: &ArgMatches) -> Result<Vec<OsString>> {
+fn from_file(path: &Path, server: &Command, given: &ArgMatches) -> Result<Config> {
+    let text = Text::read(path, LIMIT_MIB)?;
     let options: BTreeMap<&str, &Arg> = server
         .get_arguments()
         .filter_map(|arg| Some((arg.get_long()?, arg)))
         .filter(|(key, _)| !NOT_KEYS.contains(key))
         .collect();
-    let mut all = Vec::new();
+    let mut config = Config {
+        path: path.into(),
+        flags: Vec::new(),
+        empty_keys: Vec::new(),
+    };
     let mut taken: Vec<&Arg> = Vec::new();
     for (key, Words(words)) in text.toml::<BTreeMap<Spanned<String>, Words>>()? {
         let (at, key) = (key.span().start, key.get_ref().as_str());
@@ -60,9 +73,17 @@ fn from_text(text: &Text, server: &Command, given: &ArgMatches) -> Result<Vec<Os
             return Err(text.at(at, format!("{key} cannot go with {other}: keep one")));
         }
         taken.push(*option);
-        all.extend(flags.into_iter().map(OsString::from));
+        config.flags.extend(flags);
+        if words.is_empty() {
+            let remedy = match key {
+                "members" => "list the founders, or remove the key for a cluster of one",
+                _ => "give it a value, or remove the key",
+            };
+            let slip = text.at(at, format!("{key} is empty: {remedy}"));
+            config.empty_keys.push(slip.to_string());
+        }
     }
-    Ok(all)
+    Ok(config)
 }
 
 /// As a flag or in the environment.
@@ -119,13 +140,13 @@ mod tests {
     use super::*;
     use crate::cli::command::Cli;
 
-    fn read(file: &str, typed: &[&str]) -> Result<Vec<OsString>> {
+    fn read(file: &str, typed: &[&str]) -> Result<Vec<String>> {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("m.toml");
         std::fs::write(&path, file).unwrap();
         let start = ["shardwright", "server", "--config", path.to_str().unwrap()];
         let args: Vec<_> = start.iter().chain(typed).map(OsString::from).collect();
-        flags(Cli::command(), &args)
+        Ok(super::read(Cli::command(), &args)?.unwrap().flags)
     }
 
     #[test]

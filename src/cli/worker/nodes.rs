@@ -16,7 +16,7 @@ use crate::cli::signals::Stop;
 use crate::worker::{Exit, Worker};
 
 pub(in crate::cli) async fn run(args: Args, global: &Global) -> Result<()> {
-    let mut stop = Stop::listen()?;
+    let mut stop = Stop::listen_as_service()?;
     allow_many_connections();
     let client = global.client()?;
     let ids = args.ids();
@@ -48,7 +48,12 @@ pub(in crate::cli) async fn run(args: Args, global: &Global) -> Result<()> {
     };
     let printed = match printed {
         Some(result) => result,
-        None => printing.await,
+        // The last events wait for their reader, however slow it is.
+        None => tokio::select! {
+            biased;
+            result = printing => result,
+            () = stop.requested_again() => bail!("stopped by a signal before standard output took the last events"),
+        },
     };
     for (id, exit) in ids.iter().rev().zip(exits) {
         match exit? {
