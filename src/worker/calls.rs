@@ -12,12 +12,13 @@ use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::background::Background;
-use super::core::{Call, Step, Ticket};
+use super::core::{Call, Input, Step, Ticket};
 use super::{Assignment, Handler, LoadError, Ownership};
 use crate::client::Client;
 use crate::model::limits;
 
-pub(super) type Answer = (Ticket, Result<(), String>);
+/// [`Input::Done`] from a call, or [`Input::Failed`] from an owner.
+pub(super) type Answer = Input;
 
 /// A [`Handler`] without its type, so that the driver is compiled once.
 pub(super) trait AnyHandler: Send + Sync {
@@ -54,7 +55,7 @@ pub(super) struct Calls {
     /// `None` runs calls as the host's tasks.
     threads: Option<Arc<Background>>,
     client: Client,
-    /// It holds at most one answer for each running call.
+    /// It holds at most one answer for each running call, and one for each ownership.
     answers: mpsc::UnboundedSender<Answer>,
     running: HashMap<Ticket, (Step, CancellationToken)>,
     /// From an owner's `Load` to the end of its `Release`, or of its failed `Load`.
@@ -93,9 +94,11 @@ impl Calls {
         let Call { ticket, step, load } = call;
         let mut assignment = Assignment::new(&load);
         if let (Step::Load, Some(token)) = (step, load.token) {
+            let answers = self.answers.clone();
+            let fail = move |error| _ = answers.send(Input::Failed(ticket, error));
             self.ownerships.insert(
                 ticket,
-                Ownership::new(load, token, self.client.clone(), lease.subscribe()),
+                Ownership::new(load, token, self.client.clone(), lease.subscribe(), fail),
             );
         }
         assignment.ownership = self.ownerships.get(&ticket).cloned();
@@ -126,7 +129,10 @@ impl Calls {
         }
     }
 
-    pub fn answered(&mut self, (ticket, result): &Answer) {
+    pub fn answered(&mut self, answer: &Answer) {
+        let Input::Done(ticket, result) = answer else {
+            return;
+        };
         let step = self.running.remove(ticket).map(|(step, _)| step);
         if (step == Some(Step::Release) || result.is_err())
             && let Some(ownership) = self.ownerships.remove(ticket)
@@ -173,7 +179,7 @@ impl Drop for Reply {
             .result
             .take()
             .unwrap_or_else(|| Err("the worker's runtime has shut down".to_owned()));
-        let _ = self.answers.send((self.ticket, result));
+        let _ = self.answers.send(Input::Done(self.ticket, result));
     }
 }
 

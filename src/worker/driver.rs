@@ -89,11 +89,7 @@ impl Driver {
         answers
             .iter()
             .for_each(|answer| self.calls.answered(answer));
-        self.apply(
-            answers
-                .drain(..)
-                .map(|(ticket, result)| Input::Done(ticket, result)),
-        );
+        self.apply(answers.drain(..));
     }
 
     fn receive(&mut self, received: Result<LeaderMessage, Error>) {

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use crate::client::{Client, Commit};
 use crate::model::protocol::Load;
-use crate::model::{Error, ErrorKind, Token};
+use crate::model::{Error, ErrorKind, Token, limits};
 
 /// Far longer than a lease outlasts a cluster that takes no writes.
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
@@ -29,7 +30,11 @@ struct Inner {
     lease: watch::Receiver<Instant>,
     /// Set once the ownership is revoked or over, and before any later renewal shows in `lease`.
     limit: watch::Sender<Option<Instant>>,
+    /// Taken by the first failure.
+    on_failure: Mutex<Option<OnFailure>>,
 }
+
+type OnFailure = Box<dyn FnOnce(String) + Send>;
 
 impl Ownership {
     pub(super) fn new(
@@ -37,6 +42,7 @@ impl Ownership {
         token: Token,
         client: Client,
         lease: watch::Receiver<Instant>,
+        on_failure: impl FnOnce(String) + Send + 'static,
     ) -> Self {
         Self(Arc::new(Inner {
             load,
@@ -44,6 +50,7 @@ impl Ownership {
             client,
             lease,
             limit: watch::Sender::new(None),
+            on_failure: Mutex::new(Some(Box::new(on_failure))),
         }))
     }
 
@@ -97,6 +104,17 @@ impl Ownership {
                 Ok(()) = limit.changed() => {}
                 () = tokio::time::sleep_until(known.into()) => {}
             }
+        }
+    }
+
+    /// Gives the channel up after a successful `load`, when its work has broken down. `release` is called, and the
+    /// cluster then treats it as a failed load: `explain` shows the reason, and other nodes are tried. It does nothing
+    /// if the channel is already being released.
+    pub fn fail(&self, reason: impl fmt::Display) {
+        let mut reason = reason.to_string();
+        reason.truncate(reason.floor_char_boundary(limits::LOAD_ERROR_BYTES));
+        if let Some(report) = self.0.on_failure.lock().take() {
+            report(reason);
         }
     }
 

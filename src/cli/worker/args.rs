@@ -42,6 +42,10 @@ pub(in crate::cli) struct Args {
     /// and _CHECKPOINT set
     #[arg(long, value_name = "CMD")]
     pub(super) exec: Option<String>,
+    /// Count a channel as served only once its child has written to descriptor 3 (`echo >&3`), and fail it if that
+    /// takes longer than this
+    #[arg(long, value_name = "DURATION", value_parser = duration, requires = "exec")]
+    pub(super) ready_timeout: Option<Duration>,
     /// Run this shell command on each load and release, with SHARDWRIGHT_EVENT and _KIND set too; a non-zero exit
     /// fails the load
     #[arg(long, value_name = "CMD")]

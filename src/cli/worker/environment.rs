@@ -6,6 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use tokio::process::Command;
 
 use super::credentials::CredentialVariables;
+use super::guard::READY_VARIABLE;
 use crate::client::Client;
 use crate::worker::Assignment;
 
@@ -29,6 +30,7 @@ impl Environment {
         command.envs([
             ("SHARDWRIGHT_ENDPOINTS", endpoints.unwrap_or_default()),
             ("SHARDWRIGHT_EVENT", String::new()),
+            (READY_VARIABLE, String::new()),
             ("SHARDWRIGHT_NODE", self.node.clone()),
             ("SHARDWRIGHT_KIND", assignment.kind.to_string()),
             ("SHARDWRIGHT_COLLECTION", assignment.collection.clone()),

@@ -1,10 +1,11 @@
 //! The process between a worker and its `--exec` child. It ends the child, and all that the child has started, before
 //! the lease ends, which a worker that is frozen or killed can't do.
 //!
-//! It prints `ready`, reads [`Deadlines`] from standard input, starts the child at the first, and prints the child's
-//! id. The end of its input asks it to stop. Last, when nothing is left, it prints how the child ended.
+//! It prints [`Report`]s, reads [`Deadlines`] from standard input, and starts the child at the first. The end of its
+//! input asks it to stop.
 
-use std::io::{self, Write};
+use std::ffi::OsStr;
+use std::io::{self, PipeReader, Read, Write};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitStatus, Stdio};
 use std::sync::mpsc::{self, Receiver, SyncSender};
@@ -15,9 +16,51 @@ use anyhow::{Context, Result};
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, kill_process_group, wait};
 
-use crate::cli::signals::Stop;
+use crate::cli::signals::{self, Stop};
 
 pub(super) const COMMAND_VARIABLE: &str = "SHARDWRIGHT_GUARDED_COMMAND";
+/// Tells the child where to say that it is ready. Empty if it is not expected to.
+pub(super) const READY_VARIABLE: &str = "SHARDWRIGHT_READY_FD";
+pub(super) const READY_FD: &str = "3";
+
+/// What the guard tells the worker, one a line.
+#[derive(Clone, Copy)]
+pub(super) enum Report {
+    /// The guard's clock has started.
+    Listening,
+    /// With the child's process group.
+    Started(Pid),
+    /// The child has said that it is ready.
+    Ready,
+    /// The child ended by itself, and nothing that it started is left.
+    Exited(ExitStatus),
+    /// The guard ended the child, or did not start it so close to the end of the lease.
+    Stopped,
+}
+
+impl Report {
+    /// A dead worker doesn't listen, and the guard carries on.
+    fn send(self) {
+        let line = match self {
+            Self::Listening => "listening".into(),
+            Self::Started(group) => group.as_raw_nonzero().to_string(),
+            Self::Ready => "ready".into(),
+            Self::Exited(status) => format!("exited {}", status.into_raw()),
+            Self::Stopped => "stopped".into(),
+        };
+        let _ = writeln!(io::stdout(), "{line}");
+    }
+
+    pub fn from_line(line: &str) -> Option<Self> {
+        Some(match line.split_once(' ').unwrap_or((line, "")) {
+            ("listening", _) => Self::Listening,
+            ("ready", _) => Self::Ready,
+            ("exited", status) => Self::Exited(ExitStatus::from_raw(status.parse().ok()?)),
+            ("stopped", _) => Self::Stopped,
+            (group, _) => Self::Started(Pid::from_raw(group.parse().ok()?)?),
+        })
+    }
+}
 
 /// Both count from the guard's start.
 #[derive(Clone, Copy)]
@@ -52,11 +95,11 @@ pub(in crate::cli) fn run() -> Result<()> {
     let command =
         std::env::var_os(COMMAND_VARIABLE).context("only `worker --exec` runs this command")?;
     // A service manager signals every process at once, and the guard must outlast the child.
-    let _ignored = Stop::listen()?;
+    let _ignored = (Stop::listen_as_service()?, signals::hangups()?);
     #[cfg(target_os = "linux")]
     rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
     let origin = Instant::now();
-    say("ready");
+    Report::Listening.send();
 
     let (sender, news) = mpsc::sync_channel(16);
     let input = sender.clone();
@@ -64,34 +107,45 @@ pub(in crate::cli) fn run() -> Result<()> {
     let deadlines = match news.recv() {
         Ok(News::Renewed(deadlines)) if origin.elapsed() < deadlines.terminate => deadlines,
         _ => {
-            say("was not started so close to the end of the lease");
+            Report::Stopped.send();
             return Ok(());
         }
     };
-    let mut shell = Command::new("/bin/sh");
-    shell
-        .arg("-c")
-        .arg(command)
-        .env_remove(COMMAND_VARIABLE)
-        .stdin(Stdio::null())
-        .stdout(io::stderr());
-    let child = Pid::from_child(
-        &shell
-            .process_group(0)
-            .spawn()
-            .context("can't start /bin/sh")?,
-    );
-    say(child.as_raw_nonzero());
+    let child = start(&command).context("can't start /bin/sh")?;
+    Report::Started(child).send();
     thread::spawn(move || reap(child, &sender));
 
     let status = supervise(child, deadlines, origin, &news);
     let _ = kill_process_group(child, Signal::KILL);
     kill_strays(&news);
-    match status {
-        Some(status) => say(format_args!("ended ({status})")),
-        None => say("was stopped, as the lease was about to end"),
-    }
+    status.map_or(Report::Stopped, Report::Exited).send();
     Ok(())
+}
+
+fn start(command: &OsStr) -> io::Result<Pid> {
+    let mut shell = Command::new("/bin/sh");
+    if std::env::var_os(READY_VARIABLE).is_some_and(|fd| fd == READY_FD) {
+        let (reader, writer) = io::pipe()?;
+        thread::spawn(move || report_ready(reader));
+        // `Command` can hand over only the standard three descriptors, so a shell moves the pipe.
+        let wrapper = format!(r#"exec /bin/sh -c "$0" {READY_FD}>&0 </dev/null"#);
+        shell.args(["-c", &wrapper]).stdin(writer);
+    } else {
+        shell.arg("-c").stdin(Stdio::null());
+    }
+    shell
+        .arg(command)
+        .env_remove(COMMAND_VARIABLE)
+        .stdout(io::stderr());
+    Ok(Pid::from_child(&shell.process_group(0).spawn()?))
+}
+
+fn report_ready(mut pipe: PipeReader) {
+    if pipe.read_exact(&mut [0]).is_ok() {
+        Report::Ready.send();
+        // Saying it again must neither block the child nor kill it.
+        let _ = io::copy(&mut pipe, &mut io::sink());
+    }
 }
 
 /// Returns when it is time for SIGKILL; with the child's status if it ended unasked.
@@ -159,9 +213,4 @@ fn reap(child: Pid, news: &SyncSender<News>) {
         }
     }
     let _ = news.send(News::AllEnded);
-}
-
-/// A dead worker doesn't listen, and the guard carries on.
-fn say(line: impl std::fmt::Display) {
-    let _ = writeln!(io::stdout(), "{line}");
 }

@@ -23,6 +23,7 @@ pub(super) struct ReadyMade {
     fail_loads: Option<WildMatch>,
     hook: Option<String>,
     exec: Option<String>,
+    ready_timeout: Option<Duration>,
     children: Mutex<HashMap<Token, Child>>,
 }
 
@@ -36,6 +37,7 @@ impl ReadyMade {
             fail_loads: args.fail_loads.as_deref().map(WildMatch::new),
             hook: args.hook.clone(),
             exec: args.exec.clone(),
+            ready_timeout: args.ready_timeout,
             children: Mutex::default(),
         }
     }
@@ -46,6 +48,33 @@ impl ReadyMade {
             client: self.client.clone(),
             credentials: self.credentials.clone(),
             assignment: assignment.clone(),
+        }
+    }
+
+    /// Returns once an owner's child is ready.
+    async fn start_child(&self, assignment: &Assignment) -> Result<(), String> {
+        let (Some(command), Some(ownership)) = (&self.exec, assignment.ownership()) else {
+            return Ok(());
+        };
+        let (child, startup) = Child::keep(
+            command.clone(),
+            self.ready_timeout.is_some(),
+            self.environment(assignment),
+            ownership.clone(),
+        );
+        self.children.lock().insert(ownership.token(), child);
+        let timeout = self.ready_timeout.unwrap_or_default();
+        tokio::select! {
+            biased;
+            outcome = startup => outcome,
+            () = assignment.cancelled() => match self.ready_timeout {
+                Some(_) => Err("taken back before the child was ready".into()),
+                // It may be at work already, so it gets its pair of events.
+                None => Ok(()),
+            },
+            () = tokio::time::sleep(timeout), if self.ready_timeout.is_some() => {
+                Err(format!("the child did not say that it is ready within {timeout:?} (--ready-timeout)"))
+            }
         }
     }
 
@@ -102,13 +131,10 @@ impl Handler for ReadyMade {
             )
             .await?;
         }
-        if let (Some(command), Some(ownership)) = (&self.exec, assignment.ownership()) {
-            let child = Child::keep(
-                command.clone(),
-                self.environment(assignment),
-                ownership.clone(),
-            );
-            self.children.lock().insert(ownership.token(), child);
+        if let Err(error) = self.start_child(assignment).await {
+            // A failed load gets no release, and the child and the load hook need theirs.
+            self.release(assignment).await;
+            return Err(error.into());
         }
         Ok(())
     }

@@ -269,6 +269,11 @@ impl Holdings {
         self.advance(ticket, now);
     }
 
+    /// It changes nothing for an assignment that is already on its way out.
+    pub fn fail(&mut self, ticket: Ticket, error: String, limit: Duration, now: Duration) {
+        self.revoke(ticket, Status::Failed(error), limit, now);
+    }
+
     fn revoke(&mut self, ticket: Ticket, outcome: Status, limit: Duration, now: Duration) {
         let Some(stay) = self.stays.get_mut(&ticket) else {
             return;

@@ -92,6 +92,10 @@ impl Core {
                 self.holdings
                     .done(ticket, result, self.release_limit(now), now)
             }
+            Input::Failed(ticket, error) => {
+                self.holdings
+                    .fail(ticket, error, self.release_limit(now), now)
+            }
             Input::Stop(timeout) => self.stop(now + timeout.min(LONGEST)),
             Input::Tick | Input::Message(_) | Input::Closed => {}
         }

@@ -17,6 +17,8 @@ pub(crate) enum Input {
     Closed,
     /// A [`Call`] returned. Only `Prepare` and `Load` can fail.
     Done(Ticket, Result<(), String>),
+    /// What a `Load` started has broken down. It is released, and then reported as failed.
+    Failed(Ticket, String),
     /// Drain, for this long at most, and then exit. A second one can only shorten the time.
     Stop(Duration),
 }

@@ -212,6 +212,19 @@ fn a_failed_load_undoes_its_preparation_before_it_is_reported() {
 }
 
 #[test]
+fn an_owner_that_fails_while_serving_is_released_before_it_is_reported() {
+    let mut node = Node::holding(&[owner(1, 7)]);
+    let failed = |error: &str| Input::Failed(Ticket(1), error.into());
+    assert_eq!(node.input(failed("crashed")), "release(1)");
+    assert_eq!(node.input(failed("again")), "");
+    assert_eq!(
+        node.done(1),
+        r#"released 1 at 0, report [1 failed("crashed")]"#
+    );
+    assert_eq!(node.input(failed("late")), "");
+}
+
+#[test]
 fn a_reader_is_told_only_the_last_of_the_checkpoints_that_came_during_a_call() {
     let mut node = Node::holding(&[reader(1, 1)]);
     assert_eq!(
@@ -461,7 +474,7 @@ proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(2), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
-    fn calls_pair_up_and_never_overlap_and_no_owner_acts_out_of_lease(steps in prop::collection::vec((0..16u8, 0..6000u64), 1..300)) {
+    fn calls_pair_up_and_never_overlap_and_no_owner_acts_out_of_lease(steps in prop::collection::vec((0..17u8, 0..6000u64), 1..300)) {
         let (mut node, mut promises) = (Node::holding(&[]), Promises { lease_end: Duration::from_millis(LEASE_MS), ..Promises::default() });
         for ((action, number), token) in steps.into_iter().zip(1..) {
             let id = [1, 2, 11, 21][number as usize % 4];
@@ -474,6 +487,7 @@ proptest! {
                 6 => _ = node.input(Input::Closed),
                 7 | 8 => _ = node.welcome("c", 1),
                 9 => _ = node.renew(node.now_ms),
+                16 => _ = node.input(Input::Failed(Ticket(number % token), "crashed".into())),
                 _ if node.running.is_empty() => continue,
                 _ => promises.answer(&mut node, number as usize, action != 10),
             }
