@@ -28,11 +28,73 @@ tests:
       - alertname: ShardwrightChannelsWithoutOwner
         eval_time: 3m
         exp_alerts:
-          - exp_labels: { job: shardwright, instance: m2, severity: critical }
+          - exp_labels: { job: shardwright, severity: critical }
             exp_annotations: { summary: Some channels have no owner. }
       - alertname: ShardwrightImbalanced
         eval_time: 65m
         exp_alerts:
-          - exp_labels: { job: shardwright, instance: m2, group: hot, severity: warning }
+          - exp_labels: { job: shardwright, group: hot, severity: warning }
             exp_annotations:
               summary: A node of the group hot has half as many rows again as its share.
+  - name: one member that answers is no outage, and none is, whatever other clusters do
+    interval: 1m
+    input_series:
+      - { series: 'up{job="shardwright", instance="m1"}', values: 0x10 }
+      - { series: 'up{job="shardwright", instance="m2"}', values: 1x4 0x5 }
+      - { series: 'up{job="shardwright-staging", instance="m1"}', values: 1x10 }
+      - { series: 'up{job="other", instance="a"}', values: 0x10 }
+    alert_rule_test:
+      - { alertname: ShardwrightClusterDown, eval_time: 4m, exp_alerts: [] }
+      - alertname: ShardwrightClusterDown
+        eval_time: 6m
+        exp_alerts: &down
+          - exp_labels: { job: shardwright, severity: critical }
+            exp_annotations:
+              summary: No member answers, so owners stop and nothing can change.
+  - name: members that service discovery has dropped are an outage too
+    interval: 1m
+    input_series:
+      - { series: 'up{job="shardwright", instance="m1"}', values: 1x4 stale }
+    alert_rule_test:
+      - { alertname: ShardwrightClusterDown, eval_time: 4m, exp_alerts: [] }
+      - { alertname: ShardwrightClusterDown, eval_time: 6m, exp_alerts: *down }
+      - alertname: ShardwrightClusterDown
+        eval_time: 3h
+        exp_alerts:
+          - exp_labels: { severity: critical }
+            exp_annotations:
+              summary: No member answers, so owners stop and nothing can change.
+  - name: timers go on through a minute without a leader and under the next one, and end with the trouble
+    interval: 1m
+    input_series:
+      - { series: 'shardwright_raft_is_leader{job="shardwright", instance="m1"}', values: 1x7 0x70 }
+      - { series: 'shardwright_raft_is_leader{job="shardwright", instance="m2"}', values: 0x8 1x70 }
+      - { series: 'shardwright_channels_without_owner{job="shardwright", instance="m1"}', values: 0x6 3 stale }
+      - { series: 'shardwright_channels_without_owner{job="shardwright", instance="m2"}', values: _x9 3 0x60 }
+      - { series: 'shardwright_assignments_wanted{job="shardwright", instance="m1"}', values: 9x70 }
+      - { series: 'shardwright_assignments_wanted{job="shardwright", instance="m2"}', values: 9x70 }
+      - { series: 'shardwright_assignments_served{job="shardwright", instance="m1"}', values: 5x7 stale }
+      - { series: 'shardwright_assignments_served{job="shardwright", instance="m2"}', values: _x9 5x60 }
+      - { series: 'shardwright_assignments_failing{job="shardwright", instance="m1"}', values: 1x70 }
+      - { series: 'shardwright_assignments_failing{job="shardwright", instance="m2"}', values: 1x70 }
+      - { series: 'shardwright_row_imbalance{job="shardwright", instance="m1", group="hot"}', values: 2x70 }
+      - { series: 'shardwright_row_imbalance{job="shardwright", instance="m2", group="hot"}', values: 2x70 }
+      - { series: 'shardwright_kv_bytes{job="shardwright", instance="m1"}', values: 9x70 }
+      - { series: 'shardwright_kv_bytes{job="shardwright", instance="m2"}', values: 9x70 }
+      - { series: 'shardwright_kv_quota_bytes{job="shardwright", instance="m1"}', values: 10x70 }
+      - { series: 'shardwright_kv_quota_bytes{job="shardwright", instance="m2"}', values: 10x70 }
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing", severity="critical"})
+        eval_time: 9m
+        exp_samples: [{ labels: '{alertname="ShardwrightChannelsWithoutOwner"}', value: 1 }]
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 10m
+        exp_samples:
+          - { labels: '{alertname="ShardwrightLoadsFailing"}', value: 1 }
+          - { labels: '{alertname="ShardwrightStoreNearlyFull"}', value: 1 }
+      - expr: count(ALERTS{alertstate="firing", alertname="ShardwrightNotServed"})
+        eval_time: 30m
+        exp_samples: [{ labels: "{}", value: 1 }]
+      - expr: count(ALERTS{alertstate="firing", alertname="ShardwrightImbalanced"})
+        eval_time: 60m
+        exp_samples: [{ labels: "{}", value: 1 }]

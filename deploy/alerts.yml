@@ -1,4 +1,7 @@
 # Prometheus alert rules for one cluster per `job`. docs/monitoring.md says what to do about each.
+#
+# A rule about placement or the store reads the leader's figure, drops `instance`, and keeps the last value for five
+# minutes while nobody leads. So an election does not start its timer again.
 groups:
   - name: shardwright
     rules:
@@ -8,6 +11,15 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.instance }} does not answer."
+      - alert: ShardwrightClusterDown
+        # Service discovery may drop a member that is down, so a job that has lost its targets counts too.
+        expr: |
+          (count by (job) (last_over_time(up{job=~".*shardwright.*"}[1h])) unless max by (job) (up) == 1)
+          or on () absent(last_over_time(up{job=~".*shardwright.*"}[1h]))
+        for: 30s
+        labels: { severity: critical }
+        annotations:
+          summary: No member answers, so owners stop and nothing can change.
       - alert: ShardwrightNoLeader
         expr: max by (job) (shardwright_raft_has_leader) == 0
         for: 30s
@@ -43,25 +55,37 @@ groups:
         annotations:
           summary: "A log sync on {{ $labels.instance }} takes over 50 ms on average."
       - alert: ShardwrightChannelsWithoutOwner
-        expr: shardwright_channels_without_owner > 0 and shardwright_raft_is_leader == 1
+        expr: |
+          last_over_time(max by (job) (
+            shardwright_channels_without_owner and shardwright_raft_is_leader == 1
+          )[5m:15s]) > 0
         for: 2m
         labels: { severity: critical }
         annotations:
           summary: Some channels have no owner.
       - alert: ShardwrightNotServed
-        expr: shardwright_assignments_wanted - shardwright_assignments_served > 0 and shardwright_raft_is_leader == 1
+        expr: |
+          last_over_time(max by (job) (
+            shardwright_assignments_wanted - shardwright_assignments_served and shardwright_raft_is_leader == 1
+          )[5m:15s]) > 0
         for: 30m
         labels: { severity: warning }
         annotations:
           summary: Some of what is wanted has not been served for half an hour.
       - alert: ShardwrightLoadsFailing
-        expr: shardwright_assignments_failing > 0 and shardwright_raft_is_leader == 1
+        expr: |
+          last_over_time(max by (job) (
+            shardwright_assignments_failing and shardwright_raft_is_leader == 1
+          )[5m:15s]) > 0
         for: 10m
         labels: { severity: warning }
         annotations:
           summary: Nodes keep failing to load something.
       - alert: ShardwrightImbalanced
-        expr: shardwright_row_imbalance > 1.5 and on (job, instance) shardwright_raft_is_leader == 1
+        expr: |
+          last_over_time(max by (job, group) (
+            shardwright_row_imbalance and on (job, instance) shardwright_raft_is_leader == 1
+          )[5m:15s]) > 1.5
         for: 1h
         labels: { severity: warning }
         annotations:
@@ -73,7 +97,10 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} is turning clients away."
       - alert: ShardwrightStoreNearlyFull
-        expr: shardwright_kv_bytes / shardwright_kv_quota_bytes > 0.85 and shardwright_raft_is_leader == 1
+        expr: |
+          last_over_time(max by (job) (
+            shardwright_kv_bytes / shardwright_kv_quota_bytes and shardwright_raft_is_leader == 1
+          )[5m:15s]) > 0.85
         for: 10m
         labels: { severity: warning }
         annotations:
@@ -89,3 +116,14 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.instance }} cannot use its changed certificate or tokens, and would not restart."
+      - alert: ShardwrightConfigNotReloaded
+        expr: shardwright_config_reload_failed == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} cannot use its changed config file, and would not restart."
+      - alert: ShardwrightLogLinesDropped
+        expr: increase(shardwright_log_lines_dropped_total[10m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} is dropping log lines."

@@ -1,11 +1,11 @@
 //! Sums over all of placement, for metrics and the dashboard. They walk the whole state, so they
 //! belong on a blocking thread.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::model::Name;
 use crate::state::Placement;
-use crate::state::placement::{Collection, Item, Node, Slot, Totals};
+use crate::state::placement::{Collection, Item, Node, NodeId, Slot, Totals};
 
 /// Items that are on their way to a node or from one.
 pub(super) fn moving(collection: &Collection) -> impl Iterator<Item = (Item, &Slot)> {
@@ -25,20 +25,22 @@ pub(super) struct Census {
 }
 
 impl Census {
-    pub(super) fn of(placement: &Placement) -> Self {
+    /// The state has a dead node serving until its lease ends, so what is on a node that is
+    /// `out_of_touch` does not count as served.
+    pub(super) fn of(placement: &Placement, out_of_touch: &BTreeSet<NodeId>) -> Self {
         let mut census = Self::default();
         for collection in placement.collections.values() {
             census.moving += moving(collection).count() as u64;
             if !collection.info.dropped {
-                census.add(collection);
+                census.add(collection, out_of_touch);
             }
         }
         census
     }
 
-    fn add(&mut self, collection: &Collection) {
+    fn add(&mut self, collection: &Collection, out_of_touch: &BTreeSet<NodeId>) {
         let channels = u64::from(collection.info.channels);
-        let owned = self.count(collection.owner_slots());
+        let owned = self.count(collection.owner_slots(), out_of_touch);
         self.wanted += channels;
         self.channels_without_owner += channels.saturating_sub(owned);
         let segments = collection
@@ -57,15 +59,23 @@ impl Census {
             .filter(|replica| !replica.retiring)
         {
             self.wanted += full_copy;
-            self.count(collection.replica_slots(replica.id).filter(live));
+            self.count(
+                collection.replica_slots(replica.id).filter(live),
+                out_of_touch,
+            );
         }
     }
 
     /// Returns how many of the slots are served.
-    fn count<'a>(&mut self, slots: impl Iterator<Item = (&'a Item, &'a Slot)>) -> u64 {
+    fn count<'a>(
+        &mut self,
+        slots: impl Iterator<Item = (&'a Item, &'a Slot)>,
+        out_of_touch: &BTreeSet<NodeId>,
+    ) -> u64 {
         let before = self.served;
         for (_, slot) in slots {
-            self.served += u64::from(slot.serving().is_some());
+            let serving = slot.serving().map(|held| held.node);
+            self.served += u64::from(serving.is_some_and(|node| !out_of_touch.contains(&node)));
             self.failing += u64::from(slot.failure.is_some());
         }
         self.served - before

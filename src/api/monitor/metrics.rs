@@ -1,5 +1,6 @@
 //! `/metrics`. Every name here is listed in docs/monitoring.md, and is kept for ever.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -16,8 +17,8 @@ use super::process::{CONFIG_RELOAD_FAILED, LOG_LINES_DROPPED};
 use crate::api::listener::Traffic;
 use crate::api::memory::Pool;
 use crate::api::security::Guard;
-use crate::model::Checker;
-use crate::state::placement::Node;
+use crate::model::{Checker, ClusterVersion};
+use crate::state::placement::{Node, NodeId};
 use crate::state::{Placement, State};
 use crate::{consensus, leader};
 
@@ -34,12 +35,16 @@ pub(super) async fn serve(
     let gather = move || {
         let mut page = Page::new();
         let (figures, (state, _)) = (api.consensus.figures(), api.consensus.state());
+        let leader = api.leader.figures();
+        // Only a leader with a quorum hears from the nodes.
+        let out_of_touch = figures.is_leader.then_some(&leader.out_of_touch);
         member(&mut page, api.consensus.readiness().is_ok(), &guard);
+        versions(&mut page, &state);
         raft(&mut page, &figures);
         disk(&mut page, &figures);
-        leading(&mut page, &api.leader.figures());
-        nodes(&mut page, &state.placement);
-        assignments(&mut page, &state.placement);
+        leading(&mut page, &leader);
+        nodes(&mut page, &state.placement, figures.has_leader);
+        assignments(&mut page, &state.placement, out_of_touch);
         store(&mut page, &state, keyspace.watches());
         port(&mut page, &traffic);
         page.finish()
@@ -58,6 +63,12 @@ fn member(page: &mut Page, ready: bool, guard: &Guard) {
     if let Some(not_after) = guard.certificate_not_after() {
         page.gauge("certificate_expiry_timestamp_seconds", not_after, "When the served certificate expires");
     }
+}
+
+#[rustfmt::skip]
+fn versions(page: &mut Page, state: &State) {
+    page.gauge("cluster_version", u64::from(state.version().0), "The cluster version in force");
+    page.gauge("cluster_version_supported", u64::from(ClusterVersion::LATEST.0), "The highest cluster version that this member supports");
 }
 
 #[rustfmt::skip]
@@ -94,7 +105,7 @@ fn disk(page: &mut Page, f: &consensus::Figures) {
 #[rustfmt::skip]
 fn leading(page: &mut Page, f: &leader::Figures) {
     page.gauge("node_streams", f.streams, "Nodes connected to this leader");
-    page.gauge("nodes_out_of_touch", f.nodes_out_of_touch, "Nodes that hold a lease and have fallen silent");
+    page.gauge("nodes_out_of_touch", f.out_of_touch.len(), "Nodes that hold a lease and have fallen silent");
     page.gauge("leases", f.leases, "Nodes' leases that this leader is timing");
     page.counter("lease_renewals", f.renewals_total, "Nodes' leases renewed");
     page.counter("lease_expiries", f.expiries_total, "Nodes' leases that ran out");
@@ -109,7 +120,7 @@ fn leading(page: &mut Page, f: &leader::Figures) {
 }
 
 #[rustfmt::skip]
-fn nodes(page: &mut Page, placement: &Placement) {
+fn nodes(page: &mut Page, placement: &Placement, has_leader: bool) {
     let count = |which: fn(&Node) -> bool| {
         placement.nodes.values().filter(|node| !node.is_removed() && which(node)).count()
     };
@@ -118,20 +129,25 @@ fn nodes(page: &mut Page, placement: &Placement) {
         ("draining", count(|node| node.is_up() && node.is_draining())),
         ("down", count(|node| !node.is_up())),
     ];
-    page.gauges("nodes", "state", states.map(|(state, n)| (state, n as f64)), "Nodes by state");
+    // Without a leader no death is recorded.
+    if has_leader {
+        page.gauges("nodes", "state", states.map(|(state, n)| (state, n as f64)), "Nodes by state");
+    }
     page.gauge("nodes_cordoned", count(|node| node.cordoned), "Nodes that are given nothing new");
     page.gauge("owner_imbalance", census::owner_imbalance(placement), "The fullest node's channels over its fair share");
     page.gauges("row_imbalance", "group", census::row_imbalance(placement), "The fullest node's rows over its fair share");
 }
 
 #[rustfmt::skip]
-fn assignments(page: &mut Page, placement: &Placement) {
-    let (census, meta) = (Census::of(placement), &placement.meta);
+fn assignments(page: &mut Page, placement: &Placement, out_of_touch: Option<&BTreeSet<NodeId>>) {
+    let (census, meta) = (Census::of(placement, out_of_touch.unwrap_or(&BTreeSet::new())), &placement.meta);
     page.gauge("collections", placement.collection_ids.len(), "Collections");
     page.gauge("assignments_wanted", census.wanted, "Owners, readers and copies of segments that are wanted");
-    page.gauge("assignments_served", census.served, "Those of them that are served");
     page.gauge("assignments_failing", census.failing, "Those of them whose last load failed");
-    page.gauge("channels_without_owner", census.channels_without_owner, "Channels that no owner serves");
+    if out_of_touch.is_some() {
+        page.gauge("assignments_served", census.served, "Those of them that a node in touch serves");
+        page.gauge("channels_without_owner", census.channels_without_owner, "Channels that no owner in touch serves");
+    }
     page.gauge("moves_in_flight", census.moving, "Items that are being loaded, handed over or released");
     page.flag("balance_paused", meta.balance_paused.is_some(), "Whether balancing moves are held back");
     let checkers = Checker::ALL.map(|checker| (checker.name(), f64::from(meta.runs(checker))));

@@ -1,5 +1,6 @@
 //! What goes into the core and what comes out.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::Survey;
@@ -7,7 +8,7 @@ use super::planning::{Job, Planned};
 use crate::model::Error;
 use crate::model::protocol::{Hello, LeaderMessage, NodeMessage};
 use crate::state::Placement;
-use crate::state::placement::{Decision, Facts};
+use crate::state::placement::{Decision, Facts, NodeId};
 
 /// The driver's number for a node's stream, never used again within a term.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -66,7 +67,7 @@ pub(crate) enum Effect {
 pub(crate) struct Figures {
     pub streams: u64,
     pub leases: u64,
-    pub nodes_out_of_touch: u64,
+    pub out_of_touch: BTreeSet<NodeId>,
     pub facts_waiting: u64,
     /// Planned, and waiting for their turn.
     pub moves_waiting: u64,
@@ -90,7 +91,7 @@ impl Figures {
         Self {
             streams: 0,
             leases: 0,
-            nodes_out_of_touch: 0,
+            out_of_touch: BTreeSet::new(),
             facts_waiting: 0,
             moves_waiting: 0,
             teardowns: 0,

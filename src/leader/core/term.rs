@@ -215,7 +215,7 @@ impl Core {
         Figures {
             streams: self.stream_count() as u64,
             leases: self.leases.len() as u64,
-            nodes_out_of_touch: self.planning.out_of_touch.len() as u64,
+            out_of_touch: self.planning.out_of_touch.clone(),
             facts_waiting: self.outbox.waiting() as u64,
             teardowns: (self.placement.meta.teardowns.len() + self.placement.tearing_down.len())
                 as u64,

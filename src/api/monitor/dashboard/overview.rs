@@ -1,7 +1,7 @@
 //! The data that the page polls. It comes from this member's own state, so that there is something
 //! to look at without a quorum. All lists but that of nodes are cut short.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use axum::Json;
 use axum::extract::{Query, State};
@@ -15,7 +15,7 @@ use crate::api::views;
 use crate::model::view::{CollectionInfo, Event, NodeInfo, ReplicaInfo, Status};
 use crate::model::{Error, Kind};
 use crate::state::Placement;
-use crate::state::placement::{Assignment, Collection, Item, Slot};
+use crate::state::placement::{Assignment, Collection, Item, NodeId, Slot};
 use crate::wire::Mirror;
 use crate::wire::v1::{self as pb, cluster_server::Cluster};
 
@@ -109,7 +109,9 @@ pub(super) async fn serve(
         }
     };
     let reader = api.clone();
-    let placed = monitor.walk(move || placed(&reader.applied().0, &filter.collection));
+    let out_of_touch = api.leader.figures().out_of_touch;
+    let placed =
+        monitor.walk(move || placed(&reader.applied().0, &out_of_touch, &filter.collection));
     Ok(Json(Overview {
         placed: placed.await?.map_err(failed)?,
         member: api.consensus.id().into(),
@@ -123,8 +125,12 @@ pub(super) async fn serve(
     }))
 }
 
-fn placed(placement: &Placement, filter: &str) -> Result<Placed, Error> {
-    let census = Census::of(placement);
+fn placed(
+    placement: &Placement,
+    out_of_touch: &BTreeSet<NodeId>,
+    filter: &str,
+) -> Result<Placed, Error> {
+    let census = Census::of(placement, out_of_touch);
     let newest = placement.events.get_max().map_or(0, |&(id, _)| id);
     let mut events: Vec<Event> = viewed(views::events(placement, newest.saturating_sub(EVENTS)))?;
     events.reverse();
