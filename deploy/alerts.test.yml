@@ -67,6 +67,7 @@ tests:
   - name: timers go on through a minute without a leader and under the next one, and end with the trouble
     interval: 1m
     input_series:
+      - { series: 'up{job="shardwright", instance="m1"}', values: 1x70 }
       - { series: 'shardwright_raft_is_leader{job="shardwright", instance="m1"}', values: 1x7 0x70 }
       - { series: 'shardwright_raft_is_leader{job="shardwright", instance="m2"}', values: 0x8 1x70 }
       - { series: 'shardwright_channels_without_owner{job="shardwright", instance="m1"}', values: 0x6 3 stale }

@@ -120,17 +120,14 @@ fn a_crashed_child_is_restarted_ever_more_slowly_from_its_last_commit_and_so_is_
     "#;
     cluster.worker("w1", ["--exec", script]);
     until("four starts", || lines(&cluster, "starts").len() == 4);
-    let token = cluster.events("w1")[0].token.unwrap();
+    let token = eventually("the event", || cluster.events("w1").first()?.token);
     assert_eq!(
         lines(&cluster, "starts"),
         [0, 1, 2, 3].map(|commits| format!("w1 books 0 {token} {}", "$(id);".repeat(commits)))
     );
     for pause in ["100ms", "200ms", "400ms"] {
-        assert!(
-            cluster
-                .log("w1")
-                .contains(&format!("(exit status: 3); restarting it in {pause}"))
-        );
+        let line = format!("(exit status: 3); restarting it in {pause}");
+        until(&line, || cluster.log("w1").contains(&line));
     }
 
     cluster.terminate("w1");
@@ -148,6 +145,92 @@ fn a_crashed_child_is_restarted_ever_more_slowly_from_its_last_commit_and_so_is_
         ))
         .refused("token");
     cluster.terminate("w2");
+}
+
+fn until_explained(cluster: &Cluster, cause: &str) {
+    until(cause, || {
+        cluster.run("explain books --channel 0").contains(cause)
+    });
+}
+
+#[test]
+fn a_child_that_keeps_crashing_fails_its_channel_which_goes_to_another_node() {
+    let cluster = cluster();
+    let hook = "echo $SHARDWRIGHT_EVENT >> calls";
+    cluster.worker(
+        "w1",
+        ["--hook", hook, "--exec", "echo child >> calls; exit 9"],
+    );
+    until_explained(&cluster, "(exit status: 9), 3 times in a row");
+    assert_eq!(
+        lines(&cluster, "calls")[..5],
+        ["load", "child", "child", "child", "release"]
+    );
+    cluster.worker("w2", ["--exec", "exec sleep 600"]);
+    until("the other node", || !cluster.events("w2").is_empty());
+}
+
+#[test]
+fn a_serving_child_that_starts_to_crash_fails_its_channel_but_one_that_exits_0_does_not() {
+    let cluster = cluster();
+    let script = r#"
+        echo $SHARDWRIGHT_OWNER_TOKEN >> starts
+        case $(($(wc -l < starts))) in 1|4) exit 0;; *) exit 9;; esac
+    "#;
+    cluster.worker("w1", ["--exec", script]);
+    until("the failure", || {
+        cluster
+            .run("events")
+            .contains("(exit status: 9), 3 times in a row")
+    });
+    let events = eventually("two events", || {
+        Some(cluster.events("w1")).filter(|all| all.len() >= 2)
+    });
+    assert_eq!(
+        [&events[0].event, &events[1].event],
+        ["acquired", "released"]
+    );
+    let token = events[0].token.unwrap().to_string();
+    let starts = lines(&cluster, "starts");
+    assert_eq!(starts.iter().filter(|start| **start == token).count(), 7);
+}
+
+#[test]
+fn a_channel_is_served_only_once_its_child_says_that_it_is_ready() {
+    let cluster = cluster();
+    let script = r#"
+        echo waiting > notes
+        while [ -e notes ] && [ ! -e go ]; do sleep 0.02; done
+        echo >&"$SHARDWRIGHT_READY_FD"; sleep 0.1; echo again >&3; echo alive >> notes
+        exec sleep 600
+    "#;
+    cluster.worker("w1", ["--ready-timeout", "5m", "--exec", script]);
+    until("the child", || !lines(&cluster, "notes").is_empty());
+    assert!(!cluster.attempt("wait --timeout 1s").succeeded());
+    assert_eq!(cluster.events("w1"), []);
+    fs::write(cluster.path("go"), "").unwrap();
+    cluster.run("wait");
+    until("the child to go on", || {
+        lines(&cluster, "notes") == ["waiting", "alive"]
+    });
+}
+
+#[test]
+fn a_child_that_is_not_ready_in_time_is_stopped_and_fails_its_channel() {
+    let cluster = cluster();
+    cluster.worker(
+        "w1",
+        [
+            "--ready-timeout",
+            "1s",
+            "--exec",
+            "echo $$ >> pids; exec sleep 600",
+        ],
+    );
+    let child = eventually("the child", || lines(&cluster, "pids").first().cloned());
+    until_explained(&cluster, "did not say that it is ready within 1s");
+    until("its end", || test_kill_process(pid(&child)).is_err());
+    assert_eq!(cluster.events("w1"), []);
 }
 
 #[test]

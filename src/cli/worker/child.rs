@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use std::{fmt, io};
 
 use bytes::Bytes;
-use futures::{FutureExt, TryFutureExt};
+use futures::TryFutureExt;
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::process::{ChildStdin, ChildStdout, Command};
@@ -160,7 +160,10 @@ impl Keeper {
     /// Waits out the pause, doubles it, and reads the checkpoint. `None` if the child is to stop.
     async fn checkpoint_after(&self, pause: &mut Duration) -> Option<Bytes> {
         loop {
-            let refresh = tokio::time::sleep(*pause).then(|()| self.ownership.checkpoint());
+            let refresh = async {
+                tokio::time::sleep(*pause).await;
+                self.ownership.checkpoint().await
+            };
             let latest = self.stop.run_until_cancelled(refresh).await?;
             *pause = LONGEST_RESTART.min(*pause * 2);
             match latest {

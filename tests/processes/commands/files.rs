@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::harness::{Cluster, row};
+use crate::harness::{Cluster, Outcome, row};
 
 /// As Notepad saves it.
 fn save(cluster: &Cluster, name: &str, text: &str) {
@@ -45,6 +45,36 @@ fn a_flag_overrides_the_environment_which_overrides_the_config_file() {
     cluster
         .attempt("server --config none.toml")
         .refused("cannot read none.toml");
+}
+
+#[test]
+fn empty_members_and_a_tilde_stop_a_first_start_and_only_warn_about_existing_data() {
+    let cluster = Cluster::new(1);
+    let config = |lines: &str| {
+        let text = format!("id = 'm1'\nlisten = '{}'\n{lines}", cluster.address("m1"));
+        save(&cluster, "m.toml", &text);
+        let mut server = cluster.command("server --config m.toml");
+        server
+            .env("SHARDWRIGHT_LOG", "")
+            .env("SHARDWRIGHT_LOG_FORMAT", "");
+        server
+    };
+    Outcome::of(config("data-dir = 'd'\nmembers = []")).refused("line 4: members is empty");
+    Outcome::of(config("data-dir = '~/sw'")).refused("only a shell expands ~");
+    let mut server = config("data-dir = 'd'");
+    server.env("SHARDWRIGHT_TOKENS_FILE", "");
+    Outcome::of(server).misused("SHARDWRIGHT_TOKENS_FILE is set but empty");
+    assert!(!cluster.path("d").exists() && !cluster.path("~").exists());
+
+    cluster.spawn("m1", config("data-dir = './~/sw'"));
+    cluster.run("kv put k kept");
+    cluster.terminate("m1");
+    cluster.spawn("m1", config("data-dir = '~/sw'\nmembers = []"));
+    assert!(cluster.run("kv get k").contains("kept"));
+    cluster.terminate("m1");
+    for line in ["members is empty", "only a shell expands ~", "listening"] {
+        assert!(cluster.log("m1").contains(line), "{line}");
+    }
 }
 
 #[test]

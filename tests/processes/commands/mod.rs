@@ -2,3 +2,4 @@
 
 mod files;
 mod placement;
+mod signals;

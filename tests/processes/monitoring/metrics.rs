@@ -11,7 +11,7 @@ use crate::security::pki;
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
 /// By name and labels, without the prefix.
-fn scrape(caller: &Caller) -> BTreeMap<String, f64> {
+pub fn scrape(caller: &Caller) -> BTreeMap<String, f64> {
     let page = caller.page("/metrics");
     let samples = page
         .lines()
@@ -39,6 +39,8 @@ fn metrics_follow_placement_leases_failures_and_the_log() {
         ("channels_without_owner", 4.0),
         ("assignments_wanted", 4.0),
         ("raft_is_leader", 1.0),
+        ("cluster_version", 2.0),
+        ("cluster_version_supported", 2.0),
     ]);
 
     cluster.worker("w1", "");
@@ -85,6 +87,45 @@ fn metrics_follow_placement_leases_failures_and_the_log() {
     ] {
         assert!(now[name] > 0.0, "{name}");
     }
+}
+
+#[test]
+fn a_dead_nodes_channels_count_as_unowned_before_its_lease_ends_and_only_a_leader_counts() {
+    let cluster = Cluster::start(2);
+    cluster.run("config set lease 1h join-window 0s");
+    cluster.worker("w1", "");
+    cluster.run("collection create books --channels 4 --wait");
+    let callers = ["m1", "m2"].map(|id| Caller::plain(&cluster, id));
+    let reported = |name: &str| {
+        Vec::from_iter(
+            callers
+                .iter()
+                .filter_map(|caller| scrape(caller).remove(name)),
+        )
+    };
+    let counts = || {
+        [
+            reported("channels_without_owner"),
+            reported("assignments_served"),
+        ]
+    };
+    until("the leader alone to count", || counts() == [[0.0], [4.0]]);
+
+    cluster.kill("w1");
+    until("the outage to show", || counts() == [[4.0], [0.0]]);
+
+    let leader = cluster.leader();
+    cluster.kill(if leader == "m1" { "m2" } else { "m1" });
+    let survivor = Caller::plain(&cluster, &leader);
+    until("what it cannot know to go", || {
+        let now = scrape(&survivor);
+        let unknown = [
+            "channels_without_owner",
+            "assignments_served",
+            "nodes{state=\"up\"}",
+        ];
+        now["assignments_wanted"] == 4.0 && !unknown.iter().any(|name| now.contains_key(*name))
+    });
 }
 
 fn names_in(text: &str, prefix: &str) -> BTreeSet<String> {

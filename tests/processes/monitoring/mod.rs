@@ -2,4 +2,5 @@
 
 mod dashboard;
 mod health;
-mod metrics;
+mod logs;
+pub mod metrics;
