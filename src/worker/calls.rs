@@ -17,7 +17,7 @@ use super::{Assignment, Handler, LoadError, Ownership};
 use crate::client::Client;
 use crate::model::limits;
 
-/// [`Input::Done`] from a call, or [`Input::Failed`] from an owner.
+/// [`Input::Done`] from a call, or [`Input::Acting`] or [`Input::Failed`] from an owner.
 pub(super) type Answer = Input;
 
 /// A [`Handler`] without its type, so that the driver is compiled once.
@@ -55,7 +55,7 @@ pub(super) struct Calls {
     /// `None` runs calls as the host's tasks.
     threads: Option<Arc<Background>>,
     client: Client,
-    /// It holds at most one answer for each running call, and one for each ownership.
+    /// It holds at most one answer for each running call, and two for each ownership.
     answers: mpsc::UnboundedSender<Answer>,
     running: HashMap<Ticket, (Step, CancellationToken)>,
     /// From an owner's `Load` to the end of its `Release`, or of its failed `Load`.
@@ -94,11 +94,10 @@ impl Calls {
         let Call { ticket, step, load } = call;
         let mut assignment = Assignment::new(&load);
         if let (Step::Load, Some(token)) = (step, load.token) {
-            let answers = self.answers.clone();
-            let fail = move |error| _ = answers.send(Input::Failed(ticket, error));
+            let (client, answers) = (self.client.clone(), self.answers.clone());
             self.ownerships.insert(
                 ticket,
-                Ownership::new(load, token, self.client.clone(), lease.subscribe(), fail),
+                Ownership::new(load, token, client, lease.subscribe(), ticket, answers),
             );
         }
         assignment.ownership = self.ownerships.get(&ticket).cloned();

@@ -2,12 +2,13 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio::sync::{mpsc, watch};
 
+use super::core::{Input, Ticket};
 use crate::client::{Client, Commit};
 use crate::model::protocol::Load;
 use crate::model::{Error, ErrorKind, Token, limits};
@@ -30,11 +31,10 @@ struct Inner {
     lease: watch::Receiver<Instant>,
     /// Set once the ownership is revoked or over, and before any later renewal shows in `lease`.
     limit: watch::Sender<Option<Instant>>,
-    /// Taken by the first failure.
-    on_failure: Mutex<Option<OnFailure>>,
+    ticket: Ticket,
+    core: mpsc::UnboundedSender<Input>,
+    failed: AtomicBool,
 }
-
-type OnFailure = Box<dyn FnOnce(String) + Send>;
 
 impl Ownership {
     pub(super) fn new(
@@ -42,7 +42,8 @@ impl Ownership {
         token: Token,
         client: Client,
         lease: watch::Receiver<Instant>,
-        on_failure: impl FnOnce(String) + Send + 'static,
+        ticket: Ticket,
+        core: mpsc::UnboundedSender<Input>,
     ) -> Self {
         Self(Arc::new(Inner {
             load,
@@ -50,7 +51,9 @@ impl Ownership {
             client,
             lease,
             limit: watch::Sender::new(None),
-            on_failure: Mutex::new(Some(Box::new(on_failure))),
+            ticket,
+            core,
+            failed: AtomicBool::new(false),
         }))
     }
 
@@ -113,9 +116,15 @@ impl Ownership {
     pub fn fail(&self, reason: impl fmt::Display) {
         let mut reason = reason.to_string();
         reason.truncate(reason.floor_char_boundary(limits::LOAD_ERROR_BYTES));
-        if let Some(report) = self.0.on_failure.lock().take() {
-            report(reason);
+        if !self.0.failed.swap(true, Ordering::Relaxed) {
+            let _ = self.0.core.send(Input::Failed(self.0.ticket, reason));
         }
+    }
+
+    /// Has the `Acquired` event sent now, for an owner that starts to act before its `load` returns.
+    #[cfg(feature = "cli")]
+    pub(crate) fn announce(&self) {
+        let _ = self.0.core.send(Input::Acting(self.0.ticket));
     }
 
     /// Reads the channel's latest committed checkpoint from the cluster.

@@ -207,7 +207,6 @@ fn a_channel_is_served_only_once_its_child_says_that_it_is_ready() {
     cluster.worker("w1", ["--ready-timeout", "5m", "--exec", script]);
     until("the child", || !lines(&cluster, "notes").is_empty());
     assert!(!cluster.attempt("wait --timeout 1s").succeeded());
-    assert_eq!(cluster.events("w1"), []);
     fs::write(cluster.path("go"), "").unwrap();
     cluster.run("wait");
     until("the child to go on", || {
@@ -230,7 +229,6 @@ fn a_child_that_is_not_ready_in_time_is_stopped_and_fails_its_channel() {
     let child = eventually("the child", || lines(&cluster, "pids").first().cloned());
     until_explained(&cluster, "did not say that it is ready within 1s");
     until("its end", || test_kill_process(pid(&child)).is_err());
-    assert_eq!(cluster.events("w1"), []);
 }
 
 #[test]

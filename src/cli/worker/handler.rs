@@ -56,6 +56,8 @@ impl ReadyMade {
         let (Some(command), Some(ownership)) = (&self.exec, assignment.ownership()) else {
             return Ok(());
         };
+        // Events say who acts for a channel, and the child does from its start.
+        ownership.announce();
         let (child, startup) = Child::keep(
             command.clone(),
             self.ready_timeout.is_some(),
@@ -67,11 +69,7 @@ impl ReadyMade {
         tokio::select! {
             biased;
             outcome = startup => outcome,
-            () = assignment.cancelled() => match self.ready_timeout {
-                Some(_) => Err("taken back before the child was ready".into()),
-                // It may be at work already, so it gets its pair of events.
-                None => Ok(()),
-            },
+            () = assignment.cancelled() => Err("taken back before the child was ready".into()),
             () = tokio::time::sleep(timeout), if self.ready_timeout.is_some() => {
                 Err(format!("the child did not say that it is ready within {timeout:?} (--ready-timeout)"))
             }

@@ -254,19 +254,28 @@ impl Holdings {
             (Step::Discard | Step::Release, _) => stay.stage = Stage::Empty,
             (Step::Update, _) => {}
         }
-        if step == Step::Load && self.known.get(&stay.load.id) == Some(&ticket) {
-            stay.announced = true;
+        let report = stay.report();
+        if step == Step::Load {
+            self.announce(ticket, now);
+        }
+        if step != Step::Update && matches!(report.status, Status::Prepared | Status::Serving) {
+            self.reports.push(report);
+        }
+        self.advance(ticket, now);
+    }
+
+    /// Gives a stay its one `Acquired` event, unless it is over.
+    pub fn announce(&mut self, ticket: Ticket, now: Duration) {
+        if let Some(stay) = self.stays.get_mut(&ticket)
+            && self.known.get(&stay.load.id) == Some(&ticket)
+            && !std::mem::replace(&mut stay.announced, true)
+        {
             self.effects.push(Effect::Event {
                 kind: EventKind::Acquired,
                 at: now,
                 load: stay.load.clone(),
             });
         }
-        let report = stay.report();
-        if step != Step::Update && matches!(report.status, Status::Prepared | Status::Serving) {
-            self.reports.push(report);
-        }
-        self.advance(ticket, now);
     }
 
     /// It changes nothing for an assignment that is already on its way out.

@@ -92,6 +92,7 @@ impl Core {
                 self.holdings
                     .done(ticket, result, self.release_limit(now), now)
             }
+            Input::Acting(ticket) => self.holdings.announce(ticket, now),
             Input::Failed(ticket, error) => {
                 self.holdings
                     .fail(ticket, error, self.release_limit(now), now)

@@ -17,6 +17,9 @@ pub(crate) enum Input {
     Closed,
     /// A [`Call`] returned. Only `Prepare` and `Load` can fail.
     Done(Ticket, Result<(), String>),
+    /// An owner acts already, though its `Load` has yet to return. It is announced now, and reported as serving then.
+    #[cfg_attr(not(feature = "cli"), allow(dead_code))]
+    Acting(Ticket),
     /// What a `Load` started has broken down. It is released, and then reported as failed.
     Failed(Ticket, String),
     /// Drain, for this long at most, and then exit. A second one can only shorten the time.

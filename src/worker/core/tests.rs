@@ -212,6 +212,24 @@ fn a_failed_load_undoes_its_preparation_before_it_is_reported() {
 }
 
 #[test]
+fn an_owner_that_acts_during_its_load_is_announced_once_and_serves_only_if_that_succeeds() {
+    let acting = || {
+        let mut node = Node::holding(&[assignment(1, Kind::Owner, None)]);
+        node.command(&[owner(1, 7)], &[]);
+        assert_eq!(node.input(Input::Acting(Ticket(1))), "acquired 1 at 0");
+        node
+    };
+    assert_eq!(acting().done(1), "report [1 serving]");
+    assert!(acting().at(LEASE_MS).starts_with("lost 1 at 5000"));
+    let mut node = acting();
+    assert_eq!(node.answer(1, Err("full".into())), "discard(1)");
+    assert_eq!(
+        node.done(1),
+        r#"released 1 at 0, report [1 failed("full")]"#
+    );
+}
+
+#[test]
 fn an_owner_that_fails_while_serving_is_released_before_it_is_reported() {
     let mut node = Node::holding(&[owner(1, 7)]);
     let failed = |error: &str| Input::Failed(Ticket(1), error.into());
