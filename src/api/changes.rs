@@ -23,12 +23,13 @@ impl Api {
         if options.dry_run {
             return self.preview(change).await;
         }
+        let unmet = plan::warnings(&self.applied().0, &change);
         match self
             .propose(options.request_id, Command::Change(Box::new(change)))
             .await?
         {
             Reply::Changed { warnings } => Ok(pb::Changed {
-                warnings,
+                warnings: [warnings, unmet].concat(),
                 ..Default::default()
             }),
             _ => Err(id_reused()),
@@ -74,11 +75,12 @@ impl Api {
         let (before, _) = self.applied();
         aside(move || {
             let (_turn, now, mut after) = (turn, now_ms(), before.clone());
+            let unmet = plan::warnings(&before, &change);
             let warnings = after.change(now, change)?;
-            let moves = plan::dry_run(&before, &after, now);
+            let plan::DryRun { moves, undone } = plan::dry_run(&before, &after, now);
             Ok(pb::Changed {
                 dry_run: true,
-                warnings,
+                warnings: [warnings, unmet, undone].concat(),
                 moves_omitted: moves.len().saturating_sub(MOVES) as u64,
                 moves: moves.iter().take(MOVES).map(views::planned_move).collect(),
             })

@@ -1,14 +1,18 @@
 //! What all commands that change placement share: `--dry-run`, `--wait`, and what they print.
 
 use std::fmt::Display;
+use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Result, bail};
 
 use super::global::Global;
 use super::output::{self, counted, optional, table};
 use super::wait::{self, Goal};
 use crate::Error;
 use crate::client::{Changed, Client, LoadOptions};
+
+/// A wait that may last longer than this has the change's warnings printed before it.
+const SHORT_WAIT: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 pub(super) struct Effect {
@@ -21,6 +25,10 @@ pub(super) struct Effect {
 }
 
 impl Effect {
+    pub(super) fn waits(&self) -> bool {
+        self.wait
+    }
+
     /// Makes a change, waits for `goal` if asked to, and then says `done`.
     pub(super) async fn make(
         &self,
@@ -34,13 +42,24 @@ impl Effect {
             true => change(&client.dry_run()).await?,
             false => change(&client).await?,
         };
-        for warning in &changed.warnings {
-            output::note(format_args!("warning: {warning}"));
-        }
+        let mut warnings = changed
+            .warnings
+            .iter()
+            .map(|text| format!("warning: {text}"));
         if self.wait {
-            let reached = wait::reach(goal, &client, global).await;
-            reached.context("the change is committed, but waiting for it failed")?;
+            if goal.patience(global) > SHORT_WAIT {
+                warnings.by_ref().for_each(output::note);
+            }
+            // A failure is one line, so it carries the warnings that have not been printed.
+            if let Err(error) = wait::reach(goal, &client, global).await {
+                let parts = Vec::from_iter([format!("{error:#}")].into_iter().chain(warnings));
+                bail!(
+                    "the change is committed, but waiting for it failed: {}",
+                    parts.join("; ")
+                );
+            }
         }
+        warnings.for_each(output::note);
         global.show(&changed, || match self.dry_run {
             true => preview(&changed),
             false => done.to_string(),
@@ -50,7 +69,11 @@ impl Effect {
 
 fn preview(changed: &Changed) -> String {
     let count = counted(changed.moves.len() + changed.moves_omitted as usize, "move");
-    let verdict = format!("Dry run: it would cause {count}. Nothing was changed.");
+    let unmet = match changed.warnings.is_empty() {
+        true => "",
+        false => ", and would not take full effect: see the warnings",
+    };
+    let verdict = format!("Dry run: it would cause {count}{unmet}. Nothing was changed.");
     if changed.moves.is_empty() {
         return verdict;
     }

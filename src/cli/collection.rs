@@ -87,7 +87,10 @@ pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
         } => {
             let (goal, done) = (
                 Goal::Collection(&name),
-                format!("Ordered collection {name} loaded."),
+                match effect.waits() {
+                    true => format!("Collection {name} is loaded."),
+                    false => format!("Loading collection {name}."),
+                },
             );
             effect
                 .make(global, goal, done, async |c| {

@@ -14,11 +14,11 @@ pub(super) enum Args {
     List,
     /// Move everything off a node until it is undrained; --wait waits until it is safe to stop
     Drain(Target),
-    /// End a drain
+    /// End a drain; --wait fails if the node is down, and stays down
     Undrain(Target),
     /// Give a node nothing new, and leave it what it has
     Cordon(Target),
-    /// End a cordon
+    /// End a cordon; --wait fails if the node is down, and stays down
     Uncordon(Target),
     /// Dismiss a node and forget it
     Remove(Target),
@@ -47,10 +47,11 @@ pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
             global.show(&nodes, || text(&nodes))
         }
         Args::Drain(Target { node, effect }) => {
-            let (goal, done) = (
-                Goal::SafeToStop(&node),
-                format!("Ordered node {node} drained."),
-            );
+            let done = match effect.waits() {
+                true => format!("Node {node} is drained, and safe to stop."),
+                false => format!("Draining node {node}."),
+            };
+            let goal = Goal::SafeToStop(&node);
             effect
                 .make(global, goal, done, async |c| c.drain_node(&node).await)
                 .await
@@ -58,7 +59,9 @@ pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
         Args::Undrain(Target { node, effect }) => {
             let done = format!("Undrained node {node}.");
             effect
-                .make(global, all, done, async |c| c.undrain_node(&node).await)
+                .make(global, Goal::InService(&node), done, async |c| {
+                    c.undrain_node(&node).await
+                })
                 .await
         }
         Args::Cordon(Target { node, effect }) => {
@@ -70,7 +73,9 @@ pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
         Args::Uncordon(Target { node, effect }) => {
             let done = format!("Uncordoned node {node}.");
             effect
-                .make(global, all, done, async |c| c.uncordon_node(&node).await)
+                .make(global, Goal::InService(&node), done, async |c| {
+                    c.uncordon_node(&node).await
+                })
                 .await
         }
         Args::Remove(Target { node, effect }) => {
@@ -118,10 +123,14 @@ pub(super) fn text(nodes: &[NodeInfo]) -> String {
             .into_iter()
             .filter(|(on, _)| *on)
             .map(|(_, mark)| mark.to_owned());
+        let state = match node.drained {
+            true => "drained".to_owned(),
+            false => node.state.to_string(),
+        };
         let streaming = node.streaming.then_some("streaming");
         [
             node.id.clone(),
-            list([node.state.to_string()].into_iter().chain(marks)),
+            list([state].into_iter().chain(marks)),
             list(node.roles.iter().map(String::as_str).chain(streaming)),
             optional(&node.group),
             node.owners.to_string(),

@@ -55,7 +55,8 @@ pub(super) async fn pin(args: MoveArgs, global: &Global) -> Result<()> {
         effect,
         ..
     } = args;
-    let done = format!("Ordered the move. `unpin {name}` hands it back to the balancer.");
+    let state = if effect.waits() { "Moved" } else { "Moving" };
+    let done = format!("{state} it. `unpin {name}` hands it back to the balancer.");
     let change = async |c: &Client| c.move_assignments(&name, what, &from, to.as_deref()).await;
     effect
         .make(global, Goal::Collection(&name), done, change)

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::change::Effect;
 use super::global::Global;
-use super::output::{counted, list, table};
+use super::output::{counted, list, plain, table};
 use super::wait::Goal;
 use crate::client::ReplicaInfo;
 
@@ -79,5 +79,9 @@ fn text(replicas: &[ReplicaInfo]) -> String {
             list(&replica.ro_streaming),
         ]
     });
-    table(header, rows)
+    let reasons = replicas.iter().filter_map(|replica| {
+        let reason = plain(replica.reason.as_ref()?);
+        Some(format!("\nReplica {} is waiting: {reason}", replica.id))
+    });
+    table(header, rows) + &String::from_iter(reasons)
 }

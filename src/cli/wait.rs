@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::global::Global;
 use super::output::plain;
-use crate::client::{AssignmentFilter, Client, Finding, NodeInfo, Progress, Subject};
+use crate::client::{AssignmentFilter, Client, Finding, NodeInfo, NodeState, Progress, Subject};
 use crate::model::CollectionName;
 
 const BLOCKERS_SHOWN: usize = 3;
@@ -29,8 +29,21 @@ pub(super) enum Goal<'a> {
     Cluster,
     Collection(&'a str),
     SafeToStop(&'a str),
+    /// The node is up, and the cluster has settled with it.
+    InService(&'a str),
     /// No node holds anything of a dropped collection.
     Gone(&'a str),
+}
+
+impl Goal<'_> {
+    /// How long it takes to give up on a goal that is out of reach.
+    pub(super) fn patience(self, global: &Global) -> Duration {
+        match self {
+            // Time enough for a process that has just been started to come up.
+            Self::InService(_) => global.timeout(),
+            _ => global.wait_timeout(),
+        }
+    }
 }
 
 pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
@@ -46,8 +59,25 @@ pub(super) async fn reach(goal: Goal<'_>, client: &Client, global: &Global) -> R
         Goal::Cluster => settled(None, client, timeout).await,
         Goal::Collection(name) => settled(Some(name), client, timeout).await,
         Goal::SafeToStop(node) => safe_to_stop(node, client, timeout).await,
+        Goal::InService(node) => {
+            up(node, client, goal.patience(global)).await?;
+            settled(None, client, timeout).await
+        }
         Goal::Gone(name) => gone(name, client, timeout).await,
     }
+}
+
+async fn up(id: &str, client: &Client, timeout: Duration) -> Result<()> {
+    let start = Instant::now();
+    let is_up = |node: &NodeInfo| node.id == id && node.state != NodeState::Down;
+    while !client.nodes().await?.iter().any(is_up) {
+        if start.elapsed() >= timeout {
+            let waited = humantime::format_duration(timeout);
+            bail!("node {id} is still down after {waited}, so it gets no work: start it");
+        }
+        tokio::time::sleep(LOOK_EVERY).await;
+    }
+    Ok(())
 }
 
 async fn settled(collection: Option<&str>, client: &Client, timeout: Duration) -> Result<()> {

@@ -9,8 +9,6 @@ use super::roster::Pool;
 use super::spread::{Entry, Need, Spread};
 use crate::state::placement::{CollectionId, NodeId, NodeSet, Reason};
 
-/// About how many items the solver is given at once, which takes it some milliseconds.
-pub(super) const BATCH_SIZE: usize = 30_000;
 /// Marks an item as one with a record of failures, without barring it from any real node.
 const NO_NODE: u32 = u32::MAX;
 

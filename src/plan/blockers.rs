@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::agenda::Intent;
 use super::check;
 use super::outlook::Outlook;
+use super::roster::Pool;
 use super::spread::{Entry, Need, Spread};
 use crate::model::{Checker, CollectionName, Error, Kind};
 use crate::state::placement::{Collection, Item, NodeId, NodeSet, Phase, Reason, Replica, Slot};
@@ -21,8 +22,11 @@ impl Outlook {
         &self,
         collection: Option<&CollectionName>,
     ) -> Result<Vec<String>, Error> {
-        let candidates: BTreeSet<_> = match collection {
-            Some(name) => BTreeSet::from([self.placement.collection_named(name)?.id()]),
+        let scope = collection
+            .map(|name| self.placement.collection_named(name))
+            .transpose()?;
+        let candidates: BTreeSet<_> = match scope {
+            Some(collection) => BTreeSet::from([collection.id()]),
             None => {
                 let routes = self.routes_due.iter().map(|&(id, _)| id);
                 self.restless()
@@ -31,7 +35,18 @@ impl Outlook {
                     .collect()
             }
         };
-        let mut sentences = self.cluster_blockers();
+        let mut sentences = self.cluster_blockers(scope);
+        // The end of a back-off brings moves. A node that never gets that far would keep a
+        // collection's waiters for ever, so it holds up only those who ask about the cluster.
+        let returning = self.crashing_nodes(scope).filter(|&node| {
+            let record = self.crashes.of(node);
+            scope.is_none() || record.is_some_and(|record| !record.died_in_backoff)
+        });
+        sentences.extend(
+            returning
+                .filter_map(|node| self.describe_crashes(node))
+                .take(NAMES_LISTED),
+        );
         let mut candidates = candidates
             .into_iter()
             .filter_map(|id| self.placement.collection(id));
@@ -47,7 +62,39 @@ impl Outlook {
         Ok(sentences)
     }
 
-    pub(super) fn cluster_blockers(&self) -> Vec<String> {
+    /// The nodes that would get work, of `scope` if there is one, did they not keep dying.
+    pub(super) fn crashing_nodes(
+        &self,
+        scope: Option<&Collection>,
+    ) -> impl Iterator<Item = NodeId> {
+        let concerned = move |pool: Pool| {
+            scope.is_none_or(|collection| {
+                let mut replicas = collection.replicas.values();
+                pool == Pool::Owners || replicas.any(|replica| pool.serves(replica))
+            })
+        };
+        let nodes = self.crashing.iter().filter_map(|id| self.roster.node(id));
+        nodes
+            .filter(move |node| node.takes_work() && Pool::of(node).any(concerned))
+            .map(|node| node.id)
+    }
+
+    /// `None` unless the node is in back-off for dying, or will be when it is back.
+    pub(super) fn describe_crashes(&self, id: NodeId) -> Option<String> {
+        let (node, record) = (self.roster.node(id)?, self.crashes.of(id)?);
+        let rest = match node.is_up() {
+            true => format!("another {}", rounded(record.expiry(self.now)? - self.now)),
+            false => rounded(record.backoff),
+        };
+        Some(format!(
+            "node {} has died {} times in a row, and is in back-off: until it has stayed up for {rest}, it gets only work that no other node can take",
+            node.name(),
+            record.deaths
+        ))
+    }
+
+    /// What concerns more than one collection. With a `scope`, only what matters to that one.
+    pub(super) fn cluster_blockers(&self, scope: Option<&Collection>) -> Vec<String> {
         let mut sentences = Vec::new();
         if self.placement.meta.window_open {
             sentences.push(
@@ -55,16 +102,22 @@ impl Outlook {
                     .to_owned(),
             );
         }
-        if !self.out_of_touch.is_empty() {
+        let out_of_touch = match scope {
+            Some(collection) => self
+                .out_of_touch_for_owners()
+                .union(&self.out_of_touch_for_replicas(collection)),
+            None => self.out_of_touch.clone(),
+        };
+        if !out_of_touch.is_empty() {
             sentences.push(format!(
                 "the leader is waiting to hear from {}",
-                self.names(&self.out_of_touch)
+                self.names(&out_of_touch)
             ));
         }
         if self.groups_due {
             sentences.push("nodes are changing groups".to_owned());
         }
-        if self.balance_due && self.may_balance_now() {
+        if self.balance_due {
             sentences.push("the balancer has yet to finish looking for moves".to_owned());
         }
         sentences
@@ -169,6 +222,8 @@ impl Outlook {
                     "replica {id} is waiting for nodes: {}",
                     self.why_no_nodes(collection, replica)
                 ));
+            } else if let Some(cause) = self.why_no_rw_node(collection, replica) {
+                sentences.push(format!("replica {id} is waiting for nodes: {cause}"));
             }
             if !ro.is_empty() {
                 sentences.push(format!("replica {id} is emptying {}", self.names(&ro)));
@@ -177,7 +232,7 @@ impl Outlook {
         sentences
     }
 
-    fn why_no_nodes(&self, collection: &Collection, replica: &Replica) -> String {
+    pub(super) fn why_no_nodes(&self, collection: &Collection, replica: &Replica) -> String {
         let (meta, group) = (&self.placement.meta, &replica.group);
         let nodes = self
             .roster

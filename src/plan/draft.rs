@@ -6,25 +6,25 @@ use super::outlook::Work;
 use crate::state::Placement;
 use crate::state::placement::{ClusterStep, CollectionId, CollectionPlan, Decision, Step};
 
-const MAX_STEPS: usize = 4_096;
 /// A replica's bitmaps for this many nodes take about the bytes of one other step.
 const NODES_PER_STEP: usize = 128;
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(super) struct Draft {
     pub cluster: Vec<ClusterStep>,
     steps: BTreeMap<CollectionId, Vec<Step>>,
     size: usize,
+    max_steps: usize,
 }
 
 impl Draft {
     pub(super) fn is_full(&self) -> bool {
-        self.size >= MAX_STEPS
+        self.size >= self.max_steps
     }
 
     /// Leaves room for a quarter of the usual steps, if there is less.
     pub(super) fn make_room(&mut self) {
-        self.size = self.size.min(MAX_STEPS - MAX_STEPS / 4);
+        self.size = self.size.min(self.max_steps - self.max_steps.div_ceil(4));
     }
 
     /// Takes the first of `steps`, as many as there is room for.
@@ -67,7 +67,6 @@ impl Draft {
 }
 
 /// What one call has done so far.
-#[derive(Default)]
 pub(super) struct Turn {
     pub draft: Draft,
     pub budget: usize,
@@ -76,6 +75,19 @@ pub(super) struct Turn {
 }
 
 impl Turn {
+    pub(super) fn new(budget: usize, max_steps: usize) -> Self {
+        Self {
+            draft: Draft {
+                cluster: Vec::new(),
+                steps: BTreeMap::new(),
+                size: 0,
+                max_steps,
+            },
+            budget,
+            again: BTreeMap::new(),
+        }
+    }
+
     /// Returns whether there were any steps.
     pub(super) fn take(&mut self, id: CollectionId, steps: Vec<Step>, again: Work) -> bool {
         let any = !steps.is_empty();

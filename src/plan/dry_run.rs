@@ -1,10 +1,11 @@
 //! Tells what a change would move, by running the planner on a copy with instant loads.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use imbl::OrdMap;
 
-use super::{Observations, Planner};
+use super::{Observations, Outlook, Planner};
 use crate::model::{CollectionName, Kind, Name, ReplicaId};
 use crate::state::Placement;
 use crate::state::placement::{Collection, Fact, Phase, Reported, Slot};
@@ -12,6 +13,14 @@ use crate::state::record::differences;
 
 /// Far more calls than the largest cluster needs. It only guards against a fault in the planner.
 const MAX_CALLS: usize = 100_000;
+const MAX_UNDONE: usize = 10;
+
+#[derive(Debug)]
+pub(crate) struct DryRun {
+    pub moves: Vec<Move>,
+    /// What would be left waiting for good, and why, in sentences.
+    pub undone: Vec<String>,
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Move {
@@ -27,9 +36,38 @@ pub(crate) struct Move {
     pub to: Option<Name>,
 }
 
-/// `after` is `before` with the change applied. Moves that are due anyway are not listed.
-pub(crate) fn dry_run(before: &Placement, after: &Placement, wall_ms: u64) -> Vec<Move> {
+/// `after` is `before` with the change applied. What would move or wait anyway is not listed.
+pub(crate) fn dry_run(before: &Placement, after: &Placement, wall_ms: u64) -> DryRun {
     let (before, after) = (at_rest(before, wall_ms), at_rest(after, wall_ms));
+    DryRun {
+        moves: moves(&before.placement, &after.placement),
+        undone: undone(&before, &after),
+    }
+}
+
+fn undone(before: &Outlook, after: &Outlook) -> Vec<String> {
+    let waiting: BTreeSet<_> = after.restless().collect();
+    let waiting = waiting
+        .into_iter()
+        .filter_map(|id| after.placement.collection(id));
+    let mut sentences = waiting.flat_map(|collection| {
+        let old = before.placement.collection(collection.id());
+        let known = old.map_or(Vec::new(), |old| before.collection_blockers(old));
+        let blockers = after.collection_blockers(collection).into_iter();
+        blockers
+            .filter(move |sentence| !known.contains(sentence))
+            .map(move |sentence| format!("{}: {sentence}", collection.name()))
+    });
+    let mut listed: Vec<_> = sentences.by_ref().take(MAX_UNDONE).collect();
+    listed.extend(
+        sentences
+            .next()
+            .map(|_| "and more would be left waiting".to_owned()),
+    );
+    listed
+}
+
+fn moves(before: &Placement, after: &Placement) -> Vec<Move> {
     let no_slots = OrdMap::new();
     let mut moves = Vec::new();
     for (_, old, new) in differences(&before.collections, &after.collections) {
@@ -37,7 +75,7 @@ pub(crate) fn dry_run(before: &Placement, after: &Placement, wall_ms: u64) -> Ve
         let [old_slots, new_slots] = [old, new]
             .map(|collection| collection.map_or(&no_slots, |collection| &collection.slots));
         for (&item, old_slot, new_slot) in differences(old_slots, new_slots) {
-            let (from, to) = (holder(&before, old_slot), holder(&after, new_slot));
+            let (from, to) = (holder(before, old_slot), holder(after, new_slot));
             let collection: Option<&Collection> = if to.is_some() { new } else { old };
             let Some(collection) = collection.filter(|_| from != to) else {
                 continue;
@@ -62,8 +100,12 @@ fn holder(placement: &Placement, slot: Option<&Slot>) -> Option<Name> {
     Some(placement.node(slot?.target()?.node)?.name().clone())
 }
 
-fn at_rest(placement: &Placement, wall_ms: u64) -> Placement {
+fn at_rest(placement: &Placement, wall_ms: u64) -> Outlook {
     let mut placement = placement.clone();
+    // Time is skipped in here, which must not end a pause.
+    if let Some(pause) = &mut placement.meta.balance_paused {
+        pause.until_ms = None;
+    }
     let generation = placement.meta.lease_generation;
     placement.observe(
         wall_ms,
@@ -94,7 +136,7 @@ fn at_rest(placement: &Placement, wall_ms: u64) -> Placement {
             (None, None) => break,
         }
     }
-    placement
+    planner.outlook()
 }
 
 /// What perfect nodes would report of the assignments that have changed since `old`.

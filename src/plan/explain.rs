@@ -51,7 +51,14 @@ impl Outlook {
             }
             Subject::Node(name) => self.explain_node(placement.node_named(name)?),
         };
-        sentences.extend(self.cluster_blockers());
+        let scope = match subject {
+            Subject::Collection(name) | Subject::Channel(name, _) | Subject::Segment(name, _) => {
+                Some(placement.collection_named(name)?)
+            }
+            Subject::Node(_) => None,
+        };
+        sentences.extend(scope.into_iter().flat_map(|c| self.nodes_in_backoff(c)));
+        sentences.extend(self.cluster_blockers(scope));
         if !self.balancing_is_on() {
             let how = match placement.meta.balance_paused.map(|pause| pause.until_ms) {
                 Some(Some(_)) => "paused, until the time that `config get` shows",
@@ -61,6 +68,23 @@ impl Outlook {
             sentences.push(format!("balancing is {how}"));
         }
         Ok(sentences)
+    }
+
+    /// Why nodes that could have a share of the collection get none.
+    fn nodes_in_backoff(&self, collection: &Collection) -> Vec<String> {
+        let crashing = self.crashing_nodes(Some(collection));
+        let mut sentences: Vec<_> = crashing
+            .filter_map(|node| self.describe_crashes(node))
+            .take(COLLECTIONS_LISTED)
+            .collect();
+        let failing = self.backoff.shunned_for(collection.id(), self.now);
+        sentences.extend((!failing.is_empty()).then(|| {
+            format!(
+                "its loads keep failing on {}, which for now gets only what no other node can take",
+                self.names(&failing)
+            )
+        }));
+        sentences
     }
 
     fn explain_collection(&self, collection: &Collection) -> Vec<String> {
@@ -105,7 +129,7 @@ impl Outlook {
         let failed = collection
             .slots
             .iter()
-            .filter(|(_, slot)| slot.is_at_rest());
+            .filter(|(_, slot)| slot.is_at_rest() && slot.is_failing(&self.placement));
         let failed = failed.filter_map(|(&item, slot)| {
             Some(format!(
                 "{} is served, but {}",
@@ -314,8 +338,10 @@ impl Outlook {
 
     fn explain_node(&self, node: &Node) -> Vec<String> {
         let (name, totals) = (node.name(), self.placement.totals(node.id));
+        let left = self.placement.held_by(node.id).count() as u64;
         let state = match node {
             _ if !node.is_up() => "is down, and gets no work",
+            _ if node.drained && left > 0 => "is draining, and gets no work until `node undrain`",
             _ if node.drained => "is drained, and gets no work until `node undrain`",
             _ if node.stopping => "is stopping, and gets no more work",
             _ if node.cordoned => {
@@ -324,6 +350,7 @@ impl Outlook {
             _ if self.out_of_touch.contains(node.id) => {
                 "is out of touch, and gets no work until it is heard from"
             }
+            _ if self.crashing.contains(node.id) => "is up, but keeps dying",
             _ if self.shunned.contains(node.id) => {
                 "keeps failing loads, and for now gets only work that no other node can take"
             }
@@ -363,15 +390,27 @@ impl Outlook {
                 totals.loading, self.placement.meta.settings.max_loads_per_node
             )
         }));
+        // What it waits for, or why it gets no work, matters more than the rest.
         if node.is_up() && node.is_draining() {
-            // What it waits for matters more than the rest.
-            sentences.splice(1..1, self.explain_drain(node));
+            sentences.splice(1..1, self.explain_drain(node, left));
+        } else {
+            let failing = self.backoff.collections_failing_on(node.id, self.now);
+            let failing = failing.filter_map(|id| self.placement.collection(id));
+            let failing = failing.take(COLLECTIONS_LISTED).map(|collection| {
+                format!(
+                    "it keeps failing loads of {}, and for now gets only those that no other node can take",
+                    collection.name()
+                )
+            });
+            sentences.splice(
+                1..1,
+                self.describe_crashes(node.id).into_iter().chain(failing),
+            );
         }
         sentences
     }
 
-    fn explain_drain(&self, node: &Node) -> Vec<String> {
-        let left = self.placement.held_by(node.id).count() as u64;
+    fn explain_drain(&self, node: &Node, left: u64) -> Vec<String> {
         let mut sentences = vec![match left {
             0 => "the drain has left nothing on it".to_owned(),
             _ if self.roster.staying.contains(node.id) => {
@@ -404,6 +443,6 @@ fn range(least: u64, most: u64) -> String {
     }
 }
 
-fn counted(count: u64, noun: &str) -> String {
+pub(super) fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

@@ -6,6 +6,7 @@ use super::agenda::{Intent, Priority};
 use super::draft::Turn;
 use super::outlook::{Outlook, Work};
 use super::planner::Planner;
+use super::roster::Pool;
 use crate::state::placement::{CollectionId, Item, NodeId, Phase, Step};
 
 /// This part of `max-loads-per-node` is kept for lost owners, since a channel takes no writes
@@ -32,13 +33,16 @@ enum Readiness {
 impl Planner {
     pub(super) fn issue(&mut self, turn: &mut Turn) {
         let outlook = &self.outlook;
-        let may_balance = outlook.may_balance_now();
         let mut allowances = BTreeMap::new();
         let (mut busy, mut void) = (Vec::new(), Vec::new());
         for (priority, node, queue) in self.lanes.iter() {
+            let held = match priority {
+                Priority::Balance => kinds_not_balanced(outlook, node),
+                _ => Work::NONE,
+            };
             if outlook.out_of_touch.contains(node)
                 || outlook.placement.meta.window_open
-                || (priority == Priority::Balance && !may_balance)
+                || (priority == Priority::Balance && !outlook.balancing_is_on())
             {
                 continue;
             }
@@ -53,8 +57,9 @@ impl Planner {
                 if left.loads <= kept || turn.draft.is_full() {
                     break;
                 }
-                let in_doubt = turn.awaits(id, Work::REPLICAS | Work::on(item.kind()));
-                let Some(intent) = outlook.agenda.get(id, item).filter(|_| !in_doubt) else {
+                let work = Work::on(item.kind());
+                let waits = held.has(work) || turn.awaits(id, Work::REPLICAS | work);
+                let Some(intent) = outlook.agenda.get(id, item).filter(|_| !waits) else {
                     continue;
                 };
                 match readiness(outlook, id, item, intent) {
@@ -83,6 +88,14 @@ impl Planner {
             self.outlook.wake(id, Work::on(item.kind()));
         }
     }
+}
+
+/// The kinds of item that the balancer may not move to `node` now.
+fn kinds_not_balanced(outlook: &Outlook, node: NodeId) -> Work {
+    let pools = outlook.roster.node(node).into_iter().flat_map(Pool::of);
+    pools
+        .filter(|pool| !outlook.may_balance(pool))
+        .fold(Work::NONE, |kinds, pool| kinds | Work::on(pool.kind()))
 }
 
 fn allowance(outlook: &Outlook, node: NodeId) -> Allowance {

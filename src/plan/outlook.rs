@@ -7,13 +7,15 @@ use std::time::Duration;
 
 use imbl::{OrdMap, OrdSet};
 
+use super::Limits;
 use super::agenda::Agenda;
 use super::backoff::Backoff;
 use super::balance::Rule;
+use super::crashes::Crashes;
 use super::roster::{Pool, Roster};
 use crate::model::{Checker, Kind};
 use crate::state::Placement;
-use crate::state::placement::{CollectionId, Item, NodeId, NodeSet};
+use crate::state::placement::{Collection, CollectionId, Item, NodeId, NodeSet};
 
 /// Which checkers have to look at a collection.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -54,16 +56,30 @@ impl BitOr for Work {
     }
 }
 
+/// How many channels lose their owner, and their last complete route, when a node goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Outage {
+    pub owners: u64,
+    pub routes: u64,
+}
+
 /// A clone is cheap, and can be questioned on another thread.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Outlook {
+    pub(super) limits: Limits,
     pub(super) placement: Placement,
     pub(super) roster: Arc<Roster>,
     pub(super) now: Duration,
     pub(super) out_of_touch: NodeSet,
     /// Out of touch for longer than a node takes to make its first report.
     pub(super) absent: NodeSet,
+    /// The pools that an out-of-touch node's death or return would change, with those nodes.
+    pub(super) on_hold: Arc<BTreeMap<Pool, NodeSet>>,
+    /// In back-off for all work, for failing loads or for dying.
     pub(super) shunned: NodeSet,
+    /// Those of them that keep dying.
+    pub(super) crashing: NodeSet,
+    pub(super) crashes: Crashes,
     pub(super) agenda: Agenda,
     pub(super) backoff: Backoff,
     /// An assignment with an id up to this has been there for too long to be still loading.
@@ -88,6 +104,15 @@ pub(crate) struct Outlook {
 }
 
 impl Outlook {
+    /// That of a planner which has observed nothing and planned nothing.
+    pub(super) fn of(placement: &Placement) -> Self {
+        Self {
+            placement: placement.clone(),
+            roster: Arc::new(Roster::of(placement)),
+            ..Self::default()
+        }
+    }
+
     pub(crate) fn placement(&self) -> &Placement {
         &self.placement
     }
@@ -114,6 +139,29 @@ impl Outlook {
                     && self.agenda.get(held.collection, held.item).is_none()
                     && !self.due.contains_key(&held.collection)
             })
+    }
+
+    pub(crate) fn outage_without(&self, node: NodeId) -> Outage {
+        let held = self.placement.held_by(node).map(|(_, held)| held);
+        let channels: BTreeSet<_> = held
+            .filter(|held| !held.item.is_owner())
+            .map(|held| (held.collection, held.item.channel()))
+            .collect();
+        let relies = |&(id, channel): &(CollectionId, u32)| {
+            self.placement.collection(id).is_some_and(|collection| {
+                let replicas = collection.replicas.keys();
+                let routes = replicas.filter_map(|&id| collection.complete_route(id, channel));
+                let mut routes = routes.peekable();
+                routes.peek().is_some()
+                    && routes.all(|route| {
+                        route.reader == node || route.segments.iter().any(|&(_, on)| on == node)
+                    })
+            })
+        };
+        Outage {
+            owners: self.placement.totals(node).owners,
+            routes: channels.into_iter().filter(relies).count() as u64,
+        }
     }
 
     /// The nodes that have lost a part of a channel which has no complete route now. One that is
@@ -163,17 +211,75 @@ impl Outlook {
         meta.balance_paused.is_none() && meta.runs(Checker::Balance)
     }
 
-    pub(super) fn may_balance_now(&self) -> bool {
-        self.balancing_is_on() && self.out_of_touch.is_empty() && !self.placement.meta.window_open
+    pub(super) fn may_balance(&self, pool: &Pool) -> bool {
+        self.balancing_is_on()
+            && !self.placement.meta.window_open
+            && !self.on_hold.contains_key(pool)
     }
 
-    /// Those of `nodes` that work may be planned for. Nodes that keep failing are the last resort.
-    pub(super) fn open_among(&self, nodes: &NodeSet) -> NodeSet {
-        let open = nodes
+    /// What `on_hold` should be. A node matters to a pool if it holds or may be given a part of it.
+    pub(super) fn pools_on_hold(&self) -> BTreeMap<Pool, NodeSet> {
+        let mut pools = BTreeMap::<_, NodeSet>::new();
+        for node in self
+            .out_of_touch
+            .iter()
+            .filter_map(|id| self.roster.node(id))
+        {
+            let totals = self.placement.totals(node.id);
+            let takes_work = node.takes_work() && !self.crashing.contains(node.id);
+            for pool in Pool::of(node) {
+                let held = match pool.kind() {
+                    Kind::Owner => totals.owners,
+                    Kind::Reader => totals.readers,
+                    Kind::Segment => totals.segments,
+                };
+                if takes_work || held > 0 {
+                    pools.entry(pool).or_default().insert(node.id);
+                }
+            }
+        }
+        pools
+    }
+
+    /// The out-of-touch nodes that matter to owners.
+    pub(super) fn out_of_touch_for_owners(&self) -> NodeSet {
+        self.on_hold.get(&Pool::Owners).cloned().unwrap_or_default()
+    }
+
+    /// The out-of-touch nodes that matter to the collection's readers and segments.
+    pub(super) fn out_of_touch_for_replicas(&self, collection: &Collection) -> NodeSet {
+        let mut nodes = NodeSet::default();
+        if self.out_of_touch.is_empty() {
+            return nodes;
+        }
+        for replica in collection.replicas.values() {
+            for (_, waited_for) in self.on_hold.iter().filter(|(pool, _)| pool.serves(replica)) {
+                nodes = nodes.union(waited_for);
+            }
+            // Such a node may have left the group, and still hold a part of the replica.
+            let leaving = replica.ro.union(&replica.ro_streaming);
+            nodes = nodes.union(&leaving.intersection(&self.out_of_touch));
+        }
+        nodes
+    }
+
+    /// Those of `nodes` that can be given work.
+    pub(super) fn eligible_among(&self, nodes: &NodeSet) -> NodeSet {
+        nodes
             .intersection(&self.roster.working)
-            .difference(&self.absent);
-        let sound = open.difference(&self.shunned);
-        if sound.is_empty() { open } else { sound }
+            .difference(&self.absent)
+    }
+
+    /// Those of `nodes` that work may be planned for. Nodes in back-off are the last resort.
+    pub(super) fn open_among(&self, nodes: &NodeSet) -> NodeSet {
+        without_unless_empty(self.eligible_among(nodes), &self.shunned)
+    }
+
+    /// The same, for the work of one collection.
+    pub(super) fn open_for(&self, collection: CollectionId, nodes: &NodeSet) -> NodeSet {
+        let eligible = without_unless_empty(self.eligible_among(nodes), &self.crashing);
+        let failing = self.backoff.shunned_for(collection, self.now);
+        without_unless_empty(without_unless_empty(eligible, &failing), &self.shunned)
     }
 
     pub(super) fn rule(&self, pool: &Pool) -> Rule {
@@ -203,4 +309,9 @@ impl Outlook {
         let held = self.placement.totals(node).held_rows;
         max.saturating_sub(held.saturating_add_signed(self.agenda.pending(node).arriving_rows))
     }
+}
+
+fn without_unless_empty(nodes: NodeSet, unwanted: &NodeSet) -> NodeSet {
+    let rest = nodes.difference(unwanted);
+    if rest.is_empty() { nodes } else { rest }
 }

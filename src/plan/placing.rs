@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::Observations;
 use super::balance::Effort;
-use super::batch::{self, BATCH_SIZE};
+use super::batch;
 use super::check;
 use super::check::node::Stuck;
 use super::draft::Turn;
@@ -66,7 +66,7 @@ impl Planner {
         let (mut batch, mut size) = (Vec::new(), 0);
         // Few are all taken together, so that the solver sees the whole picture.
         let recovering = !self.urgent.is_empty() && self.outlook.due.len() > BYSTANDERS;
-        while size < BATCH_SIZE.min(turn.budget) {
+        while size < self.outlook.limits.batch_items.min(turn.budget) {
             let first_due = || {
                 self.outlook
                     .due

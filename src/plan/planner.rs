@@ -4,21 +4,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Observations;
 use super::agenda::Lanes;
-use super::batch::BATCH_SIZE;
 use super::check;
 use super::check::balance::Balancer;
 use super::check::route::Lingerers;
 use super::draft::Turn;
 use super::outlook::{Outlook, Work};
+use super::pause::PauseTimer;
 use super::sweep::Sweep;
+use super::{Limits, Observations};
 use crate::model::{AssignmentId, Checker};
 use crate::state::Placement;
 use crate::state::placement::{ClusterStep, CollectionId, Decision, Item, NodeId, Step};
-
-/// About how many items one call looks at.
-const BUDGET: usize = 2 * BATCH_SIZE;
 
 /// One for each term of leadership. Given the same calls, it makes the same decisions.
 #[derive(Debug, Default)]
@@ -37,6 +34,7 @@ pub(crate) struct Planner {
     pub(super) awaited: BTreeMap<NodeId, Duration>,
     pub(super) strays: BTreeMap<NodeId, Arc<BTreeSet<AssignmentId>>>,
     sweep: Sweep,
+    pause: PauseTimer,
 }
 
 #[derive(Debug)]
@@ -53,7 +51,13 @@ pub(crate) struct Plan {
 
 impl Planner {
     pub(crate) fn new() -> Self {
-        Self::default()
+        Self::with_limits(Limits::default())
+    }
+
+    pub(crate) fn with_limits(limits: Limits) -> Self {
+        let mut planner = Self::default();
+        planner.outlook.limits = limits;
+        planner
     }
 
     /// The placement and observations of the last call, with what the planner still means to do.
@@ -64,30 +68,24 @@ impl Planner {
     /// Call it again only once its last decision has been applied, refused or lost. It sees in
     /// `placement` which of those happened.
     pub(crate) fn plan(&mut self, placement: &Placement, seen: &Observations) -> Plan {
+        let limits = self.outlook.limits;
+        let least = limits.turn_items.div_ceil(32);
         // Solving far ahead of what can be committed would only fill the memory.
-        let saturated = self.issued.len() > BUDGET / 32 && self.outlook.agenda.len() > BUDGET;
+        let saturated = self.issued.len() > least && self.outlook.agenda.len() > limits.turn_items;
         self.catch_up(placement, seen);
         let next_slice = self.sweep.tick(&mut self.outlook);
-        let mut turn = Turn {
-            budget: if saturated && self.urgent.is_empty() {
-                BUDGET / 32
-            } else {
-                BUDGET
-            },
-            ..Turn::default()
+        let budget = if saturated && self.urgent.is_empty() {
+            least
+        } else {
+            limits.turn_items
         };
-        let pause_left = placement
-            .meta
-            .balance_paused
-            .and_then(|pause| pause.until_ms)
-            .map(|until| until.saturating_sub(seen.wall_ms));
+        let mut turn = Turn::new(budget, limits.decision_steps);
 
         turn.draft.cluster = self.check_groups();
         if turn.draft.cluster.is_empty() {
             self.check_collections(&mut turn, seen);
             if self.outlook.due.is_empty()
                 && !turn.again.values().any(|work| work.has(Work::REPLICAS))
-                && self.outlook.may_balance_now()
             {
                 self.balancer
                     .run(&mut self.outlook, &mut self.lanes, &mut turn.budget);
@@ -95,21 +93,18 @@ impl Planner {
             self.issue(&mut turn);
             self.check_routes(&mut turn);
         }
-        turn.draft
-            .cluster
-            .extend((pause_left == Some(0)).then_some(ClusterStep::ResumeBalance));
+        turn.draft.cluster.extend(self.pause.tick(placement, seen));
 
         turn.again
             .into_iter()
             .for_each(|(id, work)| self.outlook.wake(id, work));
-        self.outlook.balance_due = self.balancer.is_due();
-        let pause_end = pause_left.map(|ms| seen.now.saturating_add(Duration::from_millis(ms)));
+        self.outlook.balance_due = self.balancer.wake(&self.outlook).is_some();
         Plan {
             decision: turn.draft.finish(placement),
             wake: self
                 .next_work()
                 .into_iter()
-                .chain(pause_end)
+                .chain(self.pause.next_tick())
                 .fold(next_slice, Duration::min),
             strays_done: !placement.meta.window_open
                 && !self.outlook.groups_due
@@ -127,15 +122,14 @@ impl Planner {
             || !self.issued.is_empty();
         let times = [
             busy.then_some(now),
-            self.balancer
-                .wake(now)
-                .filter(|_| outlook.may_balance_now()),
+            self.balancer.wake(outlook),
             self.lingerers
                 .oldest()
                 .filter(|_| routes)
                 .map(|since| since + self.release_delay()),
             self.retries.first().map(|&(time, ..)| time),
             outlook.backoff.next_pardon(now),
+            outlook.crashes.next_expiry(now),
             outlook
                 .out_of_touch
                 .iter()
@@ -194,7 +188,7 @@ impl Planner {
         }
         turn.draft.make_room();
         let mut later = Vec::new();
-        let mut budget = BUDGET;
+        let mut budget = self.outlook.limits.turn_items;
         while budget > 0
             && !turn.draft.is_full()
             && let Some((id, channel)) = self.outlook.routes_due.remove_min()

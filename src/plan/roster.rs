@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::model::{Checker, Kind, Name};
 use crate::state::Placement;
-use crate::state::placement::{Node, NodeId, NodeSet};
+use crate::state::placement::{Node, NodeId, NodeSet, Replica};
 
 /// Nodes over which one kind of load is evened out.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -31,6 +31,11 @@ impl Pool {
             Self::Owners | Self::Streaming => None,
             Self::Readers(group) | Self::Segments(group) => Some(group),
         }
+    }
+
+    /// Whether `replica` draws nodes from it.
+    pub(super) fn serves(&self, replica: &Replica) -> bool {
+        *self == Self::Streaming || self.group() == Some(&replica.group)
     }
 
     /// Those that `node` is in, or would be if it were up.

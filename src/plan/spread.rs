@@ -4,7 +4,7 @@ use super::agenda::Intent;
 use super::balance::Hold;
 use super::outlook::Outlook;
 use super::roster::Pool;
-use crate::model::ReplicaId;
+use crate::model::{ClusterVersion, ReplicaId};
 use crate::state::placement::{
     Assignment, Collection, CollectionId, Item, NodeId, NodeSet, Phase, Pin, Reason, Slot, Step,
 };
@@ -102,6 +102,9 @@ impl Assessor<'_> {
             suspect: slot.failure.is_some(),
         };
         entry.need = self.need(&entry, slot, steps);
+        if matches!(entry.need, Need::Nothing(_)) && self.failure_is_stale(&entry, slot) {
+            steps.push(Step::ClearFailure { item });
+        }
         entry
     }
 
@@ -145,10 +148,10 @@ impl Assessor<'_> {
                 _ => Need::Nothing(Hold::Busy),
             },
             _ if resting => Need::Rest,
-            Some(_) => self.any_node(slot, Reason::Drain),
-            None if entry.suspect => self.any_node(slot, Reason::Retry),
-            None if slot.last.is_some() => self.any_node(slot, Reason::Recovery),
-            None => self.any_node(slot, Reason::Unplaced),
+            Some(_) => self.any_node(entry, slot, Reason::Drain),
+            None if entry.suspect => self.any_node(entry, slot, Reason::Retry),
+            None if slot.last.is_some() => self.any_node(entry, slot, Reason::Recovery),
+            None => self.any_node(entry, slot, Reason::Unplaced),
         }
     }
 
@@ -186,15 +189,13 @@ impl Assessor<'_> {
             steps.push(Step::Unpin { item: entry.item });
             return None;
         }
-        let fits = |node| {
-            entry.planned() == Some(node)
-                || slot.on(node).is_some()
-                || outlook.room(node) >= entry.rows
-        };
+        let fits = |node| self.fits(entry, slot, node);
         let node = match (pin, home) {
             // A pin is not worth leaving the item unserved for.
             (Pin::To(node), None)
-                if failed_on(slot, node) || outlook.absent.contains(node) || !fits(node) =>
+                if self.failed_on(entry.item, slot, node)
+                    || outlook.absent.contains(node)
+                    || !fits(node) =>
             {
                 return None;
             }
@@ -204,14 +205,14 @@ impl Assessor<'_> {
             _ if resting => return Some(Need::Rest),
             (Pin::To(node), _) => node,
             (Pin::AwayFrom(node), _) if self.open.iter().any(|other| other != node) => {
-                return Some(self.any_node(slot, Reason::Pinned));
+                return Some(self.any_node(entry, slot, Reason::Pinned));
             }
             // Such as a reader on its replica's only streaming node.
             (Pin::AwayFrom(_), _) => {
                 let load = |node| outlook.placement.totals(node).readers;
                 takers.iter().min_by_key(|&node| {
                     (
-                        failed_on(slot, node),
+                        self.failed_on(entry.item, slot, node),
                         outlook.absent.contains(node),
                         load(node),
                     )
@@ -225,29 +226,43 @@ impl Assessor<'_> {
         })
     }
 
-    pub(super) fn any_node(&self, slot: &Slot, reason: Reason) -> Need {
+    /// Whether a served item's failed moves are of no more interest: the nodes that failed have
+    /// gone or restarted, or the move has not been wanted for a while.
+    fn failure_is_stale(&self, entry: &Entry, slot: &Slot) -> bool {
+        let outlook = self.outlook;
+        let Some(failure) = &slot.failure else {
+            return false;
+        };
+        let Some(attempts) = outlook.backoff.attempts(self.collection.id(), entry.item) else {
+            return false;
+        };
+        let unchanged = |&node: &NodeId| {
+            let node = outlook.roster.node(node);
+            node.is_some_and(|node| node.is_up() && node.since <= attempts.topology)
+        };
+        outlook.placement.version() >= ClusterVersion::V2
+            && slot.is_at_rest()
+            && entry.intent.is_none()
+            && (attempts.rest.stale() <= outlook.now || !failure.nodes.iter().any(unchanged))
+    }
+
+    pub(super) fn any_node(&self, entry: &Entry, slot: &Slot, reason: Reason) -> Need {
         let shunted = match slot.pin {
             Some(Pin::AwayFrom(node)) if reason == Reason::Pinned => Some(node),
             _ => None,
         };
-        let failed = slot
-            .failure
-            .iter()
-            .flat_map(|failure| &failure.nodes)
-            .copied();
-        let mut barred: Vec<_> = failed
-            .filter(|&node| self.open.contains(node) && Some(node) != shunted)
-            .collect();
-        // Once every node has failed it, the one that did so longest ago gets another try.
-        if !barred.is_empty()
-            && self
-                .open
-                .iter()
-                .all(|node| barred.contains(&node) || Some(node) == shunted)
-        {
-            barred.remove(0);
+        let mut barred = Vec::from_iter(shunted);
+        let next = self.next_to_try(entry, slot, reason, shunted);
+        if !next.is_empty() {
+            if next.intersection(self.open).is_empty() {
+                let planned = entry.planned().filter(|&node| next.contains(node));
+                let turn = entry.item.channel() as usize % next.len();
+                if let Some(node) = planned.or_else(|| next.iter().nth(turn)) {
+                    return Need::Node(node, reason);
+                }
+            }
+            barred.extend(self.open.difference(&next).iter());
         }
-        barred.extend(shunted);
         let lingering = slot
             .assignments
             .iter()
@@ -262,10 +277,53 @@ impl Assessor<'_> {
             barred,
         }
     }
-}
 
-pub(super) fn failed_on(slot: &Slot, node: NodeId) -> bool {
-    slot.failure
-        .as_ref()
-        .is_some_and(|failure| failure.nodes.contains(&node))
+    /// The nodes whose turn it is to try an item that has failed: those with room that have not
+    /// failed it, or else the one that did so longest ago. An item that must be placed also goes to
+    /// nodes that are not open, such as those in back-off. Empty if it has no failure or no choice.
+    fn next_to_try(
+        &self,
+        entry: &Entry,
+        slot: &Slot,
+        reason: Reason,
+        except: Option<NodeId>,
+    ) -> NodeSet {
+        let outlook = self.outlook;
+        let Some(failure) = &slot.failure else {
+            return NodeSet::default();
+        };
+        let nodes = match reason {
+            Reason::Retry | Reason::Drain => outlook.eligible_among(self.allowed),
+            _ => self.open.clone(),
+        };
+        let attempts = outlook.backoff.attempts(self.collection.id(), entry.item);
+        let rank = |node: NodeId| {
+            (
+                attempts.is_some_and(|attempts| attempts.tried.contains(node)),
+                failure.nodes.iter().position(|&failed| failed == node),
+            )
+        };
+        let candidates = || {
+            let others = nodes.iter().filter(|&node| Some(node) != except);
+            others.filter(|&node| self.fits(entry, slot, node))
+        };
+        let first = candidates().map(rank).min();
+        candidates()
+            .filter(|&node| Some(rank(node)) == first)
+            .collect()
+    }
+
+    fn fits(&self, entry: &Entry, slot: &Slot, node: NodeId) -> bool {
+        entry.planned() == Some(node)
+            || slot.on(node).is_some()
+            || self.outlook.room(node) >= entry.rows
+    }
+
+    pub(super) fn failed_on(&self, item: Item, slot: &Slot, node: NodeId) -> bool {
+        let attempts = || self.outlook.backoff.attempts(self.collection.id(), item);
+        slot.failure.as_ref().is_some_and(|failure| {
+            failure.nodes.contains(&node)
+                || attempts().is_some_and(|attempts| attempts.tried.contains(node))
+        })
+    }
 }

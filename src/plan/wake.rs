@@ -44,6 +44,9 @@ impl Planner {
             self.totals_changed(node, old, new);
         }
         self.take_observations(seen);
+        while let Some(id) = self.outlook.backoff.pop_changed(seen.now) {
+            self.nodes_changed_for(id);
+        }
         while let Some(&(time, id, item)) = self.retries.first()
             && time <= seen.now
         {
@@ -106,8 +109,13 @@ impl Planner {
 
     fn node_changed(&mut self, id: NodeId, old: Option<&Node>, new: Option<&Node>) {
         if old.map(|node| node.since) != new.map(|node| node.since) {
-            self.outlook.backoff.forgive(id);
+            self.outlook.backoff.forgive(id, self.outlook.now);
             self.awaited.insert(id, self.outlook.now + FIRST_REPORT);
+            self.note_death_or_start(id, old, new);
+            let failed: Vec<_> = self.outlook.backoff.failed_on(id).collect();
+            for (collection, item) in failed {
+                self.outlook.wake(collection, Work::on(item.kind()));
+            }
         }
         // On the first call every collection is new, and woken as such.
         if old.is_some() {
@@ -119,14 +127,35 @@ impl Planner {
         }
     }
 
+    /// A restart is a death and a start at once, unless the node was seen to be down.
+    fn note_death_or_start(&mut self, id: NodeId, old: Option<&Node>, new: Option<&Node>) {
+        let (crashes, now) = (&mut self.outlook.crashes, self.outlook.now);
+        let Some((old, new)) = old.zip(new).filter(|(old, new)| old.name() == new.name()) else {
+            return crashes.forget(id);
+        };
+        if old.stopping || new.stopping || new.is_removed() {
+            crashes.forget(id);
+        } else if old.is_up() && !old.drained {
+            crashes.died(id, now);
+        }
+        if new.is_up() {
+            crashes.started(id, now);
+        }
+    }
+
+    /// The nodes that a collection may use have changed.
+    fn nodes_changed_for(&mut self, id: CollectionId) {
+        // Balancing moves that have yet to start may have lost their point.
+        self.outlook
+            .agenda
+            .withdraw(&mut self.lanes, id, |_, intent| intent.is_balancing());
+        self.outlook.wake(id, Work::ALL);
+    }
+
     /// Nodes of these pools have come, gone, or changed in what they may be given.
     fn pools_changed(&mut self, pools: &BTreeSet<Pool>) {
         for id in self.outlook.restless().collect::<BTreeSet<_>>() {
-            // Balancing moves that have yet to start may have lost their point.
-            self.outlook
-                .agenda
-                .withdraw(&mut self.lanes, id, |_, intent| intent.is_balancing());
-            self.outlook.wake(id, Work::ALL);
+            self.nodes_changed_for(id);
         }
         for pool in pools {
             self.balancer.nodes_changed(pool);
@@ -174,13 +203,22 @@ impl Planner {
             .iter()
             .filter(|node| !self.awaited.contains_key(node))
             .collect();
-        let shunned = self.outlook.backoff.shunned(seen.now);
+        let crashing = self.outlook.crashes.in_backoff(seen.now);
+        let shunned = self.outlook.backoff.shunned(seen.now).union(&crashing);
         let outlook = &mut self.outlook;
         let differing = |a: &NodeSet, b: &NodeSet| a.difference(b).union(&b.difference(a));
-        let changed =
-            differing(&outlook.absent, &absent).union(&differing(&outlook.shunned, &shunned));
-        let back_in_touch = !outlook.out_of_touch.difference(&out_of_touch).is_empty();
+        let changed = differing(&outlook.absent, &absent)
+            .union(&differing(&outlook.shunned, &shunned))
+            .union(&differing(&outlook.crashing, &crashing));
+        let mut back_in_touch = !outlook.out_of_touch.difference(&out_of_touch).is_empty();
         (outlook.out_of_touch, outlook.absent, outlook.shunned) = (out_of_touch, absent, shunned);
+        outlook.crashing = crashing;
+        let on_hold = outlook.pools_on_hold();
+        back_in_touch |= outlook
+            .on_hold
+            .keys()
+            .any(|pool| !on_hold.contains_key(pool));
+        outlook.on_hold = Arc::new(on_hold);
 
         if !changed.is_empty() {
             let pools = changed
@@ -197,7 +235,7 @@ impl Planner {
         let waking: BTreeSet<_> = if new_strays {
             self.outlook.restless().collect()
         } else if back_in_touch {
-            // Releases without a replacement wait for every node to be in touch.
+            // Releases without a replacement wait for the nodes that matter to be in touch.
             (self.outlook.starved.keys().map(|&(id, _)| id))
                 .chain(self.outlook.reshaping.iter().copied())
                 .collect()
@@ -294,6 +332,7 @@ impl Planner {
         self.outlook
             .agenda
             .withdraw(&mut self.lanes, id, |_, _| true);
+        self.outlook.backoff.forget_collection(id, self.outlook.now);
         self.outlook.due.remove(&id);
         self.outlook.reshaping.remove(&id);
         for kind in [Kind::Owner, Kind::Reader, Kind::Segment] {
@@ -368,7 +407,11 @@ impl Planner {
             match (old.get(after.id).map(|before| before.phase), after.phase) {
                 (Some(before), after) if before == after => {}
                 (_, Phase::Lingering) => self.lingerers.add(after.id, id, item, self.outlook.now),
-                (_, Phase::Serving) => self.outlook.backoff.forgive(after.node),
+                (_, Phase::Serving) => {
+                    self.outlook
+                        .backoff
+                        .loaded(id, after.node, self.outlook.now)
+                }
                 _ => {}
             }
         }
@@ -376,17 +419,17 @@ impl Planner {
 
     fn note_failure(&mut self, id: CollectionId, item: Item, failure: Option<&Failure>) {
         if let Some(rest) = self.outlook.backoff.rest(id, item) {
-            self.retries.remove(&(rest.needed, id, item));
-            self.retries.remove(&(rest.optional, id, item));
+            for time in rest.times() {
+                self.retries.remove(&(time, id, item));
+            }
         }
         match failure {
             Some(failure) => {
-                let rest = self
-                    .outlook
-                    .backoff
-                    .item_failed((id, item), failure, self.outlook.now);
+                let (topology, now) = (self.outlook.placement.meta.topology, self.outlook.now);
+                let backoff = &mut self.outlook.backoff;
+                let rest = backoff.item_failed((id, item), failure, topology, now);
                 self.retries
-                    .extend([(rest.needed, id, item), (rest.optional, id, item)]);
+                    .extend(rest.times().map(|time| (time, id, item)));
             }
             None => self.outlook.backoff.forget_item((id, item)),
         }

@@ -81,14 +81,12 @@ structs! {
     GroupInfo = Group { name, requests, limits, nodes, labels, transfer_from, transfer_to }
     MemberInfo = Member { id, address, role, applied, digest, supported_version }
     Move = Move { kind, collection, channel, segment, replica, from, to }
-    NodeInfo = Node {
-        id, state, group, labels, cordoned, safe_to_stop, address, roles, streaming, capacity,
-        max_rows, owners, readers, segments, rows
-    }
     OwnerRoute = OwnerRoute { node, address, token }
     Progress = Progress { settled, served, wanted, blockers }
     ReaderRoute = ReaderRoute { replica, node, address, version, checkpoint, segments }
-    ReplicaInfo = Replica { id, group, state, rw, ro, rw_streaming, ro_streaming, served, wanted }
+    ReplicaInfo = Replica {
+        id, group, state, reason, rw, ro, rw_streaming, ro_streaming, served, wanted
+    }
     SegmentInfo = Segment { id, channel, rows }
     SegmentRoute = SegmentRoute { id, node, address }
     Status = ClusterStatus {
@@ -157,6 +155,24 @@ impl Mirror for Kind {
                 format!("an assignment is of the unknown kind {wire}: upgrade this client"),
             )),
         }
+    }
+}
+
+impl Mirror for NodeInfo {
+    type Wire = pb::Node;
+
+    #[rustfmt::skip]
+    fn from_wire(wire: pb::Node) -> Result<Self, Error> {
+        let pb::Node {
+            id, state, group, labels, cordoned, safe_to_stop, drained, address, roles, streaming,
+            capacity, max_rows, owners, readers, segments, rows,
+        } = wire;
+        let state = NodeState::from_wire(state)?;
+        let drained = drained.unwrap_or(state == NodeState::Draining && safe_to_stop);
+        Ok(Self {
+            id, state, group, labels, cordoned, safe_to_stop, drained, address, roles, streaming,
+            capacity, max_rows, owners, readers, segments, rows,
+        })
     }
 }
 

@@ -38,6 +38,9 @@ pub(in crate::api) fn nodes<'a>(
             labels: spec.labels.clone(),
             cordoned: node.cordoned,
             safe_to_stop: safe_to_stop(node.id),
+            drained: Some(
+                state == pb::NodeState::Draining && placement.held_by(node.id).next().is_none(),
+            ),
             address: spec.address.clone(),
             roles: roles
                 .iter()

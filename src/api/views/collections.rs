@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::{findings, node_name, texts};
 use crate::api::streams::Items;
 use crate::model::{CollectionName, Error};
+use crate::plan::why_replica_waits;
 use crate::state::Placement;
 use crate::state::placement::{Collection, Level, NodeSet, Phase, Replica, Segment};
 use crate::wire::v1 as pb;
@@ -107,10 +108,12 @@ pub(in crate::api) fn replicas(
                         .segment(item)
                         .is_none_or(|segment| segment.dropped.is_none())
             });
+        let (state, reason) = replica_state(placement, collection, replica);
         pb::Replica {
             id: replica.id.0,
             group: replica.group.to_string(),
-            state: replica_state(collection, replica).into(),
+            state: state.into(),
+            reason,
             rw: names(&replica.rw),
             ro: names(&replica.ro),
             rw_streaming: names(&replica.rw_streaming),
@@ -122,19 +125,21 @@ pub(in crate::api) fn replicas(
     Ok(replicas.collect())
 }
 
-fn replica_state(collection: &Collection, replica: &Replica) -> pb::ReplicaState {
+/// With the cause, if it is waiting.
+fn replica_state(
+    placement: &Placement,
+    collection: &Collection,
+    replica: &Replica,
+) -> (pb::ReplicaState, Option<String>) {
     let complete = |channel| collection.complete_route(replica.id, channel).is_some();
-    // Streaming nodes take no segments, so a replica that has only those still waits for a node.
-    let lacks_holder = replica.rw.is_empty()
-        && (replica.rw_streaming.is_empty() || live(collection).next().is_some());
     if replica.retiring || !collection.info.loaded {
-        pb::ReplicaState::Retiring
+        (pb::ReplicaState::Retiring, None)
     } else if (0..collection.info.channels).all(complete) {
-        pb::ReplicaState::Serving
-    } else if lacks_holder {
-        pb::ReplicaState::Waiting
+        (pb::ReplicaState::Serving, None)
+    } else if let Some(cause) = why_replica_waits(placement, collection, replica) {
+        (pb::ReplicaState::Waiting, Some(cause))
     } else {
-        pb::ReplicaState::Loading
+        (pb::ReplicaState::Loading, None)
     }
 }
 

@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::survey::Sightings;
 use super::{Core, Effect, Survey, SurveyId};
 use crate::model::{AssignmentId, Error, ErrorKind};
-use crate::plan::{Observations, Plan, Planner};
+use crate::plan::{Observations, Outage, Plan, Planner};
 use crate::state::Placement;
 use crate::state::placement::NodeId;
 
@@ -29,7 +29,7 @@ pub(crate) struct Planned {
     plan: Plan,
     seen: Observations,
     /// Stopping nodes whose work no other node can take.
-    stranded: Vec<NodeId>,
+    stranded: BTreeMap<NodeId, Outage>,
 }
 
 impl Job {
@@ -39,14 +39,16 @@ impl Job {
             mut planner,
             placement,
             mut seen,
-            stopping: mut stranded,
+            stopping,
         } = *self;
         seen.wall_ms = wall_ms;
         let plan = planner.plan(&placement, &seen);
-        if !stranded.is_empty() {
-            let outlook = planner.outlook();
-            stranded.retain(|&node| outlook.is_stranded(node));
-        }
+        let outlook = planner.outlook();
+        let stranded = stopping
+            .into_iter()
+            .filter(|&node| outlook.is_stranded(node))
+            .map(|node| (node, outlook.outage_without(node)))
+            .collect();
         Box::new(Planned {
             planner,
             plan,
@@ -64,6 +66,8 @@ pub(super) struct Planning {
     not_before: Duration,
     /// As the planner was last told.
     pub out_of_touch: BTreeSet<NodeId>,
+    /// The stopping nodes that the last job found stranded.
+    stranded: BTreeSet<NodeId>,
     /// Surveys that have had their quorum check, and wait for a job to begin.
     pub surveys: Vec<SurveyId>,
     /// Those that the running job will answer.
@@ -80,6 +84,7 @@ impl Planning {
             wake: Duration::ZERO,
             not_before: Duration::ZERO,
             out_of_touch: BTreeSet::new(),
+            stranded: BTreeSet::new(),
             surveys: Vec::new(),
             answering: None,
             passed_over: BTreeMap::new(),
@@ -168,7 +173,7 @@ impl Core {
         if let Some((surveys, sightings)) = self.planning.answering.take() {
             self.answer(surveys, &Ok(Arc::new(Survey::new(outlook, sightings))));
         }
-        stranded.into_iter().for_each(|node| self.let_stop(node));
+        self.let_stranded_stop(stranded);
         self.planning.planner = Some(planner);
         self.planning.wake = self.planning.wake.min(plan.wake);
         if strays_done {
@@ -188,6 +193,25 @@ impl Core {
         self.figures.steps_total += decision.step_count() as u64;
         self.planning.deciding = true;
         self.effects.push(Effect::Decide(decision));
+    }
+
+    /// The process ends whatever it is told, so waiting would only put off the outage.
+    fn let_stranded_stop(&mut self, stranded: BTreeMap<NodeId, Outage>) {
+        let known = mem::replace(
+            &mut self.planning.stranded,
+            stranded.keys().copied().collect(),
+        );
+        for (node, outage) in stranded {
+            if !known.contains(&node) {
+                tracing::warn!(
+                    node = self.placement.node(node).map(|node| node.name().as_str()),
+                    channels_losing_their_owner = outage.owners,
+                    channels_losing_their_last_complete_route = outage.routes,
+                    "a node is stopping, and no other node can take over its work"
+                );
+            }
+            self.let_stop(node);
+        }
     }
 
     /// Leases go on, and a planner that has forgotten everything may fare better.

@@ -87,6 +87,9 @@ pub struct ReplicaInfo {
     pub group: String,
     /// How far it has come.
     pub state: ReplicaState,
+    /// Why it is waiting, in words for people. `None` in any other state, and from a member of
+    /// release 1.
+    pub reason: Option<String>,
     /// Nodes that can be given work.
     pub rw: Vec<String>,
     /// Nodes that still serve what they hold, and are being emptied.
@@ -104,7 +107,7 @@ pub struct ReplicaInfo {
 words! {
     /// How far a replica has come.
     ReplicaState {
-        /// It has no node yet.
+        /// It lacks something that none of its nodes can take, or has no node.
         Waiting = "waiting",
         /// Some channel has no complete route in it.
         Loading = "loading",

@@ -22,6 +22,8 @@ pub struct NodeInfo {
     pub cordoned: bool,
     /// Whether it holds nothing, by its own report, and will be given nothing.
     pub safe_to_stop: bool,
+    /// Whether it is draining, and nothing is left on it.
+    pub drained: bool,
     /// Where routers reach it.
     pub address: String,
     /// `data`, `query` or both.
@@ -47,7 +49,7 @@ words! {
     NodeState {
         /// It holds a lease.
         Up = "up",
-        /// It holds a lease, and its work is being moved away.
+        /// It holds a lease, and its work is being moved away, or has been: see [`NodeInfo::drained`].
         Draining = "draining",
         /// Its lease has run out, or it has said goodbye.
         Down = "down",

@@ -11,7 +11,7 @@ use xxhash_rust::xxh3::Xxh3Default;
 use crate::model::Name;
 use crate::plan::agenda::Lanes;
 use crate::plan::balance::{Band, Effort};
-use crate::plan::batch::{self, BATCH_SIZE};
+use crate::plan::batch;
 use crate::plan::outlook::Outlook;
 use crate::plan::roster::Pool;
 use crate::plan::spread::Spread;
@@ -67,10 +67,6 @@ impl Pass {
 }
 
 impl Balancer {
-    pub(in crate::plan) fn is_due(&self) -> bool {
-        !self.due.is_empty()
-    }
-
     pub(in crate::plan) fn users(&self, group: &Name) -> impl Iterator<Item = CollectionId> {
         self.users.get(group).into_iter().flatten().copied()
     }
@@ -111,10 +107,12 @@ impl Balancer {
     }
 
     /// When there is next something to do.
-    pub(in crate::plan) fn wake(&self, now: Duration) -> Option<Duration> {
+    pub(in crate::plan) fn wake(&self, outlook: &Outlook) -> Option<Duration> {
+        let now = outlook.now;
         let times = self
             .due
             .iter()
+            .filter(|(pool, _)| outlook.may_balance(pool))
             .map(|(pool, task)| match self.looks.get(pool) {
                 Some(look) if task.changed.is_empty() && task.pass.is_none() => {
                     look.not_before.max(now)
@@ -131,6 +129,9 @@ impl Balancer {
         budget: &mut usize,
     ) {
         self.due.retain(|pool, task| {
+            if !outlook.may_balance(pool) {
+                return true;
+            }
             let look = self.looks.entry(pool.clone()).or_default();
             let users = pool.group().and_then(|group| self.users.get(group));
             let mut visit = Visit {
@@ -273,7 +274,7 @@ fn gather(
         let cost = 1 + found.iter().map(Spread::size).sum::<usize>();
         (size, *budget) = (size + cost, budget.saturating_sub(cost));
         spreads.extend(found.into_iter().filter(|spread| spread.pool == *pool));
-        if size >= BATCH_SIZE {
+        if size >= outlook.limits.batch_items {
             return (spreads, Some(id));
         }
     }

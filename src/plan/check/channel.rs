@@ -3,12 +3,12 @@
 use crate::plan::balance::Hold;
 use crate::plan::outlook::Outlook;
 use crate::plan::roster::Pool;
-use crate::plan::spread::{Assessor, Entry, Findings, Need, Spread, failed_on};
+use crate::plan::spread::{Assessor, Entry, Findings, Need, Spread};
 use crate::state::placement::{Collection, Item, NodeId, Reason, Slot};
 
 pub(in crate::plan) fn owners(outlook: &Outlook, collection: &Collection) -> Findings {
     let allowed = &outlook.roster.data;
-    let open = outlook.open_among(allowed);
+    let open = outlook.open_for(collection.id(), allowed);
     let assessor = Assessor {
         outlook,
         collection,
@@ -45,7 +45,7 @@ pub(in crate::plan) fn readers(outlook: &Outlook, collection: &Collection) -> Fi
             .rw
             .union(&replica.rw_streaming)
             .intersection(&outlook.roster.staying);
-        let usable = outlook.open_among(&allowed);
+        let usable = outlook.open_for(collection.id(), &allowed);
         let streaming = usable.intersection(&replica.rw_streaming);
         let (pool, open) = match streaming.is_empty() {
             true => (Pool::Readers(replica.group.clone()), usable),
@@ -96,11 +96,11 @@ fn steer(assessor: &Assessor<'_>, entry: &mut Entry, slot: Option<&Slot>, on_ord
         (Need::Nothing(Hold::Fixed), _) => return,
         (Need::Nothing(_), Some(owner)) => Need::Node(owner, Reason::Streaming),
         (Need::Nothing(_), None) if on_ordinary_node => match slot {
-            Some(slot) => assessor.any_node(slot, Reason::Streaming),
+            Some(slot) => assessor.any_node(entry, slot, Reason::Streaming),
             None => return,
         },
         (&Need::AnyNode { reason, .. }, Some(owner))
-            if !slot.is_some_and(|slot| failed_on(slot, owner)) =>
+            if !slot.is_some_and(|slot| assessor.failed_on(entry.item, slot, owner)) =>
         {
             Need::Node(owner, reason)
         }

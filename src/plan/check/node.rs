@@ -81,9 +81,6 @@ pub(in crate::plan) fn unstick(
     stuck: &[Stuck],
 ) -> Verdict {
     let mut verdict = Verdict::default();
-    if !outlook.out_of_touch.is_empty() {
-        return verdict;
-    }
     let mut by_replica: BTreeMap<Option<ReplicaId>, Vec<Stuck>> = BTreeMap::new();
     for &stuck in stuck {
         by_replica
@@ -94,14 +91,17 @@ pub(in crate::plan) fn unstick(
     for (replica, stuck) in by_replica {
         let draining = |stuck: &Stuck| !outlook.roster.staying.contains(stuck.node);
         let Some(replica) = replica.and_then(|replica| collection.replicas.get(&replica)) else {
-            stuck
-                .iter()
-                .filter(|stuck| draining(stuck))
-                .for_each(|stuck| verdict.strand(stuck));
+            if outlook.out_of_touch_for_owners().is_empty() {
+                stuck
+                    .iter()
+                    .filter(|stuck| draining(stuck))
+                    .for_each(|stuck| verdict.strand(stuck));
+            }
             continue;
         };
         // Each release is judged by the routes as they stand, so a decision has one replica's at most.
         if !verdict.steps.is_empty()
+            || !outlook.out_of_touch_for_replicas(collection).is_empty()
             || a_node_is_coming(outlook, collection, replica)
             || mending_sibling(outlook, collection, replica.id).is_some()
         {

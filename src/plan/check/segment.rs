@@ -24,7 +24,7 @@ pub(in crate::plan) fn segments(outlook: &Outlook, collection: &Collection) -> F
             .rw
             .intersection(&outlook.roster.staying)
             .difference(&outlook.roster.streaming);
-        let open = outlook.open_among(&allowed);
+        let open = outlook.open_for(collection.id(), &allowed);
         let assessor = Assessor {
             outlook,
             collection,
@@ -172,7 +172,7 @@ fn split(
             _ => None,
         };
         if let (Some(reason), Some(slot)) = (reason, assessor.collection.slots.get(&entry.item)) {
-            entry.need = Assessor { open, ..*assessor }.any_node(slot, reason);
+            entry.need = Assessor { open, ..*assessor }.any_node(&entry, slot, reason);
         }
         part.push(entry);
     }

@@ -27,6 +27,7 @@ pub(in crate::plan) fn split(outlook: &Outlook, collection: &Collection, replica
         Side::Ordinary.demote(replica, &replica.rw.difference(group));
         Side::Streaming.demote(replica, &replica.rw_streaming.difference(streaming));
     }
+    let reliable = roster.working.difference(&outlook.crashing);
     let groups: BTreeSet<Name> = replicas
         .iter()
         .map(|replica| replica.group.clone())
@@ -51,6 +52,7 @@ pub(in crate::plan) fn split(outlook: &Outlook, collection: &Collection, replica
             members,
             // A cordoned node keeps its place, and gets no new one.
             free: members.difference(&taken).intersection(&roster.working),
+            reliable: &reliable,
             pool: &pool,
         };
         if !members.is_empty() {
@@ -105,6 +107,8 @@ struct Splitter<'a> {
     side: Side,
     members: &'a NodeSet,
     free: NodeSet,
+    /// The nodes that take work. One that keeps dying counts as cordoned.
+    reliable: &'a NodeSet,
 }
 
 impl Splitter<'_> {
@@ -164,7 +168,7 @@ impl Splitter<'_> {
         // It has a working node to give and one to keep, or has yet to get its odd node.
         let can_spare = |replica: &Replica| {
             let nodes = claimed(replica);
-            let working = nodes.intersection(&self.outlook.roster.working).len();
+            let working = nodes.intersection(self.reliable).len();
             !self.is_cornered(replica) && (working > 1 || (working == 1 && nodes.len() <= even))
         };
         for (taker, replica) in replicas.iter().enumerate() {
@@ -180,15 +184,15 @@ impl Splitter<'_> {
         }
     }
 
-    /// Whether the replica has something to place, and all of its rw nodes are cordoned.
+    /// Whether none of the replica's rw nodes is reliable, and it has something to place, or will
+    /// have at the next death.
     fn is_cornered(&self, replica: &Replica) -> bool {
         self.side == Side::Ordinary
             && !replica.rw.is_empty()
-            && replica
-                .rw
-                .intersection(&self.outlook.roster.working)
-                .is_empty()
-            && (!replica.ro.is_empty() || !is_complete(self.collection, replica.id))
+            && replica.rw.intersection(self.reliable).is_empty()
+            && (!replica.ro.is_empty()
+                || !replica.rw.intersection(&self.outlook.crashing).is_empty()
+                || !is_complete(self.collection, replica.id))
     }
 
     /// A cordoned node is to keep what it has, and no other replica could use it. It goes only
@@ -196,7 +200,7 @@ impl Splitter<'_> {
     fn surplus(&self, replica: &Replica, count: usize) -> NodeSet {
         let (mut working, cordoned): (Vec<_>, Vec<_>) = self
             .cheapest_first(replica, self.side.rw(replica))
-            .partition(|&node| self.outlook.roster.working.contains(node));
+            .partition(|&node| self.reliable.contains(node));
         let last = working.pop();
         let order = working.into_iter().chain(cordoned).chain(last);
         order.take(count).collect()
@@ -242,13 +246,7 @@ impl Splitter<'_> {
             }
         }
         let mut nodes: Vec<_> = held.into_iter().collect();
-        nodes.sort_by_key(|&(node, held)| {
-            (
-                self.outlook.roster.working.contains(node),
-                held,
-                self.shuffle(node),
-            )
-        });
+        nodes.sort_by_key(|&(node, held)| (self.reliable.contains(node), held, self.shuffle(node)));
         nodes.into_iter().map(|(node, _)| node)
     }
 

@@ -57,7 +57,7 @@ fn explain_says_what_a_drain_waits_for() {
     assert_eq!(
         explain(&cluster, Subject::Node(name("w1"))),
         [
-            "node w1 is drained, and gets no work until `node undrain`",
+            "node w1 is draining, and gets no work until `node undrain`",
             "the drain has 1 assignment to go",
             "c: the owner of channel 0 has to leave w1: no other node with the role data is up, in touch, and neither draining nor cordoned",
             "it is in group default",
@@ -104,7 +104,7 @@ fn a_dry_run_lists_placements_moves_and_releases_and_not_what_was_due_anyway() {
     let foretell = |change| {
         let mut after = cluster.placement.clone();
         after.change(0, change).unwrap();
-        let moves = dry_run(&cluster.placement, &after, 0).into_iter();
+        let moves = dry_run(&cluster.placement, &after, 0).moves.into_iter();
         sorted(moves.map(|foretold| {
             (
                 foretold.kind,

@@ -9,7 +9,7 @@ use crate::model::{
     CollectionName, Error, Group, Incarnation, Kind, LoadConfig, Name, NodeSpec, STREAMING_LABEL,
     Setting,
 };
-use crate::plan::{Observations, Outlook, Planner};
+use crate::plan::{Observations, Outlook, Planner, Subject};
 use crate::state::Placement;
 use crate::state::placement::{
     ClusterStep, Collection, CollectionPlan, Decision, Fact, Item, NodeId, Phase, Reason, Reported,
@@ -123,6 +123,15 @@ impl Cluster {
             node: node.id,
             incarnation: node.incarnation,
             goodbye: false,
+        });
+    }
+
+    /// As by SIGTERM. The node stays up until it is killed.
+    pub(super) fn stop(&mut self, node: &str) {
+        let node = self.placement.node_record(node).unwrap();
+        self.observe(Fact::Stopping {
+            node: node.id,
+            incarnation: node.incarnation,
         });
     }
 
@@ -504,6 +513,15 @@ impl Cluster {
 
     pub(super) fn outlook(&self) -> Outlook {
         self.planner.outlook()
+    }
+
+    #[track_caller]
+    pub(super) fn assert_explained(&self, subject: Subject, words: &str) {
+        let sentences = self.outlook().explain(&subject).unwrap();
+        assert!(
+            sentences.iter().any(|sentence| sentence.contains(words)),
+            "no {words:?} in {sentences:#?}"
+        );
     }
 
     pub(super) fn blockers(&self) -> Vec<String> {

@@ -440,9 +440,10 @@ fn loads_that_go_on_failing_keep_nothing_else_moving() {
         );
         history.join(&node);
         let cluster = &mut history.cluster;
-        cluster.fails = match history.rng.random_bool(0.5) {
-            true => Box::new(move |on, _| on == node),
-            false => Box::new(move |_, load| load.channel == channel),
+        cluster.fails = match history.rng.random_range(0..3) {
+            0 => Box::new(move |on, _| on == node),
+            1 => Box::new(move |on, load| on == node && load.collection == named("c0")),
+            _ => Box::new(move |_, load| load.channel == channel),
         };
         let mut serving_after = |minutes| {
             (0..minutes).for_each(|_| cluster.run_for(Duration::from_secs(60)));
@@ -507,7 +508,8 @@ fn a_dry_run_lists_the_moves_that_follow() {
             &before,
             &history.cluster.placement,
             history.cluster.seen.wall_ms,
-        );
+        )
+        .moves;
         history.cluster.rest();
         let mut expected = history
             .cluster

@@ -78,9 +78,13 @@ pub(crate) struct Meta {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
 pub(crate) struct Pause {
-    /// Unix time; `None` lasts until `balance resume`.
+    /// Unix time, by the clock of the member that took the request. `None` lasts until
+    /// `balance resume`.
     #[n(0)]
     pub until_ms: Option<u64>,
+    /// How long it still had to run when the leader last said. Absent at version 1.
+    #[n(1)]
+    pub left_ms: Option<u64>,
 }
 
 impl Meta {

@@ -3,7 +3,7 @@
 use minicbor::{Decode, Encode};
 use smallvec::SmallVec;
 
-use super::{Mark, NodeId, SegmentKey};
+use super::{Mark, NodeId, Placement, SegmentKey};
 use crate::model::{AssignmentId, Incarnation, Kind, ReplicaId, Token};
 
 /// Something in a collection that wants exactly one node. The order keeps a replica's readers
@@ -145,7 +145,7 @@ pub(crate) struct Slot {
     pub last: Option<Box<LastHolder>>,
     #[n(2)]
     pub pin: Option<Pin>,
-    /// Cleared when a load succeeds.
+    /// Cleared when a load succeeds, or by `Step::ClearFailure`.
     #[n(3)]
     pub failure: Option<Box<Failure>>,
 }
@@ -215,6 +215,12 @@ impl Slot {
         self.assignments
             .iter()
             .find(|a| a.node == node && a.phase != Phase::Fenced)
+    }
+
+    /// Whether its last load failed, on a node that may still be given it.
+    pub(crate) fn is_failing(&self, placement: &Placement) -> bool {
+        let mut nodes = self.failure.iter().flat_map(|failure| &failure.nodes);
+        nodes.any(|&node| placement.node(node).is_some_and(|node| node.takes_work()))
     }
 
     /// Served by one node, with nothing on its way in or out.

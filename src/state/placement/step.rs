@@ -47,6 +47,12 @@ pub(crate) enum ClusterStep {
     /// The time of `balance pause --for` is up.
     #[n(1)]
     ResumeBalance,
+    /// How much of that time is left, for the next leader.
+    #[n(2)]
+    PauseLeft {
+        #[n(0)]
+        left_ms: u64,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
@@ -139,6 +145,12 @@ pub(crate) enum Step {
         replica: ReplicaId,
         #[n(1)]
         channel: u32,
+    },
+    /// Forgets the failed moves of an item that is served, since they are no longer tried.
+    #[n(9)]
+    ClearFailure {
+        #[n(0)]
+        item: Item,
     },
 }
 

@@ -22,6 +22,7 @@ impl NeedsVersion for ClusterStep {
         match self {
             Self::SetGroup { node: _, group: _, reason } => reason.needs(),
             Self::ResumeBalance => V1,
+            Self::PauseLeft { left_ms: _ } => ClusterVersion::V2,
         }
     }
 }
@@ -44,6 +45,7 @@ impl NeedsVersion for Step {
             Self::Adopt { item, node: _ }
             | Self::Release { item, id: _ }
             | Self::Unpin { item } => item.needs(),
+            Self::ClearFailure { item } => item.needs().max(ClusterVersion::V2),
             Self::SetReplica { replica, reason } => replica.needs().max(reason.needs()),
             Self::RemoveReplica { replica: _ }
             | Self::AdvanceRoute { replica: _, channel: _ } => V1,

@@ -200,3 +200,24 @@ fn an_idle_cluster_adds_nothing_to_its_log() {
         assert_eq!(world.log.position.index, index);
     });
 }
+
+#[test]
+fn a_worker_that_dies_after_every_start_leaves_its_share_to_the_others_until_it_stays_up() {
+    trial(|world| {
+        world.serve(3, 6, 6);
+        let crash = |world: &mut crate::chaos::sim::world::World, times| {
+            for _ in 0..times {
+                world.kill("w3");
+                world.start("w3");
+                world.run_for(ms(1000));
+            }
+        };
+        crash(world, 10);
+        let start = world.mark();
+        crash(world, 10);
+        assert_eq!(world.owners(), [("w1", 3), ("w2", 3)]);
+        assert_eq!(world.moves(start), [0, 0, 0]);
+        world.settled();
+        assert_eq!(world.owners(), [("w1", 2), ("w2", 2), ("w3", 2)]);
+    });
+}

@@ -61,6 +61,7 @@ impl Placement {
             Change::Unpin { collection } => self.unpin(&collection),
             Change::PauseBalance { for_ms } => self.pause_balance(Some(Pause {
                 until_ms: for_ms.map(|ms| at_ms.saturating_add(ms)),
+                left_ms: for_ms.filter(|_| self.version() >= crate::model::ClusterVersion::V2),
             })),
             Change::ResumeBalance => self.pause_balance(None),
             Change::SetChecker { checker, enabled } => {

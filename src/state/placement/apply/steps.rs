@@ -72,6 +72,10 @@ impl Placement {
                     "the pause has run out",
                 ));
             }
+            ClusterStep::PauseLeft { left_ms } => {
+                let pause = self.meta.balance_paused.as_mut();
+                pause.filter(|pause| pause.until_ms.is_some())?.left_ms = Some(left_ms);
+            }
         }
         Some(())
     }
@@ -173,6 +177,10 @@ impl Placement {
             Step::Unpin { item } => {
                 self.slot(id, item)?.pin?;
                 self.edit_slot(id, item, |slot| slot.pin = None);
+            }
+            Step::ClearFailure { item } => {
+                self.slot(id, item).filter(|slot| slot.is_at_rest())?;
+                self.edit_slot(id, item, |slot| slot.failure = None);
             }
             Step::SetReplica { replica, .. } => self.set_replica(id, *replica)?,
             Step::RemoveReplica { replica } => self.remove_replica(id, replica)?,
@@ -402,7 +410,10 @@ impl Placement {
                 format!("remove replica {}", replica.0),
                 Reason::Unwanted.text(),
             ),
-            Step::Release { .. } | Step::Unpin { .. } | Step::AdvanceRoute { .. } => return None,
+            Step::Release { .. }
+            | Step::Unpin { .. }
+            | Step::AdvanceRoute { .. }
+            | Step::ClearFailure { .. } => return None,
         })
     }
 }
@@ -426,7 +437,10 @@ impl Step {
     fn is_noteworthy(&self) -> bool {
         !matches!(
             self,
-            Self::Release { .. } | Self::Unpin { .. } | Self::AdvanceRoute { .. }
+            Self::Release { .. }
+                | Self::Unpin { .. }
+                | Self::AdvanceRoute { .. }
+                | Self::ClearFailure { .. }
         )
     }
 }

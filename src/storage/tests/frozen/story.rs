@@ -27,6 +27,8 @@ pub(super) fn latest() -> Script {
     let mut script = v1();
     script.run(Command::Upgrade(ClusterVersion::V2));
     script.observe(Fact::Teardown { limit: 1 });
+    script.decide(vec![ClusterStep::PauseLeft { left_ms: 30_000 }], Vec::new());
+    script.step("books", Step::ClearFailure { item: reader(0) });
     script
 }
 

@@ -1,0 +1,125 @@
+//! What a change that is accepted will not bring about, and why. These are worked out beside the
+//! log, so they are no part of a stored answer.
+
+use std::collections::BTreeMap;
+
+use super::check;
+use super::explain::counted;
+use crate::model::change::{Change, Manifest, NodeAction};
+use crate::model::{Checker, Group, Name};
+use crate::state::Placement;
+use crate::state::placement::{Decision, Node};
+
+const GROUPS_LISTED: usize = 10;
+
+/// `placement` is the one before the change. This looks at nodes and groups, never at assignments.
+pub(crate) fn warnings(placement: &Placement, change: &Change) -> Vec<String> {
+    match change {
+        Change::Node { name, action } => {
+            let warning = placement
+                .node_named(name)
+                .ok()
+                .and_then(|node| match action {
+                    NodeAction::Drain => why_not_emptied(placement, node),
+                    NodeAction::Undrain => why_no_work(placement, node, false, node.cordoned),
+                    NodeAction::Uncordon => why_no_work(placement, node, node.drained, false),
+                    NodeAction::Cordon | NodeAction::Remove | NodeAction::Label(_) => None,
+                });
+            Vec::from_iter(warning)
+        }
+        Change::ResumeBalance if !placement.meta.runs(Checker::Balance) => {
+            vec!["nothing is balanced until `checker enable balance`".to_owned()]
+        }
+        Change::SetChecker {
+            checker: Checker::Balance,
+            enabled: true,
+        } if placement.meta.balance_paused.is_some() => {
+            vec!["nothing is balanced until the pause ends, or `balance resume`".to_owned()]
+        }
+        Change::SetGroup { name, group } => {
+            short_groups(placement, &BTreeMap::from([(name.clone(), group.clone())]))
+        }
+        Change::Apply { manifest } => short_groups(placement, &manifest.groups),
+        _ => Vec::new(),
+    }
+}
+
+fn why_no_work(
+    placement: &Placement,
+    node: &Node,
+    drained: bool,
+    cordoned: bool,
+) -> Option<String> {
+    let meta = &placement.meta;
+    let why = if !node.is_up() {
+        "is down, and gets no work until it is started"
+    } else if node.stopping {
+        "is stopping, and gets no work until it is started again"
+    } else if drained {
+        "is drained, and gets no work until `node undrain`"
+    } else if cordoned {
+        "is cordoned, and gets no work until `node uncordon`"
+    } else if meta.balance_paused.is_some() {
+        "gets no share of what is already placed while balancing is paused"
+    } else if !meta.runs(Checker::Balance) {
+        "gets no share of what is already placed until `checker enable balance`"
+    } else {
+        return None;
+    };
+    Some(format!("node {} {why}", node.name()))
+}
+
+fn why_not_emptied(placement: &Placement, node: &Node) -> Option<String> {
+    let (name, totals) = (node.name(), placement.totals(node.id));
+    let others = || {
+        let nodes = placement.nodes.values();
+        nodes.filter(|other| other.id != node.id && other.takes_work())
+    };
+    let why = if totals.owners + totals.readers + totals.segments == 0 {
+        return None;
+    } else if !placement.meta.runs(Checker::Node) {
+        "the node checker is disabled".to_owned()
+    } else if totals.owners > 0 && !others().any(|other| other.spec.roles.data) {
+        format!(
+            "it owns {}, and no other node with the role data takes work",
+            counted(totals.owners, "channel")
+        )
+    } else {
+        return None;
+    };
+    Some(format!("node {name} can't be emptied for now: {why}"))
+}
+
+/// Those of `groups` that stay below their requests once the group checker has done what it can.
+fn short_groups(placement: &Placement, groups: &BTreeMap<Name, Group>) -> Vec<String> {
+    let mut after = placement.clone();
+    // Collections have no say in it, and checking them would take time.
+    after.collection_ids.clear();
+    let manifest = Manifest {
+        groups: groups.clone(),
+        ..Manifest::default()
+    };
+    if groups.is_empty() || after.change(0, Change::Apply { manifest }).is_err() {
+        return Vec::new();
+    }
+    let why = if after.meta.runs(Checker::Group) {
+        let decision = Decision {
+            topology: after.meta.topology,
+            cluster: check::group::check(&after),
+            ..Decision::default()
+        };
+        after.decide(0, decision);
+        "no other node that it admits can be spared"
+    } else {
+        "the group checker is disabled"
+    };
+    let short = groups.iter().filter_map(|(name, group)| {
+        let members = after.group_members(name);
+        let size = members.filter(|node| !node.is_draining()).count();
+        (size < group.requests as usize).then(|| {
+            let requested = counted(group.requests.into(), "node");
+            format!("group {name} gets {size} of the {requested} that it requests: {why}")
+        })
+    });
+    short.take(GROUPS_LISTED).collect()
+}
