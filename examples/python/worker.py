@@ -26,6 +26,7 @@ class Worker:
     lease: float = 5.0
     lease_end: float | None = None
     obeyed: tuple[int, int] = (0, 0)
+    obeyed_on_stream: bool = False
     outbox: asyncio.Queue[pb.NodeMessage] = field(default_factory=asyncio.Queue)
     done: bool = False
 
@@ -80,13 +81,29 @@ class Worker:
         if welcome.epoch > self.hello.epoch:
             self.lose_owners(time.monotonic())
             self.obeyed = (0, 0)
+            self.hello.watermark.Clear()
+        if welcome.HasField("watermark"):
+            if is_ahead(self.hello.watermark, welcome.watermark):
+                self.refuse_stale_leader()
+            self.hello.watermark.CopyFrom(welcome.watermark)
+        self.obeyed_on_stream = False
         self.hello.cluster_id, self.hello.epoch = welcome.cluster_id, welcome.epoch
         self.members[:0] = [member for member in welcome.members if member not in self.members]
         self.renew(welcome.lease)
         self.outbox.put_nowait(pb.NodeMessage(holdings=pb.Holdings(reports=map(self.report, self.held))))
 
+    def refuse_stale_leader(self) -> None:
+        self.lose_owners(time.monotonic())
+        raise ConnectionError("the cluster has gone back to an old copy of its data, and must be restored")
+
     def obey(self, commands: pb.Commands) -> None:
-        self.obeyed = (commands.term, commands.sequence)
+        if (commands.term, commands.sequence) <= self.obeyed:
+            return None if self.obeyed_on_stream else self.refuse_stale_leader()
+        self.obeyed, self.obeyed_on_stream = (commands.term, commands.sequence), True
+        watermark = self.hello.watermark
+        if commands.term > watermark.term:
+            watermark.term, watermark.nonce = commands.term, 0
+        watermark.token = max([watermark.token, *(load.token for load in commands.loads)])
         for id in commands.releases:
             self.drop(id, "released", time.monotonic())
         for load in commands.loads:
@@ -138,7 +155,7 @@ class Worker:
                     self.welcome(message.welcome)
                 case "lease":
                     self.renew(message.lease)
-                case "commands" if not self.done and (message.commands.term, message.commands.sequence) > self.obeyed:
+                case "commands" if not self.done:
                     self.obey(message.commands)
                 case "drained" | "dismissed":
                     self.leave()
@@ -162,6 +179,12 @@ class Worker:
                 await asyncio.sleep(0.02 if self.lease_end else 0.5)
 
 
+def is_ahead(node: pb.Watermark, leader: pb.Watermark) -> bool:
+    """Whether the node has seen history that the leader lacks."""
+    other_leader = node.nonce != leader.nonce and 0 not in (node.nonce, leader.nonce)
+    return node.term > leader.term or node.token > leader.token or (node.term == leader.term and other_leader)
+
+
 def serves(load: pb.Load) -> bool:
     """An owner without a token is only prepared, and must not act."""
     return load.kind != pb.ASSIGNMENT_KIND_OWNER or load.HasField("token")
@@ -172,5 +195,5 @@ if __name__ == "__main__":
     parser.add_argument("--id", required=True)
     parser.add_argument("--endpoints", default="127.0.0.1:7400")
     args = parser.parse_args()
-    hello = pb.Hello(node=args.id, incarnation=time.time_ns() // 1000, data=True, query=True)
+    hello = pb.Hello(node=args.id, incarnation=time.time_ns() // 1000, data=True, query=True, supported_version=2)
     asyncio.run(Worker(hello, args.endpoints.split(",")).run())

@@ -54,6 +54,8 @@ pub(super) struct Core {
     pub waiting: Mutex<Waiting>,
     pub disk_stalled: AtomicBool,
     pub digest_mismatch: AtomicBool,
+    /// A term in which this member, as leader, learned that the cluster's data was rolled back, and what to do.
+    pub rollback: Mutex<Option<(u64, Error)>>,
 
     /// Held through each change of the members. In this version of openraft, two at once can finish each other.
     pub changing: tokio::sync::Mutex<()>,
@@ -64,7 +66,7 @@ pub(super) struct Core {
     /// Raft has stopped, or is about to.
     pub halted: CancellationToken,
     closed: CancellationToken,
-    tasks: TaskTracker,
+    pub tasks: TaskTracker,
 }
 
 impl Core {
@@ -79,11 +81,11 @@ impl Core {
         tokio::spawn(core.clone().supervise());
         // The caller may drop this future.
         let guard = core.stop.clone().drop_guard();
-        core.spawn(monitor::run(core.clone()));
-        core.spawn(read::run(core.clone(), readers));
-        core.spawn(probe::run(core.clone()));
-        core.spawn(upkeep::run(core.clone()));
-        core.spawn(seating::run(core.clone()));
+        core.spawn_loop("heartbeat loop", monitor::run(core.clone()));
+        core.spawn_loop("read loop", read::run(core.clone(), readers));
+        core.spawn_loop("probe loop", probe::run(core.clone()));
+        core.spawn_loop("disk maintenance loop", upkeep::run(core.clone()));
+        core.spawn_loop("membership loop", seating::run(core.clone()));
         if let Err(error) = founding::begin(&core).await {
             core.shutdown().await;
             return Err(error);
@@ -133,6 +135,7 @@ impl Core {
             waiting: Mutex::default(),
             disk_stalled: AtomicBool::new(false),
             digest_mismatch: AtomicBool::new(false),
+            rollback: Mutex::new(None),
             changing: tokio::sync::Mutex::new(()),
             saving_identity: tokio::sync::Mutex::new(()),
             failure: watch::Sender::new(None),
@@ -142,12 +145,6 @@ impl Core {
             tasks: TaskTracker::new(),
         };
         Ok((Arc::new(core), waiters))
-    }
-
-    /// Runs `task` until it ends or the member halts.
-    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        self.tasks
-            .spawn(self.halted.clone().run_until_cancelled_owned(task));
     }
 
     pub fn metrics<T>(&self, look: impl FnOnce(&RaftMetrics<Types>) -> T) -> T {

@@ -63,7 +63,9 @@ pub(super) async fn begin(core: &Arc<Core>) -> Result<(), Error> {
     };
     let others = match bootstrap {
         Bootstrap::Join(address) => {
-            core.spawn(async move { while !founding.join("", &address).await {} });
+            core.spawn("join", async move {
+                while !founding.join("", &address).await {}
+            });
             return Ok(());
         }
         Bootstrap::Alone => BTreeMap::new(),
@@ -82,7 +84,7 @@ pub(super) async fn begin(core: &Arc<Core>) -> Result<(), Error> {
         seed: founding.seed.as_ref().map(Seed::cluster),
         reason: None,
     };
-    core.spawn(async move {
+    core.spawn("founding", async move {
         while !founding.round(&others).await {
             sleep(PAUSE).await;
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use tokio::sync::{mpsc, watch};
-use tokio_util::sync::DropGuard;
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::core::Core;
 use super::service::PeerService;
@@ -173,6 +173,27 @@ impl Consensus {
     /// `Ok` if this member votes, is in touch with a leader, has caught up, and has a working disk. Otherwise why not.
     pub fn readiness(&self) -> Result<(), Error> {
         self.core.readiness()
+    }
+
+    /// Logs, once in a term, that a node has seen history which the cluster has lost. The member is not ready for the
+    /// rest of that term.
+    pub fn report_rollback(&self, term: u64, error: &Error) {
+        let mut known = self.core.rollback.lock();
+        if known.as_ref().is_none_or(|(known, _)| *known != term) {
+            tracing::error!("{error}");
+            *known = Some((term, error.clone()));
+        }
+    }
+
+    /// Wraps a task that must run until `stop` is cancelled. If it panics or returns before that, the member fails,
+    /// and the error says "its `name`".
+    pub fn watched<F: Future<Output = ()>>(
+        &self,
+        name: &'static str,
+        stop: &CancellationToken,
+        task: F,
+    ) -> impl Future<Output = ()> + use<F> {
+        self.core.clone().watched(name, stop.clone(), task)
     }
 
     pub fn figures(&self) -> Figures {

@@ -67,6 +67,11 @@ impl Core {
             .target()
             .filter(|_| self.failure().is_none())
             .ok_or_else(|| self.no_leader())?;
+        if let Some((term, error)) = &*self.rollback.lock()
+            && *term == target.term
+        {
+            return Err(Error::unavailable(error.message()));
+        }
         let committed = self.metrics(|metrics| metrics.committed_membership_config.clone());
         let me = self.peers.me.raft_id;
         if !committed

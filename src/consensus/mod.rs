@@ -19,6 +19,7 @@ mod read;
 mod seating;
 mod service;
 mod succession;
+mod tasks;
 #[cfg(test)]
 mod tests;
 mod transport;

@@ -31,7 +31,10 @@ pub(super) async fn run(core: Arc<Core>) {
         {
             let peer = core.peers.get(*raft_id, seat);
             if !peer.probing.swap(true, Relaxed) {
-                core.spawn(watch_over(core.clone(), peer, seat.address.clone()));
+                core.spawn(
+                    "probe",
+                    watch_over(core.clone(), peer, seat.address.clone()),
+                );
             }
         }
         sleep(core.options.timing.election_timeout).await;

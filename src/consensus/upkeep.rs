@@ -110,7 +110,7 @@ impl Upkeep {
             // Again and again, since there may be nobody to take over at first.
             self.give_way_at = self.stuck + patience;
             let giver = core.clone();
-            core.spawn(async move { giver.hand_over().await });
+            core.spawn("leader transfer", async move { giver.hand_over().await });
         }
         if core.disk_stalled.swap(stalled, Relaxed) == stalled {
             return;

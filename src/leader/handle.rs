@@ -44,13 +44,14 @@ impl Leader {
         let (figures, stop, tasks) = (Arc::default(), CancellationToken::new(), TaskTracker::new());
         let progress = Arc::default();
         let shell = Shell::new(
-            consensus,
+            consensus.clone(),
             inbox,
             Arc::clone(&figures),
             Arc::clone(&progress),
             tasks.clone(),
         );
-        tasks.spawn(stop.clone().run_until_cancelled_owned(shell.run()));
+        let run = consensus.watched("leader loop", &stop, shell.run());
+        tasks.spawn(stop.clone().run_until_cancelled_owned(run));
         tasks.close();
         let _stop_on_drop = Arc::new(stop.clone().drop_guard());
         Self {

@@ -123,7 +123,8 @@ impl Shell {
     async fn lead(&mut self, term: u64, cluster_id: String, epoch: u64) {
         let mut applied = self.consensus.applied();
         let placement = self.consensus.read(|state, _| state.placement.clone());
-        let core = Core::new(term, cluster_id, epoch, placement, Duration::ZERO);
+        let core = Core::new(term, cluster_id, epoch, placement, Duration::ZERO)
+            .with_nonce(rand::random());
         let mut reign = Reign::new(self, term, core);
         let mut timer = Box::pin(sleep_until(reign.origin));
         let mut in_touch = true;
@@ -242,6 +243,9 @@ impl Reign {
         }
         for effect in self.core.take_effects(self.origin.elapsed()) {
             self.carry_out(effect);
+        }
+        if let Some(error) = self.core.rollback() {
+            self.consensus.report_rollback(self.term, error);
         }
         let mut figures = self.figures.lock();
         let refusals = figures.refusals_total;

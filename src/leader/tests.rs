@@ -22,6 +22,8 @@ fn hello(node: &str) -> Hello {
         epoch: 0,
         stamp: 7,
         stopping: false,
+        supported: None,
+        watermark: None,
     }
 }
 

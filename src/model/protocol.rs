@@ -3,7 +3,10 @@
 
 use bytes::Bytes;
 
-use super::{AssignmentId, CollectionName, Incarnation, Kind, Name, NodeSpec, ReplicaId, Token};
+use super::{
+    AssignmentId, ClusterVersion, CollectionName, Incarnation, Kind, Name, NodeSpec, ReplicaId,
+    Token,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum NodeMessage {
@@ -41,6 +44,41 @@ pub(crate) struct Hello {
     pub epoch: u64,
     pub stamp: u64,
     pub stopping: bool,
+    /// The highest cluster version whose messages the node understands. Like each optional field
+    /// of a hello or a welcome, it is unknown if release 1 sent or relayed the message.
+    pub supported: Option<ClusterVersion>,
+    /// How far the node has seen the cluster come in `epoch`.
+    pub watermark: Option<Watermark>,
+}
+
+/// How far the cluster's history has come in one epoch.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Watermark {
+    pub term: u64,
+    /// Drawn by the term's leader, or 0 if unknown. A member that is started twice on one copy of
+    /// its data leads in the same term both times.
+    pub nonce: u64,
+    /// The highest token that has been issued.
+    pub token: u64,
+}
+
+impl Watermark {
+    /// Whether this comes from history that `leader` lacks.
+    pub fn is_ahead_of(self, leader: Self) -> bool {
+        let other_leader = self.nonce != leader.nonce && self.nonce != 0 && leader.nonce != 0;
+        self.term > leader.term
+            || self.token > leader.token
+            || (self.term == leader.term && other_leader)
+    }
+
+    /// Takes in a batch of commands, which may come from a leader whose own watermark is unknown.
+    pub fn raise(&mut self, commands: &Commands) {
+        if commands.term > self.term {
+            (self.term, self.nonce) = (commands.term, 0);
+        }
+        let tokens = commands.loads.iter().filter_map(|load| load.token);
+        self.token = tokens.fold(self.token, |highest, token| highest.max(token.0));
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -67,6 +105,9 @@ pub(crate) struct Welcome {
     pub epoch: u64,
     pub lease: Lease,
     pub members: Vec<String>,
+    /// The cluster version in force.
+    pub version: Option<ClusterVersion>,
+    pub watermark: Option<Watermark>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

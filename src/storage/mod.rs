@@ -24,5 +24,5 @@ pub(crate) use identity::{ClusterId, Identity};
 pub(crate) use machine::Machine;
 pub(crate) use open::open;
 pub(crate) use restore::{Seed, inspect, recover, restore};
-pub(crate) use stores::Stores;
+pub(crate) use stores::{Stores, panic_message};
 pub(crate) use types::Image;

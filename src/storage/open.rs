@@ -4,7 +4,6 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::thread;
 
 use super::error::{At, StorageError};
 use super::frame::{self, damaged};
@@ -62,17 +61,16 @@ fn open_blocking(path: &Path, id: &str) -> Result<Stores, StorageError> {
     stats.appended_bytes.store(log.size(), Relaxed);
 
     let keeper = Keeper::new(records, stats.clone(), dir);
-    let applied = stores.applied.clone();
-    let named = |name: &str| thread::Builder::new().name(name.to_owned());
+    let (applied, log_stats) = (stores.applied.clone(), stats.clone());
     *stores.threads.lock() = vec![
-        named("raft-log")
-            .spawn(move || log.run(queues.log, &stats))
+        stats
+            .spawn_thread("raft-log", move || log.run(queues.log, &log_stats))
             .at(path)?,
-        named("raft-state")
-            .spawn(move || keeper.run(queues.keeper))
+        stats
+            .spawn_thread("raft-state", move || keeper.run(queues.keeper))
             .at(path)?,
-        named("raft-apply")
-            .spawn(move || applied.run(queues.apply))
+        stats
+            .spawn_thread("raft-apply", move || applied.run(queues.apply))
             .at(path)?,
     ];
     Ok(stores)

@@ -1,11 +1,13 @@
 //! A member's open stores. All that blocks is behind three queues, so a simulated disk can serve them too.
 
+use std::any::Any;
 use std::collections::VecDeque;
 use std::io;
+use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::thread::JoinHandle;
+use std::thread::{self, JoinHandle};
 
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
@@ -49,11 +51,33 @@ pub(crate) struct Stats {
     pub digests: Mutex<VecDeque<(u64, u64)>>,
     /// Writes are so heavy that sled waits, since it would take a large share of the processor.
     pub busy: AtomicBool,
-    /// Why the log's writer gave up.
+    /// Why one of the threads gave up. The member then stops.
     pub failure: Mutex<Option<String>>,
 }
 
+/// What a panic said, on one line.
+pub(crate) fn panic_message(panic: &(dyn Any + Send)) -> String {
+    let formatted = panic.downcast_ref::<String>().map(String::as_str);
+    let message = formatted.or_else(|| panic.downcast_ref::<&str>().copied());
+    message.unwrap_or("no message").replace('\n', " ")
+}
+
 impl Stats {
+    /// Starts a thread whose panic becomes the stores' failure.
+    pub(super) fn spawn_thread(
+        self: &Arc<Self>,
+        name: &'static str,
+        work: impl FnOnce() + Send + 'static,
+    ) -> io::Result<JoinHandle<()>> {
+        let stats = self.clone();
+        thread::Builder::new().name(name.to_owned()).spawn(move || {
+            if let Err(panic) = panic::catch_unwind(AssertUnwindSafe(work)) {
+                let cause = format!("its thread {name} panicked ({})", panic_message(&*panic));
+                stats.failure.lock().get_or_insert(cause);
+            }
+        })
+    }
+
     pub fn note_digest(&self, index: u64, digest: u64) {
         let mut digests = self.digests.lock();
         digests.retain(|(known, _)| *known != index);

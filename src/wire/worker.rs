@@ -2,10 +2,12 @@
 
 use super::v1::{self as pb, leader_message, node_message};
 use crate::model::protocol::{
-    Commands, Dismissal, Hello, LeaderMessage, Lease, Load, NodeMessage, Report, Status, Welcome,
+    Commands, Dismissal, Hello, LeaderMessage, Lease, Load, NodeMessage, Report, Status, Watermark,
+    Welcome,
 };
 use crate::model::{
-    AssignmentId, Error, Incarnation, Kind, Name, NodeSpec, ReplicaId, Roles, Token, limits,
+    AssignmentId, ClusterVersion, Error, Incarnation, Kind, Name, NodeSpec, ReplicaId, Roles,
+    Token, limits,
 };
 
 impl From<NodeMessage> for pb::NodeMessage {
@@ -70,6 +72,8 @@ impl From<Hello> for pb::Hello {
             epoch,
             stamp,
             stopping,
+            supported,
+            watermark,
         }: Hello,
     ) -> Self {
         Self {
@@ -85,6 +89,8 @@ impl From<Hello> for pb::Hello {
             capacity: spec.capacity,
             max_rows: spec.max_rows,
             stopping,
+            supported_version: supported.map_or(0, |version| version.0),
+            watermark: watermark.map(Into::into),
         }
     }
 }
@@ -121,6 +127,8 @@ impl TryFrom<pb::Hello> for Hello {
             epoch,
             stamp,
             stopping,
+            supported_version,
+            watermark,
             ..
         } = hello;
         Ok(Self {
@@ -130,7 +138,25 @@ impl TryFrom<pb::Hello> for Hello {
             epoch,
             stamp,
             stopping,
+            supported: known_version(supported_version),
+            watermark: watermark.map(Into::into),
         })
+    }
+}
+
+fn known_version(version: u32) -> Option<ClusterVersion> {
+    (version > 0).then_some(ClusterVersion(version))
+}
+
+impl From<Watermark> for pb::Watermark {
+    fn from(Watermark { term, nonce, token }: Watermark) -> Self {
+        Self { term, nonce, token }
+    }
+}
+
+impl From<pb::Watermark> for Watermark {
+    fn from(pb::Watermark { term, nonce, token }: pb::Watermark) -> Self {
+        Self { term, nonce, token }
     }
 }
 
@@ -200,11 +226,15 @@ impl From<LeaderMessage> for pb::LeaderMessage {
                 epoch,
                 lease,
                 members,
+                version,
+                watermark,
             }) => Message::Welcome(pb::Welcome {
                 cluster_id,
                 epoch,
                 lease: Some(encode(lease)),
                 members,
+                cluster_version: version.map_or(0, |version| version.0),
+                watermark: watermark.map(Into::into),
             }),
             LeaderMessage::Lease(lease) => Message::Lease(encode(lease)),
             LeaderMessage::Commands(Commands {
@@ -251,11 +281,15 @@ impl TryFrom<pb::LeaderMessage> for Option<LeaderMessage> {
                 epoch,
                 lease,
                 members,
+                cluster_version,
+                watermark,
             }) => LeaderMessage::Welcome(Welcome {
                 cluster_id,
                 epoch,
                 lease: decode(lease.unwrap_or_default()),
                 members,
+                version: known_version(cluster_version),
+                watermark: watermark.map(Into::into),
             }),
             Message::Lease(lease) => LeaderMessage::Lease(decode(lease)),
             Message::Commands(pb::Commands {
@@ -343,6 +377,12 @@ impl TryFrom<pb::Load> for Load {
 mod tests {
     use super::*;
 
+    const WATERMARK: Watermark = Watermark {
+        term: 7,
+        nonce: 8,
+        token: 9,
+    };
+
     fn hello() -> Hello {
         let spec = NodeSpec {
             address: "127.0.0.1:9".into(),
@@ -362,6 +402,8 @@ mod tests {
             epoch: 5,
             stamp: 6,
             stopping: true,
+            supported: Some(ClusterVersion(3)),
+            watermark: Some(WATERMARK),
         }
     }
 
@@ -425,6 +467,8 @@ mod tests {
                 epoch: 3,
                 lease,
                 members: vec!["m".into()],
+                version: Some(ClusterVersion::V1),
+                watermark: Some(WATERMARK),
             }),
             LeaderMessage::Lease(lease),
             LeaderMessage::Commands(Commands {
@@ -442,6 +486,24 @@ mod tests {
                 Ok(Some(message))
             );
         }
+    }
+
+    #[test]
+    fn the_fields_that_release_1_drops_read_as_unknown() {
+        let relayed = pb::Hello {
+            supported_version: 0,
+            watermark: None,
+            ..hello().into()
+        };
+        let hello = Hello::try_from(relayed).unwrap();
+        assert_eq!((hello.supported, hello.watermark), (None, None));
+
+        let message = Some(leader_message::Message::Welcome(pb::Welcome::default()));
+        let Ok(Some(LeaderMessage::Welcome(welcome))) = pb::LeaderMessage { message }.try_into()
+        else {
+            panic!("no welcome")
+        };
+        assert_eq!((welcome.version, welcome.watermark), (None, None));
     }
 
     #[test]

@@ -110,6 +110,7 @@ impl Driver {
             self.client.introduce(welcome);
             self.attempts = 0;
         }
+        let was_behind = self.core.leader_is_behind();
         if matches!(message, LeaderMessage::Welcome(_) | LeaderMessage::Lease(_)) {
             // Judged and published under one lock, or an owner could see its lease over and then live again.
             self.lease
@@ -117,6 +118,13 @@ impl Driver {
                 .send_modify(|end| *end = self.apply([Input::Message(message)]).unwrap_or(*end));
         } else {
             self.apply([Input::Message(message)]);
+        }
+        if self.core.leader_is_behind() && !was_behind {
+            tracing::error!(
+                node = %self.name,
+                "the cluster has gone back to an old copy of its data; this node owns nothing until it is restored \
+                 (`shardwright restore`)"
+            );
         }
     }
 

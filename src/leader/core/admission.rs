@@ -110,6 +110,10 @@ impl Core {
             let Some(Greeting { hello, .. }) = self.greetings.get(&stream) else {
                 continue;
             };
+            if self.is_ahead(hello) {
+                self.refuse_ahead(stream, &hello.clone(), now);
+                continue;
+            }
             let record = self.placement.node_record(hello.spec.name.as_str());
             let incarnation = hello.incarnation;
             let ending = record.is_some_and(|node| self.leases.is_ending((node.id, incarnation)));
@@ -159,6 +163,20 @@ impl Core {
             && self.window.may_open(now)
     }
 
+    pub(super) fn welcome_for(&self, hello: &Hello, lease_ms: u64) -> Welcome {
+        Welcome {
+            cluster_id: self.cluster_id.clone(),
+            epoch: self.epoch,
+            lease: Lease {
+                stamp: hello.stamp,
+                length_ms: lease_ms,
+            },
+            members: Vec::new(),
+            version: Some(self.placement.version()),
+            watermark: Some(self.watermark()),
+        }
+    }
+
     fn welcome(&mut self, stream: StreamId, node: NodeId, now: Duration) {
         let Some(Greeting { hello, arrived, .. }) = self.greetings.remove(&stream) else {
             return;
@@ -177,21 +195,13 @@ impl Core {
         if let Some((earlier, _)) = earlier {
             self.close(earlier, replaced(), now);
         }
-        let lease = Lease {
-            stamp: hello.stamp,
-            length_ms: self.placement.meta.settings.lease_ms,
-        };
-        let welcome = Welcome {
-            cluster_id: self.cluster_id.clone(),
-            epoch: self.epoch,
-            lease,
-            members: Vec::new(),
-        };
+        let welcome = self.welcome_for(&hello, self.placement.meta.settings.lease_ms);
+        let mut session = Session::new(stream, holder, welcome.lease);
+        session.checks_holdings = hello.supported.is_none() && hello.epoch == self.epoch;
         self.effects
             .push(Effect::Send(stream, LeaderMessage::Welcome(welcome)));
         self.figures.renewals_total += 1;
-        self.sessions
-            .insert(node, Session::new(stream, holder, lease));
+        self.sessions.insert(node, session);
         self.session_nodes.insert(stream, node);
         if hello.stopping {
             self.note_stopping(node);

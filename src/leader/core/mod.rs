@@ -14,6 +14,7 @@ mod outbox;
 mod planning;
 mod quorum;
 mod refusals;
+mod rollback;
 mod sessions;
 mod signals;
 mod survey;

@@ -20,6 +20,8 @@ pub(super) struct Session {
     pub holder: Holder,
     pub hello_stamp: u64,
     pub feed: Feed,
+    /// The node has been in this epoch before, and could not say how far it saw it come.
+    pub checks_holdings: bool,
     /// The length of its last renewal, which sets the pace of its heartbeats.
     lease_ms: u64,
     writable: bool,
@@ -40,6 +42,7 @@ impl Session {
             holder,
             hello_stamp: lease.stamp,
             feed: Feed::new(holder),
+            checks_holdings: false,
             lease_ms: lease.length_ms,
             writable: true,
             stopping: false,
@@ -56,6 +59,11 @@ impl Core {
     pub(super) fn receive(&mut self, stream: StreamId, message: NodeMessage, now: Duration) {
         if message == NodeMessage::Goodbye {
             return self.take_goodbye(stream, now);
+        }
+        if let NodeMessage::Holdings { reports, .. } = &message
+            && let Err(error) = self.check_holdings(stream, reports)
+        {
+            return self.close(stream, Some(error), now);
         }
         let node = self.session_nodes.get(&stream);
         let Some(session) = node.and_then(|node| self.sessions.get_mut(node)) else {
@@ -175,7 +183,7 @@ impl Core {
         if !session.feed.is_telling() {
             return;
         }
-        if session.writable {
+        if session.writable && self.rollback.is_none() {
             let (placement, bytes) = (&self.placement, self.limits.command_bytes);
             let (loads, releases) =
                 session

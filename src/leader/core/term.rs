@@ -11,6 +11,7 @@ use super::outbox::Outbox;
 use super::planning::Planning;
 use super::quorum::{Check, Quorum};
 use super::refusals::{Refusals, Streak};
+use super::rollback::Rollback;
 use super::sessions::{Parting, Session};
 use super::window::Window;
 use super::{Effect, Figures, Input, Limits, StreamId};
@@ -29,6 +30,8 @@ const LONGEST_SWEEP: Duration = Duration::from_millis(250);
 /// One term of leadership.
 pub(crate) struct Core {
     pub(super) term: u64,
+    pub(super) nonce: u64,
+    pub(super) rollback: Option<Rollback>,
     pub(super) cluster_id: String,
     pub(super) epoch: u64,
     pub(super) placement: Placement,
@@ -75,6 +78,8 @@ impl Core {
         window.follow(&placement.meta, now);
         Self {
             term,
+            nonce: 0,
+            rollback: None,
             cluster_id,
             epoch,
             greetings: BTreeMap::new(),

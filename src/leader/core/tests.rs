@@ -13,6 +13,8 @@ use crate::model::{AssignmentId, ErrorKind, Incarnation, Kind, Name, NodeSpec, S
 use crate::state::placement::Step;
 use crate::state::{Command, Position, Proposal, State};
 
+mod rollback;
+
 const LEASE: Duration = Duration::from_secs(5);
 
 #[derive(Debug, PartialEq)]
@@ -40,6 +42,8 @@ fn hello(incarnation: u64, epoch: u64, stamp: u64) -> Hello {
         epoch,
         stamp,
         stopping: false,
+        supported: Some(crate::model::ClusterVersion::LATEST),
+        watermark: None,
     }
 }
 

@@ -7,9 +7,9 @@ use super::holdings::Holdings;
 use super::link::{Due, Link};
 use super::signals::{Effect, Exit, Input};
 use crate::model::protocol::{
-    Commands, Dismissal, Hello, LeaderMessage, Lease, NodeMessage, Report, Welcome,
+    Commands, Dismissal, Hello, LeaderMessage, Lease, NodeMessage, Report, Watermark, Welcome,
 };
-use crate::model::{Incarnation, NodeSpec};
+use crate::model::{ClusterVersion, Incarnation, NodeSpec};
 
 /// With the longest errors, still half of gRPC's usual limit on a message.
 const REPORTS_PER_MESSAGE: usize = 4096;
@@ -46,6 +46,10 @@ pub(crate) struct Core {
     epoch: u64,
     /// The term and sequence of the last commands.
     obeyed: Option<(u64, u64)>,
+    /// Whether those came on the present stream.
+    obeyed_on_stream: bool,
+    watermark: Watermark,
+    leader_is_behind: bool,
     /// `None` before the first lease, and after a lapse.
     lease_end: Option<Duration>,
     phase: Phase,
@@ -64,6 +68,9 @@ impl Core {
             cluster_id: String::new(),
             epoch: 0,
             obeyed: None,
+            obeyed_on_stream: false,
+            watermark: Watermark::default(),
+            leader_is_behind: false,
             lease_end: None,
             phase: Phase::Running,
             link: Link::new(now, seed),
@@ -136,6 +143,11 @@ impl Core {
         (self.epoch > 0).then_some(&self.cluster_id)
     }
 
+    /// Whether the last leader that showed its history had lost a part that this node has seen.
+    pub(crate) fn leader_is_behind(&self) -> bool {
+        self.leader_is_behind
+    }
+
     fn emit(&mut self, effect: Effect) {
         self.holdings.effects.push(effect);
     }
@@ -195,6 +207,8 @@ impl Core {
                         epoch: self.epoch,
                         stamp,
                         stopping: self.phase != Phase::Running,
+                        supported: Some(ClusterVersion::LATEST),
+                        watermark: Some(self.watermark),
                     }));
                 }
             }
@@ -240,8 +254,15 @@ impl Core {
         if welcome.epoch > self.epoch {
             // A restored cluster may know nothing of our grants, so its renewals must not prolong them.
             self.holdings.void_owners(now, now);
-            self.obeyed = None;
+            (self.obeyed, self.watermark) = (None, Watermark::default());
         }
+        if let Some(leaders) = welcome.watermark {
+            if self.watermark.is_ahead_of(leaders) {
+                return self.refuse_stale_leader(now);
+            }
+            (self.watermark, self.leader_is_behind) = (leaders, false);
+        }
+        self.obeyed_on_stream = false;
         (self.cluster_id, self.epoch) = (welcome.cluster_id, welcome.epoch);
         let Some(greeted_at) = self.renew(welcome.lease, now) else {
             return self.disconnect(now);
@@ -253,6 +274,14 @@ impl Core {
             // The stop may have come after `Hello` went out.
             self.send(NodeMessage::Stopping);
         }
+    }
+
+    /// A welcome follows a quorum check that began after the hello, so this is no deposed leader: the members have gone
+    /// back to old data, in which our channels may be another node's.
+    fn refuse_stale_leader(&mut self, now: Duration) {
+        self.leader_is_behind = true;
+        self.holdings.void_owners(now, now);
+        self.disconnect(now);
     }
 
     fn send_holdings(&mut self, mut reports: Vec<Report>) {
@@ -290,9 +319,15 @@ impl Core {
     fn obey(&mut self, commands: Commands, now: Duration) {
         let version = Some((commands.term, commands.sequence));
         if version <= self.obeyed {
+            if !self.obeyed_on_stream {
+                // The only sign that a leader of release 1 gives.
+                self.refuse_stale_leader(now);
+            }
             return;
         }
-        self.obeyed = version;
+        (self.obeyed, self.obeyed_on_stream) = (version, true);
+        self.watermark.raise(&commands);
+        self.leader_is_behind = false;
         self.link.heard(now);
         let limit = self.release_limit(now);
         commands

@@ -99,7 +99,12 @@ impl Node {
         self.input(Input::Message(message))
     }
 
+    /// As release 1 does.
     fn welcome(&mut self, cluster: &str, epoch: u64) -> String {
+        self.welcome_at(cluster, epoch, None)
+    }
+
+    fn welcome_at(&mut self, cluster: &str, epoch: u64, watermark: Option<Watermark>) -> String {
         let lease = Lease {
             stamp: self.now_ms * 1000,
             length_ms: LEASE_MS,
@@ -109,6 +114,8 @@ impl Node {
             epoch,
             lease,
             members: Vec::new(),
+            version: None,
+            watermark,
         }))
     }
 
@@ -317,6 +324,76 @@ fn commands_of_an_earlier_term_or_sequence_change_nothing() {
             releases: vec![AssignmentId(1)],
         };
         assert_eq!(node.hear(LeaderMessage::Commands(stale)), "");
+    }
+}
+
+fn watermark(term: u64, nonce: u64, token: u64) -> Option<Watermark> {
+    Some(Watermark { term, nonce, token })
+}
+
+/// An owner under token 7 in term 2, whose next hello is out.
+fn reconnecting_owner() -> Node {
+    let mut node = Node::new();
+    node.at(0);
+    node.welcome_at("c", 1, watermark(2, 22, 5));
+    node.command(&[owner(1, 7)], &[]);
+    node.done(1);
+    node.done(1);
+    assert_eq!(node.input(Input::Closed), "connect, hello");
+    let Some(Effect::Send(NodeMessage::Hello(hello))) = node.effects.last() else {
+        panic!("no hello")
+    };
+    assert_eq!(hello.watermark, watermark(2, 22, 7));
+    node.now_ms = 100;
+    node
+}
+
+#[test]
+fn a_leader_that_has_lost_history_gives_no_lease_and_ends_every_ownership() {
+    for behind in [
+        watermark(1, 11, 7),
+        watermark(2, 33, 7),
+        watermark(3, 33, 6),
+    ] {
+        let mut node = reconnecting_owner();
+        assert_eq!(
+            node.welcome_at("c", 1, behind),
+            "lost 1 at 100, release(1), disconnect"
+        );
+        assert!(node.core.leader_is_behind());
+
+        // A restore starts the history afresh.
+        node.at(200);
+        assert_eq!(node.welcome_at("c", 2, behind), "lease 5200, holdings []");
+        assert!(!node.core.leader_is_behind());
+    }
+}
+
+#[test]
+fn the_same_leader_a_later_one_and_one_of_release_1_all_keep_an_owner() {
+    for sound in [watermark(2, 22, 7), watermark(3, 33, 7), None] {
+        assert_eq!(
+            reconnecting_owner().welcome_at("c", 1, sound),
+            "lease 5100, holdings [1 serving]"
+        );
+    }
+}
+
+#[test]
+fn a_leader_of_release_1_that_has_lost_history_is_found_out_by_its_first_commands() {
+    for (term, sequence) in [(1, 99), (2, 1)] {
+        let mut node = reconnecting_owner();
+        node.welcome("c", 1);
+        let stale = Commands {
+            term,
+            sequence,
+            loads: Vec::new(),
+            releases: vec![AssignmentId(1)],
+        };
+        assert_eq!(
+            node.hear(LeaderMessage::Commands(stale)),
+            "lost 1 at 100, release(1), disconnect"
+        );
     }
 }
 
