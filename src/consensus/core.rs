@@ -178,15 +178,20 @@ impl Core {
         Ok(offered)
     }
 
-    /// Stops the member, and marks its data directory so that it does not start again.
+    /// Stops a member that only a new data directory can bring back.
     pub async fn shut_out(&self, cause: &str) -> Error {
         let reason = format!(
             "member {} {cause}; to bring it back, move its data directory away and run `shardwright server --join ADDR`",
             self.options.id
         );
+        self.stop_for_good(&reason).await
+    }
+
+    /// Stops the member, and marks its data directory so that it does not start again.
+    pub async fn stop_for_good(&self, reason: &str) -> Error {
         let _turn = self.saving_identity.lock().await;
         let identity = Identity {
-            shut_out: Some(reason.clone()),
+            shut_out: Some(reason.to_owned()),
             ..self.stores.identity()
         };
         if let Err(error) = self.stores.save_identity(identity).await {

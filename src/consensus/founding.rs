@@ -215,15 +215,9 @@ impl Founding {
 
     async fn probe(&self, id: &str, address: &str) -> Result<(pb::Seat, pb::ProbeReply), Status> {
         let peers = &self.core.peers;
-        let mut client = peers.dial(id, address)?;
-        let call = timeout(
-            peers.timing.patience(),
-            client.probe(pb::ProbeRequest::default()),
-        );
-        let mut reply = call
+        let mut reply = timeout(peers.timing.patience(), peers.identify(id, address))
             .await
-            .map_err(|_| Status::deadline_exceeded("no answer"))??
-            .into_inner();
+            .map_err(|_| Status::deadline_exceeded("no answer"))??;
         Ok((convert::required(reply.seat.take(), "seat")?, reply))
     }
 

@@ -2,6 +2,7 @@
 
 mod append;
 mod convert;
+mod copies;
 mod core;
 mod errors;
 mod forward;

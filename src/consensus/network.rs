@@ -128,11 +128,13 @@ impl Link {
             {
                 return Err(Status::unavailable("another member is at its address"));
             }
-            tracing::info!(
-                member = self.peer.id,
-                index = image.index(),
-                "sending a snapshot"
-            );
+            if self.peer.snapshot_notice.is_due() {
+                tracing::info!(
+                    member = self.peer.id,
+                    index = image.index(),
+                    "sending a snapshot"
+                );
+            }
             let chunks = ReceiverStream::new(snapshot::stream(cluster, image))
                 .map(move |frame| pb::SnapshotChunk {
                     vote: convert::vote_out(vote),

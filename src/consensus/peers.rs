@@ -16,9 +16,11 @@ use tokio_util::sync::CancellationToken;
 use tonic::metadata::MetadataValue;
 use tonic::{Request, Status};
 
+use super::copies::Process;
 use super::{Bootstrap, Options, Timing, Transport, convert, errors};
 use crate::storage::ClusterId;
 use crate::storage::types::Seat;
+use crate::wire::LogThrottle;
 use crate::wire::dial::Channel;
 use crate::wire::peer as pb;
 use crate::wire::peer::peer_client::PeerClient;
@@ -44,6 +46,10 @@ pub(super) enum Lane {
 
 pub(super) struct Peers {
     pub me: pb::Seat,
+    /// Drawn at this member's start. Never 0.
+    pub process: u64,
+    /// False until this member has checked that it is no copy of a running one.
+    pub may_call: AtomicBool,
     pub timing: Timing,
     /// Whether this member leads without a quorum.
     pub adrift: AtomicBool,
@@ -68,13 +74,15 @@ pub(super) struct Peer {
     pub probing: AtomicBool,
     /// How many probes in a row it has answered too slowly for a voter.
     pub slow_answers: AtomicU64,
+    pub copy_warning: LogThrottle,
+    pub snapshot_notice: LogThrottle,
     route: Mutex<Route>,
 }
 
 struct Route {
     address: String,
-    /// The address that it last gave for itself.
-    announced: String,
+    /// What it last said of itself.
+    announced: Process,
     clients: BTreeMap<Lane, Client>,
     /// Ends the streams that were opened on these connections.
     broken: CancellationToken,
@@ -103,16 +111,21 @@ impl Peer {
         self.route.lock().clients.remove(&lane);
     }
 
-    /// Follows a member that has come back on a new address.
-    pub fn announce(&self, address: &str) {
+    /// Whether nothing tells `caller` from the process that last called as this member.
+    pub fn is_known_as(&self, caller: &Process) -> bool {
+        let known = &self.route.lock().announced;
+        known.address == caller.address && (known.id == caller.id || known.id == 0)
+    }
+
+    /// Follows a member that has restarted, perhaps on a new address.
+    pub fn announce(&self, caller: Process) {
         let mut route = self.route.lock();
-        if route.announced != address {
-            route.announced = address.to_owned();
-            if route.address != address {
-                tracing::info!(member = self.id, address, "a member has a new address");
-                route.switch(address.to_owned());
-            }
+        let address = &caller.address;
+        if route.announced.address != *address && route.address != *address {
+            tracing::info!(member = self.id, address, "a member has a new address");
+            route.switch(address.clone());
         }
+        route.announced = caller;
     }
 }
 
@@ -125,6 +138,8 @@ impl Peers {
                 address: options.address.clone(),
                 level: options.supported.0,
             },
+            process: rand::random_range(1..=u64::MAX),
+            may_call: AtomicBool::new(false),
             timing: options.timing,
             adrift: AtomicBool::new(false),
             cluster: cluster.map_or_else(OnceLock::new, OnceLock::from),
@@ -149,7 +164,10 @@ impl Peers {
         let new = || {
             let route = Route {
                 address: seat.address.clone(),
-                announced: seat.address.clone(),
+                announced: Process {
+                    address: seat.address.clone(),
+                    id: 0,
+                },
                 clients: BTreeMap::new(),
                 broken: CancellationToken::new(),
             };
@@ -162,6 +180,8 @@ impl Peers {
                 silent: AtomicBool::new(false),
                 probing: AtomicBool::new(false),
                 slow_answers: AtomicU64::new(0),
+                copy_warning: LogThrottle::default(),
+                snapshot_notice: LogThrottle::default(),
                 route: Mutex::new(route),
             })
         };
@@ -199,7 +219,7 @@ impl Peers {
     pub fn try_elsewhere(&self, peer: &Peer, recorded: &str) {
         let mut route = peer.route.lock();
         let configured = self.configured.get(&peer.id).map(String::as_str);
-        let mut addresses: Vec<&str> = [&route.announced, recorded]
+        let mut addresses: Vec<&str> = [&route.announced.address, recorded]
             .into_iter()
             .chain(configured)
             .collect();
@@ -214,6 +234,9 @@ impl Peers {
     }
 
     pub fn client(&self, peer: &Peer, lane: Lane) -> Result<Client, Status> {
+        if !self.may_call.load(Relaxed) {
+            return Err(Status::unavailable("this member is still starting"));
+        }
         let mut route = peer.route.lock();
         if let Some(client) = route.clients.get(&lane) {
             return Ok(client.clone());
@@ -231,6 +254,13 @@ impl Peers {
         Ok(PeerClient::new(channel).max_decoding_message_size(MESSAGE_BYTES))
     }
 
+    /// Asks who is at `address`, as a stranger and on a new connection.
+    pub async fn identify(&self, id: &str, address: &str) -> Result<pb::ProbeReply, Status> {
+        let mut client = self.dial(id, address)?;
+        let reply = client.probe(pb::ProbeRequest::default()).await?;
+        Ok(reply.into_inner())
+    }
+
     /// A call that only `peer` will accept.
     pub fn request<T>(&self, peer: &Peer, message: T) -> Request<T> {
         let envelope = pb::Envelope {
@@ -239,6 +269,7 @@ impl Peers {
             to: peer.raft_id,
             from_address: self.me.address.clone(),
             floor: peer.floor.load(Relaxed),
+            process: self.process,
         };
         let mut request = Request::new(message);
         request.metadata_mut().insert_bin(

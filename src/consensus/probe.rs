@@ -12,7 +12,7 @@ use tonic::Status;
 use super::core::Core;
 use super::peers::{Lane, Peer};
 use super::service::check_cluster;
-use super::{convert, errors};
+use super::{convert, copies, errors};
 use crate::model::Error;
 use crate::storage::types::Seat;
 use crate::wire::peer as pb;
@@ -21,6 +21,7 @@ use crate::wire::peer as pb;
 const SLOW_ANSWERS: u64 = 5;
 
 pub(super) async fn run(core: Arc<Core>) {
+    core.check_self().await;
     loop {
         let membership = core.membership();
         core.peers
@@ -94,6 +95,7 @@ impl Core {
             seated_at: committed.log_id().index().unwrap_or(0),
             digests: self.stores.stats.digests.lock().iter().copied().collect(),
             disk_stalled: self.disk_stalled.load(Relaxed),
+            process: self.peers.process,
         }
     }
 
@@ -115,12 +117,11 @@ impl Core {
         let mut floors = self.peers.floors();
         floors.insert(self.peers.me.raft_id, self.stores.stats.floor.load(Relaxed));
         let request = self.peers.request(peer, pb::ProbeRequest { floors });
-        let reply = self
-            .peers
-            .client(peer, Lane::Control)?
-            .probe(request)
-            .await?
-            .into_inner();
+        let answer = self.peers.client(peer, Lane::Control)?.probe(request).await;
+        if let Some(error) = answer.as_ref().err().and_then(copies::refusal) {
+            self.stop_for_good(error.message()).await;
+        }
+        let reply = answer?.into_inner();
         self.judge(peer, &reply).await.map_err(errors::to_status)?;
         self.compare_digests(peer, &reply);
         *peer.report.lock() = Some((Instant::now(), reply));

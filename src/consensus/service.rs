@@ -12,6 +12,7 @@ use tonic::metadata::MetadataMap;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::convert::{self, required};
+use super::copies::{self, Process};
 use super::core::Core;
 use super::errors::{self, to_status};
 use super::forward;
@@ -81,10 +82,14 @@ impl PeerService {
         }
         // The caller can know this Raft id only from our own offer to found or to join.
         check_cluster(core.adopt(theirs).await.map_err(to_status)?, theirs).map_err(to_status)?;
-        core.check_floor(envelope.floor).await.map_err(to_status)?;
         if let Some(peer) = core.peers.find(envelope.from) {
-            peer.announce(&envelope.from_address);
+            let caller = Process {
+                address: envelope.from_address,
+                id: envelope.process,
+            };
+            core.check_caller(&peer, caller).await.map_err(to_status)?;
         }
+        core.check_floor(envelope.floor).await.map_err(to_status)?;
         self.check_running()
     }
 
@@ -133,11 +138,13 @@ impl PeerService {
 #[tonic::async_trait]
 impl Peer for PeerService {
     async fn probe(&self, request: Request<pb::ProbeRequest>) -> Reply<pb::ProbeReply> {
-        // A stranger is answered too, so that it can tell whom it has reached.
-        if request.metadata().get_bin(ENVELOPE).is_some()
-            && self.admit(request.metadata()).await.is_ok()
-        {
-            self.core.learn_floors(&request.get_ref().floors);
+        if request.metadata().get_bin(ENVELOPE).is_some() {
+            match self.admit(request.metadata()).await {
+                Ok(()) => self.core.learn_floors(&request.get_ref().floors),
+                Err(status) if copies::refusal(&status).is_some() => return Err(status),
+                // A stranger is answered too, so that it can tell whom it has reached.
+                Err(_) => {}
+            }
         }
         self.check_running()?;
         Ok(Response::new(self.core.report()))

@@ -7,6 +7,7 @@ pub(crate) mod etcd;
 #[cfg(feature = "server")]
 pub(crate) mod peer;
 pub(crate) mod raw;
+mod retry;
 mod stamp;
 mod status;
 mod views;
@@ -21,6 +22,7 @@ pub(crate) mod v1 {
 #[cfg(feature = "server")]
 pub(crate) use changes::ChangeRequest;
 pub(crate) use dial::check_address;
+pub(crate) use retry::{Backoff, LogThrottle};
 pub(crate) use stamp::Stamp;
 pub(crate) use views::Mirror;
 
