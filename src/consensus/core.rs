@@ -22,6 +22,7 @@ use super::{Leadership, Options, errors, probe, read, seating, upkeep};
 use crate::model::{Error, ErrorKind};
 use crate::storage::types::{StoredMembership, Types};
 use crate::storage::{ClusterId, Identity, Machine, Stores};
+use crate::wire::LogThrottle;
 
 /// How long a shutdown waits for a disk that does not answer.
 const CLOSE_WAIT: Duration = Duration::from_secs(30);
@@ -52,6 +53,7 @@ pub(super) struct Core {
     /// The index of the latest committed membership in which this member has seen itself, plus one.
     pub seated_at: AtomicU64,
     pub waiting: Mutex<Waiting>,
+    pub refusal_warning: LogThrottle,
     pub disk_stalled: AtomicBool,
     pub digest_mismatch: AtomicBool,
     /// A term in which this member, as leader, learned that the cluster's data was rolled back, and what to do.
@@ -133,6 +135,7 @@ impl Core {
             news: Notify::new(),
             seated_at: AtomicU64::new(0),
             waiting: Mutex::default(),
+            refusal_warning: LogThrottle::default(),
             disk_stalled: AtomicBool::new(false),
             digest_mismatch: AtomicBool::new(false),
             rollback: Mutex::new(None),

@@ -18,8 +18,12 @@ use crate::model::{Error, ErrorKind};
 use crate::storage::types::{self, Membership, Seat};
 use crate::storage::{ClusterId, Seed};
 use crate::wire::peer as pb;
+use crate::wire::{Backoff, LogThrottle};
 
-const PAUSE: Duration = Duration::from_millis(50);
+const PAUSES: Backoff = Backoff::new(Duration::from_millis(20), Duration::from_millis(500));
+
+/// An address that leads back to this member so many times in a row is its own, and no load balancer's.
+const OWN_ANSWERS: u32 = 8;
 
 /// What a member with no seat tells those who ask.
 #[derive(Default)]
@@ -60,12 +64,15 @@ pub(super) async fn begin(core: &Arc<Core>) -> Result<(), Error> {
         core: core.clone(),
         seed,
         tries: 0,
+        logged: String::new(),
+        throttle: LogThrottle::default(),
     };
     let others = match bootstrap {
+        Bootstrap::Join(address) if address == core.options.address => {
+            return Err(own_address(&address));
+        }
         Bootstrap::Join(address) => {
-            core.spawn("join", async move {
-                while !founding.join("", &address).await {}
-            });
+            core.spawn("join", founding.join_through(address));
             return Ok(());
         }
         Bootstrap::Alone => BTreeMap::new(),
@@ -85,11 +92,19 @@ pub(super) async fn begin(core: &Arc<Core>) -> Result<(), Error> {
         reason: None,
     };
     core.spawn("founding", async move {
+        let mut pauses = PAUSES;
         while !founding.round(&others).await {
-            sleep(PAUSE).await;
+            sleep(pauses.next_pause()).await;
         }
     });
     Ok(())
+}
+
+fn own_address(address: &str) -> Error {
+    Error::invalid(format!(
+        "cannot join through {address}, which is this member's own address; give --join the address of a running \
+         member, or leave it out to found a cluster of one"
+    ))
 }
 
 struct Founding {
@@ -97,6 +112,9 @@ struct Founding {
     seed: Option<Seed>,
     /// How often it has tried to join. The founders are asked in turn, since one may be cut off from the leader.
     tries: usize,
+    /// The last reason for waiting that was logged.
+    logged: String,
+    throttle: LogThrottle,
 }
 
 /// A founder's answer, and the address that it came from.
@@ -113,11 +131,25 @@ fn strangers<'a>(present: &'a [Present]) -> Option<(&'a str, &'a str)> {
 }
 
 impl Founding {
-    fn wait_for(&self, reason: String) {
-        let mut waiting = self.core.waiting.lock();
-        if waiting.reason.as_ref() != Some(&reason) {
+    fn wait_for(&mut self, reason: String) {
+        if reason != self.logged && self.throttle.is_due() {
             tracing::info!("this member {reason}");
-            waiting.reason = Some(reason);
+            self.logged.clone_from(&reason);
+        }
+        self.core.waiting.lock().reason = Some(reason);
+    }
+
+    async fn join_through(mut self, address: String) {
+        let (mut pauses, mut own_answers) = (PAUSES, 0);
+        while !self.join("", &address).await {
+            let answer = self.probe("", &address).await;
+            let is_self = answer.is_ok_and(|(_, reply)| reply.process == self.core.peers.process);
+            own_answers = if is_self { own_answers + 1 } else { 0 };
+            if own_answers == OWN_ANSWERS {
+                self.core.fail(own_address(&address));
+                return;
+            }
+            sleep(pauses.next_pause()).await;
         }
     }
 
@@ -264,6 +296,8 @@ impl Founding {
         let status = match timeout(peers.timing.patience() * 4, call).await {
             Ok(Ok(_)) => {
                 if core.membership().get_node(&peers.me.raft_id).is_none() {
+                    // The last line must not be held back.
+                    self.throttle = LogThrottle::default();
                     self.wait_for("has joined, and is catching up".to_owned());
                 }
                 return true;
@@ -281,7 +315,6 @@ impl Founding {
                     "is waiting to join through {address} ({})",
                     errors::cause(&status)
                 ));
-                sleep(PAUSE * 2).await;
                 false
             }
         }

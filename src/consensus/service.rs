@@ -152,11 +152,13 @@ impl Peer for PeerService {
 
     async fn join(&self, request: Request<pb::JoinRequest>) -> Reply<pb::Done> {
         let request = request.into_inner();
-        let ours = self
-            .core
-            .peers
-            .cluster()
-            .ok_or_else(|| to_status(self.core.no_leader()))?;
+        // Not why it is waiting: that may quote the caller's own reason, which would then quote this one.
+        let ours = self.core.peers.cluster().ok_or_else(|| {
+            let id = &self.core.options.id;
+            to_status(Error::unavailable(format!(
+                "member {id} has no cluster yet"
+            )))
+        })?;
         if let Some(theirs) = request.cluster {
             check_cluster(ours, convert::cluster_in(theirs)).map_err(to_status)?;
         }
@@ -181,7 +183,11 @@ impl Peer for PeerService {
                 let request = request.ok()?;
                 let adrift = request.adrift;
                 let request = convert::append_in(request)
-                    .inspect_err(|status| tracing::warn!(%status, "refusing entries"))
+                    .inspect_err(|status| {
+                        if core.refusal_warning.is_due() {
+                            tracing::warn!(%status, "refusing entries");
+                        }
+                    })
                     .ok()?;
                 if !adrift {
                     core.hear_leader(&request);

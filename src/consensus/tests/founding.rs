@@ -132,3 +132,39 @@ fn a_member_with_an_empty_disk_joins_past_a_founder_that_knows_no_leader() {
     net.start("m1");
     net.until_ready(&["m1"]);
 }
+
+#[test]
+fn a_member_that_is_told_to_join_itself_is_refused_under_any_of_its_names() {
+    let mut net = Net::new(0, 0);
+    net.add("m1", Bootstrap::Join("m1:7400".to_owned()));
+    let alias = format!("{}:7400", net.sim.lookup("m1"));
+    for address in ["m1:7400".to_owned(), alias] {
+        net.host("m1").options.bootstrap = Bootstrap::Join(address);
+        net.start("m1");
+        net.run_for(ms(5000));
+        let error = net.failure("m1").expect("it should have stopped");
+        assert!(error.message().contains("own address"), "{error}");
+    }
+}
+
+#[test]
+fn a_member_that_has_a_cluster_starts_though_it_is_told_to_join_itself() {
+    let mut net = Net::started(1);
+    net.host("m1").options.bootstrap = Bootstrap::Join("m1:7400".to_owned());
+    net.start_all();
+    net.write("m1", 1, 1);
+}
+
+#[test]
+fn two_members_that_wait_to_join_each_other_do_not_quote_each_other() {
+    let mut net = Net::new(0, 0);
+    for (id, other) in [("m1", "m2"), ("m2", "m1")] {
+        net.add(id, Bootstrap::Join(format!("{other}:7400")));
+    }
+    net.ids().iter().for_each(|id| net.start(id));
+    net.run_for(ms(3000));
+    assert_eq!(
+        net.member("m1").unwrap().readiness().unwrap_err().message(),
+        "member m1 is waiting to join through m2:7400 (member m2 has no cluster yet)"
+    );
+}
