@@ -31,7 +31,7 @@ pub(super) struct Target {
     /// The data directory, of a member that is not running
     #[arg(long, env = "SHARDWRIGHT_DATA_DIR", value_name = "DIR")]
     data_dir: PathBuf,
-    /// How far tokens and revisions jump [default: a million for each second of the earlier epoch]
+    /// How far tokens and revisions jump; needed if a clock is or was wrong [default: a million for each second of the earlier epoch]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..=1_000_000_000_000_000))]
     jump: Option<u64>,
 }

@@ -11,9 +11,10 @@ use crate::storage::types::Types;
 
 pub(super) fn from_storage(error: StorageError) -> Error {
     let kind = match error {
-        StorageError::Locked(_) | StorageError::OtherMember { .. } | StorageError::NotEmpty(_) => {
-            ErrorKind::Conflict
-        }
+        StorageError::Locked(_)
+        | StorageError::OtherMember { .. }
+        | StorageError::NotEmpty(_)
+        | StorageError::ClockBehind { .. } => ErrorKind::Conflict,
         StorageError::BadBackup { .. } | StorageError::Empty(_) => ErrorKind::Invalid,
         StorageError::Damaged { .. }
         | StorageError::Shortened { .. }

@@ -270,6 +270,7 @@ impl Founding {
             }
             return Ok(());
         };
+        sleep(seed.wait().map_err(errors::from_storage)?).await;
         let membership = Membership::from(seats);
         let sprouted = tokio::task::spawn_blocking(move || seed.sprout(membership)).await;
         let (cluster, image) = sprouted.map_err(|error| core.fail_on_disk(&error))?;

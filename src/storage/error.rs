@@ -30,6 +30,12 @@ pub(crate) enum StorageError {
     Newer { path: PathBuf, cause: String },
     #[error("the data directory {0} already holds a member's data; restore into an empty one")]
     NotEmpty(PathBuf),
+    #[error(
+        "the clock is {seconds} s behind the time in the cluster's data, so it cannot tell how far tokens must jump; \
+         correct the clock, or run `restore` or `recover` with --jump N, where N is above the number of tokens, \
+         revisions and log entries issued since that data, plus any earlier jump from it"
+    )]
+    ClockBehind { seconds: u64 },
     #[error("{0} holds no cluster's data; name the data directory of a member that has run")]
     Empty(PathBuf),
     #[error("cannot use {path}: {source}; check the path, its permissions and the free space")]

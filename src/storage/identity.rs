@@ -5,7 +5,7 @@ use std::fmt;
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use minicbor::{Decode, Encode};
 
@@ -37,14 +37,6 @@ impl ClusterId {
             founded_s: unix_seconds(),
         }
     }
-
-    pub(super) fn next_epoch(self) -> Self {
-        let age = unix_seconds().saturating_sub(self.founded_s);
-        Self {
-            epoch: age.max(self.epoch).saturating_add(1),
-            ..self
-        }
-    }
 }
 
 impl fmt::Display for ClusterId {
@@ -53,10 +45,12 @@ impl fmt::Display for ClusterId {
     }
 }
 
+pub(super) fn unix_time() -> Duration {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
+}
+
 pub(super) fn unix_seconds() -> u64 {
-    SystemTime::UNIX_EPOCH
-        .elapsed()
-        .map_or(0, |since| since.as_secs())
+    unix_time().as_secs()
 }
 
 /// Whose data a directory holds.

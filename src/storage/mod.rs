@@ -2,6 +2,7 @@
 
 mod applied;
 mod digest;
+mod epoch;
 mod error;
 mod frame;
 mod identity;

@@ -7,18 +7,17 @@ use std::collections::BTreeMap;
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use openraft::LogIdOptionExt;
 
 use super::applied::apply_entry;
+use super::epoch::Origin;
 use super::error::{At, StorageError};
-use super::identity::{ClusterId, Directory, Identity, Restoring};
+use super::identity::{ClusterId, Directory, Identity, Restoring, unix_seconds, unix_time};
 use super::open;
 use super::snapshot::{self, Contents};
 use super::types::{Image, Membership, StoredMembership, log_id, position};
-
-/// No cluster issues tokens, revisions or log entries this fast.
-const JUMP_PER_SECOND: u64 = 1_000_000;
 
 /// The state that a cluster is to be founded on.
 pub(crate) struct Seed {
@@ -46,18 +45,19 @@ impl Seed {
         self.restoring.founders.as_ref()
     }
 
+    fn origin(&self) -> Origin {
+        origin_of(&self.contents, self.restoring.jump)
+    }
+
+    /// How long to wait before [`Self::sprout`]. It fails if the clock has been set back.
+    pub fn wait(&self) -> Result<Duration, StorageError> {
+        self.origin().wait(unix_time())
+    }
+
     /// The cluster's next life, and its first state. Terms and indexes jump too, since users fence with them.
     pub fn sprout(self, membership: Membership) -> (ClusterId, Image) {
-        let Contents {
-            cluster: before,
-            mut image,
-            ..
-        } = self.contents;
-        let cluster = before.next_epoch();
-        let jump = self
-            .restoring
-            .jump
-            .unwrap_or((cluster.epoch - before.epoch).saturating_mul(JUMP_PER_SECOND));
+        let (cluster, jump) = self.origin().next(unix_seconds());
+        let mut image = self.contents.image;
         let at = position(image.last);
         image.state.jump(jump);
         image.last = Some(log_id(at.term + jump + 1, at.index + jump + 1));
@@ -68,6 +68,14 @@ impl Seed {
             "founding the cluster anew on restored data"
         );
         (cluster, image)
+    }
+}
+
+fn origin_of(contents: &Contents, jump: Option<u64>) -> Origin {
+    Origin {
+        cluster: contents.cluster,
+        taken_s: contents.taken_s,
+        jump,
     }
 }
 
@@ -114,6 +122,7 @@ pub(crate) fn restore(
     jump: Option<u64>,
 ) -> Result<(Holdings, u64), StorageError> {
     let contents = read_backup(backup)?;
+    origin_of(&contents, jump).wait(unix_time())?;
     let dir = Directory::lock(path)?;
     if dir.identity()?.is_some_and(|identity| identity.has_data()) {
         return Err(StorageError::NotEmpty(path.to_owned()));
@@ -150,6 +159,12 @@ pub(crate) fn recover(path: &Path, jump: Option<u64>) -> Result<(Holdings, Strin
     if image.last.is_none() {
         return Err(empty());
     }
+    let origin = Origin {
+        cluster,
+        taken_s: unix_seconds(),
+        jump,
+    };
+    origin.wait(unix_time())?;
     plant(
         &dir,
         &identity.id,

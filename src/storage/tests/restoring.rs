@@ -7,7 +7,7 @@ use tempfile::TempDir;
 
 use super::fixture::{puts, used_directory};
 use crate::storage::types::Membership;
-use crate::storage::{StorageError, inspect, open, recover, restore};
+use crate::storage::{ClusterId, StorageError, inspect, open, recover, restore, snapshot};
 
 #[tokio::test]
 async fn a_snapshot_restores_into_an_empty_directory_only() {
@@ -88,4 +88,31 @@ async fn what_was_recovered_is_not_overwritten_by_a_restore_or_cleared_for_a_dam
     fs::write(dir.path().join("seed"), "damaged").unwrap();
     assert!(open(dir.path(), "m1").await.is_err());
     assert!(snapshot.exists());
+}
+
+#[tokio::test]
+async fn data_of_a_cluster_that_was_founded_with_the_clock_ahead_is_restored_only_with_a_jump() {
+    let dir = TempDir::new().unwrap();
+    used_directory(dir.path()).await;
+    let contents = snapshot::read(&dir.path().join("snapshot")).unwrap();
+    let cluster = ClusterId {
+        founded_s: contents.cluster.founded_s + 86_400,
+        ..contents.cluster
+    };
+    let (backup, target) = (dir.path().join("backup"), dir.path().join("new"));
+    snapshot::write(&backup, cluster, &contents.image).unwrap();
+    let error = restore(&backup, &target, "m1", None, None).unwrap_err();
+    assert!(error.to_string().contains("--jump N"), "{error}");
+    assert!(!target.exists());
+
+    let mut epochs = Vec::new();
+    for jump in [1_000_000, 2_000_000] {
+        restore(&backup, &target, "m1", None, Some(jump)).unwrap();
+        let stores = open(&target, "m1").await.unwrap();
+        let seed = stores.take_seed().unwrap();
+        assert!(seed.wait().unwrap().is_zero());
+        epochs.push(seed.sprout(Membership::default()).0.epoch);
+        stores.close().await;
+    }
+    assert_eq!(epochs, [2, 3]);
 }
