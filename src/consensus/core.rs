@@ -1,8 +1,8 @@
 //! What the parts of consensus share, and its life from start to shutdown.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use openraft::async_runtime::watch::WatchReceiver;
@@ -18,7 +18,7 @@ use super::founding::{self, Waiting};
 use super::monitor::{self, Heard};
 use super::network::Network;
 use super::peers::Peers;
-use super::{Leadership, Options, errors, probe, read, seating, upkeep};
+use super::{Leadership, Options, errors, probe, read, seating, upkeep, watchdog};
 use crate::model::{Error, ErrorKind};
 use crate::storage::types::{StoredMembership, Types};
 use crate::storage::{ClusterId, Identity, Machine, Stores};
@@ -55,6 +55,8 @@ pub(super) struct Core {
     pub waiting: Mutex<Waiting>,
     pub refusal_warning: LogThrottle,
     pub disk_stalled: AtomicBool,
+    pub leader_progress: OnceLock<watchdog::Progress>,
+    pub leader_stalled: AtomicBool,
     pub digest_mismatch: AtomicBool,
     /// A term in which this member, as leader, learned that the cluster's data was rolled back, and what to do.
     pub rollback: Mutex<Option<(u64, Error)>>,
@@ -88,6 +90,7 @@ impl Core {
         core.spawn_loop("probe loop", probe::run(core.clone()));
         core.spawn_loop("disk maintenance loop", upkeep::run(core.clone()));
         core.spawn_loop("membership loop", seating::run(core.clone()));
+        core.spawn_loop("watchdog", watchdog::run(core.clone()));
         if let Err(error) = founding::begin(&core).await {
             core.shutdown().await;
             return Err(error);
@@ -137,6 +140,8 @@ impl Core {
             waiting: Mutex::default(),
             refusal_warning: LogThrottle::default(),
             disk_stalled: AtomicBool::new(false),
+            leader_progress: OnceLock::new(),
+            leader_stalled: AtomicBool::new(false),
             digest_mismatch: AtomicBool::new(false),
             rollback: Mutex::new(None),
             changing: tokio::sync::Mutex::new(()),

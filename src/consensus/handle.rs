@@ -196,6 +196,11 @@ impl Consensus {
         self.core.clone().watched(name, stop.clone(), task)
     }
 
+    /// Has the member give way as leader, and not be ready, while `progress` stands still. Only the first call counts.
+    pub fn watch_leader_loop(&self, progress: impl Fn() -> u64 + Send + Sync + 'static) {
+        let _ = self.core.leader_progress.set(Box::new(progress));
+    }
+
     pub fn figures(&self) -> Figures {
         self.core.figures()
     }

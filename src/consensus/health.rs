@@ -63,6 +63,9 @@ impl Core {
         if self.disk_stalled.load(Relaxed) {
             return unready("has a stalled disk");
         }
+        if self.leader_stalled.load(Relaxed) {
+            return unready("has a stalled leader loop, and cannot lead");
+        }
         let target = self
             .target()
             .filter(|_| self.failure().is_none())

@@ -27,6 +27,7 @@ mod transport;
 mod upgrade;
 mod upkeep;
 mod views;
+mod watchdog;
 
 pub(crate) use handle::Consensus;
 pub(crate) use options::{

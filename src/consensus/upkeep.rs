@@ -1,4 +1,4 @@
-//! Looks after the disk: when sled is written, when a snapshot replaces the log, and whether the disk has stalled.
+//! Looks after the disk: when sled is written, and when a snapshot replaces the log.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -54,11 +54,6 @@ struct Upkeep {
     kept: Since,
     /// The bytes that had been appended at the start of the present second.
     second: Since,
-    log_ops_done: u64,
-    /// For how long the log's writer has finished nothing, though it had work.
-    stuck: Duration,
-    /// The value of `stuck` at which leadership is next offered to another member.
-    give_way_at: Duration,
     /// The last snapshot's index, and the bytes that had been appended by then.
     snapshot: (u64, u64),
     purge_upto: Option<u64>,
@@ -72,59 +67,17 @@ pub(super) async fn run(core: Arc<Core>) {
         applied,
         kept,
         second: Since::new(u64::MAX),
-        log_ops_done: 0,
-        stuck: Duration::ZERO,
-        give_way_at: Duration::ZERO,
         snapshot,
         purge_upto: None,
     };
     loop {
         sleep(TICK).await;
-        upkeep.watch_disk();
         upkeep.keep();
         upkeep.compact();
     }
 }
 
 impl Upkeep {
-    fn watch_disk(&mut self) {
-        let core = &self.core;
-        let stats = &core.stores.stats;
-        if stats.failure.lock().is_some() {
-            core.fail_on_disk(&"the log cannot be written");
-        }
-        // Counted in ticks, so that a pause of the whole process is not blamed on the disk.
-        let done = stats.log_ops_done.load(Relaxed);
-        let waiting = done == std::mem::replace(&mut self.log_ops_done, done)
-            && stats.log_ops_sent.load(Relaxed) > done;
-        self.stuck = if waiting {
-            self.stuck + TICK
-        } else {
-            Duration::ZERO
-        };
-        let patience = core.options.timing.patience();
-        let stalled = self.stuck >= patience;
-        if !stalled {
-            self.give_way_at = Duration::ZERO;
-        } else if self.stuck >= self.give_way_at {
-            // Again and again, since there may be nobody to take over at first.
-            self.give_way_at = self.stuck + patience;
-            let giver = core.clone();
-            core.spawn("leader transfer", async move { giver.hand_over().await });
-        }
-        if core.disk_stalled.swap(stalled, Relaxed) == stalled {
-            return;
-        }
-        core.raft
-            .runtime_config()
-            .elect(!stalled && !core.stop.is_cancelled());
-        if stalled {
-            tracing::error!("the disk has stalled; this member will not lead until it answers");
-        } else {
-            tracing::info!("the disk answers again");
-        }
-    }
-
     fn keep(&mut self) {
         let index = self.core.stores.applied.index();
         let stats = &self.core.stores.stats;

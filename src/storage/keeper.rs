@@ -3,6 +3,7 @@
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
 use tokio::sync::{mpsc, oneshot};
 
@@ -13,6 +14,9 @@ use super::stores::Stats;
 use super::types::Image;
 use super::{frame, snapshot};
 use crate::state::State;
+
+/// The pause doubles with each failure, and never starts afresh, since each leaks an instance of sled.
+const FIRST_SLED_PAUSE: Duration = Duration::from_secs(1);
 
 pub(super) enum Job {
     /// Note this image's digest, and bring sled up to it unless writes are heavy.
@@ -26,6 +30,9 @@ pub(super) struct Keeper {
     records: Records,
     /// The state that the last digest is of. It is ahead of `records` while sled waits.
     digested: (State, Digest),
+    /// sled has failed, and is left alone until then.
+    retry_at: Instant,
+    next_pause: Duration,
     stats: Arc<Stats>,
     /// Last, so that the lock outlasts sled.
     dir: Arc<Directory>,
@@ -36,6 +43,8 @@ impl Keeper {
         Self {
             records,
             digested: Default::default(),
+            retry_at: Instant::now(),
+            next_pause: FIRST_SLED_PAUSE,
             stats,
             dir,
         }
@@ -45,17 +54,21 @@ impl Keeper {
         self.publish();
         while let Some(job) = jobs.blocking_recv() {
             match job {
-                Job::Keep(image) if self.stats.busy.load(Relaxed) => self.digest(image),
+                Job::Keep(image) if self.sled_waits() => self.digest(image),
                 Job::Keep(image) => self.keep(image),
                 Job::Snapshot(cluster, image, done) => {
                     let _ = done.send(self.snapshot(cluster, &image));
-                    if !self.stats.busy.load(Relaxed) {
+                    if !self.sled_waits() {
                         self.keep(image);
                     }
                 }
                 Job::Close => break,
             }
         }
+    }
+
+    fn sled_waits(&self) -> bool {
+        self.stats.busy.load(Relaxed) || Instant::now() < self.retry_at
     }
 
     fn digest(&mut self, image: Image) {
@@ -71,10 +84,20 @@ impl Keeper {
         if image.last <= self.records.kept().last {
             return;
         }
-        match self.records.keep(image) {
+        let stats = &self.stats;
+        stats.sled_writing.store(true, Relaxed);
+        let progress = || _ = stats.sled_progress.fetch_add(1, Relaxed);
+        let kept = self.records.keep(image.clone(), progress);
+        progress();
+        stats.sled_writing.store(false, Relaxed);
+        match kept {
             Ok(()) => self.publish(),
             Err(error) => {
-                tracing::warn!(%error, "cannot write the applied state to sled; it will be written anew")
+                let pause = self.next_pause;
+                (self.retry_at, self.next_pause) = (Instant::now() + pause, pause * 2);
+                stats.sled_bytes.store(0, Relaxed);
+                tracing::warn!(%error, ?pause, "cannot write the applied state to sled; it will be written anew");
+                self.digest(image);
             }
         }
     }

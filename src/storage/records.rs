@@ -1,6 +1,7 @@
 //! The copy of the applied state in sled. It only saves time at a start, so nothing in it is trusted until its
 //! digest has been recomputed.
 
+use std::fs::File;
 use std::io;
 use std::panic::{self, AssertUnwindSafe};
 use std::path::{Path, PathBuf};
@@ -113,16 +114,28 @@ impl Records {
             .unwrap_or(0)
     }
 
-    /// Brings the records up to `image`. After a failure, the next call starts from nothing.
-    pub fn keep(&mut self, image: Image) -> io::Result<()> {
-        let result = contain(|| self.write(image));
+    /// Brings the records up to `image`, and calls `progress` after each batch. After a failure, the next call starts
+    /// from nothing.
+    pub fn keep(&mut self, image: Image, progress: impl Fn()) -> io::Result<()> {
+        let result = contain(|| self.write(image, progress));
         if result.is_err() {
-            *self = Self::empty(&self.path, self.raft_id);
+            self.discard();
         }
         result
     }
 
-    fn write(&mut self, image: Image) -> io::Result<()> {
+    /// Leaks the instance: its drop would flush, and after a failed batch that waits for ever, under a lock that all
+    /// instances in the process share.
+    fn discard(&mut self) {
+        mem::forget(self.db.take());
+        // It keeps this file open, so removing it would free no space.
+        let file = File::options().write(true).open(self.path.join("db"));
+        let _ = file.and_then(|file| file.set_len(0));
+        let _ = frame::remove(&self.path);
+        *self = Self::empty(&self.path, self.raft_id);
+    }
+
+    fn write(&mut self, image: Image, progress: impl Fn()) -> io::Result<()> {
         let db = match &self.db {
             Some(db) => db,
             None => {
@@ -135,6 +148,7 @@ impl Records {
             self.digest.follow(&change);
             if batch.is_full() && result.is_ok() {
                 result = mem::take(&mut batch).apply(db);
+                progress();
             }
             if result.is_ok() {
                 batch.add(&change);

@@ -47,6 +47,9 @@ pub(crate) struct Stats {
     pub snapshots: AtomicU64,
     pub snapshot_bytes: AtomicU64,
     pub sled_bytes: AtomicU64,
+    /// While sled is being written, the count rises with each batch.
+    pub sled_writing: AtomicBool,
+    pub sled_progress: AtomicU64,
     /// The latest digests of the state, as `(index, digest)`, oldest first.
     pub digests: Mutex<VecDeque<(u64, u64)>>,
     /// Writes are so heavy that sled waits, since it would take a large share of the processor.

@@ -9,4 +9,5 @@ mod members;
 mod net;
 mod storm;
 mod upgrade;
+mod tasks;
 mod workload;

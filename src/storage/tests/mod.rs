@@ -8,6 +8,7 @@ mod frozen;
 mod reopening;
 mod restoring;
 mod suite;
+mod threads;
 
 use crate::model::kv;
 use crate::state::{Command, Proposal};
