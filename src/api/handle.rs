@@ -41,6 +41,7 @@ impl Api {
     pub(crate) fn new(consensus: Consensus, leader: Leader, stop: CancellationToken) -> Self {
         let (changed, placement_changed) = watch::channel(());
         let notice = super::watches::notice_changes(consensus.clone(), changed);
+        let notice = consensus.watched("route notifier", &stop, notice);
         tokio::spawn(stop.clone().run_until_cancelled_owned(notice));
         let dry_runs = Arc::new(Semaphore::new(DRY_RUNS));
         Self {

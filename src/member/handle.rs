@@ -92,7 +92,7 @@ impl Member {
         let (stop, stopped) = (CancellationToken::new(), CancellationToken::new());
         let api = Api::new(consensus.clone(), leader.clone(), stop.clone());
         let keyspace = Keyspace::new(api.clone(), guard.acceptor().is_some());
-        tokio::spawn(keyspace.clone().run());
+        tokio::spawn(consensus.watched("watch and lease loop", &stop, keyspace.clone().run()));
         let dialing = address.clone().map(|address| Dialing {
             dialer: guard.dialer(),
             endpoints: vec![address],
@@ -177,8 +177,8 @@ impl Member {
         LeadershipChanges::new(self.consensus.leadership(), self.stop.clone())
     }
 
-    /// Resolves if the member can go on no longer: its disk failed, or the cluster removed or
-    /// refused it. The error names the remedy. Shut it down next.
+    /// Resolves if the member can go on no longer: its disk or one of its tasks failed, or the
+    /// cluster removed or refused it. The error names the remedy. Shut it down next.
     pub async fn failed(&self) -> Error {
         self.consensus.failed().await
     }
@@ -208,7 +208,11 @@ struct Parts {
 }
 
 impl Parts {
-    async fn run(self, stop: CancellationToken, _stopped: DropGuard) {
+    async fn run(mut self, stop: CancellationToken, _stopped: DropGuard) {
+        if let Some(listener) = &mut self.listener {
+            let listening = self.consensus.watched("listener", &stop, listener.ended());
+            stop.run_until_cancelled(listening).await;
+        }
         stop.cancelled().await;
         self.leader.shutdown().await;
         // The hand-over of leadership needs the port.

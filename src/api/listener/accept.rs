@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::net::TcpListener;
+use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -16,6 +17,8 @@ const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(50);
 
 /// A port being served. Dropping it cuts every connection without waiting.
 pub(crate) struct Listener {
+    /// Accepts connections, and follows the files of certificates and tokens.
+    loops: JoinHandle<()>,
     tasks: TaskTracker,
     closing: CancellationToken,
     cut: CancellationToken,
@@ -26,19 +29,25 @@ impl Listener {
         let (tasks, cut) = (TaskTracker::new(), CancellationToken::new());
         let closing = cut.child_token();
         let gate = Arc::new(Gate::new(services, guard.clone()));
-        tasks.spawn(guard.follow_files(closing.clone()));
-        tasks.spawn(accept(
-            socket,
-            gate,
-            tasks.clone(),
-            closing.clone(),
-            cut.clone(),
-        ));
+        let following = guard.follow_files(closing.clone());
+        let accepting = accept(socket, gate, tasks.clone(), closing.clone(), cut.clone());
+        let loops = tasks.spawn(async { _ = tokio::join!(following, accepting) });
         tasks.close();
         Self {
+            loops,
             tasks,
             closing,
             cut,
+        }
+    }
+
+    /// Resolves when it no longer accepts connections, and passes on a panic that caused that.
+    pub(crate) async fn ended(&mut self) {
+        if let Err(Ok(panic)) = (&mut self.loops)
+            .await
+            .map_err(|error| error.try_into_panic())
+        {
+            std::panic::resume_unwind(panic);
         }
     }
 
