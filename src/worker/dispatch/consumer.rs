@@ -8,9 +8,9 @@ use tokio::sync::{Notify, mpsc};
 
 use super::core::{ConsumerId, Report};
 use super::source::{Consumer, Source};
+use crate::wire::{Backoff, LogThrottle};
 
-const FIRST_RETRY: Duration = Duration::from_millis(20);
-const LONGEST_RETRY: Duration = Duration::from_secs(5);
+const RETRIES: Backoff = Backoff::new(Duration::from_millis(20), Duration::from_secs(5));
 
 pub(super) struct ConsumerTask<S> {
     pub id: ConsumerId,
@@ -23,7 +23,7 @@ pub(super) struct ConsumerTask<S> {
 
 impl<S: Source> ConsumerTask<S> {
     pub async fn run(mut self) {
-        let mut retry = FIRST_RETRY;
+        let (mut pauses, warning) = (RETRIES, LogThrottle::default());
         loop {
             let from = self.position;
             let Err(error) = self.consume().await;
@@ -35,12 +35,13 @@ impl<S: Source> ConsumerTask<S> {
                 self.wanted.notified().await;
                 return self.report(Report::Unreadable(error.to_string())).await;
             }
-            retry = if self.position > from {
-                FIRST_RETRY
-            } else {
-                LONGEST_RETRY.min(retry * 2)
-            };
-            tracing::warn!(position = self.position, %error, ?retry, "can't read the stream; seeking again");
+            if self.position > from {
+                pauses = RETRIES;
+            }
+            let retry = pauses.next_pause();
+            if warning.is_due() {
+                tracing::warn!(position = self.position, %error, ?retry, "can't read the stream; seeking again");
+            }
             tokio::time::sleep(retry).await;
         }
     }
