@@ -5,7 +5,7 @@ use std::process::Command;
 use serde_json::json;
 use shardwright::rig::Signal;
 
-use super::{Writers, gives_up, is_ready, serve_books, until_ready, wipe};
+use super::{Writers, copy, gives_up, is_ready, serve_books, until_ready, wipe};
 use crate::harness::{Cluster, Exit, column, until};
 
 const FOUNDERS: [&str; 3] = ["m1", "m2", "m3"];
@@ -94,14 +94,7 @@ fn a_member_is_replaced_after_an_empty_disk_an_old_disk_and_the_loss_of_its_mach
     until_ready(&cluster, "m3");
 
     cluster.terminate("m3");
-    assert!(
-        Command::new("cp")
-            .arg("-r")
-            .args([cluster.path("m3"), cluster.path("old")])
-            .status()
-            .unwrap()
-            .success()
-    );
+    copy(&cluster, "m3", "old");
     cluster.restart("m3");
     until_ready(&cluster, "m3");
     writers.await_more(100);

@@ -1,8 +1,11 @@
 //! The procedures of docs/runbook.md, while clients write and workers own channels.
 
+mod copies;
 mod members;
 mod rebirth;
 mod writers;
+
+use std::process::Command;
 
 pub use writers::Writers;
 
@@ -40,4 +43,10 @@ fn gives_up(cluster: &Cluster, id: &str, remedy: &str) {
 
 fn wipe(cluster: &Cluster, id: &str) {
     std::fs::remove_dir_all(cluster.path(id)).unwrap();
+}
+
+fn copy(cluster: &Cluster, from: &str, to: &str) {
+    let paths = [cluster.path(from), cluster.path(to)];
+    let status = Command::new("cp").arg("-r").args(paths).status();
+    assert!(status.unwrap().success());
 }

@@ -141,3 +141,20 @@ fn one_survivor_recovers_the_cluster_and_shuts_the_old_members_out() {
     assert_eq!(column(&cluster.json("member list"), "id"), json!(FOUNDERS));
     writers.await_more(10);
 }
+
+#[test]
+fn with_no_data_and_no_backup_a_new_cluster_starts_its_tokens_above_the_old_ones() {
+    let cluster = Cluster::start(1);
+    cluster.run("config set lease 1s");
+    cluster.terminate("m1");
+    cluster.run("recover --data-dir m1 --jump 5000000");
+    cluster.restart("m1");
+    cluster.spawn(
+        "m2",
+        cluster.server("m2", ["--join", &cluster.address("m1")]),
+    );
+    cluster.wait_for_members(2);
+    cluster.run("config set lease 5s");
+    serve_books(&cluster);
+    owned_anew(&cluster, &[5_000_000]);
+}
