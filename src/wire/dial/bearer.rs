@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use super::credentials::TokenSource;
 use super::pem;
 use crate::model::Error;
+use crate::wire::LogThrottle;
 
 const REREAD_AFTER: Duration = Duration::from_secs(1);
 
@@ -30,6 +31,7 @@ pub(crate) struct Bearer {
     header: Mutex<Option<HeaderValue>>,
     /// The file that the token comes from, and when it was last read.
     file: Option<(PathBuf, Mutex<Instant>)>,
+    warning: LogThrottle,
 }
 
 impl Bearer {
@@ -44,6 +46,7 @@ impl Bearer {
         Ok(Self {
             header: Mutex::new(Some(header)),
             file,
+            warning: LogThrottle::default(),
         })
     }
 
@@ -66,7 +69,10 @@ impl Bearer {
                 let (bearer, path) = (self.clone(), path.clone());
                 tokio::task::spawn_blocking(move || match read(&path) {
                     Ok(header) => *bearer.header.lock() = Some(header),
-                    Err(error) => tracing::warn!("keeping the previous access token: {error}"),
+                    Err(error) if bearer.warning.is_due() => {
+                        tracing::warn!("keeping the previous access token: {error}")
+                    }
+                    Err(_) => {}
                 });
             }
         }
