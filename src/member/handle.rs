@@ -88,6 +88,8 @@ impl Member {
         };
         let consensus = Consensus::start(raft, &options.data_dir).await?;
         let leader = Leader::start(consensus.clone());
+        let watched = leader.clone();
+        consensus.watch_leader_loop(move || watched.progress());
 
         let (stop, stopped) = (CancellationToken::new(), CancellationToken::new());
         let api = Api::new(consensus.clone(), leader.clone(), stop.clone());

@@ -8,6 +8,6 @@ mod leading;
 mod members;
 mod net;
 mod storm;
-mod upgrade;
 mod tasks;
+mod upgrade;
 mod workload;

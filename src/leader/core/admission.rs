@@ -57,7 +57,7 @@ impl Core {
         if let Err(error) = self.check_hello(&hello) {
             return self.effects.push(Effect::Close(stream, Some(error)));
         }
-        if let Some(node) = self.present(&hello) {
+        if let Some(node) = self.present(&hello).filter(|_| !self.is_ahead(&hello)) {
             self.leases
                 .extend((node, hello.incarnation), &self.placement.meta, now);
         }

@@ -36,7 +36,7 @@ impl Core {
         }
     }
 
-    /// Only for a hello that has had its quorum check: any node may be ahead of a deposed leader.
+    /// It shows a rollback only after a quorum check: any node may be ahead of a deposed leader.
     pub(super) fn is_ahead(&self, hello: &Hello) -> bool {
         let leaders = self.watermark();
         let stated = hello.watermark.filter(|_| hello.epoch == self.epoch);
