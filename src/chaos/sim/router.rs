@@ -101,11 +101,18 @@ impl World {
 
 fn touched_channels(old: &Placement, new: &Placement) -> BTreeSet<(CollectionName, u32)> {
     let mut touched = BTreeSet::new();
+    if old.lost_nodes() != new.lost_nodes() {
+        touched.extend(
+            new.collections
+                .values()
+                .flat_map(|collection| channels(collection)),
+        );
+    }
     for (_, before, after) in differences(&old.collections, &new.collections) {
         let Some(before) = before else { continue };
         let named = |channel| (before.name().clone(), channel);
-        let Some(after) = after else {
-            touched.extend((0..before.info.channels).map(named));
+        let Some(after) = after.filter(|after| after.info == before.info) else {
+            touched.extend(channels(before));
             continue;
         };
         let slots =
@@ -116,6 +123,10 @@ fn touched_channels(old: &Placement, new: &Placement) -> BTreeSet<(CollectionNam
         );
     }
     touched
+}
+
+fn channels(collection: &Collection) -> impl Iterator<Item = (CollectionName, u32)> {
+    (0..collection.info.channels).map(|channel| (collection.name().clone(), channel))
 }
 
 fn servers(placement: &Placement, collection: &Collection, channel: u32) -> Vec<Server> {
@@ -130,7 +141,7 @@ fn servers(placement: &Placement, collection: &Collection, channel: u32) -> Vec<
     for route in collection
         .replicas
         .keys()
-        .filter_map(|&replica| collection.complete_route(replica, channel))
+        .filter_map(|&replica| placement.live_route(collection, replica, channel))
     {
         servers.push(Server {
             node: name(route.reader),

@@ -298,6 +298,9 @@ impl World {
                     .live
                     .entry(id)
                     .and_modify(|process| process.stream = Some(stream));
+                if (1..self.log.position.term).contains(&term) {
+                    self.note_dead_stream(stream, Fault::IsolateLeader);
+                }
             }
             Effect::Disconnect => process
                 .stream

@@ -29,6 +29,8 @@ struct Lease {
 
 pub(super) struct Leases {
     leases: BTreeMap<Holder, Lease>,
+    /// Those whose registration has been applied, and who wait for the leader to hear that it has.
+    unwelcomed: Vec<Holder>,
     /// No lease is over before this.
     earliest: Duration,
     /// None is ended before this, because the leader could not have heard the heartbeats.
@@ -59,6 +61,7 @@ impl Leases {
         }
         Self {
             leases,
+            unwelcomed: Vec::new(),
             earliest: over_at,
             grace_until: now,
             former: None,
@@ -80,6 +83,23 @@ impl Leases {
         });
         self.extend(holder, meta, now);
         self.earliest = self.earliest.min(now + with_margin(meta.settings.lease_ms));
+    }
+
+    pub fn await_welcome(&mut self, holder: Holder) {
+        self.unwelcomed.push(holder);
+    }
+
+    /// A node can send no heartbeat before its welcome, so the wait for that must not use up its lease.
+    pub fn extend_unwelcomed(&mut self, meta: &Meta, now: Duration) {
+        for holder in self.unwelcomed.clone() {
+            self.extend(holder, meta, now);
+        }
+    }
+
+    /// The registrations in flight have been recorded, and can be answered.
+    pub fn end_wait_for_welcomes(&mut self, meta: &Meta, now: Duration) {
+        self.extend_unwelcomed(meta, now);
+        self.unwelcomed.clear();
     }
 
     /// Makes room for a renewal of the present length, for a heartbeat that came at `arrived`.

@@ -312,6 +312,9 @@ impl Core {
                 &self.placement.meta,
                 now,
             );
+            if self.registering.contains(after.name()) {
+                self.leases.await_welcome((id, after.incarnation));
+            }
             self.window.joined(now);
         }
     }
@@ -321,6 +324,7 @@ impl Core {
         for (stream, heartbeat) in check.waiters.heartbeats {
             self.renew(stream, heartbeat);
         }
+        self.leases.extend_unwelcomed(&self.placement.meta, now);
         // Not before the check, or a death could wait in the log for a quorum to come back.
         for holder in self.leases.over(check.began) {
             self.end_lease(holder, false, now);
@@ -348,6 +352,7 @@ impl Core {
         let (facts, reporters) = self.outbox.recorded();
         self.refusals.facts = Streak::default();
         self.stirred.extend(reporters);
+        self.leases.end_wait_for_welcomes(&self.placement.meta, now);
         for fact in facts {
             match fact {
                 Fact::Registered { spec, .. } => _ = self.registering.remove(&spec.name),

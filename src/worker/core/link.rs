@@ -6,6 +6,8 @@ const HEARTBEATS_PER_LEASE: u32 = 5;
 /// After the first unanswered heartbeat, this leaves time to try two more members within the lease.
 const PATIENCES_PER_LEASE: u32 = 4;
 const FIRST_RETRY: Duration = Duration::from_millis(10);
+/// After this many hellos in a row without an answer, the leader counts as slow rather than gone.
+const UNANSWERED_UNTIL_SLOW: u32 = 16;
 const SECOND: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,6 +42,8 @@ pub(super) struct Link {
     pub lease: Duration,
     /// Streams lost since the last renewal that a heartbeat earned.
     failures: u32,
+    /// Hellos in a row that were given up without an answer.
+    unanswered: u32,
     /// Keeps nodes that lost their streams together from retrying together.
     jitter: u32,
 }
@@ -50,6 +54,7 @@ impl Link {
             state: State::Down { retry_at: now },
             lease: 5 * SECOND,
             failures: 0,
+            unanswered: 0,
             jitter: (seed % 64) as u32,
         }
     }
@@ -93,10 +98,14 @@ impl Link {
 
     pub fn greeted(&mut self, now: Duration, leased: bool) {
         // With no lease to save, haste only adds to the load of a leader that is slow to answer.
+        let unhurried = SECOND * (1 + self.failures.min(4));
         let wait = if leased {
             self.patience()
+        } else if self.unanswered < UNANSWERED_UNTIL_SLOW {
+            // If the member has died, the next leader waits only one lease before it declares us dead.
+            unhurried.min(self.lease - self.patience())
         } else {
-            SECOND * (1 + self.failures.min(4))
+            unhurried
         };
         self.state = State::Greeting {
             give_up_at: now + wait,
@@ -149,10 +158,16 @@ impl Link {
             self.state = State::Ended;
             return;
         }
+        self.unanswered = match self.state {
+            State::Greeting { give_up_at } if give_up_at <= now => {
+                self.unanswered.saturating_add(1)
+            }
+            _ => 0,
+        };
         let longest = if leased {
             SECOND.min(self.lease / 20)
         } else {
-            SECOND / 2
+            (SECOND / 2).min(self.lease / 10)
         };
         let backoff = longest.min(FIRST_RETRY * ((1 << self.failures.min(8)) - 1));
         self.state = State::Down {
@@ -167,5 +182,35 @@ impl Link {
         } else {
             State::Ended
         };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The time from each hello to the next, when none is answered.
+    fn pauses(link: &mut Link) -> impl Iterator<Item = Duration> {
+        std::iter::repeat_with(|| {
+            let (hello_at, _) = link.next().unwrap();
+            link.greeted(hello_at, false);
+            link.lost(link.next().unwrap().0, false);
+            link.next().unwrap().0 - hello_at
+        })
+    }
+
+    #[test]
+    fn a_node_without_a_lease_leaves_a_silent_member_within_a_lease_until_the_leader_seems_slow() {
+        let mut link = Link::new(Duration::ZERO, 63);
+        link.lease = SECOND;
+        let pauses = Vec::from_iter(pauses(&mut link).take(20));
+        assert!(
+            pauses[..16].iter().all(|&pause| pause < SECOND),
+            "{pauses:?}"
+        );
+        assert!(
+            pauses[16..].iter().all(|&pause| pause > 5 * SECOND),
+            "{pauses:?}"
+        );
     }
 }

@@ -262,3 +262,36 @@ fn a_restored_cluster_grants_nothing_until_unknown_owners_must_have_stopped() {
         assert_eq!(world.owners(), [("w1", 2), ("w2", 2)]);
     });
 }
+
+fn with_a_short_lease(world: &mut World) {
+    let settings = vec![Setting::LeaseMs(1000)];
+    world.change(Change::Configure { settings }).unwrap();
+    world.serve(3, 6, 0);
+    world.run_for(2 * T);
+}
+
+#[test]
+fn a_node_is_not_declared_dead_while_it_waits_for_its_registration_to_be_answered() {
+    trial(|world| {
+        with_a_short_lease(world);
+        let start = world.mark();
+        world.leaders.repeats = 10;
+        world.start("w4");
+        world.run_for(3 * T);
+        assert_eq!((world.leaders.repeats, world.deaths(start)), (0, 0));
+    });
+}
+
+#[test]
+fn nodes_whose_leases_have_lapsed_reach_the_next_leader_before_it_declares_them_dead() {
+    trial(|world| {
+        with_a_short_lease(world);
+        let (start, term) = (world.mark(), world.leader().unwrap());
+        world.lose_quorum(T);
+        world.after(ms(900), move |world| world.cut_off(term));
+        world.run_for(T - ms(1));
+        world.kill_leader(true);
+        world.run_for(2 * T);
+        assert_eq!(world.deaths(start), 0);
+    });
+}
