@@ -4,6 +4,8 @@
 //! A simulator knows the moment of every event. From outside a process, some are known only to lie
 //! in a span of time, and the checks then give the cluster the benefit of that span, and no more.
 
+pub(crate) mod store;
+
 use std::fmt;
 use std::io::{self, BufWriter, Write};
 use std::sync::Arc;
@@ -133,6 +135,11 @@ pub(crate) enum Event {
         /// If not, it may take effect at any later time, or never.
         acknowledged: bool,
     },
+    /// A channel's checkpoint was read.
+    CheckpointRead {
+        channel: Channel,
+        checkpoint: Option<u64>,
+    },
     /// The cluster said that a node is safe to stop.
     SafeToStop {
         node: Text,
@@ -144,6 +151,16 @@ pub(crate) enum Event {
         supports: u32,
         index: u64,
         digest: u64,
+    },
+    /// The run stopped its writes, to wait until these members tell their digest at one index.
+    DigestsAwaited {
+        members: Vec<Text>,
+    },
+    /// What a client of the key-value store saw.
+    Store(store::StoreEvent),
+    /// A process ended by itself or raised an alarm, or never recovered from a fault.
+    Failed {
+        message: String,
     },
     /// The code under test panicked.
     Panicked {
@@ -261,6 +278,15 @@ impl History {
             hasher.update(&line);
         }
         hasher.digest()
+    }
+}
+
+/// Entries of one time keep their order.
+impl FromIterator<Entry> for History {
+    fn from_iter<I: IntoIterator<Item = Entry>>(entries: I) -> Self {
+        let mut entries = Vec::from_iter(entries);
+        entries.sort_by_key(|entry| entry.at_ms);
+        Self { entries }
     }
 }
 

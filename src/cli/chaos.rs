@@ -7,11 +7,12 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 use clap::ValueEnum;
 
+use super::failure::Usage;
 use super::global::{Global, duration};
 use super::output::{self, counted, table};
 use super::signals::Stop;
 use super::wait;
-use crate::chaos::real::{self, Fault, Options, Progress, Report};
+use crate::chaos::real::{self, Fault, Options, Progress, Raise, Report};
 
 /// How often progress is told where there is no terminal to draw on.
 const LINE_EVERY: Duration = Duration::from_secs(30);
@@ -27,6 +28,10 @@ pub(super) struct Args {
     /// The faults to use [default: all]
     #[arg(long, value_name = "FAULT,...", value_delimiter = ',')]
     faults: Vec<Fault>,
+    /// Run some members and workers on this earlier release, upgrade them and roll them back, and
+    /// raise the cluster version late in the run
+    #[arg(long, value_name = "PATH")]
+    old_binary: Option<PathBuf>,
     /// Run this shell command as each worker, with SHARDWRIGHT_NODE and SHARDWRIGHT_ENDPOINTS set;
     /// it must print events as `worker --json` does
     #[arg(long, value_name = "CMD")]
@@ -48,7 +53,7 @@ pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
         "chaos needs Linux, to tell whose connections it cuts; `simulate` runs anywhere"
     );
     let mut stop = Stop::listen()?;
-    let options = options(args);
+    let options = options(args)?;
     let report = tokio::select! {
         report = real::run(&options, progress(&options)) => report?,
         () = stop.requested() => bail!("interrupted before the verdict; the logs are in {}", options.out.display()),
@@ -69,19 +74,26 @@ pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
     }
 }
 
-fn options(args: Args) -> Options {
+fn options(args: Args) -> Result<Options, Usage> {
     let seed = args.seed.unwrap_or_else(|| rand::random::<u32>().into());
+    let is_possible = |fault: &Fault| args.old_binary.is_some() || !fault.changes_binary();
+    if let Some(fault) = args.faults.iter().find(|fault| !is_possible(fault)) {
+        return Err(Usage(format!(
+            "the fault {fault} needs two binaries: name the earlier release with --old-binary"
+        )));
+    }
     let mut faults = Fault::value_variants().to_vec();
-    faults.retain(|fault| args.faults.is_empty() || args.faults.contains(fault));
-    Options {
+    faults.retain(|f| is_possible(f) && (args.faults.is_empty() || args.faults.contains(f)));
+    Ok(Options {
         seed,
         duration: args.duration,
         faults,
         members: args.members,
         workers: args.workers,
+        old_binary: args.old_binary,
         worker_command: args.worker_cmd,
         out: args.out.unwrap_or_else(|| format!("chaos-{seed}").into()),
-    }
+    })
 }
 
 fn progress(options: &Options) -> impl Fn(Progress) {
@@ -125,11 +137,21 @@ fn text(report: &Report) -> String {
                     violation.message
                 )
             });
-        [verdict.check.to_owned(), outcome]
+        let cases = verdict.checked.map(|cases| cases.to_string());
+        [verdict.check.to_owned(), outcome, cases.unwrap_or_default()]
     });
+    let mut notes = String::new();
+    if let Some(Raise { from, to, at_ms }) = report.raise {
+        let at = at_ms as f64 / 1000.0;
+        notes += &format!("The cluster version went from {from} to {to} at {at:.3} s.\n");
+    }
+    if report.stalls > 0 {
+        let times = counted(report.stalls, "time");
+        notes += &format!("The host stalled {times}, which counts as a fault of every process.\n");
+    }
     format!(
-        "{}\n\nSeed {}: {} and {}, with {} acknowledged.\nHistory:  {}\nTimeline: {}",
-        table(["CHECK", "VERDICT"], rows),
+        "{}\n\nSeed {}: {} and {}, with {} acknowledged.\n{notes}History:  {}\nTimeline: {}",
+        table(["CHECK", "VERDICT", "CASES"], rows),
         report.seed,
         counted(report.totals.faults, "fault"),
         counted(report.totals.calls, "call"),

@@ -4,13 +4,17 @@ use std::fs;
 
 use serde_json::Value;
 
-use crate::harness::{Cluster, Exit, column, rows, until};
+use crate::harness::{Cluster, Exit, column, release_1, rows, until};
 
 const WORKER: &str = concat!(
     "'",
     env!("CARGO_BIN_EXE_shardwright"),
     "' worker --json --id $SHARDWRIGHT_NODE"
 );
+
+fn history(bench: &Cluster) -> Value {
+    serde_json::from_slice(&fs::read(bench.path("out/history.json")).unwrap()).unwrap()
+}
 
 #[test]
 fn a_short_run_with_overlapping_faults_keeps_every_promise() {
@@ -22,9 +26,7 @@ fn a_short_run_with_overlapping_faults_keeps_every_promise() {
     ));
     assert_eq!(report["passed"], true);
     assert!(report["acknowledged_writes"].as_u64() > Some(0));
-    let history: Value =
-        serde_json::from_slice(&fs::read(bench.path("out/history.json")).unwrap()).unwrap();
-    let fired = column(&history["faults"], "fault");
+    let fired = column(&history(&bench)["faults"], "fault");
     assert!(
         faults
             .split(',')
@@ -35,6 +37,56 @@ fn a_short_run_with_overlapping_faults_keeps_every_promise() {
             .unwrap()
             .contains("channel 5")
     );
+}
+
+#[test]
+#[ignore = "builds release 1"]
+fn a_run_of_two_binaries_upgrades_rolls_back_and_meets_faults_under_both_versions() {
+    let bench = Cluster::new(0);
+    let old = format!("--old-binary={}", release_1().display());
+    let faults = "--faults=kill,isolate-leader,upgrade,rollback";
+    let report = bench.json([
+        "chaos",
+        "--seed=1",
+        "--duration=12s",
+        "--out=out",
+        faults,
+        &old,
+    ]);
+    assert_eq!(report["passed"], true);
+    let raise = &report["raise"];
+    assert_eq!([&raise["from"], &raise["to"]], [1, 2]);
+
+    let history = history(&bench);
+    let hit = |fault: &str, kind: char, after_raise: bool| {
+        rows(&history["faults"]).iter().any(|episode| {
+            episode["fault"] == fault
+                && episode["target"].as_str().unwrap().starts_with(kind)
+                && (episode["from_ms"].as_u64() >= raise["at_ms"].as_u64()) == after_raise
+        })
+    };
+    for fault in ["upgrade", "rollback"] {
+        assert!(hit(fault, 'm', false) && hit(fault, 'w', false), "{fault}");
+        assert!(!hit(fault, 'm', true), "{fault}");
+    }
+    assert!(hit("kill", 'm', true) || hit("kill", 'w', true));
+    let versions = column(&history["events"], "supports");
+    assert!(
+        [1, 2]
+            .iter()
+            .all(|&version| rows(&versions).contains(&version.into()))
+    );
+}
+
+#[test]
+fn an_upgrade_needs_an_old_binary_that_runs() {
+    let bench = Cluster::new(0);
+    bench
+        .attempt("chaos --faults kill,rollback")
+        .misused("--old-binary");
+    bench
+        .attempt("chaos --old-binary ./missing")
+        .refused("cannot start ./missing as m1");
 }
 
 #[test]

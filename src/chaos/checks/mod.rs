@@ -1,7 +1,9 @@
 //! The promises, as checks of a [`History`]: one to a file, each with a test that it can fail.
 //! Every kind of run records a history, and names the checks that its workload gives work to.
 
+pub(crate) mod checkpoint_reads;
 mod checkpoints;
+pub(crate) mod digests_compared;
 pub(crate) mod equal_digests;
 mod excuses;
 pub(crate) mod faults_fired;
@@ -11,6 +13,7 @@ mod no_false_death;
 pub(crate) mod no_panic;
 mod no_read_gap;
 mod one_owner;
+pub(crate) mod owners_told;
 mod rising_tokens;
 mod routes;
 mod routes_served;
@@ -18,10 +21,13 @@ mod safe_to_stop;
 mod settles;
 mod span;
 mod stays_put;
+pub(crate) mod stays_up;
+mod store;
 #[cfg(test)]
 mod story;
 mod verdict;
 
+pub(crate) use store::STORE;
 pub(crate) use verdict::{Check, Verdict, Violation, judge};
 use verdict::{Checked, violation};
 

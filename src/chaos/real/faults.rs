@@ -11,8 +11,9 @@ use rand::seq::{IndexedRandom, SliceRandom};
 use tokio::time::{sleep, timeout};
 
 use super::run::{PATIENCE, Scene};
-use super::stage::{Claim, SNAPSHOT_ENTRIES};
+use super::stage::{Binary, Claim, SNAPSHOT_ENTRIES};
 use super::together::together;
+use super::upgrade;
 use crate::ErrorKind;
 use crate::rig::{ANY, Flow, Rule, Signal};
 
@@ -44,6 +45,10 @@ pub(crate) enum Fault {
     Membership,
     /// Keep a member down until only a snapshot can catch it up
     Snapshot,
+    /// Restart a member and a worker on this binary (with --old-binary)
+    Upgrade,
+    /// Restart a member and a worker on the old binary (with --old-binary)
+    Rollback,
 }
 
 impl std::fmt::Display for Fault {
@@ -57,6 +62,18 @@ impl Fault {
     pub(super) fn is_surgery(self) -> bool {
         matches!(self, Self::Wipe | Self::Membership | Self::Snapshot)
     }
+
+    /// Whether it holds up the messages of a process that goes on running.
+    pub(super) fn holds_messages(self) -> bool {
+        matches!(
+            self,
+            Self::Freeze | Self::Partition | Self::OneWay | Self::IsolateLeader | Self::Delay
+        )
+    }
+
+    pub(crate) fn changes_binary(self) -> bool {
+        matches!(self, Self::Upgrade | Self::Rollback)
+    }
 }
 
 /// One fault in the making.
@@ -64,40 +81,64 @@ pub(super) struct Strike<'a> {
     pub scene: &'a Scene,
     pub random: StdRng,
     pub length: Duration,
-    /// Counts the strikes of its lane.
-    pub number: usize,
+    /// Whether members may run the old binary.
+    pub mixed_members: bool,
 }
 
-/// The target of a fault that took effect.
-type Hit = Option<String>;
+/// What a fault that took effect was aimed at.
+struct Hit {
+    target: String,
+    /// The processes that it harmed.
+    harmed: Vec<String>,
+}
+
+impl Hit {
+    fn of(name: &str) -> Self {
+        Self {
+            target: name.into(),
+            harmed: vec![name.into()],
+        }
+    }
+}
 
 impl<'a> Strike<'a> {
-    /// Brings a fault about, and undoes it.
-    pub async fn deal(&mut self, fault: Fault) -> Result<Hit> {
-        match fault {
-            Fault::Kill => self.end(Signal::KILL, self.length).await,
-            Fault::Restart => self.end(Signal::TERM, Duration::ZERO).await,
-            Fault::Freeze => Ok(self.freeze().await),
-            Fault::Partition | Fault::OneWay => Ok(self.partition(fault == Fault::OneWay).await),
-            Fault::IsolateLeader => Ok(self.isolate_leader().await),
-            Fault::Delay => Ok(self.delay().await),
-            Fault::Wipe => self.wipe().await,
-            Fault::Membership => self.grow_and_shrink().await,
-            Fault::Snapshot => self.fall_behind().await,
+    /// Brings a fault about, undoes it, and records it if it took effect.
+    pub async fn deal(&mut self, fault: Fault) -> Result<()> {
+        let from_ms = self.scene.recorder.now_ms();
+        let hit = match fault {
+            Fault::Kill => self.end(Signal::KILL, self.length).await?,
+            Fault::Restart => self.end(Signal::TERM, Duration::ZERO).await?,
+            Fault::Freeze => {
+                self.freeze().await;
+                None
+            }
+            Fault::Partition | Fault::OneWay => self.partition(fault == Fault::OneWay).await,
+            Fault::IsolateLeader => self.isolate_leader().await,
+            Fault::Delay => self.delay().await,
+            Fault::Wipe => self.wipe().await?,
+            Fault::Membership => self.grow_and_shrink().await?,
+            Fault::Snapshot => self.fall_behind().await?,
+            Fault::Upgrade => return self.change_binaries(Binary::New).await,
+            Fault::Rollback => return self.change_binaries(Binary::Old).await,
+        };
+        if let Some(Hit { target, harmed }) = hit {
+            self.scene.recorder.fault(fault, target, harmed, from_ms);
         }
+        Ok(())
     }
 
     /// Members or workers with equal odds, in the order in which to try them. Half of the time,
     /// the leader is the first of the members.
     fn candidates(&mut self, with_workers: bool) -> Vec<String> {
         let stage = &self.scene.stage;
-        let workers = with_workers && self.random.random();
-        let mut names = if workers {
-            &stage.workers
-        } else {
-            &stage.founders
+        match with_workers && self.random.random() {
+            true => self.shuffled(&stage.workers),
+            false => self.shuffled(&stage.founders),
         }
-        .clone();
+    }
+
+    fn shuffled(&mut self, names: &[String]) -> Vec<String> {
+        let mut names = names.to_vec();
         names.shuffle(&mut self.random);
         if self.random.random() {
             let leader = self.scene.leader();
@@ -113,56 +154,90 @@ impl<'a> Strike<'a> {
             .find_map(|name| stage.claim(name))
     }
 
-    async fn end(&mut self, signal: Signal, absence: Duration) -> Result<Hit> {
+    async fn end(&mut self, signal: Signal, absence: Duration) -> Result<Option<Hit>> {
         let (stage, Some(claim)) = (&self.scene.stage, self.claim(true)) else {
             return Ok(None);
         };
         let ended = stage.stop(&claim.name, signal).await;
         sleep(absence).await;
         stage.start(&claim.name)?;
-        Ok(ended.then(|| claim.name.clone()))
+        Ok(ended.then(|| Hit::of(&claim.name)))
     }
 
-    async fn freeze(&mut self) -> Hit {
-        let (stage, claim) = (&self.scene.stage, self.claim(true)?);
+    /// Moves a member, and then a worker, to `binary`. Now and then it takes over from a crash.
+    async fn change_binaries(&mut self, binary: Binary) -> Result<()> {
+        let stage = &self.scene.stage;
+        let members = self.mixed_members.then_some(&stage.founders);
+        let workers = (!stage.has_users_workers()).then_some(&stage.workers);
+        for names in members.into_iter().chain(workers) {
+            let signal = match self.random.random_ratio(1, 3) {
+                true => Signal::KILL,
+                false => Signal::TERM,
+            };
+            let mut names = self.shuffled(names);
+            names.retain(|name| stage.binary(name) != binary);
+            if let Some(claim) = names.iter().find_map(|name| stage.claim(name)) {
+                upgrade::change_binary(self.scene, &claim, binary, signal).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Records the fault itself, since that ends before the claim does.
+    async fn freeze(&mut self) {
+        let (
+            Scene {
+                stage, recorder, ..
+            },
+            Some(claim),
+        ) = (self.scene, self.claim(true))
+        else {
+            return;
+        };
+        let (Hit { target, harmed }, from_ms) = (Hit::of(&claim.name), recorder.now_ms());
         stage.signal(&claim.name, Signal::STOP);
         sleep(self.length).await;
         stage.signal(&claim.name, Signal::CONT);
+        recorder.fault(Fault::Freeze, target, harmed, from_ms);
         if stage.is_worker(&claim.name) {
             sleep(TIME_TO_WAKE).await;
         }
-        Some(claim.name.clone())
     }
 
-    async fn partition(&mut self, one_way: bool) -> Hit {
+    async fn partition(&mut self, one_way: bool) -> Option<Hit> {
         let name = self.candidates(true).swap_remove(0);
         let peer = self
             .candidates(false)
             .into_iter()
             .find(|peer| *peer != name)?;
-        let mut ends = [name.as_str(), [ANY, &peer].choose(&mut self.random)?];
+        let other = *[ANY, &peer].choose(&mut self.random)?;
+        let mut ends = [name.as_str(), other];
         ends.shuffle(&mut self.random);
-        let ([a, b], flow, network) = (ends, self.cut(), &self.scene.stage.network);
-        match one_way {
-            true => {
-                self.hold(&[network.impose(a, b, flow)], format!("{a} to {b}"))
-                    .await
-            }
-            false => {
-                self.hold(&network.between(a, b, flow), format!("{a} and {b}"))
-                    .await
-            }
-        }
+        let ([a, b], flow, stage) = (ends, self.cut(), &self.scene.stage);
+        let (rules, target) = match one_way {
+            true => (
+                vec![stage.network.impose(a, b, flow)],
+                format!("{a} to {b}"),
+            ),
+            false => (
+                stage.network.between(a, b, flow).into(),
+                format!("{a} and {b}"),
+            ),
+        };
+        // A member loses nothing with its link to a worker.
+        let mut harmed = vec![name.clone()];
+        harmed.extend((other != ANY && !stage.is_worker(&name)).then(|| other.to_owned()));
+        self.hold(&rules, Hit { target, harmed }).await
     }
 
-    async fn isolate_leader(&mut self) -> Hit {
+    async fn isolate_leader(&mut self) -> Option<Hit> {
         let (leader, flow, stage) = (self.scene.leader()?, self.cut(), &self.scene.stage);
         let peers = stage.members().into_iter().filter(|peer| *peer != leader);
         let rules = peers.flat_map(|peer| stage.network.between(&leader, &peer, flow));
-        self.hold(&Vec::from_iter(rules), leader).await
+        self.hold(&Vec::from_iter(rules), Hit::of(&leader)).await
     }
 
-    async fn delay(&mut self) -> Hit {
+    async fn delay(&mut self) -> Option<Hit> {
         let name = self.candidates(true).swap_remove(0);
         let delay = Duration::from_millis(self.random.random_range(10..400));
         let rules = self
@@ -170,7 +245,11 @@ impl<'a> Strike<'a> {
             .stage
             .network
             .between(&name, ANY, Flow::Delay(delay));
-        self.hold(&rules, format!("{name} by {delay:?}")).await
+        let hit = Hit {
+            target: format!("{name} by {delay:?}"),
+            harmed: vec![name],
+        };
+        self.hold(&rules, hit).await
     }
 
     /// After a partition, connections are either broken or deliver what is long out of date.
@@ -183,15 +262,15 @@ impl<'a> Strike<'a> {
     }
 
     /// Rules that no traffic met have had no effect.
-    async fn hold(&self, rules: &[Arc<Rule>], target: String) -> Hit {
+    async fn hold(&self, rules: &[Arc<Rule>], hit: Hit) -> Option<Hit> {
         sleep(self.length).await;
         rules
             .iter()
             .for_each(|rule| self.scene.stage.network.lift(rule));
-        rules.iter().any(|rule| rule.hits() > 0).then_some(target)
+        rules.iter().any(|rule| rule.hits() > 0).then_some(hit)
     }
 
-    async fn wipe(&mut self) -> Result<Hit> {
+    async fn wipe(&mut self) -> Result<Option<Hit>> {
         let (stage, Some(claim)) = (&self.scene.stage, self.claim(false)) else {
             return Ok(None);
         };
@@ -201,9 +280,12 @@ impl<'a> Strike<'a> {
         Ok(self.until_ready(&claim.name).await)
     }
 
-    async fn grow_and_shrink(&mut self) -> Result<Hit> {
+    async fn grow_and_shrink(&mut self) -> Result<Option<Hit>> {
         let (stage, client) = (&self.scene.stage, &self.scene.client);
-        let name = format!("m{}", stage.founders.len() + self.number + 1);
+        let name = stage.unused_member_id();
+        if self.mixed_members && self.random.random() {
+            stage.set_binary(&name, Binary::Old);
+        }
         stage.start(&name)?;
         let joined = self.until_ready(&name).await;
         sleep(self.length).await;
@@ -225,7 +307,7 @@ impl<'a> Strike<'a> {
         Ok(joined)
     }
 
-    async fn fall_behind(&mut self) -> Result<Hit> {
+    async fn fall_behind(&mut self) -> Result<Option<Hit>> {
         let (stage, Some(claim)) = (&self.scene.stage, self.claim(false)) else {
             return Ok(None);
         };
@@ -242,21 +324,11 @@ impl<'a> Strike<'a> {
         let _ = timeout(PATIENCE / 3, together((0..FILLERS).map(|_| filler()))).await;
         stage.start(&claim.name)?;
         let hit = self.until_ready(&claim.name).await;
-        Ok(hit.filter(|name| stage.has_logged(name, "installing a snapshot")))
+        Ok(hit.filter(|_| stage.has_logged(&claim.name, "installing a snapshot")))
     }
 
-    /// Waits until a member votes and has caught up.
-    async fn until_ready(&self, member: &str) -> Hit {
-        let start = Instant::now();
-        while !self.scene.stage.has_logged(member, "this member is ready") {
-            if start.elapsed() > PATIENCE {
-                self.scene
-                    .recorder
-                    .mishap(format!("{member} was not ready after {PATIENCE:?}"));
-                return None;
-            }
-            sleep(LOOK_EVERY).await;
-        }
-        Some(member.into())
+    async fn until_ready(&self, member: &str) -> Option<Hit> {
+        let ready = self.scene.stage.until_ready(member).await;
+        ready.then(|| Hit::of(member))
     }
 }

@@ -1,5 +1,4 @@
-//! What one run saw. From outside the processes, the moment of a change is known only to lie in
-//! an interval, so much of it does not fit the simulator's history, whose times are exact.
+//! What one run saw, as it is written to `history.json`. `judge` makes a history of it.
 
 use std::time::{Instant, SystemTime, UNIX_EPOCH};
 
@@ -7,7 +6,9 @@ use parking_lot::Mutex;
 use serde::Serialize;
 
 use super::Fault;
+use crate::chaos::history::store::{Call, Change, Contents};
 use crate::chaos::history::{Event, History, Server, Text};
+use crate::model::Token;
 
 /// Times count from the start of the run.
 #[derive(Default, Serialize)]
@@ -15,17 +16,27 @@ pub(super) struct Record {
     /// What workers printed, and what the run did.
     pub events: History,
     pub faults: Vec<Episode>,
+    pub stalls: Vec<Stall>,
+    /// The cluster version at the start.
+    pub first_version: u32,
+    pub raise: Option<Raise>,
+    /// When the setting `lease` was lowered to the run's.
+    pub lease_set_ms: u64,
     pub leaders: Vec<Reign>,
+    pub elections: Vec<Election>,
+    /// In the order of their answers.
     pub calls: Vec<Call>,
     /// For each watcher, the changes of keys that it was sent, in order.
-    pub watches: Vec<Vec<Stored>>,
+    pub watches: Vec<Vec<Watched>>,
     /// The store at the end. `None` if it could not be read.
     pub contents: Option<Contents>,
+    pub commits: Vec<CommitCall>,
+    pub checkpoints: Vec<CheckpointRead>,
     pub routes: Vec<Sighting>,
     pub deaths: Vec<Death>,
     /// Whether all members told their digest at one last index.
     pub digests_compared: bool,
-    /// Processes that ended unbidden or panicked, and faults that were never recovered from.
+    /// Processes that ended by themselves or raised an alarm, and faults that were never recovered from.
     pub mishaps: Vec<(u64, String)>,
 }
 
@@ -34,8 +45,33 @@ pub(super) struct Record {
 pub(super) struct Episode {
     pub fault: Fault,
     pub target: String,
+    /// The processes that it harmed.
+    pub harmed: Vec<String>,
     pub from_ms: u64,
     pub to_ms: u64,
+}
+
+/// A time in which the host held the run up.
+#[derive(Serialize)]
+pub(super) struct Stall {
+    pub resource: Resource,
+    pub from_ms: u64,
+    pub to_ms: u64,
+}
+
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Resource {
+    Processor,
+    Disk,
+}
+
+/// The cluster version was raised, at some moment up to `at_ms`.
+#[derive(Clone, Copy, Serialize)]
+pub(crate) struct Raise {
+    pub from: u32,
+    pub to: u32,
+    pub at_ms: u64,
 }
 
 #[derive(Serialize)]
@@ -44,71 +80,41 @@ pub(super) struct Reign {
     pub leader: Option<String>,
 }
 
-/// One call to the key-value store.
-#[derive(Clone, Debug, Serialize)]
-pub(super) struct Call {
-    pub client: u32,
-    pub sent_us: u64,
-    pub answered_us: u64,
-    pub key: String,
-    #[serde(flatten)]
-    pub request: Request,
-    #[serde(flatten)]
-    pub answer: Answer,
-}
-
-/// No value is written twice in a run.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(tag = "request", rename_all = "snake_case")]
-pub(super) enum Request {
-    Get,
-    Put {
-        value: u64,
-    },
-    /// A put, if the key holds `expected`.
-    Swap {
-        expected: Option<u64>,
-        value: u64,
-    },
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(tag = "answer", rename_all = "snake_case")]
-pub(super) enum Answer {
-    Read {
-        found: Option<u64>,
-    },
-    Written {
-        revision: i64,
-    },
-    /// The key held something else than the swap expected.
-    Mismatch,
-    NotApplied,
-    Unknown,
-}
-
-impl Request {
-    pub fn value(self) -> Option<u64> {
-        match self {
-            Self::Get => None,
-            Self::Put { value } | Self::Swap { value, .. } => Some(value),
-        }
-    }
-}
-
-/// A key's value as of the write at `revision`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub(super) struct Stored {
-    pub revision: i64,
-    pub key: String,
-    pub value: u64,
+/// The first time that any member logged who leads a term.
+#[derive(Serialize)]
+pub(super) struct Election {
+    pub at_ms: u64,
+    pub leader: String,
+    pub term: u64,
 }
 
 #[derive(Serialize)]
-pub(super) struct Contents {
-    pub revision: i64,
-    /// Each key's last write, and how many writes it has had.
-    pub keys: Vec<(Stored, i64)>,
+pub(super) struct Watched {
+    #[serde(flatten)]
+    pub change: Change,
+    /// The same for all that came in one answer.
+    pub seen_us: u64,
+}
+
+/// A commit of a checkpoint. A channel has one at a time.
+#[derive(Serialize)]
+pub(super) struct CommitCall {
+    pub channel: u32,
+    pub token: Token,
+    pub checkpoint: u64,
+    /// Otherwise it was refused for its token.
+    pub accepted: bool,
+    pub sent_ms: u64,
+    pub answered_ms: u64,
+}
+
+/// A read of a channel's checkpoint, between two of its commits.
+#[derive(Serialize)]
+pub(super) struct CheckpointRead {
+    pub channel: u32,
+    pub checkpoint: Option<u64>,
+    pub asked_ms: u64,
+    pub seen_ms: u64,
 }
 
 /// The routes, as they were at some moment up to `seen_ms`.
@@ -168,6 +174,30 @@ impl Recorder {
 
     pub fn note(&self, event: Event) {
         self.with(|record| record.events.record(self.now_ms(), event));
+    }
+
+    /// Records a fault that took effect, and has just been undone.
+    pub fn fault(&self, fault: Fault, target: String, harmed: Vec<String>, from_ms: u64) {
+        let event = Event::Fault {
+            fault: fault.to_string().into(),
+            target: target.as_str().into(),
+        };
+        let episode = Episode {
+            fault,
+            target,
+            harmed,
+            from_ms,
+            to_ms: self.now_ms(),
+        };
+        self.with(|record| {
+            record.events.record(from_ms, event);
+            record.faults.push(episode);
+        });
+    }
+
+    /// Notes what happened at some moment since `since_ms`.
+    pub fn note_since(&self, since_ms: u64, event: Event) {
+        self.with(|record| record.events.record_between(since_ms, self.now_ms(), event));
     }
 
     pub fn mishap(&self, what: String) {

@@ -10,23 +10,24 @@ use anyhow::{Context, Result, bail};
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 use serde::Serialize;
+use tokio::sync::RwLock;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-use super::record::{Answer, Record, Recorder};
+use super::record::{Raise, Record, Recorder};
 use super::stage::Stage;
 use super::together::together;
-use super::workload::{keys, observer, operator};
-use super::{Fault, checks, schedule, timeline, witness};
+use super::workload::clients::{self, CALL_TIMEOUT};
+use super::workload::{digests, keys, operator};
+use super::{Fault, judge, schedule, stalls, timeline, upgrade, witness};
 use crate::chaos::checks::Verdict;
 use crate::chaos::history::Event;
-use crate::client::{Client, ClientOptions, MemberRole, NodeState};
+use crate::chaos::history::store::Answer;
+use crate::client::{Client, MemberRole, NodeState};
 
 pub(super) const LEASE: Duration = Duration::from_secs(3);
 /// How long the cluster may take over anything that it must do.
 pub(super) const PATIENCE: Duration = Duration::from_secs(90);
-/// Shorter than some faults, so that calls end in each of the ways that they can.
-const CALL_TIMEOUT: Duration = Duration::from_secs(2);
 const LOOK_EVERY: Duration = Duration::from_millis(100);
 
 pub(crate) struct Options {
@@ -36,6 +37,7 @@ pub(crate) struct Options {
     pub faults: Vec<Fault>,
     pub members: u8,
     pub workers: u8,
+    pub old_binary: Option<PathBuf>,
     pub worker_command: Option<String>,
     pub out: PathBuf,
 }
@@ -57,6 +59,9 @@ pub(crate) struct Report {
     #[serde(flatten)]
     pub totals: Progress,
     pub acknowledged_writes: usize,
+    /// How often the host held the run up.
+    pub stalls: usize,
+    pub raise: Option<Raise>,
     pub history: String,
     pub timeline: String,
 }
@@ -68,9 +73,17 @@ pub(super) struct Scene {
     pub client: Client,
     /// Cancelled when the last fault has been undone.
     pub calm: CancellationToken,
+    /// Whoever locks it for writing holds back the clients' next writes.
+    pub writes: RwLock<()>,
 }
 
 impl Scene {
+    /// Waits while writes are held back. Returns whether the faults still go on.
+    pub async fn may_write(&self) -> bool {
+        drop(self.writes.read().await);
+        !self.calm.is_cancelled()
+    }
+
     /// The leader as last seen.
     pub fn leader(&self) -> Option<String> {
         self.recorder
@@ -78,7 +91,7 @@ impl Scene {
     }
 
     /// Waits for `holds`, for as long as the cluster may take. Returns whether it came to hold.
-    async fn until(&self, mut holds: impl AsyncFnMut() -> bool) -> bool {
+    pub async fn until(&self, mut holds: impl AsyncFnMut() -> bool) -> bool {
         let start = Instant::now();
         while !holds().await {
             if start.elapsed() > PATIENCE || self.recorder.with(|record| !record.mishaps.is_empty())
@@ -117,27 +130,27 @@ pub(crate) async fn run(options: &Options, show: impl Fn(Progress)) -> Result<Re
         recorder,
         client,
         calm: CancellationToken::new(),
+        writes: RwLock::default(),
     };
+    let on_members_disk = File::create(scene.stage.data_dir("probe"))?;
+    stalls::measure(&scene.recorder, on_members_disk)?;
     set_up(&scene).await?;
-    let clients = clients(&scene)?;
-    let watchers = together(
-        [clients.first(), clients.last()]
-            .into_iter()
-            .flatten()
-            .map(|c| keys::watch(&scene, c.store())),
-    );
+    let readers = together(clients::readers(&scene)?);
     tokio::select! {
-        ended = play(&scene, options, &clients) => ended?,
-        _ = async { tokio::join!(watchers, observer::run(&scene), tell(&scene, show)) } => {}
+        ended = play(&scene, options) => ended?,
+        _ = async { tokio::join!(readers, tell(&scene, show)) } => {}
     }
     scene.stage.kill_all();
     witness::collect(&scene.stage, &scene.recorder);
     let record = scene.recorder.with(std::mem::take);
-    tokio::task::block_in_place(|| conclude(&record, options))
+    tokio::task::block_in_place(|| conclude(&record, &scene.stage, options))
 }
 
 async fn set_up(scene: &Scene) -> Result<()> {
     let stage = &scene.stage;
+    if stage.has_two_binaries() {
+        upgrade::mix_binaries(stage);
+    }
     for name in stage.founders.iter().chain(&stage.workers) {
         stage.start(name)?;
     }
@@ -150,22 +163,16 @@ async fn set_up(scene: &Scene) -> Result<()> {
         }
     }
     let client = scene.client.with_timeout(PATIENCE);
+    let version = client.status().await?.version.in_force;
     operator::set_up(&client).await?;
+    let now_ms = scene.recorder.now_ms();
+    scene
+        .recorder
+        .with(|record| (record.first_version, record.lease_set_ms) = (version, now_ms));
     client
         .wait(None, PATIENCE)
         .await
         .context("before any fault")
-}
-
-/// One client for each founder alone, which stays with it when it is cut off, and two that roam.
-fn clients(scene: &Scene) -> Result<Vec<Client>> {
-    let endpoints = scene.stage.endpoints()?;
-    let loyal = endpoints
-        .iter()
-        .map(|endpoint| ClientOptions::new([endpoint]).discover(false));
-    let roaming = [(); 2].map(|()| ClientOptions::new(&endpoints));
-    let client = |options: ClientOptions| Ok(Client::with_options(options.timeout(CALL_TIMEOUT))?);
-    loyal.chain(roaming).map(client).collect()
 }
 
 async fn tell(scene: &Scene, show: impl Fn(Progress)) {
@@ -188,36 +195,28 @@ fn totals(record: &Record) -> Progress {
     }
 }
 
-async fn play(scene: &Scene, options: &Options, clients: &[Client]) -> Result<()> {
+async fn play(scene: &Scene, options: &Options) -> Result<()> {
     let mut seeds = StdRng::seed_from_u64(options.seed);
-    let mut random = || StdRng::from_rng(&mut seeds);
-    let faults = schedule::run(scene, options, random());
+    let faults = schedule::run(scene, options, StdRng::from_rng(&mut seeds));
     let faults = async {
         let _calm = scene.calm.clone().drop_guard();
-        faults.await?;
-        anyhow::Ok(())
+        faults.await
     };
-    let operator = operator::run(scene, random());
-    let callers = (1..)
-        .zip(clients)
-        .map(|(n, client)| keys::call(scene, client.store(), n, random()));
-    tokio::join!(faults, operator, together(callers)).0?;
+    let writers = together(clients::writers(scene, seeds)?);
+    tokio::join!(faults, writers).0?;
     scene.recorder.note(Event::Calm);
     settle(scene).await;
     let contents = keys::contents(scene).await.ok();
     let revision = contents.as_ref().map_or(0, |contents| contents.revision);
-    // Digests that were compared before now may not have been of the last entry.
+    let compared = digests::compare_all(scene).await;
     scene
         .recorder
-        .with(|record| (record.contents, record.digests_compared) = (contents, false));
-    let complete = |record: &mut Record| {
-        let mut ends = record
-            .watches
-            .iter()
-            .map(|watch| watch.last().map_or(1, |last| last.revision));
-        record.digests_compared && ends.all(|end| end >= revision)
+        .with(|record| (record.contents, record.digests_compared) = (contents, compared));
+    let all_watched = |record: &mut Record| {
+        let mut watches = record.watches.iter();
+        watches.all(|watch| watch.last().map_or(1, |last| last.change.revision) >= revision)
     };
-    scene.until(async || scene.recorder.with(complete)).await;
+    scene.until(async || scene.recorder.with(all_watched)).await;
     Ok(())
 }
 
@@ -264,15 +263,11 @@ async fn change_leader(scene: &Scene) -> bool {
         command: format!("transfer-leader {}", next.id).into(),
         error: outcome.as_ref().err().map(|error| error.message().into()),
     });
-    if outcome.is_ok() {
-        let member = next.id.as_str().into();
-        scene.recorder.note(Event::Elected { member, term: 0 });
-    }
     outcome.is_ok()
 }
 
-fn conclude(record: &Record, options: &Options) -> Result<Report> {
-    let verdicts = checks::judge(record);
+fn conclude(record: &Record, stage: &Stage, options: &Options) -> Result<Report> {
+    let verdicts = judge::verdicts(record, stage);
     let [history, timeline] = ["history.json", "timeline.html"].map(|name| options.out.join(name));
     let write = || {
         let mut file = BufWriter::new(File::create(&history)?);
@@ -291,6 +286,8 @@ fn conclude(record: &Record, options: &Options) -> Result<Report> {
         verdicts,
         totals: totals(record),
         acknowledged_writes: written.count(),
+        stalls: record.stalls.len(),
+        raise: record.raise,
         history: history.display().to_string(),
         timeline: timeline.display().to_string(),
     })

@@ -9,19 +9,19 @@ use rand::rngs::StdRng;
 use rand::seq::SliceRandom;
 use rand::{Rng, SeedableRng};
 use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
 
 use super::faults::Strike;
-use super::record::Episode;
-use super::run::{LEASE, Scene};
-use super::{Fault, Options};
+use super::run::{LEASE, PATIENCE, Scene};
+use super::{Fault, Options, upgrade};
 use crate::chaos::history::Event;
 
 const SHORTEST: Duration = Duration::from_millis(300);
 /// Some faults outlast the lease, and some do not.
 const LONGEST: Duration = LEASE.saturating_mul(2);
 
-/// Begins faults for the run's duration, and returns when the last has been undone. Faults that
-/// have yet to take effect by then, as on a busy machine, get as long again.
+/// Begins faults for the run's duration, and returns when the last has been undone. With two
+/// binaries, the cluster version is raised after two thirds of it.
 pub(super) async fn run(scene: &Scene, options: &Options, mut random: StdRng) -> Result<()> {
     let mut faults = options.faults.clone();
     for fault in &faults {
@@ -29,32 +29,67 @@ pub(super) async fn run(scene: &Scene, options: &Options, mut random: StdRng) ->
         scene.recorder.note(Event::FaultAsked { fault });
     }
     faults.shuffle(&mut random);
-    let (surgery, first): (Vec<_>, Vec<_>) = faults.into_iter().partition(|f| f.is_surgery());
-    // These two start at opposite ends, so that every fault soon has a turn.
-    let second = first.iter().rev().copied().collect();
-    let lanes = [surgery, first, second].map(|deck| Lane {
-        scene,
-        deck: deck.into(),
-        random: StdRng::from_rng(&mut random),
-        start: Instant::now(),
-        duration: options.duration,
-    });
-    try_join_all(lanes.map(Lane::run)).await?;
-    Ok(())
+    if !scene.stage.has_two_binaries() {
+        let whole = Phase::new(scene, options.duration, false);
+        return whole.run(&faults, &mut random).await;
+    }
+    let mixed = Phase::new(scene, options.duration * 2 / 3, true);
+    mixed.run(&faults, &mut random).await?;
+    upgrade::compare_binaries(scene).await?;
+
+    // From here on only workers change their binary, and the user's own have none to change.
+    faults.retain(|fault| !(fault.changes_binary() && scene.stage.has_users_workers()));
+    // The raise needs an answer from every member, which surgery would put off for long.
+    let light = Vec::from_iter(faults.iter().copied().filter(|fault| !fault.is_surgery()));
+    let raising = Phase::new(scene, PATIENCE, false);
+    let raise = async {
+        let _over = raising.over.clone().drop_guard();
+        upgrade::raise_version(scene).await
+    };
+    tokio::try_join!(raise, raising.run(&light, &mut random))?;
+
+    let raised = Phase::new(scene, options.duration / 3, false);
+    raised.run(&faults, &mut random).await
 }
 
-struct Lane<'a> {
+/// A stretch of the run in which faults begin. Those that have yet to take effect at its end, as on
+/// a busy machine, get as long again.
+struct Phase<'a> {
     scene: &'a Scene,
-    deck: VecDeque<Fault>,
-    random: StdRng,
     start: Instant,
     duration: Duration,
+    /// Ends it early.
+    over: CancellationToken,
+    /// How many faults had taken effect before it.
+    earlier_faults: usize,
+    mixed_members: bool,
 }
 
-impl Lane<'_> {
-    async fn run(mut self) -> Result<()> {
-        let mut number = 0;
-        while let Some(fault) = self.draw() {
+impl<'a> Phase<'a> {
+    fn new(scene: &'a Scene, duration: Duration, mixed_members: bool) -> Self {
+        Self {
+            scene,
+            start: Instant::now(),
+            duration,
+            over: CancellationToken::new(),
+            earlier_faults: scene.recorder.with(|record| record.faults.len()),
+            mixed_members,
+        }
+    }
+
+    async fn run(&self, faults: &[Fault], random: &mut StdRng) -> Result<()> {
+        let (surgery, first): (Vec<Fault>, Vec<_>) =
+            faults.iter().copied().partition(|f| f.is_surgery());
+        // These two start at opposite ends, so that every fault soon has a turn.
+        let second = first.iter().rev().copied().collect();
+        let lanes = [surgery, first, second];
+        try_join_all(lanes.map(|deck| self.lane(deck.into(), StdRng::from_rng(random)))).await?;
+        Ok(())
+    }
+
+    async fn lane(&self, mut deck: VecDeque<Fault>, mut random: StdRng) -> Result<()> {
+        let mut dealt = 0;
+        while let Some(fault) = self.draw(&mut deck) {
             let longest = match self.has_fired(fault) {
                 true => LONGEST,
                 // So that even a short run has time for them all.
@@ -66,57 +101,40 @@ impl Lane<'_> {
             } else {
                 longest
             };
-            let pause = self.random.random_range(SHORTEST..=rest);
+            let pause = random.random_range(SHORTEST..=rest);
             let mut strike = Strike {
                 scene: self.scene,
-                length: self.random.random_range(SHORTEST..=longest),
-                random: StdRng::from_rng(&mut self.random),
-                number,
+                length: random.random_range(SHORTEST..=longest),
+                random: StdRng::from_rng(&mut random),
+                mixed_members: self.mixed_members,
             };
-            let from_ms = self.scene.recorder.now_ms();
-            if let Some(target) = strike.deal(fault).await? {
-                self.note(fault, target, from_ms);
-            }
-            number += 1;
-            if number % self.deck.len() == 0 {
-                self.deck.make_contiguous().shuffle(&mut self.random);
+            strike.deal(fault).await?;
+            dealt += 1;
+            if dealt % deck.len() == 0 {
+                deck.make_contiguous().shuffle(&mut random);
             }
             let left = self.duration.saturating_sub(self.start.elapsed());
-            sleep(pause.min(left.max(SHORTEST))).await;
+            let pause = sleep(pause.min(left.max(SHORTEST)));
+            self.over.run_until_cancelled(pause).await;
         }
         Ok(())
     }
 
     /// The next fault, which goes to the bottom of the deck.
-    fn draw(&mut self) -> Option<Fault> {
+    fn draw(&self, deck: &mut VecDeque<Fault>) -> Option<Fault> {
         let elapsed = self.start.elapsed();
         let is_due = |&fault: &Fault| {
             elapsed < self.duration || elapsed < 2 * self.duration && !self.has_fired(fault)
         };
-        let place = self.deck.iter().position(is_due)?;
-        self.deck.rotate_left(place + 1);
-        self.deck.back().copied()
+        let place = deck.iter().position(is_due);
+        deck.rotate_left(place.filter(|_| !self.over.is_cancelled())? + 1);
+        deck.back().copied()
     }
 
     fn has_fired(&self, fault: Fault) -> bool {
-        let recorder = &self.scene.recorder;
-        recorder.with(|record| record.faults.iter().any(|episode| episode.fault == fault))
-    }
-
-    fn note(&self, fault: Fault, target: String, from_ms: u64) {
-        let event = Event::Fault {
-            fault: fault.to_string().into(),
-            target: target.as_str().into(),
-        };
-        let to_ms = self.scene.recorder.now_ms();
         self.scene.recorder.with(|record| {
-            record.events.record(from_ms, event);
-            record.faults.push(Episode {
-                fault,
-                target,
-                from_ms,
-                to_ms,
-            });
-        });
+            let ours = &record.faults[self.earlier_faults..];
+            ours.iter().any(|episode| episode.fault == fault)
+        })
     }
 }

@@ -25,13 +25,29 @@ pub(super) const SNAPSHOT_ENTRIES: u64 = 200;
 const GRACE: Duration = Duration::from_secs(10);
 const LOOK_EVERY: Duration = Duration::from_millis(20);
 
+/// An owner's load prints the checkpoint that came with it into the worker's log, which the
+/// worker's events leave out.
+const PRINT_CHECKPOINT: &str = r#"[ "$SHARDWRIGHT_EVENT $SHARDWRIGHT_KIND" != "load owner" ] ||
+    echo "checkpoint of token $SHARDWRIGHT_OWNER_TOKEN: $SHARDWRIGHT_CHECKPOINT""#;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Binary {
+    /// The one that `--old-binary` names.
+    Old,
+    /// This program.
+    New,
+}
+
 pub(super) struct Stage {
     running: Mutex<BTreeMap<String, Process>>,
-    /// How often each name has been started.
-    runs: Mutex<BTreeMap<String, u64>>,
+    /// The times at which each name has been started.
+    runs: Mutex<BTreeMap<String, Vec<u64>>>,
     /// Names that a fault is at work on.
     claimed: Mutex<BTreeSet<String>>,
     seats: Mutex<BTreeMap<String, (Port, String)>>,
+    /// Names whose next start is on the old binary.
+    on_old_binary: Mutex<BTreeSet<String>>,
+    old_binary: Option<PathBuf>,
     pub network: Network,
     pub founders: Vec<String>,
     pub workers: Vec<String>,
@@ -63,6 +79,8 @@ impl Stage {
             runs: Mutex::default(),
             claimed: Mutex::default(),
             seats: Mutex::default(),
+            on_old_binary: Mutex::default(),
+            old_binary: options.old_binary.clone(),
             network: Network::new()?,
             founders: names('m', options.members),
             workers: names('w', options.workers),
@@ -105,8 +123,42 @@ impl Stage {
         members.chain(&self.founders).cloned().collect()
     }
 
+    pub fn unused_member_id(&self) -> String {
+        format!("m{}", self.seats.lock().len() + 1)
+    }
+
     pub fn is_worker(&self, name: &str) -> bool {
         self.workers.iter().any(|worker| worker == name)
+    }
+
+    pub fn has_two_binaries(&self) -> bool {
+        self.old_binary.is_some()
+    }
+
+    pub fn has_users_workers(&self) -> bool {
+        self.worker_command.is_some()
+    }
+
+    pub fn binary(&self, name: &str) -> Binary {
+        match self.on_old_binary.lock().contains(name) {
+            true => Binary::Old,
+            false => Binary::New,
+        }
+    }
+
+    /// It holds from the next start of `name`.
+    pub fn set_binary(&self, name: &str, binary: Binary) {
+        match binary {
+            Binary::Old => self.on_old_binary.lock().insert(name.into()),
+            Binary::New => self.on_old_binary.lock().remove(name),
+        };
+    }
+
+    fn program(&self, name: &str) -> Result<Command> {
+        Ok(match (self.binary(name), &self.old_binary) {
+            (Binary::Old, Some(path)) => rig::shielded(Command::new(path)),
+            _ => rig::ourselves()?,
+        })
     }
 
     /// Starts a worker, a founder, or under any other name a member that joins.
@@ -115,19 +167,25 @@ impl Stage {
             true => self.worker(name)?,
             false => self.member(name)?,
         };
-        *self.runs.lock().entry(name.into()).or_default() += 1;
+        let now_ms = self.recorder.now_ms();
+        self.runs
+            .lock()
+            .entry(name.into())
+            .or_default()
+            .push(now_ms);
         let run = self.latest(name);
         command.stdout(File::create(self.file(&run, "out"))?);
         command.stderr(File::create(self.file(&run, "log"))?);
         let process = self.network.start(name, &mut command);
-        let process = process.with_context(|| format!("cannot start {name}"))?;
+        let program = command.get_program().display();
+        let process = process.with_context(|| format!("cannot start {program} as {name}"))?;
         self.running.lock().insert(name.into(), process);
         Ok(())
     }
 
     fn member(&self, id: &str) -> Result<Command> {
         let ((listen, proxy), endpoints) = (self.seat(id)?, self.endpoints()?);
-        let mut command = rig::ourselves()?;
+        let mut command = self.program(id)?;
         command.args([
             "server",
             "--id",
@@ -158,8 +216,9 @@ impl Stage {
             command = rig::shielded(Command::new("/bin/sh"));
             command.args(["-c", line]).env("SHARDWRIGHT_NODE", id);
         } else {
-            command = rig::ourselves()?;
+            command = self.program(id)?;
             command.args(["worker", "--json", "--load-delay=50ms", "--id", id]);
+            command.args(["--hook", PRINT_CHECKPOINT]);
         }
         command.env("SHARDWRIGHT_ENDPOINTS", self.endpoints()?.join(","));
         Ok(command)
@@ -236,19 +295,25 @@ impl Stage {
         self.running.lock().clear();
     }
 
+    /// The last run of `name` that had been started by then.
+    pub fn run_at(&self, name: &str, at_ms: u64) -> u64 {
+        let runs = self.runs.lock();
+        let starts = runs.get(name).into_iter().flatten();
+        starts.filter(|&&start_ms| start_ms <= at_ms).count() as u64
+    }
+
     fn latest(&self, name: &str) -> history::Process {
-        let run = self.runs.lock().get(name).copied().unwrap_or_default();
         history::Process {
             node: name.into(),
-            run,
+            run: self.run_at(name, u64::MAX),
         }
     }
 
     /// Every run of every process so far.
     pub fn all_runs(&self) -> Vec<history::Process> {
         let runs = self.runs.lock().clone().into_iter();
-        runs.flat_map(|(name, count)| {
-            (1..=count).map(move |run| history::Process {
+        runs.flat_map(|(name, starts)| {
+            (1..=starts.len() as u64).map(move |run| history::Process {
                 node: name.as_str().into(),
                 run,
             })
@@ -259,6 +324,20 @@ impl Stage {
     pub fn file(&self, run: &history::Process, extension: &str) -> PathBuf {
         self.logs
             .join(format!("{}.{}.{extension}", run.node, run.run))
+    }
+
+    /// Waits until a member votes and has caught up. Returns whether it did so in time.
+    pub async fn until_ready(&self, member: &str) -> bool {
+        let start = Instant::now();
+        while !self.has_logged(member, "this member is ready") {
+            if start.elapsed() > PATIENCE {
+                let mishap = format!("{member} was not ready after {PATIENCE:?}");
+                self.recorder.mishap(mishap);
+                return false;
+            }
+            sleep(5 * LOOK_EVERY).await;
+        }
+        true
     }
 
     /// Whether the latest run of `name` has logged `words`.

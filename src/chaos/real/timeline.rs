@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::record::{Answer, Record};
+use super::record::{Record, Resource};
 use crate::chaos::checks::Verdict;
 use crate::chaos::history::Event;
 use crate::model::Kind;
@@ -125,6 +125,21 @@ impl Chart {
                 episodes.map(|e| (e.from_ms, e.to_ms, &*e.target)),
             );
         }
+        if !record.stalls.is_empty() {
+            let stalls = record.stalls.iter().map(|stall| {
+                let label = match stall.resource {
+                    Resource::Processor => "processor",
+                    Resource::Disk => "disk",
+                };
+                (stall.from_ms, stall.to_ms, label)
+            });
+            self.row("host stalled", stalls);
+        }
+        if let Some(raise) = record.raise {
+            let [from, to] = [raise.from, raise.to].map(|version| version.to_string());
+            let spans = [(0, raise.at_ms, &*from), (raise.at_ms, self.end_ms, &*to)];
+            self.row("cluster version", spans);
+        }
     }
 
     fn leaders(&mut self, record: &Record) {
@@ -203,9 +218,8 @@ impl Chart {
             );
         }
         for (failed, colour) in [(false, COLOURS[0]), (true, RED)] {
-            let calls = record.calls.iter().filter(|call| {
-                matches!(call.answer, Answer::NotApplied | Answer::Unknown) == failed
-            });
+            let calls = record.calls.iter();
+            let calls = calls.filter(|call| call.answer.is_failure() == failed);
             let dots = calls.map(|call| {
                 (
                     self.x(call.sent_us / 1000) as u64 & !1,

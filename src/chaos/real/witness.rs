@@ -1,10 +1,13 @@
 //! Reads what the processes printed into the record.
 
+use std::collections::BTreeMap;
+use std::time::UNIX_EPOCH;
+
 use serde::Deserialize;
 
-use super::record::Recorder;
+use super::record::{Election, Recorder};
 use super::stage::{Stage, read};
-use crate::chaos::history::{Channel, Event, History, Item, Process};
+use crate::chaos::history::{Channel, Entry, Event, History, Item, Process};
 use crate::model::{Kind, Token};
 
 /// A worker's event. Lines of any other form are the worker's own business.
@@ -36,30 +39,63 @@ enum Turn {
 }
 
 pub(super) fn collect(stage: &Stage, recorder: &Recorder) {
-    let mut told = Vec::new();
+    let (mut told, mut elections) = (Vec::new(), Vec::new());
     for run in stage.all_runs() {
-        if stage.is_worker(&run.node) {
-            told.extend(events(&run, &read(&stage.file(&run, "out")), recorder));
+        let log = read(&stage.file(&run, "log"));
+        let first_with = |words| log.lines().find(|line| line.contains(words));
+        if let Some(line) = first_with(" panicked at ") {
+            let message = format!("{run}: {line}");
+            recorder.note(Event::Panicked { message });
         }
-        let is_grave = |line: &&str| {
-            line.contains(" panicked at ") || !stage.is_worker(&run.node) && line.contains("ALARM")
-        };
-        if let Some(line) = read(&stage.file(&run, "log")).lines().find(is_grave) {
-            recorder.mishap(format!("{run}: {line}"));
+        if stage.is_worker(&run.node) {
+            let checkpoints = log.lines().filter_map(checkpoint).collect();
+            let output = read(&stage.file(&run, "out"));
+            told.extend(events(&run, &output, &checkpoints, recorder));
+        } else {
+            elections.extend(log.lines().filter_map(|line| election(line, recorder)));
+            if let Some(line) = first_with("ALARM") {
+                recorder.mishap(format!("{run}: {line}"));
+            }
         }
     }
+    elections.sort_by_key(|election| (election.term, election.at_ms));
+    elections.dedup_by_key(|election| election.term);
     recorder.with(|record| {
         let ours = record.events.entries().iter();
-        told.extend(ours.map(|entry| (entry.at_ms, Turn::Director, entry.event.clone())));
-        told.sort_by_key(|&(at_ms, turn, _)| (at_ms, turn));
-        record.events = History::default();
-        for (at_ms, _, event) in told {
-            record.events.record(at_ms, event);
-        }
+        told.extend(ours.map(|entry| (Turn::Director, entry.clone())));
+        told.sort_by_key(|(turn, entry)| (entry.at_ms, *turn));
+        record.events = History::from_iter(told.into_iter().map(|(_, entry)| entry));
+        record.elections = elections;
     });
 }
 
-fn events(run: &Process, output: &str, recorder: &Recorder) -> Vec<(u64, Turn, Event)> {
+/// From a line of a member's log.
+fn election(line: &str, recorder: &Recorder) -> Option<Election> {
+    let (start, fields) = line.split_once("the cluster has a leader")?;
+    let time = humantime::parse_rfc3339(start.split_whitespace().next()?).ok()?;
+    let field = |name| fields.split_whitespace().find_map(|f| f.strip_prefix(name));
+    Some(Election {
+        at_ms: recorder.since_start(time.duration_since(UNIX_EPOCH).ok()?.as_millis() as u64),
+        leader: field("leader=")?.trim_matches('"').into(),
+        term: field("term=")?.parse().ok()?,
+    })
+}
+
+/// From a line of a worker's log, where its hook prints what each owner started from.
+fn checkpoint(line: &str) -> Option<(Token, u64)> {
+    let (token, checkpoint) = line
+        .split_once("checkpoint of token ")?
+        .1
+        .split_once(": ")?;
+    Some((Token(token.parse().ok()?), checkpoint.parse().ok()?))
+}
+
+fn events(
+    run: &Process,
+    output: &str,
+    checkpoints: &BTreeMap<Token, u64>,
+    recorder: &Recorder,
+) -> Vec<(Turn, Entry)> {
     let mut last_acquired_ms = None;
     let event = |line: Line| {
         let (process, token) = (run.clone(), line.token);
@@ -78,7 +114,7 @@ fn events(run: &Process, output: &str, recorder: &Recorder) -> Vec<(u64, Turn, E
                     process,
                     item,
                     token,
-                    checkpoint: None,
+                    checkpoint: token.and_then(|token| checkpoints.get(&token).copied()),
                 }
             }
             Verb::Released => Event::Released { process, item },
@@ -89,7 +125,12 @@ fn events(run: &Process, output: &str, recorder: &Recorder) -> Vec<(u64, Turn, E
         } else {
             Turn::Before
         };
-        (recorder.since_start(line.at_ms), turn, event)
+        let entry = Entry {
+            at_ms: recorder.since_start(line.at_ms),
+            since_ms: None,
+            event,
+        };
+        (turn, entry)
     };
     output
         .lines()

@@ -1,5 +1,13 @@
 //! The clients that call the cluster during the faults, and note what they see.
 
+mod caller;
+mod checkpoints;
+pub(super) mod clients;
+pub(super) mod digests;
+mod etcd;
 pub(super) mod keys;
-pub(super) mod observer;
+mod leases;
+mod observer;
 pub(super) mod operator;
+mod ranges;
+mod watchers;

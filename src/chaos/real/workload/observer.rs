@@ -1,13 +1,13 @@
-//! Clients that only look: at routes, deaths, leaders and digests.
+//! Clients that only look: at routes, deaths and leaders.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures::FutureExt;
 use tokio::time::sleep;
 
 use super::operator::COLLECTION;
-use crate::chaos::history::{Event, Server};
+use crate::chaos::history::{DownCause, Event, Server, Text};
 use crate::chaos::real::record::{Death, Reign, Sighting};
 use crate::chaos::real::run::Scene;
 use crate::chaos::real::together::together;
@@ -16,12 +16,12 @@ use crate::client::{ChannelRoute, MemberRole, Routes};
 const LOOK_EVERY: Duration = Duration::from_millis(200);
 
 /// Never returns.
-pub(in crate::chaos::real) async fn run(scene: &Scene) {
+pub(super) async fn run(scene: &Scene) {
     together([
         follow_routes(scene).boxed_local(),
         read_routes(scene).boxed_local(),
-        follow_deaths(scene).boxed_local(),
-        read_members(scene).boxed_local(),
+        follow_nodes(scene).boxed_local(),
+        follow_leader(scene).boxed_local(),
     ])
     .await;
 }
@@ -29,9 +29,13 @@ pub(in crate::chaos::real) async fn run(scene: &Scene) {
 /// A watch sees even brief gaps.
 async fn follow_routes(scene: &Scene) {
     loop {
-        let mut updates = scene.client.watch_routes(COLLECTION);
+        let (mut updates, mut last) = (scene.client.watch_routes(COLLECTION), Vec::new());
         while let Some(Ok(routes)) = updates.next().await {
-            sight(scene, None, &routes);
+            // Most updates bring only a checkpoint.
+            let named = Vec::from_iter(routes.channels.iter().map(servers));
+            if std::mem::replace(&mut last, named) != last {
+                sight(scene, None, &routes);
+            }
         }
         sleep(LOOK_EVERY).await;
     }
@@ -76,8 +80,11 @@ fn servers(channel: &ChannelRoute) -> Vec<Server> {
     servers
 }
 
-async fn follow_deaths(scene: &Scene) {
-    let (recorder, mut last, mut up) = (&scene.recorder, 0, BTreeSet::new());
+/// The cluster's own events tell when it registers a run of a worker, and when it gives one up.
+async fn follow_nodes(scene: &Scene) {
+    let (recorder, mut last) = (&scene.recorder, 0);
+    // For each node, the run that registered last, and whether it is still up.
+    let mut registered = BTreeMap::<Text, (u64, bool)>::new();
     loop {
         let mut updates = scene.client.follow_events();
         while let Some(Ok(event)) = updates.next().await {
@@ -85,29 +92,36 @@ async fn follow_deaths(scene: &Scene) {
                 continue;
             };
             last = event.id;
-            // A node that comes up while it is up has replaced its earlier run.
-            let given_up = match event.message.strip_prefix(&format!("node {node} ")) {
-                Some("is up") => !up.insert(node.clone()),
-                Some("is down") => up.remove(&node),
-                _ => false,
+            let cause = match event.message.strip_prefix(&format!("node {node} ")) {
+                Some("is up") => DownCause::Replaced,
+                Some("is down") => DownCause::Died,
+                _ => continue,
             };
-            if given_up {
-                let (proposed_ms, seen_ms) = (recorder.since_start(event.at_ms), recorder.now_ms());
+            let (node, proposed_ms) = (Text::from(node), recorder.since_start(event.at_ms));
+            let (run, is_up) = registered.entry(node.clone()).or_default();
+            if std::mem::replace(is_up, cause == DownCause::Replaced) {
                 let death = Death {
-                    node: node.into(),
+                    node: node.clone(),
                     proposed_ms,
-                    seen_ms,
+                    seen_ms: recorder.now_ms(),
                 };
                 recorder.with(|record| record.deaths.push(death));
+                let (node, run) = (node.clone(), *run);
+                recorder.note_since(proposed_ms, Event::Down { node, run, cause });
+            }
+            if *is_up {
+                if event.reason != "it is back in touch" {
+                    *run = scene.stage.run_at(&node, proposed_ms);
+                }
+                recorder.note_since(proposed_ms, Event::Up { node, run: *run });
             }
         }
         sleep(LOOK_EVERY).await;
     }
 }
 
-async fn read_members(scene: &Scene) {
+async fn follow_leader(scene: &Scene) {
     let client = scene.client.with_timeout(Duration::from_secs(1));
-    let mut noted = BTreeMap::new();
     loop {
         scene.stage.reap();
         let members = client.members().await.unwrap_or_default();
@@ -122,31 +136,6 @@ async fn read_members(scene: &Scene) {
             scene
                 .recorder
                 .with(|record| record.leaders.push(Reign { from_ms, leader }));
-        }
-        let mut indexes = BTreeSet::new();
-        for member in &members {
-            let digest = member.digest.as_ref().and_then(|digest| {
-                Some((digest.index, u64::from_str_radix(&digest.value, 16).ok()?))
-            });
-            indexes.insert(
-                digest
-                    .map(|(index, _)| index)
-                    .filter(|&index| index == member.applied),
-            );
-            if let Some((index, digest)) =
-                digest.filter(|&d| noted.insert(member.id.clone(), d) != Some(d))
-            {
-                scene.recorder.note(Event::Digest {
-                    member: member.id.as_str().into(),
-                    supports: crate::model::ClusterVersion::LATEST.0,
-                    index,
-                    digest,
-                });
-            }
-        }
-        let level = indexes.len() == 1 && !indexes.contains(&None);
-        if level && scene.calm.is_cancelled() && members.len() >= scene.stage.founders.len() {
-            scene.recorder.with(|record| record.digests_compared = true);
         }
         sleep(LOOK_EVERY).await;
     }

@@ -38,10 +38,14 @@ pub(in crate::chaos::real) async fn set_up(client: &Client) -> Result<(), Error>
     Ok(())
 }
 
-/// Gives commands until the faults are over.
-pub(in crate::chaos::real) async fn run(scene: &Scene, mut random: StdRng) {
+/// Gives commands until the faults are over. If they let no drain finish, one more follows them.
+pub(super) async fn run(scene: &Scene, mut random: StdRng) {
     let workers = &scene.stage.workers;
-    for turn in (0..).take_while(|_| !scene.calm.is_cancelled()) {
+    let mut any_drained = false;
+    for turn in 0.. {
+        if !scene.may_write().await {
+            break;
+        }
         match turn % 3 {
             0 => {
                 let replicas = random.random_range(1..=workers.len().min(3) as u32);
@@ -51,16 +55,21 @@ pub(in crate::chaos::real) async fn run(scene: &Scene, mut random: StdRng) {
                 note(scene, format!("load {replicas} replicas"), load.await);
             }
             1 => {
-                drain(
-                    scene,
-                    workers.choose(&mut random).expect("there are workers"),
-                )
-                .await
+                let node = workers.choose(&mut random).expect("there are workers");
+                any_drained |= drain(scene, node, LONGEST_DRAIN).await;
             }
             _ => compact(scene, &format!("t{turn}"), &mut random).await,
         }
         let pause = Duration::from_millis(random.random_range(200..2000));
         scene.calm.run_until_cancelled(sleep(pause)).await;
+    }
+    if !any_drained {
+        // Each replica needs nodes of its own.
+        let load = scene
+            .client
+            .load_collection(COLLECTION, LoadOptions::new().replicas(1));
+        note(scene, "load 1 replicas".into(), load.await);
+        drain(scene, &workers[0], PATIENCE).await;
     }
 }
 
@@ -73,23 +82,23 @@ fn note(scene: &Scene, command: String, result: Result<Changed, Error>) -> bool 
     result.is_ok()
 }
 
-async fn drain(scene: &Scene, node: &str) {
+/// Returns whether the node was called safe to stop within `limit`.
+async fn drain(scene: &Scene, node: &str, limit: Duration) -> bool {
     let client = scene.client.with_timeout(PATIENCE);
-    let drained = note(
+    let draining = note(
         scene,
         format!("drain {node}"),
         client.drain_node(node).await,
     );
-    let start = Instant::now();
-    while drained && start.elapsed() < LONGEST_DRAIN && !scene.calm.is_cancelled() {
+    let (start, mut safe) = (Instant::now(), false);
+    while draining && !safe && start.elapsed() < limit {
         let nodes = client.nodes().await.unwrap_or_default();
         let mut nodes = nodes.iter().filter(|info| info.id == node);
-        if nodes.any(|info| info.state == NodeState::Draining && info.safe_to_stop) {
+        safe = nodes.any(|info| info.state != NodeState::Down && info.safe_to_stop);
+        if safe {
             scene.recorder.note(Event::SafeToStop { node: node.into() });
-            // So that what the node takes up next is told as later.
-            sleep(Duration::from_millis(2)).await;
-            break;
         }
+        // Also so that what the node takes up next is told as later.
         sleep(Duration::from_millis(100)).await;
     }
     note(
@@ -97,6 +106,7 @@ async fn drain(scene: &Scene, node: &str) {
         format!("undrain {node}"),
         client.undrain_node(node).await,
     );
+    safe
 }
 
 async fn compact(scene: &Scene, id: &str, random: &mut StdRng) {

@@ -2,31 +2,26 @@
 
 use std::collections::BTreeMap;
 
-use super::{Record, Violation, unknown, violation};
-use crate::chaos::real::record::{Answer, Call};
+use super::observed;
+use crate::chaos::checks::{Check, Checked, violation};
+use crate::chaos::history::History;
+use crate::chaos::history::store::{Answer, Call};
 
-pub(super) fn check(record: &Record) -> Result<(), Violation> {
-    let Some(contents) = &record.contents else {
-        return unknown(record, "the keys could not be read at the end");
+pub(super) const CHECK: Check = Check {
+    name: "no-lost-write",
+    needs: "acknowledged write, or could not read the keys at the end",
+    run: check,
+};
+
+fn check(history: &History) -> Checked {
+    let Some(contents) = observed::contents(history) else {
+        return Ok(0);
     };
-    let found: BTreeMap<_, _> = contents
-        .keys
-        .iter()
-        .map(|entry| (&entry.0.key, entry))
-        .collect();
-    let mut writes = BTreeMap::<_, Vec<&Call>>::new();
-    for call in record
-        .calls
-        .iter()
-        .filter(|call| call.request.value().is_some())
-    {
-        writes.entry(&call.key).or_default().push(call);
-    }
-    if !record.calls.iter().any(|call| revision(call).is_some()) {
-        return unknown(record, "no write was acknowledged");
-    }
-    for (key, writes) in writes {
-        let at_ms = writes[0].sent_us / 1000;
+    let found = BTreeMap::from_iter(contents.keys.iter().map(|entry| (&*entry.0.key, entry)));
+    let mut acknowledged = 0;
+    for (key, mut writes) in observed::calls(history) {
+        writes.retain(|call| call.request.is_on_one_key() && call.request.value().is_some());
+        let at_ms = writes.first().map_or(0, |first| first.sent_ms());
         let sure = writes.iter().filter_map(|call| revision(call)).count() as i64;
         let unsure = writes
             .iter()
@@ -37,6 +32,7 @@ pub(super) fn check(record: &Record) -> Result<(), Violation> {
             let told = format!("{sure} were acknowledged and {unsure} had no answer");
             return violation(at_ms, format!("{key} has had {count} writes, but {told}"));
         }
+        acknowledged += sure as usize;
         let Some((last, _)) = found.get(key) else {
             continue;
         };
@@ -56,7 +52,7 @@ pub(super) fn check(record: &Record) -> Result<(), Violation> {
             );
         }
     }
-    Ok(())
+    Ok(acknowledged)
 }
 
 fn revision(call: &Call) -> Option<i64> {
@@ -70,31 +66,23 @@ fn revision(call: &Call) -> Option<i64> {
 mod tests {
     use super::super::story::*;
     use super::*;
-    use crate::chaos::real::record::Request;
+    use crate::chaos::history::store::Request;
 
     #[test]
     fn a_write_that_is_lost_or_applied_twice_fails() {
-        let ending = |contents| {
-            check(&Record {
-                contents,
-                ..calls(&[put(2), put(3)])
-            })
-        };
-        assert!(ending(contents(3, 2)).is_ok());
-        assert!(ending(contents(3, 1)).is_err());
-        assert!(ending(contents(3, 3)).is_err());
-        assert!(ending(contents(2, 2)).is_err());
-        assert!(ending(None).is_err());
+        let ending = |last, writes| check(&story().put(2).put(3).ends(last, writes).history);
+        assert_eq!(ending(3, 2), Ok(2));
+        assert!(ending(3, 1).is_err());
+        assert!(ending(3, 3).is_err());
+        assert!(ending(2, 2).is_err());
+        assert_eq!(check(&story().put(2).history), Ok(0));
     }
 
     #[test]
     fn a_refused_write_that_was_applied_fails() {
         let third = |answer| {
-            let record = calls(&[put(2), (Request::Put { value: 3 }, answer)]);
-            check(&Record {
-                contents: contents(3, 2),
-                ..record
-            })
+            let story = story().put(2).call(Request::Put { value: 3 }, answer);
+            check(&story.ends(3, 2).history)
         };
         assert!(third(Answer::Unknown).is_ok());
         assert!(third(Answer::NotApplied).is_err());

@@ -1,0 +1,165 @@
+//! What the clients of the key-value store saw in one run. Their times are all on one clock, and
+//! fine enough to tell which of two calls came first.
+
+use serde::Serialize;
+
+use super::Text;
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(tag = "store", rename_all = "snake_case")]
+pub(crate) enum StoreEvent {
+    /// Recorded with its answer.
+    Call(Call),
+    /// One answer to a watch of every key from the first revision on. A watcher's first may be
+    /// empty, to show that it exists.
+    Watched {
+        watcher: usize,
+        seen_us: u64,
+        changes: Vec<Change>,
+    },
+    /// The store at the end, when no call is in flight.
+    Contents(Contents),
+    /// A fault may hold up a copy of any request that is in flight between now and `until_ms`, and
+    /// deliver it then, although its caller has had an answer.
+    RequestsHeld { fault: Text, until_ms: u64 },
+    /// A leader took over that is known to start every lease afresh, as release 1 does.
+    LeasesRestarted { leader: Text },
+}
+
+/// An empty store is at revision 1.
+pub(crate) const FIRST_REVISION: i64 = 2;
+
+/// One call to the store.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub(crate) struct Call {
+    pub client: u32,
+    pub sent_us: u64,
+    pub answered_us: u64,
+    /// A key, or the prefix of a range, which ends in `/`. Each lease has a range of its own.
+    pub key: String,
+    #[serde(flatten)]
+    pub request: Request,
+    #[serde(flatten)]
+    pub answer: Answer,
+}
+
+/// No two calls write the same value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(tag = "request", rename_all = "snake_case")]
+pub(crate) enum Request {
+    Get,
+    Put {
+        value: u64,
+    },
+    /// A put, if the key holds `expected`.
+    Swap {
+        expected: Option<u64>,
+        value: u64,
+    },
+    /// Puts the range's keys from number `first` on in one transaction, under the range's lease if
+    /// it has one.
+    Fill {
+        first: u32,
+        keys: u32,
+        value: u64,
+    },
+    /// Counts the range's keys, now or at an earlier revision.
+    Count {
+        at: Option<i64>,
+    },
+    DeleteRange,
+    Grant {
+        ttl_ms: u64,
+    },
+    Renew,
+    Revoke,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(tag = "answer", rename_all = "snake_case")]
+pub(crate) enum Answer {
+    Read {
+        found: Option<u64>,
+    },
+    Written {
+        revision: i64,
+    },
+    /// The key held something else than the swap expected.
+    Mismatch,
+    Counted {
+        revision: i64,
+        count: u64,
+    },
+    Deleted {
+        revision: i64,
+        count: u64,
+    },
+    /// The lease was granted, renewed or revoked.
+    Done,
+    /// The lease has ended.
+    NoLease,
+    NotApplied,
+    Unknown,
+}
+
+impl Call {
+    pub fn sent_ms(&self) -> u64 {
+        self.sent_us / 1000
+    }
+
+    pub fn answered_ms(&self) -> u64 {
+        self.answered_us / 1000
+    }
+}
+
+impl Request {
+    pub fn value(self) -> Option<u64> {
+        match self {
+            Self::Put { value } | Self::Swap { value, .. } | Self::Fill { value, .. } => {
+                Some(value)
+            }
+            _ => None,
+        }
+    }
+
+    pub fn is_on_one_key(self) -> bool {
+        matches!(self, Self::Get | Self::Put { .. } | Self::Swap { .. })
+    }
+}
+
+impl Answer {
+    pub fn is_failure(self) -> bool {
+        matches!(self, Self::NotApplied | Self::Unknown)
+    }
+}
+
+/// A put or a deletion, as a watcher was sent it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub(crate) struct Change {
+    pub revision: i64,
+    pub key: String,
+    /// `None` for a deletion.
+    pub value: Option<u64>,
+}
+
+impl Change {
+    /// The prefix of the key's range.
+    pub fn range(&self) -> &str {
+        &self.key[..self.key.rfind('/').map_or(0, |slash| slash + 1)]
+    }
+}
+
+/// A key's value as of the write at `revision`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub(crate) struct Stored {
+    pub revision: i64,
+    pub key: String,
+    pub value: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub(crate) struct Contents {
+    pub revision: i64,
+    /// The last write of each key that is in no range, and how many writes it has had.
+    pub keys: Vec<(Stored, i64)>,
+}

@@ -1,0 +1,317 @@
+//! Makes a history of a run's record, and puts it to the checks. What each fault may excuse is
+//! decided here.
+
+use super::record::{Episode, Record};
+use super::run::LEASE;
+use super::stage::Stage;
+use super::workload::operator::COLLECTION;
+use crate::chaos::checks::{
+    self, Verdict, checkpoint_reads, digests_compared, faults_fired, no_panic, owners_told,
+    stays_up,
+};
+use crate::chaos::history::store::StoreEvent;
+use crate::chaos::history::{Channel, Entry, Event, History, Scope, Text};
+use crate::model::{ClusterVersion, Settings};
+
+/// How long after a fault a member may take to start, or to catch up.
+const RECOVERY_MS: u64 = 2000;
+
+pub(super) fn verdicts(record: &Record, stage: &Stage) -> Vec<Verdict> {
+    let mut all = vec![stays_up::CHECK, no_panic::CHECK];
+    all.extend(checks::STORE.into_iter().chain(checks::PLACEMENT));
+    // Events don't say which checkpoint an owner started from, and only our own worker has the hook.
+    all.retain(|check| check.name != "checkpoints" || !stage.has_users_workers());
+    all.extend([
+        checkpoint_reads::CHECK,
+        owners_told::CHECK,
+        digests_compared::CHECK,
+        faults_fired::CHECK,
+    ]);
+    checks::judge(&history(record, &stage.workers), all)
+}
+
+fn history(record: &Record, workers: &[String]) -> History {
+    let mut entries = Entries(record.events.entries().to_vec());
+    for (at_ms, message) in record.mishaps.iter().cloned() {
+        entries.at(at_ms, Event::Failed { message });
+    }
+    entries.faults(record, workers);
+    entries.elections(record);
+    entries.routes(record);
+    entries.checkpoints(record);
+    entries.store(record);
+    History::from_iter(entries.0)
+}
+
+fn channel(number: u32) -> Channel {
+    let collection = COLLECTION.into();
+    Channel { collection, number }
+}
+
+struct Entries(Vec<Entry>);
+
+impl Entries {
+    fn at(&mut self, at_ms: u64, event: Event) {
+        self.0.push(Entry {
+            at_ms,
+            since_ms: None,
+            event,
+        });
+    }
+
+    fn between(&mut self, since_ms: u64, at_ms: u64, event: Event) {
+        self.0.push(Entry {
+            at_ms,
+            since_ms: Some(since_ms.min(at_ms)),
+            event,
+        });
+    }
+
+    fn impaired(&mut self, fault: &str, scope: Scope, from_ms: u64, until_ms: u64) {
+        let impaired = Event::Impaired {
+            fault: fault.into(),
+            scope,
+            until_ms,
+        };
+        self.at(from_ms, impaired);
+    }
+
+    fn requests_held(&mut self, fault: &str, from_ms: u64, until_ms: u64) {
+        let fault = fault.into();
+        self.at(
+            from_ms,
+            Event::Store(StoreEvent::RequestsHeld { fault, until_ms }),
+        );
+    }
+
+    fn faults(&mut self, record: &Record, workers: &[String]) {
+        let on_workers = |episode: &&Episode| episode.harmed.iter().all(|n| workers.contains(n));
+        let (on_workers, on_members): (Vec<&Episode>, _) =
+            record.faults.iter().partition(on_workers);
+        // A worker that is stopped has `Leaving` or `Ended`, and its next run has no excuse.
+        for episode in on_workers.iter().filter(|e| e.fault.holds_messages()) {
+            for node in &episode.harmed {
+                let (fault, scope) = (episode.fault.to_string(), Scope::Node(node.as_str().into()));
+                self.impaired(&fault, scope, episode.from_ms, episode.to_ms);
+            }
+        }
+        for &episode in &on_members {
+            let (fault, from_ms, to_ms) =
+                (episode.fault.to_string(), episode.from_ms, episode.to_ms);
+            if episode.fault.holds_messages() {
+                self.requests_held(&fault, from_ms, to_ms);
+            }
+            // A fault of one follower leaves the leader its quorum.
+            let overlaps = |other: &&Episode| {
+                other.harmed != episode.harmed
+                    && other.from_ms <= to_ms + RECOVERY_MS
+                    && from_ms <= other.to_ms + RECOVERY_MS
+            };
+            if harms_leader(record, episode) || on_members.iter().any(overlaps) {
+                self.impaired(&fault, Scope::Leader, from_ms, to_ms);
+            }
+        }
+        for stall in &record.stalls {
+            let fault = "a stall of the host";
+            self.impaired(fault, Scope::All, stall.from_ms, stall.to_ms);
+            self.requests_held(fault, stall.from_ms, stall.to_ms);
+        }
+    }
+
+    fn elections(&mut self, record: &Record) {
+        let (lease_ms, default_ms) = (LEASE.as_millis() as u64, Settings::default().lease_ms);
+        let length = |longest_ms| Event::LeaseLength {
+            lease_ms,
+            longest_ms,
+        };
+        self.at(record.lease_set_ms, length(default_ms));
+        // The default length stays in use until one leader has waited it out.
+        let mut lowered_ms = record.lease_set_ms + default_ms + RECOVERY_MS;
+        let raised_ms = record.raise.map_or(u64::MAX, |raise| raise.at_ms);
+        for election in &record.elections {
+            let (at_ms, member, term) =
+                (election.at_ms, Text::from(&*election.leader), election.term);
+            if at_ms < lowered_ms {
+                lowered_ms = lowered_ms.max(at_ms + default_ms + RECOVERY_MS);
+            }
+            if record.first_version == ClusterVersion::V1.0 && at_ms < raised_ms {
+                let leader = member.clone();
+                self.at(at_ms, Event::Store(StoreEvent::LeasesRestarted { leader }));
+            }
+            self.at(at_ms, Event::Elected { member, term });
+        }
+        if record
+            .routes
+            .last()
+            .is_some_and(|last| lowered_ms < last.seen_ms)
+        {
+            self.at(lowered_ms, length(lease_ms));
+        }
+    }
+
+    /// A version came into force after the last read that found an earlier one was sent, and before
+    /// it or a later one was first seen.
+    fn routes(&mut self, record: &Record) {
+        let mut sightings = Vec::from_iter(&record.routes);
+        sightings.sort_by_key(|sighting| sighting.version);
+        let versions = Vec::from_iter(sightings.chunk_by(|a, b| a.version == b.version));
+        let mut seen_ms = vec![u64::MAX; versions.len() + 1];
+        for (n, sightings) in versions.iter().enumerate().rev() {
+            let times = sightings.iter().map(|sighting| sighting.seen_ms);
+            seen_ms[n] = times.fold(seen_ms[n + 1], u64::min);
+        }
+        let mut since_ms = 0;
+        for (sightings, seen_ms) in versions.into_iter().zip(seen_ms) {
+            for (number, servers) in (0..).zip(&sightings[0].channels) {
+                let routes = Event::Routes {
+                    channel: channel(number),
+                    version: sightings[0].version,
+                    servers: servers.clone(),
+                };
+                self.between(since_ms, seen_ms, routes);
+            }
+            let reads = sightings.iter().filter_map(|sighting| sighting.asked_ms);
+            since_ms = reads.fold(since_ms, u64::max);
+        }
+    }
+
+    fn checkpoints(&mut self, record: &Record) {
+        for commit in record.commits.iter().filter(|commit| commit.accepted) {
+            let committed = Event::Committed {
+                channel: channel(commit.channel),
+                token: commit.token,
+                checkpoint: commit.checkpoint,
+                acknowledged: true,
+            };
+            self.between(commit.sent_ms, commit.answered_ms, committed);
+        }
+        for read in &record.checkpoints {
+            let found = Event::CheckpointRead {
+                channel: channel(read.channel),
+                checkpoint: read.checkpoint,
+            };
+            self.between(read.asked_ms, read.seen_ms, found);
+        }
+    }
+
+    fn store(&mut self, record: &Record) {
+        let mut add = |at_us: u64, event| self.at(at_us / 1000, Event::Store(event));
+        for call in &record.calls {
+            add(call.answered_us, StoreEvent::Call(call.clone()));
+        }
+        for (watcher, watch) in (1..).zip(&record.watches) {
+            let answers = watch.chunk_by(|a, b| a.seen_us == b.seen_us);
+            for answer in [&[][..]].into_iter().chain(answers) {
+                let seen_us = answer.first().map_or(0, |first| first.seen_us);
+                let watched = StoreEvent::Watched {
+                    watcher,
+                    seen_us,
+                    changes: answer.iter().map(|seen| seen.change.clone()).collect(),
+                };
+                add(seen_us, watched);
+            }
+        }
+        if let Some(contents) = record.contents.clone() {
+            let last_us = record.calls.last().map_or(0, |last| last.answered_us);
+            add(last_us, StoreEvent::Contents(contents));
+        }
+    }
+}
+
+fn harms_leader(record: &Record, episode: &Episode) -> bool {
+    let begun_by = |at_ms| record.elections.partition_point(|e| e.at_ms <= at_ms);
+    let first = begun_by(episode.from_ms).saturating_sub(1);
+    let mut terms = record
+        .elections
+        .iter()
+        .take(begun_by(episode.to_ms))
+        .skip(first);
+    terms.any(|term| episode.harmed.contains(&term.leader))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::Fault;
+    use super::super::record::{Election, Resource, Sighting, Stall};
+    use super::*;
+
+    /// Whom the faults impair, from when until when. `m1` leads throughout.
+    fn impaired(faults: &[(Fault, &str, u64)], stalls: Vec<Stall>) -> Vec<(Scope, u64, u64)> {
+        let episode = |&(fault, name, from_ms): &(Fault, &str, u64)| Episode {
+            fault,
+            target: name.into(),
+            harmed: vec![name.into()],
+            from_ms,
+            to_ms: from_ms + 500,
+        };
+        let election = Election {
+            at_ms: 0,
+            leader: "m1".into(),
+            term: 1,
+        };
+        let record = Record {
+            faults: faults.iter().map(episode).collect(),
+            elections: vec![election],
+            stalls,
+            ..Record::default()
+        };
+        let impaired = |entry: &Entry| match &entry.event {
+            Event::Impaired {
+                scope, until_ms, ..
+            } => Some((scope.clone(), entry.at_ms, *until_ms)),
+            _ => None,
+        };
+        let history = history(&record, &["w1".into()]);
+        history.entries().iter().filter_map(impaired).collect()
+    }
+
+    #[test]
+    fn a_fault_excuses_only_whom_it_harms_and_only_while_it_lasts() {
+        let of = |faults: &[_]| impaired(faults, Vec::new());
+        let node = Scope::Node("w1".into());
+        assert_eq!(of(&[(Fault::Freeze, "w1", 100)]), [(node, 100, 600)]);
+        assert_eq!(of(&[(Fault::Kill, "w1", 100)]), []);
+        assert_eq!(of(&[(Fault::Kill, "m1", 100)]), [(Scope::Leader, 100, 600)]);
+        assert_eq!(
+            of(&[(Fault::Kill, "m2", 100), (Fault::Kill, "m3", 9000)]),
+            []
+        );
+        assert_eq!(
+            of(&[(Fault::Kill, "m2", 100), (Fault::Kill, "m3", 200)]).len(),
+            2
+        );
+        let stall = Stall {
+            resource: Resource::Disk,
+            from_ms: 5,
+            to_ms: 900,
+        };
+        assert_eq!(impaired(&[], vec![stall]), [(Scope::All, 5, 900)]);
+    }
+
+    #[test]
+    fn a_version_of_the_routes_begins_between_the_last_read_of_an_older_one_and_its_first_sight() {
+        let sighting = |version, asked_ms, seen_ms| Sighting {
+            asked_ms,
+            seen_ms,
+            version,
+            channels: vec![Vec::new()],
+        };
+        let routes = vec![
+            sighting(1, Some(10), 20),
+            sighting(1, Some(30), 40),
+            sighting(3, Some(50), 60),
+            // A watch that lags.
+            sighting(2, None, 90),
+        ];
+        let record = Record {
+            routes,
+            ..Record::default()
+        };
+        let began = |entry: &Entry| match entry.event {
+            Event::Routes { version, .. } => Some((version, entry.earliest_ms(), entry.at_ms)),
+            _ => None,
+        };
+        let began = Vec::from_iter(history(&record, &[]).entries().iter().filter_map(began));
+        assert_eq!(began, [(1, 0, 20), (2, 30, 60), (3, 30, 60)]);
+    }
+}

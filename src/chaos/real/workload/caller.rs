@@ -1,0 +1,174 @@
+//! Sends requests to the store through either of its APIs, and records each with its answer.
+
+use std::time::Duration;
+
+use super::etcd::Etcd;
+use crate::chaos::history::store::{Answer, Call, Request};
+use crate::chaos::real::run::Scene;
+use crate::client::Store;
+use crate::client::kv::{Comparison, Condition, Delete, Entry, Get, KeyRange, LeaseId, Put, Txn};
+use crate::model::kv::limits::TXN_OPS;
+use crate::{Error, ErrorKind};
+
+/// A count lists this many keys, so that for small ranges it counts what was really returned.
+const KEYS_LISTED: u64 = 20;
+
+pub(super) enum Api {
+    Native(Store),
+    Etcd(Etcd),
+}
+
+/// Calls a method that both APIs have.
+macro_rules! either {
+    ($api:expr, $method:ident($argument:expr)) => {
+        match $api {
+            Api::Native(store) => store.$method($argument).await,
+            Api::Etcd(etcd) => etcd.$method($argument).await,
+        }
+    };
+}
+
+/// A client that makes one call at a time.
+pub(super) struct Caller<'a> {
+    pub scene: &'a Scene,
+    pub number: u32,
+    api: Api,
+    /// The lease that it was last granted.
+    lease: Option<LeaseId>,
+    values: u64,
+}
+
+impl<'a> Caller<'a> {
+    pub fn new(scene: &'a Scene, number: u32, api: Api) -> Self {
+        Self {
+            scene,
+            number,
+            api,
+            lease: None,
+            values: 0,
+        }
+    }
+
+    /// A value that no other call writes.
+    pub fn fresh_value(&mut self) -> u64 {
+        self.values += 1;
+        u64::from(self.number) * 1_000_000_000 + self.values
+    }
+
+    pub async fn call(&mut self, key: &str, request: Request) -> Answer {
+        let recorder = &self.scene.recorder;
+        let sent_us = recorder.now_us();
+        let answer = match self.send(key, request).await {
+            Ok(answer) => answer,
+            Err(error) if error.kind() == ErrorKind::Unknown => Answer::Unknown,
+            Err(error) if error.kind() == ErrorKind::NotFound => Answer::NoLease,
+            Err(_) => Answer::NotApplied,
+        };
+        let call = Call {
+            client: self.number,
+            sent_us,
+            answered_us: recorder.now_us(),
+            key: key.into(),
+            request,
+            answer,
+        };
+        recorder.with(|record| record.calls.push(call));
+        answer
+    }
+
+    /// Puts `count` keys into a range, in as few transactions as can hold them. Returns whether all
+    /// were acknowledged.
+    pub async fn fill(&mut self, range: &str, count: u32) -> bool {
+        for first in (0..count).step_by(TXN_OPS) {
+            let (keys, value) = ((count - first).min(TXN_OPS as u32), self.fresh_value());
+            let answer = self.call(range, Request::Fill { first, keys, value }).await;
+            if !matches!(answer, Answer::Written { .. }) {
+                return false;
+            }
+        }
+        true
+    }
+
+    async fn send(&mut self, key: &str, request: Request) -> Result<Answer, Error> {
+        let api = &self.api;
+        let lease = self.lease.ok_or_else(|| Error::invalid("it has no lease"));
+        Ok(match request {
+            Request::Get => {
+                let page = either!(api, range(Get::new(KeyRange::key(key))))?;
+                let found = page.entries.first().map(value_of);
+                Answer::Read { found }
+            }
+            Request::Put { value } => Answer::Written {
+                revision: either!(api, put_with(Put::new(key, value.to_string())))?.revision,
+            },
+            Request::Swap { expected, value } => {
+                let holds = match expected {
+                    Some(held) => Condition::value(key, Comparison::Equal, held.to_string()),
+                    None => Condition::absent(key),
+                };
+                let put = Put::new(key, value.to_string());
+                transact(api, Txn::new().when(holds).then(put)).await?
+            }
+            Request::Fill { first, keys, value } => {
+                let puts = (first..first + keys).map(|number| Put {
+                    lease: self.lease,
+                    ..Put::new(format!("{key}{number}"), value.to_string())
+                });
+                transact(api, puts.fold(Txn::new(), Txn::then)).await?
+            }
+            Request::Count { at } => {
+                let get = Get::prefix(key).keys_only().limit(KEYS_LISTED);
+                let page = either!(api, range(get.at(at.unwrap_or(0))))?;
+                Answer::Counted {
+                    revision: at.unwrap_or(page.revision),
+                    count: match page.more {
+                        true => page.count,
+                        false => page.entries.len() as u64,
+                    },
+                }
+            }
+            Request::DeleteRange => {
+                let deleted = either!(api, delete_with(Delete::new(KeyRange::prefix(key))))?;
+                Answer::Deleted {
+                    revision: deleted.revision,
+                    count: deleted.count,
+                }
+            }
+            Request::Grant { ttl_ms } => {
+                let ttl = Duration::from_millis(ttl_ms);
+                self.lease = Some(match api {
+                    Api::Native(store) => store.grant(ttl).await?.id(),
+                    Api::Etcd(etcd) => etcd.grant(ttl).await?,
+                });
+                Answer::Done
+            }
+            Request::Renew => {
+                match api {
+                    Api::Native(store) => _ = store.renew(lease?).await?,
+                    Api::Etcd(etcd) => etcd.renew(lease?).await?,
+                }
+                Answer::Done
+            }
+            Request::Revoke => {
+                either!(api, revoke(lease?))?;
+                Answer::Done
+            }
+        })
+    }
+}
+
+async fn transact(api: &Api, txn: Txn) -> Result<Answer, Error> {
+    let result = either!(api, txn(txn))?;
+    Ok(match result.succeeded {
+        true => Answer::Written {
+            revision: result.revision,
+        },
+        false => Answer::Mismatch,
+    })
+}
+
+/// A value that is no number reads as one that nobody wrote.
+pub(super) fn value_of(entry: &Entry) -> u64 {
+    let text = String::from_utf8_lossy(&entry.value);
+    text.parse().unwrap_or(u64::MAX)
+}
