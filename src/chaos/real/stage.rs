@@ -333,6 +333,8 @@ impl Stage {
             if start.elapsed() > PATIENCE {
                 let mishap = format!("{member} was not ready after {PATIENCE:?}");
                 self.recorder.mishap(mishap);
+            }
+            if self.recorder.with(|record| !record.mishaps.is_empty()) {
                 return false;
             }
             sleep(5 * LOOK_EVERY).await;
