@@ -19,7 +19,7 @@ pub(super) struct Census {
     pub wanted: u64,
     pub served: u64,
     pub moving: u64,
-    /// Items whose last load failed.
+    /// Items whose last load failed, on a node that still takes work.
     pub failing: u64,
     pub channels_without_owner: u64,
 }
@@ -32,15 +32,20 @@ impl Census {
         for collection in placement.collections.values() {
             census.moving += moving(collection).count() as u64;
             if !collection.info.dropped {
-                census.add(collection, out_of_touch);
+                census.add(placement, collection, out_of_touch);
             }
         }
         census
     }
 
-    fn add(&mut self, collection: &Collection, out_of_touch: &BTreeSet<NodeId>) {
+    fn add(
+        &mut self,
+        placement: &Placement,
+        collection: &Collection,
+        out_of_touch: &BTreeSet<NodeId>,
+    ) {
         let channels = u64::from(collection.info.channels);
-        let owned = self.count(collection.owner_slots(), out_of_touch);
+        let owned = self.count(placement, collection.owner_slots(), out_of_touch);
         self.wanted += channels;
         self.channels_without_owner += channels.saturating_sub(owned);
         let segments = collection
@@ -60,6 +65,7 @@ impl Census {
         {
             self.wanted += full_copy;
             self.count(
+                placement,
                 collection.replica_slots(replica.id).filter(live),
                 out_of_touch,
             );
@@ -69,6 +75,7 @@ impl Census {
     /// Returns how many of the slots are served.
     fn count<'a>(
         &mut self,
+        placement: &Placement,
         slots: impl Iterator<Item = (&'a Item, &'a Slot)>,
         out_of_touch: &BTreeSet<NodeId>,
     ) -> u64 {
@@ -76,7 +83,7 @@ impl Census {
         for (_, slot) in slots {
             let serving = slot.serving().map(|held| held.node);
             self.served += u64::from(serving.is_some_and(|node| !out_of_touch.contains(&node)));
-            self.failing += u64::from(slot.failure.is_some());
+            self.failing += u64::from(slot.is_failing(placement));
         }
         self.served - before
     }

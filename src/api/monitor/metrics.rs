@@ -143,7 +143,7 @@ fn assignments(page: &mut Page, placement: &Placement, out_of_touch: Option<&BTr
     let (census, meta) = (Census::of(placement, out_of_touch.unwrap_or(&BTreeSet::new())), &placement.meta);
     page.gauge("collections", placement.collection_ids.len(), "Collections");
     page.gauge("assignments_wanted", census.wanted, "Owners, readers and copies of segments that are wanted");
-    page.gauge("assignments_failing", census.failing, "Those of them whose last load failed");
+    page.gauge("assignments_failing", census.failing, "Those of them whose last load failed on a node that still takes work");
     if out_of_touch.is_some() {
         page.gauge("assignments_served", census.served, "Those of them that a node in touch serves");
         page.gauge("channels_without_owner", census.channels_without_owner, "Channels that no owner in touch serves");

@@ -204,6 +204,21 @@ impl Holdings {
     }
 
     pub fn release_all(&mut self, limit: Duration, now: Duration) {
+        let served = |kind| {
+            let stays = self.stays.values().filter(|stay| stay.load.kind == kind);
+            stays
+                .filter(|stay| stay.stage == Stage::Loaded && stay.leaving.is_none())
+                .count()
+        };
+        let [owners, readers, segments] = [Kind::Owner, Kind::Reader, Kind::Segment].map(served);
+        if owners + readers + segments > 0 {
+            tracing::warn!(
+                owners,
+                readers,
+                segments,
+                "stopping with work that was not handed over: its channels may have no owner, or no complete route, until another node loads it"
+            );
+        }
         // Newest first, or a stay that waits for its turn would get it.
         for ticket in self.stays.keys().rev().copied().collect::<Vec<_>>() {
             self.revoke(ticket, Status::Released, limit, now);

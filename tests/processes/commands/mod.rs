@@ -3,3 +3,4 @@
 mod files;
 mod placement;
 mod signals;
+mod unmet;

@@ -6,7 +6,7 @@ const NODES_AT_FIRST = 20;
 const NODES_IN_A_SET = 12;
 const TONES = {
   leader: "good", up: "good", serving: "good", loading: "busy", learner: "busy",
-  draining: "warn", cordoned: "warn", waiting: "warn", retiring: "warn", releasing: "warn",
+  draining: "warn", drained: "warn", cordoned: "warn", waiting: "warn", retiring: "warn", releasing: "warn",
   down: "bad", unreachable: "bad",
 };
 
@@ -86,7 +86,7 @@ function measure(nodes) {
 
 const most = (nodes, of) => nodes.reduce((top, node) => Math.max(top, of(node)), 0) || 1;
 const labels = (node) => Object.entries(node.labels).map(([key, value]) => `${key}=${value}`);
-const states = (node) => (node.cordoned ? [node.state, "cordoned"] : [node.state]);
+const states = (node) => [node.drained ? "drained" : node.state, ...(node.cordoned ? ["cordoned"] : [])];
 const pool = (node) => (node.streaming ? "streaming" : node.group ?? "");
 
 function matching(nodes, filter) {
@@ -106,7 +106,7 @@ function skyline(nodes) {
   const bars = nodes.toSorted((a, b) => of(b) - of(a)).map((node, x) => {
     const height = Math.max(of(node) / top, node.state === "up" ? 0.02 : 0.12);
     return makeSvg("rect", { x, y: 1 - height, width, height, class: node.state },
-      makeSvg("title", {}, `${node.id}: ${node.state}, ${count(node.rows, "row")}, ${count(node.owners, "owner")}`));
+      makeSvg("title", {}, `${node.id}: ${states(node).join(", ")}, ${count(node.rows, "row")}, ${count(node.owners, "owner")}`));
   });
   const frame = { class: "skyline", viewBox: `0 0 ${nodes.length} 1`, preserveAspectRatio: "none" };
   return [makeSvg("svg", frame, ...bars), quiet(`${unit} for capacity on ${count(nodes.length, "node")}, fullest first`)];
@@ -174,7 +174,8 @@ function nodeSet(replica, set) {
 const replica = (one) =>
   make("div.replica",
     make("span", `Replica ${one.id} `, make("span.quiet", one.group)), pill(one.state),
-    make("div.chips", ["rw", "ro", "rw_streaming", "ro_streaming"].map((set) => nodeSet(one, set))),
+    make("div.chips", ["rw", "ro", "rw_streaming", "ro_streaming"].map((set) => nodeSet(one, set)),
+      one.reason && make("span.quiet", one.reason)),
     make("span.quiet.number", `${whole(one.served)} of ${whole(one.wanted)} served`));
 
 function collection({ info, replicas }) {
