@@ -13,12 +13,14 @@ use tokio_rustls::rustls::pki_types::ServerName;
 
 use super::pem;
 use crate::model::Error;
+use crate::wire::LogThrottle;
 
 #[derive(Debug)]
 pub(super) struct ClientTls {
     files: Files,
     /// Used while the files are unusable, as between the writing of a certificate and its key.
     last_good: Mutex<Arc<ClientConfig>>,
+    warning: LogThrottle,
 }
 
 #[derive(Debug)]
@@ -31,7 +33,11 @@ impl ClientTls {
     pub(super) fn new(ca: PathBuf, identity: Option<(PathBuf, PathBuf)>) -> Result<Self, Error> {
         let files = Files { ca, identity };
         let last_good = Mutex::new(files.load()?);
-        Ok(Self { files, last_good })
+        Ok(Self {
+            files,
+            last_good,
+            warning: LogThrottle::default(),
+        })
     }
 
     pub(super) async fn connect(
@@ -55,7 +61,10 @@ impl ClientTls {
     fn reload(&self) -> Arc<ClientConfig> {
         match self.files.load() {
             Ok(config) => *self.last_good.lock() = config,
-            Err(error) => tracing::warn!("keeping the previous TLS files: {error}"),
+            Err(error) if self.warning.is_due() => {
+                tracing::warn!("keeping the previous TLS files: {error}")
+            }
+            Err(_) => {}
         }
         self.last_good.lock().clone()
     }
