@@ -98,6 +98,15 @@ impl World {
         self.elect();
     }
 
+    /// Restarts the cluster on a copy of its data from `term`, which raises no epoch.
+    #[cfg(test)]
+    pub fn roll_back(&mut self, copy: State, term: u64) {
+        self.end_reign(self.log.position.term, false);
+        (self.log.state, self.log.restarted) = (copy.clone(), copy);
+        self.log.position.term = term;
+        self.elect();
+    }
+
     /// Restarts the second member from its records, and has both show their digests.
     pub fn compare_members(&mut self) {
         let Log {

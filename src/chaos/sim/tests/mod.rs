@@ -4,5 +4,6 @@ mod cluster;
 mod failover;
 mod handover;
 mod placing;
+mod rollback;
 mod seeds;
 mod succession;
