@@ -62,10 +62,10 @@ impl Keyspace {
 
     /// Serves watches, and keeps leases while this member leads, until the member stops.
     pub(crate) async fn run(self) {
-        tokio::join!(
-            self.hub.run(),
-            self.api.stop.run_until_cancelled(self.keeper.run())
-        );
+        tokio::select! {
+            () = self.hub.run() => {}
+            () = self.keeper.run() => {}
+        }
     }
 
     pub(crate) fn mount(&self, services: Services) -> Services {
