@@ -71,6 +71,7 @@ pub(super) fn refused(refusal: Refusal) -> Status {
         Refusal::KeyTooLong
         | Refusal::AnswerTooLarge
         | Refusal::TooManyKeysRead
+        | Refusal::WriteReadsTooMuch
         | Refusal::EmptyWatchRange
         | Refusal::TooManyWatches
         | Refusal::UnknownComparison => return Error::from(refusal).into(),

@@ -194,7 +194,7 @@ async fn reserve(store: Store, reads: Vec<Get>) -> Result<usize, Failure> {
 }
 
 /// Runs a read here if it is brief, and otherwise on a thread where it holds nothing up.
-async fn read<T: Send + 'static>(
+pub(super) async fn read<T: Send + 'static>(
     read: impl Fn(Budget) -> Result<T, Refusal> + Send + 'static,
 ) -> Result<T, Failure> {
     match read(Budget::BRIEF) {

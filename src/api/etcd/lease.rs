@@ -10,6 +10,7 @@ use tonic::{Request, Response, Status, Streaming};
 
 use super::Keyspace;
 use super::errors::{Failure, refused, wrong_reply};
+use super::keyspace::read;
 use crate::model::kv::{Command, LeaseId, Refusal, Reply};
 use crate::model::{Error, ErrorKind};
 use crate::wire::etcd::store::LeaseRequest;
@@ -102,16 +103,17 @@ impl Keyspace {
         let Some((id, standing)) = standing else {
             return Ok(pb::LeaseTimeToLiveResponse { header, ..ended });
         };
+        let mut keys = Vec::new();
+        if request.keys {
+            let listed = read(move |mut budget| store.lease_keys(id, &mut budget)).await;
+            keys = listed.map_err(Failure::own)?;
+        }
         Ok(pb::LeaseTimeToLiveResponse {
             header,
             id: request.id,
             ttl: standing.remaining.as_secs().cast_signed(),
             granted_ttl: standing.ttl.as_secs().cast_signed(),
-            keys: if request.keys {
-                store.lease_keys(id)
-            } else {
-                Vec::new()
-            },
+            keys,
         })
     }
 
@@ -219,13 +221,17 @@ impl pb::lease_server::Lease for Keyspace {
             .await
             .map_err(|error| Failure::from(error).etcd())?;
         let store = self.store();
-        let leases = store
-            .lease_ids()
-            .map(|id| pb::LeaseStatus { id: id.get() })
-            .collect();
+        let header = self.header(store.revision());
+        let leases = read(move |mut budget| {
+            budget.visit(store.lease_ids().len())?;
+            Ok(store
+                .lease_ids()
+                .map(|id| pb::LeaseStatus { id: id.get() })
+                .collect())
+        });
         Ok(Response::new(pb::LeaseLeasesResponse {
-            header: self.header(store.revision()),
-            leases,
+            header,
+            leases: leases.await.map_err(Failure::etcd)?,
         }))
     }
 }

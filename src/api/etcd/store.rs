@@ -4,7 +4,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use tonic::{Request, Response, Status};
 
 use super::errors::Failure;
-use super::watches::{Dialect, Session};
+use super::watches::{Dialect, Outgoing, Session};
 use super::{Keyspace, lease};
 use crate::api::memory::metered;
 use crate::model::kv::{Command, OpResult, Reply, Txn};
@@ -121,9 +121,10 @@ impl store::store_server::Store for Keyspace {
             Dialect::Own,
             stream::iter([Ok(RequestUnion::CreateRequest(create))]),
         );
-        Ok(Response::new(metered(
-            session.responses().map_err(Status::from).boxed(),
-        )))
+        let responses = metered(session.responses().map_err(Status::from).boxed());
+        Ok(Response::new(
+            responses.map_ok(Outgoing::into_response).boxed(),
+        ))
     }
 
     async fn renew_lease(

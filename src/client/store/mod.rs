@@ -2,6 +2,7 @@
 
 mod handle;
 mod lease;
+mod responses;
 mod typed;
 mod watcher;
 

@@ -1,25 +1,22 @@
 //! A watch that outlives the member that it comes through.
 
-use std::time::Duration;
 use std::{fmt, mem};
 
+use super::responses::Responses;
 use super::{Store, rpc};
 use crate::client::Client;
 use crate::client::attempts::{Attempts, Mode};
-use crate::client::call::Feed;
+use crate::client::handle::Target;
 use crate::model::Error;
 use crate::model::kv::{Event, Refusal, Revision, Watch};
 use crate::wire::etcd::{self, pb};
-
-/// A member says something every second, so one that is silent for this long is lost.
-const SILENCE: Duration = Duration::from_secs(4);
 
 /// Yields every change to a range of keys once, in order. Dropping it ends the watch.
 pub struct Watcher {
     client: Client,
     /// Its start is kept at the first revision that has not been yielded.
     watch: Watch,
-    feed: Option<Feed<pb::WatchResponse>>,
+    feed: Option<Responses>,
     /// The events of a response that is still arriving in fragments.
     partial: Vec<Event>,
 }
@@ -69,18 +66,22 @@ impl Watcher {
             None => {
                 self.partial.clear();
                 let request = pb::WatchCreateRequest::from(self.watch.clone());
-                self.feed.insert(
-                    self.client
-                        .open(rpc!(Watch, watch), request, attempts)
-                        .await?,
-                )
+                let feed = self
+                    .client
+                    .open(rpc!(Watch, watch), request, attempts)
+                    .await?;
+                self.feed.insert(match self.client.target {
+                    Target::Local(_) => Responses::Direct(feed),
+                    Target::Remote(_) => Responses::read_ahead(feed),
+                })
             }
         };
-        let response = feed.next(SILENCE).await;
-        match response
-            .and_then(|next| next.ok_or_else(|| Error::unavailable("the member ended the watch")))
-        {
-            Ok(response) => self.take_in(response).map(Some),
+        match feed.next().await {
+            Ok(Some(response)) => self.take_in(response).map(Some),
+            Ok(None) => {
+                self.feed = None;
+                Ok(None)
+            }
             Err(error) => {
                 self.feed = None;
                 attempts.failed(error).await.map(|()| None)

@@ -1,45 +1,31 @@
-//! Runs the lease timers while this member leads, and proposes what they and compaction call for.
+//! Runs the lease timers while this member leads, and proposes what they, teardown and compaction call for.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
-use tokio::time::Instant;
+use tokio::sync::Mutex;
+use tokio::task::spawn_blocking;
+use tokio::time::{Instant, sleep};
 
-use super::timers::{Timers, Verdict};
+use super::{Timers, Verdict, next_step};
 use crate::consensus::Consensus;
 use crate::model::Error;
 use crate::model::kv::{Command, LeaseId};
-use crate::state::kv::Store;
+use crate::state::kv::STEP_KEYS;
 use crate::state::{self, Proposal};
 
 const TICK: Duration = Duration::from_millis(100);
+/// The timers of more leases than this are set up on a thread where they hold nothing up.
+const FEW_LEASES: usize = 2048;
 
 /// Keeps the store's leases on the member that leads. Clones share their state.
 #[derive(Clone)]
 pub(crate) struct Keeper {
     consensus: Consensus,
     started: Instant,
-    reign: Arc<Mutex<Reign>>,
-}
-
-/// The timers of one term, and the store as they last saw it.
-#[derive(Default)]
-struct Reign {
-    term: u64,
-    timers: Timers,
-    known: Store,
-}
-
-impl Reign {
-    fn enter(&mut self, term: u64) {
-        if term > self.term {
-            *self = Self {
-                term,
-                ..Self::default()
-            };
-        }
-    }
+    timers: Arc<Mutex<Option<Timers>>>,
+    /// Held while a checkpoint is proposed, so that the renewals that wait meanwhile share the next.
+    checkpointing: Arc<Mutex<()>>,
 }
 
 /// A live lease.
@@ -54,12 +40,17 @@ impl Keeper {
         Self {
             consensus,
             started: Instant::now(),
-            reign: Arc::default(),
+            timers: Arc::default(),
+            checkpointing: Arc::default(),
         }
     }
 
-    /// Expires leases and finishes compactions whenever this member leads. It never returns.
+    /// Expires leases and proposes steps whenever this member leads. It never returns.
     pub(crate) async fn run(&self) {
+        tokio::join!(self.keep_leases(), self.take_steps());
+    }
+
+    async fn keep_leases(&self) {
         let mut leadership = self.consensus.leadership();
         loop {
             let (current, leading) = {
@@ -68,17 +59,46 @@ impl Keeper {
             };
             if let Some(term) = leading {
                 if self.tend(term).await != Ok(true) {
-                    tokio::time::sleep(TICK).await;
+                    sleep(TICK).await;
                 }
                 continue;
             }
             // A member that is only out of touch may lead in this term again, and must then
-            // remember whose expiry it has proposed.
-            self.reign.lock().enter(current);
+            // remember what it has proposed.
+            discard(
+                self.timers
+                    .lock()
+                    .await
+                    .take_if(|timers| timers.term() < current),
+            );
             if leadership.changed().await.is_err() {
                 return std::future::pending().await;
             }
         }
+    }
+
+    async fn take_steps(&self) {
+        let mut leadership = self.consensus.leadership();
+        while let Ok(term) = leadership
+            .wait_for(|now| now.leading().is_some())
+            .await
+            .map(|now| now.term)
+        {
+            let began = Instant::now();
+            let step = self.consensus.read(|state, _| next_step(state, STEP_KEYS));
+            let stepped = match step {
+                Some(step) => self.propose(term, step).await.is_ok(),
+                None => false,
+            };
+            // Steps take at most half of the time, so that followers and the disk keep up.
+            sleep(if stepped {
+                began.elapsed().min(TICK)
+            } else {
+                TICK
+            })
+            .await;
+        }
+        std::future::pending().await
     }
 
     /// Looks at a lease, and with `renew` restarts it. `None` means that it has ended.
@@ -91,62 +111,89 @@ impl Keeper {
         renew: bool,
     ) -> Result<Option<Standing>, Error> {
         self.consensus.read_barrier_in_term(term).await?;
-        match self.with_timers(term, |timers| {
+        let unavailable = |error: Error| Error::unavailable(error.message());
+        let look = |timers: &mut Timers| {
             if renew {
                 timers.renew(id)
             } else {
                 timers.inspect(id)
             }
-        })? {
-            Verdict::Live { ttl, remaining } => Ok(Some(Standing { ttl, remaining })),
-            Verdict::Gone => Ok(None),
-            // Only a committed end is reported: the next leader might otherwise revive the lease.
-            Verdict::Doomed(expiry) => {
-                let expired = self
-                    .propose(
-                        term,
-                        Command::Expire {
-                            term,
-                            leases: vec![expiry],
-                        },
-                    )
-                    .await;
-                expired
-                    .map(|()| None)
-                    .map_err(|error| Error::unavailable(error.message()))
+        };
+        let mut turn = None;
+        loop {
+            match self.with_timers(term, look).await? {
+                Verdict::Live { ttl, remaining } => return Ok(Some(Standing { ttl, remaining })),
+                Verdict::Gone => return Ok(None),
+                Verdict::Doomed(expiry) => {
+                    return self
+                        .propose(term, expiry)
+                        .await
+                        .map(|()| None)
+                        .map_err(unavailable);
+                }
+                Verdict::NeedsCheckpoint if turn.is_none() => {
+                    turn = Some(self.checkpointing.lock().await)
+                }
+                Verdict::NeedsCheckpoint => {
+                    self.propose_due(term, Timers::checkpoint)
+                        .await
+                        .map_err(unavailable)?;
+                }
             }
         }
     }
 
     /// Proposes what is due, and says whether there was anything.
     async fn tend(&self, term: u64) -> Result<bool, Error> {
-        let leases = self.with_timers(term, Timers::due)?;
-        let expire = !leases.is_empty();
-        if expire {
-            self.propose(term, Command::Expire { term, leases }).await?;
+        let expired = self.propose_due(term, Timers::expiry).await?;
+        let _turn = self.checkpointing.lock().await;
+        Ok(self.propose_due(term, Timers::checkpoint).await? || expired)
+    }
+
+    async fn propose_due(
+        &self,
+        term: u64,
+        due: fn(&mut Timers) -> Option<Command>,
+    ) -> Result<bool, Error> {
+        match self.with_timers(term, due).await? {
+            Some(command) => self.propose(term, command).await.map(|()| true),
+            None => Ok(false),
         }
-        let sweep = self
-            .consensus
-            .read(|state, _| state.kv.needs_sweep(&state.placement.meta.settings));
-        if sweep {
-            self.propose(term, Command::Sweep).await?;
-        }
-        Ok(expire || sweep)
     }
 
     /// Brings the timers up to the present and to the applied state, and then uses them.
-    fn with_timers<T>(&self, term: u64, act: impl FnOnce(&mut Timers) -> T) -> Result<T, Error> {
-        let reign = &mut *self.reign.lock();
-        reign.enter(term);
-        if reign.term != term {
-            return Err(Error::unavailable("the leader has changed: try again"));
+    async fn with_timers<T>(
+        &self,
+        term: u64,
+        act: impl FnOnce(&mut Timers) -> T,
+    ) -> Result<T, Error> {
+        let mut held = self.timers.lock().await;
+        if held.as_ref().is_none_or(|timers| timers.term() < term) {
+            discard(held.replace(self.start_timers(term).await?));
         }
-        let store = self.consensus.read(|state, _| state.kv.clone());
-        reign
-            .timers
-            .advance(self.started.elapsed(), store.lease_changes(&reign.known));
-        reign.known = store;
-        Ok(act(&mut reign.timers))
+        let Some(timers) = held.as_mut().filter(|timers| timers.term() == term) else {
+            return Err(Error::unavailable("the leader has changed: try again"));
+        };
+        let state = self.consensus.read(|state, _| state.clone());
+        timers.advance(self.started.elapsed(), &state);
+        Ok(act(timers))
+    }
+
+    async fn start_timers(&self, term: u64) -> Result<Timers, Error> {
+        // An entry of an earlier term that is yet to be applied may hold a renewal.
+        self.consensus.read_barrier_in_term(term).await?;
+        let state = self.consensus.read(|state, _| state.clone());
+        let (few, now) = (
+            state.kv.lease_ids().len() <= FEW_LEASES,
+            self.started.elapsed(),
+        );
+        let start = move || Timers::new(term, now, &state);
+        if few {
+            return Ok(start());
+        }
+        spawn_blocking(start)
+            .await
+            .map_err(|_| Error::unavailable("the member is stopping"))
     }
 
     async fn propose(&self, term: u64, command: Command) -> Result<(), Error> {
@@ -157,5 +204,12 @@ impl Keeper {
         };
         let (_, outcome) = self.consensus.propose_in_term(term, proposal).await?;
         outcome.map(drop)
+    }
+}
+
+/// Frees the timers of a past term, which may be many, off the runtime's threads.
+fn discard(timers: Option<Timers>) {
+    if let Some(timers) = timers {
+        spawn_blocking(move || drop(timers));
     }
 }

@@ -1,10 +1,16 @@
-//! When each of the store's leases runs out, in one term. It is handed events and the time.
+//! When each of the store's leases runs out, in one term. It is handed the state and the time.
+//!
+//! Renewals are not logged, so a new leader has to give each lease its whole length again. Lest a
+//! run of new leaders do that for ever, each logs which leases it has not renewed, and how long it
+//! has led. The next one counts that time. Renewing a lease that is logged as idle is logged too.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use crate::model::kv::{Expiry, LeaseId};
-use crate::state::kv::{Lease, LeaseChange};
+use crate::model::ClusterVersion;
+use crate::model::kv::{Checkpoint, Command, Expiry, LeaseId};
+use crate::state::State;
+use crate::state::kv::{Lease, Store};
 
 /// The most that one gap between calls counts for. A leader that was paused or cut off could
 /// renew nothing meanwhile, and the holders are not to pay for that.
@@ -13,18 +19,44 @@ const LONGEST_STEP: Duration = Duration::from_millis(500);
 const MARGIN: Duration = Duration::from_millis(100);
 /// Leases in one command.
 const BATCH: usize = 512;
+/// Checkpoints are this far apart, or an eighth of the term so far, so a long term logs few.
+const CHECKPOINT_INTERVAL: Duration = Duration::from_millis(250);
 
-/// A new term starts with new timers, so every lease starts afresh.
-#[derive(Debug, Default)]
-pub(super) struct Timers {
-    /// The time last handed in.
+/// The step of teardown or compaction that is due, if any. `keys` is the size that steps should have.
+pub(crate) fn next_step(state: &State, keys: u32) -> Option<Command> {
+    let store = &state.kv;
+    let sweep = store.needs_sweep(&state.placement.meta.settings);
+    if state.version() == ClusterVersion::V1 {
+        return sweep.then_some(Command::Sweep);
+    }
+    (sweep || store.keys_to_tear_down() > 0 || store.step_keys() != keys)
+        .then_some(Command::Step { keys })
+}
+
+#[derive(Debug)]
+pub(crate) struct Timers {
+    term: u64,
+    /// The state and the time last handed in.
+    store: Store,
+    version: ClusterVersion,
     seen: Duration,
-    /// How long this leader has been at work. All deadlines are on this clock.
-    worked: Duration,
+    /// The lease clock, now and when this term began. All deadlines are on it.
+    clock: Duration,
+    began: Duration,
     timers: BTreeMap<LeaseId, Timer>,
     by_deadline: BTreeSet<(Duration, LeaseId)>,
     /// Leases whose expiry may be in the log. They are never renewed.
     doomed: BTreeSet<LeaseId>,
+    /// Leases that have not been renewed in this term, and that the state does not yet call idle.
+    to_log_idle: BTreeSet<LeaseId>,
+    /// Leases that the log may call idle.
+    idle: BTreeSet<LeaseId>,
+    /// Those of `idle` whose renewal waits for the log to say otherwise.
+    to_log_renewed: BTreeSet<LeaseId>,
+    /// The sequence of the last checkpoint that was handed out, and its renewals.
+    sequence: u64,
+    renewed: Vec<Expiry>,
+    next_checkpoint: Duration,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -41,181 +73,192 @@ impl Timer {
     fn deadline(self) -> Duration {
         self.renewed + self.ttl() + MARGIN + self.ttl() / 100
     }
-
-    fn expiry(self, id: LeaseId) -> Expiry {
-        Expiry {
-            id,
-            granted_at: self.lease.granted_at,
-        }
-    }
 }
 
 /// What the leader knows of a lease.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Verdict {
-    Live { ttl: Duration, remaining: Duration },
-    Doomed(Expiry),
+pub(crate) enum Verdict {
+    Live {
+        ttl: Duration,
+        remaining: Duration,
+    },
+    /// The renewal must not be acknowledged yet. Commit a [`Timers::checkpoint`], and renew again.
+    NeedsCheckpoint,
+    /// It has run out. Commit this command before saying so: the next leader might revive it.
+    Doomed(Command),
     Gone,
 }
 
 impl Timers {
-    /// Takes in the time, from any fixed start, and the committed grants and ends of leases.
-    pub(super) fn advance(
-        &mut self,
-        now: Duration,
-        changes: impl IntoIterator<Item = LeaseChange>,
-    ) {
-        self.worked += now.saturating_sub(self.seen).min(LONGEST_STEP);
+    /// `state` must hold every entry of earlier terms. `now` counts from any fixed start.
+    pub(crate) fn new(term: u64, now: Duration, state: &State) -> Self {
+        let logged = state.kv.lease_clock();
+        let began = Duration::from_millis(logged.ms);
+        let mut timers = Self {
+            term,
+            store: Store::default(),
+            version: state.version(),
+            seen: now,
+            clock: began,
+            began,
+            timers: BTreeMap::new(),
+            by_deadline: BTreeSet::new(),
+            doomed: BTreeSet::new(),
+            to_log_idle: state.kv.lease_ids().collect(),
+            idle: BTreeSet::new(),
+            to_log_renewed: BTreeSet::new(),
+            sequence: logged.sequence,
+            renewed: Vec::new(),
+            next_checkpoint: began + CHECKPOINT_INTERVAL,
+        };
+        timers.advance(now, state);
+        timers
+    }
+
+    pub(crate) fn term(&self) -> u64 {
+        self.term
+    }
+
+    /// Takes in the time and the applied state.
+    pub(crate) fn advance(&mut self, now: Duration, state: &State) {
+        self.clock += now.saturating_sub(self.seen).min(LONGEST_STEP);
         self.seen = self.seen.max(now);
-        for (id, lease) in changes {
-            self.doomed.remove(&id);
-            self.restart(id, lease);
+        self.version = state.version();
+        let old = std::mem::replace(&mut self.store, state.kv.clone());
+        for (id, lease) in state.kv.lease_changes(&old) {
+            self.take_in(id, lease);
+        }
+        if state.kv.lease_clock().sequence == self.sequence {
+            for grant in std::mem::take(&mut self.renewed) {
+                self.idle.remove(&grant.id);
+                self.to_log_renewed.remove(&grant.id);
+            }
+        }
+    }
+
+    fn take_in(&mut self, id: LeaseId, lease: Option<Lease>) {
+        let grant = |lease: Lease| lease.granted_at;
+        let known = self.timers.get(&id).map(|timer| grant(timer.lease));
+        let idle_since = lease.and_then(|lease| lease.idle_since_ms);
+        if known != lease.map(grant) {
+            if known.is_some() {
+                for set in [
+                    &mut self.doomed,
+                    &mut self.to_log_idle,
+                    &mut self.idle,
+                    &mut self.to_log_renewed,
+                ] {
+                    set.remove(&id);
+                }
+            }
+            let renewed = idle_since.map_or(self.clock, Duration::from_millis);
+            self.set_timer(id, lease.map(|lease| Timer { lease, renewed }));
+        }
+        if idle_since.is_some() {
+            self.to_log_idle.remove(&id);
+            self.idle.insert(id);
         }
     }
 
     /// Renews a lease, unless its expiry has been proposed. A quorum check must have begun after
     /// the request arrived.
-    pub(super) fn renew(&mut self, id: LeaseId) -> Verdict {
-        if !self.doomed.contains(&id) {
-            self.restart(id, self.timers.get(&id).map(|timer| timer.lease));
+    pub(crate) fn renew(&mut self, id: LeaseId) -> Verdict {
+        if !self.doomed.contains(&id)
+            && let Some(&timer) = self.timers.get(&id)
+        {
+            let renewed = self.clock;
+            self.set_timer(id, Some(Timer { renewed, ..timer }));
+            self.to_log_idle.remove(&id);
+            if self.idle.contains(&id) {
+                self.to_log_renewed.insert(id);
+                return Verdict::NeedsCheckpoint;
+            }
         }
         self.inspect(id)
     }
 
-    pub(super) fn inspect(&self, id: LeaseId) -> Verdict {
+    pub(crate) fn inspect(&self, id: LeaseId) -> Verdict {
         match self.timers.get(&id) {
             None => Verdict::Gone,
-            Some(timer) if self.doomed.contains(&id) => Verdict::Doomed(timer.expiry(id)),
+            Some(_) if self.doomed.contains(&id) => {
+                Verdict::Doomed(self.expire(self.grants([&id])))
+            }
             Some(timer) => Verdict::Live {
                 ttl: timer.ttl(),
-                remaining: (timer.renewed + timer.ttl()).saturating_sub(self.worked),
+                remaining: (timer.renewed + timer.ttl()).saturating_sub(self.clock),
             },
         }
     }
 
-    /// The leases to propose for expiry. Each comes again until its end is committed.
-    pub(super) fn due(&mut self) -> Vec<Expiry> {
+    /// The next expiry to propose: one lease, or several whose keys fit in one step. Each lease
+    /// comes again until its end is committed.
+    pub(crate) fn expiry(&mut self) -> Option<Command> {
         while self.doomed.len() < BATCH
             && let Some(&(deadline, id)) = self.by_deadline.first()
-            && deadline <= self.worked
+            && deadline <= self.clock
         {
             self.by_deadline.pop_first();
             self.doomed.insert(id);
         }
-        self.doomed
-            .iter()
-            .map(|id| self.timers[id].expiry(*id))
-            .collect()
+        // The longest overdue go first, so that none is passed over again and again.
+        let mut doomed = Vec::from_iter(&self.doomed);
+        doomed.sort_by_cached_key(|id| self.timers[*id].deadline());
+        let mut keys = 0;
+        let fitting = doomed.into_iter().enumerate().take_while(|(at, id)| {
+            keys += self.store.lease_key_count(**id);
+            *at == 0 || keys <= self.store.step_keys().into()
+        });
+        let leases = self.grants(fitting.map(|(_, id)| id));
+        (!leases.is_empty()).then(|| self.expire(leases))
     }
 
-    fn restart(&mut self, id: LeaseId, lease: Option<Lease>) {
+    /// The checkpoint to propose, if one is due. It makes void any earlier one that it overtakes.
+    pub(crate) fn checkpoint(&mut self) -> Option<Command> {
+        let due = self.clock >= self.next_checkpoint
+            && !(self.idle.is_empty() && self.to_log_idle.is_empty());
+        if self.version == ClusterVersion::V1 || (!due && self.to_log_renewed.is_empty()) {
+            return None;
+        }
+        if due && self.to_log_idle.len() <= BATCH {
+            self.next_checkpoint =
+                self.clock + CHECKPOINT_INTERVAL.max((self.clock - self.began) / 8);
+        }
+        let idle = self.grants(self.to_log_idle.iter().take(BATCH));
+        self.idle.extend(idle.iter().map(|grant| grant.id));
+        self.renewed = self.grants(self.to_log_renewed.iter().take(BATCH));
+        self.sequence += 1;
+        Some(Command::Checkpoint(Checkpoint {
+            term: self.term,
+            sequence: self.sequence,
+            clock_ms: self.clock.as_millis() as u64,
+            idle,
+            idle_since_ms: self.began.as_millis() as u64,
+            renewed: self.renewed.clone(),
+        }))
+    }
+
+    fn expire(&self, leases: Vec<Expiry>) -> Command {
+        Command::Expire {
+            term: self.term,
+            leases,
+        }
+    }
+
+    fn grants<'a>(&self, ids: impl IntoIterator<Item = &'a LeaseId>) -> Vec<Expiry> {
+        let grant = |&id: &LeaseId| Expiry {
+            id,
+            granted_at: self.timers[&id].lease.granted_at,
+        };
+        ids.into_iter().map(grant).collect()
+    }
+
+    fn set_timer(&mut self, id: LeaseId, timer: Option<Timer>) {
         if let Some(old) = self.timers.remove(&id) {
             self.by_deadline.remove(&(old.deadline(), id));
         }
-        if let Some(lease) = lease {
-            let timer = Timer {
-                lease,
-                renewed: self.worked,
-            };
+        if let Some(timer) = timer {
             self.timers.insert(id, timer);
             self.by_deadline.insert((timer.deadline(), id));
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    const TTL: Duration = Duration::from_secs(5);
-
-    fn id() -> LeaseId {
-        LeaseId::new(7).unwrap()
-    }
-
-    fn granted(at: u64) -> [LeaseChange; 1] {
-        [(
-            id(),
-            Some(Lease {
-                ttl_secs: TTL.as_secs(),
-                granted_at: at,
-            }),
-        )]
-    }
-
-    fn with_lease() -> Timers {
-        let mut timers = Timers::default();
-        timers.advance(Duration::ZERO, granted(1));
-        timers
-    }
-
-    /// Lets `ms` pass in ticks, and returns what is then due.
-    fn run(timers: &mut Timers, ms: u64) -> Vec<Expiry> {
-        for _ in 0..ms / 100 {
-            timers.advance(timers.seen + Duration::from_millis(100), []);
-        }
-        timers.due()
-    }
-
-    #[test]
-    fn a_lease_expires_a_margin_after_its_last_renewal() {
-        let mut timers = with_lease();
-        assert_eq!(run(&mut timers, 4000), []);
-        assert_eq!(
-            timers.inspect(id()),
-            Verdict::Live {
-                ttl: TTL,
-                remaining: TTL / 5
-            }
-        );
-        assert_eq!(
-            timers.renew(id()),
-            Verdict::Live {
-                ttl: TTL,
-                remaining: TTL
-            }
-        );
-        assert_eq!(run(&mut timers, 5100), []);
-        assert_eq!(
-            run(&mut timers, 100),
-            [Expiry {
-                id: id(),
-                granted_at: 1
-            }]
-        );
-    }
-
-    #[test]
-    fn a_proposed_expiry_bars_renewal_and_is_repeated_until_committed() {
-        let mut timers = with_lease();
-        let due = run(&mut timers, 6000);
-        assert_eq!(timers.renew(id()), Verdict::Doomed(due[0]));
-        assert_eq!(run(&mut timers, 100), due);
-        timers.advance(timers.seen, [(id(), None)]);
-        assert_eq!(timers.due(), []);
-        assert_eq!(timers.renew(id()), Verdict::Gone);
-    }
-
-    #[test]
-    fn an_id_that_is_granted_again_is_a_new_lease() {
-        let mut timers = with_lease();
-        run(&mut timers, 6000);
-        timers.advance(timers.seen, granted(9));
-        assert_eq!(run(&mut timers, 5000), []);
-        assert_eq!(
-            run(&mut timers, 1000),
-            [Expiry {
-                id: id(),
-                granted_at: 9
-            }]
-        );
-    }
-
-    /// F16, for the store's leases.
-    #[test]
-    fn a_leader_that_wakes_from_a_pause_expires_nothing() {
-        let mut timers = with_lease();
-        timers.advance(TTL * 3, []);
-        assert_eq!(timers.due(), []);
     }
 }

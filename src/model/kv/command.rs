@@ -37,6 +37,38 @@ pub(crate) enum Command {
     /// Frees one more batch of compacted history.
     #[n(7)]
     Sweep,
+    /// Takes the place of `Sweep` from cluster version 2. It visits at most this many keys, to
+    /// tear down large deletions and then to free compacted history. Until the next step, that is
+    /// also the most keys that a command deletes one by one.
+    #[n(8)]
+    Step {
+        #[n(0)]
+        keys: u32,
+    },
+    #[n(9)]
+    Checkpoint(#[n(0)] Checkpoint),
+}
+
+/// What the next leader must know about leases, so that it need not start each one afresh.
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+pub(crate) struct Checkpoint {
+    /// It is void in any other term.
+    #[n(0)]
+    pub(crate) term: u64,
+    /// It is void unless this is higher than that of every checkpoint before it.
+    #[n(1)]
+    pub(crate) sequence: u64,
+    /// The time on the lease clock, which runs only while there is a leader to renew leases.
+    #[n(2)]
+    pub(crate) clock_ms: u64,
+    /// Leases that have not been renewed since `idle_since_ms`.
+    #[n(3)]
+    pub(crate) idle: Vec<Expiry>,
+    #[n(4)]
+    pub(crate) idle_since_ms: u64,
+    /// Leases that are no longer idle.
+    #[n(5)]
+    pub(crate) renewed: Vec<Expiry>,
 }
 
 /// One grant of a lease. An id can be granted again, and the later grant must not be hit.

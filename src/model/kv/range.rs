@@ -82,6 +82,12 @@ impl KeyRange {
         RangeBounds::<[u8]>::contains(&self.bounds(), key)
     }
 
+    /// Whether some key is in both ranges.
+    pub(crate) fn overlaps(&self, other: &Self) -> bool {
+        let start = (&self.start).max(&other.start);
+        self.contains(start) && other.contains(start)
+    }
+
     pub(crate) fn is_single(&self) -> bool {
         self.end.is_empty()
     }

@@ -74,6 +74,11 @@ pub enum Refusal {
     #[error("unknown comparison or comparison target")]
     #[n(19)]
     UnknownComparison,
+    #[error(
+        "a write may read at most {WRITE_READ_KEYS} keys and return {WRITE_ANSWER_BYTES} bytes: narrow its ranges, or read the entries in a separate request"
+    )]
+    #[n(20)]
+    WriteReadsTooMuch,
 }
 
 impl From<Refusal> for Error {
@@ -87,7 +92,7 @@ impl From<Refusal> for Error {
             Compacted => ErrorKind::Compacted,
             FutureRevision => ErrorKind::Conflict,
             TooManyOps | NoSpace | LeaseTooLong | RequestTooLarge | KeyTooLong | AnswerTooLarge
-            | TooManyKeysRead | TooManyWatches => ErrorKind::Limit,
+            | TooManyKeysRead | TooManyWatches | WriteReadsTooMuch => ErrorKind::Limit,
         };
         Self::new(kind, refusal.to_string())
     }

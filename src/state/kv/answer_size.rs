@@ -1,5 +1,7 @@
 //! How much memory an answer will take, found before it is built.
 
+use std::ops::ControlFlow;
+
 use super::read::within;
 use super::{Budget, Command, Store};
 use crate::model::kv::{Delete, Entry, Get, Op, Order, Put, Refusal, SortBy, Txn, limits};
@@ -27,7 +29,8 @@ impl Store {
         let in_key_order = get.sort_by == SortBy::Key && get.order != Some(Order::Descending);
         let wanted = if in_key_order { limit } else { usize::MAX };
         let (mut found, mut bytes, mut largest) = (0, 0, 0);
-        let scanned = self.scan(&get.range, get.revision, budget, |version| {
+        let past = get.revision.filter(|revision| *revision < self.revision());
+        self.scan(&get.range, past, budget, |version| {
             if found < wanted
                 && within(get.modified, version.stamp.revision)
                 && within(get.created, version.created)
@@ -40,11 +43,13 @@ impl Store {
                 let entry = ENTRY_BYTES + 2 * version.key.len() + value;
                 (found, bytes, largest) = (found + 1, bytes + entry, largest.max(entry));
             }
-        });
-        // The rest of the range is only counted.
-        if found < wanted {
-            scanned?;
-        }
+            // The rest of the range is only counted.
+            if found < wanted {
+                ControlFlow::Continue(())
+            } else {
+                ControlFlow::Break(())
+            }
+        })?;
         Ok(bytes.min(largest.saturating_mul(limit)))
     }
 }
@@ -84,8 +89,8 @@ fn previous_of_delete(delete: &Delete) -> Option<Get> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::Settings;
     use crate::model::kv::KeyRange;
+    use crate::model::{ClusterVersion, Settings};
     use crate::state::Position;
 
     /// More keys than a brief read may visit, whose values grow with the key.
@@ -98,6 +103,7 @@ mod tests {
                 0,
                 Command::Put(put),
                 &Settings::default(),
+                ClusterVersion::LATEST,
             );
         }
         store

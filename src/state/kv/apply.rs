@@ -1,13 +1,13 @@
 //! Applies a command to the store.
 
 use super::write::Writer;
-use super::{Budget, Command, Lease, Reply, Store};
-use crate::model::kv::Txn;
-use crate::model::{Error, Settings};
+use super::{Budget, Command, Lease, Reply, STEP_KEYS, Store};
+use crate::model::kv::{Refusal, Txn};
+use crate::model::{ClusterVersion, Error, Settings};
 use crate::state::{Placement, Position};
 
-/// Changes that compaction passes over beside any command, and for a `Sweep`.
-const STEPS_PER_COMMAND: usize = 256;
+/// Changes that compaction passes over beside any command under version 1, and for a `Sweep`.
+const STEPS_PER_COMMAND_V1: usize = 256;
 const STEPS_PER_SWEEP: usize = 2048;
 
 impl Store {
@@ -23,7 +23,8 @@ impl Store {
         if let Command::Txn(txn) = &command {
             check_fences(txn, placement)?;
         }
-        Ok(self.execute(position, at_ms, command, &placement.meta.settings))
+        let settings = &placement.meta.settings;
+        Ok(self.execute(position, at_ms, command, settings, placement.version()))
     }
 
     pub(super) fn execute(
@@ -32,43 +33,73 @@ impl Store {
         at_ms: u64,
         command: Command,
         settings: &Settings,
+        version: ClusterVersion,
     ) -> Reply {
-        let quota = settings.kv_quota;
-        let steps = if command == Command::Sweep {
-            STEPS_PER_SWEEP
-        } else {
-            STEPS_PER_COMMAND
+        let mut budget = match version {
+            ClusterVersion::V1 => Budget::WRITE_V1,
+            _ => Budget::write(self.step_keys()),
         };
-        let outcome = match command {
-            Command::Put(put) => Writer::new(self).put(&put, quota).map(Reply::Put),
-            Command::Delete(delete) => Writer::new(self).delete(&delete).map(Reply::Delete),
-            Command::Txn(txn) => self.txn(&txn, Budget::APPLY, quota).map(Reply::Txn),
-            Command::Compact(revision) => self.compact(revision).map(|()| self.done()),
-            Command::Grant { id, ttl_secs } => {
-                let id = id.unwrap_or_else(|| self.free_lease_id(position.index, at_ms));
-                self.grant(
-                    id,
-                    Lease {
-                        ttl_secs,
-                        granted_at: position.index,
-                    },
-                    quota,
-                )
-            }
-            Command::Revoke(id) => self.revoke(id).map(|()| self.done()),
-            Command::Expire { term, leases } if term == position.term => {
-                self.expire(&leases).map(|()| self.done())
-            }
-            Command::Expire { .. } | Command::Sweep => Ok(self.done()),
+        let (versions_before, history_before) = (self.log.len(), self.history_bytes);
+        let reply = match self.run(position, at_ms, &command, settings.kv_quota, &mut budget) {
+            Ok(reply) => reply,
+            Err(refusal) => return Reply::Refused(refusal),
         };
-        if outcome.is_ok() {
-            self.sweep(settings, steps);
-        }
-        outcome.unwrap_or_else(Reply::Refused)
+        let step_keys = self.step_keys() as usize;
+        let steps = match command {
+            Command::Sweep => STEPS_PER_SWEEP,
+            _ if version == ClusterVersion::V1 => STEPS_PER_COMMAND_V1,
+            Command::Step { .. } => step_keys,
+            // Enough that cleaning up keeps pace with any writer, and little enough for a whole
+            // batch of writes to stay quick.
+            _ => {
+                let replaced_kib = ((self.history_bytes - history_before) >> 10) as usize;
+                2 * (self.log.len() - versions_before)
+                    + replaced_kib.min(step_keys)
+                    + step_keys / 32
+            }
+        };
+        let steps = self.tear_down(steps);
+        self.sweep(settings, steps);
+        reply
     }
 
-    fn done(&self) -> Reply {
-        Reply::Done(self.clock.revision)
+    fn run(
+        &mut self,
+        position: Position,
+        at_ms: u64,
+        command: &Command,
+        quota: u64,
+        budget: &mut Budget,
+    ) -> Result<Reply, Refusal> {
+        match command {
+            Command::Put(put) => return Writer::new(self, budget).put(put, quota).map(Reply::Put),
+            Command::Delete(delete) => {
+                return Writer::new(self, budget).delete(delete).map(Reply::Delete);
+            }
+            Command::Txn(txn) => return self.txn(txn, budget, quota).map(Reply::Txn),
+            Command::Grant { id, ttl_secs } => {
+                let id = id.unwrap_or_else(|| self.free_lease_id(position.index, at_ms));
+                let lease = Lease {
+                    ttl_secs: *ttl_secs,
+                    granted_at: position.index,
+                    idle_since_ms: None,
+                };
+                return self.grant(id, lease, quota);
+            }
+            Command::Compact(revision) => self.compact(*revision)?,
+            Command::Revoke(id) => self.revoke(*id, budget)?,
+            Command::Expire { term, leases } if *term == position.term => {
+                self.expire(leases, budget)?
+            }
+            Command::Checkpoint(checkpoint) if checkpoint.term == position.term => {
+                self.checkpoint(checkpoint)
+            }
+            Command::Step { keys } => {
+                self.clock.step_keys = Some((*keys).max(1)).filter(|keys| *keys != STEP_KEYS);
+            }
+            Command::Expire { .. } | Command::Checkpoint(_) | Command::Sweep => {}
+        }
+        Ok(Reply::Done(self.clock.revision))
     }
 }
 

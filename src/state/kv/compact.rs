@@ -30,7 +30,7 @@ impl Store {
         Ok(())
     }
 
-    /// Whether a `Sweep` command would compact or free anything.
+    /// Whether a sweep would compact or free anything.
     pub(crate) fn needs_sweep(&self, settings: &Settings) -> bool {
         self.due_compaction(settings).is_some() || self.next_to_sweep(settings).is_some()
     }
@@ -64,7 +64,8 @@ impl Store {
         (target >= self.clock.compacted.max(0) + STRIDE.min(kept)).then_some(target)
     }
 
-    /// The oldest change not yet swept, if its time has come. The newest revision's never has.
+    /// The oldest change not yet swept, if its time has come. The newest revision's never has,
+    /// nor has that of a pending deletion, whose teardown needs the versions around it.
     fn next_to_sweep(&self, settings: &Settings) -> Option<&Arc<Version>> {
         let clock = self.clock;
         let before = if self.history_bytes > settings.kv_quota.max(MIN_HISTORY_BYTES) {
@@ -76,6 +77,8 @@ impl Store {
                 .compacted
                 .min((clock.revision - GRACE_REVISIONS) / STRIDE * STRIDE)
         };
+        let pending = self.pending.deletions.get_min();
+        let before = pending.map_or(before, |(last, _)| before.min(last.revision));
         if before <= clock.swept.revision {
             return None;
         }

@@ -1,12 +1,44 @@
 //! History in revision order, as watches read it.
 
-use super::Store;
-use super::version::Stamp;
-use crate::model::kv::{Event, Refusal, Revision, Watch};
+use std::ops::{ControlFlow, Range};
 
-/// A read stops at the first boundary between revisions after passing either of these.
-const BATCH_CHANGES: usize = 4096;
+use super::Store;
+use super::pending::Deletion;
+use super::version::{Key, Stamp, Version};
+use crate::model::kv::{Event, KeyRange, Refusal, Revision, Watch};
+
+/// A read stops after passing either of these. Tests use short batches, so that a few keys fill one.
+const BATCH_CHANGES: usize = if cfg!(test) { 16 } else { 4096 };
 const BATCH_BYTES: usize = 512 << 10;
+/// A watch over no more keys than this finds its events in a large revision by looking at its keys.
+const NARROW_KEYS: u64 = BATCH_CHANGES as u64 / 4;
+
+/// How far a watch has read. It stays valid while deletions are torn down.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Cursor {
+    stamp: Stamp,
+    /// Within a pending deletion, the key to go on from.
+    key: Option<Key>,
+}
+
+impl Cursor {
+    /// Just before the changes of `revision`.
+    pub(crate) fn at(revision: Revision) -> Self {
+        Self {
+            stamp: Stamp::first_of(revision),
+            key: None,
+        }
+    }
+
+    pub(crate) fn revision(&self) -> Revision {
+        self.stamp.revision
+    }
+
+    /// Whether a part of its revision has been read.
+    pub(crate) fn is_inside_revision(&self) -> bool {
+        self.stamp.step > 0 || self.key.is_some()
+    }
+}
 
 impl Store {
     /// Whether all changes from `revision` on are still held. That outlasts their compaction a little.
@@ -15,6 +47,7 @@ impl Store {
     }
 
     /// The changes from `revision` on: each one's revision and key, and whether it is a deletion.
+    /// Keys that are yet to be torn down are left to [`Store::pending_from`].
     pub(crate) fn changes_from(
         &self,
         revision: Revision,
@@ -23,37 +56,180 @@ impl Store {
         changes.map(|(stamp, version)| (stamp.revision, &version.key[..], !version.is_live()))
     }
 
-    /// The next events of a watch that has seen everything before `from`, in whole revisions, and
-    /// the revision to go on from.
+    /// The pending deletions from `revision` on: each one's revision, and a range that holds its keys.
+    pub(crate) fn pending_from(
+        &self,
+        revision: Revision,
+    ) -> impl Iterator<Item = (Revision, &KeyRange)> {
+        let deletions = self.pending.deletions.range(Stamp::first_of(revision)..);
+        deletions.map(|(last, deletion)| (last.revision, &deletion.range))
+    }
+
+    /// The next events of a watch that has seen everything before `from`, and where to go on from.
+    /// They end with a whole revision, unless that of `from` is itself too large for one batch.
     pub(crate) fn events(
         &self,
         watch: &Watch,
-        from: Revision,
-    ) -> Result<(Vec<Event>, Revision), Refusal> {
-        if !self.holds_changes_from(from) {
+        from: &Cursor,
+    ) -> Result<(Vec<Event>, Cursor), Refusal> {
+        let revision = from.revision();
+        if !self.holds_changes_from(revision) {
             return Err(Refusal::Compacted);
         }
-        let (mut events, mut bytes) = (Vec::new(), 0);
-        for (passed, (stamp, version)) in self.log.range(Stamp::first_of(from)..).enumerate() {
-            if stamp.step == 0 && (passed >= BATCH_CHANGES || bytes >= BATCH_BYTES) {
-                return Ok((events, stamp.revision));
+        let mut batch = Batch {
+            store: self,
+            watch,
+            from,
+            events: Vec::new(),
+            passed: 0,
+            bytes: 0,
+        };
+        let next = if !from.is_inside_revision()
+            && self.is_large(revision)
+            && self.newest.summary(watch.range.bounds()).versions <= NARROW_KEYS
+        {
+            batch.read_by_key(revision);
+            Cursor::at(revision + 1)
+        } else {
+            let stop = batch.read().break_value();
+            stop.unwrap_or_else(|| Cursor::at(revision.max(self.clock.revision + 1)))
+        };
+        Ok((batch.events, next))
+    }
+
+    fn is_large(&self, revision: Revision) -> bool {
+        let late = Stamp::first_of(revision).plus(BATCH_CHANGES as u32);
+        self.log.contains_key(&late)
+            || self
+                .pending_from(revision)
+                .next()
+                .is_some_and(|(at, _)| at == revision)
+    }
+}
+
+struct Batch<'a> {
+    store: &'a Store,
+    watch: &'a Watch,
+    from: &'a Cursor,
+    events: Vec<Event>,
+    passed: usize,
+    bytes: usize,
+}
+
+impl Batch<'_> {
+    /// Reads the log, and the gaps that pending deletions leave in it. It breaks with where it stopped.
+    fn read(&mut self) -> ControlFlow<Cursor> {
+        let mut at = self.from.stamp;
+        for (&last, deletion) in self.store.pending.deletions.range(at..) {
+            let gap = deletion.next_stamp(last);
+            self.read_log(at..gap.max(at))?;
+            if last.revision > self.from.revision() {
+                return self.stop(gap, None);
             }
-            if !watch.wants(&version.key, !version.is_live()) {
-                continue;
+            if self.watch.deletes && self.watch.range.overlaps(&deletion.range) {
+                self.read_pending(last, deletion)?;
             }
-            let before = Stamp::first_of(stamp.revision);
-            let previous = watch
-                .previous
-                .then(|| self.older_than(&version.key, before))
-                .flatten();
-            let previous = previous.filter(|old| old.is_live()).map(|old| old.entry());
-            let event = Event {
-                entry: version.entry(),
-                previous,
-            };
-            bytes += event.size();
-            events.push(event);
+            at = last.plus(1);
         }
-        Ok((events, from.max(self.clock.revision + 1)))
+        self.read_log(at..Stamp::MAX)
+    }
+
+    fn read_log(&mut self, stamps: Range<Stamp>) -> ControlFlow<Cursor> {
+        for (&stamp, version) in self.store.log.range(stamps) {
+            if self.is_full() {
+                return self.stop(stamp, None);
+            }
+            self.passed += 1;
+            self.add(version);
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn read_pending(&mut self, last: Stamp, deletion: &Deletion) -> ControlFlow<Cursor> {
+        let (store, from) = (self.store, self.from);
+        let (mut stamp, mut start) = (deletion.next_stamp(last), &deletion.next[..]);
+        if stamp <= from.stamp {
+            stamp = from.stamp;
+            start = start.max(from.key.as_deref().unwrap_or_default());
+        }
+        for (newest, deleted) in store.candidates(last, deletion, start) {
+            if stamp > last {
+                break;
+            }
+            if self.is_full() {
+                return self.stop(stamp, Some(newest.key.clone()));
+            }
+            self.passed += store.pending.lookup_cost();
+            if deleted {
+                self.add(&Version::deletion(stamp, newest.key.clone()));
+                stamp = stamp.plus(1);
+            }
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn read_by_key(&mut self, revision: Revision) {
+        let store = self.store;
+        let stamps = Stamp::first_of(revision)..Stamp::first_of(revision + 1);
+        let (mut logged, mut pending) = (Vec::new(), Vec::new());
+        for newest in store.newest.range(self.watch.range.bounds()) {
+            let before = |stamp| store.older_than(&newest.key, stamp).map(|older| &**older);
+            let last = if newest.stamp < stamps.end {
+                Some(newest)
+            } else {
+                before(stamps.end)
+            };
+            let versions = std::iter::successors(last, |version| before(version.stamp));
+            logged.extend(versions.take_while(|version| stamps.contains(&version.stamp)));
+            for (&last, deletion) in store.pending.deletions.range(stamps.clone()) {
+                if newest.key[..] >= deletion.next[..]
+                    && store.is_deleted_by(newest, last, deletion)
+                {
+                    pending.push(Version::deletion(last, newest.key.clone()));
+                }
+            }
+        }
+        // The sort is stable, so the keys of one pending deletion stay in order.
+        let mut changes = Vec::from_iter(logged.into_iter().chain(&pending));
+        changes.sort_by_key(|version| version.stamp);
+        changes.into_iter().for_each(|version| self.add(version));
+    }
+
+    fn add(&mut self, version: &Version) {
+        if !self.watch.wants(&version.key, !version.is_live()) {
+            return;
+        }
+        let store = self.store;
+        let previous = || {
+            let newest = store.newest.get(&version.key)?;
+            store.live_before(newest, Stamp::first_of(version.stamp.revision))
+        };
+        let event = Event {
+            entry: version.entry(),
+            previous: self
+                .watch
+                .previous
+                .then(previous)
+                .flatten()
+                .map(Version::entry),
+        };
+        self.bytes += event.size();
+        self.events.push(event);
+    }
+
+    fn is_full(&self) -> bool {
+        self.passed >= BATCH_CHANGES || self.bytes >= BATCH_BYTES
+    }
+
+    /// Ends the batch before `stamp`, or before its whole revision if that is not the batch's first.
+    fn stop(&mut self, stamp: Stamp, key: Option<Key>) -> ControlFlow<Cursor> {
+        if stamp.revision == self.from.revision() {
+            return ControlFlow::Break(Cursor { stamp, key });
+        }
+        let whole = self
+            .events
+            .partition_point(|event| event.revision() < stamp.revision);
+        self.events.truncate(whole);
+        ControlFlow::Break(Cursor::at(stamp.revision))
     }
 }

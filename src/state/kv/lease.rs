@@ -4,10 +4,11 @@ use bytes::Bytes;
 use minicbor::{Decode, Encode};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::version::Key;
+use super::index::{ALL_KEYS, Total};
+use super::version::{Key, Stamp};
 use super::write::Writer;
-use super::{Reply, Store};
-use crate::model::kv::{Expiry, LeaseId, Refusal, limits};
+use super::{Budget, Reply, Store};
+use crate::model::kv::{Checkpoint, Expiry, KeyRange, LeaseId, Refusal, limits};
 use crate::state::record::differences;
 
 /// What a lease counts towards the quota.
@@ -21,6 +22,19 @@ pub(crate) struct Lease {
     /// The log index of the grant.
     #[n(1)]
     pub(crate) granted_at: u64,
+    /// A time on the lease clock since which no renewal has been acknowledged, if one is known.
+    #[n(2)]
+    pub(crate) idle_since_ms: Option<u64>,
+}
+
+/// The time for which leaders have been able to renew leases, as far as they have logged it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode, Decode)]
+pub(crate) struct LeaseClock {
+    #[n(0)]
+    pub(crate) ms: u64,
+    /// That of the last checkpoint.
+    #[n(1)]
+    pub(crate) sequence: u64,
 }
 
 /// A lease that was granted, or with `None` ended.
@@ -28,15 +42,31 @@ pub(crate) type LeaseChange = (LeaseId, Option<Lease>);
 
 impl Store {
     /// Every lease, in order of id.
-    pub(crate) fn lease_ids(&self) -> impl Iterator<Item = LeaseId> {
+    pub(crate) fn lease_ids(&self) -> impl ExactSizeIterator<Item = LeaseId> {
         self.leases.keys().copied()
     }
 
     /// The keys attached to a lease, in order.
-    pub(crate) fn lease_keys(&self, id: LeaseId) -> Vec<Bytes> {
-        self.attached_to(id)
-            .map(|key| Bytes::copy_from_slice(key))
-            .collect()
+    pub(crate) fn lease_keys(
+        &self,
+        id: LeaseId,
+        budget: &mut Budget,
+    ) -> Result<Vec<Bytes>, Refusal> {
+        let keys = self.attached_to(id).map(|key| {
+            budget.visit(1)?;
+            budget.answer_bytes(key.len() + size_of::<Bytes>())?;
+            Ok(Bytes::copy_from_slice(key))
+        });
+        keys.collect()
+    }
+
+    /// How many keys are attached to a lease. It does not visit them.
+    pub(crate) fn lease_key_count(&self, id: LeaseId) -> u64 {
+        self.attached_total(id).keys
+    }
+
+    pub(crate) fn lease_clock(&self) -> LeaseClock {
+        self.lease_clock
     }
 
     /// How the leases differ from those of `old`, at the cost of the difference.
@@ -45,9 +75,22 @@ impl Store {
     }
 
     fn attached_to(&self, id: LeaseId) -> impl Iterator<Item = &Key> {
-        let from = self.attached.range((id, Key::default())..);
-        from.take_while(move |(lease, _)| *lease == id)
-            .map(|(_, key)| key)
+        let ended = self.pending.lease_cutoff(id);
+        let versions = self.attached.get(&id).into_iter().flat_map(move |keys| {
+            let parts = self.pending.parts(ALL_KEYS);
+            parts.flat_map(move |(bounds, cutoff)| keys.live_after(bounds, cutoff.max(ended)))
+        });
+        versions.map(|version| &version.key)
+    }
+
+    fn attached_total(&self, id: LeaseId) -> Total {
+        let (mut total, ended) = (Total::default(), self.pending.lease_cutoff(id));
+        if let Some(keys) = self.attached.get(&id) {
+            for (bounds, cutoff) in self.pending.parts(ALL_KEYS) {
+                total += keys.total(bounds, cutoff.max(ended)..Stamp::MAX);
+            }
+        }
+        total
     }
 
     pub(super) fn grant(
@@ -86,24 +129,68 @@ impl Store {
     }
 
     /// Ends a lease, and deletes its keys under one revision.
-    pub(super) fn revoke(&mut self, id: LeaseId) -> Result<(), Refusal> {
+    pub(super) fn revoke(&mut self, id: LeaseId, budget: &mut Budget) -> Result<(), Refusal> {
         self.leases.remove(&id).ok_or(Refusal::LeaseNotFound)?;
         self.live_bytes -= LEASE_BYTES;
-        let keys = self.attached_to(id).cloned().collect();
-        Writer::new(self).delete_keys(keys);
+        let total = self.attached_total(id);
+        if budget.deletes_at_once(total.keys) {
+            let keys = self.attached_to(id).cloned().collect();
+            Writer::new(self, budget).delete_keys(keys);
+        } else if let Some((first, last)) = self.attached.get(&id).and_then(|keys| keys.ends()) {
+            let range = KeyRange::between(first, [&last[..], &[0]].concat());
+            Writer::new(self, budget).delete_in_steps(range, Some(id), total);
+        }
         Ok(())
     }
 
-    pub(super) fn expire(&mut self, leases: &[Expiry]) -> Result<(), Refusal> {
-        for expiry in leases {
-            if self
-                .leases
-                .get(&expiry.id)
-                .is_some_and(|lease| lease.granted_at == expiry.granted_at)
-            {
-                self.revoke(expiry.id)?;
+    pub(super) fn expire(&mut self, leases: &[Expiry], budget: &mut Budget) -> Result<(), Refusal> {
+        for grant in leases {
+            if self.is_granted(grant) {
+                self.revoke(grant.id, budget)?;
             }
         }
         Ok(())
+    }
+
+    /// One that a later checkpoint has overtaken is void: it might call a renewed lease idle.
+    pub(super) fn checkpoint(&mut self, checkpoint: &Checkpoint) {
+        if checkpoint.sequence <= self.lease_clock.sequence {
+            return;
+        }
+        self.lease_clock = LeaseClock {
+            ms: checkpoint.clock_ms,
+            sequence: checkpoint.sequence,
+        };
+        let idle = checkpoint
+            .idle
+            .iter()
+            .map(|grant| (grant, Some(checkpoint.idle_since_ms)));
+        for (grant, since) in idle.chain(checkpoint.renewed.iter().map(|grant| (grant, None))) {
+            if self.is_granted(grant)
+                && let Some(lease) = self.leases.get_mut(&grant.id)
+            {
+                lease.idle_since_ms = since;
+            }
+        }
+    }
+
+    /// Forgets which leases were idle, since a lost part of the log may have held their renewals.
+    pub(super) fn restart_leases(&mut self) {
+        for (id, lease) in self.leases.clone() {
+            if lease.idle_since_ms.is_some() {
+                self.leases.insert(
+                    id,
+                    Lease {
+                        idle_since_ms: None,
+                        ..lease
+                    },
+                );
+            }
+        }
+    }
+
+    fn is_granted(&self, grant: &Expiry) -> bool {
+        let lease = self.leases.get(&grant.id);
+        lease.is_some_and(|lease| lease.granted_at == grant.granted_at)
     }
 }

@@ -2,12 +2,16 @@
 
 mod answer_size;
 mod apply;
+mod budget;
 mod compact;
 mod history;
+mod index;
 mod lease;
+mod pending;
 mod read;
 mod records;
 mod store;
+mod teardown;
 #[cfg(test)]
 mod tests;
 mod txn;
@@ -17,6 +21,8 @@ mod write;
 pub(crate) use crate::model::kv::{Command, Reply};
 pub(crate) use answer_size::{reads_of_command, reads_of_txn};
 pub(crate) use apply::check_fences;
-pub(crate) use lease::{Lease, LeaseChange};
-pub(crate) use read::Budget;
+pub(crate) use budget::Budget;
+pub(crate) use history::Cursor;
+pub(crate) use lease::Lease;
 pub(crate) use store::Store;
+pub(crate) use teardown::STEP_KEYS;

@@ -1,52 +1,21 @@
 //! Reads of ranges, at the newest revision or an earlier one.
 
 use std::cmp::Ordering;
-use std::sync::Arc;
+use std::ops::ControlFlow;
 
-use super::Store;
+use super::index::Total;
 use super::version::{Stamp, Version};
-use crate::model::kv::{Entry, Get, KeyRange, Order, Page, Refusal, Revision, SortBy, limits};
+use super::{Budget, Store};
+use crate::model::kv::{Get, KeyRange, Order, Page, Refusal, Revision, SortBy};
 
-/// How much one request may still read.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Budget {
-    keys: usize,
-    bytes: usize,
-}
+/// Sorting a key costs about as much as visiting this many.
+const SORT_VISITS: usize = 4;
 
-impl Budget {
-    /// For a read that has a thread to itself.
-    pub(crate) const FULL: Self = Self {
-        keys: usize::MAX,
-        bytes: limits::ANSWER_BYTES,
-    };
-    /// For a read on the async runtime, which is then not held up noticeably.
-    pub(crate) const BRIEF: Self = Self {
-        keys: 2048,
-        ..Self::FULL
-    };
-    /// For the reads of a command.
-    pub(super) const APPLY: Self = Self {
-        keys: limits::TXN_READ_KEYS,
-        ..Self::FULL
-    };
-
-    pub(super) fn visit(&mut self, keys: usize) -> Result<(), Refusal> {
-        self.keys = self
-            .keys
-            .checked_sub(keys)
-            .ok_or(Refusal::TooManyKeysRead)?;
-        Ok(())
-    }
-
-    /// Accounts for an entry that goes into the answer.
-    pub(super) fn answer(&mut self, entry: Entry) -> Result<Entry, Refusal> {
-        self.bytes = self
-            .bytes
-            .checked_sub(entry.size())
-            .ok_or(Refusal::AnswerTooLarge)?;
-        Ok(entry)
-    }
+/// The size of a range at the newest revision.
+pub(super) struct Size {
+    pub(super) live: Total,
+    /// The keys that a scan visits: the live ones, and those of leases that are being torn down.
+    pub(super) visited: u64,
 }
 
 impl Store {
@@ -65,16 +34,34 @@ impl Store {
             _ if get.modified != (0, 0) || get.created != (0, 0) => usize::MAX,
             _ => limit.saturating_add(1),
         };
-        let (mut found, mut count) = (Vec::new(), 0);
-        self.scan(&get.range, get.revision, budget, |version| {
+        let past = get
+            .revision
+            .filter(|revision| *revision < self.clock.revision);
+        let (mut found, mut count, mut stopped) = (Vec::new(), 0, false);
+        self.scan(&get.range, past, budget, |version| {
             count += 1;
-            if found.len() < wanted
-                && within(get.modified, version.stamp.revision)
-                && within(get.created, version.created)
-            {
-                found.push(version);
+            if found.len() < wanted {
+                if within(get.modified, version.stamp.revision)
+                    && within(get.created, version.created)
+                {
+                    found.push(version);
+                }
+            } else if past.is_none() {
+                stopped = true;
+                return ControlFlow::Break(());
             }
+            ControlFlow::Continue(())
         })?;
+        if stopped {
+            count = self.size(&get.range).live.keys;
+        }
+        if get.sort_by != SortBy::Key {
+            let compared = |version: &&Version| match get.sort_by {
+                SortBy::Value => 1 + value_visits(&version.value),
+                _ => 1,
+            };
+            budget.visit(SORT_VISITS * found.iter().map(compared).sum::<usize>())?;
+        }
         match get.order {
             Some(Order::Descending) => found.sort_by(|a, b| compare(get.sort_by, b, a)),
             _ if get.sort_by == SortBy::Key => {}
@@ -105,33 +92,79 @@ impl Store {
         }
     }
 
-    /// Visits, in key order, the keys of `range` that were live at `revision`.
+    /// Measures a range without visiting its keys.
+    pub(super) fn size(&self, range: &KeyRange) -> Size {
+        let (mut live, mut visited) = (Total::default(), 0);
+        for (bounds, cutoff) in self.pending.parts(range.bounds()) {
+            let part = self.newest.total(bounds, cutoff..Stamp::MAX);
+            visited += part.keys;
+            live += part;
+            for lease in self.pending.leases() {
+                if let Some(keys) = self.attached.get(&lease) {
+                    live -= keys.total(bounds, cutoff..self.pending.lease_cutoff(lease));
+                }
+            }
+        }
+        Size { live, visited }
+    }
+
+    /// Visits, in key order, the keys of `range` that are live, or were at a `past` revision.
     pub(super) fn scan<'a>(
         &'a self,
         range: &KeyRange,
-        revision: Option<Revision>,
+        past: Option<Revision>,
         budget: &mut Budget,
-        mut visit: impl FnMut(&'a Version),
+        mut visit: impl FnMut(&'a Version) -> ControlFlow<()>,
     ) -> Result<(), Refusal> {
-        let mut step = |newest: &'a Arc<Version>| {
-            let version = match revision {
-                Some(revision) if revision < newest.stamp.revision => {
-                    self.older_than(&newest.key, Stamp::first_of(revision + 1))
-                }
-                _ => Some(newest),
-            };
-            if let Some(version) = version.filter(|version| version.is_live()) {
-                visit(version);
-            }
-            budget.visit(1)
-        };
+        budget.open_range(|| self.newest.summary(range.bounds()).versions)?;
+        let at = past.map_or(Stamp::MAX, |revision| Stamp::first_of(revision + 1));
         if range.is_single() {
-            return self.newest.get(&range.start[..]).map_or(Ok(()), step);
+            let newest = self.newest.get(&range.start);
+            _ = newest
+                .and_then(|newest| self.live_before(newest, at))
+                .map(visit);
+            return budget.visit(1);
         }
-        self.newest
-            .range::<_, [u8]>(range.bounds())
-            .try_for_each(|(_, newest)| step(newest))
+        if past.is_some() {
+            for newest in self.newest.range(range.bounds()) {
+                budget.visit(self.pending.lookup_cost())?;
+                if self
+                    .live_before(newest, at)
+                    .is_some_and(|version| visit(version).is_break())
+                {
+                    break;
+                }
+            }
+            return Ok(());
+        }
+        // The keys of ended leases can't be skipped, but none need be visited after the last live key.
+        let mut left = u64::MAX;
+        if self.pending.leases().len() > 0 {
+            budget.visit(self.pending.deletions.len())?;
+            left = self.size(range).live.keys;
+        }
+        for (bounds, cutoff) in self.pending.parts(range.bounds()) {
+            budget.visit(1)?;
+            for version in self.newest.live_after(bounds, cutoff) {
+                if left == 0 {
+                    return Ok(());
+                }
+                budget.visit(1)?;
+                if !self.pending.hides(version, at) {
+                    left -= 1;
+                    if visit(version).is_break() {
+                        return Ok(());
+                    }
+                }
+            }
+        }
+        Ok(())
     }
+}
+
+/// Comparing a value costs about as much as visiting this many keys.
+pub(super) fn value_visits(value: &[u8]) -> usize {
+    value.len() / 1024
 }
 
 pub(super) fn within((min, max): (Revision, Revision), revision: Revision) -> bool {

@@ -1,9 +1,10 @@
-//! The store as records: its clock, each version, and each lease.
+//! The store as records: its clocks, each version, each lease, and pending deletions.
 
 use bytes::Bytes;
 use minicbor::{Decode, Encode};
 
 use super::lease::LEASE_BYTES;
+use super::pending::Deletion;
 use super::version::{Stamp, Version};
 use super::{Lease, Store};
 use crate::model::kv::{LeaseId, Revision};
@@ -14,6 +15,11 @@ const CLOCK: Table = Table(0x40);
 /// Keyed by stamp, so that writes land at one end of the table.
 const VERSIONS: Table = Table(0x41);
 const LEASES: Table = Table(0x42);
+// The rest are empty under cluster version 1.
+const DELETIONS: Table = Table(0x43);
+const REWRITTEN: Table = Table(0x44);
+const HIDDEN_BYTES: Table = Table(0x45);
+const LEASE_CLOCK: Table = Table(0x46);
 
 #[derive(PartialEq, Encode, Decode)]
 struct StoredVersion<'a> {
@@ -76,6 +82,11 @@ impl Store {
             VERSIONS.record(stamp, old.as_ref(), new.as_ref(), sink);
         }
         LEASES.map::<Lease, _, _>(&old.leases, &self.leases, sink);
+        let (was, pending) = (&old.pending, &self.pending);
+        DELETIONS.map::<Deletion, _, _>(&was.deletions, &pending.deletions, sink);
+        REWRITTEN.map::<(), _, _>(&was.rewritten, &pending.rewritten, sink);
+        HIDDEN_BYTES.single(&was.hidden_bytes, &pending.hidden_bytes, sink);
+        LEASE_CLOCK.single(&old.lease_clock, &self.lease_clock, sink);
     }
 
     /// Takes records in any order. Returns whether this was one of the store's.
@@ -83,12 +94,16 @@ impl Store {
         match Table::of(key) {
             Some(CLOCK) => self.clock = cbor::decode(value)?,
             Some(VERSIONS) => {
-                self.restore(cbor::decode::<StoredVersion>(value)?.at(decode_key(key)?))
+                self.insert(cbor::decode::<StoredVersion>(value)?.at(decode_key(key)?))
             }
             Some(LEASES) => {
                 self.leases.insert(decode_key(key)?, cbor::decode(value)?);
                 self.live_bytes += LEASE_BYTES;
             }
+            Some(DELETIONS) => self.pending.insert(decode_key(key)?, cbor::decode(value)?),
+            Some(REWRITTEN) => _ = self.pending.rewritten.insert(decode_key(key)?, ()),
+            Some(HIDDEN_BYTES) => self.pending.hidden_bytes = cbor::decode(value)?,
+            Some(LEASE_CLOCK) => self.lease_clock = cbor::decode(value)?,
             _ => return Ok(false),
         }
         Ok(true)

@@ -2,30 +2,34 @@
 
 use std::sync::Arc;
 
-use imbl::{OrdMap, OrdSet};
+use imbl::OrdMap;
 use minicbor::{Decode, Encode};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::Lease;
+use super::index::Index;
+use super::lease::{Lease, LeaseClock};
+use super::pending::Pending;
 use super::version::{Key, Stamp, Version};
 use crate::model::kv::{LeaseId, Revision};
 
 /// Keys with their history, and leases. A clone costs O(1) and never changes.
 ///
-/// `clock`, `log` and `leases` are stored; the rest follows from them.
+/// `clock`, `log`, `leases`, `lease_clock` and `pending` are stored; the rest follows from them.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Store {
     pub(super) clock: Clock,
     /// Every version that is still held, oldest first. A watch is a cursor over this.
     pub(super) log: OrdMap<Stamp, Arc<Version>>,
     pub(super) leases: OrdMap<LeaseId, Lease>,
-    /// Each key's newest version, which may be a deletion.
-    pub(super) newest: OrdMap<Key, Arc<Version>>,
+    pub(super) lease_clock: LeaseClock,
+    pub(super) pending: Pending,
+    /// Each key's newest version, which may be a deletion, or be hidden by a pending one.
+    pub(super) newest: Index,
     /// All other versions, by key.
     older: OrdMap<Place, Arc<Version>>,
-    /// Live keys, by lease.
-    pub(super) attached: OrdSet<(LeaseId, Key)>,
-    /// The weight of live keys and of leases.
+    /// Those of `newest` that have a lease.
+    pub(super) attached: OrdMap<LeaseId, Index>,
+    /// The weight of leases and of live keys, hidden ones included.
     pub(super) live_bytes: u64,
     /// The weight of replaced versions and of deletions.
     pub(super) history_bytes: u64,
@@ -49,6 +53,9 @@ pub(super) struct Clock {
     /// What the changes up to this one replaced has been freed. It trails `compacted`.
     #[n(2)]
     pub(super) swept: Stamp,
+    /// The size of a step, if the leader has named one other than the usual.
+    #[n(3)]
+    pub(super) step_keys: Option<u32>,
 }
 
 impl Default for Clock {
@@ -57,6 +64,7 @@ impl Default for Clock {
             revision: 1,
             compacted: -1,
             swept: Stamp::default(),
+            step_keys: None,
         }
     }
 }
@@ -74,7 +82,7 @@ impl Store {
 
     /// The bytes that count towards the quota.
     pub(crate) fn live_bytes(&self) -> u64 {
-        self.live_bytes
+        self.live_bytes.saturating_sub(self.pending.hidden_bytes)
     }
 
     /// The bytes that only history takes.
@@ -89,10 +97,22 @@ impl Store {
         let room = (Revision::MAX / 2 - self.clock.revision).max(0);
         self.clock.revision += Revision::try_from(amount).map_or(room, |amount| amount.min(room));
         self.clock.compacted = self.clock.revision;
+        self.restart_leases();
     }
 
     pub(super) fn live(&self, key: &[u8]) -> Option<&Arc<Version>> {
-        self.newest.get(key).filter(|version| version.is_live())
+        let newest = self.newest.get(key);
+        newest.filter(|version| version.is_live() && !self.pending.hides(version, Stamp::MAX))
+    }
+
+    /// Given a key's newest version, the one that it had just before `at`, if it existed then.
+    pub(super) fn live_before<'a>(&'a self, newest: &'a Version, at: Stamp) -> Option<&'a Version> {
+        let version = if newest.stamp < at {
+            newest
+        } else {
+            &**self.older_than(&newest.key, at)?
+        };
+        (version.is_live() && !self.pending.hides(version, at)).then_some(version)
     }
 
     /// The newest version of `key` before `stamp`, not counting the newest of all.
@@ -108,13 +128,18 @@ impl Store {
     pub(super) fn append(&mut self, version: Version) {
         let version = Arc::new(version);
         self.log.insert(version.stamp, version.clone());
-        if let Some(replaced) = self.newest.insert(version.key.clone(), version.clone()) {
+        if let Some(replaced) = self.newest.insert(version.clone()) {
             if replaced.is_live() {
                 self.live_bytes -= replaced.weight();
                 self.history_bytes += replaced.weight();
             }
-            if let Some(lease) = replaced.lease {
-                self.attached.remove(&(lease, replaced.key.clone()));
+            if let Some(lease) = replaced.lease
+                && let Some(keys) = self.attached.get_mut(&lease)
+            {
+                keys.remove(&replaced.key);
+                if keys.is_empty() {
+                    self.attached.remove(&lease);
+                }
             }
             self.older
                 .insert(place(&replaced.key, replaced.stamp), replaced);
@@ -125,12 +150,12 @@ impl Store {
             self.history_bytes += version.weight();
         }
         if let Some(lease) = version.lease {
-            self.attached.insert((lease, version.key.clone()));
+            self.attached.entry(lease).or_default().insert(version);
         }
     }
 
-    /// Adds a stored version, in any order.
-    pub(super) fn restore(&mut self, mut version: Version) {
+    /// Adds a version that may be older than others of its key.
+    pub(super) fn insert(&mut self, mut version: Version) {
         let Some(newest) = self.newest.get(&version.key) else {
             return self.append(version);
         };

@@ -1,5 +1,8 @@
 //! Transactions: choosing the branches, checking them, and running them.
 
+use std::ops::ControlFlow;
+
+use super::read::value_visits;
 use super::version::Version;
 use super::write::Writer;
 use super::{Budget, Store};
@@ -18,18 +21,18 @@ struct Path<'a> {
 
 impl Store {
     /// Answers a transaction that only reads. Its fences are the caller's to check.
-    pub(crate) fn read_txn(&self, txn: &Txn, budget: Budget) -> Result<TxnResult, Refusal> {
-        self.clone().txn(txn, budget, u64::MAX)
+    pub(crate) fn read_txn(&self, txn: &Txn, mut budget: Budget) -> Result<TxnResult, Refusal> {
+        self.clone().txn(txn, &mut budget, u64::MAX)
     }
 
     pub(super) fn txn(
         &mut self,
         txn: &Txn,
-        mut budget: Budget,
+        budget: &mut Budget,
         quota: u64,
     ) -> Result<TxnResult, Refusal> {
         let mut path = Path::default();
-        self.choose(txn, &mut path, &mut budget)?;
+        self.choose(txn, &mut path, budget)?;
         // In etcd's order, so that a request with two faults gets the same refusal.
         for put in path.puts {
             if (put.keep_value || put.keep_lease) && self.live(&put.key).is_none() {
@@ -47,10 +50,9 @@ impl Store {
             .try_for_each(|get| self.check_readable(get.revision))?;
 
         let mut draft = self.clone();
-        let mut writer = Writer::new(&mut draft);
-        writer.budget = budget;
+        let mut writer = Writer::new(&mut draft, budget);
         let result = run(&mut writer, txn, &mut path.turns.into_iter())?;
-        self.check_room(draft.live_bytes.saturating_sub(self.live_bytes), quota)?;
+        self.check_room(draft.live_bytes().saturating_sub(self.live_bytes()), quota)?;
         *self = draft;
         Ok(TxnResult {
             revision: self.clock.revision,
@@ -81,10 +83,23 @@ impl Store {
     }
 
     fn holds(&self, condition: &Condition, budget: &mut Budget) -> Result<bool, Refusal> {
-        let mut verdict = None;
+        let first_decides = !condition.range.is_single() && self.compares_alike(condition);
+        let (mut verdict, mut spare) = (None, *budget);
+        let mut value_cost = 0;
         self.scan(&condition.range, None, budget, |version| {
-            verdict = Some(verdict != Some(false) && holds_for(condition, version));
+            let holds = *verdict.insert(holds_for(condition, version));
+            let cost = match &condition.operand {
+                Operand::Value(value) => value_visits(value).min(value_visits(&version.value)),
+                _ => 0,
+            };
+            value_cost += cost;
+            if holds && !first_decides && spare.visit(cost).is_ok() {
+                ControlFlow::Continue(())
+            } else {
+                ControlFlow::Break(())
+            }
         })?;
+        budget.visit(value_cost)?;
         Ok(verdict.unwrap_or_else(|| match &condition.operand {
             Operand::Value(_) => false,
             Operand::Version(number)
@@ -92,6 +107,23 @@ impl Store {
             | Operand::ModRevision(number)
             | Operand::Lease(number) => condition.comparison.accepts(0.cmp(number)),
         }))
+    }
+
+    /// Whether every key in the condition's range lies on the same side of its operand.
+    fn compares_alike(&self, condition: &Condition) -> bool {
+        match condition.operand {
+            Operand::Version(count) => count < 1,
+            Operand::CreateRevision(revision) | Operand::ModRevision(revision) => {
+                revision < 1
+                    || revision
+                        > self
+                            .newest
+                            .summary(condition.range.bounds())
+                            .newest
+                            .revision
+            }
+            Operand::Value(_) | Operand::Lease(_) => false,
+        }
     }
 }
 
@@ -115,7 +147,7 @@ fn run(
     let mut results = Vec::with_capacity(branch.len());
     for op in branch {
         results.push(match op {
-            Op::Get(get) => OpResult::Get(writer.store.get(get, &mut writer.budget)?),
+            Op::Get(get) => OpResult::Get(writer.store.get(get, writer.budget)?),
             // The quota applies to the transaction's net effect.
             Op::Put(put) => OpResult::Put(writer.put(put, u64::MAX)?),
             Op::Delete(delete) => OpResult::Delete(writer.delete(delete)?),

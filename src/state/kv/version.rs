@@ -23,6 +23,24 @@ pub(super) struct Stamp {
 }
 
 impl Stamp {
+    /// Before and after every change.
+    pub(super) const MIN: Self = Self {
+        revision: 0,
+        step: 0,
+    };
+    pub(super) const MAX: Self = Self {
+        revision: Revision::MAX,
+        step: u32::MAX,
+    };
+
+    /// The stamp that lies `steps` later in the same revision.
+    pub(super) fn plus(self, steps: u32) -> Self {
+        Self {
+            step: self.step.saturating_add(steps),
+            ..self
+        }
+    }
+
     pub(super) fn first_of(revision: Revision) -> Self {
         Self { revision, step: 0 }
     }

@@ -1,26 +1,30 @@
 //! Puts and deletions, grouped under one revision.
 
+use std::ops::ControlFlow;
+
 use bytes::Bytes;
 
+use super::index::Total;
+use super::pending::Deletion;
 use super::version::{Key, Stamp, Version};
 use super::{Budget, Store};
-use crate::model::kv::{Delete, Deleted, Put, Refusal, Written};
+use crate::model::kv::{Delete, Deleted, Entry, KeyRange, LeaseId, Put, Refusal, Written};
 
 /// The changes of one command. The first of them raises the store's revision.
 ///
 /// Each method changes nothing if it fails.
 pub(super) struct Writer<'a> {
     pub(super) store: &'a mut Store,
-    pub(super) budget: Budget,
+    pub(super) budget: &'a mut Budget,
     next: Stamp,
 }
 
 impl<'a> Writer<'a> {
-    pub(super) fn new(store: &'a mut Store) -> Self {
+    pub(super) fn new(store: &'a mut Store, budget: &'a mut Budget) -> Self {
         let next = Stamp::first_of(store.clock.revision + 1);
         Self {
             store,
-            budget: Budget::APPLY,
+            budget,
             next,
         }
     }
@@ -34,7 +38,11 @@ impl<'a> Writer<'a> {
             return Err(Refusal::LeaseNotFound);
         }
         let newest = self.store.newest.get(&put.key[..]);
-        let old = newest.filter(|version| version.is_live());
+        let live = newest.filter(|version| version.is_live());
+        let hidden = live
+            .filter(|version| self.store.pending.hides(version, Stamp::MAX))
+            .cloned();
+        let old = live.filter(|_| hidden.is_none());
         let kept = || old.ok_or(Refusal::KeyNotFound);
         let version = Version {
             stamp: self.next,
@@ -60,6 +68,9 @@ impl<'a> Writer<'a> {
             .filter(|_| put.previous)
             .map(|old| self.budget.answer(old.entry()));
         let previous = previous.transpose()?;
+        if let Some(hidden) = hidden {
+            self.store.pending.note_rewrite(&hidden);
+        }
         self.append(version);
         Ok(Written {
             revision: self.store.clock.revision,
@@ -67,28 +78,56 @@ impl<'a> Writer<'a> {
         })
     }
 
+    /// Deleting is the way out of a full store, so no number of keys is too many, unless their
+    /// entries are asked for.
     pub(super) fn delete(&mut self, delete: &Delete) -> Result<Deleted, Refusal> {
-        // Deleting is the way out of a full store, so no number of keys is too many.
-        let (mut doomed, mut unbounded) = (Vec::new(), Budget::FULL);
-        self.store
-            .scan(&delete.range, None, &mut unbounded, |version| {
-                doomed.push(version)
-            })?;
+        let size = self.store.size(&delete.range);
         let mut previous = Vec::new();
-        if delete.previous {
-            let entries = doomed
-                .iter()
-                .map(|version| self.budget.answer(version.entry()));
-            previous = entries.collect::<Result<_, _>>()?;
+        if size.live.keys > 0 {
+            if delete.previous {
+                self.budget
+                    .visit(usize::try_from(size.visited).unwrap_or(usize::MAX))?;
+                let entries = live_in(self.store, &delete.range)?.into_iter();
+                let entries = entries.map(|version| self.budget.answer(version.entry()));
+                previous = entries.collect::<Result<Vec<Entry>, _>>()?;
+            }
+            if self.budget.deletes_at_once(size.visited) {
+                let versions = live_in(self.store, &delete.range)?;
+                let keys = versions.iter().map(|version| version.key.clone()).collect();
+                self.delete_keys(keys);
+            } else {
+                self.delete_in_steps(delete.range.clone(), None, size.live);
+            }
         }
-        let keys: Vec<Key> = doomed.iter().map(|version| version.key.clone()).collect();
-        let count = keys.len() as u64;
-        self.delete_keys(keys);
         Ok(Deleted {
             revision: self.store.clock.revision,
-            count,
+            count: size.live.keys,
             previous,
         })
+    }
+
+    /// Hides the live keys of a range, or those of them that have `lease`, which add up to `total`.
+    pub(super) fn delete_in_steps(
+        &mut self,
+        range: KeyRange,
+        lease: Option<LeaseId>,
+        total: Total,
+    ) {
+        let left = u32::try_from(total.keys).unwrap_or(u32::MAX);
+        // Copies, because the request's bytes may be slices of a far larger receive buffer.
+        let [start, end] = [range.start, range.end].map(|key| Bytes::copy_from_slice(&key));
+        let deletion = Deletion {
+            next: start.clone(),
+            range: KeyRange { start, end },
+            lease,
+            left,
+        };
+        self.store
+            .pending
+            .insert(self.next.plus(left.saturating_sub(1)), deletion);
+        self.store.pending.hidden_bytes += total.bytes;
+        self.store.clock.revision = self.next.revision;
+        self.next = self.next.plus(left);
     }
 
     pub(super) fn delete_keys(&mut self, keys: Vec<Key>) {
@@ -100,14 +139,23 @@ impl<'a> Writer<'a> {
     fn append(&mut self, version: Version) {
         self.store.clock.revision = self.next.revision;
         self.store.append(version);
-        self.next.step += 1;
+        self.next = self.next.plus(1);
     }
+}
+
+fn live_in<'a>(store: &'a Store, range: &KeyRange) -> Result<Vec<&'a Version>, Refusal> {
+    let mut versions = Vec::new();
+    store.scan(range, None, &mut { Budget::FULL }, |version| {
+        versions.push(version);
+        ControlFlow::Continue(())
+    })?;
+    Ok(versions)
 }
 
 impl Store {
     /// What does not grow the store is allowed even when it is over its quota.
     pub(super) fn check_room(&self, growth: u64, quota: u64) -> Result<(), Refusal> {
-        if growth > 0 && self.live_bytes + growth > quota {
+        if growth > 0 && self.live_bytes() + growth > quota {
             Err(Refusal::NoSpace)
         } else {
             Ok(())

@@ -3,8 +3,8 @@
 use super::{NeedsVersion, highest};
 use crate::model::ClusterVersion;
 use crate::model::kv::{
-    Command, Comparison, Condition, Delete, Expiry, Fence, Get, Op, Operand, Order, Put, SortBy,
-    Txn,
+    Checkpoint, Command, Comparison, Condition, Delete, Expiry, Fence, Get, Op, Operand, Order,
+    Put, SortBy, Txn,
 };
 
 const V1: ClusterVersion = ClusterVersion::V1;
@@ -18,6 +18,10 @@ impl NeedsVersion for Command {
             Self::Txn(txn) => txn.needs(),
             Self::Expire { term: _, leases } => highest(leases),
             Self::Compact(_) | Self::Grant { id: _, ttl_secs: _ } | Self::Revoke(_) | Self::Sweep => V1,
+            Self::Step { keys: _ } => ClusterVersion::V2,
+            Self::Checkpoint(Checkpoint {
+                term: _, sequence: _, clock_ms: _, idle, idle_since_ms: _, renewed,
+            }) => ClusterVersion::V2.max(highest(idle.iter().chain(renewed))),
         }
     }
 }

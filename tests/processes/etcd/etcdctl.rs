@@ -210,3 +210,55 @@ fn a_lease_that_is_kept_alive_outlives_the_leader_and_then_runs_out() {
     until("the key to go", || follower.run("get k").is_empty());
     assert!(renewed.elapsed() >= Duration::from_secs(5));
 }
+
+#[test]
+#[ignore = "needs etcdctl"]
+fn a_watch_misses_nothing_while_the_members_are_restarted_in_turn() {
+    let cluster = &Cluster::start(3);
+    let mut watch = Command::new("etcdctl");
+    watch.env("ETCDCTL_API", "3").args([
+        "--dial-timeout=30s",
+        "--endpoints",
+        &cluster.endpoints().join(","),
+    ]);
+    watch.args("watch k --rev 1".words());
+    cluster.spawn("watch", watch);
+    let mut expected = String::new();
+    let mut put = |value: String| {
+        cluster.run(format!("kv put k {value}"));
+        expected += &format!("PUT\nk\n{value}\n");
+        until("the event", || {
+            assert!(cluster.is_running("watch"), "{}", cluster.log("watch"));
+            cluster.output("watch") == expected
+        });
+    };
+    put("first".into());
+    for member in MEMBERS {
+        cluster.terminate(member);
+        put(format!("without-{member}"));
+        cluster.restart(member);
+        cluster.wait_for_members(3);
+    }
+    put("last".into());
+}
+
+#[test]
+#[ignore = "needs etcdctl"]
+fn a_watch_that_requires_a_leader_ends_when_the_quorum_is_lost() {
+    let cluster = &Cluster::start(3);
+    cluster.run("kv put k v");
+    let watch = Etcdctl {
+        cluster,
+        member: "m1",
+    }
+    .spawn("watch", "watch k --rev 1");
+    until("the event", || !cluster.output(&watch).is_empty());
+    cluster.kill("m2");
+    cluster.kill("m3");
+    cluster.wait_for_exit(&watch);
+    assert!(
+        cluster.log(&watch).contains("no leader"),
+        "{}",
+        cluster.log(&watch)
+    );
+}

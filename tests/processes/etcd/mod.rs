@@ -3,6 +3,8 @@
 mod calls;
 mod differential;
 mod etcdctl;
+mod large;
+mod leases;
 mod overload;
 mod streams;
 mod watches;

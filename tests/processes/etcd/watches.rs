@@ -4,12 +4,14 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use shardwright::client::Client;
+use shardwright::client::kv::Watch;
 use tonic::Code;
 
 use super::channel;
 use super::pb::kv_client::KvClient;
 use super::pb::*;
 use super::streams::{WatchStream, every_key};
+use crate::caller::Caller;
 use crate::harness::{Cluster, Flow, PATIENCE, until};
 
 fn put(key: &str, bytes: usize) -> PutRequest {
@@ -133,6 +135,38 @@ async fn a_stalled_watch_holds_nothing_up_and_is_told_what_it_missed() {
         1,
         "a watch with nothing to hear never falls behind"
     );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_watcher_that_is_not_read_gives_up_its_stream_and_later_misses_nothing() {
+    const WRITES: i64 = 24;
+    let cluster = Cluster::start(1);
+    let store = Client::new(cluster.endpoints())
+        .unwrap()
+        .store()
+        .with_timeout(PATIENCE);
+    let mut unread = store.watch(Watch::new("k")).await.unwrap();
+    let open = |count| {
+        let page = tokio::task::block_in_place(|| Caller::plain(&cluster, "m1").page("/metrics"));
+        page.contains(&format!("kv_watches {count}\n"))
+    };
+    assert!(open(1));
+    for _ in 0..WRITES {
+        store.put("k", vec![0; 512 << 10]).await.unwrap();
+    }
+    until("the stream to be closed", || open(0));
+    let mut revisions = Vec::new();
+    while unread.revision() <= WRITES {
+        revisions.extend(
+            unread
+                .next()
+                .await
+                .unwrap()
+                .iter()
+                .map(|event| event.revision()),
+        );
+    }
+    assert_eq!(revisions, Vec::from_iter(2..WRITES + 2));
 }
 
 #[tokio::test]

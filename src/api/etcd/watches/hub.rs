@@ -2,16 +2,18 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::table::{Serial, Table};
+use super::table::{Serial, Table, Turn};
 use crate::consensus::{Consensus, Leadership};
 use crate::model::Error;
 use crate::model::kv::{Event, Refusal, Revision, Watch};
-use crate::state::kv::Store;
+use crate::state::kv::{Cursor, Store};
 
 /// Clones share their state.
 #[derive(Clone)]
@@ -24,6 +26,7 @@ struct Shared {
     /// The store is read only under this lock, so the table never sees it go backwards.
     table: Mutex<Table>,
     watch_added: Notify,
+    out_of_touch_since: Mutex<Option<Instant>>,
 }
 
 impl Shared {
@@ -41,6 +44,7 @@ impl Hub {
             stop,
             table: Mutex::default(),
             watch_added: Notify::new(),
+            out_of_touch_since: Mutex::default(),
         }))
     }
 
@@ -49,6 +53,14 @@ impl Hub {
         let shared = &*self.0;
         let (mut applied, mut leadership) = (shared.consensus.applied(), shared.leadership.clone());
         while !shared.stop.is_cancelled() {
+            if leadership.borrow().in_touch {
+                shared.out_of_touch_since.lock().take();
+            } else {
+                shared
+                    .out_of_touch_since
+                    .lock()
+                    .get_or_insert_with(Instant::now);
+            }
             let idle = {
                 let mut table = shared.table.lock();
                 table.advance(&shared.store());
@@ -65,6 +77,14 @@ impl Hub {
         shared.table.lock().wake_all();
     }
 
+    /// For how long this member has been out of touch with a quorum.
+    pub(crate) fn time_out_of_touch(&self) -> Duration {
+        self.0
+            .out_of_touch_since
+            .lock()
+            .map_or(Duration::ZERO, |since| since.elapsed())
+    }
+
     /// How many watches are open.
     pub(crate) fn watches(&self) -> usize {
         self.0.table.lock().len()
@@ -78,6 +98,7 @@ impl Hub {
             serial,
             wake,
             watchers: HashSet::new(),
+            busy: false,
         }
     }
 }
@@ -88,6 +109,8 @@ pub(super) struct Feed {
     serial: Serial,
     wake: Arc<Notify>,
     watchers: HashSet<Serial>,
+    /// The last turn read a full batch, so other tasks run before the next.
+    busy: bool,
 }
 
 /// The state in which a watch was added.
@@ -103,6 +126,8 @@ pub(super) enum Delivery {
         watcher: Serial,
         revision: Revision,
         events: Vec<Event>,
+        /// Whether they end a revision. If not, the next delivery is this watch's too.
+        whole: bool,
     },
     /// The watch has missed events, and has been removed.
     Compacted {
@@ -141,10 +166,21 @@ impl Feed {
         self.shared.table.lock().remove(watcher);
     }
 
+    /// After a delivery that was not whole, leaves the rest of its revision to the caller.
+    pub(super) fn skip_rest_of_revision(&mut self) -> Option<Turn> {
+        let mut table = self.shared.table.lock();
+        let turn = table.take_turn(self.serial)?;
+        table.mark(turn.watcher, Cursor::at(turn.from.revision() + 1));
+        Some(turn)
+    }
+
     /// Waits for the next delivery. `CaughtUp` comes only if asked for. It is cancel safe.
     pub(super) async fn next(&mut self, tell_caught_up: bool) -> Result<Delivery, Error> {
         loop {
             tokio::task::consume_budget().await;
+            if std::mem::take(&mut self.busy) {
+                tokio::task::yield_now().await;
+            }
             if self.shared.stop.is_cancelled() {
                 return Err(crate::api::shutting_down());
             }
@@ -155,8 +191,7 @@ impl Feed {
             }
             match self.poll(tell_caught_up) {
                 Ok(Some(delivery)) => return Ok(delivery),
-                // It read a batch of other keys' changes, and more are left.
-                Ok(None) => tokio::task::yield_now().await,
+                Ok(None) => {}
                 Err(Idle) => self.wake.notified().await,
             }
         }
@@ -175,21 +210,27 @@ impl Feed {
         drop(table);
 
         let (watcher, revision) = (turn.watcher, turn.store.revision());
-        let Ok((events, next)) = turn.store.events(&turn.watch, turn.from) else {
+        let Ok((events, next)) = turn.store.events(&turn.watch, &turn.from) else {
             self.remove(watcher);
             return Ok(Some(Delivery::Compacted {
                 watcher,
                 compacted: turn.store.compacted(),
             }));
         };
-        if next <= revision {
+        let whole = !next.is_inside_revision();
+        self.busy = next.revision() <= revision;
+        if self.busy {
             self.shared.table.lock().mark(watcher, next);
         }
-        Ok((!events.is_empty()).then_some(Delivery::Events {
-            watcher,
-            revision,
-            events,
-        }))
+        let ends_revision = whole && turn.from.is_inside_revision();
+        Ok(
+            (ends_revision || !events.is_empty()).then_some(Delivery::Events {
+                watcher,
+                revision,
+                events,
+                whole,
+            }),
+        )
     }
 }
 

@@ -2,16 +2,19 @@
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::mem;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::stream::{self, BoxStream, Stream, StreamExt};
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at};
 
 use super::hub::{Delivery, Feed};
+use super::outgoing::{Outgoing, RestOfRevision};
 use super::table::Serial;
 use crate::api::etcd::Keyspace;
+use crate::api::handle::aside;
 use crate::model::Error;
-use crate::model::kv::{Event, Refusal, Revision, Watch};
+use crate::model::kv::{Event, Refusal, Revision, Watch, limits};
 use crate::wire::etcd::pb::{WatchCreateRequest, WatchResponse, watch_request::RequestUnion};
 
 /// The id in a response that is not about one watch.
@@ -36,7 +39,9 @@ pub(crate) struct Session {
     by_id: BTreeMap<i64, Serial>,
     next_id: i64,
     /// Responses that are ready. Nothing more is read until they are gone.
-    outbox: VecDeque<WatchResponse>,
+    outbox: VecDeque<Outgoing>,
+    /// The last response was a fragment, and its revision has more to be read.
+    in_fragments: bool,
     /// Ticks only once some watch has asked for notices.
     notices: Option<Interval>,
     notices_due: bool,
@@ -70,6 +75,7 @@ impl Session {
             by_id: BTreeMap::new(),
             next_id: 0,
             outbox: VecDeque::new(),
+            in_fragments: false,
             notices: None,
             notices_due: false,
             progress_requests: 0,
@@ -77,9 +83,7 @@ impl Session {
     }
 
     /// The responses. They are made only as they are taken, and an error is the last.
-    pub(crate) fn responses(
-        self,
-    ) -> impl Stream<Item = Result<WatchResponse, Error>> + Send + 'static {
+    pub(crate) fn responses(self) -> impl Stream<Item = Result<Outgoing, Error>> + Send + 'static {
         stream::try_unfold(Box::new(self), |mut session| async move {
             loop {
                 match session.outbox.pop_front() {
@@ -93,8 +97,9 @@ impl Session {
     async fn step(&mut self) -> Result<(), Error> {
         let tell_caught_up = self.notices_due || self.progress_requests > 0;
         tokio::select! {
-            Some(request) = self.requests.next() => self.obey(request?).await?,
-            delivery = self.feed.next(tell_caught_up) => self.deliver(delivery?),
+            // Clients expect nothing between the fragments of a response.
+            Some(request) = self.requests.next(), if !self.in_fragments => self.obey(request?).await?,
+            delivery = self.feed.next(tell_caught_up) => self.deliver(delivery?).await?,
             Some(_) = async { Some(self.notices.as_mut()?.tick().await) } => self.notices_due = true,
         }
         Ok(())
@@ -114,14 +119,7 @@ impl Session {
                     Ok(()) => {}
                 }
             }
-            RequestUnion::CancelRequest(request) => {
-                if let Some(watcher) = self.by_id.remove(&request.watch_id) {
-                    self.feed.remove(watcher);
-                    self.watches.remove(&watcher);
-                    self.send(request.watch_id, self.keyspace.revision())
-                        .canceled = true;
-                }
-            }
+            RequestUnion::CancelRequest(request) => _ = self.cancel(request.watch_id),
             RequestUnion::ProgressRequest(_) => {
                 self.keyspace.barrier().await?;
                 self.progress_requests += 1;
@@ -176,28 +174,45 @@ impl Session {
         self.next_id - 1
     }
 
-    fn deliver(&mut self, delivery: Delivery) {
+    async fn deliver(&mut self, delivery: Delivery) -> Result<(), Error> {
         match delivery {
             Delivery::Events {
                 watcher,
                 revision,
                 events,
-            } => self.send_events(watcher, revision, events),
-            Delivery::Compacted { watcher, compacted } => {
-                if let Some(open) = self.watches.remove(&watcher) {
-                    self.by_id.remove(&open.id);
-                    self.send_compacted(open.id, compacted);
+                whole,
+            } => {
+                if whole
+                    || self
+                        .watches
+                        .get(&watcher)
+                        .is_some_and(|open| open.fragments)
+                {
+                    self.send_events(watcher, revision, events, whole);
+                } else {
+                    self.send_large_revision(watcher, revision, events).await?;
                 }
             }
+            Delivery::Compacted { watcher, compacted } => self.end_compacted(watcher, compacted),
             Delivery::CaughtUp(revision) if self.progress_requests > 0 => {
                 self.progress_requests -= 1;
                 self.send(NO_WATCH, revision);
             }
             Delivery::CaughtUp(revision) => self.send_notices(revision),
         }
+        Ok(())
     }
 
-    fn send_events(&mut self, watcher: Serial, revision: Revision, events: Vec<Event>) {
+    fn send_events(
+        &mut self,
+        watcher: Serial,
+        revision: Revision,
+        events: Vec<Event>,
+        whole: bool,
+    ) {
+        if events.is_empty() && !(whole && self.in_fragments) {
+            return;
+        }
         let Some(open) = self.watches.get_mut(&watcher) else {
             return;
         };
@@ -215,7 +230,73 @@ impl Session {
             bytes += event.size();
             batch.push(event.into());
         }
-        self.send(id, revision).events = batch;
+        self.in_fragments = !whole;
+        let response = self.send(id, revision);
+        (response.events, response.fragment) = (batch, !whole);
+    }
+
+    /// Sends in one response the revision that `events` begin.
+    async fn send_large_revision(
+        &mut self,
+        watcher: Serial,
+        revision: Revision,
+        mut events: Vec<Event>,
+    ) -> Result<(), Error> {
+        let (Some(mut turn), Some(open)) = (
+            self.feed.skip_rest_of_revision(),
+            self.watches.get_mut(&watcher),
+        ) else {
+            return Ok(());
+        };
+        if turn.from.revision() == open.compacted {
+            events.iter_mut().for_each(|event| event.previous = None);
+            Arc::make_mut(&mut turn.watch).previous = false;
+        }
+        let (id, compacted) = (open.id, turn.store.compacted());
+        match aside(move || Ok(RestOfRevision::read(turn))).await? {
+            Err(_) => self.end_compacted(watcher, compacted),
+            Ok((more, None)) if more.is_empty() && events.is_empty() => {}
+            Ok((more, rest))
+                if rest
+                    .as_ref()
+                    .is_none_or(|rest| rest.bytes <= limits::ANSWER_BYTES) =>
+            {
+                open.quiet = false;
+                self.send(id, revision).events =
+                    events.into_iter().map(Into::into).chain(more).collect();
+                if let Some(outgoing) = self.outbox.back_mut() {
+                    outgoing.rest = rest;
+                }
+            }
+            Ok(_) => {
+                if let Some(response) = self.cancel(id) {
+                    response.cancel_reason = format!(
+                        "the events of one revision pass {} bytes: watch with fragments, or without previous values",
+                        limits::ANSWER_BYTES
+                    );
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn end_compacted(&mut self, watcher: Serial, compacted: Revision) {
+        self.in_fragments = false;
+        self.feed.remove(watcher);
+        if let Some(open) = self.watches.remove(&watcher) {
+            self.by_id.remove(&open.id);
+            self.send_compacted(open.id, compacted);
+        }
+    }
+
+    /// Ends a watch, if it is open, and queues the response that says so.
+    fn cancel(&mut self, id: i64) -> Option<&mut WatchResponse> {
+        let watcher = self.by_id.remove(&id)?;
+        self.feed.remove(watcher);
+        self.watches.remove(&watcher);
+        let response = self.send(id, self.keyspace.revision());
+        response.canceled = true;
+        Some(response)
     }
 
     fn send_notices(&mut self, revision: Revision) {
@@ -246,11 +327,17 @@ impl Session {
 
     /// Queues a response, for the caller to fill in.
     fn send(&mut self, watch_id: i64, revision: Revision) -> &mut WatchResponse {
-        let header = self.keyspace.header(revision);
-        self.outbox.push_back_mut(WatchResponse {
-            header,
+        let response = WatchResponse {
+            header: self.keyspace.header(revision),
             watch_id,
             ..Default::default()
-        })
+        };
+        &mut self
+            .outbox
+            .push_back_mut(Outgoing {
+                response,
+                rest: None,
+            })
+            .response
     }
 }

@@ -1,6 +1,6 @@
 //! Which watches have events waiting.
 //!
-//! No event is queued here. A watch that has some is marked with the revision to read from, and
+//! No event is queued here. A watch that has some is marked with the place to read from, and
 //! reads them from the store's history when its stream has room. So a slow one costs no memory, and
 //! one that has nothing to hear costs no work and cannot fall behind compaction.
 
@@ -10,7 +10,10 @@ use std::sync::Arc;
 use tokio::sync::Notify;
 
 use crate::model::kv::{Refusal, Revision, Watch, limits};
-use crate::state::kv::Store;
+use crate::state::kv::{Cursor, Store};
+
+/// The most changes that are matched with watches at one time. Each watch reads the rest for itself.
+const MATCHED_CHANGES: usize = 16_384;
 
 /// Names a feed, or a watch, within the member. Never used twice.
 pub(super) type Serial = u64;
@@ -38,15 +41,15 @@ struct Watcher {
     feed: Serial,
     watch: Arc<Watch>,
     start: Revision,
-    /// The revision to read from, if there may be events.
-    mark: Option<Revision>,
+    /// Where to read from, if there may be events.
+    mark: Option<Cursor>,
 }
 
 /// A watch's turn to read.
 pub(super) struct Turn {
     pub(super) watcher: Serial,
     pub(super) watch: Arc<Watch>,
-    pub(super) from: Revision,
+    pub(super) from: Cursor,
     pub(super) store: Arc<Store>,
 }
 
@@ -108,7 +111,7 @@ impl Table {
             },
         );
         if behind {
-            self.mark(self.last_serial, start);
+            self.mark(self.last_serial, Cursor::at(start));
         }
         Ok(self.last_serial)
     }
@@ -145,24 +148,28 @@ impl Table {
         *known = Arc::new(store.clone());
         if !store.holds_changes_from(from) {
             // Nobody can tell what was in the gap. Each watch finds that out when it reads.
-            let all: Vec<_> = self
-                .watchers
-                .iter()
-                .map(|(serial, w)| (*serial, w.start))
-                .collect();
-            return all
-                .into_iter()
-                .for_each(|(serial, start)| self.mark(serial, from.max(start)));
+            return self.mark_where(from, |_| true);
+        }
+        for (revision, range) in store.pending_from(from) {
+            self.mark_where(revision, |watch| {
+                watch.deletes && watch.range.overlaps(range)
+            });
         }
         let mut concerned = Vec::new();
-        for (revision, key, deletion) in store.changes_from(from) {
+        for (matched, (revision, key, deletion)) in store.changes_from(from).enumerate() {
+            if matched == MATCHED_CHANGES {
+                return self.mark_where(revision, |_| true);
+            }
             let lengths = self.stem_lengths.range(..=key.len());
             for serial in lengths
                 .filter_map(|(length, _)| self.by_stem.get(&key[..*length]))
                 .flatten()
             {
                 let watcher = &self.watchers[serial];
-                if watcher.mark.is_none()
+                if watcher
+                    .mark
+                    .as_ref()
+                    .is_none_or(|mark| mark.revision() > revision)
                     && watcher.start <= revision
                     && watcher.watch.wants(key, deletion)
                 {
@@ -171,20 +178,37 @@ impl Table {
             }
             concerned
                 .drain(..)
-                .for_each(|serial| self.mark(serial, revision));
+                .for_each(|serial| self.mark(serial, Cursor::at(revision)));
         }
     }
 
-    /// Has a watch read from `revision`, or from its present mark if that is earlier.
-    pub(super) fn mark(&mut self, serial: Serial, revision: Revision) {
+    fn mark_where(&mut self, revision: Revision, concerned: impl Fn(&Watch) -> bool) {
+        let watchers = self
+            .watchers
+            .iter()
+            .filter(|(_, watcher)| concerned(&watcher.watch));
+        let starts = Vec::from_iter(watchers.map(|(serial, watcher)| (*serial, watcher.start)));
+        for (serial, start) in starts {
+            self.mark(serial, Cursor::at(revision.max(start)));
+        }
+    }
+
+    /// Has a watch read from `from`, or from its present mark if that is earlier. One that is
+    /// inside a revision has its feed's next turn, so that no other comes between its fragments.
+    pub(super) fn mark(&mut self, serial: Serial, from: Cursor) {
         let Some(watcher) = self.watchers.get_mut(&serial) else {
             return;
         };
-        if let (None, Some(queue)) = (watcher.mark, self.feeds.get_mut(&watcher.feed)) {
-            queue.marked.push_back(serial);
-            queue.wake.notify_one();
+        if let Some(queue) = self.feeds.get_mut(&watcher.feed) {
+            if from.is_inside_revision() {
+                queue.marked.retain(|marked| *marked != serial);
+                queue.marked.push_front(serial);
+            } else if watcher.mark.is_none() {
+                queue.marked.push_back(serial);
+                queue.wake.notify_one();
+            }
         }
-        watcher.mark = Some(watcher.mark.map_or(revision, |mark| mark.min(revision)));
+        watcher.mark = watcher.mark.take().into_iter().chain([from]).min();
     }
 
     /// Unmarks the feed's next watch. If that does not read to the end of the turn's store, it
@@ -217,7 +241,8 @@ impl Table {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::kv::{Command, KeyRange, Put};
+    use crate::model::ClusterVersion;
+    use crate::model::kv::{Command, Delete, KeyRange, Put};
     use crate::state::{Placement, Position};
 
     fn put(store: &mut Store, key: &str, value: &[u8]) {
@@ -234,7 +259,7 @@ mod tests {
 
     fn turns(table: &mut Table, feed: Serial) -> Vec<(Serial, Revision)> {
         let mut turns = Vec::from_iter(
-            std::iter::from_fn(|| table.take_turn(feed)).map(|t| (t.watcher, t.from)),
+            std::iter::from_fn(|| table.take_turn(feed)).map(|t| (t.watcher, t.from.revision())),
         );
         turns.sort_unstable();
         turns
@@ -269,6 +294,33 @@ mod tests {
     }
 
     #[test]
+    fn a_large_deletion_concerns_the_watches_over_its_range_and_keeps_their_turn() {
+        let (mut table, mut store) = (Table::default(), Store::default());
+        (0..1000).for_each(|n| put(&mut store, &format!("k/{n}"), b""));
+        let (feed, start) = (table.open_feed(Arc::default()), store.revision() + 1);
+        let mut add = |watch| table.add(feed, watch, start, store.clone()).unwrap();
+        let [wide, other, _] = ["k/", "other", "quiet"].map(|prefix| add(Watch::prefix(prefix)));
+        let delete = Command::Delete(Delete::new(KeyRange::prefix("k/")));
+        let placement = Placement::new(ClusterVersion::LATEST);
+        store
+            .apply(Position::default(), 0, delete, &placement)
+            .unwrap();
+        let put = Command::Put(Put::new("other", ""));
+        store
+            .apply(Position::default(), 0, put, &placement)
+            .unwrap();
+        assert!(store.keys_to_tear_down() > 0);
+        table.advance(&store);
+
+        let turn = table.take_turn(feed).unwrap();
+        let (_, next) = turn.store.events(&turn.watch, &turn.from).unwrap();
+        assert!(turn.watcher == wide && next.is_inside_revision());
+        table.mark(wide, next.clone());
+        assert_eq!(table.take_turn(feed).unwrap().from, next);
+        assert_eq!(turns(&mut table, feed), [(other, start + 1)]);
+    }
+
+    #[test]
     fn a_leap_over_compacted_history_fails_the_watch() {
         let (mut table, mut store) = (Table::default(), Store::default());
         let feed = table.open_feed(Arc::default());
@@ -288,7 +340,7 @@ mod tests {
         table.advance(&store);
         let turn = table.take_turn(feed).unwrap();
         assert_eq!(
-            turn.store.events(&turn.watch, turn.from),
+            turn.store.events(&turn.watch, &turn.from),
             Err(Refusal::Compacted)
         );
     }

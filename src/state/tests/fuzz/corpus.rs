@@ -108,7 +108,7 @@ fn settings() -> Vec<Change> {
     ]
 }
 
-fn store(token: Token, revision: kv::Revision) -> [kv::Command; 10] {
+fn store(token: Token, revision: kv::Revision) -> [kv::Command; 13] {
     let lease = LeaseId::new(1).unwrap();
     let inner = Txn::new()
         .when(Condition::value("a", Comparison::Equal, "b"))
@@ -140,7 +140,17 @@ fn store(token: Token, revision: kv::Revision) -> [kv::Command; 10] {
             ttl_secs: 5,
         },
         kv::Command::Revoke(lease),
+        kv::Command::Checkpoint(kv::Checkpoint {
+            term: TERM,
+            sequence: 1,
+            clock_ms: 9,
+            idle: leases.clone(),
+            idle_since_ms: 5,
+            renewed: Vec::new(),
+        }),
         kv::Command::Expire { term: TERM, leases },
         kv::Command::Sweep,
+        kv::Command::Step { keys: 1 },
+        kv::Command::Delete(Delete::new(KeyRange::all())),
     ]
 }

@@ -85,7 +85,7 @@ fn collection(placement: &Placement, collection: &Collection) -> Vec<String> {
 fn store(state: &State) -> Vec<String> {
     let kv = &state.kv;
     let mut lines = Vec::from_iter(kv.lease_changes(&Default::default()).filter_map(|(id, lease)| {
-        Some(format!("kv lease {}: {} s, keys {:?}", id.get(), lease?.ttl_secs, kv.lease_keys(id)))
+        Some(format!("kv lease {}: {} s, keys {:?}", id.get(), lease?.ttl_secs, kv.lease_keys(id, &mut { Budget::FULL }).unwrap()))
     }));
     for revision in kv.compacted()..=kv.revision() {
         let mut budget = Budget::FULL;

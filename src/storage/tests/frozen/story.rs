@@ -29,6 +29,7 @@ pub(super) fn latest() -> Script {
     script.observe(Fact::Teardown { limit: 1 });
     script.decide(vec![ClusterStep::PauseLeft { left_ms: 30_000 }], Vec::new());
     script.step("books", Step::ClearFailure { item: reader(0) });
+    pending_deletions(&mut script);
     script
 }
 
@@ -295,4 +296,18 @@ fn keys(s: &mut Script) {
     s.kv(kv::Command::Put(Put::new("brief", "life").lease(id)));
     s.kv(kv::Command::Expire { term: 2, leases });
     s.kv(kv::Command::Grant { id: None, ttl_secs: 3600 });
+}
+
+/// Leaves the keys of a lease half torn down, and another lease idle.
+#[rustfmt::skip]
+fn pending_deletions(s: &mut Script) {
+    let id = grant(s, 11, 3600);
+    let idle = vec![kv::Expiry { id, granted_at: s.position.index }];
+    let checkpoint = kv::Checkpoint { term: 2, sequence: 1, clock_ms: 900, idle, idle_since_ms: 100, renewed: vec![] };
+    s.kv(kv::Command::Checkpoint(checkpoint));
+    let lease = grant(s, 10, 60);
+    (0..6).for_each(|n| s.kv(kv::Command::Put(Put::new(format!("many/{n}"), "").lease(lease))));
+    s.kv(kv::Command::Step { keys: 1 });
+    s.kv(kv::Command::Revoke(lease));
+    s.kv(kv::Command::Put(Put::new("many/5", "again")));
 }

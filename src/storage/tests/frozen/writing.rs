@@ -118,7 +118,6 @@ async fn a_fresh_freeze_reads_back() {
     write(&dir).await;
     reading::check_directory(&dir, story::latest(), true).await;
     reading::check_backup(&dir, story::latest()).await;
-    for file in ["data/snapshot", "backup"] {
-        kinds::check_records(&snapshot::read(&dir.join(file)).unwrap().image.state);
-    }
+    // The data directory's snapshot is from before the upgrade, so only the backup has every kind.
+    kinds::check_records(&snapshot::read(&dir.join("backup")).unwrap().image.state);
 }

@@ -1,5 +1,7 @@
 //! The store against a model that keeps a full copy of every revision, and its rules one by one.
 
+mod steps;
+
 use std::collections::BTreeMap;
 
 use rand::rngs::StdRng;
@@ -7,7 +9,7 @@ use rand::{Rng, SeedableRng};
 
 use super::*;
 use crate::model::kv::*;
-use crate::model::{ErrorKind, Settings, Token, cbor};
+use crate::model::{ClusterVersion, ErrorKind, Settings, Token, cbor};
 use crate::state::{Placement, Position};
 
 #[derive(Default)]
@@ -15,6 +17,8 @@ struct Rig {
     store: Store,
     settings: Settings,
     index: u64,
+    /// Whether cluster version 1 is in force.
+    v1: bool,
 }
 
 impl Rig {
@@ -41,6 +45,11 @@ impl Rig {
             0,
             command,
             &self.settings,
+            if self.v1 {
+                ClusterVersion::V1
+            } else {
+                ClusterVersion::LATEST
+            },
         );
         if matches!(reply, Reply::Refused(_)) {
             assert_eq!(self.store, before, "a refusal changed the store");
@@ -69,16 +78,27 @@ impl Rig {
             .map(|page| page.entries)
     }
 
-    fn events(&self, mut from: Revision) -> Result<Vec<Event>, Refusal> {
-        let mut all = Vec::new();
-        while from <= self.store.revision() {
+    fn events(&self, from: Revision) -> Result<Vec<Event>, Refusal> {
+        let (mut all, mut from) = (Vec::new(), Cursor::at(from));
+        while from.revision() <= self.store.revision() {
             let (events, next) = self
                 .store
-                .events(&Watch::prefix("").with_previous(), from)?;
+                .events(&Watch::prefix("").with_previous(), &from)?;
             all.extend(events);
             from = next;
         }
         Ok(all)
+    }
+
+    /// Brings `records` from the state `before` up to the present one.
+    fn save(&self, before: &Store, records: &mut BTreeMap<Vec<u8>, Vec<u8>>) {
+        self.store.changes_since(before, &mut |change| {
+            let old = match change.new {
+                Some(new) => records.insert(change.key, new),
+                None => records.remove(&change.key),
+            };
+            assert_eq!(old, change.old);
+        });
     }
 }
 
@@ -113,19 +133,14 @@ fn history_watches_and_records_agree_with_what_was_read_at_the_time() {
     for seed in 0..4 {
         let mut rng = StdRng::seed_from_u64(seed);
         let mut rig = Rig::with(1 << 20, [0, 5, 100, 400][seed as usize]);
+        rig.v1 = seed % 2 == 0;
         let mut seen = BTreeMap::from([(1, Vec::new())]);
         let mut records = BTreeMap::new();
         for step in 0..1500 {
             let before = rig.store.clone();
             rig.run(random_command(&mut rng, before.revision()));
             seen.insert(rig.store.revision(), rig.get(Get::prefix("")).unwrap());
-            rig.store.changes_since(&before, &mut |change| {
-                let old = match change.new {
-                    Some(new) => records.insert(change.key, new),
-                    None => records.remove(&change.key),
-                };
-                assert_eq!(old, change.old);
-            });
+            rig.save(&before, &mut records);
 
             let at = rng.random_range(1..=rig.store.revision());
             let expected = if at < rig.store.compacted() {
@@ -223,7 +238,9 @@ fn history_levels_off_by_count_and_by_bytes() {
     for round in 0..3000 {
         rig.put(&format!("k{round}"), "v");
         rig.run(Command::Delete(Delete::new(format!("k{round}"))));
-        assert!(rig.store.log.len() < 600 && rig.store.newest.len() < 300);
+        assert!(
+            rig.store.log.len() < 600 && rig.store.newest.summary(index::ALL_KEYS).versions < 300
+        );
         assert!(rig.store.compacted() <= (rig.store.revision() - 500).max(0));
     }
     rig.settings.kv_history = 0;

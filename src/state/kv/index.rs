@@ -1,0 +1,407 @@
+//! A persistent B-tree of versions by key, whose branches summarise what lies below them. That
+//! lets a range be counted and weighed without visiting its keys, which `imbl`'s maps can't do.
+
+use std::ops::{AddAssign, Bound, Range, SubAssign};
+use std::sync::Arc;
+use std::{fmt, mem, slice};
+
+use super::version::{Key, Stamp, Version};
+
+/// The widest node. Tests use narrow ones, so that a few keys make a deep tree.
+const WIDEST: usize = if cfg!(test) { 8 } else { 32 };
+const NARROWEST: usize = WIDEST / 4;
+
+pub(super) type Bounds<'a> = (Bound<&'a [u8]>, Bound<&'a [u8]>);
+pub(super) const ALL_KEYS: Bounds<'static> = (Bound::Unbounded, Bound::Unbounded);
+
+/// At most one version of each key. No result depends on the tree's shape, which differs between members.
+#[derive(Clone, Default)]
+pub(super) struct Index(Arc<Node>);
+
+#[derive(Clone)]
+enum Node {
+    Leaf(Vec<Arc<Version>>),
+    Branch(Vec<Child>),
+}
+
+#[derive(Clone)]
+struct Child {
+    first: Key,
+    summary: Summary,
+    node: Arc<Node>,
+}
+
+/// A number of live keys, and their weight.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Total {
+    pub(super) keys: u64,
+    pub(super) bytes: u64,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Summary {
+    /// Deletions included.
+    pub(super) versions: u64,
+    live: Total,
+    /// The lowest and highest stamps of live versions.
+    oldest: Stamp,
+    pub(super) newest: Stamp,
+}
+
+impl Index {
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.width() == 0
+    }
+
+    pub(super) fn get(&self, key: &[u8]) -> Option<&Arc<Version>> {
+        let mut node = &*self.0;
+        loop {
+            match node {
+                Node::Leaf(versions) => return find(versions, key).ok().map(|at| &versions[at]),
+                Node::Branch(children) => node = &children[child_for(children, key)].node,
+            }
+        }
+    }
+
+    /// The lowest and the highest key.
+    pub(super) fn ends(&self) -> Option<(&Key, &Key)> {
+        let mut node = &*self.0;
+        loop {
+            match node {
+                Node::Leaf(versions) => return Some((self.0.first()?, &versions.last()?.key)),
+                Node::Branch(children) => node = &children.last()?.node,
+            }
+        }
+    }
+
+    /// Returns the version that it replaces.
+    pub(super) fn insert(&mut self, version: Arc<Version>) -> Option<Arc<Version>> {
+        let key = version.key.clone();
+        self.set(&key, Some(version))
+    }
+
+    pub(super) fn remove(&mut self, key: &[u8]) {
+        self.set(key, None);
+    }
+
+    fn set(&mut self, key: &[u8], version: Option<Arc<Version>>) -> Option<Arc<Version>> {
+        let root = Arc::make_mut(&mut self.0);
+        let old = root.set(key, version);
+        if root.width() > WIDEST {
+            let right = root.split();
+            *root = Node::Branch(vec![Child::new(mem::take(root)), Child::new(right)]);
+        } else if let Node::Branch(children) = root
+            && let [only] = &children[..]
+        {
+            self.0 = only.node.clone();
+        }
+        old
+    }
+
+    /// Every version within `bounds`, in key order.
+    pub(super) fn range<'a, 'b>(&'a self, bounds: Bounds<'b>) -> Iter<'a, 'b> {
+        let mut iter = Iter {
+            bounds,
+            live_after: None,
+            branches: Vec::new(),
+            leaf: [].iter(),
+        };
+        iter.enter(&self.0);
+        iter
+    }
+
+    /// The live versions that are newer than `stamp`. Subtrees that have none are skipped.
+    pub(super) fn live_after<'a, 'b>(&'a self, bounds: Bounds<'b>, stamp: Stamp) -> Iter<'a, 'b> {
+        Iter {
+            live_after: Some(stamp),
+            ..self.range(bounds)
+        }
+    }
+
+    pub(super) fn summary(&self, bounds: Bounds<'_>) -> Summary {
+        let mut all = Summary::EMPTY;
+        self.0.summarise(bounds, &mut |part| {
+            all = all.and(part);
+            true
+        });
+        all
+    }
+
+    /// The live versions whose stamps lie strictly between the ends of `stamps`. Only subtrees
+    /// that have versions both inside and outside of them are entered.
+    pub(super) fn total(&self, bounds: Bounds<'_>, stamps: Range<Stamp>) -> Total {
+        let mut total = Total::default();
+        self.0.summarise(bounds, &mut |part| {
+            let inside = stamps.start < part.oldest && part.newest < stamps.end;
+            if inside {
+                total += part.live;
+            }
+            inside || part.newest <= stamps.start || stamps.end <= part.oldest
+        });
+        total
+    }
+}
+
+impl Default for Node {
+    fn default() -> Self {
+        Self::Leaf(Vec::new())
+    }
+}
+
+impl Node {
+    fn width(&self) -> usize {
+        match self {
+            Self::Leaf(versions) => versions.len(),
+            Self::Branch(children) => children.len(),
+        }
+    }
+
+    fn first(&self) -> Option<&Key> {
+        match self {
+            Self::Leaf(versions) => versions.first().map(|version| &version.key),
+            Self::Branch(children) => children.first().map(|child| &child.first),
+        }
+    }
+
+    /// May leave this node too wide or too narrow, for its parent to mend.
+    fn set(&mut self, key: &[u8], version: Option<Arc<Version>>) -> Option<Arc<Version>> {
+        let children = match self {
+            Self::Branch(children) => children,
+            Self::Leaf(versions) => {
+                return match (find(versions, key), version) {
+                    (Ok(at), Some(version)) => Some(mem::replace(&mut versions[at], version)),
+                    (Ok(at), None) => Some(versions.remove(at)),
+                    (Err(at), Some(version)) => {
+                        versions.insert(at, version);
+                        None
+                    }
+                    (Err(_), None) => None,
+                };
+            }
+        };
+        let mut at = child_for(children, key);
+        let old = Arc::make_mut(&mut children[at].node).set(key, version);
+        if children[at].node.width() < NARROWEST && children.len() > 1 {
+            at = at.saturating_sub(1);
+            let right = Arc::unwrap_or_clone(children.remove(at + 1).node);
+            Arc::make_mut(&mut children[at].node).join(right);
+        }
+        if children[at].node.width() > WIDEST {
+            let right = Arc::make_mut(&mut children[at].node).split();
+            children.insert(at + 1, Child::new(right));
+        }
+        children[at].refresh();
+        old
+    }
+
+    /// Gives up its upper half.
+    fn split(&mut self) -> Self {
+        fn halve<T>(items: &mut Vec<T>) -> Vec<T> {
+            let upper = items.split_off(items.len() / 2);
+            items.shrink_to_fit();
+            upper
+        }
+        match self {
+            Self::Leaf(versions) => Self::Leaf(halve(versions)),
+            Self::Branch(children) => Self::Branch(halve(children)),
+        }
+    }
+
+    /// Takes in its right sibling. All leaves lie at one depth, so the two are of one kind.
+    fn join(&mut self, right: Self) {
+        match (self, right) {
+            (Self::Leaf(left), Self::Leaf(right)) => left.extend(right),
+            (Self::Branch(left), Self::Branch(right)) => left.extend(right),
+            _ => {}
+        }
+    }
+
+    /// Offers `take` the largest subtrees within `bounds`, and the parts of those that it declines.
+    fn summarise(&self, bounds: Bounds<'_>, take: &mut impl FnMut(Summary) -> bool) {
+        match self {
+            Self::Leaf(versions) => {
+                for version in within(versions, bounds) {
+                    take(Summary::of(version));
+                }
+            }
+            Self::Branch(children) => {
+                let children = overlapping(children, bounds);
+                for (at, child) in children.iter().enumerate() {
+                    let inner = (
+                        if at == 0 { bounds.0 } else { Bound::Unbounded },
+                        if at + 1 == children.len() {
+                            bounds.1
+                        } else {
+                            Bound::Unbounded
+                        },
+                    );
+                    if inner != ALL_KEYS || !take(child.summary) {
+                        child.node.summarise(inner, take);
+                    }
+                }
+            }
+        }
+    }
+}
+
+impl Child {
+    fn new(node: Node) -> Self {
+        let mut child = Self {
+            first: Key::default(),
+            summary: Summary::EMPTY,
+            node: Arc::new(node),
+        };
+        child.refresh();
+        child
+    }
+
+    fn refresh(&mut self) {
+        if let Some(first) = self.node.first() {
+            self.first = first.clone();
+        }
+        self.summary = match &*self.node {
+            Node::Leaf(versions) => versions
+                .iter()
+                .fold(Summary::EMPTY, |all, version| all.and(Summary::of(version))),
+            Node::Branch(children) => children
+                .iter()
+                .fold(Summary::EMPTY, |all, child| all.and(child.summary)),
+        };
+    }
+}
+
+fn find(versions: &[Arc<Version>], key: &[u8]) -> Result<usize, usize> {
+    versions.binary_search_by(|version| version.key[..].cmp(key))
+}
+
+fn child_for(children: &[Child], key: &[u8]) -> usize {
+    let after = children.partition_point(|child| &child.first[..] <= key);
+    after.saturating_sub(1)
+}
+
+/// How many of `items` come before the upper bound `end`.
+fn count_before<T>(items: &[T], end: Bound<&[u8]>, key: impl Fn(&T) -> &[u8]) -> usize {
+    match end {
+        Bound::Included(end) => items.partition_point(|item| key(item) <= end),
+        Bound::Excluded(end) => items.partition_point(|item| key(item) < end),
+        Bound::Unbounded => items.len(),
+    }
+}
+
+fn within<'a>(versions: &'a [Arc<Version>], (start, end): Bounds<'_>) -> &'a [Arc<Version>] {
+    let versions = &versions[..count_before(versions, end, |version| &version.key)];
+    let skipped = match start {
+        Bound::Included(start) => versions.partition_point(|version| &version.key[..] < start),
+        Bound::Excluded(start) => versions.partition_point(|version| &version.key[..] <= start),
+        Bound::Unbounded => 0,
+    };
+    &versions[skipped..]
+}
+
+fn overlapping<'a>(children: &'a [Child], (start, end): Bounds<'_>) -> &'a [Child] {
+    let children = &children[..count_before(children, end, |child| &child.first)];
+    match start {
+        Bound::Included(start) | Bound::Excluded(start) => &children[child_for(children, start)..],
+        Bound::Unbounded => children,
+    }
+}
+
+pub(super) struct Iter<'a, 'b> {
+    bounds: Bounds<'b>,
+    live_after: Option<Stamp>,
+    branches: Vec<slice::Iter<'a, Child>>,
+    leaf: slice::Iter<'a, Arc<Version>>,
+}
+
+impl<'a> Iter<'a, '_> {
+    fn enter(&mut self, node: &'a Node) {
+        match node {
+            Node::Leaf(versions) => self.leaf = within(versions, self.bounds).iter(),
+            Node::Branch(children) => self
+                .branches
+                .push(overlapping(children, self.bounds).iter()),
+        }
+    }
+}
+
+impl<'a> Iterator for Iter<'a, '_> {
+    type Item = &'a Version;
+
+    fn next(&mut self) -> Option<&'a Version> {
+        let after = self.live_after;
+        loop {
+            let wanted = |version: &&Arc<Version>| {
+                after.is_none_or(|stamp| version.is_live() && version.stamp > stamp)
+            };
+            if let Some(version) = self.leaf.find(wanted) {
+                return Some(version);
+            }
+            let wanted = |child: &&Child| after.is_none_or(|stamp| child.summary.newest > stamp);
+            match self.branches.last_mut()?.find(wanted) {
+                Some(child) => self.enter(&child.node),
+                None => _ = self.branches.pop(),
+            }
+        }
+    }
+}
+
+impl Summary {
+    const EMPTY: Self = Self {
+        versions: 0,
+        live: Total { keys: 0, bytes: 0 },
+        oldest: Stamp::MAX,
+        newest: Stamp::MIN,
+    };
+
+    fn of(version: &Version) -> Self {
+        if !version.is_live() {
+            return Self {
+                versions: 1,
+                ..Self::EMPTY
+            };
+        }
+        Self {
+            versions: 1,
+            live: Total {
+                keys: 1,
+                bytes: version.weight(),
+            },
+            oldest: version.stamp,
+            newest: version.stamp,
+        }
+    }
+
+    fn and(mut self, other: Self) -> Self {
+        self.versions += other.versions;
+        self.live += other.live;
+        self.oldest = self.oldest.min(other.oldest);
+        self.newest = self.newest.max(other.newest);
+        self
+    }
+}
+
+impl AddAssign for Total {
+    fn add_assign(&mut self, other: Self) {
+        self.keys += other.keys;
+        self.bytes += other.bytes;
+    }
+}
+
+impl SubAssign for Total {
+    fn sub_assign(&mut self, other: Self) {
+        self.keys -= other.keys;
+        self.bytes -= other.bytes;
+    }
+}
+
+impl PartialEq for Index {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0) || self.range(ALL_KEYS).eq(other.range(ALL_KEYS))
+    }
+}
+
+impl fmt::Debug for Index {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.range(ALL_KEYS)).finish()
+    }
+}
