@@ -24,6 +24,10 @@ use crate::wire::Pages;
 
 /// A flag for compression, and the message's length.
 const PREFIX_BYTES: usize = 5;
+/// The `h2` crate takes too many unread frames below this size for an attack, and closes their whole connection.
+const SMALLEST_FRAME_BYTES: usize = 256;
+/// No message has a field of this number, so every reader skips it.
+const PADDING_FIELD: u32 = 2047;
 
 /// Has the present call send `answers` within the memory budget. A handler returns the result as its stream.
 pub(crate) fn metered<T: Message + 'static>(answers: Pages<T>) -> Pages<T> {
@@ -67,7 +71,7 @@ async fn encode<T: Message + 'static>(
             _ => memory.compute(encode).await,
         };
     }
-    let mut data = append(Vec::new(), &first, bytes);
+    let (mut data, mut last) = (append(Vec::new(), &first, bytes), 0);
     loop {
         let room = SMALL_MESSAGE_BYTES.saturating_sub(data.len());
         let fits =
@@ -75,8 +79,10 @@ async fn encode<T: Message + 'static>(
         let Some(Some(Ok(next))) = Pin::new(&mut *rest).next_if(fits).now_or_never() else {
             break;
         };
+        last = data.len();
         data = append(data, &next, next.encoded_len());
     }
+    pad(&mut data, last);
     Ok(match data.len() {
         ..=COVERED_BYTES => data.into(),
         _ => memory.record(Pool::Connections, 0).attach(data.into()),
@@ -89,6 +95,16 @@ fn append(mut data: Vec<u8>, message: &impl Message, bytes: usize) -> Vec<u8> {
     data.put_u32(bytes as u32);
     message.encode_raw(&mut data);
     data
+}
+
+/// Lengthens the last message of a short frame, which begins at `last`.
+fn pad(data: &mut Vec<u8>, last: usize) {
+    if data.len() < SMALLEST_FRAME_BYTES {
+        let padding = vec![0; SMALLEST_FRAME_BYTES - data.len()];
+        prost::encoding::bytes::encode(PADDING_FIELD, &padding, data);
+        let length = (data.len() - last - PREFIX_BYTES) as u32;
+        data[last + 1..last + PREFIX_BYTES].copy_from_slice(&length.to_be_bytes());
+    }
 }
 
 struct Frames(BoxStream<'static, Result<Frame<Bytes>, Status>>);

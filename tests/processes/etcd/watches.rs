@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use shardwright::client::Client;
 use shardwright::client::kv::Watch;
 use tonic::Code;
+use tonic::transport::Endpoint;
 
 use super::channel;
 use super::pb::kv_client::KvClient;
@@ -167,6 +168,29 @@ async fn a_watcher_that_is_not_read_gives_up_its_stream_and_later_misses_nothing
         );
     }
     assert_eq!(revisions, Vec::from_iter(2..WRITES + 2));
+}
+
+#[tokio::test]
+async fn fifty_unread_watches_leave_their_connection_working_and_miss_nothing() {
+    const WRITES: usize = 400;
+    let cluster = Cluster::start(1);
+    let member = Endpoint::from_shared(format!("http://{}", cluster.address("m1")))
+        .unwrap()
+        .initial_stream_window_size(64 << 10)
+        .initial_connection_window_size(4 << 20)
+        .connect_lazy();
+    let mut streams = Vec::new();
+    for _ in 0..50 {
+        streams.push(WatchStream::open(member.clone(), every_key()).await);
+    }
+    let mut kv = KvClient::new(member);
+    for _ in 0..WRITES {
+        kv.put(put("k", 1)).await.unwrap();
+    }
+    for mut stream in streams {
+        stream.progress().await;
+        assert_eq!(stream.heard[&0].events.len(), WRITES);
+    }
 }
 
 #[tokio::test]
