@@ -1,7 +1,7 @@
 //! One gRPC stream to a member, on a connection of its own, so that giving up a silent stream gives up its socket too.
 
-use futures::stream::BoxStream;
-use futures::{StreamExt, TryStreamExt, future, stream};
+use futures::stream::{BoxStream, PollNext};
+use futures::{Stream, StreamExt, TryStreamExt, future, stream};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 
@@ -15,21 +15,25 @@ const QUEUE: usize = 4096;
 /// A batch of commands can carry many checkpoints.
 const MESSAGE_BYTES: usize = 256 << 20;
 
+type Queue = mpsc::Sender<v1::NodeMessage>;
+
 pub(super) struct NodeStream {
-    outgoing: mpsc::Sender<v1::NodeMessage>,
+    outgoing: Queue,
+    /// These overtake `outgoing`, in which millions of reports may be waiting.
+    heartbeats: Queue,
     incoming: BoxStream<'static, Result<LeaderMessage, Error>>,
 }
 
 impl NodeStream {
     /// Connects while [`Self::recv`] is awaited.
     pub fn open(dialer: &Dialer, address: &str) -> Self {
-        let (outgoing, queue) = mpsc::channel(QUEUE);
+        let (outgoing, heartbeats, queue) = queues();
         let channel = dialer.dial(address);
         let attach = async move {
             let mut client = WorkersClient::new(channel?).max_decoding_message_size(MESSAGE_BYTES);
             Ok::<_, Error>(
                 client
-                    .attach(ReceiverStream::new(queue))
+                    .attach(queue)
                     .await?
                     .into_inner()
                     .map_err(Error::from),
@@ -40,13 +44,18 @@ impl NodeStream {
             .try_filter_map(|message| future::ready(message.try_into()));
         Self {
             outgoing,
+            heartbeats,
             incoming: incoming.boxed(),
         }
     }
 
     pub fn send(&mut self, message: NodeMessage) {
+        let queue = match message {
+            NodeMessage::Heartbeat { .. } => &self.heartbeats,
+            _ => &self.outgoing,
+        };
         // A closed queue means a failed call, whose own error is the one to report.
-        if let Err(mpsc::error::TrySendError::Full(_)) = self.outgoing.try_send(message.into()) {
+        if let Err(mpsc::error::TrySendError::Full(_)) = queue.try_send(message.into()) {
             self.incoming =
                 stream::iter([Err(Error::unavailable("the member has stopped reading"))]).boxed();
         }
@@ -62,5 +71,52 @@ impl NodeStream {
             .next()
             .await
             .unwrap_or_else(|| Err(Error::unavailable("the member ended the stream")))
+    }
+}
+
+/// The queue of ordinary messages, that of heartbeats, and both as one stream.
+fn queues() -> (Queue, Queue, impl Stream<Item = v1::NodeMessage>) {
+    let ((outgoing, ordinary), (heartbeats, urgent)) = (mpsc::channel(QUEUE), mpsc::channel(QUEUE));
+    let [urgent, ordinary] = [urgent, ordinary].map(ReceiverStream::new);
+    let both = stream::select_with_strategy(urgent, ordinary, |(): &mut ()| PollNext::Left);
+    (outgoing, heartbeats, both)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_heartbeat_overtakes_the_messages_that_wait_and_those_keep_their_order() {
+        let (outgoing, heartbeats, queue) = queues();
+        let mut stream = NodeStream {
+            outgoing,
+            heartbeats,
+            incoming: stream::pending().boxed(),
+        };
+        let holdings = |more| NodeMessage::Holdings {
+            reports: Vec::new(),
+            more,
+        };
+        let heartbeat = NodeMessage::Heartbeat { stamp: 1 };
+        for message in [
+            holdings(true),
+            holdings(false),
+            heartbeat.clone(),
+            NodeMessage::Goodbye,
+        ] {
+            stream.send(message);
+        }
+        drop(stream);
+        let expected = [
+            heartbeat,
+            holdings(true),
+            holdings(false),
+            NodeMessage::Goodbye,
+        ];
+        assert_eq!(
+            queue.collect::<Vec<_>>().await,
+            expected.map(v1::NodeMessage::from)
+        );
     }
 }
