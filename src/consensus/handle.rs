@@ -85,6 +85,11 @@ impl Consensus {
         self.core.read_barrier_in_term(term).await
     }
 
+    /// That quorum check alone. Returns the commit index, which may not be applied yet.
+    pub async fn confirm_term(&self, term: u64) -> Result<u64, Error> {
+        self.core.confirm_term(term).await
+    }
+
     /// Looks at the applied state and the position of its last entry. It takes no lock.
     pub fn read<T>(&self, look: impl FnOnce(&State, Position) -> T) -> T {
         self.core.stores.applied.read(look)

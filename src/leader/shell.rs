@@ -168,7 +168,7 @@ struct Reign {
     core: Core,
     origin: Instant,
     streams: Streams,
-    /// At most one each of a check, a batch of facts, a decision and a job.
+    /// At most one each of a check, a batch of facts, a decision and a job, and the checks' waits for `apply`.
     calls: FuturesUnordered<BoxFuture<'static, Input>>,
     surveys: HashMap<SurveyId, Answer>,
     last_survey: u64,
@@ -268,6 +268,12 @@ impl Reign {
                 Some(Error::unavailable("the node ended its side of the stream")),
             );
         }
+        if let Input::Confirmed(index) = input {
+            let consensus = self.consensus.clone();
+            let wait =
+                async move { Input::CaughtUp(index, consensus.wait_applied(index).await.is_ok()) };
+            self.calls.push(wait.boxed());
+        }
         if matches!(input, Input::Planned(_)) {
             self.planning_since = None;
         }
@@ -287,7 +293,12 @@ impl Reign {
             Effect::Check => {
                 let consensus = self.consensus.clone();
                 let check = async move {
-                    Input::Checked(consensus.read_barrier_in_term(term).await.is_ok())
+                    match consensus.confirm_term(term).await {
+                        Ok(index) if index > *consensus.applied().borrow() => {
+                            Input::Confirmed(index)
+                        }
+                        confirmed => Input::Checked(confirmed.is_ok()),
+                    }
                 };
                 self.calls.push(check.boxed());
             }

@@ -67,6 +67,8 @@ impl Driver {
                 1.. = answered.recv_many(&mut answers, ANSWERS_AT_ONCE), if !congested => self.answer(&mut answers),
                 () = &mut timer => {
                     self.apply([Input::Tick]);
+                    // The next tick may be due at once, and the connection's task must get to send.
+                    tokio::task::yield_now().await;
                 }
             }
         }

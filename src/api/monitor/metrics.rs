@@ -113,6 +113,8 @@ fn leading(page: &mut Page, f: &leader::Figures) {
     page.counter("checker_runs", f.plans_total, "Rounds of the checkers");
     page.counter("checker_seconds", f.plan_seconds_total, "Time spent in the checkers");
     page.counter("checker_steps", f.steps_total, "Steps that the checkers decided");
+    page.counter("proposals_refused", f.refusals_total, "The leader's own proposals that the state machine refused");
+    page.gauge("teardowns", f.teardowns, "Nodes and collections whose assignments are being torn down");
     page.gauge("moves_waiting", f.moves_waiting, "Moves that are planned and wait for their turn");
     page.counter("loads_sent", f.loads_sent_total, "Load commands sent to nodes");
     page.counter("releases_sent", f.releases_sent_total, "Release commands sent to nodes");

@@ -16,6 +16,8 @@ use crate::state::{Command, Placement};
 const MEMBERS: u64 = 3;
 /// How long a call to consensus takes to fail.
 const PATIENCE: Duration = ms(400);
+/// How many quorum checks in a hundred end before the leader has applied all that is committed.
+const APPLY_BEHIND_PERCENT: u32 = 25;
 
 /// The state at a log index.
 pub(super) type Applied = (u64, Box<Placement>);
@@ -265,7 +267,11 @@ impl World {
     fn check_quorum(&mut self, term: u64) {
         let delay = self.latency();
         self.after(delay, move |world| {
-            if world.has_quorum(term) {
+            if world.has_quorum(term) && world.chance(APPLY_BEHIND_PERCENT) {
+                let index = world.log.position.index;
+                world.tell_leader(term, Input::Confirmed(index));
+                world.reply(term, Input::CaughtUp(index, true));
+            } else if world.has_quorum(term) {
                 world.reply(term, Input::Checked(true));
             } else {
                 world.after(PATIENCE, move |world| {

@@ -36,6 +36,8 @@ pub(super) struct Check {
 #[derive(Default)]
 pub(super) struct Quorum {
     pub waiting: Waiters,
+    /// The hellos and surveys of checks that succeeded, by the log index that they wait for.
+    pub unapplied: BTreeMap<u64, Waiters>,
     running: Option<Waiters>,
     last_began: Duration,
     not_before: Duration,

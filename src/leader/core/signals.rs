@@ -21,7 +21,7 @@ pub(crate) struct SurveyId(pub u64);
 pub(crate) enum Input {
     /// Only time has passed. Harmless at any moment.
     Tick,
-    /// The applied state. It comes before any `Checked`, `Recorded` or `Decided` that it reflects.
+    /// The applied state. It comes before any `Checked`, `CaughtUp`, `Recorded` or `Decided` that it reflects.
     Applied(Box<Placement>),
     Opened(StreamId, Box<Hello>),
     Message(StreamId, NodeMessage),
@@ -32,6 +32,10 @@ pub(crate) enum Input {
     CutOff,
     /// Whether a quorum confirmed this leader, with all that was committed before now applied.
     Checked(bool),
+    /// In place of `Checked(true)`, while the log up to this index is still being applied. Leases need no more.
+    Confirmed(u64),
+    /// Follows each `Confirmed`, and says whether the log has been applied up to its index.
+    CaughtUp(u64, bool),
     Recorded,
     Decided,
     /// In place of `Recorded`: the state machine refused these facts, which are handed back.
@@ -49,7 +53,7 @@ pub(crate) enum Effect {
     Send(StreamId, LeaderMessage),
     /// End the stream, cleanly or with an error.
     Close(StreamId, Option<Error>),
-    /// Begin a quorum check, and answer with [`Input::Checked`].
+    /// Begin a quorum check, and answer with [`Input::Checked`] or [`Input::Confirmed`].
     Check,
     /// Propose this in the term until it has been applied or refused, which may be more than once, and
     /// answer with [`Input::Recorded`].

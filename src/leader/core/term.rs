@@ -9,7 +9,7 @@ use super::admission::Greeting;
 use super::leases::{Leases, is_present};
 use super::outbox::Outbox;
 use super::planning::Planning;
-use super::quorum::{Check, Quorum};
+use super::quorum::{Check, Quorum, Waiters};
 use super::refusals::{Refusals, Streak};
 use super::rollback::Rollback;
 use super::sessions::{Parting, Session};
@@ -26,6 +26,9 @@ use crate::state::record::differences;
 const BLIND_PART_OF_LEASE: u32 = 4;
 const SWEEPS_PER_LEASE: u32 = 10;
 const LONGEST_SWEEP: Duration = Duration::from_millis(250);
+
+const NO_QUORUM: &str = "the leader cannot reach a quorum: see that most members are up";
+const BEHIND: &str = "the leader is still applying its log: try again";
 
 /// One term of leadership.
 pub(crate) struct Core {
@@ -136,8 +139,24 @@ impl Core {
             Input::Closed(stream) => _ = self.forget(stream, now),
             Input::CutOff => self.quorum.cut_off(now),
             Input::Checked(confirmed) => match self.quorum.end(confirmed, now) {
-                Some(check) if confirmed => self.confirmed(check, now),
-                Some(check) => self.unconfirmed(check, now),
+                Some(check) if confirmed => {
+                    let waiters = self.confirmed(check, now);
+                    self.caught_up(waiters, now);
+                }
+                Some(check) => self.turn_away(check.waiters, NO_QUORUM, now),
+                None => {}
+            },
+            Input::Confirmed(index) => {
+                if let Some(check) = self.quorum.end(true, now) {
+                    let waiters = self.confirmed(check, now);
+                    let unapplied = self.quorum.unapplied.entry(index).or_default();
+                    unapplied.hellos.extend(waiters.hellos);
+                    unapplied.surveys.extend(waiters.surveys);
+                }
+            }
+            Input::CaughtUp(index, applied) => match self.quorum.unapplied.remove(&index) {
+                Some(waiters) if applied => self.caught_up(waiters, now),
+                Some(waiters) => self.turn_away(waiters, BEHIND, now),
                 None => {}
             },
             Input::Recorded => self.recorded(now),
@@ -319,9 +338,10 @@ impl Core {
         }
     }
 
-    fn confirmed(&mut self, check: Check, now: Duration) {
+    /// Renews and ends leases. Returns the waiters who need the state as well.
+    fn confirmed(&mut self, mut check: Check, now: Duration) -> Waiters {
         self.allow_for_blindness(check.blind_since, now);
-        for (stream, heartbeat) in check.waiters.heartbeats {
+        for (stream, heartbeat) in mem::take(&mut check.waiters.heartbeats) {
             self.renew(stream, heartbeat);
         }
         self.leases.extend_unwelcomed(&self.placement.meta, now);
@@ -329,23 +349,26 @@ impl Core {
         for holder in self.leases.over(check.began) {
             self.end_lease(holder, false, now);
         }
-        for stream in check.waiters.hellos {
+        check.waiters
+    }
+
+    fn caught_up(&mut self, waiters: Waiters, now: Duration) {
+        for stream in waiters.hellos {
             self.greetings
                 .entry(stream)
                 .and_modify(|greeting| greeting.checked = true);
         }
         self.admit(now);
-        self.planning.surveys.extend(check.waiters.surveys);
+        self.planning.surveys.extend(waiters.surveys);
     }
 
     /// Those who could do better with another member are turned away.
-    fn unconfirmed(&mut self, check: Check, now: Duration) {
-        let error =
-            Error::unavailable("the leader cannot reach a quorum: see that most members are up");
-        for stream in check.waiters.hellos {
+    fn turn_away(&mut self, waiters: Waiters, why: &str, now: Duration) {
+        let error = Error::unavailable(why);
+        for stream in waiters.hellos {
             self.close(stream, Some(error.clone()), now);
         }
-        self.answer(check.waiters.surveys, &Err(error));
+        self.answer(waiters.surveys, &Err(error));
     }
 
     fn recorded(&mut self, now: Duration) {

@@ -1,5 +1,6 @@
 //! Orders of events that the simulator meets only by luck, set up by hand.
 
+mod behind;
 mod large;
 mod refusals;
 mod window;

@@ -97,6 +97,8 @@ pub(super) struct Holdings {
     turns: BTreeSet<(Item, Ticket)>,
     /// When revoked owners are ended, if user code hasn't let go.
     limits: BTreeSet<(Duration, Ticket)>,
+    /// While everything is being released, the newest stay that has yet to be.
+    unreleased: Option<Ticket>,
     issued: u64,
     highest_token: Option<Token>,
     /// Tokens rise across the cluster, so one at or below this was granted under a lease that has lapsed.
@@ -110,16 +112,22 @@ impl Holdings {
         self.stays.is_empty()
     }
 
-    pub fn all(&self) -> Vec<Report> {
-        self.known
-            .values()
-            .filter_map(|ticket| self.stays.get(ticket))
-            .map(Stay::report)
-            .collect()
+    /// Up to `count` of what the node holds, from the id `from` on, and the id that comes next.
+    pub fn page(&self, from: AssignmentId, count: usize) -> (Vec<Report>, Option<AssignmentId>) {
+        let mut known = self.known.range(from..);
+        let stays = known
+            .by_ref()
+            .take(count)
+            .filter_map(|(_, ticket)| self.stays.get(ticket));
+        (
+            stays.map(Stay::report).collect(),
+            known.next().map(|(&id, _)| id),
+        )
     }
 
     pub fn deadline(&self) -> Option<Duration> {
-        self.limits.first().map(|(at, _)| *at)
+        let limit = self.limits.first().map(|(at, _)| *at);
+        self.unreleased.map(|_| Duration::ZERO).or(limit)
     }
 
     pub fn load(&mut self, load: Load, now: Duration) {
@@ -203,7 +211,8 @@ impl Holdings {
         }
     }
 
-    pub fn release_all(&mut self, limit: Duration, now: Duration) {
+    /// Releases `count` stays and every owner now. [`Self::release_more`] does the rest.
+    pub fn release_all(&mut self, count: usize, limit: Duration, now: Duration) {
         let served = |kind| {
             let stays = self.stays.values().filter(|stay| stay.load.kind == kind);
             stays
@@ -219,21 +228,37 @@ impl Holdings {
                 "stopping with work that was not handed over: its channels may have no owner, or no complete route, until another node loads it"
             );
         }
-        // Newest first, or a stay that waits for its turn would get it.
-        for ticket in self.stays.keys().rev().copied().collect::<Vec<_>>() {
+        self.unreleased = Some(Ticket(self.issued));
+        self.release_more(count, limit, now);
+        for ticket in self.owners() {
             self.revoke(ticket, Status::Released, limit, now);
         }
+    }
+
+    pub fn release_more(&mut self, count: usize, limit: Duration, now: Duration) {
+        let Some(newest) = self.unreleased else {
+            return;
+        };
+        // Newest first, or a stay that waits for its turn would get it.
+        let mut tickets = self.stays.range(..=newest).rev().map(|(&ticket, _)| ticket);
+        let batch: Vec<_> = tickets.by_ref().take(count).collect();
+        self.unreleased = tickets.next();
+        for ticket in batch {
+            self.revoke(ticket, Status::Released, limit, now);
+        }
+    }
+
+    /// Newest first.
+    fn owners(&self) -> Vec<Ticket> {
+        let stays = self.stays.iter().rev();
+        let owners = stays.filter(|(_, stay)| stay.load.kind == Kind::Owner);
+        owners.map(|(&ticket, _)| ticket).collect()
     }
 
     /// Ends every owner as of `at`, with no word to the leader: they are missing from the next holdings.
     pub fn void_owners(&mut self, at: Duration, now: Duration) {
         self.void_token = self.highest_token;
-        let owners = self
-            .stays
-            .iter()
-            .rev()
-            .filter(|(_, stay)| stay.load.kind == Kind::Owner);
-        for ticket in owners.map(|(ticket, _)| *ticket).collect::<Vec<_>>() {
+        for ticket in self.owners() {
             self.end(ticket, at, now);
         }
     }

@@ -7,9 +7,9 @@ use super::holdings::Holdings;
 use super::link::{Due, Link};
 use super::signals::{Effect, Exit, Input};
 use crate::model::protocol::{
-    Commands, Dismissal, Hello, LeaderMessage, Lease, NodeMessage, Report, Watermark, Welcome,
+    Commands, Dismissal, Hello, LeaderMessage, Lease, NodeMessage, Watermark, Welcome,
 };
-use crate::model::{ClusterVersion, Incarnation, NodeSpec};
+use crate::model::{AssignmentId, ClusterVersion, Incarnation, NodeSpec};
 
 /// With the longest errors, still half of gRPC's usual limit on a message.
 const REPORTS_PER_MESSAGE: usize = 4096;
@@ -53,8 +53,12 @@ pub(crate) struct Core {
     /// `None` before the first lease, and after a lapse.
     lease_end: Option<Duration>,
     phase: Phase,
+    /// The id from which holdings have yet to be sent. Each tick sends one page, so that heartbeats
+    /// and renewals get their turns in between.
+    unlisted: Option<AssignmentId>,
     link: Link,
     holdings: Holdings,
+    reports_per_message: usize,
 }
 
 impl Core {
@@ -73,14 +77,24 @@ impl Core {
             leader_is_behind: false,
             lease_end: None,
             phase: Phase::Running,
+            unlisted: None,
             link: Link::new(now, seed),
             holdings: Holdings::default(),
+            reports_per_message: REPORTS_PER_MESSAGE,
         }
     }
 
     /// Takes orders only from the cluster with this id. If it is empty, that is the first to answer.
     pub(crate) fn in_cluster(self, cluster_id: String) -> Self {
         Self { cluster_id, ..self }
+    }
+
+    /// For the simulator, whose nodes hold too little to fill a message. It must be at least 1.
+    pub(crate) fn with_reports_per_message(self, reports_per_message: usize) -> Self {
+        Self {
+            reports_per_message,
+            ..self
+        }
     }
 
     pub(crate) fn handle(&mut self, input: Input, now: Duration) {
@@ -105,7 +119,11 @@ impl Core {
                     .fail(ticket, error, self.release_limit(now), now)
             }
             Input::Stop(timeout) => self.stop(now + timeout.min(LONGEST)),
-            Input::Tick | Input::Message(_) | Input::Closed => {}
+            Input::Tick => {
+                self.send_holdings();
+                self.release_more(self.reports_per_message, now);
+            }
+            Input::Message(_) | Input::Closed => {}
         }
         self.wind_down(now);
         self.tend_link(now);
@@ -130,6 +148,7 @@ impl Core {
         [
             phase,
             self.lease_end,
+            self.unlisted.map(|_| Duration::ZERO),
             self.holdings.deadline(),
             self.link.next().map(|(at, _)| at),
         ]
@@ -161,7 +180,7 @@ impl Core {
         let reports = mem::take(&mut self.holdings.reports);
         if self.link.is_up() {
             reports
-                .chunks(REPORTS_PER_MESSAGE)
+                .chunks(self.reports_per_message)
                 .for_each(|part| self.send(NodeMessage::Reports(part.to_vec())));
         }
     }
@@ -269,7 +288,8 @@ impl Core {
         };
         self.link.welcomed(greeted_at);
         self.holdings.reports.clear();
-        self.send_holdings(self.holdings.all());
+        self.unlisted = Some(AssignmentId(0));
+        self.send_holdings();
         if self.phase != Phase::Running {
             // The stop may have come after `Hello` went out.
             self.send(NodeMessage::Stopping);
@@ -284,18 +304,23 @@ impl Core {
         self.disconnect(now);
     }
 
-    fn send_holdings(&mut self, mut reports: Vec<Report>) {
-        while reports.len() > REPORTS_PER_MESSAGE {
-            let part = reports.split_off(reports.len() - REPORTS_PER_MESSAGE);
-            self.send(NodeMessage::Holdings {
-                reports: part,
-                more: true,
-            });
+    /// Sends the next page, if one is due.
+    fn send_holdings(&mut self) {
+        let Some(from) = self.unlisted.take().filter(|_| self.link.is_up()) else {
+            return;
+        };
+        // The page is newer than these, so it must not be followed by them.
+        self.flush_reports();
+        let (reports, next) = self.holdings.page(from, self.reports_per_message);
+        self.unlisted = next;
+        let more = next.is_some();
+        self.send(NodeMessage::Holdings { reports, more });
+    }
+
+    fn release_more(&mut self, count: usize, now: Duration) {
+        if let Phase::Releasing { until, .. } = self.phase {
+            self.holdings.release_more(count, until, now);
         }
-        self.send(NodeMessage::Holdings {
-            reports,
-            more: false,
-        });
     }
 
     /// If the renewal is of any use, returns when it was asked for.
@@ -362,7 +387,8 @@ impl Core {
     fn let_go(&mut self, exit: Exit, now: Duration) {
         let until = self.release_limit(now);
         self.phase = Phase::Releasing { until, exit };
-        self.holdings.release_all(until, now);
+        self.holdings
+            .release_all(self.reports_per_message, until, now);
     }
 
     /// Goes through as many of the last phases as are due.
@@ -376,6 +402,7 @@ impl Core {
         if let Phase::Releasing { until, exit } = self.phase
             && (until <= now || self.holdings.is_empty())
         {
+            self.release_more(usize::MAX, now);
             // A goodbye frees our channels at once, and an owner revoked under a longer lease may still be here.
             self.holdings.void_owners(now, now);
             self.phase = Phase::Leaving {
