@@ -4,7 +4,8 @@
 
 use std::cell::Cell;
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Barrier};
 use std::time::Duration;
 
 use futures::future::join_all;
@@ -23,8 +24,27 @@ fn sized<T>(quick: T, full: T) -> T {
     }
 }
 
-/// F34: 64 writers on three embedded members.
-async fn writes_return_and_the_hosts_timers_fire() {
+/// The longest that the host's timer of 10 ms may take, in a debug build, while its threads have a
+/// processor.
+const LONGEST_TIMER: Duration = Duration::from_millis(200);
+
+/// Where the kernel keeps the scheduling figures of the calling thread.
+fn this_thread() -> PathBuf {
+    fs::canonicalize("/proc/thread-self/schedstat").unwrap()
+}
+
+/// How long the threads have been ready to run, and waited for a processor. On a busy machine that
+/// makes any timer late, and nothing else excuses one.
+fn waited_for_a_processor(threads: &[PathBuf]) -> Duration {
+    let waited = |thread: &PathBuf| {
+        let figures = fs::read_to_string(thread).unwrap();
+        Duration::from_nanos(figures.split(' ').nth(1).unwrap().parse().unwrap())
+    };
+    threads.iter().map(waited).sum()
+}
+
+/// F34: 64 writers on three embedded members. The host's runtime has these `threads`.
+async fn writes_return_and_the_hosts_timers_fire(threads: &[PathBuf]) {
     let cluster = TestCluster::start(3).await.unwrap();
     let end = Instant::now() + Duration::from_secs(sized(2, 60));
     let writers = (0..64).map(|writer| {
@@ -43,9 +63,11 @@ async fn writes_return_and_the_hosts_timers_fire() {
     let longest_gap = Cell::new(Duration::ZERO);
     let host = async {
         while Instant::now() < end {
-            let before = Instant::now();
+            let (waited, before) = (waited_for_a_processor(threads), Instant::now());
             sleep(Duration::from_millis(10)).await;
-            longest_gap.set(longest_gap.get().max(before.elapsed()));
+            let gap = before.elapsed();
+            let excused = waited_for_a_processor(threads) - waited;
+            longest_gap.set(longest_gap.get().max(gap.saturating_sub(excused)));
         }
     };
     let (writes, ()) = tokio::join!(writers, host);
@@ -54,10 +76,7 @@ async fn writes_return_and_the_hosts_timers_fire() {
         "{writes} writes; the host's 10 ms timer took {:?} at most",
         longest_gap.get()
     );
-    assert!(
-        longest_gap.get() < Duration::from_millis(1500),
-        "{longest_gap:?}"
-    );
+    assert!(longest_gap.get() < LONGEST_TIMER, "{longest_gap:?}");
     let page = cluster
         .member(0)
         .store()
@@ -73,13 +92,23 @@ async fn writes_return_and_the_hosts_timers_fire() {
 /// F34.
 #[tokio::test]
 async fn busy_members_starve_no_host_of_one_thread() {
-    writes_return_and_the_hosts_timers_fire().await;
+    writes_return_and_the_hosts_timers_fire(&[this_thread()]).await;
 }
 
 /// F34.
-#[tokio::test(flavor = "multi_thread")]
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn busy_members_starve_no_host_of_many_threads() {
-    writes_return_and_the_hosts_timers_fire().await;
+    // Each task blocks its worker until the other has one too.
+    let both = Arc::new(Barrier::new(2));
+    let workers = [both.clone(), both].map(|both| {
+        tokio::spawn(async move {
+            both.wait();
+            this_thread()
+        })
+    });
+    let mut threads = vec![this_thread()];
+    threads.extend(join_all(workers).await.into_iter().map(Result::unwrap));
+    writes_return_and_the_hosts_timers_fire(&threads).await;
 }
 
 /// Runs the calling test again as the only one of a new process, unless this is that process.

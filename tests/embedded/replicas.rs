@@ -6,7 +6,7 @@ use shardwright::Client;
 use shardwright::client::{GroupOptions, LoadOptions, ReplicaState, Subject};
 use shardwright::member::TestCluster;
 
-use crate::support::{Fleet, create, quick_cluster, settle, until};
+use crate::support::{Fleet, PATIENCE, create, quick_cluster, settle, until};
 
 const SLOW: Duration = Duration::from_millis(150);
 const BOOKS: &str = "shop/books";
@@ -38,13 +38,30 @@ async fn replace_leader(cluster: &mut TestCluster) {
     cluster.restart(leader).await.unwrap();
 }
 
+/// Makes a change, and kills the leader once workers have begun on it and before they can finish.
+async fn kill_leader_during(cluster: &mut TestCluster, fleet: &Fleet, change: impl Future) {
+    let held = fleet.hold_calls().await;
+    change.await;
+    until("a worker has begun on the change", async || {
+        fleet.calls_held() > 0
+    })
+    .await;
+    replace_leader(cluster).await;
+    let client = cluster.client().with_timeout(PATIENCE);
+    let progress = client.wait_with(Some(BOOKS), Duration::ZERO, |_| {}).await;
+    assert!(
+        !progress.unwrap().settled,
+        "the next leader found the change done"
+    );
+    drop(held);
+}
+
 /// Goes from 1 to 3 to 2 replicas, with the leader killed while each change is under way.
 async fn grow_and_shrink(level: &str, set: impl AsyncFn(&Client, u32)) {
     let (mut cluster, client, fleet) = serving(4).await;
     let reader = fleet.read(BOOKS).await;
     for replicas in [3, 2] {
-        set(&client, replicas).await;
-        replace_leader(&mut cluster).await;
+        kill_leader_during(&mut cluster, &fleet, set(&client, replicas)).await;
         settle(&client).await;
         assert_eq!(
             count(&client, ReplicaState::Serving).await,
@@ -135,11 +152,9 @@ async fn all_replicas_move_to_other_groups_with_no_gap_in_reads() {
     settle(&client).await;
 
     let reader = fleet.read(BOOKS).await;
-    client
-        .alter_collection(BOOKS, LoadOptions::new().groups(["east", "west"]))
-        .await
-        .unwrap();
-    replace_leader(&mut cluster).await;
+    let groups = LoadOptions::new().groups(["east", "west"]);
+    let alter = async { client.alter_collection(BOOKS, groups).await.unwrap() };
+    kill_leader_during(&mut cluster, &fleet, alter).await;
     settle(&client).await;
     reader.finish().await;
 

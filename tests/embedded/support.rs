@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -9,6 +11,7 @@ use shardwright::client::{ClientOptions, NewSegment, ReaderRoute, Router};
 use shardwright::member::TestCluster;
 use shardwright::worker::{Assignment, Handler, LoadError, Worker};
 use shardwright::{Client, Kind};
+use tokio::sync::{OwnedRwLockWriteGuard, RwLock};
 use tokio::task::JoinHandle;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
@@ -67,12 +70,29 @@ pub struct Fleet {
     load_delay: Duration,
     workers: BTreeMap<String, Worker>,
     served: Served,
+    gate: Arc<Gate>,
+}
+
+/// Every load and release of a reader or a segment passes it.
+#[derive(Default)]
+struct Gate {
+    open: Arc<RwLock<()>>,
+    waiting: AtomicUsize,
+}
+
+impl Gate {
+    async fn pass(&self) {
+        self.waiting.fetch_add(1, SeqCst);
+        drop(self.open.read().await);
+        self.waiting.fetch_sub(1, SeqCst);
+    }
 }
 
 struct SlowLoads {
     node: String,
     delay: Duration,
     served: Served,
+    gate: Arc<Gate>,
 }
 
 impl SlowLoads {
@@ -90,6 +110,7 @@ impl Handler for SlowLoads {
     async fn load(&self, assignment: &Assignment) -> Result<(), LoadError> {
         if assignment.kind != Kind::Owner {
             sleep(self.delay).await;
+            self.gate.pass().await;
         }
         self.served.lock().extend(self.key(assignment));
         Ok(())
@@ -98,6 +119,7 @@ impl Handler for SlowLoads {
     async fn release(&self, assignment: &Assignment) {
         if let Some(key) = self.key(assignment) {
             self.served.lock().remove(&key);
+            self.gate.pass().await;
         }
     }
 }
@@ -110,6 +132,7 @@ impl Fleet {
             load_delay,
             workers: BTreeMap::new(),
             served: Served::default(),
+            gate: Arc::default(),
         };
         (1..=nodes).for_each(|n| fleet.add(&format!("w{n}")));
         fleet.all_up().await;
@@ -121,6 +144,7 @@ impl Fleet {
             node: node.into(),
             delay: self.load_delay,
             served: self.served.clone(),
+            gate: self.gate.clone(),
         };
         let builder = Worker::builder(node)
             .address(format!("{node}.invalid:1"))
@@ -131,6 +155,15 @@ impl Fleet {
 
     pub async fn stop(&mut self, node: &str) {
         self.workers.remove(node).unwrap().stop().await.unwrap();
+    }
+
+    /// No load or release of a reader or a segment ends until the guard is dropped.
+    pub async fn hold_calls(&self) -> OwnedRwLockWriteGuard<()> {
+        self.gate.open.clone().write_owned().await
+    }
+
+    pub fn calls_held(&self) -> usize {
+        self.gate.waiting.load(SeqCst)
     }
 
     pub async fn all_up(&self) {
