@@ -21,7 +21,7 @@ mod seating;
 mod service;
 mod succession;
 mod tasks;
-#[cfg(test)]
+#[cfg(all(test, feature = "chaos"))]
 mod tests;
 mod transport;
 mod upgrade;

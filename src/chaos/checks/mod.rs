@@ -12,6 +12,8 @@ mod holdings;
 mod no_false_death;
 pub(crate) mod no_panic;
 mod no_read_gap;
+#[cfg(test)]
+pub(crate) mod one_leader;
 mod one_owner;
 pub(crate) mod owners_told;
 mod rising_tokens;
@@ -22,12 +24,14 @@ mod settles;
 mod span;
 mod stays_put;
 pub(crate) mod stays_up;
-mod store;
+pub(crate) mod store;
 #[cfg(test)]
 mod story;
 mod verdict;
 
 pub(crate) use store::STORE;
+#[cfg(test)]
+pub(crate) use verdict::assert_passes;
 pub(crate) use verdict::{Check, Verdict, Violation, judge};
 use verdict::{Checked, violation};
 

@@ -31,6 +31,14 @@ pub(crate) struct Verdict {
     pub checked: Option<usize>,
 }
 
+impl Verdict {
+    /// One line, unless the check passed.
+    pub(crate) fn failure(&self) -> Option<String> {
+        let Violation { at_ms, message } = self.violation.as_ref()?;
+        Some(format!("{} failed at {at_ms} ms: {message}", self.check))
+    }
+}
+
 pub(crate) fn judge(history: &History, checks: impl IntoIterator<Item = Check>) -> Vec<Verdict> {
     let verdict = |check: Check| {
         let outcome = (check.run)(history);
@@ -47,6 +55,15 @@ pub(crate) fn judge(history: &History, checks: impl IntoIterator<Item = Check>) 
         }
     };
     checks.into_iter().map(verdict).collect()
+}
+
+/// Panics with every check that did not pass.
+#[cfg(test)]
+#[track_caller]
+pub(crate) fn assert_passes(history: &History, checks: impl IntoIterator<Item = Check>) {
+    let verdicts = judge(history, checks);
+    let failures = Vec::from_iter(verdicts.iter().filter_map(Verdict::failure));
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
 }
 
 pub(super) fn violation<T>(at_ms: u64, message: String) -> Result<T, Violation> {

@@ -38,6 +38,7 @@ impl World {
             self.workers.delays,
             self.leaders.repeats,
         ) = (0, 0, 0);
+        self.stop_clients();
         // Whatever was asked for, possible or not, the moves must end.
         if !self.falls_quiet() {
             let recent = self.placement().events.values().rev().take(3);

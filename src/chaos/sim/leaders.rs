@@ -8,8 +8,11 @@ use std::time::Duration;
 use super::clock::Clock;
 use super::faults::Fault;
 use super::world::{Mailbox, World, ms};
+use crate::chaos::history::store::StoreEvent;
 use crate::chaos::history::{Event, Scope};
 use crate::leader::core::{Core, Effect, Input, StreamId, Survey, SurveyId};
+use crate::leader::kv_leases::Timers;
+use crate::model::ClusterVersion;
 use crate::model::protocol::LeaderMessage;
 use crate::state::{Command, Placement};
 
@@ -24,6 +27,7 @@ pub(super) type Applied = (u64, Box<Placement>);
 
 struct Reign {
     core: Core,
+    timers: Timers,
     clock: Clock,
     mailbox: Mailbox,
     applied_index: u64,
@@ -73,6 +77,10 @@ impl World {
             member: member.as_str().into(),
             term,
         });
+        if self.log.state.version() == ClusterVersion::V1 {
+            let leader = member.as_str().into();
+            self.record(Event::Store(StoreEvent::LeasesRestarted { leader }));
+        }
         self.compare_members();
         let core = Core::new(
             term,
@@ -80,12 +88,14 @@ impl World {
             1 + self.log.restores,
             self.placement().clone(),
             Duration::ZERO,
-        );
+        )
+        .with_limits(self.limits.leader);
         let (clock, applied_index) = (self.new_clock(&member), self.log.position.index);
         self.leaders.reigns.insert(
             term,
             Reign {
                 core,
+                timers: Timers::new(term, Duration::ZERO, &self.log.state),
                 clock,
                 mailbox: Mailbox::default(),
                 applied_index,
@@ -94,6 +104,8 @@ impl World {
             },
         );
         self.tell_leader(term, Input::Tick);
+        self.keep_leases(term);
+        self.take_steps(term);
     }
 
     /// Until then, what the last leader proposed may still be committed.
@@ -247,9 +259,13 @@ impl World {
             }
             Effect::Close(stream, _) => self.send_to_worker(stream, None),
             Effect::Check => self.check_quorum(term),
-            Effect::Record(facts) => self.propose(term, Command::Observe(facts), Input::Recorded),
+            Effect::Record(facts) => self.propose(term, Command::Observe(facts), move |world| {
+                world.reply(term, Input::Recorded)
+            }),
             Effect::Decide(decision) => {
-                self.propose(term, Command::Decide(decision), Input::Decided)
+                self.propose(term, Command::Decide(decision), move |world| {
+                    world.reply(term, Input::Decided)
+                })
             }
             Effect::Plan(job) => {
                 if let Some(reign) = self.leaders.reigns.get_mut(&term) {
@@ -281,22 +297,13 @@ impl World {
         });
     }
 
-    fn propose(&mut self, term: u64, command: Command, done: Input) {
-        let delay = self.latency();
-        self.at(self.log.quorum_at.max(self.now) + delay, move |world| {
-            if world.log.position.term != term {
-                return;
-            }
-            if !world.has_quorum(term) {
-                return world.propose(term, command, done);
-            }
-            let again = (world.leaders.repeats > 0).then(|| command.clone());
-            world
-                .commit(command)
-                .expect("a leader's proposal is good in its own term");
-            world.watch();
-            let Some(command) = again else {
-                return world.reply(term, done);
+    /// One of the leader's own commands, which it repeats if the answer is lost.
+    pub fn propose(&mut self, term: u64, command: Command, then: impl FnOnce(&mut Self) + 'static) {
+        let again = (self.leaders.repeats > 0).then(|| command.clone());
+        self.append(term, command, move |world, outcome| {
+            outcome.expect("a leader's proposal is good in its own term");
+            let Some(command) = again.filter(|_| world.leaders.repeats > 0) else {
+                return then(world);
             };
             world.leaders.repeats -= 1;
             world.fired(Fault::RepeatProposals, "leader");
@@ -305,10 +312,39 @@ impl World {
             world.impaired(Fault::RepeatProposals, Scope::Leader, span);
             world.after(delay, move |world| {
                 if world.leader() == Some(term) {
-                    world.propose(term, command, done);
+                    world.propose(term, command, then);
                 }
             });
         });
+    }
+
+    /// Runs `action` in the leader of `term` after `delay`, or when it thaws, unless it has ended.
+    pub fn on_leader(
+        &mut self,
+        term: u64,
+        delay: Duration,
+        action: impl FnOnce(&mut Self) + 'static,
+    ) {
+        self.after(delay, move |world| {
+            let Some(reign) = world.leaders.reigns.get_mut(&term) else {
+                return;
+            };
+            if reign.mailbox.is_frozen(world.now) {
+                return reign
+                    .mailbox
+                    .hold(move |world| world.on_leader(term, Duration::ZERO, action));
+            }
+            action(world);
+        });
+    }
+
+    /// Brings a leader's timers of the store's leases up to the present, and then uses them.
+    pub fn with_timers<T>(&mut self, term: u64, act: impl FnOnce(&mut Timers) -> T) -> Option<T> {
+        let reign = self.leaders.reigns.get_mut(&term)?;
+        reign
+            .timers
+            .advance(reign.clock.reading(self.now), &self.log.state);
+        Some(act(&mut reign.timers))
     }
 
     fn reply(&mut self, term: u64, input: Input) {

@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
-
 use super::world::World;
+use crate::chaos::digest::digest;
 use crate::chaos::history::Event;
 use crate::model::change::Change;
 use crate::model::{ClusterVersion, Error, cbor};
@@ -21,7 +20,7 @@ pub(super) struct Log {
     pub restores: u64,
     /// That of a member which reads entries from their bytes, and restarts from its records at
     /// every election.
-    restarted: State,
+    pub restarted: State,
     records: BTreeMap<Vec<u8>, Vec<u8>>,
     /// What `records` are of.
     stored: State,
@@ -57,11 +56,36 @@ impl World {
         log.position.index += 1;
         let read_back = cbor::decode(&cbor::encode(&proposal)).expect("a proposal reads back");
         let _ = log.restarted.apply(log.position, read_back);
+        let revision = log.state.kv.revision();
         let outcome = log.state.apply(log.position, proposal);
+        let wrote_keys = log.state.kv.revision() > revision;
         let (term, delay) = (log.position.term, self.latency());
         let applied = self.applied();
         self.after(delay, move |world| world.show_leader(term, applied, None));
+        if wrote_keys {
+            self.wake_watchers();
+        }
         outcome
+    }
+
+    /// The leader of `term` appends a command, which is committed once it has a quorum, or never if
+    /// the term ends first.
+    pub fn append(
+        &mut self,
+        term: u64,
+        command: Command,
+        then: impl FnOnce(&mut Self, Outcome) + 'static,
+    ) {
+        let delay = self.latency();
+        self.at(self.log.quorum_at.max(self.now) + delay, move |world| {
+            if world.has_quorum(term) {
+                let outcome = world.commit(command);
+                world.watch();
+                then(world, outcome);
+            } else if world.log.position.term == term {
+                world.append(term, command, then);
+            }
+        });
     }
 
     /// An operator's command.
@@ -141,25 +165,4 @@ impl World {
             });
         }
     }
-}
-
-/// Covers the index of holdings too, which a restart builds in another way than `apply` does.
-fn digest(state: &State) -> u64 {
-    let mut digest = 0;
-    state.changes_since(&State::default(), &mut |change| {
-        digest = xxh3_64_with_seed(
-            &change.new.unwrap_or_default(),
-            digest ^ xxh3_64(&change.key),
-        );
-    });
-    for (node, holdings) in &state.placement.holdings {
-        digest = xxh3_64_with_seed(format!("{node:?} {:?}", holdings.totals).as_bytes(), digest);
-        for (id, held) in &holdings.held {
-            digest = xxh3_64_with_seed(
-                &cbor::encode(&(id, held.item, held.phase, held.version)),
-                digest,
-            );
-        }
-    }
-    digest
 }

@@ -4,15 +4,18 @@
 //! hash map's order or the system's randomness, so one seed gives one history.
 
 mod calm;
+mod clients;
 mod clock;
 mod faults;
 mod leaders;
+mod limits;
 mod log;
 mod network;
 mod operator;
 mod relief;
 mod router;
 mod run;
+mod store;
 #[cfg(test)]
 mod tests;
 mod workers;

@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::faults::Fault;
 use super::operator::name;
 use super::world::{World, ms};
-use crate::chaos::checks::{self, Verdict, Violation};
+use crate::chaos::checks::{self, Verdict};
 use crate::chaos::history::{Event, History};
 use crate::model::{ClusterVersion, NodeSpec, Roles, STREAMING_LABEL};
 
@@ -22,6 +22,8 @@ const COMMIT_GAP: Duration = ms(2000);
 const SURVEY_GAP: Duration = ms(3000);
 /// One seed in this many starts at cluster version 1.
 const SEEDS_PER_UPGRADE: u64 = 3;
+/// One seed in this many keeps the real limits.
+const SEEDS_PER_FULL_SIZE: u64 = 4;
 /// The first nodes are of the plain kind, so that two replicas always fit.
 const PLAIN_NODES: u32 = 3;
 
@@ -72,6 +74,10 @@ pub(crate) fn run(seed: u64, options: &Options) -> Report {
         _ => ClusterVersion::LATEST,
     };
     let mut world = World::new(seed, first_version);
+    if !seed.is_multiple_of(SEEDS_PER_FULL_SIZE) {
+        world.shrink_limits();
+    }
+    world.elect();
     let nodes = options
         .nodes
         .unwrap_or_else(|| world.rng.random_range(PLAIN_NODES..=10));
@@ -92,6 +98,7 @@ pub(crate) fn run(seed: u64, options: &Options) -> Report {
     let checks = [checks::no_panic::CHECK]
         .into_iter()
         .chain(checks::PLACEMENT)
+        .chain(checks::store::RANGES_AND_LEASES)
         .chain((!options.faults.is_empty()).then_some(checks::faults_fired::CHECK));
     let checks = checks::judge(&history, checks);
     let count = |is: fn(&Event) -> bool| {
@@ -121,17 +128,8 @@ pub(crate) fn run(seed: u64, options: &Options) -> Report {
 impl Report {
     /// One line for each check that failed.
     pub(crate) fn failures(&self) -> impl Iterator<Item = String> {
-        self.checks.iter().filter_map(
-            |Verdict {
-                 check, violation, ..
-             }| {
-                let Violation { at_ms, message } = violation.as_ref()?;
-                Some(format!(
-                    "seed {}: {check} failed at {at_ms} ms: {message}",
-                    self.seed
-                ))
-            },
-        )
+        let failures = self.checks.iter().filter_map(Verdict::failure);
+        failures.map(|failure| format!("seed {}: {failure}", self.seed))
     }
 }
 
@@ -151,6 +149,7 @@ impl World {
             self.after(delay, move |world| _ = world.start_worker(spec));
         }
         self.furnish();
+        self.start_clients();
 
         let end = self.now + options.duration;
         self.keep_doing(COMMAND_GAP, end, Self::operate);

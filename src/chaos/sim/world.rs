@@ -8,12 +8,15 @@ use std::time::Duration;
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
+use super::clients::Clients;
 use super::clock::Clock;
 use super::faults::Fault;
 use super::leaders::Leaders;
+use super::limits::Limits;
 use super::log::Log;
 use super::network::Network;
 use super::router::Router;
+use super::store::Watchers;
 use super::workers::Workers;
 use crate::chaos::history::{Event, History, Scope};
 use crate::model::ClusterVersion;
@@ -39,11 +42,14 @@ pub(super) struct World {
     pub now: Duration,
     pub rng: SmallRng,
     pub history: History,
+    pub limits: Limits,
     pub log: Log,
     pub leaders: Leaders,
     pub workers: Workers,
     pub network: Network,
     pub router: Router,
+    pub clients: Clients,
+    pub watchers: Watchers,
     /// Whether new processes get clocks that run fast or slow.
     pub drifting: bool,
     /// The kinds of fault that have taken effect.
@@ -53,24 +59,25 @@ pub(super) struct World {
 }
 
 impl World {
-    /// A cluster with a leader, and nothing else.
+    /// A cluster that has yet to elect its first leader.
     pub fn new(seed: u64, version: ClusterVersion) -> Self {
-        let mut world = Self {
+        Self {
             now: Duration::ZERO,
             rng: SmallRng::seed_from_u64(seed),
             history: History::default(),
+            limits: Limits::default(),
             log: Log::new(version),
             leaders: Leaders::default(),
             workers: Workers::default(),
             network: Network::default(),
             router: Router::default(),
+            clients: Clients::default(),
+            watchers: Watchers::default(),
             drifting: false,
             struck: BTreeSet::new(),
             queue: BinaryHeap::new(),
             scheduled: 0,
-        };
-        world.elect();
-        world
+        }
     }
 
     pub fn at(&mut self, moment: Duration, action: impl FnOnce(&mut Self) + 'static) {

@@ -188,8 +188,8 @@ fn restarts_never_change_the_voters() {
 /// F28, first part.
 #[test]
 fn members_that_all_return_on_new_addresses_find_each_other() {
-    let mut net = Net::started(3);
-    net.write("m1", 5, 1);
+    let (mut net, mut workload) = (Net::started(3), Workload::new(0));
+    workload.run(&mut net, ms(500));
     let moved: BTreeMap<String, String> = net
         .ids()
         .into_iter()
@@ -201,7 +201,10 @@ fn members_that_all_return_on_new_addresses_find_each_other() {
         (host.options.address, host.options.bootstrap) =
             (address.clone(), Bootstrap::Found(moved.clone()));
     }
-    net.start_all();
+    for id in net.ids() {
+        net.start(&id);
+        workload.run(&mut net, ms(500));
+    }
     net.until("the new addresses to be recorded", |net| {
         net.member("m2")
             .unwrap()
@@ -209,7 +212,10 @@ fn members_that_all_return_on_new_addresses_find_each_other() {
             .iter()
             .all(|member| member.address == moved[&member.id])
     });
-    net.write("m3", 1, 1);
+    let writes = workload.writes();
+    workload.run(&mut net, ms(1000));
+    assert!(workload.writes() > writes);
+    workload.finish(&mut net, &["m1", "m2", "m3"]);
 }
 
 #[test]

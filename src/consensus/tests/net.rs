@@ -1,7 +1,7 @@
 //! A simulated cluster that a test steps through.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::sync::{Arc, Once};
 use std::time::Duration;
@@ -14,6 +14,8 @@ use tokio::sync::mpsc;
 use tonic::transport::Endpoint;
 use turmoil::net::{TcpListener, TcpStream};
 
+use crate::chaos::checks::{assert_passes, one_leader};
+use crate::chaos::history::{Event, History};
 use crate::consensus::{Bootstrap, Consensus, Options, Transport};
 use crate::model::Error;
 use crate::state::State;
@@ -71,8 +73,12 @@ pub(super) struct Host {
 pub(super) struct Net {
     pub sim: turmoil::Sim<'static>,
     hosts: BTreeMap<String, Rc<RefCell<Host>>>,
-    /// The leader of each cluster and term, as any member has seen it.
-    leaders: BTreeMap<(u64, u64), u64>,
+    /// The time at which the present step began, for jobs to read.
+    pub clock: Rc<Cell<Duration>>,
+    /// Each cluster, term and Raft id of which a member has said that it leads.
+    leaders: BTreeSet<(u64, u64, u64)>,
+    /// By cluster.
+    elections: BTreeMap<u64, History>,
 }
 
 impl Net {
@@ -90,7 +96,9 @@ impl Net {
         let mut net = Self {
             sim,
             hosts: BTreeMap::new(),
-            leaders: BTreeMap::new(),
+            clock: Rc::default(),
+            leaders: BTreeSet::new(),
+            elections: BTreeMap::new(),
         };
         let all: BTreeMap<String, String> = (1..=founders)
             .map(|n| (format!("m{n}"), format!("m{n}:7400")))
@@ -231,6 +239,7 @@ impl Net {
 
     fn step(&mut self) {
         self.sim.step().unwrap();
+        self.clock.set(self.sim.elapsed());
         assert!(!PANICKED.get(), "a task has panicked");
         for member in self
             .hosts
@@ -238,11 +247,16 @@ impl Net {
             .filter_map(|host| Some(host.borrow().running.as_ref()?.0.clone()))
         {
             if let Some(term) = member.leadership().borrow().leading() {
-                let leader = *self
-                    .leaders
-                    .entry((member.cluster().unwrap().id, term))
-                    .or_insert(member.raft_id());
-                assert_eq!(leader, member.raft_id(), "term {term} has two leaders");
+                let (cluster, raft_id) = (member.cluster().unwrap().id, member.raft_id());
+                if self.leaders.insert((cluster, term, raft_id)) {
+                    let member = format!("{} ({raft_id})", member.id()).into();
+                    let (history, now) = (
+                        self.elections.entry(cluster).or_default(),
+                        self.sim.elapsed(),
+                    );
+                    history.record(now.as_millis() as u64, Event::Elected { member, term });
+                    assert_passes(history, [one_leader::CHECK]);
+                }
             }
         }
     }
@@ -289,9 +303,9 @@ impl Net {
         });
     }
 
-    /// Waits until the members have applied the same entries, and returns the state, which they must agree on.
+    /// Waits until the members have applied the same entries.
     #[track_caller]
-    pub fn agreed(&mut self, ids: &[impl AsRef<str>]) -> State {
+    pub fn until_caught_up(&mut self, ids: &[impl AsRef<str>]) {
         self.until_ready(ids);
         self.until("equal indexes", |net| {
             let figures: Vec<_> = ids
@@ -303,6 +317,12 @@ impl Net {
                     == (figures[0].last_index, figures[0].last_index)
             })
         });
+    }
+
+    /// The same, and returns the state, which they must agree on.
+    #[track_caller]
+    pub fn agreed(&mut self, ids: &[impl AsRef<str>]) -> State {
+        self.until_caught_up(ids);
         let state = self.state(ids[0].as_ref());
         for id in ids {
             assert!(

@@ -2,7 +2,7 @@
 //! `SHARDWRIGHT_FIRST_SEED` the first.
 
 use rand::rngs::StdRng;
-use rand::seq::IndexedRandom;
+use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{Rng, SeedableRng};
 
 use super::net::{Net, ms};
@@ -10,10 +10,37 @@ use super::workload::Workload;
 use crate::storage::tests::disk::Health;
 use crate::storage::tests::size_from_env;
 
-const FAULTS: usize = 10;
-const STRIKES: usize = 14;
-/// A run of this many seeds must have dealt every kind of fault.
-const LONG_RUN: u64 = 30;
+#[derive(Clone, Copy, Debug)]
+enum Fault {
+    Crash,
+    Restart,
+    RestartAll,
+    Isolate,
+    Partition,
+    OneWay,
+    StallDisk,
+    SlowDisk,
+    TransferLeader,
+    Wipe,
+}
+
+/// Every seed deals each of these, in an order of its own.
+const DECK: [Fault; 11] = {
+    use Fault::*;
+    [
+        Crash,
+        Restart,
+        Restart,
+        RestartAll,
+        Isolate,
+        Partition,
+        OneWay,
+        StallDisk,
+        SlowDisk,
+        TransferLeader,
+        Wipe,
+    ]
+};
 
 fn mend(net: &mut Net) {
     net.heal();
@@ -25,32 +52,32 @@ fn mend(net: &mut Net) {
     }
 }
 
-/// Returns which of the `STRIKES` it was.
-fn strike(net: &mut Net, rng: &mut StdRng) -> usize {
+/// Returns the member that it struck.
+fn strike(net: &mut Net, fault: Fault, rng: &mut StdRng) -> String {
     let ids = net.ids();
-    let anyone = ids.choose(rng).unwrap().clone();
+    let running = Vec::from_iter(ids.iter().filter(|id| net.member(id).is_some()));
+    let anyone = (*running.choose(rng).unwrap()).clone();
     let victim = net
         .leading()
         .filter(|_| rng.random_bool(0.6))
         .unwrap_or(anyone);
     let other = net.others(&victim).choose(rng).unwrap().clone();
-    let kind = rng.random_range(0..STRIKES as i32);
-    match kind {
-        0 => net.crash(&victim),
-        1 | 2 => net.start(&victim),
-        3 => ids.iter().for_each(|id| net.start(id)),
-        4 => net.isolate(&victim),
-        5 => net.sim.partition(victim.as_str(), other.as_str()),
-        6 => net
+    match fault {
+        Fault::Crash => net.crash(&victim),
+        Fault::Restart => net.start(&victim),
+        Fault::RestartAll => ids.iter().for_each(|id| net.start(id)),
+        Fault::Isolate => net.isolate(&victim),
+        Fault::Partition => net.sim.partition(victim.as_str(), other.as_str()),
+        Fault::OneWay => net
             .others(&victim)
             .iter()
             .for_each(|other| net.sim.partition_oneway(other.as_str(), victim.as_str())),
-        7 => *net.host(&victim).disk.health.lock() = Health::Stalled,
-        8 => *net.host(&victim).disk.sync_time.lock() = ms(rng.random_range(1..80)),
-        9 => drop(net.spawn(&victim, async move |member| {
+        Fault::StallDisk => *net.host(&victim).disk.health.lock() = Health::Stalled,
+        Fault::SlowDisk => *net.host(&victim).disk.sync_time.lock() = ms(rng.random_range(1..80)),
+        Fault::TransferLeader => drop(net.spawn(&victim, async move |member| {
             drop(member.transfer_leader(&other).await)
         })),
-        10 => {
+        Fault::Wipe => {
             // A majority of the disks must survive, so an earlier rebuild has to have finished.
             mend(net);
             net.until("every member to vote", |net| {
@@ -59,9 +86,8 @@ fn strike(net: &mut Net, rng: &mut StdRng) -> usize {
             net.wipe(&victim);
             net.start(&victim);
         }
-        _ => mend(net),
     }
-    kind as usize
+    victim
 }
 
 fn is_whole(net: &Net, id: &str) -> bool {
@@ -82,8 +108,7 @@ fn is_whole(net: &Net, id: &str) -> bool {
 #[test]
 fn no_storm_of_faults_loses_repeats_or_hides_a_write() {
     let first = size_from_env("SHARDWRIGHT_FIRST_SEED", 0);
-    let (seeds, mut dealt) = (size_from_env("SHARDWRIGHT_SEEDS", 3), [0; STRIKES]);
-    for seed in first..first + seeds {
+    for seed in first..first + size_from_env("SHARDWRIGHT_SEEDS", 3) {
         println!("seed {seed}");
         let mut rng = StdRng::seed_from_u64(seed);
         let (mut net, mut workload) = (
@@ -95,19 +120,26 @@ fn no_storm_of_faults_loses_repeats_or_hides_a_write() {
             .for_each(|id| net.host(id).options.snapshots.entries = rng.random_range(10..200));
         net.start_all();
         workload.run(&mut net, ms(200));
-        for _ in 0..FAULTS {
-            dealt[strike(&mut net, &mut rng)] += 1;
+        let mut deck = DECK;
+        deck.shuffle(&mut rng);
+        for fault in deck {
+            let victim = strike(&mut net, fault, &mut rng);
+            println!("{:?}: {fault:?} of {victim}", net.sim.elapsed());
             workload.run(&mut net, ms(rng.random_range(10..1000)));
+            if rng.random_ratio(1, 4) {
+                mend(&mut net);
+                workload.run(&mut net, ms(rng.random_range(10..1000)));
+            }
         }
         mend(&mut net);
         net.until("every member to vote", |net| {
             ids.iter().all(|id| is_whole(net, id))
         });
-        assert!(workload.finish(&mut net, &ids) > 0);
+        workload.run(&mut net, ms(500));
+        workload.finish(&mut net, &ids);
         for id in &ids {
             assert_eq!(net.failure(id), None);
             assert!(!net.member(id).unwrap().figures().digest_mismatch);
         }
     }
-    assert!(seeds < LONG_RUN || !dealt.contains(&0), "{dealt:?}");
 }

@@ -1,6 +1,7 @@
-//! Clients that write and read through any member, retry with the same request id, and check what they are told.
+//! Clients that write and read one key through any member, and retry with the same request id. What
+//! they are told goes into a history, which the suite of checks judges.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
@@ -10,24 +11,114 @@ use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 
 use super::net::{Net, ms};
+use crate::chaos::checks::{assert_passes, equal_digests, store};
+use crate::chaos::digest::digest;
+use crate::chaos::history::store::{Answer, Call, Contents, Request, StoreEvent, Stored};
+use crate::chaos::history::{Event, History};
 use crate::consensus::Consensus;
-use crate::model::{ErrorKind, RequestId};
+use crate::model::kv::{self, Get, KeyRange};
+use crate::model::{ClusterVersion, ErrorKind, RequestId};
+use crate::state::kv::Budget;
 use crate::state::{Proposal, Reply, State};
 use crate::storage::tests::put;
 
-const CLIENTS: u64 = 4;
+const WRITERS: u32 = 4;
+const READERS: u32 = 8;
+const KEY: &str = "register";
 
 #[derive(Default)]
-struct History {
-    /// Each client's last acknowledged sequence number, and the answer to it.
-    acknowledged: BTreeMap<u64, (u64, Reply)>,
-    /// The highest revision that anyone has been told.
-    revision: i64,
-    reads: u64,
+struct Shared {
+    history: History,
+    /// Each writer's last acknowledged sequence number, and the revision that it was told.
+    acknowledged: BTreeMap<u32, (u64, i64)>,
+    /// When each write was first sent, by its value.
+    first_sent: BTreeMap<u64, Duration>,
+    answer_changed: bool,
+}
+
+/// One of the clients, on some member's machine.
+struct Client {
+    number: u32,
+    shared: Rc<RefCell<Shared>>,
+    clock: Rc<Cell<Duration>>,
+}
+
+impl Client {
+    /// Returns whether it was acknowledged.
+    async fn write(&self, member: &Consensus, sequence: u64) -> bool {
+        let value = u64::from(self.number) << 32 | sequence;
+        let sent = *self
+            .shared
+            .borrow_mut()
+            .first_sent
+            .entry(value)
+            .or_insert(self.clock.get());
+        let proposal = Proposal {
+            request: Some(RequestId {
+                client: self.number.into(),
+                sequence,
+                seen: 0,
+            }),
+            ..put(KEY, &value.to_be_bytes())
+        };
+        let revision = match member.propose(proposal).await {
+            Ok((_, Ok(Reply::Kv(kv::Reply::Put(written))))) => written.revision,
+            Err(error) if matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Unknown) => {
+                return false;
+            }
+            other => panic!("a put was answered with {other:?}"),
+        };
+        let last = self
+            .shared
+            .borrow_mut()
+            .acknowledged
+            .insert(self.number, (sequence, revision));
+        match last.filter(|&(done, _)| done == sequence) {
+            Some((_, first)) => self.shared.borrow_mut().answer_changed |= first != revision,
+            None => self.record(sent, Request::Put { value }, Answer::Written { revision }),
+        }
+        true
+    }
+
+    async fn read(&self, member: &Consensus) {
+        let sent = self.clock.get();
+        if member.read_barrier().await.is_ok() {
+            let found = member
+                .read(|state, _| stored(state))
+                .map(|(last, _)| last.value);
+            self.record(sent, Request::Get, Answer::Read { found });
+        }
+    }
+
+    /// Calls within one step of the simulation count as concurrent.
+    fn record(&self, sent: Duration, request: Request, answer: Answer) {
+        let call = Call {
+            client: self.number,
+            sent_us: sent.as_micros() as u64,
+            answered_us: self.clock.get().as_micros() as u64 + 1,
+            key: KEY.to_owned(),
+            request,
+            answer,
+        };
+        let history = &mut self.shared.borrow_mut().history;
+        history.record(call.answered_ms(), Event::Store(StoreEvent::Call(call)));
+    }
+}
+
+/// The key's last write, and how many it has had.
+fn stored(state: &State) -> Option<(Stored, i64)> {
+    let (get, mut budget) = (Get::new(KeyRange::key(KEY)), Budget::FULL);
+    let entry = state.kv.get(&get, &mut budget).unwrap().entries.pop()?;
+    let last = Stored {
+        revision: entry.mod_revision,
+        key: KEY.to_owned(),
+        value: u64::from_be_bytes(entry.value[..].try_into().unwrap()),
+    };
+    Some((last, entry.version))
 }
 
 pub(super) struct Workload {
-    history: Rc<RefCell<History>>,
+    shared: Rc<RefCell<Shared>>,
     /// A client is busy while a task holds a clone of its token. A crash drops that too.
     busy: Vec<Rc<()>>,
     rng: StdRng,
@@ -36,96 +127,60 @@ pub(super) struct Workload {
     pub most_pause_ms: u64,
 }
 
-/// Every write adds one to the store's revision, so the revision counts them.
-fn increment(client: u64, sequence: u64) -> Proposal {
-    Proposal {
-        request: Some(RequestId {
-            client,
-            sequence,
-            seen: 0,
-        }),
-        ..put("counter", b"")
-    }
-}
-
-fn revision_of(reply: &Reply) -> i64 {
-    match reply {
-        Reply::Kv(crate::model::kv::Reply::Put(written)) => written.revision,
-        other => panic!("a put was answered with {other:?}"),
-    }
-}
-
-async fn write(member: Consensus, history: &RefCell<History>, client: u64, sequence: u64) {
-    match member.propose(increment(client, sequence)).await {
-        Ok((_, outcome)) => {
-            let (reply, mut history) = (outcome.unwrap(), history.borrow_mut());
-            history.revision = history.revision.max(revision_of(&reply));
-            history.acknowledged.insert(client, (sequence, reply));
-        }
-        Err(error) => assert!(
-            matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Unknown),
-            "{error}"
-        ),
-    }
-}
-
-async fn read(member: Consensus, history: &RefCell<History>) {
-    let told = history.borrow().revision;
-    if member.read_barrier().await.is_ok() {
-        let (seen, mut history) = (
-            member.read(|state, _| state.kv.revision()),
-            history.borrow_mut(),
-        );
-        assert!(
-            seen >= told,
-            "{} read revision {seen} after {told} had been seen",
-            member.id()
-        );
-        history.revision = history.revision.max(seen);
-        history.reads += 1;
-    }
-}
-
 impl Workload {
     pub fn new(seed: u64) -> Self {
-        let busy = (0..CLIENTS * 3).map(|_| Rc::new(())).collect();
         Self {
-            history: Rc::default(),
-            busy,
+            shared: Rc::default(),
+            busy: (0..WRITERS + READERS).map(|_| Rc::new(())).collect(),
             rng: StdRng::seed_from_u64(seed),
             writes_each: u64::MAX,
             most_pause_ms: 80,
         }
     }
 
-    fn done(&self, client: u64) -> u64 {
-        self.history
-            .borrow()
-            .acknowledged
-            .get(&client)
+    fn client(&self, net: &Net, number: u32) -> Client {
+        Client {
+            number,
+            shared: self.shared.clone(),
+            clock: net.clock.clone(),
+        }
+    }
+
+    fn done(&self, writer: u32) -> u64 {
+        let acknowledged = &self.shared.borrow().acknowledged;
+        acknowledged
+            .get(&writer)
             .map_or(0, |(sequence, _)| *sequence)
     }
 
     pub fn writes(&self) -> u64 {
-        (0..CLIENTS).map(|client| self.done(client)).sum()
+        (0..WRITERS).map(|writer| self.done(writer)).sum()
+    }
+
+    fn record(&self, net: &Net, event: Event) {
+        let at_ms = net.sim.elapsed().as_millis() as u64;
+        self.shared.borrow_mut().history.record(at_ms, event);
     }
 
     pub fn run(&mut self, net: &mut Net, time: Duration) {
         let (ids, end) = (net.ids(), net.sim.elapsed() + time);
         while net.sim.elapsed() < end {
-            for (client, token) in (0..)
+            for (number, token) in (0..)
                 .zip(&self.busy)
                 .filter(|(_, token)| Rc::strong_count(token) == 1)
             {
-                let (token, history, sequence) =
-                    (token.clone(), self.history.clone(), self.done(client) + 1);
-                let writes = client < CLIENTS && sequence <= self.writes_each;
+                let (token, client, sequence) = (
+                    token.clone(),
+                    self.client(net, number),
+                    self.done(number) + 1,
+                );
+                let writes = number < WRITERS && sequence <= self.writes_each;
                 if writes || self.rng.random_ratio(1, 10) {
                     net.spawn(ids.choose(&mut self.rng).unwrap(), async move |member| {
                         if writes {
-                            write(member, &history, client, sequence).await
+                            client.write(&member, sequence).await;
                         } else {
-                            read(member, &history).await
+                            client.read(&member).await;
                         }
                         drop(token);
                     });
@@ -133,53 +188,59 @@ impl Workload {
             }
             net.run_for(ms(self.rng.random_range(5..self.most_pause_ms)));
         }
+        self.record_digests(net);
     }
 
-    /// Finishes each client's open write, and checks that the members agree and have applied each write once.
-    pub fn finish(mut self, net: &mut Net, ids: &[impl AsRef<str>]) -> u64 {
+    fn record_digests(&self, net: &Net) {
+        for member in net.ids().iter().filter_map(|id| net.member(id)) {
+            let (index, digest) = member.read(|state, at| (at.index, digest(state)));
+            // A member with no entry has yet to learn the cluster's version.
+            if index > 0 {
+                let event = Event::Digest {
+                    member: member.id().into(),
+                    supports: ClusterVersion::LATEST.0,
+                    index,
+                    digest,
+                };
+                self.record(net, event);
+            }
+        }
+    }
+
+    /// Finishes each client's open write, or repeats its last, and judges the history. Returns how
+    /// many writes there were.
+    #[track_caller]
+    pub fn finish(self, net: &mut Net, ids: &[impl AsRef<str>]) -> u64 {
         net.until_ready(ids);
-        let most = (0..CLIENTS)
-            .map(|client| self.done(client))
-            .max()
-            .unwrap_or(0);
-        self.writes_each = self.writes_each.min(most + 1);
         net.until("the clients to pause", |_| {
             self.busy.iter().all(|token| Rc::strong_count(token) == 1)
         });
-        for client in 0..CLIENTS {
-            let (history, sequence) = (
-                self.history.clone(),
-                (self.done(client) + 1).min(self.writes_each),
+        for writer in 0..WRITERS {
+            let (client, sequence) = (
+                self.client(net, writer),
+                (self.done(writer) + 1).min(self.writes_each),
             );
-            let first = history
-                .borrow()
-                .acknowledged
-                .get(&client)
-                .filter(|(done, _)| *done == sequence)
-                .cloned();
-            let reply = net.call(ids[0].as_ref(), async move |member| {
-                loop {
-                    if let Ok((_, outcome)) = member.propose(increment(client, sequence)).await {
-                        break outcome.unwrap();
-                    }
-                }
+            net.call(ids[0].as_ref(), async move |member| {
+                while !client.write(&member, sequence).await {}
             });
-            assert!(
-                first.is_none_or(|(_, first)| first == reply),
-                "a repeat got another answer"
-            );
-            history
-                .borrow_mut()
-                .acknowledged
-                .insert(client, (sequence, reply));
         }
-        let applied = net.agreed(ids).kv.revision() - State::default().kv.revision();
-        assert_eq!(
-            applied as u64,
-            self.writes(),
-            "writes were lost or applied twice"
+        net.until_caught_up(ids);
+        self.record_digests(net);
+        let state = net.state(ids[0].as_ref());
+        let contents = Contents {
+            revision: state.kv.revision(),
+            keys: Vec::from_iter(stored(&state)),
+        };
+        self.record(net, Event::Store(StoreEvent::Contents(contents)));
+        let compared = (ids.len() > 1).then_some(equal_digests::CHECK);
+        assert_passes(
+            &self.shared.borrow().history,
+            store::KEYS.into_iter().chain(compared),
         );
-        assert!(self.history.borrow().reads > 0);
+        assert!(
+            !self.shared.borrow().answer_changed,
+            "a repeat got another answer"
+        );
         self.writes()
     }
 }

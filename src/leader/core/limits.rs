@@ -1,7 +1,9 @@
 //! How much the core does at once. The simulator shrinks these, so that the paths for large work meet faults.
 
+use crate::plan;
+
 /// Each is at least 1.
-#[derive(Clone, Debug)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Limits {
     /// The slots that one log entry tears down.
     pub teardown_step: u32,
@@ -11,6 +13,7 @@ pub(crate) struct Limits {
     pub command_bytes: usize,
     /// Of the facts in one log entry.
     pub fact_bytes: usize,
+    pub plan: plan::Limits,
 }
 
 impl Default for Limits {
@@ -22,6 +25,7 @@ impl Default for Limits {
             turn_items: 8192,
             // A quarter of gRPC's usual limit on a message.
             command_bytes: 1 << 20,
+            plan: plan::Limits::default(),
         }
     }
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::survey::Sightings;
 use super::{Core, Effect, Survey, SurveyId};
 use crate::model::{AssignmentId, Error, ErrorKind};
-use crate::plan::{Observations, Outage, Plan, Planner};
+use crate::plan::{self, Observations, Outage, Plan, Planner};
 use crate::state::Placement;
 use crate::state::placement::NodeId;
 
@@ -77,9 +77,9 @@ pub(super) struct Planning {
 }
 
 impl Planning {
-    pub fn new() -> Self {
+    pub fn new(limits: plan::Limits) -> Self {
         Self {
-            planner: Some(Planner::new()),
+            planner: Some(Planner::with_limits(limits)),
             deciding: false,
             wake: Duration::ZERO,
             not_before: Duration::ZERO,
@@ -223,7 +223,7 @@ impl Core {
             );
             self.answer(surveys, &Err(error));
         }
-        self.planning.planner = Some(Planner::new());
+        self.planning.planner = Some(Planner::with_limits(self.limits.plan));
         self.planning.not_before = now + AFTER_PANIC;
         self.planning.stir();
     }

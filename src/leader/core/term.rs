@@ -98,7 +98,7 @@ impl Core {
             leases: Leases::new(&placement, now),
             quorum: Quorum::default(),
             outbox: Outbox::default(),
-            planning: Planning::new(),
+            planning: Planning::new(Limits::default().plan),
             window,
             placement,
             awake_at: now,
@@ -115,7 +115,11 @@ impl Core {
     }
 
     pub(crate) fn with_limits(self, limits: Limits) -> Self {
-        Self { limits, ..self }
+        Self {
+            limits,
+            planning: Planning::new(limits.plan),
+            ..self
+        }
     }
 
     /// Whether `placement` is the one last handed in, in constant time. It may err towards no.

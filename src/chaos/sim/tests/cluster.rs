@@ -24,6 +24,7 @@ pub(super) const SLACK: Duration = ms(700);
 pub(super) fn trial(script: impl Fn(&mut World)) {
     for seed in 0..4 {
         let mut world = World::new(seed, ClusterVersion::LATEST);
+        world.elect();
         script(&mut world);
         world.record(Event::Calm);
         world.settled();

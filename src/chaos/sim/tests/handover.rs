@@ -235,6 +235,7 @@ fn a_rolling_restart_of_every_worker_costs_no_read() {
 #[test]
 fn a_drain_that_is_ended_while_others_could_take_over_fails_the_checks() {
     let mut world = World::new(0, ClusterVersion::LATEST);
+    world.elect();
     world.workers.load_ms = 3000..3001;
     world.serve(3, 4, 20);
     let process = world.process("w1");

@@ -8,12 +8,15 @@ use crate::model::ClusterVersion;
 use crate::state::placement::Phase;
 
 const CHANNELS: u32 = 120;
-const SMALL: Limits = Limits {
-    teardown_step: 10,
-    turn_items: 10,
-    command_bytes: 1 << 20,
-    fact_bytes: 1 << 10,
-};
+
+fn small() -> Limits {
+    Limits {
+        teardown_step: 10,
+        turn_items: 10,
+        fact_bytes: 1 << 10,
+        ..Limits::default()
+    }
+}
 
 impl Bench {
     /// `w1` has been told to prepare every channel, and a new leader with small limits has yet to hear from it.
@@ -23,7 +26,7 @@ impl Bench {
         let holdings: Vec<_> = loads.map(|load| report(load.id, Status::Loading)).collect();
         assert_eq!(holdings.len(), CHANNELS as usize);
         bench.elect();
-        bench.core = bench.core.with_limits(SMALL);
+        bench.core = bench.core.with_limits(small());
         (bench, holdings)
     }
 
@@ -87,7 +90,7 @@ fn a_dropped_collection_is_released_in_steps_and_a_slow_node_is_told_all_of_it_i
     bench.holds = |effect| matches!(effect, Effect::Record(_));
     let name = "books".parse().unwrap();
     bench.change(Change::DropCollection { name });
-    for step in 0..CHANNELS / SMALL.teardown_step {
+    for step in 0..CHANNELS / small().teardown_step {
         let held = bench
             .state
             .placement
@@ -95,13 +98,13 @@ fn a_dropped_collection_is_released_in_steps_and_a_slow_node_is_told_all_of_it_i
             .values()
             .flat_map(|h| h.held.values());
         let released = held.filter(|held| held.phase == Phase::Releasing).count();
-        assert_eq!(released as u32, step * SMALL.teardown_step);
+        assert_eq!(released as u32, step * small().teardown_step);
         bench.record_one_batch();
     }
     bench.let_through();
     let (sizes, _, releases) = bench.drain(2);
     assert!(
-        sizes.iter().all(|&size| size <= SMALL.turn_items),
+        sizes.iter().all(|&size| size <= small().turn_items),
         "{sizes:?}"
     );
     assert_eq!(releases, holdings.iter().map(|report| report.id).collect());

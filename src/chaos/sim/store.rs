@@ -1,0 +1,209 @@
+//! The simulator's shell around the key-value store: a leader serves calls, runs the lease timers
+//! and proposes steps of teardown, and two watchers follow every key.
+
+use std::time::Duration;
+
+use super::clients::{CallId, KeySet};
+use super::world::{World, ms};
+use crate::chaos::history::Event;
+use crate::chaos::history::store::{Answer, Change, Contents, FIRST_REVISION, Request, StoreEvent};
+use crate::leader::kv_leases::{Timers, Verdict, next_step};
+use crate::model::kv::{Command, Delete, Get, KeyRange, LeaseId, Put, Refusal, Reply, Txn, Watch};
+use crate::state::kv::{Budget, Cursor};
+use crate::state::{self, Outcome};
+
+const TICK: Duration = ms(100);
+
+/// One reads each commit at once. The other lags, and reads from the member that restarts.
+pub(super) struct Watchers([Cursor; 2]);
+
+impl Default for Watchers {
+    fn default() -> Self {
+        Self([(); 2].map(|()| Cursor::at(FIRST_REVISION)))
+    }
+}
+
+impl World {
+    /// Proposes what the leases call for, until the term ends.
+    pub fn keep_leases(&mut self, term: u64) {
+        let due = self.with_timers(term, |timers| {
+            timers.expiry().or_else(|| timers.checkpoint())
+        });
+        match due {
+            Some(Some(command)) => {
+                self.propose_kv(term, command, move |world| world.keep_leases(term))
+            }
+            Some(None) => self.on_leader(term, TICK, move |world| world.keep_leases(term)),
+            None => {}
+        }
+    }
+
+    /// Proposes the steps of teardown and compaction, until the term ends.
+    pub fn take_steps(&mut self, term: u64) {
+        let again = move |world: &mut Self| world.take_steps(term);
+        match next_step(&self.log.state, self.limits.store_step_keys) {
+            Some(step) => {
+                // Calls and faults get between one step and the next.
+                let pause = self.millis(1..100);
+                self.propose_kv(term, step, move |world| world.on_leader(term, pause, again));
+            }
+            None => self.on_leader(term, TICK, again),
+        }
+    }
+
+    /// A call has reached the leader of `term`. If that cannot answer, the caller times out.
+    pub fn serve_call(&mut self, term: u64, call: CallId, keys: KeySet, request: Request) {
+        let command = match (request, keys.lease) {
+            (Request::Count { at }, _) => {
+                return self.after_quorum_check(term, move |world| world.count(call, &keys, at));
+            }
+            (Request::Renew, Some(id)) => {
+                return self.after_quorum_check(term, move |world| world.renew(term, call, id));
+            }
+            (
+                Request::Fill {
+                    first,
+                    keys: count,
+                    value,
+                },
+                lease,
+            ) => {
+                let put = |number| {
+                    let put = Put::new(format!("{}{number:02}", keys.prefix), value.to_string());
+                    lease.into_iter().fold(put, Put::lease)
+                };
+                Command::Txn((first..first + count).map(put).fold(Txn::new(), Txn::then))
+            }
+            (Request::DeleteRange, _) => {
+                Command::Delete(Delete::new(KeyRange::prefix(&keys.prefix)))
+            }
+            (Request::Grant { ttl_ms }, id) => Command::Grant {
+                id,
+                ttl_secs: ttl_ms / 1000,
+            },
+            (Request::Revoke, Some(id)) => Command::Revoke(id),
+            _ => unreachable!("no simulated client asks for {request:?}"),
+        };
+        self.append(term, state::Command::Kv(command), move |world, outcome| {
+            let (answer, delay) = (answer_to(outcome), world.latency());
+            world.on_leader(term, delay, move |world| world.answer_call(call, answer));
+        });
+    }
+
+    /// Lets the watchers read on, as a commit wakes them.
+    pub fn wake_watchers(&mut self) {
+        self.read_changes(0);
+        let lag = self.millis(0..2000);
+        self.after(lag, |world| world.read_changes(1));
+    }
+
+    /// Once no call is in flight.
+    pub fn record_contents(&mut self) {
+        self.record(Event::Store(StoreEvent::Contents(Contents {
+            revision: self.log.state.kv.revision(),
+            keys: Vec::new(),
+        })));
+    }
+
+    fn read_changes(&mut self, watcher: usize) {
+        let store = [&self.log.state, &self.log.restarted][watcher].kv.clone();
+        while self.watchers.0[watcher].revision() <= store.revision() {
+            let (events, next) = store
+                .events(&Watch::new(KeyRange::all()), &self.watchers.0[watcher])
+                .expect("a watcher that keeps up outlasts compaction");
+            self.watchers.0[watcher] = next;
+            let changes = events.iter().map(|event| Change {
+                revision: event.revision(),
+                key: String::from_utf8_lossy(&event.entry.key).into_owned(),
+                // A value that is no number reads as one that nobody wrote.
+                value: (!event.is_delete()).then(|| {
+                    String::from_utf8_lossy(&event.entry.value)
+                        .parse()
+                        .unwrap_or(u64::MAX)
+                }),
+            });
+            self.record(Event::Store(StoreEvent::Watched {
+                watcher,
+                seen_us: self.now.as_micros() as u64,
+                changes: changes.collect(),
+            }));
+        }
+    }
+
+    fn count(&mut self, call: CallId, keys: &KeySet, at: Option<i64>) {
+        let (get, mut budget) = (Get::prefix(&keys.prefix), Budget::FULL);
+        // The store counts in another way than it lists.
+        let get = if self.chance(50) {
+            get.count_only()
+        } else {
+            get
+        };
+        let get = at.into_iter().fold(get, Get::at);
+        let answer = match self.log.state.kv.get(&get, &mut budget) {
+            Ok(page) => Answer::Counted {
+                revision: at.unwrap_or(page.revision),
+                count: match page.entries.len() {
+                    0 => page.count,
+                    listed => listed as u64,
+                },
+            },
+            Err(_) => Answer::NotApplied,
+        };
+        self.answer_call(call, answer);
+    }
+
+    fn renew(&mut self, term: u64, call: CallId, id: LeaseId) {
+        match self.with_timers(term, |timers| timers.renew(id)) {
+            Some(Verdict::Live { .. }) => self.answer_call(call, Answer::Done),
+            Some(Verdict::Gone) => self.answer_call(call, Answer::NoLease),
+            Some(Verdict::Doomed(expiry)) => {
+                self.propose_kv(term, expiry, move |world| {
+                    world.answer_call(call, Answer::NoLease)
+                });
+            }
+            Some(Verdict::NeedsCheckpoint) => {
+                if let Some(checkpoint) = self.with_timers(term, Timers::checkpoint).flatten() {
+                    self.propose_kv(term, checkpoint, move |world| world.renew(term, call, id));
+                }
+            }
+            None => {}
+        }
+    }
+
+    fn after_quorum_check(&mut self, term: u64, then: impl FnOnce(&mut Self) + 'static) {
+        let (there, back) = (self.latency(), self.latency());
+        self.after(there, move |world| {
+            if world.has_quorum(term) {
+                world.on_leader(term, back, then);
+            }
+        });
+    }
+
+    fn propose_kv(&mut self, term: u64, command: Command, then: impl FnOnce(&mut Self) + 'static) {
+        self.propose(term, state::Command::Kv(command), move |world| {
+            let delay = world.latency();
+            world.on_leader(term, delay, then);
+        });
+    }
+}
+
+fn answer_to(outcome: Outcome) -> Answer {
+    let Ok(state::Reply::Kv(reply)) = outcome else {
+        return Answer::NotApplied;
+    };
+    match reply {
+        Reply::Put(written) => Answer::Written {
+            revision: written.revision,
+        },
+        Reply::Txn(result) => Answer::Written {
+            revision: result.revision,
+        },
+        Reply::Delete(deleted) => Answer::Deleted {
+            revision: deleted.revision,
+            count: deleted.count,
+        },
+        Reply::Granted { .. } | Reply::Done(_) => Answer::Done,
+        Reply::Refused(Refusal::LeaseNotFound) => Answer::NoLease,
+        Reply::Refused(_) => Answer::NotApplied,
+    }
+}
