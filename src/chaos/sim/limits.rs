@@ -12,6 +12,8 @@ use crate::state::kv::STEP_KEYS;
 pub(super) struct Limits {
     pub leader: core::Limits,
     pub store_step_keys: u32,
+    /// `None` leaves workers as they ship.
+    pub reports_per_message: Option<usize>,
 }
 
 impl Default for Limits {
@@ -19,12 +21,13 @@ impl Default for Limits {
         Self {
             leader: core::Limits::default(),
             store_step_keys: STEP_KEYS,
+            reports_per_message: None,
         }
     }
 }
 
 impl World {
-    /// Draws each limit apart from the others. Leaders that are elected from now on have them.
+    /// Draws each limit apart from the others. Leaders and workers that start from now on have them.
     pub fn shrink_limits(&mut self) {
         let Limits { leader, .. } = Limits::default();
         self.limits = Limits {
@@ -40,6 +43,7 @@ impl World {
                 },
             },
             store_step_keys: self.shrink(STEP_KEYS, [1, 2, 5]),
+            reports_per_message: self.shrink(None, [1, 3, 10].map(Some)),
         };
         let history = self.shrink(self.placement().meta.settings.kv_history, [1, 5, 50]);
         let settings = vec![Setting::KvHistory(history)];

@@ -107,11 +107,16 @@ impl World {
 
     fn read_changes(&mut self, watcher: usize) {
         let store = [&self.log.state, &self.log.restarted][watcher].kv.clone();
+        let mut events = Vec::new();
+        // A large revision comes in several batches, which a member joins into one answer.
         while self.watchers.0[watcher].revision() <= store.revision() {
-            let (events, next) = store
+            let (batch, next) = store
                 .events(&Watch::new(KeyRange::all()), &self.watchers.0[watcher])
                 .expect("a watcher that keeps up outlasts compaction");
             self.watchers.0[watcher] = next;
+            events.extend(batch);
+        }
+        if !events.is_empty() {
             let changes = events.iter().map(|event| Change {
                 revision: event.revision(),
                 key: String::from_utf8_lossy(&event.entry.key).into_owned(),

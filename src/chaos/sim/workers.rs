@@ -134,8 +134,12 @@ impl World {
         let id = ProcessId(self.workers.specs.len());
         let incarnation =
             Incarnation((self.wall_ms() - behind.as_millis() as u64) * 1000 + id.0 as u64 % 1000);
+        let mut core = Core::new(spec.clone(), incarnation, Duration::ZERO);
+        if let Some(reports) = self.limits.reports_per_message {
+            core = core.with_reports_per_message(reports);
+        }
         let process = Process {
-            core: Core::new(spec.clone(), incarnation, Duration::ZERO),
+            core,
             incarnation,
             clock: self.new_clock(spec.name.as_str()),
             mailbox: Mailbox::default(),
