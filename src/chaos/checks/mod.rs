@@ -31,8 +31,8 @@ mod verdict;
 
 pub(crate) use store::STORE;
 #[cfg(test)]
-pub(crate) use verdict::assert_passes;
-pub(crate) use verdict::{Check, Verdict, Violation, judge};
+pub(crate) use verdict::{Violation, assert_passes};
+pub(crate) use verdict::{Check, Verdict, judge};
 use verdict::{Checked, violation};
 
 /// For every run that has workers.
