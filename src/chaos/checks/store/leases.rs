@@ -121,15 +121,19 @@ impl Lease<'_> {
     }
 
     fn ends(&self, delays: &Delays) -> Checked {
-        // A renewal may have counted, whatever its answer was.
-        let arrivals = self.calls.iter().filter(|call| starts_ttl(call));
-        let arrivals = arrivals.map(|call| match call.request {
-            Request::Renew => delays.latest_arrival_ms(call),
-            _ => call.answered_ms(),
-        });
-        let renewed_ms = arrivals.max().unwrap_or(0);
+        // A renewal may have counted, whatever its answer was, but not before it was sent.
+        let renewed_ms = |seen: &Call| {
+            let calls = self.calls.iter();
+            let earlier = calls.filter(|call| starts_ttl(call) && call.sent_us <= seen.answered_us);
+            let arrivals = earlier.map(|call| match call.request {
+                Request::Renew => delays.latest_arrival_ms(call),
+                _ => call.answered_ms(),
+            });
+            arrivals.max().unwrap_or(0)
+        };
         let allowed_ms = 2 * self.ttl_ms + SLACK_MS;
-        let is_late = |call: &&Call| delays.counted_ms(renewed_ms, call.sent_ms()) > allowed_ms;
+        let is_late =
+            |call: &&Call| delays.counted_ms(renewed_ms(call), call.sent_ms()) > allowed_ms;
         match self.showing_keys().find(is_late) {
             Some(call) => violation(
                 call.sent_ms(),
@@ -137,7 +141,7 @@ impl Lease<'_> {
                     "the lease on {}, with a TTL of {} ms, had not ended {} ms after its last renewal",
                     self.range,
                     self.ttl_ms,
-                    call.sent_ms() - renewed_ms
+                    call.sent_ms() - renewed_ms(call)
                 ),
             ),
             None => Ok(1),
@@ -257,6 +261,12 @@ mod tests {
         assert!(after_changes(6, &elected).is_err());
         let restarted = |_| Event::Store(StoreEvent::LeasesRestarted { leader: member() });
         assert!(after_changes(20, &restarted).is_ok());
+    }
+
+    #[test]
+    fn a_later_renewal_does_not_excuse_a_lease_that_was_overdue() {
+        let overdue = granted().wait(30_000).counted(2, 3);
+        assert!(check(&overdue.call(Request::Renew, Answer::NoLease).history).is_err());
     }
 
     #[test]
