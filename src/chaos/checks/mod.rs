@@ -30,10 +30,10 @@ mod story;
 mod verdict;
 
 pub(crate) use store::STORE;
-#[cfg(test)]
-pub(crate) use verdict::{Violation, assert_passes};
 pub(crate) use verdict::{Check, Verdict, judge};
 use verdict::{Checked, violation};
+#[cfg(test)]
+pub(crate) use verdict::{Violation, assert_passes};
 
 /// For every run that has workers.
 pub(crate) const PLACEMENT: [Check; 10] = [
