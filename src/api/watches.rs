@@ -89,8 +89,12 @@ impl Api {
             let (channels, charge) = if untouched {
                 (Vec::new(), None)
             } else {
-                // The first update has every channel. A later one is taken for one channel until it is built.
-                let share = if sent.is_none() {
+                // The first update has every channel, and so may one after a death. Any other is taken for one
+                // channel until it is built.
+                let whole = sent
+                    .as_ref()
+                    .is_none_or(|sent| sent.lost_nodes() != now.lost_nodes());
+                let share = if whole {
                     1
                 } else {
                     channel_count.max(1) as usize

@@ -95,7 +95,7 @@ impl Attempts {
             Some(ErrorCode::RequestTooOld | ErrorCode::AnswerGone) => return Err(error),
             // The member queues a call for a part of the attempt's time, so the next keeps its place for longer.
             Some(ErrorCode::Overloaded) => self.patience = self.patience.saturating_mul(2),
-            None => {}
+            Some(ErrorCode::OverBudget) | None => {}
         }
         self.note(&error);
         if !matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Unknown) {
@@ -135,14 +135,15 @@ impl Attempts {
     /// write was not: a refusal at the door speaks for one attempt alone.
     fn verdict(&self, error: Error) -> Error {
         use ErrorKind::{Denied, Internal, Unauthenticated, Unavailable, Unknown, WrongCluster};
+        let at_the_door = error.code() == Some(ErrorCode::OverBudget)
+            || matches!(
+                error.kind(),
+                Unavailable | Unknown | WrongCluster | Unauthenticated | Denied | Internal
+            );
         match error.kind() {
-            Unavailable | Unknown | WrongCluster | Unauthenticated | Denied | Internal
-                if self.maybe_applied =>
-            {
-                Error::unknown(format!(
-                    "{error}; the change may have been applied, so look before repeating it"
-                ))
-            }
+            _ if at_the_door && self.maybe_applied => Error::unknown(format!(
+                "{error}; the change may have been applied, so look before repeating it"
+            )),
             Unknown => Error::unavailable(error.message()),
             _ => error,
         }
@@ -192,6 +193,16 @@ mod tests {
         let quoting = Error::unknown("a proxy says: the request is too old");
         attempts.failed(quoting).await.unwrap();
         assert!(!attempts.take_needs_new_id());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_refusal_for_lack_of_memory_speaks_for_one_attempt_alone() {
+        for (first, kind) in [(Unavailable, Limit), (Unknown, Unknown)] {
+            let mut attempts = Attempts::new(Mode::Write, Duration::from_secs(5));
+            attempts.failed(Error::new(first, "trouble")).await.unwrap();
+            let refusal = Error::limit("too large").with_code(ErrorCode::OverBudget);
+            assert_eq!(attempts.failed(refusal).await.unwrap_err().kind(), kind);
+        }
     }
 
     #[tokio::test(start_paused = true)]

@@ -31,6 +31,9 @@ pub(crate) enum ErrorCode {
     /// The member works, but has no room for a call of this size now.
     #[n(2)]
     Overloaded,
+    /// The call is too large for this member's memory budget. That says nothing of an earlier attempt.
+    #[n(3)]
+    OverBudget,
 }
 
 /// What a program can do about an [`Error`].

@@ -42,10 +42,11 @@ const KINDS: [(ErrorKind, &str, Code); 13] = [
     (ErrorKind::Compacted, "compacted", Code::OutOfRange),
 ];
 
-const CODES: [(ErrorCode, &str); 3] = [
+const CODES: [(ErrorCode, &str); 4] = [
     (ErrorCode::RequestTooOld, "request-too-old"),
     (ErrorCode::AnswerGone, "answer-gone"),
     (ErrorCode::Overloaded, "overloaded"),
+    (ErrorCode::OverBudget, "over-budget"),
 ];
 
 /// The code of a member's own verdict. One that this build does not know is none.

@@ -14,7 +14,7 @@ use tokio::time::timeout;
 
 use crate::api::handle::aside;
 use crate::api::shutting_down;
-use crate::model::{Error, limits};
+use crate::model::{Error, ErrorCode, limits};
 
 /// What a queued call may hold: its HTTP/2 window, and the frame that announced its size.
 const QUEUED_BYTES: usize = 80 << 10;
@@ -185,7 +185,7 @@ impl Memory {
             return Err(Error::limit(format!(
                 "the call needs {needed} MiB of memory, and this member lends one call {most} MiB at most: \
                  split it up, read with a limit, or raise --memory-budget"
-            )));
+            )).with_code(ErrorCode::OverBudget));
         }
         if self.waiting(pool) == 0
             && let Some(charge) = self.try_charge(pool, bytes)

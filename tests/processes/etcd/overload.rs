@@ -173,6 +173,47 @@ fn large_puts_through_a_follower_wait_their_turn_and_each_is_applied_once() {
 }
 
 #[test]
+fn the_library_sends_a_refused_put_again_until_it_is_applied_once() {
+    let cluster = start(1);
+    let client = Client::new(&cluster, &cluster.leader());
+    // One upload that stalls takes the whole pool, so the puts behind it overflow the queue.
+    let stalled = stream::iter([Ok::<_, Status>(prefix(3 * MIB / 2))]).chain(stream::pending());
+    let stalled = client.send(
+        "/etcdserverpb.KV/Put",
+        axum::body::Body::from_stream(stalled),
+    );
+    let stalled = client.runtime.spawn(stalled);
+    until("the upload to be charged", || {
+        client.used("requests") == 6 * MIB
+    });
+    let library = shardwright::client::Client::new(cluster.endpoints()).unwrap();
+    let store = library.with_timeout(PATIENCE).store();
+    let puts = (0..120).map(|n| {
+        let store = store.clone();
+        client
+            .runtime
+            .spawn(async move { store.put(format!("large/{n}"), vec![7; 40 << 10]).await })
+    });
+    let puts: Vec<_> = puts.collect();
+    until("a refusal", || {
+        client.metric("requests_refused_total{reason=\"overloaded\"}") > 0
+    });
+    stalled.abort();
+    for put in client.run(join_all(puts)) {
+        put.unwrap().unwrap();
+    }
+    let stored = client
+        .run(client.kv().range(large_values()))
+        .unwrap()
+        .into_inner()
+        .kvs;
+    assert_eq!(
+        stored.iter().map(|kv| kv.version).collect::<Vec<_>>(),
+        [1; 120]
+    );
+}
+
+#[test]
 fn large_requests_past_the_queue_are_refused_unread_and_small_ones_pass_them() {
     let cluster = start(1);
     let client = Client::new(&cluster, &cluster.leader());
