@@ -30,7 +30,7 @@ static ETCD_TOKEN: HeaderName = HeaderName::from_static("token");
 /// What a connection, a call and a stream take of memory, apart from messages of more than a few KiB.
 const CONNECTION_BYTES: usize = 32 << 10;
 const CALL_BYTES: usize = 16 << 10;
-const STREAM_BYTES: usize = 10 << 10;
+const STREAM_BYTES: usize = 12 << 10;
 
 pub(super) struct Gate {
     pub services: Services,
