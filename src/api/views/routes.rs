@@ -93,3 +93,68 @@ fn route(placement: &Placement, collection: &Collection, channel: u32) -> pb::Ch
         readers: readers.collect(),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::change::Change;
+    use crate::model::{ClusterVersion, Incarnation, Name, NodeSpec};
+    use crate::state::placement::{CollectionPlan, Decision, Fact, Item, Reason, Reported, Step};
+
+    #[test]
+    fn a_watcher_hears_of_a_death_at_once_and_nothing_of_its_teardown() {
+        let mut now = Placement::new(ClusterVersion::V2);
+        let name = "books".parse().unwrap();
+        now.change(0, Change::CreateCollection { name, channels: 1 })
+            .unwrap();
+        let (collection, node, incarnation) = (CollectionId(1), NodeId(0), Incarnation(1));
+        let spec = Box::new(NodeSpec::new(Name::parse("node", "w1").unwrap()));
+        now.observe(
+            0,
+            vec![Fact::Registered {
+                spec,
+                incarnation,
+                stopping: false,
+                opens_window: false,
+            }],
+        );
+        let (item, reason) = (Item::Owner { channel: 0 }, Reason::Unplaced);
+        let steps = vec![Step::Place { item, node, reason }];
+        let decision = Decision {
+            topology: now.meta.topology,
+            collections: vec![CollectionPlan {
+                collection,
+                version: 0,
+                steps,
+            }],
+            ..Decision::default()
+        };
+        assert_eq!(now.decide(0, decision), 0);
+        let (id, _) = now.held_by(node).next().unwrap();
+
+        let mut owners_after = |fact| {
+            let before = now.clone();
+            now.observe(0, vec![fact]);
+            let routes = changed_routes(Some(&before), &now, collection);
+            Vec::from_iter(routes.iter().map(|route| route.owner.is_some()))
+        };
+        let reports = vec![(id, Reported::Prepared), (id, Reported::Serving)];
+        assert_eq!(
+            owners_after(Fact::Reports {
+                node,
+                incarnation,
+                reports
+            }),
+            [true]
+        );
+        assert_eq!(
+            owners_after(Fact::LeaseEnded {
+                node,
+                incarnation,
+                goodbye: false
+            }),
+            [false]
+        );
+        assert!(owners_after(Fact::Teardown { limit: 100 }).is_empty());
+    }
+}
