@@ -3,7 +3,7 @@
 
 use super::record::{Episode, Record};
 use super::run::LEASE;
-use super::stage::Stage;
+use super::stage::{Binary, Stage};
 use super::workload::operator::COLLECTION;
 use crate::chaos::checks::{
     self, Verdict, checkpoint_reads, digests_compared, faults_fired, no_panic, owners_told,
@@ -15,6 +15,8 @@ use crate::model::{ClusterVersion, Settings};
 
 /// How long after a fault a member may take to start, or to catch up.
 const RECOVERY_MS: u64 = 2000;
+/// How long a worker of release 1 that has no lease may wait for a silent member.
+const RELEASE_1_HELLO_MS: u64 = 5000;
 
 pub(super) fn verdicts(record: &Record, stage: &Stage) -> Vec<Verdict> {
     let mut all = vec![stays_up::CHECK, no_panic::CHECK];
@@ -100,6 +102,7 @@ impl Entries {
                 (episode.fault.to_string(), episode.from_ms, episode.to_ms);
             if episode.fault.holds_messages() {
                 self.requests_held(&fault, from_ms, to_ms);
+                self.release_1_workers(record, workers, episode);
             }
             // A fault of one follower leaves the leader its quorum.
             let overlaps = |other: &&Episode| {
@@ -115,6 +118,27 @@ impl Entries {
             let fault = "a stall of the host";
             self.impaired(fault, Scope::All, stall.from_ms, stall.to_ms);
             self.requests_held(fault, stall.from_ms, stall.to_ms);
+        }
+    }
+
+    /// A known fault of release 1: its worker, while it has no lease, waits for a silent member for
+    /// longer than a leader waits for it.
+    fn release_1_workers(&mut self, record: &Record, workers: &[String], silence: &Episode) {
+        if record.first_version != ClusterVersion::V1.0 {
+            return;
+        }
+        let lately = silence.from_ms.saturating_sub(RELEASE_1_HELLO_MS)..silence.to_ms;
+        for node in workers {
+            let start = record.starts_by(node, silence.to_ms).last();
+            let Some(start) = start.filter(|start| start.binary == Binary::Old) else {
+                continue;
+            };
+            let without_lease = lapses_ms(record, node).chain([start.at_ms]);
+            if let Some(since_ms) = without_lease.filter(|at| lately.contains(at)).min() {
+                let fault = format!("{}, on a worker of release 1 with no lease", silence.fault);
+                let scope = Scope::Node(node.as_str().into());
+                self.impaired(&fault, scope, since_ms.max(silence.from_ms), silence.to_ms);
+            }
         }
     }
 
@@ -218,6 +242,22 @@ impl Entries {
     }
 }
 
+/// When `node` may have lost its lease. A worker that owns nothing prints no loss, so it counts as
+/// having lost its own whenever one did that no fault had touched.
+fn lapses_ms(record: &Record, node: &str) -> impl Iterator<Item = u64> {
+    let was_harmed = move |worker: &str, at_ms: u64| {
+        record.faults.iter().any(|episode| {
+            (episode.from_ms..episode.to_ms + RECOVERY_MS).contains(&at_ms)
+                && episode.harmed.iter().any(|harmed| harmed == worker)
+        })
+    };
+    let losses = record.events.entries().iter().filter(move |entry| {
+        matches!(&entry.event, Event::Lost { process, .. }
+            if *process.node == *node || !was_harmed(&process.node, entry.at_ms))
+    });
+    losses.map(|entry| entry.at_ms)
+}
+
 fn harms_leader(record: &Record, episode: &Episode) -> bool {
     let begun_by = |at_ms| record.elections.partition_point(|e| e.at_ms <= at_ms);
     let first = begun_by(episode.from_ms).saturating_sub(1);
@@ -232,11 +272,11 @@ fn harms_leader(record: &Record, episode: &Episode) -> bool {
 #[cfg(test)]
 mod tests {
     use super::super::Fault;
-    use super::super::record::{Election, Resource, Sighting, Stall};
+    use super::super::record::{Election, Resource, Sighting, Stall, Start};
     use super::*;
 
-    /// Whom the faults impair, from when until when. `m1` leads throughout.
-    fn impaired(faults: &[(Fault, &str, u64)], stalls: Vec<Stall>) -> Vec<(Scope, u64, u64)> {
+    /// `m1` leads throughout, and each fault lasts 500 ms.
+    fn record(faults: &[(Fault, &str, u64)]) -> Record {
         let episode = |&(fault, name, from_ms): &(Fault, &str, u64)| Episode {
             fault,
             target: name.into(),
@@ -249,12 +289,15 @@ mod tests {
             leader: "m1".into(),
             term: 1,
         };
-        let record = Record {
+        Record {
             faults: faults.iter().map(episode).collect(),
             elections: vec![election],
-            stalls,
             ..Record::default()
-        };
+        }
+    }
+
+    /// Who is impaired, from when until when.
+    fn impaired(record: Record) -> Vec<(Scope, u64, u64)> {
         let impaired = |entry: &Entry| match &entry.event {
             Event::Impaired {
                 scope, until_ms, ..
@@ -266,8 +309,28 @@ mod tests {
     }
 
     #[test]
+    fn a_silent_member_excuses_a_worker_only_if_that_runs_release_1_and_has_no_lease() {
+        let started = |binary, at_ms| {
+            let name = "w1".into();
+            impaired(Record {
+                first_version: 1,
+                starts: vec![Start {
+                    name,
+                    binary,
+                    at_ms,
+                }],
+                ..record(&[(Fault::Freeze, "m2", 9000)])
+            })
+        };
+        let node = Scope::Node("w1".into());
+        assert_eq!(started(Binary::Old, 9100), [(node, 9100, 9500)]);
+        assert_eq!(started(Binary::Old, 0), []);
+        assert_eq!(started(Binary::New, 9100), []);
+    }
+
+    #[test]
     fn a_fault_excuses_only_whom_it_harms_and_only_while_it_lasts() {
-        let of = |faults: &[_]| impaired(faults, Vec::new());
+        let of = |faults: &[_]| impaired(record(faults));
         let node = Scope::Node("w1".into());
         assert_eq!(of(&[(Fault::Freeze, "w1", 100)]), [(node, 100, 600)]);
         assert_eq!(of(&[(Fault::Kill, "w1", 100)]), []);
@@ -285,7 +348,11 @@ mod tests {
             from_ms: 5,
             to_ms: 900,
         };
-        assert_eq!(impaired(&[], vec![stall]), [(Scope::All, 5, 900)]);
+        let stalled = Record {
+            stalls: vec![stall],
+            ..record(&[])
+        };
+        assert_eq!(impaired(stalled), [(Scope::All, 5, 900)]);
     }
 
     #[test]

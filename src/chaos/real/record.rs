@@ -6,6 +6,7 @@ use parking_lot::Mutex;
 use serde::Serialize;
 
 use super::Fault;
+use super::stage::Binary;
 use crate::chaos::history::store::{Call, Change, Contents};
 use crate::chaos::history::{Event, History, Server, Text};
 use crate::model::Token;
@@ -17,6 +18,7 @@ pub(super) struct Record {
     pub events: History,
     pub faults: Vec<Episode>,
     pub stalls: Vec<Stall>,
+    pub starts: Vec<Start>,
     /// The cluster version at the start.
     pub first_version: u32,
     pub raise: Option<Raise>,
@@ -49,6 +51,14 @@ pub(super) struct Episode {
     pub harmed: Vec<String>,
     pub from_ms: u64,
     pub to_ms: u64,
+}
+
+/// A member or a worker was started.
+#[derive(Serialize)]
+pub(super) struct Start {
+    pub name: String,
+    pub binary: Binary,
+    pub at_ms: u64,
 }
 
 /// A time in which the host held the run up.
@@ -134,6 +144,14 @@ pub(super) struct Death {
     pub node: Text,
     pub proposed_ms: u64,
     pub seen_ms: u64,
+}
+
+impl Record {
+    /// The starts of `name` up to then, in order.
+    pub fn starts_by(&self, name: &str, at_ms: u64) -> impl Iterator<Item = &Start> {
+        let starts = self.starts.iter();
+        starts.filter(move |start| start.name == name && start.at_ms <= at_ms)
+    }
 }
 
 /// The run's clock, and its record as it grows.

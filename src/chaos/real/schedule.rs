@@ -131,10 +131,20 @@ impl<'a> Phase<'a> {
         deck.back().copied()
     }
 
+    /// A change of binary must have met members and workers, where it can.
     fn has_fired(&self, fault: Fault) -> bool {
+        let stage = &self.scene.stage;
+        let (mut members, mut workers) = (false, false);
         self.scene.recorder.with(|record| {
-            let ours = &record.faults[self.earlier_faults..];
-            ours.iter().any(|episode| episode.fault == fault)
-        })
+            let ours = record.faults[self.earlier_faults..].iter();
+            for episode in ours.filter(|episode| episode.fault == fault) {
+                let on_worker = stage.is_worker(&episode.harmed[0]);
+                (members, workers) = (members || !on_worker, workers || on_worker);
+            }
+        });
+        match fault.changes_binary() && self.mixed_members && !stage.has_users_workers() {
+            true => members && workers,
+            false => members || workers,
+        }
     }
 }

@@ -14,7 +14,7 @@ use tempfile::TempDir;
 use tokio::time::sleep;
 
 use super::Options;
-use super::record::Recorder;
+use super::record::{Recorder, Start};
 use super::run::PATIENCE;
 use crate::chaos::history::{self, Event};
 use crate::rig::{self, Network, Port, Process, Signal};
@@ -30,7 +30,8 @@ const LOOK_EVERY: Duration = Duration::from_millis(20);
 const PRINT_CHECKPOINT: &str = r#"[ "$SHARDWRIGHT_EVENT $SHARDWRIGHT_KIND" != "load owner" ] ||
     echo "checkpoint of token $SHARDWRIGHT_OWNER_TOKEN: $SHARDWRIGHT_CHECKPOINT""#;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
 pub(super) enum Binary {
     /// The one that `--old-binary` names.
     Old,
@@ -40,8 +41,6 @@ pub(super) enum Binary {
 
 pub(super) struct Stage {
     running: Mutex<BTreeMap<String, Process>>,
-    /// The times at which each name has been started.
-    runs: Mutex<BTreeMap<String, Vec<u64>>>,
     /// Names that a fault is at work on.
     claimed: Mutex<BTreeSet<String>>,
     seats: Mutex<BTreeMap<String, (Port, String)>>,
@@ -76,7 +75,6 @@ impl Stage {
         let names = |letter, count| (1..=count).map(|n| format!("{letter}{n}")).collect();
         Ok(Self {
             running: Mutex::default(),
-            runs: Mutex::default(),
             claimed: Mutex::default(),
             seats: Mutex::default(),
             on_old_binary: Mutex::default(),
@@ -167,12 +165,12 @@ impl Stage {
             true => self.worker(name)?,
             false => self.member(name)?,
         };
-        let now_ms = self.recorder.now_ms();
-        self.runs
-            .lock()
-            .entry(name.into())
-            .or_default()
-            .push(now_ms);
+        let start = Start {
+            name: name.into(),
+            binary: self.binary(name),
+            at_ms: self.recorder.now_ms(),
+        };
+        self.recorder.with(|record| record.starts.push(start));
         let run = self.latest(name);
         command.stdout(File::create(self.file(&run, "out"))?);
         command.stderr(File::create(self.file(&run, "log"))?);
@@ -297,9 +295,8 @@ impl Stage {
 
     /// The last run of `name` that had been started by then.
     pub fn run_at(&self, name: &str, at_ms: u64) -> u64 {
-        let runs = self.runs.lock();
-        let starts = runs.get(name).into_iter().flatten();
-        starts.filter(|&&start_ms| start_ms <= at_ms).count() as u64
+        self.recorder
+            .with(|record| record.starts_by(name, at_ms).count() as u64)
     }
 
     fn latest(&self, name: &str) -> history::Process {
@@ -311,14 +308,14 @@ impl Stage {
 
     /// Every run of every process so far.
     pub fn all_runs(&self) -> Vec<history::Process> {
-        let runs = self.runs.lock().clone().into_iter();
-        runs.flat_map(|(name, starts)| {
-            (1..=starts.len() as u64).map(move |run| history::Process {
-                node: name.as_str().into(),
-                run,
-            })
-        })
-        .collect()
+        let mut runs = BTreeMap::<String, u64>::new();
+        let next_run = |start: &Start| {
+            let run = runs.entry(start.name.clone()).or_default();
+            *run += 1;
+            history::Process::new(&start.name.as_str().into(), *run)
+        };
+        self.recorder
+            .with(|record| record.starts.iter().map(next_run).collect())
     }
 
     pub fn file(&self, run: &history::Process, extension: &str) -> PathBuf {

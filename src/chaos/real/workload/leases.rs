@@ -16,12 +16,15 @@ const COUNT_EVERY: Duration = Duration::from_millis(100);
 const SHORT_TTL: Duration = Duration::from_secs(3);
 /// How long after the faults a holder waits for its lease to end. The check allows less.
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
+const LATE_TRIES: u32 = 10;
 
-/// Holds one lease after another, until the faults are over. The first is left to expire.
+/// Holds one lease after another, until the faults are over. The first is left to expire. If the
+/// faults let it have none, it tries a few more times after them.
 pub(super) async fn run(mut caller: Caller<'_>, ttl_secs: RangeInclusive<u64>, mut random: StdRng) {
-    let mut granted = 0;
+    let (mut granted, mut late_tries) = (0, 0);
     for round in 0.. {
-        if !caller.scene.may_write().await && round > 0 {
+        late_tries += u32::from(!caller.scene.may_write().await);
+        if late_tries > if granted > 0 { 0 } else { LATE_TRIES } {
             return;
         }
         let range = format!("lease/{}-{round}/", caller.number);
