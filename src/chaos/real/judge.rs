@@ -15,8 +15,6 @@ use crate::model::{ClusterVersion, Settings};
 
 /// How long after a fault a member may take to start, or to catch up.
 const RECOVERY_MS: u64 = 2000;
-/// How long a worker of release 1 that has no lease may wait for a silent member.
-const RELEASE_1_HELLO_MS: u64 = 5000;
 
 pub(super) fn verdicts(record: &Record, stage: &Stage) -> Vec<Verdict> {
     let mut all = vec![stays_up::CHECK, no_panic::CHECK];
@@ -127,14 +125,16 @@ impl Entries {
         if record.first_version != ClusterVersion::V1.0 {
             return;
         }
-        let lately = silence.from_ms.saturating_sub(RELEASE_1_HELLO_MS)..silence.to_ms;
         for node in workers {
             let start = record.starts_by(node, silence.to_ms).last();
             let Some(start) = start.filter(|start| start.binary == Binary::Old) else {
                 continue;
             };
-            let without_lease = lapses_ms(record, node).chain([start.at_ms]);
-            if let Some(since_ms) = without_lease.filter(|at| lately.contains(at)).min() {
+            let lapses = lapses(record, node).chain([(&**node, start.at_ms)]);
+            let lasting = lapses.filter(|&(node, since_ms)| {
+                since_ms < silence.to_ms && has_lease_by(record, node, since_ms) >= silence.from_ms
+            });
+            if let Some(since_ms) = lasting.map(|(_, since_ms)| since_ms).min() {
                 let fault = format!("{}, on a worker of release 1 with no lease", silence.fault);
                 let scope = Scope::Node(node.as_str().into());
                 self.impaired(&fault, scope, since_ms.max(silence.from_ms), silence.to_ms);
@@ -242,20 +242,36 @@ impl Entries {
     }
 }
 
-/// When `node` may have lost its lease. A worker that owns nothing prints no loss, so it counts as
-/// having lost its own whenever one did that no fault had touched.
-fn lapses_ms(record: &Record, node: &str) -> impl Iterator<Item = u64> {
+/// The lapses of leases that may be `node`'s, each with the worker that printed it. One that owns
+/// nothing prints none, so it shares those of the workers that no fault had touched.
+fn lapses<'a>(record: &'a Record, node: &'a str) -> impl Iterator<Item = (&'a str, u64)> {
     let was_harmed = move |worker: &str, at_ms: u64| {
         record.faults.iter().any(|episode| {
             (episode.from_ms..episode.to_ms + RECOVERY_MS).contains(&at_ms)
                 && episode.harmed.iter().any(|harmed| harmed == worker)
         })
     };
-    let losses = record.events.entries().iter().filter(move |entry| {
-        matches!(&entry.event, Event::Lost { process, .. }
-            if *process.node == *node || !was_harmed(&process.node, entry.at_ms))
+    let entries = record.events.entries().iter();
+    let losses = entries.filter_map(|entry| match &entry.event {
+        Event::Lost { process, .. } => Some((&*process.node, entry.at_ms)),
+        _ => None,
     });
-    losses.map(|entry| entry.at_ms)
+    losses.filter(move |&(worker, at_ms)| worker == node || !was_harmed(worker, at_ms))
+}
+
+/// When a worker that had no lease at `since_ms` was first seen to have one again.
+fn has_lease_by(record: &Record, worker: &str, since_ms: u64) -> u64 {
+    let entries = record.events.entries();
+    let later = &entries[entries.partition_point(|entry| entry.at_ms <= since_ms)..];
+    let leased = later.iter().find_map(|entry| match &entry.event {
+        Event::Acquired { process, token, .. } if *process.node == *worker => {
+            token.map(|_| entry.at_ms)
+        }
+        // Its welcome has yet to reach it.
+        Event::Up { node, .. } if **node == *worker => Some(entry.at_ms + RECOVERY_MS),
+        _ => None,
+    });
+    leased.unwrap_or(u64::MAX)
 }
 
 fn harms_leader(record: &Record, episode: &Episode) -> bool {
@@ -310,22 +326,25 @@ mod tests {
 
     #[test]
     fn a_silent_member_excuses_a_worker_only_if_that_runs_release_1_and_has_no_lease() {
-        let started = |binary, at_ms| {
-            let name = "w1".into();
-            impaired(Record {
+        let registered = |binary, up_ms| {
+            let start = Start {
+                name: "w1".into(),
+                binary,
+                at_ms: 0,
+            };
+            let mut record = Record {
                 first_version: 1,
-                starts: vec![Start {
-                    name,
-                    binary,
-                    at_ms,
-                }],
+                starts: vec![start],
                 ..record(&[(Fault::Freeze, "m2", 9000)])
-            })
+            };
+            let node = "w1".into();
+            record.events.record(up_ms, Event::Up { node, run: 1 });
+            impaired(record)
         };
         let node = Scope::Node("w1".into());
-        assert_eq!(started(Binary::Old, 9100), [(node, 9100, 9500)]);
-        assert_eq!(started(Binary::Old, 0), []);
-        assert_eq!(started(Binary::New, 9100), []);
+        assert_eq!(registered(Binary::Old, 9100), [(node, 9000, 9500)]);
+        assert_eq!(registered(Binary::Old, 100), []);
+        assert_eq!(registered(Binary::New, 9100), []);
     }
 
     #[test]
