@@ -71,7 +71,7 @@ pub(super) struct Scene {
     pub stage: Stage,
     pub recorder: Arc<Recorder>,
     pub client: Client,
-    /// Cancelled when the last fault has been undone.
+    /// Cancelled when the last fault has been undone, and the clients have had answers.
     pub calm: CancellationToken,
     /// Whoever locks it for writing holds back the clients' next writes.
     pub writes: RwLock<()>,
@@ -200,7 +200,11 @@ async fn play(scene: &Scene, options: &Options) -> Result<()> {
     let faults = schedule::run(scene, options, StdRng::from_rng(&mut seeds));
     let faults = async {
         let _calm = scene.calm.clone().drop_guard();
-        faults.await
+        faults.await?;
+        // Overlapping faults can leave a short run no time in which the cluster answers.
+        let answered = |record: &mut Record| has_each_kind_of_answer(record);
+        scene.until(async || scene.recorder.with(answered)).await;
+        anyhow::Ok(())
     };
     let writers = together(clients::writers(scene, seeds)?);
     tokio::join!(faults, writers).0?;
@@ -218,6 +222,13 @@ async fn play(scene: &Scene, options: &Options) -> Result<()> {
     };
     scene.until(async || scene.recorder.with(all_watched)).await;
     Ok(())
+}
+
+fn has_each_kind_of_answer(record: &Record) -> bool {
+    let answers = || record.calls.iter().map(|call| call.answer);
+    answers().any(|answer| matches!(answer, Answer::Read { found: Some(_) }))
+        && answers().any(|answer| matches!(answer, Answer::Deleted { count: 2.., .. }))
+        && record.commits.iter().any(|commit| commit.accepted)
 }
 
 /// Waits for the cluster to settle, and then changes its leader, which must move nothing.
