@@ -89,6 +89,13 @@ impl World {
             self.commit_under(&grant);
         }
         let owner = self.server_of(&name, Kind::Owner)?;
+        // A twin whose clock was set back is still waiting for the id, and no node with two
+        // processes counts as safe to stop.
+        for id in self.workers.live() {
+            if id != owner && self.workers.node_of(id) == self.workers.node_of(owner) {
+                self.kill_worker(id, false);
+            }
+        }
         for action in [NodeAction::Drain, NodeAction::Undrain] {
             let name = self.workers.node_of(owner).clone();
             let _ = self.change(Change::Node { name, action });
