@@ -4,14 +4,37 @@
 use bytes::{Buf, BufMut};
 use prost::encoding::{DecodeContext, WireType};
 use prost::{DecodeError, Message};
+use tokio::sync::Semaphore;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::table::Turn;
+use crate::api::handle::{aside, task_failed};
+use crate::model::Error;
 use crate::model::kv::{Event, Refusal};
 use crate::wire::etcd::mvcc;
 use crate::wire::etcd::pb::WatchResponse;
 
 /// The rest of a revision is kept, and not read twice, while it is no larger than this.
 const KEPT_BYTES: usize = 512 << 10;
+/// One large deletion concerns many streams at once, and each would take a thread to read it.
+const READERS: usize = 2;
+
+/// Runs `read` off the runtime's threads, once fewer than [`READERS`] others run in this process.
+pub(super) async fn in_turn<T: Send + 'static>(
+    read: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, Error> {
+    static TURNS: Semaphore = Semaphore::const_new(READERS);
+    // A task of its own, because a stream whose reader has stalled is not polled, and would keep its turn.
+    let task = tokio::spawn(async move {
+        let turn = TURNS.acquire().await;
+        aside(move || {
+            let _turn = turn;
+            Ok(read())
+        })
+        .await
+    });
+    AbortOnDropHandle::new(task).await.map_err(task_failed)?
+}
 
 pub(crate) struct Outgoing {
     pub(super) response: WatchResponse,
@@ -101,5 +124,44 @@ impl RestOfRevision {
             });
             from = next;
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+    use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+    use std::time::Duration;
+
+    use futures::FutureExt;
+    use futures::future::try_join_all;
+
+    use super::{READERS, in_turn};
+
+    #[tokio::test]
+    async fn few_revisions_are_read_at_once_and_a_stalled_stream_keeps_no_turn() {
+        let running = Arc::new(AtomicUsize::new(0));
+        let read = |_: usize| {
+            let running = running.clone();
+            Box::pin(in_turn(move || {
+                let together = running.fetch_add(1, SeqCst) + 1;
+                std::thread::sleep(Duration::from_millis(5));
+                running.fetch_sub(1, SeqCst);
+                together
+            }))
+        };
+        let mut stalled = Vec::from_iter((0..4 * READERS).map(&read));
+        for started in &mut stalled {
+            assert!(started.now_or_never().is_none());
+        }
+        let others = try_join_all((0..4 * READERS).map(&read));
+        let together = tokio::time::timeout(Duration::from_secs(60), others).await;
+        assert!(
+            together
+                .unwrap()
+                .unwrap()
+                .iter()
+                .all(|count| *count <= READERS)
+        );
     }
 }

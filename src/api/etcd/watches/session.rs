@@ -9,10 +9,9 @@ use futures::stream::{self, BoxStream, Stream, StreamExt};
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at};
 
 use super::hub::{Delivery, Feed};
-use super::outgoing::{Outgoing, RestOfRevision};
+use super::outgoing::{Outgoing, RestOfRevision, in_turn};
 use super::table::Serial;
 use crate::api::etcd::Keyspace;
-use crate::api::handle::aside;
 use crate::model::Error;
 use crate::model::kv::{Event, Refusal, Revision, Watch, limits};
 use crate::wire::etcd::pb::{WatchCreateRequest, WatchResponse, watch_request::RequestUnion};
@@ -253,7 +252,7 @@ impl Session {
             Arc::make_mut(&mut turn.watch).previous = false;
         }
         let (id, compacted) = (open.id, turn.store.compacted());
-        match aside(move || Ok(RestOfRevision::read(turn))).await? {
+        match in_turn(move || RestOfRevision::read(turn)).await? {
             Err(_) => self.end_compacted(watcher, compacted),
             Ok((more, None)) if more.is_empty() && events.is_empty() => {}
             Ok((more, rest))
