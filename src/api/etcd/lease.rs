@@ -11,6 +11,7 @@ use tonic::{Request, Response, Status, Streaming};
 use super::Keyspace;
 use super::errors::{Failure, refused, wrong_reply};
 use super::keyspace::read;
+use crate::api::memory::reserve_answer;
 use crate::model::kv::{Command, LeaseId, Refusal, Reply};
 use crate::model::{Error, ErrorKind};
 use crate::wire::etcd::store::LeaseRequest;
@@ -105,6 +106,9 @@ impl Keyspace {
         };
         let mut keys = Vec::new();
         if request.keys {
+            let measured = store.clone();
+            let bytes = read(move |mut budget| measured.lease_keys_bytes(id, &mut budget)).await;
+            reserve_answer(bytes.map_err(Failure::own)?).await?;
             let listed = read(move |mut budget| store.lease_keys(id, &mut budget)).await;
             keys = listed.map_err(Failure::own)?;
         }

@@ -60,6 +60,21 @@ impl Store {
         keys.collect()
     }
 
+    /// No less than what it takes to build and to encode [`Self::lease_keys`].
+    pub(crate) fn lease_keys_bytes(
+        &self,
+        id: LeaseId,
+        budget: &mut Budget,
+    ) -> Result<usize, Refusal> {
+        let mut bytes = 0;
+        for key in self.attached_to(id) {
+            budget.visit(1)?;
+            // Its copy, with a handle and an allocation, and its copy on the wire.
+            bytes += 2 * (key.len() + size_of::<Bytes>());
+        }
+        Ok(bytes)
+    }
+
     /// How many keys are attached to a lease. It does not visit them.
     pub(crate) fn lease_key_count(&self, id: LeaseId) -> u64 {
         self.attached_total(id).keys

@@ -362,3 +362,16 @@ fn a_write_may_count_and_probe_any_range_but_not_read_all_of_it() {
     let absent = write(Txn::new().when(Condition::absent(KeyRange::prefix("k/"))));
     assert!(matches!(rig.run(absent), Reply::Txn(result) if result.succeeded));
 }
+
+#[test]
+fn the_keys_of_a_lease_are_measured_before_they_are_listed() {
+    let (rig, lease) = filled(3000);
+    let keys = rig.store.lease_keys(lease, &mut { Budget::FULL }).unwrap();
+    let built: usize = keys
+        .iter()
+        .map(|key| 2 * key.len() + size_of_val(key))
+        .sum();
+    let measure = |mut budget: Budget| rig.store.lease_keys_bytes(lease, &mut budget);
+    assert!((built..=2 * built).contains(&measure(Budget::FULL).unwrap()));
+    assert_eq!(measure(Budget::BRIEF), Err(Refusal::TooManyKeysRead));
+}
