@@ -3,11 +3,12 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::stream::{self, FuturesUnordered};
 use futures::{FutureExt, Stream, StreamExt};
 use parking_lot::Mutex;
-use tokio::sync::{OwnedMutexGuard, mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 use tonic::{Status, Streaming};
@@ -27,6 +28,8 @@ const QUEUE: usize = 8192;
 const BATCH_BYTES: usize = 1 << 20;
 /// The leader reads no more of a stream while it holds this much of it. A follower of release 1 sets no limit itself.
 const PENDING_BYTES: usize = 8 << 20;
+/// How long one follower's large reply may keep the next from being encoded. That follower may be paused.
+const RELAY_TURN: Duration = Duration::from_secs(1);
 
 /// Those who wait for an answer, by tag. `None` once the stream has ended.
 type Waiters = Arc<Mutex<Option<HashMap<u64, oneshot::Sender<Proposed>>>>>;
@@ -42,15 +45,16 @@ struct Link {
 pub(super) struct Forwarder {
     link: Mutex<Option<Arc<Link>>>,
     opening: tokio::sync::Mutex<()>,
-    /// Held by the leader from the encoding of a large reply until it has been sent.
-    relaying: Arc<tokio::sync::Mutex<()>>,
+    /// Held by the leader from the encoding of a large reply until it has been sent, or its turn is over.
+    relaying: tokio::sync::Mutex<()>,
 }
 
 /// An answer on the leader, with what is held for it.
 struct Answered {
     answer: pb::Answer,
     command_bytes: usize,
-    relaying: Option<OwnedMutexGuard<()>>,
+    /// Dropped once a large reply has been sent.
+    relaying: Option<oneshot::Sender<()>>,
 }
 
 /// A buffer that refuses to grow past the size of a small message.
@@ -240,7 +244,7 @@ pub(super) fn serve(
         start,
         |(core, mut requests, mut pending, mut bytes, sent)| async move {
             // The connection asks for more only when it has taken the last batch.
-            drop::<Option<OwnedMutexGuard<()>>>(sent);
+            drop::<Option<oneshot::Sender<()>>>(sent);
             loop {
                 let has_room = pending.len() < QUEUE && bytes < PENDING_BYTES;
                 tokio::select! {
@@ -289,23 +293,50 @@ fn gather(first: Answered, pending: &mut (impl Stream<Item = Answered> + Unpin))
     answers
 }
 
+async fn submit(core: Arc<Core>, proposal: pb::Proposal) -> Proposed {
+    let command = proposal
+        .command
+        .map(convert::command_in)
+        .ok_or_else(|| Error::invalid("the proposal has no command"))?;
+    let _permit = core.large_proposals.admit(&command).await?;
+    let term = core
+        .leadership
+        .borrow()
+        .leading()
+        .ok_or_else(errors::not_leading)?;
+    core.submit(term, command).await?.await
+}
+
+async fn encode_in_turn(
+    core: Arc<Core>,
+    proposed: Proposed,
+    done: oneshot::Sender<Vec<u8>>,
+    sent: oneshot::Receiver<()>,
+) {
+    let _turn = core.forwarder.relaying.lock().await;
+    if done.is_closed() {
+        return;
+    }
+    let encoded = tokio::task::spawn_blocking(move || encode(&proposed, Vec::new()));
+    if let Ok(Some(encoded)) = encoded.await
+        && done.send(encoded).is_ok()
+    {
+        let _ = timeout(RELAY_TURN, sent).await;
+    }
+}
+
 async fn answer(core: Arc<Core>, proposal: pb::Proposal) -> Answered {
     let _counted = core.in_flight();
     let (tag, command_bytes) = (proposal.tag, command_bytes(&proposal));
-    let outcome = async {
-        let command = proposal
-            .command
-            .map(convert::command_in)
-            .ok_or_else(|| Error::invalid("the proposal has no command"))?;
-        let _permit = core.large_proposals.admit(&command).await?;
-        let term = core
-            .leadership
-            .borrow()
-            .leading()
-            .ok_or_else(errors::not_leading)?;
-        core.submit(term, command).await?.await
+    let outcome = submit(core.clone(), proposal);
+    // Whatever holds something that other followers need runs in a task of its own, because this stream is not polled
+    // while its follower does not read.
+    let proposed = if command_bytes <= limits::SMALL_MESSAGE_BYTES {
+        outcome.await
+    } else {
+        let stopped = |_| Err(errors::undecided("the leader stopped"));
+        tokio::spawn(outcome).await.unwrap_or_else(stopped)
     };
-    let proposed = outcome.await;
     let at = proposed.as_ref().ok().map(|(at, _)| pb::LogId {
         term: at.term,
         index: at.index,
@@ -313,9 +344,9 @@ async fn answer(core: Arc<Core>, proposal: pb::Proposal) -> Answered {
     let (result, relaying) = match encode(&proposed, SmallBuffer(Vec::new())) {
         Some(SmallBuffer(result)) => (Some(result), None),
         None => {
-            let turn = core.forwarder.relaying.clone().lock_owned().await;
-            let large = tokio::task::spawn_blocking(move || encode(&proposed, Vec::new()));
-            (large.await.ok().flatten(), Some(turn))
+            let ((done, encoded), (sending, sent)) = (oneshot::channel(), oneshot::channel());
+            tokio::spawn(encode_in_turn(core.clone(), proposed, done, sent));
+            (encoded.await.ok(), Some(sending))
         }
     };
     let result = result.unwrap_or_default().into();
