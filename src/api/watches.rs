@@ -84,7 +84,9 @@ impl Api {
             let before = before.flatten();
             let untouched = before
                 .zip(now.collections.get(&id))
-                .is_some_and(|(a, b)| Arc::ptr_eq(a, b));
+                .is_some_and(|(a, b)| Arc::ptr_eq(a, b))
+                // A death ends routes before the collection changes.
+                && sent.as_ref().is_some_and(|sent| sent.lost_nodes() == now.lost_nodes());
             let was_loaded = before.map(|before| before.info.loaded);
             let (channels, charge) = if untouched {
                 (Vec::new(), None)
