@@ -43,9 +43,7 @@ impl<T> Out<T> {
             return Ok(None);
         };
         let wait = Duration::from_secs(limits::MEMORY_WAIT_SECONDS);
-        let mut charge = memory
-            .charge(pool, bytes.min(memory.share(pool)), wait)
-            .await?;
+        let mut charge = memory.charge(pool, memory.clamp(pool, bytes), wait).await?;
         charge.resize(bytes);
         Ok(Some(charge))
     }

@@ -40,6 +40,8 @@ pub(crate) const MEMORY_WAIT_SECONDS: u64 = 30;
 pub(crate) const STALL_SECONDS: u64 = 10;
 /// The same for an answer, while memory is short.
 pub(crate) const STALL_SECONDS_IN_OVERLOAD: u64 = 2;
+/// The same for a backup, whether or not memory is short.
+pub(crate) const BACKUP_STALL_SECONDS: u64 = 3_600;
 /// Health checks, scrapes and etcd logins.
 pub(crate) const PROBES_IN_FLIGHT: usize = 4_096;
 /// Of a message that may come without a credential.

@@ -21,6 +21,8 @@ use crate::wire::raw;
 /// Renewals of one stream in flight together, so that one quorum check serves many.
 const RENEWALS_AT_ONCE: usize = 256;
 const RETRY_PAUSE: Duration = Duration::from_millis(25);
+/// One lease of a list, built and encoded.
+const LISTED_LEASE_BYTES: usize = 32;
 const RENEW: &str = "/shardwright.store.v1.Store/RenewLease";
 const INSPECT: &str = "/shardwright.store.v1.Store/InspectLease";
 
@@ -63,6 +65,11 @@ impl Keyspace {
         request: LeaseRequest,
         renew: bool,
     ) -> Result<pb::LeaseTimeToLiveResponse, Error> {
+        if let Some(id) = LeaseId::new(request.id).filter(|_| request.keys) {
+            let store = self.store();
+            let bytes = read(move |mut budget| store.lease_keys_bytes(id, &mut budget)).await;
+            reserve_answer(bytes.map_err(Failure::own)?).await?;
+        }
         match self.api.hop(metadata).await? {
             Some(hop) => {
                 self.api
@@ -106,9 +113,6 @@ impl Keyspace {
         };
         let mut keys = Vec::new();
         if request.keys {
-            let measured = store.clone();
-            let bytes = read(move |mut budget| measured.lease_keys_bytes(id, &mut budget)).await;
-            reserve_answer(bytes.map_err(Failure::own)?).await?;
             let listed = read(move |mut budget| store.lease_keys(id, &mut budget)).await;
             keys = listed.map_err(Failure::own)?;
         }
@@ -226,6 +230,9 @@ impl pb::lease_server::Lease for Keyspace {
             .map_err(|error| Failure::from(error).etcd())?;
         let store = self.store();
         let header = self.header(store.revision());
+        reserve_answer(store.lease_ids().len() * LISTED_LEASE_BYTES)
+            .await
+            .map_err(|error| Failure::from(error).etcd())?;
         let leases = read(move |mut budget| {
             budget.visit(store.lease_ids().len())?;
             Ok(store

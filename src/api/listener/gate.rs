@@ -28,7 +28,7 @@ use crate::api::security::{Guard, Need, ReadOnly, Role};
 static ETCD_TOKEN: HeaderName = HeaderName::from_static("token");
 
 /// What a connection, a call and a stream take of memory, apart from messages of more than a few KiB.
-const CONNECTION_BYTES: usize = 32 << 10;
+const CONNECTION_BYTES: usize = 26 << 10;
 const CALL_BYTES: usize = 16 << 10;
 const STREAM_BYTES: usize = 12 << 10;
 
@@ -74,6 +74,8 @@ pub(super) enum OnStall {
     Wait,
     /// For a watch on keys, which holds little and may pause for long.
     EndInOverload,
+    /// For a backup, which can't be resumed, and whose reader may wait for a disk or a network.
+    EndLate,
     End,
 }
 
@@ -123,7 +125,10 @@ impl Caller {
             request.extensions_mut().insert(traffic.clone());
         }
         let (started, lane) = (Instant::now(), route.rule.lane);
-        let response = if route.grpc && matches!(lane, Lane::Call | Lane::Stream) {
+        // A renewal is never shed, but the list of keys that it may ask for is an answer like any other.
+        let budgeted =
+            matches!(lane, Lane::Call | Lane::Stream) || route.path.ends_with("/RenewLease");
+        let response = if route.grpc && budgeted {
             self.call_within_budget(route, request).await
         } else {
             let Ok(response) = (route.handler)(request).await;
@@ -137,7 +142,8 @@ impl Caller {
         let seconds = started.elapsed().as_secs_f64();
         route.seconds.get_or_init(series).observe(seconds);
         let on_stall = match lane {
-            Lane::Vital => OnStall::Wait,
+            Lane::Vital if !budgeted => OnStall::Wait,
+            Lane::Stream if route.path.ends_with("/Backup") => OnStall::EndLate,
             Lane::Stream if route.path.ends_with("/Watch") => OnStall::EndInOverload,
             _ => OnStall::End,
         };

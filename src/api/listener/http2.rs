@@ -171,6 +171,7 @@ async fn wait_for_reader(
         let ends = match on_stall {
             OnStall::Wait => false,
             OnStall::EndInOverload => traffic.memory.is_short(),
+            OnStall::EndLate => seconds >= limits::BACKUP_STALL_SECONDS,
             OnStall::End => traffic.memory.is_short() || seconds >= limits::STALL_SECONDS,
         };
         if ends {

@@ -20,6 +20,8 @@ use crate::model::{Error, ErrorCode, limits};
 const QUEUED_BYTES: usize = 80 << 10;
 /// Room for a read of one key. Larger answers have a queue of their own.
 const LARGE_ANSWER_BYTES: usize = 4 << 20;
+/// The total is divided into this many parts.
+const PARTS: usize = 32;
 const POOLS: usize = Pool::ALL.len();
 
 /// What memory is used for. Each pool has its own limit and its own queue, so one kind of load does not hold up
@@ -37,34 +39,37 @@ pub(crate) enum Pool {
     Routes,
     /// The pages that listings have in hand.
     Listings,
+    /// The batches of events that watches on keys have in hand.
+    Watches,
     Answers,
     LargeAnswers,
 }
 
 impl Pool {
-    pub(crate) const ALL: [Self; 8] = [
+    pub(crate) const ALL: [Self; 9] = [
         Self::Connections,
         Self::Small,
         Self::Queued,
         Self::Requests,
         Self::Routes,
         Self::Listings,
+        Self::Watches,
         Self::Answers,
         Self::LargeAnswers,
     ];
 
-    /// Its name, the sixteenths of the total that it may hold, and those that all pools together may hold after it
-    /// has grown. The last keeps room for new connections, and beyond that for small calls.
+    /// Its name, the parts of the total that are kept for it whatever the others hold, and the parts that it may hold.
     const fn row(self) -> (&'static str, usize, usize) {
         match self {
-            Self::Connections => ("connections", 14, 15),
-            Self::Small => ("small", 8, 16),
-            Self::Queued => ("queued", 4, 14),
-            Self::Requests => ("requests", 3, 14),
-            Self::Routes => ("routes", 4, 14),
-            Self::Listings => ("listings", 1, 14),
-            Self::Answers => ("answers", 2, 14),
-            Self::LargeAnswers => ("large_answers", 6, 14),
+            Self::Connections => ("connections", 1, 22),
+            Self::Small => ("small", 2, 16),
+            Self::Queued => ("queued", 1, 8),
+            Self::Requests => ("requests", 1, 6),
+            Self::Routes => ("routes", 1, 8),
+            Self::Listings => ("listings", 1, 2),
+            Self::Watches => ("watches", 1, 4),
+            Self::Answers => ("answers", 1, 4),
+            Self::LargeAnswers => ("large_answers", 2, 12),
         }
     }
 
@@ -128,29 +133,56 @@ impl Memory {
     }
 
     /// The most that `pool` holds, unless a single charge is larger.
-    pub(crate) fn share(&self, pool: Pool) -> usize {
-        self.total / 16 * pool.row().1
+    fn share(&self, pool: Pool) -> usize {
+        self.total / PARTS * pool.row().2
     }
 
-    fn ceiling(&self, pool: Pool) -> usize {
-        self.total / 16 * pool.row().2
+    fn minimum(&self, pool: Pool) -> usize {
+        self.total / PARTS * pool.row().1
+    }
+
+    /// What is left for `pool` while the others hold `used`, and keep their minimums.
+    fn room(&self, pool: Pool, used: &[usize; POOLS]) -> usize {
+        let others = Pool::ALL.into_iter().filter(|&other| other != pool);
+        let taken = others.map(|other| used[other as usize].max(self.minimum(other)));
+        self.total
+            .saturating_sub(taken.sum())
+            .max(self.minimum(pool))
+    }
+
+    /// The largest charge that is worth waiting for. Calls end, but connections and streams may stay open.
+    fn attainable(&self, pool: Pool) -> usize {
+        let mut lasting = [0; POOLS];
+        lasting[Pool::Connections as usize] = self.used(Pool::Connections);
+        self.room(pool, &lasting)
+    }
+
+    /// What a stream waits for when it needs `bytes`. It can't go on without them, so if they can never fit, it takes
+    /// what can and runs alone.
+    pub(crate) fn clamp(&self, pool: Pool, bytes: usize) -> usize {
+        bytes.min(self.share(pool)).min(self.attainable(pool))
     }
 
     /// Whether an answer that nobody reads keeps others from theirs.
     pub(crate) fn is_short(&self) -> bool {
-        use Pool::{Answers, LargeAnswers, Listings, Routes};
+        use Pool::{Answers, Connections, LargeAnswers, Listings, Routes, Watches};
         let awaited = |pool| self.waiting(pool) > 0;
-        [Routes, Listings, Answers, LargeAnswers]
+        [Routes, Listings, Watches, Answers, LargeAnswers]
             .into_iter()
             .any(awaited)
-            || self.used.lock().iter().sum::<usize>() >= self.ceiling(Answers)
+            || self.used(Connections) > self.share(Connections)
+    }
+
+    /// Like [`Self::try_charge`], but it overtakes no call that waits.
+    pub(crate) fn try_charge_in_turn(self: &Arc<Self>, pool: Pool, bytes: usize) -> Option<Charge> {
+        (self.waiting(pool) == 0).then(|| self.try_charge(pool, bytes))?
     }
 
     /// Never waits. A charge that is larger than its pool fits while the pool is empty.
     pub(crate) fn try_charge(self: &Arc<Self>, pool: Pool, bytes: usize) -> Option<Charge> {
         let mut used = self.used.lock();
-        let (own, all) = (used[pool as usize], used.iter().sum::<usize>());
-        if (own > 0 && own + bytes > self.share(pool)) || all + bytes > self.ceiling(pool) {
+        let own = used[pool as usize];
+        if (own > 0 && own + bytes > self.share(pool)) || own + bytes > self.room(pool, &used) {
             return None;
         }
         used[pool as usize] += bytes;
@@ -180,19 +212,18 @@ impl Memory {
         bytes: usize,
         wait: Duration,
     ) -> Result<Charge, Error> {
-        if bytes > self.ceiling(pool) {
-            let (needed, most) = (bytes.div_ceil(1 << 20), self.ceiling(pool) >> 20);
+        if let Some(charge) = self.try_charge_in_turn(pool, bytes) {
+            return Ok(charge);
+        }
+        let most = self.room(pool, &[0; POOLS]);
+        if bytes > most {
+            let (needed, most) = (bytes.div_ceil(1 << 20), most >> 20);
             return Err(Error::limit(format!(
                 "the call needs {needed} MiB of memory, and this member lends one call {most} MiB at most: \
                  split it up, read with a limit, or raise --memory-budget"
             )).with_code(ErrorCode::OverBudget));
         }
-        if self.waiting(pool) == 0
-            && let Some(charge) = self.try_charge(pool, bytes)
-        {
-            return Ok(charge);
-        }
-        if matches!(pool, Pool::Small | Pool::Connections) {
+        if matches!(pool, Pool::Small | Pool::Connections) || bytes > self.attainable(pool) {
             return Err(self.refuse());
         }
         let place = self.try_charge(Pool::Queued, QUEUED_BYTES);
@@ -201,7 +232,7 @@ impl Memory {
     }
 
     /// Waits up to `wait` however long the queue is, for an open stream, which is counted already.
-    pub(super) async fn queue(
+    pub(crate) async fn queue(
         self: &Arc<Self>,
         pool: Pool,
         bytes: usize,

@@ -19,7 +19,7 @@ use super::{Charge, Memory, Pool};
 use crate::api::handle::aside;
 use crate::model::{Error, limits};
 
-pub(super) const LONGEST_WAIT: Duration = Duration::from_secs(limits::MEMORY_WAIT_SECONDS);
+pub(crate) const LONGEST_WAIT: Duration = Duration::from_secs(limits::MEMORY_WAIT_SECONDS);
 /// The charge for a call or a stream as such covers a message of this size.
 pub(super) const COVERED_BYTES: usize = 2 << 10;
 /// A larger answer is encoded off the runtime's threads.
@@ -160,6 +160,7 @@ pub(crate) async fn reserve_answer(bytes: usize) -> Result<(), Error> {
     if bytes > COVERED_BYTES
         && let Some(call) = Call::current()
     {
+        call.held.lock().answer = None;
         let charge = call
             .memory
             .charge(Pool::for_answer(bytes), bytes, call.wait);

@@ -62,8 +62,7 @@ async fn encode<T: Message + 'static>(
     let bytes = first.encoded_len();
     if bytes > SMALL_MESSAGE_BYTES {
         let pool = Pool::for_answer(bytes);
-        // A message that is larger than its pool is sent alone, since its stream could not go on without it.
-        let charge = memory.queue(pool, bytes.min(memory.share(pool)), LONGEST_WAIT);
+        let charge = memory.queue(pool, memory.clamp(pool, bytes), LONGEST_WAIT);
         let charge = charge.await?;
         let encode = move || charge.attach(append(Vec::new(), &first, bytes).into());
         return match bytes {

@@ -7,5 +7,5 @@ mod encode;
 mod tests;
 
 pub(crate) use budget::{Charge, Memory, Pool};
-pub(crate) use call::{Call, compute, reserve_answer};
+pub(crate) use call::{Call, LONGEST_WAIT, compute, reserve_answer};
 pub(crate) use encode::metered;

@@ -14,7 +14,7 @@ use crate::model::{ErrorCode, ErrorKind};
 const MIB: usize = 1 << 20;
 const WAIT: Duration = Duration::from_secs(30);
 
-/// Each sixteenth is 1 MiB.
+/// Each part is half a MiB.
 fn memory() -> Arc<Memory> {
     Memory::new(16 * MIB, Counter::default())
 }
@@ -24,18 +24,35 @@ fn fill(memory: &Arc<Memory>, pool: Pool) -> Vec<Charge> {
 }
 
 #[test]
-fn large_calls_leave_room_for_connections_and_those_for_small_calls() {
+fn each_pool_keeps_its_minimum_whatever_the_others_hold_and_all_stay_within_the_total() {
+    for last in Pool::ALL {
+        let memory = memory();
+        let others = Pool::ALL.into_iter().filter(|&pool| pool != last);
+        let _held: Vec<_> = others.map(|pool| fill(&memory, pool)).collect();
+        let _own = fill(&memory, last);
+        assert!(memory.used(last) >= MIB / 2, "{last:?}");
+        let used = Pool::ALL.map(|pool| memory.used(pool));
+        assert_eq!(used.iter().sum::<usize>(), memory.total);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn open_connections_refuse_at_once_only_the_answer_that_cannot_fit_beside_them() {
     let memory = memory();
-    let _held: Vec<_> = Pool::ALL[2..]
-        .iter()
-        .map(|&pool| fill(&memory, pool))
-        .collect();
-    let _connections = fill(&memory, Pool::Connections);
-    let _small = fill(&memory, Pool::Small);
-    assert_eq!(memory.used(Pool::Connections), MIB);
-    assert_eq!(memory.used(Pool::Small), MIB);
-    let used = Pool::ALL.map(|pool| memory.used(pool));
-    assert_eq!(used.iter().sum::<usize>(), memory.total);
+    let _open = fill(&memory, Pool::Connections);
+    let charge = |bytes| {
+        memory
+            .charge(Pool::LargeAnswers, bytes, WAIT)
+            .now_or_never()
+            .unwrap()
+    };
+    assert_eq!(
+        charge(2 * MIB).err().unwrap().code(),
+        Some(ErrorCode::Overloaded)
+    );
+    charge(MIB).unwrap();
+    charge(memory.clamp(Pool::LargeAnswers, 8 * MIB)).unwrap();
+    assert!(!memory.is_short());
 }
 
 #[tokio::test(start_paused = true)]
@@ -54,7 +71,7 @@ async fn calls_wait_in_order_and_one_that_outgrows_its_pool_runs_alone() {
     assert!((&mut later).now_or_never().is_none());
     drop(huge);
     later.await.unwrap();
-    assert_eq!(Pool::ALL.map(|pool| memory.used(pool)), [0; 8]);
+    assert_eq!(Pool::ALL.map(|pool| memory.used(pool)), [0; 9]);
     assert!(!memory.is_short());
 }
 

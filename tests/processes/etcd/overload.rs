@@ -347,3 +347,59 @@ fn watchers_get_a_large_value_in_turn_and_then_hold_no_copy_of_it() {
         client.used("answers") == 0
     });
 }
+
+#[test]
+fn watchers_of_a_large_deletion_read_it_in_turn_and_each_gets_all_of_it() {
+    let cluster = start(1);
+    let client = Client::new(&cluster, &cluster.leader());
+    for batch in 0..40 {
+        let op = |n| RequestOp {
+            request: Some(request_op::Request::RequestPut(put(
+                format!("large/{batch}/{n}"),
+                &"v".into(),
+            ))),
+        };
+        let txn = TxnRequest {
+            success: (0..125).map(op).collect(),
+            ..Default::default()
+        };
+        client.run(client.kv().txn(txn)).unwrap();
+    }
+    let open = |n: usize| {
+        let watch = WatchCreateRequest {
+            fragment: n.is_multiple_of(2),
+            ..every_key()
+        };
+        WatchStream::open(client.channel.clone(), watch)
+    };
+    let watchers = client.run(join_all((0..12).map(open)));
+    let hear = |mut watcher: WatchStream| {
+        client.runtime.spawn(async move {
+            let mut keys = Vec::new();
+            while keys.len() < 5000 {
+                let events = watcher.next().await.unwrap().events;
+                keys.extend(events.into_iter().map(|event| event.kv.unwrap().key));
+            }
+            (keys, watcher)
+        })
+    };
+    let hearing: Vec<_> = watchers.into_iter().map(hear).collect();
+    let RangeRequest { key, range_end, .. } = large_values();
+    let delete = DeleteRangeRequest {
+        key,
+        range_end,
+        prev_kv: false,
+    };
+    client.run(client.kv().delete_range(delete)).unwrap();
+    until("the watchers", || {
+        assert!(client.used("watches") <= 4 * MIB);
+        hearing.iter().all(|watcher| watcher.is_finished())
+    });
+    let heard = client.run(join_all(hearing));
+    for (keys, _open) in heard.iter().map(|heard| heard.as_ref().unwrap()) {
+        assert!(keys.len() == 5000 && keys.is_sorted_by(|a, b| a < b));
+    }
+    until("all memory to be given back", || {
+        client.used("watches") == 0
+    });
+}

@@ -8,12 +8,18 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::table::{Serial, Table, Turn};
+use crate::api::handle::task_failed;
+use crate::api::memory::{Call, Charge, LONGEST_WAIT, Memory, Pool};
 use crate::consensus::{Consensus, Leadership};
-use crate::model::Error;
 use crate::model::kv::{Event, Refusal, Revision, Watch};
+use crate::model::{Error, limits};
 use crate::state::kv::{Cursor, Store};
+
+/// The most that a batch of events takes before it is encoded, with what is kept of the rest of its revision.
+const BATCH_MEMORY_BYTES: usize = 4 << 20;
 
 /// Clones share their state.
 #[derive(Clone)]
@@ -99,6 +105,9 @@ impl Hub {
             wake,
             watchers: HashSet::new(),
             busy: false,
+            memory: Call::current().map(|call| call.memory.clone()),
+            reserved: None,
+            delivered: None,
         }
     }
 }
@@ -111,6 +120,12 @@ pub(super) struct Feed {
     watchers: HashSet<Serial>,
     /// The last turn read a full batch, so other tasks run before the next.
     busy: bool,
+    /// `None` for an embedded handle.
+    memory: Option<Arc<Memory>>,
+    /// Memory that has been waited for, for the next large batch.
+    reserved: Option<Charge>,
+    /// The memory of the last delivery, which has been sent by the time that the next is asked for.
+    delivered: Option<Charge>,
 }
 
 /// The state in which a watch was added.
@@ -136,6 +151,8 @@ pub(super) enum Delivery {
     },
     /// Every watch has had all of its events up to this revision, and none beyond.
     CaughtUp(Revision),
+    /// The next batch is large, and is read again after [`Feed::wait_for_memory`].
+    NeedsMemory,
 }
 
 impl Feed {
@@ -174,9 +191,46 @@ impl Feed {
         Some(turn)
     }
 
+    pub(super) async fn wait_for_memory(&mut self) -> Result<(), Error> {
+        let Some(memory) = self.memory.clone() else {
+            return Ok(());
+        };
+        // A task of its own, because a stream whose reader has stalled is not polled, and would hold up the queue.
+        let wait = tokio::spawn(async move {
+            let bytes = memory.clamp(Pool::Watches, BATCH_MEMORY_BYTES);
+            memory.queue(Pool::Watches, bytes, LONGEST_WAIT).await
+        });
+        self.reserved = Some(AbortOnDropHandle::new(wait).await.map_err(task_failed)??);
+        Ok(())
+    }
+
+    /// Whether the batch may be kept. Its values are shared with the store, so only its events and keys count.
+    fn admit(&mut self, events: &[Event], whole: bool) -> bool {
+        let size = |event: &Event| size_of::<Event>() + 2 * event.entry.key.len();
+        let bytes = if whole || events.is_empty() {
+            events.iter().map(size).sum()
+        } else {
+            BATCH_MEMORY_BYTES
+        };
+        let Some(memory) = self
+            .memory
+            .as_ref()
+            .filter(|_| bytes > limits::SMALL_MESSAGE_BYTES)
+        else {
+            return true;
+        };
+        let now = || memory.try_charge_in_turn(Pool::Watches, bytes);
+        self.delivered = self.reserved.take().or_else(now);
+        self.delivered
+            .as_mut()
+            .map(|charge| charge.resize(bytes))
+            .is_some()
+    }
+
     /// Waits for the next delivery. `CaughtUp` comes only if asked for. It is cancel safe.
     pub(super) async fn next(&mut self, tell_caught_up: bool) -> Result<Delivery, Error> {
         loop {
+            self.delivered = None;
             tokio::task::consume_budget().await;
             if std::mem::take(&mut self.busy) {
                 tokio::task::yield_now().await;
@@ -192,7 +246,10 @@ impl Feed {
             match self.poll(tell_caught_up) {
                 Ok(Some(delivery)) => return Ok(delivery),
                 Ok(None) => {}
-                Err(Idle) => self.wake.notified().await,
+                Err(Idle) => {
+                    self.reserved = None;
+                    self.wake.notified().await;
+                }
             }
         }
     }
@@ -218,6 +275,10 @@ impl Feed {
             }));
         };
         let whole = !next.is_inside_revision();
+        if !self.admit(&events, whole) {
+            self.shared.table.lock().mark(watcher, turn.from);
+            return Ok(Some(Delivery::NeedsMemory));
+        }
         self.busy = next.revision() <= revision;
         if self.busy {
             self.shared.table.lock().mark(watcher, next);

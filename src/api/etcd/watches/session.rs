@@ -197,6 +197,7 @@ impl Session {
                 self.progress_requests -= 1;
                 self.send(NO_WATCH, revision);
             }
+            Delivery::NeedsMemory => self.feed.wait_for_memory().await?,
             Delivery::CaughtUp(revision) => self.send_notices(revision),
         }
         Ok(())
