@@ -3,11 +3,31 @@
 use super::Lines;
 use crate::harness::{Build, Outcome, shardwright};
 
-/// Describes `command` and all that are under it.
-pub(super) fn describe(build: Build, command: &[&str], lines: &mut Lines) {
-    let help = Outcome::of(build.of(shardwright([command, &["-h"]].concat()))).done();
+pub(super) fn describe(build: Build, lines: &mut Lines) {
+    let (mut global, _) = read_help(build, &[]);
+    global.retain(|line| line.starts_with("--"));
+    describe_from(build, &[], &global, lines);
+}
+
+/// Describes `command` and all that are under it. The flags that all commands take are listed once.
+fn describe_from(build: Build, command: &[&str], global: &Lines, lines: &mut Lines) {
+    let (mut own, subcommands) = read_help(build, command);
+    if !command.is_empty() && own.is_superset(global) {
+        own = &own - global;
+        own.insert("takes the global flags".into());
+    }
     let name = [&["shardwright"], command].concat().join(" ");
-    let mut note = |what: String| lines.insert(format!("usage {name}: {what}"));
+    lines.extend(own.iter().map(|line| format!("usage {name}: {line}")));
+    for subcommand in subcommands.iter().filter(|name| *name != "help") {
+        describe_from(build, &[command, &[subcommand]].concat(), global, lines);
+    }
+}
+
+/// What a command takes, and its subcommands.
+fn read_help(build: Build, command: &[&str]) -> (Lines, Vec<String>) {
+    let help = Outcome::of(build.of(shardwright([command, &["-h"]].concat()))).done();
+    let mut lines = Lines::new();
+    let mut note = |line: String| lines.insert(line);
 
     // What must be given: one more required flag or argument changes it.
     let usage = help.lines().find_map(|line| line.strip_prefix("Usage: "));
@@ -37,9 +57,7 @@ pub(super) fn describe(build: Build, command: &[&str], lines: &mut Lines) {
             note(format!("{spelling} takes {value}"));
         }
     }
-    for subcommand in subcommands.iter().filter(|name| *name != "help") {
-        describe(build, &[command, &[subcommand]].concat(), lines);
-    }
+    (lines, subcommands)
 }
 
 /// Each entry of the help on one line, with its heading.

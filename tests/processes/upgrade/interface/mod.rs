@@ -15,7 +15,7 @@ const RELEASE_1: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/release/inte
 
 fn interface(build: Build) -> Lines {
     let mut lines = Lines::new();
-    flags::describe(build, &[], &mut lines);
+    flags::describe(build, &mut lines);
     output::describe(build, &mut lines);
     lines
 }

@@ -25,7 +25,6 @@ const COMMANDS: &str = "
     collection load books --wait
     collection alter books --replicas 1 --groups default
     wait
-    status
     assignments
     routes books
     node list
@@ -233,6 +232,7 @@ impl Script<'_> {
             !self.cluster.json("member list")[0]["digest"].is_null()
         });
         self.run("member list");
+        self.run("status");
         let caller = Caller::plain(&self.cluster, "m1");
         for path in PAGES {
             let status = caller.get(path).unwrap().status;
