@@ -157,7 +157,11 @@ fn roll(cluster: &Cluster, writers: &Writers, build: Build) {
             cluster.spawn(id, build.of(server(cluster, id)));
             until_ready(cluster, id);
             // So that each build leads the other.
-            cluster.run(["member", "transfer-leader", id]);
+            until("a transfer of leadership", || {
+                cluster
+                    .attempt(["member", "transfer-leader", id])
+                    .succeeded()
+            });
             use_what_version_2_changes(cluster);
         });
         check_digests(cluster);
