@@ -268,8 +268,9 @@ impl Outlook {
     fn route_blocker(&self, collection: &Collection, quiet: bool) -> Option<String> {
         let runs = self.placement.meta.runs(Checker::Route);
         let mut channels = (0..collection.info.channels).filter(|_| quiet || !runs);
-        let channel =
-            channels.find(|&channel| !check::route::advance(collection, channel).is_empty())?;
+        let channel = channels.find(|&channel| {
+            !check::route::advance(&self.placement, collection, channel).is_empty()
+        })?;
         let why = if runs {
             "is about to advance"
         } else {

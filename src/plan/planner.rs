@@ -199,7 +199,7 @@ impl Planner {
             budget = budget.saturating_sub(
                 1 + collection.segments.len() / collection.info.channels.max(1) as usize,
             );
-            let steps = check::route::advance(collection, channel);
+            let steps = check::route::advance(&self.outlook.placement, collection, channel);
             if !steps.is_empty() {
                 later.push((id, channel));
             }

@@ -4,9 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use crate::model::AssignmentId;
+use crate::state::Placement;
 use crate::state::placement::{Collection, CollectionId, Item, Step};
 
-pub(in crate::plan) fn advance(collection: &Collection, channel: u32) -> Vec<Step> {
+pub(in crate::plan) fn advance(
+    placement: &Placement,
+    collection: &Collection,
+    channel: u32,
+) -> Vec<Step> {
+    let lost = placement.lost_nodes();
     let replicas = collection
         .replicas
         .values()
@@ -15,7 +21,7 @@ pub(in crate::plan) fn advance(collection: &Collection, channel: u32) -> Vec<Ste
     // A route begins with its reader's placement.
     replicas
         .filter(|&replica| collection.routes.contains_key(&(replica, channel)))
-        .filter(|&replica| collection.advanced_route(replica, channel).is_some())
+        .filter(|&replica| collection.advanced_route(replica, channel, &lost).is_some())
         .map(|replica| Step::AdvanceRoute { replica, channel })
         .collect()
 }

@@ -2,7 +2,7 @@
 
 use minicbor::{Decode, Encode};
 
-use super::{Collection, Item, Mark, NodeId, Segment, SegmentKey};
+use super::{Collection, Item, Mark, NodeId, NodeSet, Segment, SegmentKey};
 use crate::model::{ReplicaId, Token};
 
 /// How far one replica has come with one channel.
@@ -82,7 +82,13 @@ impl Collection {
     }
 
     /// What `Step::AdvanceRoute` would make of the route now; `None` if it would stay as it is.
-    pub(crate) fn advanced_route(&self, replica: ReplicaId, channel: u32) -> Option<Progress> {
+    /// Slots may still name the `lost` nodes, but those serve nothing.
+    pub(crate) fn advanced_route(
+        &self,
+        replica: ReplicaId,
+        channel: u32,
+        lost: &NodeSet,
+    ) -> Option<Progress> {
         let before = self
             .routes
             .get(&(replica, channel))
@@ -98,7 +104,7 @@ impl Collection {
         }
         let served = |mark: &Mark| {
             self.servers(replica, channel, mark.version)
-                .all(|s| s.is_some())
+                .all(|server| server.is_some_and(|(_, node)| !lost.contains(node)))
         };
         if served(&latest) {
             return Some(Progress {

@@ -263,6 +263,43 @@ fn the_vacant_slots_of_a_removed_replica_go_in_steps() {
 }
 
 #[test]
+fn a_route_does_not_advance_to_a_segment_on_a_node_that_has_died() {
+    let mut log = Log::serving(ClusterVersion::V2);
+    let add = vec![NewSegment {
+        name: name("new"),
+        channel: 0,
+        rows: 1,
+    }];
+    log.change(Change::EditSegments {
+        collection: books(),
+        add,
+        drop: Vec::new(),
+    })
+    .unwrap();
+    let (&(channel, segment), _) = log
+        .books()
+        .segments
+        .iter()
+        .find(|(_, s)| s.name == name("new"))
+        .unwrap();
+    let replica = REPLICA;
+    assert!(log.place(
+        Item::Segment {
+            replica,
+            channel,
+            segment
+        },
+        "b"
+    ));
+    log.report("b", Phase::Loading, Reported::Serving);
+    log.end_lease("b", 1);
+    log.step(Step::AdvanceRoute { replica, channel });
+    assert!(log.has_route());
+    log.tear_down();
+    assert!(log.has_route());
+}
+
+#[test]
 fn a_small_teardown_does_not_wait_for_a_large_one() {
     let mut log = Log::serving(ClusterVersion::V2);
     release(&mut log);

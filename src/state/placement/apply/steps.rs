@@ -283,7 +283,7 @@ impl Placement {
         let progress = self
             .collection(id)
             .filter(|c| c.has(reader))?
-            .advanced_route(replica, channel)?;
+            .advanced_route(replica, channel, &self.lost_nodes())?;
         let collection = self.collection_mut(id)?;
         collection.routes.insert((replica, channel), progress);
         collection.forget_unused_segments(channel);
