@@ -78,10 +78,12 @@ impl Pool {
     }
 
     pub(super) fn for_answer(bytes: usize) -> Self {
-        match bytes {
-            ..=limits::SMALL_MESSAGE_BYTES => Self::Small,
-            ..=LARGE_ANSWER_BYTES => Self::Answers,
-            _ => Self::LargeAnswers,
+        if bytes <= limits::SMALL_MESSAGE_BYTES {
+            Self::Small
+        } else if bytes <= LARGE_ANSWER_BYTES {
+            Self::Answers
+        } else {
+            Self::LargeAnswers
         }
     }
 }

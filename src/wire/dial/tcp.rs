@@ -20,6 +20,7 @@ const HOSTS: usize = 256;
 
 type LookUp = dyn Fn(&str) -> io::Result<Vec<IpAddr>> + Send + Sync;
 type Found = Result<Vec<IpAddr>, String>;
+type PendingLookup = watch::Receiver<Option<Found>>;
 
 /// Looks each host up once at a time, on a thread of its own. A look-up can't be cancelled, so on tokio's blocking
 /// threads the attempts to reach one host would pile up until nothing else could run there.
@@ -31,7 +32,7 @@ pub(super) struct Resolver {
 
 #[derive(Default)]
 struct Host {
-    pending: Option<watch::Receiver<Option<Found>>>,
+    pending: Option<PendingLookup>,
     /// What the last look-up that succeeded found.
     known: Option<Vec<IpAddr>>,
 }
@@ -106,10 +107,7 @@ impl Resolver {
     }
 
     /// Joins the host's look-up, or starts one.
-    fn start(
-        &self,
-        name: &str,
-    ) -> io::Result<(watch::Receiver<Option<Found>>, Option<Vec<IpAddr>>)> {
+    fn start(&self, name: &str) -> io::Result<(PendingLookup, Option<Vec<IpAddr>>)> {
         let mut hosts = self.hosts.lock();
         if hosts.len() > HOSTS {
             hosts.retain(|_, host| host.pending.is_some());

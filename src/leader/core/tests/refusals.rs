@@ -66,7 +66,8 @@ fn refused_facts_are_retried_with_back_off_counted_and_explained() {
 
 #[test]
 fn refused_or_endlessly_void_decisions_are_made_again_with_back_off_counted_and_explained() {
-    let refusals: [(fn(Effect) -> Input, _); 2] = [
+    type Refuse = fn(Effect) -> Input;
+    let refusals: [(Refuse, _); 2] = [
         (
             |_| Input::DecisionRefused(Error::invalid("out of ink")),
             "out of ink",
