@@ -1,7 +1,7 @@
 //! Makes a history of a run's record, and puts it to the checks. What each fault may excuse is
 //! decided here.
 
-use super::record::{Episode, Record};
+use super::record::{Episode, Record, Resource};
 use super::run::LEASE;
 use super::stage::{Binary, Stage};
 use super::workload::operator::COLLECTION;
@@ -114,7 +114,12 @@ impl Entries {
         }
         for stall in &record.stalls {
             let fault = "a stall of the host";
-            self.impaired(fault, Scope::All, stall.from_ms, stall.to_ms);
+            // Workers don't use the members' disk, and the members' own writes can stall it.
+            let scope = match stall.resource {
+                Resource::Processor => Scope::All,
+                Resource::Disk => Scope::Leader,
+            };
+            self.impaired(fault, scope, stall.from_ms, stall.to_ms);
             self.requests_held(fault, stall.from_ms, stall.to_ms);
         }
     }
@@ -288,7 +293,7 @@ fn harms_leader(record: &Record, episode: &Episode) -> bool {
 #[cfg(test)]
 mod tests {
     use super::super::Fault;
-    use super::super::record::{Election, Resource, Sighting, Stall, Start};
+    use super::super::record::{Election, Sighting, Stall, Start};
     use super::*;
 
     /// `m1` leads throughout, and each fault lasts 500 ms.
@@ -362,16 +367,21 @@ mod tests {
             of(&[(Fault::Kill, "m2", 100), (Fault::Kill, "m3", 200)]).len(),
             2
         );
-        let stall = Stall {
-            resource: Resource::Disk,
-            from_ms: 5,
-            to_ms: 900,
-        };
-        let stalled = Record {
-            stalls: vec![stall],
-            ..record(&[])
-        };
-        assert_eq!(impaired(stalled), [(Scope::All, 5, 900)]);
+        for (resource, scope) in [
+            (Resource::Processor, Scope::All),
+            (Resource::Disk, Scope::Leader),
+        ] {
+            let stall = Stall {
+                resource,
+                from_ms: 5,
+                to_ms: 900,
+            };
+            let stalled = Record {
+                stalls: vec![stall],
+                ..record(&[])
+            };
+            assert_eq!(impaired(stalled), [(scope, 5, 900)]);
+        }
     }
 
     #[test]
