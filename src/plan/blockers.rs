@@ -208,8 +208,11 @@ impl Outlook {
         for replica in collection.replicas.values() {
             let (id, ro) = (replica.id.0, replica.ro.union(&replica.ro_streaming));
             if replica.retiring {
-                let serves = (0..collection.info.channels)
-                    .find(|&channel| collection.complete_route(replica.id, channel).is_some());
+                let serves = (0..collection.info.channels).find(|&channel| {
+                    self.placement
+                        .live_route(collection, replica.id, channel)
+                        .is_some()
+                });
                 sentences.push(match serves {
                     Some(channel) => format!("replica {id} is retiring, and serves channel {channel} until another replica does"),
                     None => format!("replica {id} is retiring, and its nodes are letting go"),

@@ -144,7 +144,11 @@ impl Outlook {
     fn describe_replica(&self, collection: &Collection, replica: &Replica) -> String {
         let channels = collection.info.channels;
         let complete = (0..channels)
-            .filter(|&channel| collection.complete_route(replica.id, channel).is_some())
+            .filter(|&channel| {
+                self.placement
+                    .live_route(collection, replica.id, channel)
+                    .is_some()
+            })
             .count();
         let nodes = replica.nodes();
         let nodes = if nodes.is_empty() {
@@ -195,7 +199,7 @@ impl Outlook {
         let latest = collection.mark(channel).version;
         for replica in collection.replicas.values() {
             let id = replica.id.0;
-            sentences.push(match collection.complete_route(replica.id, channel).map(|route| route.mark.version) {
+            sentences.push(match self.placement.live_route(collection, replica.id, channel).map(|route| route.mark.version) {
                 Some(version) if version == latest => format!("replica {id} has a complete route, at the latest version, {latest}"),
                 Some(version) => format!("replica {id} has a complete route at version {version}, and the latest is {latest}"),
                 None => format!("replica {id} has no complete route"),

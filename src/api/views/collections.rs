@@ -131,7 +131,11 @@ fn replica_state(
     collection: &Collection,
     replica: &Replica,
 ) -> (pb::ReplicaState, Option<String>) {
-    let complete = |channel| collection.complete_route(replica.id, channel).is_some();
+    let complete = |channel| {
+        placement
+            .live_route(collection, replica.id, channel)
+            .is_some()
+    };
     if replica.retiring || !collection.info.loaded {
         (pb::ReplicaState::Retiring, None)
     } else if (0..collection.info.channels).all(complete) {
