@@ -7,7 +7,7 @@ use futures::future::join_all;
 use super::core::Core;
 use super::{Upgrade, errors};
 use crate::model::{ClusterVersion, Error};
-use crate::state::{Command, Proposal};
+use crate::state::Proposal;
 use crate::storage::types::StoredMembership;
 use crate::wire::peer::order::Order;
 
@@ -48,11 +48,7 @@ impl Core {
         }
         let term = self.leadership.borrow().leading();
         let now = SystemTime::now().duration_since(UNIX_EPOCH);
-        let proposal = Proposal {
-            at_ms: now.unwrap_or_default().as_millis() as u64,
-            request: None,
-            command: Command::Upgrade(version),
-        };
+        let proposal = Proposal::upgrade(now.unwrap_or_default().as_millis() as u64, version);
         let term = term.ok_or_else(errors::not_leading)?;
         self.propose_in_term(term, &proposal).await?.1?;
         tracing::info!(%version, "the cluster version has been raised");

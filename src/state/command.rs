@@ -24,6 +24,17 @@ pub(crate) struct Proposal {
     pub command: Command,
 }
 
+impl Proposal {
+    /// Raises the cluster version.
+    pub(crate) fn upgrade(at_ms: u64, version: ClusterVersion) -> Self {
+        Self {
+            at_ms,
+            request: None,
+            command: Command::Upgrade(version),
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Encode, Decode)]
 pub(crate) enum Command {
     /// Policy, from a user.

@@ -118,10 +118,11 @@ pub(super) fn describe(build: Build, lines: &mut Lines) {
     script.cluster.wait_for_nodes(2);
     script.run("node cordon w2");
     script.run("collection create books --channels 2 --wait");
+    // Before any other child starts, which might soon lose its channel.
+    script.child();
     let commands = COMMANDS.trim().lines();
     commands.for_each(|command| script.run(command.trim()));
     script.streams();
-    script.child();
     script.pages();
 
     script.run("collection release books --wait");
