@@ -83,10 +83,11 @@ const COMMANDS: &str = "
     status --no-such-flag
 ";
 
-const STREAMS: [&str; 3] = [
-    "routes books --watch",
-    "events --follow",
-    "kv watch key --revision 1",
+/// Each with the number of lines that shows all its keys.
+const STREAMS: [(&str, usize); 3] = [
+    ("routes books --watch", 1),
+    ("events --follow", 10),
+    ("kv watch key --revision 1", 2),
 ];
 
 const PAGES: [&str; 4] = ["/", "/healthz", "/readyz", "/metrics"];
@@ -196,10 +197,12 @@ impl Script<'_> {
     }
 
     fn streams(&mut self) {
-        for (n, command) in STREAMS.into_iter().enumerate() {
+        for (n, (command, lines)) in STREAMS.into_iter().enumerate() {
             let name = format!("stream{n}");
             self.spawn(&name, &Vec::from_iter(command.split(' ')));
-            until(command, || !self.cluster.output(&name).is_empty());
+            until(command, || {
+                self.cluster.output(&name).lines().count() >= lines
+            });
             self.printed(&name, command);
         }
     }
