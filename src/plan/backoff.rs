@@ -99,6 +99,10 @@ pub(super) struct Backoff {
     nodes: OrdMap<NodeId, Record<CollectionId>>,
     /// When a node's back-off for a collection begins or ends.
     changes: OrdSet<(Duration, CollectionId)>,
+    /// The items whose failures the state has forgotten, and that have not been loaded since.
+    cleared: OrdSet<(CollectionId, Item)>,
+    /// The collections in which such an item has failed again.
+    failed_again: OrdSet<CollectionId>,
 }
 
 impl Backoff {
@@ -135,6 +139,9 @@ impl Backoff {
             first_round,
         };
         self.items.insert((collection, item), attempts);
+        if self.cleared.contains(&(collection, item)) {
+            self.failed_again.insert(collection);
+        }
         if let [node] = failure.nodes[..] {
             self.nodes.entry(node).or_default().strike(collection, now);
             let record = self.collections.entry((collection, node)).or_default();
@@ -150,6 +157,29 @@ impl Backoff {
         if self.items.contains_key(&key) {
             self.items.remove(&key);
         }
+    }
+
+    /// The state has forgotten the item's failures, though no load has succeeded.
+    pub(super) fn failure_cleared(&mut self, key: (CollectionId, Item)) {
+        self.cleared.insert(key);
+    }
+
+    /// The item has been loaded anew, or is no longer served. Returns whether it was `cleared`.
+    pub(super) fn copy_changed(&mut self, key: (CollectionId, Item)) -> bool {
+        if !self.cleared.contains(&key) {
+            return false;
+        }
+        self.cleared.remove(&key);
+        let neighbours = [self.cleared.get_prev(&key), self.cleared.get_next(&key)];
+        if !neighbours.into_iter().flatten().any(|&(id, _)| id == key.0) {
+            self.failed_again.remove(&key.0);
+        }
+        true
+    }
+
+    /// Whether the item's failures were forgotten, in a collection where that has proved too early.
+    pub(super) fn may_still_fail(&self, collection: CollectionId, item: Item) -> bool {
+        self.failed_again.contains(&collection) && self.cleared.contains(&(collection, item))
     }
 
     /// The node has loaded something of this collection.

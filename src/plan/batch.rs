@@ -1,5 +1,6 @@
 //! Hands spreads of one pool to the solver, and turns its answer into intents.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use super::agenda::{Intent, Lanes};
@@ -41,7 +42,11 @@ pub(super) fn decide(
         .iter()
         .map(|spread| problem.family(spread, effort))
         .unzip();
-    balance::solve(problem.rule, &problem.nodes, &mut families, effort);
+    let retries = match effort {
+        Effort::Place => Vec::new(),
+        _ => problem.retries(&solved, &members),
+    };
+    problem.solve(&mut families, &retries, effort);
 
     for ((spread, family), members) in solved.iter_mut().zip(families).zip(members) {
         spread.held_back = family.held_back;
@@ -112,6 +117,32 @@ fn record(
     changed
 }
 
+/// An item that the balancer may move, but probably in vain.
+struct Retry {
+    family: usize,
+    item: usize,
+    /// Where it stays if the move fails.
+    served_at: u32,
+}
+
+/// Takes back each retry to a node that another retry has yet to leave, unless none would be left.
+fn postpone_dependent(families: &mut [Family], retries: &[Retry]) {
+    let moves = retries.iter().filter_map(|retry| {
+        let to = families[retry.family].items[retry.item].at?;
+        (to != retry.served_at).then_some((retry, to))
+    });
+    let moves: Vec<_> = moves.collect();
+    let sources: BTreeSet<_> = moves.iter().map(|(retry, _)| retry.served_at).collect();
+    if moves.iter().all(|(_, to)| sources.contains(to)) {
+        return;
+    }
+    for (retry, _) in moves.iter().filter(|(_, to)| sources.contains(to)) {
+        let family = &mut families[retry.family];
+        family.items[retry.item].at = family.items[retry.item].home;
+        family.held_back = true;
+    }
+}
+
 /// The pool in the solver's terms.
 struct Problem {
     rule: balance::Rule,
@@ -156,6 +187,61 @@ impl Problem {
             .filter(|&index| index != NO_NODE)
     }
 
+    fn retries(&self, spreads: &[&mut Spread], members: &[Vec<usize>]) -> Vec<Retry> {
+        let mut retries = Vec::new();
+        for (family, (spread, members)) in spreads.iter().zip(members).enumerate() {
+            retries.extend(members.iter().enumerate().filter_map(|(item, &index)| {
+                let entry = &spread.entries[index];
+                let movable = matches!(entry.need, Need::Nothing(Hold::Settled | Hold::Busy));
+                let node = entry.stuck_on.filter(|_| movable)?;
+                let node = Some(node).filter(|&node| spread.open.contains(node));
+                Some(Retry {
+                    family,
+                    item,
+                    served_at: self.index(node.or(entry.target)?)?,
+                })
+            }));
+        }
+        retries
+    }
+
+    /// Solves first as if every retry failed, and then for the retries alone. A move that paid only
+    /// together with a retry would be undone after each failure, and made again at the next try.
+    fn solve(&self, families: &mut [Family], retries: &[Retry], effort: Effort) {
+        if retries.is_empty() {
+            return balance::solve(self.rule, &self.nodes, families, effort);
+        }
+        let given = families.to_vec();
+        for retry in retries {
+            let item = &mut families[retry.family].items[retry.item];
+            (item.hold, item.home, item.at) =
+                (Hold::Fixed, Some(retry.served_at), Some(retry.served_at));
+        }
+        balance::solve(self.rule, &self.nodes, families, effort);
+
+        let held_back: Vec<_> = families.iter().map(|family| family.held_back).collect();
+        let items = families.iter_mut().flat_map(|family| &mut family.items);
+        for item in items.filter(|item| item.hold != Hold::Loose) {
+            item.hold = Hold::Fixed;
+        }
+        for retry in retries {
+            let item = given[retry.family].items[retry.item];
+            families[retry.family].items[retry.item] = balance::Item {
+                at: item.home,
+                ..item
+            };
+        }
+        balance::solve(self.rule, &self.nodes, families, effort);
+        postpone_dependent(families, retries);
+
+        for ((family, given), held_back) in families.iter_mut().zip(given).zip(held_back) {
+            family.held_back |= held_back;
+            for (item, given) in family.items.iter_mut().zip(given.items) {
+                item.hold = given.hold;
+            }
+        }
+    }
+
     /// The spread as a family, and which entry each of its items is.
     fn family(&mut self, spread: &Spread, effort: Effort) -> (Family, Vec<usize>) {
         if self.last_nodes.0 != spread.open {
@@ -194,9 +280,8 @@ impl Problem {
                         .filter_map(|&node| Some((number, self.index(node)?))),
                 );
             }
-            family
-                .barred
-                .extend(entry.suspect.then_some((number, NO_NODE)));
+            let may_fail = entry.suspect || entry.stuck_on.is_some();
+            family.barred.extend(may_fail.then_some((number, NO_NODE)));
             family.items.push(item);
             members.push(index);
         }

@@ -31,6 +31,8 @@ pub(super) struct Entry {
     pub need: Need,
     /// Its last load failed.
     pub suspect: bool,
+    /// The node that serves it, if a move from there is likely to fail.
+    pub stuck_on: Option<NodeId>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -93,6 +95,11 @@ impl Assessor<'_> {
     ) -> Entry {
         let vacant = Slot::default();
         let slot = slot.unwrap_or(&vacant);
+        let may_fail = slot.failure.is_some()
+            || self
+                .outlook
+                .backoff
+                .may_still_fail(self.collection.id(), item);
         let mut entry = Entry {
             item,
             rows,
@@ -100,6 +107,7 @@ impl Assessor<'_> {
             intent: self.outlook.agenda.get(self.collection.id(), item),
             need: Need::Nothing(Hold::Settled),
             suspect: slot.failure.is_some(),
+            stuck_on: slot.active().filter(|_| may_fail).map(|copy| copy.node),
         };
         entry.need = self.need(&entry, slot, steps);
         if matches!(entry.need, Need::Nothing(_)) && self.failure_is_stale(&entry, slot) {

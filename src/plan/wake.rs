@@ -346,6 +346,15 @@ impl Planner {
         if failed {
             self.note_failure(id, item, new.failure.as_deref());
         }
+        let serving = |slot: &Slot| slot.serving().map(|copy| copy.id);
+        if serving(old) != serving(new) {
+            if self.outlook.backoff.copy_changed((id, item)) {
+                // Other moves may have waited to see this one succeed.
+                self.outlook.wake(id, Work::on(item.kind()));
+            }
+        } else if failed && new.failure.is_none() && new.serving().is_some() {
+            self.outlook.backoff.failure_cleared((id, item));
+        }
         let target = |slot: &Slot| slot.target().map(|target| (target.id, target.node));
         // A new assignment is the planner's own doing, and was counted on.
         let lost = target(old) != target(new)

@@ -16,6 +16,11 @@ const GROUPS: [&str; 3] = ["default", "a", "b"];
 const COLLECTIONS: [&str; 3] = ["c0", "c1", "c2"];
 
 fn each_seed(test: impl Fn(&mut StdRng)) {
+    each_seed_and(&[], test);
+}
+
+/// `fixed` are seeds that have found a fault, and run however few are asked for.
+fn each_seed_and(fixed: &[u64], test: impl Fn(&mut StdRng)) {
     let seeds = std::env::var("SHARDWRIGHT_PLAN_SEEDS").map_or(40, |seeds| seeds.parse().unwrap());
     let fails = |&seed: &u64| {
         let run = std::panic::AssertUnwindSafe(|| test(&mut StdRng::seed_from_u64(seed)));
@@ -23,7 +28,8 @@ fn each_seed(test: impl Fn(&mut StdRng)) {
             .inspect_err(|_| eprintln!("that was seed {seed}"))
             .is_err()
     };
-    let failed: Vec<_> = (0..seeds).filter(fails).take(10).collect();
+    let beyond = fixed.iter().copied().filter(|&seed| seed >= seeds);
+    let failed: Vec<_> = (0..seeds).chain(beyond).filter(fails).take(10).collect();
     assert!(failed.is_empty(), "seeds {failed:?}");
 }
 
@@ -430,7 +436,7 @@ fn every_history_settles_keeps_its_routes_and_leaves_nothing_due() {
 
 #[test]
 fn loads_that_go_on_failing_keep_nothing_else_moving() {
-    each_seed(|rng| {
+    each_seed_and(&[6, 8, 35, 51, 172], |rng| {
         let mut history = History::new(rng);
         (0..120).for_each(|_| history.step());
         history.calm_down();
