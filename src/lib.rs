@@ -101,13 +101,13 @@ pub mod member;
 mod model;
 #[cfg(feature = "server")]
 mod plan;
-#[cfg(feature = "cli")]
-#[doc(hidden)]
-pub mod rig;
 #[cfg(feature = "server")]
 mod state;
 #[cfg(feature = "server")]
 mod storage;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod testbed;
 mod wire;
 pub mod worker;
 

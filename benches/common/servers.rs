@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::process::Command;
 use std::time::Duration;
 
-use shardwright::rig::{Port, Process, Signal};
+use shardwright::testbed::{Port, Process, Signal};
 use tempfile::TempDir;
 use tonic::transport::{Channel, Endpoint};
 

@@ -14,7 +14,7 @@ use std::time::Duration;
 use clap::{Parser, ValueEnum};
 use common::{Product, Servers, quantile};
 use load::Call;
-use shardwright::rig::Signal;
+use shardwright::testbed::Signal;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use shardwright::rig::Signal;
+use shardwright::testbed::Signal;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{MissedTickBehavior, interval, sleep, timeout};

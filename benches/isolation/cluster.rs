@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use shardwright::client::Client;
-use shardwright::rig::Process;
+use shardwright::testbed::Process;
 use tempfile::NamedTempFile;
 use tokio::time::sleep;
 

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use shardwright::client::{Changed, LoadOptions, NewSegment};
-use shardwright::rig::Signal;
+use shardwright::testbed::Signal;
 use tokio::time::sleep;
 
 use crate::cluster::{Cluster, PATIENCE, worker};

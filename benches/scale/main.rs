@@ -16,7 +16,7 @@ use common::fleet::{Fleet, unix_ms};
 use common::{Product, Servers, writes_during};
 use futures::{StreamExt, stream};
 use shardwright::client::{AssignmentFilter, Client, GroupOptions, LoadOptions, NewSegment};
-use shardwright::rig::{Process, Signal};
+use shardwright::testbed::{Process, Signal};
 use tokio::time::sleep;
 
 #[global_allocator]

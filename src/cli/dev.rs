@@ -16,7 +16,7 @@ use super::signals::Stop;
 use super::wait::{self, Goal};
 use super::{node, routes};
 use crate::client::{Client, LoadOptions, NewSegment};
-use crate::rig::{self, Port, Process, Signal};
+use crate::testbed::{self, Port, Process, Signal};
 
 const SAMPLE: &str = "books";
 const SAMPLE_CHANNELS: u32 = 6;
@@ -66,7 +66,7 @@ pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
     let client = Client::new(&addresses)?.with_timeout(global.timeout());
     tokio::select! {
         () = stop.requested() => return Ok(()),
-        ended = first_to_end(&children, &[]) => bail!("{} did not start: {}", ended.id, rig::last_words(&ended.log)),
+        ended = first_to_end(&children, &[]) => bail!("{} did not start: {}", ended.id, testbed::last_words(&ended.log)),
         ready = prepare(&client, args.workers, global) => ready?,
     }
     introduce(&client, &children, dir, global).await?;
@@ -129,7 +129,7 @@ fn start(args: &Args, addresses: &[String], dir: &Path) -> Result<Vec<Child>> {
     let spawn = |id: &str, address: Option<&String>, words: &[&str]| -> Result<Child> {
         let log = dir.join(format!("{id}.log"));
         let file = File::options().create(true).append(true).open(&log)?;
-        let mut command = rig::ourselves()?;
+        let mut command = testbed::ourselves()?;
         command.args(words).args(["--id", id]).current_dir(dir);
         command.stdout(file.try_clone()?).stderr(file);
         let process = Process::spawn(&mut command)?;

@@ -143,7 +143,7 @@ async fn a_member_restarts_at_once_on_its_directory_and_port_and_leaks_nothing()
     };
     let (dir, port) = (
         tempfile::tempdir().unwrap(),
-        shardwright::rig::Port::reserve().unwrap(),
+        shardwright::testbed::Port::reserve().unwrap(),
     );
     let mut early = (0, 0);
     for round in 1..=100 {

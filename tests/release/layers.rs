@@ -28,7 +28,7 @@ const HOST: &[&str] = &["process::exit", "tokio::signal", "tracing_subscriber"];
 const LAYERS: &[(&str, &[&str])] = &[
     ("cli", &["openraft", "sled"]),
     ("chaos", &["openraft", "sled"]),
-    ("rig", &[]),
+    ("testbed", &[]),
     ("member", HOST),
     ("api", HOST),
     ("leader", HOST),

@@ -5,7 +5,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use shardwright::member::{Member, MemberOptions};
-use shardwright::rig::shielded;
+use shardwright::testbed::shielded;
 use tempfile::TempDir;
 
 const V1: &str = "tests/release/v1";

@@ -15,7 +15,7 @@ use super::stage::{Binary, Claim, SNAPSHOT_ENTRIES};
 use super::together::together;
 use super::upgrade;
 use crate::ErrorKind;
-use crate::rig::{ANY, Flow, Rule, Signal};
+use crate::testbed::{ANY, Flow, Rule, Signal};
 
 /// A worker that wakes must get to tell what it has lost, before another fault ends it.
 const TIME_TO_WAKE: Duration = Duration::from_secs(2);

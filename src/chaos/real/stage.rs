@@ -17,7 +17,7 @@ use super::Options;
 use super::record::{Recorder, Start};
 use super::run::PATIENCE;
 use crate::chaos::history::{self, Event};
-use crate::rig::{self, Network, Port, Process, Signal};
+use crate::testbed::{self, Network, Port, Process, Signal};
 
 /// Few, so that members that are away for some seconds need a snapshot.
 pub(super) const SNAPSHOT_ENTRIES: u64 = 200;
@@ -154,8 +154,8 @@ impl Stage {
 
     fn program(&self, name: &str) -> Result<Command> {
         Ok(match (self.binary(name), &self.old_binary) {
-            (Binary::Old, Some(path)) => rig::shielded(Command::new(path)),
-            _ => rig::ourselves()?,
+            (Binary::Old, Some(path)) => testbed::shielded(Command::new(path)),
+            _ => testbed::ourselves()?,
         })
     }
 
@@ -211,7 +211,7 @@ impl Stage {
     fn worker(&self, id: &str) -> Result<Command> {
         let mut command;
         if let Some(line) = &self.worker_command {
-            command = rig::shielded(Command::new("/bin/sh"));
+            command = testbed::shielded(Command::new("/bin/sh"));
             command.args(["-c", line]).env("SHARDWRIGHT_NODE", id);
         } else {
             command = self.program(id)?;
@@ -274,7 +274,7 @@ impl Stage {
         let ended: Vec<_> = self.running.lock().extract_if(.., has_ended).collect();
         for (name, process) in ended {
             let run = self.latest(&name);
-            let why = rig::last_words(&self.file(&run, "log"));
+            let why = testbed::last_words(&self.file(&run, "log"));
             self.recorder
                 .mishap(format!("{run} ended by itself: {why}"));
             self.bury(run, process);

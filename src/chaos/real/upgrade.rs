@@ -11,7 +11,7 @@ use super::run::{PATIENCE, Scene};
 use super::stage::{Binary, Claim, Stage};
 use super::workload::digests;
 use crate::model::view::Upgraded;
-use crate::rig::Signal;
+use crate::testbed::Signal;
 
 const RETRY_EVERY: Duration = Duration::from_millis(100);
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use serde_json::Value;
-use shardwright::rig::{Network, Port};
+use shardwright::testbed::{Network, Port};
 use tempfile::TempDir;
 
 use super::processes::Entry;

@@ -6,7 +6,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
-use shardwright::rig::{Exit, Process, shielded};
+use shardwright::testbed::{Exit, Process, shielded};
 
 use super::PATIENCE;
 

@@ -22,5 +22,5 @@ pub use command::{Outcome, Words, attempt, shardwright};
 pub use event::{Event, now_ms};
 pub use placement::{column, count, row, rows};
 pub use releases::{Build, release_1};
-pub use shardwright::rig::{ANY, Exit, Flow, Port, Signal};
+pub use shardwright::testbed::{ANY, Exit, Flow, Port, Signal};
 pub use wait::{PATIENCE, eventually, throughout, until};

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::path::PathBuf;
 use std::process::Command;
 
-use shardwright::rig::{Exit, Process, Signal};
+use shardwright::testbed::{Exit, Process, Signal};
 
 use super::{Cluster, Event, Words, eventually};
 

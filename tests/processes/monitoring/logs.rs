@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 
-use shardwright::rig::Process;
+use shardwright::testbed::Process;
 
 use super::metrics::scrape;
 use crate::caller::Caller;

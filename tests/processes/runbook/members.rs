@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use serde_json::json;
-use shardwright::rig::Signal;
+use shardwright::testbed::Signal;
 
 use super::{Writers, copy, gives_up, is_ready, serve_books, until_ready, wipe};
 use crate::harness::{Cluster, Exit, column, until};

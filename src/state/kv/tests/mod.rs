@@ -132,43 +132,46 @@ fn random_command(rng: &mut StdRng, revision: Revision) -> Command {
 fn history_watches_and_records_agree_with_what_was_read_at_the_time() {
     for seed in 0..4 {
         let mut rng = StdRng::seed_from_u64(seed);
-        let mut rig = Rig::with(1 << 20, [0, 5, 100, 400][seed as usize]);
-        rig.v1 = seed % 2 == 0;
+        let mut testbed = Rig::with(1 << 20, [0, 5, 100, 400][seed as usize]);
+        testbed.v1 = seed % 2 == 0;
         let mut seen = BTreeMap::from([(1, Vec::new())]);
         let mut records = BTreeMap::new();
         for step in 0..1500 {
-            let before = rig.store.clone();
-            rig.run(random_command(&mut rng, before.revision()));
-            seen.insert(rig.store.revision(), rig.get(Get::prefix("")).unwrap());
-            rig.save(&before, &mut records);
+            let before = testbed.store.clone();
+            testbed.run(random_command(&mut rng, before.revision()));
+            seen.insert(
+                testbed.store.revision(),
+                testbed.get(Get::prefix("")).unwrap(),
+            );
+            testbed.save(&before, &mut records);
 
-            let at = rng.random_range(1..=rig.store.revision());
-            let expected = if at < rig.store.compacted() {
+            let at = rng.random_range(1..=testbed.store.revision());
+            let expected = if at < testbed.store.compacted() {
                 Err(Refusal::Compacted)
             } else {
                 Ok(seen[&at].clone())
             };
             assert_eq!(
-                rig.get(Get::prefix("").at(at)),
+                testbed.get(Get::prefix("").at(at)),
                 expected,
                 "seed {seed}, step {step}"
             );
             if step % 25 == 0 {
-                check_events(&rig, &seen, at.max(2));
-                check_records(&rig.store, &records);
+                check_events(&testbed, &seen, at.max(2));
+                check_records(&testbed.store, &records);
             }
         }
         assert!(
-            rig.store.clock.swept.revision > 0,
+            testbed.store.clock.swept.revision > 0,
             "seed {seed} never swept"
         );
     }
 }
 
 /// Replaying the events from `from` on the entries before it gives the newest entries.
-fn check_events(rig: &Rig, seen: &BTreeMap<Revision, Vec<Entry>>, from: Revision) {
-    let Ok(events) = rig.events(from) else {
-        return assert!(from < rig.store.compacted());
+fn check_events(testbed: &Rig, seen: &BTreeMap<Revision, Vec<Entry>>, from: Revision) {
+    let Ok(events) = testbed.events(from) else {
+        return assert!(from < testbed.store.compacted());
     };
     let mut entries: BTreeMap<_, _> = seen[&(from - 1)]
         .iter()
@@ -186,7 +189,7 @@ fn check_events(rig: &Rig, seen: &BTreeMap<Revision, Vec<Entry>>, from: Revision
     }
     assert_eq!(
         Vec::from_iter(entries.into_values()),
-        seen[&rig.store.revision()]
+        seen[&testbed.store.revision()]
     );
 }
 
@@ -205,13 +208,13 @@ fn check_records(store: &Store, records: &BTreeMap<Vec<u8>, Vec<u8>>) {
 
 #[test]
 fn a_full_store_refuses_growth_and_takes_writes_again_after_a_delete() {
-    let mut rig = Rig::with(3000, 0);
-    rig.put("a", [0; 1000]);
-    rig.put("b", [0; 1000]);
+    let mut testbed = Rig::with(3000, 0);
+    testbed.put("a", [0; 1000]);
+    testbed.put("b", [0; 1000]);
     let full = Reply::Refused(Refusal::NoSpace);
-    assert_eq!(rig.put("c", [0; 1000]), full);
+    assert_eq!(testbed.put("c", [0; 1000]), full);
     assert_eq!(
-        rig.run(Command::Txn(
+        testbed.run(Command::Txn(
             Txn::new()
                 .then(Put::new("c", ""))
                 .then(Put::new("d", [0; 1000]))
@@ -219,83 +222,87 @@ fn a_full_store_refuses_growth_and_takes_writes_again_after_a_delete() {
         full
     );
 
-    rig.settings.kv_quota = 1;
+    testbed.settings.kv_quota = 1;
     assert!(
-        matches!(rig.put("a", [1; 1000]), Reply::Put(_)),
+        matches!(testbed.put("a", [1; 1000]), Reply::Put(_)),
         "it does not grow"
     );
     assert!(matches!(
-        rig.run(Command::Delete(Delete::new("a"))),
+        testbed.run(Command::Delete(Delete::new("a"))),
         Reply::Delete(_)
     ));
-    rig.settings.kv_quota = 3000;
-    assert!(matches!(rig.put("c", [0; 1000]), Reply::Put(_)));
+    testbed.settings.kv_quota = 3000;
+    assert!(matches!(testbed.put("c", [0; 1000]), Reply::Put(_)));
 }
 
 #[test]
 fn history_levels_off_by_count_and_by_bytes() {
-    let mut rig = Rig::with(1 << 20, 500);
+    let mut testbed = Rig::with(1 << 20, 500);
     for round in 0..3000 {
-        rig.put(&format!("k{round}"), "v");
-        rig.run(Command::Delete(Delete::new(format!("k{round}"))));
+        testbed.put(&format!("k{round}"), "v");
+        testbed.run(Command::Delete(Delete::new(format!("k{round}"))));
         assert!(
-            rig.store.log.len() < 600 && rig.store.newest.summary(index::ALL_KEYS).versions < 300
+            testbed.store.log.len() < 600
+                && testbed.store.newest.summary(index::ALL_KEYS).versions < 300
         );
-        assert!(rig.store.compacted() <= (rig.store.revision() - 500).max(0));
+        assert!(testbed.store.compacted() <= (testbed.store.revision() - 500).max(0));
     }
-    rig.settings.kv_history = 0;
+    testbed.settings.kv_history = 0;
     for _ in 0..80 {
-        rig.put("big", vec![0; 512 << 10]);
-        assert!(rig.store.history_bytes() <= 17 << 20);
+        testbed.put("big", vec![0; 512 << 10]);
+        assert!(testbed.store.history_bytes() <= 17 << 20);
     }
-    assert_eq!(rig.events(6000), Err(Refusal::Compacted));
+    assert_eq!(testbed.events(6000), Err(Refusal::Compacted));
 }
 
 #[test]
 fn a_large_compaction_is_freed_in_bounded_steps() {
-    let mut rig = Rig::with(1 << 30, 0);
+    let mut testbed = Rig::with(1 << 30, 0);
     for _ in 0..20_000 {
-        rig.put("k", "v");
+        testbed.put("k", "v");
     }
-    rig.run(Command::Compact(rig.store.revision()));
-    assert_eq!(rig.get(Get::new("k").at(20_000)), Err(Refusal::Compacted));
+    testbed.run(Command::Compact(testbed.store.revision()));
+    assert_eq!(
+        testbed.get(Get::new("k").at(20_000)),
+        Err(Refusal::Compacted)
+    );
     let mut sweeps = 0;
-    while rig.store.needs_sweep(&rig.settings) {
-        rig.run(Command::Sweep);
+    while testbed.store.needs_sweep(&testbed.settings) {
+        testbed.run(Command::Sweep);
         sweeps += 1;
     }
     assert!(
-        sweeps >= 4 && rig.store.log.len() < 400,
+        sweeps >= 4 && testbed.store.log.len() < 400,
         "{sweeps} sweeps left {}",
-        rig.store.log.len()
+        testbed.store.log.len()
     );
 }
 
 #[test]
 fn a_watch_that_keeps_up_survives_a_compaction_in_the_same_batch() {
-    let mut rig = Rig::default();
-    rig.put("a", "1");
-    rig.run(Command::Delete(Delete::new("a")));
-    rig.put("b", "2");
-    rig.run(Command::Compact(4));
-    assert_eq!(rig.events(2).unwrap().len(), 3);
+    let mut testbed = Rig::default();
+    testbed.put("a", "1");
+    testbed.run(Command::Delete(Delete::new("a")));
+    testbed.put("b", "2");
+    testbed.run(Command::Compact(4));
+    assert_eq!(testbed.events(2).unwrap().len(), 3);
 }
 
 #[test]
 fn an_expiry_is_void_in_another_term_and_for_another_grant() {
-    let mut rig = Rig::default();
-    let id = rig.grant(7);
-    rig.run(Command::Revoke(id));
-    rig.grant(7);
-    rig.run(Command::Put(Put::new("k", "v").lease(id)));
+    let mut testbed = Rig::default();
+    let id = testbed.grant(7);
+    testbed.run(Command::Revoke(id));
+    testbed.grant(7);
+    testbed.run(Command::Put(Put::new("k", "v").lease(id)));
     for (term, granted_at, left) in [(1, 1, 1), (2, 3, 1), (1, 3, 0)] {
-        rig.run(Command::Expire {
+        testbed.run(Command::Expire {
             term,
             leases: vec![Expiry { id, granted_at }],
         });
-        assert_eq!(rig.get(Get::new("k")).unwrap().len(), left);
+        assert_eq!(testbed.get(Get::new("k")).unwrap().len(), left);
     }
-    assert_eq!(rig.store.live_bytes(), 0);
+    assert_eq!(testbed.store.live_bytes(), 0);
 }
 
 #[test]
@@ -315,19 +322,19 @@ fn a_transaction_under_a_token_that_no_owner_holds_runs_neither_branch() {
 
 #[test]
 fn after_a_jump_no_earlier_revision_is_readable_or_used_again() {
-    let mut rig = Rig::default();
-    rig.put("k", "v");
-    rig.store.jump(1000);
-    assert_eq!(rig.get(Get::new("k").at(500)), Err(Refusal::Compacted));
-    assert_eq!(rig.get(Get::new("k")).unwrap()[0].mod_revision, 2);
+    let mut testbed = Rig::default();
+    testbed.put("k", "v");
+    testbed.store.jump(1000);
+    assert_eq!(testbed.get(Get::new("k").at(500)), Err(Refusal::Compacted));
+    assert_eq!(testbed.get(Get::new("k")).unwrap()[0].mod_revision, 2);
     assert_eq!(
-        rig.put("k", "w"),
+        testbed.put("k", "w"),
         Reply::Put(Written {
             revision: 1003,
             previous: None
         })
     );
-    rig.store.jump(u64::MAX);
-    rig.store.jump(u64::MAX);
-    assert!(matches!(rig.put("k", "x"), Reply::Put(written) if written.revision > 1003));
+    testbed.store.jump(u64::MAX);
+    testbed.store.jump(u64::MAX);
+    assert!(matches!(testbed.put("k", "x"), Reply::Put(written) if written.revision > 1003));
 }

@@ -129,7 +129,7 @@ fn deleting_in_steps_cannot_be_told_from_deleting_at_once() {
     for seed in 0..30 {
         let rng = &mut StdRng::seed_from_u64(seed);
         let quota = [1 << 20, 9000][seed as usize % 2];
-        let mut rig = Rig::with(quota, 0);
+        let mut testbed = Rig::with(quota, 0);
         let mut model = Rig {
             v1: true,
             ..Rig::with(quota, 0)
@@ -148,19 +148,19 @@ fn deleting_in_steps_cannot_be_told_from_deleting_at_once() {
         let mut expected = [const { Vec::new() }; 3];
         let mut records = BTreeMap::new();
         for round in 0..500 {
-            let before = rig.store.clone();
+            let before = testbed.store.clone();
             if round == 0 || rng.random_ratio(1, 4) {
-                rig.run(step.clone());
+                testbed.run(step.clone());
                 model.index += 1;
             }
             let command = command(rng, &model.store, round % 50 < 35);
-            let reply = rig.run(command.clone());
+            let reply = testbed.run(command.clone());
             assert_eq!(
                 reply,
                 model.run(command.clone()),
                 "seed {seed}: {command:?}"
             );
-            let (store, reference) = (&rig.store, &model.store);
+            let (store, reference) = (&testbed.store, &model.store);
             assert_eq!(store.live_bytes(), reference.live_bytes(), "seed {seed}");
             let (get, id) = (get(rng, store.revision()), lease(rng));
             let read = |store: &Store| {
@@ -184,16 +184,16 @@ fn deleting_in_steps_cannot_be_told_from_deleting_at_once() {
                     follower.cursor.is_inside_revision() && store.keys_to_tear_down() > 0,
                 );
             }
-            rig.save(&before, &mut records);
+            testbed.save(&before, &mut records);
             if round % 7 == 0 && store.keys_to_tear_down() > 0 {
                 check_records(store, &records);
                 // As after a restart, with trees of another shape.
-                rig.store = Store::default();
+                testbed.store = Store::default();
                 records
                     .iter()
-                    .for_each(|(key, value)| assert_eq!(rig.store.load(key, value), Ok(true)));
+                    .for_each(|(key, value)| assert_eq!(testbed.store.load(key, value), Ok(true)));
             }
-            let pending = &rig.store.pending;
+            let pending = &testbed.store.pending;
             overlapping += usize::from(
                 pending.leases().len() > 0 && pending.deletions.len() > pending.leases().len(),
             );
@@ -201,7 +201,7 @@ fn deleting_in_steps_cannot_be_told_from_deleting_at_once() {
             full += usize::from(reply == Reply::Refused(Refusal::NoSpace));
         }
         for (follower, expected) in followers.iter_mut().zip(expected) {
-            while follower.read(&rig.store) {}
+            while follower.read(&testbed.store) {}
             assert_eq!(
                 follower.events, expected,
                 "seed {seed}: {:?}",
@@ -209,15 +209,17 @@ fn deleting_in_steps_cannot_be_told_from_deleting_at_once() {
             );
         }
         // A restore in the middle of a teardown, for some seeds.
-        for rig in [&mut rig, &mut model] {
-            rig.store.jump(seed % 3 * 1000);
-            rig.run(Command::Sweep);
-            while rig.store.needs_sweep(&rig.settings) || rig.store.keys_to_tear_down() > 0 {
-                rig.run(Command::Sweep);
+        for testbed in [&mut testbed, &mut model] {
+            testbed.store.jump(seed % 3 * 1000);
+            testbed.run(Command::Sweep);
+            while testbed.store.needs_sweep(&testbed.settings)
+                || testbed.store.keys_to_tear_down() > 0
+            {
+                testbed.run(Command::Sweep);
             }
         }
-        rig.run(Command::Step { keys: STEP_KEYS });
-        assert_eq!(rig.store, model.store, "seed {seed}");
+        testbed.run(Command::Step { keys: STEP_KEYS });
+        assert_eq!(testbed.store, model.store, "seed {seed}");
     }
     let met = [overlapping, rewritten, inside, full];
     assert!(met.iter().all(|times| *times > 20), "{met:?}");
@@ -268,16 +270,16 @@ fn the_index_agrees_with_a_plain_map() {
 
 /// A store whose `count` keys all have lease 1.
 fn filled(count: usize) -> (Rig, LeaseId) {
-    let mut rig = Rig::with(1 << 30, 0);
-    let lease = rig.grant(1);
+    let mut testbed = Rig::with(1 << 30, 0);
+    let lease = testbed.grant(1);
     let mut budget = Budget::FULL;
-    let mut writer = write::Writer::new(&mut rig.store, &mut budget);
+    let mut writer = write::Writer::new(&mut testbed.store, &mut budget);
     for n in 0..count {
         writer
             .put(&Put::new(format!("k/{n:06}"), "").lease(lease), u64::MAX)
             .unwrap();
     }
-    (rig, lease)
+    (testbed, lease)
 }
 
 #[test]
@@ -298,33 +300,33 @@ fn no_command_of_a_large_deletion_changes_more_than_a_step_of_records() {
         expire,
         parts,
     ] {
-        let mut rig = Rig {
+        let mut testbed = Rig {
             store: start.store.clone(),
             ..Rig::with(1 << 30, 0)
         };
         let mut command = first;
         loop {
-            let (before, mut changed) = (rig.store.clone(), 0);
-            rig.run(command);
-            rig.store.changes_since(&before, &mut |_| changed += 1);
+            let (before, mut changed) = (testbed.store.clone(), 0);
+            testbed.run(command);
+            testbed.store.changes_since(&before, &mut |_| changed += 1);
             assert!(changed <= 4 * STEP_KEYS, "{changed}");
             assert_eq!(
-                (rig.store.revision(), rig.get(Get::prefix(""))),
+                (testbed.store.revision(), testbed.get(Get::prefix(""))),
                 (3, Ok(Vec::new()))
             );
-            if rig.store.keys_to_tear_down() == 0 {
+            if testbed.store.keys_to_tear_down() == 0 {
                 break;
             }
             command = Command::Step { keys: STEP_KEYS };
         }
-        assert_eq!(rig.events(3).unwrap().len(), 5000);
+        assert_eq!(testbed.events(3).unwrap().len(), 5000);
     }
 }
 
 #[test]
 fn a_write_may_count_and_probe_any_range_but_not_read_all_of_it() {
     let keys = limits::WRITE_READ_KEYS + 1;
-    let (mut rig, lease) = filled(keys);
+    let (mut testbed, lease) = filled(keys);
     let all = KeyRange::all;
     let write = |txn: Txn| Command::Txn(txn.then(Put::new("other", "")));
     let scans = write(Txn::new().when(Condition::leased(KeyRange::prefix("k/"), lease)));
@@ -333,45 +335,51 @@ fn a_write_may_count_and_probe_any_range_but_not_read_all_of_it() {
         write(Txn::new().then(Get::new(all()).keys_only())),
         Command::Delete(Delete::new(all()).with_previous()),
     ] {
-        assert_eq!(rig.run(command), Reply::Refused(Refusal::WriteReadsTooMuch));
+        assert_eq!(
+            testbed.run(command),
+            Reply::Refused(Refusal::WriteReadsTooMuch)
+        );
     }
     let cheap = Txn::new()
         .when(Condition::exists(all()))
         .when(Condition::mod_revision(all(), Comparison::Less, 3))
         .then(Get::new(all()).limit(1));
-    let Reply::Txn(result) = rig.run(write(cheap)) else {
+    let Reply::Txn(result) = testbed.run(write(cheap)) else {
         panic!("refused")
     };
     assert!(
         matches!(&result.results[0], OpResult::Get(page) if page.count == keys as u64 && page.more)
     );
 
-    rig.v1 = true;
-    assert!(matches!(rig.run(scans), Reply::Txn(result) if result.succeeded));
+    testbed.v1 = true;
+    assert!(matches!(testbed.run(scans), Reply::Txn(result) if result.succeeded));
     // Version 1 charges for a whole range, however little of it is needed.
     let counts =
         |times| (0..times).fold(Txn::new(), |txn, _| txn.then(Get::new(all()).count_only()));
-    assert!(matches!(rig.run(write(counts(9))), Reply::Txn(_)));
+    assert!(matches!(testbed.run(write(counts(9))), Reply::Txn(_)));
     assert_eq!(
-        rig.run(write(counts(10))),
+        testbed.run(write(counts(10))),
         Reply::Refused(Refusal::TooManyKeysRead)
     );
 
-    rig.v1 = false;
-    rig.run(Command::Revoke(lease));
+    testbed.v1 = false;
+    testbed.run(Command::Revoke(lease));
     let absent = write(Txn::new().when(Condition::absent(KeyRange::prefix("k/"))));
-    assert!(matches!(rig.run(absent), Reply::Txn(result) if result.succeeded));
+    assert!(matches!(testbed.run(absent), Reply::Txn(result) if result.succeeded));
 }
 
 #[test]
 fn the_keys_of_a_lease_are_measured_before_they_are_listed() {
-    let (rig, lease) = filled(3000);
-    let keys = rig.store.lease_keys(lease, &mut { Budget::FULL }).unwrap();
+    let (testbed, lease) = filled(3000);
+    let keys = testbed
+        .store
+        .lease_keys(lease, &mut { Budget::FULL })
+        .unwrap();
     let built: usize = keys
         .iter()
         .map(|key| 2 * key.len() + size_of_val(key))
         .sum();
-    let measure = |mut budget: Budget| rig.store.lease_keys_bytes(lease, &mut budget);
+    let measure = |mut budget: Budget| testbed.store.lease_keys_bytes(lease, &mut budget);
     assert!((built..=2 * built).contains(&measure(Budget::FULL).unwrap()));
     assert_eq!(measure(Budget::BRIEF), Err(Refusal::TooManyKeysRead));
 }
