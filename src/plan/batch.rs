@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use super::agenda::{Intent, Lanes};
 use super::balance::{self, Effort, Family, Hold};
-use super::outlook::Outlook;
+use super::planner_state::PlannerState;
 use super::roster::Pool;
 use super::spread::{Entry, Need, Spread};
 use crate::state::placement::{CollectionId, NodeId, NodeSet, Reason};
@@ -15,7 +15,7 @@ const NO_NODE: u32 = u32::MAX;
 
 /// Brings the agenda, and each entry's `intent`, up to date. Returns whether any changed.
 pub(super) fn decide(
-    outlook: &mut Outlook,
+    planner_state: &mut PlannerState,
     lanes: &mut Lanes,
     pool: &Pool,
     spreads: &mut [Spread],
@@ -25,7 +25,7 @@ pub(super) fn decide(
     for spread in spreads.iter_mut() {
         for entry in &mut spread.entries {
             let intent = standing_intent(entry, &spread.open);
-            changed |= record(outlook, lanes, spread.collection, entry, intent);
+            changed |= record(planner_state, lanes, spread.collection, entry, intent);
         }
     }
     let mut solved: Vec<_> = spreads
@@ -37,7 +37,7 @@ pub(super) fn decide(
         return changed;
     }
 
-    let mut problem = Problem::new(outlook, pool, &solved);
+    let mut problem = Problem::new(planner_state, pool, &solved);
     let (mut families, members): (Vec<_>, Vec<_>) = solved
         .iter()
         .map(|spread| problem.family(spread, effort))
@@ -66,7 +66,7 @@ pub(super) fn decide(
                 .map(|at| problem.ids[at as usize])
                 .filter(|&node| Some(node) != entry.target);
             let intent = node.map(|node| intent(entry, node, reason));
-            changed |= record(outlook, lanes, spread.collection, entry, intent);
+            changed |= record(planner_state, lanes, spread.collection, entry, intent);
         }
     }
     changed
@@ -103,7 +103,7 @@ fn standing_intent(entry: &Entry, open: &NodeSet) -> Option<Intent> {
 }
 
 fn record(
-    outlook: &mut Outlook,
+    planner_state: &mut PlannerState,
     lanes: &mut Lanes,
     collection: CollectionId,
     entry: &mut Entry,
@@ -111,7 +111,9 @@ fn record(
 ) -> bool {
     let changed = entry.intent != intent;
     if changed {
-        outlook.agenda.set(lanes, collection, entry.item, intent);
+        planner_state
+            .agenda
+            .set(lanes, collection, entry.item, intent);
         entry.intent = intent;
     }
     changed
@@ -155,24 +157,24 @@ struct Problem {
 }
 
 impl Problem {
-    fn new(outlook: &Outlook, pool: &Pool, spreads: &[&mut Spread]) -> Self {
-        let open = outlook.open_among(outlook.roster.members(pool));
+    fn new(planner_state: &PlannerState, pool: &Pool, spreads: &[&mut Spread]) -> Self {
+        let open = planner_state.open_among(planner_state.roster.members(pool));
         let ids: Vec<_> = spreads
             .iter()
             .fold(open, |all, spread| all.union(&spread.open))
             .iter()
             .collect();
-        let mut indexes = vec![NO_NODE; outlook.roster.width()];
+        let mut indexes = vec![NO_NODE; planner_state.roster.width()];
         let nodes = (0..).zip(&ids).map(|(index, &id)| {
             indexes[id.0 as usize] = index;
             balance::Node {
-                capacity: outlook.roster.capacity(id),
-                background: outlook.weight(pool, id),
-                room: outlook.room(id),
+                capacity: planner_state.roster.capacity(id),
+                background: planner_state.weight(pool, id),
+                room: planner_state.room(id),
             }
         });
         Self {
-            rule: outlook.rule(pool),
+            rule: planner_state.rule(pool),
             nodes: nodes.collect(),
             ids,
             indexes,

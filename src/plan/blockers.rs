@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::agenda::Intent;
 use super::check;
-use super::outlook::Outlook;
+use super::planner_state::PlannerState;
 use super::roster::Pool;
 use super::spread::{Entry, Need, Spread};
 use crate::model::{Checker, CollectionName, Error, Kind};
@@ -16,7 +16,7 @@ const MAX_SENTENCES: usize = 20;
 const EXAMPLES: usize = 3;
 const NAMES_LISTED: usize = 5;
 
-impl Outlook {
+impl PlannerState {
     /// Plain sentences; none means settled. A balancing move in back-off is not due.
     pub(crate) fn blockers(
         &self,

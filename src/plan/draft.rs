@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::outlook::Work;
+use super::planner_state::Work;
 use crate::state::Placement;
 use crate::state::placement::{ClusterStep, CollectionId, CollectionPlan, Decision, Step};
 

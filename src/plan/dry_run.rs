@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use imbl::OrdMap;
 
-use super::{Observations, Outlook, Planner};
+use super::{Observations, Planner, PlannerState};
 use crate::model::{CollectionName, Kind, Name, ReplicaId};
 use crate::state::Placement;
 use crate::state::placement::{Collection, Fact, Phase, Reported, Slot};
@@ -45,7 +45,7 @@ pub(crate) fn dry_run(before: &Placement, after: &Placement, wall_ms: u64) -> Dr
     }
 }
 
-fn undone(before: &Outlook, after: &Outlook) -> Vec<String> {
+fn undone(before: &PlannerState, after: &PlannerState) -> Vec<String> {
     let waiting: BTreeSet<_> = after.restless().collect();
     let waiting = waiting
         .into_iter()
@@ -100,7 +100,7 @@ fn holder(placement: &Placement, slot: Option<&Slot>) -> Option<Name> {
     Some(placement.node(slot?.target()?.node)?.name().clone())
 }
 
-fn at_rest(placement: &Placement, wall_ms: u64) -> Outlook {
+fn at_rest(placement: &Placement, wall_ms: u64) -> PlannerState {
     let mut placement = placement.clone();
     // Time is skipped in here, which must not end a pause.
     if let Some(pause) = &mut placement.meta.balance_paused {
@@ -136,7 +136,7 @@ fn at_rest(placement: &Placement, wall_ms: u64) -> Outlook {
             (None, None) => break,
         }
     }
-    planner.outlook()
+    planner.planner_state()
 }
 
 /// What perfect nodes would report of the assignments that have changed since `old`.

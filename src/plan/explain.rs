@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::balance::{Band, Hold};
 use super::blockers::rounded;
 use super::check;
-use super::outlook::Outlook;
+use super::planner_state::PlannerState;
 use super::roster::Pool;
 use super::spread::{Entry, Need, Spread};
 use crate::model::{CollectionName, Error, Kind, Name};
@@ -22,7 +22,7 @@ pub(crate) enum Subject {
     Node(Name),
 }
 
-impl Outlook {
+impl PlannerState {
     /// Plain sentences.
     pub(crate) fn explain(&self, subject: &Subject) -> Result<Vec<String>, Error> {
         let placement = &self.placement;

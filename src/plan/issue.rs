@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use super::agenda::{Intent, Priority};
 use super::draft::Turn;
-use super::outlook::{Outlook, Work};
 use super::planner::Planner;
+use super::planner_state::{PlannerState, Work};
 use super::roster::Pool;
 use crate::state::placement::{CollectionId, Item, NodeId, Phase, Step};
 
@@ -32,23 +32,23 @@ enum Readiness {
 
 impl Planner {
     pub(super) fn issue(&mut self, turn: &mut Turn) {
-        let outlook = &self.outlook;
+        let planner_state = &self.planner_state;
         let mut allowances = BTreeMap::new();
         let (mut busy, mut void) = (Vec::new(), Vec::new());
         for (priority, node, queue) in self.lanes.iter() {
             let held = match priority {
-                Priority::Balance => kinds_not_balanced(outlook, node),
+                Priority::Balance => kinds_not_balanced(planner_state, node),
                 _ => Work::NONE,
             };
-            if outlook.out_of_touch.contains(node)
-                || outlook.placement.meta.window_open
-                || (priority == Priority::Balance && !outlook.balancing_is_on())
+            if planner_state.out_of_touch.contains(node)
+                || planner_state.placement.meta.window_open
+                || (priority == Priority::Balance && !planner_state.balancing_is_on())
             {
                 continue;
             }
             let left = allowances
                 .entry(node)
-                .or_insert_with(|| allowance(outlook, node));
+                .or_insert_with(|| allowance(planner_state, node));
             let kept = match priority {
                 Priority::LostOwner => 0,
                 _ => left.reserved,
@@ -59,10 +59,10 @@ impl Planner {
                 }
                 let work = Work::on(item.kind());
                 let waits = held.has(work) || turn.awaits(id, Work::REPLICAS | work);
-                let Some(intent) = outlook.agenda.get(id, item).filter(|_| !waits) else {
+                let Some(intent) = planner_state.agenda.get(id, item).filter(|_| !waits) else {
                     continue;
                 };
-                match readiness(outlook, id, item, intent) {
+                match readiness(planner_state, id, item, intent) {
                     Readiness::Ready(rows) if rows <= left.rows => {
                         (left.loads, left.rows) = (left.loads - 1, left.rows - rows);
                         turn.draft.add(
@@ -84,25 +84,31 @@ impl Planner {
             self.lanes.leave(id, item, intent);
         }
         for (id, item) in void {
-            self.outlook.agenda.set(&mut self.lanes, id, item, None);
-            self.outlook.wake(id, Work::on(item.kind()));
+            self.planner_state
+                .agenda
+                .set(&mut self.lanes, id, item, None);
+            self.planner_state.wake(id, Work::on(item.kind()));
         }
     }
 }
 
 /// The kinds of item that the balancer may not move to `node` now.
-fn kinds_not_balanced(outlook: &Outlook, node: NodeId) -> Work {
-    let pools = outlook.roster.node(node).into_iter().flat_map(Pool::of);
+fn kinds_not_balanced(planner_state: &PlannerState, node: NodeId) -> Work {
+    let pools = planner_state
+        .roster
+        .node(node)
+        .into_iter()
+        .flat_map(Pool::of);
     pools
-        .filter(|pool| !outlook.may_balance(pool))
+        .filter(|pool| !planner_state.may_balance(pool))
         .fold(Work::NONE, |kinds, pool| kinds | Work::on(pool.kind()))
 }
 
-fn allowance(outlook: &Outlook, node: NodeId) -> Allowance {
-    let totals = outlook.placement.totals(node);
-    let spec = outlook.roster.node(node).map(|node| &node.spec);
+fn allowance(planner_state: &PlannerState, node: NodeId) -> Allowance {
+    let totals = planner_state.placement.totals(node);
+    let spec = planner_state.roster.node(node).map(|node| &node.spec);
     let max_rows = spec.and_then(|spec| spec.max_rows);
-    let max_loads = u64::from(outlook.placement.meta.settings.max_loads_per_node);
+    let max_loads = u64::from(planner_state.placement.meta.settings.max_loads_per_node);
     Allowance {
         loads: max_loads.saturating_sub(totals.loading),
         reserved: spec
@@ -112,11 +118,16 @@ fn allowance(outlook: &Outlook, node: NodeId) -> Allowance {
     }
 }
 
-fn readiness(outlook: &Outlook, id: CollectionId, item: Item, intent: Intent) -> Readiness {
-    let placement = &outlook.placement;
+fn readiness(
+    planner_state: &PlannerState,
+    id: CollectionId,
+    item: Item,
+    intent: Intent,
+) -> Readiness {
+    let placement = &planner_state.placement;
     let parties = placement
         .collection(id)
-        .zip(outlook.roster.node(intent.node));
+        .zip(planner_state.roster.node(intent.node));
     let Some((collection, _)) =
         parties.filter(|(collection, node)| placement.may_hold(collection, item, node))
     else {

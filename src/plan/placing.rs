@@ -8,8 +8,8 @@ use super::batch;
 use super::check;
 use super::check::node::Stuck;
 use super::draft::Turn;
-use super::outlook::Work;
 use super::planner::Planner;
+use super::planner_state::Work;
 use super::roster::Pool;
 use super::spread::{Entry, Need, Spread};
 use crate::model::{Checker, Kind};
@@ -25,8 +25,8 @@ type Waiting = BTreeMap<(CollectionId, Kind), Vec<Stuck>>;
 
 impl Planner {
     pub(super) fn check_collections(&mut self, turn: &mut Turn, seen: &Observations) {
-        let placement = self.outlook.placement.clone();
-        while !turn.is_over() && !self.outlook.due.is_empty() {
+        let placement = self.planner_state.placement.clone();
+        while !turn.is_over() && !self.planner_state.due.is_empty() {
             let recovering = !self.urgent.is_empty();
             let mut batch = self.next_batch(&placement, turn);
             for (collection, work) in &mut batch {
@@ -52,7 +52,7 @@ impl Planner {
             for (collection, work) in batch {
                 self.note_waiting(collection, work, &waiting, turn);
             }
-            if recovering && self.outlook.due.len() > BYSTANDERS {
+            if recovering && self.planner_state.due.len() > BYSTANDERS {
                 return;
             }
         }
@@ -65,10 +65,10 @@ impl Planner {
     ) -> Vec<(&'a Collection, Work)> {
         let (mut batch, mut size) = (Vec::new(), 0);
         // Few are all taken together, so that the solver sees the whole picture.
-        let recovering = !self.urgent.is_empty() && self.outlook.due.len() > BYSTANDERS;
-        while size < self.outlook.limits.batch_items.min(turn.budget) {
+        let recovering = !self.urgent.is_empty() && self.planner_state.due.len() > BYSTANDERS;
+        while size < self.planner_state.limits.batch_items.min(turn.budget) {
             let first_due = || {
-                self.outlook
+                self.planner_state
                     .due
                     .get_min()
                     .map(|&(id, _)| id)
@@ -80,7 +80,8 @@ impl Planner {
             let collection = placement
                 .collection(id)
                 .filter(|collection| !collection.info.dropped);
-            if let (Some(work), Some(collection)) = (self.outlook.due.remove(&id), collection) {
+            if let (Some(work), Some(collection)) = (self.planner_state.due.remove(&id), collection)
+            {
                 size += size_of_work(collection, work);
                 batch.push((collection, work));
             }
@@ -97,22 +98,22 @@ impl Planner {
         turn: &mut Turn,
         seen: &Observations,
     ) -> bool {
-        let (outlook, id) = (&mut self.outlook, collection.id());
+        let (planner_state, id) = (&mut self.planner_state, collection.id());
         if work.has(Work::REPLICAS) {
-            if check::replica::is_reshaping(&outlook.placement, collection) {
-                outlook.reshaping.insert(id);
-            } else if outlook.reshaping.contains(&id) {
-                outlook.reshaping.remove(&id);
+            if check::replica::is_reshaping(&planner_state.placement, collection) {
+                planner_state.reshaping.insert(id);
+            } else if planner_state.reshaping.contains(&id) {
+                planner_state.reshaping.remove(&id);
             }
-            let runs = outlook.placement.meta.runs(Checker::Replica);
-            if runs && turn.take(id, check::replica::check(outlook, collection), work) {
+            let runs = planner_state.placement.meta.runs(Checker::Replica);
+            if runs && turn.take(id, check::replica::check(planner_state, collection), work) {
                 return true;
             }
         }
         !seen.strays.is_empty()
             && turn.take(
                 id,
-                check::node::adopt(outlook, seen, collection),
+                check::node::adopt(planner_state, seen, collection),
                 Work::LOADED,
             )
     }
@@ -128,17 +129,17 @@ impl Planner {
         let mut pools: BTreeMap<Pool, Vec<Spread>> = BTreeMap::new();
         for collection in collections {
             let id = collection.id();
-            let embargoed = check::embargo(&self.outlook, collection, kind).is_some();
+            let embargoed = check::embargo(&self.planner_state, collection, kind).is_some();
             let void =
                 |item: Item| item.kind() == kind && (embargoed || !is_wanted(collection, item));
-            self.outlook
+            self.planner_state
                 .agenda
                 .withdraw(&mut self.lanes, id, |item, _| void(item));
             if embargoed {
                 waiting.entry((id, kind)).or_default();
                 continue;
             }
-            let findings = check::items(&self.outlook, collection, kind);
+            let findings = check::items(&self.planner_state, collection, kind);
             turn.take(id, findings.steps, Work::on(kind));
             for spread in findings.spreads {
                 pools.entry(spread.pool.clone()).or_default().push(spread);
@@ -146,7 +147,7 @@ impl Planner {
         }
         for (pool, mut spreads) in pools {
             batch::decide(
-                &mut self.outlook,
+                &mut self.planner_state,
                 &mut self.lanes,
                 &pool,
                 &mut spreads,
@@ -191,16 +192,16 @@ impl Planner {
             .flatten()
             .copied()
             .collect();
-        let mut verdict = check::node::unstick(&self.outlook, collection, &stuck);
+        let mut verdict = check::node::unstick(&self.planner_state, collection, &stuck);
         turn.take(id, verdict.steps, Work::LOADED);
         for kind in KINDS.into_iter().filter(|&kind| work.has(Work::on(kind))) {
             if waiting.contains_key(&(id, kind)) {
-                self.outlook.starved.insert(
+                self.planner_state.starved.insert(
                     (id, kind),
                     verdict.stranded.remove(&kind).unwrap_or_default(),
                 );
-            } else if self.outlook.starved.contains_key(&(id, kind)) {
-                self.outlook.starved.remove(&(id, kind));
+            } else if self.planner_state.starved.contains_key(&(id, kind)) {
+                self.planner_state.starved.remove(&(id, kind));
             }
         }
     }

@@ -9,8 +9,8 @@ use super::check;
 use super::check::balance::Balancer;
 use super::check::route::Lingerers;
 use super::draft::Turn;
-use super::outlook::{Outlook, Work};
 use super::pause::PauseTimer;
+use super::planner_state::{PlannerState, Work};
 use super::sweep::Sweep;
 use super::{Limits, Observations};
 use crate::model::{AssignmentId, Checker};
@@ -20,7 +20,7 @@ use crate::state::placement::{ClusterStep, CollectionId, Decision, Item, NodeId,
 /// One for each term of leadership. Given the same calls, it makes the same decisions.
 #[derive(Debug, Default)]
 pub(crate) struct Planner {
-    pub(super) outlook: Outlook,
+    pub(super) planner_state: PlannerState,
     pub(super) lanes: Lanes,
     pub(super) balancer: Balancer,
     pub(super) lingerers: Lingerers,
@@ -56,24 +56,25 @@ impl Planner {
 
     pub(crate) fn with_limits(limits: Limits) -> Self {
         let mut planner = Self::default();
-        planner.outlook.limits = limits;
+        planner.planner_state.limits = limits;
         planner
     }
 
     /// The placement and observations of the last call, with what the planner still means to do.
-    pub(crate) fn outlook(&self) -> Outlook {
-        self.outlook.clone()
+    pub(crate) fn planner_state(&self) -> PlannerState {
+        self.planner_state.clone()
     }
 
     /// Call it again only once its last decision has been applied, refused or lost. It sees in
     /// `placement` which of those happened.
     pub(crate) fn plan(&mut self, placement: &Placement, seen: &Observations) -> Plan {
-        let limits = self.outlook.limits;
+        let limits = self.planner_state.limits;
         let least = limits.turn_items.div_ceil(32);
         // Solving far ahead of what can be committed would only fill the memory.
-        let saturated = self.issued.len() > least && self.outlook.agenda.len() > limits.turn_items;
+        let saturated =
+            self.issued.len() > least && self.planner_state.agenda.len() > limits.turn_items;
         self.catch_up(placement, seen);
-        let next_slice = self.sweep.tick(&mut self.outlook);
+        let next_slice = self.sweep.tick(&mut self.planner_state);
         let budget = if saturated && self.urgent.is_empty() {
             least
         } else {
@@ -84,11 +85,11 @@ impl Planner {
         turn.draft.cluster = self.check_groups();
         if turn.draft.cluster.is_empty() {
             self.check_collections(&mut turn, seen);
-            if self.outlook.due.is_empty()
+            if self.planner_state.due.is_empty()
                 && !turn.again.values().any(|work| work.has(Work::REPLICAS))
             {
                 self.balancer
-                    .run(&mut self.outlook, &mut self.lanes, &mut turn.budget);
+                    .run(&mut self.planner_state, &mut self.lanes, &mut turn.budget);
             }
             self.issue(&mut turn);
             self.check_routes(&mut turn);
@@ -97,8 +98,8 @@ impl Planner {
 
         turn.again
             .into_iter()
-            .for_each(|(id, work)| self.outlook.wake(id, work));
-        self.outlook.balance_due = self.balancer.wake(&self.outlook).is_some();
+            .for_each(|(id, work)| self.planner_state.wake(id, work));
+        self.planner_state.balance_due = self.balancer.wake(&self.planner_state).is_some();
         Plan {
             decision: turn.draft.finish(placement),
             wake: self
@@ -107,30 +108,33 @@ impl Planner {
                 .chain(self.pause.next_tick())
                 .fold(next_slice, Duration::min),
             strays_done: !placement.meta.window_open
-                && !self.outlook.groups_due
-                && self.outlook.due.is_empty(),
+                && !self.planner_state.groups_due
+                && self.planner_state.due.is_empty(),
         }
     }
 
     /// When there is more to do even if nothing changes, the sweep aside.
     pub(super) fn next_work(&self) -> Option<Duration> {
-        let outlook = &self.outlook;
-        let (now, routes) = (outlook.now, outlook.placement.meta.runs(Checker::Route));
-        let busy = outlook.groups_due
-            || !outlook.due.is_empty()
-            || (routes && !outlook.routes_due.is_empty())
+        let planner_state = &self.planner_state;
+        let (now, routes) = (
+            planner_state.now,
+            planner_state.placement.meta.runs(Checker::Route),
+        );
+        let busy = planner_state.groups_due
+            || !planner_state.due.is_empty()
+            || (routes && !planner_state.routes_due.is_empty())
             || !self.issued.is_empty();
         let times = [
             busy.then_some(now),
-            self.balancer.wake(outlook),
+            self.balancer.wake(planner_state),
             self.lingerers
                 .oldest()
                 .filter(|_| routes)
                 .map(|since| since + self.release_delay()),
             self.retries.first().map(|&(time, ..)| time),
-            outlook.backoff.next_pardon(now),
-            outlook.crashes.next_expiry(now),
-            outlook
+            planner_state.backoff.next_pardon(now),
+            planner_state.crashes.next_expiry(now),
+            planner_state
                 .out_of_touch
                 .iter()
                 .filter_map(|node| self.awaited.get(&node).copied())
@@ -140,13 +144,13 @@ impl Planner {
     }
 
     fn release_delay(&self) -> Duration {
-        Duration::from_millis(self.outlook.placement.meta.settings.release_delay_ms)
+        Duration::from_millis(self.planner_state.placement.meta.settings.release_delay_ms)
     }
 
     /// Everything else depends on the groups, so their steps make a decision of their own.
     fn check_groups(&mut self) -> Vec<ClusterStep> {
-        let placement = &self.outlook.placement;
-        let runs = self.outlook.groups_due
+        let placement = &self.planner_state.placement;
+        let runs = self.planner_state.groups_due
             && placement.meta.runs(Checker::Group)
             && !placement.meta.window_open;
         let steps = if runs {
@@ -154,12 +158,12 @@ impl Planner {
         } else {
             Vec::new()
         };
-        self.outlook.groups_due = !steps.is_empty();
+        self.planner_state.groups_due = !steps.is_empty();
         steps
     }
 
     fn check_routes(&mut self, turn: &mut Turn) {
-        if !self.outlook.placement.meta.runs(Checker::Route) {
+        if !self.planner_state.placement.meta.runs(Checker::Route) {
             return;
         }
         // However much there is to place, what is loaded gets into the routes.
@@ -171,7 +175,7 @@ impl Planner {
             .collect();
         for (id, item, assignment) in self
             .lingerers
-            .overdue(self.release_delay(), self.outlook.now)
+            .overdue(self.release_delay(), self.planner_state.now)
         {
             if turn.draft.is_full() {
                 break;
@@ -188,18 +192,18 @@ impl Planner {
         }
         turn.draft.make_room();
         let mut later = Vec::new();
-        let mut budget = self.outlook.limits.turn_items;
+        let mut budget = self.planner_state.limits.turn_items;
         while budget > 0
             && !turn.draft.is_full()
-            && let Some((id, channel)) = self.outlook.routes_due.remove_min()
+            && let Some((id, channel)) = self.planner_state.routes_due.remove_min()
         {
-            let Some(collection) = self.outlook.placement.collection(id) else {
+            let Some(collection) = self.planner_state.placement.collection(id) else {
                 continue;
             };
             budget = budget.saturating_sub(
                 1 + collection.segments.len() / collection.info.channels.max(1) as usize,
             );
-            let steps = check::route::advance(&self.outlook.placement, collection, channel);
+            let steps = check::route::advance(&self.planner_state.placement, collection, channel);
             if !steps.is_empty() {
                 later.push((id, channel));
             }
@@ -207,6 +211,6 @@ impl Planner {
                 turn.draft.add(id, steps);
             }
         }
-        self.outlook.routes_due.extend(later);
+        self.planner_state.routes_due.extend(later);
     }
 }

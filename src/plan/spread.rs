@@ -2,7 +2,7 @@
 
 use super::agenda::Intent;
 use super::balance::Hold;
-use super::outlook::Outlook;
+use super::planner_state::PlannerState;
 use super::roster::Pool;
 use crate::model::{ClusterVersion, ReplicaId};
 use crate::state::placement::{
@@ -78,7 +78,7 @@ pub(super) struct Findings {
 
 /// Works out the needs of items that have the same nodes to choose from.
 pub(super) struct Assessor<'a> {
-    pub outlook: &'a Outlook,
+    pub planner_state: &'a PlannerState,
     pub collection: &'a Collection,
     /// Where an item may stay, or be pinned.
     pub allowed: &'a NodeSet,
@@ -97,14 +97,14 @@ impl Assessor<'_> {
         let slot = slot.unwrap_or(&vacant);
         let may_fail = slot.failure.is_some()
             || self
-                .outlook
+                .planner_state
                 .backoff
                 .may_still_fail(self.collection.id(), item);
         let mut entry = Entry {
             item,
             rows,
             target: slot.target().map(|target| target.node),
-            intent: self.outlook.agenda.get(self.collection.id(), item),
+            intent: self.planner_state.agenda.get(self.collection.id(), item),
             need: Need::Nothing(Hold::Settled),
             suspect: slot.failure.is_some(),
             stuck_on: slot.active().filter(|_| may_fail).map(|copy| copy.node),
@@ -131,8 +131,8 @@ impl Assessor<'_> {
         let rest = slot
             .failure
             .as_ref()
-            .and_then(|_| self.outlook.backoff.rest(self.collection.id(), item));
-        let resting = rest.is_some_and(|rest| rest.needed > self.outlook.now);
+            .and_then(|_| self.planner_state.backoff.rest(self.collection.id(), item));
+        let resting = rest.is_some_and(|rest| rest.needed > self.planner_state.now);
         if let Some(need) = slot
             .pin
             .and_then(|pin| self.pinned_need(entry, slot, pin, resting, steps))
@@ -149,7 +149,7 @@ impl Assessor<'_> {
                     }
                 }
                 _ if entry.suspect && active.is_none() => Need::Disregard,
-                _ if rest.is_some_and(|rest| rest.optional > self.outlook.now) => {
+                _ if rest.is_some_and(|rest| rest.optional > self.planner_state.now) => {
                     Need::Nothing(Hold::Fixed)
                 }
                 Phase::Serving => Need::Nothing(Hold::Settled),
@@ -165,10 +165,10 @@ impl Assessor<'_> {
 
     /// A load is given up only once, or one that simply takes long would never end.
     fn hangs(&self, item: Item, load: &Assignment) -> bool {
-        load.id.0 <= self.outlook.hung_up_to
+        load.id.0 <= self.planner_state.hung_up_to
             && self.open.iter().any(|node| node != load.node)
             && !self
-                .outlook
+                .planner_state
                 .second_tries
                 .contains(&(self.collection.id(), item))
     }
@@ -182,9 +182,9 @@ impl Assessor<'_> {
         resting: bool,
         steps: &mut Vec<Step>,
     ) -> Option<Need> {
-        let outlook = self.outlook;
+        let planner_state = self.planner_state;
         let home = entry.target.filter(|&node| self.allowed.contains(node));
-        let mut takers = self.allowed.intersection(&outlook.roster.working);
+        let mut takers = self.allowed.intersection(&planner_state.roster.working);
         let possible = match pin {
             Pin::To(node) if home == Some(node) => return Some(Need::Nothing(Hold::Fixed)),
             Pin::To(node) => takers.contains(node),
@@ -202,7 +202,7 @@ impl Assessor<'_> {
             // A pin is not worth leaving the item unserved for.
             (Pin::To(node), None)
                 if self.failed_on(entry.item, slot, node)
-                    || outlook.absent.contains(node)
+                    || planner_state.absent.contains(node)
                     || !fits(node) =>
             {
                 return None;
@@ -217,11 +217,11 @@ impl Assessor<'_> {
             }
             // Such as a reader on its replica's only streaming node.
             (Pin::AwayFrom(_), _) => {
-                let load = |node| outlook.placement.totals(node).readers;
+                let load = |node| planner_state.placement.totals(node).readers;
                 takers.iter().min_by_key(|&node| {
                     (
                         self.failed_on(entry.item, slot, node),
-                        outlook.absent.contains(node),
+                        planner_state.absent.contains(node),
                         load(node),
                     )
                 })?
@@ -237,21 +237,24 @@ impl Assessor<'_> {
     /// Whether a served item's failed moves are of no more interest: the nodes that failed have
     /// gone or restarted, or the move has not been wanted for a while.
     fn failure_is_stale(&self, entry: &Entry, slot: &Slot) -> bool {
-        let outlook = self.outlook;
+        let planner_state = self.planner_state;
         let Some(failure) = &slot.failure else {
             return false;
         };
-        let Some(attempts) = outlook.backoff.attempts(self.collection.id(), entry.item) else {
+        let Some(attempts) = planner_state
+            .backoff
+            .attempts(self.collection.id(), entry.item)
+        else {
             return false;
         };
         let unchanged = |&node: &NodeId| {
-            let node = outlook.roster.node(node);
+            let node = planner_state.roster.node(node);
             node.is_some_and(|node| node.is_up() && node.since <= attempts.topology)
         };
-        outlook.placement.version() >= ClusterVersion::V2
+        planner_state.placement.version() >= ClusterVersion::V2
             && slot.is_at_rest()
             && entry.intent.is_none()
-            && (attempts.rest.stale() <= outlook.now || !failure.nodes.iter().any(unchanged))
+            && (attempts.rest.stale() <= planner_state.now || !failure.nodes.iter().any(unchanged))
     }
 
     pub(super) fn any_node(&self, entry: &Entry, slot: &Slot, reason: Reason) -> Need {
@@ -296,15 +299,17 @@ impl Assessor<'_> {
         reason: Reason,
         except: Option<NodeId>,
     ) -> NodeSet {
-        let outlook = self.outlook;
+        let planner_state = self.planner_state;
         let Some(failure) = &slot.failure else {
             return NodeSet::default();
         };
         let nodes = match reason {
-            Reason::Retry | Reason::Drain => outlook.eligible_among(self.allowed),
+            Reason::Retry | Reason::Drain => planner_state.eligible_among(self.allowed),
             _ => self.open.clone(),
         };
-        let attempts = outlook.backoff.attempts(self.collection.id(), entry.item);
+        let attempts = planner_state
+            .backoff
+            .attempts(self.collection.id(), entry.item);
         let rank = |node: NodeId| {
             (
                 attempts.is_some_and(|attempts| attempts.tried.contains(node)),
@@ -324,11 +329,15 @@ impl Assessor<'_> {
     fn fits(&self, entry: &Entry, slot: &Slot, node: NodeId) -> bool {
         entry.planned() == Some(node)
             || slot.on(node).is_some()
-            || self.outlook.room(node) >= entry.rows
+            || self.planner_state.room(node) >= entry.rows
     }
 
     pub(super) fn failed_on(&self, item: Item, slot: &Slot, node: NodeId) -> bool {
-        let attempts = || self.outlook.backoff.attempts(self.collection.id(), item);
+        let attempts = || {
+            self.planner_state
+                .backoff
+                .attempts(self.collection.id(), item)
+        };
         slot.failure.as_ref().is_some_and(|failure| {
             failure.nodes.contains(&node)
                 || attempts().is_some_and(|attempts| attempts.tried.contains(node))

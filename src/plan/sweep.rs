@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::ops::Bound;
 use std::time::Duration;
 
-use super::outlook::{Outlook, Work};
+use super::planner_state::{PlannerState, Work};
 use crate::state::placement::CollectionId;
 
 /// One slice is taken this often, so every collection is seen in five minutes.
@@ -23,26 +23,27 @@ pub(super) struct Sweep {
 
 impl Sweep {
     /// Wakes the next slice of collections if it is time, and returns when it next is.
-    pub(super) fn tick(&mut self, outlook: &mut Outlook) -> Duration {
-        let now = outlook.now;
+    pub(super) fn tick(&mut self, planner_state: &mut PlannerState) -> Duration {
+        let now = planner_state.now;
         let next = *self.next.get_or_insert(now + EVERY);
         if next > now {
             return next;
         }
-        self.ids.push_back((now, outlook.placement.meta.last_id));
+        self.ids
+            .push_back((now, planner_state.placement.meta.last_id));
         while let Some((_, id)) = self.ids.pop_front_if(|(time, _)| *time + PATIENCE <= now) {
-            outlook.hung_up_to = id;
+            planner_state.hung_up_to = id;
         }
 
-        let all = outlook.placement.collections.clone();
+        let all = planner_state.placement.collections.clone();
         let rest = all.range((
             self.after.take().map_or(Bound::Unbounded, Bound::Excluded),
             Bound::Unbounded,
         ));
         for (&id, collection) in rest.take(all.len().div_ceil(SLICES)) {
             self.after = Some(id);
-            outlook.wake(id, Work::ALL);
-            outlook
+            planner_state.wake(id, Work::ALL);
+            planner_state
                 .routes_due
                 .extend(collection.routes.keys().map(|&(_, channel)| (id, channel)));
         }

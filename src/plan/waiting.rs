@@ -1,7 +1,7 @@
 //! Why a replica with a gap in its routes is not loading, as far as the log shows.
 
 use super::check;
-use super::outlook::Outlook;
+use super::planner_state::PlannerState;
 use crate::model::Kind;
 use crate::state::Placement;
 use crate::state::placement::{Collection, Item, NodeSet, Phase, Replica};
@@ -12,11 +12,11 @@ pub(crate) fn why_replica_waits(
     collection: &Collection,
     replica: &Replica,
 ) -> Option<String> {
-    let outlook = Outlook::of(placement);
+    let planner_state = PlannerState::of(placement);
     let missing = Missing::of(collection, replica);
     // Streaming nodes take no segments, so a replica that has only those still waits for a node.
     if replica.rw.is_empty() && (replica.rw_streaming.is_empty() || missing.smallest.is_some()) {
-        return Some(outlook.why_no_nodes(collection, replica));
+        return Some(planner_state.why_no_nodes(collection, replica));
     }
     let mut slots = collection.replica_slots(replica.id);
     if slots.any(|(_, slot)| slot.target().is_some_and(|a| a.phase == Phase::Loading)) {
@@ -24,15 +24,15 @@ pub(crate) fn why_replica_waits(
     }
     let readers = missing.readers.then(|| {
         let nodes = replica.rw.union(&replica.rw_streaming);
-        let embargo = check::embargo(&outlook, collection, Kind::Reader).map(str::to_owned);
-        embargo.or_else(|| outlook.why_none_takes_work(&nodes))
+        let embargo = check::embargo(&planner_state, collection, Kind::Reader).map(str::to_owned);
+        embargo.or_else(|| planner_state.why_none_takes_work(&nodes))
     });
     let segments = missing.smallest.map(|rows| {
-        let embargo = check::embargo(&outlook, collection, Kind::Segment).map(str::to_owned);
-        let nodes = outlook.eligible_among(&replica.rw);
-        let full = nodes.iter().all(|node| outlook.room(node) < rows);
+        let embargo = check::embargo(&planner_state, collection, Kind::Segment).map(str::to_owned);
+        let nodes = planner_state.eligible_among(&replica.rw);
+        let full = nodes.iter().all(|node| planner_state.room(node) < rows);
         embargo
-            .or_else(|| outlook.why_none_takes_work(&replica.rw))
+            .or_else(|| planner_state.why_none_takes_work(&replica.rw))
             .or_else(|| {
                 full.then(|| format!("a segment of {rows} rows fits under no node's max-rows"))
             })
@@ -73,7 +73,7 @@ impl Missing {
     }
 }
 
-impl Outlook {
+impl PlannerState {
     /// For a replica that has something to place, and rw nodes of which none takes work.
     pub(super) fn why_no_rw_node(
         &self,

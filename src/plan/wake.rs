@@ -7,8 +7,8 @@ use std::time::Duration;
 use imbl::OrdMap;
 
 use super::Observations;
-use super::outlook::Work;
 use super::planner::Planner;
+use super::planner_state::Work;
 use super::roster::{Pool, Roster};
 use crate::model::Kind;
 use crate::state::Placement;
@@ -23,8 +23,8 @@ const FIRST_REPORT: Duration = Duration::from_secs(1);
 
 impl Planner {
     pub(super) fn catch_up(&mut self, new: &Placement, seen: &Observations) {
-        let old = std::mem::replace(&mut self.outlook.placement, new.clone());
-        self.outlook.now = seen.now;
+        let old = std::mem::replace(&mut self.planner_state.placement, new.clone());
+        self.planner_state.now = seen.now;
         self.confirm_issued();
         if old.meta.topology != new.meta.topology || !old.nodes.ptr_eq(&new.nodes) {
             self.topology_changed(&old, new);
@@ -36,7 +36,7 @@ impl Planner {
             new.collection_ids
                 .get(name)
                 .into_iter()
-                .for_each(|&id| self.outlook.wake(id, Work::ALL));
+                .for_each(|&id| self.planner_state.wake(id, Work::ALL));
         }
         for (&node, old, new) in differences(&old.holdings, &new.holdings) {
             let [old, new] = [old, new]
@@ -44,14 +44,14 @@ impl Planner {
             self.totals_changed(node, old, new);
         }
         self.take_observations(seen);
-        while let Some(id) = self.outlook.backoff.pop_changed(seen.now) {
+        while let Some(id) = self.planner_state.backoff.pop_changed(seen.now) {
             self.nodes_changed_for(id);
         }
         while let Some(&(time, id, item)) = self.retries.first()
             && time <= seen.now
         {
             self.retries.pop_first();
-            self.outlook.wake(id, Work::on(item.kind()));
+            self.planner_state.wake(id, Work::on(item.kind()));
         }
     }
 
@@ -59,7 +59,7 @@ impl Planner {
     fn confirm_issued(&mut self) {
         for (id, item, node) in std::mem::take(&mut self.issued) {
             let slot = self
-                .outlook
+                .planner_state
                 .placement
                 .collection(id)
                 .and_then(|collection| collection.slots.get(&item));
@@ -69,16 +69,18 @@ impl Planner {
                 .and_then(Slot::target)
                 .is_some_and(|target| target.node == node)
             {
-                self.outlook.agenda.set(&mut self.lanes, id, item, None);
+                self.planner_state
+                    .agenda
+                    .set(&mut self.lanes, id, item, None);
             } else {
-                self.outlook.wake(id, Work::on(item.kind()));
+                self.planner_state.wake(id, Work::on(item.kind()));
             }
         }
     }
 
     fn topology_changed(&mut self, old: &Placement, new: &Placement) {
-        self.outlook.roster = Arc::new(Roster::of(new));
-        self.outlook.groups_due = true;
+        self.planner_state.roster = Arc::new(Roster::of(new));
+        self.planner_state.groups_due = true;
         let rules = |placement: &'_ Placement| {
             let (meta, settings) = (&placement.meta, &placement.meta.settings);
             let switches = (
@@ -97,7 +99,7 @@ impl Planner {
         if rules(old) != rules(new) {
             new.collections
                 .keys()
-                .for_each(|&id| self.outlook.wake(id, Work::ALL));
+                .for_each(|&id| self.planner_state.wake(id, Work::ALL));
         }
         let mut pools = BTreeSet::new();
         for (&id, old, new) in differences(&old.nodes, &new.nodes) {
@@ -109,19 +111,22 @@ impl Planner {
 
     fn node_changed(&mut self, id: NodeId, old: Option<&Node>, new: Option<&Node>) {
         if old.map(|node| node.since) != new.map(|node| node.since) {
-            self.outlook.backoff.forgive(id, self.outlook.now);
-            self.awaited.insert(id, self.outlook.now + FIRST_REPORT);
+            self.planner_state
+                .backoff
+                .forgive(id, self.planner_state.now);
+            self.awaited
+                .insert(id, self.planner_state.now + FIRST_REPORT);
             self.note_death_or_start(id, old, new);
-            let failed: Vec<_> = self.outlook.backoff.failed_on(id).collect();
+            let failed: Vec<_> = self.planner_state.backoff.failed_on(id).collect();
             for (collection, item) in failed {
-                self.outlook.wake(collection, Work::on(item.kind()));
+                self.planner_state.wake(collection, Work::on(item.kind()));
             }
         }
         // On the first call every collection is new, and woken as such.
         if old.is_some() {
-            let placement = self.outlook.placement.clone();
+            let placement = self.planner_state.placement.clone();
             for (_, held) in placement.held_by(id) {
-                self.outlook
+                self.planner_state
                     .wake(held.collection, Work::on(held.item.kind()));
             }
         }
@@ -129,7 +134,7 @@ impl Planner {
 
     /// A restart is a death and a start at once, unless the node was seen to be down.
     fn note_death_or_start(&mut self, id: NodeId, old: Option<&Node>, new: Option<&Node>) {
-        let (crashes, now) = (&mut self.outlook.crashes, self.outlook.now);
+        let (crashes, now) = (&mut self.planner_state.crashes, self.planner_state.now);
         let Some((old, new)) = old.zip(new).filter(|(old, new)| old.name() == new.name()) else {
             return crashes.forget(id);
         };
@@ -146,15 +151,15 @@ impl Planner {
     /// The nodes that a collection may use have changed.
     fn nodes_changed_for(&mut self, id: CollectionId) {
         // Balancing moves that have yet to start may have lost their point.
-        self.outlook
+        self.planner_state
             .agenda
             .withdraw(&mut self.lanes, id, |_, intent| intent.is_balancing());
-        self.outlook.wake(id, Work::ALL);
+        self.planner_state.wake(id, Work::ALL);
     }
 
     /// Nodes of these pools have come, gone, or changed in what they may be given.
     fn pools_changed(&mut self, pools: &BTreeSet<Pool>) {
-        for id in self.outlook.restless().collect::<BTreeSet<_>>() {
+        for id in self.planner_state.restless().collect::<BTreeSet<_>>() {
             self.nodes_changed_for(id);
         }
         for pool in pools {
@@ -162,20 +167,21 @@ impl Planner {
             match pool {
                 Pool::Owners | Pool::Readers(_) => {}
                 Pool::Streaming => {
-                    let all = self.outlook.placement.collections.clone();
-                    all.keys()
-                        .for_each(|&id| self.outlook.wake(id, Work::REPLICAS | Work::READERS));
+                    let all = self.planner_state.placement.collections.clone();
+                    all.keys().for_each(|&id| {
+                        self.planner_state.wake(id, Work::REPLICAS | Work::READERS)
+                    });
                 }
                 Pool::Segments(group) => self
                     .balancer
                     .users(group)
-                    .for_each(|id| self.outlook.wake(id, Work::REPLICAS)),
+                    .for_each(|id| self.planner_state.wake(id, Work::REPLICAS)),
             }
         }
     }
 
     fn totals_changed(&mut self, node: NodeId, old: Totals, new: Totals) {
-        let roster = self.outlook.roster.clone();
+        let roster = self.planner_state.roster.clone();
         let Some(node) = roster.node(node) else {
             return;
         };
@@ -190,8 +196,8 @@ impl Planner {
             }
         }
         if gained_room {
-            for &(id, kind) in self.outlook.starved.clone().keys() {
-                self.outlook.wake(id, Work::on(kind));
+            for &(id, kind) in self.planner_state.starved.clone().keys() {
+                self.planner_state.wake(id, Work::on(kind));
             }
         }
     }
@@ -203,27 +209,38 @@ impl Planner {
             .iter()
             .filter(|node| !self.awaited.contains_key(node))
             .collect();
-        let crashing = self.outlook.crashes.in_backoff(seen.now);
-        let shunned = self.outlook.backoff.shunned(seen.now).union(&crashing);
-        let outlook = &mut self.outlook;
+        let crashing = self.planner_state.crashes.in_backoff(seen.now);
+        let shunned = self
+            .planner_state
+            .backoff
+            .shunned(seen.now)
+            .union(&crashing);
+        let planner_state = &mut self.planner_state;
         let differing = |a: &NodeSet, b: &NodeSet| a.difference(b).union(&b.difference(a));
-        let changed = differing(&outlook.absent, &absent)
-            .union(&differing(&outlook.shunned, &shunned))
-            .union(&differing(&outlook.crashing, &crashing));
-        let mut back_in_touch = !outlook.out_of_touch.difference(&out_of_touch).is_empty();
-        (outlook.out_of_touch, outlook.absent, outlook.shunned) = (out_of_touch, absent, shunned);
-        outlook.crashing = crashing;
-        let on_hold = outlook.pools_on_hold();
-        back_in_touch |= outlook
+        let changed = differing(&planner_state.absent, &absent)
+            .union(&differing(&planner_state.shunned, &shunned))
+            .union(&differing(&planner_state.crashing, &crashing));
+        let mut back_in_touch = !planner_state
+            .out_of_touch
+            .difference(&out_of_touch)
+            .is_empty();
+        (
+            planner_state.out_of_touch,
+            planner_state.absent,
+            planner_state.shunned,
+        ) = (out_of_touch, absent, shunned);
+        planner_state.crashing = crashing;
+        let on_hold = planner_state.pools_on_hold();
+        back_in_touch |= planner_state
             .on_hold
             .keys()
             .any(|pool| !on_hold.contains_key(pool));
-        outlook.on_hold = Arc::new(on_hold);
+        planner_state.on_hold = Arc::new(on_hold);
 
         if !changed.is_empty() {
             let pools = changed
                 .iter()
-                .filter_map(|node| outlook.roster.node(node))
+                .filter_map(|node| planner_state.roster.node(node))
                 .flat_map(Pool::of)
                 .collect();
             self.pools_changed(&pools);
@@ -233,18 +250,18 @@ impl Planner {
             .iter()
             .any(|(node, strays)| self.strays.get(node) != Some(strays));
         let waking: BTreeSet<_> = if new_strays {
-            self.outlook.restless().collect()
+            self.planner_state.restless().collect()
         } else if back_in_touch {
             // Releases without a replacement wait for the nodes that matter to be in touch.
-            (self.outlook.starved.keys().map(|&(id, _)| id))
-                .chain(self.outlook.reshaping.iter().copied())
+            (self.planner_state.starved.keys().map(|&(id, _)| id))
+                .chain(self.planner_state.reshaping.iter().copied())
                 .collect()
         } else {
             BTreeSet::new()
         };
         waking
             .into_iter()
-            .for_each(|id| self.outlook.wake(id, Work::ALL));
+            .for_each(|id| self.planner_state.wake(id, Work::ALL));
         self.strays.clone_from(&seen.strays);
     }
 
@@ -260,7 +277,7 @@ impl Planner {
         let vacant = Slot::default();
         let (mut work, mut progressed) = (Work::NONE, false);
         let mut channels = BTreeSet::new();
-        let mut moving = self.outlook.moving.get(&id).copied().unwrap_or(0);
+        let mut moving = self.planner_state.moving.get(&id).copied().unwrap_or(0);
         for (&item, old, new) in differences(old_slots, new_slots) {
             let (old, new) = (old.unwrap_or(&vacant), new.unwrap_or(&vacant));
             work = work | self.slot_changed(id, item, old, new);
@@ -270,10 +287,10 @@ impl Planner {
                 channels.insert(item.channel());
             }
         }
-        if self.outlook.moving.get(&id).copied().unwrap_or(0) != moving {
+        if self.planner_state.moving.get(&id).copied().unwrap_or(0) != moving {
             match moving {
-                0 => self.outlook.moving.remove(&id),
-                _ => self.outlook.moving.insert(id, moving),
+                0 => self.planner_state.moving.remove(&id),
+                _ => self.planner_state.moving.insert(id, moving),
             };
         }
         if old
@@ -287,13 +304,13 @@ impl Planner {
         };
 
         work = work | old.map_or(Work::ALL, |old| structural_work(old, new, &mut channels));
-        if self.outlook.reshaping.contains(&id)
+        if self.planner_state.reshaping.contains(&id)
             && (progressed || old.is_some_and(|old| !old.routes.ptr_eq(&new.routes)))
         {
             // One replica's progress may let another release, or a node leave.
             let starved = [Kind::Reader, Kind::Segment]
                 .iter()
-                .any(|&kind| self.outlook.starved.contains_key(&(id, kind)));
+                .any(|&kind| self.planner_state.starved.contains_key(&(id, kind)));
             work = work
                 | if starved {
                     Work::LOADED
@@ -301,8 +318,8 @@ impl Planner {
                     Work::REPLICAS
                 };
         }
-        self.outlook.wake(id, work);
-        self.outlook
+        self.planner_state.wake(id, work);
+        self.planner_state
             .routes_due
             .extend(channels.into_iter().map(|channel| (id, channel)));
     }
@@ -329,14 +346,16 @@ impl Planner {
 
     /// A dropped collection's assignments end without the planner.
     fn forget(&mut self, id: CollectionId) {
-        self.outlook
+        self.planner_state
             .agenda
             .withdraw(&mut self.lanes, id, |_, _| true);
-        self.outlook.backoff.forget_collection(id, self.outlook.now);
-        self.outlook.due.remove(&id);
-        self.outlook.reshaping.remove(&id);
+        self.planner_state
+            .backoff
+            .forget_collection(id, self.planner_state.now);
+        self.planner_state.due.remove(&id);
+        self.planner_state.reshaping.remove(&id);
         for kind in [Kind::Owner, Kind::Reader, Kind::Segment] {
-            self.outlook.starved.remove(&(id, kind));
+            self.planner_state.starved.remove(&(id, kind));
         }
     }
 
@@ -348,12 +367,12 @@ impl Planner {
         }
         let serving = |slot: &Slot| slot.serving().map(|copy| copy.id);
         if serving(old) != serving(new) {
-            if self.outlook.backoff.copy_changed((id, item)) {
+            if self.planner_state.backoff.copy_changed((id, item)) {
                 // Other moves may have waited to see this one succeed.
-                self.outlook.wake(id, Work::on(item.kind()));
+                self.planner_state.wake(id, Work::on(item.kind()));
             }
         } else if failed && new.failure.is_none() && new.serving().is_some() {
-            self.outlook.backoff.failure_cleared((id, item));
+            self.planner_state.backoff.failure_cleared((id, item));
         }
         let target = |slot: &Slot| slot.target().map(|target| (target.id, target.node));
         // A new assignment is the planner's own doing, and was counted on.
@@ -362,9 +381,11 @@ impl Planner {
             && new
                 .target()
                 .is_none_or(|target| old.get(target.id).is_some());
-        if let Some(intent) = self.outlook.agenda.get(id, item) {
+        if let Some(intent) = self.planner_state.agenda.get(id, item) {
             if failed || target(old) != target(new) {
-                self.outlook.agenda.set(&mut self.lanes, id, item, None);
+                self.planner_state
+                    .agenda
+                    .set(&mut self.lanes, id, item, None);
                 return Work::on(item.kind());
             }
             self.lanes.enter(id, item, intent);
@@ -374,7 +395,7 @@ impl Planner {
         }
         let holder = |slot: &Slot| slot.active().map(|active| active.node);
         let readers_follow = item.is_owner()
-            && !self.outlook.roster.streaming.is_empty()
+            && !self.planner_state.roster.streaming.is_empty()
             && (lost || holder(old) != holder(new));
         let own = if lost || failed || old.pin != new.pin {
             Work::on(item.kind())
@@ -403,23 +424,27 @@ impl Planner {
         }
         if old
             .incoming()
-            .is_some_and(|load| load.id.0 <= self.outlook.hung_up_to)
+            .is_some_and(|load| load.id.0 <= self.planner_state.hung_up_to)
             && new
                 .incoming()
                 .is_some_and(|load| old.get(load.id).is_none())
         {
-            self.outlook.second_tries.insert((id, item));
-        } else if new.incoming().is_none() && self.outlook.second_tries.contains(&(id, item)) {
-            self.outlook.second_tries.remove(&(id, item));
+            self.planner_state.second_tries.insert((id, item));
+        } else if new.incoming().is_none() && self.planner_state.second_tries.contains(&(id, item))
+        {
+            self.planner_state.second_tries.remove(&(id, item));
         }
         for after in &new.assignments {
             match (old.get(after.id).map(|before| before.phase), after.phase) {
                 (Some(before), after) if before == after => {}
-                (_, Phase::Lingering) => self.lingerers.add(after.id, id, item, self.outlook.now),
+                (_, Phase::Lingering) => {
+                    self.lingerers
+                        .add(after.id, id, item, self.planner_state.now)
+                }
                 (_, Phase::Serving) => {
-                    self.outlook
+                    self.planner_state
                         .backoff
-                        .loaded(id, after.node, self.outlook.now)
+                        .loaded(id, after.node, self.planner_state.now)
                 }
                 _ => {}
             }
@@ -427,20 +452,23 @@ impl Planner {
     }
 
     fn note_failure(&mut self, id: CollectionId, item: Item, failure: Option<&Failure>) {
-        if let Some(rest) = self.outlook.backoff.rest(id, item) {
+        if let Some(rest) = self.planner_state.backoff.rest(id, item) {
             for time in rest.times() {
                 self.retries.remove(&(time, id, item));
             }
         }
         match failure {
             Some(failure) => {
-                let (topology, now) = (self.outlook.placement.meta.topology, self.outlook.now);
-                let backoff = &mut self.outlook.backoff;
+                let (topology, now) = (
+                    self.planner_state.placement.meta.topology,
+                    self.planner_state.now,
+                );
+                let backoff = &mut self.planner_state.backoff;
                 let rest = backoff.item_failed((id, item), failure, topology, now);
                 self.retries
                     .extend(rest.times().map(|time| (time, id, item)));
             }
-            None => self.outlook.backoff.forget_item((id, item)),
+            None => self.planner_state.backoff.forget_item((id, item)),
         }
     }
 }

@@ -43,11 +43,11 @@ impl Job {
         } = *self;
         seen.wall_ms = wall_ms;
         let plan = planner.plan(&placement, &seen);
-        let outlook = planner.outlook();
+        let planner_state = planner.planner_state();
         let stranded = stopping
             .into_iter()
-            .filter(|&node| outlook.is_stranded(node))
-            .map(|node| (node, outlook.outage_without(node)))
+            .filter(|&node| planner_state.is_stranded(node))
+            .map(|node| (node, planner_state.outage_without(node)))
             .collect();
         Box::new(Planned {
             planner,
@@ -165,13 +165,16 @@ impl Core {
             seen,
             stranded,
         } = planned;
-        let outlook = planner.outlook();
+        let planner_state = planner.planner_state();
         // A collection that awaits a node's teardown has not been looked at for copies to adopt.
-        let strays_done = plan.strays_done && outlook.placement().lost_nodes().is_empty();
+        let strays_done = plan.strays_done && planner_state.placement().lost_nodes().is_empty();
         self.figures.plans_total += 1;
-        self.figures.moves_waiting = outlook.moves_waiting() as u64;
+        self.figures.moves_waiting = planner_state.moves_waiting() as u64;
         if let Some((surveys, sightings)) = self.planning.answering.take() {
-            self.answer(surveys, &Ok(Arc::new(Survey::new(outlook, sightings))));
+            self.answer(
+                surveys,
+                &Ok(Arc::new(Survey::new(planner_state, sightings))),
+            );
         }
         self.let_stranded_stop(stranded);
         self.planning.planner = Some(planner);

@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use super::Core;
 use crate::model::{CollectionName, Error, Name};
-use crate::plan::{Outlook, Subject};
+use crate::plan::{PlannerState, Subject};
 use crate::state::Placement;
 use crate::state::placement::{Collection, Fact, Node, NodeId, NodeSet};
 
@@ -14,7 +14,7 @@ const LISTED: usize = 10;
 /// The cluster as of one moment after it was asked for. Its methods may walk the whole placement,
 /// so call them off the runtime.
 pub(crate) struct Survey {
-    outlook: Outlook,
+    planner_state: PlannerState,
     sightings: Sightings,
     last_resorts: OnceLock<NodeSet>,
 }
@@ -60,16 +60,16 @@ impl Core {
 }
 
 impl Survey {
-    pub(super) fn new(outlook: Outlook, sightings: Sightings) -> Self {
+    pub(super) fn new(planner_state: PlannerState, sightings: Sightings) -> Self {
         Self {
-            outlook,
+            planner_state,
             sightings,
             last_resorts: OnceLock::new(),
         }
     }
 
     pub(crate) fn placement(&self) -> &Placement {
-        self.outlook.placement()
+        self.planner_state.placement()
     }
 
     /// What the collection, or else the whole cluster, waits for. Nothing means that it has settled.
@@ -78,7 +78,7 @@ impl Survey {
         collection: Option<&CollectionName>,
     ) -> Result<Vec<String>, Error> {
         let mut blockers = self.sightings.refusals.clone();
-        blockers.extend(self.outlook.blockers(collection)?);
+        blockers.extend(self.planner_state.blockers(collection)?);
         let placement = self.placement();
         let scope = collection
             .map(|name| placement.collection_named(name))
@@ -116,7 +116,7 @@ impl Survey {
 
     /// Why something is where it is, or what it waits for.
     pub(crate) fn explain(&self, subject: &Subject) -> Result<Vec<String>, Error> {
-        let mut lines = self.outlook.explain(subject)?;
+        let mut lines = self.planner_state.explain(subject)?;
         if let Subject::Node(name) = subject {
             let node = self.placement().node_named(name)?;
             lines.extend(self.node_teardown(node.id));
@@ -162,7 +162,7 @@ impl Survey {
         }
         let last_resorts = || {
             self.last_resorts
-                .get_or_init(|| self.outlook.last_resorts())
+                .get_or_init(|| self.planner_state.last_resorts())
         };
         if !node.is_up() && last_resorts().contains(node.id) {
             return Some(format!(

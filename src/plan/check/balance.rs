@@ -12,7 +12,7 @@ use crate::model::Name;
 use crate::plan::agenda::Lanes;
 use crate::plan::balance::{Band, Effort};
 use crate::plan::batch;
-use crate::plan::outlook::Outlook;
+use crate::plan::planner_state::PlannerState;
 use crate::plan::roster::Pool;
 use crate::plan::spread::Spread;
 use crate::state::placement::CollectionId;
@@ -107,12 +107,12 @@ impl Balancer {
     }
 
     /// When there is next something to do.
-    pub(in crate::plan) fn wake(&self, outlook: &Outlook) -> Option<Duration> {
-        let now = outlook.now;
+    pub(in crate::plan) fn wake(&self, planner_state: &PlannerState) -> Option<Duration> {
+        let now = planner_state.now;
         let times = self
             .due
             .iter()
-            .filter(|(pool, _)| outlook.may_balance(pool))
+            .filter(|(pool, _)| planner_state.may_balance(pool))
             .map(|(pool, task)| match self.looks.get(pool) {
                 Some(look) if task.changed.is_empty() && task.pass.is_none() => {
                     look.not_before.max(now)
@@ -124,18 +124,18 @@ impl Balancer {
 
     pub(in crate::plan) fn run(
         &mut self,
-        outlook: &mut Outlook,
+        planner_state: &mut PlannerState,
         lanes: &mut Lanes,
         budget: &mut usize,
     ) {
         self.due.retain(|pool, task| {
-            if !outlook.may_balance(pool) {
+            if !planner_state.may_balance(pool) {
                 return true;
             }
             let look = self.looks.entry(pool.clone()).or_default();
             let users = pool.group().and_then(|group| self.users.get(group));
             let mut visit = Visit {
-                outlook,
+                planner_state,
                 lanes,
                 budget,
                 pool,
@@ -146,7 +146,7 @@ impl Balancer {
             task.look_again || task.pass.is_some() || !task.changed.is_empty()
         });
         if self.due.is_empty() {
-            let groups = &outlook.placement.groups;
+            let groups = &planner_state.placement.groups;
             self.looks
                 .retain(|pool, _| pool.group().is_none_or(|group| groups.contains_key(group)));
         }
@@ -155,7 +155,7 @@ impl Balancer {
 
 /// One call's work on one pool.
 struct Visit<'a> {
-    outlook: &'a mut Outlook,
+    planner_state: &'a mut PlannerState,
     lanes: &'a mut Lanes,
     budget: &'a mut usize,
     pool: &'a Pool,
@@ -169,12 +169,12 @@ impl Visit<'_> {
         if !task.changed.is_empty() {
             let changed = std::iter::from_fn(|| task.changed.pop_first())
                 .inspect(|id| _ = self.look.held_back.remove(id));
-            let (spreads, _) = gather(self.outlook, self.pool, changed, self.budget);
+            let (spreads, _) = gather(self.planner_state, self.pool, changed, self.budget);
             self.solve(spreads, Effort::Family);
             return true;
         }
-        let (even, totals) = weigh(self.outlook, self.pool);
-        let now = self.outlook.now;
+        let (even, totals) = weigh(self.planner_state, self.pool);
+        let now = self.planner_state.now;
         match task.pass {
             Some(pass) if even && pass.effort > Effort::Family => {
                 (task.pass, task.look_again) = (None, true)
@@ -215,7 +215,7 @@ impl Visit<'_> {
                     .copied(),
             ),
             None => Box::new(
-                self.outlook
+                self.planner_state
                     .placement
                     .collections
                     .range(rest)
@@ -223,7 +223,7 @@ impl Visit<'_> {
             ),
         };
         let collections = collections.inspect(|id| _ = self.look.held_back.remove(id));
-        let (spreads, stopped_at) = gather(self.outlook, self.pool, collections, self.budget);
+        let (spreads, stopped_at) = gather(self.planner_state, self.pool, collections, self.budget);
         let whole = pass.after.is_none() && stopped_at.is_none();
         pass.fruitful |= self.solve(spreads, if whole { Effort::Trade } else { pass.effort });
         if stopped_at.is_some() {
@@ -237,16 +237,23 @@ impl Visit<'_> {
             None if !whole && pass.fruitful => Some(Pass::at(pass.effort)),
             _ => {
                 // Earlier batches have not seen what changed after them.
-                self.look.totals = (whole || !disturbed).then(|| weigh(self.outlook, self.pool).1);
+                self.look.totals =
+                    (whole || !disturbed).then(|| weigh(self.planner_state, self.pool).1);
                 self.look.not_before =
-                    self.outlook.now + if whole { Duration::ZERO } else { PAUSE };
+                    self.planner_state.now + if whole { Duration::ZERO } else { PAUSE };
                 None
             }
         }
     }
 
     fn solve(&mut self, mut spreads: Vec<Spread>, effort: Effort) -> bool {
-        let changed = batch::decide(self.outlook, self.lanes, self.pool, &mut spreads, effort);
+        let changed = batch::decide(
+            self.planner_state,
+            self.lanes,
+            self.pool,
+            &mut spreads,
+            effort,
+        );
         let held_back = spreads.iter().filter(|spread| spread.held_back);
         self.look
             .held_back
@@ -257,24 +264,26 @@ impl Visit<'_> {
 
 /// The spreads in `pool` of as many collections as make a batch, and the last of those if it is full.
 fn gather(
-    outlook: &Outlook,
+    planner_state: &PlannerState,
     pool: &Pool,
     collections: impl Iterator<Item = CollectionId>,
     budget: &mut usize,
 ) -> (Vec<Spread>, Option<CollectionId>) {
     let (mut spreads, mut size) = (Vec::new(), 0);
     for id in collections {
-        let Some(collection) = outlook.placement.collection(id) else {
+        let Some(collection) = planner_state.placement.collection(id) else {
             continue;
         };
-        if collection.info.dropped || super::embargo(outlook, collection, pool.kind()).is_some() {
+        if collection.info.dropped
+            || super::embargo(planner_state, collection, pool.kind()).is_some()
+        {
             continue;
         }
-        let found = super::items(outlook, collection, pool.kind()).spreads;
+        let found = super::items(planner_state, collection, pool.kind()).spreads;
         let cost = 1 + found.iter().map(Spread::size).sum::<usize>();
         (size, *budget) = (size + cost, budget.saturating_sub(cost));
         spreads.extend(found.into_iter().filter(|spread| spread.pool == *pool));
-        if size >= outlook.limits.batch_items {
+        if size >= planner_state.limits.batch_items {
             return (spreads, Some(id));
         }
     }
@@ -282,15 +291,20 @@ fn gather(
 }
 
 /// Whether every node is within its band of the pool, and a hash of the totals.
-fn weigh(outlook: &Outlook, pool: &Pool) -> (bool, u64) {
-    let nodes = outlook.open_among(outlook.roster.members(pool));
+fn weigh(planner_state: &PlannerState, pool: &Pool) -> (bool, u64) {
+    let nodes = planner_state.open_among(planner_state.roster.members(pool));
     let loads: Vec<_> = nodes
         .iter()
-        .map(|node| (outlook.weight(pool, node), outlook.roster.capacity(node)))
+        .map(|node| {
+            (
+                planner_state.weight(pool, node),
+                planner_state.roster.capacity(node),
+            )
+        })
         .collect();
     let total = loads.iter().map(|&(weight, _)| weight).sum();
     let all = loads.iter().map(|&(_, capacity)| u64::from(capacity)).sum();
-    let mut band_of = Band::maker(total, all, outlook.rule(pool).by_rows);
+    let mut band_of = Band::maker(total, all, planner_state.rule(pool).by_rows);
     let even = loads
         .iter()
         .all(|&(weight, capacity)| band_of(capacity).holds(weight));

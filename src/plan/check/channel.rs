@@ -1,16 +1,16 @@
 //! The `channel` checker: an owner for every channel, and a reader for it in every replica.
 
 use crate::plan::balance::Hold;
-use crate::plan::outlook::Outlook;
+use crate::plan::planner_state::PlannerState;
 use crate::plan::roster::Pool;
 use crate::plan::spread::{Assessor, Entry, Findings, Need, Spread};
 use crate::state::placement::{Collection, Item, NodeId, Reason, Slot};
 
-pub(in crate::plan) fn owners(outlook: &Outlook, collection: &Collection) -> Findings {
-    let allowed = &outlook.roster.data;
-    let open = outlook.open_for(collection.id(), allowed);
+pub(in crate::plan) fn owners(planner_state: &PlannerState, collection: &Collection) -> Findings {
+    let allowed = &planner_state.roster.data;
+    let open = planner_state.open_for(collection.id(), allowed);
     let assessor = Assessor {
-        outlook,
+        planner_state,
         collection,
         allowed,
         open: &open,
@@ -34,7 +34,7 @@ pub(in crate::plan) fn owners(outlook: &Outlook, collection: &Collection) -> Fin
     }
 }
 
-pub(in crate::plan) fn readers(outlook: &Outlook, collection: &Collection) -> Findings {
+pub(in crate::plan) fn readers(planner_state: &PlannerState, collection: &Collection) -> Findings {
     let mut findings = Findings::default();
     for replica in collection
         .replicas
@@ -44,15 +44,15 @@ pub(in crate::plan) fn readers(outlook: &Outlook, collection: &Collection) -> Fi
         let allowed = replica
             .rw
             .union(&replica.rw_streaming)
-            .intersection(&outlook.roster.staying);
-        let usable = outlook.open_for(collection.id(), &allowed);
+            .intersection(&planner_state.roster.staying);
+        let usable = planner_state.open_for(collection.id(), &allowed);
         let streaming = usable.intersection(&replica.rw_streaming);
         let (pool, open) = match streaming.is_empty() {
             true => (Pool::Readers(replica.group.clone()), usable),
             false => (Pool::Streaming, streaming),
         };
         let assessor = Assessor {
-            outlook,
+            planner_state,
             collection,
             allowed: &allowed,
             open: &open,
@@ -110,11 +110,18 @@ fn steer(assessor: &Assessor<'_>, entry: &mut Entry, slot: Option<&Slot>, on_ord
 
 /// A reader follows an owner's move only once that has succeeded, unless the owner has to go.
 pub(in crate::plan) fn owner_of(assessor: &Assessor<'_>, channel: u32) -> Option<NodeId> {
-    let (outlook, item) = (assessor.outlook, Item::Owner { channel });
+    let (planner_state, item) = (assessor.planner_state, Item::Owner { channel });
     let slot = assessor.collection.slots.get(&item);
     let active = slot.and_then(Slot::active).map(|owner| owner.node);
     active
-        .filter(|&node| outlook.roster.data.contains(node))
-        .or_else(|| Some(outlook.agenda.get(assessor.collection.id(), item)?.node))
+        .filter(|&node| planner_state.roster.data.contains(node))
+        .or_else(|| {
+            Some(
+                planner_state
+                    .agenda
+                    .get(assessor.collection.id(), item)?
+                    .node,
+            )
+        })
         .or_else(|| Some(slot?.target()?.node))
 }

@@ -1,4 +1,4 @@
-//! The checkers. Each looks at an [`Outlook`](super::Outlook), and says what should change.
+//! The checkers. Each looks at an [`PlannerState`](super::PlannerState), and says what should change.
 
 pub(super) mod balance;
 pub(super) mod channel;
@@ -9,27 +9,27 @@ pub(super) mod route;
 pub(super) mod segment;
 pub(super) mod sets;
 
-use super::outlook::Outlook;
+use super::planner_state::PlannerState;
 use super::spread::Findings;
 use crate::model::{Checker, Kind};
 use crate::state::placement::Collection;
 
 /// What the items of one kind need.
-pub(super) fn items(outlook: &Outlook, collection: &Collection, kind: Kind) -> Findings {
+pub(super) fn items(planner_state: &PlannerState, collection: &Collection, kind: Kind) -> Findings {
     match kind {
-        Kind::Owner => channel::owners(outlook, collection),
-        Kind::Reader => channel::readers(outlook, collection),
-        Kind::Segment => segment::segments(outlook, collection),
+        Kind::Owner => channel::owners(planner_state, collection),
+        Kind::Reader => channel::readers(planner_state, collection),
+        Kind::Segment => segment::segments(planner_state, collection),
     }
 }
 
 /// Why no item of one kind can be placed now, whatever the nodes.
 pub(super) fn embargo(
-    outlook: &Outlook,
+    planner_state: &PlannerState,
     collection: &Collection,
     kind: Kind,
 ) -> Option<&'static str> {
-    let placement = &outlook.placement;
+    let placement = &planner_state.placement;
     if kind != Kind::Segment && !placement.meta.runs(Checker::Channel) {
         Some("the channel checker is disabled")
     } else if kind == Kind::Segment && !placement.meta.runs(Checker::Segment) {

@@ -7,14 +7,14 @@ use std::collections::BTreeMap;
 use super::replica::{is_complete, is_served_elsewhere};
 use crate::model::{Kind, ReplicaId};
 use crate::plan::Observations;
-use crate::plan::outlook::Outlook;
+use crate::plan::planner_state::PlannerState;
 use crate::state::placement::{
     Assignment, Collection, Item, NodeId, NodeSet, Phase, Reason, Replica, Step,
 };
 
 /// Takes back the copies that returning nodes still have, where nothing serves them yet.
 pub(in crate::plan) fn adopt(
-    outlook: &Outlook,
+    planner_state: &PlannerState,
     seen: &Observations,
     collection: &Collection,
 ) -> Vec<Step> {
@@ -37,7 +37,7 @@ pub(in crate::plan) fn adopt(
                 .is_some_and(|strays| strays.contains(&last.id))
                 && wanted
                 && replica.contains(last.node)
-                && outlook.roster.staying.contains(last.node)
+                && planner_state.roster.staying.contains(last.node)
                 && slot.serving().is_none()
                 && slot.on(last.node).is_none()
             {
@@ -76,7 +76,7 @@ impl Verdict {
 
 /// Lets one replica release without a replacement, where another answers for the channel.
 pub(in crate::plan) fn unstick(
-    outlook: &Outlook,
+    planner_state: &PlannerState,
     collection: &Collection,
     stuck: &[Stuck],
 ) -> Verdict {
@@ -89,9 +89,9 @@ pub(in crate::plan) fn unstick(
             .push(stuck);
     }
     for (replica, stuck) in by_replica {
-        let draining = |stuck: &Stuck| !outlook.roster.staying.contains(stuck.node);
+        let draining = |stuck: &Stuck| !planner_state.roster.staying.contains(stuck.node);
         let Some(replica) = replica.and_then(|replica| collection.replicas.get(&replica)) else {
-            if outlook.out_of_touch_for_owners().is_empty() {
+            if planner_state.out_of_touch_for_owners().is_empty() {
                 stuck
                     .iter()
                     .filter(|stuck| draining(stuck))
@@ -101,14 +101,16 @@ pub(in crate::plan) fn unstick(
         };
         // Each release is judged by the routes as they stand, so a decision has one replica's at most.
         if !verdict.steps.is_empty()
-            || !outlook.out_of_touch_for_replicas(collection).is_empty()
-            || a_node_is_coming(outlook, collection, replica)
-            || mending_sibling(outlook, collection, replica.id).is_some()
+            || !planner_state
+                .out_of_touch_for_replicas(collection)
+                .is_empty()
+            || a_node_is_coming(planner_state, collection, replica)
+            || mending_sibling(planner_state, collection, replica.id).is_some()
         {
             continue;
         }
         let coveted = if replica.rw.is_empty() {
-            coveted(outlook, collection, replica.id)
+            coveted(planner_state, collection, replica.id)
         } else {
             NodeSet::default()
         };
@@ -120,7 +122,7 @@ pub(in crate::plan) fn unstick(
             let channel = stuck.item.channel();
             let &mut (elsewhere, here) = channels.entry(channel).or_insert_with(|| {
                 (
-                    is_served_elsewhere(outlook, collection, replica.id, channel),
+                    is_served_elsewhere(planner_state, collection, replica.id, channel),
                     collection.complete_route(replica.id, channel).is_some(),
                 )
             });
@@ -139,19 +141,26 @@ pub(in crate::plan) fn unstick(
 }
 
 /// Whether a sibling is emptying a node that `replica`, which has none that takes work, will get.
-fn a_node_is_coming(outlook: &Outlook, collection: &Collection, replica: &Replica) -> bool {
-    let group = outlook.roster.group(&replica.group);
+fn a_node_is_coming(
+    planner_state: &PlannerState,
+    collection: &Collection,
+    replica: &Replica,
+) -> bool {
+    let group = planner_state.roster.group(&replica.group);
     let mut siblings = collection
         .replicas
         .values()
         .filter(|sibling| sibling.id != replica.id);
-    replica.rw.intersection(&outlook.roster.working).is_empty()
+    replica
+        .rw
+        .intersection(&planner_state.roster.working)
+        .is_empty()
         && siblings.any(|sibling| {
             let mut leaving = sibling.ro.union(&sibling.ro_streaming).intersection(group);
             // What is neither on its way nor on the agenda is stuck as well.
             let slots = collection.replica_slots(sibling.id);
-            let unplanned =
-                slots.filter(|&(&item, _)| outlook.agenda.get(collection.id(), item).is_none());
+            let unplanned = slots
+                .filter(|&(&item, _)| planner_state.agenda.get(collection.id(), item).is_none());
             unplanned
                 .filter_map(|(_, slot)| slot.target())
                 .for_each(|target| leaving.remove(target.node));
@@ -162,13 +171,13 @@ fn a_node_is_coming(outlook: &Outlook, collection: &Collection, replica: &Replic
 /// Another replica that has a gap in its routes and is busy releasing or loading. A load that has
 /// failed or hangs may never end, so it is not waited for.
 pub(in crate::plan) fn mending_sibling(
-    outlook: &Outlook,
+    planner_state: &PlannerState,
     collection: &Collection,
     replica: ReplicaId,
 ) -> Option<ReplicaId> {
     let under_way = |assignment: &Assignment| match assignment.phase {
         Phase::Serving => false,
-        Phase::Loading => assignment.id.0 > outlook.hung_up_to,
+        Phase::Loading => assignment.id.0 > planner_state.hung_up_to,
         _ => true,
     };
     let siblings = collection
@@ -185,12 +194,12 @@ pub(in crate::plan) fn mending_sibling(
 }
 
 /// The nodes that the other replicas' groups have. Any other can go on serving at no one's cost.
-fn coveted(outlook: &Outlook, collection: &Collection, replica: ReplicaId) -> NodeSet {
+fn coveted(planner_state: &PlannerState, collection: &Collection, replica: ReplicaId) -> NodeSet {
     let siblings = collection
         .replicas
         .values()
         .filter(|sibling| sibling.id != replica && !sibling.retiring);
     siblings.fold(NodeSet::default(), |nodes, sibling| {
-        nodes.union(outlook.roster.group(&sibling.group))
+        nodes.union(planner_state.roster.group(&sibling.group))
     })
 }

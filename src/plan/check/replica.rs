@@ -4,19 +4,19 @@ use std::cmp::Reverse;
 
 use super::sets;
 use crate::model::{Name, ReplicaId};
-use crate::plan::outlook::Outlook;
+use crate::plan::planner_state::PlannerState;
 use crate::state::Placement;
 use crate::state::placement::{Collection, Item, NodeSet, Reason, Replica, Step};
 
-pub(in crate::plan) fn check(outlook: &Outlook, collection: &Collection) -> Vec<Step> {
+pub(in crate::plan) fn check(planner_state: &PlannerState, collection: &Collection) -> Vec<Step> {
     let mut replicas: Vec<Replica> = collection
         .replicas
         .values()
         .map(|replica| (**replica).clone())
         .collect();
     let mut reason = Reason::NodeSets;
-    if !has_wanted_replicas(&outlook.placement, collection) {
-        configure(&outlook.placement, collection, &mut replicas);
+    if !has_wanted_replicas(&planner_state.placement, collection) {
+        configure(&planner_state.placement, collection, &mut replicas);
         if !replicas
             .iter()
             .eq(collection.replicas.values().map(|replica| &**replica))
@@ -26,13 +26,13 @@ pub(in crate::plan) fn check(outlook: &Outlook, collection: &Collection) -> Vec<
     }
     // A node leaves one replica in one decision, and joins another in the next.
     if reason == Reason::NodeSets {
-        let steps = clear_out(outlook, collection);
+        let steps = clear_out(planner_state, collection);
         if !steps.is_empty() {
             return steps;
         }
     }
-    if !outlook.placement.meta.window_open {
-        sets::split(outlook, collection, &mut replicas);
+    if !planner_state.placement.meta.window_open {
+        sets::split(planner_state, collection, &mut replicas);
     }
     replicas.retain(|replica| {
         collection
@@ -154,7 +154,7 @@ pub(in crate::plan) fn is_complete(collection: &Collection, replica: ReplicaId) 
 
 /// Whether a replica that is staying, other than `replica`, can answer for `channel` right now.
 pub(in crate::plan) fn is_served_elsewhere(
-    outlook: &Outlook,
+    planner_state: &PlannerState,
     collection: &Collection,
     replica: ReplicaId,
     channel: u32,
@@ -171,12 +171,12 @@ pub(in crate::plan) fn is_served_elsewhere(
                 .iter()
                 .map(|&(_, node)| node)
                 .chain([route.reader]);
-            nodes.all(|node| !outlook.out_of_touch.contains(node))
+            nodes.all(|node| !planner_state.out_of_touch.contains(node))
         })
 }
 
 /// Releases what retiring replicas can do without, and lets go of emptied nodes and replicas.
-fn clear_out(outlook: &Outlook, collection: &Collection) -> Vec<Step> {
+fn clear_out(planner_state: &PlannerState, collection: &Collection) -> Vec<Step> {
     let mut steps = Vec::new();
     for replica in collection.replicas.values() {
         let ro = replica.ro.union(&replica.ro_streaming);
@@ -210,7 +210,7 @@ fn clear_out(outlook: &Outlook, collection: &Collection) -> Vec<Step> {
         }
         if replica.retiring {
             steps.extend(
-                dispensable(outlook, collection, replica.id).map(|item| Step::Retire {
+                dispensable(planner_state, collection, replica.id).map(|item| Step::Retire {
                     item,
                     reason: Reason::Unwanted,
                 }),
@@ -222,7 +222,7 @@ fn clear_out(outlook: &Outlook, collection: &Collection) -> Vec<Step> {
 
 /// Readers come first, so that a route ends before any of its segments goes.
 fn dispensable<'a>(
-    outlook: &'a Outlook,
+    planner_state: &'a PlannerState,
     collection: &'a Collection,
     replica: ReplicaId,
 ) -> impl Iterator<Item = Item> + 'a {
@@ -234,7 +234,7 @@ fn dispensable<'a>(
         let channel = item.channel();
         *verdicts[channel as usize].get_or_insert_with(|| {
             collection.complete_route(replica, channel).is_none()
-                || is_served_elsewhere(outlook, collection, replica, channel)
+                || is_served_elsewhere(planner_state, collection, replica, channel)
         })
     })
 }

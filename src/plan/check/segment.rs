@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use crate::model::Balancer;
 use crate::plan::balance::Hold;
-use crate::plan::outlook::Outlook;
+use crate::plan::planner_state::PlannerState;
 use crate::plan::roster::Pool;
 use crate::plan::spread::{Assessor, Entry, Findings, Need, Spread};
 use crate::state::placement::{Collection, Item, NodeId, NodeSet, Reason, Replica, Step};
@@ -13,7 +13,7 @@ use crate::state::placement::{Collection, Item, NodeId, NodeSet, Reason, Replica
 /// With fewer nodes for each channel, `channel-level` is the same as `score`.
 const NODES_PER_CHANNEL: usize = 4;
 
-pub(in crate::plan) fn segments(outlook: &Outlook, collection: &Collection) -> Findings {
+pub(in crate::plan) fn segments(planner_state: &PlannerState, collection: &Collection) -> Findings {
     let mut findings = Findings::default();
     for replica in collection
         .replicas
@@ -22,11 +22,11 @@ pub(in crate::plan) fn segments(outlook: &Outlook, collection: &Collection) -> F
     {
         let allowed = replica
             .rw
-            .intersection(&outlook.roster.staying)
-            .difference(&outlook.roster.streaming);
-        let open = outlook.open_for(collection.id(), &allowed);
+            .intersection(&planner_state.roster.staying)
+            .difference(&planner_state.roster.streaming);
+        let open = planner_state.open_for(collection.id(), &allowed);
         let assessor = Assessor {
-            outlook,
+            planner_state,
             collection,
             allowed: &allowed,
             open: &open,
@@ -40,8 +40,8 @@ pub(in crate::plan) fn segments(outlook: &Outlook, collection: &Collection) -> F
             entries,
             held_back: false,
         };
-        let working = allowed.intersection(&outlook.roster.working);
-        let by_channel = outlook.placement.meta.settings.balancer == Balancer::ChannelLevel;
+        let working = allowed.intersection(&planner_state.roster.working);
+        let by_channel = planner_state.placement.meta.settings.balancer == Balancer::ChannelLevel;
         match by_channel
             .then(|| nodes_by_channel(&working, collection.info.channels, &entries))
             .flatten()

@@ -7,13 +7,17 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::replica::is_complete;
 use crate::model::{Kind, Name};
-use crate::plan::outlook::Outlook;
+use crate::plan::planner_state::PlannerState;
 use crate::plan::roster::Pool;
 use crate::state::placement::{Collection, NodeId, NodeSet, Replica};
 
 /// One pass: turns nodes ro, takes back ro nodes and hands out free ones. No node leaves a replica.
-pub(in crate::plan) fn split(outlook: &Outlook, collection: &Collection, replicas: &mut [Replica]) {
-    let roster = &outlook.roster;
+pub(in crate::plan) fn split(
+    planner_state: &PlannerState,
+    collection: &Collection,
+    replicas: &mut [Replica],
+) {
+    let roster = &planner_state.roster;
     let taken = replicas.iter().fold(NodeSet::default(), |taken, replica| {
         taken.union(&replica.nodes())
     });
@@ -27,7 +31,7 @@ pub(in crate::plan) fn split(outlook: &Outlook, collection: &Collection, replica
         Side::Ordinary.demote(replica, &replica.rw.difference(group));
         Side::Streaming.demote(replica, &replica.rw_streaming.difference(streaming));
     }
-    let reliable = roster.working.difference(&outlook.crashing);
+    let reliable = roster.working.difference(&planner_state.crashing);
     let groups: BTreeSet<Name> = replicas
         .iter()
         .map(|replica| replica.group.clone())
@@ -42,7 +46,7 @@ pub(in crate::plan) fn split(outlook: &Outlook, collection: &Collection, replica
             !replica.retiring && pool.group().is_none_or(|group| *group == replica.group)
         });
         let splitter = Splitter {
-            outlook,
+            planner_state,
             collection,
             side: if pool == Pool::Streaming {
                 Side::Streaming
@@ -101,7 +105,7 @@ impl Side {
 }
 
 struct Splitter<'a> {
-    outlook: &'a Outlook,
+    planner_state: &'a PlannerState,
     collection: &'a Collection,
     pool: &'a Pool,
     side: Side,
@@ -191,7 +195,10 @@ impl Splitter<'_> {
             && !replica.rw.is_empty()
             && replica.rw.intersection(self.reliable).is_empty()
             && (!replica.ro.is_empty()
-                || !replica.rw.intersection(&self.outlook.crashing).is_empty()
+                || !replica
+                    .rw
+                    .intersection(&self.planner_state.crashing)
+                    .is_empty()
                 || !is_complete(self.collection, replica.id))
     }
 
@@ -253,16 +260,16 @@ impl Splitter<'_> {
     /// Deals the free nodes, the best first, each to the replica that has least so far. A replica
     /// with fewer nodes loads each of them more, so it is served first.
     fn deal(&self, replicas: &mut [&mut Replica], quotas: &[usize]) {
-        let roster = &self.outlook.roster;
+        let roster = &self.planner_state.roster;
         let mut free: Vec<_> = self.free.iter().collect();
         if free.is_empty() {
             return;
         }
         free.sort_by_cached_key(|&node| {
-            let readers = self.outlook.weight(&Pool::Streaming, node);
+            let readers = self.planner_state.weight(&Pool::Streaming, node);
             (
                 Reverse(roster.capacity(node)),
-                self.outlook.weight(self.pool, node),
+                self.planner_state.weight(self.pool, node),
                 readers,
                 self.shuffle(node),
             )

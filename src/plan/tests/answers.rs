@@ -6,7 +6,7 @@ use crate::model::{Balancer, ErrorKind, Kind};
 use crate::plan::{LayoutMove, LayoutNode, LayoutSegment, Subject, dry_run, plan_layout};
 
 fn explain(cluster: &Cluster, subject: Subject) -> Vec<String> {
-    cluster.outlook().explain(&subject).unwrap()
+    cluster.planner_state().explain(&subject).unwrap()
 }
 
 #[test]
@@ -77,7 +77,11 @@ fn explain_refuses_what_does_not_exist() {
         Subject::Node(name("x")),
     ] {
         assert_eq!(
-            cluster.outlook().explain(&subject).unwrap_err().kind(),
+            cluster
+                .planner_state()
+                .explain(&subject)
+                .unwrap_err()
+                .kind(),
             ErrorKind::NotFound
         );
     }

@@ -66,7 +66,7 @@ fn a_silent_node_that_neither_holds_nor_takes_work_holds_up_nothing() {
     cluster.rest();
     assert_eq!(cluster.counts(Kind::Owner), [0, 3, 3]);
     assert_eq!(
-        cluster.outlook().blockers(Some(&named(C))).unwrap(),
+        cluster.planner_state().blockers(Some(&named(C))).unwrap(),
         [""; 0]
     );
 }
@@ -100,7 +100,7 @@ fn a_node_that_keeps_dying_gets_no_work_until_it_stays_up() {
     cluster.assert_explained(Subject::Collection(named(C)), cause);
     cluster.assert_blocked_by(cause);
     assert_eq!(
-        cluster.outlook().blockers(Some(&named(C))).unwrap(),
+        cluster.planner_state().blockers(Some(&named(C))).unwrap(),
         [""; 0]
     );
 
@@ -254,7 +254,9 @@ fn loads_stop_counting_as_failing_once_their_node_gets_no_work() {
             cluster.act("w2", action);
             cluster.settle();
             assert_eq!(failing(&cluster), 0);
-            let sentences = cluster.outlook().explain(&Subject::Collection(named(C)));
+            let sentences = cluster
+                .planner_state()
+                .explain(&Subject::Collection(named(C)));
             assert!(!sentences.unwrap().concat().contains("load failed"));
         }
     }

@@ -9,7 +9,7 @@ use crate::model::{
     CollectionName, Error, Group, Incarnation, Kind, LoadConfig, Name, NodeSpec, STREAMING_LABEL,
     Setting,
 };
-use crate::plan::{Observations, Outlook, Planner, Subject};
+use crate::plan::{Observations, Planner, PlannerState, Subject};
 use crate::state::Placement;
 use crate::state::placement::{
     ClusterStep, Collection, CollectionPlan, Decision, Fact, Item, NodeId, Phase, Reason, Reported,
@@ -433,7 +433,7 @@ impl Cluster {
         }
         panic!(
             "the planner never rests: {:#?}",
-            self.outlook().blockers(None)
+            self.planner_state().blockers(None)
         );
     }
 
@@ -511,13 +511,13 @@ impl Cluster {
 
     // Looking.
 
-    pub(super) fn outlook(&self) -> Outlook {
-        self.planner.outlook()
+    pub(super) fn planner_state(&self) -> PlannerState {
+        self.planner.planner_state()
     }
 
     #[track_caller]
     pub(super) fn assert_explained(&self, subject: Subject, words: &str) {
-        let sentences = self.outlook().explain(&subject).unwrap();
+        let sentences = self.planner_state().explain(&subject).unwrap();
         assert!(
             sentences.iter().any(|sentence| sentence.contains(words)),
             "no {words:?} in {sentences:#?}"
@@ -525,7 +525,7 @@ impl Cluster {
     }
 
     pub(super) fn blockers(&self) -> Vec<String> {
-        self.outlook().blockers(None).unwrap()
+        self.planner_state().blockers(None).unwrap()
     }
 
     #[track_caller]

@@ -108,7 +108,10 @@ fn a_segment_that_fails_everywhere_holds_up_nothing_else() {
     cluster.load("second", 1, &[]);
     cluster.run_for(Duration::ZERO);
     assert_eq!(
-        cluster.outlook().blockers(Some(&named("second"))).unwrap(),
+        cluster
+            .planner_state()
+            .blockers(Some(&named("second")))
+            .unwrap(),
         [""; 0]
     );
     cluster.assert_blocked_by("segment s7 in replica 1 has no node");

@@ -151,7 +151,7 @@ fn a_rolling_restart_keeps_a_route_whatever_the_replica_count() {
             // The next node is stopped as soon as this one is back, before anything has settled.
             for _ in 0..100 {
                 cluster.decide_all();
-                assert!(!cluster.outlook().is_stranded(id));
+                assert!(!cluster.planner_state().is_stranded(id));
                 cluster.answer();
                 cluster.pass(Duration::from_millis(500));
                 if cluster.holds_nothing(node) {
@@ -202,7 +202,7 @@ fn when_every_node_drains_one_replica_stays_and_its_node_is_stranded() {
             .placement
             .nodes
             .keys()
-            .all(|&node| cluster.outlook().is_stranded(node))
+            .all(|&node| cluster.planner_state().is_stranded(node))
     );
     cluster.join("w4");
     cluster.decide_all();
@@ -211,7 +211,7 @@ fn when_every_node_drains_one_replica_stays_and_its_node_is_stranded() {
             .placement
             .nodes
             .keys()
-            .all(|&node| !cluster.outlook().is_stranded(node))
+            .all(|&node| !cluster.planner_state().is_stranded(node))
     );
     cluster.rest();
     assert!(
@@ -417,7 +417,7 @@ fn a_drain_says_that_it_waits_for_a_sibling_s_load_and_goes_on_if_that_hangs() {
     cluster.rest();
     assert_eq!(cluster.serving_replicas(C), 2);
     let lines = cluster
-        .outlook()
+        .planner_state()
         .explain(&Subject::Node(name("w1")))
         .unwrap();
     assert!(

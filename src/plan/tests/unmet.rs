@@ -133,7 +133,7 @@ fn a_stop_costs_only_the_routes_that_no_other_replica_has() {
     for (nodes, owners, routes) in [(1, 4, 4), (2, 2, 0)] {
         let mut cluster = Cluster::of(nodes);
         cluster.serve(C, 4, nodes as u32, [10; 4]);
-        let outage = cluster.outlook().outage_without(cluster.id("w1"));
+        let outage = cluster.planner_state().outage_without(cluster.id("w1"));
         assert_eq!(outage, Outage { owners, routes });
     }
 }

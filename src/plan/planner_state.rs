@@ -65,7 +65,7 @@ pub(crate) struct Outage {
 
 /// A clone is cheap, and can be questioned on another thread.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Outlook {
+pub(crate) struct PlannerState {
     pub(super) limits: Limits,
     pub(super) placement: Placement,
     pub(super) roster: Arc<Roster>,
@@ -103,7 +103,7 @@ pub(crate) struct Outlook {
     pub(super) reshaping: OrdSet<CollectionId>,
 }
 
-impl Outlook {
+impl PlannerState {
     /// That of a planner which has observed nothing and planned nothing.
     pub(super) fn of(placement: &Placement) -> Self {
         Self {
