@@ -11,7 +11,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use super::{LeadershipChanges, MemberOptions};
 use crate::api::etcd::Keyspace;
 use crate::api::listener::{Listener, Services};
-use crate::api::security::Guard;
+use crate::api::security::CredentialStore;
 use crate::api::{Api, Monitor};
 use crate::client::call::Local;
 use crate::client::{Client, Dialing, Store};
@@ -53,7 +53,7 @@ impl Member {
     /// member: see [`Member::ready`].
     pub async fn start(options: MemberOptions) -> Result<Self, Error> {
         options.bootstrap()?;
-        let guard = Guard::new(&options.security)?;
+        let guard = CredentialStore::new(&options.security)?;
         // The port comes first, so that a member that cannot have it leaves no directory behind.
         let socket = match &options.listen {
             Some(address) => Some(bind(address, &guard).await?),
@@ -66,7 +66,7 @@ impl Member {
     pub(super) async fn assemble(
         options: MemberOptions,
         socket: Option<TcpListener>,
-        guard: Guard,
+        guard: CredentialStore,
         transport: Arc<dyn Transport>,
     ) -> Result<Self, Error> {
         let bootstrap = options.bootstrap()?;
@@ -225,7 +225,7 @@ impl Parts {
     }
 }
 
-async fn bind(address: &str, guard: &Guard) -> Result<TcpListener, Error> {
+async fn bind(address: &str, guard: &CredentialStore) -> Result<TcpListener, Error> {
     let resolved = tokio::net::lookup_host(address)
         .await
         .ok()

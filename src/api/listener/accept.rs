@@ -11,7 +11,7 @@ use tokio_util::task::TaskTracker;
 use super::Services;
 use super::connection::Connection;
 use super::gate::Gate;
-use crate::api::security::Guard;
+use crate::api::security::CredentialStore;
 
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(50);
 
@@ -25,7 +25,7 @@ pub(crate) struct Listener {
 }
 
 impl Listener {
-    pub(crate) fn start(socket: TcpListener, services: Services, guard: Guard) -> Self {
+    pub(crate) fn start(socket: TcpListener, services: Services, guard: CredentialStore) -> Self {
         let (tasks, cut) = (TaskTracker::new(), CancellationToken::new());
         let closing = cut.child_token();
         let gate = Arc::new(Gate::new(services, guard.clone()));

@@ -19,7 +19,7 @@ use tower::BoxError;
 
 use super::gate::{Caller, Gate, Transport};
 use super::http2;
-use crate::api::security::Guard;
+use crate::api::security::CredentialStore;
 use crate::model::limits;
 
 const TLS_HANDSHAKE_RECORD: u8 = 0x16;
@@ -60,7 +60,7 @@ impl Connection {
         // Boxed, so that connections without TLS do not pay for its buffers.
         Box::pin(async {
             let tls = timeout(UNPROVEN_FOR, acceptor.accept(tcp)).await??;
-            let role = Guard::role_of_certificate(tls.get_ref().1);
+            let role = CredentialStore::role_of_certificate(tls.get_ref().1);
             self.serve(tls, Transport::Tls(role)).await
         })
         .await

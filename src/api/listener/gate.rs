@@ -22,7 +22,7 @@ use super::services::{Request, Response, Route, Services};
 use super::traffic::Traffic;
 use crate::api::memory::{Call, Charge, Pool};
 use crate::api::security::rules::Lane;
-use crate::api::security::{Guard, Need, ReadOnly, Role};
+use crate::api::security::{CredentialStore, Need, ReadOnly, Role};
 
 /// Where etcd's clients put their token.
 static ETCD_TOKEN: HeaderName = HeaderName::from_static("token");
@@ -34,7 +34,7 @@ const STREAM_BYTES: usize = 12 << 10;
 
 pub(super) struct Gate {
     pub services: Services,
-    pub guard: Guard,
+    pub guard: CredentialStore,
     pub lobby: Lobby,
     pub traffic: Arc<Traffic>,
 }
@@ -80,7 +80,7 @@ pub(super) enum OnStall {
 }
 
 impl Gate {
-    pub(super) fn new(services: Services, guard: Guard) -> Self {
+    pub(super) fn new(services: Services, guard: CredentialStore) -> Self {
         Self {
             services,
             lobby: Lobby::default(),
@@ -272,7 +272,7 @@ impl Caller {
 }
 
 /// `Bearer TOKEN`, or a browser's `Basic` with any user name and the token as its password.
-fn role_of_authorization(guard: &Guard, value: &[u8]) -> Option<Role> {
+fn role_of_authorization(guard: &CredentialStore, value: &[u8]) -> Option<Role> {
     let (scheme, rest) = value.split_at(value.iter().position(|&byte| byte == b' ')?);
     if scheme.eq_ignore_ascii_case(b"bearer") {
         guard.role_of_token(rest.trim_ascii())
@@ -324,7 +324,7 @@ mod tests {
 
     #[test]
     fn callers_without_a_credential_crowd_out_only_each_other() {
-        let guard = Guard::new(&Security::default()).unwrap();
+        let guard = CredentialStore::new(&Security::default()).unwrap();
         let gate = Arc::new(Gate::new(Services::default(), guard));
         let caller = Caller::new(gate, Transport::Plain, 0);
         let held: Vec<_> = std::iter::from_fn(|| caller.make_room(Lane::Probe, false).ok())

@@ -19,7 +19,7 @@ use tower::{Service, ServiceExt};
 
 use super::services::{Request, Response};
 use super::{Listener, Services};
-use crate::api::security::{Guard, Security};
+use crate::api::security::{CredentialStore, Security};
 use crate::model::limits;
 use crate::wire::dial::{Channel, Credentials, Dialer, never_sent};
 
@@ -94,7 +94,7 @@ impl Port {
             .add_http(axum::Router::new().fallback(async || "ok"));
         let socket = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = socket.local_addr().unwrap();
-        let listener = Listener::start(socket, services, Guard::new(&security).unwrap());
+        let listener = Listener::start(socket, services, CredentialStore::new(&security).unwrap());
         Self {
             listener,
             address,

@@ -16,7 +16,7 @@ use super::page::{self, Page};
 use super::process::{CONFIG_RELOAD_FAILED, LOG_LINES_DROPPED};
 use crate::api::listener::Traffic;
 use crate::api::memory::Pool;
-use crate::api::security::Guard;
+use crate::api::security::CredentialStore;
 use crate::model::{Checker, ClusterVersion};
 use crate::state::placement::{Node, NodeId};
 use crate::state::{Placement, State};
@@ -54,7 +54,7 @@ pub(super) async fn serve(
 }
 
 #[rustfmt::skip]
-fn member(page: &mut Page, ready: bool, guard: &Guard) {
+fn member(page: &mut Page, ready: bool, guard: &CredentialStore) {
     page.gauges("build_info", "version", [(env!("CARGO_PKG_VERSION"), 1.0)], "Always 1");
     page.flag("ready", ready, "Whether /readyz passes");
     page.flag("credentials_reload_failed", guard.reload_failed(), "Whether changed certificates or tokens are unusable");

@@ -11,7 +11,7 @@ use super::{health, metrics, reflection};
 use crate::api::Api;
 use crate::api::etcd::Keyspace;
 use crate::api::listener::Services;
-use crate::api::security::{Guard, etcd_login};
+use crate::api::security::{CredentialStore, etcd_login};
 
 /// Why an HTTP request failed.
 pub(super) type Failure = (StatusCode, String);
@@ -21,12 +21,12 @@ pub(super) type Failure = (StatusCode, String);
 pub(crate) struct Monitor {
     pub(super) api: Api,
     pub(super) keyspace: Keyspace,
-    pub(super) guard: Guard,
+    pub(super) guard: CredentialStore,
     walker: Arc<Semaphore>,
 }
 
 impl Monitor {
-    pub(crate) fn new(api: Api, keyspace: Keyspace, guard: Guard) -> Self {
+    pub(crate) fn new(api: Api, keyspace: Keyspace, guard: CredentialStore) -> Self {
         let walker = Arc::new(Semaphore::new(1));
         Self {
             api,

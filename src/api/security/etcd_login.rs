@@ -2,14 +2,14 @@
 
 use tonic::{Request, Response, Status};
 
-use super::Guard;
+use super::CredentialStore;
 use crate::model::limits;
 use crate::wire::etcd::pb::auth_server::{Auth, AuthServer};
 use crate::wire::etcd::pb::{AuthenticateRequest, AuthenticateResponse};
 
-pub(crate) struct Login(Guard);
+pub(crate) struct Login(CredentialStore);
 
-pub(crate) fn etcd_login(guard: Guard) -> AuthServer<Login> {
+pub(crate) fn etcd_login(guard: CredentialStore) -> AuthServer<Login> {
     AuthServer::new(Login(guard)).max_decoding_message_size(limits::OPEN_MESSAGE_BYTES)
 }
 

@@ -1,8 +1,8 @@
 //! Who a caller is, and what each role may call.
 
 mod certificate;
+mod credential_store;
 mod etcd_login;
-mod guard;
 mod options;
 mod role;
 pub(crate) mod rules;
@@ -10,6 +10,6 @@ mod tokens;
 
 pub use options::Security;
 
+pub(crate) use credential_store::CredentialStore;
 pub(crate) use etcd_login::etcd_login;
-pub(crate) use guard::Guard;
 pub(crate) use role::{Need, ReadOnly, Role, may_write};

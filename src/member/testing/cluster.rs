@@ -11,7 +11,7 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use super::network::{Cuts, Network};
-use crate::api::security::Guard;
+use crate::api::security::CredentialStore;
 use crate::client::Client;
 use crate::member::{Member, MemberOptions};
 use crate::model::{Error, ErrorKind};
@@ -179,7 +179,7 @@ impl TestCluster {
             from: seat.options.id.clone(),
             cuts: self.cuts.subscribe(),
         });
-        let guard = Guard::new(&seat.options.security)?;
+        let guard = CredentialStore::new(&seat.options.security)?;
         seat.member =
             Some(Member::assemble(seat.options.clone(), Some(socket), guard, network).await?);
         Ok(())

@@ -23,7 +23,7 @@ const RELOAD_EVERY: Duration = Duration::from_secs(1);
 
 /// Tells who a caller is. Clones share everything.
 #[derive(Clone)]
-pub(crate) struct Guard(Arc<Shared>);
+pub(crate) struct CredentialStore(Arc<Shared>);
 
 struct Shared {
     options: Security,
@@ -46,7 +46,7 @@ struct ServerTls {
     not_after: Option<i64>,
 }
 
-impl Guard {
+impl CredentialStore {
     /// Reads every file, and refuses any that cannot be used.
     pub(crate) fn new(options: &Security) -> Result<Self, Error> {
         if options.client_ca.is_some() && options.tls.is_none() {
@@ -272,7 +272,7 @@ mod tests {
     #[test]
     fn only_loopback_is_open_without_protection_or_the_operators_word() {
         let allows = |options: Security, address: &str| {
-            let guard = Guard::new(&options).unwrap();
+            let guard = CredentialStore::new(&options).unwrap();
             guard.check_exposure(address.parse().unwrap()).is_ok()
         };
         for near in [
@@ -302,7 +302,7 @@ mod tests {
         std::fs::write(&key, made.signing_key.serialize_pem()).unwrap();
         let tls = Security::default().tls(&cert, &key, &cert);
         let allows = |options: Security| {
-            let guard = Guard::new(&options).unwrap();
+            let guard = CredentialStore::new(&options).unwrap();
             guard.check_exposure("0.0.0.0:1".parse().unwrap()).is_ok()
         };
         assert!(allows(tls.clone().client_ca(&cert)));
@@ -322,7 +322,7 @@ mod tests {
         let options = Security::default()
             .tls(&cert, &key, &ca)
             .tokens_file(&tokens);
-        let guard = Guard::new(&options).unwrap();
+        let guard = CredentialStore::new(&options).unwrap();
         for (path, bad) in [(&ca, ""), (&tokens, "admin aaaaaaaaaaaaaaaa")] {
             let good = std::fs::read(path).unwrap();
             std::fs::write(path, bad).unwrap();
