@@ -43,7 +43,7 @@ impl Api {
     /// `None` if this member leads. It waits out an election.
     pub(super) async fn hop(&self, metadata: &MetadataMap) -> Result<Option<Hop>, Error> {
         let mut leadership = self.consensus.leadership();
-        let decided = leadership.wait_for(|now| now.leader.is_some() || !now.in_touch);
+        let decided = leadership.wait_for(|now| now.leader.is_some() || !now.has_quorum);
         let now = timeout(self.consensus.timing().election_timeout * 2, decided).await;
         let now = now
             .ok()

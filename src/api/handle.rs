@@ -41,7 +41,7 @@ impl Api {
     pub(crate) fn new(consensus: Consensus, leader: Leader, stop: CancellationToken) -> Self {
         let (changed, placement_changed) = watch::channel(());
         let notice = super::watches::notice_changes(consensus.clone(), changed);
-        let notice = consensus.watched("route notifier", &stop, notice);
+        let notice = consensus.supervised("route notifier", &stop, notice);
         tokio::spawn(stop.clone().run_until_cancelled_owned(notice));
         let dry_runs = Arc::new(Semaphore::new(DRY_RUNS));
         Self {
@@ -124,7 +124,7 @@ impl Api {
     /// times, the caller would give up first, and could not tell that its change was never proposed.
     pub(super) async fn barrier(&self) -> Result<u64, Error> {
         let mut leadership = self.consensus.leadership();
-        let cut_off = async { drop(leadership.wait_for(|now| !now.in_touch).await) };
+        let cut_off = async { drop(leadership.wait_for(|now| !now.has_quorum).await) };
         tokio::select! {
             biased;
             () = cut_off => Err(self.no_leader()),

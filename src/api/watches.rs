@@ -178,7 +178,7 @@ impl Api {
         if let Ok(Err(_)) = timeout_at(pulse, self.placement_changed.changed()).await {
             return Err(super::shutting_down());
         }
-        if !self.consensus.leadership().borrow().in_touch {
+        if !self.consensus.leadership().borrow().has_quorum {
             return Err(self.no_leader());
         }
         Ok(self.applied())

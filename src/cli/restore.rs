@@ -52,7 +52,7 @@ pub(super) fn restore(
     }
     let founders = Some(founders).filter(|founders| !founders.is_empty());
     if let Some(founders) = &founders {
-        consensus::check_founders(&id, founders)?;
+        consensus::check_initial_members(&id, founders)?;
     }
     let (held, taken_s) = storage::restore(&file, &target.data_dir, &id, founders, target.jump)?;
     let summary = json!({ "id": id, "cluster_id": held.cluster.to_string(), "index": held.index, "taken_at_ms": taken_s.saturating_mul(1000) });

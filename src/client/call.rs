@@ -37,7 +37,7 @@ pub(crate) struct Local {
     pub store:
         Arc<dyn etcd::store::store_server::Store<WatchStream = Pages<etcd::pb::WatchResponse>>>,
     /// `None` for a member with no port.
-    pub dialing: Option<super::Dialing>,
+    pub dialing: Option<super::DialOptions>,
     /// Cancelled when the member shuts down, after which no attempt can succeed.
     pub stopped: CancellationToken,
 }

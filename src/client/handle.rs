@@ -51,7 +51,7 @@ pub(super) enum Target {
 
 /// What it takes to make connections of one's own to a client's cluster.
 #[derive(Clone)]
-pub(crate) struct Dialing {
+pub(crate) struct DialOptions {
     pub dialer: Dialer,
     pub endpoints: Vec<String>,
     pub discover: bool,
@@ -88,9 +88,9 @@ impl Client {
         }
     }
 
-    pub(crate) fn dialing(&self) -> Result<Dialing, Error> {
+    pub(crate) fn dial_options(&self) -> Result<DialOptions, Error> {
         match &self.target {
-            Target::Remote(remote) => Ok(remote.dialing()),
+            Target::Remote(remote) => Ok(remote.dial_options()),
             Target::Local(local) => local.dialing.clone().ok_or_else(|| {
                 Error::invalid("this member has no port for a worker to connect to: give it an address to listen on")
             }),
@@ -99,9 +99,9 @@ impl Client {
 
     /// Takes in what a worker has learned, so that an owner's commit finds the cluster even if the
     /// endpoints that were given have gone before the client's first call.
-    pub(crate) fn introduce(&self, welcome: &Welcome) {
+    pub(crate) fn learn_from_welcome(&self, welcome: &Welcome) {
         if let Target::Remote(remote) = &self.target {
-            remote.introduce(welcome);
+            remote.learn_from_welcome(welcome);
         }
     }
 

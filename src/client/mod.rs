@@ -20,7 +20,7 @@ mod table;
 
 pub use follow::Updates;
 pub use handle::Client;
-pub(crate) use handle::Dialing;
+pub(crate) use handle::DialOptions;
 pub use options::{ClientOptions, DEFAULT_ENDPOINT};
 pub use requests::{
     AssignmentFilter, CollectionOptions, Commit, GroupOptions, LoadOptions, Manifest, NewSegment,

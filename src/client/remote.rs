@@ -14,7 +14,7 @@ use tonic::{Code, Request, Status, Streaming};
 use super::attempts::{Attempts, Mode};
 use super::probe::{Found, probe};
 use super::sessions::Sessions;
-use super::{ClientOptions, Dialing};
+use super::{ClientOptions, DialOptions};
 use crate::model::protocol::Welcome;
 use crate::model::{Error, ErrorKind, limits};
 use crate::wire::dial::{Channel, Dialer};
@@ -102,13 +102,13 @@ impl Remote {
         })
     }
 
-    pub(super) fn dialing(&self) -> Dialing {
+    pub(super) fn dial_options(&self) -> DialOptions {
         let known = self.known.lock();
         let learned = known
             .advertised
             .iter()
             .filter(|address| !self.given.contains(address));
-        Dialing {
+        DialOptions {
             dialer: self.dialer.clone(),
             endpoints: self.given.iter().chain(learned).cloned().collect(),
             discover: self.discover,
@@ -116,7 +116,7 @@ impl Remote {
         }
     }
 
-    pub(super) fn introduce(&self, welcome: &Welcome) {
+    pub(super) fn learn_from_welcome(&self, welcome: &Welcome) {
         let Ok(stamp) = Stamp::new(&welcome.cluster_id, welcome.epoch) else {
             return;
         };

@@ -155,13 +155,13 @@ impl Core {
         Ok((Arc::new(core), waiters))
     }
 
-    pub fn metrics<T>(&self, look: impl FnOnce(&RaftMetrics<Types>) -> T) -> T {
+    pub fn raft_metrics<T>(&self, look: impl FnOnce(&RaftMetrics<Types>) -> T) -> T {
         look(&self.raft.metrics().borrow_watched())
     }
 
     /// The membership that is in effect, which may not be committed yet.
     pub fn membership(&self) -> Arc<StoredMembership> {
-        self.metrics(|metrics| metrics.membership_config.clone())
+        self.raft_metrics(|metrics| metrics.membership_config.clone())
     }
 
     /// Makes `offered` this member's cluster unless it has one, and returns the one that it has.
@@ -262,7 +262,7 @@ impl Core {
             *view = Leadership {
                 term: view.term,
                 leader: None,
-                in_touch: false,
+                has_quorum: false,
             }
         });
         let _ = timeout(self.options.timing.patience(), self.raft.shutdown()).await;

@@ -50,7 +50,7 @@ pub(super) async fn begin(core: &Arc<Core>) -> Result<(), Error> {
     let bootstrap = match (&seed, &core.options.bootstrap) {
         (Some(seed), given) => match (seed.founders(), given) {
             (Some(founders), _) if founders.is_empty() => Bootstrap::Alone,
-            (Some(founders), _) => Bootstrap::Found(founders.clone()),
+            (Some(founders), _) => Bootstrap::Members(founders.clone()),
             (None, Bootstrap::Join(_)) => {
                 return Err(Error::conflict(
                     "this data directory was restored from a backup; start it without --join",
@@ -76,7 +76,7 @@ pub(super) async fn begin(core: &Arc<Core>) -> Result<(), Error> {
             return Ok(());
         }
         Bootstrap::Alone => BTreeMap::new(),
-        Bootstrap::Found(founders) => founders
+        Bootstrap::Members(founders) => founders
             .into_iter()
             .filter(|(id, _)| *id != core.options.id)
             .collect(),

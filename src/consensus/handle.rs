@@ -10,7 +10,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use super::core::Core;
 use super::service::PeerService;
 use super::{
-    Figures, Leadership, MemberInfo, MemberStatus, Options, Timing, Transport, Upgrade, errors,
+    Leadership, MemberInfo, MemberStatus, Metrics, Options, Timing, Transport, Upgrade, errors,
 };
 use crate::model::Error;
 use crate::state::{Outcome, Position, Proposal, State};
@@ -192,13 +192,13 @@ impl Consensus {
 
     /// Wraps a task that must run until `stop` is cancelled. If it panics or returns before that, the member fails,
     /// and the error says "its `name`".
-    pub fn watched<F: Future<Output = ()>>(
+    pub fn supervised<F: Future<Output = ()>>(
         &self,
         name: &'static str,
         stop: &CancellationToken,
         task: F,
     ) -> impl Future<Output = ()> + use<F> {
-        self.core.clone().watched(name, stop.clone(), task)
+        self.core.clone().supervised(name, stop.clone(), task)
     }
 
     /// Has the member give way as leader, and not be ready, while `progress` stands still. Only the first call counts.
@@ -206,8 +206,8 @@ impl Consensus {
         let _ = self.core.leader_progress.set(Box::new(progress));
     }
 
-    pub fn figures(&self) -> Figures {
-        self.core.figures()
+    pub fn metrics(&self) -> Metrics {
+        self.core.metrics()
     }
 
     /// Resolves if the member can go on no longer: its disk failed, it was removed, or it was refused. The error

@@ -1,4 +1,4 @@
-//! How this member and the others are: readiness, the list of members, and figures for metrics.
+//! How this member and the others are: readiness, the list of members, and metrics for metrics.
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -6,7 +6,7 @@ use futures::future::join_all;
 use openraft::LogIdOptionExt;
 
 use super::core::Core;
-use super::{Figures, MemberInfo, MemberStatus, Role, errors};
+use super::{MemberInfo, MemberStatus, Metrics, Role, errors};
 use crate::model::{ClusterVersion, Error};
 use crate::storage::types::Seat;
 
@@ -75,7 +75,7 @@ impl Core {
         {
             return Err(Error::unavailable(error.message()));
         }
-        let committed = self.metrics(|metrics| metrics.committed_membership_config.clone());
+        let committed = self.raft_metrics(|metrics| metrics.committed_membership_config.clone());
         let me = self.peers.me.raft_id;
         if !committed
             .get_joint_config()
@@ -168,13 +168,13 @@ impl Core {
         }
     }
 
-    pub fn figures(&self) -> Figures {
+    pub fn metrics(&self) -> Metrics {
         let (stats, bounds, counters) =
             (&self.stores.stats, self.stores.log.bounds(), &self.counters);
         let (view, membership) = (self.leadership.borrow().clone(), self.membership());
         let snapshot_index = stats.snapshot.lock().index().unwrap_or(0);
         let digest = stats.digests.lock().back().copied();
-        Figures {
+        Metrics {
             term: view.term,
             is_leader: view.leading().is_some(),
             has_leader: view.leader.is_some(),

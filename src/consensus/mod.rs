@@ -31,7 +31,7 @@ mod watchdog;
 
 pub(crate) use handle::Consensus;
 pub(crate) use options::{
-    Bootstrap, Options, SnapshotLimits, Timing, check_founders, check_member_id,
+    Bootstrap, Options, SnapshotLimits, Timing, check_initial_members, check_member_id,
 };
 pub(crate) use transport::Transport;
-pub(crate) use views::{Figures, Leader, Leadership, MemberInfo, MemberStatus, Role, Upgrade};
+pub(crate) use views::{Leader, Leadership, MemberInfo, MemberStatus, Metrics, Role, Upgrade};

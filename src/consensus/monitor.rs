@@ -48,12 +48,12 @@ pub(super) async fn run(core: Arc<Core>) {
             },
             () = core.news.notified() => {}
             changed = changes.changed() => if changed.is_err() {
-                let cause = core.metrics(|metrics| metrics.running_state.clone().err());
+                let cause = core.raft_metrics(|metrics| metrics.running_state.clone().err());
                 core.fail_on_disk(&cause.map_or_else(|| "Raft has panicked".to_owned(), |fatal| fatal.to_string()));
                 return;
             },
         }
-        let view = core.metrics(|metrics| monitor.observe(metrics));
+        let view = core.raft_metrics(|metrics| monitor.observe(metrics));
         monitor.publish(view);
     }
 }
@@ -124,7 +124,7 @@ impl Monitor<'_> {
         Leadership {
             term,
             leader,
-            in_touch: quorate || heard.is_some(),
+            has_quorum: quorate || heard.is_some(),
         }
     }
 
@@ -142,7 +142,7 @@ impl Monitor<'_> {
                         "the cluster has a leader"
                     );
                 }
-                None if known.in_touch && !view.in_touch => {
+                None if known.has_quorum && !view.has_quorum => {
                     tracing::warn!("this member has lost touch with a quorum")
                 }
                 _ => {}

@@ -45,7 +45,7 @@ impl Options {
         self.timing.check()?;
         match &self.bootstrap {
             Bootstrap::Alone => Ok(()),
-            Bootstrap::Found(founders) => check_founders(&self.id, founders),
+            Bootstrap::Members(founders) => check_initial_members(&self.id, founders),
             Bootstrap::Join(_) if self.address.is_empty() => Err(Error::invalid(
                 "a member that joins a cluster needs an address; give it one to listen on",
             )),
@@ -188,7 +188,10 @@ pub(super) fn check_address(address: &str) -> Result<(), Error> {
     }
 }
 
-pub(crate) fn check_founders(id: &str, founders: &BTreeMap<String, String>) -> Result<(), Error> {
+pub(crate) fn check_initial_members(
+    id: &str,
+    founders: &BTreeMap<String, String>,
+) -> Result<(), Error> {
     if !founders.contains_key(id) {
         return Err(Error::invalid(format!(
             "the list of members lacks this member, {id}; add it, or join with --join"

@@ -145,7 +145,7 @@ impl Peers {
             cluster: cluster.map_or_else(OnceLock::new, OnceLock::from),
             transport: options.transport.clone(),
             configured: match &options.bootstrap {
-                Bootstrap::Found(founders) => founders.clone(),
+                Bootstrap::Members(founders) => founders.clone(),
                 Bootstrap::Alone | Bootstrap::Join(_) => BTreeMap::new(),
             },
             known: Mutex::default(),

@@ -83,7 +83,7 @@ async fn watch_over(core: Arc<Core>, peer: Arc<Peer>, recorded: String) {
 impl Core {
     /// This member's answer to a probe.
     pub fn report(&self) -> pb::ProbeReply {
-        let committed = self.metrics(|metrics| metrics.committed_membership_config.clone());
+        let committed = self.raft_metrics(|metrics| metrics.committed_membership_config.clone());
         let waiting = self.waiting.lock();
         pb::ProbeReply {
             seat: Some(self.peers.me.clone()),

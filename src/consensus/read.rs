@@ -131,7 +131,7 @@ impl Core {
                 continue;
             }
             idle += step;
-            if !self.leadership.borrow().in_touch {
+            if !self.leadership.borrow().has_quorum {
                 return Err(self.no_leader());
             }
             if idle > self.options.timing.patience() {

@@ -32,7 +32,7 @@ pub(super) async fn run(core: Arc<Core>) {
             commits.pop_front();
         }
         commits.push_back(core.stores.log.bounds().committed.index().unwrap_or(0));
-        if let Some(change) = due(&core, &core.metrics(Clone::clone), commits[0]) {
+        if let Some(change) = due(&core, &core.raft_metrics(Clone::clone), commits[0]) {
             let what = format!("{change:?}");
             match core.change(change).await {
                 Ok(()) => tracing::info!(change = what, "the members have changed"),

@@ -72,7 +72,7 @@ impl Core {
             return;
         }
         let timing = self.options.timing;
-        let heir = self.metrics(|metrics| {
+        let heir = self.raft_metrics(|metrics| {
             let rank = |raft_id| {
                 let age = ack_age(metrics, raft_id).filter(|age| *age < timing.touch())?;
                 // One that has just been stopped has the whole log too, but has missed heartbeats.

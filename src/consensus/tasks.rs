@@ -29,13 +29,13 @@ impl Core {
         name: &'static str,
         task: impl Future<Output = ()> + Send + 'static,
     ) {
-        let run = self.clone().watched(name, self.halted.clone(), task);
+        let run = self.clone().supervised(name, self.halted.clone(), task);
         self.tasks
             .spawn(self.halted.clone().run_until_cancelled_owned(run));
     }
 
     /// Runs `task`, which may return only once `stop` is cancelled.
-    pub async fn watched(
+    pub async fn supervised(
         self: Arc<Self>,
         name: &'static str,
         stop: CancellationToken,

@@ -102,7 +102,7 @@ impl Upkeep {
     /// On the leader: the index of the oldest snapshot that an answering member has yet to install. Without the
     /// entries after it that member would need another, and under steady writes it would never catch up.
     fn snapshot_on_its_way(&self) -> Option<u64> {
-        self.core.metrics(|metrics| {
+        self.core.raft_metrics(|metrics| {
             let awaited = |raft_id: &u64| {
                 let peer = self.core.peers.find(*raft_id)?;
                 let sent = peer.snapshot_sent.load(Relaxed);

@@ -9,11 +9,11 @@ use crate::model::ClusterVersion;
 pub(crate) struct Leadership {
     /// The latest term that this member knows. It rises with each new leader, and across a restore.
     pub term: u64,
-    /// `None` during an election, and whenever `in_touch` is false.
+    /// `None` during an election, and whenever `has_quorum` is false.
     pub leader: Option<Leader>,
     /// Whether a quorum has been heard from, directly or through the leader, within two election timeouts.
     /// It stays true through an ordinary election. Streams should fail when it turns false.
-    pub in_touch: bool,
+    pub has_quorum: bool,
 }
 
 impl Leadership {
@@ -74,9 +74,9 @@ pub(crate) struct Upgrade {
     pub to: ClusterVersion,
 }
 
-/// Figures for metrics. Those named `_total` count from this member's start.
+/// Metrics for metrics. Those named `_total` count from this member's start.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Figures {
+pub(crate) struct Metrics {
     pub term: u64,
     pub is_leader: bool,
     pub has_leader: bool,

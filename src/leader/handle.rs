@@ -50,7 +50,7 @@ impl Leader {
             Arc::clone(&progress),
             tasks.clone(),
         );
-        let run = consensus.watched("leader loop", &stop, shell.run());
+        let run = consensus.supervised("leader loop", &stop, shell.run());
         tasks.spawn(stop.clone().run_until_cancelled_owned(run));
         tasks.close();
         let _stop_on_drop = Arc::new(stop.clone().drop_guard());

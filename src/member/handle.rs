@@ -14,7 +14,7 @@ use crate::api::listener::{Listener, Services};
 use crate::api::security::CredentialStore;
 use crate::api::{Api, Monitor};
 use crate::client::call::Local;
-use crate::client::{Client, Dialing, Store};
+use crate::client::{Client, DialOptions, Store};
 use crate::consensus::{self, Consensus, Transport};
 use crate::leader::Leader;
 use crate::model::{Error, ErrorKind};
@@ -94,8 +94,8 @@ impl Member {
         let (stop, stopped) = (CancellationToken::new(), CancellationToken::new());
         let api = Api::new(consensus.clone(), leader.clone(), stop.clone());
         let keyspace = Keyspace::new(api.clone(), guard.acceptor().is_some());
-        tokio::spawn(consensus.watched("watch and lease loop", &stop, keyspace.clone().run()));
-        let dialing = address.clone().map(|address| Dialing {
+        tokio::spawn(consensus.supervised("watch and lease loop", &stop, keyspace.clone().run()));
+        let dialing = address.clone().map(|address| DialOptions {
             dialer: guard.dialer(),
             endpoints: vec![address],
             discover: true,
@@ -212,7 +212,9 @@ struct Parts {
 impl Parts {
     async fn run(mut self, stop: CancellationToken, _stopped: DropGuard) {
         if let Some(listener) = &mut self.listener {
-            let listening = self.consensus.watched("listener", &stop, listener.ended());
+            let listening = self
+                .consensus
+                .supervised("listener", &stop, listener.ended());
             stop.run_until_cancelled(listening).await;
         }
         stop.cancelled().await;

@@ -106,7 +106,7 @@ impl MemberOptions {
         }
         let bootstrap = match (&self.join, founders.is_empty()) {
             (None, true) => Bootstrap::Alone,
-            (None, false) => Bootstrap::Found(founders),
+            (None, false) => Bootstrap::Members(founders),
             (Some(address), true) => Bootstrap::Join(address.clone()),
             (Some(_), false) => {
                 return Err(Error::invalid(

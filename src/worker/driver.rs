@@ -109,7 +109,7 @@ impl Driver {
                 tracing::info!(node = %self.name, member = self.members.current(), "reached the cluster");
             }
             self.members.learn(&welcome.members);
-            self.client.introduce(welcome);
+            self.client.learn_from_welcome(welcome);
             self.attempts = 0;
         }
         let was_behind = self.core.leader_is_behind();

@@ -234,7 +234,7 @@ impl WorkerBuilder {
             max_rows,
         };
         spec.check()?;
-        let dialing = client.dialing()?;
+        let dialing = client.dial_options()?;
         let host = Handle::try_current()
             .map_err(|_| Error::invalid("no tokio runtime here: start the worker inside one"))?;
         let background = Background::for_streams()?;

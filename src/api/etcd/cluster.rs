@@ -44,7 +44,7 @@ impl pb::maintenance_server::Maintenance for Keyspace {
         &self,
         _: Request<pb::StatusRequest>,
     ) -> Result<Response<pb::StatusResponse>, Status> {
-        let (store, figures) = (self.store(), self.consensus.figures());
+        let (store, figures) = (self.store(), self.consensus.metrics());
         let leader = self
             .leadership
             .borrow()

@@ -34,7 +34,7 @@ pub(super) async fn serve(
     } = monitor.clone();
     let gather = move || {
         let mut page = Page::new();
-        let (figures, (state, _)) = (api.consensus.figures(), api.consensus.state());
+        let (figures, (state, _)) = (api.consensus.metrics(), api.consensus.state());
         let leader = api.leader.figures();
         // Only a leader with a quorum hears from the nodes.
         let out_of_touch = figures.is_leader.then_some(&leader.out_of_touch);
@@ -72,7 +72,7 @@ fn versions(page: &mut Page, state: &State) {
 }
 
 #[rustfmt::skip]
-fn raft(page: &mut Page, f: &consensus::Figures) {
+fn raft(page: &mut Page, f: &consensus::Metrics) {
     page.flag("raft_is_leader", f.is_leader, "Whether this member leads");
     page.flag("raft_has_leader", f.has_leader, "Whether this member is in touch with a leader");
     page.gauge("raft_term", f.term, "The latest term");
@@ -92,7 +92,7 @@ fn raft(page: &mut Page, f: &consensus::Figures) {
 }
 
 #[rustfmt::skip]
-fn disk(page: &mut Page, f: &consensus::Figures) {
+fn disk(page: &mut Page, f: &consensus::Metrics) {
     page.flag("disk_stalled", f.disk_stalled, "Whether a sync of the log is overdue");
     page.counter("log_syncs", f.log_syncs_total, "Syncs of the log");
     page.counter("log_sync_seconds", f.log_sync_seconds_total, "Time spent in syncs of the log");

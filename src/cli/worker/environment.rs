@@ -25,7 +25,10 @@ impl Environment {
         }
         let assignment = &self.assignment;
         // Every member known by now: the worker outlives those that it was given, and so must its child.
-        let endpoints = self.client.dialing().map(|known| known.endpoints.join(","));
+        let endpoints = self
+            .client
+            .dial_options()
+            .map(|known| known.endpoints.join(","));
         command.envs(self.credentials.0.iter().cloned());
         command.envs([
             ("SHARDWRIGHT_ENDPOINTS", endpoints.unwrap_or_default()),

@@ -15,7 +15,7 @@ fn copy_disks(net: &mut Net, members: &[&str]) -> Vec<String> {
         .map(|id| (id.to_string(), format!("{}:7400", machine(id))))
         .collect();
     for id in members {
-        net.add(&machine(id), Bootstrap::Found(founders.clone()));
+        net.add(&machine(id), Bootstrap::Members(founders.clone()));
         let content = net.host(id).disk.content.lock().clone();
         let mut copy = net.host(&machine(id));
         *copy.disk.content.lock() = content;

@@ -19,11 +19,11 @@ fn a_member_that_was_down_across_a_purge_catches_up_by_snapshot() {
     net.crash(&down);
     net.write(&leader, 100, 10);
     net.until("a purge", |net| {
-        net.member(&leader).unwrap().figures().purged_index > 50
+        net.member(&leader).unwrap().metrics().purged_index > 50
     });
     net.start(&down);
     net.agreed(&net.ids());
-    assert_eq!(net.member(&down).unwrap().figures().snapshots_total, 1);
+    assert_eq!(net.member(&down).unwrap().metrics().snapshots_total, 1);
 }
 
 #[test]
@@ -33,7 +33,7 @@ fn a_few_large_entries_cause_a_snapshot_too() {
     net.start_all();
     net.write("m1", 4, 30_000);
     net.until("a purge", |net| {
-        net.member("m1").unwrap().figures().purged_index >= 4
+        net.member("m1").unwrap().metrics().purged_index >= 4
     });
 }
 
@@ -101,12 +101,12 @@ fn the_log_is_kept_for_a_member_that_is_being_sent_a_snapshot() {
         net.write("m1", 5, 1);
         net.run_for(ms(100));
     }
-    let figures = |net: &Net, id| net.member(id).unwrap().figures();
-    let learner = figures(&net, "m2");
+    let metrics = |net: &Net, id| net.member(id).unwrap().metrics();
+    let learner = metrics(&net, "m2");
     assert_eq!(learner.snapshots_total, 1);
     assert!(learner.applied_index > 500, "{learner:?}");
     net.until("the log to be purged again", |net| {
-        figures(net, "m1").purged_index > 500
+        metrics(net, "m1").purged_index > 500
     });
 }
 
@@ -118,14 +118,14 @@ fn a_large_snapshot_and_a_backlog_of_large_entries_cross_a_slow_link_while_write
         net.write("m1", 10, 1 << 20);
     }
     net.until("a purge", |net| {
-        net.member("m1").unwrap().figures().purged_index > 0
+        net.member("m1").unwrap().metrics().purged_index > 0
     });
     net.add("m2", Bootstrap::Join("m1:7400".to_owned()));
     net.sim.set_link_latency("m1", "m2", ms(250));
     net.start("m2");
     let caught_up = |net: &mut Net| {
-        let goal = net.member("m1").unwrap().figures().applied_index;
-        while net.member("m2").unwrap().figures().applied_index < goal {
+        let goal = net.member("m1").unwrap().metrics().applied_index;
+        while net.member("m2").unwrap().metrics().applied_index < goal {
             net.write("m1", 1, 10);
             net.run_for(ms(100));
             assert!(net.sim.elapsed() < ms(120_000));
@@ -145,7 +145,7 @@ fn members_whose_states_differ_at_one_index_raise_the_alarm() {
     net.start_all();
     net.write("m1", 10, 1);
     net.run_for(ms(2000));
-    let alarmed = |net: &Net, id| net.member(id).unwrap().figures().digest_mismatch;
+    let alarmed = |net: &Net, id| net.member(id).unwrap().metrics().digest_mismatch;
     assert!(!alarmed(&net, "m1"));
 
     net.crash("m3");

@@ -50,7 +50,7 @@ fn a_power_cut_at_any_moment_of_the_founding_does_no_harm() {
 #[test]
 fn founders_with_different_lists_found_nothing() {
     let mut net = Net::new(0, 3);
-    if let Bootstrap::Found(founders) = &mut net.host("m1").options.bootstrap {
+    if let Bootstrap::Members(founders) = &mut net.host("m1").options.bootstrap {
         founders.remove("m3");
     }
     net.ids().iter().for_each(|id| net.start(id));

@@ -65,7 +65,13 @@ fn a_leader_that_is_cut_off_stops_claiming_to_lead_and_serves_no_read() {
     });
     assert_eq!(write.unwrap_err().kind(), ErrorKind::Unknown);
     assert_eq!(read.unwrap_err().kind(), ErrorKind::Unavailable);
-    assert!(!net.member(&leader).unwrap().leadership().borrow().in_touch);
+    assert!(
+        !net.member(&leader)
+            .unwrap()
+            .leadership()
+            .borrow()
+            .has_quorum
+    );
 
     let error = net.call(&leader, async |member| {
         member.propose(put("k", b"")).await.unwrap_err()
@@ -93,7 +99,7 @@ fn a_follower_that_hears_only_a_leader_without_a_quorum_is_out_of_touch() {
             .unwrap()
             .leadership()
             .borrow()
-            .in_touch
+            .has_quorum
     });
     assert!(took < ms(2000), "{took:?}");
 }
@@ -115,9 +121,9 @@ fn a_follower_that_was_cut_off_does_not_depose_the_leader() {
 fn an_idle_cluster_adds_nothing_to_its_log() {
     let mut net = Net::started(3);
     net.agreed(&net.ids());
-    let last = net.member("m1").unwrap().figures().last_index;
+    let last = net.member("m1").unwrap().metrics().last_index;
     net.run_for(ms(5000));
-    assert_eq!(net.member("m1").unwrap().figures().last_index, last);
+    assert_eq!(net.member("m1").unwrap().metrics().last_index, last);
 }
 
 #[test]
@@ -131,7 +137,7 @@ fn readers_that_wait_together_share_a_quorum_check() {
                 .iter()
                 .all(Result::is_ok)
         );
-        member.figures().quorum_checks_total
+        member.metrics().quorum_checks_total
     });
     assert!(checks < 10, "{checks}");
 }
@@ -170,5 +176,5 @@ fn increments_that_are_retried_through_flapping_partitions_and_snapshots_count_o
     }
     let ids = net.ids();
     assert_eq!(workload.finish(&mut net, &ids), 500);
-    assert!(net.member("m1").unwrap().figures().purged_index > 0);
+    assert!(net.member("m1").unwrap().metrics().purged_index > 0);
 }

@@ -199,7 +199,7 @@ fn members_that_all_return_on_new_addresses_find_each_other() {
         net.crash(id);
         let mut host = net.host(id);
         (host.options.address, host.options.bootstrap) =
-            (address.clone(), Bootstrap::Found(moved.clone()));
+            (address.clone(), Bootstrap::Members(moved.clone()));
     }
     for id in net.ids() {
         net.start(&id);

@@ -104,7 +104,7 @@ impl Net {
             .map(|n| (format!("m{n}"), format!("m{n}:7400")))
             .collect();
         for id in all.keys() {
-            net.add(id, Bootstrap::Found(all.clone()));
+            net.add(id, Bootstrap::Members(all.clone()));
         }
         net
     }
@@ -287,7 +287,7 @@ impl Net {
         let line = |id: &String| {
             let seen = self
                 .member(id)
-                .map(|member| (member.readiness(), member.members(), member.figures()));
+                .map(|member| (member.readiness(), member.members(), member.metrics()));
             format!("{id}: {:?} {seen:?}\n", self.failure(id))
         };
         self.hosts.keys().map(line).collect()
@@ -308,13 +308,13 @@ impl Net {
     pub fn until_caught_up(&mut self, ids: &[impl AsRef<str>]) {
         self.until_ready(ids);
         self.until("equal indexes", |net| {
-            let figures: Vec<_> = ids
+            let metrics: Vec<_> = ids
                 .iter()
-                .map(|id| net.member(id.as_ref()).unwrap().figures())
+                .map(|id| net.member(id.as_ref()).unwrap().metrics())
                 .collect();
-            figures.iter().all(|one| {
+            metrics.iter().all(|one| {
                 (one.applied_index, one.last_index)
-                    == (figures[0].last_index, figures[0].last_index)
+                    == (metrics[0].last_index, metrics[0].last_index)
             })
         });
     }

@@ -94,7 +94,7 @@ fn is_whole(net: &Net, id: &str) -> bool {
     let (member, size) = (net.member(id).unwrap(), net.ids().len() as u64);
     let committed = member
         .core
-        .metrics(|metrics| metrics.committed_membership_config.clone());
+        .raft_metrics(|metrics| metrics.committed_membership_config.clone());
     let seated = |other: &String| {
         committed
             .voter_ids()
@@ -139,7 +139,7 @@ fn no_storm_of_faults_loses_repeats_or_hides_a_write() {
         workload.finish(&mut net, &ids);
         for id in &ids {
             assert_eq!(net.failure(id), None);
-            assert!(!net.member(id).unwrap().figures().digest_mismatch);
+            assert!(!net.member(id).unwrap().metrics().digest_mismatch);
         }
     }
 }

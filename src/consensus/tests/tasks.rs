@@ -22,11 +22,13 @@ async fn a_task_that_panics_or_returns_early_stops_the_member_with_the_cause() {
             .unwrap();
         let stopped = CancellationToken::new();
         stopped.cancel();
-        member.watched("finished chore", &stopped, async {}).await;
+        member
+            .supervised("finished chore", &stopped, async {})
+            .await;
 
         let chore = async move { assert!(!panics, "oops") };
         member
-            .watched("chore", &CancellationToken::new(), chore)
+            .supervised("chore", &CancellationToken::new(), chore)
             .await;
         let error = member.core.failure().expect("it should have stopped");
         assert!(error.message().contains(cause), "{error}");

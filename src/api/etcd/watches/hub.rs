@@ -59,7 +59,7 @@ impl Hub {
         let shared = &*self.0;
         let (mut applied, mut leadership) = (shared.consensus.applied(), shared.leadership.clone());
         while !shared.stop.is_cancelled() {
-            if leadership.borrow().in_touch {
+            if leadership.borrow().has_quorum {
                 shared.out_of_touch_since.lock().take();
             } else {
                 shared
@@ -238,7 +238,7 @@ impl Feed {
             if self.shared.stop.is_cancelled() {
                 return Err(crate::api::shutting_down());
             }
-            if !self.shared.leadership.borrow().in_touch {
+            if !self.shared.leadership.borrow().has_quorum {
                 return Err(Error::unavailable(
                     "this member is out of touch with the quorum: watch through another",
                 ));
