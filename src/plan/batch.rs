@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use super::agenda::{Intent, Lanes};
-use super::balance::{self, Effort, Family, Hold};
+use super::balance::{self, BalanceGroup, Effort, Mobility};
 use super::planner_state::PlannerState;
 use super::roster::Pool;
 use super::spread::{Entry, Need, Spread};
@@ -49,12 +49,12 @@ pub(super) fn decide(
     problem.solve(&mut families, &retries, effort);
 
     for ((spread, family), members) in solved.iter_mut().zip(families).zip(members) {
-        spread.held_back = family.held_back;
+        spread.limited_by_pool = family.limited_by_pool;
         for (item, index) in family
             .items
             .iter()
             .zip(members)
-            .filter(|(item, _)| item.hold != Hold::Fixed)
+            .filter(|(item, _)| item.mobility != Mobility::Fixed)
         {
             let entry = &mut spread.entries[index];
             let reason = match entry.need {
@@ -95,7 +95,7 @@ fn standing_intent(entry: &Entry, open: &NodeSet) -> Option<Intent> {
         Need::AnyNode { reason, barred, .. } => earlier
             .filter(|earlier| !barred.contains(&earlier.node))
             .map(|earlier| intent(entry, earlier.node, *reason)),
-        Need::Nothing(Hold::Fixed) | Need::Disregard | Need::Room(_) | Need::Rest => None,
+        Need::Nothing(Mobility::Fixed) | Need::Disregard | Need::Room(_) | Need::Rest => None,
         Need::Nothing(_) => earlier.filter(|intent| {
             intent.is_balancing() && entry.target.is_some_and(|node| open.contains(node))
         }),
@@ -128,7 +128,7 @@ struct Retry {
 }
 
 /// Takes back each retry to a node that another retry has yet to leave, unless none would be left.
-fn postpone_dependent(families: &mut [Family], retries: &[Retry]) {
+fn postpone_dependent(families: &mut [BalanceGroup], retries: &[Retry]) {
     let moves = retries.iter().filter_map(|retry| {
         let to = families[retry.family].items[retry.item].at?;
         (to != retry.served_at).then_some((retry, to))
@@ -141,13 +141,13 @@ fn postpone_dependent(families: &mut [Family], retries: &[Retry]) {
     for (retry, _) in moves.iter().filter(|(_, to)| sources.contains(to)) {
         let family = &mut families[retry.family];
         family.items[retry.item].at = family.items[retry.item].home;
-        family.held_back = true;
+        family.limited_by_pool = true;
     }
 }
 
 /// The pool in the solver's terms.
 struct Problem {
-    rule: balance::Rule,
+    rule: balance::Objective,
     nodes: Vec<balance::Node>,
     ids: Vec<NodeId>,
     /// By node id.
@@ -194,7 +194,10 @@ impl Problem {
         for (family, (spread, members)) in spreads.iter().zip(members).enumerate() {
             retries.extend(members.iter().enumerate().filter_map(|(item, &index)| {
                 let entry = &spread.entries[index];
-                let movable = matches!(entry.need, Need::Nothing(Hold::Settled | Hold::Busy));
+                let movable = matches!(
+                    entry.need,
+                    Need::Nothing(Mobility::Movable | Mobility::Busy)
+                );
                 let node = entry.stuck_on.filter(|_| movable)?;
                 let node = Some(node).filter(|&node| spread.open.contains(node));
                 Some(Retry {
@@ -209,22 +212,28 @@ impl Problem {
 
     /// Solves first as if every retry failed, and then for the retries alone. A move that paid only
     /// together with a retry would be undone after each failure, and made again at the next try.
-    fn solve(&self, families: &mut [Family], retries: &[Retry], effort: Effort) {
+    fn solve(&self, families: &mut [BalanceGroup], retries: &[Retry], effort: Effort) {
         if retries.is_empty() {
             return balance::solve(self.rule, &self.nodes, families, effort);
         }
         let given = families.to_vec();
         for retry in retries {
             let item = &mut families[retry.family].items[retry.item];
-            (item.hold, item.home, item.at) =
-                (Hold::Fixed, Some(retry.served_at), Some(retry.served_at));
+            (item.mobility, item.home, item.at) = (
+                Mobility::Fixed,
+                Some(retry.served_at),
+                Some(retry.served_at),
+            );
         }
         balance::solve(self.rule, &self.nodes, families, effort);
 
-        let held_back: Vec<_> = families.iter().map(|family| family.held_back).collect();
+        let limited_by_pool: Vec<_> = families
+            .iter()
+            .map(|family| family.limited_by_pool)
+            .collect();
         let items = families.iter_mut().flat_map(|family| &mut family.items);
-        for item in items.filter(|item| item.hold != Hold::Loose) {
-            item.hold = Hold::Fixed;
+        for item in items.filter(|item| item.mobility != Mobility::Unplaced) {
+            item.mobility = Mobility::Fixed;
         }
         for retry in retries {
             let item = given[retry.family].items[retry.item];
@@ -236,16 +245,18 @@ impl Problem {
         balance::solve(self.rule, &self.nodes, families, effort);
         postpone_dependent(families, retries);
 
-        for ((family, given), held_back) in families.iter_mut().zip(given).zip(held_back) {
-            family.held_back |= held_back;
+        for ((family, given), limited_by_pool) in
+            families.iter_mut().zip(given).zip(limited_by_pool)
+        {
+            family.limited_by_pool |= limited_by_pool;
             for (item, given) in family.items.iter_mut().zip(given.items) {
-                item.hold = given.hold;
+                item.mobility = given.mobility;
             }
         }
     }
 
     /// The spread as a family, and which entry each of its items is.
-    fn family(&mut self, spread: &Spread, effort: Effort) -> (Family, Vec<usize>) {
+    fn family(&mut self, spread: &Spread, effort: Effort) -> (BalanceGroup, Vec<usize>) {
         if self.last_nodes.0 != spread.open {
             self.last_nodes = (
                 spread.open.clone(),
@@ -256,9 +267,9 @@ impl Problem {
                     .collect(),
             );
         }
-        let mut family = Family {
+        let mut family = BalanceGroup {
             nodes: self.last_nodes.1.clone(),
-            ..Family::default()
+            ..BalanceGroup::default()
         };
         let mut members = Vec::with_capacity(spread.entries.len());
         for (index, entry) in spread.entries.iter().enumerate() {
@@ -276,18 +287,20 @@ impl Problem {
             let Some(item) = item else { continue };
             let number = members.len() as u32;
             if let Need::AnyNode { barred, .. } = &entry.need {
-                family.barred.extend(
+                family.excluded.extend(
                     barred
                         .iter()
                         .filter_map(|&node| Some((number, self.index(node)?))),
                 );
             }
             let may_fail = entry.suspect || entry.stuck_on.is_some();
-            family.barred.extend(may_fail.then_some((number, NO_NODE)));
+            family
+                .excluded
+                .extend(may_fail.then_some((number, NO_NODE)));
             family.items.push(item);
             members.push(index);
         }
-        family.barred.sort_unstable();
+        family.excluded.sort_unstable();
         (family, members)
     }
 
@@ -297,15 +310,15 @@ impl Problem {
         let (rows, home) = (entry.rows, seat(entry.target));
         Some(match entry.need {
             Need::Disregard => return None,
-            Need::Nothing(hold) => balance::Item {
+            Need::Nothing(mobility) => balance::Item {
                 rows,
-                hold,
+                mobility,
                 home: Some(home?),
                 at: seat(entry.planned()),
             },
             Need::Node(..) | Need::Room(_) | Need::Rest => balance::Item {
                 rows,
-                hold: Hold::Fixed,
+                mobility: Mobility::Fixed,
                 home,
                 at: Some(seat(entry.planned())?),
             },
@@ -318,7 +331,7 @@ impl Problem {
             }
             Need::AnyNode { preferred, .. } => balance::Item {
                 at: seat(entry.intent.map(|intent| intent.node)),
-                ..balance::Item::loose(rows, seat(preferred))
+                ..balance::Item::unplaced(rows, seat(preferred))
             },
         })
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::balance::{Band, Hold};
+use super::balance::{Band, Mobility};
 use super::blockers::rounded;
 use super::check;
 use super::planner_state::PlannerState;
@@ -268,7 +268,7 @@ impl PlannerState {
                 "no move is tried for {}, since {failure}",
                 rounded(rest.optional - self.now)
             ),
-            _ if spread.pool == Pool::Streaming && entry.need == Need::Nothing(Hold::Fixed) => {
+            _ if spread.pool == Pool::Streaming && entry.need == Need::Nothing(Mobility::Fixed) => {
                 "that streaming node owns the channel".to_owned()
             }
             _ if !self.roster.working.contains(node) => {

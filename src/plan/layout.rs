@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::hash::{BuildHasher, RandomState};
 
-use super::balance::{Effort, Family, Item, Node, Rule, solve};
+use super::balance::{BalanceGroup, Effort, Item, Node, Objective, solve};
 use crate::model::{Balancer, Error, limits};
 
 /// Sums of rows must stay clear of the sign bit, with room for the tolerance.
@@ -54,10 +54,10 @@ pub(crate) fn plan_layout<'a>(
         ));
     }
     let items = segments.iter().map(|segment| match segment.node {
-        None => Ok(Item::loose(segment.rows, None)),
+        None => Ok(Item::unplaced(segment.rows, None)),
         Some(node) => index
             .get(node)
-            .map(|&node| Item::settled(segment.rows, node))
+            .map(|&node| Item::placed(segment.rows, node))
             .ok_or_else(|| {
                 Error::invalid(format!(
                     "segment {:?} is on node {node:?}, which is not among the nodes: add it",
@@ -65,10 +65,10 @@ pub(crate) fn plan_layout<'a>(
                 ))
             }),
     });
-    let mut families = [Family {
+    let mut families = [BalanceGroup {
         nodes: (0..nodes.len() as u32).collect(),
         items: items.collect::<Result<_, _>>()?,
-        ..Family::default()
+        ..BalanceGroup::default()
     }];
     let mut pool: Vec<_> = nodes
         .iter()
@@ -85,7 +85,7 @@ pub(crate) fn plan_layout<'a>(
         let room = &mut pool[home as usize].room;
         *room = room.saturating_sub(rows);
     }
-    solve(Rule::of(balancer), &pool, &mut families, Effort::Trade);
+    solve(Objective::of(balancer), &pool, &mut families, Effort::Trade);
 
     let mut plan = LayoutPlan::default();
     for (segment, item) in segments.iter().zip(&families[0].items) {

@@ -10,7 +10,7 @@ use imbl::{OrdMap, OrdSet};
 use super::Limits;
 use super::agenda::Agenda;
 use super::backoff::Backoff;
-use super::balance::Rule;
+use super::balance::Objective;
 use super::crashes::Crashes;
 use super::roster::{Pool, Roster};
 use crate::model::{Checker, Kind};
@@ -282,10 +282,10 @@ impl PlannerState {
         without_unless_empty(without_unless_empty(eligible, &failing), &self.shunned)
     }
 
-    pub(super) fn rule(&self, pool: &Pool) -> Rule {
+    pub(super) fn rule(&self, pool: &Pool) -> Objective {
         match pool {
-            Pool::Segments(_) => Rule::of(self.placement.meta.settings.balancer),
-            Pool::Owners | Pool::Streaming | Pool::Readers(_) => Rule::COUNTS,
+            Pool::Segments(_) => Objective::of(self.placement.meta.settings.balancer),
+            Pool::Owners | Pool::Streaming | Pool::Readers(_) => Objective::COUNTS,
         }
     }
 

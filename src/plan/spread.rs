@@ -1,7 +1,7 @@
 //! Items that are spread over the same nodes, and what each of them needs.
 
 use super::agenda::Intent;
-use super::balance::Hold;
+use super::balance::Mobility;
 use super::planner_state::PlannerState;
 use super::roster::Pool;
 use crate::model::{ClusterVersion, ReplicaId};
@@ -18,8 +18,8 @@ pub(super) struct Spread {
     /// Where items may be sent.
     pub open: NodeSet,
     pub entries: Vec<Entry>,
-    /// The solver's `Family::held_back`.
-    pub held_back: bool,
+    /// The solver's `BalanceGroup::limited_by_pool`.
+    pub limited_by_pool: bool,
 }
 
 #[derive(Debug)]
@@ -38,7 +38,7 @@ pub(super) struct Entry {
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Need {
     /// It may stay at its target.
-    Nothing(Hold),
+    Nothing(Mobility),
     /// The same, but it is about to go or is likely to, so nothing should move on its account.
     Disregard,
     /// It has to go to this node.
@@ -105,7 +105,7 @@ impl Assessor<'_> {
             rows,
             target: slot.target().map(|target| target.node),
             intent: self.planner_state.agenda.get(self.collection.id(), item),
-            need: Need::Nothing(Hold::Settled),
+            need: Need::Nothing(Mobility::Movable),
             suspect: slot.failure.is_some(),
             stuck_on: slot.active().filter(|_| may_fail).map(|copy| copy.node),
         };
@@ -150,10 +150,10 @@ impl Assessor<'_> {
                 }
                 _ if entry.suspect && active.is_none() => Need::Disregard,
                 _ if rest.is_some_and(|rest| rest.optional > self.planner_state.now) => {
-                    Need::Nothing(Hold::Fixed)
+                    Need::Nothing(Mobility::Fixed)
                 }
-                Phase::Serving => Need::Nothing(Hold::Settled),
-                _ => Need::Nothing(Hold::Busy),
+                Phase::Serving => Need::Nothing(Mobility::Movable),
+                _ => Need::Nothing(Mobility::Busy),
             },
             _ if resting => Need::Rest,
             Some(_) => self.any_node(entry, slot, Reason::Drain),
@@ -186,7 +186,7 @@ impl Assessor<'_> {
         let home = entry.target.filter(|&node| self.allowed.contains(node));
         let mut takers = self.allowed.intersection(&planner_state.roster.working);
         let possible = match pin {
-            Pin::To(node) if home == Some(node) => return Some(Need::Nothing(Hold::Fixed)),
+            Pin::To(node) if home == Some(node) => return Some(Need::Nothing(Mobility::Fixed)),
             Pin::To(node) => takers.contains(node),
             Pin::AwayFrom(node) => {
                 takers.remove(node);

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::cost::{Band, Change, Cost};
 use super::pool::{Member, Pool};
-use super::problem::{Family, Hold};
+use super::problem::{BalanceGroup, Mobility};
 
 /// An item that may move, in the order in which items are looked through.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -84,7 +84,7 @@ pub(super) struct Bid {
 
 pub(super) struct Board<'a> {
     pub pool: &'a mut Pool,
-    pub family: &'a mut Family,
+    pub family: &'a mut BalanceGroup,
     pub seats: Vec<Seat>,
     /// The weight of the lightest piece.
     pub lightest: u64,
@@ -98,7 +98,7 @@ impl<'a> Board<'a> {
     /// With `expecting`, the shares include the items that have no node yet.
     pub(super) fn open(
         pool: &'a mut Pool,
-        family: &'a mut Family,
+        family: &'a mut BalanceGroup,
         reach: Reach,
         expecting: bool,
     ) -> Self {
@@ -126,7 +126,7 @@ impl<'a> Board<'a> {
             seat.count += 1;
             seat.weight += weight;
             heaviest = heaviest.max(weight);
-            if item.is_free() || (reach == Reach::All && item.hold != Hold::Fixed) {
+            if item.is_free() || (reach == Reach::All && item.mobility != Mobility::Fixed) {
                 seat.unsorted.push(Piece {
                     weight,
                     rank: item.rank(),
@@ -135,8 +135,8 @@ impl<'a> Board<'a> {
                 lightest = lightest.min(weight);
             }
         }
-        let mut count_band_of = Band::maker(count, all, false);
-        let mut band_of = Band::maker(total, all, rule.by_rows);
+        let mut count_band_of = Band::by_capacity(count, all, false);
+        let mut band_of = Band::by_capacity(total, all, rule.by_rows);
         for seat in &mut seats {
             let capacity = pool.members[seat.node as usize].capacity;
             (seat.count_band, seat.band) = (count_band_of(capacity), band_of(capacity));

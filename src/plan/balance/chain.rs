@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::board::{Board, Reach};
 use super::pool::{Member, Pool};
-use super::problem::{Family, Hold};
+use super::problem::{BalanceGroup, Mobility};
 
 /// Seats that one search may look at, which bounds its time to some milliseconds.
 const SEATS_SEARCHED: usize = 400_000;
@@ -18,7 +18,7 @@ enum Visit {
 
 /// Evens out the pool's counts along chains of hops that add no move: these are the augmenting
 /// paths of zero cost in a minimum-cost flow. Returns whether there were any.
-pub(super) fn reroute(pool: &mut Pool, families: &mut [Family], reach: Reach) -> bool {
+pub(super) fn reroute(pool: &mut Pool, families: &mut [BalanceGroup], reach: Reach) -> bool {
     if pool.rule.by_rows || pool.is_even() {
         return false;
     }
@@ -53,7 +53,7 @@ impl Search {
     fn augment(
         &mut self,
         pool: &mut Pool,
-        families: &mut [Family],
+        families: &mut [BalanceGroup],
         start: fn(&Member) -> bool,
         goal: fn(&Member) -> bool,
     ) -> bool {
@@ -105,7 +105,7 @@ fn hops(board: &mut Board<'_>, visits: &[Option<Visit>]) -> Vec<(u32, u32)> {
     for item in &board.family.items {
         if let Some(home) = item
             .home
-            .filter(|_| item.hold != Hold::Loose && item.is_under_way())
+            .filter(|_| item.mobility != Mobility::Unplaced && item.is_under_way())
         {
             vacated[board.seat_of(home) as usize] = true;
         }
@@ -122,7 +122,7 @@ fn hops(board: &mut Board<'_>, visits: &[Option<Visit>]) -> Vec<(u32, u32)> {
     .collect()
 }
 
-fn follow(pool: &mut Pool, families: &mut [Family], visits: &[Option<Visit>], goal: u32) {
+fn follow(pool: &mut Pool, families: &mut [BalanceGroup], visits: &[Option<Visit>], goal: u32) {
     let mut next = Some(goal);
     while let Some(node) = next
         && let Some(Visit::Hop { family, item }) = visits[node as usize]
@@ -138,7 +138,7 @@ fn follow(pool: &mut Pool, families: &mut [Family], visits: &[Option<Visit>], go
 
 /// Where an item leaves a node and an equal one arrives, the first stays, and the second goes on
 /// in its place. No node's load changes, and the plan is a move shorter.
-pub(super) fn straighten(pool: &mut Pool, family: &mut Family) {
+pub(super) fn straighten(pool: &mut Pool, family: &mut BalanceGroup) {
     let rule = pool.rule;
     let mut departed: BTreeMap<(u32, u64), Vec<usize>> = BTreeMap::new();
     let mut arrived = Vec::new();
@@ -173,8 +173,9 @@ pub(super) fn straighten(pool: &mut Pool, family: &mut Family) {
                 && (guest.home == Some(there) || !family.bars(index as u32, there))
         };
         // One that would cost a move is called back before one that merely prefers this node.
-        let paid =
-            |native: &usize| family.items[*native].hold != Hold::Loose && exchangeable(native);
+        let paid = |native: &usize| {
+            family.items[*native].mobility != Mobility::Unplaced && exchangeable(native)
+        };
         let Some(position) = natives
             .iter()
             .rposition(paid)

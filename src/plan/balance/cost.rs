@@ -29,7 +29,7 @@ impl Band {
     }
 
     /// The band of each capacity in turn. Dividing is slow and capacities repeat.
-    pub(crate) fn maker(total: u64, all: u64, by_rows: bool) -> impl FnMut(u32) -> Self {
+    pub(crate) fn by_capacity(total: u64, all: u64, by_rows: bool) -> impl FnMut(u32) -> Self {
         let mut last = (0, Self::default());
         move |capacity| {
             if last.0 != capacity {

@@ -18,5 +18,5 @@ mod swap;
 mod tests;
 
 pub(crate) use cost::Band;
-pub(crate) use problem::{Effort, Family, Hold, Item, Node, Rule};
+pub(crate) use problem::{BalanceGroup, Effort, Item, Mobility, Node, Objective};
 pub(crate) use solve::solve;

@@ -1,7 +1,7 @@
 //! What every node holds of all families together, as the plan stands.
 
 use super::cost::Band;
-use super::problem::{Family, Item, Node, Rule};
+use super::problem::{BalanceGroup, Item, Node, Objective};
 
 /// The price of a unit on the smallest node. It divides exactly by the usual ratios of capacity.
 const BASE_PRICE: u64 = 720_720 * 1024;
@@ -29,7 +29,7 @@ impl Member {
 
 #[derive(Debug)]
 pub(super) struct Pool {
-    pub rule: Rule,
+    pub rule: Objective,
     pub members: Vec<Member>,
     pub scale: u32,
     /// All capacities are equal.
@@ -38,7 +38,7 @@ pub(super) struct Pool {
 }
 
 impl Pool {
-    pub(super) fn new(rule: Rule, nodes: &[Node], families: &[Family]) -> Self {
+    pub(super) fn new(rule: Objective, nodes: &[Node], families: &[BalanceGroup]) -> Self {
         let smallest = nodes.iter().map(|node| node.capacity).min().unwrap_or(1);
         let members = nodes.iter().map(|node| Member {
             capacity: node.capacity,
@@ -79,7 +79,7 @@ impl Pool {
             .iter()
             .map(|member| u64::from(member.capacity))
             .sum();
-        let mut band_of = Band::maker(total, all, self.rule.by_rows);
+        let mut band_of = Band::by_capacity(total, all, self.rule.by_rows);
         self.scale = (u64::BITS - total.leading_zeros()).saturating_sub(TOTAL_BITS);
         self.outside_band = 0;
         for member in &mut self.members {

@@ -6,7 +6,7 @@ use crate::model::Balancer;
 
 /// What counts as even. Each `balancer` setting is one of these.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Rule {
+pub(crate) struct Objective {
     /// An item weighs its rows; otherwise all weigh the same.
     pub by_rows: bool,
     /// Each family's counts end within one, whatever else that costs.
@@ -15,7 +15,7 @@ pub(crate) struct Rule {
     pub family_factor: u8,
 }
 
-impl Rule {
+impl Objective {
     pub(crate) const COUNTS: Self = Self {
         by_rows: false,
         even_counts: true,
@@ -57,7 +57,7 @@ pub(crate) enum Effort {
     /// Find nodes for items that have none. Nothing else leaves its home.
     Place,
     /// Move items to even out their own family.
-    Family,
+    Group,
     /// Move items from a node above its band of the pool to one below, if no family suffers.
     Extremes,
     /// Even out the pool in any way that no family suffers from.
@@ -69,8 +69,8 @@ pub(crate) enum Effort {
 impl Effort {
     pub(crate) fn next(self) -> Option<Self> {
         match self {
-            Self::Place => Some(Self::Family),
-            Self::Family => Some(Self::Extremes),
+            Self::Place => Some(Self::Group),
+            Self::Group => Some(Self::Extremes),
             Self::Extremes => Some(Self::Pool),
             Self::Pool => Some(Self::Trade),
             Self::Trade => None,
@@ -101,11 +101,11 @@ impl Node {
 
 /// What it takes to get an item away from its home.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Hold {
+pub(crate) enum Mobility {
     /// Nothing: it has to be loaded somewhere anyway, and its home is a mere preference.
-    Loose,
+    Unplaced,
     /// A move.
-    Settled,
+    Movable,
     /// A move that can't start yet, so its equals go first.
     Busy,
     /// It stays.
@@ -115,27 +115,27 @@ pub(crate) enum Hold {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Item {
     pub rows: u64,
-    pub hold: Hold,
+    pub mobility: Mobility,
     pub home: Option<u32>,
     /// The solver's answer, and where it starts from. `None` afterwards means that no node has
-    /// room for the item, or that it is barred from all that have.
+    /// room for the item, or that it is excluded from all that have.
     pub at: Option<u32>,
 }
 
 impl Item {
-    pub(crate) fn settled(rows: u64, node: u32) -> Self {
+    pub(crate) fn placed(rows: u64, node: u32) -> Self {
         Self {
             rows,
-            hold: Hold::Settled,
+            mobility: Mobility::Movable,
             home: Some(node),
             at: Some(node),
         }
     }
 
-    pub(crate) fn loose(rows: u64, preferred: Option<u32>) -> Self {
+    pub(crate) fn unplaced(rows: u64, preferred: Option<u32>) -> Self {
         Self {
             rows,
-            hold: Hold::Loose,
+            mobility: Mobility::Unplaced,
             home: preferred,
             at: None,
         }
@@ -143,17 +143,18 @@ impl Item {
 
     /// Whether sending it to another node adds no move to the plan.
     pub(super) fn is_free(&self) -> bool {
-        self.hold != Hold::Fixed && (self.hold == Hold::Loose || self.at != self.home)
+        self.mobility != Mobility::Fixed
+            && (self.mobility == Mobility::Unplaced || self.at != self.home)
     }
 
     /// Whether the solver has sent it away from its home.
     pub(super) fn is_under_way(&self) -> bool {
-        self.hold != Hold::Fixed && self.at.is_some() && self.at != self.home
+        self.mobility != Mobility::Fixed && self.at.is_some() && self.at != self.home
     }
 
     /// The room that it takes up on `node`, beyond what it holds there already.
     pub(super) fn claim_on(&self, node: u32) -> u64 {
-        if self.hold != Hold::Loose && self.home == Some(node) {
+        if self.mobility != Mobility::Unplaced && self.home == Some(node) {
             0
         } else {
             self.rows
@@ -162,30 +163,30 @@ impl Item {
 
     /// Of equal items, the lowest rank leaves first.
     pub(super) fn rank(&self) -> u8 {
-        match self.hold {
+        match self.mobility {
             _ if self.at != self.home => 0,
-            Hold::Loose => 1,
-            Hold::Settled => 2,
-            Hold::Busy | Hold::Fixed => 3,
+            Mobility::Unplaced => 1,
+            Mobility::Movable => 2,
+            Mobility::Busy | Mobility::Fixed => 3,
         }
     }
 }
 
 /// Items that are to be spread over the same nodes.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Family {
+pub(crate) struct BalanceGroup {
     /// Every item's `home` and `at` is one of these.
     pub nodes: Rc<[u32]>,
     pub items: Vec<Item>,
     /// Sorted pairs of an item's index and a node that it must not be sent to.
-    pub barred: Vec<(u32, u32)>,
+    pub excluded: Vec<(u32, u32)>,
     /// Set by the solver if the family might get more even, were the pool's totals other than
     /// they are. Any other family needs no second look until it changes, or the pool is uneven.
-    pub held_back: bool,
+    pub limited_by_pool: bool,
 }
 
-impl Family {
+impl BalanceGroup {
     pub(super) fn bars(&self, item: u32, node: u32) -> bool {
-        self.barred.binary_search(&(item, node)).is_ok()
+        self.excluded.binary_search(&(item, node)).is_ok()
     }
 }

@@ -161,7 +161,7 @@ impl Round {
             }
             board.seats[source.seat as usize].sort();
             let mut pieces = candidates(board, source.seat, target.seat).peekable();
-            // A target that is full, or barred, says nothing of the next one.
+            // A target that is full, or excluded, says nothing of the next one.
             tried += usize::from(pieces.peek().is_some());
             if let Some((piece, change)) = self.best(board, pieces, source.seat, target.seat) {
                 self.turns -= usize::from(!change.family_cost().falls());
@@ -217,7 +217,7 @@ impl Round {
         let (source, target) = (board.member(from), board.member(to));
         let harmless = !change.family_cost().rises();
         let wanted = match self.effort {
-            Effort::Family => false,
+            Effort::Group => false,
             Effort::Extremes => {
                 harmless && source.weight > source.band.high && target.weight < target.band.low
             }

@@ -4,12 +4,17 @@ use super::board::{Board, Reach};
 use super::chain::{reroute, straighten};
 use super::place::place;
 use super::pool::Pool;
-use super::problem::{Effort, Family, Node, Rule};
+use super::problem::{BalanceGroup, Effort, Node, Objective};
 use super::shift::{could_shift, shift};
 use super::swap::{could_swap, swap};
 
 /// Sets each item's `at`. Solving the result again, with everything settled, changes nothing.
-pub(crate) fn solve(rule: Rule, nodes: &[Node], families: &mut [Family], effort: Effort) {
+pub(crate) fn solve(
+    rule: Objective,
+    nodes: &[Node],
+    families: &mut [BalanceGroup],
+    effort: Effort,
+) {
     let mut solver = Solver {
         pool: Pool::new(rule, nodes, families),
         even: vec![false; families.len()],
@@ -28,9 +33,10 @@ pub(crate) fn solve(rule: Rule, nodes: &[Node], families: &mut [Family], effort:
         solver
             .families
             .iter_mut()
-            .for_each(|family| family.held_back = false);
+            .for_each(|family| family.limited_by_pool = false);
         solver.each_board(Reach::All, false, |board| {
-            board.family.held_back = !board.is_even() && (could_swap(board) || could_shift(board));
+            board.family.limited_by_pool =
+                !board.is_even() && (could_swap(board) || could_shift(board));
             false
         });
     }
@@ -38,7 +44,7 @@ pub(crate) fn solve(rule: Rule, nodes: &[Node], families: &mut [Family], effort:
 
 struct Solver<'a> {
     pool: Pool,
-    families: &'a mut [Family],
+    families: &'a mut [BalanceGroup],
     /// Families known to be inside their own bands.
     even: Vec<bool>,
 }
@@ -47,7 +53,7 @@ impl Solver<'_> {
     /// Returns whether any item found a node.
     fn place(&mut self) -> bool {
         let homeless =
-            |family: &Family| family.items.iter().filter(|item| item.at.is_none()).count();
+            |family: &BalanceGroup| family.items.iter().filter(|item| item.at.is_none()).count();
         let mut placed = false;
         for family in self
             .families
@@ -69,16 +75,16 @@ impl Solver<'_> {
     }
 
     fn balance(&mut self, effort: Effort) {
-        let mut level = Effort::Family;
+        let mut level = Effort::Group;
         while level <= effort {
             self.shift(Reach::All, level);
-            if level == Effort::Family {
+            if level == Effort::Group {
                 self.straighten();
                 self.reroute(Reach::All);
             }
             level = match level.next() {
                 Some(next) if next <= effort => next,
-                _ if self.swap(Reach::All) => Effort::Family,
+                _ if self.swap(Reach::All) => Effort::Group,
                 _ => break,
             };
         }
@@ -96,7 +102,7 @@ impl Solver<'_> {
     }
 
     fn shift(&mut self, reach: Reach, effort: Effort) {
-        let for_pool = effort != Effort::Family;
+        let for_pool = effort != Effort::Group;
         if effort == Effort::Extremes && !self.pool.has_extremes() {
             return;
         }
@@ -144,7 +150,7 @@ impl Solver<'_> {
 
 /// No two items share a node. On equal nodes that can't be bettered, and seeing it takes no look
 /// at the nodes, of which a small family may have thousands.
-fn is_scattered(family: &Family) -> bool {
+fn is_scattered(family: &BalanceGroup) -> bool {
     if family.items.len() > family.nodes.len() {
         return false;
     }

@@ -27,7 +27,7 @@ pub(super) fn swap(board: &mut Board<'_>) -> bool {
         board.send(heavy, to);
         board.send(light, back);
         journal.extend([(heavy, back), (light, to)]);
-        journal.extend(shift(board, Effort::Family));
+        journal.extend(shift(board, Effort::Group));
     }
     if keep_any || board.is_even() {
         return !journal.is_empty();
@@ -104,8 +104,8 @@ fn best_between(board: &mut Board<'_>, from: u32, to: u32) -> Option<(Cost, [(u3
     // An item with a record of failures might leave the swap half done, and the balancer would
     // undo the other half.
     let sound = |piece: &&Piece| {
-        let barred = &board.family.barred;
-        barred
+        let excluded = &board.family.excluded;
+        excluded
             .binary_search_by_key(&piece.item, |&(item, _)| item)
             .is_err()
     };

@@ -5,43 +5,43 @@ use rand::{Rng, SeedableRng};
 
 use super::*;
 
-const RULES: [Rule; 4] = [
-    Rule::COUNTS,
-    Rule::SCORE,
-    Rule::ROW_COUNT,
-    Rule::MULTI_TARGET,
+const RULES: [Objective; 4] = [
+    Objective::COUNTS,
+    Objective::SCORE,
+    Objective::ROW_COUNT,
+    Objective::MULTI_TARGET,
 ];
 
 fn equal_nodes(count: u32) -> Vec<Node> {
     vec![Node::with_capacity(1); count as usize]
 }
 
-fn family(nodes: u32, items: impl IntoIterator<Item = Item>) -> Family {
-    Family {
+fn family(nodes: u32, items: impl IntoIterator<Item = Item>) -> BalanceGroup {
+    BalanceGroup {
         nodes: (0..nodes).collect(),
         items: items.into_iter().collect(),
-        ..Family::default()
+        ..BalanceGroup::default()
     }
 }
 
-fn fresh(nodes: u32, count: usize) -> Family {
-    family(nodes, vec![Item::loose(1, None); count])
+fn fresh(nodes: u32, count: usize) -> BalanceGroup {
+    family(nodes, vec![Item::unplaced(1, None); count])
 }
 
 /// Carries the plan out, and returns how many items left a home that they had.
-fn commit(families: &mut [Family]) -> usize {
+fn commit(families: &mut [BalanceGroup]) -> usize {
     let mut moves = 0;
     for item in families.iter_mut().flat_map(|family| &mut family.items) {
-        moves += usize::from(item.hold != Hold::Loose && item.at != item.home);
+        moves += usize::from(item.mobility != Mobility::Unplaced && item.at != item.home);
         item.home = item.at;
-        if item.at.is_some() && item.hold == Hold::Loose {
-            item.hold = Hold::Settled;
+        if item.at.is_some() && item.mobility == Mobility::Unplaced {
+            item.mobility = Mobility::Movable;
         }
     }
     moves
 }
 
-fn sums(families: &[Family], nodes: usize, of: impl Fn(&Item) -> u64) -> Vec<u64> {
+fn sums(families: &[BalanceGroup], nodes: usize, of: impl Fn(&Item) -> u64) -> Vec<u64> {
     let mut sums = vec![0; nodes];
     for item in families.iter().flat_map(|family| &family.items) {
         if let Some(node) = item.at {
@@ -51,12 +51,12 @@ fn sums(families: &[Family], nodes: usize, of: impl Fn(&Item) -> u64) -> Vec<u64
     sums
 }
 
-fn spread(families: &[Family], nodes: usize) -> u64 {
+fn spread(families: &[BalanceGroup], nodes: usize) -> u64 {
     let counts = sums(families, nodes, |_| 1);
     counts.iter().max().unwrap() - counts.iter().min().unwrap()
 }
 
-fn assert_within_one(families: &[Family], nodes: usize, seed: u64) {
+fn assert_within_one(families: &[BalanceGroup], nodes: usize, seed: u64) {
     assert!(spread(families, nodes) <= 1, "seed {seed}: overall");
     assert!(
         families.chunks(1).all(|one| spread(one, nodes) <= 1),
@@ -96,7 +96,7 @@ fn counts_end_within_one_by_the_fewest_moves() {
         let mut families: Vec<_> = (0..rng.random_range(1..=4))
             .map(|_| {
                 let items = (0..rng.random_range(1..12))
-                    .map(|_| Item::settled(1, rng.random_range(0..used)));
+                    .map(|_| Item::placed(1, rng.random_range(0..used)));
                 family(nodes, items.collect::<Vec<_>>())
             })
             .collect();
@@ -105,7 +105,7 @@ fn counts_end_within_one_by_the_fewest_moves() {
             .map(|one| sums(one, nodes as usize, |_| 1))
             .collect();
         solve(
-            Rule::COUNTS,
+            Objective::COUNTS,
             &equal_nodes(nodes),
             &mut families,
             Effort::Trade,
@@ -125,7 +125,7 @@ fn families_placed_one_by_one_need_no_move() {
         for _ in 0..12 {
             families.push(fresh(nodes, rng.random_range(1..20)));
             solve(
-                Rule::COUNTS,
+                Objective::COUNTS,
                 &equal_nodes(nodes),
                 &mut families,
                 Effort::Place,
@@ -141,9 +141,14 @@ fn an_item_returns_to_its_last_holder_within_that_node_s_quota() {
     let last_holders = [0, 0, 0, 0, 0, 0, 1, 2, 2];
     let mut families = [family(
         3,
-        last_holders.map(|node| Item::loose(1, Some(node))),
+        last_holders.map(|node| Item::unplaced(1, Some(node))),
     )];
-    solve(Rule::COUNTS, &equal_nodes(3), &mut families, Effort::Place);
+    solve(
+        Objective::COUNTS,
+        &equal_nodes(3),
+        &mut families,
+        Effort::Place,
+    );
     assert_eq!(sums(&families, 3, |_| 1), [3, 3, 3]);
     assert_eq!(
         families[0]
@@ -165,7 +170,7 @@ fn small_families_follow_capacity_overall() {
     }
 }
 
-fn random_problem(rng: &mut StdRng, settled: bool) -> (Vec<Node>, Vec<Family>) {
+fn random_problem(rng: &mut StdRng, settled: bool) -> (Vec<Node>, Vec<BalanceGroup>) {
     let count = rng.random_range(1..=8);
     let (mixed, tight) = (rng.random_bool(0.4), rng.random_bool(0.3));
     let nodes = (0..count).map(|_| Node {
@@ -180,31 +185,31 @@ fn random_problem(rng: &mut StdRng, settled: bool) -> (Vec<Node>, Vec<Family>) {
     let families = (0..rng.random_range(1..6)).map(|_| {
         let first = rng.random_range(0..count) / 2;
         let largest = [1, 10, 1_000][rng.random_range(0..3)];
-        let mut family = Family {
+        let mut family = BalanceGroup {
             nodes: (first..count).collect(),
-            ..Family::default()
+            ..BalanceGroup::default()
         };
         for index in 0..rng.random_range(0..40) {
             let (rows, node) = (
                 rng.random_range(0..=largest),
                 rng.random_range(first..count),
             );
-            let hold = if rng.random_bool(0.1) {
-                Hold::Fixed
+            let mobility = if rng.random_bool(0.1) {
+                Mobility::Fixed
             } else {
-                Hold::Settled
+                Mobility::Movable
             };
             family.items.push(if settled {
                 Item {
-                    hold,
-                    ..Item::settled(rows, node)
+                    mobility,
+                    ..Item::placed(rows, node)
                 }
             } else {
-                Item::loose(rows, None)
+                Item::unplaced(rows, None)
             });
-            let barred = rng.random_range(first..count);
-            if rng.random_bool(0.1) && barred != node {
-                family.barred.push((index, barred));
+            let excluded = rng.random_range(first..count);
+            if rng.random_bool(0.1) && excluded != node {
+                family.excluded.push((index, excluded));
             }
         }
         family
@@ -240,7 +245,7 @@ fn solving_twice_changes_nothing_and_constraints_hold() {
         for family in &families {
             for (index, item) in (0..).zip(&family.items) {
                 assert!(
-                    item.hold != Hold::Fixed || item.at == item.home,
+                    item.mobility != Mobility::Fixed || item.at == item.home,
                     "seed {seed}"
                 );
                 assert!(
@@ -268,14 +273,14 @@ fn rows_end_within_five_percent_with_little_moved() {
             .map(|_| Node::with_capacity(1 + rng.random_range(0..=seed as u32 % 3)))
             .collect();
         let items = (0..4_500).map(|_| {
-            Item::settled(
+            Item::placed(
                 100 + rng.random_range(0..44u64).pow(2),
                 rng.random_range(0..60),
             )
         });
         let mut families = [family(60, items.collect::<Vec<_>>())];
         let before = sums(&families, 60, |item| item.rows);
-        solve(Rule::SCORE, &nodes, &mut families, Effort::Trade);
+        solve(Objective::SCORE, &nodes, &mut families, Effort::Trade);
 
         let (total, all) = (
             before.iter().sum(),
@@ -312,9 +317,14 @@ fn a_swap_is_made_only_if_it_reaches_the_bounds() {
         let items = sizes
             .into_iter()
             .zip([0, 0, 1, 1])
-            .map(|(rows, node)| Item::settled(rows, node));
+            .map(|(rows, node)| Item::placed(rows, node));
         let mut families = [family(2, items)];
-        solve(Rule::SCORE, &equal_nodes(2), &mut families, Effort::Trade);
+        solve(
+            Objective::SCORE,
+            &equal_nodes(2),
+            &mut families,
+            Effort::Trade,
+        );
         commit(&mut families)
     };
     assert_eq!(run([300, 300, 200, 200]), 2);
@@ -324,13 +334,13 @@ fn a_swap_is_made_only_if_it_reaches_the_bounds() {
 #[test]
 fn multi_target_evens_rows_and_counts_together() {
     let items = [
-        vec![Item::settled(500, 0); 2],
-        vec![Item::settled(100, 1); 10],
+        vec![Item::placed(500, 0); 2],
+        vec![Item::placed(100, 1); 10],
     ]
     .concat();
     let mut families = [family(2, items)];
     solve(
-        Rule::MULTI_TARGET,
+        Objective::MULTI_TARGET,
         &equal_nodes(2),
         &mut families,
         Effort::Trade,
@@ -342,8 +352,8 @@ fn multi_target_evens_rows_and_counts_together() {
 #[test]
 fn the_largest_rows_and_capacities_do_not_overflow() {
     let nodes = [1, 1_000_000_000, 1_000_000_000].map(Node::with_capacity);
-    let mut families = [family(3, vec![Item::settled(1 << 52, 0); 1_000])];
-    solve(Rule::SCORE, &nodes, &mut families, Effort::Trade);
+    let mut families = [family(3, vec![Item::placed(1 << 52, 0); 1_000])];
+    solve(Objective::SCORE, &nodes, &mut families, Effort::Trade);
     let counts = sums(&families, 3, |_| 1);
     assert!(
         counts[0] == 0 && counts[1].abs_diff(counts[2]) <= 50,

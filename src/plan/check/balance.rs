@@ -45,7 +45,7 @@ struct Look {
     totals: Option<u64>,
     not_before: Duration,
     /// The collections that only the pool's totals keep from getting more even.
-    held_back: BTreeSet<CollectionId>,
+    limited_by_pool: BTreeSet<CollectionId>,
 }
 
 /// A walk over all of a pool's collections.
@@ -95,7 +95,7 @@ impl Balancer {
 
     /// Every collection's share of each node is now another.
     pub(in crate::plan) fn nodes_changed(&mut self, pool: &Pool) {
-        self.constraints_changed(pool).pass = Some(Pass::at(Effort::Family));
+        self.constraints_changed(pool).pass = Some(Pass::at(Effort::Group));
     }
 
     /// A move may be possible now that wasn't, even with the same totals.
@@ -168,27 +168,27 @@ impl Visit<'_> {
     fn step(&mut self, task: &mut Task) -> bool {
         if !task.changed.is_empty() {
             let changed = std::iter::from_fn(|| task.changed.pop_first())
-                .inspect(|id| _ = self.look.held_back.remove(id));
+                .inspect(|id| _ = self.look.limited_by_pool.remove(id));
             let (spreads, _) = gather(self.planner_state, self.pool, changed, self.budget);
-            self.solve(spreads, Effort::Family);
+            self.solve(spreads, Effort::Group);
             return true;
         }
         let (even, totals) = weigh(self.planner_state, self.pool);
         let now = self.planner_state.now;
         match task.pass {
-            Some(pass) if even && pass.effort > Effort::Family => {
+            Some(pass) if even && pass.effort > Effort::Group => {
                 (task.pass, task.look_again) = (None, true)
             }
             Some(pass) => task.pass = self.advance(pass, task.look_again),
             None if !task.look_again => return false,
             None if self.look.totals == Some(totals)
-                || (even && self.look.held_back.is_empty()) =>
+                || (even && self.look.limited_by_pool.is_empty()) =>
             {
                 task.look_again = false
             }
             None if self.look.not_before > now => return false,
             None if even => {
-                task.changed.clone_from(&self.look.held_back);
+                task.changed.clone_from(&self.look.limited_by_pool);
                 self.look.totals = Some(totals);
                 self.look.not_before = if task.changed.len() > MANY {
                     now + PAUSE
@@ -222,7 +222,7 @@ impl Visit<'_> {
                     .map(|(&id, _)| id),
             ),
         };
-        let collections = collections.inspect(|id| _ = self.look.held_back.remove(id));
+        let collections = collections.inspect(|id| _ = self.look.limited_by_pool.remove(id));
         let (spreads, stopped_at) = gather(self.planner_state, self.pool, collections, self.budget);
         let whole = pass.after.is_none() && stopped_at.is_none();
         pass.fruitful |= self.solve(spreads, if whole { Effort::Trade } else { pass.effort });
@@ -254,10 +254,10 @@ impl Visit<'_> {
             &mut spreads,
             effort,
         );
-        let held_back = spreads.iter().filter(|spread| spread.held_back);
+        let limited_by_pool = spreads.iter().filter(|spread| spread.limited_by_pool);
         self.look
-            .held_back
-            .extend(held_back.map(|spread| spread.collection));
+            .limited_by_pool
+            .extend(limited_by_pool.map(|spread| spread.collection));
         changed
     }
 }
@@ -304,7 +304,7 @@ fn weigh(planner_state: &PlannerState, pool: &Pool) -> (bool, u64) {
         .collect();
     let total = loads.iter().map(|&(weight, _)| weight).sum();
     let all = loads.iter().map(|&(_, capacity)| u64::from(capacity)).sum();
-    let mut band_of = Band::maker(total, all, planner_state.rule(pool).by_rows);
+    let mut band_of = Band::by_capacity(total, all, planner_state.rule(pool).by_rows);
     let even = loads
         .iter()
         .all(|&(weight, capacity)| band_of(capacity).holds(weight));

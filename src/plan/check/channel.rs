@@ -1,6 +1,6 @@
 //! The `channel` checker: an owner for every channel, and a reader for it in every replica.
 
-use crate::plan::balance::Hold;
+use crate::plan::balance::Mobility;
 use crate::plan::planner_state::PlannerState;
 use crate::plan::roster::Pool;
 use crate::plan::spread::{Assessor, Entry, Findings, Need, Spread};
@@ -26,7 +26,7 @@ pub(in crate::plan) fn owners(planner_state: &PlannerState, collection: &Collect
         pool: Pool::Owners,
         open,
         entries,
-        held_back: false,
+        limited_by_pool: false,
     };
     Findings {
         spreads: vec![spread],
@@ -77,7 +77,7 @@ pub(in crate::plan) fn readers(planner_state: &PlannerState, collection: &Collec
             pool,
             open,
             entries,
-            held_back: false,
+            limited_by_pool: false,
         });
     }
     findings
@@ -90,10 +90,10 @@ fn steer(assessor: &Assessor<'_>, entry: &mut Entry, slot: Option<&Slot>, on_ord
         owner_of(assessor, entry.item.channel()).filter(|&node| assessor.open.contains(node));
     entry.need = match (&entry.need, owner) {
         (Need::Nothing(_), Some(owner)) if entry.target == Some(owner) => {
-            Need::Nothing(Hold::Fixed)
+            Need::Nothing(Mobility::Fixed)
         }
         // It is served, and its last move has failed too recently for another.
-        (Need::Nothing(Hold::Fixed), _) => return,
+        (Need::Nothing(Mobility::Fixed), _) => return,
         (Need::Nothing(_), Some(owner)) => Need::Node(owner, Reason::Streaming),
         (Need::Nothing(_), None) if on_ordinary_node => match slot {
             Some(slot) => assessor.any_node(entry, slot, Reason::Streaming),

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use crate::model::Balancer;
-use crate::plan::balance::Hold;
+use crate::plan::balance::Mobility;
 use crate::plan::planner_state::PlannerState;
 use crate::plan::roster::Pool;
 use crate::plan::spread::{Assessor, Entry, Findings, Need, Spread};
@@ -38,7 +38,7 @@ pub(in crate::plan) fn segments(planner_state: &PlannerState, collection: &Colle
             pool: Pool::Segments(replica.group.clone()),
             open,
             entries,
-            held_back: false,
+            limited_by_pool: false,
         };
         let working = allowed.intersection(&planner_state.roster.working);
         let by_channel = planner_state.placement.meta.settings.balancer == Balancer::ChannelLevel;
@@ -110,7 +110,7 @@ pub(in crate::plan) fn nodes_by_channel(
     let mut held: BTreeMap<(NodeId, u32), u64> = BTreeMap::new();
     for entry in entries
         .iter()
-        .filter(|entry| !matches!(entry.need, Need::Nothing(Hold::Fixed) | Need::Node(..)))
+        .filter(|entry| !matches!(entry.need, Need::Nothing(Mobility::Fixed) | Need::Node(..)))
     {
         if let Some(node) = entry.planned().filter(|&node| nodes.contains(node)) {
             *held.entry((node, entry.item.channel())).or_default() += entry.rows.max(1);
@@ -165,7 +165,7 @@ fn split(
             .target
             .is_some_and(|node| assessor.open.contains(node) && !open.contains(node));
         let reason = match entry.need {
-            Need::Nothing(Hold::Settled | Hold::Busy) if astray => Some(Reason::Balance),
+            Need::Nothing(Mobility::Movable | Mobility::Busy) if astray => Some(Reason::Balance),
             Need::AnyNode { reason, .. } if !matches!(reason, Reason::Slow | Reason::Pinned) => {
                 Some(reason)
             }
