@@ -1,19 +1,23 @@
 //! Real member and worker processes under faults. `run` directs: `stage` keeps the processes,
-//! `faults` harms them, `workload` calls them, `record` notes it all, and `judge` checks that.
+//! `faults` harms them, `workload` calls them, `record` notes it all, and `evaluate` checks that.
 
-mod faults;
-mod judge;
+mod concurrently;
+mod context;
+mod evaluate;
+mod fault;
+mod injector;
+mod log_parser;
+mod options;
 mod record;
 mod run;
 mod schedule;
 mod stage;
 mod stalls;
 mod timeline;
-mod together;
 mod upgrade;
-mod witness;
 mod workload;
 
-pub(crate) use faults::Fault;
+pub(crate) use fault::Fault;
+pub(crate) use options::Options;
 pub(crate) use record::Raise;
-pub(crate) use run::{Options, Progress, Report, run};
+pub(crate) use run::{Progress, Report, run};

@@ -1,11 +1,11 @@
-//! What one run saw, as it is written to `history.json`. `judge` makes a history of it.
+//! What one run saw, as it is written to `history.json`. `evaluate` makes a history of it.
 
 use std::time::{Instant, SystemTime, UNIX_EPOCH};
 
 use parking_lot::Mutex;
 use serde::Serialize;
 
-use super::Fault;
+use super::fault::Fault;
 use super::stage::Binary;
 use crate::chaos::history::store::{Call, Change, Contents};
 use crate::chaos::history::{Event, History, Server, Text};
@@ -16,7 +16,7 @@ use crate::model::Token;
 pub(super) struct Record {
     /// What workers printed, and what the run did.
     pub events: History,
-    pub faults: Vec<Episode>,
+    pub faults: Vec<InjectedFault>,
     pub stalls: Vec<Stall>,
     pub starts: Vec<Start>,
     /// The cluster version at the start.
@@ -24,7 +24,7 @@ pub(super) struct Record {
     pub raise: Option<Raise>,
     /// When the setting `lease` was lowered to the run's.
     pub lease_set_ms: u64,
-    pub leaders: Vec<Reign>,
+    pub leaders: Vec<ObservedLeader>,
     pub elections: Vec<Election>,
     /// In the order of their answers.
     pub calls: Vec<Call>,
@@ -34,17 +34,18 @@ pub(super) struct Record {
     pub contents: Option<Contents>,
     pub commits: Vec<CommitCall>,
     pub checkpoints: Vec<CheckpointRead>,
-    pub routes: Vec<Sighting>,
+    pub routes: Vec<ObservedRoutes>,
     pub deaths: Vec<Death>,
     /// Whether all members told their digest at one last index.
     pub digests_compared: bool,
     /// Processes that ended by themselves or raised an alarm, and faults that were never recovered from.
-    pub mishaps: Vec<(u64, String)>,
+    #[serde(rename = "mishaps")]
+    pub failures: Vec<(u64, String)>,
 }
 
 /// A fault that took effect.
 #[derive(Serialize)]
-pub(super) struct Episode {
+pub(super) struct InjectedFault {
     pub fault: Fault,
     pub target: String,
     /// The processes that it harmed.
@@ -85,7 +86,7 @@ pub(crate) struct Raise {
 }
 
 #[derive(Serialize)]
-pub(super) struct Reign {
+pub(super) struct ObservedLeader {
     pub from_ms: u64,
     pub leader: Option<String>,
 }
@@ -129,7 +130,7 @@ pub(super) struct CheckpointRead {
 
 /// The routes, as they were at some moment up to `seen_ms`.
 #[derive(Serialize)]
-pub(super) struct Sighting {
+pub(super) struct ObservedRoutes {
     /// When they were asked for. `None` for those that a watch sent, which may be of any age.
     pub asked_ms: Option<u64>,
     pub seen_ms: u64,
@@ -200,7 +201,7 @@ impl Recorder {
             fault: fault.to_string().into(),
             target: target.as_str().into(),
         };
-        let episode = Episode {
+        let injected = InjectedFault {
             fault,
             target,
             harmed,
@@ -209,7 +210,7 @@ impl Recorder {
         };
         self.with(|record| {
             record.events.record(from_ms, event);
-            record.faults.push(episode);
+            record.faults.push(injected);
         });
     }
 
@@ -218,7 +219,7 @@ impl Recorder {
         self.with(|record| record.events.record_between(since_ms, self.now_ms(), event));
     }
 
-    pub fn mishap(&self, what: String) {
-        self.with(|record| record.mishaps.push((self.now_ms(), what)));
+    pub fn fail(&self, what: String) {
+        self.with(|record| record.failures.push((self.now_ms(), what)));
     }
 }

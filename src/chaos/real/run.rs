@@ -2,7 +2,6 @@
 
 use std::fs::{self, File};
 use std::io::{BufWriter, Write};
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -14,33 +13,20 @@ use tokio::sync::RwLock;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
+use super::concurrently::concurrently;
+use super::context::RunContext;
+use super::options::{CLUSTER_TIMEOUT, LEASE, Options};
 use super::record::{Raise, Record, Recorder};
 use super::stage::Stage;
-use super::together::together;
 use super::workload::clients::{self, CALL_TIMEOUT};
 use super::workload::{digests, keys, operator};
-use super::{Fault, judge, schedule, stalls, timeline, upgrade, witness};
+use super::{evaluate, log_parser, schedule, stalls, timeline, upgrade};
 use crate::chaos::checks::Verdict;
 use crate::chaos::history::Event;
 use crate::chaos::history::store::Answer;
 use crate::client::{Client, MemberRole, NodeState};
 
-pub(super) const LEASE: Duration = Duration::from_secs(3);
-/// How long the cluster may take over anything that it must do.
-pub(super) const PATIENCE: Duration = Duration::from_secs(90);
-const LOOK_EVERY: Duration = Duration::from_millis(100);
-
-pub(crate) struct Options {
-    pub seed: u64,
-    /// How long faults go on beginning.
-    pub duration: Duration,
-    pub faults: Vec<Fault>,
-    pub members: u8,
-    pub workers: u8,
-    pub old_binary: Option<PathBuf>,
-    pub worker_command: Option<String>,
-    pub out: PathBuf,
-}
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, Default, Serialize)]
 pub(crate) struct Progress {
@@ -66,124 +52,89 @@ pub(crate) struct Report {
     pub timeline: String,
 }
 
-/// What the parts of a run share.
-pub(super) struct Scene {
-    pub stage: Stage,
-    pub recorder: Arc<Recorder>,
-    pub client: Client,
-    /// Cancelled when the last fault has been undone, and the clients have had answers.
-    pub calm: CancellationToken,
-    /// Whoever locks it for writing holds back the clients' next writes.
-    pub writes: RwLock<()>,
-}
-
-impl Scene {
-    /// Waits while writes are held back. Returns whether the faults still go on.
-    pub async fn may_write(&self) -> bool {
-        drop(self.writes.read().await);
-        !self.calm.is_cancelled()
-    }
-
-    /// The leader as last seen.
-    pub fn leader(&self) -> Option<String> {
-        self.recorder
-            .with(|record| record.leaders.last()?.leader.clone())
-    }
-
-    /// Waits for `holds`, for as long as the cluster may take. Returns whether it came to hold.
-    pub async fn until(&self, mut holds: impl AsyncFnMut() -> bool) -> bool {
-        let start = Instant::now();
-        while !holds().await {
-            if start.elapsed() > PATIENCE || self.recorder.with(|record| !record.mishaps.is_empty())
-            {
-                return false;
-            }
-            sleep(LOOK_EVERY).await;
-        }
-        true
-    }
-
-    async fn all_workers_are_up(&self) -> bool {
-        self.stage.reap();
-        let nodes = self
-            .client
-            .with_timeout(CALL_TIMEOUT)
-            .nodes()
-            .await
-            .unwrap_or_default();
-        let is_up = |id: &String| {
-            nodes
-                .iter()
-                .any(|node| node.id == *id && node.state == NodeState::Up)
-        };
-        self.stage.workers.iter().all(is_up)
-    }
-}
-
 /// Dropping the future ends every process.
 pub(crate) async fn run(options: &Options, show: impl Fn(Progress)) -> Result<Report> {
     let recorder = Arc::new(Recorder::new());
     let stage = Stage::new(options, recorder.clone())?;
     let client = Client::new(stage.endpoints()?)?;
-    let scene = Scene {
+    let context = RunContext {
         stage,
         recorder,
         client,
         calm: CancellationToken::new(),
         writes: RwLock::default(),
     };
-    let on_members_disk = File::create(scene.stage.data_dir("probe"))?;
-    stalls::measure(&scene.recorder, on_members_disk)?;
-    set_up(&scene).await?;
-    let readers = together(clients::readers(&scene)?);
+    let on_members_disk = File::create(context.stage.data_dir("probe"))?;
+    stalls::measure(&context.recorder, on_members_disk)?;
+    set_up(&context).await?;
+    let readers = concurrently(clients::readers(&context)?);
     tokio::select! {
-        ended = play(&scene, options) => ended?,
-        _ = async { tokio::join!(readers, tell(&scene, show)) } => {}
+        ended = play(&context, options) => ended?,
+        _ = async { tokio::join!(readers, tell(&context, show)) } => {}
     }
-    scene.stage.kill_all();
-    witness::collect(&scene.stage, &scene.recorder);
-    let record = scene.recorder.with(std::mem::take);
-    tokio::task::block_in_place(|| conclude(&record, &scene.stage, options))
+    context.stage.kill_all();
+    log_parser::collect(&context.stage, &context.recorder);
+    let record = context.recorder.with(std::mem::take);
+    tokio::task::block_in_place(|| conclude(&record, &context.stage, options))
 }
 
-async fn set_up(scene: &Scene) -> Result<()> {
-    let stage = &scene.stage;
+async fn set_up(context: &RunContext) -> Result<()> {
+    let stage = &context.stage;
     if stage.has_two_binaries() {
         upgrade::mix_binaries(stage);
     }
     for name in stage.founders.iter().chain(&stage.workers) {
         stage.start(name)?;
     }
-    if !scene.until(async || scene.all_workers_are_up().await).await {
-        match scene.recorder.with(|record| record.mishaps.pop()) {
-            Some((_, mishap)) => bail!("{mishap}"),
+    if !context
+        .until(async || all_workers_are_up(context).await)
+        .await
+    {
+        match context.recorder.with(|record| record.failures.pop()) {
+            Some((_, failure)) => bail!("{failure}"),
             None => bail!(
                 "the workers did not join: each must register as $SHARDWRIGHT_NODE at $SHARDWRIGHT_ENDPOINTS"
             ),
         }
     }
-    let client = scene.client.with_timeout(PATIENCE);
+    let client = context.client.with_timeout(CLUSTER_TIMEOUT);
     let version = client.status().await?.version.in_force;
     operator::set_up(&client).await?;
-    let now_ms = scene.recorder.now_ms();
-    scene
+    let now_ms = context.recorder.now_ms();
+    context
         .recorder
         .with(|record| (record.first_version, record.lease_set_ms) = (version, now_ms));
     client
-        .wait(None, PATIENCE)
+        .wait(None, CLUSTER_TIMEOUT)
         .await
         .context("before any fault")
 }
 
-async fn tell(scene: &Scene, show: impl Fn(Progress)) {
+async fn all_workers_are_up(context: &RunContext) -> bool {
+    context.stage.reap();
+    let nodes = context
+        .client
+        .with_timeout(CALL_TIMEOUT)
+        .nodes()
+        .await
+        .unwrap_or_default();
+    let is_up = |id: &String| {
+        nodes
+            .iter()
+            .any(|node| node.id == *id && node.state == NodeState::Up)
+    };
+    context.stage.workers.iter().all(is_up)
+}
+
+async fn tell(context: &RunContext, show: impl Fn(Progress)) {
     let start = Instant::now();
     loop {
-        let elapsed = (!scene.calm.is_cancelled()).then(|| start.elapsed());
+        let elapsed = (!context.calm.is_cancelled()).then(|| start.elapsed());
         show(Progress {
             elapsed,
-            ..scene.recorder.with(|record| totals(record))
+            ..context.recorder.with(|record| totals(record))
         });
-        sleep(5 * LOOK_EVERY).await;
+        sleep(5 * POLL_INTERVAL).await;
     }
 }
 
@@ -195,32 +146,36 @@ fn totals(record: &Record) -> Progress {
     }
 }
 
-async fn play(scene: &Scene, options: &Options) -> Result<()> {
+async fn play(context: &RunContext, options: &Options) -> Result<()> {
     let mut seeds = StdRng::seed_from_u64(options.seed);
-    let faults = schedule::run(scene, options, StdRng::from_rng(&mut seeds));
+    let faults = schedule::run(context, options, StdRng::from_rng(&mut seeds));
     let faults = async {
-        let _calm = scene.calm.clone().drop_guard();
+        let _calm = context.calm.clone().drop_guard();
         faults.await?;
         // Overlapping faults can leave a short run no time in which the cluster answers.
         let answered = |record: &mut Record| has_each_kind_of_answer(record);
-        scene.until(async || scene.recorder.with(answered)).await;
+        context
+            .until(async || context.recorder.with(answered))
+            .await;
         anyhow::Ok(())
     };
-    let writers = together(clients::writers(scene, seeds)?);
+    let writers = concurrently(clients::writers(context, seeds)?);
     tokio::join!(faults, writers).0?;
-    scene.recorder.note(Event::Calm);
-    settle(scene).await;
-    let contents = keys::contents(scene).await.ok();
+    context.recorder.note(Event::Calm);
+    settle(context).await;
+    let contents = keys::contents(context).await.ok();
     let revision = contents.as_ref().map_or(0, |contents| contents.revision);
-    let compared = digests::compare_all(scene).await;
-    scene
+    let compared = digests::compare_all(context).await;
+    context
         .recorder
         .with(|record| (record.contents, record.digests_compared) = (contents, compared));
     let all_watched = |record: &mut Record| {
         let mut watches = record.watches.iter();
         watches.all(|watch| watch.last().map_or(1, |last| last.change.revision) >= revision)
     };
-    scene.until(async || scene.recorder.with(all_watched)).await;
+    context
+        .until(async || context.recorder.with(all_watched))
+        .await;
     Ok(())
 }
 
@@ -232,24 +187,26 @@ fn has_each_kind_of_answer(record: &Record) -> bool {
 }
 
 /// Waits for the cluster to settle, and then changes its leader, which must move nothing.
-async fn settle(scene: &Scene) {
+async fn settle(context: &RunContext) {
     // A lease that lapsed under the last fault is yet to be noticed.
     sleep(LEASE).await;
-    let all_up = scene.until(async || scene.all_workers_are_up().await).await;
-    let blockers = match scene
+    let all_up = context
+        .until(async || all_workers_are_up(context).await)
+        .await;
+    let blockers = match context
         .client
-        .wait_with(None, if all_up { PATIENCE } else { LEASE }, |_| {})
+        .wait_with(None, if all_up { CLUSTER_TIMEOUT } else { LEASE }, |_| {})
         .await
     {
         Ok(progress) if !progress.settled => {
             progress.blockers.iter().map(ToString::to_string).collect()
         }
         Ok(_) if all_up => {
-            scene.recorder.note(Event::Settled);
-            if !scene.until(async || change_leader(scene).await).await {
-                scene
+            context.recorder.note(Event::Settled);
+            if !context.until(async || change_leader(context).await).await {
+                context
                     .recorder
-                    .mishap("the settled cluster would not change its leader".into());
+                    .fail("the settled cluster would not change its leader".into());
             }
             // Long enough for a lease to end that the new leader fails to renew.
             return sleep(LEASE + LEASE / 4).await;
@@ -257,20 +214,20 @@ async fn settle(scene: &Scene) {
         Ok(_) => vec!["not every worker has rejoined".to_owned()],
         Err(error) => vec![error.to_string()],
     };
-    scene.recorder.note(Event::Unsettled { blockers });
+    context.recorder.note(Event::Unsettled { blockers });
 }
 
 /// Returns whether a follower became the leader.
-async fn change_leader(scene: &Scene) -> bool {
-    let members = scene.client.members().await.unwrap_or_default();
+async fn change_leader(context: &RunContext) -> bool {
+    let members = context.client.members().await.unwrap_or_default();
     let Some(next) = members
         .iter()
         .find(|member| member.role == MemberRole::Follower)
     else {
         return false;
     };
-    let outcome = scene.client.transfer_leader(&next.id).await;
-    scene.recorder.note(Event::Command {
+    let outcome = context.client.transfer_leader(&next.id).await;
+    context.recorder.note(Event::Command {
         command: format!("transfer-leader {}", next.id).into(),
         error: outcome.as_ref().err().map(|error| error.message().into()),
     });
@@ -278,7 +235,7 @@ async fn change_leader(scene: &Scene) -> bool {
 }
 
 fn conclude(record: &Record, stage: &Stage, options: &Options) -> Result<Report> {
-    let verdicts = judge::verdicts(record, stage);
+    let verdicts = evaluate::verdicts(record, stage);
     let [history, timeline] = ["history.json", "timeline.html"].map(|name| options.out.join(name));
     let write = || {
         let mut file = BufWriter::new(File::create(&history)?);

@@ -11,9 +11,11 @@ use rand::{Rng, SeedableRng};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-use super::faults::Strike;
-use super::run::{LEASE, PATIENCE, Scene};
-use super::{Fault, Options, upgrade};
+use super::context::RunContext;
+use super::fault::Fault;
+use super::injector::Injector;
+use super::options::{CLUSTER_TIMEOUT, LEASE, Options};
+use super::upgrade;
 use crate::chaos::history::Event;
 
 const SHORTEST: Duration = Duration::from_millis(300);
@@ -22,40 +24,45 @@ const LONGEST: Duration = LEASE.saturating_mul(2);
 
 /// Begins faults for the run's duration, and returns when the last has been undone. With two
 /// binaries, the cluster version is raised after two thirds of it.
-pub(super) async fn run(scene: &Scene, options: &Options, mut random: StdRng) -> Result<()> {
+pub(super) async fn run(context: &RunContext, options: &Options, mut random: StdRng) -> Result<()> {
     let mut faults = options.faults.clone();
     for fault in &faults {
         let fault = fault.to_string().into();
-        scene.recorder.note(Event::FaultAsked { fault });
+        context.recorder.note(Event::FaultAsked { fault });
     }
     faults.shuffle(&mut random);
-    if !scene.stage.has_two_binaries() {
-        let whole = Phase::new(scene, options.duration, false);
+    if !context.stage.has_two_binaries() {
+        let whole = Phase::new(context, options.duration, false);
         return whole.run(&faults, &mut random).await;
     }
-    let mixed = Phase::new(scene, options.duration * 2 / 3, true);
+    let mixed = Phase::new(context, options.duration * 2 / 3, true);
     mixed.run(&faults, &mut random).await?;
-    upgrade::compare_binaries(scene).await?;
+    upgrade::compare_binaries(context).await?;
 
     // From here on only workers change their binary, and the user's own have none to change.
-    faults.retain(|fault| !(fault.changes_binary() && scene.stage.has_users_workers()));
+    faults.retain(|fault| !(fault.changes_binary() && context.stage.has_users_workers()));
     // The raise needs an answer from every member, which surgery would put off for long.
-    let light = Vec::from_iter(faults.iter().copied().filter(|fault| !fault.is_surgery()));
-    let raising = Phase::new(scene, PATIENCE, false);
+    let light = Vec::from_iter(
+        faults
+            .iter()
+            .copied()
+            .filter(|fault| !fault.needs_catch_up()),
+    );
+    let raising = Phase::new(context, CLUSTER_TIMEOUT, false);
     let raise = async {
         let _over = raising.over.clone().drop_guard();
-        upgrade::raise_version(scene).await
+        upgrade::raise_version(context).await
     };
     tokio::try_join!(raise, raising.run(&light, &mut random))?;
 
-    let raised = Phase::new(scene, options.duration / 3, false);
+    let raised = Phase::new(context, options.duration / 3, false);
     raised.run(&faults, &mut random).await
 }
 
 /// A stretch of the run in which faults begin. Those that have yet to take effect at its end, as on
 /// a busy machine, get as long again.
 struct Phase<'a> {
-    scene: &'a Scene,
+    context: &'a RunContext,
     start: Instant,
     duration: Duration,
     /// Ends it early.
@@ -66,20 +73,20 @@ struct Phase<'a> {
 }
 
 impl<'a> Phase<'a> {
-    fn new(scene: &'a Scene, duration: Duration, mixed_members: bool) -> Self {
+    fn new(context: &'a RunContext, duration: Duration, mixed_members: bool) -> Self {
         Self {
-            scene,
+            context,
             start: Instant::now(),
             duration,
             over: CancellationToken::new(),
-            earlier_faults: scene.recorder.with(|record| record.faults.len()),
+            earlier_faults: context.recorder.with(|record| record.faults.len()),
             mixed_members,
         }
     }
 
     async fn run(&self, faults: &[Fault], random: &mut StdRng) -> Result<()> {
         let (surgery, first): (Vec<Fault>, Vec<_>) =
-            faults.iter().copied().partition(|f| f.is_surgery());
+            faults.iter().copied().partition(|f| f.needs_catch_up());
         // These two start at opposite ends, so that every fault soon has a turn.
         let second = first.iter().rev().copied().collect();
         let lanes = [surgery, first, second];
@@ -96,19 +103,19 @@ impl<'a> Phase<'a> {
                 false => (self.duration / 12).clamp(SHORTEST, LONGEST),
             };
             // Surgery takes a member away for long, so the cluster gets more rest from it.
-            let rest = if fault.is_surgery() {
+            let rest = if fault.needs_catch_up() {
                 3 * longest
             } else {
                 longest
             };
             let pause = random.random_range(SHORTEST..=rest);
-            let mut strike = Strike {
-                scene: self.scene,
+            let mut injector = Injector {
+                context: self.context,
                 length: random.random_range(SHORTEST..=longest),
                 random: StdRng::from_rng(&mut random),
                 mixed_members: self.mixed_members,
             };
-            strike.deal(fault).await?;
+            injector.deal(fault).await?;
             dealt += 1;
             if dealt % deck.len() == 0 {
                 deck.make_contiguous().shuffle(&mut random);
@@ -133,12 +140,12 @@ impl<'a> Phase<'a> {
 
     /// A change of binary must have met members and workers, where it can.
     fn has_fired(&self, fault: Fault) -> bool {
-        let stage = &self.scene.stage;
+        let stage = &self.context.stage;
         let (mut members, mut workers) = (false, false);
-        self.scene.recorder.with(|record| {
+        self.context.recorder.with(|record| {
             let ours = record.faults[self.earlier_faults..].iter();
-            for episode in ours.filter(|episode| episode.fault == fault) {
-                let on_worker = stage.is_worker(&episode.harmed[0]);
+            for injected in ours.filter(|injected| injected.fault == fault) {
+                let on_worker = stage.is_worker(&injected.harmed[0]);
                 (members, workers) = (members || !on_worker, workers || on_worker);
             }
         });

@@ -13,9 +13,8 @@ use parking_lot::Mutex;
 use tempfile::TempDir;
 use tokio::time::sleep;
 
-use super::Options;
+use super::options::{CLUSTER_TIMEOUT, Options};
 use super::record::{Recorder, Start};
-use super::run::PATIENCE;
 use crate::chaos::history::{self, Event};
 use crate::testbed::{self, Network, Port, Process, Signal};
 
@@ -23,7 +22,7 @@ use crate::testbed::{self, Network, Port, Process, Signal};
 pub(super) const SNAPSHOT_ENTRIES: u64 = 200;
 /// How long a worker may take to obey SIGTERM before it is killed.
 const GRACE: Duration = Duration::from_secs(10);
-const LOOK_EVERY: Duration = Duration::from_millis(20);
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// An owner's load prints the checkpoint that came with it into the worker's log, which the
 /// worker's events leave out.
@@ -250,14 +249,14 @@ impl Stage {
         let grace = if self.is_worker(name) {
             GRACE
         } else {
-            PATIENCE
+            CLUSTER_TIMEOUT
         };
         while process.exit().is_none() && start.elapsed() < grace {
-            sleep(LOOK_EVERY).await;
+            sleep(POLL_INTERVAL).await;
         }
         if process.exit().is_none() && !self.is_worker(name) {
             self.recorder
-                .mishap(format!("{run} had not stopped after {grace:?}"));
+                .fail(format!("{run} had not stopped after {grace:?}"));
         }
         self.bury(run, process);
         true
@@ -275,8 +274,7 @@ impl Stage {
         for (name, process) in ended {
             let run = self.latest(&name);
             let why = testbed::last_words(&self.file(&run, "log"));
-            self.recorder
-                .mishap(format!("{run} ended by itself: {why}"));
+            self.recorder.fail(format!("{run} ended by itself: {why}"));
             self.bury(run, process);
         }
     }
@@ -327,14 +325,14 @@ impl Stage {
     pub async fn until_ready(&self, member: &str) -> bool {
         let start = Instant::now();
         while !self.has_logged(member, "this member is ready") {
-            if start.elapsed() > PATIENCE {
-                let mishap = format!("{member} was not ready after {PATIENCE:?}");
-                self.recorder.mishap(mishap);
+            if start.elapsed() > CLUSTER_TIMEOUT {
+                let failure = format!("{member} was not ready after {CLUSTER_TIMEOUT:?}");
+                self.recorder.fail(failure);
             }
-            if self.recorder.with(|record| !record.mishaps.is_empty()) {
+            if self.recorder.with(|record| !record.failures.is_empty()) {
                 return false;
             }
-            sleep(5 * LOOK_EVERY).await;
+            sleep(5 * POLL_INTERVAL).await;
         }
         true
     }

@@ -115,14 +115,14 @@ impl Chart {
 
     fn faults(&mut self, record: &Record) {
         self.heading("Faults");
-        for fault in BTreeSet::from_iter(record.faults.iter().map(|episode| episode.fault)) {
-            let episodes = record
+        for fault in BTreeSet::from_iter(record.faults.iter().map(|injected| injected.fault)) {
+            let injected = record
                 .faults
                 .iter()
-                .filter(|episode| episode.fault == fault);
+                .filter(|injected| injected.fault == fault);
             self.row(
                 &fault.to_string(),
-                episodes.map(|e| (e.from_ms, e.to_ms, &*e.target)),
+                injected.map(|e| (e.from_ms, e.to_ms, &*e.target)),
             );
         }
         if !record.stalls.is_empty() {

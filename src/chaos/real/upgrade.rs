@@ -5,9 +5,10 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use tokio::time::sleep;
 
-use super::Fault;
+use super::context::RunContext;
+use super::fault::Fault;
+use super::options::CLUSTER_TIMEOUT;
 use super::record::Raise;
-use super::run::{PATIENCE, Scene};
 use super::stage::{Binary, Claim, Stage};
 use super::workload::digests;
 use crate::model::view::Upgraded;
@@ -26,56 +27,56 @@ pub(super) fn mix_binaries(stage: &Stage) {
 
 /// Restarts a process on `binary`, and records that as an upgrade or a rollback.
 pub(super) async fn change_binary(
-    scene: &Scene,
+    context: &RunContext,
     Claim { name, .. }: &Claim<'_>,
     binary: Binary,
     signal: Signal,
 ) -> Result<()> {
-    let from_ms = scene.recorder.now_ms();
-    scene.stage.stop(name, signal).await;
-    scene.stage.set_binary(name, binary);
-    scene.stage.start(name)?;
+    let from_ms = context.recorder.now_ms();
+    context.stage.stop(name, signal).await;
+    context.stage.set_binary(name, binary);
+    context.stage.start(name)?;
     let fault = match binary {
         Binary::Old => Fault::Rollback,
         Binary::New => Fault::Upgrade,
     };
     let harmed = vec![name.clone()];
-    scene.recorder.fault(fault, name.clone(), harmed, from_ms);
+    context.recorder.fault(fault, name.clone(), harmed, from_ms);
     Ok(())
 }
 
 /// Has members of both binaries give their digest at one index. No fault may be running.
-pub(super) async fn compare_binaries(scene: &Scene) -> Result<()> {
-    let stage = &scene.stage;
+pub(super) async fn compare_binaries(context: &RunContext) -> Result<()> {
+    let stage = &context.stage;
     for (member, binary) in stage.founders.iter().zip([Binary::Old, Binary::New]) {
         if !stage.founders.iter().any(|m| stage.binary(m) == binary) {
-            restart_member(scene, member, binary).await?;
+            restart_member(context, member, binary).await?;
         }
     }
-    digests::compare_all(scene).await;
+    digests::compare_all(context).await;
     Ok(())
 }
 
 /// Upgrades the members one at a time, and then raises the cluster version, as an operator would.
-pub(super) async fn raise_version(scene: &Scene) -> Result<()> {
-    let (stage, recorder) = (&scene.stage, &scene.recorder);
+pub(super) async fn raise_version(context: &RunContext) -> Result<()> {
+    let (stage, recorder) = (&context.stage, &context.recorder);
     for member in &stage.founders {
         if stage.binary(member) == Binary::Old {
-            restart_member(scene, member, Binary::New).await?;
+            restart_member(context, member, Binary::New).await?;
         }
     }
     let start = Instant::now();
     // It is refused while a fault keeps a member from answering.
     loop {
-        match scene.client.upgrade_cluster().await {
+        match context.client.upgrade_cluster().await {
             Ok(Upgraded { to, .. }) => {
                 // The answer's own `from` is wrong if an earlier attempt succeeded unheard.
                 let (from, at_ms) = (recorder.with(|r| r.first_version), recorder.now_ms());
                 recorder.with(|record| record.raise = Some(Raise { from, to, at_ms }));
                 return Ok(());
             }
-            Err(error) if start.elapsed() > PATIENCE => {
-                recorder.mishap(format!("the cluster version could not be raised: {error}"));
+            Err(error) if start.elapsed() > CLUSTER_TIMEOUT => {
+                recorder.fail(format!("the cluster version could not be raised: {error}"));
                 return Ok(());
             }
             Err(_) => sleep(RETRY_EVERY).await,
@@ -83,14 +84,14 @@ pub(super) async fn raise_version(scene: &Scene) -> Result<()> {
     }
 }
 
-async fn restart_member(scene: &Scene, member: &str, binary: Binary) -> Result<()> {
+async fn restart_member(context: &RunContext, member: &str, binary: Binary) -> Result<()> {
     let claim = loop {
-        match scene.stage.claim(member) {
+        match context.stage.claim(member) {
             Some(claim) => break claim,
             None => sleep(RETRY_EVERY).await,
         }
     };
-    change_binary(scene, &claim, binary, Signal::TERM).await?;
-    scene.stage.until_ready(member).await;
+    change_binary(context, &claim, binary, Signal::TERM).await?;
+    context.stage.until_ready(member).await;
     Ok(())
 }

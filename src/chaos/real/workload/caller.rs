@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::etcd::Etcd;
 use crate::chaos::history::store::{Answer, Call, Request};
-use crate::chaos::real::run::Scene;
+use crate::chaos::real::context::RunContext;
 use crate::client::Store;
 use crate::client::kv::{Comparison, Condition, Delete, Entry, Get, KeyRange, LeaseId, Put, Txn};
 use crate::model::kv::limits::TXN_OPS;
@@ -30,7 +30,7 @@ macro_rules! either {
 
 /// A client that makes one call at a time.
 pub(super) struct Caller<'a> {
-    pub scene: &'a Scene,
+    pub context: &'a RunContext,
     pub number: u32,
     api: Api,
     /// The lease that it was last granted.
@@ -39,9 +39,9 @@ pub(super) struct Caller<'a> {
 }
 
 impl<'a> Caller<'a> {
-    pub fn new(scene: &'a Scene, number: u32, api: Api) -> Self {
+    pub fn new(context: &'a RunContext, number: u32, api: Api) -> Self {
         Self {
-            scene,
+            context,
             number,
             api,
             lease: None,
@@ -56,7 +56,7 @@ impl<'a> Caller<'a> {
     }
 
     pub async fn call(&mut self, key: &str, request: Request) -> Answer {
-        let recorder = &self.scene.recorder;
+        let recorder = &self.context.recorder;
         let sent_us = recorder.now_us();
         let answer = match self.send(key, request).await {
             Ok(answer) => answer,

@@ -11,15 +11,21 @@ use tokio_util::sync::CancellationToken;
 
 use super::operator::COLLECTION;
 use crate::ErrorKind;
+use crate::chaos::real::context::RunContext;
+use crate::chaos::real::options::CLUSTER_TIMEOUT;
 use crate::chaos::real::record::{CheckpointRead, CommitCall};
-use crate::chaos::real::run::{PATIENCE, Scene};
 use crate::client::Commit;
 use crate::model::Token;
 
 /// Commits for one channel until `done`, and once more after it.
-pub(super) async fn run(scene: &Scene, channel: u32, done: &CancellationToken, mut random: StdRng) {
+pub(super) async fn run(
+    context: &RunContext,
+    channel: u32,
+    done: &CancellationToken,
+    mut random: StdRng,
+) {
     let mut committer = Committer {
-        scene,
+        context,
         channel,
         token: None,
         is_stale: false,
@@ -27,10 +33,10 @@ pub(super) async fn run(scene: &Scene, channel: u32, done: &CancellationToken, m
     };
     loop {
         let is_last = done.is_cancelled();
-        scene.may_write().await;
+        context.may_write().await;
         if let Err(error) = committer.step(random.random_ratio(1, 4)).await {
             // Its outcome is unknown, so nothing later could be judged.
-            return scene.recorder.mishap(error.to_string());
+            return context.recorder.fail(error.to_string());
         }
         if is_last {
             return committer.read().await;
@@ -41,7 +47,7 @@ pub(super) async fn run(scene: &Scene, channel: u32, done: &CancellationToken, m
 }
 
 struct Committer<'a> {
-    scene: &'a Scene,
+    context: &'a RunContext,
     channel: u32,
     token: Option<Token>,
     is_stale: bool,
@@ -72,7 +78,7 @@ impl Committer<'_> {
     }
 
     async fn owners_token(&self) -> Option<Token> {
-        let routes = self.scene.client.routes(COLLECTION).await.ok()?;
+        let routes = self.context.client.routes(COLLECTION).await.ok()?;
         Some(
             routes
                 .channels
@@ -86,14 +92,14 @@ impl Committer<'_> {
     /// Tries until it has an answer, as an owner does. Returns whether the commit was accepted.
     async fn commit(&mut self, token: Token) -> Result<bool> {
         self.commits += 1;
-        let (channel, recorder) = (self.channel, &self.scene.recorder);
+        let (channel, recorder) = (self.channel, &self.context.recorder);
         let checkpoint = u64::from(channel) * 1_000_000_000 + self.commits;
         let commit = Commit::new(COLLECTION, channel, token, checkpoint.to_string());
         let sent_ms = recorder.now_ms();
         let accepted = match self
-            .scene
+            .context
             .client
-            .with_timeout(PATIENCE)
+            .with_timeout(CLUSTER_TIMEOUT)
             .commit(commit)
             .await
         {
@@ -114,9 +120,9 @@ impl Committer<'_> {
     }
 
     async fn read(&self) {
-        let (channel, recorder) = (self.channel, &self.scene.recorder);
+        let (channel, recorder) = (self.channel, &self.context.recorder);
         let asked_ms = recorder.now_ms();
-        if let Ok(found) = self.scene.client.checkpoint(COLLECTION, channel).await {
+        if let Ok(found) = self.context.client.checkpoint(COLLECTION, channel).await {
             let read = CheckpointRead {
                 channel,
                 checkpoint: String::from_utf8_lossy(&found.data).parse().ok(),

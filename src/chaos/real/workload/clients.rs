@@ -12,8 +12,8 @@ use tokio_util::sync::CancellationToken;
 use super::caller::{Api, Caller};
 use super::etcd::Etcd;
 use super::{checkpoints, digests, keys, leases, observer, operator, ranges, watchers};
-use crate::chaos::real::run::Scene;
-use crate::chaos::real::together::together;
+use crate::chaos::real::concurrently::concurrently;
+use crate::chaos::real::context::RunContext;
 use crate::client::{Client, ClientOptions};
 
 /// Shorter than some faults, so that calls end in each of the ways that they can.
@@ -22,26 +22,29 @@ pub(in crate::chaos::real) const CALL_TIMEOUT: Duration = Duration::from_secs(2)
 type Clients<'a> = Vec<LocalBoxFuture<'a, ()>>;
 
 /// Those that only look. They never return.
-pub(in crate::chaos::real) fn readers(scene: &Scene) -> Result<Clients<'_>> {
-    let endpoints = scene.stage.endpoints()?;
+pub(in crate::chaos::real) fn readers(context: &RunContext) -> Result<Clients<'_>> {
+    let endpoints = context.stage.endpoints()?;
     let apis = [
         loyal(&endpoints[0])?,
         roaming(&endpoints)?,
         etcd(&endpoints)?,
     ];
-    let mut clients = Vec::from(apis.map(|api| watchers::run(scene, api).boxed_local()));
-    clients.push(observer::run(scene).boxed_local());
+    let mut clients = Vec::from(apis.map(|api| watchers::run(context, api).boxed_local()));
+    clients.push(observer::run(context).boxed_local());
     Ok(clients)
 }
 
 /// Those that change things. They return once the faults are over.
-pub(in crate::chaos::real) fn writers(scene: &Scene, mut seeds: StdRng) -> Result<Clients<'_>> {
-    let endpoints = &scene.stage.endpoints()?;
+pub(in crate::chaos::real) fn writers(
+    context: &RunContext,
+    mut seeds: StdRng,
+) -> Result<Clients<'_>> {
+    let endpoints = &context.stage.endpoints()?;
     let mut random = || StdRng::from_rng(&mut seeds);
     let mut number = 0;
     let mut caller = |api| {
         number += 1;
-        Caller::new(scene, number, api)
+        Caller::new(context, number, api)
     };
     let mut clients = Clients::new();
 
@@ -63,22 +66,22 @@ pub(in crate::chaos::real) fn writers(scene: &Scene, mut seeds: StdRng) -> Resul
     for deleter in deleters {
         clients.push(ranges::fill_and_delete(deleter, random()).boxed_local());
     }
-    clients.push(operate_and_commit(scene, random()).boxed_local());
-    clients.push(digests::run(scene).boxed_local());
+    clients.push(operate_and_commit(context, random()).boxed_local());
+    clients.push(digests::run(context).boxed_local());
     Ok(clients)
 }
 
 /// Commits go on for as long as the operator moves owners.
-async fn operate_and_commit(scene: &Scene, mut seeds: StdRng) {
+async fn operate_and_commit(context: &RunContext, mut seeds: StdRng) {
     let done = &CancellationToken::new();
     let random = StdRng::from_rng(&mut seeds);
     let operator = async {
-        operator::run(scene, random).await;
+        operator::run(context, random).await;
         done.cancel();
     };
     let committers = (0..operator::CHANNELS)
-        .map(|channel| checkpoints::run(scene, channel, done, StdRng::from_rng(&mut seeds)));
-    tokio::join!(together(committers), operator);
+        .map(|channel| checkpoints::run(context, channel, done, StdRng::from_rng(&mut seeds)));
+    tokio::join!(concurrently(committers), operator);
 }
 
 /// It stays with one member, also when that is cut off.

@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::time::{sleep, timeout};
 
 use crate::chaos::history::Event;
-use crate::chaos::real::run::Scene;
+use crate::chaos::real::context::RunContext;
 use crate::chaos::real::stage::Binary;
 use crate::client::{MemberInfo, MemberRole};
 use crate::model::ClusterVersion;
@@ -16,41 +16,41 @@ use crate::model::ClusterVersion;
 const COMPARE_EVERY: Duration = Duration::from_secs(15);
 /// An idle member takes a digest within a second.
 const LONGEST_PAUSE: Duration = Duration::from_secs(3);
-const LOOK_EVERY: Duration = Duration::from_millis(100);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Compares those members that answer, now and then, until the faults are over.
-pub(super) async fn run(scene: &Scene) {
+pub(super) async fn run(context: &RunContext) {
     let compare = async {
         loop {
             sleep(COMPARE_EVERY).await;
-            let _pause = scene.writes.write().await;
+            let _pause = context.writes.write().await;
             let level = async {
-                while members_at_one_index(scene).await < 2 {
-                    sleep(LOOK_EVERY).await;
+                while members_at_one_index(context).await < 2 {
+                    sleep(POLL_INTERVAL).await;
                 }
             };
             let _ = timeout(LONGEST_PAUSE, level).await;
         }
     };
-    scene.calm.run_until_cancelled(compare).await;
+    context.calm.run_until_cancelled(compare).await;
 }
 
 /// Returns whether all members came to one index in time.
-pub(in crate::chaos::real) async fn compare_all(scene: &Scene) -> bool {
-    let _pause = scene.writes.write().await;
-    let members = Vec::from_iter(scene.stage.founders.iter().map(|id| id.as_str().into()));
+pub(in crate::chaos::real) async fn compare_all(context: &RunContext) -> bool {
+    let _pause = context.writes.write().await;
+    let members = Vec::from_iter(context.stage.founders.iter().map(|id| id.as_str().into()));
     let all = members.len();
-    scene.recorder.note(Event::DigestsAwaited { members });
-    scene
-        .until(async || members_at_one_index(scene).await >= all)
+    context.recorder.note(Event::DigestsAwaited { members });
+    context
+        .until(async || members_at_one_index(context).await >= all)
         .await
 }
 
 /// Records the digests of the members that answer. If all are of one index, which is the last that
 /// each has applied, returns how many there are.
-async fn members_at_one_index(scene: &Scene) -> usize {
-    let (stage, asked_ms) = (&scene.stage, scene.recorder.now_ms());
-    let mut members = scene.client.members().await.unwrap_or_default();
+async fn members_at_one_index(context: &RunContext) -> usize {
+    let (stage, asked_ms) = (&context.stage, context.recorder.now_ms());
+    let mut members = context.client.members().await.unwrap_or_default();
     // One that has restarted meanwhile may have answered on its other binary.
     members.retain(|member| {
         member.role != MemberRole::Unreachable
@@ -65,11 +65,11 @@ async fn members_at_one_index(scene: &Scene) -> usize {
                 .filter(|&index| index == member.applied),
         );
         if let Some((index, digest)) = digest {
-            scene.recorder.note(Event::Digest {
+            context.recorder.note(Event::Digest {
                 member: member.id.as_str().into(),
                 // Members of release 1 don't say. The cluster was founded at what they support.
                 supports: match stage.binary(&member.id) {
-                    Binary::Old => scene.recorder.with(|record| record.first_version),
+                    Binary::Old => context.recorder.with(|record| record.first_version),
                     Binary::New => ClusterVersion::LATEST.0,
                 },
                 index,

@@ -9,7 +9,7 @@ use tokio::time::sleep;
 use super::caller::{Caller, value_of};
 use crate::Error;
 use crate::chaos::history::store::{Answer, Contents, Request, Stored};
-use crate::chaos::real::run::Scene;
+use crate::chaos::real::context::RunContext;
 use crate::client::kv::{Entry, Get, KeyRange};
 
 /// Keys are used for this long and then left, which keeps each search for an order small.
@@ -20,11 +20,11 @@ const PAUSE: Duration = Duration::from_millis(15);
 /// Calls until the faults are over. Most calls contend for a few keys; the rest write a key of
 /// their own, which nothing later hides.
 pub(super) async fn run(mut caller: Caller<'_>, mut random: StdRng) {
-    let scene = caller.scene;
+    let context = caller.context;
     let mut known = [None; KEYS_PER_ERA as usize];
     let mut answer = Answer::NotApplied;
-    while scene.may_write().await {
-        let era = scene.recorder.now_us() / ERA_US;
+    while context.may_write().await {
+        let era = context.recorder.now_us() / ERA_US;
         let (shared, value) = (random.random_range(..known.len()), caller.fresh_value());
         let (key, expected) = (format!("{era}/k{shared}"), known[shared]);
         let (key, request) = match random.random_range(0..10) {
@@ -45,8 +45,8 @@ pub(super) async fn run(mut caller: Caller<'_>, mut random: StdRng) {
 }
 
 /// Every such key, as of one revision.
-pub(in crate::chaos::real) async fn contents(scene: &Scene) -> Result<Contents, Error> {
-    let store = scene.client.store();
+pub(in crate::chaos::real) async fn contents(context: &RunContext) -> Result<Contents, Error> {
+    let store = context.client.store();
     let revision = store
         .range(Get::new(KeyRange::key("nothing")))
         .await?
@@ -57,7 +57,7 @@ pub(in crate::chaos::real) async fn contents(scene: &Scene) -> Result<Contents, 
         value: value_of(entry),
     };
     let mut keys = Vec::new();
-    for era in 0..=scene.recorder.now_us() / ERA_US {
+    for era in 0..=context.recorder.now_us() / ERA_US {
         let get = Get::prefix(format!("{era}/")).at(revision);
         let entries = store.range(get).await?.entries;
         keys.extend(entries.iter().map(|entry| (stored(entry), entry.version)));

@@ -23,7 +23,7 @@ const LATE_TRIES: u32 = 10;
 pub(super) async fn run(mut caller: Caller<'_>, ttl_secs: RangeInclusive<u64>, mut random: StdRng) {
     let (mut granted, mut late_tries) = (0, 0);
     for round in 0.. {
-        late_tries += u32::from(!caller.scene.may_write().await);
+        late_tries += u32::from(!caller.context.may_write().await);
         if late_tries > if granted > 0 { 0 } else { LATE_TRIES } {
             return;
         }
@@ -64,7 +64,7 @@ async fn hold(
             caller.call(range, last).await;
             return;
         }
-        let calm = caller.scene.calm.is_cancelled();
+        let calm = caller.context.calm.is_cancelled();
         if calm && calm_since.get_or_insert_with(Instant::now).elapsed() > LONGEST_WAIT {
             return;
         }

@@ -8,58 +8,58 @@ use tokio::time::sleep;
 
 use super::operator::COLLECTION;
 use crate::chaos::history::{DownCause, Event, Server, Text};
-use crate::chaos::real::record::{Death, Reign, Sighting};
-use crate::chaos::real::run::Scene;
-use crate::chaos::real::together::together;
+use crate::chaos::real::concurrently::concurrently;
+use crate::chaos::real::context::RunContext;
+use crate::chaos::real::record::{Death, ObservedLeader, ObservedRoutes};
 use crate::client::{ChannelRoute, MemberRole, Routes};
 
-const LOOK_EVERY: Duration = Duration::from_millis(200);
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 /// Never returns.
-pub(super) async fn run(scene: &Scene) {
-    together([
-        follow_routes(scene).boxed_local(),
-        read_routes(scene).boxed_local(),
-        follow_nodes(scene).boxed_local(),
-        follow_leader(scene).boxed_local(),
+pub(super) async fn run(context: &RunContext) {
+    concurrently([
+        follow_routes(context).boxed_local(),
+        read_routes(context).boxed_local(),
+        follow_nodes(context).boxed_local(),
+        follow_leader(context).boxed_local(),
     ])
     .await;
 }
 
 /// A watch sees even brief gaps.
-async fn follow_routes(scene: &Scene) {
+async fn follow_routes(context: &RunContext) {
     loop {
-        let (mut updates, mut last) = (scene.client.watch_routes(COLLECTION), Vec::new());
+        let (mut updates, mut last) = (context.client.watch_routes(COLLECTION), Vec::new());
         while let Some(Ok(routes)) = updates.next().await {
             // Most updates bring only a checkpoint.
             let named = Vec::from_iter(routes.channels.iter().map(servers));
             if std::mem::replace(&mut last, named) != last {
-                sight(scene, None, &routes);
+                sight(context, None, &routes);
             }
         }
-        sleep(LOOK_EVERY).await;
+        sleep(POLL_INTERVAL).await;
     }
 }
 
 /// A read says when what it saw was true.
-async fn read_routes(scene: &Scene) {
+async fn read_routes(context: &RunContext) {
     loop {
-        let asked_ms = scene.recorder.now_ms();
-        if let Ok(routes) = scene.client.routes(COLLECTION).await {
-            sight(scene, Some(asked_ms), &routes);
+        let asked_ms = context.recorder.now_ms();
+        if let Ok(routes) = context.client.routes(COLLECTION).await {
+            sight(context, Some(asked_ms), &routes);
         }
-        sleep(LOOK_EVERY).await;
+        sleep(POLL_INTERVAL).await;
     }
 }
 
-fn sight(scene: &Scene, asked_ms: Option<u64>, routes: &Routes) {
-    let sighting = Sighting {
+fn sight(context: &RunContext, asked_ms: Option<u64>, routes: &Routes) {
+    let observed = ObservedRoutes {
         asked_ms,
-        seen_ms: scene.recorder.now_ms(),
+        seen_ms: context.recorder.now_ms(),
         version: routes.version,
         channels: routes.channels.iter().map(servers).collect(),
     };
-    scene.recorder.with(|record| record.routes.push(sighting));
+    context.recorder.with(|record| record.routes.push(observed));
 }
 
 fn servers(channel: &ChannelRoute) -> Vec<Server> {
@@ -81,12 +81,12 @@ fn servers(channel: &ChannelRoute) -> Vec<Server> {
 }
 
 /// The cluster's own events tell when it registers a run of a worker, and when it gives one up.
-async fn follow_nodes(scene: &Scene) {
-    let (recorder, mut last) = (&scene.recorder, 0);
+async fn follow_nodes(context: &RunContext) {
+    let (recorder, mut last) = (&context.recorder, 0);
     // For each node, the run that registered last, and whether it is still up.
     let mut registered = BTreeMap::<Text, (u64, bool)>::new();
     loop {
-        let mut updates = scene.client.follow_events();
+        let mut updates = context.client.follow_events();
         while let Some(Ok(event)) = updates.next().await {
             let Some(node) = event.node.filter(|_| event.id > last) else {
                 continue;
@@ -111,32 +111,32 @@ async fn follow_nodes(scene: &Scene) {
             }
             if *is_up {
                 if event.reason != "it is back in touch" {
-                    *run = scene.stage.run_at(&node, proposed_ms);
+                    *run = context.stage.run_at(&node, proposed_ms);
                 }
                 recorder.note_since(proposed_ms, Event::Up { node, run: *run });
             }
         }
-        sleep(LOOK_EVERY).await;
+        sleep(POLL_INTERVAL).await;
     }
 }
 
-async fn follow_leader(scene: &Scene) {
-    let client = scene.client.with_timeout(Duration::from_secs(1));
+async fn follow_leader(context: &RunContext) {
+    let client = context.client.with_timeout(Duration::from_secs(1));
     loop {
-        scene.stage.reap();
+        context.stage.reap();
         let members = client.members().await.unwrap_or_default();
         let leader = members
             .iter()
             .find(|member| member.role == MemberRole::Leader);
         let (leader, from_ms) = (
             leader.map(|member| member.id.clone()),
-            scene.recorder.now_ms(),
+            context.recorder.now_ms(),
         );
-        if leader != scene.leader() {
-            scene
+        if leader != context.leader() {
+            context
                 .recorder
-                .with(|record| record.leaders.push(Reign { from_ms, leader }));
+                .with(|record| record.leaders.push(ObservedLeader { from_ms, leader }));
         }
-        sleep(LOOK_EVERY).await;
+        sleep(POLL_INTERVAL).await;
     }
 }

@@ -10,7 +10,8 @@ use tokio::time::sleep;
 
 use crate::Error;
 use crate::chaos::history::Event;
-use crate::chaos::real::run::{LEASE, PATIENCE, Scene};
+use crate::chaos::real::context::RunContext;
+use crate::chaos::real::options::{CLUSTER_TIMEOUT, LEASE};
 use crate::client::{Changed, Client, LoadOptions, NewSegment, NodeState};
 
 pub(in crate::chaos::real) const COLLECTION: &str = "chaos";
@@ -39,43 +40,43 @@ pub(in crate::chaos::real) async fn set_up(client: &Client) -> Result<(), Error>
 }
 
 /// Gives commands until the faults are over. If they let no drain finish, one more follows them.
-pub(super) async fn run(scene: &Scene, mut random: StdRng) {
-    let workers = &scene.stage.workers;
+pub(super) async fn run(context: &RunContext, mut random: StdRng) {
+    let workers = &context.stage.workers;
     let mut any_drained = false;
     for turn in 0.. {
-        if !scene.may_write().await {
+        if !context.may_write().await {
             break;
         }
         match turn % 3 {
             0 => {
                 let replicas = random.random_range(1..=workers.len().min(3) as u32);
-                let load = scene
+                let load = context
                     .client
                     .load_collection(COLLECTION, LoadOptions::new().replicas(replicas));
-                note(scene, format!("load {replicas} replicas"), load.await);
+                note(context, format!("load {replicas} replicas"), load.await);
             }
             1 => {
                 let node = workers.choose(&mut random).expect("there are workers");
-                any_drained |= drain(scene, node, LONGEST_DRAIN).await;
+                any_drained |= drain(context, node, LONGEST_DRAIN).await;
             }
-            _ => compact(scene, &format!("t{turn}"), &mut random).await,
+            _ => compact(context, &format!("t{turn}"), &mut random).await,
         }
         let pause = Duration::from_millis(random.random_range(200..2000));
-        scene.calm.run_until_cancelled(sleep(pause)).await;
+        context.calm.run_until_cancelled(sleep(pause)).await;
     }
     if !any_drained {
         // Each replica needs nodes of its own.
-        let load = scene
+        let load = context
             .client
             .load_collection(COLLECTION, LoadOptions::new().replicas(1));
-        note(scene, "load 1 replicas".into(), load.await);
-        drain(scene, &workers[0], PATIENCE).await;
+        note(context, "load 1 replicas".into(), load.await);
+        drain(context, &workers[0], CLUSTER_TIMEOUT).await;
     }
 }
 
-fn note(scene: &Scene, command: String, result: Result<Changed, Error>) -> bool {
+fn note(context: &RunContext, command: String, result: Result<Changed, Error>) -> bool {
     let error = result.as_ref().err().map(|error| error.message().into());
-    scene.recorder.note(Event::Command {
+    context.recorder.note(Event::Command {
         command: command.into(),
         error,
     });
@@ -83,10 +84,10 @@ fn note(scene: &Scene, command: String, result: Result<Changed, Error>) -> bool 
 }
 
 /// Returns whether the node was called safe to stop within `limit`.
-async fn drain(scene: &Scene, node: &str, limit: Duration) -> bool {
-    let client = scene.client.with_timeout(PATIENCE);
+async fn drain(context: &RunContext, node: &str, limit: Duration) -> bool {
+    let client = context.client.with_timeout(CLUSTER_TIMEOUT);
     let draining = note(
-        scene,
+        context,
         format!("drain {node}"),
         client.drain_node(node).await,
     );
@@ -96,26 +97,32 @@ async fn drain(scene: &Scene, node: &str, limit: Duration) -> bool {
         let mut nodes = nodes.iter().filter(|info| info.id == node);
         safe = nodes.any(|info| info.state != NodeState::Down && info.safe_to_stop);
         if safe {
-            scene.recorder.note(Event::SafeToStop { node: node.into() });
+            context
+                .recorder
+                .note(Event::SafeToStop { node: node.into() });
         }
         // Also so that what the node takes up next is told as later.
         sleep(Duration::from_millis(100)).await;
     }
     note(
-        scene,
+        context,
         format!("undrain {node}"),
         client.undrain_node(node).await,
     );
     safe
 }
 
-async fn compact(scene: &Scene, id: &str, random: &mut StdRng) {
-    let segments = scene.client.segments(COLLECTION).await.unwrap_or_default();
+async fn compact(context: &RunContext, id: &str, random: &mut StdRng) {
+    let segments = context
+        .client
+        .segments(COLLECTION)
+        .await
+        .unwrap_or_default();
     if let Some(old) = segments.choose(random) {
         let new = NewSegment::new(id, old.channel, random.random_range(500..2000));
-        let edit = scene
+        let edit = context
             .client
             .edit_segments(COLLECTION, vec![new], vec![old.id.clone()]);
-        note(scene, format!("replace {} by {id}", old.id), edit.await);
+        note(context, format!("replace {} by {id}", old.id), edit.await);
     }
 }

@@ -7,8 +7,8 @@ use tokio::time::{sleep, timeout};
 use super::caller::{Api, value_of};
 use super::etcd::Etcd;
 use crate::chaos::history::store::{Change, FIRST_REVISION};
+use crate::chaos::real::context::RunContext;
 use crate::chaos::real::record::Watched;
-use crate::chaos::real::run::Scene;
 use crate::client::Store;
 use crate::client::kv::{Event, Watch};
 
@@ -17,13 +17,13 @@ const RETRY_PAUSE: Duration = Duration::from_millis(50);
 const SILENCE: Duration = Duration::from_secs(4);
 
 /// Never returns.
-pub(super) async fn run(scene: &Scene, api: Api) {
-    let number = scene.recorder.with(|record| {
+pub(super) async fn run(context: &RunContext, api: Api) {
+    let number = context.recorder.with(|record| {
         record.watches.push(Vec::new());
         record.watches.len() - 1
     });
     let note = |events: Vec<Event>| {
-        let seen_us = scene.recorder.now_us();
+        let seen_us = context.recorder.now_us();
         let changes = events.iter().map(|event| Watched {
             change: Change {
                 revision: event.revision(),
@@ -32,7 +32,7 @@ pub(super) async fn run(scene: &Scene, api: Api) {
             },
             seen_us,
         });
-        let recorder = &scene.recorder;
+        let recorder = &context.recorder;
         recorder.with(|record| record.watches[number].extend(changes));
     };
     match api {

@@ -54,7 +54,7 @@ pub(super) fn collect(stage: &Stage, recorder: &Recorder) {
         } else {
             elections.extend(log.lines().filter_map(|line| election(line, recorder)));
             if let Some(line) = first_with("ALARM") {
-                recorder.mishap(format!("{run}: {line}"));
+                recorder.fail(format!("{run}: {line}"));
             }
         }
     }

@@ -4,15 +4,16 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use clap::ValueEnum;
 use rand::Rng;
 use rand::rngs::StdRng;
 use rand::seq::{IndexedRandom, SliceRandom};
 use tokio::time::{sleep, timeout};
 
-use super::run::{PATIENCE, Scene};
+use super::concurrently::concurrently;
+use super::context::RunContext;
+use super::fault::Fault;
+use super::options::CLUSTER_TIMEOUT;
 use super::stage::{Binary, Claim, SNAPSHOT_ENTRIES};
-use super::together::together;
 use super::upgrade;
 use crate::ErrorKind;
 use crate::testbed::{ANY, Flow, Rule, Signal};
@@ -20,65 +21,11 @@ use crate::testbed::{ANY, Flow, Rule, Signal};
 /// A worker that wakes must get to tell what it has lost, before another fault ends it.
 const TIME_TO_WAKE: Duration = Duration::from_secs(2);
 const FILLERS: u64 = 40;
-const LOOK_EVERY: Duration = Duration::from_millis(100);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum, serde::Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub(crate) enum Fault {
-    /// kill -9 a member or a worker, and start it again later
-    Kill,
-    /// Stop a member or a worker with SIGSTOP, and continue it later
-    Freeze,
-    /// End a member or a worker with SIGTERM, and start it again
-    Restart,
-    /// Cut a member or a worker off from one member, or from everyone
-    Partition,
-    /// The same, in one direction only
-    OneWay,
-    /// Cut the leader off from its peers, but not from its workers and clients
-    IsolateLeader,
-    /// Delay all that a member or a worker sends and receives
-    Delay,
-    /// Delete a member's data, and start it with the same flags
-    Wipe,
-    /// Add a member, and remove it again
-    Membership,
-    /// Keep a member down until only a snapshot can catch it up
-    Snapshot,
-    /// Restart a member and a worker on this binary (with --old-binary)
-    Upgrade,
-    /// Restart a member and a worker on the old binary (with --old-binary)
-    Rollback,
-}
-
-impl std::fmt::Display for Fault {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.pad(self.to_possible_value().expect("none is hidden").get_name())
-    }
-}
-
-impl Fault {
-    /// These come one at a time: two wiped disks out of three are past what any cluster promises.
-    pub(super) fn is_surgery(self) -> bool {
-        matches!(self, Self::Wipe | Self::Membership | Self::Snapshot)
-    }
-
-    /// Whether it holds up the messages of a process that goes on running.
-    pub(super) fn holds_messages(self) -> bool {
-        matches!(
-            self,
-            Self::Freeze | Self::Partition | Self::OneWay | Self::IsolateLeader | Self::Delay
-        )
-    }
-
-    pub(crate) fn changes_binary(self) -> bool {
-        matches!(self, Self::Upgrade | Self::Rollback)
-    }
-}
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// One fault in the making.
-pub(super) struct Strike<'a> {
-    pub scene: &'a Scene,
+pub(super) struct Injector<'a> {
+    pub context: &'a RunContext,
     pub random: StdRng,
     pub length: Duration,
     /// Whether members may run the old binary.
@@ -101,10 +48,10 @@ impl Hit {
     }
 }
 
-impl<'a> Strike<'a> {
+impl<'a> Injector<'a> {
     /// Brings a fault about, undoes it, and records it if it took effect.
     pub async fn deal(&mut self, fault: Fault) -> Result<()> {
-        let from_ms = self.scene.recorder.now_ms();
+        let from_ms = self.context.recorder.now_ms();
         let hit = match fault {
             Fault::Kill => self.end(Signal::KILL, self.length).await?,
             Fault::Restart => self.end(Signal::TERM, Duration::ZERO).await?,
@@ -122,7 +69,7 @@ impl<'a> Strike<'a> {
             Fault::Rollback => return self.change_binaries(Binary::Old).await,
         };
         if let Some(Hit { target, harmed }) = hit {
-            self.scene.recorder.fault(fault, target, harmed, from_ms);
+            self.context.recorder.fault(fault, target, harmed, from_ms);
         }
         Ok(())
     }
@@ -130,7 +77,7 @@ impl<'a> Strike<'a> {
     /// Members or workers with equal odds, in the order in which to try them. Half of the time,
     /// the leader is the first of the members.
     fn candidates(&mut self, with_workers: bool) -> Vec<String> {
-        let stage = &self.scene.stage;
+        let stage = &self.context.stage;
         match with_workers && self.random.random() {
             true => self.shuffled(&stage.workers),
             false => self.shuffled(&stage.founders),
@@ -141,21 +88,21 @@ impl<'a> Strike<'a> {
         let mut names = names.to_vec();
         names.shuffle(&mut self.random);
         if self.random.random() {
-            let leader = self.scene.leader();
+            let leader = self.context.leader();
             names.sort_by_key(|name| Some(name) != leader.as_ref());
         }
         names
     }
 
     fn claim(&mut self, with_workers: bool) -> Option<Claim<'a>> {
-        let stage = &self.scene.stage;
+        let stage = &self.context.stage;
         self.candidates(with_workers)
             .iter()
             .find_map(|name| stage.claim(name))
     }
 
     async fn end(&mut self, signal: Signal, absence: Duration) -> Result<Option<Hit>> {
-        let (stage, Some(claim)) = (&self.scene.stage, self.claim(true)) else {
+        let (stage, Some(claim)) = (&self.context.stage, self.claim(true)) else {
             return Ok(None);
         };
         let ended = stage.stop(&claim.name, signal).await;
@@ -166,7 +113,7 @@ impl<'a> Strike<'a> {
 
     /// Moves a member, and then a worker, to `binary`. Now and then it takes over from a crash.
     async fn change_binaries(&mut self, binary: Binary) -> Result<()> {
-        let stage = &self.scene.stage;
+        let stage = &self.context.stage;
         let members = self.mixed_members.then_some(&stage.founders);
         let workers = (!stage.has_users_workers()).then_some(&stage.workers);
         for names in members.into_iter().chain(workers) {
@@ -177,7 +124,7 @@ impl<'a> Strike<'a> {
             let mut names = self.shuffled(names);
             names.retain(|name| stage.binary(name) != binary);
             if let Some(claim) = names.iter().find_map(|name| stage.claim(name)) {
-                upgrade::change_binary(self.scene, &claim, binary, signal).await?;
+                upgrade::change_binary(self.context, &claim, binary, signal).await?;
             }
         }
         Ok(())
@@ -186,11 +133,11 @@ impl<'a> Strike<'a> {
     /// Records the fault itself, since that ends before the claim does.
     async fn freeze(&mut self) {
         let (
-            Scene {
+            RunContext {
                 stage, recorder, ..
             },
             Some(claim),
-        ) = (self.scene, self.claim(true))
+        ) = (self.context, self.claim(true))
         else {
             return;
         };
@@ -213,7 +160,7 @@ impl<'a> Strike<'a> {
         let other = *[ANY, &peer].choose(&mut self.random)?;
         let mut ends = [name.as_str(), other];
         ends.shuffle(&mut self.random);
-        let ([a, b], flow, stage) = (ends, self.cut(), &self.scene.stage);
+        let ([a, b], flow, stage) = (ends, self.cut(), &self.context.stage);
         let (rules, target) = match one_way {
             true => (
                 vec![stage.network.impose(a, b, flow)],
@@ -231,7 +178,7 @@ impl<'a> Strike<'a> {
     }
 
     async fn isolate_leader(&mut self) -> Option<Hit> {
-        let (leader, flow, stage) = (self.scene.leader()?, self.cut(), &self.scene.stage);
+        let (leader, flow, stage) = (self.context.leader()?, self.cut(), &self.context.stage);
         let peers = stage.members().into_iter().filter(|peer| *peer != leader);
         let rules = peers.flat_map(|peer| stage.network.between(&leader, &peer, flow));
         self.hold(&Vec::from_iter(rules), Hit::of(&leader)).await
@@ -241,7 +188,7 @@ impl<'a> Strike<'a> {
         let name = self.candidates(true).swap_remove(0);
         let delay = Duration::from_millis(self.random.random_range(10..400));
         let rules = self
-            .scene
+            .context
             .stage
             .network
             .between(&name, ANY, Flow::Delay(delay));
@@ -266,12 +213,12 @@ impl<'a> Strike<'a> {
         sleep(self.length).await;
         rules
             .iter()
-            .for_each(|rule| self.scene.stage.network.lift(rule));
+            .for_each(|rule| self.context.stage.network.lift(rule));
         rules.iter().any(|rule| rule.hits() > 0).then_some(hit)
     }
 
     async fn wipe(&mut self) -> Result<Option<Hit>> {
-        let (stage, Some(claim)) = (&self.scene.stage, self.claim(false)) else {
+        let (stage, Some(claim)) = (&self.context.stage, self.claim(false)) else {
             return Ok(None);
         };
         stage.stop(&claim.name, Signal::KILL).await;
@@ -281,7 +228,7 @@ impl<'a> Strike<'a> {
     }
 
     async fn grow_and_shrink(&mut self) -> Result<Option<Hit>> {
-        let (stage, client) = (&self.scene.stage, &self.scene.client);
+        let (stage, client) = (&self.context.stage, &self.context.client);
         let name = stage.unused_member_id();
         if self.mixed_members && self.random.random() {
             stage.set_binary(&name, Binary::Old);
@@ -296,39 +243,43 @@ impl<'a> Strike<'a> {
             if error.kind() == ErrorKind::NotFound {
                 break;
             }
-            if start.elapsed() > PATIENCE {
-                self.scene
+            if start.elapsed() > CLUSTER_TIMEOUT {
+                self.context
                     .recorder
-                    .mishap(format!("{name} could not be removed: {error}"));
+                    .fail(format!("{name} could not be removed: {error}"));
                 break;
             }
-            sleep(LOOK_EVERY).await;
+            sleep(POLL_INTERVAL).await;
         }
         Ok(joined)
     }
 
     async fn fall_behind(&mut self) -> Result<Option<Hit>> {
-        let (stage, Some(claim)) = (&self.scene.stage, self.claim(false)) else {
+        let (stage, Some(claim)) = (&self.context.stage, self.claim(false)) else {
             return Ok(None);
         };
         stage.stop(&claim.name, Signal::KILL).await;
         // Entries that change nothing, since the watchers must account for each revision.
-        let store = self.scene.client.store();
+        let store = self.context.client.store();
         let filler = async || {
             for _ in 0..2 * SNAPSHOT_ENTRIES / FILLERS {
                 while store.delete("nothing").await.is_err() {
-                    sleep(LOOK_EVERY).await;
+                    sleep(POLL_INTERVAL).await;
                 }
             }
         };
-        let _ = timeout(PATIENCE / 3, together((0..FILLERS).map(|_| filler()))).await;
+        let _ = timeout(
+            CLUSTER_TIMEOUT / 3,
+            concurrently((0..FILLERS).map(|_| filler())),
+        )
+        .await;
         stage.start(&claim.name)?;
         let hit = self.until_ready(&claim.name).await;
         Ok(hit.filter(|_| stage.has_logged(&claim.name, "installing a snapshot")))
     }
 
     async fn until_ready(&self, member: &str) -> Option<Hit> {
-        let ready = self.scene.stage.until_ready(member).await;
+        let ready = self.context.stage.until_ready(member).await;
         ready.then(|| Hit::of(member))
     }
 }

@@ -4,6 +4,6 @@ use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 
 /// Unlike `join_all`, it polls only those that were woken, which keeps calls' latency their own.
-pub(super) async fn together(futures: impl IntoIterator<Item = impl Future<Output = ()>>) {
+pub(super) async fn concurrently(futures: impl IntoIterator<Item = impl Future<Output = ()>>) {
     FuturesUnordered::from_iter(futures).collect().await
 }

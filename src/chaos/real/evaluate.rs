@@ -1,8 +1,8 @@
 //! Makes a history of a run's record, and puts it to the checks. What each fault may excuse is
 //! decided here.
 
-use super::record::{Episode, Record, Resource};
-use super::run::LEASE;
+use super::options::LEASE;
+use super::record::{InjectedFault, Record, Resource};
 use super::stage::{Binary, Stage};
 use super::workload::operator::COLLECTION;
 use crate::chaos::checks::{
@@ -32,7 +32,7 @@ pub(super) fn verdicts(record: &Record, stage: &Stage) -> Vec<Verdict> {
 
 fn history(record: &Record, workers: &[String]) -> History {
     let mut entries = Entries(record.events.entries().to_vec());
-    for (at_ms, message) in record.mishaps.iter().cloned() {
+    for (at_ms, message) in record.failures.iter().cloned() {
         entries.at(at_ms, Event::Failed { message });
     }
     entries.faults(record, workers);
@@ -85,30 +85,34 @@ impl Entries {
     }
 
     fn faults(&mut self, record: &Record, workers: &[String]) {
-        let on_workers = |episode: &&Episode| episode.harmed.iter().all(|n| workers.contains(n));
-        let (on_workers, on_members): (Vec<&Episode>, _) =
+        let on_workers =
+            |injected: &&InjectedFault| injected.harmed.iter().all(|n| workers.contains(n));
+        let (on_workers, on_members): (Vec<&InjectedFault>, _) =
             record.faults.iter().partition(on_workers);
         // A worker that is stopped has `Leaving` or `Ended`, and its next run has no excuse.
-        for episode in on_workers.iter().filter(|e| e.fault.holds_messages()) {
-            for node in &episode.harmed {
-                let (fault, scope) = (episode.fault.to_string(), Scope::Node(node.as_str().into()));
-                self.impaired(&fault, scope, episode.from_ms, episode.to_ms);
+        for injected in on_workers.iter().filter(|e| e.fault.holds_messages()) {
+            for node in &injected.harmed {
+                let (fault, scope) = (
+                    injected.fault.to_string(),
+                    Scope::Node(node.as_str().into()),
+                );
+                self.impaired(&fault, scope, injected.from_ms, injected.to_ms);
             }
         }
-        for &episode in &on_members {
+        for &injected in &on_members {
             let (fault, from_ms, to_ms) =
-                (episode.fault.to_string(), episode.from_ms, episode.to_ms);
-            if episode.fault.holds_messages() {
+                (injected.fault.to_string(), injected.from_ms, injected.to_ms);
+            if injected.fault.holds_messages() {
                 self.requests_held(&fault, from_ms, to_ms);
-                self.release_1_workers(record, workers, episode);
+                self.release_1_workers(record, workers, injected);
             }
             // A fault of one follower leaves the leader its quorum.
-            let overlaps = |other: &&Episode| {
-                other.harmed != episode.harmed
+            let overlaps = |other: &&InjectedFault| {
+                other.harmed != injected.harmed
                     && other.from_ms <= to_ms + RECOVERY_MS
                     && from_ms <= other.to_ms + RECOVERY_MS
             };
-            if harms_leader(record, episode) || on_members.iter().any(overlaps) {
+            if harms_leader(record, injected) || on_members.iter().any(overlaps) {
                 self.impaired(&fault, Scope::Leader, from_ms, to_ms);
             }
         }
@@ -126,7 +130,7 @@ impl Entries {
 
     /// A known fault of release 1: its worker, while it has no lease, waits for a silent member for
     /// longer than a leader waits for it.
-    fn release_1_workers(&mut self, record: &Record, workers: &[String], silence: &Episode) {
+    fn release_1_workers(&mut self, record: &Record, workers: &[String], silence: &InjectedFault) {
         if record.first_version != ClusterVersion::V1.0 {
             return;
         }
@@ -181,25 +185,25 @@ impl Entries {
     /// A version came into force after the last read that found an earlier one was sent, and before
     /// it or a later one was first seen.
     fn routes(&mut self, record: &Record) {
-        let mut sightings = Vec::from_iter(&record.routes);
-        sightings.sort_by_key(|sighting| sighting.version);
-        let versions = Vec::from_iter(sightings.chunk_by(|a, b| a.version == b.version));
+        let mut observations = Vec::from_iter(&record.routes);
+        observations.sort_by_key(|observed| observed.version);
+        let versions = Vec::from_iter(observations.chunk_by(|a, b| a.version == b.version));
         let mut seen_ms = vec![u64::MAX; versions.len() + 1];
-        for (n, sightings) in versions.iter().enumerate().rev() {
-            let times = sightings.iter().map(|sighting| sighting.seen_ms);
+        for (n, observations) in versions.iter().enumerate().rev() {
+            let times = observations.iter().map(|observed| observed.seen_ms);
             seen_ms[n] = times.fold(seen_ms[n + 1], u64::min);
         }
         let mut since_ms = 0;
-        for (sightings, seen_ms) in versions.into_iter().zip(seen_ms) {
-            for (number, servers) in (0..).zip(&sightings[0].channels) {
+        for (observations, seen_ms) in versions.into_iter().zip(seen_ms) {
+            for (number, servers) in (0..).zip(&observations[0].channels) {
                 let routes = Event::Routes {
                     channel: channel(number),
-                    version: sightings[0].version,
+                    version: observations[0].version,
                     servers: servers.clone(),
                 };
                 self.between(since_ms, seen_ms, routes);
             }
-            let reads = sightings.iter().filter_map(|sighting| sighting.asked_ms);
+            let reads = observations.iter().filter_map(|observed| observed.asked_ms);
             since_ms = reads.fold(since_ms, u64::max);
         }
     }
@@ -251,9 +255,9 @@ impl Entries {
 /// nothing prints none, so it shares those of the workers that no fault had touched.
 fn lapses<'a>(record: &'a Record, node: &'a str) -> impl Iterator<Item = (&'a str, u64)> {
     let was_harmed = move |worker: &str, at_ms: u64| {
-        record.faults.iter().any(|episode| {
-            (episode.from_ms..episode.to_ms + RECOVERY_MS).contains(&at_ms)
-                && episode.harmed.iter().any(|harmed| harmed == worker)
+        record.faults.iter().any(|injected| {
+            (injected.from_ms..injected.to_ms + RECOVERY_MS).contains(&at_ms)
+                && injected.harmed.iter().any(|harmed| harmed == worker)
         })
     };
     let entries = record.events.entries().iter();
@@ -279,26 +283,26 @@ fn has_lease_by(record: &Record, worker: &str, since_ms: u64) -> u64 {
     leased.unwrap_or(u64::MAX)
 }
 
-fn harms_leader(record: &Record, episode: &Episode) -> bool {
+fn harms_leader(record: &Record, injected: &InjectedFault) -> bool {
     let begun_by = |at_ms| record.elections.partition_point(|e| e.at_ms <= at_ms);
-    let first = begun_by(episode.from_ms).saturating_sub(1);
+    let first = begun_by(injected.from_ms).saturating_sub(1);
     let mut terms = record
         .elections
         .iter()
-        .take(begun_by(episode.to_ms))
+        .take(begun_by(injected.to_ms))
         .skip(first);
-    terms.any(|term| episode.harmed.contains(&term.leader))
+    terms.any(|term| injected.harmed.contains(&term.leader))
 }
 
 #[cfg(test)]
 mod tests {
-    use super::super::Fault;
-    use super::super::record::{Election, Sighting, Stall, Start};
+    use super::super::fault::Fault;
+    use super::super::record::{Election, ObservedRoutes, Stall, Start};
     use super::*;
 
     /// `m1` leads throughout, and each fault lasts 500 ms.
     fn record(faults: &[(Fault, &str, u64)]) -> Record {
-        let episode = |&(fault, name, from_ms): &(Fault, &str, u64)| Episode {
+        let injected = |&(fault, name, from_ms): &(Fault, &str, u64)| InjectedFault {
             fault,
             target: name.into(),
             harmed: vec![name.into()],
@@ -311,7 +315,7 @@ mod tests {
             term: 1,
         };
         Record {
-            faults: faults.iter().map(episode).collect(),
+            faults: faults.iter().map(injected).collect(),
             elections: vec![election],
             ..Record::default()
         }
@@ -386,18 +390,18 @@ mod tests {
 
     #[test]
     fn a_version_of_the_routes_begins_between_the_last_read_of_an_older_one_and_its_first_sight() {
-        let sighting = |version, asked_ms, seen_ms| Sighting {
+        let observed = |version, asked_ms, seen_ms| ObservedRoutes {
             asked_ms,
             seen_ms,
             version,
             channels: vec![Vec::new()],
         };
         let routes = vec![
-            sighting(1, Some(10), 20),
-            sighting(1, Some(30), 40),
-            sighting(3, Some(50), 60),
+            observed(1, Some(10), 20),
+            observed(1, Some(30), 40),
+            observed(3, Some(50), 60),
             // A watch that lags.
-            sighting(2, None, 90),
+            observed(2, None, 90),
         ];
         let record = Record {
             routes,

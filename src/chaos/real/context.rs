@@ -1,0 +1,53 @@
+//! What the fault injector and the clients of one run share.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::sync::RwLock;
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+
+use super::options::CLUSTER_TIMEOUT;
+use super::record::Recorder;
+use super::stage::Stage;
+use crate::client::Client;
+
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
+
+pub(super) struct RunContext {
+    pub stage: Stage,
+    pub recorder: Arc<Recorder>,
+    pub client: Client,
+    /// Cancelled when the last fault has been undone, and the clients have had answers.
+    pub calm: CancellationToken,
+    /// Whoever locks it for writing holds back the clients' next writes.
+    pub writes: RwLock<()>,
+}
+
+impl RunContext {
+    /// Waits while writes are held back. Returns whether the faults still go on.
+    pub async fn may_write(&self) -> bool {
+        drop(self.writes.read().await);
+        !self.calm.is_cancelled()
+    }
+
+    /// The leader as last seen.
+    pub fn leader(&self) -> Option<String> {
+        self.recorder
+            .with(|record| record.leaders.last()?.leader.clone())
+    }
+
+    /// Waits for `holds`, for as long as the cluster may take. Returns whether it came to hold.
+    pub async fn until(&self, mut holds: impl AsyncFnMut() -> bool) -> bool {
+        let start = Instant::now();
+        while !holds().await {
+            if start.elapsed() > CLUSTER_TIMEOUT
+                || self.recorder.with(|record| !record.failures.is_empty())
+            {
+                return false;
+            }
+            sleep(POLL_INTERVAL).await;
+        }
+        true
+    }
+}

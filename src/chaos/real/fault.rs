@@ -1,0 +1,57 @@
+//! The kinds of fault that a run on real processes can inject.
+
+use clap::ValueEnum;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum, serde::Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Fault {
+    /// kill -9 a member or a worker, and start it again later
+    Kill,
+    /// Stop a member or a worker with SIGSTOP, and continue it later
+    Freeze,
+    /// End a member or a worker with SIGTERM, and start it again
+    Restart,
+    /// Cut a member or a worker off from one member, or from everyone
+    Partition,
+    /// The same, in one direction only
+    OneWay,
+    /// Cut the leader off from its peers, but not from its workers and clients
+    IsolateLeader,
+    /// Delay all that a member or a worker sends and receives
+    Delay,
+    /// Delete a member's data, and start it with the same flags
+    Wipe,
+    /// Add a member, and remove it again
+    Membership,
+    /// Keep a member down until only a snapshot can catch it up
+    Snapshot,
+    /// Restart a member and a worker on this binary (with --old-binary)
+    Upgrade,
+    /// Restart a member and a worker on the old binary (with --old-binary)
+    Rollback,
+}
+
+impl std::fmt::Display for Fault {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(self.to_possible_value().expect("none is hidden").get_name())
+    }
+}
+
+impl Fault {
+    /// These come one at a time: two wiped disks out of three are past what any cluster promises.
+    pub(super) fn needs_catch_up(self) -> bool {
+        matches!(self, Self::Wipe | Self::Membership | Self::Snapshot)
+    }
+
+    /// Whether it holds up the messages of a process that goes on running.
+    pub(super) fn holds_messages(self) -> bool {
+        matches!(
+            self,
+            Self::Freeze | Self::Partition | Self::OneWay | Self::IsolateLeader | Self::Delay
+        )
+    }
+
+    pub(crate) fn changes_binary(self) -> bool {
+        matches!(self, Self::Upgrade | Self::Rollback)
+    }
+}
