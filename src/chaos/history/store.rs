@@ -40,7 +40,7 @@ pub(crate) struct Call {
     #[serde(flatten)]
     pub request: Request,
     #[serde(flatten)]
-    pub answer: Answer,
+    pub answer: Response,
 }
 
 /// No two calls write the same value.
@@ -77,7 +77,7 @@ pub(crate) enum Request {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(tag = "answer", rename_all = "snake_case")]
-pub(crate) enum Answer {
+pub(crate) enum Response {
     Read {
         found: Option<u64>,
     },
@@ -127,7 +127,7 @@ impl Request {
     }
 }
 
-impl Answer {
+impl Response {
     pub fn is_failure(self) -> bool {
         matches!(self, Self::NotApplied | Self::Unknown)
     }

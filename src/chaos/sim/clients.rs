@@ -7,7 +7,7 @@ use rand::Rng;
 
 use super::world::{World, ms};
 use crate::chaos::history::Event;
-use crate::chaos::history::store::{Answer, Call, Request, StoreEvent};
+use crate::chaos::history::store::{Call, Request, Response, StoreEvent};
 use crate::model::kv::LeaseId;
 
 const LEASE_HOLDERS: u32 = 2;
@@ -38,7 +38,7 @@ struct Hold {
     is_last: bool,
 }
 
-type Then = Box<dyn FnOnce(&mut World, Answer)>;
+type Then = Box<dyn FnOnce(&mut World, Response)>;
 
 #[derive(Default)]
 pub(super) struct Clients {
@@ -73,7 +73,7 @@ impl World {
     }
 
     /// Sends the answer to its caller.
-    pub fn answer_call(&mut self, id: CallId, answer: Answer) {
+    pub fn answer_call(&mut self, id: CallId, answer: Response) {
         let delay = self.latency();
         self.after(delay, move |world| world.end_call(id, answer));
     }
@@ -91,7 +91,9 @@ impl World {
             world.after(pause, move |world| {
                 world.call(keys.clone(), Request::DeleteRange, move |world, answer| {
                     let at = match answer {
-                        Answer::Deleted { revision, .. } if world.chance(50) => Some(revision - 1),
+                        Response::Deleted { revision, .. } if world.chance(50) => {
+                            Some(revision - 1)
+                        }
                         _ => None,
                     };
                     let count = Request::Count {
@@ -118,7 +120,7 @@ impl World {
             keys.clone(),
             Request::Grant { ttl_ms },
             move |world, answer| {
-                if answer != Answer::Done {
+                if answer != Response::Done {
                     return world.next_lease(client, is_last);
                 }
                 world.fill(keys.clone(), move |world, _| {
@@ -160,7 +162,7 @@ impl World {
             }
         };
         self.call(hold.keys.clone(), request, move |world, answer| {
-            if matches!(answer, Answer::Counted { count: 0, .. }) || world.now > hold.give_up_at {
+            if matches!(answer, Response::Counted { count: 0, .. }) || world.now > hold.give_up_at {
                 let (client, is_last) = (hold.keys.client, hold.is_last);
                 // It must not come back.
                 return world.call(hold.keys, Request::Renew, move |world, _| {
@@ -179,7 +181,7 @@ impl World {
         self.now + self.millis(ttl_ms / 10..ttl_ms * 23 / 20)
     }
 
-    fn fill(&mut self, keys: KeySet, then: impl FnOnce(&mut Self, Answer) + 'static) {
+    fn fill(&mut self, keys: KeySet, then: impl FnOnce(&mut Self, Response) + 'static) {
         let request = Request::Fill {
             first: self.rng.random_range(0..8),
             keys: self.rng.random_range(2..24),
@@ -192,7 +194,7 @@ impl World {
         &mut self,
         keys: KeySet,
         request: Request,
-        then: impl FnOnce(&mut Self, Answer) + 'static,
+        then: impl FnOnce(&mut Self, Response) + 'static,
     ) {
         let id = CallId(self.clients.number());
         let call = Call {
@@ -201,10 +203,10 @@ impl World {
             answered_us: 0,
             key: keys.prefix.clone(),
             request,
-            answer: Answer::Unknown,
+            answer: Response::Unknown,
         };
         self.clients.waiting.insert(id, (call, Box::new(then)));
-        self.after(TIMEOUT, move |world| world.end_call(id, Answer::Unknown));
+        self.after(TIMEOUT, move |world| world.end_call(id, Response::Unknown));
         if let Some(term) = self.find_leader() {
             let delay = self.latency();
             self.on_leader(term, delay, move |world| {
@@ -213,7 +215,7 @@ impl World {
         }
     }
 
-    fn end_call(&mut self, id: CallId, answer: Answer) {
+    fn end_call(&mut self, id: CallId, answer: Response) {
         if let Some((mut call, then)) = self.clients.waiting.remove(&id) {
             (call.answered_us, call.answer) = (self.now.as_micros() as u64, answer);
             self.record(Event::Store(StoreEvent::Call(call)));

@@ -6,7 +6,9 @@ use std::time::Duration;
 use super::clients::{CallId, KeySet};
 use super::world::{World, ms};
 use crate::chaos::history::Event;
-use crate::chaos::history::store::{Answer, Change, Contents, FIRST_REVISION, Request, StoreEvent};
+use crate::chaos::history::store::{
+    Change, Contents, FIRST_REVISION, Request, Response, StoreEvent,
+};
 use crate::leader::kv_leases::{Timers, Verdict, next_step};
 use crate::model::kv::{Command, Delete, Get, KeyRange, LeaseId, Put, Refusal, Reply, Txn, Watch};
 use crate::state::kv::{Budget, Cursor};
@@ -145,25 +147,25 @@ impl World {
         };
         let get = at.into_iter().fold(get, Get::at);
         let answer = match self.log.state.kv.get(&get, &mut budget) {
-            Ok(page) => Answer::Counted {
+            Ok(page) => Response::Counted {
                 revision: at.unwrap_or(page.revision),
                 count: match page.entries.len() {
                     0 => page.count,
                     listed => listed as u64,
                 },
             },
-            Err(_) => Answer::NotApplied,
+            Err(_) => Response::NotApplied,
         };
         self.answer_call(call, answer);
     }
 
     fn renew(&mut self, term: u64, call: CallId, id: LeaseId) {
         match self.with_timers(term, |timers| timers.renew(id)) {
-            Some(Verdict::Live { .. }) => self.answer_call(call, Answer::Done),
-            Some(Verdict::Gone) => self.answer_call(call, Answer::NoLease),
+            Some(Verdict::Live { .. }) => self.answer_call(call, Response::Done),
+            Some(Verdict::Gone) => self.answer_call(call, Response::NoLease),
             Some(Verdict::Doomed(expiry)) => {
                 self.propose_kv(term, expiry, move |world| {
-                    world.answer_call(call, Answer::NoLease)
+                    world.answer_call(call, Response::NoLease)
                 });
             }
             Some(Verdict::NeedsCheckpoint) => {
@@ -192,23 +194,23 @@ impl World {
     }
 }
 
-fn answer_to(outcome: Outcome) -> Answer {
+fn answer_to(outcome: Outcome) -> Response {
     let Ok(state::Reply::Kv(reply)) = outcome else {
-        return Answer::NotApplied;
+        return Response::NotApplied;
     };
     match reply {
-        Reply::Put(written) => Answer::Written {
+        Reply::Put(written) => Response::Written {
             revision: written.revision,
         },
-        Reply::Txn(result) => Answer::Written {
+        Reply::Txn(result) => Response::Written {
             revision: result.revision,
         },
-        Reply::Delete(deleted) => Answer::Deleted {
+        Reply::Delete(deleted) => Response::Deleted {
             revision: deleted.revision,
             count: deleted.count,
         },
-        Reply::Granted { .. } | Reply::Done(_) => Answer::Done,
-        Reply::Refused(Refusal::LeaseNotFound) => Answer::NoLease,
-        Reply::Refused(_) => Answer::NotApplied,
+        Reply::Granted { .. } | Reply::Done(_) => Response::Done,
+        Reply::Refused(Refusal::LeaseNotFound) => Response::NoLease,
+        Reply::Refused(_) => Response::NotApplied,
     }
 }

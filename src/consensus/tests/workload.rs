@@ -13,7 +13,7 @@ use rand::{Rng, SeedableRng};
 use super::net::{Net, ms};
 use crate::chaos::checks::{assert_passes, equal_digests, store};
 use crate::chaos::digest::digest;
-use crate::chaos::history::store::{Answer, Call, Contents, Request, StoreEvent, Stored};
+use crate::chaos::history::store::{Call, Contents, Request, Response, StoreEvent, Stored};
 use crate::chaos::history::{Event, History};
 use crate::consensus::Consensus;
 use crate::model::kv::{self, Get, KeyRange};
@@ -75,7 +75,7 @@ impl Client {
             .insert(self.number, (sequence, revision));
         match last.filter(|&(done, _)| done == sequence) {
             Some((_, first)) => self.shared.borrow_mut().answer_changed |= first != revision,
-            None => self.record(sent, Request::Put { value }, Answer::Written { revision }),
+            None => self.record(sent, Request::Put { value }, Response::Written { revision }),
         }
         true
     }
@@ -86,12 +86,12 @@ impl Client {
             let found = member
                 .read(|state, _| stored(state))
                 .map(|(last, _)| last.value);
-            self.record(sent, Request::Get, Answer::Read { found });
+            self.record(sent, Request::Get, Response::Read { found });
         }
     }
 
     /// Calls within one step of the simulation count as concurrent.
-    fn record(&self, sent: Duration, request: Request, answer: Answer) {
+    fn record(&self, sent: Duration, request: Request, answer: Response) {
         let call = Call {
             client: self.number,
             sent_us: sent.as_micros() as u64,

@@ -3,7 +3,7 @@
 use super::observed::{self, Ranges};
 use super::range_deletes::check_counts;
 use crate::chaos::checks::{Check, Checked, violation};
-use crate::chaos::history::store::{Answer, Call, Request, StoreEvent};
+use crate::chaos::history::store::{Call, Request, Response, StoreEvent};
 use crate::chaos::history::{Event, History, Scope};
 
 pub(super) const CHECK: Check = Check {
@@ -51,8 +51,8 @@ impl Lease<'_> {
     /// When a caller was first told that it has ended.
     fn end_told_us(&self) -> Option<u64> {
         let tells = |call: &&&Call| {
-            call.answer == Answer::NoLease
-                || call.request == Request::Revoke && call.answer == Answer::Done
+            call.answer == Response::NoLease
+                || call.request == Request::Revoke && call.answer == Response::Done
         };
         self.calls.iter().find(tells).map(|call| call.answered_us)
     }
@@ -71,10 +71,10 @@ impl Lease<'_> {
         let revoked = self.calls.iter().any(|call| {
             call.request == Request::Revoke
                 && call.sent_us < end_us
-                && matches!(call.answer, Answer::Done | Answer::Unknown)
+                && matches!(call.answer, Response::Done | Response::Unknown)
         });
         let renewals = self.calls.iter().filter(|call| starts_ttl(call));
-        let last = renewals.filter(|call| call.answer == Answer::Done);
+        let last = renewals.filter(|call| call.answer == Response::Done);
         let last_us = last.map(|call| call.sent_us).max().unwrap_or(0);
         let early_us = (last_us + self.ttl_ms * 1000).saturating_sub(end_us);
         let message = if last_us > end_us {
@@ -114,9 +114,9 @@ impl Lease<'_> {
             .copied()
             .filter(|call| match call.request {
                 Request::Count { at: None } => {
-                    matches!(call.answer, Answer::Counted { count: 1.., .. })
+                    matches!(call.answer, Response::Counted { count: 1.., .. })
                 }
-                _ => matches!(call.answer, Answer::Written { .. }),
+                _ => matches!(call.answer, Response::Written { .. }),
             })
     }
 
@@ -213,7 +213,7 @@ mod tests {
     /// A lease of 10 s with three keys.
     fn granted() -> Story {
         let grant = Request::Grant { ttl_ms: 10_000 };
-        story().call(grant, Answer::Done).filled()
+        story().call(grant, Response::Done).filled()
     }
 
     fn then_gone(story: Story) -> Story {
@@ -226,23 +226,23 @@ mod tests {
         assert_eq!(ends(granted().wait(10_000)), Ok(1));
         assert!(ends(granted().wait(9000)).is_err());
         let renewed = |answer| granted().wait(5000).call(Request::Renew, answer);
-        assert!(ends(renewed(Answer::Done).wait(9000)).is_err());
-        assert!(ends(renewed(Answer::Unknown).wait(9000)).is_ok());
-        assert!(check(&renewed(Answer::NoLease).history).is_err());
+        assert!(ends(renewed(Response::Done).wait(9000)).is_err());
+        assert!(ends(renewed(Response::Unknown).wait(9000)).is_ok());
+        assert!(check(&renewed(Response::NoLease).history).is_err());
         assert_eq!(
-            ends(granted().call(Request::Revoke, Answer::Unknown)),
+            ends(granted().call(Request::Revoke, Response::Unknown)),
             Ok(0)
         );
-        assert!(ends(granted().call(Request::Revoke, Answer::NotApplied)).is_err());
+        assert!(ends(granted().call(Request::Revoke, Response::NotApplied)).is_err());
     }
 
     #[test]
     fn keys_that_outlast_their_lease_and_a_lease_that_comes_back_fail() {
-        let revoked = || granted().call(Request::Revoke, Answer::Done);
+        let revoked = || granted().call(Request::Revoke, Response::Done);
         assert!(check(&then_gone(revoked()).counted(3, 0).history).is_ok());
         assert!(check(&revoked().counted(2, 3).history).is_err());
         assert!(check(&revoked().watched(changes(3, 0..2, None)).history).is_err());
-        assert!(check(&revoked().call(Request::Renew, Answer::Done).history).is_err());
+        assert!(check(&revoked().call(Request::Renew, Response::Done).history).is_err());
     }
 
     #[test]
@@ -266,7 +266,7 @@ mod tests {
     #[test]
     fn a_later_renewal_does_not_excuse_a_lease_that_was_overdue() {
         let overdue = granted().wait(30_000).counted(2, 3);
-        assert!(check(&overdue.call(Request::Renew, Answer::NoLease).history).is_err());
+        assert!(check(&overdue.call(Request::Renew, Response::NoLease).history).is_err());
     }
 
     #[test]
@@ -294,7 +294,7 @@ mod tests {
             })
         };
         let alive_at = |story: Story, ms| check(&story.wait(ms).counted(2, 3).history);
-        let renewed = || held().call(Request::Renew, Answer::Unknown);
+        let renewed = || held().call(Request::Renew, Response::Unknown);
         assert!(alive_at(renewed(), 26_000).is_ok());
         assert!(alive_at(renewed(), 28_000).is_err());
         assert!(alive_at(held(), 26_000).is_err());

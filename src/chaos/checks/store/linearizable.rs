@@ -7,7 +7,7 @@ use porcupine_rs::{CheckResult, Model, Operation, check_operations_timeout};
 use super::observed;
 use crate::chaos::checks::{Check, Checked, violation};
 use crate::chaos::history::History;
-use crate::chaos::history::store::{Answer, Call, Request};
+use crate::chaos::history::store::{Call, Request, Response};
 
 pub(super) const CHECK: Check = Check {
     name: "linearizable",
@@ -22,7 +22,7 @@ struct Register;
 
 impl Model for Register {
     type State = Option<u64>;
-    type Op = (Request, Answer);
+    type Op = (Request, Response);
     type Metadata = ();
 
     fn init() -> Option<u64> {
@@ -31,11 +31,12 @@ impl Model for Register {
 
     fn step(&held: &Option<u64>, &(request, answer): &Self::Op) -> (bool, Option<u64>) {
         match (request, answer) {
-            (Request::Get, _) => (answer == Answer::Read { found: held }, held),
-            (Request::Swap { expected, .. }, _) if expected != held => {
-                (matches!(answer, Answer::Mismatch | Answer::Unknown), held)
-            }
-            _ => (answer != Answer::Mismatch, request.value()),
+            (Request::Get, _) => (answer == Response::Read { found: held }, held),
+            (Request::Swap { expected, .. }, _) if expected != held => (
+                matches!(answer, Response::Mismatch | Response::Unknown),
+                held,
+            ),
+            _ => (answer != Response::Mismatch, request.value()),
         }
     }
 }
@@ -52,7 +53,7 @@ fn check(history: &History) -> Checked {
         let operations = Vec::from_iter(calls.iter().filter_map(|call| operation(call)));
         let message = match check_operations_timeout(&operations, SEARCH_PER_KEY) {
             CheckResult::Ok => {
-                let is_read = |call: &&&Call| matches!(call.answer, Answer::Read { .. });
+                let is_read = |call: &&&Call| matches!(call.answer, Response::Read { .. });
                 reads += calls.iter().filter(is_read).count();
                 continue;
             }
@@ -68,9 +69,9 @@ fn check(history: &History) -> Checked {
 
 fn operation(call: &Call) -> Option<Operation<Register>> {
     let return_time = match (call.request, call.answer) {
-        (_, Answer::NotApplied) | (Request::Get, Answer::Unknown) => return None,
+        (_, Response::NotApplied) | (Request::Get, Response::Unknown) => return None,
         // It may take effect at any later time, and after all else is as good as never.
-        (_, Answer::Unknown) => i64::MAX,
+        (_, Response::Unknown) => i64::MAX,
         _ => call.answered_us as i64,
     };
     Some(Operation {
@@ -88,7 +89,7 @@ mod tests {
     use super::*;
 
     fn then_read(story: Story, value: u64) -> Story {
-        story.call(Request::Get, Answer::Read { found: Some(value) })
+        story.call(Request::Get, Response::Read { found: Some(value) })
     }
 
     #[test]
@@ -104,8 +105,8 @@ mod tests {
             let story = story().put(2).call(Request::Put { value: 9 }, answer);
             check(&then_read(then_read(story, 2), 9).history)
         };
-        assert!(late(Answer::Unknown).is_ok());
-        assert!(late(Answer::NotApplied).is_err());
+        assert!(late(Response::Unknown).is_ok());
+        assert!(late(Response::NotApplied).is_err());
     }
 
     #[test]
@@ -117,9 +118,9 @@ mod tests {
             };
             check(&then_read(story().put(2).call(swap, answer), found).history)
         };
-        let written = Answer::Written { revision: 3 };
+        let written = Response::Written { revision: 3 };
         assert!(swap(2, written, 3).is_ok());
         assert!(swap(7, written, 3).is_err());
-        assert!(swap(2, Answer::Mismatch, 2).is_err());
+        assert!(swap(2, Response::Mismatch, 2).is_err());
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::observed;
 use crate::chaos::checks::{Check, Checked, violation};
 use crate::chaos::history::History;
-use crate::chaos::history::store::{Answer, Call};
+use crate::chaos::history::store::{Call, Response};
 
 pub(super) const CHECK: Check = Check {
     name: "no-lost-write",
@@ -25,7 +25,7 @@ fn check(history: &History) -> Checked {
         let sure = writes.iter().filter_map(|call| revision(call)).count() as i64;
         let unsure = writes
             .iter()
-            .filter(|call| call.answer == Answer::Unknown)
+            .filter(|call| call.answer == Response::Unknown)
             .count() as i64;
         let count = found.get(key).map_or(0, |(_, count)| *count);
         if !(sure..=sure + unsure).contains(&count) {
@@ -38,7 +38,7 @@ fn check(history: &History) -> Checked {
         };
         let newest = writes.iter().filter_map(|call| revision(call)).max();
         let is_last = |call: &&Call| {
-            let may_be = call.answer == Answer::Unknown && newest < Some(last.revision);
+            let may_be = call.answer == Response::Unknown && newest < Some(last.revision);
             let is = revision(call) == Some(last.revision) && newest == Some(last.revision);
             call.request.value() == Some(last.value) && (is || may_be)
         };
@@ -57,7 +57,7 @@ fn check(history: &History) -> Checked {
 
 fn revision(call: &Call) -> Option<i64> {
     match call.answer {
-        Answer::Written { revision } => Some(revision),
+        Response::Written { revision } => Some(revision),
         _ => None,
     }
 }
@@ -84,7 +84,7 @@ mod tests {
             let story = story().put(2).call(Request::Put { value: 3 }, answer);
             check(&story.ends(3, 2).history)
         };
-        assert!(third(Answer::Unknown).is_ok());
-        assert!(third(Answer::NotApplied).is_err());
+        assert!(third(Response::Unknown).is_ok());
+        assert!(third(Response::NotApplied).is_err());
     }
 }

@@ -4,7 +4,7 @@
 use super::observed::{self, Ranges};
 use crate::chaos::checks::{Check, Checked, violation};
 use crate::chaos::history::History;
-use crate::chaos::history::store::{Answer, Call, Request};
+use crate::chaos::history::store::{Call, Request, Response};
 
 pub(super) const CHECK: Check = Check {
     name: "range-deletes",
@@ -21,12 +21,13 @@ fn check(history: &History) -> Checked {
         {
             continue;
         }
-        let unsure =
-            |call: &&&Call| call.request == Request::DeleteRange && call.answer == Answer::Unknown;
+        let unsure = |call: &&&Call| {
+            call.request == Request::DeleteRange && call.answer == Response::Unknown
+        };
         let mut unanswered = calls.iter().filter(unsure);
         for step in ranges.steps(range).iter().filter(|step| step.deleted > 0) {
             let (revision, count, left) = (step.revision, step.deleted, step.left);
-            let answer = Answer::Deleted { revision, count };
+            let answer = Response::Deleted { revision, count };
             let what = if left > 0 {
                 format!("but left {left}")
             } else if calls.iter().any(|call| call.answer == answer)
@@ -53,9 +54,9 @@ pub(super) fn check_counts(ranges: &Ranges, calls: &[&Call]) -> Checked {
     let mut known = Vec::<(u64, i64)>::new();
     for call in calls {
         let range = &call.key;
-        let (Answer::Written { revision }
-        | Answer::Counted { revision, .. }
-        | Answer::Deleted { revision, .. }) = call.answer
+        let (Response::Written { revision }
+        | Response::Counted { revision, .. }
+        | Response::Deleted { revision, .. }) = call.answer
         else {
             continue;
         };
@@ -78,14 +79,16 @@ pub(super) fn check_counts(ranges: &Ranges, calls: &[&Call]) -> Checked {
             .map_or(0, |s| s.deleted);
         let message = match call.answer {
             _ if revision > ranges.last_revision => continue,
-            Answer::Counted { count, .. } if count != left => {
+            Response::Counted { count, .. } if count != left => {
                 format!(
                     "a reader found {count} keys of {range} at revision {revision}, but watchers {left}"
                 )
             }
-            Answer::Deleted { count, .. } if left > 0 || count > 0 && count != deleted => format!(
-                "a delete of {range} counted {count} keys at revision {revision}, but watchers saw {deleted} go and {left} stay"
-            ),
+            Response::Deleted { count, .. } if left > 0 || count > 0 && count != deleted => {
+                format!(
+                    "a delete of {range} counted {count} keys at revision {revision}, but watchers saw {deleted} go and {left} stay"
+                )
+            }
             _ => continue,
         };
         return violation(call.sent_ms(), message);
@@ -98,11 +101,11 @@ mod tests {
     use super::super::story::*;
     use super::*;
 
-    fn deleted(answer: Answer) -> Story {
+    fn deleted(answer: Response) -> Story {
         story().filled().call(Request::DeleteRange, answer)
     }
 
-    const ALL: Answer = Answer::Deleted {
+    const ALL: Response = Response::Deleted {
         revision: 3,
         count: 3,
     };
@@ -127,9 +130,9 @@ mod tests {
     #[test]
     fn keys_go_only_by_a_delete_that_counted_them_or_had_no_answer() {
         let after = |answer| check(&deleted(answer).watched(changes(3, 0..3, None)).history);
-        assert!(after(Answer::Unknown).is_ok());
-        assert!(after(Answer::NotApplied).is_err());
-        let miscounted = Answer::Deleted {
+        assert!(after(Response::Unknown).is_ok());
+        assert!(after(Response::NotApplied).is_err());
+        let miscounted = Response::Deleted {
             revision: 3,
             count: 2,
         };

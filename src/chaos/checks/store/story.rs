@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::chaos::history::store::{Answer, Call, Change, Contents, Request, StoreEvent, Stored};
+use crate::chaos::history::store::{Call, Change, Contents, Request, Response, StoreEvent, Stored};
 use crate::chaos::history::{Event, History};
 
 /// Steps one after another, 10 ms apart.
@@ -28,7 +28,7 @@ impl Story {
     }
 
     /// A call on the key `k`, or on the range `r/`.
-    pub fn call(self, request: Request, answer: Answer) -> Self {
+    pub fn call(self, request: Request, answer: Response) -> Self {
         let call = Call {
             client: 1,
             sent_us: self.now_ms * 1000,
@@ -43,7 +43,7 @@ impl Story {
     /// An acknowledged put, whose value is its revision.
     pub fn put(self, revision: i64) -> Self {
         let value = revision as u64;
-        self.call(Request::Put { value }, Answer::Written { revision })
+        self.call(Request::Put { value }, Response::Written { revision })
     }
 
     pub fn watched(self, changes: Vec<Change>) -> Self {
@@ -62,14 +62,14 @@ impl Story {
             keys: 3,
             value: 7,
         };
-        self.call(fill, Answer::Written { revision: 2 })
+        self.call(fill, Response::Written { revision: 2 })
             .watched(changes(2, 0..3, Some(7)))
     }
 
     pub fn counted(self, revision: i64, count: u64) -> Self {
         self.call(
             Request::Count { at: None },
-            Answer::Counted { revision, count },
+            Response::Counted { revision, count },
         )
     }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::observed::{self, Delivery};
 use crate::chaos::checks::{Check, Checked, violation};
 use crate::chaos::history::History;
-use crate::chaos::history::store::{Answer, Call, Change, FIRST_REVISION, Request};
+use crate::chaos::history::store::{Call, Change, FIRST_REVISION, Request, Response};
 
 pub(super) const CHECK: Check = Check {
     name: "watches",
@@ -43,7 +43,7 @@ fn check(history: &History) -> Checked {
         }
     }
     for (&value, write) in &calls.writes {
-        if let Answer::Written { revision } = write.answer
+        if let Response::Written { revision } = write.answer
             && deliveries > 0
             && first
                 .get(&revision)
@@ -91,12 +91,12 @@ fn wrote(write: &Call, change: &Change, delivery: &Delivery) -> bool {
         Request::Fill { keys, .. } => (change.range(), keys as usize),
         _ => (&*change.key, 1),
     };
-    let written = Answer::Written {
+    let written = Response::Written {
         revision: delivery.revision,
     };
     write.key == key
         && keys == delivery.changes.len()
-        && [written, Answer::Unknown].contains(&write.answer)
+        && [written, Response::Unknown].contains(&write.answer)
 }
 
 #[cfg(test)]

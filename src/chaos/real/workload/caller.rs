@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::etcd::Etcd;
-use crate::chaos::history::store::{Answer, Call, Request};
+use crate::chaos::history::store::{Call, Request, Response};
 use crate::chaos::real::context::RunContext;
 use crate::client::Store;
 use crate::client::kv::{Comparison, Condition, Delete, Entry, Get, KeyRange, LeaseId, Put, Txn};
@@ -55,14 +55,14 @@ impl<'a> Caller<'a> {
         u64::from(self.number) * 1_000_000_000 + self.values
     }
 
-    pub async fn call(&mut self, key: &str, request: Request) -> Answer {
+    pub async fn call(&mut self, key: &str, request: Request) -> Response {
         let recorder = &self.context.recorder;
         let sent_us = recorder.now_us();
         let answer = match self.send(key, request).await {
             Ok(answer) => answer,
-            Err(error) if error.kind() == ErrorKind::Unknown => Answer::Unknown,
-            Err(error) if error.kind() == ErrorKind::NotFound => Answer::NoLease,
-            Err(_) => Answer::NotApplied,
+            Err(error) if error.kind() == ErrorKind::Unknown => Response::Unknown,
+            Err(error) if error.kind() == ErrorKind::NotFound => Response::NoLease,
+            Err(_) => Response::NotApplied,
         };
         let call = Call {
             client: self.number,
@@ -82,23 +82,23 @@ impl<'a> Caller<'a> {
         for first in (0..count).step_by(TXN_OPS) {
             let (keys, value) = ((count - first).min(TXN_OPS as u32), self.fresh_value());
             let answer = self.call(range, Request::Fill { first, keys, value }).await;
-            if !matches!(answer, Answer::Written { .. }) {
+            if !matches!(answer, Response::Written { .. }) {
                 return false;
             }
         }
         true
     }
 
-    async fn send(&mut self, key: &str, request: Request) -> Result<Answer, Error> {
+    async fn send(&mut self, key: &str, request: Request) -> Result<Response, Error> {
         let api = &self.api;
         let lease = self.lease.ok_or_else(|| Error::invalid("it has no lease"));
         Ok(match request {
             Request::Get => {
                 let page = either!(api, range(Get::new(KeyRange::key(key))))?;
                 let found = page.entries.first().map(value_of);
-                Answer::Read { found }
+                Response::Read { found }
             }
-            Request::Put { value } => Answer::Written {
+            Request::Put { value } => Response::Written {
                 revision: either!(api, put_with(Put::new(key, value.to_string())))?.revision,
             },
             Request::Swap { expected, value } => {
@@ -119,7 +119,7 @@ impl<'a> Caller<'a> {
             Request::Count { at } => {
                 let get = Get::prefix(key).keys_only().limit(KEYS_LISTED);
                 let page = either!(api, range(get.at(at.unwrap_or(0))))?;
-                Answer::Counted {
+                Response::Counted {
                     revision: at.unwrap_or(page.revision),
                     count: match page.more {
                         true => page.count,
@@ -129,7 +129,7 @@ impl<'a> Caller<'a> {
             }
             Request::DeleteRange => {
                 let deleted = either!(api, delete_with(Delete::new(KeyRange::prefix(key))))?;
-                Answer::Deleted {
+                Response::Deleted {
                     revision: deleted.revision,
                     count: deleted.count,
                 }
@@ -140,30 +140,30 @@ impl<'a> Caller<'a> {
                     Api::Native(store) => store.grant(ttl).await?.id(),
                     Api::Etcd(etcd) => etcd.grant(ttl).await?,
                 });
-                Answer::Done
+                Response::Done
             }
             Request::Renew => {
                 match api {
                     Api::Native(store) => _ = store.renew(lease?).await?,
                     Api::Etcd(etcd) => etcd.renew(lease?).await?,
                 }
-                Answer::Done
+                Response::Done
             }
             Request::Revoke => {
                 either!(api, revoke(lease?))?;
-                Answer::Done
+                Response::Done
             }
         })
     }
 }
 
-async fn transact(api: &Api, txn: Txn) -> Result<Answer, Error> {
+async fn transact(api: &Api, txn: Txn) -> Result<Response, Error> {
     let result = either!(api, txn(txn))?;
     Ok(match result.succeeded {
-        true => Answer::Written {
+        true => Response::Written {
             revision: result.revision,
         },
-        false => Answer::Mismatch,
+        false => Response::Mismatch,
     })
 }
 

@@ -8,7 +8,7 @@ use tokio::time::sleep;
 
 use super::caller::{Caller, value_of};
 use crate::Error;
-use crate::chaos::history::store::{Answer, Contents, Request, Stored};
+use crate::chaos::history::store::{Contents, Request, Response, Stored};
 use crate::chaos::real::context::RunContext;
 use crate::client::kv::{Entry, Get, KeyRange};
 
@@ -22,7 +22,7 @@ const PAUSE: Duration = Duration::from_millis(15);
 pub(super) async fn run(mut caller: Caller<'_>, mut random: StdRng) {
     let context = caller.context;
     let mut known = [None; KEYS_PER_ERA as usize];
-    let mut answer = Answer::NotApplied;
+    let mut answer = Response::NotApplied;
     while context.may_write().await {
         let era = context.recorder.now_us() / ERA_US;
         let (shared, value) = (random.random_range(..known.len()), caller.fresh_value());
@@ -30,14 +30,14 @@ pub(super) async fn run(mut caller: Caller<'_>, mut random: StdRng) {
         let (key, request) = match random.random_range(0..10) {
             // Each write of unknown outcome doubles the search, so a read finds out first whether
             // the member is back.
-            _ if answer == Answer::Unknown => (key, Request::Get),
+            _ if answer == Response::Unknown => (key, Request::Get),
             0..4 => (key, Request::Get),
             4..6 => (key, Request::Put { value }),
             6..9 => (key, Request::Swap { expected, value }),
             _ => (format!("{era}/{value}"), Request::Put { value }),
         };
         answer = caller.call(&key, request).await;
-        if let Answer::Read { found } = answer {
+        if let Response::Read { found } = answer {
             known[shared] = found;
         }
         sleep(PAUSE).await;

@@ -9,7 +9,7 @@ use tokio::time::sleep;
 
 use super::caller::Caller;
 use super::ranges;
-use crate::chaos::history::store::{Answer, Request};
+use crate::chaos::history::store::{Request, Response};
 
 const COUNT_EVERY: Duration = Duration::from_millis(100);
 /// Once the faults are over, a longer lease is revoked, so that the run need not wait for it.
@@ -30,7 +30,7 @@ pub(super) async fn run(mut caller: Caller<'_>, ttl_secs: RangeInclusive<u64>, m
         let range = format!("lease/{}-{round}/", caller.number);
         let ttl = Duration::from_secs(random.random_range(ttl_secs.clone()));
         let ttl_ms = ttl.as_millis() as u64;
-        if caller.call(&range, Request::Grant { ttl_ms }).await == Answer::Done {
+        if caller.call(&range, Request::Grant { ttl_ms }).await == Response::Done {
             let filled = caller.fill(&range, ranges::size(&mut random)).await;
             let revoke = !filled || granted > 0 && random.random_ratio(1, 3);
             hold(&mut caller, &range, ttl, revoke, &mut random).await;
@@ -54,7 +54,7 @@ async fn hold(
     let (mut turn, mut calm_since) = (next_turn(), None);
     loop {
         let count = caller.call(range, Request::Count { at: None }).await;
-        if let Answer::Counted { count: 0, .. } = count {
+        if let Response::Counted { count: 0, .. } = count {
             // It must not come back.
             let last = if revoke {
                 Request::Revoke
@@ -78,7 +78,7 @@ async fn hold(
             None
         };
         // After an answer the keys are counted at once.
-        if answer.is_none_or(Answer::is_failure) || count.is_failure() {
+        if answer.is_none_or(Response::is_failure) || count.is_failure() {
             sleep(COUNT_EVERY).await;
         }
     }

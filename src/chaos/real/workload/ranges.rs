@@ -7,7 +7,7 @@ use rand::rngs::StdRng;
 use tokio::time::sleep;
 
 use super::caller::Caller;
-use crate::chaos::history::store::{Answer, Request};
+use crate::chaos::history::store::{Request, Response};
 
 /// More keys than the store deletes in one step.
 const LARGE_RANGE: u32 = 1500;
@@ -32,7 +32,8 @@ pub(super) async fn fill_and_delete(mut caller: Caller<'_>, mut random: StdRng) 
         caller.fill(&range, size(&mut random)).await;
         sleep(Duration::from_millis(random.random_range(200..1500))).await;
         let go_on = context.may_write().await;
-        if let Answer::Deleted { revision, .. } = caller.call(&range, Request::DeleteRange).await {
+        if let Response::Deleted { revision, .. } = caller.call(&range, Request::DeleteRange).await
+        {
             for at in [Some(revision - 1).filter(|&before| before > 0), None] {
                 caller.call(&range, Request::Count { at }).await;
             }
