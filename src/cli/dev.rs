@@ -69,7 +69,7 @@ pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
         ended = first_to_end(&children, &[]) => bail!("{} did not start: {}", ended.id, testbed::last_words(&ended.log)),
         ready = prepare(&client, args.workers, global) => ready?,
     }
-    learn_from_welcome(&client, &children, dir, global).await?;
+    introduce(&client, &children, dir, global).await?;
     let mut gone = Vec::new();
     loop {
         let ended = tokio::select! {
@@ -189,12 +189,7 @@ async fn prepare(client: &Client, workers: u16, global: &Global) -> Result<()> {
     Ok(())
 }
 
-async fn learn_from_welcome(
-    client: &Client,
-    children: &[Child],
-    dir: &Path,
-    global: &Global,
-) -> Result<()> {
+async fn introduce(client: &Client, children: &[Child], dir: &Path, global: &Global) -> Result<()> {
     let (status, nodes) = (client.status().await?, client.nodes().await?);
     let sample = client.routes(SAMPLE).await.ok();
     let endpoints: Vec<_> = children
