@@ -23,7 +23,7 @@ use super::workload::{digests, keys, operator};
 use super::{evaluate, log_parser, schedule, stalls, timeline, upgrade};
 use crate::chaos::checks::Verdict;
 use crate::chaos::history::Event;
-use crate::chaos::history::store::Answer;
+use crate::chaos::history::store::Response;
 use crate::client::{Client, MemberRole, NodeState};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
@@ -181,8 +181,8 @@ async fn play(context: &RunContext, options: &Options) -> Result<()> {
 
 fn has_each_kind_of_answer(record: &Record) -> bool {
     let answers = || record.calls.iter().map(|call| call.answer);
-    answers().any(|answer| matches!(answer, Answer::Read { found: Some(_) }))
-        && answers().any(|answer| matches!(answer, Answer::Deleted { count: 2.., .. }))
+    answers().any(|answer| matches!(answer, Response::Read { found: Some(_) }))
+        && answers().any(|answer| matches!(answer, Response::Deleted { count: 2.., .. }))
         && record.commits.iter().any(|commit| commit.accepted)
 }
 
@@ -247,7 +247,7 @@ fn conclude(record: &Record, stage: &Stage, options: &Options) -> Result<Report>
     let written = record
         .calls
         .iter()
-        .filter(|call| matches!(call.answer, Answer::Written { .. }));
+        .filter(|call| matches!(call.answer, Response::Written { .. }));
     Ok(Report {
         seed: options.seed,
         passed: verdicts.iter().all(|verdict| verdict.violation.is_none()),
