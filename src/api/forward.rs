@@ -10,7 +10,7 @@ use tonic::{Request, Status};
 use super::{Api, shutting_down};
 use crate::model::{Error, ErrorKind};
 use crate::wire::dial::Channel;
-use crate::wire::{Stamp, raw};
+use crate::wire::{ClusterHeader, raw};
 
 /// Marks a call that a follower has passed on, so that none goes round in circles.
 const FORWARDED: &str = "shardwright-forwarded";
@@ -23,7 +23,7 @@ pub(super) struct LeaderLink(Mutex<Option<(u64, String, Channel)>>);
 pub(super) struct Hop {
     pub channel: Channel,
     pub term: u64,
-    stamp: Option<Stamp>,
+    stamp: Option<ClusterHeader>,
 }
 
 impl Hop {

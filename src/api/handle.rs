@@ -13,7 +13,7 @@ use crate::consensus::Consensus;
 use crate::leader::Leader;
 use crate::model::{Error, ErrorKind};
 use crate::state::Placement;
-use crate::wire::Stamp;
+use crate::wire::ClusterHeader;
 use crate::wire::v1::cluster_server::ClusterServer;
 use crate::wire::v1::placement_server::PlacementServer;
 use crate::wire::v1::workers_server::WorkersServer;
@@ -65,7 +65,7 @@ impl Api {
 
     /// Refuses a call that is meant for another cluster, or that comes too late.
     pub(crate) fn admit<T>(&self, request: &Request<T>) -> Result<(), Error> {
-        self.check(Stamp::read(request.metadata())?)
+        self.check(ClusterHeader::read(request.metadata())?)
     }
 
     /// The message of a call that is admitted.
@@ -73,7 +73,7 @@ impl Api {
         self.admit(&request).map(|()| request.into_inner())
     }
 
-    fn check(&self, wanted: Option<Stamp>) -> Result<(), Error> {
+    fn check(&self, wanted: Option<ClusterHeader>) -> Result<(), Error> {
         if self.stop.is_cancelled() {
             return Err(shutting_down());
         }
@@ -98,8 +98,8 @@ impl Api {
         Err(Error::new(ErrorKind::WrongCluster, refusal))
     }
 
-    pub(super) fn stamp(&self) -> Option<Stamp> {
-        self.consensus.cluster().map(|cluster| Stamp {
+    pub(super) fn stamp(&self) -> Option<ClusterHeader> {
+        self.consensus.cluster().map(|cluster| ClusterHeader {
             cluster: cluster.id,
             epoch: cluster.epoch,
         })

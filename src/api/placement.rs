@@ -194,7 +194,7 @@ impl Placement for Api {
         let (name, (placement, _)) = (request.collection.parse()?, self.current().await?);
         let collection = placement.collection_named(&name)?;
         collection.check_channel(request.channel)?;
-        let mark = collection.mark(request.channel);
+        let mark = collection.latest_version(request.channel);
         Ok(Response::new(pb::Checkpoint {
             data: mark.checkpoint,
             version: mark.version,

@@ -92,7 +92,7 @@ impl Attempts {
                     "too many clients are writing at once: try again",
                 ));
             }
-            Some(ErrorCode::RequestTooOld | ErrorCode::AnswerGone) => return Err(error),
+            Some(ErrorCode::RequestTooOld | ErrorCode::ResponseGone) => return Err(error),
             // The member queues a call for a part of the attempt's time, so the next keeps its place for longer.
             Some(ErrorCode::Overloaded) => self.patience = self.patience.saturating_mul(2),
             Some(ErrorCode::OverBudget) | None => {}
@@ -208,7 +208,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_write_whose_answer_is_gone_is_not_sent_again() {
         let mut attempts = Attempts::new(Mode::Write, Duration::from_secs(5));
-        let gone = Error::unknown("in any words").with_code(ErrorCode::AnswerGone);
+        let gone = Error::unknown("in any words").with_code(ErrorCode::ResponseGone);
         assert_eq!(attempts.failed(gone.clone()).await, Err(gone));
         assert!(!attempts.take_needs_new_id());
     }

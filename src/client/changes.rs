@@ -16,7 +16,7 @@ macro_rules! change {
         let answer = $client.write(rpc, request, $client.change_attempts(), move |request, id| {
             request.options = Some(pb::ChangeOptions { request_id: Some(id), dry_run })
         });
-        crate::wire::Mirror::from_wire(answer.await?)
+        crate::wire::FromWire::from_wire(answer.await?)
     }};
 }
 

@@ -13,7 +13,7 @@ use super::call::{Feed, rpc};
 use super::table::Table;
 use super::{Client, Event, Routes};
 use crate::model::Error;
-use crate::wire::{Mirror, v1 as pb};
+use crate::wire::{FromWire, v1 as pb};
 
 /// A member sends something twice a second, so one that is silent for this long is lost.
 const SILENCE: Duration = Duration::from_secs(3);
@@ -180,7 +180,7 @@ impl EventFeed {
                 Ok(page) => {
                     self.after = page.events.last().map_or(self.after, |event| event.id);
                     (self.epoch, self.feed) = (page.epoch, Some(feed));
-                    return Mirror::from_wire(page.events);
+                    return FromWire::from_wire(page.events);
                 }
                 Err(error) => attempts.failed(error).await?,
             }

@@ -7,7 +7,7 @@ use super::attempts::Mode;
 use super::call::rpc;
 use crate::model::view::Upgraded;
 use crate::model::{Error, ErrorKind};
-use crate::wire::Mirror;
+use crate::wire::FromWire;
 use crate::wire::v1 as pb;
 
 impl Client {

@@ -13,7 +13,7 @@ use super::{
     SegmentInfo, Status, Subject,
 };
 use crate::model::{Error, ErrorKind};
-use crate::wire::{Mirror, v1 as pb};
+use crate::wire::{FromWire, v1 as pb};
 
 /// How long the leader may hold one `Wait` call, and so how often progress is told.
 const PROGRESS_EVERY: Duration = Duration::from_millis(250);
@@ -24,14 +24,14 @@ impl Client {
     pub async fn status(&self) -> Result<Status, Error> {
         let rpc = rpc!(cluster, Cluster / GetStatus, get_status);
         let attempts = &mut self.attempts(Mode::AnyMember);
-        Mirror::from_wire(self.call(rpc, pb::GetStatusRequest {}, attempts).await?)
+        FromWire::from_wire(self.call(rpc, pb::GetStatusRequest {}, attempts).await?)
     }
 
     /// The members, in order of id. It needs no quorum.
     pub async fn members(&self) -> Result<Vec<MemberInfo>, Error> {
         let rpc = rpc!(cluster, Cluster / ListMembers, list_members);
         let attempts = &mut self.attempts(Mode::AnyMember);
-        Mirror::from_wire(
+        FromWire::from_wire(
             self.call(rpc, pb::ListMembersRequest {}, attempts)
                 .await?
                 .members,
@@ -75,7 +75,7 @@ impl Client {
     /// One collection.
     pub async fn collection(&self, name: &str) -> Result<CollectionInfo, Error> {
         let rpc = rpc!(placement, Placement / GetCollection, get_collection);
-        Mirror::from_wire(
+        FromWire::from_wire(
             self.read(rpc, pb::GetCollectionRequest { name: name.into() })
                 .await?,
         )
@@ -88,7 +88,7 @@ impl Client {
             collection: collection.into(),
             channel,
         };
-        Mirror::from_wire(self.read(rpc, request).await?)
+        FromWire::from_wire(self.read(rpc, request).await?)
     }
 
     /// A collection's segments.
@@ -106,7 +106,7 @@ impl Client {
         let request = pb::ListReplicasRequest {
             collection: collection.into(),
         };
-        Mirror::from_wire(self.read(rpc, request).await?.replicas)
+        FromWire::from_wire(self.read(rpc, request).await?.replicas)
     }
 
     /// Assignments in every state, all as of one moment.
@@ -132,13 +132,13 @@ impl Client {
     /// The leader's checkers.
     pub async fn checkers(&self) -> Result<Vec<CheckerInfo>, Error> {
         let rpc = rpc!(placement, Placement / ListCheckers, list_checkers);
-        Mirror::from_wire(self.read(rpc, pb::ListCheckersRequest {}).await?.checkers)
+        FromWire::from_wire(self.read(rpc, pb::ListCheckersRequest {}).await?.checkers)
     }
 
     /// The replicated settings.
     pub async fn config(&self) -> Result<Config, Error> {
         let rpc = rpc!(placement, Placement / GetConfig, get_config);
-        Mirror::from_wire(self.read(rpc, pb::GetConfigRequest {}).await?)
+        FromWire::from_wire(self.read(rpc, pb::GetConfigRequest {}).await?)
     }
 
     /// Why something is where it is, or what it waits for.
@@ -155,7 +155,7 @@ impl Client {
             }
         }
         let rpc = rpc!(placement, Placement / Explain, explain);
-        Mirror::from_wire(self.read(rpc, request).await?.findings)
+        FromWire::from_wire(self.read(rpc, request).await?.findings)
     }
 
     /// Recent decisions, the oldest first. To follow them, use [`Client::follow_events`].
@@ -249,7 +249,7 @@ impl Client {
     }
 }
 
-fn joined<P, T: Mirror>(pages: Vec<P>, items: fn(P) -> Vec<T::Wire>) -> Result<Vec<T>, Error> {
+fn joined<P, T: FromWire>(pages: Vec<P>, items: fn(P) -> Vec<T::Wire>) -> Result<Vec<T>, Error> {
     pages
         .into_iter()
         .flat_map(items)

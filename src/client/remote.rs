@@ -18,7 +18,7 @@ use super::{ClientOptions, DialOptions};
 use crate::model::protocol::Welcome;
 use crate::model::{Error, ErrorKind, limits};
 use crate::wire::dial::{Channel, Dialer};
-use crate::wire::{Stamp, check_address, raw};
+use crate::wire::{ClusterHeader, check_address, raw};
 
 pub(super) struct Remote {
     dialer: Dialer,
@@ -32,7 +32,7 @@ pub(super) struct Remote {
 
 #[derive(Default)]
 struct Known {
-    stamp: Option<Stamp>,
+    stamp: Option<ClusterHeader>,
     /// The members' own addresses, as last heard.
     advertised: Vec<String>,
     channels: HashMap<String, Channel>,
@@ -46,7 +46,7 @@ struct Known {
 pub(super) struct Link {
     pub address: Arc<str>,
     pub channel: Channel,
-    pub stamp: Option<Stamp>,
+    pub stamp: Option<ClusterHeader>,
 }
 
 impl Link {
@@ -87,7 +87,7 @@ impl Remote {
             .try_for_each(|endpoint| check_address(endpoint).map(drop))?;
         let stamp = options
             .cluster_id
-            .map(|id| Stamp::new(&id, 0))
+            .map(|id| ClusterHeader::new(&id, 0))
             .transpose()?;
         Ok(Self {
             dialer: Dialer::new(&options.credentials)?,
@@ -117,7 +117,7 @@ impl Remote {
     }
 
     pub(super) fn learn_from_welcome(&self, welcome: &Welcome) {
-        let Ok(stamp) = Stamp::new(&welcome.cluster_id, welcome.epoch) else {
+        let Ok(stamp) = ClusterHeader::new(&welcome.cluster_id, welcome.epoch) else {
             return;
         };
         let mut known = self.known.lock();
@@ -284,7 +284,10 @@ impl Remote {
     fn learn(&self, Found { link, description }: &Found) -> Result<Link, Error> {
         let mut known = self.known.lock();
         if !description.cluster_id.is_empty() {
-            known.stamp = Some(Stamp::new(&description.cluster_id, description.epoch)?);
+            known.stamp = Some(ClusterHeader::new(
+                &description.cluster_id,
+                description.epoch,
+            )?);
             if self.discover {
                 known.advertised = description.addresses.clone();
             }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{ChannelRoute, Routes};
 use crate::model::{Error, ErrorKind, limits};
-use crate::wire::{Mirror, v1 as pb};
+use crate::wire::{FromWire, v1 as pb};
 
 /// The channel that `key` belongs to, in a collection of `channels` channels: XXH64 of the key
 /// with seed 0, modulo `channels`. This never changes, so any language can do the same.

@@ -5,7 +5,7 @@ use tonic::Status;
 
 use crate::model::ClusterVersion;
 use crate::storage::ClusterId;
-use crate::storage::types::{self, Command, Entry, LogId, Payload, Seat, Types, Vote};
+use crate::storage::types::{self, Command, Entry, LogId, MemberRecord, Payload, Types, Vote};
 use crate::wire::peer as pb;
 
 pub(super) fn required<T>(field: Option<T>, name: &str) -> Result<T, Status> {
@@ -28,8 +28,8 @@ pub(super) fn cluster_in(cluster: pb::Cluster) -> ClusterId {
     }
 }
 
-pub(super) fn seat_in(seat: &pb::Seat) -> Seat {
-    Seat {
+pub(super) fn seat_in(seat: &pb::Seat) -> MemberRecord {
+    MemberRecord {
         id: seat.id.clone(),
         address: seat.address.clone(),
         supported: ClusterVersion(seat.level),

@@ -21,7 +21,7 @@ use super::peers::Peers;
 use super::{Leadership, Options, errors, probe, read, seating, upkeep, watchdog};
 use crate::model::{Error, ErrorKind};
 use crate::storage::types::{StoredMembership, Types};
-use crate::storage::{ClusterId, Identity, Machine, Stores};
+use crate::storage::{ClusterId, Identity, StateMachine, Stores};
 use crate::wire::LogThrottle;
 
 /// How long a shutdown waits for a disk that does not answer.
@@ -39,7 +39,7 @@ pub(super) struct Counters {
 pub(super) struct Core {
     pub options: Options,
     pub stores: Stores,
-    pub raft: Raft<Types, Machine>,
+    pub raft: Raft<Types, StateMachine>,
     pub peers: Arc<Peers>,
     pub forwarder: Forwarder,
     pub large_proposals: super::propose::LargeProposals,
@@ -104,7 +104,7 @@ impl Core {
         stores: Stores,
     ) -> Result<(Arc<Self>, mpsc::Receiver<read::Waiter>), Error> {
         let identity = stores.identity();
-        if let Some(reason) = identity.shut_out {
+        if let Some(reason) = identity.excluded {
             return Err(Error::conflict(reason));
         }
         let peers = Arc::new(Peers::new(&options, identity.raft_id, identity.cluster));
@@ -199,7 +199,7 @@ impl Core {
     pub async fn stop_for_good(&self, reason: &str) -> Error {
         let _turn = self.saving_identity.lock().await;
         let identity = Identity {
-            shut_out: Some(reason.to_owned()),
+            excluded: Some(reason.to_owned()),
             ..self.stores.identity()
         };
         if let Err(error) = self.stores.save_identity(identity).await {

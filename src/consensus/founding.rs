@@ -15,7 +15,7 @@ use tonic::Status;
 use super::core::Core;
 use super::{Bootstrap, convert, errors};
 use crate::model::{Error, ErrorKind};
-use crate::storage::types::{self, Membership, Seat};
+use crate::storage::types::{self, MemberRecord, Membership};
 use crate::storage::{ClusterId, Seed};
 use crate::wire::peer as pb;
 use crate::wire::{Backoff, LogThrottle};
@@ -255,13 +255,13 @@ impl Founding {
 
     async fn found(&mut self, others: &[pb::Seat]) -> Result<(), Error> {
         let core = &self.core;
-        let seats: BTreeMap<u64, Seat> = others
+        let seats: BTreeMap<u64, MemberRecord> = others
             .iter()
             .chain([&core.peers.me])
             .map(|seat| (seat.raft_id, convert::seat_in(seat)))
             .collect();
         let Some(seed) = self.seed.take() else {
-            let cluster = ClusterId::draw();
+            let cluster = ClusterId::generate();
             if core.adopt(cluster).await? == cluster {
                 core.raft
                     .initialize(seats)
@@ -272,7 +272,8 @@ impl Founding {
         };
         sleep(seed.wait().map_err(errors::from_storage)?).await;
         let membership = Membership::from(seats);
-        let sprouted = tokio::task::spawn_blocking(move || seed.sprout(membership)).await;
+        let sprouted =
+            tokio::task::spawn_blocking(move || seed.into_initial_state(membership)).await;
         let (cluster, image) = sprouted.map_err(|error| core.fail_on_disk(&error))?;
         if core.adopt(cluster).await? == cluster {
             // As if from a leader that no longer exists, so that an ordinary election follows.

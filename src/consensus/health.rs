@@ -8,7 +8,7 @@ use openraft::LogIdOptionExt;
 use super::core::Core;
 use super::{MemberInfo, MemberStatus, Metrics, Role, errors};
 use crate::model::{ClusterVersion, Error};
-use crate::storage::types::Seat;
+use crate::storage::types::MemberRecord;
 
 /// A follower that has more than this many committed entries to apply is not ready.
 const READY_LAG: u64 = 50_000;
@@ -127,7 +127,7 @@ impl Core {
     }
 
     async fn status_of(&self, mut info: MemberInfo) -> MemberStatus {
-        let seat = Seat {
+        let seat = MemberRecord {
             id: info.id.clone(),
             address: info.address.clone(),
             supported: info.supported,

@@ -15,13 +15,13 @@ use super::options::{check_address, check_member_id};
 use super::peers::Lane;
 use super::{convert, errors};
 use crate::model::{ClusterVersion, Error, ErrorKind};
-use crate::storage::types::{Seat, StoredMembership};
+use crate::storage::types::{MemberRecord, StoredMembership};
 use crate::wire::peer as pb;
 use crate::wire::peer::order::Order;
 
 const MOST_MEMBERS: usize = 15;
 
-pub(super) type Change = ChangeMembers<u64, Seat>;
+pub(super) type Change = ChangeMembers<u64, MemberRecord>;
 
 /// The Raft ids under the id of a member: two while it is being rebuilt after losing its disk.
 pub(super) fn seats_of(membership: &StoredMembership, id: &str) -> BTreeSet<u64> {

@@ -22,13 +22,13 @@ use super::append::Appender;
 use super::peers::{Lane, Outgoing, Peer, Peers};
 use super::{convert, errors};
 use crate::storage::snapshot;
-use crate::storage::types::{Image, Seat, Snapshot, Types, Vote, position};
+use crate::storage::types::{Image, MemberRecord, Snapshot, Types, Vote, position};
 use crate::wire::peer as pb;
 
 pub(super) struct Network(pub Arc<Peers>);
 
 impl Network {
-    fn link(&self, raft_id: u64, seat: &Seat, lane: Lane) -> Link {
+    fn link(&self, raft_id: u64, seat: &MemberRecord, lane: Lane) -> Link {
         let peer = self.0.get(raft_id, seat);
         Link {
             appender: Appender::new(self.0.clone(), peer.clone(), lane),
@@ -41,11 +41,11 @@ impl Network {
 impl RaftNetworkFactory<Types> for Network {
     type Network = Link;
 
-    async fn new_client(&mut self, raft_id: u64, seat: &Seat) -> Link {
+    async fn new_client(&mut self, raft_id: u64, seat: &MemberRecord) -> Link {
         self.link(raft_id, seat, Lane::Data)
     }
 
-    async fn new_heartbeat_client(&mut self, raft_id: u64, seat: &Seat) -> Link {
+    async fn new_heartbeat_client(&mut self, raft_id: u64, seat: &MemberRecord) -> Link {
         self.link(raft_id, seat, Lane::Control)
     }
 }

@@ -19,7 +19,7 @@ use tonic::{Request, Status};
 use super::copies::Process;
 use super::{Bootstrap, Options, Timing, Transport, convert, errors};
 use crate::storage::ClusterId;
-use crate::storage::types::Seat;
+use crate::storage::types::MemberRecord;
 use crate::wire::LogThrottle;
 use crate::wire::dial::Channel;
 use crate::wire::peer as pb;
@@ -160,7 +160,7 @@ impl Peers {
         let _ = self.cluster.set(cluster);
     }
 
-    pub fn get(&self, raft_id: u64, seat: &Seat) -> Arc<Peer> {
+    pub fn get(&self, raft_id: u64, seat: &MemberRecord) -> Arc<Peer> {
         let new = || {
             let route = Route {
                 address: seat.address.clone(),

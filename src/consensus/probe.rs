@@ -14,7 +14,7 @@ use super::peers::{Lane, Peer};
 use super::service::check_cluster;
 use super::{convert, copies, errors};
 use crate::model::Error;
-use crate::storage::types::Seat;
+use crate::storage::types::MemberRecord;
 use crate::wire::peer as pb;
 
 /// So many slow answers in a row are distance, and not load.
@@ -100,7 +100,7 @@ impl Core {
     }
 
     /// A member's answer, if it gives one within two election timeouts.
-    pub async fn ask(&self, raft_id: u64, seat: &Seat) -> Option<pb::ProbeReply> {
+    pub async fn ask(&self, raft_id: u64, seat: &MemberRecord) -> Option<pb::ProbeReply> {
         if raft_id == self.peers.me.raft_id {
             return Some(self.report());
         }
@@ -198,7 +198,11 @@ impl Core {
     /// Shuts this member out if it lacks an entry that it is known to have stored. It would have forgotten its
     /// votes too.
     pub async fn check_floor(&self, floor: u64) -> Result<(), Error> {
-        let reach = self.stores.log.reach().max(self.stores.applied.index());
+        let reach = self
+            .stores
+            .log
+            .highest_index()
+            .max(self.stores.applied.index());
         if floor <= reach {
             return Ok(());
         }

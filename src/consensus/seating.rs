@@ -12,7 +12,7 @@ use super::convert;
 use super::core::Core;
 use super::membership::{Change, seats_of};
 use super::succession::{ack_age, matched};
-use crate::storage::types::{Seat, Types};
+use crate::storage::types::{MemberRecord, Types};
 
 const TICKS_PER_ELECTION_TIMEOUT: u32 = 4;
 
@@ -60,7 +60,7 @@ fn due(core: &Core, metrics: &RaftMetrics<Types>, caught_up_at: u64) -> Option<C
             .collect();
         is_prompt(core, metrics, &voters).then_some(Change::ReplaceAllVoters(voters))
     };
-    let update = |(raft_id, seat): (&u64, &Seat)| {
+    let update = |(raft_id, seat): (&u64, &MemberRecord)| {
         let now = reported(core, *raft_id).filter(|now| now != seat)?;
         Some(Change::SetNodes(BTreeMap::from([(*raft_id, now)])))
     };
@@ -82,7 +82,7 @@ fn is_prompt(core: &Core, metrics: &RaftMetrics<Types>, voters: &BTreeSet<u64>) 
 }
 
 /// What a member has lately said of itself.
-fn reported(core: &Core, raft_id: u64) -> Option<Seat> {
+fn reported(core: &Core, raft_id: u64) -> Option<MemberRecord> {
     if raft_id == core.peers.me.raft_id {
         return Some(convert::seat_in(&core.peers.me));
     }

@@ -93,7 +93,7 @@ impl Upkeep {
         let quiet = self.applied.unchanged_for(index) >= KEEP_AFTER_QUIET;
         if index != self.kept.value
             && (quiet || self.kept.at.elapsed() >= KEEP_AT_LEAST)
-            && self.core.stores.keep()
+            && self.core.stores.request_flush()
         {
             self.kept = Since::new(index);
         }

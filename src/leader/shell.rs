@@ -312,7 +312,7 @@ impl Reign {
             Effect::Decide(decision) => {
                 let steps = decision.step_count() as u64;
                 self.propose(Command::Decide(decision), move |outcome| match outcome {
-                    Ok(Reply::Decided { void }) if void == steps => Input::DecisionVoid,
+                    Ok(Reply::Decided { skipped: void }) if void == steps => Input::DecisionVoid,
                     Ok(_) => Input::Decided,
                     Err(error) => Input::DecisionRefused(error),
                 });
@@ -398,7 +398,7 @@ impl Reign {
             }
             Fact::Reports { .. }
             | Fact::WindowClosed
-            | Fact::LeasesPassed { .. }
+            | Fact::OldLeasesExpired { .. }
             | Fact::Teardown { .. } => {}
         }
     }

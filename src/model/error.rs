@@ -27,7 +27,7 @@ pub(crate) enum ErrorCode {
     RequestTooOld,
     /// The answer to an earlier attempt is no longer kept, so another attempt would learn nothing.
     #[n(1)]
-    AnswerGone,
+    ResponseGone,
     /// The member works, but has no room for a call of this size now.
     #[n(2)]
     Overloaded,

@@ -29,7 +29,7 @@ pub(crate) const REQUESTS_IN_FLIGHT: usize = 8_192;
 pub(crate) const CLIENT_STREAMS: usize = 32_768;
 /// The memory that a member may take beyond its data: by default, and at least.
 pub(crate) const MEMORY_BUDGET_BYTES: usize = 480 << 20;
-pub(crate) const LEAST_MEMORY_BUDGET_BYTES: usize = 128 << 20;
+pub(crate) const MIN_MEMORY_BUDGET_BYTES: usize = 128 << 20;
 /// The part of that budget which is not lent to clients' calls.
 pub(crate) const RESERVED_MEMORY_BYTES: usize = 96 << 20;
 /// A request or an answer up to this size never waits for a larger one.
@@ -47,9 +47,9 @@ pub(crate) const PROBES_IN_FLIGHT: usize = 4_096;
 /// Of a message that may come without a credential.
 pub(crate) const OPEN_MESSAGE_BYTES: usize = 4 * 1024;
 /// Connections that have yet to make an accepted call, and how long each may take to make one.
-pub(crate) const UNPROVEN_CONNECTIONS: usize = 2_048;
-pub(crate) const UNPROVEN_SECONDS: u64 = 10;
-pub(crate) const ACCESS_TOKEN_LEAST_BYTES: usize = 16;
+pub(crate) const PENDING_CONNECTIONS: usize = 2_048;
+pub(crate) const PENDING_CONNECTION_SECONDS: u64 = 10;
+pub(crate) const MIN_ACCESS_TOKEN_BYTES: usize = 16;
 pub(crate) const ACCESS_TOKEN_BYTES: usize = 512;
 pub(crate) const CREDENTIAL_FILE_BYTES: usize = 1024 * 1024;
 

@@ -304,13 +304,13 @@ impl PlannerState {
                     ..
                 },
                 ..,
-            ) if slot.is_some_and(Slot::is_at_rest) => None,
+            ) if slot.is_some_and(Slot::is_stable) => None,
             (&Need::AnyNode { reason, .. } | &Need::Node(_, reason), None, _)
                 if reason != Reason::Balance =>
             {
                 Some(Wait::Node)
             }
-            (_, _, Some(slot)) if !slot.assignments.is_empty() && !slot.is_at_rest() => {
+            (_, _, Some(slot)) if !slot.assignments.is_empty() && !slot.is_stable() => {
                 Some(Wait::Report(slot))
             }
             _ if unwanted && entry.target.is_some() => Some(Wait::Release),

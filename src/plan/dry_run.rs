@@ -109,7 +109,7 @@ fn at_rest(placement: &Placement, wall_ms: u64) -> PlannerState {
     let generation = placement.meta.lease_generation;
     placement.observe(
         wall_ms,
-        vec![Fact::WindowClosed, Fact::LeasesPassed { generation }],
+        vec![Fact::WindowClosed, Fact::OldLeasesExpired { generation }],
     );
     let (mut planner, mut seen) = (
         Planner::new(),

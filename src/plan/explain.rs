@@ -129,7 +129,7 @@ impl PlannerState {
         let failed = collection
             .slots
             .iter()
-            .filter(|(_, slot)| slot.is_at_rest() && slot.is_failing(&self.placement));
+            .filter(|(_, slot)| slot.is_stable() && slot.is_failing(&self.placement));
         let failed = failed.filter_map(|(&item, slot)| {
             Some(format!(
                 "{} is served, but {}",
@@ -196,10 +196,10 @@ impl PlannerState {
             sentences
                 .extend(self.explain_items(collection, kind, |item| item.channel() == channel));
         }
-        let latest = collection.mark(channel).version;
+        let latest = collection.latest_version(channel).version;
         for replica in collection.replicas.values() {
             let id = replica.id.0;
-            sentences.push(match self.placement.live_route(collection, replica.id, channel).map(|route| route.mark.version) {
+            sentences.push(match self.placement.live_route(collection, replica.id, channel).map(|route| route.channel_version.version) {
                 Some(version) if version == latest => format!("replica {id} has a complete route, at the latest version, {latest}"),
                 Some(version) => format!("replica {id} has a complete route at version {version}, and the latest is {latest}"),
                 None => format!("replica {id} has no complete route"),

@@ -252,7 +252,7 @@ impl Assessor<'_> {
             node.is_some_and(|node| node.is_up() && node.since <= attempts.topology)
         };
         planner_state.placement.version() >= ClusterVersion::V2
-            && slot.is_at_rest()
+            && slot.is_stable()
             && entry.intent.is_none()
             && (attempts.rest.stale() <= planner_state.now || !failure.nodes.iter().any(unchanged))
     }

@@ -474,7 +474,7 @@ impl Planner {
 }
 
 fn is_moving(slot: &Slot) -> bool {
-    !slot.assignments.is_empty() && !slot.is_at_rest()
+    !slot.assignments.is_empty() && !slot.is_stable()
 }
 
 /// What follows from changes to anything but slots. Adds the channels whose routes may advance.
@@ -512,7 +512,9 @@ fn structural_work(old: &Collection, new: &Collection, channels: &mut BTreeSet<u
     if new.replicas.is_empty() {
         return work;
     }
-    channels.extend(differences(&old.marks, &new.marks).map(|(&channel, ..)| channel));
+    channels.extend(
+        differences(&old.channel_versions, &new.channel_versions).map(|(&channel, ..)| channel),
+    );
     let frees_segments = |channel| {
         new.segments_of(channel)
             .any(|(_, segment)| segment.dropped.is_some())

@@ -73,7 +73,7 @@ pub(crate) enum Reply {
     #[n(2)]
     Decided {
         #[n(0)]
-        void: u64,
+        skipped: u64,
     },
     #[n(3)]
     Observed,

@@ -59,7 +59,7 @@ impl State {
             Command::Decide(decision) => {
                 check_term(decision.term, position)?;
                 Ok(Reply::Decided {
-                    void: self.placement.decide(at_ms, decision),
+                    skipped: self.placement.decide(at_ms, decision),
                 })
             }
             Command::Observe(facts) => {

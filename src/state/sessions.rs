@@ -58,13 +58,13 @@ impl Sessions {
             None => None,
             Some(last) if request.sequence > last.sequence => None,
             Some(last) if request.sequence < last.sequence => unknown(
-                ErrorCode::AnswerGone,
+                ErrorCode::ResponseGone,
                 "the client has sent a later request, so this one's answer is gone",
             ),
             Some(_) => match self.answers.get(&request.client) {
                 Some(answer) => Some(cbor::decode::<Outcome>(&answer.0).flatten()),
                 None => unknown(
-                    ErrorCode::AnswerGone,
+                    ErrorCode::ResponseGone,
                     "the request was carried out, but its answer was too large to keep",
                 ),
             },

@@ -30,7 +30,7 @@ pub(crate) struct ClusterId {
 }
 
 impl ClusterId {
-    pub fn draw() -> Self {
+    pub fn generate() -> Self {
         Self {
             id: rand::random_range(1..=u64::MAX),
             epoch: 1,
@@ -66,7 +66,7 @@ pub(crate) struct Identity {
     pub cluster: Option<ClusterId>,
     /// Why this directory must never take part again.
     #[n(3)]
-    pub shut_out: Option<String>,
+    pub excluded: Option<String>,
     #[n(4)]
     pub restoring: Option<Restoring>,
 }
@@ -83,13 +83,13 @@ pub(crate) struct Restoring {
 }
 
 impl Identity {
-    pub fn draw(id: &str) -> Self {
+    pub fn generate(id: &str) -> Self {
         let raft_id = rand::random_range(1..=u64::MAX);
         Self {
             id: id.to_owned(),
             raft_id,
             cluster: None,
-            shut_out: None,
+            excluded: None,
             restoring: None,
         }
     }

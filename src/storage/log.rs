@@ -141,7 +141,7 @@ impl Log {
     }
 
     /// The highest index that the log has reached since it was opened.
-    pub fn reach(&self) -> u64 {
+    pub fn highest_index(&self) -> u64 {
         self.tail.lock().reach
     }
 

@@ -19,9 +19,9 @@ const _: () = assert!(DIGEST_EVERY.is_multiple_of(BATCH_ENTRIES));
 /// A batch also ends once its entries are this large.
 const BATCH_BYTES: u64 = 1 << 20;
 
-pub(crate) struct Machine(pub(super) Stores);
+pub(crate) struct StateMachine(pub(super) Stores);
 
-impl Machine {
+impl StateMachine {
     /// Answers once the batch is published, so that a writer can read what it wrote.
     async fn apply_batch(&self, batch: Vec<EntryResponder<Types>>) -> io::Result<()> {
         if batch.is_empty() {
@@ -38,7 +38,7 @@ impl Machine {
     }
 }
 
-impl RaftStateMachine<Types> for Machine {
+impl RaftStateMachine<Types> for StateMachine {
     type SnapshotData = Image;
     type SnapshotBuilder = Builder;
 
@@ -61,7 +61,7 @@ impl RaftStateMachine<Types> for Machine {
                 bytes = 0;
             }
             if index.is_multiple_of(DIGEST_EVERY) {
-                self.0.keep();
+                self.0.request_flush();
             }
         }
         self.apply_batch(batch).await

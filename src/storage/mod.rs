@@ -22,7 +22,7 @@ pub(crate) mod types;
 
 pub(crate) use error::StorageError;
 pub(crate) use identity::{ClusterId, Identity};
-pub(crate) use machine::Machine;
+pub(crate) use machine::StateMachine;
 pub(crate) use open::open;
 pub(crate) use restore::{Seed, inspect, recover, restore};
 pub(crate) use stores::{Stores, panic_message};

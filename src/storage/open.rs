@@ -27,7 +27,7 @@ pub(crate) async fn open(path: &Path, id: &str) -> Result<Stores, StorageError> 
 
 fn open_blocking(path: &Path, id: &str) -> Result<Stores, StorageError> {
     let dir = Arc::new(Directory::lock(path)?);
-    let mut identity = dir.identity()?.unwrap_or_else(|| Identity::draw(id));
+    let mut identity = dir.identity()?.unwrap_or_else(|| Identity::generate(id));
     if identity.id != id {
         return Err(StorageError::OtherMember {
             dir: path.to_owned(),

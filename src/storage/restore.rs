@@ -49,13 +49,13 @@ impl Seed {
         origin_of(&self.contents, self.restoring.jump)
     }
 
-    /// How long to wait before [`Self::sprout`]. It fails if the clock has been set back.
+    /// How long to wait before [`Self::into_initial_state`]. It fails if the clock has been set back.
     pub fn wait(&self) -> Result<Duration, StorageError> {
         self.origin().wait(unix_time())
     }
 
     /// The cluster's next life, and its first state. Terms and indexes jump too, since users fence with them.
-    pub fn sprout(self, membership: Membership) -> (ClusterId, Image) {
+    pub fn into_initial_state(self, membership: Membership) -> (ClusterId, Image) {
         let (cluster, jump) = self.origin().next(unix_seconds());
         let mut image = self.contents.image;
         let at = position(image.last);
@@ -203,7 +203,7 @@ fn plant(
     snapshot::write(&dir.seed(), cluster, image).at(&dir.seed())?;
     dir.save_identity(&Identity {
         restoring: Some(how),
-        ..Identity::draw(id)
+        ..Identity::generate(id)
     })
     .at(&dir.path)
 }

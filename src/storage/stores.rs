@@ -16,7 +16,7 @@ use super::applied::{Applied, ApplyJob, Outcomes};
 use super::identity::Identity;
 use super::keeper::Job;
 use super::log::{Log, LogBounds, LogOp};
-use super::machine::Machine;
+use super::machine::StateMachine;
 use super::restore::Seed;
 use super::types::{Entry, Image, LogId};
 
@@ -142,8 +142,8 @@ impl Stores {
         (stores, Queues { log, keeper, apply })
     }
 
-    pub fn machine(&self) -> Machine {
-        Machine(self.clone())
+    pub fn machine(&self) -> StateMachine {
+        StateMachine(self.clone())
     }
 
     pub fn identity(&self) -> Identity {
@@ -165,7 +165,7 @@ impl Stores {
     }
 
     /// Asks for a digest of the applied state, and for sled to be brought up to it. False if the queue is full.
-    pub fn keep(&self) -> bool {
+    pub fn request_flush(&self) -> bool {
         self.keeper
             .try_reserve()
             .map(|room| room.send(Job::Keep(self.applied.image())))

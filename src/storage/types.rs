@@ -21,7 +21,7 @@ openraft::declare_raft_types!(
         D = Command,
         R = Option<Outcome>,
         NodeId = u64,
-        Node = Seat,
+        Node = MemberRecord,
         LeaderId = LeaderId<u64, u64>,
 );
 
@@ -29,7 +29,7 @@ pub(crate) type LogId = alias::LogIdOf<Types>;
 pub(crate) type Vote = alias::VoteOf<Types>;
 pub(crate) type Entry = alias::EntryOf<Types>;
 pub(crate) type Payload = alias::PayloadOf<Types>;
-pub(crate) type Membership = openraft::Membership<u64, Seat>;
+pub(crate) type Membership = openraft::Membership<u64, MemberRecord>;
 pub(crate) type StoredMembership = alias::StoredMembershipOf<Types>;
 pub(crate) type SnapshotMeta = alias::SnapshotMetaOf<Types>;
 pub(crate) type Snapshot = alias::SnapshotOf<Types, Image>;
@@ -83,7 +83,7 @@ pub(crate) fn payload_size(payload: &Payload) -> u64 {
 
 /// What the membership records of one member.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
-pub(crate) struct Seat {
+pub(crate) struct MemberRecord {
     #[n(0)]
     pub id: String,
     #[n(1)]
@@ -99,7 +99,7 @@ struct Roster {
     #[n(0)]
     voters: Vec<BTreeSet<u64>>,
     #[n(1)]
-    seats: BTreeMap<u64, Seat>,
+    seats: BTreeMap<u64, MemberRecord>,
 }
 
 impl Roster {

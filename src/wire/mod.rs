@@ -23,8 +23,8 @@ pub(crate) mod v1 {
 pub(crate) use changes::ChangeRequest;
 pub(crate) use dial::check_address;
 pub(crate) use retry::{Backoff, LogThrottle};
-pub(crate) use stamp::Stamp;
-pub(crate) use views::Mirror;
+pub(crate) use stamp::ClusterHeader;
+pub(crate) use views::FromWire;
 
 /// The answers of a streaming call.
 pub(crate) type Pages<T> = futures::stream::BoxStream<'static, Result<T, tonic::Status>>;

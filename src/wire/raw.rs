@@ -13,7 +13,7 @@ use super::dial::Channel;
 use crate::model::Error;
 
 /// One channel's route is one message, however many segments it has.
-const ANSWER_BYTES: usize = 1 << 30;
+const RESPONSE_BYTES: usize = 1 << 30;
 
 pub(crate) fn encode(message: &impl Message) -> Bytes {
     message.encode_to_vec().into()
@@ -54,7 +54,7 @@ pub(crate) fn stream(
 }
 
 async fn ready(channel: Channel) -> Result<Grpc<Channel>, Status> {
-    let mut grpc = Grpc::new(channel).max_decoding_message_size(ANSWER_BYTES);
+    let mut grpc = Grpc::new(channel).max_decoding_message_size(RESPONSE_BYTES);
     grpc.ready()
         .await
         .map_err(|cause| Error::unavailable(cause.to_string()))?;

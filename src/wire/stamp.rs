@@ -9,12 +9,12 @@ const EPOCH: &str = "shardwright-epoch";
 
 /// A cluster, and the latest of its epochs that the caller knows of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Stamp {
+pub(crate) struct ClusterHeader {
     pub cluster: u64,
     pub epoch: u64,
 }
 
-impl Stamp {
+impl ClusterHeader {
     pub(crate) fn new(cluster: &str, epoch: u64) -> Result<Self, Error> {
         match u64::from_str_radix(cluster, 16) {
             Ok(cluster) => Ok(Self { cluster, epoch }),

@@ -44,7 +44,7 @@ const KINDS: [(ErrorKind, &str, Code); 13] = [
 
 const CODES: [(ErrorCode, &str); 4] = [
     (ErrorCode::RequestTooOld, "request-too-old"),
-    (ErrorCode::AnswerGone, "answer-gone"),
+    (ErrorCode::ResponseGone, "answer-gone"),
     (ErrorCode::Overloaded, "overloaded"),
     (ErrorCode::OverBudget, "over-budget"),
 ];
@@ -148,8 +148,8 @@ mod tests {
         );
         assert_eq!(code(Status::unknown(text)), None, "a proxy's words");
         assert_eq!(code(release_1.clone().about("a quotation").into()), None);
-        let coded = release_1.with_code(ErrorCode::AnswerGone);
-        assert_eq!(code(coded.into()), Some(ErrorCode::AnswerGone));
+        let coded = release_1.with_code(ErrorCode::ResponseGone);
+        assert_eq!(code(coded.into()), Some(ErrorCode::ResponseGone));
     }
 
     #[test]

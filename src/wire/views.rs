@@ -9,7 +9,7 @@ use crate::model::view::*;
 use crate::model::{Error, ErrorKind, Kind, Token};
 
 /// A type with a twin in the protocol.
-pub(crate) trait Mirror: Sized {
+pub(crate) trait FromWire: Sized {
     type Wire;
 
     fn from_wire(wire: Self::Wire) -> Result<Self, Error>;
@@ -17,7 +17,7 @@ pub(crate) trait Mirror: Sized {
 
 macro_rules! plain {
     ($($type:ty),*) => {$(
-        impl Mirror for $type {
+        impl FromWire for $type {
             type Wire = Self;
 
             fn from_wire(wire: Self) -> Result<Self, Error> {
@@ -30,11 +30,11 @@ macro_rules! plain {
 /// Both sides are spelled out in full, so a field that only one of them gains fails to compile.
 macro_rules! structs {
     ($($view:ident = $wire:ident { $($field:ident),* })*) => {$(
-        impl Mirror for $view {
+        impl FromWire for $view {
             type Wire = pb::$wire;
 
             fn from_wire(pb::$wire { $($field),* }: pb::$wire) -> Result<Self, Error> {
-                Ok(Self { $($field: Mirror::from_wire($field)?),* })
+                Ok(Self { $($field: FromWire::from_wire($field)?),* })
             }
         }
     )*};
@@ -42,7 +42,7 @@ macro_rules! structs {
 
 macro_rules! enums {
     ($($name:ident { $($variant:ident),* })*) => {$(
-        impl Mirror for $name {
+        impl FromWire for $name {
             type Wire = i32;
 
             fn from_wire(wire: i32) -> Result<Self, Error> {
@@ -96,7 +96,7 @@ structs! {
     Upgraded = Upgraded { dry_run, from, to }
 }
 
-impl Mirror for Versions {
+impl FromWire for Versions {
     type Wire = Option<pb::Versions>;
 
     fn from_wire(wire: Self::Wire) -> Result<Self, Error> {
@@ -118,7 +118,7 @@ impl Mirror for Versions {
     }
 }
 
-impl<T: Mirror> Mirror for Option<T> {
+impl<T: FromWire> FromWire for Option<T> {
     type Wire = Option<T::Wire>;
 
     fn from_wire(wire: Self::Wire) -> Result<Self, Error> {
@@ -126,7 +126,7 @@ impl<T: Mirror> Mirror for Option<T> {
     }
 }
 
-impl<T: Mirror> Mirror for Vec<T> {
+impl<T: FromWire> FromWire for Vec<T> {
     type Wire = Vec<T::Wire>;
 
     fn from_wire(wire: Self::Wire) -> Result<Self, Error> {
@@ -134,7 +134,7 @@ impl<T: Mirror> Mirror for Vec<T> {
     }
 }
 
-impl Mirror for Token {
+impl FromWire for Token {
     type Wire = u64;
 
     fn from_wire(wire: u64) -> Result<Self, Error> {
@@ -142,7 +142,7 @@ impl Mirror for Token {
     }
 }
 
-impl Mirror for Kind {
+impl FromWire for Kind {
     type Wire = i32;
 
     fn from_wire(wire: i32) -> Result<Self, Error> {
@@ -158,7 +158,7 @@ impl Mirror for Kind {
     }
 }
 
-impl Mirror for NodeInfo {
+impl FromWire for NodeInfo {
     type Wire = pb::Node;
 
     #[rustfmt::skip]
@@ -176,7 +176,7 @@ impl Mirror for NodeInfo {
     }
 }
 
-impl Mirror for DatabaseInfo {
+impl FromWire for DatabaseInfo {
     type Wire = pb::Database;
 
     fn from_wire(

@@ -69,7 +69,7 @@ pub(super) fn refused(refusal: Refusal) -> Status {
         Refusal::LeaseTooLong => (OutOfRange, "too large lease TTL"),
         // etcd has no words for these.
         Refusal::KeyTooLong
-        | Refusal::AnswerTooLarge
+        | Refusal::ResponseTooLarge
         | Refusal::TooManyKeysRead
         | Refusal::WriteReadsTooMuch
         | Refusal::EmptyWatchRange

@@ -188,7 +188,7 @@ impl Keyspace {
 
 /// Waits until there is memory for what `reads` find in `store`, and returns how much that is.
 async fn reserve(store: Store, reads: Vec<Get>) -> Result<usize, Failure> {
-    let bytes = read(move |budget| store.answer_bytes(&reads, budget)).await?;
+    let bytes = read(move |budget| store.response_bytes(&reads, budget)).await?;
     reserve_answer(bytes).await?;
     Ok(bytes)
 }

@@ -23,7 +23,7 @@ use crate::api::security::CredentialStore;
 use crate::model::limits;
 
 const TLS_HANDSHAKE_RECORD: u8 = 0x16;
-const UNPROVEN_FOR: Duration = Duration::from_secs(limits::UNPROVEN_SECONDS);
+const UNPROVEN_FOR: Duration = Duration::from_secs(limits::PENDING_CONNECTION_SECONDS);
 /// How long a connection that never proved itself gets to finish what it is doing.
 const FAREWELL: Duration = Duration::from_secs(1);
 

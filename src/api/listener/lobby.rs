@@ -23,7 +23,7 @@ struct Waiting {
 impl Lobby {
     /// `evict` is cancelled if the connection has to make way.
     pub(super) fn enter(&self, evict: CancellationToken) -> u64 {
-        if self.0.lock().by_ticket.len() >= limits::UNPROVEN_CONNECTIONS {
+        if self.0.lock().by_ticket.len() >= limits::PENDING_CONNECTIONS {
             self.evict_oldest();
         }
         let mut waiting = self.0.lock();
@@ -52,7 +52,7 @@ mod tests {
     #[test]
     fn a_full_lobby_evicts_the_oldest_connection_that_still_waits() {
         let lobby = Lobby::default();
-        let tokens: Vec<_> = (0..limits::UNPROVEN_CONNECTIONS + 2)
+        let tokens: Vec<_> = (0..limits::PENDING_CONNECTIONS + 2)
             .map(|_| CancellationToken::new())
             .collect();
         assert!(lobby.leave(lobby.enter(tokens[0].clone())));

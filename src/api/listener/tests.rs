@@ -215,7 +215,7 @@ async fn a_connection_that_makes_no_accepted_call_is_closed_and_others_stay() {
     let mut idle = TcpStream::connect(port.address).await.unwrap();
     // Connections are accepted in order, so after this one the idle one's time is running.
     port.http("GET /healthz", "").await;
-    for _ in 0..limits::UNPROVEN_SECONDS + 3 {
+    for _ in 0..limits::PENDING_CONNECTION_SECONDS + 3 {
         tokio::time::pause();
         tokio::time::advance(Duration::from_secs(1)).await;
         tokio::time::resume();

@@ -10,7 +10,7 @@ use crate::state::placement::{Collection, Item, Node, NodeId, Slot, Totals};
 /// Items that are on their way to a node or from one.
 pub(super) fn moving(collection: &Collection) -> impl Iterator<Item = (Item, &Slot)> {
     let slots = collection.slots.iter().map(|(&item, slot)| (item, slot));
-    slots.filter(|(_, slot)| !slot.assignments.is_empty() && !slot.is_at_rest())
+    slots.filter(|(_, slot)| !slot.assignments.is_empty() && !slot.is_stable())
 }
 
 /// Of owners, readers and segments' copies together.

@@ -56,7 +56,7 @@ impl CredentialStore {
         }
         let (budget, least) = (
             options.memory_budget,
-            crate::model::limits::LEAST_MEMORY_BUDGET_BYTES,
+            crate::model::limits::MIN_MEMORY_BUDGET_BYTES,
         );
         if budget < least {
             return Err(Error::invalid(format!(

@@ -43,7 +43,7 @@ impl Tokens {
         let role = Role::named(role).ok_or_else(|| {
             Error::invalid("the first word must be admin, worker, read-only or peer")
         })?;
-        let (least, most) = (limits::ACCESS_TOKEN_LEAST_BYTES, limits::ACCESS_TOKEN_BYTES);
+        let (least, most) = (limits::MIN_ACCESS_TOKEN_BYTES, limits::ACCESS_TOKEN_BYTES);
         if !(least..=most).contains(&token.len()) || !token.bytes().all(|b| b.is_ascii_graphic()) {
             return Err(Error::invalid(format!(
                 "a token must be {least} to {most} printable ASCII characters; \

@@ -82,8 +82,8 @@ fn route(placement: &Placement, collection: &Collection, channel: u32) -> pb::Ch
             replica: replica.0,
             node,
             address,
-            version: complete.mark.version,
-            checkpoint: complete.mark.checkpoint.clone(),
+            version: complete.channel_version.version,
+            checkpoint: complete.channel_version.checkpoint.clone(),
             segments: segments.collect(),
         })
     });

@@ -19,7 +19,7 @@ use super::outbox::Outbox;
 use crate::model::protocol::{Load, Report, Status};
 use crate::model::{AssignmentId, Error, Kind, limits};
 use crate::state::Placement;
-use crate::state::placement::{Held, Phase, Reported};
+use crate::state::placement::{AssignmentRef, Phase, Reported};
 use crate::state::record::differences;
 
 /// With the longest names, and without its checkpoint.
@@ -27,7 +27,7 @@ const LOAD_BYTES: usize = 512;
 const RELEASE_BYTES: usize = 128;
 const FIRST: AssignmentId = AssignmentId(0);
 
-type Assignments = OrdMap<AssignmentId, Held>;
+type Assignments = OrdMap<AssignmentId, AssignmentRef>;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Stage {
@@ -351,8 +351,8 @@ impl Feed {
     fn take_change(
         &mut self,
         id: AssignmentId,
-        old: Option<&Held>,
-        new: Option<&Held>,
+        old: Option<&AssignmentRef>,
+        new: Option<&AssignmentRef>,
         outbox: &mut Outbox,
     ) {
         match (old, new) {
@@ -367,7 +367,7 @@ impl Feed {
         }
     }
 
-    fn take_new(&mut self, id: AssignmentId, held: &Held, outbox: &mut Outbox) {
+    fn take_new(&mut self, id: AssignmentId, held: &AssignmentRef, outbox: &mut Outbox) {
         let adopted = self.forget_stray(id);
         match held.phase {
             Phase::Loading => self.orders.push_back(Order::Load(id)),
@@ -401,7 +401,7 @@ impl Feed {
 }
 
 /// What the state has yet to hear, given a node's word on an assignment, or its silence.
-fn news(held: &Held, status: Option<&Status>) -> Option<Reported> {
+fn news(held: &AssignmentRef, status: Option<&Status>) -> Option<Reported> {
     match (status, held.phase, held.item.is_owner()) {
         (_, Phase::Fenced, _) | (None, Phase::Loading, _) => None,
         // Never sent again instead: this is how a lapsed lease voids a grant.
@@ -415,7 +415,7 @@ fn news(held: &Held, status: Option<&Status>) -> Option<Reported> {
 }
 
 /// What a node must be told at the start of a stream, given its holdings.
-fn first_order(id: AssignmentId, held: &Held, report: Option<&Report>) -> Option<Order> {
+fn first_order(id: AssignmentId, held: &AssignmentRef, report: Option<&Report>) -> Option<Order> {
     let Some(report) = report else {
         return Some(Order::Load(id));
     };
@@ -431,7 +431,7 @@ fn first_order(id: AssignmentId, held: &Held, report: Option<&Report>) -> Option
 }
 
 /// What a node must be told of a change to an assignment that it knows.
-fn next_order(id: AssignmentId, old: &Held, new: &Held) -> Option<Order> {
+fn next_order(id: AssignmentId, old: &AssignmentRef, new: &AssignmentRef) -> Option<Order> {
     match new.phase {
         Phase::Releasing => (old.phase != Phase::Releasing).then_some(Order::Release(id)),
         Phase::Granted => Some(Order::Load(id)),

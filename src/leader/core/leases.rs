@@ -205,7 +205,7 @@ impl Leases {
         };
         over_at
             .take_if(|at| *at <= now)
-            .map(|_| Fact::LeasesPassed { generation })
+            .map(|_| Fact::OldLeasesExpired { generation })
     }
 }
 

@@ -392,7 +392,7 @@ impl Core {
                 Fact::WindowClosed => self.window.closed(&self.placement.meta, now),
                 Fact::Stopping { .. }
                 | Fact::Reports { .. }
-                | Fact::LeasesPassed { .. }
+                | Fact::OldLeasesExpired { .. }
                 | Fact::Teardown { .. } => {}
             }
         }

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use crate::model::ClusterVersion;
-use crate::model::kv::{Checkpoint, Command, Expiry, LeaseId};
+use crate::model::kv::{Checkpoint, Command, LeaseGrant, LeaseId};
 use crate::state::State;
 use crate::state::kv::{Lease, Store};
 
@@ -55,7 +55,7 @@ pub(crate) struct Timers {
     to_log_renewed: BTreeSet<LeaseId>,
     /// The sequence of the last checkpoint that was handed out, and its renewals.
     sequence: u64,
-    renewed: Vec<Expiry>,
+    renewed: Vec<LeaseGrant>,
     next_checkpoint: Duration,
 }
 
@@ -237,15 +237,15 @@ impl Timers {
         }))
     }
 
-    fn expire(&self, leases: Vec<Expiry>) -> Command {
+    fn expire(&self, leases: Vec<LeaseGrant>) -> Command {
         Command::Expire {
             term: self.term,
             leases,
         }
     }
 
-    fn grants<'a>(&self, ids: impl IntoIterator<Item = &'a LeaseId>) -> Vec<Expiry> {
-        let grant = |&id: &LeaseId| Expiry {
+    fn grants<'a>(&self, ids: impl IntoIterator<Item = &'a LeaseId>) -> Vec<LeaseGrant> {
+        let grant = |&id: &LeaseId| LeaseGrant {
             id,
             granted_at: self.timers[&id].lease.granted_at,
         };

@@ -32,7 +32,7 @@ pub(crate) enum Command {
         #[n(0)]
         term: u64,
         #[n(1)]
-        leases: Vec<Expiry>,
+        leases: Vec<LeaseGrant>,
     },
     /// Frees one more batch of compacted history.
     #[n(7)]
@@ -63,17 +63,17 @@ pub(crate) struct Checkpoint {
     pub(crate) clock_ms: u64,
     /// Leases that have not been renewed since `idle_since_ms`.
     #[n(3)]
-    pub(crate) idle: Vec<Expiry>,
+    pub(crate) idle: Vec<LeaseGrant>,
     #[n(4)]
     pub(crate) idle_since_ms: u64,
     /// Leases that are no longer idle.
     #[n(5)]
-    pub(crate) renewed: Vec<Expiry>,
+    pub(crate) renewed: Vec<LeaseGrant>,
 }
 
 /// One grant of a lease. An id can be granted again, and the later grant must not be hit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
-pub(crate) struct Expiry {
+pub(crate) struct LeaseGrant {
     #[n(0)]
     pub(crate) id: LeaseId,
     /// The log index of the grant.

@@ -10,7 +10,7 @@ mod refusal;
 mod txn;
 mod watch;
 
-pub(crate) use command::{Checkpoint, Command, Expiry, Reply};
+pub(crate) use command::{Checkpoint, Command, LeaseGrant, Reply};
 pub use entry::{Entry, LeaseId, LeaseStatus, Revision};
 pub use op::{Delete, Deleted, Get, Order, Page, Put, SortBy, Written};
 pub use range::KeyRange;

@@ -115,7 +115,7 @@ impl KeyRange {
     }
 
     /// Bytes that every key in the range begins with.
-    pub(crate) fn stem(&self) -> &[u8] {
+    pub(crate) fn common_prefix(&self) -> &[u8] {
         if self.is_single() {
             return &self.start;
         }
@@ -174,7 +174,7 @@ mod tests {
                         a <= key && key < b,
                         "{range:?} {key:?}"
                     );
-                    assert!(!range.contains(key) || key.starts_with(range.stem()));
+                    assert!(!range.contains(key) || key.starts_with(range.common_prefix()));
                 }
             }
         }

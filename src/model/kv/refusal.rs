@@ -56,9 +56,11 @@ pub enum Refusal {
     #[error("the key is too long: the limit is {KEY_BYTES} bytes")]
     #[n(13)]
     KeyTooLong,
-    #[error("the answer would pass {ANSWER_BYTES} bytes: set a limit, or ask for a narrower range")]
+    #[error(
+        "the answer would pass {RESPONSE_BYTES} bytes: set a limit, or ask for a narrower range"
+    )]
     #[n(14)]
-    AnswerTooLarge,
+    ResponseTooLarge,
     #[error("the transaction writes, and reads more than {TXN_READ_KEYS} keys: narrow its ranges")]
     #[n(15)]
     TooManyKeysRead,
@@ -75,7 +77,7 @@ pub enum Refusal {
     #[n(19)]
     UnknownComparison,
     #[error(
-        "a write may read at most {WRITE_READ_KEYS} keys and return {WRITE_ANSWER_BYTES} bytes: narrow its ranges, or read the entries in a separate request"
+        "a write may read at most {WRITE_READ_KEYS} keys and return {WRITE_RESPONSE_BYTES} bytes: narrow its ranges, or read the entries in a separate request"
     )]
     #[n(20)]
     WriteReadsTooMuch,
@@ -91,8 +93,10 @@ impl From<Refusal> for Error {
             LeaseExists => ErrorKind::AlreadyExists,
             Compacted => ErrorKind::Compacted,
             FutureRevision => ErrorKind::Conflict,
-            TooManyOps | NoSpace | LeaseTooLong | RequestTooLarge | KeyTooLong | AnswerTooLarge
-            | TooManyKeysRead | TooManyWatches | WriteReadsTooMuch => ErrorKind::Limit,
+            TooManyOps | NoSpace | LeaseTooLong | RequestTooLarge | KeyTooLong
+            | ResponseTooLarge | TooManyKeysRead | TooManyWatches | WriteReadsTooMuch => {
+                ErrorKind::Limit
+            }
         };
         Self::new(kind, refusal.to_string())
     }

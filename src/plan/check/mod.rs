@@ -38,7 +38,7 @@ pub(super) fn embargo(
         Some("nodes are still joining")
     } else if kind != Kind::Owner && placement.awaits_teardown(collection) {
         Some("assignments that were released or lost are still being torn down")
-    } else if placement.awaits_namesake(collection) {
+    } else if placement.name_is_still_held(collection) {
         Some("a dropped collection of the same name is still being released")
     } else if kind == Kind::Owner && placement.meta.owners_on_hold {
         Some("leases from before the restore may still be running")

@@ -196,7 +196,7 @@ impl Cluster {
     /// Deals segments of these sizes over the channels. The first ever are named `s0`, `s1`...
     pub(super) fn add_segments(&mut self, collection: &str, sizes: impl IntoIterator<Item = u64>) {
         let there = self.collection(collection);
-        let first = if there.marks.is_empty() {
+        let first = if there.channel_versions.is_empty() {
             0
         } else {
             self.placement.meta.last_id + 1_000_000

@@ -343,7 +343,7 @@ fn assert_in_order(cluster: &Cluster, equal_nodes: bool) {
             cluster.serving_replicas(&collection.name().to_string()),
             wanted as usize
         );
-        assert!(collection.slots.values().all(|slot| slot.is_at_rest()));
+        assert!(collection.slots.values().all(|slot| slot.is_stable()));
         assert!(
             collection
                 .segments

@@ -12,7 +12,11 @@ const ENTRY_BYTES: usize = size_of::<Entry>() + 48;
 impl Store {
     /// No less than what it takes to build and to encode the entries that `reads` find. An entry shares its value
     /// with the store, and has a copy of its key.
-    pub(crate) fn answer_bytes(&self, reads: &[Get], mut budget: Budget) -> Result<usize, Refusal> {
+    pub(crate) fn response_bytes(
+        &self,
+        reads: &[Get],
+        mut budget: Budget,
+    ) -> Result<usize, Refusal> {
         let mut bytes = 0;
         for get in reads {
             if !get.count_only && self.check_readable(get.revision).is_ok() {
@@ -20,7 +24,7 @@ impl Store {
             }
         }
         // The store gives up an answer that grows past its limit.
-        Ok(bytes.min(limits::ANSWER_BYTES / 4 * 5))
+        Ok(bytes.min(limits::RESPONSE_BYTES / 4 * 5))
     }
 
     fn page_bytes(&self, get: &Get, budget: &mut Budget) -> Result<usize, Refusal> {
@@ -141,7 +145,7 @@ mod tests {
         ] {
             let page = store.get(&get, &mut { Budget::FULL }).unwrap();
             let built: usize = page.entries.iter().map(Entry::size).sum();
-            let estimate = store.answer_bytes(std::slice::from_ref(&get), Budget::FULL);
+            let estimate = store.response_bytes(std::slice::from_ref(&get), Budget::FULL);
             assert!((built..=2 * built).contains(&estimate.unwrap()), "{get:?}");
         }
     }
@@ -153,9 +157,9 @@ mod tests {
             limit: Some(10),
             ..all.clone()
         };
-        assert!(store.answer_bytes(&[page], Budget::BRIEF).is_ok());
+        assert!(store.response_bytes(&[page], Budget::BRIEF).is_ok());
         assert_eq!(
-            store.answer_bytes(&[all], Budget::BRIEF),
+            store.response_bytes(&[all], Budget::BRIEF),
             Err(Refusal::TooManyKeysRead)
         );
     }

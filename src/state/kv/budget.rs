@@ -28,7 +28,7 @@ impl Budget {
     pub(crate) const FULL: Self = Self {
         kind: Kind::Read,
         keys: usize::MAX,
-        bytes: limits::ANSWER_BYTES,
+        bytes: limits::RESPONSE_BYTES,
         deletions: u64::MAX,
         small_deletion: 0,
     };
@@ -49,7 +49,7 @@ impl Budget {
         Self {
             kind: Kind::Write,
             keys: limits::WRITE_READ_KEYS,
-            bytes: limits::WRITE_ANSWER_BYTES,
+            bytes: limits::WRITE_RESPONSE_BYTES,
             deletions: step_keys.into(),
             small_deletion: u64::from(step_keys / 64).max(1),
         }
@@ -79,16 +79,16 @@ impl Budget {
     }
 
     /// Accounts for `bytes` that go into the answer.
-    pub(super) fn answer_bytes(&mut self, bytes: usize) -> Result<(), Refusal> {
+    pub(super) fn response_bytes(&mut self, bytes: usize) -> Result<(), Refusal> {
         self.bytes = self
             .bytes
             .checked_sub(bytes)
-            .ok_or(self.refusal(Refusal::AnswerTooLarge))?;
+            .ok_or(self.refusal(Refusal::ResponseTooLarge))?;
         Ok(())
     }
 
     pub(super) fn answer(&mut self, entry: Entry) -> Result<Entry, Refusal> {
-        self.answer_bytes(entry.size()).map(|()| entry)
+        self.response_bytes(entry.size()).map(|()| entry)
     }
 
     /// Whether a deletion that visits so many keys is done at once. If so, it is accounted for.

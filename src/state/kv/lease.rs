@@ -8,7 +8,7 @@ use super::index::{ALL_KEYS, Total};
 use super::version::{Key, Stamp};
 use super::write::Writer;
 use super::{Budget, Reply, Store};
-use crate::model::kv::{Checkpoint, Expiry, KeyRange, LeaseId, Refusal, limits};
+use crate::model::kv::{Checkpoint, KeyRange, LeaseGrant, LeaseId, Refusal, limits};
 use crate::state::record::differences;
 
 /// What a lease counts towards the quota.
@@ -54,7 +54,7 @@ impl Store {
     ) -> Result<Vec<Bytes>, Refusal> {
         let keys = self.attached_to(id).map(|key| {
             budget.visit(1)?;
-            budget.answer_bytes(key.len() + size_of::<Bytes>())?;
+            budget.response_bytes(key.len() + size_of::<Bytes>())?;
             Ok(Bytes::copy_from_slice(key))
         });
         keys.collect()
@@ -158,7 +158,11 @@ impl Store {
         Ok(())
     }
 
-    pub(super) fn expire(&mut self, leases: &[Expiry], budget: &mut Budget) -> Result<(), Refusal> {
+    pub(super) fn expire(
+        &mut self,
+        leases: &[LeaseGrant],
+        budget: &mut Budget,
+    ) -> Result<(), Refusal> {
         for grant in leases {
             if self.is_granted(grant) {
                 self.revoke(grant.id, budget)?;
@@ -204,7 +208,7 @@ impl Store {
         }
     }
 
-    fn is_granted(&self, grant: &Expiry) -> bool {
+    fn is_granted(&self, grant: &LeaseGrant) -> bool {
         let lease = self.leases.get(&grant.id);
         lease.is_some_and(|lease| lease.granted_at == grant.granted_at)
     }

@@ -195,7 +195,7 @@ impl Placement {
 
     /// Whether a dropped collection of the same name still has assignments. Nodes know
     /// collections by name, so nothing of this one is placed until those have ended.
-    pub(crate) fn awaits_namesake(&self, collection: &Collection) -> bool {
+    pub(crate) fn name_is_still_held(&self, collection: &Collection) -> bool {
         self.dropped.contains_key(&collection.info.name)
     }
 

@@ -7,7 +7,7 @@ use imbl::OrdMap;
 use minicbor::{Decode, Encode};
 
 use super::teardown::CollectionTeardown;
-use super::{Item, Progress, Replica, Slot};
+use super::{Item, Replica, RouteProgress, Slot};
 use crate::model::{CollectionName, Error, LoadConfig, Name, ReplicaId, cbor};
 
 /// Never used again, unlike a name.
@@ -24,12 +24,12 @@ pub(crate) struct SegmentKey(#[n(0)] pub u64);
 pub(crate) struct Collection {
     pub info: CollectionInfo,
     /// Each channel's latest version; one that is missing is at version 0.
-    pub marks: OrdMap<u32, Mark>,
+    pub channel_versions: OrdMap<u32, ChannelVersion>,
     /// By channel. A dropped segment stays while a route needs it or a node holds it.
     pub segments: OrdMap<(u32, SegmentKey), Segment>,
     pub replicas: OrdMap<ReplicaId, Arc<Replica>>,
     /// By replica and channel.
-    pub routes: OrdMap<(ReplicaId, u32), Progress>,
+    pub routes: OrdMap<(ReplicaId, u32), RouteProgress>,
     pub slots: OrdMap<Item, Slot>,
     /// An index of `segments`, which is not stored.
     pub segment_keys: OrdMap<Name, (u32, SegmentKey)>,
@@ -64,7 +64,7 @@ pub(crate) struct CollectionInfo {
 
 /// One committed version of a channel.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
-pub(crate) struct Mark {
+pub(crate) struct ChannelVersion {
     #[n(0)]
     pub version: u64,
     #[n(1)]
@@ -96,7 +96,7 @@ impl Collection {
     pub(super) fn new(info: CollectionInfo) -> Self {
         Self {
             info,
-            marks: OrdMap::new(),
+            channel_versions: OrdMap::new(),
             segments: OrdMap::new(),
             replicas: OrdMap::new(),
             routes: OrdMap::new(),
@@ -124,8 +124,11 @@ impl Collection {
     }
 
     /// The channel's latest version.
-    pub(crate) fn mark(&self, channel: u32) -> Mark {
-        self.marks.get(&channel).cloned().unwrap_or_default()
+    pub(crate) fn latest_version(&self, channel: u32) -> ChannelVersion {
+        self.channel_versions
+            .get(&channel)
+            .cloned()
+            .unwrap_or_default()
     }
 
     /// The segment that `item` is a copy of.

@@ -65,7 +65,7 @@ pub(crate) enum Fact {
     /// Every lease given out before `Meta::lease_generation` became `generation` has ended.
     /// Clears `former_lease_ms` and `owners_on_hold`, unless the generation has risen since.
     #[n(5)]
-    LeasesPassed {
+    OldLeasesExpired {
         #[n(0)]
         generation: u64,
     },

@@ -10,7 +10,7 @@ use crate::model::{AssignmentId, Incarnation};
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Holdings {
     pub totals: Totals,
-    pub held: OrdMap<AssignmentId, Held>,
+    pub held: OrdMap<AssignmentId, AssignmentRef>,
     /// Those of `held` that are owners, in any phase.
     pub(super) owners: OrdSet<AssignmentId>,
     /// How many grants rest on each incarnation's lease.
@@ -18,7 +18,7 @@ pub(crate) struct Holdings {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Held {
+pub(crate) struct AssignmentRef {
     pub collection: CollectionId,
     pub item: Item,
     pub phase: Phase,
@@ -81,11 +81,12 @@ pub(super) fn reindex(
     new: &Slot,
 ) {
     let rows = collection.segment(item).map_or(0, |segment| segment.rows);
-    let version = reader_mark(collection, item).map_or(0, |mark| mark.version as u32);
+    let version = reader_version(collection, item)
+        .map_or(0, |channel_version| channel_version.version as u32);
     for a in &new.assignments {
         let holdings = index.entry(a.node).or_default();
         holdings.totals.count(new, item, a, rows, u64::wrapping_add);
-        let held = Held {
+        let held = AssignmentRef {
             collection: collection.id(),
             item,
             phase: a.phase,
@@ -121,10 +122,10 @@ pub(super) fn reindex(
     }
 }
 
-fn reader_mark(collection: &Collection, item: Item) -> Option<&super::Mark> {
+fn reader_version(collection: &Collection, item: Item) -> Option<&super::ChannelVersion> {
     match item {
         Item::Reader { replica, channel } => {
-            collection.routes.get(&(replica, channel))?.reader_mark()
+            collection.routes.get(&(replica, channel))?.reader_version()
         }
         Item::Owner { .. } | Item::Segment { .. } => None,
     }
@@ -132,13 +133,16 @@ fn reader_mark(collection: &Collection, item: Item) -> Option<&super::Mark> {
 
 impl Placement {
     /// Everything on `node`, in any phase.
-    pub(crate) fn held_by(&self, node: NodeId) -> impl Iterator<Item = (AssignmentId, &Held)> {
+    pub(crate) fn held_by(
+        &self,
+        node: NodeId,
+    ) -> impl Iterator<Item = (AssignmentId, &AssignmentRef)> {
         let maps = self.holdings.get(&node).into_iter();
         maps.flat_map(|holdings| &holdings.held)
             .map(|(&id, held)| (id, held))
     }
 
-    pub(crate) fn assignment(&self, id: AssignmentId, held: &Held) -> Option<&Assignment> {
+    pub(crate) fn assignment(&self, id: AssignmentId, held: &AssignmentRef) -> Option<&Assignment> {
         self.collection(held.collection)?
             .slots
             .get(&held.item)?
@@ -146,13 +150,15 @@ impl Placement {
     }
 
     /// The command that tells a node to take up an assignment.
-    pub(crate) fn load_command(&self, id: AssignmentId, held: &Held) -> Option<Load> {
+    pub(crate) fn load_command(&self, id: AssignmentId, held: &AssignmentRef) -> Option<Load> {
         let (collection, item) = (self.collection(held.collection)?, held.item);
         let grant = collection.slots.get(&item)?.get(id)?.grant.as_deref();
-        let mark = match (item, grant) {
-            (_, Some(grant)) => grant.mark.clone(),
-            (Item::Owner { channel }, None) => collection.mark(channel),
-            _ => reader_mark(collection, item).cloned().unwrap_or_default(),
+        let channel_version = match (item, grant) {
+            (_, Some(grant)) => grant.channel_version.clone(),
+            (Item::Owner { channel }, None) => collection.latest_version(channel),
+            _ => reader_version(collection, item)
+                .cloned()
+                .unwrap_or_default(),
         };
         let segment = collection.segment(item);
         Some(Load {
@@ -164,8 +170,8 @@ impl Placement {
             segment: segment.map(|segment| segment.name.clone()),
             rows: segment.map_or(0, |segment| segment.rows),
             token: grant.map(|grant| grant.token),
-            checkpoint: mark.checkpoint,
-            version: mark.version,
+            checkpoint: channel_version.checkpoint,
+            version: channel_version.version,
         })
     }
 

@@ -22,14 +22,14 @@ impl Level {
 
 /// Each field from the narrowest level that sets it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Wanted<'a> {
+pub(crate) struct EffectiveLoadConfig<'a> {
     pub replicas: u32,
     pub replicas_from: Level,
     pub groups: &'a [Name],
     pub groups_from: Level,
 }
 
-impl Wanted<'_> {
+impl EffectiveLoadConfig<'_> {
     /// One entry for each replica.
     pub(crate) fn group_of_each_replica(&self) -> Vec<Name> {
         match self.groups {
@@ -58,9 +58,9 @@ impl Wanted<'_> {
 
 impl Placement {
     /// What the collection should have whenever it is loaded.
-    pub(crate) fn wanted<'a>(&'a self, collection: &'a Collection) -> Wanted<'a> {
+    pub(crate) fn wanted<'a>(&'a self, collection: &'a Collection) -> EffectiveLoadConfig<'a> {
         let settings = &self.meta.settings;
-        let mut wanted = Wanted {
+        let mut wanted = EffectiveLoadConfig {
             replicas: settings.replicas,
             replicas_from: Level::Cluster,
             groups: &settings.groups,

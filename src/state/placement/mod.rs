@@ -21,15 +21,17 @@ mod step;
 mod teardown;
 
 pub(crate) use cluster::{Meta, Pause, Placement};
-pub(crate) use collection::{Collection, CollectionId, CollectionInfo, Mark, Segment, SegmentKey};
+pub(crate) use collection::{
+    ChannelVersion, Collection, CollectionId, CollectionInfo, Segment, SegmentKey,
+};
 pub(crate) use event::Event;
 pub(crate) use fact::{Fact, Facts, Reported};
-pub(crate) use holdings::{Held, Holdings, Totals};
-pub(crate) use load_config::{Level, Wanted};
+pub(crate) use holdings::{AssignmentRef, Holdings, Totals};
+pub(crate) use load_config::{EffectiveLoadConfig, Level};
 pub(crate) use node::{Node, NodeId, NodeStatus};
 pub(crate) use node_set::NodeSet;
 pub(super) use records::EVENTS;
 pub(crate) use replica::Replica;
-pub(crate) use route::Progress;
+pub(crate) use route::RouteProgress;
 pub(crate) use slot::{Assignment, Failure, Grant, Item, LastHolder, Phase, Pin, Slot};
 pub(crate) use step::{ClusterStep, CollectionPlan, Decision, Reason, Step};

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::packing::pack;
 use super::{
-    Collection, CollectionId, CollectionInfo, Event, Mark, Node, Placement, Progress, Replica,
-    Segment, Slot, holdings,
+    ChannelVersion, Collection, CollectionId, CollectionInfo, Event, Node, Placement, Replica,
+    RouteProgress, Segment, Slot, holdings,
 };
 use crate::model::{Error, ErrorKind, Group, LoadConfig, cbor};
 use crate::state::record::{Sink, Table, decode_key, differences};
@@ -17,7 +17,7 @@ const DATABASES: Table = Table(0x04);
 pub(in crate::state) const EVENTS: Table = Table(0x05);
 // A collection's own record sorts before those of its parts.
 const COLLECTIONS: Table = Table(0x10);
-const MARKS: Table = Table(0x11);
+const CHANNEL_VERSIONS: Table = Table(0x11);
 const SEGMENTS: Table = Table(0x12);
 const REPLICAS: Table = Table(0x13);
 const ROUTES: Table = Table(0x14);
@@ -45,10 +45,15 @@ impl Placement {
             let Some(either) = old.or(new) else { continue };
             let empty = Arc::new(Collection::new(either.info.clone()));
             let (old, new) = (old.unwrap_or(&empty), new.unwrap_or(&empty));
-            MARKS.nested::<Mark, _, _>(id.0, &old.marks, &new.marks, sink);
+            CHANNEL_VERSIONS.nested::<ChannelVersion, _, _>(
+                id.0,
+                &old.channel_versions,
+                &new.channel_versions,
+                sink,
+            );
             SEGMENTS.nested::<Segment, _, _>(id.0, &old.segments, &new.segments, sink);
             REPLICAS.nested::<Replica, _, _>(id.0, &old.replicas, &new.replicas, sink);
-            ROUTES.nested::<Progress, _, _>(id.0, &old.routes, &new.routes, sink);
+            ROUTES.nested::<RouteProgress, _, _>(id.0, &old.routes, &new.routes, sink);
             SLOTS.nested::<Slot, _, _>(id.0, &old.slots, &new.slots, sink);
         }
     }
@@ -84,9 +89,11 @@ impl Placement {
                 self.collections
                     .insert(info.id, Arc::new(Collection::new(info)));
             }
-            Some(MARKS) => {
+            Some(CHANNEL_VERSIONS) => {
                 let (id, channel) = decode_key(key)?;
-                self.parent(id)?.marks.insert(channel, cbor::decode(value)?);
+                self.parent(id)?
+                    .channel_versions
+                    .insert(channel, cbor::decode(value)?);
             }
             Some(SEGMENTS) => {
                 let (id, place) = decode_key(key)?;

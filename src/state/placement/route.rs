@@ -2,24 +2,24 @@
 
 use minicbor::{Decode, Encode};
 
-use super::{Collection, Item, Mark, NodeId, NodeSet, Segment, SegmentKey};
+use super::{ChannelVersion, Collection, Item, NodeId, NodeSet, Segment, SegmentKey};
 use crate::model::{ReplicaId, Token};
 
 /// How far one replica has come with one channel.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
-pub(crate) struct Progress {
+pub(crate) struct RouteProgress {
     /// The version in the route: the last one that was wholly served.
     #[n(0)]
-    pub current: Option<Mark>,
+    pub current: Option<ChannelVersion>,
     /// A later version that is being loaded. It holds still while newer ones are committed, so
     /// that an owner which commits faster than nodes load cannot starve the route.
     #[n(1)]
-    pub next: Option<Mark>,
+    pub next: Option<ChannelVersion>,
 }
 
-impl Progress {
+impl RouteProgress {
     /// What the replica's reader is told. The route never goes back before it.
-    pub(crate) fn reader_mark(&self) -> Option<&Mark> {
+    pub(crate) fn reader_version(&self) -> Option<&ChannelVersion> {
         self.current.as_ref().or(self.next.as_ref())
     }
 
@@ -27,7 +27,7 @@ impl Progress {
         [&self.current, &self.next]
             .into_iter()
             .flatten()
-            .any(|mark| segment.is_in(mark.version))
+            .any(|channel_version| segment.is_in(channel_version.version))
     }
 }
 
@@ -35,7 +35,7 @@ impl Progress {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct CompleteRoute<'a> {
     pub reader: NodeId,
-    pub mark: &'a Mark,
+    pub channel_version: &'a ChannelVersion,
     pub segments: Vec<(&'a Segment, NodeId)>,
 }
 
@@ -60,13 +60,13 @@ impl Collection {
             .get(&Item::Reader { replica, channel })?
             .serving()?
             .node;
-        let mark = self.routes.get(&(replica, channel))?.current.as_ref()?;
+        let channel_version = self.routes.get(&(replica, channel))?.current.as_ref()?;
         let segments = self
-            .servers(replica, channel, mark.version)
+            .servers(replica, channel, channel_version.version)
             .collect::<Option<_>>()?;
         Some(CompleteRoute {
             reader,
-            mark,
+            channel_version,
             segments,
         })
     }
@@ -88,36 +88,36 @@ impl Collection {
         replica: ReplicaId,
         channel: u32,
         lost: &NodeSet,
-    ) -> Option<Progress> {
+    ) -> Option<RouteProgress> {
         let before = self
             .routes
             .get(&(replica, channel))
             .cloned()
             .unwrap_or_default();
-        let latest = self.mark(channel);
+        let latest = self.latest_version(channel);
         if before
             .current
             .as_ref()
-            .is_some_and(|mark| mark.version == latest.version)
+            .is_some_and(|channel_version| channel_version.version == latest.version)
         {
             return None;
         }
-        let served = |mark: &Mark| {
-            self.servers(replica, channel, mark.version)
+        let served = |channel_version: &ChannelVersion| {
+            self.servers(replica, channel, channel_version.version)
                 .all(|server| server.is_some_and(|(_, node)| !lost.contains(node)))
         };
         if served(&latest) {
-            return Some(Progress {
+            return Some(RouteProgress {
                 current: Some(latest),
                 next: None,
             });
         }
         match before.next {
-            Some(next) => served(&next).then(|| Progress {
+            Some(next) => served(&next).then(|| RouteProgress {
                 current: Some(next),
                 next: Some(latest),
             }),
-            None => Some(Progress {
+            None => Some(RouteProgress {
                 current: before.current,
                 next: Some(latest),
             }),

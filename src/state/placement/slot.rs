@@ -3,7 +3,7 @@
 use minicbor::{Decode, Encode};
 use smallvec::SmallVec;
 
-use super::{Mark, NodeId, Placement, SegmentKey};
+use super::{ChannelVersion, NodeId, Placement, SegmentKey};
 use crate::model::{AssignmentId, Incarnation, Kind, ReplicaId, Token};
 
 /// Something in a collection that wants exactly one node. The order keeps a replica's readers
@@ -130,7 +130,7 @@ pub(crate) struct Grant {
     pub incarnation: Incarnation,
     /// The channel as it stood at the grant.
     #[n(2)]
-    pub mark: Mark,
+    pub channel_version: ChannelVersion,
 }
 
 /// An item has no slot until there is something to record of it.
@@ -224,7 +224,7 @@ impl Slot {
     }
 
     /// Served by one node, with nothing on its way in or out.
-    pub(crate) fn is_at_rest(&self) -> bool {
+    pub(crate) fn is_stable(&self) -> bool {
         matches!(self.assignments.as_slice(), [only] if only.phase == Phase::Serving)
     }
 }

@@ -144,7 +144,7 @@ impl Log {
 
     /// Returns whether the step was taken.
     fn step(&mut self, step: Step) -> bool {
-        self.apply(None, Command::Decide(self.decision(step))) == Ok(Reply::Decided { void: 0 })
+        self.apply(None, Command::Decide(self.decision(step))) == Ok(Reply::Decided { skipped: 0 })
     }
 
     fn place(&mut self, item: Item, node: &str) -> bool {

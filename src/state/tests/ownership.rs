@@ -148,7 +148,7 @@ fn a_decision_is_void_once_its_term_or_its_versions_have_passed() {
         log.change(change).unwrap();
         assert_eq!(
             log.apply(None, Command::Decide(decision)),
-            Ok(Reply::Decided { void: 1 })
+            Ok(Reply::Decided { skipped: 1 })
         );
     }
     assert!(log.show(OWNER).is_empty());
@@ -163,9 +163,9 @@ fn a_lowered_lease_counts_at_its_old_length_until_that_is_known_to_have_passed()
         })
         .unwrap();
     }
-    log.observe(Fact::LeasesPassed { generation: 1 });
+    log.observe(Fact::OldLeasesExpired { generation: 1 });
     assert_eq!(log.state.placement.meta.longest_lease_ms(), 5_000);
-    log.observe(Fact::LeasesPassed { generation: 2 });
+    log.observe(Fact::OldLeasesExpired { generation: 2 });
     assert_eq!(log.state.placement.meta.longest_lease_ms(), 1_000);
 }
 
@@ -175,7 +175,7 @@ fn after_a_restore_nothing_is_granted_until_a_lease_has_passed_and_tokens_jump()
     log.own("a");
     log.state.jump(1_000);
     assert!(!log.place(OWNER, "a"));
-    log.observe(Fact::LeasesPassed {
+    log.observe(Fact::OldLeasesExpired {
         generation: log.state.placement.meta.lease_generation,
     });
     log.own("a");

@@ -3,7 +3,7 @@
 use super::{NeedsVersion, highest};
 use crate::model::ClusterVersion;
 use crate::model::kv::{
-    Checkpoint, Command, Comparison, Condition, Delete, Expiry, Fence, Get, Op, Operand, Order,
+    Checkpoint, Command, Comparison, Condition, Delete, Fence, Get, LeaseGrant, Op, Operand, Order,
     Put, SortBy, Txn,
 };
 
@@ -94,7 +94,7 @@ impl NeedsVersion for Fence {
     }
 }
 
-impl NeedsVersion for Expiry {
+impl NeedsVersion for LeaseGrant {
     #[rustfmt::skip]
     fn needs(&self) -> ClusterVersion {
         let Self { id: _, granted_at: _ } = self;

@@ -115,7 +115,7 @@ impl NeedsVersion for Fact {
             Self::Stopping { node: _, incarnation: _ }
             | Self::LeaseEnded { node: _, incarnation: _, goodbye: _ }
             | Self::WindowClosed
-            | Self::LeasesPassed { generation: _ } => V1,
+            | Self::OldLeasesExpired { generation: _ } => V1,
             Self::Teardown { limit: _ } => ClusterVersion::V2,
         }
     }

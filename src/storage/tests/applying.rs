@@ -7,14 +7,14 @@ use tempfile::TempDir;
 use super::fixture::{apply, found, puts};
 use crate::model::{ClusterVersion, ErrorKind};
 use crate::storage::applied::Applied;
-use crate::storage::types::{Command, Entry, Image, Membership, Payload, Seat, log_id};
+use crate::storage::types::{Command, Entry, Image, MemberRecord, Membership, Payload, log_id};
 
 fn founded_by(versions: &[ClusterVersion]) -> Applied {
-    let seat = |&supported| Seat {
+    let seat = |&supported| MemberRecord {
         supported,
-        ..Seat::default()
+        ..MemberRecord::default()
     };
-    let seats: BTreeMap<u64, Seat> = (1..).zip(versions.iter().map(seat)).collect();
+    let seats: BTreeMap<u64, MemberRecord> = (1..).zip(versions.iter().map(seat)).collect();
     let first = Entry {
         log_id: log_id(1, 0),
         payload: Payload::Membership(Membership::from(seats)),

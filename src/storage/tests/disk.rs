@@ -111,7 +111,7 @@ impl Disk {
         let mut content = self.content.lock();
         let mut identity = content
             .identity
-            .get_or_insert_with(|| Identity::draw(id))
+            .get_or_insert_with(|| Identity::generate(id))
             .clone();
         let snapshot = content.snapshot.clone();
         if let Some(last) = snapshot.last.filter(|last| !content.log.has(*last)) {

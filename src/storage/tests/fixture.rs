@@ -11,13 +11,13 @@ use openraft::{LogIdOptionExt, RaftLogReader, RaftSnapshotBuilder};
 use super::put;
 use crate::model::ClusterVersion;
 use crate::state::State;
-use crate::storage::types::{self, Command, Entry, Membership, Payload, Seat};
+use crate::storage::types::{self, Command, Entry, MemberRecord, Membership, Payload};
 use crate::storage::{ClusterId, Identity, StorageError, Stores, open};
 
 pub(super) async fn found(dir: &Path) -> Stores {
     let mut stores = open(dir, "m1").await.unwrap();
     let identity = Identity {
-        cluster: Some(ClusterId::draw()),
+        cluster: Some(ClusterId::generate()),
         ..stores.identity()
     };
     let raft_id = identity.raft_id;
@@ -27,7 +27,7 @@ pub(super) async fn found(dir: &Path) -> Stores {
         .save_vote(&types::vote(1, raft_id, true))
         .await
         .unwrap();
-    let seat = Seat {
+    let seat = MemberRecord {
         id: "m1".to_owned(),
         address: String::new(),
         supported: ClusterVersion::LATEST,

@@ -10,7 +10,7 @@ use tempfile::TempDir;
 
 use super::fixture::{apply, compact, copy, files, found, puts, reopen, used_directory, write};
 use crate::model::ClusterVersion;
-use crate::storage::types::{Command, Entry, Payload, Seat, log_id};
+use crate::storage::types::{Command, Entry, MemberRecord, Payload, log_id};
 use crate::storage::{Image, StorageError, frame, open, recover};
 
 #[tokio::test]
@@ -59,7 +59,7 @@ async fn sled_is_not_trusted_beyond_the_log() {
     let dir = TempDir::new().unwrap();
     let state = used_directory(dir.path()).await;
     let mut stores = open(dir.path(), "m1").await.unwrap();
-    let seats = [stores.identity().raft_id, 2, 3].map(|raft_id| (raft_id, Seat::default()));
+    let seats = [stores.identity().raft_id, 2, 3].map(|raft_id| (raft_id, MemberRecord::default()));
     let grown = Entry {
         log_id: log_id(1, 31),
         payload: Payload::Membership(BTreeMap::from(seats).into()),

@@ -21,7 +21,10 @@ async fn a_snapshot_restores_into_an_empty_directory_only() {
 
     let (held, _) = restore(&backup, new.path(), "n1", None, Some(1000)).unwrap();
     let stores = open(new.path(), "n1").await.unwrap();
-    let (cluster, image) = stores.take_seed().unwrap().sprout(Membership::default());
+    let (cluster, image) = stores
+        .take_seed()
+        .unwrap()
+        .into_initial_state(Membership::default());
     assert_eq!(
         (cluster.id, held.index, image.index()),
         (held.cluster.id, 20, 1021)
@@ -69,7 +72,10 @@ async fn recovery_keeps_entries_that_were_not_known_to_be_committed_and_can_be_r
     }
     let recovered = open(dir.path(), "m1").await.unwrap();
     assert_ne!(recovered.identity().raft_id, stores.identity().raft_id);
-    let (_, image) = recovered.take_seed().unwrap().sprout(Membership::default());
+    let (_, image) = recovered
+        .take_seed()
+        .unwrap()
+        .into_initial_state(Membership::default());
     assert!(image.state.kv.revision() >= state.kv.revision() + 3);
 }
 
@@ -111,7 +117,7 @@ async fn data_of_a_cluster_that_was_founded_with_the_clock_ahead_is_restored_onl
         let stores = open(&target, "m1").await.unwrap();
         let seed = stores.take_seed().unwrap();
         assert!(seed.wait().unwrap().is_zero());
-        epochs.push(seed.sprout(Membership::default()).0.epoch);
+        epochs.push(seed.into_initial_state(Membership::default()).0.epoch);
         stores.close().await;
     }
     assert_eq!(epochs, [2, 3]);

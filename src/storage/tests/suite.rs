@@ -6,17 +6,17 @@ use tempfile::TempDir;
 
 use crate::storage::log::Log;
 use crate::storage::types::Types;
-use crate::storage::{ClusterId, Identity, Machine, open};
+use crate::storage::{ClusterId, Identity, StateMachine, open};
 
 struct RealStores;
 
-impl StoreBuilder<Types, Log, Machine, TempDir> for RealStores {
-    async fn build(&self) -> Result<(TempDir, Log, Machine), StorageError<Types>> {
+impl StoreBuilder<Types, Log, StateMachine, TempDir> for RealStores {
+    async fn build(&self) -> Result<(TempDir, Log, StateMachine), StorageError<Types>> {
         let dir = TempDir::new().unwrap();
         let stores = open(dir.path(), "m1").await.unwrap();
         stores
             .save_identity(Identity {
-                cluster: Some(ClusterId::draw()),
+                cluster: Some(ClusterId::generate()),
                 ..stores.identity()
             })
             .await

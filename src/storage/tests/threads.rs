@@ -16,7 +16,7 @@ const DEADLINE: Duration = Duration::from_secs(60);
 
 async fn until_sled_is_written(stores: &Stores) {
     while stores.stats.sled_bytes.load(Relaxed) == 0 {
-        stores.keep();
+        stores.request_flush();
         sleep(Duration::from_millis(50)).await;
     }
 }

@@ -259,7 +259,7 @@ impl Session {
             Ok((more, rest))
                 if rest
                     .as_ref()
-                    .is_none_or(|rest| rest.bytes <= limits::ANSWER_BYTES) =>
+                    .is_none_or(|rest| rest.bytes <= limits::RESPONSE_BYTES) =>
             {
                 open.quiet = false;
                 self.send(id, revision).events =
@@ -272,7 +272,7 @@ impl Session {
                 if let Some(response) = self.cancel(id) {
                     response.cancel_reason = format!(
                         "the events of one revision pass {} bytes: watch with fragments, or without previous values",
-                        limits::ANSWER_BYTES
+                        limits::RESPONSE_BYTES
                     );
                 }
             }

@@ -95,7 +95,7 @@ impl Table {
         self.advance(&store);
         self.store = Some(Arc::new(store));
         self.last_serial += 1;
-        let stem = watch.range.stem();
+        let stem = watch.range.common_prefix();
         self.by_stem
             .entry(stem.into())
             .or_default()
@@ -120,7 +120,7 @@ impl Table {
         let Some(watcher) = self.watchers.remove(&serial) else {
             return;
         };
-        let stem = watcher.watch.range.stem();
+        let stem = watcher.watch.range.common_prefix();
         if let Some(sharing) = self.by_stem.get_mut(stem) {
             sharing.remove(&serial);
             if sharing.is_empty() {

@@ -16,7 +16,7 @@ use crate::model::view::{CollectionInfo, Event, NodeInfo, ReplicaInfo, Status};
 use crate::model::{Error, Kind};
 use crate::state::Placement;
 use crate::state::placement::{Assignment, Collection, Item, NodeId, Slot};
-use crate::wire::Mirror;
+use crate::wire::FromWire;
 use crate::wire::v1::{self as pb, cluster_server::Cluster};
 
 const COLLECTIONS: usize = 30;
@@ -164,7 +164,7 @@ fn leaving(placement: &Placement) -> BTreeMap<String, u64> {
     counts.collect()
 }
 
-fn viewed<T: Mirror>(messages: impl IntoIterator<Item = T::Wire>) -> Result<Vec<T>, Error> {
+fn viewed<T: FromWire>(messages: impl IntoIterator<Item = T::Wire>) -> Result<Vec<T>, Error> {
     messages.into_iter().map(T::from_wire).collect()
 }
 
@@ -180,7 +180,7 @@ fn collections(placement: &Placement, filter: &str) -> Result<Sample<Shown>, Err
     }
     let show = |collection: &&Collection| {
         Ok(Shown {
-            info: Mirror::from_wire(views::collection(placement, collection))?,
+            info: FromWire::from_wire(views::collection(placement, collection))?,
             replicas: viewed(views::replicas(placement, collection.name())?)?,
         })
     };

@@ -298,7 +298,7 @@ fn an_expiry_is_void_in_another_term_and_for_another_grant() {
     for (term, granted_at, left) in [(1, 1, 1), (2, 3, 1), (1, 3, 0)] {
         testbed.run(Command::Expire {
             term,
-            leases: vec![Expiry { id, granted_at }],
+            leases: vec![LeaseGrant { id, granted_at }],
         });
         assert_eq!(testbed.get(Get::new("k")).unwrap().len(), left);
     }

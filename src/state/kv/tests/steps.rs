@@ -81,7 +81,7 @@ fn command(rng: &mut StdRng, store: &Store, filling: bool) -> Command {
         0 | 1 => grant,
         2 | 3 => Command::Revoke(lease(rng)),
         4 => {
-            let grants = store.leases.iter().map(|(&id, lease)| Expiry {
+            let grants = store.leases.iter().map(|(&id, lease)| LeaseGrant {
                 id,
                 granted_at: lease.granted_at,
             });
@@ -287,7 +287,7 @@ fn no_command_of_a_large_deletion_changes_more_than_a_step_of_records() {
     let (start, lease) = filled(5000);
     let expire = Command::Expire {
         term: 1,
-        leases: vec![Expiry {
+        leases: vec![LeaseGrant {
             id: lease,
             granted_at: 1,
         }],

@@ -143,7 +143,7 @@ impl Placement {
         let name = collection.name().clone();
         let is_empty = collection.segments.is_empty()
             && collection.routes.is_empty()
-            && collection.marks.is_empty();
+            && collection.channel_versions.is_empty();
         if self.dropped.get(&name) == Some(&id) {
             self.dropped.remove(&name);
         }

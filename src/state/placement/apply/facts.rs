@@ -1,7 +1,9 @@
 //! Applies what the leader has observed.
 
 use crate::model::{AssignmentId, Incarnation, limits};
-use crate::state::placement::{Event, Fact, Held, NodeId, Phase, Placement, Reported, Slot};
+use crate::state::placement::{
+    AssignmentRef, Event, Fact, NodeId, Phase, Placement, Reported, Slot,
+};
 
 /// How many nodes a slot remembers as having failed it.
 const FAILED_NODES: usize = 8;
@@ -41,14 +43,16 @@ impl Placement {
                     self.meta.window_open = false;
                     self.touch_topology();
                 }
-                Fact::LeasesPassed { generation } if generation == self.meta.lease_generation => {
+                Fact::OldLeasesExpired { generation }
+                    if generation == self.meta.lease_generation =>
+                {
                     self.meta.former_lease_ms = None;
                     if std::mem::take(&mut self.meta.owners_on_hold) {
                         self.touch_topology();
                     }
                 }
                 Fact::Teardown { limit } => self.tear_down(limit as usize),
-                Fact::Reports { .. } | Fact::WindowClosed | Fact::LeasesPassed { .. } => {}
+                Fact::Reports { .. } | Fact::WindowClosed | Fact::OldLeasesExpired { .. } => {}
             }
         }
     }
@@ -66,7 +70,7 @@ impl Placement {
         else {
             return;
         };
-        let Held {
+        let AssignmentRef {
             collection,
             item,
             phase,
@@ -93,7 +97,7 @@ impl Placement {
         }
     }
 
-    fn record_failure(&mut self, at_ms: u64, node: NodeId, held: &Held, error: &str) {
+    fn record_failure(&mut self, at_ms: u64, node: NodeId, held: &AssignmentRef, error: &str) {
         if let (Some(collection), Some(node)) = (self.collection(held.collection), self.node(node))
         {
             let what = format!(

@@ -31,7 +31,7 @@ impl Placement {
             owner.grant = Some(Box::new(Grant {
                 token: Token(self.meta.last_token),
                 incarnation: node.incarnation,
-                mark: collection.mark(item.channel()),
+                channel_version: collection.latest_version(item.channel()),
             }));
         }
         if collection.info.dropped {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::model::change::{Change, LoadEdit, Manifest};
 use crate::model::{Error, ErrorKind, LoadConfig, Name, Setting, limits};
-use crate::state::placement::{Collection, Event, Level, Pause, Placement, Wanted};
+use crate::state::placement::{Collection, EffectiveLoadConfig, Event, Level, Pause, Placement};
 
 pub(super) const REQUESTED: &str = "it was requested";
 const MAX_WARNINGS: usize = 10;
@@ -240,7 +240,7 @@ pub(super) fn edited(level: &LoadConfig, edit: LoadEdit) -> LoadConfig {
 /// A level that sets both fields must agree with itself, even while no collection uses it.
 fn check_whole_level(config: &LoadConfig, level: Level) -> Result<(), Error> {
     match (config.replicas, &config.groups) {
-        (Some(replicas), Some(groups)) => Wanted {
+        (Some(replicas), Some(groups)) => EffectiveLoadConfig {
             replicas,
             replicas_from: level,
             groups,

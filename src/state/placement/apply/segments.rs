@@ -9,7 +9,7 @@ use bytes::Bytes;
 use crate::model::change::{Commit, NewSegment};
 use crate::model::{CollectionName, Error, ErrorKind, Name, limits};
 use crate::state::placement::packing::pack;
-use crate::state::placement::{Collection, Item, Mark, Placement, Segment, SegmentKey};
+use crate::state::placement::{ChannelVersion, Collection, Item, Placement, Segment, SegmentKey};
 
 impl Placement {
     /// Returns the channel's new version.
@@ -47,7 +47,10 @@ impl Placement {
         // A copy, since a slice would keep the whole buffer that it arrived in alive.
         let checkpoint = Bytes::copy_from_slice(&checkpoint);
         self.edit_segments(&name, add, &drop, Some((channel, checkpoint)))?;
-        Ok(self.collection_named(&name)?.mark(channel).version)
+        Ok(self
+            .collection_named(&name)?
+            .latest_version(channel)
+            .version)
     }
 
     /// Gives each channel that is touched one new version. On an error nothing has changed.
@@ -65,9 +68,11 @@ impl Placement {
         )?;
         let mut collection = self.collection_named(name)?.clone();
         let (mut last_id, before) = (self.meta.last_id, collection.segments.len());
-        let mut marks = BTreeMap::new();
+        let mut channel_versions = BTreeMap::new();
         if let Some((channel, checkpoint)) = checkpoint {
-            collection.next_mark(&mut marks, channel).checkpoint = checkpoint;
+            collection
+                .next_version(&mut channel_versions, channel)
+                .checkpoint = checkpoint;
         }
 
         let (mut dropped, mut listed) = (Vec::new(), BTreeSet::new());
@@ -78,7 +83,9 @@ impl Placement {
                 )));
             }
             let place = collection.segment_named(segment)?;
-            let version = collection.next_mark(&mut marks, place.0).version;
+            let version = collection
+                .next_version(&mut channel_versions, place.0)
+                .version;
             if let Some(segment) = collection.segments.get_mut(&place) {
                 segment.dropped = NonZeroU64::new(version);
             }
@@ -88,7 +95,9 @@ impl Placement {
             if collection.is_new(&new)? {
                 last_id = last_id.saturating_add(1);
                 let place = (new.channel, SegmentKey(last_id));
-                let added = collection.next_mark(&mut marks, new.channel).version;
+                let added = collection
+                    .next_version(&mut channel_versions, new.channel)
+                    .version;
                 collection.segment_keys.insert(new.name.clone(), place);
                 let segment = Segment {
                     name: new.name,
@@ -110,7 +119,7 @@ impl Placement {
 
         pack(&mut collection.segments, before);
         pack(&mut collection.segment_keys, before);
-        collection.marks.extend(marks);
+        collection.channel_versions.extend(channel_versions);
         self.meta.last_id = last_id;
         self.collections
             .insert(collection.id(), Arc::new(collection));
@@ -120,10 +129,14 @@ impl Placement {
 
 impl Collection {
     /// The version that the change in hand is making of `channel`.
-    fn next_mark<'a>(&self, marks: &'a mut BTreeMap<u32, Mark>, channel: u32) -> &'a mut Mark {
-        marks.entry(channel).or_insert_with(|| {
-            let latest = self.mark(channel);
-            Mark {
+    fn next_version<'a>(
+        &self,
+        channel_versions: &'a mut BTreeMap<u32, ChannelVersion>,
+        channel: u32,
+    ) -> &'a mut ChannelVersion {
+        channel_versions.entry(channel).or_insert_with(|| {
+            let latest = self.latest_version(channel);
+            ChannelVersion {
                 version: latest.version.saturating_add(1),
                 ..latest
             }

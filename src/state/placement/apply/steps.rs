@@ -8,7 +8,7 @@ use crate::state::placement::packing::pack;
 use crate::state::placement::teardown::CollectionTeardown;
 use crate::state::placement::{
     Assignment, ClusterStep, Collection, CollectionId, CollectionPlan, Decision, Event, Item, Node,
-    NodeId, Phase, Pin, Placement, Progress, Reason, Replica, Slot, Step,
+    NodeId, Phase, Pin, Placement, Reason, Replica, RouteProgress, Slot, Step,
 };
 
 /// One decision's steps beyond this many are counted in an event, not listed, so that a large
@@ -179,7 +179,7 @@ impl Placement {
                 self.edit_slot(id, item, |slot| slot.pin = None);
             }
             Step::ClearFailure { item } => {
-                self.slot(id, item).filter(|slot| slot.is_at_rest())?;
+                self.slot(id, item).filter(|slot| slot.is_stable())?;
                 self.edit_slot(id, item, |slot| slot.failure = None);
             }
             Step::SetReplica { replica, .. } => self.set_replica(id, *replica)?,
@@ -209,7 +209,7 @@ impl Placement {
 
     fn place(&mut self, id: CollectionId, item: Item, node: NodeId) -> Option<()> {
         let collection = self.collection(id)?;
-        let waits = self.awaits_namesake(collection)
+        let waits = self.name_is_still_held(collection)
             || self.is_lost(node)
             || item.is_owner() && self.meta.owners_on_hold;
         if waits || !self.may_hold(collection, item, self.node(node)?) {
@@ -270,9 +270,9 @@ impl Placement {
             && let Some(collection) = self.collection_mut(id)
             && !collection.routes.contains_key(&(replica, channel))
         {
-            let progress = Progress {
+            let progress = RouteProgress {
                 current: None,
-                next: Some(collection.mark(channel)),
+                next: Some(collection.latest_version(channel)),
             };
             collection.routes.insert((replica, channel), progress);
         }

@@ -124,7 +124,7 @@ fn store(token: Token, revision: kv::Revision) -> [kv::Command; 13] {
         .then(inner)
         .then(Get::new(KeyRange::all()).at(revision).limit(2))
         .otherwise(Put::new("k", "a").lease(lease));
-    let leases = vec![kv::Expiry {
+    let leases = vec![kv::LeaseGrant {
         id: lease,
         granted_at: 1,
     }];

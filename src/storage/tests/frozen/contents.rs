@@ -4,7 +4,7 @@ use crate::model::kv::{Get, KeyRange};
 use crate::model::{LoadConfig, Name};
 use crate::state::State;
 use crate::state::kv::Budget;
-use crate::state::placement::{Collection, Mark, NodeId, NodeSet, Pin, Placement};
+use crate::state::placement::{ChannelVersion, Collection, NodeId, NodeSet, Pin, Placement};
 
 pub(super) fn of(state: &State) -> String {
     let placement = &state.placement;
@@ -50,10 +50,10 @@ fn cluster(placement: &Placement) -> Vec<String> {
 fn collection(placement: &Placement, collection: &Collection) -> Vec<String> {
     let name = |node: NodeId| placement.nodes[&node].name().clone();
     let names = |set: &NodeSet| set.iter().map(name).collect::<Vec<Name>>();
-    let mark = |mark: &Mark| format!("version {} at {:?}", mark.version, mark.checkpoint);
+    let channel_version = |channel_version: &ChannelVersion| format!("version {} at {:?}", channel_version.version, channel_version.checkpoint);
     let info = &collection.info;
     let mut lines = vec![format!("collection {}: {} channels, loaded {}, {}", info.name, info.channels, info.loaded, load(&info.load))];
-    lines.extend(collection.marks.iter().map(|(channel, latest)| format!("  channel {channel}: {}", mark(latest))));
+    lines.extend(collection.channel_versions.iter().map(|(channel, latest)| format!("  channel {channel}: {}", latest_version(latest))));
     lines.extend(collection.segments.iter().map(|((channel, _), s)| {
         format!("  segment {} of channel {channel}: {} rows, versions {} to {:?}", s.name, s.rows, s.added, s.dropped)
     }));
@@ -61,7 +61,7 @@ fn collection(placement: &Placement, collection: &Collection) -> Vec<String> {
         format!("  replica {} in {}: retiring {}, sets {:?}, former {:?}", r.id.0, r.group, r.retiring, r.sets().map(names), names(&r.former))
     }));
     lines.extend(collection.routes.iter().map(|((replica, channel), route)| {
-        let [current, next] = [&route.current, &route.next].map(|step| step.as_ref().map_or("none".into(), mark));
+        let [current, next] = [&route.current, &route.next].map(|step| step.as_ref().map_or("none".into(), channel_version));
         format!("  route of channel {channel} in replica {}: {current}, then {next}", replica.0)
     }));
     lines.extend(collection.slots.iter().map(|(&item, slot)| {

@@ -180,7 +180,7 @@ fn variants_that_are_stored_as_bare_numbers_keep_them() {
     );
     numbered::<Refusal>(
         "EmptyKey KeyNotFound ValueProvided LeaseProvided TooManyOps DuplicateKey Compacted FutureRevision
-         NoSpace LeaseNotFound LeaseExists LeaseTooLong RequestTooLarge KeyTooLong AnswerTooLarge
+         NoSpace LeaseNotFound LeaseExists LeaseTooLong RequestTooLarge KeyTooLong ResponseTooLarge
          TooManyKeysRead EmptyWatchRange TooManyWatches UnknownSort UnknownComparison
          WriteReadsTooMuch",
     );

@@ -95,7 +95,10 @@ pub(super) async fn check_backup(dir: &Path, story: Script) {
 
     let restored = copy_of(&dir.join("restored"));
     let stores = open(restored.path(), "n1").await.unwrap();
-    let (cluster, image) = stores.take_seed().unwrap().sprout(Membership::default());
+    let (cluster, image) = stores
+        .take_seed()
+        .unwrap()
+        .into_initial_state(Membership::default());
     stores.close().await;
     let mut expected = backup.image.state;
     expected.jump(1000);

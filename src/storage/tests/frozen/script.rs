@@ -71,7 +71,7 @@ impl Script {
         let outcome = self.attempt(command);
         let idle = matches!(
             outcome,
-            Err(_) | Ok(Reply::Decided { void: 1.. } | Reply::Kv(kv::Reply::Refused(_)))
+            Err(_) | Ok(Reply::Decided { skipped: 1.. } | Reply::Kv(kv::Reply::Refused(_)))
         );
         assert!(!idle, "{outcome:?}");
     }

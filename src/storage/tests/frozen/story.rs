@@ -154,7 +154,7 @@ fn settings(s: &mut Script) {
         Setting::Groups(vec![name("default"), name("fast")]), Setting::Balancer(Balancer::RowCount),
         Setting::MaxLoadsPerNode(16), Setting::KvQuota(1 << 20), Setting::KvHistory(1000),
     ] });
-    s.observe(Fact::LeasesPassed { generation: 1 });
+    s.observe(Fact::OldLeasesExpired { generation: 1 });
     s.change(Change::PauseBalance { for_ms: None });
     s.change(Change::ResumeBalance);
     s.change(Change::PauseBalance { for_ms: Some(1) });
@@ -292,7 +292,7 @@ fn keys(s: &mut Script) {
     s.kv(kv::Command::Revoke(revoked));
     s.attempt(Command::Kv(kv::Command::Revoke(revoked))).unwrap();
     let id = grant(s, 9, 5);
-    let leases = vec![kv::Expiry { id, granted_at: s.position.index }];
+    let leases = vec![kv::LeaseGrant { id, granted_at: s.position.index }];
     s.kv(kv::Command::Put(Put::new("brief", "life").lease(id)));
     s.kv(kv::Command::Expire { term: 2, leases });
     s.kv(kv::Command::Grant { id: None, ttl_secs: 3600 });
@@ -302,7 +302,7 @@ fn keys(s: &mut Script) {
 #[rustfmt::skip]
 fn pending_deletions(s: &mut Script) {
     let id = grant(s, 11, 3600);
-    let idle = vec![kv::Expiry { id, granted_at: s.position.index }];
+    let idle = vec![kv::LeaseGrant { id, granted_at: s.position.index }];
     let checkpoint = kv::Checkpoint { term: 2, sequence: 1, clock_ms: 900, idle, idle_since_ms: 100, renewed: vec![] };
     s.kv(kv::Command::Checkpoint(checkpoint));
     let lease = grant(s, 10, 60);

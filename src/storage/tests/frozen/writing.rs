@@ -14,7 +14,7 @@ use crate::model::{ClusterVersion, cbor};
 use crate::state::NeedsVersion;
 use crate::storage::applied::apply_entry;
 use crate::storage::tests::fixture::{apply, compact, found};
-use crate::storage::types::{self, Command, Entry, Membership, Payload, Seat};
+use crate::storage::types::{self, Command, Entry, MemberRecord, Membership, Payload};
 use crate::storage::{Image, restore, snapshot};
 
 fn entry(line: &Line) -> Entry {
@@ -30,7 +30,7 @@ fn entry(line: &Line) -> Entry {
 
 /// A new leader's blank entry, and a member that learns, nearly gets a vote, and is removed.
 pub(super) fn raft_entries(me: u64) -> Vec<Entry> {
-    let seat = |id: &str, address: &str| Seat {
+    let seat = |id: &str, address: &str| MemberRecord {
         id: id.into(),
         address: address.into(),
         supported: ClusterVersion::V1,
