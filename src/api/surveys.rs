@@ -42,7 +42,7 @@ impl Api {
         loop {
             let (began, survey, collection) = (
                 Instant::now(),
-                self.leader.survey().await?,
+                self.leader.view().await?,
                 collection.clone(),
             );
             let progress = aside(move || {
@@ -76,7 +76,7 @@ impl Api {
                 )
                 .await;
         }
-        let survey = self.leader.survey().await?;
+        let survey = self.leader.view().await?;
         Ok(pb::Explanation {
             findings: views::findings(aside(move || survey.explain(&subject)).await?),
         })
@@ -87,7 +87,7 @@ impl Api {
         request: Request<pb::ListNodesRequest>,
     ) -> Result<Pages<pb::NodePage>, Error> {
         let Some(hop) = self.hop(request.metadata()).await? else {
-            let survey = self.leader.survey().await?;
+            let survey = self.leader.view().await?;
             let judged = aside(move || {
                 let nodes = survey.placement().nodes.keys().copied();
                 let safe: NodeSet = nodes.filter(|&node| survey.safe_to_stop(node)).collect();

@@ -10,7 +10,7 @@ use tokio_util::task::TaskTracker;
 
 use super::shell::{Request, Shell, not_leading};
 use super::streams::Ends;
-use super::{Figures, Survey};
+use super::{LeaderView, Metrics};
 use crate::consensus::Consensus;
 use crate::model::Error;
 use crate::model::protocol::{Hello, LeaderMessage, NodeMessage};
@@ -23,7 +23,7 @@ const REQUESTS: usize = 1024;
 #[derive(Clone)]
 pub(crate) struct Leader {
     requests: mpsc::Sender<Request>,
-    figures: Arc<Mutex<Figures>>,
+    metrics: Arc<Mutex<Metrics>>,
     progress: Arc<AtomicU64>,
     stop: CancellationToken,
     tasks: TaskTracker,
@@ -41,12 +41,12 @@ pub(crate) struct Attachment {
 impl Leader {
     pub fn start(consensus: Consensus) -> Self {
         let (requests, inbox) = mpsc::channel(REQUESTS);
-        let (figures, stop, tasks) = (Arc::default(), CancellationToken::new(), TaskTracker::new());
+        let (metrics, stop, tasks) = (Arc::default(), CancellationToken::new(), TaskTracker::new());
         let progress = Arc::default();
         let shell = Shell::new(
             consensus.clone(),
             inbox,
-            Arc::clone(&figures),
+            Arc::clone(&metrics),
             Arc::clone(&progress),
             tasks.clone(),
         );
@@ -56,7 +56,7 @@ impl Leader {
         let _stop_on_drop = Arc::new(stop.clone().drop_guard());
         Self {
             requests,
-            figures,
+            metrics,
             progress,
             stop,
             tasks,
@@ -73,12 +73,12 @@ impl Leader {
     }
 
     /// The cluster as of a moment after the call. `Unavailable` unless this member leads a quorum.
-    pub async fn survey(&self) -> Result<Arc<Survey>, Error> {
-        self.ask(Request::Survey).await?
+    pub async fn view(&self) -> Result<Arc<LeaderView>, Error> {
+        self.ask(Request::View).await?
     }
 
-    pub fn figures(&self) -> Figures {
-        self.figures.lock().clone()
+    pub fn metrics(&self) -> Metrics {
+        self.metrics.lock().clone()
     }
 
     /// Rises at least every 250 ms while the loop runs, whether or not this member leads. It stands

@@ -10,5 +10,5 @@ mod streams;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use self::core::{Figures, Survey};
+pub(crate) use self::core::{LeaderView, Metrics};
 pub(crate) use handle::{Attachment, Leader};

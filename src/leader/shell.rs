@@ -13,9 +13,9 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::task::TaskTracker;
 
-use super::core::{Core, Effect, Input, SurveyId};
+use super::core::{Core, Effect, Input, ViewId};
 use super::streams::{Ends, Streams};
-use super::{Figures, Survey};
+use super::{LeaderView, Metrics};
 use crate::consensus::{Consensus, Leadership};
 use crate::model::protocol::{Hello, LeaderMessage};
 use crate::model::{Error, ErrorKind};
@@ -35,11 +35,11 @@ const MESSAGES_PER_TURN: usize = 32;
 /// Further callers are refused.
 const SURVEYS: usize = 4096;
 
-type Answer = oneshot::Sender<Result<Arc<Survey>, Error>>;
+type Answer = oneshot::Sender<Result<Arc<LeaderView>, Error>>;
 
 pub(super) enum Request {
     Attach(Box<Hello>, Ends, oneshot::Sender<()>),
-    Survey(Answer),
+    View(Answer),
 }
 
 pub(super) fn not_leading() -> Error {
@@ -50,7 +50,7 @@ pub(super) struct Shell {
     consensus: Consensus,
     leadership: watch::Receiver<Leadership>,
     requests: mpsc::Receiver<Request>,
-    figures: Arc<Mutex<Figures>>,
+    metrics: Arc<Mutex<Metrics>>,
     progress: Arc<AtomicU64>,
     tasks: TaskTracker,
 }
@@ -59,7 +59,7 @@ impl Shell {
     pub fn new(
         consensus: Consensus,
         requests: mpsc::Receiver<Request>,
-        figures: Arc<Mutex<Figures>>,
+        metrics: Arc<Mutex<Metrics>>,
         progress: Arc<AtomicU64>,
         tasks: TaskTracker,
     ) -> Self {
@@ -68,7 +68,7 @@ impl Shell {
             consensus,
             leadership,
             requests,
-            figures,
+            metrics,
             progress,
             tasks,
         }
@@ -157,8 +157,8 @@ impl Shell {
             }
             tokio::task::yield_now().await;
         }
-        let mut figures = self.figures.lock();
-        *figures = figures.totals();
+        let mut metrics = self.metrics.lock();
+        *metrics = metrics.totals();
     }
 }
 
@@ -170,13 +170,13 @@ struct Reign {
     streams: Streams,
     /// At most one each of a check, a batch of facts, a decision and a job, and the checks' waits for `apply`.
     calls: FuturesUnordered<BoxFuture<'static, Input>>,
-    surveys: HashMap<SurveyId, Answer>,
+    surveys: HashMap<ViewId, Answer>,
     last_survey: u64,
     /// When the running job of the planner began.
     planning_since: Option<Instant>,
     warned_at: Option<Instant>,
     consensus: Consensus,
-    figures: Arc<Mutex<Figures>>,
+    metrics: Arc<Mutex<Metrics>>,
     tasks: TaskTracker,
 }
 
@@ -184,7 +184,7 @@ impl Reign {
     fn new(shell: &Shell, term: u64, core: Core) -> Self {
         Self {
             term,
-            core: core.counting_from(shell.figures.lock().clone()),
+            core: core.counting_from(shell.metrics.lock().clone()),
             origin: Instant::now(),
             streams: Streams::default(),
             calls: FuturesUnordered::new(),
@@ -193,7 +193,7 @@ impl Reign {
             planning_since: None,
             warned_at: None,
             consensus: shell.consensus.clone(),
-            figures: shell.figures.clone(),
+            metrics: shell.metrics.clone(),
             tasks: shell.tasks.clone(),
         }
     }
@@ -204,16 +204,16 @@ impl Reign {
                 let _ = taken.send(());
                 Input::Opened(self.streams.open(ends), hello)
             }
-            Request::Survey(answer) if self.surveys.len() >= SURVEYS => {
+            Request::View(answer) if self.surveys.len() >= SURVEYS => {
                 let _ = answer.send(Err(Error::unavailable(
                     "the leader has too many questions to answer: try again",
                 )));
                 Input::Tick
             }
-            Request::Survey(answer) => {
+            Request::View(answer) => {
                 self.last_survey += 1;
-                self.surveys.insert(SurveyId(self.last_survey), answer);
-                Input::Survey(SurveyId(self.last_survey))
+                self.surveys.insert(ViewId(self.last_survey), answer);
+                Input::ViewRequested(ViewId(self.last_survey))
             }
         }
     }
@@ -223,7 +223,7 @@ impl Reign {
         for stream in self.streams.close_all() {
             self.hand_in(Input::Closed(stream));
         }
-        Input::CutOff
+        Input::QuorumLost
     }
 
     fn turn(&mut self, input: Input) {
@@ -247,14 +247,14 @@ impl Reign {
         if let Some(error) = self.core.rollback() {
             self.consensus.report_rollback(self.term, error);
         }
-        let mut figures = self.figures.lock();
-        let refusals = figures.refusals_total;
-        *figures = Figures {
-            plan_seconds_total: figures.plan_seconds_total,
-            ..self.core.figures()
+        let mut metrics = self.metrics.lock();
+        let refusals = metrics.refusals_total;
+        *metrics = Metrics {
+            plan_seconds_total: metrics.plan_seconds_total,
+            ..self.core.metrics()
         };
-        let refused = figures.refusals_total > refusals;
-        drop(figures);
+        let refused = metrics.refusals_total > refusals;
+        drop(metrics);
         if refused && self.warned_at.is_none_or(|at| at.elapsed() >= WARN_EVERY) {
             self.warned_at = Some(Instant::now());
             tracing::warn!("{}", self.core.refusals().join("; "));
@@ -268,7 +268,7 @@ impl Reign {
                 Some(Error::unavailable("the node ended its side of the stream")),
             );
         }
-        if let Input::Confirmed(index) = input {
+        if let Input::QuorumConfirmed(index) = input {
             let consensus = self.consensus.clone();
             let wait =
                 async move { Input::CaughtUp(index, consensus.wait_applied(index).await.is_ok()) };
@@ -290,14 +290,14 @@ impl Reign {
                 self.streams.send(stream, message);
             }
             Effect::Close(stream, error) => self.streams.close(stream, error),
-            Effect::Check => {
+            Effect::CheckQuorum => {
                 let consensus = self.consensus.clone();
                 let check = async move {
                     match consensus.confirm_term(term).await {
                         Ok(index) if index > *consensus.applied().borrow() => {
-                            Input::Confirmed(index)
+                            Input::QuorumConfirmed(index)
                         }
-                        confirmed => Input::Checked(confirmed.is_ok()),
+                        confirmed => Input::QuorumChecked(confirmed.is_ok()),
                     }
                 };
                 self.calls.push(check.boxed());
@@ -319,11 +319,11 @@ impl Reign {
             }
             Effect::Plan(job) => {
                 self.planning_since = Some(Instant::now());
-                let figures = self.figures.clone();
+                let metrics = self.metrics.clone();
                 let running = self.tasks.spawn_blocking(move || {
                     let began = std::time::Instant::now();
                     let planned = job.run(wall_ms());
-                    figures.lock().plan_seconds_total += began.elapsed().as_secs_f64();
+                    metrics.lock().plan_seconds_total += began.elapsed().as_secs_f64();
                     planned
                 });
                 let log =
@@ -334,7 +334,7 @@ impl Reign {
                         .boxed(),
                 );
             }
-            Effect::Answer(id, answer) => {
+            Effect::View(id, answer) => {
                 if let Some(caller) = self.surveys.remove(&id) {
                     let _ = caller.send(answer);
                 }

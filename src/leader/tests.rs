@@ -97,7 +97,7 @@ async fn a_node_is_given_a_channel_settles_and_says_goodbye() {
         };
         assert_eq!(commands.loads[0].token.is_some(), status == Status::Serving);
         assert_ne!(
-            eventually(async || leader.survey().await.ok())
+            eventually(async || leader.view().await.ok())
                 .await
                 .blockers(None),
             Ok(Vec::new())
@@ -115,7 +115,7 @@ async fn a_node_is_given_a_channel_settles_and_says_goodbye() {
     }
     eventually(async || {
         leader
-            .survey()
+            .view()
             .await
             .ok()?
             .blockers(None)
@@ -125,7 +125,7 @@ async fn a_node_is_given_a_channel_settles_and_says_goodbye() {
     })
     .await;
     assert_eq!(
-        (leader.figures().streams, leader.figures().loads_sent_total),
+        (leader.metrics().streams, leader.metrics().loads_sent_total),
         (1, 2)
     );
 
@@ -146,7 +146,7 @@ async fn a_stream_is_forgotten_when_either_half_is_dropped() {
         .send(NodeMessage::Heartbeat { stamp: 8 })
         .await
         .unwrap();
-    eventually(async || (leader.figures().streams == 0).then_some(())).await;
+    eventually(async || (leader.metrics().streams == 0).then_some(())).await;
     leader.shutdown().await;
     consensus.shutdown().await;
 }
@@ -176,7 +176,7 @@ async fn streams_end_and_calls_are_refused_once_the_member_no_longer_leads() {
             Some(ErrorKind::Unavailable)
         );
         assert_eq!(
-            leader.survey().await.err().map(|error| error.kind()),
+            leader.view().await.err().map(|error| error.kind()),
             Some(ErrorKind::Unavailable)
         );
         leader.shutdown().await;

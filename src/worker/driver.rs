@@ -169,7 +169,7 @@ impl Driver {
                 }
                 Effect::Cancel(ticket) => self.calls.cancel(ticket),
                 Effect::Renewed(end) => renewed = Some(self.origin + end),
-                Effect::Disown { ticket, at } => self.calls.disown(ticket, self.origin + at),
+                Effect::EndOwnership { ticket, at } => self.calls.disown(ticket, self.origin + at),
                 Effect::Event { kind, at, load } => {
                     if kind == EventKind::Lost {
                         tracing::warn!(node = %self.name, collection = %load.collection, channel = load.channel, "lost a channel");

@@ -12,7 +12,7 @@ use crate::api::Api;
 use crate::api::listener::Services;
 use crate::api::memory::{Call, compute, reserve_answer};
 use crate::consensus::{Consensus, Leadership};
-use crate::leader::kv_leases::Keeper;
+use crate::leader::kv_leases::Lessor;
 use crate::model::kv::{Command, Entry, Get, Page, Refusal, Reply, Revision, Txn, TxnResult};
 use crate::model::{Error, RequestId, limits};
 use crate::state::kv::{Budget, Store, check_fences, reads_of_command, reads_of_txn};
@@ -31,7 +31,7 @@ pub(crate) struct Shared {
     pub(super) consensus: Consensus,
     pub(super) leadership: watch::Receiver<Leadership>,
     pub(super) hub: Hub,
-    pub(super) keeper: Keeper,
+    pub(super) lessor: Lessor,
     /// Whether clients reach members over TLS.
     pub(super) tls: bool,
     /// The highest log index of a write answered here. A follower answers before it has applied.
@@ -51,7 +51,7 @@ impl Keyspace {
         let consensus = api.consensus.clone();
         Self(Arc::new(Shared {
             hub: Hub::new(consensus.clone(), api.stop.clone()),
-            keeper: Keeper::new(consensus.clone()),
+            lessor: Lessor::new(consensus.clone()),
             leadership: consensus.leadership(),
             answered: AtomicU64::new(0),
             api,
@@ -64,7 +64,7 @@ impl Keyspace {
     pub(crate) async fn run(self) {
         tokio::select! {
             () = self.hub.run() => {}
-            () = self.keeper.run() => {}
+            () = self.lessor.run() => {}
         }
     }
 

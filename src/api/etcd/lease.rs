@@ -100,8 +100,8 @@ impl Keyspace {
         };
         let standing = match LeaseId::new(request.id) {
             Some(id) => self
-                .keeper
-                .ask(term, id, renew)
+                .lessor
+                .look_up(term, id, renew)
                 .await?
                 .map(|standing| (id, standing)),
             None => None,

@@ -35,9 +35,9 @@ pub(super) async fn serve(
     let gather = move || {
         let mut page = Page::new();
         let (figures, (state, _)) = (api.consensus.metrics(), api.consensus.state());
-        let leader = api.leader.figures();
+        let leader = api.leader.metrics();
         // Only a leader with a quorum hears from the nodes.
-        let out_of_touch = figures.is_leader.then_some(&leader.out_of_touch);
+        let out_of_touch = figures.is_leader.then_some(&leader.unreachable);
         member(&mut page, api.consensus.readiness().is_ok(), &guard);
         versions(&mut page, &state);
         raft(&mut page, &figures);
@@ -103,9 +103,9 @@ fn disk(page: &mut Page, f: &consensus::Metrics) {
 }
 
 #[rustfmt::skip]
-fn leading(page: &mut Page, f: &leader::Figures) {
+fn leading(page: &mut Page, f: &leader::Metrics) {
     page.gauge("node_streams", f.streams, "Nodes connected to this leader");
-    page.gauge("nodes_out_of_touch", f.out_of_touch.len(), "Nodes that hold a lease and have fallen silent");
+    page.gauge("nodes_out_of_touch", f.unreachable.len(), "Nodes that hold a lease and have fallen silent");
     page.gauge("leases", f.leases, "Nodes' leases that this leader is timing");
     page.counter("lease_renewals", f.renewals_total, "Nodes' leases renewed");
     page.counter("lease_expiries", f.expiries_total, "Nodes' leases that ran out");

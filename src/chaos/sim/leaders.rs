@@ -10,7 +10,7 @@ use super::faults::Fault;
 use super::world::{Mailbox, World, ms};
 use crate::chaos::history::store::StoreEvent;
 use crate::chaos::history::{Event, Scope};
-use crate::leader::core::{Core, Effect, Input, StreamId, Survey, SurveyId};
+use crate::leader::core::{Core, Effect, Input, LeaderView, StreamId, ViewId};
 use crate::leader::kv_leases::Timers;
 use crate::model::ClusterVersion;
 use crate::model::protocol::LeaderMessage;
@@ -46,9 +46,9 @@ pub(super) struct Leaders {
     /// How many more proposals lose their answer, and so are made twice.
     pub repeats: u32,
     /// For each survey in flight, `Meta::topology` when it was asked for.
-    asked: BTreeMap<SurveyId, u64>,
+    asked: BTreeMap<ViewId, u64>,
     last_survey: u64,
-    answer: Option<(SurveyId, Option<Arc<Survey>>)>,
+    answer: Option<(ViewId, Option<Arc<LeaderView>>)>,
     pub loads_sent: usize,
     pub releases_sent: usize,
 }
@@ -133,7 +133,7 @@ impl World {
         self.streams_to(term)
             .into_iter()
             .for_each(|stream| self.reset(stream));
-        self.tell_leader(term, Input::CutOff);
+        self.tell_leader(term, Input::QuorumLost);
     }
 
     pub fn freeze_leader(&mut self, term: u64, span: Duration) {
@@ -157,19 +157,19 @@ impl World {
     }
 
     /// Asks the leader, and goes on without the answer.
-    pub fn ask(&mut self) -> Option<SurveyId> {
+    pub fn ask(&mut self) -> Option<ViewId> {
         let term = self.leader()?;
         self.leaders.last_survey += 1;
-        let id = SurveyId(self.leaders.last_survey);
+        let id = ViewId(self.leaders.last_survey);
         self.leaders
             .asked
             .insert(id, self.placement().meta.topology);
-        self.tell_leader(term, Input::Survey(id));
+        self.tell_leader(term, Input::ViewRequested(id));
         Some(id)
     }
 
     /// Asks the leader, and runs until it answers.
-    pub fn survey(&mut self) -> Option<Arc<Survey>> {
+    pub fn survey(&mut self) -> Option<Arc<LeaderView>> {
         let id = self.ask()?;
         self.run_until(ms(2000), |world| {
             world
@@ -258,7 +258,7 @@ impl World {
                 self.send_to_worker(stream, Some(message));
             }
             Effect::Close(stream, _) => self.send_to_worker(stream, None),
-            Effect::Check => self.check_quorum(term),
+            Effect::CheckQuorum => self.check_quorum(term),
             Effect::Record(facts) => self.propose(term, Command::Observe(facts), move |world| {
                 world.reply(term, Input::Recorded)
             }),
@@ -276,7 +276,7 @@ impl World {
                     world.tell_leader(term, Input::Planned(Some(planned)))
                 });
             }
-            Effect::Answer(id, answer) => self.take_answer(id, answer.ok()),
+            Effect::View(id, answer) => self.take_answer(id, answer.ok()),
         }
     }
 
@@ -285,13 +285,13 @@ impl World {
         self.after(delay, move |world| {
             if world.has_quorum(term) && world.chance(APPLY_BEHIND_PERCENT) {
                 let index = world.log.position.index;
-                world.tell_leader(term, Input::Confirmed(index));
+                world.tell_leader(term, Input::QuorumConfirmed(index));
                 world.reply(term, Input::CaughtUp(index, true));
             } else if world.has_quorum(term) {
-                world.reply(term, Input::Checked(true));
+                world.reply(term, Input::QuorumChecked(true));
             } else {
                 world.after(PATIENCE, move |world| {
-                    world.tell_leader(term, Input::Checked(false))
+                    world.tell_leader(term, Input::QuorumChecked(false))
                 });
             }
         });
@@ -354,7 +354,7 @@ impl World {
         });
     }
 
-    fn take_answer(&mut self, id: SurveyId, survey: Option<Arc<Survey>>) {
+    fn take_answer(&mut self, id: ViewId, survey: Option<Arc<LeaderView>>) {
         // An answer is as of some moment since the question. It holds now if no node has changed.
         let unchanged = self.leaders.asked.remove(&id) == Some(self.placement().meta.topology);
         if let Some(survey) = survey.as_ref().filter(|_| unchanged) {

@@ -33,7 +33,7 @@ impl World {
         self.limits = Limits {
             leader: core::Limits {
                 teardown_step: self.shrink(leader.teardown_step, [1, 3, 10]),
-                turn_items: self.shrink(leader.turn_items, [1, 4, 16]),
+                work_budget: self.shrink(leader.work_budget, [1, 4, 16]),
                 command_bytes: self.shrink(leader.command_bytes, [1, 1500, 4000]),
                 fact_bytes: self.shrink(leader.fact_bytes, [1, 100, 400]),
                 plan: plan::Limits {

@@ -9,7 +9,7 @@ use crate::chaos::history::Event;
 use crate::chaos::history::store::{
     Change, Contents, FIRST_REVISION, Request, Response, StoreEvent,
 };
-use crate::leader::kv_leases::{Timers, Verdict, next_step};
+use crate::leader::kv_leases::{LeaseStatus, Timers, next_step};
 use crate::model::kv::{Command, Delete, Get, KeyRange, LeaseId, Put, Refusal, Reply, Txn, Watch};
 use crate::state::kv::{Budget, Cursor};
 use crate::state::{self, Outcome};
@@ -161,14 +161,14 @@ impl World {
 
     fn renew(&mut self, term: u64, call: CallId, id: LeaseId) {
         match self.with_timers(term, |timers| timers.renew(id)) {
-            Some(Verdict::Live { .. }) => self.answer_call(call, Response::Done),
-            Some(Verdict::Gone) => self.answer_call(call, Response::NoLease),
-            Some(Verdict::Doomed(expiry)) => {
+            Some(LeaseStatus::Live { .. }) => self.answer_call(call, Response::Done),
+            Some(LeaseStatus::Gone) => self.answer_call(call, Response::NoLease),
+            Some(LeaseStatus::Expired(expiry)) => {
                 self.propose_kv(term, expiry, move |world| {
                     world.answer_call(call, Response::NoLease)
                 });
             }
-            Some(Verdict::NeedsCheckpoint) => {
+            Some(LeaseStatus::NeedsCheckpoint) => {
                 if let Some(checkpoint) = self.with_timers(term, Timers::checkpoint).flatten() {
                     self.propose_kv(term, checkpoint, move |world| world.renew(term, call, id));
                 }

@@ -333,7 +333,7 @@ impl World {
                 }
             }
             Effect::Exit(_) => self.bury(id),
-            Effect::Cancel(_) | Effect::Renewed(_) | Effect::Disown { .. } => {}
+            Effect::Cancel(_) | Effect::Renewed(_) | Effect::EndOwnership { .. } => {}
         }
     }
 

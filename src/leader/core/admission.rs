@@ -200,7 +200,7 @@ impl Core {
         session.checks_holdings = hello.supported.is_none() && hello.epoch == self.epoch;
         self.effects
             .push(Effect::Send(stream, LeaderMessage::Welcome(welcome)));
-        self.figures.renewals_total += 1;
+        self.metrics.renewals_total += 1;
         self.sessions.insert(node, session);
         self.session_nodes.insert(stream, node);
         if hello.stopping {

@@ -127,7 +127,7 @@ impl Leases {
         }
     }
 
-    pub fn out_of_touch(&self, placement: &Placement, now: Duration) -> BTreeSet<NodeId> {
+    pub fn unreachable(&self, placement: &Placement, now: Duration) -> BTreeSet<NodeId> {
         let silent = self.leases.iter().filter(|&(&(node, _), lease)| {
             // A node that is back takes no commands until its teardown has ended.
             lease.ending || lease.in_touch_until <= now || placement.is_lost(node)

@@ -8,7 +8,7 @@ pub(crate) struct Limits {
     /// The slots that one log entry tears down.
     pub teardown_step: u32,
     /// The reports, holdings and commands that are worked on before heartbeats get their next turn.
-    pub turn_items: usize,
+    pub work_budget: usize,
     /// Of one batch of commands to a node.
     pub command_bytes: usize,
     /// Of the facts in one log entry.
@@ -22,7 +22,7 @@ impl Default for Limits {
             // With `fact_bytes`, about 3,000 edits of slots: `apply` holds other writes for some milliseconds.
             teardown_step: 1024,
             fact_bytes: 32 * 1024,
-            turn_items: 8192,
+            work_budget: 8192,
             // A quarter of gRPC's usual limit on a message.
             command_bytes: 1 << 20,
             plan: plan::Limits::default(),

@@ -24,6 +24,6 @@ mod tests;
 mod window;
 
 pub(crate) use limits::Limits;
-pub(crate) use signals::{Effect, Figures, Input, StreamId, SurveyId};
-pub(crate) use survey::Survey;
+pub(crate) use signals::{Effect, Input, Metrics, StreamId, ViewId};
+pub(crate) use survey::LeaderView;
 pub(crate) use term::Core;

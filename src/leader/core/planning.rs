@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::survey::Sightings;
-use super::{Core, Effect, Survey, SurveyId};
+use super::{Core, Effect, LeaderView, ViewId};
 use crate::model::{AssignmentId, Error, ErrorKind};
 use crate::plan::{self, Observations, Outage, Plan, Planner};
 use crate::state::Placement;
@@ -65,13 +65,13 @@ pub(super) struct Planning {
     wake: Duration,
     not_before: Duration,
     /// As the planner was last told.
-    pub out_of_touch: BTreeSet<NodeId>,
+    pub unreachable: BTreeSet<NodeId>,
     /// The stopping nodes that the last job found stranded.
     stranded: BTreeSet<NodeId>,
     /// Surveys that have had their quorum check, and wait for a job to begin.
-    pub surveys: Vec<SurveyId>,
+    pub surveys: Vec<ViewId>,
     /// Those that the running job will answer.
-    answering: Option<(Vec<SurveyId>, Sightings)>,
+    answering: Option<(Vec<ViewId>, Sightings)>,
     /// Strays that the planner is done with, kept until its decision has been applied.
     passed_over: BTreeMap<NodeId, Arc<BTreeSet<AssignmentId>>>,
 }
@@ -83,7 +83,7 @@ impl Planning {
             deciding: false,
             wake: Duration::ZERO,
             not_before: Duration::ZERO,
-            out_of_touch: BTreeSet::new(),
+            unreachable: BTreeSet::new(),
             stranded: BTreeSet::new(),
             surveys: Vec::new(),
             answering: None,
@@ -98,7 +98,7 @@ impl Planning {
 
     /// A node's holdings are in.
     pub fn reported(&mut self, node: NodeId, with_strays: bool) {
-        if with_strays || self.out_of_touch.contains(&node) {
+        if with_strays || self.unreachable.contains(&node) {
             self.stir();
         }
     }
@@ -128,7 +128,7 @@ impl Core {
             return;
         };
         self.planning.wake = Duration::MAX;
-        self.planning.out_of_touch = self.leases.out_of_touch(&self.placement, now);
+        self.planning.unreachable = self.leases.unreachable(&self.placement, now);
         if !self.planning.surveys.is_empty() {
             self.planning.answering =
                 Some((mem::take(&mut self.planning.surveys), self.sightings()));
@@ -140,7 +140,7 @@ impl Core {
         let seen = Observations {
             now,
             wall_ms: 0,
-            out_of_touch: self.planning.out_of_touch.clone(),
+            out_of_touch: self.planning.unreachable.clone(),
             strays: strays.map(|(node, ids)| (node, ids.clone())).collect(),
         };
         let stopping = self
@@ -168,12 +168,12 @@ impl Core {
         let planner_state = planner.planner_state();
         // A collection that awaits a node's teardown has not been looked at for copies to adopt.
         let strays_done = plan.strays_done && planner_state.placement().lost_nodes().is_empty();
-        self.figures.plans_total += 1;
-        self.figures.moves_waiting = planner_state.moves_waiting() as u64;
+        self.metrics.plans_total += 1;
+        self.metrics.moves_waiting = planner_state.moves_waiting() as u64;
         if let Some((surveys, sightings)) = self.planning.answering.take() {
             self.answer(
                 surveys,
-                &Ok(Arc::new(Survey::new(planner_state, sightings))),
+                &Ok(Arc::new(LeaderView::new(planner_state, sightings))),
             );
         }
         self.let_stranded_stop(stranded);
@@ -193,7 +193,7 @@ impl Core {
             return self.planning.abandon_decision();
         }
         decision.term = self.term;
-        self.figures.steps_total += decision.step_count() as u64;
+        self.metrics.steps_total += decision.step_count() as u64;
         self.planning.deciding = true;
         self.effects.push(Effect::Decide(decision));
     }
@@ -249,11 +249,11 @@ impl Core {
         }
     }
 
-    pub(super) fn answer(&mut self, surveys: Vec<SurveyId>, answer: &Result<Arc<Survey>, Error>) {
+    pub(super) fn answer(&mut self, surveys: Vec<ViewId>, answer: &Result<Arc<LeaderView>, Error>) {
         self.effects.extend(
             surveys
                 .into_iter()
-                .map(|id| Effect::Answer(id, answer.clone())),
+                .map(|id| Effect::View(id, answer.clone())),
         );
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::mem;
 use std::time::Duration;
 
-use super::{StreamId, SurveyId};
+use super::{StreamId, ViewId};
 
 const RETRY: Duration = Duration::from_millis(50);
 /// Heartbeats wait this part of a lease for company, so that an idle leader's cost does not grow
@@ -22,7 +22,7 @@ pub(super) struct Waiters {
     /// Only each stream's latest.
     pub heartbeats: BTreeMap<StreamId, Heartbeat>,
     pub hellos: Vec<StreamId>,
-    pub surveys: Vec<SurveyId>,
+    pub surveys: Vec<ViewId>,
 }
 
 /// A check that has ended.

@@ -77,13 +77,13 @@ impl Core {
     }
 
     pub(super) fn facts_refused(&mut self, facts: Facts, error: &Error, now: Duration) {
-        self.figures.refusals_total += 1;
+        self.metrics.refusals_total += 1;
         self.refusals.facts.add(error.message(), now);
         self.refusals.unrecorded = Some(facts);
     }
 
     pub(super) fn decision_refused(&mut self, cause: &str, now: Duration) {
-        self.figures.refusals_total += 1;
+        self.metrics.refusals_total += 1;
         self.refusals.decisions.add(cause, now);
         self.planning.abandon_decision();
     }

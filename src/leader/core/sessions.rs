@@ -101,7 +101,7 @@ impl Core {
                 let failures = reports
                     .iter()
                     .filter(|report| matches!(report.status, Status::Failed(_)));
-                self.figures.load_failures_total += failures.count() as u64;
+                self.metrics.load_failures_total += failures.count() as u64;
                 session.feed.take_reports(reports)
             }
             NodeMessage::Stopping => return self.note_stopping(holder.0),
@@ -132,7 +132,7 @@ impl Core {
             };
             self.effects
                 .push(Effect::Send(stream, LeaderMessage::Lease(lease)));
-            self.figures.renewals_total += 1;
+            self.metrics.renewals_total += 1;
         }
     }
 
@@ -192,8 +192,8 @@ impl Core {
             if !loads.is_empty() || !releases.is_empty() {
                 session.writable = false;
                 self.sequence += 1;
-                self.figures.loads_sent_total += loads.len() as u64;
-                self.figures.releases_sent_total += releases.len() as u64;
+                self.metrics.loads_sent_total += loads.len() as u64;
+                self.metrics.releases_sent_total += releases.len() as u64;
                 let commands = Commands {
                     term: self.term,
                     sequence: self.sequence,
@@ -261,7 +261,7 @@ impl Core {
 
     pub(super) fn end_lease(&mut self, holder: Holder, goodbye: bool, now: Duration) {
         if let Some(fact) = self.leases.end(holder, goodbye, &self.placement) {
-            self.figures.expiries_total += u64::from(!goodbye);
+            self.metrics.expiries_total += u64::from(!goodbye);
             self.outbox.push(fact);
             if self.placement.holdings.contains_key(&holder.0) {
                 self.window.begin_failover(now + self.lease());

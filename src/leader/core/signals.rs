@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::Survey;
+use super::LeaderView;
 use super::planning::{Job, Planned};
 use crate::model::Error;
 use crate::model::protocol::{Hello, LeaderMessage, NodeMessage};
@@ -14,14 +14,14 @@ use crate::state::placement::{Decision, Facts, NodeId};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct StreamId(pub u64);
 
-/// The driver's number for a caller who waits for a [`Survey`].
+/// The driver's number for a caller who waits for a [`LeaderView`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct SurveyId(pub u64);
+pub(crate) struct ViewId(pub u64);
 
 pub(crate) enum Input {
     /// Only time has passed. Harmless at any moment.
     Tick,
-    /// The applied state. It comes before any `Checked`, `CaughtUp`, `Recorded` or `Decided` that it reflects.
+    /// The applied state. It comes before any `QuorumChecked`, `CaughtUp`, `Recorded` or `Decided` that it reflects.
     Applied(Box<Placement>),
     Opened(StreamId, Box<Hello>),
     Message(StreamId, NodeMessage),
@@ -29,12 +29,12 @@ pub(crate) enum Input {
     Writable(StreamId),
     Closed(StreamId),
     /// The member is out of touch with a quorum, though its term may go on.
-    CutOff,
+    QuorumLost,
     /// Whether a quorum confirmed this leader, with all that was committed before now applied.
-    Checked(bool),
-    /// In place of `Checked(true)`, while the log up to this index is still being applied. Leases need no more.
-    Confirmed(u64),
-    /// Follows each `Confirmed`, and says whether the log has been applied up to its index.
+    QuorumChecked(bool),
+    /// In place of `QuorumChecked(true)`, while the log up to this index is still being applied. Leases need no more.
+    QuorumConfirmed(u64),
+    /// Follows each `QuorumConfirmed`, and says whether the log has been applied up to its index.
     CaughtUp(u64, bool),
     Recorded,
     Decided,
@@ -46,15 +46,15 @@ pub(crate) enum Input {
     DecisionVoid,
     /// `None` if the job panicked.
     Planned(Option<Box<Planned>>),
-    Survey(SurveyId),
+    ViewRequested(ViewId),
 }
 
 pub(crate) enum Effect {
     Send(StreamId, LeaderMessage),
     /// End the stream, cleanly or with an error.
     Close(StreamId, Option<Error>),
-    /// Begin a quorum check, and answer with [`Input::Checked`] or [`Input::Confirmed`].
-    Check,
+    /// Begin a quorum check, and answer with [`Input::QuorumChecked`] or [`Input::QuorumConfirmed`].
+    CheckQuorum,
     /// Propose this in the term until it has been applied or refused, which may be more than once, and
     /// answer with [`Input::Recorded`].
     Record(Facts),
@@ -62,16 +62,16 @@ pub(crate) enum Effect {
     Decide(Decision),
     /// Run the job where it holds nothing up, and answer with [`Input::Planned`].
     Plan(Box<Job>),
-    Answer(SurveyId, Result<Arc<Survey>, Error>),
+    View(ViewId, Result<Arc<LeaderView>, Error>),
 }
 
-/// Figures for metrics. Those named `_total` count from the member's start, and the others are zero
+/// Metrics for metrics. Those named `_total` count from the member's start, and the others are zero
 /// unless it leads.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Figures {
+pub(crate) struct Metrics {
     pub streams: u64,
     pub leases: u64,
-    pub out_of_touch: BTreeSet<NodeId>,
+    pub unreachable: BTreeSet<NodeId>,
     pub facts_waiting: u64,
     /// Planned, and waiting for their turn.
     pub moves_waiting: u64,
@@ -89,13 +89,13 @@ pub(crate) struct Figures {
     pub plan_seconds_total: f64,
 }
 
-impl Figures {
+impl Metrics {
     /// What is left of them when a term ends.
     pub(crate) fn totals(&self) -> Self {
         Self {
             streams: 0,
             leases: 0,
-            out_of_touch: BTreeSet::new(),
+            unreachable: BTreeSet::new(),
             facts_waiting: 0,
             moves_waiting: 0,
             teardowns: 0,

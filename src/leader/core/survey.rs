@@ -13,7 +13,7 @@ const LISTED: usize = 10;
 
 /// The cluster as of one moment after it was asked for. Its methods may walk the whole placement,
 /// so call them off the runtime.
-pub(crate) struct Survey {
+pub(crate) struct LeaderView {
     planner_state: PlannerState,
     sightings: Sightings,
     last_resorts: OnceLock<NodeSet>,
@@ -26,7 +26,7 @@ pub(super) struct Sightings {
     /// Up, but without a stream whose holdings are recorded, or with other news in flight.
     unreported: BTreeSet<NodeId>,
     /// Those that the planner knows it is waiting for.
-    out_of_touch: BTreeSet<NodeId>,
+    unreachable: BTreeSet<NodeId>,
     /// How many things each holds that the state lacks.
     extras: BTreeMap<NodeId, usize>,
     /// A sentence for each kind of proposal that the state machine is refusing.
@@ -37,7 +37,7 @@ impl Core {
     pub(super) fn sightings(&self) -> Sightings {
         let mut sightings = Sightings {
             joining: self.registering.clone(),
-            out_of_touch: self.planning.out_of_touch.clone(),
+            unreachable: self.planning.unreachable.clone(),
             refusals: self.refusals(),
             ..Sightings::default()
         };
@@ -59,7 +59,7 @@ impl Core {
     }
 }
 
-impl Survey {
+impl LeaderView {
     pub(super) fn new(planner_state: PlannerState, sightings: Sightings) -> Self {
         Self {
             planner_state,
@@ -94,12 +94,12 @@ impl Survey {
         let Sightings {
             joining,
             unreported,
-            out_of_touch,
+            unreachable,
             extras,
             refusals: _,
         } = &self.sightings;
         let behind = unreported
-            .difference(out_of_touch)
+            .difference(unreachable)
             .chain(extras.keys().filter(|_| scope.is_none()));
         let behind = behind
             .filter_map(|&node| placement.node(node))

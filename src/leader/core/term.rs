@@ -14,7 +14,7 @@ use super::refusals::{Refusals, Streak};
 use super::rollback::Rollback;
 use super::sessions::{Parting, Session};
 use super::window::Window;
-use super::{Effect, Figures, Input, Limits, StreamId};
+use super::{Effect, Input, Limits, Metrics, StreamId};
 use crate::model::protocol::Dismissal;
 use crate::model::{Error, Name};
 use crate::state::Placement;
@@ -65,7 +65,7 @@ pub(crate) struct Core {
     sweep_at: Duration,
     deadline: Duration,
     pub(super) effects: Vec<Effect>,
-    pub(super) figures: Figures,
+    pub(super) metrics: Metrics,
 }
 
 impl Core {
@@ -105,13 +105,13 @@ impl Core {
             sweep_at: now,
             deadline: now,
             effects: Vec::new(),
-            figures: Figures::default(),
+            metrics: Metrics::default(),
         }
     }
 
-    /// Counts on from the figures of earlier terms.
-    pub(crate) fn counting_from(self, figures: Figures) -> Self {
-        Self { figures, ..self }
+    /// Counts on from the metrics of earlier terms.
+    pub(crate) fn counting_from(self, metrics: Metrics) -> Self {
+        Self { metrics, ..self }
     }
 
     pub(crate) fn with_limits(self, limits: Limits) -> Self {
@@ -141,8 +141,8 @@ impl Core {
             Input::Message(stream, message) => self.receive(stream, message, now),
             Input::Writable(stream) => self.set_writable(stream),
             Input::Closed(stream) => _ = self.forget(stream, now),
-            Input::CutOff => self.quorum.cut_off(now),
-            Input::Checked(confirmed) => match self.quorum.end(confirmed, now) {
+            Input::QuorumLost => self.quorum.cut_off(now),
+            Input::QuorumChecked(confirmed) => match self.quorum.end(confirmed, now) {
                 Some(check) if confirmed => {
                     let waiters = self.confirmed(check, now);
                     self.caught_up(waiters, now);
@@ -150,7 +150,7 @@ impl Core {
                 Some(check) => self.turn_away(check.waiters, NO_QUORUM, now),
                 None => {}
             },
-            Input::Confirmed(index) => {
+            Input::QuorumConfirmed(index) => {
                 if let Some(check) = self.quorum.end(true, now) {
                     let waiters = self.confirmed(check, now);
                     let unapplied = self.quorum.unapplied.entry(index).or_default();
@@ -170,7 +170,7 @@ impl Core {
             Input::DecisionVoid => self.decision_void(now),
             Input::Planned(Some(planned)) => self.end_job(*planned, now),
             Input::Planned(None) => self.replace_planner(now),
-            Input::Survey(id) => self.quorum.waiting.surveys.push(id),
+            Input::ViewRequested(id) => self.quorum.waiting.surveys.push(id),
         }
     }
 
@@ -190,7 +190,7 @@ impl Core {
         }
         if self.check_due(now) <= now {
             self.quorum.begin(now);
-            self.effects.push(Effect::Check);
+            self.effects.push(Effect::CheckQuorum);
         }
         if let Some(facts) = self.outbox.next_batch(&self.placement, &self.limits) {
             self.effects.push(Effect::Record(Facts {
@@ -216,7 +216,7 @@ impl Core {
 
     /// Does a bounded amount of work on the nodes' streams, so that heartbeats never wait for much.
     fn tend_stirred(&mut self, now: Duration) {
-        let mut budget = self.limits.turn_items;
+        let mut budget = self.limits.work_budget;
         while budget > 0 {
             let mut later = (self.stirred).range((Bound::Excluded(self.tended), Bound::Unbounded));
             let Some(&node) = later.next().or(self.stirred.first()) else {
@@ -239,15 +239,15 @@ impl Core {
         self.deadline
     }
 
-    pub(crate) fn figures(&self) -> Figures {
-        Figures {
+    pub(crate) fn metrics(&self) -> Metrics {
+        Metrics {
             streams: self.stream_count() as u64,
             leases: self.leases.len() as u64,
-            out_of_touch: self.planning.out_of_touch.clone(),
+            unreachable: self.planning.unreachable.clone(),
             facts_waiting: self.outbox.waiting() as u64,
             teardowns: (self.placement.meta.teardowns.len() + self.placement.tearing_down.len())
                 as u64,
-            ..self.figures
+            ..self.metrics
         }
     }
 
@@ -280,7 +280,7 @@ impl Core {
 
     fn sweep(&mut self, now: Duration) {
         self.sweep_at = now + LONGEST_SWEEP.min(self.lease() / SWEEPS_PER_LEASE);
-        if self.leases.out_of_touch(&self.placement, now) != self.planning.out_of_touch {
+        if self.leases.unreachable(&self.placement, now) != self.planning.unreachable {
             self.planning.stir();
         }
         if let Some(fact) = self.leases.former_passed(&self.placement.meta, now) {

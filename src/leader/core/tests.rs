@@ -140,11 +140,11 @@ impl Bench {
             Effect::Close(stream, error) => self
                 .heard
                 .push((stream.0, Heard::End(error.map(|error| error.kind())))),
-            Effect::Check => self.hand_in(Input::Checked(true)),
+            Effect::CheckQuorum => self.hand_in(Input::QuorumChecked(true)),
             Effect::Record(facts) => self.commit(Command::Observe(facts), Input::Recorded),
             Effect::Decide(decision) => self.commit(Command::Decide(decision), Input::Decided),
             Effect::Plan(job) => self.hand_in(Input::Planned(Some(job.run(0)))),
-            Effect::Answer(..) => {}
+            Effect::View(..) => {}
         }
     }
 
@@ -241,18 +241,18 @@ fn renewals(heard: Vec<Heard>) -> Vec<u64> {
 #[test]
 fn a_heartbeat_is_renewed_only_by_a_check_that_began_after_it_came() {
     let mut bench = Bench::new(1);
-    bench.holds = |effect| matches!(effect, Effect::Check);
+    bench.holds = |effect| matches!(effect, Effect::CheckQuorum);
     bench.pass(LEASE / 5);
     bench.say(1, NodeMessage::Heartbeat { stamp: 1 });
     bench.say(1, NodeMessage::Heartbeat { stamp: 2 });
     assert_eq!(renewals(bench.take_heard(1)), [0; 0]);
-    bench.hand_in(Input::Checked(true));
+    bench.hand_in(Input::QuorumChecked(true));
     assert_eq!(renewals(bench.take_heard(1)), [1]);
     bench.pass(LEASE / 50);
-    bench.hand_in(Input::Checked(false));
+    bench.hand_in(Input::QuorumChecked(false));
     bench.pass(LEASE / 50);
     assert_eq!(renewals(bench.take_heard(1)), [0; 0]);
-    bench.hand_in(Input::Checked(true));
+    bench.hand_in(Input::QuorumChecked(true));
     assert_eq!(renewals(bench.take_heard(1)), [2]);
 }
 
@@ -300,7 +300,7 @@ fn a_node_whose_death_is_proposed_gets_no_lease_until_that_is_recorded() {
 #[test]
 fn no_death_is_proposed_without_a_quorum_or_right_after_one_returns() {
     let mut bench = Bench::new(1);
-    bench.holds = |effect| matches!(effect, Effect::Check);
+    bench.holds = |effect| matches!(effect, Effect::CheckQuorum);
     bench.pass(4 * LEASE);
     bench.let_through();
     bench.pass(LEASE);
@@ -441,9 +441,9 @@ fn each_kind_of_hello_gets_its_answer() {
 #[test]
 fn a_leader_without_a_quorum_dismisses_nobody() {
     let mut bench = Bench::new(1);
-    bench.holds = |effect| matches!(effect, Effect::Check);
+    bench.holds = |effect| matches!(effect, Effect::CheckQuorum);
     bench.open(2, hello(11, 1, 0));
-    bench.hand_in(Input::Checked(false));
+    bench.hand_in(Input::QuorumChecked(false));
     assert_eq!(
         bench.take_heard(2),
         [Heard::End(Some(ErrorKind::Unavailable))]
@@ -506,7 +506,7 @@ fn a_stray_is_kept_while_its_adoption_is_in_flight_and_loaded_anew_if_it_goes_me
     bench.take_loads(2);
     bench.pass(LEASE / 5);
     assert_eq!(
-        (bench.held.len(), bench.core.figures().releases_sent_total),
+        (bench.held.len(), bench.core.metrics().releases_sent_total),
         (1, 0)
     );
 

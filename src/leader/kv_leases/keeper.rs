@@ -7,7 +7,7 @@ use tokio::sync::Mutex;
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep};
 
-use super::{Timers, Verdict, next_step};
+use super::{LeaseStatus, Timers, next_step};
 use crate::consensus::Consensus;
 use crate::model::Error;
 use crate::model::kv::{Command, LeaseId};
@@ -20,7 +20,7 @@ const FEW_LEASES: usize = 2048;
 
 /// Keeps the store's leases on the member that leads. Clones share their state.
 #[derive(Clone)]
-pub(crate) struct Keeper {
+pub(crate) struct Lessor {
     consensus: Consensus,
     started: Instant,
     timers: Arc<Mutex<Option<Timers>>>,
@@ -30,12 +30,12 @@ pub(crate) struct Keeper {
 
 /// A live lease.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Standing {
+pub(crate) struct LiveLease {
     pub(crate) ttl: Duration,
     pub(crate) remaining: Duration,
 }
 
-impl Keeper {
+impl Lessor {
     pub(crate) fn new(consensus: Consensus) -> Self {
         Self {
             consensus,
@@ -104,12 +104,12 @@ impl Keeper {
     /// Looks at a lease, and with `renew` restarts it. `None` means that it has ended.
     ///
     /// Fails with `Unavailable` unless this member leads in `term`.
-    pub(crate) async fn ask(
+    pub(crate) async fn look_up(
         &self,
         term: u64,
         id: LeaseId,
         renew: bool,
-    ) -> Result<Option<Standing>, Error> {
+    ) -> Result<Option<LiveLease>, Error> {
         self.consensus.read_barrier_in_term(term).await?;
         let unavailable = |error: Error| Error::unavailable(error.message());
         let look = |timers: &mut Timers| {
@@ -122,19 +122,21 @@ impl Keeper {
         let mut turn = None;
         loop {
             match self.with_timers(term, look).await? {
-                Verdict::Live { ttl, remaining } => return Ok(Some(Standing { ttl, remaining })),
-                Verdict::Gone => return Ok(None),
-                Verdict::Doomed(expiry) => {
+                LeaseStatus::Live { ttl, remaining } => {
+                    return Ok(Some(LiveLease { ttl, remaining }));
+                }
+                LeaseStatus::Gone => return Ok(None),
+                LeaseStatus::Expired(expiry) => {
                     return self
                         .propose(term, expiry)
                         .await
                         .map(|()| None)
                         .map_err(unavailable);
                 }
-                Verdict::NeedsCheckpoint if turn.is_none() => {
+                LeaseStatus::NeedsCheckpoint if turn.is_none() => {
                     turn = Some(self.checkpointing.lock().await)
                 }
-                Verdict::NeedsCheckpoint => {
+                LeaseStatus::NeedsCheckpoint => {
                     self.propose_due(term, Timers::checkpoint)
                         .await
                         .map_err(unavailable)?;

@@ -6,5 +6,5 @@ mod keeper;
 mod tests;
 mod timers;
 
-pub(crate) use keeper::Keeper;
-pub(crate) use timers::{Timers, Verdict, next_step};
+pub(crate) use keeper::Lessor;
+pub(crate) use timers::{LeaseStatus, Timers, next_step};

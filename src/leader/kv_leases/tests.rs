@@ -77,7 +77,7 @@ impl Leader {
     }
 
     fn renew(&mut self) {
-        while self.timers.renew(id(1)) == Verdict::NeedsCheckpoint {
+        while self.timers.renew(id(1)) == LeaseStatus::NeedsCheckpoint {
             let checkpoint = self.timers.checkpoint().unwrap();
             self.commit(checkpoint);
         }
@@ -107,7 +107,7 @@ impl Leader {
 fn a_lease_expires_a_margin_after_its_last_renewal_and_renewals_are_not_logged() {
     let mut leader = Leader::new(ClusterVersion::LATEST);
     leader.run(TTL * 4 / 5);
-    let live = |remaining| Verdict::Live {
+    let live = |remaining| LeaseStatus::Live {
         ttl: TTL,
         remaining,
     };
@@ -124,11 +124,14 @@ fn a_proposed_expiry_bars_renewal_and_is_repeated_until_committed() {
     let mut leader = Leader::new(ClusterVersion::LATEST);
     leader.wait(TTL * 2);
     let expiry = leader.timers.expiry().unwrap();
-    assert_eq!(leader.timers.renew(id(1)), Verdict::Doomed(expiry.clone()));
+    assert_eq!(
+        leader.timers.renew(id(1)),
+        LeaseStatus::Expired(expiry.clone())
+    );
     assert_eq!(leader.timers.expiry(), Some(expiry.clone()));
     leader.commit(expiry);
     assert_eq!(leader.timers.expiry(), None);
-    assert_eq!(leader.timers.renew(id(1)), Verdict::Gone);
+    assert_eq!(leader.timers.renew(id(1)), LeaseStatus::Gone);
 }
 
 #[test]
@@ -198,14 +201,14 @@ fn a_checkpoint_that_a_renewal_overtakes_is_void() {
     leader.change();
     assert_eq!(
         leader.timers.inspect(id(1)),
-        Verdict::Live {
+        LeaseStatus::Live {
             ttl: TTL,
             remaining: TTL
         }
     );
     assert_eq!(
         leader.timers.inspect(id(2)),
-        Verdict::Live {
+        LeaseStatus::Live {
             ttl: TTL,
             remaining: TTL / 2
         }

@@ -77,7 +77,7 @@ impl Timer {
 
 /// What the leader knows of a lease.
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) enum Verdict {
+pub(crate) enum LeaseStatus {
     Live {
         ttl: Duration,
         remaining: Duration,
@@ -85,7 +85,7 @@ pub(crate) enum Verdict {
     /// The renewal must not be acknowledged yet. Commit a [`Timers::checkpoint`], and renew again.
     NeedsCheckpoint,
     /// It has run out. Commit this command before saying so: the next leader might revive it.
-    Doomed(Command),
+    Expired(Command),
     Gone,
 }
 
@@ -162,7 +162,7 @@ impl Timers {
 
     /// Renews a lease, unless its expiry has been proposed. A quorum check must have begun after
     /// the request arrived.
-    pub(crate) fn renew(&mut self, id: LeaseId) -> Verdict {
+    pub(crate) fn renew(&mut self, id: LeaseId) -> LeaseStatus {
         if !self.doomed.contains(&id)
             && let Some(&timer) = self.timers.get(&id)
         {
@@ -171,19 +171,19 @@ impl Timers {
             self.to_log_idle.remove(&id);
             if self.idle.contains(&id) {
                 self.to_log_renewed.insert(id);
-                return Verdict::NeedsCheckpoint;
+                return LeaseStatus::NeedsCheckpoint;
             }
         }
         self.inspect(id)
     }
 
-    pub(crate) fn inspect(&self, id: LeaseId) -> Verdict {
+    pub(crate) fn inspect(&self, id: LeaseId) -> LeaseStatus {
         match self.timers.get(&id) {
-            None => Verdict::Gone,
+            None => LeaseStatus::Gone,
             Some(_) if self.doomed.contains(&id) => {
-                Verdict::Doomed(self.expire(self.grants([&id])))
+                LeaseStatus::Expired(self.expire(self.grants([&id])))
             }
-            Some(timer) => Verdict::Live {
+            Some(timer) => LeaseStatus::Live {
                 ttl: timer.ttl(),
                 remaining: (timer.renewed + timer.ttl()).saturating_sub(self.clock),
             },

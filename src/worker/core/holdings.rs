@@ -334,7 +334,8 @@ impl Holdings {
             }
             if stay.load.kind == Kind::Owner && limit > now {
                 self.limits.insert((limit, ticket));
-                self.effects.push(Effect::Disown { ticket, at: limit });
+                self.effects
+                    .push(Effect::EndOwnership { ticket, at: limit });
             }
         }
         self.advance(ticket, now);
@@ -356,7 +357,7 @@ impl Holdings {
         }
         self.known.remove(&stay.load.id);
         if stay.load.token.is_some() {
-            self.effects.push(Effect::Disown { ticket, at });
+            self.effects.push(Effect::EndOwnership { ticket, at });
         }
         if std::mem::take(&mut stay.announced) {
             self.effects.push(Effect::Event {

@@ -40,7 +40,7 @@ pub(crate) enum Effect {
     /// The lease now ends at this time.
     Renewed(Duration),
     /// No renewal carries this ownership past `at`.
-    Disown {
+    EndOwnership {
         ticket: Ticket,
         at: Duration,
     },

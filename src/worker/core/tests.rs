@@ -184,7 +184,7 @@ fn words(effect: &Effect) -> Option<String> {
         Effect::Call(call) => format!("{:?}({})", call.step, call.load.id.0),
         Effect::Cancel(_) => "cancel".into(),
         Effect::Renewed(end) => format!("lease {}", end.as_millis()),
-        Effect::Disown { .. } => return None,
+        Effect::EndOwnership { .. } => return None,
         Effect::Event { kind, at, load } => format!("{kind:?} {} at {}", load.id.0, at.as_millis()),
         Effect::Connect | Effect::Disconnect | Effect::Exit(_) => format!("{effect:?}"),
     };
@@ -420,7 +420,7 @@ fn an_owner_that_has_not_let_go_after_one_lease_is_lost_and_acknowledged() {
     let mut node = Node::holding(&[owner(1, 7)]);
     node.now_ms = 500;
     node.command(&[], &[1]);
-    assert!(node.effects.contains(&Effect::Disown {
+    assert!(node.effects.contains(&Effect::EndOwnership {
         ticket: node.running[0].ticket,
         at: Duration::from_millis(5500)
     }));

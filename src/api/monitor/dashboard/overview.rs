@@ -109,7 +109,7 @@ pub(super) async fn serve(
         }
     };
     let reader = api.clone();
-    let out_of_touch = api.leader.figures().out_of_touch;
+    let out_of_touch = api.leader.metrics().unreachable;
     let placed =
         monitor.walk(move || placed(&reader.applied().0, &out_of_touch, &filter.collection));
     Ok(Json(Overview {

@@ -12,7 +12,7 @@ const CHANNELS: u32 = 120;
 fn small() -> Limits {
     Limits {
         teardown_step: 10,
-        turn_items: 10,
+        work_budget: 10,
         fact_bytes: 1 << 10,
         ..Limits::default()
     }
@@ -104,7 +104,7 @@ fn a_dropped_collection_is_released_in_steps_and_a_slow_node_is_told_all_of_it_i
     bench.let_through();
     let (sizes, _, releases) = bench.drain(2);
     assert!(
-        sizes.iter().all(|&size| size <= small().turn_items),
+        sizes.iter().all(|&size| size <= small().work_budget),
         "{sizes:?}"
     );
     assert_eq!(releases, holdings.iter().map(|report| report.id).collect());
@@ -123,7 +123,7 @@ fn a_restarted_node_has_a_lease_during_its_teardown_and_then_gets_its_work_back(
     bench.say(2, NodeMessage::Heartbeat { stamp: 1 });
     assert_eq!(renewals(bench.take_heard(2)), [1]);
     assert_eq!(
-        (bench.drain(2).0, bench.core.figures().teardowns),
+        (bench.drain(2).0, bench.core.metrics().teardowns),
         (Vec::new(), 1)
     );
     bench.let_through();

@@ -1,7 +1,7 @@
 //! Proposals that the state machine refuses.
 
 use super::*;
-use crate::leader::core::SurveyId;
+use crate::leader::core::ViewId;
 use crate::model::Error;
 use crate::plan::Subject;
 
@@ -22,12 +22,10 @@ impl Bench {
     }
 
     fn explain(&mut self) -> String {
-        let holds = std::mem::replace(&mut self.holds, |effect| {
-            matches!(effect, Effect::Answer(..))
-        });
-        self.hand_in(Input::Survey(SurveyId(1)));
+        let holds = std::mem::replace(&mut self.holds, |effect| matches!(effect, Effect::View(..)));
+        self.hand_in(Input::ViewRequested(ViewId(1)));
         self.holds = holds;
-        let Some(Effect::Answer(_, Ok(survey))) = self.held.pop() else {
+        let Some(Effect::View(_, Ok(survey))) = self.held.pop() else {
             panic!("no answer")
         };
         let node = Subject::Node(Name::parse("node", "w1").unwrap());
@@ -54,7 +52,7 @@ fn refused_facts_are_retried_with_back_off_counted_and_explained() {
         Effect::Record(facts) => Input::FactsRefused(facts, Error::invalid("out of ink")),
         _ => unreachable!(),
     });
-    assert_eq!((count, bench.core.figures().refusals_total), (8, 8));
+    assert_eq!((count, bench.core.metrics().refusals_total), (8, 8));
     assert!(
         bench
             .explain()
@@ -81,7 +79,7 @@ fn refused_or_endlessly_void_decisions_are_made_again_with_back_off_counted_and_
         let name = "films".parse().unwrap();
         bench.change(Change::CreateCollection { name, channels: 1 });
         bench.refuse(refusal);
-        assert_eq!(bench.core.figures().refusals_total, 8);
+        assert_eq!(bench.core.metrics().refusals_total, 8);
         assert!(bench.explain().contains(cause));
         bench.recover();
         assert_eq!(bench.take_loads(1).len(), 1);

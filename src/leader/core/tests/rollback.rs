@@ -55,9 +55,9 @@ fn a_node_that_is_ahead_gets_no_lease_and_no_other_gets_a_token() {
 #[test]
 fn a_deposed_leader_does_not_take_a_later_term_for_a_rollback() {
     let mut bench = bench();
-    bench.holds = |effect| matches!(effect, Effect::Check);
+    bench.holds = |effect| matches!(effect, Effect::CheckQuorum);
     bench.open(2, w2(1, watermark(2, 22, 0)));
-    bench.hand_in(Input::Checked(false));
+    bench.hand_in(Input::QuorumChecked(false));
     assert_eq!(
         bench.take_heard(2),
         [Heard::End(Some(ErrorKind::Unavailable))]
