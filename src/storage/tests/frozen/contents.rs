@@ -50,10 +50,10 @@ fn cluster(placement: &Placement) -> Vec<String> {
 fn collection(placement: &Placement, collection: &Collection) -> Vec<String> {
     let name = |node: NodeId| placement.nodes[&node].name().clone();
     let names = |set: &NodeSet| set.iter().map(name).collect::<Vec<Name>>();
-    let channel_version = |channel_version: &ChannelVersion| format!("version {} at {:?}", channel_version.version, channel_version.checkpoint);
+    let describe = |at: &ChannelVersion| format!("version {} at {:?}", at.version, at.checkpoint);
     let info = &collection.info;
     let mut lines = vec![format!("collection {}: {} channels, loaded {}, {}", info.name, info.channels, info.loaded, load(&info.load))];
-    lines.extend(collection.channel_versions.iter().map(|(channel, latest)| format!("  channel {channel}: {}", latest_version(latest))));
+    lines.extend(collection.channel_versions.iter().map(|(channel, latest)| format!("  channel {channel}: {}", describe(latest))));
     lines.extend(collection.segments.iter().map(|((channel, _), s)| {
         format!("  segment {} of channel {channel}: {} rows, versions {} to {:?}", s.name, s.rows, s.added, s.dropped)
     }));
@@ -61,7 +61,7 @@ fn collection(placement: &Placement, collection: &Collection) -> Vec<String> {
         format!("  replica {} in {}: retiring {}, sets {:?}, former {:?}", r.id.0, r.group, r.retiring, r.sets().map(names), names(&r.former))
     }));
     lines.extend(collection.routes.iter().map(|((replica, channel), route)| {
-        let [current, next] = [&route.current, &route.next].map(|step| step.as_ref().map_or("none".into(), channel_version));
+        let [current, next] = [&route.current, &route.next].map(|step| step.as_ref().map_or("none".into(), describe));
         format!("  route of channel {channel} in replica {}: {current}, then {next}", replica.0)
     }));
     lines.extend(collection.slots.iter().map(|(&item, slot)| {
