@@ -1,4 +1,4 @@
-//! Keeps the layers of docs/architecture.md.
+//! Enforces the layers of docs/architecture.md.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -24,7 +24,7 @@ const SERVER: &[&str] = &[
 ];
 const HOST: &[&str] = &["process::exit", "tokio::signal", "tracing_subscriber"];
 
-/// Top to bottom, each with what it must not know beyond the rows above it.
+/// The layers from top to bottom. Each may use neither the layers above it nor the listed names.
 const LAYERS: &[(&str, &[&str])] = &[
     ("cli", &["openraft", "sled"]),
     ("chaos", &["openraft", "sled"]),
@@ -42,14 +42,14 @@ const LAYERS: &[(&str, &[&str])] = &[
     ("model", IMPURE),
 ];
 
-/// These are only looked into, so their order cannot show.
-const EXCUSED: [&str; 2] = [
+/// These maps are used only for look-ups, so their iteration order cannot affect a result.
+const ALLOWED: [&str; 2] = [
     "src/plan/layout.rs uses HashMap",
     "src/plan/layout.rs uses HashSet",
 ];
 
 /// The forbidden words in a file's code. Its comments and tests may say anything.
-fn trespasses(row: usize, source: &str) -> Vec<String> {
+fn violations(row: usize, source: &str) -> Vec<String> {
     let code = source
         .split("#[cfg(test)]\nmod tests {")
         .next()
@@ -106,7 +106,7 @@ fn shipped_files(path: &Path) -> Vec<PathBuf> {
 
 #[test]
 fn each_module_uses_only_lower_rows() {
-    let mut faults = Vec::new();
+    let mut errors = Vec::new();
     for entry in fs::read_dir("src").unwrap() {
         let path = entry.unwrap().path();
         let name = path.file_stem().unwrap().to_str().unwrap();
@@ -116,16 +116,16 @@ fn each_module_uses_only_lower_rows() {
         let row = LAYERS.iter().position(|(layer, _)| *layer == name);
         let row = row.unwrap_or_else(|| panic!("give the module {name} a row"));
         for file in shipped_files(&path) {
-            let found = trespasses(row, &fs::read_to_string(&file).unwrap());
-            faults.extend(
+            let found = violations(row, &fs::read_to_string(&file).unwrap());
+            errors.extend(
                 found
                     .iter()
                     .map(|word| format!("{} uses {word}", file.display())),
             );
         }
     }
-    faults.retain(|fault: &String| !EXCUSED.contains(&fault.as_str()));
-    assert!(faults.is_empty(), "{faults:#?}");
+    errors.retain(|fault: &String| !ALLOWED.contains(&fault.as_str()));
+    assert!(errors.is_empty(), "{errors:#?}");
 }
 
 #[test]
@@ -135,16 +135,16 @@ fn a_use_of_a_higher_row_or_of_the_clock_is_found() {
         .position(|(layer, _)| *layer == "state")
         .unwrap();
     assert_eq!(
-        trespasses(state, "use crate::plan::Planner;"),
+        violations(state, "use crate::plan::Planner;"),
         ["crate::plan"]
     );
     assert_eq!(
-        trespasses(state, "use crate::{plan::Planner};"),
+        violations(state, "use crate::{plan::Planner};"),
         ["crate::{"]
     );
     assert_eq!(
-        trespasses(state, "let now = Instant::now();"),
+        violations(state, "let now = Instant::now();"),
         ["Instant::now"]
     );
-    assert!(trespasses(state, "use crate::model::Name; // not tokio").is_empty());
+    assert!(violations(state, "use crate::model::Name; // not tokio").is_empty());
 }
