@@ -2,7 +2,7 @@
 
 use minicbor::{Decode, Encode};
 
-use super::{Error, ErrorKind};
+use super::Error;
 
 /// Encodes `value` at the end of `out`.
 pub(crate) fn append<T: Encode<()> + ?Sized>(value: &T, out: &mut Vec<u8>) {
@@ -16,8 +16,7 @@ pub(crate) fn encode<T: Encode<()> + ?Sized>(value: &T) -> Vec<u8> {
 }
 
 pub(crate) fn decode<'b, T: Decode<'b, ()>>(bytes: &'b [u8]) -> Result<T, Error> {
-    minicbor::decode(bytes)
-        .map_err(|cause| Error::new(ErrorKind::Internal, format!("unreadable record: {cause}")))
+    minicbor::decode(bytes).map_err(|cause| Error::internal(format!("unreadable record: {cause}")))
 }
 
 /// For `#[cbor(with = "cbor::bytes")]` on a `Bytes` field.

@@ -1,4 +1,4 @@
-//! What users can ask of placement. Each takes effect whole, in one commit, or is refused whole.
+//! The changes that users can request. Each is applied atomically, in one log entry, or is refused.
 
 use std::collections::BTreeMap;
 
@@ -162,6 +162,16 @@ pub(crate) struct LoadEdit {
     pub set: LoadConfig,
 }
 
+impl LoadEdit {
+    pub(crate) fn applied_to(self, level: &LoadConfig) -> LoadConfig {
+        let kept = (!self.inherit).then_some(level);
+        LoadConfig {
+            replicas: self.set.replicas.or_else(|| kept?.replicas),
+            groups: self.set.groups.or_else(|| kept?.groups.clone()),
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 pub(crate) struct NewSegment {
     #[n(0)]
@@ -184,7 +194,7 @@ pub(crate) enum NodeAction {
     Uncordon,
     #[n(4)]
     Remove,
-    /// `None` removes the label. These edits outlast the node's restarts.
+    /// `None` removes the label. These edits persist when the node restarts.
     #[n(5)]
     Label(#[n(0)] BTreeMap<String, Option<String>>),
 }
@@ -202,7 +212,7 @@ pub(crate) enum Selection {
     All,
 }
 
-/// What `apply -f` asks for. What it names is created or made to match; the rest is left alone.
+/// The input of `apply -f`. What it lists is created or edited to match, and everything else is left unchanged.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
 pub(crate) struct Manifest {
     #[n(0)]

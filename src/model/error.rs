@@ -1,4 +1,4 @@
-//! The one error of calls and commands.
+//! The error type of all calls and commands.
 
 use minicbor::{Decode, Encode};
 
@@ -25,18 +25,18 @@ pub(crate) enum ErrorCode {
     /// will be.
     #[n(0)]
     RequestTooOld,
-    /// The answer to an earlier attempt is no longer kept, so another attempt would learn nothing.
+    /// The response to an earlier attempt is no longer stored, so retrying is useless.
     #[n(1)]
     ResponseGone,
-    /// The member works, but has no room for a call of this size now.
+    /// The member is healthy, but has no capacity for a call of this size now.
     #[n(2)]
     Overloaded,
-    /// The call is too large for this member's memory budget. That says nothing of an earlier attempt.
+    /// The call is too large for this member's memory budget. An earlier attempt may still have been applied.
     #[n(3)]
     OverBudget,
 }
 
-/// What a program can do about an [`Error`].
+/// The category of an [`Error`], for programs to match on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Encode, Decode)]
 #[cbor(index_only)]
 #[non_exhaustive]
@@ -50,13 +50,13 @@ pub enum ErrorKind {
     /// The name is taken.
     #[n(2)]
     AlreadyExists,
-    /// The cluster's present state rules the request out.
+    /// The request is not allowed in the cluster's current state.
     #[n(3)]
     Conflict,
-    /// The token is not that of the channel's present owner.
+    /// The token does not belong to the channel's current owner.
     #[n(4)]
     StaleToken,
-    /// The request is past a documented limit or quota.
+    /// The request exceeds a documented limit or quota.
     #[n(5)]
     Limit,
     /// The cluster could not take the request now. It was not applied, and may be sent again.
@@ -105,7 +105,7 @@ impl Error {
         self.kind
     }
 
-    /// One line that names the cause and, where there is one, the remedy.
+    /// A one-line message that gives the cause and, if possible, how to fix it.
     pub fn message(&self) -> &str {
         &self.message
     }
@@ -116,6 +116,14 @@ impl Error {
 
     pub(crate) fn not_found(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::NotFound, message)
+    }
+
+    pub(crate) fn already_exists(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::AlreadyExists, message)
+    }
+
+    pub(crate) fn internal(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Internal, message)
     }
 
     pub(crate) fn conflict(message: impl Into<String>) -> Self {
@@ -145,7 +153,7 @@ impl Error {
         ))
     }
 
-    /// The same error, said of `subject`.
+    /// Prefixes the message with `subject`.
     pub(crate) fn about(self, subject: impl std::fmt::Display) -> Self {
         let message = format!("{subject}: {}", self.message);
         Self { message, ..self }

@@ -16,16 +16,16 @@ pub(crate) struct Group {
     /// A node must carry all of these.
     #[n(2)]
     pub labels: Labels,
-    /// Preferred donors.
+    /// The groups that it prefers to take nodes from.
     #[n(3)]
     pub transfer_from: Vec<Name>,
-    /// Preferred receivers.
+    /// The groups that it prefers to give nodes to.
     #[n(4)]
     pub transfer_to: Vec<Name>,
 }
 
 impl Group {
-    /// How the group `default` starts out: it asks for nothing and takes everything.
+    /// The initial configuration of the group `default`: it requests no nodes, and accepts any.
     pub(crate) fn catch_all() -> Self {
         Self {
             limits: 1_000_000,
@@ -39,7 +39,7 @@ impl Group {
             .all(|(key, value)| labels.get(key) == Some(value))
     }
 
-    /// The groups that this one names.
+    /// The groups in `transfer_from` and `transfer_to`.
     pub(crate) fn partners(&self) -> impl Iterator<Item = &Name> {
         self.transfer_from.iter().chain(&self.transfer_to)
     }

@@ -1,12 +1,12 @@
-//! Numbers that name things.
+//! Ids and fencing tokens.
 
 use std::fmt;
 
 use minicbor::{Decode, Encode};
 use serde::{Deserialize, Serialize};
 
-/// Comes with the ownership of a channel, and is higher than every token issued before it in
-/// the cluster. Storage that refuses lower tokens shuts out an owner that has outlived its lease.
+/// A fencing token. A channel's owner gets one, which is higher than every token issued before it in the cluster.
+/// External storage that rejects lower tokens is safe from an owner whose lease has expired.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Encode, Decode, Serialize, Deserialize,
 )]
@@ -43,7 +43,7 @@ impl fmt::Display for Kind {
     }
 }
 
-/// One thing on one node. Unique in the cluster.
+/// Identifies an assignment. Unique in the cluster.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Encode, Decode)]
 #[cbor(transparent)]
 pub(crate) struct AssignmentId(#[n(0)] pub u64);
@@ -58,18 +58,18 @@ pub(crate) struct Incarnation(#[n(0)] pub u64);
 #[cbor(transparent)]
 pub(crate) struct ReplicaId(#[n(0)] pub u32);
 
-/// Makes a write safe to send again: a repeat gets the first answer.
+/// Makes a write idempotent: a retry gets the response to the first attempt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
 pub(crate) struct RequestId {
-    /// Drawn at random. Only the last answer is kept, so one id has one request in flight, and
-    /// a client that writes concurrently keeps several ids.
+    /// A random client id. Only its last response is stored, so it can have one request in flight. A client that writes
+    /// concurrently uses several ids.
     #[n(0)]
     pub client: u64,
     /// Rises with each new request.
     #[n(1)]
     pub sequence: u64,
-    /// A log index that the client had heard of before it first sent this request. It tells a
-    /// new client from one that has been forgotten since then.
+    /// A log index that the client knew before it first sent this request. It distinguishes a new client from one whose
+    /// session has been evicted since.
     #[n(2)]
     pub seen: u64,
 }

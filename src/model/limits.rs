@@ -19,32 +19,32 @@ pub(crate) const SEGMENTS_PER_COLLECTION: usize = 1_000_000;
 pub(crate) const SEGMENTS_PER_CHANGE: usize = 100_000;
 pub(crate) const ROWS_PER_SEGMENT: u64 = 1_000_000_000_000;
 pub(crate) const CHECKPOINT_BYTES: usize = 16 * 1024;
-/// Longer reasons for a failed load are cut, not refused.
+/// A longer error from a failed load is truncated, not refused.
 pub(crate) const LOAD_ERROR_BYTES: usize = 512;
 
-/// Of a request's headers together.
+/// The total size of a request's headers.
 pub(crate) const HEADER_BYTES: usize = 16 * 1024;
 pub(crate) const CLIENT_CONNECTIONS: usize = 10_000;
 pub(crate) const REQUESTS_IN_FLIGHT: usize = 8_192;
 pub(crate) const CLIENT_STREAMS: usize = 32_768;
-/// The memory that a member may take beyond its data: by default, and at least.
+/// The default and the minimum for the memory that a member may use in addition to its data.
 pub(crate) const MEMORY_BUDGET_BYTES: usize = 480 << 20;
 pub(crate) const MIN_MEMORY_BUDGET_BYTES: usize = 128 << 20;
-/// The part of that budget which is not lent to clients' calls.
+/// The part of that budget which is not available to clients' calls.
 pub(crate) const RESERVED_MEMORY_BYTES: usize = 96 << 20;
-/// A request or an answer up to this size never waits for a larger one.
+/// A request or a response up to this size never waits for a larger one.
 pub(crate) const SMALL_MESSAGE_BYTES: usize = 32 << 10;
 /// The longest that a call waits for memory.
 pub(crate) const MEMORY_WAIT_SECONDS: u64 = 30;
-/// A call ends when its caller has sent nothing of a large request, or read nothing of an answer, for this long.
+/// A call ends when its caller has sent nothing of a large request, or read nothing of a response, for this long.
 pub(crate) const STALL_SECONDS: u64 = 10;
-/// The same for an answer, while memory is short.
+/// The same for a response, while memory is short.
 pub(crate) const STALL_SECONDS_IN_OVERLOAD: u64 = 2;
 /// The same for a backup, whether or not memory is short.
 pub(crate) const BACKUP_STALL_SECONDS: u64 = 3_600;
 /// Health checks, scrapes and etcd logins.
 pub(crate) const PROBES_IN_FLIGHT: usize = 4_096;
-/// Of a message that may come without a credential.
+/// The size of a message that needs no credential.
 pub(crate) const OPEN_MESSAGE_BYTES: usize = 4 * 1024;
 /// Connections that have yet to make an accepted call, and how long each may take to make one.
 pub(crate) const PENDING_CONNECTIONS: usize = 2_048;
@@ -53,7 +53,7 @@ pub(crate) const MIN_ACCESS_TOKEN_BYTES: usize = 16;
 pub(crate) const ACCESS_TOKEN_BYTES: usize = 512;
 pub(crate) const CREDENTIAL_FILE_BYTES: usize = 1024 * 1024;
 
-/// Refuses `count` of `what` past `limit`.
+/// Fails if `count` exceeds `limit`. `what` names the things counted.
 pub(crate) fn check(what: &str, count: usize, limit: usize) -> Result<(), Error> {
     if count > limit {
         return Err(Error::limit(format!(

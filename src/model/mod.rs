@@ -1,7 +1,8 @@
-//! Ids, names, records and limits: the words that every other layer shares.
+//! Ids, names, records and limits: the types that all other layers share.
 
 pub(crate) mod cbor;
 pub(crate) mod change;
+mod choices;
 mod error;
 mod group;
 mod ids;
@@ -17,10 +18,11 @@ pub(crate) mod view;
 pub use error::{Error, ErrorKind};
 pub use ids::{Kind, Token};
 
+pub(crate) use choices::{Balancer, Checker};
 pub(crate) use error::ErrorCode;
 pub(crate) use group::Group;
 pub(crate) use ids::{AssignmentId, Incarnation, ReplicaId, RequestId};
 pub(crate) use name::{CollectionName, Name};
 pub(crate) use node::{Labels, NodeSpec, Roles, STREAMING_LABEL, check_label};
-pub(crate) use settings::{Balancer, Checker, LoadConfig, Setting, Settings};
+pub(crate) use settings::{LoadConfig, Setting, Settings};
 pub(crate) use version::ClusterVersion;

@@ -11,8 +11,8 @@ use super::{Error, limits};
 
 const DEFAULT: &str = "default";
 
-/// The name of a member, node, database, collection, group or segment. Its few characters are
-/// safe in a path, a URL, a header and a shell word.
+/// The name of a member, node, database, collection, group or segment. It allows only characters that are safe in a
+/// path, a URL, a header and a shell word.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Name(Arc<str>);
 

@@ -1,4 +1,4 @@
-//! What a node says about itself.
+//! The description that a node registers with: its name, address, labels, roles and capacity.
 
 use std::collections::BTreeMap;
 
@@ -31,7 +31,7 @@ pub(crate) struct NodeSpec {
     pub labels: Labels,
     #[n(3)]
     pub roles: Roles,
-    /// The node's size beside the others; at least 1.
+    /// The node's size relative to other nodes; at least 1.
     #[n(4)]
     pub capacity: u32,
     #[n(5)]

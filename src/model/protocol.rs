@@ -1,5 +1,5 @@
-//! The messages between a node and the leader, as the two cores see them.
-//! `proto/shardwright/v1/worker.proto` gives the rules for each.
+//! The messages between a node and the leader, without their protobuf encoding. `proto/shardwright/v1/worker.proto`
+//! gives the rules for each.
 
 use bytes::Bytes;
 
@@ -11,8 +11,8 @@ use super::{
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum NodeMessage {
     Hello(Hello),
-    /// Sent only after `Welcome`, so that the leader never takes the holdings of a stream that
-    /// was delayed in the network for the node's present ones.
+    /// Sent only after `Welcome`, so that the leader never mistakes the holdings from an old, delayed stream for the
+    /// node's current ones.
     Holdings {
         reports: Vec<Report>,
         more: bool,
@@ -47,23 +47,24 @@ pub(crate) struct Hello {
     /// The highest cluster version whose messages the node understands. Like each optional field
     /// of a hello or a welcome, it is unknown if release 1 sent or relayed the message.
     pub supported: Option<ClusterVersion>,
-    /// How far the node has seen the cluster come in `epoch`.
+    /// The highest watermark that the node has seen in `epoch`.
     pub watermark: Option<Watermark>,
 }
 
-/// How far the cluster's history has come in one epoch.
+/// The highest term and token of one epoch. Nodes use it to detect a leader that was started on an old copy of its
+/// data.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Watermark {
     pub term: u64,
-    /// Drawn by the term's leader, or 0 if unknown. A member that is started twice on one copy of
-    /// its data leads in the same term both times.
+    /// A random number chosen by the term's leader, or 0 if unknown. It tells apart two runs of a member that started
+    /// from the same copy of its data, and so led in the same term.
     pub nonce: u64,
     /// The highest token that has been issued.
     pub token: u64,
 }
 
 impl Watermark {
-    /// Whether this comes from history that `leader` lacks.
+    /// Whether this watermark reflects log entries that `leader` does not have.
     pub fn is_ahead_of(self, leader: Self) -> bool {
         let other_leader = self.nonce != leader.nonce && self.nonce != 0 && leader.nonce != 0;
         self.term > leader.term
@@ -71,7 +72,8 @@ impl Watermark {
             || (self.term == leader.term && other_leader)
     }
 
-    /// Takes in a batch of commands, which may come from a leader whose own watermark is unknown.
+    /// Raises the watermark to the term and tokens of a batch of commands. The leader that sent them may have sent no
+    /// watermark.
     pub fn raise(&mut self, commands: &Commands) {
         if commands.term > self.term {
             (self.term, self.nonce) = (commands.term, 0);

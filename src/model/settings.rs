@@ -1,4 +1,4 @@
-//! The cluster's replicated settings, and their spelling.
+//! The cluster's replicated settings, and how they are parsed and printed.
 
 use std::fmt::Display;
 use std::ops::RangeInclusive;
@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use minicbor::{Decode, Encode};
 
-use super::{Error, Name, limits};
+use super::{Balancer, Error, Name, limits};
 
 const HOUR_MS: u64 = 3_600_000;
 
@@ -16,96 +16,9 @@ const HOUR_MS: u64 = 3_600_000;
 pub(crate) struct LoadConfig {
     #[n(0)]
     pub replicas: Option<u32>,
-    /// None or one entry puts all replicas in one group; otherwise one entry for each replica.
+    /// An empty list or one entry puts all replicas in one group; otherwise one entry for each replica.
     #[n(1)]
     pub groups: Option<Vec<Name>>,
-}
-
-/// A weighting of the one planner.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
-#[cbor(index_only)]
-pub(crate) enum Balancer {
-    #[n(0)]
-    Score,
-    #[n(1)]
-    RowCount,
-    #[n(2)]
-    RoundRobin,
-    #[n(3)]
-    MultiTarget,
-    #[n(4)]
-    ChannelLevel,
-}
-
-impl Balancer {
-    pub(crate) const ALL: [Self; 5] = [
-        Self::Score,
-        Self::RowCount,
-        Self::RoundRobin,
-        Self::MultiTarget,
-        Self::ChannelLevel,
-    ];
-
-    pub(crate) fn name(self) -> &'static str {
-        match self {
-            Self::Score => "score",
-            Self::RowCount => "row-count",
-            Self::RoundRobin => "round-robin",
-            Self::MultiTarget => "multi-target",
-            Self::ChannelLevel => "channel-level",
-        }
-    }
-
-    pub(crate) fn parse(text: &str) -> Result<Self, Error> {
-        one_of("balancer", text, &Self::ALL, Self::name)
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Encode, Decode)]
-#[cbor(index_only)]
-pub(crate) enum Checker {
-    #[n(0)]
-    Node,
-    #[n(1)]
-    Group,
-    #[n(2)]
-    Replica,
-    #[n(3)]
-    Channel,
-    #[n(4)]
-    Segment,
-    #[n(5)]
-    Route,
-    #[n(6)]
-    Balance,
-}
-
-impl Checker {
-    pub(crate) const ALL: [Self; 7] = [
-        Self::Node,
-        Self::Group,
-        Self::Replica,
-        Self::Channel,
-        Self::Segment,
-        Self::Route,
-        Self::Balance,
-    ];
-
-    pub(crate) fn name(self) -> &'static str {
-        match self {
-            Self::Node => "node",
-            Self::Group => "group",
-            Self::Replica => "replica",
-            Self::Channel => "channel",
-            Self::Segment => "segment",
-            Self::Route => "route",
-            Self::Balance => "balance",
-        }
-    }
-
-    pub(crate) fn parse(text: &str) -> Result<Self, Error> {
-        one_of("checker", text, &Self::ALL, Self::name)
-    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
@@ -213,7 +126,7 @@ impl Settings {
         }
     }
 
-    /// Every key with its value, spelled so that [`Setting::parse`] reads it back.
+    /// Every key with its value, formatted so that [`Setting::parse`] reads it back.
     pub(crate) fn entries(&self) -> [(&'static str, String); 9] {
         let groups: Vec<_> = self.groups.iter().map(Name::as_str).collect();
         [
@@ -269,24 +182,6 @@ fn names(text: &str) -> Result<Vec<Name>, Error> {
     text.split_terminator(',')
         .map(|name| Name::parse("group", name.trim()))
         .collect()
-}
-
-fn one_of<T: Copy>(
-    what: &str,
-    text: &str,
-    all: &[T],
-    name: fn(T) -> &'static str,
-) -> Result<T, Error> {
-    all.iter()
-        .copied()
-        .find(|&choice| name(choice) == text)
-        .ok_or_else(|| {
-            let names: Vec<_> = all.iter().copied().map(name).collect();
-            Error::invalid(format!(
-                "no {what} {text:?}: use one of {}",
-                names.join(", ")
-            ))
-        })
 }
 
 #[cfg(test)]

@@ -18,7 +18,7 @@ impl ClusterVersion {
 }
 
 impl Default for ClusterVersion {
-    /// What data and messages that name no version stand for.
+    /// The version of data and messages that do not state one.
     fn default() -> Self {
         Self::V1
     }

@@ -1,4 +1,4 @@
-//! What goes into the log, and what comes back.
+//! The commands in the Raft log, and their replies.
 
 use minicbor::{Decode, Encode};
 
@@ -6,7 +6,7 @@ use super::placement::{Decision, Facts};
 use crate::model::change::{Change, Commit};
 use crate::model::{ClusterVersion, Error, RequestId, kv};
 
-/// Where a proposal stands in the log.
+/// A log entry's index and term.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Position {
     pub index: u64,
@@ -15,7 +15,7 @@ pub(crate) struct Position {
 
 #[derive(Clone, Debug, PartialEq, Encode, Decode)]
 pub(crate) struct Proposal {
-    /// The proposer's wall clock, as Unix time. It is data: nothing's safety rests on it.
+    /// The proposer's wall clock, as Unix time. No safety property depends on it.
     #[n(0)]
     pub at_ms: u64,
     #[n(1)]
@@ -51,7 +51,7 @@ pub(crate) enum Command {
     Observe(#[n(0)] Facts),
     #[n(4)]
     Kv(#[n(0)] kv::Command),
-    /// Raises the cluster version, once every member has said that it supports this one.
+    /// Raises the cluster version. Proposed only after every member has reported that it supports this one.
     #[n(5)]
     Upgrade(#[n(0)] ClusterVersion),
 }
@@ -69,7 +69,7 @@ pub(crate) enum Reply {
         #[n(0)]
         version: u64,
     },
-    /// How many of the decision's steps were void, because what they were decided on had passed.
+    /// How many of the decision's steps were skipped because their preconditions no longer held.
     #[n(2)]
     Decided {
         #[n(0)]

@@ -1,10 +1,10 @@
-//! The replicated state as a whole.
+//! The replicated state machine: applies proposals, and converts the state to and from records.
 
 use super::placement::{self, Placement};
 use super::record::Sink;
 use super::sessions::{self, Sessions};
 use super::{Command, Outcome, Position, Proposal, Reply, kv};
-use crate::model::{ClusterVersion, Error, ErrorKind};
+use crate::model::{ClusterVersion, Error};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct State {
@@ -14,7 +14,7 @@ pub(crate) struct State {
 }
 
 impl State {
-    /// The state of a cluster that has just been founded. `State::default()` is at version 1.
+    /// The state of a newly bootstrapped cluster. `State::default()` is at version 1.
     pub(crate) fn new(version: ClusterVersion) -> Self {
         Self {
             placement: Placement::new(version),
@@ -28,21 +28,18 @@ impl State {
     }
 
     pub(crate) fn apply(&mut self, position: Position, proposal: Proposal) -> Outcome {
-        let Proposal {
-            at_ms,
-            request,
-            command,
-        } = proposal;
-        // Refused before it is remembered: a release that cannot read the command stores nothing either.
+        let (at_ms, request, command) = (proposal.at_ms, proposal.request, proposal.command);
+        // Checked before the request id is recorded, because an older release that cannot decode the command records
+        // nothing either.
         command.check_version(self.version())?;
         let Some(request) = request else {
             return self.run(position, at_ms, command);
         };
-        if let Some(answer) = self.sessions.recall(request) {
-            return answer;
+        if let Some(response) = self.sessions.previous_outcome(request) {
+            return response;
         }
         let outcome = self.run(position, at_ms, command);
-        self.sessions.remember(request, position.index, &outcome);
+        self.sessions.record(request, position.index, &outcome);
         outcome
     }
 
@@ -80,16 +77,16 @@ impl State {
         }
     }
 
-    /// Hands `sink` every record that differs from `old`. Against `State::default()`, that is
-    /// the whole state, in an order that a [`Loader`] accepts.
+    /// Calls `sink` with every record that differs from `old`. Against `State::default()`, that is the whole state, in
+    /// an order that a [`Loader`] accepts.
     pub(crate) fn changes_since(&self, old: &Self, sink: Sink<'_>) {
         self.placement.changes_since(&old.placement, sink);
         self.sessions.changes_since(&old.sessions, sink);
         self.kv.changes_since(&old.kv, sink);
     }
 
-    /// Readies a restored or recovered state: raises every counter by `amount`, past anything
-    /// that the lost part of the history can have issued.
+    /// Prepares a restored or recovered state: raises every counter by `amount`, past any value that the lost part of
+    /// the log can have issued.
     pub(crate) fn jump(&mut self, amount: u64) {
         self.placement.jump(amount);
         self.kv.jump(amount);
@@ -97,7 +94,7 @@ impl State {
     }
 }
 
-/// What a leader saw or decided counts only in its own term.
+/// A leader's facts and decisions apply only in the term in which it made them.
 fn check_term(term: u64, position: Position) -> Result<(), Error> {
     if term != position.term {
         return Err(Error::conflict(format!(
@@ -107,10 +104,10 @@ fn check_term(term: u64, position: Position) -> Result<(), Error> {
     Ok(())
 }
 
-/// Whether a record goes into the digest that members compare. Those that hold sentences don't,
-/// since another version may word them differently.
+/// Whether a record is part of the digest that members compare. Records with messages for people are left out, because
+/// another release may word them differently.
 pub(crate) fn is_compared(key: &[u8]) -> bool {
-    !placement::EVENTS.holds(key) && !sessions::ANSWERS.holds(key)
+    !placement::EVENTS.holds(key) && !sessions::RESPONSES.holds(key)
 }
 
 /// Rebuilds a [`State`] from its records, given in key order or as `changes_since` gave them.
@@ -129,10 +126,9 @@ impl Loader {
             return Ok(());
         }
         let kind = key.first().copied().unwrap_or_default();
-        Err(Error::new(
-            ErrorKind::Internal,
-            format!("a record of unknown kind {kind:#04x}"),
-        ))
+        Err(Error::internal(format!(
+            "a record of unknown kind {kind:#04x}"
+        )))
     }
 
     pub(crate) fn finish(mut self) -> Result<State, Error> {

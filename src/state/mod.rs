@@ -1,8 +1,8 @@
 //! Commands, `apply`, indexes and the key-value store.
 //!
-//! Everything here is pure and total: no clock, no randomness, no hash-map order, no panic. All
-//! of it lives in persistent maps, so a clone costs nothing, and comparing two clones costs only
-//! their difference. That is how other layers learn what changed.
+//! Everything here is deterministic: no clock, no randomness, no hash-map order, no panic. All of it lives in
+//! persistent maps, so a clone costs nothing, and comparing two clones costs only their difference. That is how other
+//! layers learn what changed.
 
 mod command;
 pub(crate) mod kv;

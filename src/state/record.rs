@@ -1,7 +1,6 @@
 //! The state as flat records: a key is a table's byte and then CBOR, and a value is CBOR.
 //!
-//! Placement's tables are 0x01 to 0x1f, those of request ids 0x20 to 0x3f, and the key-value
-//! store's 0x40 to 0x5f.
+//! Placement's tables are 0x01 to 0x1f, the client sessions' 0x20 to 0x3f, and the key-value store's 0x40 to 0x5f.
 
 use std::borrow::Borrow;
 
@@ -36,7 +35,7 @@ pub(crate) fn differences<'a, K: Ord, V: PartialEq>(
     })
 }
 
-/// One kind of record.
+/// One kind of record, identified by the first byte of its key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Table(pub u8);
 
@@ -49,7 +48,7 @@ impl Table {
         Self::of(key) == Some(self)
     }
 
-    /// Reports one record, if it differs.
+    /// Passes one record to `sink`, if it changed.
     pub(crate) fn record<K, R>(self, key: &K, old: Option<&R>, new: Option<&R>, sink: Sink<'_>)
     where
         K: Encode<()>,

@@ -1,4 +1,4 @@
-//! Requests, as the changes that go into the log. Names are checked here, before it.
+//! Converts gRPC requests to the changes that go into the log, and validates their names.
 
 use std::collections::BTreeMap;
 
@@ -73,28 +73,17 @@ changes! {
 impl ChangeRequest for (pb::NodeRequest, NodeAction) {
     fn into_change(self) -> Result<(pb::ChangeOptions, Change), Error> {
         let (pb::NodeRequest { options, node }, action) = self;
-        Ok((
-            options.unwrap_or_default(),
-            Change::Node {
-                name: Name::parse("node", &node)?,
-                action,
-            },
-        ))
+        let name = Name::parse("node", &node)?;
+        Ok((options.unwrap_or_default(), Change::Node { name, action }))
     }
 }
 
 impl From<pb::RequestId> for RequestId {
-    fn from(
-        pb::RequestId {
-            client,
-            sequence,
-            seen,
-        }: pb::RequestId,
-    ) -> Self {
+    fn from(id: pb::RequestId) -> Self {
         Self {
-            client,
-            sequence,
-            seen,
+            client: id.client,
+            sequence: id.sequence,
+            seen: id.seen,
         }
     }
 }

@@ -15,6 +15,9 @@ use crate::model::Error;
 /// One channel's route is one message, however many segments it has.
 const RESPONSE_BYTES: usize = 1 << 30;
 
+/// The responses of a streaming call.
+pub(crate) type Pages<T> = futures::stream::BoxStream<'static, Result<T, Status>>;
+
 pub(crate) fn encode(message: &impl Message) -> Bytes {
     message.encode_to_vec().into()
 }
@@ -29,11 +32,11 @@ pub(crate) fn unary(
     request: Request<Bytes>,
 ) -> BoxFuture<'static, Result<Bytes, Status>> {
     async move {
-        let answer = ready(channel)
+        let response = ready(channel)
             .await?
             .unary(request, PathAndQuery::from_static(path), Raw)
             .await;
-        Ok(answer?.into_inner())
+        Ok(response?.into_inner())
     }
     .boxed()
 }
@@ -44,11 +47,11 @@ pub(crate) fn stream(
     request: Request<Bytes>,
 ) -> BoxFuture<'static, Result<Streaming<Bytes>, Status>> {
     async move {
-        let answer = ready(channel)
+        let response = ready(channel)
             .await?
             .server_streaming(request, PathAndQuery::from_static(path), Raw)
             .await;
-        Ok(answer?.into_inner())
+        Ok(response?.into_inner())
     }
     .boxed()
 }

@@ -1,4 +1,4 @@
-//! What a loop that retries needs: pauses that grow, and a log line that repeats rarely.
+//! Helpers for retry loops: exponential back-off, and throttling of repeated log lines.
 
 use std::time::Duration;
 
@@ -38,7 +38,7 @@ impl Default for LogThrottle {
 }
 
 impl LogThrottle {
-    /// Whether to log now. A yes starts the next pause.
+    /// Whether to log now. Returning true starts the next pause.
     pub(crate) fn is_due(&self) -> bool {
         self.is_due_at(Instant::now())
     }

@@ -8,10 +8,10 @@ use tonic::{Code, Status};
 use super::dial::never_sent;
 use crate::model::{Error, ErrorCode, ErrorKind};
 
-/// Tells a member's own verdict from a status that a proxy or the transport made up.
+/// Set only by members, to distinguish their errors from those of a proxy or the transport.
 const KIND: &str = "shardwright-error";
 const CODE: &str = "shardwright-error-code";
-/// A message travels in a header, and may quote any amount of bad input.
+/// Messages are truncated, because they are sent in a header and may quote input of any length.
 const MESSAGE_BYTES: usize = 2_000;
 
 const KINDS: [(ErrorKind, &str, Code); 13] = [
@@ -49,7 +49,7 @@ const CODES: [(ErrorCode, &str); 4] = [
     (ErrorCode::OverBudget, "over-budget"),
 ];
 
-/// The code of a member's own verdict. One that this build does not know is none.
+/// The code of an error from a member. `None` if this build does not know the code.
 fn code_of(status: &Status, kind: ErrorKind) -> Option<ErrorCode> {
     let Some(stated) = status.metadata().get(CODE) else {
         // A member of release 1 sends no code, and drops the code of an error that it relays.
@@ -81,10 +81,8 @@ impl From<Error> for Status {
 impl From<Status> for Error {
     fn from(status: Status) -> Self {
         let stated = status.metadata().get(KIND);
-        if let Some(&(kind, ..)) = KINDS
-            .iter()
-            .find(|(_, name, _)| stated.is_some_and(|stated| stated == name))
-        {
+        let row = stated.and_then(|stated| KINDS.iter().find(|(_, name, _)| stated == name));
+        if let Some(&(kind, ..)) = row {
             let error = Self::new(kind, status.message());
             return match code_of(&status, kind) {
                 Some(code) => error.with_code(code),
@@ -94,7 +92,7 @@ impl From<Status> for Error {
         let kind = match status.code() {
             Code::Unauthenticated => ErrorKind::Unauthenticated,
             Code::PermissionDenied => ErrorKind::Denied,
-            // What gRPC itself says of a message that is too large.
+            // gRPC's own status for a message that is too large.
             Code::OutOfRange => ErrorKind::Limit,
             Code::InvalidArgument => ErrorKind::Invalid,
             Code::Unimplemented => {

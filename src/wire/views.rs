@@ -1,4 +1,4 @@
-//! Answers, as the public types that a client returns.
+//! Converts protobuf responses to the public types that the client returns.
 
 use std::collections::BTreeMap;
 
@@ -6,9 +6,9 @@ use bytes::Bytes;
 
 use super::v1 as pb;
 use crate::model::view::*;
-use crate::model::{Error, ErrorKind, Kind, Token};
+use crate::model::{Error, Kind, Token};
 
-/// A type with a twin in the protocol.
+/// A type that is converted from a protobuf type.
 pub(crate) trait FromWire: Sized {
     type Wire;
 
@@ -150,10 +150,9 @@ impl FromWire for Kind {
             Ok(pb::AssignmentKind::Owner) => Ok(Self::Owner),
             Ok(pb::AssignmentKind::Reader) => Ok(Self::Reader),
             Ok(pb::AssignmentKind::Segment) => Ok(Self::Segment),
-            Ok(pb::AssignmentKind::Unspecified) | Err(_) => Err(Error::new(
-                ErrorKind::Internal,
-                format!("an assignment is of the unknown kind {wire}: upgrade this client"),
-            )),
+            Ok(pb::AssignmentKind::Unspecified) | Err(_) => Err(Error::internal(format!(
+                "an assignment is of the unknown kind {wire}: upgrade this client"
+            ))),
         }
     }
 }
@@ -179,17 +178,11 @@ impl FromWire for NodeInfo {
 impl FromWire for DatabaseInfo {
     type Wire = pb::Database;
 
-    fn from_wire(
-        pb::Database {
-            name,
-            collections,
-            load,
-        }: pb::Database,
-    ) -> Result<Self, Error> {
-        let pb::LoadConfig { replicas, groups } = load.unwrap_or_default();
+    fn from_wire(wire: pb::Database) -> Result<Self, Error> {
+        let pb::LoadConfig { replicas, groups } = wire.load.unwrap_or_default();
         Ok(Self {
-            name,
-            collections,
+            name: wire.name,
+            collections: wire.collections,
             replicas,
             groups: groups.map(|groups| groups.names),
         })

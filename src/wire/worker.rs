@@ -38,12 +38,6 @@ impl TryFrom<pb::NodeMessage> for NodeMessage {
 
     fn try_from(message: pb::NodeMessage) -> Result<Self, Error> {
         use node_message::Message;
-        let decode = |reports: Vec<pb::Report>| {
-            reports
-                .into_iter()
-                .map(Report::try_from)
-                .collect::<Result<_, _>>()
-        };
         let unknown = || {
             Error::invalid(
                 "the node sent an empty or unknown message: upgrade the members before the workers",
@@ -52,11 +46,11 @@ impl TryFrom<pb::NodeMessage> for NodeMessage {
         Ok(match message.message.ok_or_else(unknown)? {
             Message::Hello(hello) => Self::Hello(hello.try_into()?),
             Message::Holdings(pb::Holdings { reports, more }) => Self::Holdings {
-                reports: decode(reports)?,
+                reports: try_convert(reports)?,
                 more,
             },
             Message::Heartbeat(pb::Heartbeat { stamp }) => Self::Heartbeat { stamp },
-            Message::Reports(pb::Reports { reports }) => Self::Reports(decode(reports)?),
+            Message::Reports(pb::Reports { reports }) => Self::Reports(try_convert(reports)?),
             Message::Stopping(_) => Self::Stopping,
             Message::Goodbye(_) => Self::Goodbye,
         })
@@ -64,33 +58,22 @@ impl TryFrom<pb::NodeMessage> for NodeMessage {
 }
 
 impl From<Hello> for pb::Hello {
-    fn from(
-        Hello {
-            spec,
-            incarnation,
-            cluster_id,
-            epoch,
-            stamp,
-            stopping,
-            supported,
-            watermark,
-        }: Hello,
-    ) -> Self {
+    fn from(hello: Hello) -> Self {
         Self {
-            node: spec.name.to_string(),
-            incarnation: incarnation.0,
-            cluster_id,
-            epoch,
-            stamp,
-            address: spec.address,
-            labels: spec.labels,
-            data: spec.roles.data,
-            query: spec.roles.query,
-            capacity: spec.capacity,
-            max_rows: spec.max_rows,
-            stopping,
-            supported_version: supported.map_or(0, |version| version.0),
-            watermark: watermark.map(Into::into),
+            node: hello.spec.name.to_string(),
+            incarnation: hello.incarnation.0,
+            cluster_id: hello.cluster_id,
+            epoch: hello.epoch,
+            stamp: hello.stamp,
+            address: hello.spec.address,
+            labels: hello.spec.labels,
+            data: hello.spec.roles.data,
+            query: hello.spec.roles.query,
+            capacity: hello.spec.capacity,
+            max_rows: hello.spec.max_rows,
+            stopping: hello.stopping,
+            supported_version: hello.supported.map_or(0, |version| version.0),
+            watermark: hello.watermark.map(Into::into),
         }
     }
 }
@@ -121,27 +104,21 @@ impl TryFrom<pb::Hello> for Hello {
                 "the node has no incarnation: send its start time, in microseconds since 1970",
             ));
         }
-        let pb::Hello {
-            incarnation,
-            cluster_id,
-            epoch,
-            stamp,
-            stopping,
-            supported_version,
-            watermark,
-            ..
-        } = hello;
         Ok(Self {
             spec,
-            incarnation: Incarnation(incarnation),
-            cluster_id,
-            epoch,
-            stamp,
-            stopping,
-            supported: known_version(supported_version),
-            watermark: watermark.map(Into::into),
+            incarnation: Incarnation(hello.incarnation),
+            cluster_id: hello.cluster_id,
+            epoch: hello.epoch,
+            stamp: hello.stamp,
+            stopping: hello.stopping,
+            supported: known_version(hello.supported_version),
+            watermark: hello.watermark.map(Into::into),
         })
     }
+}
+
+fn try_convert<A, B: TryFrom<A, Error = Error>>(all: Vec<A>) -> Result<Vec<B>, Error> {
+    all.into_iter().map(B::try_from).collect()
 }
 
 fn known_version(version: u32) -> Option<ClusterVersion> {
@@ -161,14 +138,8 @@ impl From<pb::Watermark> for Watermark {
 }
 
 impl From<Report> for pb::Report {
-    fn from(
-        Report {
-            id,
-            status,
-            version,
-        }: Report,
-    ) -> Self {
-        let (status, error) = match status {
+    fn from(report: Report) -> Self {
+        let (status, error) = match report.status {
             Status::Loading => (pb::ReportStatus::Loading, None),
             Status::Prepared => (pb::ReportStatus::Prepared, None),
             Status::Serving => (pb::ReportStatus::Serving, None),
@@ -177,10 +148,10 @@ impl From<Report> for pb::Report {
             Status::Failed(error) => (pb::ReportStatus::Failed, Some(error)),
         };
         Self {
-            id: id.0,
+            id: report.id.0,
             status: status.into(),
             error: error.unwrap_or_default(),
-            version,
+            version: report.version,
         }
     }
 }
@@ -221,32 +192,20 @@ impl From<LeaderMessage> for pb::LeaderMessage {
         use leader_message::Message;
         let encode = |Lease { stamp, length_ms }| pb::Lease { stamp, length_ms };
         let message = match message {
-            LeaderMessage::Welcome(Welcome {
-                cluster_id,
-                epoch,
-                lease,
-                members,
-                version,
-                watermark,
-            }) => Message::Welcome(pb::Welcome {
-                cluster_id,
-                epoch,
-                lease: Some(encode(lease)),
-                members,
-                cluster_version: version.map_or(0, |version| version.0),
-                watermark: watermark.map(Into::into),
+            LeaderMessage::Welcome(welcome) => Message::Welcome(pb::Welcome {
+                cluster_id: welcome.cluster_id,
+                epoch: welcome.epoch,
+                lease: Some(encode(welcome.lease)),
+                members: welcome.members,
+                cluster_version: welcome.version.map_or(0, |version| version.0),
+                watermark: welcome.watermark.map(Into::into),
             }),
             LeaderMessage::Lease(lease) => Message::Lease(encode(lease)),
-            LeaderMessage::Commands(Commands {
-                term,
-                sequence,
-                loads,
-                releases,
-            }) => Message::Commands(pb::Commands {
-                term,
-                sequence,
-                loads: loads.into_iter().map(Into::into).collect(),
-                releases: releases.into_iter().map(|id| id.0).collect(),
+            LeaderMessage::Commands(batch) => Message::Commands(pb::Commands {
+                term: batch.term,
+                sequence: batch.sequence,
+                loads: batch.loads.into_iter().map(Into::into).collect(),
+                releases: batch.releases.into_iter().map(|id| id.0).collect(),
             }),
             LeaderMessage::Drained => Message::Drained(pb::Drained {}),
             LeaderMessage::Dismissed(dismissal) => {
@@ -276,35 +235,20 @@ impl TryFrom<pb::LeaderMessage> for Option<LeaderMessage> {
             return Ok(None);
         };
         Ok(Some(match message {
-            Message::Welcome(pb::Welcome {
-                cluster_id,
-                epoch,
-                lease,
-                members,
-                cluster_version,
-                watermark,
-            }) => LeaderMessage::Welcome(Welcome {
-                cluster_id,
-                epoch,
-                lease: decode(lease.unwrap_or_default()),
-                members,
-                version: known_version(cluster_version),
-                watermark: watermark.map(Into::into),
+            Message::Welcome(welcome) => LeaderMessage::Welcome(Welcome {
+                cluster_id: welcome.cluster_id,
+                epoch: welcome.epoch,
+                lease: decode(welcome.lease.unwrap_or_default()),
+                members: welcome.members,
+                version: known_version(welcome.cluster_version),
+                watermark: welcome.watermark.map(Into::into),
             }),
             Message::Lease(lease) => LeaderMessage::Lease(decode(lease)),
-            Message::Commands(pb::Commands {
-                term,
-                sequence,
-                loads,
-                releases,
-            }) => LeaderMessage::Commands(Commands {
-                term,
-                sequence,
-                loads: loads
-                    .into_iter()
-                    .map(Load::try_from)
-                    .collect::<Result<_, _>>()?,
-                releases: releases.into_iter().map(AssignmentId).collect(),
+            Message::Commands(batch) => LeaderMessage::Commands(Commands {
+                term: batch.term,
+                sequence: batch.sequence,
+                loads: try_convert(batch.loads)?,
+                releases: batch.releases.into_iter().map(AssignmentId).collect(),
             }),
             Message::Drained(_) => LeaderMessage::Drained,
             Message::Dismissed(dismissed) => LeaderMessage::Dismissed(match dismissed.reason() {
@@ -529,16 +473,11 @@ mod tests {
         ] {
             assert!(Hello::try_from(bad.clone()).is_err(), "{bad:?}");
         }
-        assert_eq!(
-            Hello::try_from(pb::Hello {
-                capacity: 0,
-                ..good
-            })
-            .unwrap()
-            .spec
-            .capacity,
-            1
-        );
+        let unset = pb::Hello {
+            capacity: 0,
+            ..good
+        };
+        assert_eq!(Hello::try_from(unset).unwrap().spec.capacity, 1);
     }
 
     #[test]

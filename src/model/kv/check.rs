@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 
 use super::{Command, Delete, Get, KeyRange, Op, Operand, Put, Refusal, Txn, Watch, limits};
 
-/// What an operation or a condition counts towards a request's size, beside its keys and values.
+/// The fixed size that each operation or condition adds to a request, in addition to its keys and values.
 const PART_BYTES: usize = 16;
 
 impl Command {
-    /// Refuses what is malformed or past a limit, whatever the store holds.
+    /// Refuses what is malformed or past a limit, without looking at the store.
     pub(crate) fn check(&self) -> Result<(), Refusal> {
         match self {
             Self::Put(put) => put.check(),
@@ -40,7 +40,7 @@ impl Watch {
         if self.range.start.len().max(self.range.end.len()) > limits::KEY_BYTES {
             return Err(Refusal::KeyTooLong);
         }
-        if self.range.is_void() {
+        if self.range.is_empty_range() {
             Err(Refusal::EmptyWatchRange)
         } else {
             Ok(())
@@ -125,7 +125,7 @@ fn check_txn(txn: &Txn, ops_left: usize, depth_left: usize) -> Result<usize, Ref
     Ok(size)
 }
 
-/// What a branch may write, whichever way its nested transactions go.
+/// What a branch may write, whichever branches its nested transactions take.
 #[derive(Default)]
 struct Writes<'a> {
     puts: BTreeSet<&'a [u8]>,
@@ -135,8 +135,8 @@ struct Writes<'a> {
 impl<'a> Writes<'a> {
     /// Refuses a branch that may put a key twice, or both put and delete it.
     ///
-    /// Two overlaps pass, because they do in etcd and its clients may count on it: a deletion with
-    /// no end, and one in a nested transaction that follows the nested put.
+    /// Two kinds of overlap are allowed, because etcd allows them and its clients may rely on that: a deletion with no
+    /// end, and one in a nested transaction that follows the nested put.
     fn of(ops: &'a [Op]) -> Result<Self, Refusal> {
         let mut all = Self::default();
         let mut own_puts = Vec::new();

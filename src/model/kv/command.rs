@@ -1,4 +1,4 @@
-//! Changes to the store as the log carries them, and their answers.
+//! Changes to the store as the log carries them, and their replies.
 
 use minicbor::{Decode, Encode};
 
@@ -26,7 +26,7 @@ pub(crate) enum Command {
     },
     #[n(5)]
     Revoke(#[n(0)] LeaseId),
-    /// The leader's finding that leases have run out. Void in any other term.
+    /// Revokes leases that the leader found expired. Ignored in any other term.
     #[n(6)]
     Expire {
         #[n(0)]
@@ -49,13 +49,13 @@ pub(crate) enum Command {
     Checkpoint(#[n(0)] Checkpoint),
 }
 
-/// What the next leader must know about leases, so that it need not start each one afresh.
+/// A lease checkpoint: which leases are idle and since when, so that a new leader need not restart their timers.
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 pub(crate) struct Checkpoint {
-    /// It is void in any other term.
+    /// The checkpoint is ignored in any other term.
     #[n(0)]
     pub(crate) term: u64,
-    /// It is void unless this is higher than that of every checkpoint before it.
+    /// The checkpoint is ignored unless this is higher than in every earlier one.
     #[n(1)]
     pub(crate) sequence: u64,
     /// The time on the lease clock, which runs only while there is a leader to renew leases.
@@ -71,7 +71,8 @@ pub(crate) struct Checkpoint {
     pub(crate) renewed: Vec<LeaseGrant>,
 }
 
-/// One grant of a lease. An id can be granted again, and the later grant must not be hit.
+/// Identifies one grant of a lease. An id can be granted again, and a command about the earlier grant must not affect
+/// the later one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
 pub(crate) struct LeaseGrant {
     #[n(0)]
@@ -81,7 +82,7 @@ pub(crate) struct LeaseGrant {
     pub(crate) granted_at: u64,
 }
 
-/// The answer to a [`Command`].
+/// The result of a [`Command`].
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 pub(crate) enum Reply {
     #[n(0)]
@@ -102,7 +103,7 @@ pub(crate) enum Reply {
     /// Done, at this revision.
     #[n(4)]
     Done(#[n(0)] Revision),
-    /// Nothing changed. It is a reply and not an error so that its exact kind reaches the client.
+    /// The command changed nothing. This is a reply, not an `Error`, so that the exact refusal reaches the client.
     #[n(5)]
     Refused(#[n(0)] Refusal),
 }

@@ -8,7 +8,7 @@ use minicbor::{Decode, Encode};
 
 use crate::model::cbor;
 
-/// The store's clock. It starts at 1, and each command that changes a key raises it by one.
+/// A version number of the whole store. It starts at 1, and each command that changes a key raises it by one.
 pub type Revision = i64;
 
 /// A key and its value, as of one revision.
@@ -30,19 +30,19 @@ pub struct Entry {
     /// How many times the key has been written since it was created.
     #[n(4)]
     pub version: i64,
-    /// The lease whose end deletes the key.
+    /// The lease that the key is attached to. The key is deleted when that lease ends.
     #[n(5)]
     pub lease: Option<LeaseId>,
 }
 
 impl Entry {
-    /// About how many bytes the entry takes in an answer.
+    /// About how many bytes the entry takes in a response.
     pub(crate) fn size(&self) -> usize {
         self.key.len() + self.value.len() + size_of::<Self>()
     }
 }
 
-/// Names a lease. It prints in hexadecimal, as etcd's tools show it.
+/// A lease's id. It prints in hexadecimal, as etcd's tools show it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Encode, Decode)]
 #[cbor(transparent)]
 pub struct LeaseId(#[n(0)] i64);

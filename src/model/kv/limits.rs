@@ -4,7 +4,7 @@
 pub(crate) const KEY_BYTES: usize = 64 << 10;
 /// Bytes of keys and values in one write or transaction.
 pub(crate) const REQUEST_BYTES: usize = 1536 << 10;
-/// Bytes of entries in one answer.
+/// Bytes of entries in one response.
 pub(crate) const RESPONSE_BYTES: usize = 256 << 20;
 /// Conditions, or operations in a branch. A nested transaction gets what its parents leave.
 pub(crate) const TXN_OPS: usize = 128;
@@ -12,7 +12,7 @@ pub(crate) const TXN_OPS: usize = 128;
 pub(crate) const TXN_DEPTH: usize = 32;
 /// Keys that a write may read. Every member does that reading while it applies, and other writes wait.
 pub(crate) const WRITE_READ_KEYS: usize = 100_000;
-/// Bytes of entries in the answer to a write.
+/// Bytes of entries in the response to a write.
 pub(crate) const WRITE_RESPONSE_BYTES: usize = 32 << 20;
 /// Keys that a writing transaction may read under cluster version 1.
 pub(crate) const TXN_READ_KEYS: usize = 1_000_000;

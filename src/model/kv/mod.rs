@@ -1,4 +1,4 @@
-//! The key-value store's vocabulary: entries, ranges, operations and their results.
+//! The key-value store's types: entries, ranges, operations and their results.
 
 mod check;
 mod command;

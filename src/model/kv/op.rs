@@ -1,4 +1,4 @@
-//! The three operations on keys, and what each gives back.
+//! The three operations on keys, and their results.
 
 use bytes::Bytes;
 use minicbor::{Decode, Encode};
@@ -57,52 +57,40 @@ impl Get {
     }
 
     /// Reads the store as it was at `revision`. 0 means the newest.
-    pub fn at(self, revision: Revision) -> Self {
-        Self {
-            revision: (revision > 0).then_some(revision),
-            ..self
-        }
+    pub fn at(mut self, revision: Revision) -> Self {
+        self.revision = (revision > 0).then_some(revision);
+        self
     }
 
     /// Returns at most `limit` entries. 0 means no limit.
-    pub fn limit(self, limit: u64) -> Self {
-        Self {
-            limit: (limit > 0).then_some(limit),
-            ..self
-        }
+    pub fn limit(mut self, limit: u64) -> Self {
+        self.limit = (limit > 0).then_some(limit);
+        self
     }
 
     /// Sorts the entries, before the limit is applied. Ties stay in key order.
-    pub fn sort(self, sort_by: SortBy, order: Order) -> Self {
-        Self {
-            sort_by,
-            order: Some(order),
-            ..self
-        }
+    pub fn sort(mut self, sort_by: SortBy, order: Order) -> Self {
+        self.sort_by = sort_by;
+        self.order = Some(order);
+        self
     }
 
     /// Leaves the values empty.
-    pub fn keys_only(self) -> Self {
-        Self {
-            keys_only: true,
-            ..self
-        }
+    pub fn keys_only(mut self) -> Self {
+        self.keys_only = true;
+        self
     }
 
     /// Returns the count and no entries.
-    pub fn count_only(self) -> Self {
-        Self {
-            count_only: true,
-            ..self
-        }
+    pub fn count_only(mut self) -> Self {
+        self.count_only = true;
+        self
     }
 
-    /// Accepts one member's own state, which may be behind. Such a read needs no quorum.
-    pub fn stale(self) -> Self {
-        Self {
-            stale: true,
-            ..self
-        }
+    /// Reads from the local state of one member, which may be out of date. Such a read needs no quorum.
+    pub fn stale(mut self) -> Self {
+        self.stale = true;
+        self
     }
 }
 
@@ -140,18 +128,17 @@ pub enum Order {
     Descending,
 }
 
-/// The answer to a [`Get`].
+/// The result of a [`Get`].
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 #[non_exhaustive]
 pub struct Page {
-    /// The store's revision when it was read. To follow on from a read of the newest entries,
-    /// watch from the next one.
+    /// The store's revision when it was read. To see every later change, watch from the next revision.
     #[n(0)]
     pub revision: Revision,
     /// The entries found.
     #[n(1)]
     pub entries: Vec<Entry>,
-    /// Whether the limit left some out.
+    /// Whether more entries matched than the limit allowed.
     #[n(2)]
     pub more: bool,
     /// How many keys the whole range holds.
@@ -190,34 +177,28 @@ impl Put {
         }
     }
 
-    /// Has the key deleted when `lease` ends.
-    pub fn lease(self, lease: LeaseId) -> Self {
-        Self {
-            lease: Some(lease),
-            keep_lease: false,
-            ..self
-        }
+    /// Attaches the key to `lease`, so that it is deleted when the lease ends.
+    pub fn lease(mut self, lease: LeaseId) -> Self {
+        self.lease = Some(lease);
+        self.keep_lease = false;
+        self
     }
 
-    /// Leaves the key with the lease that it has. The key must exist.
-    pub fn keep_lease(self) -> Self {
-        Self {
-            lease: None,
-            keep_lease: true,
-            ..self
-        }
+    /// Keeps the key's current lease. The key must exist.
+    pub fn keep_lease(mut self) -> Self {
+        self.lease = None;
+        self.keep_lease = true;
+        self
     }
 
-    /// Asks for the entry that is replaced.
-    pub fn with_previous(self) -> Self {
-        Self {
-            previous: true,
-            ..self
-        }
+    /// Also returns the entry that is replaced.
+    pub fn with_previous(mut self) -> Self {
+        self.previous = true;
+        self
     }
 }
 
-/// The answer to a [`Put`].
+/// The result of a [`Put`].
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 #[non_exhaustive]
 pub struct Written {
@@ -248,16 +229,14 @@ impl Delete {
         }
     }
 
-    /// Asks for the entries that are deleted.
-    pub fn with_previous(self) -> Self {
-        Self {
-            previous: true,
-            ..self
-        }
+    /// Also returns the deleted entries.
+    pub fn with_previous(mut self) -> Self {
+        self.previous = true;
+        self
     }
 }
 
-/// The answer to a [`Delete`].
+/// The result of a [`Delete`].
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 #[non_exhaustive]
 pub struct Deleted {

@@ -1,4 +1,4 @@
-//! Sets of neighbouring keys.
+//! Key ranges.
 
 use std::ops::Bound;
 
@@ -7,7 +7,7 @@ use minicbor::{Decode, Encode};
 
 use crate::model::cbor;
 
-/// As a start, the lowest key there can be; as an end, no end.
+/// As a range's start, the lowest possible key. As its end, unbounded.
 const ZERO: Bytes = Bytes::from_static(&[0]);
 
 /// One key, or all keys between two bounds in byte order.
@@ -97,7 +97,7 @@ impl KeyRange {
     }
 
     /// Whether no key can be in the range.
-    pub(crate) fn is_void(&self) -> bool {
+    pub(crate) fn is_empty_range(&self) -> bool {
         !self.is_single() && !self.is_open() && self.end <= self.start
     }
 
@@ -149,12 +149,12 @@ single_key_from!(&str, String, &String, &[u8], Vec<u8>, Bytes, &Bytes);
 mod tests {
     use super::*;
 
-    /// Every key of up to three bytes from an alphabet of the awkward ones.
+    /// Every key of up to three bytes from the boundary values 0, 1, 254 and 255.
     fn keys() -> Vec<Vec<u8>> {
         let mut keys = vec![vec![]];
         for at in 0..1 + 4 + 16 {
-            let stem = keys[at].clone();
-            keys.extend([0, 1, 254, 255].map(|byte| [&stem[..], &[byte]].concat()));
+            let prefix = keys[at].clone();
+            keys.extend([0, 1, 254, 255].map(|byte| [&prefix[..], &[byte]].concat()));
         }
         keys
     }

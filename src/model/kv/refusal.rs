@@ -1,12 +1,12 @@
-//! The ways in which the store says no.
+//! The reasons for which the key-value store refuses a request.
 
 use minicbor::{Decode, Encode};
 
 use super::limits::*;
 use crate::model::{Error, ErrorKind};
 
-/// Why a request was refused. These are kept apart because etcd's clients match on them; the texts
-/// here are for our own.
+/// Why a request was refused. The etcd API maps each variant to the error text that etcd's clients match on. The
+/// messages here are for our own client.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error, Encode, Decode)]
 #[cbor(index_only)]
 pub enum Refusal {

@@ -10,8 +10,8 @@ use crate::model::{Token, cbor};
 
 /// Operations that take effect together, under one revision, or not at all.
 ///
-/// All conditions, those of nested transactions too, are judged before any operation runs. Each
-/// operation sees the writes of those before it.
+/// All conditions, those of nested transactions too, are evaluated before any operation runs. Each operation sees the
+/// writes of those before it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
 #[must_use]
 pub struct Txn {
@@ -40,20 +40,20 @@ impl Txn {
 
     /// Adds an operation to run if the conditions hold.
     pub fn then(mut self, op: impl Into<Op>) -> Self {
-        let op = self.adopt(op.into());
+        let op = self.hoist_fences(op.into());
         self.then.push(op);
         self
     }
 
     /// Adds an operation to run if they don't.
     pub fn otherwise(mut self, op: impl Into<Op>) -> Self {
-        let op = self.adopt(op.into());
+        let op = self.hoist_fences(op.into());
         self.otherwise.push(op);
         self
     }
 
-    /// Refuses the transaction, both branches alike, unless `token` is that of the channel's
-    /// present owner. On a nested transaction, this guards the whole of the outermost one.
+    /// Makes the transaction fail, and run neither branch, unless `token` belongs to the channel's current owner. On a
+    /// nested transaction, this applies to the whole outermost one.
     pub fn as_owner(mut self, collection: &str, channel: u32, token: Token) -> Self {
         self.fences.push(Fence {
             collection: collection.to_owned(),
@@ -63,7 +63,7 @@ impl Txn {
         self
     }
 
-    fn adopt(&mut self, mut op: Op) -> Op {
+    fn hoist_fences(&mut self, mut op: Op) -> Op {
         if let Op::Txn(nested) = &mut op {
             self.fences.append(&mut nested.fences);
         }
@@ -79,7 +79,7 @@ impl Txn {
         })
     }
 
-    /// Whether it consists of reads that all accept stale answers.
+    /// Whether it consists of reads that all accept stale results.
     pub(crate) fn accepts_stale(&self) -> bool {
         let mut ops = self.then.iter().chain(&self.otherwise).peekable();
         self.fences.is_empty()
@@ -88,7 +88,7 @@ impl Txn {
     }
 }
 
-/// A claim to be a channel's present owner.
+/// Requires that `token` belongs to the channel's current owner.
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 pub(crate) struct Fence {
     #[n(0)]
@@ -195,7 +195,7 @@ impl Condition {
     }
 }
 
-/// How an entry's field must stand to the value given.
+/// How an entry's field is compared with the given value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
 #[cbor(index_only)]
 #[non_exhaustive]
@@ -240,7 +240,7 @@ pub(crate) enum Operand {
     Lease(#[n(0)] i64),
 }
 
-/// The answer to a [`Txn`].
+/// The result of a [`Txn`].
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 #[non_exhaustive]
 pub struct TxnResult {
@@ -255,20 +255,20 @@ pub struct TxnResult {
     pub results: Vec<OpResult>,
 }
 
-/// The answer to one [`Op`].
+/// The result of one [`Op`].
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 #[non_exhaustive]
 pub enum OpResult {
-    /// Of a read.
+    /// The result of a read.
     #[n(0)]
     Get(#[n(0)] Page),
-    /// Of a write.
+    /// The result of a write.
     #[n(1)]
     Put(#[n(0)] Written),
-    /// Of a deletion.
+    /// The result of a deletion.
     #[n(2)]
     Delete(#[n(0)] Deleted),
-    /// Of a nested transaction.
+    /// The result of a nested transaction.
     #[n(3)]
     Txn(#[n(0)] TxnResult),
 }

@@ -2,7 +2,7 @@
 
 use super::{Entry, KeyRange, Revision};
 
-/// A request to follow the changes to a range of keys.
+/// A request to watch the changes to a range of keys.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct Watch {
@@ -14,7 +14,7 @@ pub struct Watch {
 }
 
 impl Watch {
-    /// Follows `range` from now on.
+    /// Watches `range` from now on.
     pub fn new(range: impl Into<KeyRange>) -> Self {
         Self {
             range: range.into(),
@@ -25,44 +25,36 @@ impl Watch {
         }
     }
 
-    /// Follows the keys that begin with `prefix`.
+    /// Watches the keys that begin with `prefix`.
     pub fn prefix(prefix: impl AsRef<[u8]>) -> Self {
         Self::new(KeyRange::prefix(prefix))
     }
 
-    /// Begins with the changes of `revision`, which may be past or still to come. 0 means now.
-    pub fn starting_at(self, revision: Revision) -> Self {
-        Self {
-            start: (revision != 0).then_some(revision),
-            ..self
-        }
+    /// Starts at `revision`, which may be in the past or the future. 0 means now.
+    pub fn starting_at(mut self, revision: Revision) -> Self {
+        self.start = (revision != 0).then_some(revision);
+        self
     }
 
-    /// Asks for the entry that each event replaces.
-    pub fn with_previous(self) -> Self {
-        Self {
-            previous: true,
-            ..self
-        }
+    /// Includes the key's previous entry in each event.
+    pub fn with_previous(mut self) -> Self {
+        self.previous = true;
+        self
     }
 
-    /// Leaves writes out.
-    pub fn without_puts(self) -> Self {
-        Self {
-            puts: false,
-            ..self
-        }
+    /// Omits the events for puts.
+    pub fn without_puts(mut self) -> Self {
+        self.puts = false;
+        self
     }
 
-    /// Leaves deletions out.
-    pub fn without_deletes(self) -> Self {
-        Self {
-            deletes: false,
-            ..self
-        }
+    /// Omits the events for deletions.
+    pub fn without_deletes(mut self) -> Self {
+        self.deletes = false;
+        self
     }
 
-    /// Whether a write, or else a deletion, of `key` is of interest.
+    /// Whether the watch wants a put of `key`, or with `deletion` its deletion.
     pub(crate) fn wants(&self, key: &[u8], deletion: bool) -> bool {
         (if deletion { self.deletes } else { self.puts }) && self.range.contains(key)
     }
@@ -72,7 +64,7 @@ impl Watch {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Event {
-    /// The key after the change. Of a deleted key, only `key` and `mod_revision` are set.
+    /// The key after the change. For a deleted key, only `key` and `mod_revision` are set.
     pub entry: Entry,
     /// The key before the change, if it existed, was asked for and has not been compacted.
     pub previous: Option<Entry>,

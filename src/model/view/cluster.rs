@@ -4,21 +4,23 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-/// The cluster at a glance.
+use super::string_enum::string_enum;
+
+/// A summary of the cluster's state.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Status {
-    /// Drawn at founding. Empty before it.
+    /// The cluster's id, chosen at random when it is bootstrapped. Empty until then.
     pub cluster_id: String,
     /// Rises when the cluster is restored or recovered.
     pub epoch: u64,
     /// The leader's id. `None` during an election, and without a quorum.
     pub leader: Option<String>,
-    /// Whether all that is wanted is served, and no move is running or due.
+    /// Whether every wanted owner, reader and segment is served, and no move is running or pending.
     pub settled: bool,
-    /// In order of id.
+    /// The members, sorted by id.
     pub members: Vec<MemberInfo>,
-    /// Whether balancing moves are held back.
+    /// Whether balancing is paused.
     pub balance_paused: bool,
     /// How many nodes are known.
     pub nodes: u32,
@@ -34,11 +36,11 @@ pub struct Status {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Versions {
-    /// The one that the members apply. Only an upgrade raises it.
+    /// The version that the cluster runs at. Only an upgrade raises it.
     pub in_force: u32,
     /// The highest that every member supports.
     pub supported: u32,
-    /// Whether members can still go back to the release before the newest among them.
+    /// Whether upgraded members can still be rolled back to the previous release.
     pub can_roll_back: bool,
 }
 
@@ -46,7 +48,7 @@ pub struct Versions {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Upgraded {
-    /// Whether nothing was changed.
+    /// Whether this was a dry run, which changes nothing.
     pub dry_run: bool,
     /// The version in force before.
     pub from: u32,
@@ -58,40 +60,40 @@ pub struct Upgraded {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct MemberInfo {
-    /// Such as `m1`.
+    /// The member's id, such as `m1`.
     pub id: String,
-    /// As `host:port`. Empty for a member with no port.
+    /// Its address, as `host:port`. Empty for a member that listens on no port.
     pub address: String,
-    /// Its part in Raft.
+    /// Its Raft role.
     pub role: MemberRole,
     /// The index of the last log entry that it is known to have applied.
     pub applied: u64,
-    /// The latest digest that it has taken of its state.
+    /// The latest digest of its state.
     pub digest: Option<Digest>,
     /// The highest cluster version that it supports. `None` if a member of release 1 was asked.
     pub supported_version: Option<u32>,
 }
 
-/// A hash of a member's state. At one index, all members have the same.
+/// A hash of a member's state. All members have the same digest at the same log index.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Digest {
-    /// The log index that it was taken at.
+    /// The log index that it was computed at.
     pub index: u64,
-    /// In hexadecimal.
+    /// The hash, in hexadecimal.
     pub value: String,
 }
 
-words! {
-    /// A member's part in Raft.
+string_enum! {
+    /// A member's Raft role.
     MemberRole {
-        /// It decides placement.
+        /// The Raft leader, which also plans placement.
         Leader = "leader",
-        /// It votes.
+        /// A voter that is not the leader.
         Follower = "follower",
         /// It is catching up, and does not vote yet.
         Learner = "learner",
-        /// It did not answer.
+        /// It did not respond.
         Unreachable = "unreachable",
     }
 }
@@ -100,7 +102,7 @@ words! {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct CheckerInfo {
-    /// Such as `balance`.
+    /// Its name, such as `balance`.
     pub name: String,
     /// Whether it runs.
     pub enabled: bool,
@@ -110,10 +112,10 @@ pub struct CheckerInfo {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Config {
-    /// Every key, with its value spelled as it is set.
+    /// Every setting, with its value in the form that `config set` accepts.
     #[serde(flatten)]
     pub settings: BTreeMap<String, String>,
-    /// Whether balancing moves are held back.
+    /// Whether balancing is paused.
     pub balance_paused: bool,
     /// The Unix time at which the pause ends, if it has an end.
     pub balance_paused_until_ms: Option<u64>,

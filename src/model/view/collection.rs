@@ -3,27 +3,29 @@
 use bytes::Bytes;
 use serde::Serialize;
 
-/// A database, and its level of the load configuration.
+use super::string_enum::string_enum;
+
+/// A database, and the load configuration that its collections inherit.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct DatabaseInfo {
     /// Its name.
     pub name: String,
-    /// How many collections lie in it.
+    /// How many collections it contains.
     pub collections: u32,
-    /// The replica count, if this level sets it.
+    /// The replica count, if the database sets it.
     pub replicas: Option<u32>,
-    /// The groups, if this level sets them.
+    /// The groups, if the database sets them.
     pub groups: Option<Vec<String>>,
 }
 
-/// A collection, and the load configuration that holds for it.
+/// A collection, and the load configuration that applies to it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct CollectionInfo {
-    /// `C`, or `DB/C` outside the database `default`.
+    /// The collection's name: `NAME` in the database `default`, and otherwise `DATABASE/NAME`.
     pub name: String,
-    /// The database that it lies in.
+    /// The database that contains it.
     pub database: String,
     /// How many channels it has. They are numbered from 0.
     pub channels: u32,
@@ -31,7 +33,7 @@ pub struct CollectionInfo {
     pub segments: u64,
     /// The sum of their rows.
     pub rows: u64,
-    /// Whether replicas are wanted.
+    /// Whether the collection is loaded. Only a loaded collection has replicas.
     pub loaded: bool,
     /// How many replicas it has when loaded.
     pub replicas: u32,
@@ -43,7 +45,7 @@ pub struct CollectionInfo {
     pub groups_from: Level,
 }
 
-words! {
+string_enum! {
     /// A level of the load configuration. The narrowest that sets a field wins.
     Level {
         /// The cluster's settings.
@@ -59,7 +61,7 @@ words! {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Checkpoint {
-    /// What its owner committed. Empty until one has.
+    /// The checkpoint that the channel's owner last committed. Empty before the first commit.
     pub data: Bytes,
     /// Rises with each commit, and with each change of the channel's segments.
     pub version: u64,
@@ -69,11 +71,11 @@ pub struct Checkpoint {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct SegmentInfo {
-    /// Unique within its collection.
+    /// Its id, which is unique within its collection.
     pub id: String,
     /// The channel that it belongs to.
     pub channel: u32,
-    /// Its size.
+    /// Its size, in rows.
     pub rows: u64,
 }
 
@@ -81,14 +83,13 @@ pub struct SegmentInfo {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct ReplicaInfo {
-    /// Unique within its collection.
+    /// Its id, which is unique within its collection.
     pub id: u32,
     /// The group that its nodes come from.
     pub group: String,
-    /// How far it has come.
+    /// Its state.
     pub state: ReplicaState,
-    /// Why it is waiting, in words for people. `None` in any other state, and from a member of
-    /// release 1.
+    /// Why it is waiting, as a message for people. `None` in any other state, or if a member of release 1 responded.
     pub reason: Option<String>,
     /// Nodes that can be given work.
     pub rw: Vec<String>,
@@ -104,10 +105,10 @@ pub struct ReplicaInfo {
     pub wanted: u64,
 }
 
-words! {
-    /// How far a replica has come.
+string_enum! {
+    /// A replica's state.
     ReplicaState {
-        /// It lacks something that none of its nodes can take, or has no node.
+        /// It has no node, or needs a reader or segment that none of its nodes can take.
         Waiting = "waiting",
         /// Some channel has no complete route in it.
         Loading = "loading",

@@ -1,30 +1,30 @@
-//! What the planner has decided, would decide, or waits for.
+//! The results of changes, and the planner's moves, progress and events.
 
 use serde::Serialize;
 
 use crate::model::Kind;
 
-/// The answer to a change.
+/// The result of a change.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Changed {
-    /// Whether nothing was changed, because only the moves were asked for.
+    /// Whether this was a dry run, which changes nothing.
     pub dry_run: bool,
-    /// What was accepted but cannot be met yet, one line each.
+    /// Warnings, one line each, such as for replicas that must wait for more nodes.
     pub warnings: Vec<String>,
     /// In a dry run, the moves that the change would cause.
     pub moves: Vec<Move>,
-    /// How many more moves there are than an answer holds.
+    /// How many further moves were left out of `moves` to limit its size.
     pub moves_omitted: u64,
 }
 
-/// One item changing its node.
+/// A move of an owner, a reader or a segment between nodes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Move {
-    /// What moves.
+    /// The kind of assignment that moves.
     pub kind: Kind,
-    /// `C`, or `DB/C` outside the database `default`.
+    /// The collection's name: `NAME` in the database `default`, and otherwise `DATABASE/NAME`.
     pub collection: String,
     /// The channel, or the segment's channel.
     pub channel: u32,
@@ -32,9 +32,9 @@ pub struct Move {
     pub segment: Option<String>,
     /// For a reader or a segment, its replica.
     pub replica: Option<u32>,
-    /// `None` for a first placement.
+    /// The source node. `None` for a first placement.
     pub from: Option<String>,
-    /// `None` for a release.
+    /// The target node. `None` for a release.
     pub to: Option<String>,
 }
 
@@ -42,13 +42,13 @@ pub struct Move {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Progress {
-    /// Whether all that is wanted is served, and no move is running or due.
+    /// Whether every wanted owner, reader and segment is served, and no move is running or pending.
     pub settled: bool,
     /// How many of the wanted owners, readers and segments are served.
     pub served: u64,
     /// How many are wanted.
     pub wanted: u64,
-    /// The first few things that stand in the way.
+    /// The first few reasons why placement is not settled.
     pub blockers: Vec<Finding>,
 }
 
@@ -56,7 +56,7 @@ pub struct Progress {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Finding {
-    /// A sentence for people. Its wording may change.
+    /// A message for people. Its wording may change.
     pub message: String,
 }
 
@@ -70,16 +70,16 @@ impl std::fmt::Display for Finding {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Event {
-    /// Rises by one with each event, so a gap shows that some were forgotten.
+    /// Rises by one with each event, so a gap shows that some were discarded.
     pub id: u64,
     /// Unix time, by the clock of the member that proposed it.
     pub at_ms: u64,
-    /// The collection that it concerns, if one.
+    /// The collection that it concerns, if any.
     pub collection: Option<String>,
-    /// The node that it concerns, if one.
+    /// The node that it concerns, if any.
     pub node: Option<String>,
-    /// What was decided, in words.
+    /// A description of the decision.
     pub message: String,
-    /// Why, in words.
+    /// The reason for the decision.
     pub reason: String,
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
+use super::string_enum::string_enum;
 use crate::model::{Kind, Token};
 
 /// A worker.
@@ -12,25 +13,25 @@ use crate::model::{Kind, Token};
 pub struct NodeInfo {
     /// Its stable id.
     pub id: String,
-    /// Whether it lives, and whether it is being emptied.
+    /// Whether the node is up, draining or down.
     pub state: NodeState,
-    /// `None` for a streaming node, one without the role `query`, and one that no group admits.
+    /// Its group. `None` for a streaming node, a node without the role `query`, or one whose labels match no group.
     pub group: Option<String>,
     /// Its own labels, with the operator's edits.
     pub labels: BTreeMap<String, String>,
-    /// Whether it is given nothing new.
+    /// Whether it is cordoned: it keeps its assignments, and gets no new ones.
     pub cordoned: bool,
-    /// Whether it holds nothing, by its own report, and will be given nothing.
+    /// Whether it has reported that it holds nothing, and will get no new assignments.
     pub safe_to_stop: bool,
     /// Whether it is draining, and nothing is left on it.
     pub drained: bool,
-    /// Where routers reach it.
+    /// The address at which routers reach it.
     pub address: String,
-    /// `data`, `query` or both.
+    /// Its roles: `data`, `query` or both.
     pub roles: Vec<String>,
     /// Whether it is a streaming node.
     pub streaming: bool,
-    /// Its size beside the others.
+    /// Its size relative to other nodes.
     pub capacity: u32,
     /// The most rows that it may hold.
     pub max_rows: Option<u64>,
@@ -44,14 +45,14 @@ pub struct NodeInfo {
     pub rows: u64,
 }
 
-words! {
-    /// Whether a node lives, and whether it is being emptied.
+string_enum! {
+    /// Whether a node is up, draining or down.
     NodeState {
         /// It holds a lease.
         Up = "up",
         /// It holds a lease, and its work is being moved away, or has been: see [`NodeInfo::drained`].
         Draining = "draining",
-        /// Its lease has run out, or it has said goodbye.
+        /// Its lease has expired, or it has stopped.
         Down = "down",
     }
 }
@@ -70,19 +71,19 @@ pub struct GroupInfo {
     pub nodes: Vec<String>,
     /// A node must carry all of these.
     pub labels: BTreeMap<String, String>,
-    /// Preferred donors.
+    /// The groups that it prefers to take nodes from.
     pub transfer_from: Vec<String>,
-    /// Preferred receivers.
+    /// The groups that it prefers to give nodes to.
     pub transfer_to: Vec<String>,
 }
 
-/// One thing on one node.
+/// An owner, a reader or a segment that is assigned to a node.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Assignment {
-    /// What is held.
+    /// The kind of assignment.
     pub kind: Kind,
-    /// `C`, or `DB/C` outside the database `default`.
+    /// The collection's name: `NAME` in the database `default`, and otherwise `DATABASE/NAME`.
     pub collection: String,
     /// The channel, or the segment's channel.
     pub channel: u32,
@@ -92,20 +93,20 @@ pub struct Assignment {
     pub replica: Option<u32>,
     /// The node's id.
     pub node: String,
-    /// How far it has come.
+    /// Its state.
     pub state: AssignmentState,
-    /// For an owner, from its grant on.
+    /// An owner's fencing token, once it has been granted.
     pub token: Option<Token>,
 }
 
-words! {
-    /// How far an assignment has come.
+string_enum! {
+    /// An assignment's state.
     AssignmentState {
-        /// The node is taking it up.
+        /// The node is loading it.
         Loading = "loading",
         /// The node serves it.
         Serving = "serving",
-        /// It has left the routes, and the node has not let go yet.
+        /// It is no longer in any route, and the node has not released it yet.
         Releasing = "releasing",
     }
 }

@@ -1,15 +1,15 @@
-//! Where a collection's channels can be reached now.
+//! Routing tables: the nodes that serve each channel of a collection.
 
 use bytes::Bytes;
 use serde::Serialize;
 
 use crate::model::Token;
 
-/// What can serve a collection now.
+/// A collection's routing table.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Routes {
-    /// The log index that the table stands at. Within an epoch it never falls.
+    /// The log index that the table reflects. It never decreases within an epoch.
     pub version: u64,
     /// The cluster's epoch.
     pub epoch: u64,
@@ -17,13 +17,13 @@ pub struct Routes {
     pub channels: Vec<ChannelRoute>,
 }
 
-/// What can serve one channel.
+/// The nodes that serve one channel.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct ChannelRoute {
     /// Its number.
     pub channel: u32,
-    /// `None` while ownership is passing.
+    /// The channel's owner. `None` while it has none, as during a hand-over.
     pub owner: Option<OwnerRoute>,
     /// One for each replica in which the channel's route is complete, in order of replica.
     pub readers: Vec<ReaderRoute>,
@@ -35,7 +35,7 @@ pub struct ChannelRoute {
 pub struct OwnerRoute {
     /// Its id.
     pub node: String,
-    /// Where it is reached.
+    /// Its address.
     pub address: String,
     /// The token that it owns the channel under.
     pub token: Token,
@@ -45,11 +45,11 @@ pub struct OwnerRoute {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct ReaderRoute {
-    /// The replica that it lies in.
+    /// The replica that it belongs to.
     pub replica: u32,
     /// The reader's node.
     pub node: String,
-    /// Where that node is reached.
+    /// That node's address.
     pub address: String,
     /// The version of the channel that `segments` and `checkpoint` belong to.
     pub version: u64,
@@ -68,6 +68,6 @@ pub struct SegmentRoute {
     pub id: String,
     /// The node that serves it.
     pub node: String,
-    /// Where that node is reached.
+    /// That node's address.
     pub address: String,
 }

@@ -1,4 +1,4 @@
-//! The root of placement, and look-ups in it.
+//! [`Placement`], which holds all placement state, and its look-ups.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -7,7 +7,10 @@ use imbl::{OrdMap, OrdSet};
 use minicbor::{Decode, Encode};
 
 use super::teardown::{self, NodeTeardown};
-use super::{Assignment, Collection, CollectionId, Event, Holdings, Item, Node, NodeId, Totals};
+use super::{
+    Assignment, Collection, CollectionId, Event, Holdings, Item, Node, NodeId, NodeSet, Slot,
+    Totals,
+};
 use crate::model::{
     Checker, ClusterVersion, CollectionName, Error, ErrorKind, Group, LoadConfig, Name, Settings,
     Token,
@@ -22,7 +25,7 @@ pub(crate) struct Placement {
     pub databases: OrdMap<Name, LoadConfig>,
     /// Includes dropped ones, until their assignments have ended and they are torn down.
     pub collections: OrdMap<CollectionId, Arc<Collection>>,
-    /// The most recent ones, by a rising number.
+    /// The most recent events, by sequence number.
     pub events: OrdMap<u64, Arc<Event>>,
 
     // Indexes, which are not stored.
@@ -37,13 +40,13 @@ pub(crate) struct Placement {
     pub tearing_down: OrdSet<CollectionId>,
 }
 
-/// What there is only one of.
+/// Cluster-wide settings and counters, stored as one record.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
 pub(crate) struct Meta {
     #[n(0)]
     pub settings: Settings,
-    /// Rises with each change to a node, a group, a database or anything in this record that
-    /// the planner reads. A decision made on an earlier value is void.
+    /// Rises with each change to a node, a group, a database or anything in this record that the planner reads. A
+    /// decision based on an earlier value is skipped.
     #[n(1)]
     pub topology: u64,
     /// The last id given to a collection, a segment or an assignment.
@@ -51,23 +54,24 @@ pub(crate) struct Meta {
     pub last_id: u64,
     #[n(3)]
     pub last_token: u64,
-    /// While the join window is open, nothing that picks a node is decided.
+    /// While the join window is open, the planner makes no decision that chooses a node.
     #[n(4)]
     pub window_open: bool,
     #[n(5)]
     pub balance_paused: Option<Pause>,
     #[n(6)]
     pub disabled_checkers: BTreeSet<Checker>,
-    /// A longer lease than the present setting, under which nodes may still be running.
+    /// The lease length from before the setting was lowered. Nodes may still hold leases of that length.
     #[n(7)]
     pub former_lease_ms: Option<u64>,
     /// Rises each time that the lease is lowered, or the state restored.
     #[n(8)]
     pub lease_generation: u64,
-    /// After a restore, unknown owners may be running. None is placed until a lease has passed.
+    /// Set by a restore, after which owners that this state does not know may be running. No owner is placed until
+    /// their leases have expired.
     #[n(9)]
     pub owners_on_hold: bool,
-    /// The cluster version in force. Absent at version 1, so that the record is release 1's.
+    /// The cluster version in force. Absent at version 1, so that the record is encoded as in release 1.
     #[n(10)]
     pub version: Option<ClusterVersion>,
     /// The nodes whose assignments are being torn down.
@@ -82,13 +86,13 @@ pub(crate) struct Pause {
     /// `balance resume`.
     #[n(0)]
     pub until_ms: Option<u64>,
-    /// How long it still had to run when the leader last said. Absent at version 1.
+    /// The remaining time, as last logged by the leader. Absent at version 1.
     #[n(1)]
     pub left_ms: Option<u64>,
 }
 
 impl Meta {
-    /// How long a lease that has been given out may last.
+    /// The longest lease that any node may still hold.
     pub(crate) fn longest_lease_ms(&self) -> u64 {
         self.settings
             .lease_ms
@@ -144,7 +148,7 @@ impl Placement {
         self.node(*self.node_ids.get(name)?)
     }
 
-    /// A node as users know it.
+    /// Looks a node up by name. A removed node is not found.
     pub(crate) fn node_named(&self, name: &Name) -> Result<&Node, Error> {
         self.node_record(name.as_str())
             .filter(|node| !node.is_removed())
@@ -199,8 +203,8 @@ impl Placement {
         self.dropped.contains_key(&collection.info.name)
     }
 
-    /// Succeeds if `token` is that of the channel's present owner. An owner that is being
-    /// revoked still counts, so that it can commit a last checkpoint as it lets go.
+    /// Succeeds if `token` belongs to the channel's current owner. An owner that is being revoked still counts, so that
+    /// it can commit a last checkpoint while it releases the channel.
     pub(crate) fn check_token(
         &self,
         collection: &CollectionName,
@@ -224,5 +228,44 @@ impl Placement {
                 "token {token} does not own channel {channel} of {collection}: stop acting for it"
             ),
         ))
+    }
+}
+
+// Teardowns in progress.
+impl Placement {
+    /// Under version 1, the entry that begins a teardown does all of it.
+    pub(crate) fn tears_down_in_steps(&self) -> bool {
+        self.version() >= ClusterVersion::V2
+    }
+
+    pub(crate) fn has_teardown(&self) -> bool {
+        !self.meta.teardowns.is_empty() || !self.tearing_down.is_empty()
+    }
+
+    /// Whether the node has lost its assignments, and some may still name it.
+    pub(crate) fn is_lost(&self, node: NodeId) -> bool {
+        self.meta.teardowns.get(&node).is_some_and(|t| t.lost)
+    }
+
+    /// The nodes for which [`Self::is_lost`] holds.
+    pub(crate) fn lost_nodes(&self) -> NodeSet {
+        let lost = self.meta.teardowns.iter().filter(|(_, t)| t.lost);
+        lost.map(|(&node, _)| node).collect()
+    }
+
+    /// Whether the collection's replicas, readers and segments are being torn down, so that nothing can be planned
+    /// from them yet.
+    pub(crate) fn awaits_teardown(&self, collection: &Collection) -> bool {
+        let is_member = |node| collection.replicas.values().any(|r| r.contains(node));
+        let mut teardowns = self.meta.teardowns.iter();
+        collection.is_releasing() || teardowns.any(|(&node, t)| t.lost && is_member(node))
+    }
+}
+
+impl Slot {
+    /// Whether the item has recently failed to load on a node that can still take work.
+    pub(crate) fn is_failing(&self, placement: &Placement) -> bool {
+        let mut nodes = self.failure.iter().flat_map(|failure| &failure.nodes);
+        nodes.any(|&node| placement.node(node).is_some_and(|node| node.takes_work()))
     }
 }

@@ -2,23 +2,14 @@
 
 use std::sync::Arc;
 
-use bytes::Bytes;
 use imbl::OrdMap;
 use minicbor::{Decode, Encode};
 
 use super::teardown::CollectionTeardown;
-use super::{Item, Replica, RouteProgress, Slot};
-use crate::model::{CollectionName, Error, LoadConfig, Name, ReplicaId, cbor};
-
-/// Never used again, unlike a name.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Encode, Decode)]
-#[cbor(transparent)]
-pub(crate) struct CollectionId(#[n(0)] pub u64);
-
-/// Stands for a segment in keys, where its name would be too large.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Encode, Decode)]
-#[cbor(transparent)]
-pub(crate) struct SegmentKey(#[n(0)] pub u64);
+use super::{
+    ChannelVersion, CollectionId, Item, Replica, RouteProgress, Segment, SegmentKey, Slot,
+};
+use crate::model::{CollectionName, Error, LoadConfig, Name, ReplicaId};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Collection {
@@ -43,16 +34,16 @@ pub(crate) struct CollectionInfo {
     pub name: CollectionName,
     #[n(2)]
     pub channels: u32,
-    /// The collection's own level.
+    /// The collection's own load configuration, which overrides its database's.
     #[n(3)]
     pub load: LoadConfig,
     #[n(4)]
     pub loaded: bool,
-    /// All its assignments are ending, and then it is forgotten. The planner has no part in that.
+    /// Its assignments are being released, and then its records are deleted. The planner is not involved.
     #[n(5)]
     pub dropped: bool,
-    /// Rises with each change of policy and each plan. A plan made on an earlier value is void.
-    /// Reports and new segments don't raise it, or a busy collection could never be planned.
+    /// Rises with each change of policy and each plan. A plan based on an earlier value is skipped. Reports and new
+    /// segments don't raise it, or a busy collection could never be planned.
     #[n(6)]
     pub version: u64,
     /// The highest replica id so far.
@@ -60,36 +51,6 @@ pub(crate) struct CollectionInfo {
     pub last_replica: u32,
     #[n(8)]
     pub teardown: Option<CollectionTeardown>,
-}
-
-/// One committed version of a channel.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
-pub(crate) struct ChannelVersion {
-    #[n(0)]
-    pub version: u64,
-    #[n(1)]
-    #[cbor(with = "cbor::bytes")]
-    pub checkpoint: Bytes,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
-pub(crate) struct Segment {
-    #[n(0)]
-    pub name: Name,
-    #[n(1)]
-    pub rows: u64,
-    /// The first version of its channel that has it.
-    #[n(2)]
-    pub added: u64,
-    /// The first version that no longer has it.
-    #[n(3)]
-    pub dropped: Option<std::num::NonZeroU64>,
-}
-
-impl Segment {
-    pub(crate) fn is_in(&self, version: u64) -> bool {
-        self.added <= version && self.dropped.is_none_or(|dropped| version < dropped.get())
-    }
 }
 
 impl Collection {
@@ -111,6 +72,15 @@ impl Collection {
 
     pub(crate) fn name(&self) -> &CollectionName {
         &self.info.name
+    }
+
+    /// Whether a release or a drop is being torn down. Until that ends the collection has no routes, and gets no
+    /// readers or segments, even if it has been loaded again.
+    pub(crate) fn is_releasing(&self) -> bool {
+        matches!(
+            self.info.teardown,
+            Some(CollectionTeardown::Slots(_) | CollectionTeardown::Routes)
+        )
     }
 
     pub(crate) fn check_channel(&self, channel: u32) -> Result<(), Error> {
@@ -189,7 +159,7 @@ impl Collection {
             .chain(self.segment_slots(replica))
     }
 
-    /// `item` in users' words, without the collection's name.
+    /// Describes `item` for messages, without the collection's name.
     pub(crate) fn describe(&self, item: Item) -> String {
         match item {
             Item::Owner { channel } => format!("the owner of channel {channel}"),

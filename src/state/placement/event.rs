@@ -1,13 +1,8 @@
-//! The recent decisions, kept for `events` and the dashboard.
-
-use std::sync::Arc;
+//! The record of one decision or change, as `events` and the dashboard show it.
 
 use minicbor::{Decode, Encode};
 
-use super::Placement;
 use crate::model::{CollectionName, Name};
-
-const KEPT: usize = 1_000;
 
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 pub(crate) struct Event {
@@ -46,21 +41,6 @@ impl Event {
         Self {
             node: Some(node.clone()),
             ..self
-        }
-    }
-}
-
-impl Placement {
-    pub(super) fn record(&mut self, event: Event) {
-        let number = self
-            .events
-            .get_max()
-            .map_or(1, |(last, _)| last.saturating_add(1));
-        self.events.insert(number, Arc::new(event));
-        if self.events.len() > KEPT
-            && let Some(&(oldest, _)) = self.events.get_min()
-        {
-            self.events.remove(&oldest);
         }
     }
 }

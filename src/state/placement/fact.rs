@@ -1,5 +1,5 @@
-//! What the leader has observed. Applying a fact twice in a row changes nothing more, except that a
-//! teardown gets further.
+//! Facts: what the leader has observed about nodes and leases. Applying a fact twice in a row has no further effect,
+//! except that a teardown advances.
 
 use minicbor::{Decode, Encode};
 
@@ -8,7 +8,7 @@ use crate::model::{AssignmentId, Incarnation, NodeSpec};
 
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 pub(crate) struct Facts {
-    /// They are void in any other term.
+    /// The facts are refused in any other term.
     #[n(0)]
     pub term: u64,
     #[n(1)]
@@ -39,15 +39,15 @@ pub(crate) enum Fact {
         #[n(1)]
         incarnation: Incarnation,
     },
-    /// The incarnation can no longer act as an owner. Its fenced grants end; if it is the
-    /// node's present one, the node is down, and loses everything.
+    /// The incarnation can no longer act as an owner, so its fenced grants end. If it is the node's current
+    /// incarnation, the node is down and loses all its assignments.
     #[n(2)]
     LeaseEnded {
         #[n(0)]
         node: NodeId,
         #[n(1)]
         incarnation: Incarnation,
-        /// It said goodbye, as opposed to falling silent.
+        /// True if the node sent `Goodbye`, and false if its lease expired.
         #[n(2)]
         goodbye: bool,
     },
@@ -77,14 +77,14 @@ pub(crate) enum Fact {
     },
 }
 
-/// News of one assignment.
+/// The status that a node reported for one assignment.
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 pub(crate) enum Reported {
     #[n(0)]
     Prepared,
     #[n(1)]
     Serving,
-    /// The node does not have it, whether or not it was told to let go.
+    /// The node no longer has it, with or without a release command.
     #[n(2)]
     Released,
     #[n(3)]

@@ -1,20 +1,24 @@
-//! Assignments by node. The difference between two versions of a node's map is what the leader
-//! has to tell that node.
+//! An index of assignments by node. The leader compares two versions of a node's entry to find the commands to send it.
 
 use imbl::{OrdMap, OrdSet};
 
-use super::{Assignment, Collection, CollectionId, Item, NodeId, Phase, Placement, Slot};
-use crate::model::protocol::Load;
+use super::{Assignment, Collection, CollectionId, Item, NodeId, Phase, Slot};
 use crate::model::{AssignmentId, Incarnation};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Holdings {
     pub totals: Totals,
     pub held: OrdMap<AssignmentId, AssignmentRef>,
-    /// Those of `held` that are owners, in any phase.
+    /// The keys of `held` that are owner assignments, in any phase.
     pub(super) owners: OrdSet<AssignmentId>,
-    /// How many grants rest on each incarnation's lease.
+    /// The number of grants that each incarnation holds.
     grants: OrdMap<Incarnation, u64>,
+}
+
+impl Holdings {
+    pub(super) fn granted_incarnations(&self) -> impl Iterator<Item = Incarnation> {
+        self.grants.keys().copied()
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,8 +26,8 @@ pub(crate) struct AssignmentRef {
     pub collection: CollectionId,
     pub item: Item,
     pub phase: Phase,
-    /// For a reader, the version of the checkpoint that it is told; otherwise 0. It only shows
-    /// whether that has changed, so its low half is enough.
+    /// For a reader, the channel version that it is sent; otherwise 0. Used only to detect changes, so the low 32 bits
+    /// are enough.
     pub version: u32,
 }
 
@@ -37,7 +41,7 @@ pub(crate) struct Totals {
     pub rows: u64,
     /// How many of `segments` have no rows.
     pub empty_segments: u64,
-    /// Rows in any phase, including those on their way out.
+    /// Rows in any phase, including those being released.
     pub held_rows: u64,
     /// Assignments in `Phase::Loading`.
     pub loading: u64,
@@ -46,7 +50,7 @@ pub(crate) struct Totals {
 }
 
 impl Totals {
-    /// Wrapping arithmetic keeps adding and taking away exact inverses, whatever the sizes.
+    /// Adds or subtracts one assignment. Wrapping arithmetic makes the two exact inverses, even on overflow.
     fn count(
         &mut self,
         slot: &Slot,
@@ -122,74 +126,15 @@ pub(super) fn reindex(
     }
 }
 
-fn reader_version(collection: &Collection, item: Item) -> Option<&super::ChannelVersion> {
+/// The channel version that a reader is sent. `None` for any other item.
+pub(super) fn reader_version(
+    collection: &Collection,
+    item: Item,
+) -> Option<&super::ChannelVersion> {
     match item {
         Item::Reader { replica, channel } => {
             collection.routes.get(&(replica, channel))?.reader_version()
         }
         Item::Owner { .. } | Item::Segment { .. } => None,
-    }
-}
-
-impl Placement {
-    /// Everything on `node`, in any phase.
-    pub(crate) fn held_by(
-        &self,
-        node: NodeId,
-    ) -> impl Iterator<Item = (AssignmentId, &AssignmentRef)> {
-        let maps = self.holdings.get(&node).into_iter();
-        maps.flat_map(|holdings| &holdings.held)
-            .map(|(&id, held)| (id, held))
-    }
-
-    pub(crate) fn assignment(&self, id: AssignmentId, held: &AssignmentRef) -> Option<&Assignment> {
-        self.collection(held.collection)?
-            .slots
-            .get(&held.item)?
-            .get(id)
-    }
-
-    /// The command that tells a node to take up an assignment.
-    pub(crate) fn load_command(&self, id: AssignmentId, held: &AssignmentRef) -> Option<Load> {
-        let (collection, item) = (self.collection(held.collection)?, held.item);
-        let grant = collection.slots.get(&item)?.get(id)?.grant.as_deref();
-        let channel_version = match (item, grant) {
-            (_, Some(grant)) => grant.channel_version.clone(),
-            (Item::Owner { channel }, None) => collection.latest_version(channel),
-            _ => reader_version(collection, item)
-                .cloned()
-                .unwrap_or_default(),
-        };
-        let segment = collection.segment(item);
-        Some(Load {
-            id,
-            kind: item.kind(),
-            collection: collection.name().clone(),
-            channel: item.channel(),
-            replica: item.replica(),
-            segment: segment.map(|segment| segment.name.clone()),
-            rows: segment.map_or(0, |segment| segment.rows),
-            token: grant.map(|grant| grant.token),
-            checkpoint: channel_version.checkpoint,
-            version: channel_version.version,
-        })
-    }
-
-    /// The incarnations of `node` that have grants, and whose leases are not known to be over.
-    pub(super) fn granted_incarnations(&self, node: NodeId) -> Vec<Incarnation> {
-        let teardown = self.meta.teardowns.get(&node);
-        let holdings = self.holdings.get(&node).into_iter();
-        holdings
-            .flat_map(|holdings| holdings.grants.keys().copied())
-            .filter(|incarnation| teardown.is_none_or(|t| !t.ended.contains(incarnation)))
-            .collect()
-    }
-
-    /// The earlier or removed incarnations of `node` that still have grants.
-    pub(crate) fn fenced_incarnations(&self, node: NodeId) -> Vec<Incarnation> {
-        let present = self.node(node).filter(|node| node.is_up());
-        let mut incarnations = self.granted_incarnations(node);
-        incarnations.retain(|&incarnation| present.is_none_or(|n| n.incarnation != incarnation));
-        incarnations
     }
 }

@@ -20,7 +20,7 @@ impl Level {
     }
 }
 
-/// Each field from the narrowest level that sets it.
+/// A collection's load configuration, with each field taken from the narrowest level that sets it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct EffectiveLoadConfig<'a> {
     pub replicas: u32,
@@ -57,7 +57,7 @@ impl EffectiveLoadConfig<'_> {
 }
 
 impl Placement {
-    /// What the collection should have whenever it is loaded.
+    /// The load configuration that applies whenever the collection is loaded.
     pub(crate) fn wanted<'a>(&'a self, collection: &'a Collection) -> EffectiveLoadConfig<'a> {
         let settings = &self.meta.settings;
         let mut wanted = EffectiveLoadConfig {
@@ -82,22 +82,16 @@ impl Placement {
         wanted
     }
 
-    /// Checks one level's fields, each by itself.
+    /// Validates each field of one level, without comparing them to each other.
     pub(super) fn check_level(&self, config: &LoadConfig) -> Result<(), Error> {
         if config.replicas == Some(0) {
             return Err(Error::invalid(
                 "there must be at least 1 replica: `collection release` unloads a collection",
             ));
         }
-        let (replicas, groups) = (
-            config.replicas,
-            config.groups.as_deref().unwrap_or_default(),
-        );
-        limits::check(
-            "replicas",
-            replicas.unwrap_or(1) as usize,
-            limits::REPLICAS_PER_COLLECTION,
-        )?;
+        let replicas = config.replicas.unwrap_or(1) as usize;
+        let groups = config.groups.as_deref().unwrap_or_default();
+        limits::check("replicas", replicas, limits::REPLICAS_PER_COLLECTION)?;
         limits::check("groups", groups.len(), limits::REPLICAS_PER_COLLECTION)?;
         groups
             .iter()

@@ -1,14 +1,17 @@
-//! Who should hold what: policy, intent, and each assignment's state.
+//! The placement state: users' configuration, the nodes, and the state of every assignment.
 //!
-//! Fields are readable by the layers above. They change only through `apply`, by way of a
+//! Higher layers can read the fields. Only `apply` changes them, in response to a
 //! [`Change`](crate::model::change::Change), a [`Decision`] or [`Facts`].
 
 mod apply;
+mod assignments;
+mod channel;
 mod cluster;
 mod collection;
 mod event;
 mod fact;
 mod holdings;
+mod ids;
 mod load_config;
 mod node;
 mod node_set;
@@ -20,18 +23,17 @@ mod slot;
 mod step;
 mod teardown;
 
+pub(crate) use channel::{ChannelVersion, RouteProgress, Segment};
 pub(crate) use cluster::{Meta, Pause, Placement};
-pub(crate) use collection::{
-    ChannelVersion, Collection, CollectionId, CollectionInfo, Segment, SegmentKey,
-};
+pub(crate) use collection::{Collection, CollectionInfo};
 pub(crate) use event::Event;
 pub(crate) use fact::{Fact, Facts, Reported};
 pub(crate) use holdings::{AssignmentRef, Holdings, Totals};
+pub(crate) use ids::{CollectionId, SegmentKey};
 pub(crate) use load_config::{EffectiveLoadConfig, Level};
 pub(crate) use node::{Node, NodeId, NodeStatus};
 pub(crate) use node_set::NodeSet;
 pub(super) use records::EVENTS;
 pub(crate) use replica::Replica;
-pub(crate) use route::RouteProgress;
 pub(crate) use slot::{Assignment, Failure, Grant, Item, LastHolder, Phase, Pin, Slot};
 pub(crate) use step::{ClusterStep, CollectionPlan, Decision, Reason, Step};

@@ -6,8 +6,8 @@ use minicbor::{Decode, Encode};
 
 use crate::model::{Incarnation, Labels, Name, NodeSpec, STREAMING_LABEL};
 
-/// A node's place in the cluster's tables. Ids are small, so that sets of nodes can be bitmaps,
-/// and that of a forgotten node is used again.
+/// A node's numeric id. Ids stay small, so that sets of nodes can be bitmaps: the id of a deleted node record is
+/// reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Encode, Decode)]
 #[cbor(transparent)]
 pub(crate) struct NodeId(#[n(0)] pub u32);
@@ -19,7 +19,7 @@ pub(crate) enum NodeStatus {
     Up,
     #[n(1)]
     Down,
-    /// Hidden from users, and kept so that its last incarnation stays out.
+    /// Hidden from users. The record is kept so that the removed incarnation cannot register again.
     #[n(2)]
     Removed,
 }
@@ -35,22 +35,22 @@ pub(crate) struct Node {
     pub incarnation: Incarnation,
     #[n(3)]
     pub status: NodeStatus,
-    /// `Meta::topology` when the status last changed, which orders nodes by how long ago it was.
+    /// The value of `Meta::topology` when the status last changed. Used to find the node that has been down longest.
     #[n(4)]
     pub since: u64,
     #[n(5)]
     pub cordoned: bool,
-    /// By an operator, until `undrain`.
+    /// Set by `node drain`, and cleared by `node undrain`.
     #[n(6)]
     pub drained: bool,
-    /// By the node itself, until its incarnation ends.
+    /// Set when the node asks to stop. It lasts for this incarnation.
     #[n(7)]
     pub stopping: bool,
     /// `None` for a node that joins no group, and until the group checker has chosen one. It
     /// stays while the node is down, so that a restart changes no group.
     #[n(8)]
     pub group: Option<Name>,
-    /// From `node label`.
+    /// Set by `node label`. `None` removes a label.
     #[n(9)]
     pub label_edits: BTreeMap<String, Option<String>>,
 }
@@ -76,7 +76,7 @@ impl Node {
         self.drained || self.stopping
     }
 
-    /// Whether it may be given anything new.
+    /// Whether it may be given new assignments.
     pub(crate) fn takes_work(&self) -> bool {
         self.is_up() && !self.is_draining() && !self.cordoned
     }

@@ -1,5 +1,5 @@
-//! Keeps large maps small. imbl splits a full leaf in the middle, so keys that arrive in order leave every leaf half
-//! empty.
+//! Reduces the memory that large maps take. imbl splits a full leaf in the middle, so keys that arrive in order leave
+//! every leaf half empty.
 
 use imbl::OrdMap;
 
@@ -12,7 +12,7 @@ pub(super) fn pack<K: Ord + Clone, V: Clone>(map: &mut OrdMap<K, V>, before: usi
     if map.len() <= LEAF || map.len().saturating_sub(before) < map.len() / 4 {
         return;
     }
-    // Every other key lays out half-full leaves, and the rest fill them.
+    // Inserting every second key creates half-full leaves, and the remaining keys fill them.
     let entries: Vec<_> = map.iter().collect();
     let (evens, odds) = (entries.iter().step_by(2), entries[1..].iter().step_by(2));
     *map = evens

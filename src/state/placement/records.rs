@@ -1,4 +1,4 @@
-//! Placement as records, and back.
+//! Converts placement to stored records, and back.
 
 use std::sync::Arc;
 
@@ -7,7 +7,7 @@ use super::{
     ChannelVersion, Collection, CollectionId, CollectionInfo, Event, Node, Placement, Replica,
     RouteProgress, Segment, Slot, holdings,
 };
-use crate::model::{Error, ErrorKind, Group, LoadConfig, cbor};
+use crate::model::{Error, Group, LoadConfig, cbor};
 use crate::state::record::{Sink, Table, decode_key, differences};
 
 const META: Table = Table(0x01);
@@ -29,7 +29,7 @@ impl Placement {
         NODES.map::<Node, _, _>(&old.nodes, &self.nodes, sink);
         EVENTS.map::<Event, _, _>(&old.events, &self.events, sink);
 
-        // The group and the database `default` are not stored while they are as they began.
+        // The group and the database `default` are not stored while they have their initial values.
         let fresh = Self::default();
         for (name, old, new) in differences(&old.groups, &self.groups) {
             let stored = |group: &&Group| fresh.groups.get(name) != Some(group);
@@ -58,7 +58,7 @@ impl Placement {
         }
     }
 
-    /// Returns whether the record was one of placement's. Call `rebuild_indexes` after the last.
+    /// Returns whether the record belongs to placement. Call `rebuild_indexes` after the last.
     pub(in crate::state) fn load(&mut self, key: &[u8], value: &[u8]) -> Result<bool, Error> {
         match Table::of(key) {
             Some(META) => self.meta = cbor::decode(value)?,
@@ -140,11 +140,6 @@ impl Placement {
         self.collections
             .get_mut(&id)
             .map(Arc::make_mut)
-            .ok_or_else(|| {
-                Error::new(
-                    ErrorKind::Internal,
-                    format!("a record of the missing collection {}", id.0),
-                )
-            })
+            .ok_or_else(|| Error::internal(format!("a record of the missing collection {}", id.0)))
     }
 }

@@ -22,7 +22,8 @@ pub(crate) struct Replica {
     pub rw_streaming: NodeSet,
     #[n(6)]
     pub ro_streaming: NodeSet,
-    /// Nodes that left by dying. A hint: one that returns may still hold this replica's copies.
+    /// Nodes that left the replica because they went down. One that returns may still hold the replica's readers and
+    /// segments.
     #[n(7)]
     pub former: NodeSet,
 }

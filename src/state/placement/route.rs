@@ -1,35 +1,10 @@
-//! Which version of a channel a replica serves, and from which nodes.
+//! Computes routes: which nodes serve a channel in a replica, and when a route can advance to a newer version.
 
-use minicbor::{Decode, Encode};
-
-use super::{ChannelVersion, Collection, Item, NodeId, NodeSet, Segment, SegmentKey};
+use super::{
+    ChannelVersion, Collection, Item, NodeId, NodeSet, Placement, RouteProgress, Segment,
+    SegmentKey,
+};
 use crate::model::{ReplicaId, Token};
-
-/// How far one replica has come with one channel.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
-pub(crate) struct RouteProgress {
-    /// The version in the route: the last one that was wholly served.
-    #[n(0)]
-    pub current: Option<ChannelVersion>,
-    /// A later version that is being loaded. It holds still while newer ones are committed, so
-    /// that an owner which commits faster than nodes load cannot starve the route.
-    #[n(1)]
-    pub next: Option<ChannelVersion>,
-}
-
-impl RouteProgress {
-    /// What the replica's reader is told. The route never goes back before it.
-    pub(crate) fn reader_version(&self) -> Option<&ChannelVersion> {
-        self.current.as_ref().or(self.next.as_ref())
-    }
-
-    pub(crate) fn needs(&self, segment: &Segment) -> bool {
-        [&self.current, &self.next]
-            .into_iter()
-            .flatten()
-            .any(|channel_version| segment.is_in(channel_version.version))
-    }
-}
 
 /// All that is needed to read one channel from one replica.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -71,8 +46,8 @@ impl Collection {
         })
     }
 
-    /// Whether `replica` should hold a segment: it is in the channel's latest version, or in one
-    /// that the replica's route is at or bound for.
+    /// Whether `replica` should hold a segment: it is in the channel's latest version, or in one that the replica's
+    /// route serves or is loading.
     pub(crate) fn wants(&self, replica: ReplicaId, channel: u32, segment: &Segment) -> bool {
         segment.dropped.is_none()
             || self
@@ -81,8 +56,8 @@ impl Collection {
                 .is_some_and(|route| route.needs(segment))
     }
 
-    /// What `Step::AdvanceRoute` would make of the route now; `None` if it would stay as it is.
-    /// Slots may still name the `lost` nodes, but those serve nothing.
+    /// The route's progress after a `Step::AdvanceRoute`, or `None` if it would not change. Copies on the `lost` nodes
+    /// count as not served.
     pub(crate) fn advanced_route(
         &self,
         replica: ReplicaId,
@@ -146,5 +121,30 @@ impl Collection {
                 let (_, slot) = slots.next_if(|&(&other, _)| other == item(key))?;
                 Some((segment, slot.serving()?.node))
             })
+    }
+}
+
+impl Placement {
+    /// The replica's complete route, unless a lost node is part of it.
+    pub(crate) fn live_route<'a>(
+        &self,
+        collection: &'a Collection,
+        replica: ReplicaId,
+        channel: u32,
+    ) -> Option<CompleteRoute<'a>> {
+        let route = collection.complete_route(replica, channel)?;
+        let broken = self.is_lost(route.reader)
+            || route.segments.iter().any(|&(_, node)| self.is_lost(node));
+        (!broken).then_some(route)
+    }
+
+    /// The channel's serving owner, unless that node is lost.
+    pub(crate) fn live_owner(
+        &self,
+        collection: &Collection,
+        channel: u32,
+    ) -> Option<(NodeId, Token)> {
+        let owner = collection.owner_route(channel);
+        owner.filter(|&(node, _)| !self.is_lost(node))
     }
 }

@@ -1,13 +1,13 @@
-//! One thing to be placed, and the assignments that it has.
+//! Items and slots. An item is one thing to place, and its slot holds its assignments.
 
 use minicbor::{Decode, Encode};
 use smallvec::SmallVec;
 
-use super::{ChannelVersion, NodeId, Placement, SegmentKey};
+use super::{ChannelVersion, NodeId, SegmentKey};
 use crate::model::{AssignmentId, Incarnation, Kind, ReplicaId, Token};
 
-/// Something in a collection that wants exactly one node. The order keeps a replica's readers
-/// together, and so too its segments, channel by channel.
+/// A part of a collection that needs exactly one node. The sort order groups a replica's readers together, and its
+/// segments by channel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Encode, Decode)]
 pub(crate) enum Item {
     #[n(0)]
@@ -72,7 +72,7 @@ pub(crate) enum Phase {
     /// For an owner, being prepared.
     #[n(0)]
     Loading,
-    /// Waits for the previous owner to let go.
+    /// An owner that is ready, and waits for the previous owner to release the channel.
     #[n(1)]
     Prepared,
     /// Has a token, and has not reported serving yet.
@@ -83,17 +83,17 @@ pub(crate) enum Phase {
     /// Out of the routes, and still served until the planner releases it.
     #[n(4)]
     Lingering,
-    /// The node is told to let go, and has not acknowledged.
+    /// The node has been told to release it, and has not confirmed yet.
     #[n(5)]
     Releasing,
-    /// Granted to an incarnation that was replaced or removed, whose lease may still run. The
-    /// node's present incarnation knows nothing of it.
+    /// Granted to an incarnation that was replaced or removed, and whose lease may not have expired. It blocks any new
+    /// grant. The node's current incarnation does not know of it.
     #[n(6)]
     Fenced,
 }
 
 impl Phase {
-    /// On its way in, and not yet able to serve.
+    /// Being loaded or prepared, and not yet able to serve.
     pub(crate) fn is_incoming(self) -> bool {
         matches!(self, Self::Loading | Self::Prepared)
     }
@@ -125,22 +125,22 @@ pub(crate) struct Assignment {
 pub(crate) struct Grant {
     #[n(0)]
     pub token: Token,
-    /// Whose lease it rests on.
+    /// The incarnation whose lease keeps the grant valid.
     #[n(1)]
     pub incarnation: Incarnation,
-    /// The channel as it stood at the grant.
+    /// The channel's latest version at the time of the grant.
     #[n(2)]
     pub channel_version: ChannelVersion,
 }
 
-/// An item has no slot until there is something to record of it.
+/// One item's assignments, pin and failures. An empty slot is not stored.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
 pub(crate) struct Slot {
     /// At most one that is incoming and one that is active, and any that are leaving.
     #[n(0)]
     #[cbor(with = "inline_list")]
     pub assignments: SmallVec<[Assignment; 1]>,
-    /// Who lost the item without handing it over. Cleared when it is served again.
+    /// The node that lost the item without a hand-over. Cleared when the item is served again.
     #[n(1)]
     pub last: Option<Box<LastHolder>>,
     #[n(2)]
@@ -175,7 +175,7 @@ pub(crate) struct Failure {
     /// Failed loads in a row.
     #[n(0)]
     pub count: u32,
-    /// The last one's reason, in the node's words.
+    /// The error that the node reported for the last one.
     #[n(1)]
     pub error: String,
     /// The last few nodes that failed, each once, the most recent last.
@@ -210,20 +210,14 @@ impl Slot {
         self.assignments.iter().find(|a| a.id == id)
     }
 
-    /// The assignment that `node`'s present incarnation has or is sent.
+    /// The assignment of `node`'s current incarnation.
     pub(crate) fn on(&self, node: NodeId) -> Option<&Assignment> {
         self.assignments
             .iter()
             .find(|a| a.node == node && a.phase != Phase::Fenced)
     }
 
-    /// Whether its last load failed, on a node that may still be given it.
-    pub(crate) fn is_failing(&self, placement: &Placement) -> bool {
-        let mut nodes = self.failure.iter().flat_map(|failure| &failure.nodes);
-        nodes.any(|&node| placement.node(node).is_some_and(|node| node.takes_work()))
-    }
-
-    /// Served by one node, with nothing on its way in or out.
+    /// Served by one node, with no load or release in progress.
     pub(crate) fn is_stable(&self) -> bool {
         matches!(self.assignments.as_slice(), [only] if only.phase == Phase::Serving)
     }

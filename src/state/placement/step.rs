@@ -1,4 +1,4 @@
-//! What the planner decides. A step whose conditions no longer hold is void, and is skipped.
+//! The planner's decisions, as lists of steps. A step whose preconditions no longer hold is skipped.
 
 use minicbor::{Decode, Encode};
 
@@ -7,7 +7,7 @@ use crate::model::{AssignmentId, Name, ReplicaId};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
 pub(crate) struct Decision {
-    /// It is void in any other term. The leader fills this in.
+    /// The decision is refused in any other term. The leader fills this in.
     #[n(0)]
     pub term: u64,
     /// The `Meta::topology` that it was decided on.
@@ -69,12 +69,12 @@ pub(crate) struct CollectionPlan {
 
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 pub(crate) enum Step {
-    /// Makes `node` the item's target, and cancels any other load of it. If the item is served
-    /// elsewhere, that is a move, and `apply` hands it over as the nodes report. A copy that
-    /// lingers on `node` serves again at once.
+    /// Makes `node` the item's target, and cancels any other load of it. If the item is served elsewhere, that is a
+    /// move, and `apply` hands it over as the nodes report. A copy that lingers on `node` serves again at once.
     ///
-    /// The node must take work, have the role, be rw in the item's replica, and not be releasing
-    /// the item. It must not be lost, nor the collection await a namesake, nor owners be on hold.
+    /// The node must take work, have the role, be rw in the item's replica, and not be releasing the item. The step is
+    /// also skipped while the node is being torn down, while a dropped collection of the same name has assignments, and
+    /// for an owner while `Meta::owners_on_hold` is set.
     #[n(0)]
     Place {
         #[n(0)]
@@ -84,8 +84,8 @@ pub(crate) enum Step {
         #[n(2)]
         reason: Reason,
     },
-    /// Takes back, as serving, the reader or segment that `Slot::last` names, because that node
-    /// reports it still. The node must be in the replica, and the item must not be served.
+    /// Restores the reader or segment in `Slot::last` as serving, because its node came back and still reports it. The
+    /// node must be in the replica, and the item must not be served elsewhere.
     #[n(1)]
     Adopt {
         #[n(0)]
@@ -101,8 +101,8 @@ pub(crate) enum Step {
         #[n(1)]
         reason: Reason,
     },
-    /// Gives the item up with no replacement. A serving reader or segment lingers. It is void if
-    /// that would end a loaded channel's last complete route.
+    /// Releases the item with no replacement. A serving reader or segment lingers first. Skipped if that would break a
+    /// loaded channel's last complete route.
     #[n(3)]
     Retire {
         #[n(0)]
@@ -132,7 +132,7 @@ pub(crate) enum Step {
         #[n(1)]
         reason: Reason,
     },
-    /// Forgets a replica that has no assignments.
+    /// Deletes a replica that has no assignments.
     #[n(7)]
     RemoveReplica {
         #[n(0)]
@@ -146,7 +146,7 @@ pub(crate) enum Step {
         #[n(1)]
         channel: u32,
     },
-    /// Forgets the failed moves of an item that is served, since they are no longer tried.
+    /// Clears the failures of an item that is served, once the move that failed is no longer retried.
     #[n(9)]
     ClearFailure {
         #[n(0)]

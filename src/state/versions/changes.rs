@@ -1,12 +1,10 @@
-//! The versions of what users and owners ask of placement.
+//! The cluster versions that users' changes and owners' commits need.
 
-use super::{NeedsVersion, highest};
+use super::needs::{NeedsVersion, V1, highest};
 use crate::model::change::{
     Change, CollectionSpec, Commit, LoadEdit, Manifest, NewSegment, NodeAction, Selection,
 };
 use crate::model::{Balancer, Checker, ClusterVersion, Group, LoadConfig, Setting};
-
-const V1: ClusterVersion = ClusterVersion::V1;
 
 impl NeedsVersion for Change {
     #[rustfmt::skip]

@@ -1,13 +1,11 @@
-//! The versions of the key-value store's commands.
+//! The cluster versions that the key-value store's commands need.
 
-use super::{NeedsVersion, highest};
+use super::needs::{NeedsVersion, V1, highest};
 use crate::model::ClusterVersion;
 use crate::model::kv::{
     Checkpoint, Command, Comparison, Condition, Delete, Fence, Get, LeaseGrant, Op, Operand, Order,
     Put, SortBy, Txn,
 };
-
-const V1: ClusterVersion = ClusterVersion::V1;
 
 impl NeedsVersion for Command {
     #[rustfmt::skip]

@@ -1,12 +1,10 @@
-//! The versions of what the leader decides and observes.
+//! The cluster versions that the leader's decisions and facts need.
 
-use super::{NeedsVersion, highest};
+use super::needs::{NeedsVersion, V1, highest};
 use crate::model::{ClusterVersion, NodeSpec, Roles};
 use crate::state::placement::{
     ClusterStep, CollectionPlan, Decision, Fact, Facts, Item, Reason, Replica, Reported, Step,
 };
-
-const V1: ClusterVersion = ClusterVersion::V1;
 
 impl NeedsVersion for Decision {
     #[rustfmt::skip]

@@ -1,6 +1,5 @@
 //! The access token that goes with each call.
 
-use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -15,17 +14,7 @@ use crate::wire::LogThrottle;
 
 const REREAD_AFTER: Duration = Duration::from_secs(1);
 
-/// Text that must not reach a log.
-#[derive(Clone)]
-pub(crate) struct Secret(pub String);
-
-impl fmt::Debug for Secret {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("<secret>")
-    }
-}
-
-/// The present `authorization` header, if there is one.
+/// The current `authorization` header, if there is one.
 #[derive(Debug, Default)]
 pub(crate) struct Bearer {
     header: Mutex<Option<HeaderValue>>,
@@ -51,7 +40,7 @@ impl Bearer {
     }
 
     #[cfg(feature = "server")]
-    pub(crate) fn set(&self, token: Option<&Secret>) -> Result<(), Error> {
+    pub(crate) fn set(&self, token: Option<&super::Secret>) -> Result<(), Error> {
         *self.header.lock() = token.map(|token| header(token.0.as_bytes())).transpose()?;
         Ok(())
     }
@@ -60,7 +49,7 @@ impl Bearer {
         self.header.lock().is_some()
     }
 
-    /// Never waits for the disk: a changed file shows in a later call.
+    /// Never blocks on the disk: the file is read again in the background, for later calls.
     pub(super) fn header(self: &Arc<Self>) -> Option<HeaderValue> {
         if let Some((path, read_at)) = &self.file {
             let mut read_at = read_at.lock();

@@ -17,15 +17,17 @@ use tower::Service;
 
 use super::tcp::Resolver;
 use super::tls::ClientTls;
-use super::{Bearer, Credentials, REFUSED_HEADER};
+use super::{Bearer, Credentials};
 use crate::model::Error;
 
+/// Set on a response when the member rejected the call before any service saw it, so it was not applied.
+pub(crate) const REFUSED_HEADER: &str = "shardwright-refused";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
-/// A silent connection is pinged, so that one whose packets are dropped gets replaced.
+/// An idle connection is pinged, so that one whose packets are dropped gets replaced.
 const PING_AFTER: Duration = Duration::from_secs(2);
 const PING_TIMEOUT: Duration = Duration::from_secs(5);
 const STREAM_WINDOW_BYTES: u32 = 4 << 20;
-/// So large that streams which nobody reads never hold up the others on their connection.
+/// Large enough that unread streams never block the others on their connection.
 const CONNECTION_WINDOW_BYTES: u32 = 1 << 30;
 
 /// Makes channels that share one set of credentials.
@@ -86,7 +88,8 @@ impl Dialer {
         let inner = match self.tls.clone() {
             None => {
                 self.check_clear_text(host)?;
-                endpoint.connect_with_connector_lazy(tower::service_fn(move |_| in_time(tcp())))
+                endpoint
+                    .connect_with_connector_lazy(tower::service_fn(move |_| with_timeout(tcp())))
             }
             Some(tls) => {
                 let name = ServerName::try_from(host.to_owned()).map_err(|_| bad())?;
@@ -95,7 +98,9 @@ impl Dialer {
                 let connector = tower::service_fn(move |_| {
                     let (tls, name, address) = (tls.clone(), name.clone(), authority.clone());
                     let tcp = tcp();
-                    in_time(async move { tls.connect(tcp.await?, name, address.as_str()).await })
+                    with_timeout(
+                        async move { tls.connect(tcp.await?, name, address.as_str()).await },
+                    )
                 });
                 endpoint
                     .origin(origin)
@@ -120,7 +125,7 @@ impl Dialer {
 }
 
 /// Bounds the look-up, the connection and the handshake together.
-async fn in_time<S>(connect: impl Future<Output = io::Result<S>>) -> io::Result<TokioIo<S>> {
+async fn with_timeout<S>(connect: impl Future<Output = io::Result<S>>) -> io::Result<TokioIo<S>> {
     let late = |_| {
         let cause = format!("no connection was made in {CONNECT_TIMEOUT:?}");
         io::Error::new(io::ErrorKind::TimedOut, cause)
@@ -178,8 +183,8 @@ impl Service<http::Request<Body>> for Channel {
     }
 }
 
-/// Whether the failed call certainly reached no service: there was no connection, or the member
-/// turned it away at the door.
+/// Whether the failed call certainly reached no service: there was no connection, or the member rejected the call
+/// before dispatching it.
 pub(crate) fn never_sent(status: &tonic::Status) -> bool {
     status.metadata().contains_key(REFUSED_HEADER)
         || std::iter::successors(status.source(), |&error| error.source())

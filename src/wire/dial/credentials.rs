@@ -1,8 +1,17 @@
-//! What a caller trusts, and how it proves who it is.
+//! The TLS settings and access token of a client or worker.
 
+use std::fmt;
 use std::path::PathBuf;
 
-use super::Secret;
+/// Text that must not reach a log.
+#[derive(Clone)]
+pub(crate) struct Secret(pub String);
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("<secret>")
+    }
+}
 
 /// How a client or a worker connects to members. The default is plain TCP with no credential.
 ///

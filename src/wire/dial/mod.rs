@@ -9,9 +9,6 @@ mod tls;
 
 pub use credentials::Credentials;
 
-pub(crate) use bearer::{Bearer, Secret};
-pub(crate) use channel::{Channel, Dialer, check_address, never_sent};
-
-/// Marks an answer that a member gave before any service saw the call, which was therefore
-/// not applied.
-pub(crate) const REFUSED_HEADER: &str = "shardwright-refused";
+pub(crate) use bearer::Bearer;
+pub(crate) use channel::{Channel, Dialer, REFUSED_HEADER, check_address, never_sent};
+pub(crate) use credentials::Secret;

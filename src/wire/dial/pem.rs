@@ -13,7 +13,7 @@ use tokio_rustls::rustls::sign::{CertifiedKey, SingleCertAndKey};
 
 use crate::model::{Error, limits};
 
-/// Named outright, since the process-wide default belongs to the program that embeds us.
+/// Chosen explicitly, because the process-wide default belongs to the program that embeds this crate.
 #[allow(
     deprecated,
     reason = "the provider that rustls prefers needs cmake to build"
@@ -22,8 +22,8 @@ pub(crate) fn provider() -> Arc<CryptoProvider> {
     Arc::new(ring::default_provider())
 }
 
-/// The file's text without byte-order marks, behind which a PEM section would be passed over.
-/// Files that were joined into a bundle can each have brought one.
+/// Reads a file and strips its byte-order marks, which would make the PEM parser skip a section. A concatenated bundle
+/// can contain several.
 pub(crate) fn read(what: &str, path: &Path) -> Result<Vec<u8>, Error> {
     let mut bytes = Vec::new();
     let most = limits::CREDENTIAL_FILE_BYTES;

@@ -1,4 +1,4 @@
-//! Connects to a host by name, so that neither a slow look-up nor a dead address holds anything else up.
+//! Connects to a host by name, so that neither a slow look-up nor a dead address blocks other work.
 
 use std::collections::HashMap;
 use std::io;
@@ -13,27 +13,27 @@ use tokio::net::TcpStream;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-/// How long a look-up or an address has before the next best is tried, as in RFC 8305.
-const HEAD_START: Duration = Duration::from_millis(250);
+/// How long to wait for a look-up or a connection before also trying the fallback, as in RFC 8305.
+const FALLBACK_DELAY: Duration = Duration::from_millis(250);
 /// Past this many hosts, those that are not being looked up are forgotten.
-const HOSTS: usize = 256;
+const MAX_HOSTS: usize = 256;
 
-type LookUp = dyn Fn(&str) -> io::Result<Vec<IpAddr>> + Send + Sync;
-type Found = Result<Vec<IpAddr>, String>;
-type PendingLookup = watch::Receiver<Option<Found>>;
+type LookupFn = dyn Fn(&str) -> io::Result<Vec<IpAddr>> + Send + Sync;
+type LookupResult = Result<Vec<IpAddr>, String>;
+type PendingLookup = watch::Receiver<Option<LookupResult>>;
 
 /// Looks each host up once at a time, on a thread of its own. A look-up can't be cancelled, so on tokio's blocking
 /// threads the attempts to reach one host would pile up until nothing else could run there.
 #[derive(Clone)]
 pub(super) struct Resolver {
-    look_up: Arc<LookUp>,
+    look_up: Arc<LookupFn>,
     hosts: Arc<Mutex<HashMap<String, Host>>>,
 }
 
 #[derive(Default)]
 struct Host {
     pending: Option<PendingLookup>,
-    /// What the last look-up that succeeded found.
+    /// The addresses from the last successful look-up.
     known: Option<Vec<IpAddr>>,
 }
 
@@ -64,7 +64,8 @@ impl Resolver {
         }
     }
 
-    /// Tries each of the host's addresses in turn, without giving up the earlier ones, and keeps the first that answers.
+    /// Tries each of the host's addresses in turn, without giving up the earlier ones, and keeps the first that
+    /// connects.
     pub(super) async fn connect(&self, host: &str, port: u16) -> io::Result<TcpStream> {
         let mut waiting = self.resolve(host).await?.into_iter();
         let (mut attempts, mut first_error) = (FuturesUnordered::new(), None);
@@ -80,7 +81,7 @@ impl Resolver {
                     Some(Err(error)) => drop(first_error.get_or_insert(error)),
                     None => return Err(first_error.unwrap_or_else(|| io::Error::other(format!("{host} has no address")))),
                 },
-                () = sleep(HEAD_START), if waiting.len() > 0 => {}
+                () = sleep(FALLBACK_DELAY), if waiting.len() > 0 => {}
             }
         }
     }
@@ -101,7 +102,7 @@ impl Resolver {
             found.map_err(|cause| io::Error::other(format!("cannot resolve {host}: {cause}")))
         };
         match known {
-            Some(known) => timeout(HEAD_START, found).await.unwrap_or(Ok(known)),
+            Some(known) => timeout(FALLBACK_DELAY, found).await.unwrap_or(Ok(known)),
             None => found.await,
         }
     }
@@ -109,7 +110,7 @@ impl Resolver {
     /// Joins the host's look-up, or starts one.
     fn start(&self, name: &str) -> io::Result<(PendingLookup, Option<Vec<IpAddr>>)> {
         let mut hosts = self.hosts.lock();
-        if hosts.len() > HOSTS {
+        if hosts.len() > MAX_HOSTS {
             hosts.retain(|_, host| host.pending.is_some());
         }
         let host = hosts.entry(name.to_owned()).or_default();
@@ -183,8 +184,8 @@ mod tests {
             for _ in 0..1000 {
                 assert!(resolver.connect("slow", port).now_or_never().is_none());
             }
-            let mut patient = resolver.connect("slow", port).boxed();
-            assert!((&mut patient).now_or_never().is_none());
+            let mut waiting = resolver.connect("slow", port).boxed();
+            assert!((&mut waiting).now_or_never().is_none());
             timeout(DEADLINE, resolver.connect("quick", port))
                 .await
                 .unwrap()
@@ -194,7 +195,7 @@ mod tests {
                 .unwrap()
                 .unwrap();
             drop(held);
-            patient.await.unwrap();
+            waiting.await.unwrap();
             assert_eq!(count.load(SeqCst), 1);
         });
     }
@@ -220,7 +221,11 @@ mod tests {
         socket.bind(dead).unwrap();
         let _full = socket.listen(0).unwrap();
         let _queued = TcpStream::connect(dead).await.unwrap();
-        assert!(timeout(HEAD_START, TcpStream::connect(dead)).await.is_err());
+        assert!(
+            timeout(FALLBACK_DELAY, TcpStream::connect(dead))
+                .await
+                .is_err()
+        );
 
         let resolver = Resolver::new(move |_| Ok(vec![dead.ip(), LOOPBACK]));
         let tcp = timeout(DEADLINE, resolver.connect("member", port)).await;

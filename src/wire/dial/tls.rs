@@ -1,4 +1,4 @@
-//! The calling side of TLS. Each new connection reads the files afresh.
+//! The client side of TLS. Each new connection reads the certificate files again.
 
 use std::io;
 use std::path::PathBuf;

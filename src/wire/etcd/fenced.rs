@@ -9,17 +9,11 @@ use crate::model::kv::{Fence, Refusal, Txn};
 impl From<Txn> for store::Txn {
     fn from(mut txn: Txn) -> Self {
         let fences = mem::take(&mut txn.fences).into_iter();
-        let fences = fences.map(
-            |Fence {
-                 collection,
-                 channel,
-                 token,
-             }| store::Fence {
-                collection,
-                channel,
-                token: token.0,
-            },
-        );
+        let fences = fences.map(|fence| store::Fence {
+            collection: fence.collection,
+            channel: fence.channel,
+            token: fence.token.0,
+        });
         Self {
             txn: Some(txn.into()),
             fences: fences.collect(),
@@ -32,17 +26,11 @@ impl TryFrom<store::Txn> for Txn {
 
     fn try_from(request: store::Txn) -> Result<Self, Refusal> {
         let fences = request.fences.into_iter();
-        let fences = fences.map(
-            |store::Fence {
-                 collection,
-                 channel,
-                 token,
-             }| Fence {
-                collection,
-                channel,
-                token: Token(token),
-            },
-        );
+        let fences = fences.map(|fence| Fence {
+            collection: fence.collection,
+            channel: fence.channel,
+            token: Token(fence.token),
+        });
         Ok(Self {
             fences: fences.collect(),
             ..request.txn.unwrap_or_default().try_into()?

@@ -6,25 +6,22 @@ use crate::model::kv::{
     SortBy, Txn, Watch,
 };
 
+/// Decodes a protobuf enum.
+fn known<T: TryFrom<i32>>(number: i32, otherwise: Refusal) -> Result<T, Refusal> {
+    number.try_into().or(Err(otherwise))
+}
+
 impl TryFrom<pb::RangeRequest> for Get {
     type Error = Refusal;
 
     fn try_from(request: pb::RangeRequest) -> Result<Self, Refusal> {
         use range_request::{SortOrder, SortTarget};
-        let order = match request
-            .sort_order
-            .try_into()
-            .or(Err(Refusal::UnknownSort))?
-        {
+        let order = match known(request.sort_order, Refusal::UnknownSort)? {
             SortOrder::None => None,
             SortOrder::Ascend => Some(Order::Ascending),
             SortOrder::Descend => Some(Order::Descending),
         };
-        let sort_by = match request
-            .sort_target
-            .try_into()
-            .or(Err(Refusal::UnknownSort))?
-        {
+        let sort_by = match known(request.sort_target, Refusal::UnknownSort)? {
             SortTarget::Key => SortBy::Key,
             SortTarget::Version => SortBy::Version,
             SortTarget::Create => SortBy::CreateRevision,
@@ -141,20 +138,13 @@ impl TryFrom<pb::Compare> for Condition {
 
     fn try_from(request: pb::Compare) -> Result<Self, Refusal> {
         use compare::{CompareResult, CompareTarget as Target, TargetUnion as Given};
-        let comparison = match request
-            .result
-            .try_into()
-            .or(Err(Refusal::UnknownComparison))?
-        {
+        let comparison = match known(request.result, Refusal::UnknownComparison)? {
             CompareResult::Equal => Comparison::Equal,
             CompareResult::Greater => Comparison::Greater,
             CompareResult::Less => Comparison::Less,
             CompareResult::NotEqual => Comparison::NotEqual,
         };
-        let target = request
-            .target
-            .try_into()
-            .or(Err(Refusal::UnknownComparison))?;
+        let target = known(request.target, Refusal::UnknownComparison)?;
         // A missing operand, or one that is not the target's, is a zero.
         let operand = match (target, request.target_union) {
             (Target::Version, Some(Given::Version(number))) => Operand::Version(number),
@@ -212,7 +202,7 @@ impl TryFrom<pb::RequestOp> for Op {
 
     fn try_from(op: pb::RequestOp) -> Result<Self, Refusal> {
         use request_op::Request;
-        // "Key not found" is etcd's answer to an operation of no kind.
+        // "Key not found" is etcd's response to an operation of no kind.
         Ok(match op.request.ok_or(Refusal::KeyNotFound)? {
             Request::RequestRange(range) => Self::Get(range.try_into()?),
             Request::RequestPut(put) => Self::Put(put.into()),

@@ -1,4 +1,4 @@
-//! etcd's responses to and from the store's results. Of a header, these fill in only the revision.
+//! etcd's responses to and from the store's results. Only the revision is set in the header.
 
 use super::mvcc::{self, event::EventType};
 use super::pb::{self, response_op::Response};
@@ -23,42 +23,26 @@ fn convert<A, B: From<A>>(all: Vec<A>) -> Vec<B> {
 
 impl From<Entry> for mvcc::KeyValue {
     fn from(entry: Entry) -> Self {
-        let Entry {
-            key,
-            value,
-            create_revision,
-            mod_revision,
-            version,
-            lease,
-        } = entry;
         Self {
-            key,
-            value,
-            create_revision,
-            mod_revision,
-            version,
-            lease: LeaseId::number(lease),
+            key: entry.key,
+            value: entry.value,
+            create_revision: entry.create_revision,
+            mod_revision: entry.mod_revision,
+            version: entry.version,
+            lease: LeaseId::number(entry.lease),
         }
     }
 }
 
 impl From<mvcc::KeyValue> for Entry {
     fn from(kv: mvcc::KeyValue) -> Self {
-        let mvcc::KeyValue {
-            key,
-            value,
-            create_revision,
-            mod_revision,
-            version,
-            lease,
-        } = kv;
         Self {
-            key,
-            value,
-            create_revision,
-            mod_revision,
-            version,
-            lease: LeaseId::new(lease),
+            key: kv.key,
+            value: kv.value,
+            create_revision: kv.create_revision,
+            mod_revision: kv.mod_revision,
+            version: kv.version,
+            lease: LeaseId::new(kv.lease),
         }
     }
 }

@@ -1,12 +1,11 @@
-//! A collection's life: created, loaded, altered, released, dropped.
+//! Applies changes to collections: create, load, alter, release and drop.
 
 use std::sync::Arc;
 
 use imbl::OrdMap;
 
-use super::policy::edited;
 use crate::model::change::{CollectionSpec, LoadEdit};
-use crate::model::{CollectionName, Error, ErrorKind, LoadConfig, Name, ReplicaId, limits};
+use crate::model::{CollectionName, Error, LoadConfig, Name, ReplicaId, limits};
 use crate::state::placement::teardown::CollectionTeardown;
 use crate::state::placement::{Collection, CollectionId, CollectionInfo, Item, Placement, Slot};
 
@@ -18,10 +17,9 @@ impl Placement {
     ) -> Result<(), Error> {
         self.database_named(&name.database)?;
         if self.collection_ids.contains_key(&name) {
-            return Err(Error::new(
-                ErrorKind::AlreadyExists,
-                format!("collection {name} already exists: choose another name, or drop it first"),
-            ));
+            return Err(Error::already_exists(format!(
+                "collection {name} already exists: choose another name, or drop it first"
+            )));
         }
         if channels == 0 {
             return Err(Error::invalid(format!(
@@ -52,7 +50,8 @@ impl Placement {
         Ok(())
     }
 
-    /// From version 2, dropped collections have room of their own, so that their teardown refuses no new one.
+    /// From version 2, dropped collections count against a separate limit, so that a teardown in progress never blocks
+    /// creating a collection.
     fn check_room_for_collection(&self) -> Result<(), Error> {
         let (all, limit) = (self.collections.len() + 1, limits::COLLECTIONS);
         if !self.tears_down_in_steps() {
@@ -66,7 +65,7 @@ impl Placement {
         )
     }
 
-    /// Edits the collection's own level, and with `load` also loads it.
+    /// Edits the collection's own load configuration. With `load`, also loads the collection.
     pub(super) fn alter_collection(
         &mut self,
         name: &CollectionName,
@@ -74,21 +73,21 @@ impl Placement {
         load: bool,
     ) -> Result<(), Error> {
         let collection = self.collection_named(name)?;
-        let config = edited(&collection.info.load, edit);
+        let config = edit.applied_to(&collection.info.load);
         self.check_level(&config)
             .map_err(|error| error.about(format_args!("collection {name}")))?;
-        if let Some(collection) = self.touch_collection(collection.id()) {
+        if let Some(collection) = self.bump_collection(collection.id()) {
             collection.info.load = config;
             collection.info.loaded |= load;
         }
         Ok(())
     }
 
-    /// The replicas stay, retiring, until their nodes have let go, so that loading again at once
-    /// cannot give a node a second copy of what it is still releasing.
+    /// The replicas are kept as retiring until their nodes have released everything. Otherwise an immediate reload
+    /// could give a node a second copy of an item that it is still releasing.
     pub(super) fn release_collection(&mut self, name: &CollectionName) -> Result<(), Error> {
         let id = self.collection_named(name)?.id();
-        if let Some(collection) = self.touch_collection(id) {
+        if let Some(collection) = self.bump_collection(id) {
             collection.info.loaded = false;
             for mut replica in collection.replicas.values().cloned().collect::<Vec<_>>() {
                 Arc::make_mut(&mut replica).retiring = true;
@@ -109,7 +108,7 @@ impl Placement {
     pub(super) fn drop_collection(&mut self, name: &CollectionName) -> Result<(), Error> {
         let id = self.collection_named(name)?.id();
         self.collection_ids.remove(name);
-        if let Some(collection) = self.touch_collection(id) {
+        if let Some(collection) = self.bump_collection(id) {
             (collection.info.loaded, collection.info.dropped) = (false, true);
             collection.replicas = OrdMap::new();
         }
@@ -155,7 +154,7 @@ impl Placement {
         }
     }
 
-    /// Rewrites the collection's own level, so that no checker moves the replicas back.
+    /// Edits the collection's own load configuration, so that no checker moves the replicas back.
     pub(super) fn transfer_replicas(
         &mut self,
         name: &CollectionName,
@@ -185,7 +184,7 @@ impl Placement {
             .take(count as usize);
         moved.for_each(|group| *group = to.clone());
 
-        // One entry for each replica fits only this count, so the count stops being inherited.
+        // A list with one group for each replica is valid only for this count, so the count is set too.
         let set = if groups.iter().all(|group| group == to) {
             LoadConfig {
                 replicas: None,
@@ -197,18 +196,12 @@ impl Placement {
                 groups: Some(groups),
             }
         };
-        self.alter_collection(
-            name,
-            LoadEdit {
-                inherit: false,
-                set,
-            },
-            false,
-        )
+        let inherit = false;
+        self.alter_collection(name, LoadEdit { inherit, set }, false)
     }
 
-    /// Makes a collection what a manifest says.
-    pub(super) fn match_collection(
+    /// Creates or edits a collection to match a manifest.
+    pub(super) fn apply_collection_spec(
         &mut self,
         name: &CollectionName,
         spec: CollectionSpec,
@@ -241,8 +234,8 @@ impl Placement {
         self.collections.get_mut(&id).map(Arc::make_mut)
     }
 
-    /// Voids the collection's plans in flight.
-    pub(super) fn touch_collection(&mut self, id: CollectionId) -> Option<&mut Collection> {
+    /// Raises the collection's version, which invalidates its plans in flight.
+    pub(super) fn bump_collection(&mut self, id: CollectionId) -> Option<&mut Collection> {
         let collection = self.collection_mut(id)?;
         collection.info.version = collection.info.version.wrapping_add(1);
         Some(collection)

@@ -1,12 +1,12 @@
-//! Applies what the leader has observed.
+//! Applies facts: node registrations, expired leases and nodes' reports.
 
 use crate::model::{AssignmentId, Incarnation, limits};
 use crate::state::placement::{
     AssignmentRef, Event, Fact, NodeId, Phase, Placement, Reported, Slot,
 };
 
-/// How many nodes a slot remembers as having failed it.
-const FAILED_NODES: usize = 8;
+/// How many of the nodes that failed to load an item are recorded.
+const MAX_FAILED_NODES: usize = 8;
 
 impl Placement {
     pub(crate) fn observe(&mut self, at_ms: u64, facts: Vec<Fact>) {
@@ -36,19 +36,19 @@ impl Placement {
                     reports,
                 } if self.is_live(node, incarnation) && !self.is_lost(node) => {
                     for (id, reported) in reports {
-                        self.take_report(at_ms, node, id, reported);
+                        self.apply_report(at_ms, node, id, reported);
                     }
                 }
                 Fact::WindowClosed if self.meta.window_open => {
                     self.meta.window_open = false;
-                    self.touch_topology();
+                    self.bump_topology();
                 }
                 Fact::OldLeasesExpired { generation }
                     if generation == self.meta.lease_generation =>
                 {
                     self.meta.former_lease_ms = None;
                     if std::mem::take(&mut self.meta.owners_on_hold) {
-                        self.touch_topology();
+                        self.bump_topology();
                     }
                 }
                 Fact::Teardown { limit } => self.tear_down(limit as usize),
@@ -62,20 +62,12 @@ impl Placement {
             .is_some_and(|node| node.is_up() && node.incarnation == incarnation)
     }
 
-    fn take_report(&mut self, at_ms: u64, node: NodeId, id: AssignmentId, reported: Reported) {
-        let Some(&held) = self
-            .holdings
-            .get(&node)
-            .and_then(|holdings| holdings.held.get(&id))
-        else {
+    fn apply_report(&mut self, at_ms: u64, node: NodeId, id: AssignmentId, reported: Reported) {
+        let holdings = self.holdings.get(&node);
+        let Some(&held) = holdings.and_then(|holdings| holdings.held.get(&id)) else {
             return;
         };
-        let AssignmentRef {
-            collection,
-            item,
-            phase,
-            ..
-        } = held;
+        let (collection, item, phase) = (held.collection, held.item, held.phase);
         match (reported, phase, item.is_owner()) {
             (_, Phase::Fenced, _) => {}
             (Reported::Prepared, Phase::Loading, true) => {
@@ -122,13 +114,13 @@ impl Slot {
         failure.error = error;
         failure.nodes.retain(|&earlier| earlier != node);
         failure.nodes.push(node);
-        if failure.nodes.len() > FAILED_NODES {
+        if failure.nodes.len() > MAX_FAILED_NODES {
             failure.nodes.remove(0);
         }
     }
 }
 
-/// A node's words go into tables and logs, where they must not forge a line.
+/// Truncates a node's error text and removes control characters, so that it cannot forge a line in a table or log.
 fn one_short_line(text: &str) -> String {
     text[..text.floor_char_boundary(limits::LOAD_ERROR_BYTES)].replace(char::is_control, " ")
 }

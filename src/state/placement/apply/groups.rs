@@ -1,13 +1,13 @@
-//! What operators do to groups.
+//! Applies changes to groups: set, drop and transfer nodes.
 
 use std::collections::BTreeMap;
 
-use super::policy::REQUESTED;
+use super::events::REQUESTED;
 use crate::model::{Error, Group, Name, limits};
 use crate::state::placement::Placement;
 
 impl Placement {
-    /// All at once, so that they can name each other.
+    /// Inserts all the groups before validating any, so that they can refer to each other.
     pub(super) fn set_groups(&mut self, groups: BTreeMap<Name, Group>) -> Result<(), Error> {
         self.groups.extend(groups.clone());
         limits::check("groups", self.groups.len(), limits::GROUPS)?;
@@ -24,7 +24,7 @@ impl Placement {
                 )));
             }
         }
-        self.touch_topology();
+        self.bump_topology();
         Ok(())
     }
 
@@ -48,13 +48,9 @@ impl Placement {
             )));
         }
         self.groups.remove(name);
-        self.touch_topology();
-        for node in self
-            .nodes
-            .clone()
-            .values()
-            .filter(|node| node.group.as_ref() == Some(name))
-        {
+        self.bump_topology();
+        let nodes = self.nodes.clone();
+        for node in nodes.values().filter(|n| n.group.as_ref() == Some(name)) {
             self.edit_node(node.id, |node| node.group = None);
         }
         Ok(())
@@ -65,18 +61,12 @@ impl Placement {
         if self.meta.settings.groups.contains(name) {
             return Some("the setting groups".to_owned());
         }
-        if let Some((other, _)) = self
-            .groups
-            .iter()
-            .find(|(_, g)| g.partners().any(|p| p == name))
-        {
+        let mut groups = self.groups.iter();
+        if let Some((other, _)) = groups.find(|(_, g)| g.partners().any(|p| p == name)) {
             return Some(format!("group {other}, as a donor or receiver"));
         }
-        if let Some((database, _)) = self
-            .databases
-            .iter()
-            .find(|(_, config)| names(&config.groups))
-        {
+        let mut databases = self.databases.iter();
+        if let Some((database, _)) = databases.find(|(_, config)| names(&config.groups)) {
             return Some(format!("database {database}"));
         }
         let mut collections = self.collections.values().filter(|c| !c.info.dropped);
@@ -85,13 +75,13 @@ impl Placement {
             .map(|collection| format!("collection {}", collection.name()))
     }
 
-    /// About how many working nodes a group has once the group checker has seen to it, which it
-    /// has not while nodes are joining, or within the change that creates the group.
+    /// Estimates how many usable nodes a group will have after the group checker has run. The current count is too low
+    /// while nodes are joining, or if the group was just created.
     pub(super) fn expected_size(&self, name: &Name) -> usize {
         let Some(group) = self.groups.get(name) else {
             return 0;
         };
-        // Each group's nodes, and those of them that this one admits.
+        // For each group: how many nodes it has, and how many of those match this group's labels.
         let mut counts: BTreeMap<Option<&Name>, (usize, usize)> = BTreeMap::new();
         for node in self.nodes.values() {
             if node.takes_work() && node.joins_groups() {
@@ -135,10 +125,8 @@ impl Placement {
         count: u32,
     ) -> Result<(), Error> {
         self.check_transfer(from, to, count)?;
-        let (mut source, mut target) = (
-            self.group_named(from)?.clone(),
-            self.group_named(to)?.clone(),
-        );
+        let mut source = self.group_named(from)?.clone();
+        let mut target = self.group_named(to)?.clone();
         let mut nodes: Vec<_> = self
             .group_members(from)
             .filter(|n| !n.is_draining() && target.admits(n.labels()))
@@ -153,27 +141,24 @@ impl Placement {
             let totals = self.totals(node.id);
             (!node.takes_work(), totals.rows, totals.readers, node.id)
         });
-        let moving: Vec<_> = nodes
-            .iter()
-            .take(count as usize)
-            .map(|node| node.id)
-            .collect();
+        nodes.truncate(count as usize);
+        let moving: Vec<_> = nodes.iter().map(|node| node.id).collect();
         for node in moving {
             self.edit_node(node, |node| node.group = Some(to.clone()));
             self.record_node(at_ms, node, &format!("joins group {to}"), REQUESTED);
         }
 
-        // As the group checker counts them.
+        // Counts a group's nodes as the group checker does.
         let size = |group| {
             let members = self.group_members(group);
             members.filter(|node| !node.is_draining()).count() as u32
         };
         source.requests = source.requests.saturating_sub(count).min(size(from));
-        // The group default goes on taking the nodes that nobody asks for.
+        // The group `default` keeps its limit, because it takes the nodes that no other group wants.
         if !from.is_default() {
             source.limits = source.limits.saturating_sub(count);
         }
-        // What the target could spare before, it still can.
+        // Raise `requests` by at most `count`, so that the target's spare nodes stay available to other groups.
         let raised = target.requests.saturating_add(count).min(size(to));
         target.requests = target.requests.max(raised);
         target.limits = target.limits.max(size(to));

@@ -1,5 +1,5 @@
-//! How an item passes from node to node. Every slot changes through `edit_slot`, which is the
-//! only place that grants ownership, so no sequence of commands can make two owners.
+//! Hand-overs: how an item moves from one node to another. Every slot changes through `edit_slot`, which is the only
+//! place that grants ownership, so no sequence of commands can make two owners.
 
 use std::sync::Arc;
 
@@ -9,7 +9,7 @@ use crate::state::placement::{
 };
 
 impl Placement {
-    /// Runs `edit` on a slot, takes the next step of any teardown or hand-over, and keeps the indexes.
+    /// Runs `edit` on a slot, takes the next step of any teardown or hand-over, and updates the indexes.
     pub(super) fn edit_slot(&mut self, id: CollectionId, item: Item, edit: impl FnOnce(&mut Slot)) {
         let Some(collection) = self.collections.get_mut(&id).map(Arc::make_mut) else {
             return;
@@ -18,7 +18,7 @@ impl Placement {
         let mut new = old.clone();
         edit(&mut new);
 
-        // What a teardown has yet to reach must not be granted, or revoke another owner.
+        // What a teardown has yet to affected must not be granted, or revoke another owner.
         new.tear_down(&self.meta.teardowns);
         if collection.is_releasing() && (collection.info.dropped || !item.is_owner()) {
             new.release_all();
@@ -35,7 +35,7 @@ impl Placement {
             }));
         }
         if collection.info.dropped {
-            new.forget_history();
+            new.clear_history();
         }
 
         holdings::reindex(&mut self.holdings, collection, item, &old, &new);
@@ -46,26 +46,19 @@ impl Placement {
             new.assignments.shrink_to_fit();
             collection.slots.insert(item, new);
         }
-        if let (
-            true,
-            Item::Segment {
-                channel, segment, ..
-            },
-        ) = (vacant, item)
-        {
-            collection.forget_segment_if_unused(channel, segment);
+        if vacant && let Item::Segment { segment, .. } = item {
+            collection.forget_segment_if_unused(item.channel(), segment);
         }
         self.forget_collection_if_ended(id);
     }
 }
 
 impl Slot {
-    /// Revokes the present owner once its successor is warm, and returns that successor once
-    /// nobody has a grant.
+    /// Revokes the current owner once its successor is prepared. Returns the successor once no assignment has a grant.
     fn next_owner(&mut self) -> Option<&mut Assignment> {
         self.incoming()
             .filter(|successor| successor.phase == Phase::Prepared)?;
-        self.shift(Phase::is_active, Phase::Releasing);
+        self.change_phases(Phase::is_active, Phase::Releasing);
         if self.grant().is_some() {
             return None;
         }
@@ -75,7 +68,7 @@ impl Slot {
     }
 
     /// Puts every assignment whose phase matches in phase `to`.
-    pub(super) fn shift(&mut self, from: fn(Phase) -> bool, to: Phase) {
+    pub(super) fn change_phases(&mut self, from: fn(Phase) -> bool, to: Phase) {
         self.assignments
             .iter_mut()
             .filter(|a| from(a.phase))
@@ -91,25 +84,25 @@ impl Slot {
 
     /// Switches the route to `id`. A reader or segment that served until now lingers.
     pub(super) fn serve(&mut self, id: AssignmentId) {
-        self.shift(|phase| phase == Phase::Serving, Phase::Lingering);
+        self.change_phases(|phase| phase == Phase::Serving, Phase::Lingering);
         self.set_phase(id, Phase::Serving);
         self.last = None;
         self.failure = None;
     }
 
     pub(super) fn cancel_incoming(&mut self) {
-        self.shift(Phase::is_incoming, Phase::Releasing);
+        self.change_phases(Phase::is_incoming, Phase::Releasing);
     }
 
-    /// Tells every node to let go at once.
+    /// Releases every assignment at once, without lingering.
     pub(super) fn release_all(&mut self) {
-        self.shift(|phase| phase != Phase::Fenced, Phase::Releasing);
-        self.forget_history();
+        self.change_phases(|phase| phase != Phase::Fenced, Phase::Releasing);
+        self.clear_history();
     }
 
     /// Ends an assignment that its node no longer has.
     pub(super) fn end(&mut self, id: AssignmentId) {
-        self.note_loss(id);
+        self.record_last_holder(id);
         self.assignments.retain(|a| a.id != id);
     }
 
@@ -122,14 +115,14 @@ impl Slot {
             self.pin = None;
         }
         if fence {
-            self.note_loss(id);
+            self.record_last_holder(id);
             self.set_phase(id, Phase::Fenced);
         } else {
             self.end(id);
         }
     }
 
-    fn note_loss(&mut self, id: AssignmentId) {
+    fn record_last_holder(&mut self, id: AssignmentId) {
         if let Some(holder) = self.get(id).filter(|a| a.phase.is_active()) {
             self.last = Some(Box::new(LastHolder {
                 node: holder.node,
@@ -138,7 +131,7 @@ impl Slot {
         }
     }
 
-    fn forget_history(&mut self) {
+    fn clear_history(&mut self) {
         self.last = None;
         self.pin = None;
         self.failure = None;

@@ -1,6 +1,7 @@
-//! Every way in which placement changes.
+//! All code that modifies placement.
 
 mod collections;
+mod events;
 mod facts;
 mod groups;
 mod handover;

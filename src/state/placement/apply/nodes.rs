@@ -1,4 +1,4 @@
-//! Nodes coming and going, and what operators do to them.
+//! Applies node registrations, stops and expired leases, and operators' actions on nodes.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,8 +7,8 @@ use crate::model::change::NodeAction;
 use crate::model::{Error, Incarnation, Name, NodeSpec, check_label, limits};
 use crate::state::placement::{CollectionId, Event, Node, NodeId, NodeStatus, Placement};
 
-/// Beyond this many nodes that are down or removed, each new name displaces the oldest of them.
-const DEPARTED_NODES: usize = 256;
+/// Once this many nodes are down or removed, registering a new name deletes the oldest of their records.
+const MAX_INACTIVE_NODES: usize = 256;
 
 impl Placement {
     pub(crate) fn check_registration(&self, spec: &NodeSpec) -> Result<(), Error> {
@@ -55,7 +55,7 @@ impl Placement {
             spec,
             incarnation,
             status: NodeStatus::Up,
-            since: self.touch_topology(),
+            since: self.bump_topology(),
             stopping,
             cordoned: kept.as_ref().is_some_and(|node| node.cordoned),
             drained: kept.as_ref().is_some_and(|node| node.drained),
@@ -68,11 +68,11 @@ impl Placement {
         true
     }
 
-    /// The lowest id that is free, after making room among the departed.
+    /// The lowest unused id. May first delete the record of an old inactive node.
     fn free_node_id(&mut self) -> NodeId {
-        let departed = || self.nodes.values().filter(|node| !node.is_up());
-        if departed().count() >= DEPARTED_NODES
-            && let Some(oldest) = departed()
+        let inactive = || self.nodes.values().filter(|node| !node.is_up());
+        if inactive().count() >= MAX_INACTIVE_NODES
+            && let Some(oldest) = inactive()
                 .filter(|node| !self.holdings.contains_key(&node.id) && !self.is_lost(node.id))
                 .min_by_key(|node| (node.cordoned || node.drained, node.since))
                 .cloned()
@@ -101,7 +101,7 @@ impl Placement {
         goodbye: bool,
     ) {
         if self.is_live(id, incarnation) {
-            self.depart(id, NodeStatus::Down);
+            self.take_out_of_service(id, NodeStatus::Down);
             let reason = if goodbye {
                 "it has stopped"
             } else {
@@ -116,9 +116,9 @@ impl Placement {
         }
     }
 
-    /// Takes a node out of service. Its grants stay, fenced, until its lease is known to be over.
-    fn depart(&mut self, id: NodeId, status: NodeStatus) {
-        let since = self.touch_topology();
+    /// Marks a node down or removed. Its grants stay, fenced, until its lease is known to have expired.
+    fn take_out_of_service(&mut self, id: NodeId, status: NodeStatus) {
+        let since = self.bump_topology();
         self.edit_node(id, |node| (node.status, node.since) = (status, since));
         if self.tears_down_in_steps() {
             return self.begin_node_teardown(id);
@@ -129,7 +129,7 @@ impl Placement {
         }
     }
 
-    /// Takes a node that has departed out of whichever of the collection's replicas has it.
+    /// Takes a node that is down or removed out of whichever of the collection's replicas has it.
     pub(super) fn leave_replica(&mut self, collection: CollectionId, node: NodeId) {
         let replica = self
             .collection(collection)
@@ -144,8 +144,8 @@ impl Placement {
         }
     }
 
-    /// Version 1's teardown. With `None`, ends all that `node` holds and fences its grants. With an
-    /// incarnation, ends the grants that rested on its lease.
+    /// Version 1's teardown. With `None`, ends all that `node` holds and fences its grants. With an incarnation, ends
+    /// the grants that it holds.
     fn orphan_assignments(&mut self, node: NodeId, lease_ended: Option<Incarnation>) {
         let affected = |id, held| {
             let grant = self.assignment(id, held).and_then(|a| a.grant.as_ref());
@@ -156,8 +156,8 @@ impl Placement {
             .filter(|&(id, held)| affected(id, held))
             .map(|(id, &held)| (id, held))
             .collect();
-        // A warm successor on this same node must go first, or it would be granted what the
-        // others give up.
+        // End this node's incoming assignments first. Otherwise one that is prepared would be granted ownership when
+        // the others end.
         let (incoming, rest): (Vec<_>, Vec<_>) = orphans
             .into_iter()
             .partition(|(_, held)| held.phase.is_incoming());
@@ -168,7 +168,7 @@ impl Placement {
         }
     }
 
-    pub(super) fn act_on_node(
+    pub(super) fn apply_node_action(
         &mut self,
         at_ms: u64,
         name: &Name,
@@ -176,26 +176,24 @@ impl Placement {
     ) -> Result<(), Error> {
         let id = self.node_named(name)?.id;
         let what = match action {
-            NodeAction::Drain | NodeAction::Undrain => {
-                let drained = action == NodeAction::Drain;
-                self.edit_node(id, |node| node.drained = drained);
-                if drained {
-                    "is draining"
-                } else {
-                    "is no longer drained"
-                }
+            NodeAction::Drain => {
+                self.edit_node(id, |node| node.drained = true);
+                "is draining"
             }
-            NodeAction::Cordon | NodeAction::Uncordon => {
-                let cordoned = action == NodeAction::Cordon;
-                self.edit_node(id, |node| node.cordoned = cordoned);
-                if cordoned {
-                    "is cordoned"
-                } else {
-                    "is no longer cordoned"
-                }
+            NodeAction::Undrain => {
+                self.edit_node(id, |node| node.drained = false);
+                "is no longer drained"
+            }
+            NodeAction::Cordon => {
+                self.edit_node(id, |node| node.cordoned = true);
+                "is cordoned"
+            }
+            NodeAction::Uncordon => {
+                self.edit_node(id, |node| node.cordoned = false);
+                "is no longer cordoned"
             }
             NodeAction::Remove => {
-                self.depart(id, NodeStatus::Removed);
+                self.take_out_of_service(id, NodeStatus::Removed);
                 self.edit_node(id, |node| (node.cordoned, node.drained) = (false, false));
                 "is removed"
             }
@@ -204,7 +202,7 @@ impl Placement {
                 "has new labels"
             }
         };
-        self.record_node(at_ms, id, what, super::policy::REQUESTED);
+        self.record_node(at_ms, id, what, super::events::REQUESTED);
         Ok(())
     }
 
@@ -219,8 +217,7 @@ impl Placement {
         self.edit_node(id, |node| {
             node.label_edits.extend(edits);
             node.apply_label_edits();
-            // A removal is remembered in case the node brings the label back, but not so many
-            // of them that they crowd out labels.
+            // Removals are kept in case the node registers with the label again. Drop some if there are too many edits.
             while node.label_edits.len() > 2 * limits::LABELS_PER_NODE {
                 let removal = node.label_edits.iter().find(|(_, value)| value.is_none());
                 let Some(key) = removal.map(|(key, _)| key.clone()) else {
@@ -235,18 +232,12 @@ impl Placement {
     pub(super) fn edit_node(&mut self, id: NodeId, edit: impl FnOnce(&mut Node)) {
         if let Some(node) = self.nodes.get_mut(&id) {
             edit(Arc::make_mut(node));
-            self.touch_topology();
+            self.bump_topology();
         }
     }
 
-    pub(super) fn record_node(&mut self, at_ms: u64, id: NodeId, what: &str, reason: &str) {
-        if let Some(name) = self.node(id).map(Node::name) {
-            self.record(Event::new(at_ms, format!("node {name} {what}"), reason).on(name));
-        }
-    }
-
-    /// Voids the decisions in flight.
-    pub(super) fn touch_topology(&mut self) -> u64 {
+    /// Raises `Meta::topology`, which invalidates the decisions in flight.
+    pub(super) fn bump_topology(&mut self) -> u64 {
         self.meta.topology = self.meta.topology.wrapping_add(1);
         self.meta.topology
     }

@@ -38,7 +38,7 @@ impl Placement {
             collection.id(),
             to.map_or(Pin::AwayFrom(from.id), |to| Pin::To(to.id)),
         );
-        self.touch_collection(id);
+        self.bump_collection(id);
         for item in items {
             self.edit_slot(id, item, |slot| slot.pin = Some(pin));
         }
@@ -47,12 +47,12 @@ impl Placement {
 
     pub(super) fn unpin(&mut self, name: &CollectionName) -> Result<(), Error> {
         let id = self.collection_named(name)?.id();
-        self.touch_collection(id);
+        self.bump_collection(id);
         self.edit_slots(id, |_, slot| slot.pin.is_some(), |slot| slot.pin = None);
         Ok(())
     }
 
-    /// What `from` holds of `what`. It is an error if that is nothing.
+    /// The items on `from` that match `what`. Fails if there are none.
     fn select(
         &self,
         collection: &Collection,

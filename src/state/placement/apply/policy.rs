@@ -1,22 +1,22 @@
-//! Applies what users ask for: routes each change, and sees that it is whole or nothing.
+//! Applies users' changes atomically, and holds those to databases and settings.
 
 use std::collections::BTreeMap;
 
+use super::events::REQUESTED;
 use crate::model::change::{Change, LoadEdit, Manifest};
-use crate::model::{Error, ErrorKind, LoadConfig, Name, Setting, limits};
+use crate::model::{Error, LoadConfig, Name, Setting, limits};
 use crate::state::placement::{Collection, EffectiveLoadConfig, Event, Level, Pause, Placement};
 
-pub(super) const REQUESTED: &str = "it was requested";
 const MAX_WARNINGS: usize = 10;
 
 impl Placement {
     /// Returns warnings. On an error nothing has changed, since the work was done on a clone.
     pub(crate) fn change(&mut self, at_ms: u64, change: Change) -> Result<Vec<String>, Error> {
         let mut next = self.clone();
-        let reach = Reach::of(&change);
-        let (event, warning) = (describe(at_ms, &change), self.idle_warning(&change));
-        next.make(at_ms, change)?;
-        let mut warnings = next.review(&reach)?;
+        let affected = Affected::of(&change);
+        let (event, warning) = (describe(at_ms, &change), self.no_op_warning(&change));
+        next.apply_change(at_ms, change)?;
+        let mut warnings = next.check_affected(&affected)?;
         warnings.extend(warning);
         if let Some(event) = event {
             next.record(event);
@@ -25,7 +25,7 @@ impl Placement {
         Ok(warnings)
     }
 
-    fn make(&mut self, at_ms: u64, change: Change) -> Result<(), Error> {
+    fn apply_change(&mut self, at_ms: u64, change: Change) -> Result<(), Error> {
         match change {
             Change::CreateDatabase { name } => self.create_database(name),
             Change::AlterDatabase { name, edit } => self.alter_database(name, edit),
@@ -51,7 +51,7 @@ impl Placement {
             Change::TransferNodes { from, to, count } => {
                 self.transfer_nodes(at_ms, &from, &to, count)
             }
-            Change::Node { name, action } => self.act_on_node(at_ms, &name, action),
+            Change::Node { name, action } => self.apply_node_action(at_ms, &name, action),
             Change::Move {
                 collection,
                 what,
@@ -71,7 +71,7 @@ impl Placement {
                 } else {
                     disabled.insert(checker)
                 };
-                self.touch_topology();
+                self.bump_topology();
                 Ok(())
             }
             Change::Configure { settings } => self.configure(settings),
@@ -81,7 +81,7 @@ impl Placement {
 
     fn pause_balance(&mut self, pause: Option<Pause>) -> Result<(), Error> {
         self.meta.balance_paused = pause;
-        self.touch_topology();
+        self.bump_topology();
         Ok(())
     }
 
@@ -95,7 +95,7 @@ impl Placement {
             self.meta.former_lease_ms = Some(longest);
             self.meta.lease_generation = self.meta.lease_generation.wrapping_add(1);
         }
-        self.touch_topology();
+        self.bump_topology();
         self.check_level(&self.cluster_level())
     }
 
@@ -109,16 +109,15 @@ impl Placement {
 
     fn create_database(&mut self, name: Name) -> Result<(), Error> {
         if self.databases.contains_key(&name) {
-            return Err(Error::new(
-                ErrorKind::AlreadyExists,
-                format!("database {name} already exists"),
-            ));
+            return Err(Error::already_exists(format!(
+                "database {name} already exists"
+            )));
         }
         self.set_database(name, LoadConfig::default())
     }
 
     fn alter_database(&mut self, name: Name, edit: LoadEdit) -> Result<(), Error> {
-        let config = edited(self.database_named(&name)?, edit);
+        let config = edit.applied_to(self.database_named(&name)?);
         self.set_database(name, config)
     }
 
@@ -126,7 +125,7 @@ impl Placement {
         self.check_level(&config)
             .map_err(|error| error.about(format_args!("database {name}")))?;
         self.databases.insert(name, config);
-        self.touch_topology();
+        self.bump_topology();
         limits::check("databases", self.databases.len(), limits::DATABASES)
     }
 
@@ -153,29 +152,29 @@ impl Placement {
             self.set_database(name, config)?;
         }
         for (name, spec) in manifest.collections {
-            self.match_collection(&name, spec)?;
+            self.apply_collection_spec(&name, spec)?;
         }
         Ok(())
     }
 
-    /// Checks the load configurations that a change reached, and warns of replicas that must wait.
-    fn review(&self, reach: &Reach) -> Result<Vec<String>, Error> {
-        let reached: Vec<&Collection> = match reach {
-            Reach::Nothing => return Ok(Vec::new()),
-            Reach::One(name) => vec![self.collection_named(name)?],
-            Reach::All => self
+    /// Validates the load configurations that a change affected, and warns of replicas that have too few nodes.
+    fn check_affected(&self, affected: &Affected) -> Result<Vec<String>, Error> {
+        let collections: Vec<&Collection> = match affected {
+            Affected::Nothing => return Ok(Vec::new()),
+            Affected::One(name) => vec![self.collection_named(name)?],
+            Affected::All => self
                 .collection_ids
                 .values()
                 .filter_map(|&id| self.collection(id))
                 .collect(),
         };
-        for collection in &reached {
+        for collection in &collections {
             let subject = || format!("collection {}", collection.name());
             self.wanted(collection)
                 .check()
                 .map_err(|error| error.about(subject()))?;
         }
-        if matches!(reach, Reach::All) {
+        if matches!(affected, Affected::All) {
             check_whole_level(&self.cluster_level(), Level::Cluster)?;
             for (name, config) in &self.databases {
                 check_whole_level(config, Level::Database)
@@ -184,16 +183,20 @@ impl Placement {
         }
 
         let mut sizes = BTreeMap::new();
-        let loaded = reached
+        let loaded = collections
             .into_iter()
             .filter(|collection| collection.info.loaded);
         Ok(loaded
-            .flat_map(|c| self.shortages(c, &mut sizes))
+            .flat_map(|c| self.shortage_warnings(c, &mut sizes))
             .take(MAX_WARNINGS)
             .collect())
     }
 
-    fn shortages(&self, collection: &Collection, sizes: &mut BTreeMap<Name, usize>) -> Vec<String> {
+    fn shortage_warnings(
+        &self,
+        collection: &Collection,
+        sizes: &mut BTreeMap<Name, usize>,
+    ) -> Vec<String> {
         let mut wanted = BTreeMap::new();
         for group in self.wanted(collection).group_of_each_replica() {
             *wanted.entry(group).or_insert(0) += 1;
@@ -214,8 +217,8 @@ impl Placement {
         warnings
     }
 
-    /// Says so if a change that is accepted has nothing to do.
-    fn idle_warning(&self, change: &Change) -> Option<String> {
+    /// A warning for a change that is accepted but has no effect.
+    fn no_op_warning(&self, change: &Change) -> Option<String> {
         match change {
             Change::DropGroup { name } if !self.groups.contains_key(name) => {
                 Some(format!("there was no group {name}"))
@@ -225,19 +228,7 @@ impl Placement {
     }
 }
 
-pub(super) fn edited(level: &LoadConfig, edit: LoadEdit) -> LoadConfig {
-    let kept = if edit.inherit {
-        LoadConfig::default()
-    } else {
-        level.clone()
-    };
-    LoadConfig {
-        replicas: edit.set.replicas.or(kept.replicas),
-        groups: edit.set.groups.or(kept.groups),
-    }
-}
-
-/// A level that sets both fields must agree with itself, even while no collection uses it.
+/// A level that sets both `replicas` and `groups` must be consistent, even while no collection uses it.
 fn check_whole_level(config: &LoadConfig, level: Level) -> Result<(), Error> {
     match (config.replicas, &config.groups) {
         (Some(replicas), Some(groups)) => EffectiveLoadConfig {
@@ -251,14 +242,14 @@ fn check_whole_level(config: &LoadConfig, level: Level) -> Result<(), Error> {
     }
 }
 
-/// Whose load configuration a change can alter.
-enum Reach {
+/// The collections whose load configuration a change can alter.
+enum Affected {
     Nothing,
     One(crate::model::CollectionName),
     All,
 }
 
-impl Reach {
+impl Affected {
     fn of(change: &Change) -> Self {
         let loads =
             |setting: &Setting| matches!(setting, Setting::Replicas(_) | Setting::Groups(_));
@@ -276,7 +267,7 @@ impl Reach {
     }
 }
 
-/// The event for a change. Those of nodes record their own, and those of segments are too many.
+/// The event for a change. Changes to nodes record their own events, and segment edits are too frequent to record.
 fn describe(at_ms: u64, change: &Change) -> Option<Event> {
     let event = |what: String| Event::new(at_ms, what, REQUESTED);
     let on_collection = |verb, name| event(format!("{verb} collection {name}")).within(name);

@@ -1,11 +1,11 @@
-//! Makes a state from a backup, or from one survivor, safe to carry on from.
+//! Makes a restored or recovered state safe to continue from.
 
 use crate::state::placement::Placement;
 
 impl Placement {
-    /// The history after this state is lost, and in it channels may have passed to other nodes
-    /// under higher tokens. So every ownership ends here, and none begins until a lease has passed.
-    /// Readers and segments stay, to be checked against what the nodes report.
+    /// The log after this state is lost, and it may have granted channels to other nodes under higher tokens. So end
+    /// all ownership, and grant none until one lease length has passed. Readers and segments are kept, and are checked
+    /// against the nodes' reports.
     pub(in crate::state) fn jump(&mut self, amount: u64) {
         for id in self.collections.keys().copied().collect::<Vec<_>>() {
             self.edit_slots(
@@ -24,6 +24,6 @@ impl Placement {
         meta.former_lease_ms = Some(meta.longest_lease_ms());
         meta.lease_generation = meta.lease_generation.wrapping_add(1);
         meta.owners_on_hold = true;
-        self.touch_topology();
+        self.bump_topology();
     }
 }

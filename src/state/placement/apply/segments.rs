@@ -1,4 +1,4 @@
-//! New versions of a channel: its checkpoint, and the segments that come and go.
+//! Applies commits and segment edits, which create new versions of a channel.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU64;
@@ -7,21 +7,15 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use crate::model::change::{Commit, NewSegment};
-use crate::model::{CollectionName, Error, ErrorKind, Name, limits};
+use crate::model::{CollectionName, Error, Name, limits};
 use crate::state::placement::packing::pack;
 use crate::state::placement::{ChannelVersion, Collection, Item, Placement, Segment, SegmentKey};
 
 impl Placement {
     /// Returns the channel's new version.
     pub(crate) fn commit(&mut self, commit: Commit) -> Result<u64, Error> {
-        let Commit {
-            collection: name,
-            channel,
-            token,
-            checkpoint,
-            add,
-            drop,
-        } = commit;
+        let (name, channel, token) = (commit.collection, commit.channel, commit.token);
+        let (checkpoint, add, drop) = (commit.checkpoint, commit.add, commit.drop);
         self.check_token(&name, channel, token)?;
         limits::check(
             "bytes in the checkpoint",
@@ -128,7 +122,7 @@ impl Placement {
 }
 
 impl Collection {
-    /// The version that the change in hand is making of `channel`.
+    /// The new version of `channel` that the current change creates.
     fn next_version<'a>(
         &self,
         channel_versions: &'a mut BTreeMap<u32, ChannelVersion>,
@@ -143,15 +137,11 @@ impl Collection {
         })
     }
 
-    /// Adding the very segment that is there already is no error, and no change.
+    /// Whether the segment must be added. Adding an identical segment again is a no-op.
     fn is_new(&self, new: &NewSegment) -> Result<bool, Error> {
-        let NewSegment {
-            name,
-            channel,
-            rows,
-        } = new;
-        self.check_channel(*channel)?;
-        if *rows > limits::ROWS_PER_SEGMENT {
+        let (name, channel, rows) = (&new.name, new.channel, new.rows);
+        self.check_channel(channel)?;
+        if rows > limits::ROWS_PER_SEGMENT {
             return Err(Error::limit(format!(
                 "segment {name} has {rows} rows, and the limit is {}",
                 limits::ROWS_PER_SEGMENT
@@ -163,20 +153,17 @@ impl Collection {
             return Ok(true);
         };
         let problem = match there.dropped {
-            None if (place.0, there.rows) == (*channel, *rows) => return Ok(false),
+            None if (place.0, there.rows) == (channel, rows) => return Ok(false),
             None => format!("exists in channel {} with {} rows", place.0, there.rows),
             Some(_) => "is dropped, but nodes may still hold it".to_owned(),
         };
-        Err(Error::new(
-            ErrorKind::AlreadyExists,
-            format!(
-                "segment {name} of {} {problem}: use another id",
-                self.name()
-            ),
-        ))
+        Err(Error::already_exists(format!(
+            "segment {name} of {} {problem}: use another id",
+            self.name()
+        )))
     }
 
-    /// Forgets a dropped segment once no route needs it and no node holds it.
+    /// Deletes a dropped segment once no route needs it and no node holds it.
     pub(super) fn forget_segment_if_unused(&mut self, channel: u32, key: SegmentKey) {
         let Some(segment) = self
             .segments
@@ -185,7 +172,7 @@ impl Collection {
         else {
             return;
         };
-        // A dropped collection has no replicas left to look through, and goes as a whole.
+        // A dropped collection has no replicas to check, and its teardown deletes all its segments.
         if self.info.dropped {
             return;
         }

@@ -1,4 +1,4 @@
-//! Applies the planner's decisions. Each function here returns `None` for a step that is void.
+//! Applies the planner's decisions. Each function here returns `None` for a step that is skipped.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -11,46 +11,46 @@ use crate::state::placement::{
     NodeId, Phase, Pin, Placement, Reason, Replica, RouteProgress, Slot, Step,
 };
 
-/// One decision's steps beyond this many are counted in an event, not listed, so that a large
-/// placement neither costs a sentence a step nor pushes out all earlier events.
+/// A decision records at most this many events, plus one that counts the rest. Otherwise a large placement would format
+/// a message for every step, and evict all earlier events.
 const EVENTS_PER_DECISION: u64 = 200;
 
-/// What a decision has done so far.
-struct Tally {
+/// Counts for the decision that is being applied.
+struct DecisionOutcome {
     at_ms: u64,
-    void: u64,
-    noteworthy: u64,
+    skipped: u64,
+    events: u64,
 }
 
 impl Placement {
-    /// Returns how many steps were void.
+    /// Returns how many steps were skipped.
     pub(crate) fn decide(&mut self, at_ms: u64, decision: Decision) -> u64 {
         if decision.topology != self.meta.topology {
             return decision.step_count() as u64;
         }
-        let mut tally = Tally {
+        let mut outcome = DecisionOutcome {
             at_ms,
-            void: 0,
-            noteworthy: 0,
+            skipped: 0,
+            events: 0,
         };
         for step in decision.cluster {
-            tally.void += u64::from(self.take_cluster_step(at_ms, step).is_none());
+            outcome.skipped += u64::from(self.apply_cluster_step(at_ms, step).is_none());
         }
         for plan in decision.collections {
-            self.follow_plan(plan, &mut tally);
+            self.apply_plan(plan, &mut outcome);
         }
-        if tally.noteworthy > EVENTS_PER_DECISION {
-            let what = format!("took {} more steps", tally.noteworthy - EVENTS_PER_DECISION);
+        if outcome.events > EVENTS_PER_DECISION {
+            let what = format!("took {} more steps", outcome.events - EVENTS_PER_DECISION);
             self.record(Event::new(
                 at_ms,
                 what,
                 "they were part of the same decision",
             ));
         }
-        tally.void
+        outcome.skipped
     }
 
-    fn take_cluster_step(&mut self, at_ms: u64, step: ClusterStep) -> Option<()> {
+    fn apply_cluster_step(&mut self, at_ms: u64, step: ClusterStep) -> Option<()> {
         match step {
             ClusterStep::SetGroup {
                 node,
@@ -65,7 +65,7 @@ impl Placement {
             }
             ClusterStep::ResumeBalance => {
                 self.meta.balance_paused.take()?;
-                self.touch_topology();
+                self.bump_topology();
                 self.record(Event::new(
                     at_ms,
                     "balancing resumes",
@@ -80,34 +80,34 @@ impl Placement {
         Some(())
     }
 
-    fn follow_plan(&mut self, plan: CollectionPlan, tally: &mut Tally) {
+    fn apply_plan(&mut self, plan: CollectionPlan, outcome: &mut DecisionOutcome) {
         let id = plan.collection;
         if self
             .collection(id)
             .is_none_or(|c| c.info.version != plan.version || c.info.dropped)
         {
-            tally.void += plan.steps.len() as u64;
+            outcome.skipped += plan.steps.len() as u64;
             return;
         }
-        let slots = self.touch_collection(id).map_or(0, |c| c.slots.len());
+        let slots = self.bump_collection(id).map_or(0, |c| c.slots.len());
         let mut last_routes = BTreeMap::new();
         for step in plan.steps {
             if let Step::Retire { item, .. } = step
                 && self.is_last_route(id, item, &mut last_routes)
             {
-                tally.void += 1;
+                outcome.skipped += 1;
                 continue;
             }
-            let noteworthy = step.is_noteworthy();
-            let listed = noteworthy && tally.noteworthy < EVENTS_PER_DECISION;
+            let has_event = step.has_event();
+            let listed = has_event && outcome.events < EVENTS_PER_DECISION;
             let event = listed
-                .then(|| self.describe_step(tally.at_ms, id, &step))
+                .then(|| self.describe_step(outcome.at_ms, id, &step))
                 .flatten();
-            if self.take_step(id, step).is_none() {
-                tally.void += 1;
+            if self.apply_step(id, step).is_none() {
+                outcome.skipped += 1;
                 continue;
             }
-            tally.noteworthy += u64::from(noteworthy);
+            outcome.events += u64::from(has_event);
             if let Some(event) = event {
                 self.record(event);
             }
@@ -117,8 +117,8 @@ impl Placement {
         }
     }
 
-    /// Whether `item` serves its channel's only complete route. Reports don't void a plan, so the
-    /// route may have become that since the plan was made. `known` holds this plan's answers.
+    /// Whether `item` serves its channel's only complete route. Reports don't invalidate a plan, so that may have
+    /// changed since the plan was made. `known` caches the results for one plan.
     fn is_last_route(
         &self,
         id: CollectionId,
@@ -142,7 +142,7 @@ impl Placement {
             })
     }
 
-    fn take_step(&mut self, id: CollectionId, step: Step) -> Option<()> {
+    fn apply_step(&mut self, id: CollectionId, step: Step) -> Option<()> {
         match step {
             Step::Place { item, node, .. } => self.place(id, item, node)?,
             Step::Adopt { item, node } => self.adopt(id, item, node)?,
@@ -159,7 +159,7 @@ impl Placement {
                 };
                 self.edit_slot(id, item, |slot| {
                     slot.cancel_incoming();
-                    slot.shift(Phase::is_active, next);
+                    slot.change_phases(Phase::is_active, next);
                     slot.pin = None;
                 });
             }
@@ -193,7 +193,7 @@ impl Placement {
         self.collection(id)?.slots.get(&item)
     }
 
-    /// Whether `item` exists, and could be given to `node` as far as its role and sets go.
+    /// Whether `item` exists, and `node` has the role and the place in the replica to hold it.
     pub(crate) fn may_hold(&self, collection: &Collection, item: Item, node: &Node) -> bool {
         let replica = item
             .replica()
@@ -215,11 +215,11 @@ impl Placement {
         if waits || !self.may_hold(collection, item, self.node(node)?) {
             return None;
         }
-        let there = self
+        let existing = self
             .slot(id, item)
             .and_then(|slot| slot.on(node))
             .map(|a| (a.id, a.phase));
-        let (assignment, phase) = match there {
+        let (assignment, phase) = match existing {
             Some((_, Phase::Releasing)) => return None,
             Some((assignment, phase)) => (assignment, Some(phase)),
             None => (AssignmentId(self.meta.next_id()), None),
@@ -264,7 +264,7 @@ impl Placement {
         Some(())
     }
 
-    /// Fixes the checkpoint that a reader starts from, before the reader is told of it.
+    /// Records the version that a reader starts from, before the reader is sent its load command.
     fn start_route(&mut self, id: CollectionId, item: Item) {
         if let Item::Reader { replica, channel } = item
             && let Some(collection) = self.collection_mut(id)
@@ -287,7 +287,7 @@ impl Placement {
         let collection = self.collection_mut(id)?;
         collection.routes.insert((replica, channel), progress);
         collection.forget_unused_segments(channel);
-        // Nothing in the slot changes, but the index notes what the reader is told.
+        // The slot is unchanged, but the index must pick up the reader's new version.
         self.edit_slot(id, reader, |_| {});
         Some(())
     }
@@ -299,10 +299,8 @@ impl Placement {
             && replica.id.0 > collection.info.last_replica
             // Retiring replicas come on top of the wanted ones.
             && collection.replicas.len() < 2 * limits::REPLICAS_PER_COLLECTION;
-        let (had, has) = (
-            before.map(|r| r.nodes()).unwrap_or_default(),
-            replica.nodes(),
-        );
+        let had = before.map(|r| r.nodes()).unwrap_or_default();
+        let has = replica.nodes();
         let (joining, leaving) = (has.difference(&had), had.difference(&has));
 
         let in_one_set = has.len() == replica.sets().iter().map(|set| set.len()).sum::<usize>();
@@ -314,11 +312,14 @@ impl Placement {
                     .values()
                     .any(|other| other.contains(node))
         };
-        let strands = !leaving.is_empty()
+        let abandons_assignments = !leaving.is_empty()
             && collection
                 .replica_slots(replica.id)
                 .any(|(_, slot)| slot.assignments.iter().any(|a| leaving.contains(a.node)));
-        if !(before.is_some() || may_create) || !in_one_set || !joining.iter().all(free) || strands
+        if !(before.is_some() || may_create)
+            || !in_one_set
+            || !joining.iter().all(free)
+            || abandons_assignments
         {
             return None;
         }
@@ -433,8 +434,8 @@ fn describe_replica(before: Option<&Replica>, after: &Replica) -> String {
 }
 
 impl Step {
-    /// Whether it is a choice, as opposed to what follows from one.
-    fn is_noteworthy(&self) -> bool {
+    /// Whether the step is recorded as an event. Routine follow-up steps are not.
+    fn has_event(&self) -> bool {
         !matches!(
             self,
             Self::Release { .. }

@@ -8,22 +8,22 @@ use crate::model::{AssignmentId, Incarnation, ReplicaId};
 use crate::state::placement::teardown::{CollectionTeardown, NodeStage, NodeTeardown};
 use crate::state::placement::{Collection, CollectionId, Item, NodeId, Placement, Slot};
 
-/// No step is larger, whatever its command says.
-const LONGEST_STEP: usize = 1 << 16;
-/// However many teardowns share a step, each that gets a turn gets this much of it.
-const LEAST_SHARE: usize = 16;
+/// The upper bound on a step, whatever limit its command gives.
+const MAX_STEP: usize = 1 << 16;
+/// The smallest part of a step that one teardown gets, however many share the step.
+const MIN_SHARE: usize = 16;
 /// Deleting this many of a dropped collection's records costs about as much as editing one slot.
 const RECORDS_PER_SLOT: usize = 8;
 
 const FIRST_OWNER: NodeStage = NodeStage::Owners(AssignmentId(0));
 
 impl Placement {
-    /// All that `node` holds is lost from now on.
+    /// Starts tearing down all of `node`'s assignments. They count as lost from now on.
     pub(super) fn begin_node_teardown(&mut self, node: NodeId) {
         self.restart_teardown(node).lost = true;
     }
 
-    /// The grants that rested on the lease of `incarnation` are void from now on.
+    /// Starts tearing down the grants of `incarnation`. Their tokens are refused from now on.
     pub(super) fn begin_grant_teardown(&mut self, node: NodeId, incarnation: Incarnation) {
         if self.granted_incarnations(node).contains(&incarnation) {
             self.restart_teardown(node).ended.insert(incarnation);
@@ -50,22 +50,22 @@ impl Placement {
         }
     }
 
-    /// Does all that is left, for a copy of the state that no leader serves.
+    /// Runs every teardown to its end. For copies of the state that have no leader to propose the steps.
     pub(crate) fn finish_teardown(&mut self) {
         while self.has_teardown() {
-            self.tear_down(LONGEST_STEP);
+            self.tear_down(MAX_STEP);
         }
     }
 
-    /// Owners go first, since their channels take no writes. The rest share what is left of the step, so that a
-    /// large teardown does not hold up a small one.
+    /// Takes one step. Owners go first, because their channels accept no writes until they are reassigned. The other
+    /// teardowns share the rest of the step, so that a large one does not delay a small one.
     pub(super) fn tear_down(&mut self, limit: usize) {
-        let mut left = limit.min(LONGEST_STEP);
+        let mut left = limit.min(MAX_STEP);
         let nodes = self.meta.teardowns.clone();
         let is_at_owners = |teardown: &NodeTeardown| matches!(teardown.next, NodeStage::Owners(_));
         let urgent = nodes.iter().filter(|(_, t)| is_at_owners(t));
         let urgent: Vec<_> = urgent.map(|(&node, _)| node).collect();
-        share_out(&mut left, urgent.len(), urgent, |node, share| {
+        divide_work(&mut left, urgent.len(), urgent, |node, share| {
             self.step_node(node, share)
         });
 
@@ -77,7 +77,7 @@ impl Placement {
         let subjects = (nodes.keys().map(|&node| Subject::Node(node)))
             .chain(collections.iter().map(|&id| Subject::Collection(id)));
         let count = nodes.len() + collections.len();
-        share_out(&mut left, count, subjects, |subject, share| {
+        divide_work(&mut left, count, subjects, |subject, share| {
             let mut used = 0;
             while used < share {
                 let rest = share - used;
@@ -103,7 +103,7 @@ impl Placement {
         let holdings = self.holdings.get(&node).cloned().unwrap_or_default();
         let (used, next) = match next {
             NodeStage::Owners(from) => {
-                let (ids, rest) = first(holdings.owners.range(from..).copied(), limit);
+                let (ids, rest) = take_batch(holdings.owners.range(from..).copied(), limit);
                 for held in ids.iter().filter_map(|id| holdings.held.get(id)) {
                     self.edit_slot(held.collection, held.item, |_| {});
                 }
@@ -111,7 +111,7 @@ impl Placement {
                 (ids.len(), rest.map(NodeStage::Owners).or(then))
             }
             NodeStage::Copies(from) => {
-                let (copies, rest) = first(holdings.held.range(from..), limit);
+                let (copies, rest) = take_batch(holdings.held.range(from..), limit);
                 for (_, held) in copies.iter().filter(|(_, held)| !held.item.is_owner()) {
                     self.edit_slot(held.collection, held.item, |_| {});
                 }
@@ -121,7 +121,8 @@ impl Placement {
             }
             NodeStage::Replicas(_) if self.node(node).is_some_and(|node| node.is_up()) => (0, None),
             NodeStage::Replicas(from) => {
-                let (ids, rest) = first(self.collections.range(from..).map(|(&id, _)| id), limit);
+                let (ids, rest) =
+                    take_batch(self.collections.range(from..).map(|(&id, _)| id), limit);
                 ids.iter().for_each(|&id| self.leave_replica(id, node));
                 (ids.len(), rest.map(NodeStage::Replicas))
             }
@@ -131,16 +132,16 @@ impl Placement {
             _ => {
                 self.meta.teardowns.remove(&node);
                 if lost {
-                    // The planner has been waiting for this.
-                    self.touch_topology();
+                    // Triggers the planner, which skips a node during its teardown.
+                    self.bump_topology();
                 }
             }
         }
         used
     }
 
-    /// The same for a collection. The next stage is set before the edits, since one that ends a dropped collection's
-    /// last slot sets another.
+    /// Like `step_node`, for a collection. The next stage is set before the slots are edited, because ending a dropped
+    /// collection's last slot sets a different stage, which must not be overwritten.
     fn step_collection(&mut self, id: CollectionId, limit: usize) -> usize {
         let Some(collection) = self.collection(id) else {
             self.tearing_down.remove(&id);
@@ -148,7 +149,8 @@ impl Placement {
         };
         let used = match collection.info.teardown.clone() {
             Some(CollectionTeardown::Slots(from)) => {
-                let (items, rest) = first(collection.slots.range(from..).map(|(&i, _)| i), limit);
+                let (items, rest) =
+                    take_batch(collection.slots.range(from..).map(|(&i, _)| i), limit);
                 let next = rest.map_or(CollectionTeardown::Routes, CollectionTeardown::Slots);
                 self.set_teardown(id, Some(next));
                 items
@@ -157,13 +159,13 @@ impl Placement {
                 items.len()
             }
             Some(CollectionTeardown::Routes) => {
-                let (routes, rest) = first(collection.routes.keys().copied(), limit);
+                let (routes, rest) = take_batch(collection.routes.keys().copied(), limit);
                 self.set_teardown(id, rest.map(|_| CollectionTeardown::Routes));
                 for &(replica, channel) in &routes {
                     if let Some(collection) = self.collection_mut(id) {
                         collection.routes.remove(&(replica, channel));
                     }
-                    // The index notes what the reader is told.
+                    // Updates the reader's version in the index.
                     self.edit_slot(id, Item::Reader { replica, channel }, |_| {});
                 }
                 routes.len()
@@ -219,9 +221,9 @@ impl Placement {
 impl Collection {
     /// Deletes up to `limit` of the slots and routes of a replica that has no assignments. Returns how many.
     pub(super) fn delete_parts_of(&mut self, replica: ReplicaId, limit: usize) -> usize {
-        let (items, _) = first(self.replica_slots(replica).map(|(&item, _)| item), limit);
+        let (items, _) = take_batch(self.replica_slots(replica).map(|(&item, _)| item), limit);
         let routes = self.routes.range((replica, 0)..=(replica, u32::MAX));
-        let (routes, _) = first(routes.map(|(&key, _)| key), limit - items.len());
+        let (routes, _) = take_batch(routes.map(|(&key, _)| key), limit - items.len());
         items.iter().for_each(|item| _ = self.slots.remove(item));
         routes.iter().for_each(|key| _ = self.routes.remove(key));
         items.len() + routes.len()
@@ -229,7 +231,7 @@ impl Collection {
 }
 
 impl Slot {
-    /// Does to this slot what the teardowns of its nodes have yet to.
+    /// Applies the pending teardowns of this slot's nodes to it.
     pub(super) fn tear_down(&mut self, teardowns: &OrdMap<NodeId, NodeTeardown>) {
         if teardowns.is_empty() {
             return;
@@ -245,7 +247,7 @@ impl Slot {
 }
 
 /// Divides `left` evenly among `count` subjects. `work` returns how much of its share it used.
-fn share_out<T>(
+fn divide_work<T>(
     left: &mut usize,
     count: usize,
     subjects: impl IntoIterator<Item = T>,
@@ -256,13 +258,13 @@ fn share_out<T>(
             return;
         }
         let share = *left / count.saturating_sub(done).max(1);
-        let used = work(subject, share.max(LEAST_SHARE).min(*left));
+        let used = work(subject, share.max(MIN_SHARE).min(*left));
         *left = left.saturating_sub(used);
     }
 }
 
 /// The first `limit` items, and the one after them.
-fn first<T>(mut items: impl Iterator<Item = T>, limit: usize) -> (Vec<T>, Option<T>) {
+fn take_batch<T>(mut items: impl Iterator<Item = T>, limit: usize) -> (Vec<T>, Option<T>) {
     (items.by_ref().take(limit).collect(), items.next())
 }
 

@@ -10,8 +10,8 @@ impl Placement {
             return;
         }
         self.meta.version = Some(version);
-        self.touch_topology();
+        self.bump_topology();
         let what = format!("raise the cluster version to {version}");
-        self.record(Event::new(at_ms, what, "it was requested"));
+        self.record(Event::new(at_ms, what, super::events::REQUESTED));
     }
 }

@@ -1,4 +1,4 @@
-//! The metadata by which a call names the cluster that it is meant for.
+//! The gRPC metadata that names the cluster and epoch that a call is meant for.
 
 use tonic::metadata::{MetadataMap, MetadataValue};
 

@@ -1,0 +1,69 @@
+//! Queries on a node's assignments, and the load commands that the leader sends for them.
+
+use super::holdings::reader_version;
+use super::{Assignment, AssignmentRef, Item, NodeId, Placement};
+use crate::model::protocol::Load;
+use crate::model::{AssignmentId, Incarnation};
+
+impl Placement {
+    /// All of `node`'s assignments, in any phase.
+    pub(crate) fn held_by(
+        &self,
+        node: NodeId,
+    ) -> impl Iterator<Item = (AssignmentId, &AssignmentRef)> {
+        let maps = self.holdings.get(&node).into_iter();
+        maps.flat_map(|holdings| &holdings.held)
+            .map(|(&id, held)| (id, held))
+    }
+
+    pub(crate) fn assignment(&self, id: AssignmentId, held: &AssignmentRef) -> Option<&Assignment> {
+        self.collection(held.collection)?
+            .slots
+            .get(&held.item)?
+            .get(id)
+    }
+
+    /// The command that tells a node to load an assignment.
+    pub(crate) fn load_command(&self, id: AssignmentId, held: &AssignmentRef) -> Option<Load> {
+        let (collection, item) = (self.collection(held.collection)?, held.item);
+        let grant = collection.slots.get(&item)?.get(id)?.grant.as_deref();
+        let channel_version = match (item, grant) {
+            (_, Some(grant)) => grant.channel_version.clone(),
+            (Item::Owner { channel }, None) => collection.latest_version(channel),
+            _ => reader_version(collection, item)
+                .cloned()
+                .unwrap_or_default(),
+        };
+        let segment = collection.segment(item);
+        Some(Load {
+            id,
+            kind: item.kind(),
+            collection: collection.name().clone(),
+            channel: item.channel(),
+            replica: item.replica(),
+            segment: segment.map(|segment| segment.name.clone()),
+            rows: segment.map_or(0, |segment| segment.rows),
+            token: grant.map(|grant| grant.token),
+            checkpoint: channel_version.checkpoint,
+            version: channel_version.version,
+        })
+    }
+
+    /// The incarnations of `node` that have grants, and whose leases are not known to be over.
+    pub(super) fn granted_incarnations(&self, node: NodeId) -> Vec<Incarnation> {
+        let teardown = self.meta.teardowns.get(&node);
+        let holdings = self.holdings.get(&node).into_iter();
+        holdings
+            .flat_map(|holdings| holdings.granted_incarnations())
+            .filter(|incarnation| teardown.is_none_or(|t| !t.ended.contains(incarnation)))
+            .collect()
+    }
+
+    /// The earlier or removed incarnations of `node` that still have grants.
+    pub(crate) fn fenced_incarnations(&self, node: NodeId) -> Vec<Incarnation> {
+        let present = self.node(node).filter(|node| node.is_up());
+        let mut incarnations = self.granted_incarnations(node);
+        incarnations.retain(|&incarnation| present.is_none_or(|n| n.incarnation != incarnation));
+        incarnations
+    }
+}
