@@ -298,13 +298,25 @@ impl Entry {
 }
 
 impl Process {
-    pub fn new(node: &Text, run: u64) -> Self {
-        let node = node.clone();
+    pub fn new(node: &str, run: u64) -> Self {
+        let node = node.into();
         Self { node, run }
     }
 }
 
+impl Channel {
+    pub fn new(collection: impl ToString, number: u32) -> Self {
+        let collection = collection.to_string().into();
+        Self { collection, number }
+    }
+}
+
 impl Server {
+    pub fn new(node: &str, segment: Option<&str>) -> Self {
+        let (node, segment) = (node.into(), segment.map(Into::into));
+        Self { node, segment }
+    }
+
     pub fn item(&self, channel: &Channel) -> Item {
         Item {
             kind: if self.segment.is_some() {

@@ -7,7 +7,6 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::value_parser;
 use futures::{StreamExt, stream};
 use indicatif::ProgressBar;
@@ -36,7 +35,7 @@ pub(super) struct Args {
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(3..=1000))]
     nodes: Option<u32>,
     /// Which faults there are; with no value, none [default: all]
-    #[arg(long, value_name = "LIST", num_args = 0..=1, value_delimiter = ',', value_parser = fault())]
+    #[arg(long, value_name = "LIST", num_args = 0..=1, value_delimiter = ',')]
     faults: Option<Vec<Fault>>,
     /// Write the history of a single run to this file, as JSON Lines
     #[arg(long, value_name = "FILE")]
@@ -51,15 +50,6 @@ struct Summary {
     runs: Vec<Report>,
 }
 
-fn fault() -> impl TypedValueParser<Value = Fault> {
-    PossibleValuesParser::new(Fault::ALL.map(Fault::name)).try_map(|name| {
-        Fault::ALL
-            .into_iter()
-            .find(|fault| fault.name() == name)
-            .ok_or("no such fault")
-    })
-}
-
 pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
     if args.duration > LONGEST {
         bail!(Usage(
@@ -72,7 +62,7 @@ pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
         ));
     }
     let first = args.seed.unwrap_or_else(|| rand::random::<u32>().into());
-    let faults = args.faults.unwrap_or_else(|| Fault::ALL.into());
+    let faults = args.faults.unwrap_or(Options::default().faults);
     let options = Options {
         duration: args.duration,
         nodes: args.nodes,

@@ -2,26 +2,25 @@
 
 use std::collections::BTreeMap;
 
-use crate::chaos::history::{Event, Item, Process, Text};
+use crate::chaos::history::{Event, Item, Process};
 
 #[derive(Default)]
-pub(super) struct Held {
+pub(crate) struct HeldItems {
     /// A node can hold two copies of one item, as when it passes from one replica to another.
-    copies: BTreeMap<Process, BTreeMap<Item, u32>>,
+    copies: BTreeMap<Process, Vec<Item>>,
 }
 
-impl Held {
+impl HeldItems {
     pub fn follow(&mut self, event: &Event) {
         match event {
             Event::Acquired { process, item, .. } => {
                 let items = self.copies.entry(process.clone()).or_default();
-                *items.entry(item.clone()).or_default() += 1;
+                items.push(item.clone());
             }
             Event::Released { process, item } | Event::Lost { process, item } => {
                 let items = self.copies.entry(process.clone()).or_default();
-                match items.get_mut(item) {
-                    Some(count) if *count > 1 => *count -= 1,
-                    _ => _ = items.remove(item),
+                if let Some(index) = items.iter().position(|held| held == item) {
+                    items.remove(index);
                 }
             }
             Event::Ended { process } => _ = self.copies.remove(process),
@@ -29,12 +28,14 @@ impl Held {
         }
     }
 
-    /// What the live processes of `node` hold.
-    pub fn on(&self, node: &Text) -> impl Iterator<Item = (&Process, &BTreeMap<Item, u32>)> {
-        let run = |run| Process {
-            node: node.clone(),
-            run,
-        };
-        self.copies.range(run(0)..=run(u64::MAX))
+    /// Every copy that the running processes of `node` hold.
+    pub fn on(&self, node: &str) -> impl Iterator<Item = &Item> {
+        let runs = Process::new(node, 0)..=Process::new(node, u64::MAX);
+        self.copies.range(runs).flat_map(|(_, items)| items)
+    }
+
+    #[cfg(test)]
+    pub fn by(&self, process: &Process) -> impl Iterator<Item = &Item> {
+        self.copies.get(process).into_iter().flatten()
     }
 }

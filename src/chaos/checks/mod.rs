@@ -7,7 +7,7 @@ pub(crate) mod digests_compared;
 pub(crate) mod equal_digests;
 mod excuses;
 pub(crate) mod faults_fired;
-mod held;
+pub(crate) mod held;
 mod holdings;
 mod no_false_death;
 pub(crate) mod no_panic;

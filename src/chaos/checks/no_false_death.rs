@@ -82,7 +82,7 @@ mod tests {
     fn only_the_workers_own_end_excuses_its_death() {
         assert!(dies_at(6000, ends("w1")).is_ok());
         assert!(dies_at(6000, ends("w2")).is_err());
-        let process = Process::new(&"w1".into(), 0);
+        let process = Process::new("w1", 0);
         assert!(dies_at(6000, Event::Ended { process }).is_err());
     }
 

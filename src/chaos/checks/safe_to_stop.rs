@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use super::held::Held;
+use super::held::HeldItems;
 use super::{Check, Checked, violation};
-use crate::chaos::history::{Event, History};
+use crate::chaos::history::{Event, History, Item};
 use crate::model::Kind;
 
 pub(super) const CHECK: Check = Check {
@@ -14,7 +14,7 @@ pub(super) const CHECK: Check = Check {
 };
 
 fn check(history: &History) -> Checked {
-    let mut held = Held::default();
+    let mut held = HeldItems::default();
     let mut down = BTreeSet::new();
     // Calling an idle node safe proves nothing.
     let (mut worked, mut emptied) = (BTreeSet::new(), 0);
@@ -26,10 +26,8 @@ fn check(history: &History) -> Checked {
             Event::Up { node, .. } => _ = down.remove(node),
             Event::SafeToStop { node } => {
                 // No route leads to the copies of a node that is down, but it must own nothing.
-                let mut items = held.on(node).flat_map(|(_, items)| items.keys());
-                if let Some(item) =
-                    items.find(|item| item.kind == Kind::Owner || !down.contains(node))
-                {
+                let counts = |item: &&Item| item.kind == Kind::Owner || !down.contains(node);
+                if let Some(item) = held.on(node).filter(counts).min() {
                     let message = format!("{node} was called safe to stop while it held {item}");
                     return violation(entry.at_ms, message);
                 }

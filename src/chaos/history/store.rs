@@ -1,9 +1,11 @@
 //! What the clients of the key-value store saw in one run. Their times are all on one clock, and
 //! fine enough to tell which of two calls came first.
 
+use std::sync::Arc;
+
 use serde::Serialize;
 
-use super::Text;
+use crate::model::kv;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(tag = "store", rename_all = "snake_case")]
@@ -21,9 +23,9 @@ pub(crate) enum StoreEvent {
     Contents(Contents),
     /// A fault may hold up a copy of any request that is in flight between now and `until_ms`, and
     /// deliver it then, although its caller has had an answer.
-    RequestsHeld { fault: Text, until_ms: u64 },
+    RequestsHeld { fault: Arc<str>, until_ms: u64 },
     /// A leader took over that is known to start every lease afresh, as release 1 does.
-    LeasesRestarted { leader: Text },
+    LeasesRestarted { leader: Arc<str> },
 }
 
 /// An empty store is at revision 1.
@@ -147,6 +149,22 @@ impl Change {
     pub fn range(&self) -> &str {
         &self.key[..self.key.rfind('/').map_or(0, |slash| slash + 1)]
     }
+}
+
+impl From<&kv::Event> for Change {
+    fn from(event: &kv::Event) -> Self {
+        Self {
+            revision: event.revision(),
+            key: String::from_utf8_lossy(&event.entry.key).into_owned(),
+            value: (!event.is_delete()).then(|| value_of(&event.entry)),
+        }
+    }
+}
+
+/// Clients write only numbers. Any other value reads as a number that nobody wrote.
+pub(crate) fn value_of(entry: &kv::Entry) -> u64 {
+    let text = String::from_utf8_lossy(&entry.value);
+    text.parse().unwrap_or(u64::MAX)
 }
 
 /// A key's value as of the write at `revision`.

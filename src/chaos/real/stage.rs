@@ -310,7 +310,7 @@ impl Stage {
         let next_run = |start: &Start| {
             let run = runs.entry(start.name.clone()).or_default();
             *run += 1;
-            history::Process::new(&start.name.as_str().into(), *run)
+            history::Process::new(&start.name, *run)
         };
         self.recorder
             .with(|record| record.starts.iter().map(next_run).collect())

@@ -1,19 +1,9 @@
-//! Clients of the key-value store. Some hold leases with keys, and one fills a range and deletes it.
+//! The calls that clients of the key-value store have in flight.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
-use rand::Rng;
-
-use super::world::{World, ms};
-use crate::chaos::history::Event;
-use crate::chaos::history::store::{Call, Request, Response, StoreEvent};
+use crate::chaos::history::store::Call;
 use crate::model::kv::LeaseId;
-
-const LEASE_HOLDERS: u32 = 2;
-const TIMEOUT: Duration = ms(2000);
-/// Far longer than the check allows a lease to last.
-const LONGEST_HOLD: Duration = ms(300_000);
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct CallId(u64);
@@ -21,205 +11,45 @@ pub(super) struct CallId(u64);
 /// The keys under one prefix, which one client writes.
 #[derive(Clone)]
 pub(super) struct KeySet {
-    client: u32,
+    pub client: u32,
     pub prefix: String,
     pub lease: Option<LeaseId>,
 }
 
-/// A lease that has keys, and what its holder means to do with it.
-struct Hold {
-    keys: KeySet,
-    ttl_ms: u64,
-    renewals: u32,
-    revoke: bool,
-    /// When it next renews or revokes.
-    turn_at: Duration,
-    give_up_at: Duration,
-    is_last: bool,
-}
-
-type Then = Box<dyn FnOnce(&mut World, Response)>;
-
-#[derive(Default)]
-pub(super) struct Clients {
-    /// Each does one more round, which no fault disturbs, and then ends.
-    stopping: bool,
-    running: u32,
-    /// Numbers calls, values and leases.
+/// `T` is what a client does with a response.
+pub(super) struct Clients<T> {
+    /// Each client does one more round, which no fault disturbs, and then ends.
+    pub stopping: bool,
+    pub running: u32,
     counter: u64,
-    /// Each call as it is recorded if no answer comes.
-    waiting: BTreeMap<CallId, (Call, Then)>,
+    /// Each call as it is recorded if no response comes.
+    waiting: BTreeMap<CallId, (Call, T)>,
 }
 
-impl Clients {
-    fn number(&mut self) -> u64 {
+impl<T> Clients<T> {
+    pub fn new() -> Self {
+        Self {
+            stopping: false,
+            running: 0,
+            counter: 0,
+            waiting: BTreeMap::new(),
+        }
+    }
+
+    /// A number that no other call, value or lease has.
+    pub fn number(&mut self) -> u64 {
         self.counter += 1;
         self.counter
     }
-}
 
-impl World {
-    pub fn start_clients(&mut self) {
-        self.clients.running = 1 + LEASE_HOLDERS;
-        self.fill_and_delete();
-        (1..=LEASE_HOLDERS).for_each(|client| self.take_lease(client));
+    pub fn begin(&mut self, call: Call, then: T) -> CallId {
+        let id = CallId(self.number());
+        self.waiting.insert(id, (call, then));
+        id
     }
 
-    /// Runs until they have ended.
-    pub fn stop_clients(&mut self) {
-        self.clients.stopping = true;
-        self.run_until(3 * LONGEST_HOLD, |world| world.clients.running == 0);
-        self.record_contents();
-    }
-
-    /// Sends the answer to its caller.
-    pub fn answer_call(&mut self, id: CallId, answer: Response) {
-        let delay = self.latency();
-        self.after(delay, move |world| world.end_call(id, answer));
-    }
-
-    /// The range is filled again at once, while the store may still be clearing it.
-    fn fill_and_delete(&mut self) {
-        let is_last = self.clients.stopping;
-        let keys = KeySet {
-            client: 0,
-            prefix: "range/".to_owned(),
-            lease: None,
-        };
-        self.fill(keys.clone(), move |world, _| {
-            let pause = world.millis(0..6000);
-            world.after(pause, move |world| {
-                world.call(keys.clone(), Request::DeleteRange, move |world, answer| {
-                    let at = match answer {
-                        Response::Deleted { revision, .. } if world.chance(50) => {
-                            Some(revision - 1)
-                        }
-                        _ => None,
-                    };
-                    let count = Request::Count {
-                        at: at.filter(|&at| at > 0),
-                    };
-                    world.call(keys, count, move |world, _| match is_last {
-                        true => world.clients.running -= 1,
-                        false => world.fill_and_delete(),
-                    });
-                });
-            });
-        });
-    }
-
-    fn take_lease(&mut self, client: u32) {
-        let (is_last, number) = (self.clients.stopping, self.clients.number());
-        let keys = KeySet {
-            client,
-            prefix: format!("lease/{number}/"),
-            lease: LeaseId::new(number as i64),
-        };
-        let ttl_ms = self.pick(&[2000, 2000, 5000, 10_000]).unwrap_or(2000);
-        self.call(
-            keys.clone(),
-            Request::Grant { ttl_ms },
-            move |world, answer| {
-                if answer != Response::Done {
-                    return world.next_lease(client, is_last);
-                }
-                world.fill(keys.clone(), move |world, _| {
-                    let hold = Hold {
-                        keys,
-                        ttl_ms,
-                        renewals: world.rng.random_range(0..=4),
-                        revoke: !is_last && world.chance(30),
-                        turn_at: world.next_turn(ttl_ms),
-                        give_up_at: world.now + LONGEST_HOLD,
-                        is_last,
-                    };
-                    world.hold(hold);
-                });
-            },
-        );
-    }
-
-    fn next_lease(&mut self, client: u32, was_last: bool) {
-        match was_last {
-            true => self.clients.running -= 1,
-            false => self.after(ms(300), move |world| world.take_lease(client)),
-        }
-    }
-
-    /// Counts the lease's keys until they are gone, and renews or revokes it along the way.
-    fn hold(&mut self, mut hold: Hold) {
-        let request = if self.now < hold.turn_at {
-            Request::Count { at: None }
-        } else if hold.renewals > 0 {
-            (hold.renewals, hold.turn_at) = (hold.renewals - 1, self.next_turn(hold.ttl_ms));
-            Request::Renew
-        } else {
-            hold.turn_at = Duration::MAX;
-            if hold.revoke {
-                Request::Revoke
-            } else {
-                Request::Count { at: None }
-            }
-        };
-        self.call(hold.keys.clone(), request, move |world, answer| {
-            if matches!(answer, Response::Counted { count: 0, .. }) || world.now > hold.give_up_at {
-                let (client, is_last) = (hold.keys.client, hold.is_last);
-                // It must not come back.
-                return world.call(hold.keys, Request::Renew, move |world, _| {
-                    world.next_lease(client, is_last);
-                });
-            }
-            let pause = world.millis(0..hold.ttl_ms / 2);
-            world.at(hold.turn_at.min(world.now + pause), move |world| {
-                world.hold(hold)
-            });
-        });
-    }
-
-    /// Some come about when the lease ends, and race with that.
-    fn next_turn(&mut self, ttl_ms: u64) -> Duration {
-        self.now + self.millis(ttl_ms / 10..ttl_ms * 23 / 20)
-    }
-
-    fn fill(&mut self, keys: KeySet, then: impl FnOnce(&mut Self, Response) + 'static) {
-        let request = Request::Fill {
-            first: self.rng.random_range(0..8),
-            keys: self.rng.random_range(2..24),
-            value: self.clients.number(),
-        };
-        self.call(keys, request, then);
-    }
-
-    fn call(
-        &mut self,
-        keys: KeySet,
-        request: Request,
-        then: impl FnOnce(&mut Self, Response) + 'static,
-    ) {
-        let id = CallId(self.clients.number());
-        let call = Call {
-            client: keys.client,
-            sent_us: self.now.as_micros() as u64,
-            answered_us: 0,
-            key: keys.prefix.clone(),
-            request,
-            answer: Response::Unknown,
-        };
-        self.clients.waiting.insert(id, (call, Box::new(then)));
-        self.after(TIMEOUT, move |world| world.end_call(id, Response::Unknown));
-        if let Some(term) = self.find_leader() {
-            let delay = self.latency();
-            self.on_leader(term, delay, move |world| {
-                world.serve_call(term, id, keys, request)
-            });
-        }
-    }
-
-    fn end_call(&mut self, id: CallId, answer: Response) {
-        if let Some((mut call, then)) = self.clients.waiting.remove(&id) {
-            (call.answered_us, call.answer) = (self.now.as_micros() as u64, answer);
-            self.record(Event::Store(StoreEvent::Call(call)));
-            then(self, answer);
-        }
+    /// `None` if the call has already had a response, or has timed out.
+    pub fn end(&mut self, id: CallId) -> Option<(Call, T)> {
+        self.waiting.remove(&id)
     }
 }

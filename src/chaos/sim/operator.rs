@@ -42,7 +42,7 @@ pub(super) fn load_edit(replicas: u32) -> LoadEdit {
 
 impl World {
     /// Gives the cluster something to lose.
-    pub fn furnish(&mut self) {
+    pub fn create_collections(&mut self) {
         let _ = self.change(Change::CreateDatabase { name: name("shop") });
         for name in COLLECTIONS.map(collection) {
             let (channels, replicas) = (self.rng.random_range(1..=6), self.rng.random_range(1..=2));
@@ -57,15 +57,27 @@ impl World {
             channels,
         });
         let add = self.new_segments(channels, 8);
-        let _ = self.change(Change::EditSegments {
-            collection: name.clone(),
-            add,
-            drop: Vec::new(),
-        });
-        let _ = self.change(Change::LoadCollection { name, edit });
+        self.load(name, add, edit);
     }
 
-    pub fn operate(&mut self) {
+    /// Adds segments to a collection, and loads it. Returns whether both were accepted.
+    pub fn load(&mut self, name: CollectionName, add: Vec<NewSegment>, edit: LoadEdit) -> bool {
+        let (collection, drop) = (name.clone(), Vec::new());
+        let added = self.change(Change::EditSegments {
+            collection,
+            add,
+            drop,
+        });
+        self.change(Change::LoadCollection { name, edit }).is_ok() && added.is_ok()
+    }
+
+    pub fn configure(&mut self, setting: Setting) {
+        let settings = vec![setting];
+        self.change(Change::Configure { settings })
+            .expect("the setting is valid");
+    }
+
+    pub fn random_command(&mut self) {
         let change = match self.rng.random_range(0..10) {
             0..4 => self.collection_change(),
             4..7 => self.node_change(),
@@ -79,7 +91,7 @@ impl World {
     }
 
     /// Makes all that is asked for possible, so that the cluster has no excuse not to settle.
-    pub fn relent(&mut self) {
+    pub fn make_feasible(&mut self) {
         let placement = self.placement().clone();
         let mut changes = vec![Change::ResumeBalance];
         changes.extend(placement.meta.disabled_checkers.iter().map(|&checker| {
@@ -114,11 +126,7 @@ impl World {
             };
             manifest.groups.insert(name.clone(), group);
         }
-        for collection in placement
-            .collections
-            .values()
-            .filter(|collection| !collection.info.dropped)
-        {
+        for collection in placement.collections.values().filter(|c| !c.info.dropped) {
             let replicas = Some(placement.wanted(collection).replicas.min(2));
             let load = LoadConfig {
                 replicas,
@@ -140,19 +148,17 @@ impl World {
 
     /// One that has owned a channel commits, whether or not it still does.
     pub fn commit_as_owner(&mut self) -> Option<()> {
-        let load = self.pick(&self.workers.grants.clone())?;
+        let grants = self.workers.grants().to_vec();
+        let load = self.pick(&grants)?;
         self.commit_under(&load)
     }
 
     pub fn commit_under(&mut self, load: &Load) -> Option<()> {
-        let (token, checkpoint) = (load.token?, self.log.position.index);
-        let there = self
-            .placement()
-            .collection_named(&load.collection)
-            .ok()?
-            .clone();
+        let (token, checkpoint) = (load.token?, self.log.index());
+        let existing = self.placement().collection_named(&load.collection);
+        let existing = existing.ok()?.clone();
         let (add, drop) = if self.chance(30) {
-            self.segment_edit(&there, Some(load.channel))
+            self.segment_edit(&existing, Some(load.channel))
         } else {
             Default::default()
         };
@@ -161,37 +167,30 @@ impl World {
             channel: load.channel,
             token,
             checkpoint: Bytes::copy_from_slice(&checkpoint.to_be_bytes()),
-            add: add
-                .into_iter()
-                .map(|segment| (segment.name, segment.rows))
-                .collect(),
+            add: add.into_iter().map(|new| (new.name, new.rows)).collect(),
             drop,
         };
         self.commit(Command::Commit(Box::new(commit))).ok()?;
-        let channel = Channel {
-            collection: load.collection.to_string().into(),
-            number: load.channel,
-        };
         self.record(Event::Committed {
-            channel,
+            channel: Channel::new(&load.collection, load.channel),
             token,
             checkpoint,
             acknowledged: true,
         });
-        self.watch();
+        self.record_changes();
         Some(())
     }
 
     fn collection_change(&mut self) -> Option<Change> {
         let name = collection(self.pick(&COLLECTIONS)?);
-        let Ok(there) = self.placement().collection_named(&name).cloned() else {
+        let Ok(existing) = self.placement().collection_named(&name).cloned() else {
             return Some(Change::CreateCollection {
                 name,
                 channels: self.rng.random_range(1..=8),
             });
         };
         Some(match self.rng.random_range(0..20) {
-            _ if !there.info.loaded && self.chance(70) => Change::LoadCollection {
+            _ if !existing.info.loaded && self.chance(70) => Change::LoadCollection {
                 name,
                 edit: self.load_edit(),
             },
@@ -206,7 +205,7 @@ impl World {
             6 => Change::ReleaseCollection { name },
             7 => Change::DropCollection { name },
             8..13 => {
-                let (add, drop) = self.segment_edit(&there, None);
+                let (add, drop) = self.segment_edit(&existing, None);
                 Change::EditSegments {
                     collection: name,
                     add,
@@ -220,12 +219,12 @@ impl World {
                 count: 1,
             },
             14 => Change::Unpin { collection: name },
-            _ => self.move_in(&there)?,
+            _ => self.move_in(&existing)?,
         })
     }
 
-    fn move_in(&mut self, there: &Collection) -> Option<Change> {
-        let served = there
+    fn move_in(&mut self, existing: &Collection) -> Option<Change> {
+        let served = existing
             .slots
             .iter()
             .filter_map(|(&item, slot)| Some((item, slot.serving()?.node)));
@@ -234,11 +233,11 @@ impl World {
             _ if self.chance(20) => Selection::All,
             Item::Owner { channel } => Selection::Owner(channel),
             Item::Reader { channel, .. } => Selection::Reader(channel),
-            Item::Segment { .. } => Selection::Segment(there.segment(item)?.name.clone()),
+            Item::Segment { .. } => Selection::Segment(existing.segment(item)?.name.clone()),
         };
         let to = if self.chance(50) { self.node() } else { None };
         Some(Change::Move {
-            collection: there.name().clone(),
+            collection: existing.name().clone(),
             what,
             from: self.placement().node(from)?.name().clone(),
             to,
@@ -247,16 +246,9 @@ impl World {
 
     fn node_change(&mut self) -> Option<Change> {
         // Most of what is done to a node is soon undone, or few would be left to work.
-        let held = self
-            .placement()
-            .nodes
-            .values()
-            .filter(|node| node.drained || node.cordoned)
-            .cloned();
-        if let Some(node) = self
-            .pick(&held.collect::<Vec<_>>())
-            .filter(|_| self.chance(55))
-        {
+        let nodes = self.placement().nodes.values();
+        let held = Vec::from_iter(nodes.filter(|n| n.drained || n.cordoned).cloned());
+        if let Some(node) = self.pick(&held).filter(|_| self.chance(55)) {
             let action = if node.drained {
                 NodeAction::Undrain
             } else {
@@ -392,15 +384,13 @@ impl World {
 
     fn segment_edit(
         &mut self,
-        there: &Collection,
+        existing: &Collection,
         channel: Option<u32>,
     ) -> (Vec<NewSegment>, Vec<Name>) {
-        let live = there
-            .segments
-            .iter()
-            .filter(|(_, segment)| segment.dropped.is_none());
-        let live = live.filter(|((of, _), _)| channel.is_none_or(|channel| channel == *of));
-        let odds = if there.segments.len() > SEGMENTS {
+        let live = existing.segments.iter().filter(|((of, _), segment)| {
+            segment.dropped.is_none() && channel.is_none_or(|channel| channel == *of)
+        });
+        let odds = if existing.segments.len() > SEGMENTS {
             30
         } else {
             10
@@ -410,12 +400,12 @@ impl World {
             .map(|(_, segment)| segment.name.clone())
             .collect();
         let count = self.rng.random_range(0..=3);
-        (self.new_segments(there.info.channels, count), drop)
+        (self.new_segments(existing.info.channels, count), drop)
     }
 
     fn new_segments(&mut self, channels: u32, count: u32) -> Vec<NewSegment> {
         let segment = |n| NewSegment {
-            name: name(&format!("s{}-{n}", self.log.position.index)),
+            name: name(&format!("s{}-{n}", self.log.index())),
             channel: self.rng.random_range(0..channels),
             rows: self.rng.random_range(0..40u64).pow(3),
         };

@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::world::World;
+use super::log::Log;
+use super::workers::Workers;
 use crate::chaos::history::{Channel, DownCause, Event, Server, Text};
 use crate::model::CollectionName;
 use crate::state::Placement;
-use crate::state::placement::{Collection, Node, NodeId, Segment};
+use crate::state::placement::{Collection, Node, NodeId};
 use crate::state::record::differences;
 
 #[derive(Default)]
@@ -15,98 +16,84 @@ pub(super) struct Router {
     routes: BTreeMap<(CollectionName, u32), Vec<Server>>,
 }
 
-impl World {
-    /// Records the collections that an operator's command has released or dropped.
-    pub fn watch_orders(&mut self, before: &Placement) {
-        let after = self.placement().clone();
-        for (_, old, new) in differences(&before.collections, &after.collections) {
-            let Some(old) = old.filter(|old| !old.info.dropped) else {
-                continue;
-            };
-            let collection = Text::from(old.name().to_string());
-            if new.is_none_or(|new| new.info.dropped) {
-                self.record(Event::Dropped {
-                    collection: collection.clone(),
-                });
-            }
-            if old.info.loaded && new.is_none_or(|new| !new.info.loaded) {
-                self.record(Event::Unloaded { collection });
-            }
-        }
-    }
-
-    /// Records what has changed of nodes and routes.
-    pub fn watch(&mut self) {
-        let new = self.placement().clone();
-        let old = std::mem::replace(&mut self.router.seen, new.clone());
+impl Router {
+    /// The changes of the lease length, nodes and routes since the last call.
+    pub fn observe(&mut self, log: &Log, workers: &Workers) -> Vec<Event> {
+        let (new, mut events) = (&log.state().placement, Vec::new());
+        let old = std::mem::replace(&mut self.seen, new.clone());
         let lease =
             |state: &Placement| (state.meta.settings.lease_ms, state.meta.longest_lease_ms());
-        if lease(&old) != lease(&new) {
-            let (lease_ms, longest_ms) = lease(&new);
-            self.record(Event::LeaseLength {
+        if lease(&old) != lease(new) {
+            let (lease_ms, longest_ms) = lease(new);
+            events.push(Event::LeaseLength {
                 lease_ms,
                 longest_ms,
             });
         }
         for (_, before, after) in differences(&old.nodes, &new.nodes) {
-            self.watch_node(before.map(AsRef::as_ref), after.map(AsRef::as_ref));
+            let [before, after] = [before, after].map(|node| node.map(AsRef::as_ref));
+            events.extend(node_events(before, after, workers));
         }
-        for (name, number) in touched_channels(&old, &new) {
-            let servers = new
-                .collection_named(&name)
-                .map(|collection| servers(&new, collection, number));
-            let servers = servers.unwrap_or_default();
-            let known = self
-                .router
-                .routes
-                .entry((name.clone(), number))
-                .or_default();
+        for (name, number) in touched_channels(&old, new) {
+            let collection = new.collection_named(&name);
+            let servers = collection.map_or(Vec::new(), |found| servers(new, found, number));
+            let known = self.routes.entry((name.clone(), number)).or_default();
             if *known != servers {
                 known.clone_from(&servers);
-                let channel = Channel {
-                    collection: name.to_string().into(),
-                    number,
-                };
-                self.record(Event::Routes {
-                    channel,
-                    version: self.log.position.index,
+                events.push(Event::Routes {
+                    channel: Channel::new(name, number),
+                    version: log.index(),
                     servers,
                 });
             }
         }
+        events
     }
+}
 
-    fn watch_node(&mut self, before: Option<&Node>, after: Option<&Node>) {
-        let [was_up, is_up] = [before, after].map(|node| {
-            let node = node.filter(|node| node.is_up())?;
-            let run = self.workers.run_of(node.incarnation);
-            Some((Text::from(node.name().as_str()), run))
-        });
-        if was_up == is_up {
-            return;
+/// The collections that a command has released or dropped.
+pub(super) fn removals(before: &Placement, after: &Placement) -> Vec<Event> {
+    let mut events = Vec::new();
+    for (_, old, new) in differences(&before.collections, &after.collections) {
+        let Some(old) = old.filter(|old| !old.info.dropped) else {
+            continue;
+        };
+        let collection = Text::from(old.name().to_string());
+        if new.is_none_or(|new| new.info.dropped) {
+            events.push(Event::Dropped {
+                collection: collection.clone(),
+            });
         }
-        if let Some((node, run)) = was_up {
-            let cause = match after {
-                Some(after) if after.is_up() => DownCause::Replaced,
-                Some(after) if !after.is_removed() => DownCause::Died,
-                _ => DownCause::Removed,
-            };
-            self.record(Event::Down { node, run, cause });
-        }
-        if let Some((node, run)) = is_up {
-            self.record(Event::Up { node, run });
+        if old.info.loaded && new.is_none_or(|new| !new.info.loaded) {
+            events.push(Event::Unloaded { collection });
         }
     }
+    events
+}
+
+fn node_events(before: Option<&Node>, after: Option<&Node>, workers: &Workers) -> Vec<Event> {
+    let [was_up, is_up] = [before, after].map(|node| {
+        let node = node.filter(|node| node.is_up())?;
+        let run = workers.run_of(node.incarnation);
+        Some((Text::from(node.name().as_str()), run))
+    });
+    if was_up == is_up {
+        return Vec::new();
+    }
+    let cause = match after {
+        Some(after) if after.is_up() => DownCause::Replaced,
+        Some(after) if !after.is_removed() => DownCause::Died,
+        _ => DownCause::Removed,
+    };
+    let down = was_up.map(|(node, run)| Event::Down { node, run, cause });
+    let up = is_up.map(|(node, run)| Event::Up { node, run });
+    down.into_iter().chain(up).collect()
 }
 
 fn touched_channels(old: &Placement, new: &Placement) -> BTreeSet<(CollectionName, u32)> {
     let mut touched = BTreeSet::new();
     if old.lost_nodes() != new.lost_nodes() {
-        touched.extend(
-            new.collections
-                .values()
-                .flat_map(|collection| channels(collection)),
-        );
+        touched.extend(new.collections.values().flat_map(|c| channels(c)));
     }
     for (_, before, after) in differences(&old.collections, &new.collections) {
         let Some(before) = before else { continue };
@@ -130,28 +117,15 @@ fn channels(collection: &Collection) -> impl Iterator<Item = (CollectionName, u3
 }
 
 fn servers(placement: &Placement, collection: &Collection, channel: u32) -> Vec<Server> {
-    let name = |node: NodeId| {
-        Text::from(
-            placement
-                .node(node)
-                .map_or("?", |node| node.name().as_str()),
-        )
-    };
+    let name = |id: NodeId| placement.node(id).map_or("?", |node| node.name().as_str());
     let mut servers = Vec::new();
-    for route in collection
-        .replicas
-        .keys()
-        .filter_map(|&replica| placement.live_route(collection, replica, channel))
-    {
-        servers.push(Server {
-            node: name(route.reader),
-            segment: None,
-        });
-        let server = |&(segment, node): &(&Segment, NodeId)| Server {
-            node: name(node),
-            segment: Some(segment.name.as_str().into()),
-        };
-        servers.extend(route.segments.iter().map(server));
+    for &replica in collection.replicas.keys() {
+        if let Some(route) = placement.live_route(collection, replica, channel) {
+            servers.push(Server::new(name(route.reader), None));
+            for &(segment, node) in &route.segments {
+                servers.push(Server::new(name(node), Some(segment.name.as_str())));
+            }
+        }
     }
     servers
 }

@@ -3,23 +3,25 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
+use clap::ValueEnum;
 use rand::Rng;
 use rand::seq::SliceRandom;
 use serde::Serialize;
 
-use super::faults::Fault;
+use super::fault::Fault;
+use super::limits::{Limits, shrink};
 use super::operator::name;
 use super::world::{World, ms};
 use crate::chaos::checks::{self, Verdict};
 use crate::chaos::history::{Event, History};
-use crate::model::{ClusterVersion, NodeSpec, Roles, STREAMING_LABEL};
+use crate::model::{ClusterVersion, NodeSpec, STREAMING_LABEL, Setting};
 
 /// The mean time between faults, unless the run is too short to fit each kind in twice.
 const FAULT_GAP: Duration = ms(6000);
 const LAST_TRIES: usize = 5;
 const COMMAND_GAP: Duration = ms(4000);
 const COMMIT_GAP: Duration = ms(2000);
-const SURVEY_GAP: Duration = ms(3000);
+const VIEW_GAP: Duration = ms(3000);
 /// One seed in this many starts at cluster version 1.
 const SEEDS_PER_UPGRADE: u64 = 3;
 /// One seed in this many keeps the real limits.
@@ -41,7 +43,7 @@ impl Default for Options {
         Self {
             duration: ms(300_000),
             nodes: None,
-            faults: Fault::ALL.into(),
+            faults: Fault::value_variants().into(),
         }
     }
 }
@@ -75,51 +77,50 @@ pub(crate) fn run(seed: u64, options: &Options) -> Report {
     };
     let mut world = World::new(seed, first_version);
     if !seed.is_multiple_of(SEEDS_PER_FULL_SIZE) {
-        world.shrink_limits();
+        world.limits = Limits::shrunk(&mut world.rng);
+        let history = world.placement().meta.settings.kv_history;
+        world.configure(Setting::KvHistory(shrink(
+            &mut world.rng,
+            history,
+            [1, 5, 50],
+        )));
     }
     world.elect();
     let nodes = options
         .nodes
         .unwrap_or_else(|| world.rng.random_range(PLAIN_NODES..=10));
     let ended = catch_unwind(AssertUnwindSafe(|| {
-        world.storm(nodes, options);
-        world.insist(&options.faults);
-        world.calm();
+        world.run_faults(nodes, options);
+        world.retry_missed_faults(&options.faults);
+        world.recover_and_settle();
     }));
     if let Err(panic) = ended {
-        let text = panic
-            .downcast_ref::<String>()
-            .map(String::as_str)
-            .or(panic.downcast_ref::<&str>().copied());
+        let text = panic.downcast_ref::<String>().map(String::as_str);
+        let text = text.or(panic.downcast_ref::<&str>().copied());
         let message = text.unwrap_or("a panic").to_owned();
         world.record(Event::Panicked { message });
     }
-    let (simulated_ms, history) = (world.now.as_millis() as u64, world.history);
+    let (simulated_ms, history) = (world.now().as_millis() as u64, world.history);
     let checks = [checks::no_panic::CHECK]
         .into_iter()
         .chain(checks::PLACEMENT)
         .chain(checks::store::RANGES_AND_LEASES)
         .chain((!options.faults.is_empty()).then_some(checks::faults_fired::CHECK));
     let checks = checks::judge(&history, checks);
-    let count = |is: fn(&Event) -> bool| {
-        history
-            .entries()
-            .iter()
-            .filter(|entry| is(&entry.event))
-            .count()
-    };
+    let events = || history.entries().iter().map(|entry| &entry.event);
+    let count = |is: fn(&Event) -> bool| events().filter(|event| is(event)).count();
     Report {
         seed,
         passed: checks.iter().all(|verdict| verdict.violation.is_none()),
         digest: format!("{:016x}", history.digest()),
         nodes,
-        versions: [first_version.0, world.log.state.version().0],
+        versions: [first_version.0, world.log.state().version().0],
         simulated_ms,
         events: history.entries().len(),
         faults: count(|event| matches!(event, Event::Fault { .. })),
         commands: count(|event| matches!(event, Event::Command { .. })),
-        log_entries: world.log.position.index,
-        terms: world.log.position.term,
+        log_entries: world.log.index(),
+        terms: world.log.term(),
         checks,
         history,
     }
@@ -134,69 +135,68 @@ impl Report {
 }
 
 impl World {
-    fn storm(&mut self, nodes: u32, options: &Options) {
+    fn run_faults(&mut self, nodes: u32, options: &Options) {
         for fault in &options.faults {
             self.record(Event::FaultAsked {
-                fault: fault.name().into(),
+                fault: fault.to_string().into(),
             });
         }
         self.drifting = options.faults.contains(&Fault::Drift);
         self.workers.supervised = true;
-        self.leaders.lure_percent = 50;
+        self.leaders.stale_leader_percent = 50;
         self.workers.load_ms = self.pick(&[1..5, 1..200, 100..2000]).unwrap_or(1..5);
         for number in 1..=nodes {
             let (spec, delay) = (self.node_spec(number), self.millis(0..1500));
             self.after(delay, move |world| _ = world.start_worker(spec));
         }
-        self.furnish();
+        self.create_collections();
         self.start_clients();
 
-        let end = self.now + options.duration;
-        self.keep_doing(COMMAND_GAP, end, Self::operate);
-        self.keep_doing(COMMIT_GAP, end, |world| _ = world.commit_as_owner());
-        self.keep_doing(SURVEY_GAP, end, |world| _ = world.ask());
-        if self.log.state.version() < ClusterVersion::LATEST {
+        let end = self.now() + options.duration;
+        self.repeat_until(COMMAND_GAP, end, Self::random_command);
+        self.repeat_until(COMMIT_GAP, end, |world| _ = world.commit_as_owner());
+        self.repeat_until(VIEW_GAP, end, |world| _ = world.request_view());
+        if self.log.state().version() < ClusterVersion::LATEST {
             // Past the end for some, which so stay at the old version throughout.
             let delay = self.millis(0..1 + options.duration.as_millis() as u64 * 5 / 4);
             self.after(delay, move |world| world.upgrade_before(end));
         }
         let gap = FAULT_GAP.min(options.duration / (2 * options.faults.len() as u32 + 1));
-        let mut deck = Vec::new();
-        while self.now < end {
+        let mut remaining = Vec::new();
+        while self.now() < end {
             let pause = self.pause(gap);
-            self.run_for(pause.min(end - self.now));
+            self.run_for(pause.min(end - self.now()));
             // Dealt like cards, so that every kind has its turn.
-            if deck.is_empty() {
-                deck.clone_from(&options.faults);
-                deck.shuffle(&mut self.rng);
+            if remaining.is_empty() {
+                remaining.clone_from(&options.faults);
+                remaining.shuffle(&mut self.rng);
             }
-            if let Some(fault) = deck.pop().filter(|_| self.now < end)
+            if let Some(fault) = remaining.pop().filter(|_| self.now() < end)
                 && self.inject(fault).is_none()
             {
-                deck.push(fault);
+                remaining.push(fault);
             }
         }
     }
 
     /// A fault can miss, as when it would delay a worker that then dies. Those get a few more tries.
-    fn insist(&mut self, faults: &[Fault]) {
+    fn retry_missed_faults(&mut self, faults: &[Fault]) {
         for &fault in faults.iter().cycle().take(faults.len() * LAST_TRIES) {
-            if !self.struck.contains(&fault) {
+            if !self.has_fired(fault) {
                 self.inject(fault);
                 // Some faults need a load or a proposal to strike.
-                self.keep_doing(COMMAND_GAP / 8, self.now + FAULT_GAP, Self::operate);
+                self.repeat_until(
+                    COMMAND_GAP / 8,
+                    self.now() + FAULT_GAP,
+                    Self::random_command,
+                );
                 self.run_for(FAULT_GAP);
             }
         }
     }
 
-    /// Clients' calls need a leader with a quorum.
-    pub(super) fn takes_calls(&self) -> bool {
-        self.leader().is_some_and(|term| self.has_quorum(term))
-    }
-
     fn upgrade_before(&mut self, end: Duration) {
-        if self.now >= end {
+        if self.now() >= end {
             return;
         }
         if self.takes_calls() {
@@ -205,14 +205,14 @@ impl World {
         self.after(ms(100), move |world| world.upgrade_before(end));
     }
 
-    fn keep_doing(&mut self, gap: Duration, end: Duration, action: fn(&mut Self)) {
-        let moment = self.now + self.pause(gap);
+    fn repeat_until(&mut self, gap: Duration, end: Duration, action: fn(&mut Self)) {
+        let moment = self.now() + self.pause(gap);
         if moment < end {
             self.at(moment, move |world| {
                 if world.takes_calls() {
                     action(world);
                 }
-                world.keep_doing(gap, end, action);
+                world.repeat_until(gap, end, action);
             });
         }
     }
@@ -234,22 +234,9 @@ impl World {
         }
         match self.rng.random_range(0..8) {
             _ if number <= PLAIN_NODES => {}
-            0 => {
-                spec.roles = Roles {
-                    data: true,
-                    query: false,
-                }
-            }
-            1 => {
-                spec.roles = Roles {
-                    data: false,
-                    query: true,
-                }
-            }
-            2 | 3 => drop(
-                spec.labels
-                    .insert(STREAMING_LABEL.to_owned(), "1".to_owned()),
-            ),
+            0 => spec.roles.query = false,
+            1 => spec.roles.data = false,
+            2 | 3 => _ = spec.labels.insert(STREAMING_LABEL.into(), "1".into()),
             4 => spec.max_rows = self.pick(&[0, 20_000, 100_000]),
             _ => {}
         }

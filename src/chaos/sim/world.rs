@@ -1,7 +1,6 @@
 //! Everything in one run, and the queue of what is to happen to it.
 
-use std::cmp::{Ordering, Reverse};
-use std::collections::{BTreeSet, BinaryHeap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::time::Duration;
 
@@ -10,36 +9,47 @@ use rand::{Rng, SeedableRng};
 
 use super::clients::Clients;
 use super::clock::Clock;
-use super::faults::Fault;
+use super::fault::Fault;
 use super::leaders::Leaders;
 use super::limits::Limits;
 use super::log::Log;
 use super::network::Network;
 use super::router::Router;
-use super::store::Watchers;
-use super::workers::Workers;
+use super::workers::{ProcessId, Workers};
+use crate::chaos::history::store::{FIRST_REVISION, Response};
 use crate::chaos::history::{Event, History, Scope};
 use crate::model::ClusterVersion;
+use crate::state::kv::Cursor;
 
 /// The Unix time at which every run starts.
 const START_MS: u64 = 1_800_000_000_000;
 /// Two clocks this far off, in opposite ways, are just within the margin of a lease.
 const DRIFT_PPM: i64 = 20_000;
 
-pub(super) type Action = Box<dyn FnOnce(&mut World)>;
+type Action = Box<dyn FnOnce(&mut World)>;
+type OnResponse = Box<dyn FnOnce(&mut World, Response)>;
 
 pub(super) const fn ms(millis: u64) -> Duration {
     Duration::from_millis(millis)
 }
 
-struct Scheduled {
-    /// The time, and then the order of scheduling.
-    key: Reverse<(Duration, u64)>,
-    action: Action,
+/// A simulated process: the leader of a term, or a worker.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Actor {
+    Leader(u64),
+    Worker(ProcessId),
+}
+
+/// An actor's timer, and the events that wait while it is frozen.
+#[derive(Default)]
+struct Mailbox {
+    timer: Option<Duration>,
+    frozen_until: Duration,
+    deferred: Vec<Action>,
 }
 
 pub(super) struct World {
-    pub now: Duration,
+    now: Duration,
     pub rng: SmallRng,
     pub history: History,
     pub limits: Limits,
@@ -48,13 +58,17 @@ pub(super) struct World {
     pub workers: Workers,
     pub network: Network,
     pub router: Router,
-    pub clients: Clients,
-    pub watchers: Watchers,
+    pub clients: Clients<OnResponse>,
+    /// The positions of two watchers of the store. The first reads each commit at once. The
+    /// second lags, and reads from the member that restarts.
+    pub watchers: [Cursor; 2],
     /// Whether new processes get clocks that run fast or slow.
     pub drifting: bool,
     /// The kinds of fault that have taken effect.
-    pub struck: BTreeSet<Fault>,
-    queue: BinaryHeap<Scheduled>,
+    fired: BTreeSet<Fault>,
+    mailboxes: BTreeMap<Actor, Mailbox>,
+    /// By time, and then in the order of scheduling.
+    queue: BTreeMap<(Duration, u64), Action>,
     scheduled: u64,
 }
 
@@ -68,25 +82,27 @@ impl World {
             limits: Limits::default(),
             log: Log::new(version),
             leaders: Leaders::default(),
-            workers: Workers::default(),
+            workers: Workers::new(),
             network: Network::default(),
             router: Router::default(),
-            clients: Clients::default(),
-            watchers: Watchers::default(),
+            clients: Clients::new(),
+            watchers: [FIRST_REVISION; 2].map(Cursor::at),
             drifting: false,
-            struck: BTreeSet::new(),
-            queue: BinaryHeap::new(),
+            fired: BTreeSet::new(),
+            mailboxes: BTreeMap::new(),
+            queue: BTreeMap::new(),
             scheduled: 0,
         }
     }
 
+    pub fn now(&self) -> Duration {
+        self.now
+    }
+
     pub fn at(&mut self, moment: Duration, action: impl FnOnce(&mut Self) + 'static) {
         self.scheduled += 1;
-        let key = Reverse((moment.max(self.now), self.scheduled));
-        self.queue.push(Scheduled {
-            key,
-            action: Box::new(action),
-        });
+        let key = (moment.max(self.now), self.scheduled);
+        self.queue.insert(key, Box::new(action));
     }
 
     pub fn after(&mut self, delay: Duration, action: impl FnOnce(&mut Self) + 'static) {
@@ -101,15 +117,68 @@ impl World {
     pub fn run_until(&mut self, limit: Duration, mut done: impl FnMut(&Self) -> bool) -> bool {
         let end = self.now + limit;
         while !done(self) {
-            let due = self.queue.peek().is_some_and(|next| next.key.0.0 <= end);
-            let Some(next) = due.then(|| self.queue.pop()).flatten() else {
+            let Some(next) = self.queue.first_entry().filter(|next| next.key().0 <= end) else {
                 self.now = end;
                 return false;
             };
-            self.now = next.key.0.0;
-            (next.action)(self);
+            self.now = next.key().0;
+            next.remove()(self);
         }
         true
+    }
+
+    /// Runs `tick` at `moment`, unless the actor has an earlier timer, or gets one meanwhile.
+    pub fn set_timer(
+        &mut self,
+        actor: Actor,
+        moment: Duration,
+        tick: impl FnOnce(&mut Self) + 'static,
+    ) {
+        let timer = &mut self.mailboxes.entry(actor).or_default().timer;
+        if timer.is_none_or(|timer| moment < timer) {
+            *timer = Some(moment);
+            self.at(moment, move |world| {
+                let timer = world.mailboxes.get_mut(&actor).map(|m| &mut m.timer);
+                if timer.and_then(|t| t.take_if(|at| *at == moment)).is_some() {
+                    tick(world);
+                }
+            });
+        }
+    }
+
+    /// Freezes a running actor for `span`, and then runs what was deferred meanwhile.
+    pub fn freeze(&mut self, actor: Actor, span: Duration) {
+        let mailbox = self.mailboxes.entry(actor).or_default();
+        mailbox.frozen_until = mailbox.frozen_until.max(self.now + span);
+        self.after(span, move |world| {
+            if let Some(mailbox) = world.mailboxes.get_mut(&actor)
+                && mailbox.frozen_until <= world.now
+            {
+                for action in std::mem::take(&mut mailbox.deferred) {
+                    action(world);
+                }
+            }
+        });
+    }
+
+    pub fn is_frozen(&self, actor: Actor) -> bool {
+        let mailbox = self.mailboxes.get(&actor);
+        mailbox.is_some_and(|m| self.now < m.frozen_until || !m.deferred.is_empty())
+    }
+
+    /// Runs `action` when the frozen actor resumes.
+    pub fn defer(&mut self, actor: Actor, action: impl FnOnce(&mut Self) + 'static) {
+        let mailbox = self.mailboxes.entry(actor).or_default();
+        mailbox.deferred.push(Box::new(action));
+    }
+
+    /// Drops the timer and the deferred events of an actor that has ended.
+    pub fn remove_actor(&mut self, actor: Actor) {
+        self.mailboxes.remove(&actor);
+    }
+
+    pub fn has_fired(&self, fault: Fault) -> bool {
+        self.fired.contains(&fault)
     }
 
     pub fn wall_ms(&self) -> u64 {
@@ -121,9 +190,9 @@ impl World {
     }
 
     pub fn fired(&mut self, fault: Fault, target: &str) {
-        self.struck.insert(fault);
+        self.fired.insert(fault);
         self.record(Event::Fault {
-            fault: fault.name().into(),
+            fault: fault.to_string().into(),
             target: target.into(),
         });
     }
@@ -131,7 +200,7 @@ impl World {
     /// Records what a fault may excuse: trouble with `scope`, during `span`.
     pub fn impaired(&mut self, fault: Fault, scope: Scope, span: Range<Duration>) {
         let event = Event::Impaired {
-            fault: fault.name().into(),
+            fault: fault.to_string().into(),
             scope,
             until_ms: span.end.as_millis() as u64,
         };
@@ -172,68 +241,3 @@ impl World {
         choices.get(index as usize).cloned()
     }
 }
-
-/// What stands between a simulated process and the queue: its timer, and its being frozen.
-#[derive(Default)]
-pub(super) struct Mailbox {
-    timer: Option<Duration>,
-    frozen_until: Duration,
-    /// What arrived while it was frozen.
-    held: Vec<Action>,
-}
-
-impl Mailbox {
-    /// Returns whether a wake-up must be scheduled for `moment`.
-    pub fn set_timer(&mut self, moment: Duration) -> bool {
-        let sooner = self.timer.is_none_or(|timer| moment < timer);
-        if sooner {
-            self.timer = Some(moment);
-        }
-        sooner
-    }
-
-    /// Returns whether the wake-up for `moment` still counts.
-    pub fn ring(&mut self, moment: Duration) -> bool {
-        self.timer.take_if(|timer| *timer == moment).is_some()
-    }
-
-    pub fn freeze(&mut self, until: Duration) {
-        self.frozen_until = self.frozen_until.max(until);
-    }
-
-    pub fn is_frozen(&self, now: Duration) -> bool {
-        now < self.frozen_until || !self.held.is_empty()
-    }
-
-    pub fn hold(&mut self, action: impl FnOnce(&mut World) + 'static) {
-        self.held.push(Box::new(action));
-    }
-
-    pub fn thaw(&mut self, now: Duration) -> Vec<Action> {
-        if now < self.frozen_until {
-            Vec::new()
-        } else {
-            std::mem::take(&mut self.held)
-        }
-    }
-}
-
-impl Ord for Scheduled {
-    fn cmp(&self, other: &Self) -> Ordering {
-        self.key.cmp(&other.key)
-    }
-}
-
-impl PartialOrd for Scheduled {
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        Some(self.cmp(other))
-    }
-}
-
-impl PartialEq for Scheduled {
-    fn eq(&self, other: &Self) -> bool {
-        self.key == other.key
-    }
-}
-
-impl Eq for Scheduled {}

@@ -1,36 +1,40 @@
 //! Leaders that die, stall or lose their quorum.
 
-use super::cluster::*;
-use crate::model::{ErrorKind, Setting};
+use crate::chaos::sim::network::Direction;
+use crate::chaos::sim::operator::name;
+use crate::chaos::sim::scenario::{ELECTION, LEASE, LEASE_AND_MARGIN, SLACK};
+use crate::chaos::sim::world::{World, ms};
+use crate::model::change::{Change, NodeAction};
+use crate::model::{ErrorKind, Kind, Setting};
+use crate::state::Command;
+use crate::state::placement::{Fact, Facts};
 
-/// F11
 #[test]
 fn a_worker_that_is_stopped_during_an_election_is_drained_by_the_next_leader() {
-    trial(|world| {
+    World::scenario(|world| {
         world.serve(3, 6, 0);
         let start = world.mark();
         world.kill_leader(false);
         world.run_for(ms(100));
         world.stop_worker(world.process("w1"));
-        assert!(world.run_until(T, |world| world.workers.live().len() == 2));
+        assert!(world.run_until(LEASE, |world| world.workers.live().len() == 2));
         world.run_for(SLACK);
         assert_eq!(world.owners(), [("w2", 3), ("w3", 3)]);
         assert_eq!(world.moves(start), [2, 2, 0]);
     });
 }
 
-/// F12
 #[test]
 fn a_cordon_and_a_pause_outlast_every_leader() {
-    trial(|world| {
+    World::scenario(|world| {
         world.serve(3, 3, 0);
         world.act("w1", NodeAction::Cordon);
         world.change(Change::PauseBalance { for_ms: None }).unwrap();
         world.kill_leader(false);
-        world.run_for(T);
+        world.run_for(LEASE);
         world.lose_quorum(ms(2000));
         world.kill_leader(true);
-        world.run_for(T);
+        world.run_for(LEASE);
         world.start("w4");
         world.settled();
         assert_eq!(world.owners(), [("w1", 1), ("w2", 1), ("w3", 1)]);
@@ -47,34 +51,30 @@ fn a_cordon_and_a_pause_outlast_every_leader() {
     });
 }
 
-/// F13
 #[test]
 fn ten_changes_of_leader_with_late_reports_send_no_command() {
-    trial(|world| {
+    World::scenario(|world| {
         world.serve(3, 6, 60);
         let (start, sent) = (world.mark(), world.commands_sent());
         for _ in 0..10 {
             world.kill_leader(false);
             for node in ["w1", "w2", "w3"] {
-                world.network.trouble(&name(node), Way::ToLeader).held_until = world.now + T / 2;
+                world.delay(node, Direction::ToLeader, LEASE / 2);
             }
-            world.run_for(2 * T);
+            world.run_for(2 * LEASE);
         }
-        assert_eq!(
-            (world.commands_sent(), world.moves(start)),
-            (sent, [0, 0, 0])
-        );
+        assert_eq!(world.commands_sent(), sent);
+        assert_eq!(world.moves(start), [0, 0, 0]);
     });
 }
 
-/// F14
 #[test]
 fn a_node_that_has_not_reported_is_never_safe_to_stop() {
-    trial(|world| {
+    World::scenario(|world| {
         world.serve(3, 60, 0);
         world.kill_leader(false);
-        world.network.trouble(&name("w1"), Way::ToLeader).held_until = world.now + T / 2;
-        world.run_for(E);
+        world.delay("w1", Direction::ToLeader, LEASE / 2);
+        world.run_for(ELECTION);
         world.act("w1", NodeAction::Drain);
         let mut polls = 0;
         while !world.safe_to_stop("w1") {
@@ -88,20 +88,15 @@ fn a_node_that_has_not_reported_is_never_safe_to_stop() {
     });
 }
 
-/// F14, where the state has nothing on the node and only the node knows better.
+/// Here the state has nothing on the node and only the node knows better.
 #[test]
 fn a_node_that_still_has_strays_is_not_safe_to_stop() {
-    trial(|world| {
+    World::scenario(|world| {
         world.serve(2, 2, 10);
-        world.freeze_worker(world.process("w1"), 2 * T);
-        world.run_for(2 * T - ms(10));
+        world.freeze_worker(world.process("w1"), 2 * LEASE);
+        world.run_for(2 * LEASE - ms(10));
         world.act("w1", NodeAction::Drain);
-        world
-            .workers
-            .habits
-            .entry(name("w1"))
-            .or_default()
-            .slow_until = world.now + T;
+        world.workers.callbacks(&name("w1")).slow_until = world.now() + LEASE;
         world.run_for(ms(450));
         while world.holders(Kind::Segment).contains_key("w1") {
             let safe = world.safe_to_stop("w1");
@@ -113,101 +108,94 @@ fn a_node_that_still_has_strays_is_not_safe_to_stop() {
     });
 }
 
-/// F14, where the node is given up for dead and routers have no other to read from.
+/// Here the node is given up for dead and routers have no other to read from.
 #[test]
 fn a_node_that_is_down_is_safe_to_stop_only_once_its_channels_are_served_elsewhere() {
-    trial(|world| {
+    World::scenario(|world| {
         world.serve(1, 2, 4);
-        for way in [Way::ToLeader, Way::ToWorker] {
-            world.network.trouble(&name("w1"), way).lost_until = world.now + 5 * T;
-        }
-        world.run_for(2 * T);
+        world.partition("w1", 5 * LEASE);
+        world.run_for(2 * LEASE);
         assert!(!world.placement().node_record("w1").unwrap().is_up());
         assert!(!world.safe_to_stop("w1"));
         world.start("w2");
-        world.run_for(T);
+        world.run_for(LEASE);
         assert!(world.safe_to_stop("w1"));
-        world.run_for(5 * T);
+        world.run_for(5 * LEASE);
     });
 }
 
-/// F15, and the first half of F20.
 #[test]
 fn a_worker_that_dies_with_the_leader_is_replaced_one_lease_after_the_election() {
-    trial(|world| {
+    World::scenario(|world| {
         world.serve(3, 9, 0);
         let start = world.mark();
         world.kill_leader(true);
         world.kill("w2");
-        world.run_for(T);
+        world.run_for(LEASE);
         assert_eq!(world.moves(start), [0, 0, 0]);
-        world.run_for(E + T_AND_MARGIN - T + SLACK);
+        world.run_for(ELECTION + LEASE_AND_MARGIN - LEASE + SLACK);
         assert_eq!(world.moves(start), [3, 0, 0]);
     });
 }
 
-/// F20
 #[test]
 fn a_death_amid_changes_of_leader_is_made_good_once_one_stays() {
-    trial(|world| {
+    World::scenario(|world| {
         world.serve(3, 9, 0);
         let start = world.mark();
         world.kill("w2");
         for _ in 0..8 {
             world.kill_leader(false);
-            world.run_for(T / 2);
+            world.run_for(LEASE / 2);
         }
-        world.run_for(E + T_AND_MARGIN - T / 2 + SLACK);
+        world.run_for(ELECTION + LEASE_AND_MARGIN - LEASE / 2 + SLACK);
         assert_eq!(world.moves(start), [3, 0, 0]);
     });
 }
 
-/// F16
 #[test]
 fn a_leader_that_wakes_after_its_successor_was_elected_ends_no_lease() {
-    trial(|world| {
+    World::scenario(|world| {
         world.serve(5, 10, 10);
         let (start, term) = (world.mark(), world.leader().unwrap());
-        world.freeze_leader(term, 3 * T);
-        world.depose(term, 5 * T);
-        world.run_for(6 * T);
+        world.freeze_leader(term, 3 * LEASE);
+        world.depose(term, 5 * LEASE);
+        world.run_for(6 * LEASE);
         assert_eq!((world.deaths(start), world.moves(start)), (0, [0, 0, 0]));
     });
 }
 
-/// F16, where the leader has no successor, as in a cluster of one.
+/// Here the leader has no successor, as in a cluster of one.
 #[test]
 fn a_leader_that_wakes_in_its_own_term_gives_nobody_up() {
-    trial(|world| {
+    World::scenario(|world| {
         world.serve(5, 10, 10);
         let start = world.mark();
-        world.freeze_leader(world.leader().unwrap(), 3 * T);
+        world.freeze_leader(world.leader().unwrap(), 3 * LEASE);
         // Nothing waits in its sockets either.
         for node in ["w1", "w2", "w3", "w4", "w5"] {
-            world.network.trouble(&name(node), Way::ToLeader).held_until =
-                world.now + 3 * T + ms(500);
+            world.delay(node, Direction::ToLeader, 3 * LEASE + ms(500));
         }
-        world.run_for(6 * T);
+        world.run_for(6 * LEASE);
         assert_eq!(world.deaths(start), 0);
         assert_eq!(world.moves_of(start, |kind| kind != Kind::Owner), [0, 0, 0]);
     });
 }
 
-/// F18
 #[test]
 fn without_a_quorum_reads_go_on_and_owners_stop_and_come_back() {
     for same_term in [true, false] {
-        trial(|world| {
+        World::scenario(|world| {
             world.serve(3, 6, 30);
             let (start, term) = (world.mark(), world.leader().unwrap());
-            world.lose_quorum(5 * T);
-            world.after(ms(900), move |world| world.cut_off(term));
+            world.lose_quorum(5 * LEASE);
+            world.after(ms(900), move |world| world.notice_quorum_loss(term));
             if !same_term {
-                world.depose(term, 5 * T);
+                world.depose(term, 5 * LEASE);
             }
-            world.run_for(T + ms(10));
+            world.run_for(LEASE + ms(10));
             assert_eq!(world.moves(start), [0, 0, 6]);
-            world.run_for(4 * T);
+            world.run_for(4 * LEASE);
             world.settled();
             assert_eq!((world.workers.live().len(), world.deaths(start)), (3, 0));
             assert_eq!(world.moves(start), [6, 0, 6]);
@@ -218,21 +206,11 @@ fn without_a_quorum_reads_go_on_and_owners_stop_and_come_back() {
 
 #[test]
 fn after_the_lease_is_lowered_a_new_leader_still_waits_out_the_old_one() {
-    trial(|world| {
-        world
-            .change(Change::Configure {
-                settings: vec![Setting::LeaseMs(30_000)],
-            })
-            .unwrap();
+    World::scenario(|world| {
+        world.configure(Setting::LeaseMs(30_000));
         world.serve(2, 2, 0);
-        for way in [Way::ToLeader, Way::ToWorker] {
-            world.network.trouble(&name("w1"), way).lost_until = world.now + ms(40_000);
-        }
-        world
-            .change(Change::Configure {
-                settings: vec![Setting::LeaseMs(2000)],
-            })
-            .unwrap();
+        world.partition("w1", ms(40_000));
+        world.configure(Setting::LeaseMs(2000));
         world.kill_leader(false);
         world.run_for(ms(35_000));
         assert_eq!(world.owners(), [("w2", 2)]);
@@ -243,55 +221,90 @@ fn after_the_lease_is_lowered_a_new_leader_still_waits_out_the_old_one() {
 
 #[test]
 fn a_restored_cluster_grants_nothing_until_unknown_owners_must_have_stopped() {
-    trial(|world| {
+    World::scenario(|world| {
         world.serve(1, 4, 0);
-        let backup = world.log.state.clone();
+        let backup = world.log.state().clone();
         world.start("w2");
         world.settled();
         let start = world.mark();
-        for way in [Way::ToLeader, Way::ToWorker] {
-            world.network.trouble(&name("w2"), way).lost_until = start + 2 * T;
-        }
+        world.partition("w2", 2 * LEASE);
         world.restore(backup);
-        world.run_for(T);
+        world.run_for(LEASE);
         assert_eq!(world.moves(start), [0, 0, 4]);
-        world.run_for(T / 2);
+        world.run_for(LEASE / 2);
         assert_eq!(world.owners(), [("w1", 4)]);
-        world.run_for(2 * T);
+        world.run_for(2 * LEASE);
         world.settled();
         assert_eq!(world.owners(), [("w1", 2), ("w2", 2)]);
     });
 }
 
 fn with_a_short_lease(world: &mut World) {
-    let settings = vec![Setting::LeaseMs(1000)];
-    world.change(Change::Configure { settings }).unwrap();
+    world.configure(Setting::LeaseMs(1000));
     world.serve(3, 6, 0);
-    world.run_for(2 * T);
+    world.run_for(2 * LEASE);
 }
 
 #[test]
 fn a_node_is_not_declared_dead_while_it_waits_for_its_registration_to_be_answered() {
-    trial(|world| {
+    World::scenario(|world| {
         with_a_short_lease(world);
         let start = world.mark();
         world.leaders.repeats = 10;
         world.start("w4");
-        world.run_for(3 * T);
+        world.run_for(3 * LEASE);
         assert_eq!((world.leaders.repeats, world.deaths(start)), (0, 0));
     });
 }
 
 #[test]
 fn nodes_whose_leases_have_lapsed_reach_the_next_leader_before_it_declares_them_dead() {
-    trial(|world| {
+    World::scenario(|world| {
         with_a_short_lease(world);
         let (start, term) = (world.mark(), world.leader().unwrap());
-        world.lose_quorum(T);
-        world.after(ms(900), move |world| world.cut_off(term));
-        world.run_for(T - ms(1));
+        world.lose_quorum(LEASE);
+        world.after(ms(900), move |world| world.notice_quorum_loss(term));
+        world.run_for(LEASE - ms(1));
         world.kill_leader(true);
-        world.run_for(2 * T);
+        world.run_for(2 * LEASE);
         assert_eq!(world.deaths(start), 0);
+    });
+}
+
+/// The checks see to it that nobody is granted what `w1` still owns.
+#[test]
+fn an_expiry_from_an_earlier_term_ends_no_lease() {
+    World::scenario(|world| {
+        world.serve(2, 2, 0);
+        let node = world.placement().node_record("w1").unwrap();
+        let expiry = Facts {
+            term: world.leader().unwrap(),
+            facts: vec![Fact::LeaseEnded {
+                node: node.id,
+                incarnation: node.incarnation,
+                goodbye: false,
+            }],
+        };
+        world.kill_leader(false);
+        world.run_for(LEASE);
+        // The new leader has renewed the lease, and could not revoke it in time.
+        world.delay("w1", Direction::ToWorker, LEASE / 2);
+        let _ = world.commit(Command::Observe(expiry));
+        world.record_changes();
+        world.run_for(LEASE);
+    });
+}
+
+#[test]
+fn a_new_leader_counts_the_moves_in_flight_and_adds_none() {
+    World::scenario(|world| {
+        world.workers.load_ms = 3000..6000;
+        world.serve(4, 32, 0);
+        let start = world.mark();
+        world.start("w5");
+        world.run_for(ms(1500));
+        world.kill_leader(false);
+        world.settled();
+        assert_eq!(world.moves(start), [6, 6, 0], "acquired, released, lost");
     });
 }

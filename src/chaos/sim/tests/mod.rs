@@ -1,9 +1,7 @@
 //! Seeded runs, and the failure trials that concern placement.
 
-mod cluster;
 mod failover;
 mod handover;
-mod placing;
+mod placement;
 mod rollback;
 mod seeds;
-mod succession;

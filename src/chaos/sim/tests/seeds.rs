@@ -47,15 +47,12 @@ fn one_seed_gives_one_history() {
 
 #[test]
 fn a_fault_that_had_no_time_to_strike_gets_some() {
-    let faults = vec![Fault::KillLeader, Fault::Delay, Fault::FailLoads];
-    passes(
-        [0],
-        &Options {
-            duration: Duration::ZERO,
-            nodes: Some(3),
-            faults,
-        },
-    );
+    let options = Options {
+        duration: Duration::ZERO,
+        nodes: Some(3),
+        faults: vec![Fault::KillLeader, Fault::Delay, Fault::FailLoads],
+    };
+    passes([0], &options);
 }
 
 #[test]

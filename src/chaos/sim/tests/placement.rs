@@ -1,7 +1,11 @@
 //! First placement, and moves that meet trouble.
 
-use super::cluster::*;
 use crate::chaos::history::Event;
+use crate::chaos::sim::operator::name;
+use crate::chaos::sim::scenario::{LEASE, LEASE_AND_MARGIN, SLACK};
+use crate::chaos::sim::world::{World, ms};
+use crate::model::Kind;
+use crate::model::change::{Change, NodeAction};
 use crate::state::placement::Phase;
 
 fn start_apart(world: &mut World, nodes: &[&str]) {
@@ -18,10 +22,9 @@ fn failures(world: &World, moment: std::time::Duration) -> usize {
         .count()
 }
 
-/// F4
 #[test]
 fn a_drain_whose_target_dies_in_mid_load_ends_on_the_survivor() {
-    trial(|world| {
+    World::scenario(|world| {
         world.serve(3, 6, 0);
         world.workers.load_ms = 2000..2001;
         world.act("w1", NodeAction::Drain);
@@ -40,23 +43,17 @@ fn a_drain_whose_target_dies_in_mid_load_ends_on_the_survivor() {
         };
         assert!(loads(&target));
         world.kill(target);
-        world.run_for(T_AND_MARGIN + ms(2000) + SLACK);
+        world.run_for(LEASE_AND_MARGIN + ms(2000) + SLACK);
         assert_eq!(world.owners(), [(survivor, 6)]);
         assert!(world.safe_to_stop("w1"));
     });
 }
 
-/// F6
 #[test]
 fn failing_loads_thin_out_and_recover_unaided() {
-    trial(|world| {
+    World::scenario(|world| {
         for node in ["w1", "w2"] {
-            world
-                .workers
-                .habits
-                .entry(name(node))
-                .or_default()
-                .failing_until = ms(32_000);
+            world.workers.callbacks(&name(node)).failing_until = ms(32_000);
             world.start(node);
         }
         world.create("books", 4, 0);
@@ -69,46 +66,34 @@ fn failing_loads_thin_out_and_recover_unaided() {
             "{early} tries, then {late}"
         );
         world.settled();
-        assert_eq!(
-            world.owners().iter().map(|(_, count)| count).sum::<usize>(),
-            4
-        );
+        let owned: usize = world.holders(Kind::Owner).values().sum();
+        assert_eq!(owned, 4);
     });
 }
 
-/// F6
 #[test]
 fn loads_that_always_fail_on_one_node_land_on_the_other() {
-    trial(|world| {
-        world
-            .workers
-            .habits
-            .entry(name("w1"))
-            .or_default()
-            .failing_until = ms(120_000);
+    World::scenario(|world| {
+        world.workers.callbacks(&name("w1")).failing_until = ms(120_000);
         start_apart(world, &["w1", "w2"]);
         world.create("books", 4, 0);
         world.run_for(ms(15_000));
         assert_eq!(world.owners(), [("w2", 4)]);
         world.run_for(ms(100_000));
         assert_eq!(world.moves(ms(0)), [4, 0, 0]);
-        assert!(
-            failures(world, ms(60_000)) <= 20,
-            "{} tries",
-            failures(world, ms(60_000))
-        );
+        let tries = failures(world, ms(60_000));
+        assert!(tries <= 20, "{tries} tries");
         world.run_for(ms(600_000));
     });
 }
 
-/// F8
 #[test]
 fn workers_that_start_apart_are_placed_on_all_at_once() {
     let all = ["w1", "w2", "w3", "w4"];
-    trial(|world| {
+    World::scenario(|world| {
         world.create("books", 32, 0);
         // At first start; after everything was killed; and after it was down for long.
-        for outage in [None, Some(ms(0)), Some(4 * T)] {
+        for outage in [None, Some(ms(0)), Some(4 * LEASE)] {
             if let Some(outage) = outage {
                 all.iter().for_each(|node| world.kill(node));
                 world.kill_leader(false);
@@ -118,10 +103,8 @@ fn workers_that_start_apart_are_placed_on_all_at_once() {
             start_apart(world, &all);
             world.settled();
             assert_eq!(world.owners(), all.map(|node| (node, 8)));
-            assert_eq!(
-                (world.moves(start), world.commands_sent().1),
-                ([32, 0, 0], releases)
-            );
+            assert_eq!(world.moves(start), [32, 0, 0]);
+            assert_eq!(world.commands_sent().1, releases);
         }
         let start = world.mark();
         world.start("w5");
@@ -130,31 +113,26 @@ fn workers_that_start_apart_are_placed_on_all_at_once() {
     });
 }
 
-/// F8
 #[test]
 fn an_absent_worker_delays_placement_only_by_the_window() {
-    trial(|world| {
+    World::scenario(|world| {
         world.serve(4, 32, 0);
-        ["w1", "w2", "w3", "w4"]
-            .iter()
-            .for_each(|node| world.kill(node));
-        world.run_for(2 * T);
+        for node in ["w1", "w2", "w3", "w4"] {
+            world.kill(node);
+        }
+        world.run_for(2 * LEASE);
         let start = world.mark();
         start_apart(world, &["w1", "w2", "w3"]);
         world.run_for(ms(2000) + SLACK);
         assert_eq!(world.moves(start), [32, 0, 0]);
-        assert!(
-            world
-                .owners()
-                .iter()
-                .all(|(_, count)| (10..=11).contains(count))
-        );
+        let owners = world.owners();
+        assert!(owners.iter().all(|(_, count)| (10..=11).contains(count)));
     });
 }
 
 #[test]
 fn a_trickle_of_workers_holds_placement_up_for_five_windows_at_most() {
-    trial(|world| {
+    World::scenario(|world| {
         world.create("books", 4, 0);
         for number in 0..10 {
             world.start(&format!("w{number}"));
@@ -166,11 +144,11 @@ fn a_trickle_of_workers_holds_placement_up_for_five_windows_at_most() {
 
 #[test]
 fn a_worker_that_comes_back_with_its_copies_keeps_them() {
-    trial(|world| {
+    World::scenario(|world| {
         world.serve(1, 2, 10);
         let start = world.mark();
-        world.freeze_worker(world.process("w1"), 2 * T);
-        world.run_for(2 * T);
+        world.freeze_worker(world.process("w1"), 2 * LEASE);
+        world.run_for(2 * LEASE);
         world.settled();
         assert_eq!(world.deaths(start), 1);
         assert_eq!(world.moves_of(start, |kind| kind != Kind::Owner), [0, 0, 0]);
@@ -180,32 +158,31 @@ fn a_worker_that_comes_back_with_its_copies_keeps_them() {
 
 #[test]
 fn a_worker_that_comes_back_releases_the_copies_that_were_replaced() {
-    trial(|world| {
+    World::scenario(|world| {
         world.serve(2, 2, 10);
         world.change(Change::PauseBalance { for_ms: None }).unwrap();
-        world.freeze_worker(world.process("w1"), 2 * T);
-        world.run_for(2 * T);
+        world.freeze_worker(world.process("w1"), 2 * LEASE);
+        world.run_for(2 * LEASE);
         world.settled();
         assert_eq!(Vec::from_iter(world.holders(Kind::Segment)), [("w2", 10)]);
     });
 }
 
-/// The idle half of F36.
 #[test]
 fn an_idle_cluster_adds_nothing_to_its_log() {
-    trial(|world| {
+    World::scenario(|world| {
         world.serve(3, 6, 12);
-        let index = world.log.position.index;
+        let index = world.log.index();
         world.run_for(ms(300_000));
-        assert_eq!(world.log.position.index, index);
+        assert_eq!(world.log.index(), index);
     });
 }
 
 #[test]
 fn a_worker_that_dies_after_every_start_leaves_its_share_to_the_others_until_it_stays_up() {
-    trial(|world| {
+    World::scenario(|world| {
         world.serve(3, 6, 6);
-        let crash = |world: &mut crate::chaos::sim::world::World, times| {
+        let crash = |world: &mut World, times| {
             for _ in 0..times {
                 world.kill("w3");
                 world.start("w3");

@@ -3,22 +3,22 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::faults;
+use super::injector::LONGEST_FAULT;
 use super::operator::{collection, load_edit};
 use super::workers::ProcessId;
 use super::world::{World, ms};
 use crate::chaos::history::Event;
 use crate::model::change::{Change, NodeAction};
-use crate::model::{CollectionName, Kind, Name, NodeSpec};
+use crate::model::{CollectionName, Kind, Name};
 
 /// A log that stands still for this long has stopped.
-const QUIET: Duration = ms(45_000);
+const IDLE_TIME: Duration = ms(45_000);
 /// For the moves to end, and again for settling.
-const PATIENCE: Duration = ms(900_000);
+const TIMEOUT: Duration = ms(900_000);
 
 impl World {
-    pub(super) fn calm(&mut self) {
-        if let Err(blockers) = self.come_to_rest() {
+    pub(super) fn recover_and_settle(&mut self) {
+        if let Err(blockers) = self.recover() {
             return self.record(Event::Unsettled { blockers });
         }
         self.record(Event::Settled);
@@ -31,27 +31,24 @@ impl World {
     }
 
     /// The error is what stood in the way.
-    fn come_to_rest(&mut self) -> Result<(), Vec<String>> {
-        self.run_for(faults::LONGEST);
-        (
-            self.workers.failures,
-            self.workers.delays,
-            self.leaders.repeats,
-        ) = (0, 0, 0);
+    fn recover(&mut self) -> Result<(), Vec<String>> {
+        self.run_for(LONGEST_FAULT);
+        (self.workers.failures, self.workers.delays) = (0, 0);
+        self.leaders.repeats = 0;
         self.stop_clients();
         // Whatever was asked for, possible or not, the moves must end.
-        if !self.falls_quiet() {
+        if !self.log_goes_idle() {
             let recent = self.placement().events.values().rev().take(3);
             return Err(recent
                 .map(|event| format!("the log goes on: {}", event.what))
                 .collect());
         }
-        self.relent();
+        self.make_feasible();
         self.lift_row_limits();
-        self.settle(PATIENCE)?;
-        self.exercise()?;
+        self.settle(TIMEOUT)?;
+        self.exercise_checks()?;
         self.record(Event::Calm);
-        self.settle(PATIENCE)
+        self.settle(TIMEOUT)
     }
 
     /// Replaces the processes that have a `max-rows`, under which not everything need fit.
@@ -59,32 +56,26 @@ impl World {
         self.workers.supervised = false;
         let mut specs = BTreeMap::new();
         for id in self.workers.live() {
-            let spec = self.workers.spec_of(id).clone();
-            if spec.max_rows.is_some() {
+            let mut spec = self.workers.spec_of(id).clone();
+            if spec.max_rows.take().is_some() {
                 self.kill_worker(id, false);
-                specs.insert(
-                    spec.name.clone(),
-                    NodeSpec {
-                        max_rows: None,
-                        ..spec
-                    },
-                );
+                specs.insert(spec.name.clone(), spec);
             }
         }
-        specs
-            .into_values()
-            .for_each(|spec| _ = self.start_worker(spec));
+        for spec in specs.into_values() {
+            self.start_worker(spec);
+        }
     }
 
     /// Gives each check something to judge, however little the storm did: a commit, a drain of
     /// the owner's node until it is safe to stop, and a restart of a node that serves reads.
-    fn exercise(&mut self) -> Result<(), Vec<String>> {
+    fn exercise_checks(&mut self) -> Result<(), Vec<String>> {
         let name = collection("calm");
         let mut edit = load_edit(1);
         edit.set.groups = Some(vec![Name::default_name()]);
         self.serve_collection(name.clone(), 1, edit);
-        self.settle(PATIENCE)?;
-        let mut grants = self.workers.grants.iter();
+        self.settle(TIMEOUT)?;
+        let mut grants = self.workers.grants().iter();
         if let Some(grant) = grants.find(|grant| grant.collection == name).cloned() {
             self.commit_under(&grant);
         }
@@ -99,11 +90,11 @@ impl World {
         for action in [NodeAction::Drain, NodeAction::Undrain] {
             let name = self.workers.node_of(owner).clone();
             let _ = self.change(Change::Node { name, action });
-            self.settle(PATIENCE)?;
+            self.settle(TIMEOUT)?;
         }
         let reader = self.server_of(&name, Kind::Reader)?;
         self.stop_worker(reader);
-        self.run_until(PATIENCE, |world| !world.workers.live().contains(&reader));
+        self.run_until(TIMEOUT, |world| !world.workers.live().contains(&reader));
         self.start_worker(self.workers.spec_of(reader).clone());
         // It is unknown until its hello arrives.
         self.run_for(ms(5000));
@@ -121,11 +112,11 @@ impl World {
         find().ok_or_else(|| vec![format!("it settled with no {kind} for {name}")])
     }
 
-    fn falls_quiet(&mut self) -> bool {
-        let end = self.now + PATIENCE;
-        while self.now < end {
-            let index = self.log.position.index;
-            if !self.run_until(QUIET, |world| world.log.position.index > index) {
+    fn log_goes_idle(&mut self) -> bool {
+        let end = self.now() + TIMEOUT;
+        while self.now() < end {
+            let index = self.log.index();
+            if !self.run_until(IDLE_TIME, |world| world.log.index() > index) {
                 return true;
             }
         }
@@ -134,14 +125,14 @@ impl World {
 
     /// Does as `shardwright wait` does. The error is what still blocks it after `limit`.
     pub(super) fn settle(&mut self, limit: Duration) -> Result<(), Vec<String>> {
-        let (end, mut pause) = (self.now + limit, ms(50));
+        let (end, mut pause) = (self.now() + limit, ms(50));
         loop {
-            let blockers = self.survey().and_then(|survey| survey.blockers(None).ok());
+            let blockers = self.leader_view().and_then(|view| view.blockers(None).ok());
             let blockers = blockers.unwrap_or_else(|| vec!["no leader answers".to_owned()]);
             if blockers.is_empty() {
                 return Ok(());
             }
-            if self.now >= end {
+            if self.now() >= end {
                 return Err(blockers);
             }
             self.run_for(pause);

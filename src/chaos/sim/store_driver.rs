@@ -6,44 +6,33 @@ use std::time::Duration;
 use super::clients::{CallId, KeySet};
 use super::world::{World, ms};
 use crate::chaos::history::Event;
-use crate::chaos::history::store::{
-    Change, Contents, FIRST_REVISION, Request, Response, StoreEvent,
-};
+use crate::chaos::history::store::{Change, Contents, Request, Response, StoreEvent};
 use crate::leader::kv_leases::{LeaseStatus, Timers, next_step};
 use crate::model::kv::{Command, Delete, Get, KeyRange, LeaseId, Put, Refusal, Reply, Txn, Watch};
-use crate::state::kv::{Budget, Cursor};
+use crate::state::kv::Budget;
 use crate::state::{self, Outcome};
 
 const TICK: Duration = ms(100);
 
-/// One reads each commit at once. The other lags, and reads from the member that restarts.
-pub(super) struct Watchers([Cursor; 2]);
-
-impl Default for Watchers {
-    fn default() -> Self {
-        Self([(); 2].map(|()| Cursor::at(FIRST_REVISION)))
-    }
-}
-
 impl World {
     /// Proposes what the leases call for, until the term ends.
-    pub fn keep_leases(&mut self, term: u64) {
+    pub fn run_lease_timers(&mut self, term: u64) {
         let due = self.with_timers(term, |timers| {
             timers.expiry().or_else(|| timers.checkpoint())
         });
         match due {
             Some(Some(command)) => {
-                self.propose_kv(term, command, move |world| world.keep_leases(term))
+                self.propose_kv(term, command, move |world| world.run_lease_timers(term))
             }
-            Some(None) => self.on_leader(term, TICK, move |world| world.keep_leases(term)),
+            Some(None) => self.on_leader(term, TICK, move |world| world.run_lease_timers(term)),
             None => {}
         }
     }
 
     /// Proposes the steps of teardown and compaction, until the term ends.
-    pub fn take_steps(&mut self, term: u64) {
-        let again = move |world: &mut Self| world.take_steps(term);
-        match next_step(&self.log.state, self.limits.store_step_keys) {
+    pub fn run_teardown(&mut self, term: u64) {
+        let again = move |world: &mut Self| world.run_teardown(term);
+        match next_step(self.log.state(), self.limits.store_step_keys) {
             Some(step) => {
                 // Calls and faults get between one step and the next.
                 let pause = self.millis(1..100);
@@ -87,8 +76,8 @@ impl World {
             _ => unreachable!("no simulated client asks for {request:?}"),
         };
         self.append(term, state::Command::Kv(command), move |world, outcome| {
-            let (answer, delay) = (answer_to(outcome), world.latency());
-            world.on_leader(term, delay, move |world| world.answer_call(call, answer));
+            let (answer, delay) = (response_to(outcome), world.latency());
+            world.on_leader(term, delay, move |world| world.respond(call, answer));
         });
     }
 
@@ -102,37 +91,27 @@ impl World {
     /// Once no call is in flight.
     pub fn record_contents(&mut self) {
         self.record(Event::Store(StoreEvent::Contents(Contents {
-            revision: self.log.state.kv.revision(),
+            revision: self.log.state().kv.revision(),
             keys: Vec::new(),
         })));
     }
 
     fn read_changes(&mut self, watcher: usize) {
-        let store = [&self.log.state, &self.log.restarted][watcher].kv.clone();
+        let store = self.log.members()[watcher].kv.clone();
         let mut events = Vec::new();
         // A large revision comes in several batches, which a member joins into one answer.
-        while self.watchers.0[watcher].revision() <= store.revision() {
+        while self.watchers[watcher].revision() <= store.revision() {
             let (batch, next) = store
-                .events(&Watch::new(KeyRange::all()), &self.watchers.0[watcher])
+                .events(&Watch::new(KeyRange::all()), &self.watchers[watcher])
                 .expect("a watcher that keeps up outlasts compaction");
-            self.watchers.0[watcher] = next;
+            self.watchers[watcher] = next;
             events.extend(batch);
         }
         if !events.is_empty() {
-            let changes = events.iter().map(|event| Change {
-                revision: event.revision(),
-                key: String::from_utf8_lossy(&event.entry.key).into_owned(),
-                // A value that is no number reads as one that nobody wrote.
-                value: (!event.is_delete()).then(|| {
-                    String::from_utf8_lossy(&event.entry.value)
-                        .parse()
-                        .unwrap_or(u64::MAX)
-                }),
-            });
             self.record(Event::Store(StoreEvent::Watched {
                 watcher,
-                seen_us: self.now.as_micros() as u64,
-                changes: changes.collect(),
+                seen_us: self.now().as_micros() as u64,
+                changes: events.iter().map(Change::from).collect(),
             }));
         }
     }
@@ -140,13 +119,12 @@ impl World {
     fn count(&mut self, call: CallId, keys: &KeySet, at: Option<i64>) {
         let (get, mut budget) = (Get::prefix(&keys.prefix), Budget::FULL);
         // The store counts in another way than it lists.
-        let get = if self.chance(50) {
-            get.count_only()
-        } else {
-            get
+        let get = match self.chance(50) {
+            true => get.count_only(),
+            false => get,
         };
         let get = at.into_iter().fold(get, Get::at);
-        let answer = match self.log.state.kv.get(&get, &mut budget) {
+        let answer = match self.log.state().kv.get(&get, &mut budget) {
             Ok(page) => Response::Counted {
                 revision: at.unwrap_or(page.revision),
                 count: match page.entries.len() {
@@ -156,16 +134,16 @@ impl World {
             },
             Err(_) => Response::NotApplied,
         };
-        self.answer_call(call, answer);
+        self.respond(call, answer);
     }
 
     fn renew(&mut self, term: u64, call: CallId, id: LeaseId) {
         match self.with_timers(term, |timers| timers.renew(id)) {
-            Some(LeaseStatus::Live { .. }) => self.answer_call(call, Response::Done),
-            Some(LeaseStatus::Gone) => self.answer_call(call, Response::NoLease),
+            Some(LeaseStatus::Live { .. }) => self.respond(call, Response::Done),
+            Some(LeaseStatus::Gone) => self.respond(call, Response::NoLease),
             Some(LeaseStatus::Expired(expiry)) => {
                 self.propose_kv(term, expiry, move |world| {
-                    world.answer_call(call, Response::NoLease)
+                    world.respond(call, Response::NoLease)
                 });
             }
             Some(LeaseStatus::NeedsCheckpoint) => {
@@ -178,8 +156,8 @@ impl World {
     }
 
     fn after_quorum_check(&mut self, term: u64, then: impl FnOnce(&mut Self) + 'static) {
-        let (there, back) = (self.latency(), self.latency());
-        self.after(there, move |world| {
+        let (out, back) = (self.latency(), self.latency());
+        self.after(out, move |world| {
             if world.has_quorum(term) {
                 world.on_leader(term, back, then);
             }
@@ -194,7 +172,7 @@ impl World {
     }
 }
 
-fn answer_to(outcome: Outcome) -> Response {
+fn response_to(outcome: Outcome) -> Response {
     let Ok(state::Reply::Kv(reply)) = outcome else {
         return Response::NotApplied;
     };

@@ -20,19 +20,21 @@ pub(super) fn channels(node: &Name, states: [&Placement; 2]) -> Vec<Channel> {
             let Some(collection) = placement.collection(held.collection) else {
                 continue;
             };
-            let channel = Channel {
-                collection: collection.name().to_string().into(),
-                number: held.item.channel(),
-            };
+            let channel = Channel::new(collection.name(), held.item.channel());
             *channels.entry(channel).or_insert(true) &=
-                has_taker(placement, collection, held.item, node.id);
+                has_other_node(placement, collection, held.item, node.id);
         }
     }
-    channels.retain(|_, relievable| *relievable);
+    channels.retain(|_, replaceable| *replaceable);
     channels.into_keys().collect()
 }
 
-fn has_taker(placement: &Placement, collection: &Collection, item: Item, from: NodeId) -> bool {
+fn has_other_node(
+    placement: &Placement,
+    collection: &Collection,
+    item: Item,
+    from: NodeId,
+) -> bool {
     let Some(replica) = item.replica().and_then(|id| collection.replicas.get(&id)) else {
         return false;
     };
