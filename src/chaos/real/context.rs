@@ -7,15 +7,15 @@ use tokio::sync::RwLock;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
+use super::cluster::RecordedCluster;
 use super::options::CLUSTER_TIMEOUT;
 use super::record::Recorder;
-use super::stage::Stage;
 use crate::client::Client;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 pub(super) struct RunContext {
-    pub stage: Stage,
+    pub cluster: RecordedCluster,
     pub recorder: Arc<Recorder>,
     pub client: Client,
     /// Cancelled when the last fault has been undone, and the clients have had answers.

@@ -1,9 +1,9 @@
 //! Makes a history of a run's record, and puts it to the checks. What each fault may excuse is
 //! decided here.
 
+use super::cluster::RecordedCluster;
 use super::options::LEASE;
-use super::record::{InjectedFault, Record, Resource};
-use super::stage::{Binary, Stage};
+use super::record::{Binary, InjectedFault, Record, Resource};
 use super::workload::operator::COLLECTION;
 use crate::chaos::checks::{
     self, Verdict, checkpoint_reads, digests_compared, faults_fired, no_panic, owners_told,
@@ -16,18 +16,18 @@ use crate::model::{ClusterVersion, Settings};
 /// How long after a fault a member may take to start, or to catch up.
 const RECOVERY_MS: u64 = 2000;
 
-pub(super) fn verdicts(record: &Record, stage: &Stage) -> Vec<Verdict> {
+pub(super) fn verdicts(record: &Record, cluster: &RecordedCluster) -> Vec<Verdict> {
     let mut all = vec![stays_up::CHECK, no_panic::CHECK];
     all.extend(checks::STORE.into_iter().chain(checks::PLACEMENT));
     // Events don't say which checkpoint an owner started from, and only our own worker has the hook.
-    all.retain(|check| check.name != "checkpoints" || !stage.has_users_workers());
+    all.retain(|check| check.name != "checkpoints" || !cluster.has_custom_workers());
     all.extend([
         checkpoint_reads::CHECK,
         owners_told::CHECK,
         digests_compared::CHECK,
         faults_fired::CHECK,
     ]);
-    checks::judge(&history(record, &stage.workers), all)
+    checks::judge(&history(record, &cluster.workers), all)
 }
 
 fn history(record: &Record, workers: &[String]) -> History {

@@ -9,11 +9,12 @@ use rand::rngs::StdRng;
 use rand::seq::{IndexedRandom, SliceRandom};
 use tokio::time::{sleep, timeout};
 
+use super::cluster::{Claim, SNAPSHOT_ENTRIES};
 use super::concurrently::concurrently;
 use super::context::RunContext;
 use super::fault::Fault;
 use super::options::CLUSTER_TIMEOUT;
-use super::stage::{Binary, Claim, SNAPSHOT_ENTRIES};
+use super::record::Binary;
 use super::upgrade;
 use crate::ErrorKind;
 use crate::testbed::{ANY, Flow, Rule, Signal};
@@ -77,10 +78,10 @@ impl<'a> Injector<'a> {
     /// Members or workers with equal odds, in the order in which to try them. Half of the time,
     /// the leader is the first of the members.
     fn candidates(&mut self, with_workers: bool) -> Vec<String> {
-        let stage = &self.context.stage;
+        let cluster = &self.context.cluster;
         match with_workers && self.random.random() {
-            true => self.shuffled(&stage.workers),
-            false => self.shuffled(&stage.founders),
+            true => self.shuffled(&cluster.workers),
+            false => self.shuffled(&cluster.initial_members),
         }
     }
 
@@ -95,35 +96,35 @@ impl<'a> Injector<'a> {
     }
 
     fn claim(&mut self, with_workers: bool) -> Option<Claim<'a>> {
-        let stage = &self.context.stage;
+        let cluster = &self.context.cluster;
         self.candidates(with_workers)
             .iter()
-            .find_map(|name| stage.claim(name))
+            .find_map(|name| cluster.claim(name))
     }
 
     async fn end(&mut self, signal: Signal, absence: Duration) -> Result<Option<Hit>> {
-        let (stage, Some(claim)) = (&self.context.stage, self.claim(true)) else {
+        let (cluster, Some(claim)) = (&self.context.cluster, self.claim(true)) else {
             return Ok(None);
         };
-        let ended = stage.stop(&claim.name, signal).await;
+        let ended = cluster.stop(&claim.name, signal).await;
         sleep(absence).await;
-        stage.start(&claim.name)?;
+        cluster.start(&claim.name)?;
         Ok(ended.then(|| Hit::of(&claim.name)))
     }
 
     /// Moves a member, and then a worker, to `binary`. Now and then it takes over from a crash.
     async fn change_binaries(&mut self, binary: Binary) -> Result<()> {
-        let stage = &self.context.stage;
-        let members = self.mixed_members.then_some(&stage.founders);
-        let workers = (!stage.has_users_workers()).then_some(&stage.workers);
+        let cluster = &self.context.cluster;
+        let members = self.mixed_members.then_some(&cluster.initial_members);
+        let workers = (!cluster.has_custom_workers()).then_some(&cluster.workers);
         for names in members.into_iter().chain(workers) {
             let signal = match self.random.random_ratio(1, 3) {
                 true => Signal::KILL,
                 false => Signal::TERM,
             };
             let mut names = self.shuffled(names);
-            names.retain(|name| stage.binary(name) != binary);
-            if let Some(claim) = names.iter().find_map(|name| stage.claim(name)) {
+            names.retain(|name| cluster.binary(name) != binary);
+            if let Some(claim) = names.iter().find_map(|name| cluster.claim(name)) {
                 upgrade::change_binary(self.context, &claim, binary, signal).await?;
             }
         }
@@ -134,7 +135,7 @@ impl<'a> Injector<'a> {
     async fn freeze(&mut self) {
         let (
             RunContext {
-                stage, recorder, ..
+                cluster, recorder, ..
             },
             Some(claim),
         ) = (self.context, self.claim(true))
@@ -142,11 +143,11 @@ impl<'a> Injector<'a> {
             return;
         };
         let (Hit { target, harmed }, from_ms) = (Hit::of(&claim.name), recorder.now_ms());
-        stage.signal(&claim.name, Signal::STOP);
+        cluster.signal(&claim.name, Signal::STOP);
         sleep(self.length).await;
-        stage.signal(&claim.name, Signal::CONT);
+        cluster.signal(&claim.name, Signal::CONT);
         recorder.fault(Fault::Freeze, target, harmed, from_ms);
-        if stage.is_worker(&claim.name) {
+        if cluster.is_worker(&claim.name) {
             sleep(TIME_TO_WAKE).await;
         }
     }
@@ -160,27 +161,27 @@ impl<'a> Injector<'a> {
         let other = *[ANY, &peer].choose(&mut self.random)?;
         let mut ends = [name.as_str(), other];
         ends.shuffle(&mut self.random);
-        let ([a, b], flow, stage) = (ends, self.cut(), &self.context.stage);
+        let ([a, b], flow, cluster) = (ends, self.cut(), &self.context.cluster);
         let (rules, target) = match one_way {
             true => (
-                vec![stage.network.impose(a, b, flow)],
+                vec![cluster.network.impose(a, b, flow)],
                 format!("{a} to {b}"),
             ),
             false => (
-                stage.network.between(a, b, flow).into(),
+                cluster.network.between(a, b, flow).into(),
                 format!("{a} and {b}"),
             ),
         };
         // A member loses nothing with its link to a worker.
         let mut harmed = vec![name.clone()];
-        harmed.extend((other != ANY && !stage.is_worker(&name)).then(|| other.to_owned()));
+        harmed.extend((other != ANY && !cluster.is_worker(&name)).then(|| other.to_owned()));
         self.hold(&rules, Hit { target, harmed }).await
     }
 
     async fn isolate_leader(&mut self) -> Option<Hit> {
-        let (leader, flow, stage) = (self.context.leader()?, self.cut(), &self.context.stage);
-        let peers = stage.members().into_iter().filter(|peer| *peer != leader);
-        let rules = peers.flat_map(|peer| stage.network.between(&leader, &peer, flow));
+        let (leader, flow, cluster) = (self.context.leader()?, self.cut(), &self.context.cluster);
+        let peers = cluster.members().into_iter().filter(|peer| *peer != leader);
+        let rules = peers.flat_map(|peer| cluster.network.between(&leader, &peer, flow));
         self.hold(&Vec::from_iter(rules), Hit::of(&leader)).await
     }
 
@@ -189,7 +190,7 @@ impl<'a> Injector<'a> {
         let delay = Duration::from_millis(self.random.random_range(10..400));
         let rules = self
             .context
-            .stage
+            .cluster
             .network
             .between(&name, ANY, Flow::Delay(delay));
         let hit = Hit {
@@ -213,31 +214,31 @@ impl<'a> Injector<'a> {
         sleep(self.length).await;
         rules
             .iter()
-            .for_each(|rule| self.context.stage.network.lift(rule));
+            .for_each(|rule| self.context.cluster.network.lift(rule));
         rules.iter().any(|rule| rule.hits() > 0).then_some(hit)
     }
 
     async fn wipe(&mut self) -> Result<Option<Hit>> {
-        let (stage, Some(claim)) = (&self.context.stage, self.claim(false)) else {
+        let (cluster, Some(claim)) = (&self.context.cluster, self.claim(false)) else {
             return Ok(None);
         };
-        stage.stop(&claim.name, Signal::KILL).await;
-        std::fs::remove_dir_all(stage.data_dir(&claim.name))?;
-        stage.start(&claim.name)?;
+        cluster.stop(&claim.name, Signal::KILL).await;
+        std::fs::remove_dir_all(cluster.data_dir(&claim.name))?;
+        cluster.start(&claim.name)?;
         Ok(self.until_ready(&claim.name).await)
     }
 
     async fn grow_and_shrink(&mut self) -> Result<Option<Hit>> {
-        let (stage, client) = (&self.context.stage, &self.context.client);
-        let name = stage.unused_member_id();
+        let (cluster, client) = (&self.context.cluster, &self.context.client);
+        let name = cluster.unused_member_id();
         if self.mixed_members && self.random.random() {
-            stage.set_binary(&name, Binary::Old);
+            cluster.set_binary(&name, Binary::Old);
         }
-        stage.start(&name)?;
+        cluster.start(&name)?;
         let joined = self.until_ready(&name).await;
         sleep(self.length).await;
         // A member that learns of its removal exits.
-        let _process = stage.dismiss(&name);
+        let _process = cluster.detach(&name);
         let start = Instant::now();
         while let Err(error) = client.remove_member(&name).await {
             if error.kind() == ErrorKind::NotFound {
@@ -255,10 +256,10 @@ impl<'a> Injector<'a> {
     }
 
     async fn fall_behind(&mut self) -> Result<Option<Hit>> {
-        let (stage, Some(claim)) = (&self.context.stage, self.claim(false)) else {
+        let (cluster, Some(claim)) = (&self.context.cluster, self.claim(false)) else {
             return Ok(None);
         };
-        stage.stop(&claim.name, Signal::KILL).await;
+        cluster.stop(&claim.name, Signal::KILL).await;
         // Entries that change nothing, since the watchers must account for each revision.
         let store = self.context.client.store();
         let filler = async || {
@@ -273,13 +274,13 @@ impl<'a> Injector<'a> {
             concurrently((0..FILLERS).map(|_| filler())),
         )
         .await;
-        stage.start(&claim.name)?;
+        cluster.start(&claim.name)?;
         let hit = self.until_ready(&claim.name).await;
-        Ok(hit.filter(|_| stage.has_logged(&claim.name, "installing a snapshot")))
+        Ok(hit.filter(|_| cluster.has_logged(&claim.name, "installing a snapshot")))
     }
 
     async fn until_ready(&self, member: &str) -> Option<Hit> {
-        let ready = self.context.stage.until_ready(member).await;
+        let ready = self.context.cluster.until_ready(member).await;
         ready.then(|| Hit::of(member))
     }
 }

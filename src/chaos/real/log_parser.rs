@@ -5,8 +5,8 @@ use std::time::UNIX_EPOCH;
 
 use serde::Deserialize;
 
+use super::cluster::{RecordedCluster, read};
 use super::record::{Election, Recorder};
-use super::stage::{Stage, read};
 use crate::chaos::history::{Channel, Entry, Event, History, Item, Process};
 use crate::model::{Kind, Token};
 
@@ -38,18 +38,18 @@ enum Turn {
     Director,
 }
 
-pub(super) fn collect(stage: &Stage, recorder: &Recorder) {
+pub(super) fn collect(cluster: &RecordedCluster, recorder: &Recorder) {
     let (mut told, mut elections) = (Vec::new(), Vec::new());
-    for run in stage.all_runs() {
-        let log = read(&stage.file(&run, "log"));
+    for run in cluster.all_runs() {
+        let log = read(&cluster.file(&run, "log"));
         let first_with = |words| log.lines().find(|line| line.contains(words));
         if let Some(line) = first_with(" panicked at ") {
             let message = format!("{run}: {line}");
             recorder.note(Event::Panicked { message });
         }
-        if stage.is_worker(&run.node) {
+        if cluster.is_worker(&run.node) {
             let checkpoints = log.lines().filter_map(checkpoint).collect();
-            let output = read(&stage.file(&run, "out"));
+            let output = read(&cluster.file(&run, "out"));
             told.extend(events(&run, &output, &checkpoints, recorder));
         } else {
             elections.extend(log.lines().filter_map(|line| election(line, recorder)));

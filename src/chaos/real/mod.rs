@@ -1,6 +1,7 @@
 //! Real member and worker processes under faults. `run` directs: `stage` keeps the processes,
 //! `faults` harms them, `workload` calls them, `record` notes it all, and `evaluate` checks that.
 
+mod cluster;
 mod concurrently;
 mod context;
 mod evaluate;
@@ -11,7 +12,6 @@ mod options;
 mod record;
 mod run;
 mod schedule;
-mod stage;
 mod stalls;
 mod timeline;
 mod upgrade;

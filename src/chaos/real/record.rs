@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use serde::Serialize;
 
 use super::fault::Fault;
-use super::stage::Binary;
+
 use crate::chaos::history::store::{Call, Change, Contents};
 use crate::chaos::history::{Event, History, Server, Text};
 use crate::model::Token;
@@ -52,6 +52,15 @@ pub(super) struct InjectedFault {
     pub harmed: Vec<String>,
     pub from_ms: u64,
     pub to_ms: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Binary {
+    /// The one that `--old-binary` names.
+    Old,
+    /// This program.
+    New,
 }
 
 /// A member or a worker was started.

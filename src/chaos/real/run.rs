@@ -13,11 +13,11 @@ use tokio::sync::RwLock;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
+use super::cluster::RecordedCluster;
 use super::concurrently::concurrently;
 use super::context::RunContext;
 use super::options::{CLUSTER_TIMEOUT, LEASE, Options};
 use super::record::{Raise, Record, Recorder};
-use super::stage::Stage;
 use super::workload::clients::{self, CALL_TIMEOUT};
 use super::workload::{digests, keys, operator};
 use super::{evaluate, log_parser, schedule, stalls, timeline, upgrade};
@@ -55,16 +55,16 @@ pub(crate) struct Report {
 /// Dropping the future ends every process.
 pub(crate) async fn run(options: &Options, show: impl Fn(Progress)) -> Result<Report> {
     let recorder = Arc::new(Recorder::new());
-    let stage = Stage::new(options, recorder.clone())?;
-    let client = Client::new(stage.endpoints()?)?;
+    let cluster = RecordedCluster::new(options, recorder.clone())?;
+    let client = Client::new(cluster.endpoints()?)?;
     let context = RunContext {
-        stage,
+        cluster,
         recorder,
         client,
         calm: CancellationToken::new(),
         writes: RwLock::default(),
     };
-    let on_members_disk = File::create(context.stage.data_dir("probe"))?;
+    let on_members_disk = File::create(context.cluster.data_dir("probe"))?;
     stalls::measure(&context.recorder, on_members_disk)?;
     set_up(&context).await?;
     let readers = concurrently(clients::readers(&context)?);
@@ -72,19 +72,19 @@ pub(crate) async fn run(options: &Options, show: impl Fn(Progress)) -> Result<Re
         ended = play(&context, options) => ended?,
         _ = async { tokio::join!(readers, tell(&context, show)) } => {}
     }
-    context.stage.kill_all();
-    log_parser::collect(&context.stage, &context.recorder);
+    context.cluster.kill_all();
+    log_parser::collect(&context.cluster, &context.recorder);
     let record = context.recorder.with(std::mem::take);
-    tokio::task::block_in_place(|| conclude(&record, &context.stage, options))
+    tokio::task::block_in_place(|| conclude(&record, &context.cluster, options))
 }
 
 async fn set_up(context: &RunContext) -> Result<()> {
-    let stage = &context.stage;
-    if stage.has_two_binaries() {
-        upgrade::mix_binaries(stage);
+    let cluster = &context.cluster;
+    if cluster.has_two_binaries() {
+        upgrade::mix_binaries(cluster);
     }
-    for name in stage.founders.iter().chain(&stage.workers) {
-        stage.start(name)?;
+    for name in cluster.initial_members.iter().chain(&cluster.workers) {
+        cluster.start(name)?;
     }
     if !context
         .until(async || all_workers_are_up(context).await)
@@ -111,7 +111,7 @@ async fn set_up(context: &RunContext) -> Result<()> {
 }
 
 async fn all_workers_are_up(context: &RunContext) -> bool {
-    context.stage.reap();
+    context.cluster.reap();
     let nodes = context
         .client
         .with_timeout(CALL_TIMEOUT)
@@ -123,7 +123,7 @@ async fn all_workers_are_up(context: &RunContext) -> bool {
             .iter()
             .any(|node| node.id == *id && node.state == NodeState::Up)
     };
-    context.stage.workers.iter().all(is_up)
+    context.cluster.workers.iter().all(is_up)
 }
 
 async fn tell(context: &RunContext, show: impl Fn(Progress)) {
@@ -234,8 +234,8 @@ async fn change_leader(context: &RunContext) -> bool {
     outcome.is_ok()
 }
 
-fn conclude(record: &Record, stage: &Stage, options: &Options) -> Result<Report> {
-    let verdicts = evaluate::verdicts(record, stage);
+fn conclude(record: &Record, cluster: &RecordedCluster, options: &Options) -> Result<Report> {
+    let verdicts = evaluate::verdicts(record, cluster);
     let [history, timeline] = ["history.json", "timeline.html"].map(|name| options.out.join(name));
     let write = || {
         let mut file = BufWriter::new(File::create(&history)?);

@@ -31,7 +31,7 @@ pub(super) async fn run(context: &RunContext, options: &Options, mut random: Std
         context.recorder.note(Event::FaultAsked { fault });
     }
     faults.shuffle(&mut random);
-    if !context.stage.has_two_binaries() {
+    if !context.cluster.has_two_binaries() {
         let whole = Phase::new(context, options.duration, false);
         return whole.run(&faults, &mut random).await;
     }
@@ -40,7 +40,7 @@ pub(super) async fn run(context: &RunContext, options: &Options, mut random: Std
     upgrade::compare_binaries(context).await?;
 
     // From here on only workers change their binary, and the user's own have none to change.
-    faults.retain(|fault| !(fault.changes_binary() && context.stage.has_users_workers()));
+    faults.retain(|fault| !(fault.changes_binary() && context.cluster.has_custom_workers()));
     // The raise needs an answer from every member, which surgery would put off for long.
     let light = Vec::from_iter(
         faults
@@ -140,16 +140,16 @@ impl<'a> Phase<'a> {
 
     /// A change of binary must have met members and workers, where it can.
     fn has_fired(&self, fault: Fault) -> bool {
-        let stage = &self.context.stage;
+        let cluster = &self.context.cluster;
         let (mut members, mut workers) = (false, false);
         self.context.recorder.with(|record| {
             let ours = record.faults[self.earlier_faults..].iter();
             for injected in ours.filter(|injected| injected.fault == fault) {
-                let on_worker = stage.is_worker(&injected.harmed[0]);
+                let on_worker = cluster.is_worker(&injected.harmed[0]);
                 (members, workers) = (members || !on_worker, workers || on_worker);
             }
         });
-        match fault.changes_binary() && self.mixed_members && !stage.has_users_workers() {
+        match fault.changes_binary() && self.mixed_members && !cluster.has_custom_workers() {
             true => members && workers,
             false => members || workers,
         }

@@ -5,11 +5,11 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use tokio::time::sleep;
 
+use super::cluster::{Claim, RecordedCluster};
 use super::context::RunContext;
 use super::fault::Fault;
 use super::options::CLUSTER_TIMEOUT;
-use super::record::Raise;
-use super::stage::{Binary, Claim, Stage};
+use super::record::{Binary, Raise};
 use super::workload::digests;
 use crate::model::view::Upgraded;
 use crate::testbed::Signal;
@@ -17,10 +17,10 @@ use crate::testbed::Signal;
 const RETRY_EVERY: Duration = Duration::from_millis(100);
 
 /// Every other process starts on the old binary, so the cluster is founded at its version.
-pub(super) fn mix_binaries(stage: &Stage) {
-    for names in [&stage.founders, &stage.workers] {
+pub(super) fn mix_binaries(cluster: &RecordedCluster) {
+    for names in [&cluster.initial_members, &cluster.workers] {
         for name in names.iter().step_by(2) {
-            stage.set_binary(name, Binary::Old);
+            cluster.set_binary(name, Binary::Old);
         }
     }
 }
@@ -33,9 +33,9 @@ pub(super) async fn change_binary(
     signal: Signal,
 ) -> Result<()> {
     let from_ms = context.recorder.now_ms();
-    context.stage.stop(name, signal).await;
-    context.stage.set_binary(name, binary);
-    context.stage.start(name)?;
+    context.cluster.stop(name, signal).await;
+    context.cluster.set_binary(name, binary);
+    context.cluster.start(name)?;
     let fault = match binary {
         Binary::Old => Fault::Rollback,
         Binary::New => Fault::Upgrade,
@@ -47,9 +47,17 @@ pub(super) async fn change_binary(
 
 /// Has members of both binaries give their digest at one index. No fault may be running.
 pub(super) async fn compare_binaries(context: &RunContext) -> Result<()> {
-    let stage = &context.stage;
-    for (member, binary) in stage.founders.iter().zip([Binary::Old, Binary::New]) {
-        if !stage.founders.iter().any(|m| stage.binary(m) == binary) {
+    let cluster = &context.cluster;
+    for (member, binary) in cluster
+        .initial_members
+        .iter()
+        .zip([Binary::Old, Binary::New])
+    {
+        if !cluster
+            .initial_members
+            .iter()
+            .any(|m| cluster.binary(m) == binary)
+        {
             restart_member(context, member, binary).await?;
         }
     }
@@ -59,9 +67,9 @@ pub(super) async fn compare_binaries(context: &RunContext) -> Result<()> {
 
 /// Upgrades the members one at a time, and then raises the cluster version, as an operator would.
 pub(super) async fn raise_version(context: &RunContext) -> Result<()> {
-    let (stage, recorder) = (&context.stage, &context.recorder);
-    for member in &stage.founders {
-        if stage.binary(member) == Binary::Old {
+    let (cluster, recorder) = (&context.cluster, &context.recorder);
+    for member in &cluster.initial_members {
+        if cluster.binary(member) == Binary::Old {
             restart_member(context, member, Binary::New).await?;
         }
     }
@@ -86,12 +94,12 @@ pub(super) async fn raise_version(context: &RunContext) -> Result<()> {
 
 async fn restart_member(context: &RunContext, member: &str, binary: Binary) -> Result<()> {
     let claim = loop {
-        match context.stage.claim(member) {
+        match context.cluster.claim(member) {
             Some(claim) => break claim,
             None => sleep(RETRY_EVERY).await,
         }
     };
     change_binary(context, &claim, binary, Signal::TERM).await?;
-    context.stage.until_ready(member).await;
+    context.cluster.until_ready(member).await;
     Ok(())
 }

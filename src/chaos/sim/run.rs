@@ -79,11 +79,8 @@ pub(crate) fn run(seed: u64, options: &Options) -> Report {
     if !seed.is_multiple_of(SEEDS_PER_FULL_SIZE) {
         world.limits = Limits::shrunk(&mut world.rng);
         let history = world.placement().meta.settings.kv_history;
-        world.configure(Setting::KvHistory(shrink(
-            &mut world.rng,
-            history,
-            [1, 5, 50],
-        )));
+        let history = shrink(&mut world.rng, history, [1, 5, 50]);
+        world.configure(Setting::KvHistory(history));
     }
     world.elect();
     let nodes = options

@@ -8,7 +8,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::chaos::history::Event;
 use crate::chaos::real::context::RunContext;
-use crate::chaos::real::stage::Binary;
+use crate::chaos::real::record::Binary;
 use crate::client::{MemberInfo, MemberRole};
 use crate::model::ClusterVersion;
 
@@ -38,7 +38,13 @@ pub(super) async fn run(context: &RunContext) {
 /// Returns whether all members came to one index in time.
 pub(in crate::chaos::real) async fn compare_all(context: &RunContext) -> bool {
     let _pause = context.writes.write().await;
-    let members = Vec::from_iter(context.stage.founders.iter().map(|id| id.as_str().into()));
+    let members = Vec::from_iter(
+        context
+            .cluster
+            .initial_members
+            .iter()
+            .map(|id| id.as_str().into()),
+    );
     let all = members.len();
     context.recorder.note(Event::DigestsAwaited { members });
     context
@@ -49,12 +55,12 @@ pub(in crate::chaos::real) async fn compare_all(context: &RunContext) -> bool {
 /// Records the digests of the members that answer. If all are of one index, which is the last that
 /// each has applied, returns how many there are.
 async fn members_at_one_index(context: &RunContext) -> usize {
-    let (stage, asked_ms) = (&context.stage, context.recorder.now_ms());
+    let (cluster, asked_ms) = (&context.cluster, context.recorder.now_ms());
     let mut members = context.client.members().await.unwrap_or_default();
     // One that has restarted meanwhile may have answered on its other binary.
     members.retain(|member| {
         member.role != MemberRole::Unreachable
-            && stage.run_at(&member.id, asked_ms) == stage.run_at(&member.id, u64::MAX)
+            && cluster.run_at(&member.id, asked_ms) == cluster.run_at(&member.id, u64::MAX)
     });
     let mut indexes = BTreeSet::new();
     for member in &members {
@@ -68,7 +74,7 @@ async fn members_at_one_index(context: &RunContext) -> usize {
             context.recorder.note(Event::Digest {
                 member: member.id.as_str().into(),
                 // Members of release 1 don't say. The cluster was founded at what they support.
-                supports: match stage.binary(&member.id) {
+                supports: match cluster.binary(&member.id) {
                     Binary::Old => context.recorder.with(|record| record.first_version),
                     Binary::New => ClusterVersion::LATEST.0,
                 },

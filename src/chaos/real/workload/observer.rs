@@ -111,7 +111,7 @@ async fn follow_nodes(context: &RunContext) {
             }
             if *is_up {
                 if event.reason != "it is back in touch" {
-                    *run = context.stage.run_at(&node, proposed_ms);
+                    *run = context.cluster.run_at(&node, proposed_ms);
                 }
                 recorder.note_since(proposed_ms, Event::Up { node, run: *run });
             }
@@ -123,7 +123,7 @@ async fn follow_nodes(context: &RunContext) {
 async fn follow_leader(context: &RunContext) {
     let client = context.client.with_timeout(Duration::from_secs(1));
     loop {
-        context.stage.reap();
+        context.cluster.reap();
         let members = client.members().await.unwrap_or_default();
         let leader = members
             .iter()

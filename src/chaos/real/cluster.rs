@@ -14,7 +14,7 @@ use tempfile::TempDir;
 use tokio::time::sleep;
 
 use super::options::{CLUSTER_TIMEOUT, Options};
-use super::record::{Recorder, Start};
+use super::record::{Binary, Recorder, Start};
 use crate::chaos::history::{self, Event};
 use crate::testbed::{self, Network, Port, Process, Signal};
 
@@ -29,16 +29,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(20);
 const PRINT_CHECKPOINT: &str = r#"[ "$SHARDWRIGHT_EVENT $SHARDWRIGHT_KIND" != "load owner" ] ||
     echo "checkpoint of token $SHARDWRIGHT_OWNER_TOKEN: $SHARDWRIGHT_CHECKPOINT""#;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
-#[serde(rename_all = "snake_case")]
-pub(super) enum Binary {
-    /// The one that `--old-binary` names.
-    Old,
-    /// This program.
-    New,
-}
-
-pub(super) struct Stage {
+pub(super) struct RecordedCluster {
     running: Mutex<BTreeMap<String, Process>>,
     /// Names that a fault is at work on.
     claimed: Mutex<BTreeSet<String>>,
@@ -47,7 +38,7 @@ pub(super) struct Stage {
     on_old_binary: Mutex<BTreeSet<String>>,
     old_binary: Option<PathBuf>,
     pub network: Network,
-    pub founders: Vec<String>,
+    pub initial_members: Vec<String>,
     pub workers: Vec<String>,
     worker_command: Option<String>,
     logs: PathBuf,
@@ -57,17 +48,17 @@ pub(super) struct Stage {
 
 /// The sole right to stop and start one process.
 pub(super) struct Claim<'a> {
-    stage: &'a Stage,
+    cluster: &'a RecordedCluster,
     pub name: String,
 }
 
 impl Drop for Claim<'_> {
     fn drop(&mut self) {
-        self.stage.claimed.lock().remove(&self.name);
+        self.cluster.claimed.lock().remove(&self.name);
     }
 }
 
-impl Stage {
+impl RecordedCluster {
     pub fn new(options: &Options, recorder: Arc<Recorder>) -> Result<Self> {
         let logs = options.out.join("logs");
         fs::create_dir_all(&logs).with_context(|| format!("cannot create {}", logs.display()))?;
@@ -79,7 +70,7 @@ impl Stage {
             on_old_binary: Mutex::default(),
             old_binary: options.old_binary.clone(),
             network: Network::new()?,
-            founders: names('m', options.members),
+            initial_members: names('m', options.members),
             workers: names('w', options.workers),
             worker_command: options.worker_command.clone(),
             logs,
@@ -102,13 +93,13 @@ impl Stage {
 
     pub fn endpoints(&self) -> Result<Vec<String>> {
         let address = |member: &String| Ok(self.seat(member)?.1);
-        self.founders.iter().map(address).collect()
+        self.initial_members.iter().map(address).collect()
     }
 
     pub fn claim(&self, name: &str) -> Option<Claim<'_>> {
         let free = self.claimed.lock().insert(name.into());
         free.then(|| Claim {
-            stage: self,
+            cluster: self,
             name: name.into(),
         })
     }
@@ -117,7 +108,7 @@ impl Stage {
     pub fn members(&self) -> BTreeSet<String> {
         let running = self.running.lock();
         let members = running.keys().filter(|name| !self.is_worker(name));
-        members.chain(&self.founders).cloned().collect()
+        members.chain(&self.initial_members).cloned().collect()
     }
 
     pub fn unused_member_id(&self) -> String {
@@ -132,7 +123,7 @@ impl Stage {
         self.old_binary.is_some()
     }
 
-    pub fn has_users_workers(&self) -> bool {
+    pub fn has_custom_workers(&self) -> bool {
         self.worker_command.is_some()
     }
 
@@ -198,9 +189,9 @@ impl Stage {
         );
         command.arg("--data-dir").arg(self.data_dir(id));
         command.arg(format!("--snapshot-entries={SNAPSHOT_ENTRIES}"));
-        if self.founders.iter().any(|founder| founder == id) {
-            let founders = self.founders.iter().zip(&endpoints);
-            command.args(founders.map(|(id, address)| format!("--members={id}={address}")));
+        if self.initial_members.iter().any(|founder| founder == id) {
+            let initial_members = self.initial_members.iter().zip(&endpoints);
+            command.args(initial_members.map(|(id, address)| format!("--members={id}={address}")));
         } else {
             command.args(["--join", &endpoints[0]]);
         }
@@ -263,7 +254,7 @@ impl Stage {
     }
 
     /// Takes a process out of the run, to end in its own time.
-    pub fn dismiss(&self, name: &str) -> Option<Process> {
+    pub fn detach(&self, name: &str) -> Option<Process> {
         self.running.lock().remove(name)
     }
 
