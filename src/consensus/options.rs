@@ -60,7 +60,7 @@ pub(crate) enum Bootstrap {
     /// Found a cluster of one.
     Alone,
     /// Found a cluster with these members (id to address, this one included), or rejoin the one that they have founded.
-    Found(BTreeMap<String, String>),
+    Members(BTreeMap<String, String>),
     /// Join the cluster that has a member at this address.
     Join(String),
 }
