@@ -102,16 +102,16 @@ impl PlannerState {
                     .to_owned(),
             );
         }
-        let out_of_touch = match scope {
+        let unreachable = match scope {
             Some(collection) => self
                 .out_of_touch_for_owners()
                 .union(&self.out_of_touch_for_replicas(collection)),
-            None => self.out_of_touch.clone(),
+            None => self.unreachable.clone(),
         };
-        if !out_of_touch.is_empty() {
+        if !unreachable.is_empty() {
             sentences.push(format!(
                 "the leader is waiting to hear from {}",
-                self.names(&out_of_touch)
+                self.names(&unreachable)
             ));
         }
         if self.groups_due {

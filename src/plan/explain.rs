@@ -351,7 +351,7 @@ impl PlannerState {
             _ if node.cordoned => {
                 "is cordoned: it keeps what it has, and gets no more until `node uncordon`"
             }
-            _ if self.out_of_touch.contains(node.id) => {
+            _ if self.unreachable.contains(node.id) => {
                 "is out of touch, and gets no work until it is heard from"
             }
             _ if self.crashing.contains(node.id) => "is up, but keeps dying",

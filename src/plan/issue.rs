@@ -40,7 +40,7 @@ impl Planner {
                 Priority::Balance => kinds_not_balanced(planner_state, node),
                 _ => Work::NONE,
             };
-            if planner_state.out_of_touch.contains(node)
+            if planner_state.unreachable.contains(node)
                 || planner_state.placement.meta.window_open
                 || (priority == Priority::Balance && !planner_state.balancing_is_on())
             {

@@ -5,7 +5,7 @@ pub(crate) struct Limits {
     /// About how many items the solver is given at once, which takes it some milliseconds.
     pub batch_items: usize,
     /// About how many items one call looks at.
-    pub turn_items: usize,
+    pub round_items: usize,
     /// About how many steps one decision has, so that it commits quickly.
     pub decision_steps: usize,
 }
@@ -14,7 +14,7 @@ impl Default for Limits {
     fn default() -> Self {
         Self {
             batch_items: 30_000,
-            turn_items: 60_000,
+            round_items: 60_000,
             decision_steps: 4_096,
         }
     }

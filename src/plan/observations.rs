@@ -15,8 +15,8 @@ pub(crate) struct Observations {
     pub wall_ms: u64,
     /// Nodes that count as up, but have no stream, are late with a heartbeat, or have yet to
     /// report to this leader.
-    pub out_of_touch: BTreeSet<NodeId>,
+    pub unreachable: BTreeSet<NodeId>,
     /// Readers and segments that a node serves although the state no longer has them there.
     /// The planner adopts those that are still wanted.
-    pub strays: BTreeMap<NodeId, Arc<BTreeSet<AssignmentId>>>,
+    pub orphans: BTreeMap<NodeId, Arc<BTreeSet<AssignmentId>>>,
 }

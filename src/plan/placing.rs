@@ -110,7 +110,7 @@ impl Planner {
                 return true;
             }
         }
-        !seen.strays.is_empty()
+        !seen.orphans.is_empty()
             && turn.take(
                 id,
                 check::node::adopt(planner_state, seen, collection),

@@ -32,7 +32,7 @@ pub(crate) struct Planner {
     pub(super) retries: BTreeSet<(Duration, CollectionId, Item)>,
     /// Until when each newly seen node's first report is waited for.
     pub(super) awaited: BTreeMap<NodeId, Duration>,
-    pub(super) strays: BTreeMap<NodeId, Arc<BTreeSet<AssignmentId>>>,
+    pub(super) orphans: BTreeMap<NodeId, Arc<BTreeSet<AssignmentId>>>,
     sweep: Sweep,
     pause: PauseTimer,
 }
@@ -46,7 +46,7 @@ pub(crate) struct Plan {
     pub wake: Duration,
     /// Every stray has been adopted or is not wanted, so the leader may release those that the
     /// state lacks, and forget them.
-    pub strays_done: bool,
+    pub orphans_done: bool,
 }
 
 impl Planner {
@@ -69,16 +69,16 @@ impl Planner {
     /// `placement` which of those happened.
     pub(crate) fn plan(&mut self, placement: &Placement, seen: &Observations) -> Plan {
         let limits = self.planner_state.limits;
-        let least = limits.turn_items.div_ceil(32);
+        let least = limits.round_items.div_ceil(32);
         // Solving far ahead of what can be committed would only fill the memory.
         let saturated =
-            self.issued.len() > least && self.planner_state.agenda.len() > limits.turn_items;
+            self.issued.len() > least && self.planner_state.agenda.len() > limits.round_items;
         self.catch_up(placement, seen);
         let next_slice = self.sweep.tick(&mut self.planner_state);
         let budget = if saturated && self.urgent.is_empty() {
             least
         } else {
-            limits.turn_items
+            limits.round_items
         };
         let mut turn = Turn::new(budget, limits.decision_steps);
 
@@ -107,7 +107,7 @@ impl Planner {
                 .into_iter()
                 .chain(self.pause.next_tick())
                 .fold(next_slice, Duration::min),
-            strays_done: !placement.meta.window_open
+            orphans_done: !placement.meta.window_open
                 && !self.planner_state.groups_due
                 && self.planner_state.due.is_empty(),
         }
@@ -135,7 +135,7 @@ impl Planner {
             planner_state.backoff.next_pardon(now),
             planner_state.crashes.next_expiry(now),
             planner_state
-                .out_of_touch
+                .unreachable
                 .iter()
                 .filter_map(|node| self.awaited.get(&node).copied())
                 .min(),
@@ -192,7 +192,7 @@ impl Planner {
         }
         turn.draft.make_room();
         let mut later = Vec::new();
-        let mut budget = self.planner_state.limits.turn_items;
+        let mut budget = self.planner_state.limits.round_items;
         while budget > 0
             && !turn.draft.is_full()
             && let Some((id, channel)) = self.planner_state.routes_due.remove_min()

@@ -70,7 +70,7 @@ pub(crate) struct PlannerState {
     pub(super) placement: Placement,
     pub(super) roster: Arc<Roster>,
     pub(super) now: Duration,
-    pub(super) out_of_touch: NodeSet,
+    pub(super) unreachable: NodeSet,
     /// Out of touch for longer than a node takes to make its first report.
     pub(super) absent: NodeSet,
     /// The pools that an out-of-touch node's death or return would change, with those nodes.
@@ -166,7 +166,7 @@ impl PlannerState {
 
     /// The nodes that have lost a part of a channel which has no complete route now. One that is
     /// only cut off from the leader still serves it, to routers that keep their last route.
-    pub(crate) fn last_resorts(&self) -> NodeSet {
+    pub(crate) fn last_copy_holders(&self) -> NodeSet {
         let unsettled: BTreeSet<_> = self.restless().chain(self.due.keys().copied()).collect();
         let mut nodes = NodeSet::default();
         for collection in unsettled
@@ -221,7 +221,7 @@ impl PlannerState {
     pub(super) fn pools_on_hold(&self) -> BTreeMap<Pool, NodeSet> {
         let mut pools = BTreeMap::<_, NodeSet>::new();
         for node in self
-            .out_of_touch
+            .unreachable
             .iter()
             .filter_map(|id| self.roster.node(id))
         {
@@ -249,7 +249,7 @@ impl PlannerState {
     /// The out-of-touch nodes that matter to the collection's readers and segments.
     pub(super) fn out_of_touch_for_replicas(&self, collection: &Collection) -> NodeSet {
         let mut nodes = NodeSet::default();
-        if self.out_of_touch.is_empty() {
+        if self.unreachable.is_empty() {
             return nodes;
         }
         for replica in collection.replicas.values() {
@@ -258,7 +258,7 @@ impl PlannerState {
             }
             // Such a node may have left the group, and still hold a part of the replica.
             let leaving = replica.ro.union(&replica.ro_streaming);
-            nodes = nodes.union(&leaving.intersection(&self.out_of_touch));
+            nodes = nodes.union(&leaving.intersection(&self.unreachable));
         }
         nodes
     }

@@ -204,8 +204,8 @@ impl Planner {
 
     fn take_observations(&mut self, seen: &Observations) {
         self.awaited.retain(|_, until| *until > seen.now);
-        let out_of_touch: NodeSet = seen.out_of_touch.iter().copied().collect();
-        let absent: NodeSet = out_of_touch
+        let unreachable: NodeSet = seen.unreachable.iter().copied().collect();
+        let absent: NodeSet = unreachable
             .iter()
             .filter(|node| !self.awaited.contains_key(node))
             .collect();
@@ -221,14 +221,14 @@ impl Planner {
             .union(&differing(&planner_state.shunned, &shunned))
             .union(&differing(&planner_state.crashing, &crashing));
         let mut back_in_touch = !planner_state
-            .out_of_touch
-            .difference(&out_of_touch)
+            .unreachable
+            .difference(&unreachable)
             .is_empty();
         (
-            planner_state.out_of_touch,
+            planner_state.unreachable,
             planner_state.absent,
             planner_state.shunned,
-        ) = (out_of_touch, absent, shunned);
+        ) = (unreachable, absent, shunned);
         planner_state.crashing = crashing;
         let on_hold = planner_state.pools_on_hold();
         back_in_touch |= planner_state
@@ -246,9 +246,9 @@ impl Planner {
             self.pools_changed(&pools);
         }
         let new_strays = seen
-            .strays
+            .orphans
             .iter()
-            .any(|(node, strays)| self.strays.get(node) != Some(strays));
+            .any(|(node, orphans)| self.orphans.get(node) != Some(orphans));
         let waking: BTreeSet<_> = if new_strays {
             self.planner_state.restless().collect()
         } else if back_in_touch {
@@ -262,7 +262,7 @@ impl Planner {
         waking
             .into_iter()
             .for_each(|id| self.planner_state.wake(id, Work::ALL));
-        self.strays.clone_from(&seen.strays);
+        self.orphans.clone_from(&seen.orphans);
     }
 
     fn collection_changed(

@@ -140,8 +140,8 @@ impl Core {
         let seen = Observations {
             now,
             wall_ms: 0,
-            out_of_touch: self.planning.unreachable.clone(),
-            strays: strays.map(|(node, ids)| (node, ids.clone())).collect(),
+            unreachable: self.planning.unreachable.clone(),
+            orphans: strays.map(|(node, ids)| (node, ids.clone())).collect(),
         };
         let stopping = self
             .placement
@@ -167,7 +167,7 @@ impl Core {
         } = planned;
         let planner_state = planner.planner_state();
         // A collection that awaits a node's teardown has not been looked at for copies to adopt.
-        let strays_done = plan.strays_done && planner_state.placement().lost_nodes().is_empty();
+        let strays_done = plan.orphans_done && planner_state.placement().lost_nodes().is_empty();
         self.metrics.plans_total += 1;
         self.metrics.moves_waiting = planner_state.moves_waiting() as u64;
         if let Some((surveys, sightings)) = self.planning.answering.take() {
@@ -180,7 +180,7 @@ impl Core {
         self.planning.planner = Some(planner);
         self.planning.wake = self.planning.wake.min(plan.wake);
         if strays_done {
-            self.planning.passed_over = seen.strays;
+            self.planning.passed_over = seen.orphans;
         }
         let Some(mut decision) = plan.decision else {
             // Nothing is left to be refused, unless the planner has more to look at.

@@ -162,7 +162,7 @@ impl LeaderView {
         }
         let last_resorts = || {
             self.last_resorts
-                .get_or_init(|| self.planner_state.last_resorts())
+                .get_or_init(|| self.planner_state.last_copy_holders())
         };
         if !node.is_up() && last_resorts().contains(node.id) {
             return Some(format!(

@@ -32,9 +32,9 @@ pub(in crate::plan) fn adopt(
                 .segment(item)
                 .is_none_or(|segment| collection.wants(replica.id, item.channel(), segment));
             if seen
-                .strays
+                .orphans
                 .get(&last.node)
-                .is_some_and(|strays| strays.contains(&last.id))
+                .is_some_and(|orphans| orphans.contains(&last.id))
                 && wanted
                 && replica.contains(last.node)
                 && planner_state.roster.staying.contains(last.node)

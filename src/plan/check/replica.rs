@@ -171,7 +171,7 @@ pub(in crate::plan) fn is_served_elsewhere(
                 .iter()
                 .map(|&(_, node)| node)
                 .chain([route.reader]);
-            nodes.all(|node| !planner_state.out_of_touch.contains(node))
+            nodes.all(|node| !planner_state.unreachable.contains(node))
         })
 }
 

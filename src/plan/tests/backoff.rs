@@ -42,14 +42,14 @@ fn failing(cluster: &Cluster) -> usize {
 #[test]
 fn a_silent_node_holds_balancing_only_in_its_own_pools() {
     let mut cluster = two_groups();
-    cluster.seen.out_of_touch.insert(cluster.id("w1"));
+    cluster.seen.unreachable.insert(cluster.id("w1"));
     cluster.fill_group("a", &[1, 2, 5]);
     cluster.fill_group("b", &[3, 4, 6]);
     cluster.rest();
     assert_eq!(cluster.counts(Kind::Segment), [6, 6, 4, 4, 0, 4]);
     assert_eq!(cluster.counts(Kind::Reader), [3, 3, 2, 2, 0, 2]);
     assert_eq!(cluster.counts(Kind::Owner), [3, 3, 3, 3, 0, 0]);
-    cluster.seen.out_of_touch.clear();
+    cluster.seen.unreachable.clear();
     cluster.settle();
     assert_eq!(cluster.counts(Kind::Segment), [4; 6]);
     assert_eq!(cluster.counts(Kind::Owner), [2; 6]);
@@ -61,7 +61,7 @@ fn a_silent_node_that_neither_holds_nor_takes_work_holds_up_nothing() {
     cluster.create(C, 6);
     cluster.act("w1", NodeAction::Drain);
     cluster.settle();
-    cluster.seen.out_of_touch.insert(cluster.id("w1"));
+    cluster.seen.unreachable.insert(cluster.id("w1"));
     cluster.join("w3");
     cluster.rest();
     assert_eq!(cluster.counts(Kind::Owner), [0, 3, 3]);
@@ -76,7 +76,7 @@ fn a_silent_node_of_another_group_does_not_hold_up_a_release_without_a_replaceme
     let mut cluster = two_groups();
     cluster.load("other", 2, &["b"]);
     cluster.settle();
-    cluster.seen.out_of_touch.insert(cluster.id("w1"));
+    cluster.seen.unreachable.insert(cluster.id("w1"));
     cluster.act("w3", NodeAction::Drain);
     cluster.rest();
     assert_eq!(cluster.serving_replicas("other"), 1);
@@ -129,7 +129,7 @@ fn leases_that_run_out_count_as_deaths_and_silence_in_back_off_holds_up_no_balan
         cluster.run_for(SECOND);
         crash(&mut cluster, "w2", 1, SECOND);
     }
-    cluster.seen.out_of_touch.insert(cluster.id("w2"));
+    cluster.seen.unreachable.insert(cluster.id("w2"));
     cluster.join("w3");
     cluster.run_for(SECOND);
     assert_eq!(cluster.counts(Kind::Owner), [3, 0, 3]);

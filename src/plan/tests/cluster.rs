@@ -118,7 +118,7 @@ impl Cluster {
 
     pub(super) fn kill(&mut self, node: &str) {
         let node = self.placement.node_record(node).unwrap();
-        self.seen.out_of_touch.remove(&node.id);
+        self.seen.unreachable.remove(&node.id);
         self.observe(Fact::LeaseEnded {
             node: node.id,
             incarnation: node.incarnation,
@@ -340,7 +340,7 @@ impl Cluster {
                     continue;
                 };
                 assert!(
-                    !self.seen.out_of_touch.contains(&node) && !before.meta.window_open,
+                    !self.seen.unreachable.contains(&node) && !before.meta.window_open,
                     "{step:?}"
                 );
                 let totals = self.placement.totals(node);
@@ -383,7 +383,7 @@ impl Cluster {
         for node in before
             .nodes
             .values()
-            .filter(|node| !self.seen.out_of_touch.contains(&node.id))
+            .filter(|node| !self.seen.unreachable.contains(&node.id))
         {
             let reports = before.held_by(node.id).filter_map(|(id, held)| {
                 let reported = match held.phase {

@@ -329,8 +329,8 @@ fn a_new_leader_moves_nothing_while_reports_are_late() {
     cluster.serve(C, 6, 2, 1..=60);
     for _ in 0..10 {
         cluster.planner = Planner::new();
-        cluster.seen.out_of_touch = cluster.placement.nodes.keys().copied().collect();
-        while cluster.seen.out_of_touch.pop_first().is_some() {
+        cluster.seen.unreachable = cluster.placement.nodes.keys().copied().collect();
+        while cluster.seen.unreachable.pop_first().is_some() {
             assert_eq!(cluster.plan(), None);
             cluster.pass(SECOND);
         }

@@ -117,7 +117,7 @@ impl<'a> History<'a> {
             10 => self
                 .cluster
                 .label(&node, "zone", self.rng.random_bool(0.5).then_some("x")),
-            _ => _ = self.cluster.seen.out_of_touch.insert(id),
+            _ => _ = self.cluster.seen.unreachable.insert(id),
         }
     }
 
@@ -218,7 +218,7 @@ impl<'a> History<'a> {
             15 => self
                 .cluster
                 .run_for(Duration::from_millis(self.rng.random_range(0..3_000))),
-            16 => self.cluster.seen.out_of_touch.clear(),
+            16 => self.cluster.seen.unreachable.clear(),
             17 => self.script_failures(),
             18 if self.rng.random_bool(0.3) => self.cluster.planner = Planner::new(),
             // The decision is lost.
@@ -241,7 +241,7 @@ impl<'a> History<'a> {
     /// Ends the faults, and outlasts every back-off.
     fn calm_down(&mut self) {
         self.cluster.fails = Box::new(|_, _| false);
-        self.cluster.seen.out_of_touch.clear();
+        self.cluster.seen.unreachable.clear();
         self.cluster.rest();
         self.cluster.pass(Duration::from_secs(4));
         while let Some(time) = {

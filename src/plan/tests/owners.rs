@@ -58,9 +58,9 @@ fn a_restarted_node_gets_its_own_back_once_it_has_reported() {
     let mut cluster = Cluster::of(3);
     cluster.serve(C, 6, 1, 1..=12);
     cluster.join("w2");
-    cluster.seen.out_of_touch.insert(cluster.id("w2"));
+    cluster.seen.unreachable.insert(cluster.id("w2"));
     cluster.run_for(Duration::from_millis(200));
-    cluster.seen.out_of_touch.clear();
+    cluster.seen.unreachable.clear();
     let placed = cluster.settle();
     assert!(!placed.is_empty() && placed.iter().all(|placed| placed.to == "w2"));
 }
@@ -70,7 +70,7 @@ fn a_node_that_is_out_of_touch_gets_nothing_and_stops_the_balancer() {
     let mut cluster = Cluster::of(2);
     cluster.create(C, 6);
     cluster.settle();
-    cluster.seen.out_of_touch.insert(cluster.id("w1"));
+    cluster.seen.unreachable.insert(cluster.id("w1"));
     cluster.join("w3");
     cluster.create("second", 4);
     let placed = cluster.rest();
@@ -81,7 +81,7 @@ fn a_node_that_is_out_of_touch_gets_nothing_and_stops_the_balancer() {
             .all(|placed| placed.reason == Reason::Unplaced)
     );
     cluster.assert_blocked_by("waiting to hear from w1");
-    cluster.seen.out_of_touch.clear();
+    cluster.seen.unreachable.clear();
     cluster.settle();
     assert_eq!(sorted(cluster.counts(Kind::Owner)), [3, 3, 4]);
 }

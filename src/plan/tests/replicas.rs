@@ -314,12 +314,12 @@ fn returning_nodes_rejoin_their_replicas_and_their_copies_are_adopted() {
             .filter(|(_, held)| !held.item.is_owner())
             .map(|(id, _)| id)
             .collect();
-        cluster.seen.strays.insert(node.id, Arc::new(copies));
+        cluster.seen.orphans.insert(node.id, Arc::new(copies));
         assert!(
             !cluster
                 .planner
                 .plan(&cluster.placement, &cluster.seen)
-                .strays_done
+                .orphans_done
         );
     }
     cluster.observe(Fact::WindowClosed);
@@ -329,12 +329,12 @@ fn returning_nodes_rejoin_their_replicas_and_their_copies_are_adopted() {
         plan.decision
             .into_iter()
             .for_each(|decision| cluster.apply(decision));
-        if plan.strays_done {
+        if plan.orphans_done {
             break;
         }
     }
     assert_eq!(cluster.serving_replicas(C), 2);
-    cluster.seen.strays.clear();
+    cluster.seen.orphans.clear();
     cluster.settle();
     assert!(
         cluster.placed[known..]
