@@ -1,7 +1,6 @@
 //! Proposes changes and commits, or previews them.
 
-use super::handle::aside;
-use super::{Api, now_ms, shutting_down, views};
+use super::{Api, now_ms, views};
 use crate::model::change::Change;
 use crate::model::{Error, ErrorKind};
 use crate::plan;
@@ -24,10 +23,8 @@ impl Api {
             return self.preview(change).await;
         }
         let unmet = plan::warnings(&self.applied().0, &change);
-        match self
-            .propose(options.request_id, Command::Change(Box::new(change)))
-            .await?
-        {
+        let command = Command::Change(Box::new(change));
+        match self.propose(options.request_id, command).await? {
             Reply::Changed { warnings } => Ok(pb::Changed {
                 warnings: [warnings, unmet].concat(),
                 ..Default::default()
@@ -40,13 +37,9 @@ impl Api {
         &self,
         request: pb::CommitRequest,
     ) -> Result<pb::Committed, Error> {
-        match self
-            .propose(
-                request.request_id,
-                Command::Commit(Box::new(request.try_into()?)),
-            )
-            .await?
-        {
+        let id = request.request_id;
+        let command = Command::Commit(Box::new(request.try_into()?));
+        match self.propose(id, command).await? {
             Reply::Committed { version } => Ok(pb::Committed { version }),
             _ => Err(id_reused()),
         }
@@ -66,15 +59,10 @@ impl Api {
     }
 
     async fn preview(&self, change: Change) -> Result<pb::Changed, Error> {
-        let turn = self
-            .dry_runs
-            .clone()
-            .acquire_owned()
-            .await
-            .map_err(|_| shutting_down())?;
-        let (before, _) = self.applied();
-        aside(move || {
-            let (_turn, now, mut after) = (turn, now_ms(), before.clone());
+        let api = self.clone();
+        let preview = move || {
+            let (before, _) = api.applied();
+            let (now, mut after) = (now_ms(), before.clone());
             let unmet = plan::warnings(&before, &change);
             let warnings = after.change(now, change)?;
             let plan::DryRun { moves, undone } = plan::dry_run(&before, &after, now);
@@ -84,8 +72,8 @@ impl Api {
                 moves_omitted: moves.len().saturating_sub(MOVES) as u64,
                 moves: moves.iter().take(MOVES).map(views::planned_move).collect(),
             })
-        })
-        .await
+        };
+        self.dry_runs.run(preview).await?
     }
 }
 

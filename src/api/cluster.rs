@@ -4,10 +4,10 @@ use futures::StreamExt;
 use std::time::Duration;
 use tokio_stream::wrappers::ReceiverStream;
 
-use tonic::{Request, Response, Status};
+use tonic::{Request, Response};
 
 use super::Api;
-use super::placement::Answer;
+use super::errors::RpcResult;
 use crate::consensus::{MemberStatus, Role};
 use crate::model::Error;
 use crate::wire::Pages;
@@ -88,7 +88,7 @@ impl Cluster for Api {
     async fn transfer_leader(
         &self,
         request: Request<pb::TransferLeaderRequest>,
-    ) -> Result<Response<pb::TransferLeaderResponse>, Status> {
+    ) -> RpcResult<pb::TransferLeaderResponse> {
         self.consensus
             .transfer_leader(&self.admitted(request)?.id)
             .await?;

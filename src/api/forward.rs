@@ -1,7 +1,5 @@
 //! Passes calls that only the leader can answer on to it.
 
-use bytes::Bytes;
-use parking_lot::Mutex;
 use prost::Message;
 use tokio::time::timeout;
 use tonic::metadata::{MetadataMap, MetadataValue};
@@ -14,10 +12,6 @@ use crate::wire::{ClusterHeader, raw};
 
 /// Marks a call that a follower has passed on, so that none goes round in circles.
 const FORWARDED: &str = "shardwright-forwarded";
-
-/// The connection to the leader of one term, apart from Raft's own.
-#[derive(Default)]
-pub(super) struct LeaderLink(Mutex<Option<(u64, String, Channel)>>);
 
 /// The way to another member that leads.
 pub(super) struct Hop {
@@ -57,19 +51,11 @@ impl Api {
         if metadata.contains_key(FORWARDED) {
             return Err(new_leader());
         }
-        let mut link = self.link.0.lock();
-        let channel = match &*link {
-            Some((term, address, channel)) if (*term, address) == (now.term, &leader.address) => {
-                channel.clone()
-            }
-            _ => self
-                .consensus
-                .transport()
-                .connect(&leader.id, &leader.address)?,
-        };
-        *link = Some((now.term, leader.address, channel.clone()));
+        let transport = self.consensus.transport();
+        let connect = || transport.connect(&leader.id, &leader.address);
+        let connection = &self.leader_connection;
         Ok(Some(Hop {
-            channel,
+            channel: connection.get_or_connect(now.term, &leader.address, connect)?,
             term: now.term,
             stamp: self.stamp(),
         }))
@@ -84,15 +70,20 @@ impl Api {
         }
     }
 
-    /// For a read, which is harmless to lose on the way.
+    /// Sends a read to the leader and returns its response, or `None` if this member is the leader. Not for writes,
+    /// whose outcome would be unknown if the leader changed meanwhile.
     pub(super) async fn forward<A: Message + Default>(
         &self,
-        hop: Hop,
         path: &'static str,
-        body: Bytes,
-    ) -> Result<A, Error> {
+        metadata: &MetadataMap,
+        message: &impl Message,
+    ) -> Result<Option<A>, Error> {
+        let Some(hop) = self.hop(metadata).await? else {
+            return Ok(None);
+        };
+        let call = raw::unary(hop.channel.clone(), path, hop.request(raw::encode(message)));
         tokio::select! {
-            answer = raw::unary(hop.channel.clone(), path, hop.request(body)) => answer.and_then(raw::decode).map_err(from_leader),
+            response = call => response.and_then(raw::decode).map(Some).map_err(from_leader),
             error = self.deposed(hop.term) => Err(error),
         }
     }

@@ -1,14 +1,16 @@
 //! What the services of one member share.
 
 use std::sync::Arc;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tonic::Request;
 
-use super::forward::LeaderLink;
-use super::listener::Services;
+use super::blocking::BlockingPool;
+use super::errors::shutting_down;
+use super::leader_connection::LeaderConnection;
+use super::listener::{REQUEST_BYTES, Services};
 use crate::consensus::Consensus;
 use crate::leader::Leader;
 use crate::model::{Error, ErrorKind};
@@ -18,9 +20,8 @@ use crate::wire::v1::cluster_server::ClusterServer;
 use crate::wire::v1::placement_server::PlacementServer;
 use crate::wire::v1::workers_server::WorkersServer;
 
-/// Room for the most segments that one change may have, under the longest names. No client's
-/// request may be larger.
-pub(super) const REQUEST_BYTES: usize = 16 << 20;
+/// Changes of placement within this interval reach watchers together.
+const BATCH_INTERVAL: Duration = Duration::from_millis(2);
 /// Each dry run plans the whole cluster on a thread. Further ones wait.
 const DRY_RUNS: usize = 2;
 
@@ -31,26 +32,26 @@ pub(crate) struct Api {
     pub leader: Leader,
     /// Cancelled when the member begins to shut down.
     pub stop: CancellationToken,
-    pub(super) link: Arc<LeaderLink>,
+    pub(super) leader_connection: Arc<LeaderConnection>,
     /// Marked when placement has changed, and not for a write to the store.
     pub(super) placement_changed: watch::Receiver<()>,
-    pub(super) dry_runs: Arc<Semaphore>,
+    pub(super) dry_runs: BlockingPool,
 }
 
 impl Api {
     pub(crate) fn new(consensus: Consensus, leader: Leader, stop: CancellationToken) -> Self {
         let (changed, placement_changed) = watch::channel(());
-        let notice = super::watches::notice_changes(consensus.clone(), changed);
+        let notice = signal_placement_changes(consensus.clone(), changed);
         let notice = consensus.supervised("route notifier", &stop, notice);
         tokio::spawn(stop.clone().run_until_cancelled_owned(notice));
-        let dry_runs = Arc::new(Semaphore::new(DRY_RUNS));
+
         Self {
             consensus,
             leader,
             stop,
-            link: Arc::default(),
+            leader_connection: Arc::default(),
             placement_changed,
-            dry_runs,
+            dry_runs: BlockingPool::new(DRY_RUNS),
         }
     }
 
@@ -145,27 +146,22 @@ impl Api {
     }
 }
 
-/// Runs work whose size follows the cluster's off the runtime's threads.
-pub(super) async fn aside<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T, Error> + Send + 'static,
-) -> Result<T, Error> {
-    tokio::task::spawn_blocking(work)
-        .await
-        .map_err(task_failed)?
-}
-
-pub(super) fn task_failed(cause: tokio::task::JoinError) -> Error {
-    if cause.is_cancelled() {
-        return shutting_down();
+/// Signals `changed` for each change that a watcher of routes or events might show. A write to the key-value store
+/// then wakes only this task, and not every watcher.
+async fn signal_placement_changes(consensus: Consensus, changed: watch::Sender<()>) {
+    let mut applied = consensus.applied();
+    let mut seen = Placement::default();
+    loop {
+        let now = consensus.read(|state, _| state.placement.clone());
+        if !(now.collections.ptr_eq(&seen.collections) && now.events.ptr_eq(&seen.events)) {
+            changed.send_replace(());
+        }
+        seen = now;
+        tokio::time::sleep(BATCH_INTERVAL).await;
+        if applied.changed().await.is_err() {
+            return;
+        }
     }
-    Error::new(
-        ErrorKind::Internal,
-        format!("the member failed to answer: {cause}"),
-    )
-}
-
-pub(crate) fn shutting_down() -> Error {
-    Error::unavailable("the member is shutting down; use another")
 }
 
 /// Unix time.

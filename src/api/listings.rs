@@ -29,14 +29,10 @@ impl Api {
         &self,
         request: pb::ListAssignmentsRequest,
     ) -> Result<Pages<pb::AssignmentPage>, Error> {
-        let collection = request
-            .collection
-            .map(|name| name.parse::<CollectionName>())
-            .transpose()?;
-        let node = request
-            .node
-            .map(|name| Name::parse("node", &name))
-            .transpose()?;
+        let collection = request.collection.as_deref().map(str::parse);
+        let collection: Option<CollectionName> = collection.transpose()?;
+        let node = request.node.map(|name| Name::parse("node", &name));
+        let node = node.transpose()?;
         let page = |assignments| pb::AssignmentPage { assignments };
         self.listing(
             move |placement| views::assignments(placement, collection.as_ref(), node.as_ref()),

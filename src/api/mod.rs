@@ -1,10 +1,14 @@
 //! gRPC, the etcd API and HTTP: decode, authorise, call, encode.
 
+mod blocking;
 mod changes;
 mod cluster;
+mod errors;
 pub(crate) mod etcd;
 mod forward;
 mod handle;
+mod leader_connection;
+mod leader_reads;
 pub(crate) mod listener;
 mod listings;
 mod memory;
@@ -12,10 +16,10 @@ pub(crate) mod monitor;
 mod placement;
 pub(crate) mod security;
 mod streams;
-mod surveys;
 mod views;
 mod watches;
 mod workers;
 
-pub(crate) use handle::{Api, now_ms, shutting_down};
+pub(crate) use errors::shutting_down;
+pub(crate) use handle::{Api, now_ms};
 pub(crate) use monitor::Monitor;

@@ -1,21 +1,35 @@
 //! The service `Placement`.
 
-use tonic::{Request, Response, Status};
+use futures::future::BoxFuture;
+use tonic::{Request, Response};
 
-use super::handle::aside;
+use super::blocking::aside;
+use super::errors::RpcResult;
 use super::{Api, views};
 use crate::model::CollectionName;
 use crate::model::change::NodeAction;
 use crate::wire::v1::{self as pb, placement_server::Placement};
 use crate::wire::{ChangeRequest, Pages};
 
-pub(super) type Answer<T> = Result<Response<T>, Status>;
-
 impl Api {
     async fn changed(&self, request: Request<impl ChangeRequest>) -> Answer<pb::Changed> {
         let (options, change) = self.admitted(request)?.into_change()?;
         Ok(Response::new(Box::pin(self.change(options, change)).await?))
     }
+}
+
+/// Defines the methods that decode their request into a `Change` and propose it. `async_trait` does not look inside
+/// macros, so the signature is written as it would expand it.
+macro_rules! change_methods {
+    ($($method:ident($request:ident $(, $action:expr)?),)*) => {$(
+        fn $method<'a, 'f>(&'a self, request: Request<pb::$request>) -> BoxFuture<'f, Answer<pb::Changed>>
+        where
+            'a: 'f,
+            Self: 'f,
+        {
+            Box::pin(self.changed(request$(.map(|node| (node, $action)))?))
+        }
+    )*};
 }
 
 #[tonic::async_trait]
@@ -29,161 +43,38 @@ impl Placement for Api {
     type GetRoutesStream = Pages<pb::RoutesUpdate>;
     type ListEventsStream = Pages<pb::EventPage>;
 
-    async fn create_database(
-        &self,
-        request: Request<pb::CreateDatabaseRequest>,
-    ) -> Answer<pb::Changed> {
-        self.changed(request).await
-    }
-
-    async fn alter_database(
-        &self,
-        request: Request<pb::AlterDatabaseRequest>,
-    ) -> Answer<pb::Changed> {
-        self.changed(request).await
-    }
-
-    async fn drop_database(
-        &self,
-        request: Request<pb::DropDatabaseRequest>,
-    ) -> Answer<pb::Changed> {
-        self.changed(request).await
-    }
-
-    async fn create_collection(
-        &self,
-        request: Request<pb::CreateCollectionRequest>,
-    ) -> Answer<pb::Changed> {
-        self.changed(request).await
-    }
-
-    async fn load_collection(
-        &self,
-        request: Request<pb::LoadCollectionRequest>,
-    ) -> Answer<pb::Changed> {
-        self.changed(request).await
-    }
-
-    async fn alter_collection(
-        &self,
-        request: Request<pb::AlterCollectionRequest>,
-    ) -> Answer<pb::Changed> {
-        self.changed(request).await
-    }
-
-    async fn release_collection(
-        &self,
-        request: Request<pb::ReleaseCollectionRequest>,
-    ) -> Answer<pb::Changed> {
-        self.changed(request).await
-    }
-
-    async fn drop_collection(
-        &self,
-        request: Request<pb::DropCollectionRequest>,
-    ) -> Answer<pb::Changed> {
-        self.changed(request).await
-    }
-
-    async fn edit_segments(
-        &self,
-        request: Request<pb::EditSegmentsRequest>,
-    ) -> Answer<pb::Changed> {
-        self.changed(request).await
-    }
-
-    async fn transfer_replicas(
-        &self,
-        request: Request<pb::TransferReplicasRequest>,
-    ) -> Answer<pb::Changed> {
-        self.changed(request).await
-    }
-
-    async fn set_group(&self, request: Request<pb::SetGroupRequest>) -> Answer<pb::Changed> {
-        self.changed(request).await
-    }
-
-    async fn drop_group(&self, request: Request<pb::DropGroupRequest>) -> Answer<pb::Changed> {
-        self.changed(request).await
-    }
-
-    async fn transfer_nodes(
-        &self,
-        request: Request<pb::TransferNodesRequest>,
-    ) -> Answer<pb::Changed> {
-        self.changed(request).await
-    }
-
-    async fn drain_node(&self, request: Request<pb::NodeRequest>) -> Answer<pb::Changed> {
-        self.changed(request.map(|node| (node, NodeAction::Drain)))
-            .await
-    }
-
-    async fn undrain_node(&self, request: Request<pb::NodeRequest>) -> Answer<pb::Changed> {
-        self.changed(request.map(|node| (node, NodeAction::Undrain)))
-            .await
-    }
-
-    async fn cordon_node(&self, request: Request<pb::NodeRequest>) -> Answer<pb::Changed> {
-        self.changed(request.map(|node| (node, NodeAction::Cordon)))
-            .await
-    }
-
-    async fn uncordon_node(&self, request: Request<pb::NodeRequest>) -> Answer<pb::Changed> {
-        self.changed(request.map(|node| (node, NodeAction::Uncordon)))
-            .await
-    }
-
-    async fn remove_node(&self, request: Request<pb::NodeRequest>) -> Answer<pb::Changed> {
-        self.changed(request.map(|node| (node, NodeAction::Remove)))
-            .await
-    }
-
-    async fn label_node(&self, request: Request<pb::LabelNodeRequest>) -> Answer<pb::Changed> {
-        self.changed(request).await
-    }
-
-    async fn move_assignments(
-        &self,
-        request: Request<pb::MoveAssignmentsRequest>,
-    ) -> Answer<pb::Changed> {
-        self.changed(request).await
-    }
-
-    async fn unpin(&self, request: Request<pb::UnpinRequest>) -> Answer<pb::Changed> {
-        self.changed(request).await
-    }
-
-    async fn pause_balance(
-        &self,
-        request: Request<pb::PauseBalanceRequest>,
-    ) -> Answer<pb::Changed> {
-        self.changed(request).await
-    }
-
-    async fn resume_balance(
-        &self,
-        request: Request<pb::ResumeBalanceRequest>,
-    ) -> Answer<pb::Changed> {
-        self.changed(request).await
-    }
-
-    async fn set_checker(&self, request: Request<pb::SetCheckerRequest>) -> Answer<pb::Changed> {
-        self.changed(request).await
-    }
-
-    async fn set_config(&self, request: Request<pb::SetConfigRequest>) -> Answer<pb::Changed> {
-        self.changed(request).await
-    }
-
-    async fn apply(&self, request: Request<pb::ApplyRequest>) -> Answer<pb::Changed> {
-        self.changed(request).await
+    change_methods! {
+        create_database(CreateDatabaseRequest),
+        alter_database(AlterDatabaseRequest),
+        drop_database(DropDatabaseRequest),
+        create_collection(CreateCollectionRequest),
+        load_collection(LoadCollectionRequest),
+        alter_collection(AlterCollectionRequest),
+        release_collection(ReleaseCollectionRequest),
+        drop_collection(DropCollectionRequest),
+        edit_segments(EditSegmentsRequest),
+        transfer_replicas(TransferReplicasRequest),
+        set_group(SetGroupRequest),
+        drop_group(DropGroupRequest),
+        transfer_nodes(TransferNodesRequest),
+        label_node(LabelNodeRequest),
+        move_assignments(MoveAssignmentsRequest),
+        unpin(UnpinRequest),
+        pause_balance(PauseBalanceRequest),
+        resume_balance(ResumeBalanceRequest),
+        set_checker(SetCheckerRequest),
+        set_config(SetConfigRequest),
+        apply(ApplyRequest),
+        drain_node(NodeRequest, NodeAction::Drain),
+        undrain_node(NodeRequest, NodeAction::Undrain),
+        cordon_node(NodeRequest, NodeAction::Cordon),
+        uncordon_node(NodeRequest, NodeAction::Uncordon),
+        remove_node(NodeRequest, NodeAction::Remove),
     }
 
     async fn commit(&self, request: Request<pb::CommitRequest>) -> Answer<pb::Committed> {
-        Ok(Response::new(
-            self.commit_version(self.admitted(request)?).await?,
-        ))
+        let request = self.admitted(request)?;
+        Ok(Response::new(self.commit_version(request).await?))
     }
 
     async fn get_checkpoint(
@@ -215,10 +106,8 @@ impl Placement for Api {
     ) -> Answer<Pages<pb::GroupPage>> {
         self.admit(&request)?;
         let page = |groups| pb::GroupPage { groups };
-        Ok(Response::new(
-            self.listing(|placement| Ok(views::groups(placement)), page)
-                .await?,
-        ))
+        let pages = self.listing(|placement| Ok(views::groups(placement)), page);
+        Ok(Response::new(pages.await?))
     }
 
     async fn list_databases(
@@ -227,10 +116,8 @@ impl Placement for Api {
     ) -> Answer<Pages<pb::DatabasePage>> {
         self.admit(&request)?;
         let page = |databases| pb::DatabasePage { databases };
-        Ok(Response::new(
-            self.listing(|placement| Ok(views::databases(placement)), page)
-                .await?,
-        ))
+        let pages = self.listing(|placement| Ok(views::databases(placement)), page);
+        Ok(Response::new(pages.await?))
     }
 
     async fn list_collections(
@@ -239,10 +126,8 @@ impl Placement for Api {
     ) -> Answer<Pages<pb::CollectionPage>> {
         self.admit(&request)?;
         let page = |collections| pb::CollectionPage { collections };
-        Ok(Response::new(
-            self.listing(|placement| Ok(views::collections(placement)), page)
-                .await?,
-        ))
+        let pages = self.listing(|placement| Ok(views::collections(placement)), page);
+        Ok(Response::new(pages.await?))
     }
 
     async fn get_collection(
@@ -252,10 +137,8 @@ impl Placement for Api {
         let name = self.admitted(request)?.name.parse()?;
         let (placement, _) = self.current().await?;
         let collection = aside(move || {
-            Ok(views::collection(
-                &placement,
-                placement.collection_named(&name)?,
-            ))
+            let collection = placement.collection_named(&name)?;
+            Ok(views::collection(&placement, collection))
         });
         Ok(Response::new(collection.await?))
     }
@@ -266,10 +149,8 @@ impl Placement for Api {
     ) -> Answer<Pages<pb::SegmentPage>> {
         let name: CollectionName = self.admitted(request)?.collection.parse()?;
         let page = |segments| pb::SegmentPage { segments };
-        Ok(Response::new(
-            self.listing(move |placement| views::segments(placement, &name), page)
-                .await?,
-        ))
+        let pages = self.listing(move |placement| views::segments(placement, &name), page);
+        Ok(Response::new(pages.await?))
     }
 
     async fn list_replicas(
@@ -286,9 +167,8 @@ impl Placement for Api {
         &self,
         request: Request<pb::ListAssignmentsRequest>,
     ) -> Answer<Pages<pb::AssignmentPage>> {
-        Ok(Response::new(
-            self.assignments(self.admitted(request)?).await?,
-        ))
+        let request = self.admitted(request)?;
+        Ok(Response::new(self.assignments(request).await?))
     }
 
     async fn list_checkers(

@@ -9,7 +9,7 @@ use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::handle::task_failed;
+use super::errors::task_failed;
 use super::memory::{Call, Charge, Memory, Pool, metered};
 use super::{Api, shutting_down};
 use crate::model::{Error, limits};

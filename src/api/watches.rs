@@ -4,44 +4,22 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
-use tokio::sync::watch;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, timeout_at};
 
-use super::handle::aside;
+use super::blocking::aside;
 use super::memory::Pool;
 use super::streams::Out;
 use super::{Api, views};
-use crate::consensus::Consensus;
 use crate::model::{CollectionName, Error};
 use crate::state::Placement;
 use crate::wire::{Pages, v1 as pb};
 
 /// A watcher hears something this often, so that it can tell a quiet member from a lost one.
 const PULSE: Duration = Duration::from_millis(400);
-/// Changes that come faster than this are sent together.
-const PACE: Duration = Duration::from_millis(2);
 /// About what one assignment takes of an update of routes, before that is encoded.
 const ROUTE_BYTES: usize = 192;
 /// A smaller update is built without waiting for memory.
 const SMALL_UPDATE_BYTES: usize = 256 << 10;
-
-/// Marks `changed` for each change that a watcher might show, so that writes to the store wake one
-/// task and not every watcher.
-pub(super) async fn notice_changes(consensus: Consensus, changed: watch::Sender<()>) {
-    let mut applied = consensus.applied();
-    let mut seen = Placement::default();
-    loop {
-        let now = consensus.read(|state, _| state.placement.clone());
-        if !(now.collections.ptr_eq(&seen.collections) && now.events.ptr_eq(&seen.events)) {
-            changed.send_replace(());
-        }
-        seen = now;
-        sleep(PACE).await;
-        if applied.changed().await.is_err() {
-            return;
-        }
-    }
-}
 
 impl Api {
     pub(super) async fn routes(
@@ -69,11 +47,8 @@ impl Api {
         loop {
             let collection = now.collection_named(&name)?;
             let id = collection.id();
-            let (channel_count, loaded, epoch) = (
-                collection.info.channels,
-                collection.info.loaded,
-                self.epoch(),
-            );
+            let (channel_count, loaded) = (collection.info.channels, collection.info.loaded);
+            let epoch = self.epoch();
             let before = sent.as_ref().map(|sent| sent.collections.get(&id));
             // A namesake has taken its place, and must not inherit its last routes.
             if before == Some(None) {
@@ -96,12 +71,8 @@ impl Api {
                 let whole = sent
                     .as_ref()
                     .is_none_or(|sent| sent.lost_nodes() != now.lost_nodes());
-                let share = if whole {
-                    1
-                } else {
-                    channel_count.max(1) as usize
-                };
-                let mut charge = match collection.slots.len() * ROUTE_BYTES / share {
+                let share = if whole { 1 } else { channel_count.max(1) };
+                let mut charge = match collection.slots.len() * ROUTE_BYTES / share as usize {
                     ..=SMALL_UPDATE_BYTES => None,
                     bytes => out.reserve(Pool::Routes, bytes).await?,
                 };
@@ -110,10 +81,8 @@ impl Api {
                     let channels = views::changed_routes(sent.as_ref(), &now, id);
                     if let Some(charge) = &mut charge {
                         let readers = channels.iter().flat_map(|channel| &channel.readers);
-                        charge.resize(
-                            readers.map(|reader| reader.segments.len()).sum::<usize>()
-                                * ROUTE_BYTES,
-                        );
+                        let segments: usize = readers.map(|reader| reader.segments.len()).sum();
+                        charge.resize(segments * ROUTE_BYTES);
                     }
                     Ok((channels, charge))
                 })
@@ -158,11 +127,8 @@ impl Api {
         loop {
             let last = now.events.get_max().map_or(0, |&(id, _)| id);
             if last > after || Instant::now() >= pulse {
-                out.pages(views::events(&now, after), |events, _| pb::EventPage {
-                    events,
-                    epoch,
-                })
-                .await?;
+                let page = |events, _| pb::EventPage { events, epoch };
+                out.pages(views::events(&now, after), page).await?;
                 (after, pulse) = (after.max(last), Instant::now() + PULSE);
             }
             if !request.follow {

@@ -9,8 +9,8 @@ use tokio::time::timeout;
 use tonic::{Request, Response, Streaming};
 
 use super::Api;
+use super::errors::RpcResult;
 use super::forward::{Hop, from_leader};
-use super::placement::Answer;
 use super::streams::Out;
 use crate::leader::Attachment;
 use crate::model::Error;

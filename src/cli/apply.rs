@@ -8,6 +8,7 @@ use super::change::Effect;
 use super::files::{Text, manifest};
 use super::global::Global;
 use super::wait::Goal;
+use crate::client::Client;
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -22,9 +23,6 @@ pub(super) async fn run(Args { file, effect }: Args, global: &Global) -> Result<
     let text = Text::read(&file, manifest::LIMIT_MIB)?;
     let manifest = manifest::parse(&text)?;
     let done = format!("Applied {}.", text.name());
-    effect
-        .make(global, Goal::Cluster, done, async |c| {
-            c.apply(manifest).await
-        })
-        .await
+    let change = async |c: &Client| c.apply(manifest).await;
+    effect.make(global, Goal::Cluster, done, change).await
 }

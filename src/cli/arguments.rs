@@ -4,7 +4,7 @@
 
 use std::env;
 use std::ffi::{OsStr, OsString};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Error, Result, bail};
 use clap::error::ContextKind;
@@ -13,6 +13,7 @@ use clap::{Arg, ArgMatches, Command, CommandFactory, FromArgMatches};
 use super::command::Cli;
 use super::failure::Usage;
 use super::files::config::{self, Config};
+use crate::storage;
 
 /// The options for which an empty variable counts as unset. For any other, the default could be
 /// another cluster, or a member that lets everyone in.
@@ -36,12 +37,8 @@ pub(super) fn parse(args: impl IntoIterator<Item = OsString>) -> Result<Argument
         }
     });
     let config = config::read(command.clone(), &args)?;
-    args.extend(
-        config
-            .iter()
-            .flat_map(|config| &config.flags)
-            .map(OsString::from),
-    );
+    let from_file = config.iter().flat_map(|config| &config.flags);
+    args.extend(from_file.map(OsString::from));
     let matches = command
         .try_get_matches_from(args)
         .map_err(name_empty_variable)?;
@@ -53,10 +50,8 @@ pub(super) fn parse(args: impl IntoIterator<Item = OsString>) -> Result<Argument
     }
     let mut warnings = check_paths(given)?;
     for slip in config.iter().flat_map(|config| &config.empty_keys) {
-        if !given
-            .get_one::<PathBuf>("data_dir")
-            .is_some_and(|dir| is_in_use(dir))
-        {
+        let data_dir = given.get_one::<PathBuf>("data_dir");
+        if !data_dir.is_some_and(|dir| storage::is_in_use(dir)) {
             bail!("{slip}");
         }
         warnings.push(slip.clone());
@@ -66,11 +61,6 @@ pub(super) fn parse(args: impl IntoIterator<Item = OsString>) -> Result<Argument
         config,
         warnings,
     })
-}
-
-/// A service manager or a volume makes the directory before the first start, so that is not enough.
-fn is_in_use(data_dir: &Path) -> bool {
-    data_dir.join("member").exists()
 }
 
 /// The option's variable, if it is set to nothing but white space.
@@ -145,6 +135,7 @@ fn unexpanded(path: &str) -> Option<char> {
 #[cfg(test)]
 mod tests {
     use std::fs;
+    use std::path::Path;
 
     use super::*;
 

@@ -7,6 +7,7 @@ use anyhow::Result;
 use super::change::Effect;
 use super::global::{Global, duration};
 use super::wait::Goal;
+use crate::client::Client;
 
 #[derive(clap::Subcommand)]
 pub(super) enum Args {
@@ -27,15 +28,13 @@ pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
     match args {
         Args::Pause { length, effect } => {
             let done = "Paused balancing.";
-            effect
-                .make(global, all, done, async |c| c.pause_balance(length).await)
-                .await
+            let change = async |c: &Client| c.pause_balance(length).await;
+            effect.make(global, all, done, change).await
         }
         Args::Resume(effect) => {
             let done = "Resumed balancing.";
-            effect
-                .make(global, all, done, async |c| c.resume_balance().await)
-                .await
+            let change = async |c: &Client| c.resume_balance().await;
+            effect.make(global, all, done, change).await
         }
     }
 }

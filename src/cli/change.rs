@@ -37,6 +37,17 @@ impl Effect {
         done: impl Display,
         change: impl AsyncFnOnce(&Client) -> Result<Changed, Error>,
     ) -> Result<()> {
+        let changed = self.submit(global, goal, change).await?;
+        self.print(global, &changed, done)
+    }
+
+    /// Like [`Self::make`], but prints only the warnings.
+    pub(super) async fn submit(
+        &self,
+        global: &Global,
+        goal: Goal<'_>,
+        change: impl AsyncFnOnce(&Client) -> Result<Changed, Error>,
+    ) -> Result<Changed> {
         let client = global.client()?;
         let changed = match self.dry_run {
             true => change(&client.dry_run()).await?,
@@ -60,8 +71,18 @@ impl Effect {
             }
         }
         warnings.for_each(output::note);
-        global.show(&changed, || match self.dry_run {
-            true => preview(&changed),
+        Ok(changed)
+    }
+
+    /// Prints `done`, or the moves of a dry run.
+    pub(super) fn print(
+        &self,
+        global: &Global,
+        changed: &Changed,
+        done: impl Display,
+    ) -> Result<()> {
+        global.show(changed, || match self.dry_run {
+            true => preview(changed),
             false => done.to_string(),
         })
     }

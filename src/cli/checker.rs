@@ -6,6 +6,7 @@ use super::change::Effect;
 use super::global::Global;
 use super::output::{table, yes_no};
 use super::wait::Goal;
+use crate::client::Client;
 
 #[derive(clap::Subcommand)]
 pub(super) enum Args {
@@ -36,9 +37,6 @@ pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
         Args::Disable(target) => (target, false, "Disabled"),
     };
     let done = format!("{verb} checker {name}.");
-    effect
-        .make(global, Goal::Cluster, done, async |c| {
-            c.set_checker(&name, enabled).await
-        })
-        .await
+    let change = async |c: &Client| c.set_checker(&name, enabled).await;
+    effect.make(global, Goal::Cluster, done, change).await
 }

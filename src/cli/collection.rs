@@ -5,9 +5,9 @@ use anyhow::{Result, bail};
 use super::change::{Alter, Effect, Load};
 use super::failure::Usage;
 use super::global::Global;
-use super::output::{fields, list, table, yes_no};
+use super::output::{counted, fields, list, table, yes_no};
 use super::wait::Goal;
-use crate::client::CollectionInfo;
+use crate::client::{Client, CollectionInfo, ReplicaState};
 
 #[derive(clap::Subcommand)]
 pub(super) enum Args {
@@ -71,67 +71,56 @@ pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
             database,
         } => {
             let name = full_name(name, database)?;
-            let (goal, done) = (
-                Goal::Collection(&name),
-                format!("Created collection {name}."),
-            );
-            effect
-                .make(global, goal, done, async |c| {
-                    c.create_collection(&name, channels).await
-                })
-                .await
+            let goal = Goal::Collection(&name);
+            let done = format!("Created collection {name}.");
+            let change = async |c: &Client| c.create_collection(&name, channels).await;
+            effect.make(global, goal, done, change).await
         }
         Args::Load {
             target: Target { name, effect },
             load,
         } => {
-            let (goal, done) = (
-                Goal::Collection(&name),
-                match effect.waits() {
-                    true => format!("Collection {name} is loaded."),
-                    false => format!("Loading collection {name}."),
-                },
-            );
-            effect
-                .make(global, goal, done, async |c| {
-                    c.load_collection(&name, load.options()).await
-                })
-                .await
+            let (goal, options) = (Goal::Collection(&name), load.options());
+            let change = async |c: &Client| c.load_collection(&name, options).await;
+            let changed = effect.submit(global, goal, change).await?;
+            let done = match effect.waits() && !global.json {
+                true => loaded(&name, global).await,
+                false => format!("Loading collection {name}."),
+            };
+            effect.print(global, &changed, done)
         }
         Args::Alter {
             target: Target { name, effect },
             alter,
         } => {
-            let (goal, done) = (
-                Goal::Collection(&name),
-                format!("Altered collection {name}."),
-            );
-            effect
-                .make(global, goal, done, async |c| {
-                    c.alter_collection(&name, alter.options()).await
-                })
-                .await
+            let goal = Goal::Collection(&name);
+            let done = format!("Altered collection {name}.");
+            let change = async |c: &Client| c.alter_collection(&name, alter.options()).await;
+            effect.make(global, goal, done, change).await
         }
         Args::Release(Target { name, effect }) => {
-            let (goal, done) = (
-                Goal::Collection(&name),
-                format!("Released collection {name}."),
-            );
-            effect
-                .make(global, goal, done, async |c| {
-                    c.release_collection(&name).await
-                })
-                .await
+            let goal = Goal::Collection(&name);
+            let done = format!("Released collection {name}.");
+            let change = async |c: &Client| c.release_collection(&name).await;
+            effect.make(global, goal, done, change).await
         }
         Args::Drop(Target { name, effect }) => {
             let done = format!("Dropped collection {name}.");
-            effect
-                .make(global, Goal::Gone(&name), done, async |c| {
-                    c.drop_collection(&name).await
-                })
-                .await
+            let change = async |c: &Client| c.drop_collection(&name).await;
+            effect.make(global, Goal::Gone(&name), done, change).await
         }
     }
+}
+
+/// The message after `load --wait`. The load has succeeded, so a failure to count the replicas is not an error.
+async fn loaded(name: &str, global: &Global) -> String {
+    let replicas = async { anyhow::Ok(global.client()?.replicas(name).await?) };
+    let Ok(replicas) = replicas.await else {
+        return format!("Collection {name} is loaded.");
+    };
+    let serving = replicas.iter().filter(|r| r.state == ReplicaState::Serving);
+    let (serving, all) = (serving.count(), counted(replicas.len(), "replica"));
+    format!("Collection {name} is loaded: {serving} of {all} serving.")
 }
 
 fn full_name(name: String, database: Option<String>) -> Result<String> {

@@ -1,12 +1,9 @@
 //! The list of commands, and the way from the arguments to an exit code.
 
-use std::process::ExitCode;
-
-use anyhow::{Context, Result};
-use clap::{Parser, Subcommand};
+use anyhow::Result;
+use clap::{CommandFactory, Parser, Subcommand};
 
 use super::global::Global;
-use super::logs::Logs;
 use super::*;
 
 /// Decides which worker holds which shard, and goes on deciding while workers and coordinators
@@ -15,13 +12,13 @@ use super::*;
 #[command(name = "shardwright", version, long_about = None)]
 pub(super) struct Cli {
     #[command(subcommand)]
-    command: Command,
+    pub command: Command,
     #[command(flatten)]
     pub global: Global,
 }
 
 #[derive(Subcommand)]
-enum Command {
+pub(super) enum Command {
     /// Run a whole local cluster with a sample collection
     Dev(dev::Args),
     /// Run one member
@@ -105,7 +102,7 @@ enum Command {
 }
 
 impl Command {
-    async fn run(self, global: &Global) -> Result<()> {
+    pub(super) async fn run(self, global: &Global) -> Result<()> {
         match self {
             Self::Dev(args) => dev::run(args, global).await,
             Self::Server(args) => server::run(*args, global).await,
@@ -141,51 +138,18 @@ impl Command {
             Self::Worker(args) => worker::run(args, global).await,
             Self::Commit(args) => commit::run(args, global).await,
             Self::Guard => worker::guard::run(),
-            Self::Completions(args) => completions::run(args),
+            Self::Completions(args) => completions::run(args, Cli::command()),
         }
     }
 
     /// Whether it runs unattended: it logs, never waits for its log, and outlives SIGHUP.
-    fn is_service(&self) -> bool {
+    pub(super) fn is_service(&self) -> bool {
         matches!(self, Self::Server(_) | Self::Worker(_))
     }
 }
 
-/// Runs the command that the process's arguments name.
-pub fn main() -> ExitCode {
-    let code = std::panic::catch_unwind(|| failure::exit_code(run()));
-    log_queue::flush();
-    code.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-}
-
-fn run() -> Result<()> {
-    let arguments = arguments::parse(std::env::args_os())?;
-    let Cli { command, global } = arguments.cli;
-    let runtime = tokio::runtime::Runtime::new().context("cannot start threads")?;
-    if command.is_service() {
-        log_queue::start().context("cannot start threads")?;
-        let logs = Logs::install(&global.logs, logs::OURS)?;
-        let _inside = runtime.enter();
-        reload::on_hangup(arguments.config, logs)?;
-        for warning in arguments.warnings {
-            tracing::warn!("{warning}");
-        }
-    } else {
-        Logs::install(&global.logs, logs::QUIET)?;
-        for warning in arguments.warnings {
-            output::note(format_args!("warning: {warning}"));
-        }
-    }
-    let result = runtime.block_on(command.run(&global));
-    // A thread that waits for input or for a name server must not hold up the exit.
-    runtime.shutdown_background();
-    result
-}
-
 #[cfg(test)]
 mod tests {
-    use clap::CommandFactory;
-
     use super::*;
 
     #[test]

@@ -1,10 +1,8 @@
 //! `completions`: scripts that teach a shell the commands and flags.
 
 use anyhow::Result;
-use clap::CommandFactory;
 use clap_complete::Shell;
 
-use super::command::Cli;
 use super::output;
 
 #[derive(clap::Args)]
@@ -12,9 +10,9 @@ pub(super) struct Args {
     shell: Shell,
 }
 
-pub(super) fn run(args: Args) -> Result<()> {
+pub(super) fn run(args: Args, mut cli: clap::Command) -> Result<()> {
     // The generator panics on a failed write, so it writes to memory.
     let mut script = Vec::new();
-    clap_complete::generate(args.shell, &mut Cli::command(), "shardwright", &mut script);
+    clap_complete::generate(args.shell, &mut cli, "shardwright", &mut script);
     output::bytes(&script)
 }

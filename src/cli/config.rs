@@ -8,7 +8,7 @@ use super::failure::Usage;
 use super::global::Global;
 use super::output::{list, table, time};
 use super::wait::Goal;
-use crate::client::Config;
+use crate::client::{Client, Config};
 
 #[derive(clap::Subcommand)]
 pub(super) enum Args {
@@ -48,11 +48,8 @@ pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
                 .map(|[key, value]| (&**key, &**value))
                 .collect();
             let done = format!("Set {}.", list(pairs.iter().map(|(key, _)| key)));
-            effect
-                .make(global, Goal::Cluster, done, async |c| {
-                    c.set_config(&pairs).await
-                })
-                .await
+            let change = async |c: &Client| c.set_config(&pairs).await;
+            effect.make(global, Goal::Cluster, done, change).await
         }
     }
 }

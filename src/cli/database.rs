@@ -6,7 +6,7 @@ use super::change::{Alter, Effect};
 use super::global::Global;
 use super::output::{list, optional, table};
 use super::wait::Goal;
-use crate::client::DatabaseInfo;
+use crate::client::{Client, DatabaseInfo};
 
 #[derive(clap::Subcommand)]
 pub(super) enum Args {
@@ -42,26 +42,21 @@ pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
         }
         Args::Create(Target { name, effect }) => {
             let done = format!("Created database {name}.");
-            effect
-                .make(global, all, done, async |c| c.create_database(&name).await)
-                .await
+            let change = async |c: &Client| c.create_database(&name).await;
+            effect.make(global, all, done, change).await
         }
         Args::Alter {
             target: Target { name, effect },
             alter,
         } => {
             let done = format!("Altered database {name}.");
-            effect
-                .make(global, all, done, async |c| {
-                    c.alter_database(&name, alter.options()).await
-                })
-                .await
+            let change = async |c: &Client| c.alter_database(&name, alter.options()).await;
+            effect.make(global, all, done, change).await
         }
         Args::Drop(Target { name, effect }) => {
             let done = format!("Dropped database {name}.");
-            effect
-                .make(global, all, done, async |c| c.drop_database(&name).await)
-                .await
+            let change = async |c: &Client| c.drop_database(&name).await;
+            effect.make(global, all, done, change).await
         }
     }
 }

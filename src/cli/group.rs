@@ -6,7 +6,7 @@ use super::change::Effect;
 use super::global::{Global, pair, trimmed};
 use super::output::{counted, labels, list, table};
 use super::wait::Goal;
-use crate::client::{GroupInfo, GroupOptions};
+use crate::client::{Client, GroupInfo, GroupOptions};
 
 #[derive(clap::Subcommand)]
 pub(super) enum Args {
@@ -75,17 +75,13 @@ pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
             };
             let Set { group, effect, .. } = set;
             let done = format!("Set group {group}.");
-            effect
-                .make(global, all, done, async |c| {
-                    c.set_group(&group, options).await
-                })
-                .await
+            let change = async |c: &Client| c.set_group(&group, options).await;
+            effect.make(global, all, done, change).await
         }
         Args::Drop { group, effect } => {
             let done = format!("Dropped group {group}.");
-            effect
-                .make(global, all, done, async |c| c.drop_group(&group).await)
-                .await
+            let change = async |c: &Client| c.drop_group(&group).await;
+            effect.make(global, all, done, change).await
         }
         Args::Transfer {
             from,
@@ -97,11 +93,8 @@ pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
                 "Transferred {} to group {to}.",
                 counted(count as usize, "node")
             );
-            effect
-                .make(global, all, done, async |c| {
-                    c.transfer_nodes(&from, &to, count).await
-                })
-                .await
+            let change = async |c: &Client| c.transfer_nodes(&from, &to, count).await;
+            effect.make(global, all, done, change).await
         }
     }
 }

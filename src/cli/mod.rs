@@ -4,6 +4,7 @@
 mod arguments;
 mod change;
 mod command;
+mod entry;
 mod failure;
 mod files;
 mod global;
@@ -48,4 +49,4 @@ mod status;
 mod wait;
 mod worker;
 
-pub use command::main;
+pub use entry::main;

@@ -52,37 +52,32 @@ pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
                 false => format!("Draining node {node}."),
             };
             let goal = Goal::SafeToStop(&node);
-            effect
-                .make(global, goal, done, async |c| c.drain_node(&node).await)
-                .await
+            let change = async |c: &Client| c.drain_node(&node).await;
+            effect.make(global, goal, done, change).await
         }
         Args::Undrain(Target { node, effect }) => {
             let done = format!("Undrained node {node}.");
+            let change = async |c: &Client| c.undrain_node(&node).await;
             effect
-                .make(global, Goal::InService(&node), done, async |c| {
-                    c.undrain_node(&node).await
-                })
+                .make(global, Goal::InService(&node), done, change)
                 .await
         }
         Args::Cordon(Target { node, effect }) => {
             let done = format!("Cordoned node {node}.");
-            effect
-                .make(global, all, done, async |c| c.cordon_node(&node).await)
-                .await
+            let change = async |c: &Client| c.cordon_node(&node).await;
+            effect.make(global, all, done, change).await
         }
         Args::Uncordon(Target { node, effect }) => {
             let done = format!("Uncordoned node {node}.");
+            let change = async |c: &Client| c.uncordon_node(&node).await;
             effect
-                .make(global, Goal::InService(&node), done, async |c| {
-                    c.uncordon_node(&node).await
-                })
+                .make(global, Goal::InService(&node), done, change)
                 .await
         }
         Args::Remove(Target { node, effect }) => {
             let done = format!("Removed node {node}.");
-            effect
-                .make(global, all, done, async |c| c.remove_node(&node).await)
-                .await
+            let change = async |c: &Client| c.remove_node(&node).await;
+            effect.make(global, all, done, change).await
         }
         Args::Label { target, edits } => label(target, &edits, global).await,
     }

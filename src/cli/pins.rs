@@ -48,15 +48,16 @@ pub(super) async fn pin(args: MoveArgs, global: &Global) -> Result<()> {
         (None, Some(segment)) => Selection::Segment(segment),
         (None, None) => Selection::All,
     };
-    let MoveArgs {
-        collection: name,
-        from,
-        to,
-        effect,
-        ..
-    } = args;
-    let state = if effect.waits() { "Moved" } else { "Moving" };
-    let done = format!("{state} it. `unpin {name}` hands it back to the balancer.");
+    let (name, from, to, effect) = (args.collection, args.from, args.to, args.effect);
+    let items = match &what {
+        Selection::Owner(channel) => format!("the owner of {name}/{channel}"),
+        Selection::Reader(channel) => format!("the reader of {name}/{channel}"),
+        Selection::Segment(segment) => format!("segment {segment} of {name}"),
+        Selection::All => format!("the assignments of {name}"),
+    };
+    let verb = if effect.waits() { "Moved" } else { "Moving" };
+    let target = to.as_deref().unwrap_or("another node");
+    let done = format!("{verb} {items} from {from} to {target}. Pinned until `unpin {name}`.");
     let change = async |c: &Client| c.move_assignments(&name, what, &from, to.as_deref()).await;
     effect
         .make(global, Goal::Collection(&name), done, change)
@@ -64,15 +65,9 @@ pub(super) async fn pin(args: MoveArgs, global: &Global) -> Result<()> {
 }
 
 pub(super) async fn unpin(args: UnpinArgs, global: &Global) -> Result<()> {
-    let UnpinArgs {
-        collection: name,
-        effect,
-    } = args;
-    let (goal, done) = (
-        Goal::Collection(&name),
-        format!("Unpinned collection {name}."),
-    );
-    effect
-        .make(global, goal, done, async |c| c.unpin(&name).await)
-        .await
+    let (name, effect) = (args.collection, args.effect);
+    let goal = Goal::Collection(&name);
+    let done = format!("Unpinned collection {name}.");
+    let change = async |c: &Client| c.unpin(&name).await;
+    effect.make(global, goal, done, change).await
 }

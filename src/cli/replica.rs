@@ -6,7 +6,7 @@ use super::change::Effect;
 use super::global::Global;
 use super::output::{counted, list, plain, table};
 use super::wait::Goal;
-use crate::client::ReplicaInfo;
+use crate::client::{Client, ReplicaInfo};
 
 #[derive(clap::Subcommand)]
 pub(super) enum Args {
@@ -43,15 +43,10 @@ pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
             effect,
         } => {
             let replicas = counted(count as usize, "replica");
-            let (goal, done) = (
-                Goal::Collection(&name),
-                format!("Transferred {replicas} to group {to}."),
-            );
-            effect
-                .make(global, goal, done, async |c| {
-                    c.transfer_replicas(&name, &from, &to, count).await
-                })
-                .await
+            let goal = Goal::Collection(&name);
+            let done = format!("Transferred {replicas} to group {to}.");
+            let change = async |c: &Client| c.transfer_replicas(&name, &from, &to, count).await;
+            effect.make(global, goal, done, change).await
         }
     }
 }

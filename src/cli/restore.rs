@@ -36,15 +36,8 @@ pub(super) struct Target {
     jump: Option<u64>,
 }
 
-pub(super) fn restore(
-    Args {
-        file,
-        id,
-        members,
-        target,
-    }: Args,
-    global: &Global,
-) -> Result<()> {
+pub(super) fn restore(args: Args, global: &Global) -> Result<()> {
+    let (file, id, members, target) = (args.file, args.id, args.members, args.target);
     consensus::check_member_id(&id)?;
     let founders: BTreeMap<_, _> = members.iter().cloned().collect();
     if founders.len() < members.len() {

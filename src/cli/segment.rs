@@ -9,7 +9,7 @@ use super::files::{Text, segments};
 use super::global::Global;
 use super::output::{counted, table};
 use super::wait::Goal;
-use crate::client::NewSegment;
+use crate::client::{Client, NewSegment};
 
 #[derive(clap::Subcommand)]
 pub(super) enum Args {
@@ -64,26 +64,16 @@ pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
             ids,
             effect,
         } => {
-            let (goal, done) = (
-                Goal::Collection(&name),
-                format!("Dropped {}.", counted(ids.len(), "segment")),
-            );
-            effect
-                .make(global, goal, done, async |c| {
-                    c.edit_segments(&name, Vec::new(), ids).await
-                })
-                .await
+            let goal = Goal::Collection(&name);
+            let done = format!("Dropped {}.", counted(ids.len(), "segment"));
+            let change = async |c: &Client| c.edit_segments(&name, Vec::new(), ids).await;
+            effect.make(global, goal, done, change).await
         }
     }
 }
 
 async fn add(args: Add, global: &Global) -> Result<()> {
-    let Add {
-        collection: name,
-        drop,
-        effect,
-        ..
-    } = args;
+    let (name, drop, effect) = (args.collection, args.drop, args.effect);
     let new: Vec<_> = match (args.file, args.channel) {
         (Some(path), _) => segments::parse(&Text::read(&path, segments::LIMIT_MIB)?)?,
         (None, channel) => {
@@ -99,11 +89,8 @@ async fn add(args: Add, global: &Global) -> Result<()> {
         ),
     };
     let goal = Goal::Collection(&name);
-    effect
-        .make(global, goal, done, async |c| {
-            c.edit_segments(&name, new, drop).await
-        })
-        .await
+    let change = async |c: &Client| c.edit_segments(&name, new, drop).await;
+    effect.make(global, goal, done, change).await
 }
 
 pub(super) fn sized(text: &str) -> Result<(String, u64), &'static str> {

@@ -45,16 +45,12 @@ pub(super) fn text(status: &Status) -> String {
 }
 
 fn version(versions: Versions) -> String {
-    let Versions {
-        in_force,
-        supported,
-        can_roll_back,
-    } = versions;
+    let (in_force, supported) = (versions.in_force, versions.supported);
     if supported > in_force {
         format!(
             "{in_force}; members can be rolled back until `shardwright cluster upgrade` raises it to {supported}"
         )
-    } else if can_roll_back {
+    } else if versions.can_roll_back {
         format!("{in_force}; members can be rolled back, and not all support a higher version yet")
     } else {
         format!("{in_force}; members cannot be rolled back to a release that does not support it")

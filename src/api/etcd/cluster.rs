@@ -1,9 +1,10 @@
 //! The two calls about the cluster that etcd's clients need: MemberList and Status.
 
-use tonic::{Request, Response, Status};
+use tonic::{Request, Response};
 
 use super::Keyspace;
 use super::errors::{Failure, NO_LEADER};
+use crate::api::errors::RpcResult;
 use crate::wire::etcd::pb;
 
 /// The release of etcd whose behaviour this API has. Clients choose features by it.
@@ -14,7 +15,7 @@ impl pb::cluster_server::Cluster for Keyspace {
     async fn member_list(
         &self,
         request: Request<pb::MemberListRequest>,
-    ) -> Result<Response<pb::MemberListResponse>, Status> {
+    ) -> RpcResult<pb::MemberListResponse> {
         if request.get_ref().linearizable {
             self.barrier()
                 .await
@@ -40,10 +41,7 @@ impl pb::cluster_server::Cluster for Keyspace {
 
 #[tonic::async_trait]
 impl pb::maintenance_server::Maintenance for Keyspace {
-    async fn status(
-        &self,
-        _: Request<pb::StatusRequest>,
-    ) -> Result<Response<pb::StatusResponse>, Status> {
+    async fn status(&self, _: Request<pb::StatusRequest>) -> RpcResult<pb::StatusResponse> {
         let (store, figures) = (self.store(), self.consensus.metrics());
         let leader = self
             .leadership

@@ -4,6 +4,7 @@ use tonic::{Request, Response, Status};
 
 use super::Keyspace;
 use super::errors::{Failure, refused, wrong_reply};
+use crate::api::errors::RpcResult;
 use crate::api::security::may_write;
 use crate::model::kv::{Command, Get, Reply, Txn, TxnResult};
 use crate::wire::etcd::pb;
@@ -17,10 +18,7 @@ impl Keyspace {
 
 #[tonic::async_trait]
 impl pb::kv_server::Kv for Keyspace {
-    async fn range(
-        &self,
-        request: Request<pb::RangeRequest>,
-    ) -> Result<Response<pb::RangeResponse>, Status> {
+    async fn range(&self, request: Request<pb::RangeRequest>) -> RpcResult<pb::RangeResponse> {
         let get = Get::try_from(request.into_inner()).map_err(refused)?;
         let page = self.get(get, |page| (page.revision, page.into()));
         let (revision, page) = page.await.map_err(Failure::etcd)?;
@@ -30,14 +28,9 @@ impl pb::kv_server::Kv for Keyspace {
         }))
     }
 
-    async fn put(
-        &self,
-        request: Request<pb::PutRequest>,
-    ) -> Result<Response<pb::PutResponse>, Status> {
-        let Reply::Put(written) = self
-            .write_once(Command::Put(request.into_inner().into()))
-            .await?
-        else {
+    async fn put(&self, request: Request<pb::PutRequest>) -> RpcResult<pb::PutResponse> {
+        let command = Command::Put(request.into_inner().into());
+        let Reply::Put(written) = self.write_once(command).await? else {
             return Err(wrong_reply().etcd());
         };
         Ok(Response::new(pb::PutResponse {
@@ -49,11 +42,9 @@ impl pb::kv_server::Kv for Keyspace {
     async fn delete_range(
         &self,
         request: Request<pb::DeleteRangeRequest>,
-    ) -> Result<Response<pb::DeleteRangeResponse>, Status> {
-        let Reply::Delete(deleted) = self
-            .write_once(Command::Delete(request.into_inner().into()))
-            .await?
-        else {
+    ) -> RpcResult<pb::DeleteRangeResponse> {
+        let command = Command::Delete(request.into_inner().into());
+        let Reply::Delete(deleted) = self.write_once(command).await? else {
             return Err(wrong_reply().etcd());
         };
         Ok(Response::new(pb::DeleteRangeResponse {
@@ -62,10 +53,7 @@ impl pb::kv_server::Kv for Keyspace {
         }))
     }
 
-    async fn txn(
-        &self,
-        request: Request<pb::TxnRequest>,
-    ) -> Result<Response<pb::TxnResponse>, Status> {
+    async fn txn(&self, request: Request<pb::TxnRequest>) -> RpcResult<pb::TxnResponse> {
         let (_, extensions, request) = request.into_parts();
         let txn = Txn::try_from(request).map_err(refused)?;
         let shape = |result: TxnResult| (result.revision, result.into());
@@ -73,7 +61,8 @@ impl pb::kv_server::Kv for Keyspace {
             self.read_txn(txn, shape).await.map_err(Failure::etcd)?
         } else {
             may_write(&extensions)?;
-            let Reply::Txn(result) = self.write_once(Command::Txn(txn)).await? else {
+            let command = Command::Txn(txn);
+            let Reply::Txn(result) = self.write_once(command).await? else {
                 return Err(wrong_reply().etcd());
             };
             shape(result)
@@ -87,11 +76,9 @@ impl pb::kv_server::Kv for Keyspace {
     async fn compact(
         &self,
         request: Request<pb::CompactionRequest>,
-    ) -> Result<Response<pb::CompactionResponse>, Status> {
-        let Reply::Done(revision) = self
-            .write_once(Command::Compact(request.get_ref().revision))
-            .await?
-        else {
+    ) -> RpcResult<pb::CompactionResponse> {
+        let command = Command::Compact(request.get_ref().revision);
+        let Reply::Done(revision) = self.write_once(command).await? else {
             return Err(wrong_reply().etcd());
         };
         Ok(Response::new(pb::CompactionResponse {

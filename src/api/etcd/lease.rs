@@ -11,12 +11,12 @@ use tonic::{Request, Response, Status, Streaming};
 use super::Keyspace;
 use super::errors::{Failure, refused, wrong_reply};
 use super::keyspace::read;
+use crate::api::errors::RpcResult;
 use crate::api::memory::reserve_answer;
 use crate::model::kv::{Command, LeaseId, Refusal, Reply};
 use crate::model::{Error, ErrorKind};
 use crate::wire::etcd::store::LeaseRequest;
 use crate::wire::etcd::{self, pb};
-use crate::wire::raw;
 
 /// Renewals of one stream in flight together, so that one quorum check serves many.
 const RENEWALS_AT_ONCE: usize = 256;
@@ -70,21 +70,12 @@ impl Keyspace {
             let bytes = read(move |mut budget| store.lease_keys_bytes(id, &mut budget)).await;
             reserve_answer(bytes.map_err(Failure::own)?).await?;
         }
-        match self.api.hop(metadata).await? {
-            Some(hop) => {
-                self.api
-                    .forward(
-                        hop,
-                        if renew { RENEW } else { INSPECT },
-                        raw::encode(&request),
-                    )
-                    .await
-            }
-            None => {
-                let term = self.leadership.borrow().term;
-                self.lease_as_leader(term, request, renew).await
-            }
+        let path = if renew { RENEW } else { INSPECT };
+        if let Some(response) = self.api.forward(path, metadata, &request).await? {
+            return Ok(response);
         }
+        let term = self.leadership.borrow().term;
+        self.lease_as_leader(term, request, renew).await
     }
 
     async fn lease_as_leader(
@@ -134,10 +125,8 @@ impl Keyspace {
     ) -> Result<pb::LeaseTimeToLiveResponse, Status> {
         let deadline = Instant::now() + self.consensus.timing().election_timeout * 4;
         let found = loop {
-            match self
-                .lease(&MetadataMap::new(), LeaseRequest { id, keys }, renew)
-                .await
-            {
+            let request = LeaseRequest { id, keys };
+            match self.lease(&MetadataMap::new(), request, renew).await {
                 Err(error)
                     if error.kind() == ErrorKind::Unavailable && Instant::now() < deadline =>
                 {
@@ -160,7 +149,7 @@ impl pb::lease_server::Lease for Keyspace {
     async fn lease_grant(
         &self,
         request: Request<pb::LeaseGrantRequest>,
-    ) -> Result<Response<pb::LeaseGrantResponse>, Status> {
+    ) -> RpcResult<pb::LeaseGrantResponse> {
         let reply = self.write_once(grant(request.into_inner())).await?;
         self.granted(reply)
             .map(Response::new)
@@ -170,7 +159,7 @@ impl pb::lease_server::Lease for Keyspace {
     async fn lease_revoke(
         &self,
         request: Request<pb::LeaseRevokeRequest>,
-    ) -> Result<Response<pb::LeaseRevokeResponse>, Status> {
+    ) -> RpcResult<pb::LeaseRevokeResponse> {
         let command = revoke(request.into_inner()).map_err(refused)?;
         let Reply::Done(revision) = self.write_once(command).await? else {
             return Err(wrong_reply().etcd());
@@ -183,7 +172,7 @@ impl pb::lease_server::Lease for Keyspace {
     async fn lease_keep_alive(
         &self,
         request: Request<Streaming<pb::LeaseKeepAliveRequest>>,
-    ) -> Result<Response<Self::LeaseKeepAliveStream>, Status> {
+    ) -> RpcResult<Self::LeaseKeepAliveStream> {
         let keyspace = self.clone();
         let renewals = request.into_inner().map_ok(move |request| {
             let keyspace = keyspace.clone();
@@ -204,17 +193,14 @@ impl pb::lease_server::Lease for Keyspace {
             stop.is_cancelled()
                 .then(|| Err(crate::api::shutting_down().into()))
         });
-        Ok(Response::new(
-            responses
-                .chain(farewell.filter_map(std::future::ready))
-                .boxed(),
-        ))
+        let farewell = farewell.filter_map(std::future::ready);
+        Ok(Response::new(responses.chain(farewell).boxed()))
     }
 
     async fn lease_time_to_live(
         &self,
         request: Request<pb::LeaseTimeToLiveRequest>,
-    ) -> Result<Response<pb::LeaseTimeToLiveResponse>, Status> {
+    ) -> RpcResult<pb::LeaseTimeToLiveResponse> {
         let request = request.into_inner();
         self.lease_for_etcd(request.id, request.keys, false)
             .await
@@ -224,7 +210,7 @@ impl pb::lease_server::Lease for Keyspace {
     async fn lease_leases(
         &self,
         _: Request<pb::LeaseLeasesRequest>,
-    ) -> Result<Response<pb::LeaseLeasesResponse>, Status> {
+    ) -> RpcResult<pb::LeaseLeasesResponse> {
         self.barrier()
             .await
             .map_err(|error| Failure::from(error).etcd())?;

@@ -7,6 +7,7 @@ mod kv;
 mod lease;
 mod store;
 mod watch;
+mod watch_session;
 mod watches;
 
 pub(crate) use keyspace::Keyspace;

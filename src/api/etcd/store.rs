@@ -4,8 +4,10 @@ use futures::{StreamExt, TryStreamExt, stream};
 use tonic::{Request, Response, Status};
 
 use super::errors::Failure;
-use super::watches::{Dialect, Outgoing, Session};
+use super::watch_session::{Dialect, Session};
+use super::watches::Outgoing;
 use super::{Keyspace, lease};
+use crate::api::errors::RpcResult;
 use crate::api::memory::metered;
 use crate::model::kv::{Command, OpResult, Reply, Txn};
 use crate::model::{Error, RequestId};
@@ -67,60 +69,48 @@ fn command(write: Option<Write>) -> Result<Command, Failure> {
 impl store::store_server::Store for Keyspace {
     type WatchStream = Pages<pb::WatchResponse>;
 
-    async fn read(
-        &self,
-        request: Request<store::ReadRequest>,
-    ) -> Result<Response<store::ReadResponse>, Status> {
+    async fn read(&self, request: Request<store::ReadRequest>) -> RpcResult<store::ReadResponse> {
         self.api.admit(&request)?;
-        let result = self
-            .answer_read(request.into_inner().read)
-            .await
-            .map_err(Failure::own)?;
-        Ok(Response::new(store::ReadResponse {
-            result: Some(result),
-        }))
+        let result = self.answer_read(request.into_inner().read).await;
+        let result = Some(result.map_err(Failure::own)?);
+        Ok(Response::new(store::ReadResponse { result }))
     }
 
     async fn write(
         &self,
         request: Request<store::WriteRequest>,
-    ) -> Result<Response<store::WriteResponse>, Status> {
+    ) -> RpcResult<store::WriteResponse> {
         self.api.admit(&request)?;
         let store::WriteRequest { id, write } = request.into_inner();
         let command = command(write).map_err(Failure::own)?;
-        self.answer_write(id.map(Into::into), command)
-            .await
-            .map(Response::new)
-            .map_err(Failure::own)
+        let response = self.answer_write(id.map(Into::into), command).await;
+        response.map(Response::new).map_err(Failure::own)
     }
 
     async fn compact(
         &self,
         request: Request<store::CompactRequest>,
-    ) -> Result<Response<store::WriteResponse>, Status> {
+    ) -> RpcResult<store::WriteResponse> {
         self.api.admit(&request)?;
         let store::CompactRequest { id, revision } = request.into_inner();
-        self.answer_write(id.map(Into::into), Command::Compact(revision))
-            .await
-            .map(Response::new)
-            .map_err(Failure::own)
+        let response = self
+            .answer_write(id.map(Into::into), Command::Compact(revision))
+            .await;
+        response.map(Response::new).map_err(Failure::own)
     }
 
     async fn watch(
         &self,
         request: Request<pb::WatchCreateRequest>,
-    ) -> Result<Response<Self::WatchStream>, Status> {
+    ) -> RpcResult<Self::WatchStream> {
         self.api.admit(&request)?;
         let create = pb::WatchCreateRequest {
             progress_notify: true,
             fragment: true,
             ..request.into_inner()
         };
-        let session = Session::new(
-            self.clone(),
-            Dialect::Own,
-            stream::iter([Ok(RequestUnion::CreateRequest(create))]),
-        );
+        let requests = stream::iter([Ok(RequestUnion::CreateRequest(create))]);
+        let session = Session::new(self.clone(), Dialect::Own, requests);
         let responses = metered(session.responses().map_err(Status::from).boxed());
         Ok(Response::new(
             responses.map_ok(Outgoing::into_response).boxed(),
@@ -130,22 +120,18 @@ impl store::store_server::Store for Keyspace {
     async fn renew_lease(
         &self,
         request: Request<store::LeaseRequest>,
-    ) -> Result<Response<pb::LeaseTimeToLiveResponse>, Status> {
+    ) -> RpcResult<pb::LeaseTimeToLiveResponse> {
         self.api.admit(&request)?;
-        Ok(Response::new(
-            self.lease(request.metadata(), *request.get_ref(), true)
-                .await?,
-        ))
+        let lease = self.lease(request.metadata(), *request.get_ref(), true);
+        Ok(Response::new(lease.await?))
     }
 
     async fn inspect_lease(
         &self,
         request: Request<store::LeaseRequest>,
-    ) -> Result<Response<pb::LeaseTimeToLiveResponse>, Status> {
+    ) -> RpcResult<pb::LeaseTimeToLiveResponse> {
         self.api.admit(&request)?;
-        Ok(Response::new(
-            self.lease(request.metadata(), *request.get_ref(), false)
-                .await?,
-        ))
+        let lease = self.lease(request.metadata(), *request.get_ref(), false);
+        Ok(Response::new(lease.await?))
     }
 }

@@ -8,7 +8,9 @@ use tonic::{Request, Response, Status, Streaming};
 
 use super::Keyspace;
 use super::errors::NO_LEADER;
-use super::watches::{Dialect, Outgoing, Session};
+use super::watch_session::{Dialect, Session};
+use super::watches::Outgoing;
+use crate::api::errors::RpcResult;
 use crate::api::memory::metered;
 use crate::model::{Error, ErrorKind};
 use crate::wire::etcd::pb;
@@ -36,7 +38,7 @@ impl pb::watch_server::Watch for Keyspace {
     async fn watch(
         &self,
         request: Request<Streaming<pb::WatchRequest>>,
-    ) -> Result<Response<Self::WatchStream>, Status> {
+    ) -> RpcResult<Self::WatchStream> {
         let needs_leader = request
             .metadata()
             .get("hasleader")

@@ -17,7 +17,8 @@ use tokio_util::task::TaskTracker;
 use tonic::body::Body;
 use tower::BoxError;
 
-use super::gate::{Caller, Gate, Transport};
+use super::authenticate::Transport;
+use super::gate::{Caller, Gate};
 use super::http2;
 use crate::api::security::CredentialStore;
 use crate::model::limits;

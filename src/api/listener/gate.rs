@@ -1,19 +1,15 @@
 //! What every request passes: who calls, whether they may, and whether there is room.
 
-use std::pin::Pin;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
-use std::task::{Context, Poll};
 use std::time::Instant;
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
-use bytes::Bytes;
-use http::header::{AUTHORIZATION, CONTENT_TYPE};
-use http::{HeaderMap, HeaderName, Version};
-use hyper::body::{Frame, SizeHint};
+use http::Version;
+use http::header::CONTENT_TYPE;
+use http_body_util::BodyExt;
 use tonic::body::Body;
 
+use super::authenticate::{Transport, authenticate};
 use super::lobby::Lobby;
 use super::quota::{Permit, Quota};
 use super::refusal::Refusal;
@@ -23,9 +19,6 @@ use super::traffic::Traffic;
 use crate::api::memory::{Call, Charge, Pool};
 use crate::api::security::rules::Lane;
 use crate::api::security::{CredentialStore, Need, ReadOnly, Role};
-
-/// Where etcd's clients put their token.
-static ETCD_TOKEN: HeaderName = HeaderName::from_static("token");
 
 /// What a connection, a call and a stream take of memory, apart from messages of more than a few KiB.
 const CONNECTION_BYTES: usize = 26 << 10;
@@ -37,16 +30,6 @@ pub(super) struct Gate {
     pub guard: CredentialStore,
     pub lobby: Lobby,
     pub traffic: Arc<Traffic>,
-}
-
-/// How a connection was made.
-#[derive(Clone, Copy)]
-pub(super) enum Transport {
-    Plain,
-    /// With the role in the client's certificate, if any.
-    Tls(Option<Role>),
-    /// Clear text on a TLS port, served only to say so.
-    Mistaken,
 }
 
 /// The far end of one connection.
@@ -148,9 +131,7 @@ impl Caller {
             _ => OnStall::End,
         };
         let response = match room {
-            Some(_room) if lane != Lane::Call => {
-                response.map(|body| Body::new(Held { body, _room }))
-            }
+            Some(room) if lane != Lane::Call => response.map(|body| hold_until_dropped(body, room)),
             _ => response,
         };
         (response, on_stall)
@@ -172,7 +153,7 @@ impl Caller {
         if matches!(self.transport, Transport::Mistaken) {
             return Err(Refusal::NoTls);
         }
-        let role = self.role(request.headers_mut());
+        let role = authenticate(&self.gate.guard, self.transport, request.headers_mut());
         let Some(route) = self.gate.services.find(request.uri().path()) else {
             return Err(role.err().unwrap_or(Refusal::NoSuchPath));
         };
@@ -194,26 +175,6 @@ impl Caller {
             self.member.store(true, Ordering::Relaxed);
         }
         Ok((route, self.make_room(route.rule.lane, role.is_ok())?))
-    }
-
-    /// A token counts before a certificate, and a bad token is never passed over. Takes the token
-    /// out of the headers, so that nothing behind the gate can log or forward it.
-    fn role(&self, headers: &mut HeaderMap) -> Result<Role, Refusal> {
-        let guard = &self.gate.guard;
-        if !guard.authenticates() {
-            return Ok(Role::Peer);
-        }
-        let role = match (headers.remove(AUTHORIZATION), headers.remove(&ETCD_TOKEN)) {
-            (Some(value), _) => role_of_authorization(guard, value.as_bytes()),
-            (None, Some(token)) => guard.role_of_token(token.as_bytes()),
-            (None, None) => {
-                return match self.transport {
-                    Transport::Tls(Some(role)) => Ok(role),
-                    _ => Err(Refusal::NoCredential),
-                };
-            }
-        };
-        role.ok_or(Refusal::BadToken)
     }
 
     fn make_room(&self, lane: Lane, authenticated: bool) -> Result<Option<Room>, Refusal> {
@@ -271,49 +232,19 @@ impl Caller {
     }
 }
 
-/// `Bearer TOKEN`, or a browser's `Basic` with any user name and the token as its password.
-fn role_of_authorization(guard: &CredentialStore, value: &[u8]) -> Option<Role> {
-    let (scheme, rest) = value.split_at(value.iter().position(|&byte| byte == b' ')?);
-    if scheme.eq_ignore_ascii_case(b"bearer") {
-        guard.role_of_token(rest.trim_ascii())
-    } else if scheme.eq_ignore_ascii_case(b"basic") {
-        let pair = BASE64_STANDARD.decode(rest.trim_ascii()).ok()?;
-        guard.role_of_token(pair.splitn(2, |&byte| byte == b':').nth(1)?)
-    } else {
-        None
-    }
-}
-
 fn is_grpc(request: &Request) -> bool {
     let content_type = request.headers().get(CONTENT_TYPE);
     request.version() == Version::HTTP_2
         && content_type.is_some_and(|value| value.as_bytes().starts_with(b"application/grpc"))
 }
 
-/// A stream's body, which counts against the quota for as long as it lives.
-struct Held {
-    body: Body,
-    _room: Room,
-}
-
-impl hyper::body::Body for Held {
-    type Data = Bytes;
-    type Error = tonic::Status;
-
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, Self::Error>>> {
-        Pin::new(&mut self.body).poll_frame(cx)
-    }
-
-    fn is_end_stream(&self) -> bool {
-        self.body.is_end_stream()
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        self.body.size_hint()
-    }
+/// Keeps a stream counted against its limit until its body is dropped.
+fn hold_until_dropped(body: Body, room: Room) -> Body {
+    // Unlike `map_frame`, `map_err` keeps the body's size hint.
+    Body::new(body.map_err(move |status| {
+        let _held = &room;
+        status
+    }))
 }
 
 #[cfg(test)]

@@ -46,7 +46,7 @@ pub(super) async fn serve<S: AsyncRead + AsyncWrite + Unpin>(
     closing: &CancellationToken,
 ) -> Result<(), BoxError> {
     // Twice what all queued calls can have sent, so that they never use up the window of their connection.
-    let window = (caller.traffic().memory.total / 2).clamp(64 << 20, 1 << 30);
+    let window = (caller.traffic().memory.total() / 2).clamp(64 << 20, 1 << 30);
     let handshake = Builder::new()
         .initial_window_size(STREAM_WINDOW_BYTES)
         .initial_connection_window_size(window as u32)

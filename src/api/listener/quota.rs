@@ -9,7 +9,7 @@ use super::refusal::Refusal;
 pub(crate) struct Quota {
     what: &'static str,
     used: AtomicUsize,
-    pub most: usize,
+    most: usize,
 }
 
 /// One unit of a quota, given back when dropped.
@@ -29,6 +29,10 @@ impl Quota {
             Ok(_) => Ok(Permit(self.clone())),
             Err(_) => Err(Refusal::Overloaded { what, most }),
         }
+    }
+
+    pub(crate) fn limit(&self) -> usize {
+        self.most
     }
 
     pub(crate) fn used(&self) -> usize {

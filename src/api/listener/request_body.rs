@@ -14,9 +14,11 @@ use tonic::Status;
 use tonic::body::Body;
 
 use super::traffic::Traffic;
-use crate::api::handle::REQUEST_BYTES;
 use crate::api::memory::Call;
 use crate::model::{Error, ErrorKind, limits};
+
+/// The largest request of any client. It fits the most segments that one change may have, with the longest names.
+pub(crate) const REQUEST_BYTES: usize = 16 << 20;
 
 pub(super) struct RequestBody {
     body: Body,

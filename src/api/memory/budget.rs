@@ -9,11 +9,10 @@ use std::time::Duration;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
-use tokio::sync::{Notify, Semaphore};
+use tokio::sync::Notify;
 use tokio::time::timeout;
 
-use crate::api::handle::aside;
-use crate::api::shutting_down;
+use crate::api::blocking::BlockingPool;
 use crate::model::{Error, ErrorCode, limits};
 
 /// What a queued call may hold: its HTTP/2 window, and the frame that announced its size.
@@ -90,14 +89,14 @@ impl Pool {
 
 /// The part of a member's memory budget that it lends to clients' calls.
 pub(crate) struct Memory {
-    pub total: usize,
+    total: usize,
     used: Mutex<[usize; POOLS]>,
     /// Held by the call that is next in each pool's queue.
     queues: [tokio::sync::Mutex<()>; POOLS],
     waiting: [AtomicUsize; POOLS],
     freed: Notify,
     /// Turns at building and encoding large answers, which leave processors for everything else.
-    threads: Arc<Semaphore>,
+    threads: BlockingPool,
     refused: Counter,
 }
 
@@ -121,9 +120,13 @@ impl Memory {
             queues: Default::default(),
             waiting: Default::default(),
             freed: Notify::new(),
-            threads: Arc::new(Semaphore::new((processors / 2).max(2))),
+            threads: BlockingPool::new((processors / 2).max(2)),
             refused,
         })
+    }
+
+    pub(crate) fn total(&self) -> usize {
+        self.total
     }
 
     pub(crate) fn used(&self, pool: Pool) -> usize {
@@ -267,13 +270,7 @@ impl Memory {
         &self,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> Result<T, Error> {
-        let turn = self.threads.clone().acquire_owned().await;
-        let turn = turn.map_err(|_| shutting_down())?;
-        aside(move || {
-            let _turn = turn;
-            Ok(work())
-        })
-        .await
+        self.threads.run(work).await
     }
 }
 

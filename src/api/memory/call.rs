@@ -9,14 +9,16 @@ use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures::{StreamExt, stream};
 use http::HeaderMap;
+use http_body_util::{BodyStream, StreamBody};
 use hyper::body::{Body as _, Frame};
 use parking_lot::Mutex;
 use tonic::Status;
 use tonic::body::Body;
 
 use super::{Charge, Memory, Pool};
-use crate::api::handle::aside;
+use crate::api::blocking::aside;
 use crate::model::{Error, limits};
 
 pub(crate) const LONGEST_WAIT: Duration = Duration::from_secs(limits::MEMORY_WAIT_SECONDS);
@@ -128,21 +130,13 @@ impl Call {
                 return body;
             };
             let first = first.map(|frame| frame.map_data(|data| cover(&memory, charge, data)));
-            Body::new(Encoded {
-                first: Some(first),
-                rest: body,
-            })
+            prepend(first, body)
         };
         if !large {
             return encode();
         }
-        self.memory.compute(encode).await.unwrap_or_else(|error| {
-            let first = Some(Err(error.into()));
-            Body::new(Encoded {
-                first,
-                rest: Body::empty(),
-            })
-        })
+        let encoded = self.memory.compute(encode).await;
+        encoded.unwrap_or_else(|error| prepend(Err(error.into()), Body::empty()))
     }
 }
 
@@ -202,23 +196,8 @@ pub(super) fn grpc_timeout(headers: &HeaderMap) -> Option<Duration> {
     unit.checked_mul(count.parse().ok()?)
 }
 
-/// A body whose first frame has been made already.
-struct Encoded {
-    first: Option<Result<Frame<Bytes>, Status>>,
-    rest: Body,
-}
-
-impl hyper::body::Body for Encoded {
-    type Data = Bytes;
-    type Error = Status;
-
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
-        match self.first.take() {
-            Some(first) => Poll::Ready(Some(first)),
-            None => Pin::new(&mut self.rest).poll_frame(cx),
-        }
-    }
+/// Puts a frame that was read from `rest` back in front of it.
+fn prepend(first: Result<Frame<Bytes>, Status>, rest: Body) -> Body {
+    let frames = stream::iter([first]).chain(BodyStream::new(rest));
+    Body::new(StreamBody::new(frames))
 }

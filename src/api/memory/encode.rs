@@ -5,12 +5,12 @@
 
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
 
 use bytes::{BufMut, Bytes};
-use futures::stream::{self, BoxStream, Peekable};
+use futures::stream::{self, Peekable};
 use futures::{FutureExt, StreamExt};
 use http::HeaderMap;
+use http_body_util::StreamBody;
 use hyper::body::Frame;
 use prost::Message;
 use tonic::Status;
@@ -49,7 +49,7 @@ pub(crate) fn metered<T: Message + 'static>(answers: Pages<T>) -> Pages<T> {
         let written = end.add_header(&mut trailers);
         Some((written.map(|()| Frame::trailers(trailers)), None))
     });
-    call.answer_with(Body::new(Frames(frames.boxed())));
+    call.answer_with(Body::new(StreamBody::new(frames.boxed())));
     stream::empty().boxed()
 }
 
@@ -103,19 +103,5 @@ fn pad(data: &mut Vec<u8>, last: usize) {
         prost::encoding::bytes::encode(PADDING_FIELD, &padding, data);
         let length = (data.len() - last - PREFIX_BYTES) as u32;
         data[last + 1..last + PREFIX_BYTES].copy_from_slice(&length.to_be_bytes());
-    }
-}
-
-struct Frames(BoxStream<'static, Result<Frame<Bytes>, Status>>);
-
-impl hyper::body::Body for Frames {
-    type Data = Bytes;
-    type Error = Status;
-
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
-        self.0.poll_next_unpin(cx)
     }
 }

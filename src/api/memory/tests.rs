@@ -32,7 +32,7 @@ fn each_pool_keeps_its_minimum_whatever_the_others_hold_and_all_stay_within_the_
         let _own = fill(&memory, last);
         assert!(memory.used(last) >= MIB / 2, "{last:?}");
         let used = Pool::ALL.map(|pool| memory.used(pool));
-        assert_eq!(used.iter().sum::<usize>(), memory.total);
+        assert_eq!(used.iter().sum::<usize>(), memory.total());
     }
 }
 

@@ -12,6 +12,7 @@ use tonic_health::pb::health_check_response::ServingStatus;
 use tonic_health::pb::health_server::{Health, HealthServer};
 use tonic_health::pb::{HealthCheckRequest, HealthCheckResponse};
 
+use crate::api::errors::RpcResult;
 use crate::consensus::Consensus;
 use crate::model::{Error, limits};
 
@@ -67,10 +68,7 @@ impl Readiness {
 impl Health for Readiness {
     type WatchStream = BoxStream<'static, Result<HealthCheckResponse, Status>>;
 
-    async fn check(
-        &self,
-        request: Request<HealthCheckRequest>,
-    ) -> Result<Response<HealthCheckResponse>, Status> {
+    async fn check(&self, request: Request<HealthCheckRequest>) -> RpcResult<HealthCheckResponse> {
         match self.of(&request.get_ref().service) {
             ServingStatus::ServiceUnknown => Err(Status::not_found("no such service")),
             status => Ok(Response::new(HealthCheckResponse {
@@ -79,10 +77,7 @@ impl Health for Readiness {
         }
     }
 
-    async fn watch(
-        &self,
-        request: Request<HealthCheckRequest>,
-    ) -> Result<Response<Self::WatchStream>, Status> {
+    async fn watch(&self, request: Request<HealthCheckRequest>) -> RpcResult<Self::WatchStream> {
         let start = (self.clone(), request.into_inner().service, None);
         let changes = stream::unfold(start, |(this, service, told)| async move {
             loop {

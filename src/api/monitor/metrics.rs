@@ -11,9 +11,9 @@ use http::header::CONTENT_TYPE;
 
 use super::Monitor;
 use super::census::{self, Census};
-use super::mount::{Failure, failed};
 use super::page::{self, Page};
 use super::process::{CONFIG_RELOAD_FAILED, LOG_LINES_DROPPED};
+use super::state::{Failure, failed};
 use crate::api::listener::Traffic;
 use crate::api::memory::Pool;
 use crate::api::security::CredentialStore;
@@ -26,13 +26,9 @@ pub(super) async fn serve(
     extract::State(monitor): extract::State<Monitor>,
     Extension(traffic): Extension<Arc<Traffic>>,
 ) -> Result<impl IntoResponse, Failure> {
-    let Monitor {
-        api,
-        keyspace,
-        guard,
-        ..
-    } = monitor.clone();
+    let shared = monitor.clone();
     let gather = move || {
+        let (api, keyspace, guard) = (shared.api, shared.keyspace, shared.guard);
         let mut page = Page::new();
         let (figures, (state, _)) = (api.consensus.metrics(), api.consensus.state());
         let leader = api.leader.metrics();
@@ -49,7 +45,7 @@ pub(super) async fn serve(
         port(&mut page, &traffic);
         page.finish()
     };
-    let text = monitor.walk(gather).await?.map_err(failed)?;
+    let text = monitor.scan(gather).await?.map_err(failed)?;
     Ok(([(CONTENT_TYPE, page::CONTENT_TYPE)], text))
 }
 
@@ -170,11 +166,11 @@ fn port(page: &mut Page, traffic: &Traffic) {
     let quotas = [("connections", &traffic.connections), ("requests", &traffic.requests), ("streams", &traffic.streams)];
     let used = quotas.map(|(kind, quota)| (kind, quota.used() as f64));
     page.gauges("clients_open", "kind", used, "What clients have open");
-    let most = quotas.map(|(kind, quota)| (kind, quota.most as f64));
+    let most = quotas.map(|(kind, quota)| (kind, quota.limit() as f64));
     page.gauges("clients_limit", "kind", most, "The most that clients may have open");
     let memory = &traffic.memory;
     page.gauges("client_memory_bytes", "pool", Pool::ALL.map(|pool| (pool.name(), memory.used(pool) as f64)), "Memory that clients' calls hold");
-    page.gauge("client_memory_limit_bytes", memory.total, "The most that they may hold together");
+    page.gauge("client_memory_limit_bytes", memory.total(), "The most that they may hold together");
     page.gauges("client_memory_waiting", "pool", Pool::ALL.map(|pool| (pool.name(), memory.waiting(pool) as f64)), "Calls that wait for memory");
     page.add("requests_stalled", "Calls ended because the caller stopped sending or reading", traffic.stalled.clone());
     page.add("requests_refused", "Requests turned away before they were carried out", traffic.refused.clone());

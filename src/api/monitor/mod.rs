@@ -9,5 +9,6 @@ mod mount;
 mod page;
 pub(crate) mod process;
 mod reflection;
+mod state;
 
-pub(crate) use mount::Monitor;
+pub(crate) use state::Monitor;

@@ -3,6 +3,7 @@
 use tonic::{Request, Response, Status};
 
 use super::CredentialStore;
+use crate::api::errors::RpcResult;
 use crate::model::limits;
 use crate::wire::etcd::pb::auth_server::{Auth, AuthServer};
 use crate::wire::etcd::pb::{AuthenticateRequest, AuthenticateResponse};
@@ -18,7 +19,7 @@ impl Auth for Login {
     async fn authenticate(
         &self,
         request: Request<AuthenticateRequest>,
-    ) -> Result<Response<AuthenticateResponse>, Status> {
+    ) -> RpcResult<AuthenticateResponse> {
         let token = request.into_inner().password;
         // The texts are etcd's. On the first, its clients carry on without a token.
         if !self.0.authenticates() {

@@ -118,14 +118,8 @@ const GRPC: Table = &[
     ("etcdserverpb.Cluster", &[(READ, &["MemberList"])]),
     ("etcdserverpb.Maintenance", &[(READ, &["Status"])]),
     ("grpc.health.v1.Health", &[(OPEN, &["Check", "Watch"])]),
-    (
-        "grpc.reflection.v1.ServerReflection",
-        &[(WATCH, &["ServerReflectionInfo"])],
-    ),
-    (
-        "grpc.reflection.v1alpha.ServerReflection",
-        &[(WATCH, &["ServerReflectionInfo"])],
-    ),
+    ("grpc.reflection.v1.ServerReflection", &[(WATCH, &["ServerReflectionInfo"])]),
+    ("grpc.reflection.v1alpha.ServerReflection", &[(WATCH, &["ServerReflectionInfo"])]),
 ];
 
 pub(crate) fn of_service(service: &str) -> impl Iterator<Item = (&'static str, Rule)> {
@@ -136,15 +130,10 @@ pub(crate) fn of_service(service: &str) -> impl Iterator<Item = (&'static str, R
 
 /// A method that the table leaves out is for members alone.
 pub(crate) fn of_other_methods(service: &str) -> Rule {
-    let between_members = service.starts_with("shardwright.peer.");
-    rule(
-        Role::Peer,
-        if between_members {
-            Lane::Vital
-        } else {
-            Lane::Call
-        },
-    )
+    match service.starts_with("shardwright.peer.") {
+        true => rule(Role::Peer, Lane::Vital),
+        false => rule(Role::Peer, Lane::Call),
+    }
 }
 
 #[cfg(test)]

@@ -25,12 +25,8 @@ pub(in crate::api) fn assignments<'a>(
         held.sort_unstable_by_key(|&(id, held)| (held.collection, held.item, id));
         return Ok(Box::new(held.into_iter().filter_map(|(id, held)| {
             let collection = placement.collection(held.collection)?;
-            Some(assignment(
-                placement,
-                collection,
-                held.item,
-                placement.assignment(id, held)?,
-            ))
+            let found = placement.assignment(id, held)?;
+            Some(assignment(placement, collection, held.item, found))
         })));
     }
     let collections: Vec<&Collection> = match only {

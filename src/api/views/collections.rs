@@ -15,21 +15,17 @@ pub(in crate::api) fn databases(placement: &Placement) -> Items<'_, pb::Database
     for name in placement.collection_ids.keys() {
         *counts.entry(&name.database).or_default() += 1;
     }
-    Box::new(
-        placement
-            .databases
-            .iter()
-            .map(move |(name, load)| pb::Database {
-                name: name.to_string(),
-                collections: counts.get(name).copied().unwrap_or(0),
-                load: Some(pb::LoadConfig {
-                    replicas: load.replicas,
-                    groups: load.groups.as_deref().map(|names| pb::GroupNames {
-                        names: texts(names),
-                    }),
-                }),
+    let databases = placement.databases.iter();
+    Box::new(databases.map(move |(name, load)| pb::Database {
+        name: name.to_string(),
+        collections: counts.get(name).copied().unwrap_or(0),
+        load: Some(pb::LoadConfig {
+            replicas: load.replicas,
+            groups: load.groups.as_deref().map(|names| pb::GroupNames {
+                names: texts(names),
             }),
-    )
+        }),
+    }))
 }
 
 fn existing(placement: &Placement) -> impl Iterator<Item = &Collection> {
@@ -167,12 +163,8 @@ pub(in crate::api) fn progress(
         Some(name) => {
             let collection = placement.collection_named(name)?;
             let targets = collection.slots.values().filter_map(|slot| slot.target());
-            (
-                targets
-                    .filter(|target| target.phase == Phase::Serving)
-                    .count() as u64,
-                wanted_of(collection),
-            )
+            let serving = targets.filter(|target| target.phase == Phase::Serving);
+            (serving.count() as u64, wanted_of(collection))
         }
         None => {
             let totals = placement.holdings.values().map(|holdings| holdings.totals);

@@ -177,15 +177,10 @@ fn kill_strays(news: &Receiver<News>) {
     while let Ok(list) =
         std::fs::read_to_string(format!("/proc/self/task/{}/children", std::process::id()))
     {
-        let strays: Vec<_> = list
-            .split_whitespace()
-            .filter_map(|id| Pid::from_raw(id.parse().ok()?))
-            .collect();
-        let killed = strays
-            .into_iter()
-            .filter(|stray| kill_process(*stray, Signal::KILL).is_ok())
-            .count();
-        if killed == 0 {
+        let ids = list.split_whitespace();
+        let orphans = ids.filter_map(|id| Pid::from_raw(id.parse().ok()?));
+        let killed = orphans.filter(|&orphan| kill_process(orphan, Signal::KILL).is_ok());
+        if killed.count() == 0 {
             return;
         }
         let _ = news.recv_timeout(Duration::from_millis(1));

@@ -87,23 +87,12 @@ impl ReadyMade {
         let Some(pattern) = &self.fail_loads else {
             return Ok(());
         };
-        let Assignment {
-            kind,
-            collection,
-            channel,
-            segment,
-            ..
-        } = assignment;
-        let mut names = vec![
-            kind.to_string(),
-            collection.clone(),
-            format!("{collection}/{channel}"),
-        ];
-        names.extend(
-            segment
-                .iter()
-                .flat_map(|segment| [segment.clone(), format!("{collection}/{segment}")]),
-        );
+        let collection = &assignment.collection;
+        let channel = format!("{collection}/{}", assignment.channel);
+        let mut names = vec![assignment.kind.to_string(), collection.clone(), channel];
+        if let Some(segment) = &assignment.segment {
+            names.extend([segment.clone(), format!("{collection}/{segment}")]);
+        }
         match names.iter().find(|name| pattern.matches(name)) {
             Some(name) => Err(format!("{name} matches --fail-loads").into()),
             None => Ok(()),
@@ -121,13 +110,8 @@ impl Handler for ReadyMade {
             self.pretend_to_load(assignment).await?;
         }
         if let Some(command) = &self.hook {
-            hook::run(
-                command,
-                "load",
-                &self.environment(assignment),
-                assignment.cancelled(),
-            )
-            .await?;
+            let environment = self.environment(assignment);
+            hook::run(command, "load", &environment, assignment.cancelled()).await?;
         }
         if let Err(error) = self.start_child(assignment).await {
             // A failed load gets no release, and the child and the load hook need theirs.
@@ -144,21 +128,11 @@ impl Handler for ReadyMade {
         if let Some(child) = child {
             child.stop().await;
         }
-        if let Some(command) = &self.hook
-            && let Err(error) = hook::run(
-                command,
-                "release",
-                &self.environment(assignment),
-                std::future::pending(),
-            )
-            .await
-        {
-            tracing::warn!(
-                node = self.node,
-                collection = assignment.collection,
-                channel = assignment.channel,
-                "{error}"
-            );
+        let Some(command) = &self.hook else { return };
+        let (environment, never) = (self.environment(assignment), std::future::pending());
+        if let Err(error) = hook::run(command, "release", &environment, never).await {
+            let (collection, channel) = (&assignment.collection, assignment.channel);
+            tracing::warn!(node = self.node, collection, channel, "{error}");
         }
     }
 }

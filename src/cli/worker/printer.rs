@@ -55,22 +55,13 @@ pub(super) fn start(nodes: Vec<(String, Events)>, json: bool) -> JoinHandle<Resu
     })
 }
 
-fn write_json(
-    out: &mut Vec<u8>,
-    node: &str,
-    Event {
-        kind,
-        at,
-        assignment,
-    }: &Event,
-) -> Result<()> {
+fn write_json(out: &mut Vec<u8>, node: &str, event: &Event) -> Result<()> {
+    let (kind, at, assignment) = (event.kind, event.at, &event.assignment);
+    let since_epoch = at.duration_since(UNIX_EPOCH).unwrap_or_default();
     let line = Line {
-        at_ms: at
-            .duration_since(UNIX_EPOCH)
-            .unwrap_or_default()
-            .as_millis(),
+        at_ms: since_epoch.as_millis(),
         node,
-        event: *kind,
+        event: kind,
         kind: assignment.kind,
         collection: &assignment.collection,
         channel: assignment.channel,
@@ -81,21 +72,14 @@ fn write_json(
     Ok(serde_json::to_writer(out, &line)?)
 }
 
-fn write_words(
-    out: &mut Vec<u8>,
-    node: &str,
-    Event {
-        kind,
-        at,
-        assignment,
-    }: &Event,
-) -> Result<()> {
+fn write_words(out: &mut Vec<u8>, node: &str, event: &Event) -> Result<()> {
+    let (kind, at, assignment) = (event.kind, event.at, &event.assignment);
     let event = match kind {
         EventKind::Acquired => "acquired",
         EventKind::Released => "released",
         EventKind::Lost => "lost",
     };
-    let at = humantime::format_rfc3339_millis(*at.max(&UNIX_EPOCH));
+    let at = humantime::format_rfc3339_millis(at.max(UNIX_EPOCH));
     write!(
         out,
         "{at} {node} {event:8} {:7} {} channel {}",

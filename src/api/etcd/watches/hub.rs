@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::table::{Serial, Table, Turn};
-use crate::api::handle::task_failed;
+use crate::api::errors::task_failed;
 use crate::api::memory::{Call, Charge, LONGEST_WAIT, Memory, Pool};
 use crate::consensus::{Consensus, Leadership};
 use crate::model::kv::{Event, Refusal, Revision, Watch};
@@ -96,7 +96,7 @@ impl Hub {
         self.0.table.lock().len()
     }
 
-    pub(super) fn feed(&self) -> Feed {
+    pub(crate) fn feed(&self) -> Feed {
         let wake = Arc::new(Notify::new());
         let serial = self.0.table.lock().open_feed(wake.clone());
         Feed {
@@ -113,7 +113,7 @@ impl Hub {
 }
 
 /// The watches of one stream.
-pub(super) struct Feed {
+pub(crate) struct Feed {
     shared: Arc<Shared>,
     serial: Serial,
     wake: Arc<Notify>,
@@ -129,14 +129,14 @@ pub(super) struct Feed {
 }
 
 /// The state in which a watch was added.
-pub(super) struct Added {
+pub(crate) struct Added {
     /// `None` if its start had been compacted, so that it was not added after all.
-    pub(super) watcher: Option<Serial>,
-    pub(super) revision: Revision,
-    pub(super) compacted: Revision,
+    pub(crate) watcher: Option<Serial>,
+    pub(crate) revision: Revision,
+    pub(crate) compacted: Revision,
 }
 
-pub(super) enum Delivery {
+pub(crate) enum Delivery {
     Events {
         watcher: Serial,
         revision: Revision,
@@ -156,42 +156,39 @@ pub(super) enum Delivery {
 }
 
 impl Feed {
-    pub(super) fn add(&mut self, watch: Watch) -> Result<Added, Refusal> {
+    pub(crate) fn add(&mut self, watch: Watch) -> Result<Added, Refusal> {
         let mut table = self.shared.table.lock();
         let store = self.shared.store();
         let (revision, compacted) = (store.revision(), store.compacted());
         let start = watch.start.unwrap_or(revision + 1);
-        if start < compacted {
-            return Ok(Added {
-                watcher: None,
-                revision,
-                compacted,
-            });
+        let mut watcher = None;
+        if start >= compacted {
+            let serial = table.add(self.serial, watch, start.max(1), store)?;
+            self.watchers.insert(serial);
+            self.shared.watch_added.notify_one();
+            watcher = Some(serial);
         }
-        let watcher = table.add(self.serial, watch, start.max(1), store)?;
-        self.watchers.insert(watcher);
-        self.shared.watch_added.notify_one();
         Ok(Added {
-            watcher: Some(watcher),
+            watcher,
             revision,
             compacted,
         })
     }
 
-    pub(super) fn remove(&mut self, watcher: Serial) {
+    pub(crate) fn remove(&mut self, watcher: Serial) {
         self.watchers.remove(&watcher);
         self.shared.table.lock().remove(watcher);
     }
 
     /// After a delivery that was not whole, leaves the rest of its revision to the caller.
-    pub(super) fn skip_rest_of_revision(&mut self) -> Option<Turn> {
+    pub(crate) fn skip_rest_of_revision(&mut self) -> Option<Turn> {
         let mut table = self.shared.table.lock();
         let turn = table.take_turn(self.serial)?;
         table.mark(turn.watcher, Cursor::at(turn.from.revision() + 1));
         Some(turn)
     }
 
-    pub(super) async fn wait_for_memory(&mut self) -> Result<(), Error> {
+    pub(crate) async fn wait_for_memory(&mut self) -> Result<(), Error> {
         let Some(memory) = self.memory.clone() else {
             return Ok(());
         };
@@ -228,7 +225,7 @@ impl Feed {
     }
 
     /// Waits for the next delivery. `CaughtUp` comes only if asked for. It is cancel safe.
-    pub(super) async fn next(&mut self, tell_caught_up: bool) -> Result<Delivery, Error> {
+    pub(crate) async fn next(&mut self, tell_caught_up: bool) -> Result<Delivery, Error> {
         loop {
             self.delivered = None;
             tokio::task::consume_budget().await;

@@ -1,10 +1,9 @@
-//! Watches: who is due events, and the streams that carry them.
+//! Finds the events that each watch on keys has yet to be sent.
 
 mod hub;
 mod outgoing;
-mod session;
 mod table;
 
-pub(super) use hub::Hub;
-pub(super) use outgoing::Outgoing;
-pub(super) use session::{Dialect, Session};
+pub(super) use hub::{Delivery, Feed, Hub};
+pub(super) use outgoing::{Outgoing, RestOfRevision, in_turn};
+pub(super) use table::Serial;

@@ -1,14 +1,16 @@
 //! Responses on their way out. A watch that takes no fragments gets a revision in one response,
 //! however large, so such a response holds a place in history, and not a million events.
 
+use std::sync::LazyLock;
+
 use bytes::{Buf, BufMut};
 use prost::encoding::{DecodeContext, WireType};
 use prost::{DecodeError, Message};
-use tokio::sync::Semaphore;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::table::Turn;
-use crate::api::handle::{aside, task_failed};
+use crate::api::blocking::BlockingPool;
+use crate::api::errors::task_failed;
 use crate::model::Error;
 use crate::model::kv::{Event, Refusal};
 use crate::wire::etcd::mvcc;
@@ -20,26 +22,19 @@ const KEPT_BYTES: usize = 512 << 10;
 const READERS: usize = 2;
 
 /// Runs `read` off the runtime's threads, once fewer than [`READERS`] others run in this process.
-pub(super) async fn in_turn<T: Send + 'static>(
+pub(crate) async fn in_turn<T: Send + 'static>(
     read: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T, Error> {
-    static TURNS: Semaphore = Semaphore::const_new(READERS);
+    static POOL: LazyLock<BlockingPool> = LazyLock::new(|| BlockingPool::new(READERS));
     // A task of its own, because a stream whose reader has stalled is not polled, and would keep its turn.
-    let task = tokio::spawn(async move {
-        let turn = TURNS.acquire().await;
-        aside(move || {
-            let _turn = turn;
-            Ok(read())
-        })
-        .await
-    });
+    let task = tokio::spawn(POOL.run(read));
     AbortOnDropHandle::new(task).await.map_err(task_failed)?
 }
 
 pub(crate) struct Outgoing {
-    pub(super) response: WatchResponse,
+    pub(crate) response: WatchResponse,
     /// Events that follow those of `response`.
-    pub(super) rest: Option<RestOfRevision>,
+    pub(crate) rest: Option<RestOfRevision>,
 }
 
 impl Outgoing {
@@ -81,15 +76,15 @@ impl Message for Outgoing {
 }
 
 /// A watch's events from the middle of a revision to its end.
-pub(super) struct RestOfRevision {
+pub(crate) struct RestOfRevision {
     turn: Turn,
     /// Their encoded size.
-    pub(super) bytes: usize,
+    pub(crate) bytes: usize,
 }
 
 impl RestOfRevision {
     /// Reads them all, which may take long, and gives either them or their size.
-    pub(super) fn read(turn: Turn) -> Result<(Vec<mvcc::Event>, Option<Self>), Refusal> {
+    pub(crate) fn read(turn: Turn) -> Result<(Vec<mvcc::Event>, Option<Self>), Refusal> {
         if !turn.store.holds_changes_from(turn.from.revision()) {
             return Err(Refusal::Compacted);
         }
@@ -156,12 +151,7 @@ mod tests {
         }
         let others = try_join_all((0..4 * READERS).map(&read));
         let together = tokio::time::timeout(Duration::from_secs(60), others).await;
-        assert!(
-            together
-                .unwrap()
-                .unwrap()
-                .iter()
-                .all(|count| *count <= READERS)
-        );
+        let together = together.unwrap().unwrap();
+        assert!(together.iter().all(|count| *count <= READERS));
     }
 }

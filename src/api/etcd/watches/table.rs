@@ -16,7 +16,7 @@ use crate::state::kv::{Cursor, Store};
 const MATCHED_CHANGES: usize = 16_384;
 
 /// Names a feed, or a watch, within the member. Never used twice.
-pub(super) type Serial = u64;
+pub(crate) type Serial = u64;
 
 #[derive(Default)]
 pub(super) struct Table {
@@ -46,11 +46,11 @@ struct Watcher {
 }
 
 /// A watch's turn to read.
-pub(super) struct Turn {
-    pub(super) watcher: Serial,
-    pub(super) watch: Arc<Watch>,
-    pub(super) from: Cursor,
-    pub(super) store: Arc<Store>,
+pub(crate) struct Turn {
+    pub(crate) watcher: Serial,
+    pub(crate) watch: Arc<Watch>,
+    pub(crate) from: Cursor,
+    pub(crate) store: Arc<Store>,
 }
 
 impl Table {
@@ -65,13 +65,8 @@ impl Table {
     /// `wake` is notified whenever one of the feed's watches is marked.
     pub(super) fn open_feed(&mut self, wake: Arc<Notify>) -> Serial {
         self.last_serial += 1;
-        self.feeds.insert(
-            self.last_serial,
-            Queue {
-                marked: VecDeque::new(),
-                wake,
-            },
-        );
+        let marked = VecDeque::new();
+        self.feeds.insert(self.last_serial, Queue { marked, wake });
         self.last_serial
     }
 
@@ -101,15 +96,13 @@ impl Table {
             .or_default()
             .insert(self.last_serial);
         *self.stem_lengths.entry(stem.len()).or_default() += 1;
-        self.watchers.insert(
-            self.last_serial,
-            Watcher {
-                feed,
-                watch: Arc::new(watch),
-                start,
-                mark: None,
-            },
-        );
+        let watcher = Watcher {
+            feed,
+            watch: Arc::new(watch),
+            start,
+            mark: None,
+        };
+        self.watchers.insert(self.last_serial, watcher);
         if behind {
             self.mark(self.last_serial, Cursor::at(start));
         }
@@ -245,16 +238,14 @@ mod tests {
     use crate::model::kv::{Command, Delete, KeyRange, Put};
     use crate::state::{Placement, Position};
 
-    fn put(store: &mut Store, key: &str, value: &[u8]) {
-        let command = Command::Put(Put::new(key, value));
-        store
-            .apply(
-                Position { index: 1, term: 1 },
-                0,
-                command,
-                &Placement::default(),
-            )
-            .unwrap();
+    fn apply(store: &mut Store, command: Command, placement: &Placement) {
+        let position = Position { index: 1, term: 1 };
+        store.apply(position, 0, command, placement).unwrap();
+    }
+
+    fn put(store: &mut Store, key: &str) {
+        let command = Command::Put(Put::new(key, ""));
+        apply(store, command, &Placement::default());
     }
 
     fn turns(table: &mut Table, feed: Serial) -> Vec<(Serial, Revision)> {
@@ -279,7 +270,7 @@ mod tests {
             add(Watch::prefix("").without_puts(), 2),
         ];
         for key in ["aa", "ab", "c", "ab"] {
-            put(&mut store, key, b"");
+            put(&mut store, key);
         }
         table.advance(&store);
         assert_eq!(
@@ -296,19 +287,15 @@ mod tests {
     #[test]
     fn a_large_deletion_concerns_the_watches_over_its_range_and_keeps_their_turn() {
         let (mut table, mut store) = (Table::default(), Store::default());
-        (0..1000).for_each(|n| put(&mut store, &format!("k/{n}"), b""));
+        (0..1000).for_each(|n| put(&mut store, &format!("k/{n}")));
         let (feed, start) = (table.open_feed(Arc::default()), store.revision() + 1);
         let mut add = |watch| table.add(feed, watch, start, store.clone()).unwrap();
         let [wide, other, _] = ["k/", "other", "quiet"].map(|prefix| add(Watch::prefix(prefix)));
         let delete = Command::Delete(Delete::new(KeyRange::prefix("k/")));
         let placement = Placement::new(ClusterVersion::LATEST);
-        store
-            .apply(Position::default(), 0, delete, &placement)
-            .unwrap();
+        apply(&mut store, delete, &placement);
         let put = Command::Put(Put::new("other", ""));
-        store
-            .apply(Position::default(), 0, put, &placement)
-            .unwrap();
+        apply(&mut store, put, &placement);
         assert!(store.keys_to_tear_down() > 0);
         table.advance(&store);
 
@@ -327,16 +314,9 @@ mod tests {
         table
             .add(feed, Watch::new("quiet"), 2, store.clone())
             .unwrap();
-        (0..400).for_each(|_| put(&mut store, "busy", b""));
+        (0..400).for_each(|_| put(&mut store, "busy"));
         let compact = Command::Compact(store.revision());
-        store
-            .apply(
-                Position { index: 1, term: 1 },
-                0,
-                compact,
-                &Placement::default(),
-            )
-            .unwrap();
+        apply(&mut store, compact, &Placement::default());
         table.advance(&store);
         let turn = table.take_turn(feed).unwrap();
         assert_eq!(

@@ -17,12 +17,8 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; c
 
 pub(crate) fn routes() -> Router<Monitor> {
     let file = |kind: &'static str, text: &'static str| {
-        get(move || async move {
-            (
-                [(CONTENT_TYPE, format!("text/{kind}; charset=utf-8"))],
-                text,
-            )
-        })
+        let headers = [(CONTENT_TYPE, format!("text/{kind}; charset=utf-8"))];
+        get(move || async move { (headers, text) })
     };
     Router::new()
         .route("/", file("html", include_str!("index.html")))

@@ -10,7 +10,7 @@ use tonic::Request;
 
 use crate::api::monitor::Monitor;
 use crate::api::monitor::census::{Census, moving};
-use crate::api::monitor::mount::{Failure, failed};
+use crate::api::monitor::state::{Failure, failed};
 use crate::api::views;
 use crate::model::view::{CollectionInfo, Event, NodeInfo, ReplicaInfo, Status};
 use crate::model::{Error, Kind};
@@ -95,31 +95,21 @@ pub(super) async fn serve(
         (true, _) => Some(Vec::new()),
         (false, None) => None,
         (false, Some(_)) => {
-            let progress = api
-                .progress(Request::new(pb::WaitRequest::default()))
-                .await
-                .ok();
-            progress.map(|progress| {
-                progress
-                    .blockers
-                    .into_iter()
-                    .map(|one| one.message)
-                    .collect()
-            })
+            let progress = api.progress(Request::new(pb::WaitRequest::default())).await;
+            let blockers = progress.ok().map(|progress| progress.blockers);
+            blockers.map(|all| all.into_iter().map(|one| one.message).collect())
         }
     };
     let reader = api.clone();
     let out_of_touch = api.leader.metrics().unreachable;
     let placed =
-        monitor.walk(move || placed(&reader.applied().0, &out_of_touch, &filter.collection));
+        monitor.scan(move || placed(&reader.applied().0, &out_of_touch, &filter.collection));
+    let placed = placed.await?.map_err(failed)?;
+    let not_ready = api.consensus.readiness().err();
     Ok(Json(Overview {
-        placed: placed.await?.map_err(failed)?,
+        placed,
         member: api.consensus.id().into(),
-        trouble: api
-            .consensus
-            .readiness()
-            .err()
-            .map(|error| error.to_string()),
+        trouble: not_ready.map(|error| error.to_string()),
         status,
         blockers,
     }))

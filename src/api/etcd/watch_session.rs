@@ -8,10 +8,8 @@ use std::time::Duration;
 use futures::stream::{self, BoxStream, Stream, StreamExt};
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at};
 
-use super::hub::{Delivery, Feed};
-use super::outgoing::{Outgoing, RestOfRevision, in_turn};
-use super::table::Serial;
-use crate::api::etcd::Keyspace;
+use super::Keyspace;
+use super::watches::{Delivery, Feed, Outgoing, RestOfRevision, Serial, in_turn};
 use crate::model::Error;
 use crate::model::kv::{Event, Refusal, Revision, Watch, limits};
 use crate::wire::etcd::pb::{WatchCreateRequest, WatchResponse, watch_request::RequestUnion};
@@ -135,10 +133,9 @@ impl Session {
             return Ok(());
         }
         let added = self.feed.add(watch)?;
-        let id = if request.watch_id == 0 {
-            self.free_id()
-        } else {
-            request.watch_id
+        let id = match request.watch_id {
+            0 => self.free_id(),
+            chosen => chosen,
         };
         self.send(id, added.revision).created = true;
         let Some(watcher) = added.watcher else {
@@ -181,12 +178,8 @@ impl Session {
                 events,
                 whole,
             } => {
-                if whole
-                    || self
-                        .watches
-                        .get(&watcher)
-                        .is_some_and(|open| open.fragments)
-                {
+                let open = self.watches.get(&watcher);
+                if whole || open.is_some_and(|open| open.fragments) {
                     self.send_events(watcher, revision, events, whole);
                 } else {
                     self.send_large_revision(watcher, revision, events).await?;
@@ -332,12 +325,10 @@ impl Session {
             watch_id,
             ..Default::default()
         };
-        &mut self
-            .outbox
-            .push_back_mut(Outgoing {
-                response,
-                rest: None,
-            })
-            .response
+        let outgoing = Outgoing {
+            response,
+            rest: None,
+        };
+        &mut self.outbox.push_back_mut(outgoing).response
     }
 }

@@ -6,8 +6,8 @@ use futures::FutureExt;
 use tokio::time::{Instant, sleep_until};
 use tonic::Request;
 
+use super::blocking::aside;
 use super::forward::from_leader;
-use super::handle::aside;
 use super::{Api, views};
 use crate::model::{CollectionName, Error, Name};
 use crate::plan::Subject;
@@ -17,34 +17,26 @@ use crate::wire::{Pages, raw, v1 as pb};
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
 const LOOK_EVERY: Duration = Duration::from_millis(20);
 
+const WAIT: &str = "/shardwright.v1.Placement/Wait";
+const EXPLAIN: &str = "/shardwright.v1.Placement/Explain";
+const LIST_NODES: &str = "/shardwright.v1.Placement/ListNodes";
+
 impl Api {
     pub(super) async fn progress(
         &self,
         request: Request<pb::WaitRequest>,
     ) -> Result<pb::Progress, Error> {
-        let collection = request
-            .get_ref()
-            .collection
-            .as_deref()
-            .map(str::parse::<CollectionName>)
-            .transpose()?;
-        if let Some(hop) = self.hop(request.metadata()).await? {
-            return self
-                .forward(
-                    hop,
-                    "/shardwright.v1.Placement/Wait",
-                    raw::encode(request.get_ref()),
-                )
-                .await;
+        let name = request.get_ref().collection.as_deref();
+        let collection = name.map(str::parse::<CollectionName>).transpose()?;
+        let forwarded = self.forward(WAIT, request.metadata(), request.get_ref());
+        if let Some(response) = forwarded.await? {
+            return Ok(response);
         }
         let end = Instant::now()
             + Duration::from_millis(request.get_ref().wait_ms.into()).min(LONGEST_WAIT);
         loop {
-            let (began, survey, collection) = (
-                Instant::now(),
-                self.leader.view().await?,
-                collection.clone(),
-            );
+            let (began, collection) = (Instant::now(), collection.clone());
+            let survey = self.leader.view().await?;
             let progress = aside(move || {
                 let blockers = survey.blockers(collection.as_ref())?;
                 views::progress(survey.placement(), collection.as_ref(), blockers)
@@ -67,14 +59,9 @@ impl Api {
         request: Request<pb::ExplainRequest>,
     ) -> Result<pb::Explanation, Error> {
         let subject = subject(request.get_ref())?;
-        if let Some(hop) = self.hop(request.metadata()).await? {
-            return self
-                .forward(
-                    hop,
-                    "/shardwright.v1.Placement/Explain",
-                    raw::encode(request.get_ref()),
-                )
-                .await;
+        let forwarded = self.forward(EXPLAIN, request.metadata(), request.get_ref());
+        if let Some(response) = forwarded.await? {
+            return Ok(response);
         }
         let survey = self.leader.view().await?;
         Ok(pb::Explanation {
@@ -97,10 +84,9 @@ impl Api {
             return Ok(self.stream(|_, out| {
                 async move {
                     let safe = |node| safe.contains(node);
-                    out.pages(views::nodes(survey.placement(), &safe), |nodes, _| {
-                        pb::NodePage { nodes }
-                    })
-                    .await
+                    let page = |nodes, _| pb::NodePage { nodes };
+                    let nodes = views::nodes(survey.placement(), &safe);
+                    out.pages(nodes, page).await
                 }
                 .boxed()
             }));
@@ -109,8 +95,7 @@ impl Api {
         Ok(self.stream(|api, out| {
             async move {
                 let relay = async {
-                    let pages =
-                        raw::stream(hop.channel, "/shardwright.v1.Placement/ListNodes", request);
+                    let pages = raw::stream(hop.channel, LIST_NODES, request);
                     let mut pages = pages.await.map_err(from_leader)?;
                     while let Some(page) = pages.message().await.map_err(from_leader)? {
                         out.send(raw::decode(page)?).await?;

@@ -1,0 +1,43 @@
+//! What the handlers of metrics and of the dashboard share.
+
+use http::StatusCode;
+
+use crate::api::Api;
+use crate::api::blocking::BlockingPool;
+use crate::api::etcd::Keyspace;
+use crate::api::security::CredentialStore;
+
+pub(super) type Failure = (StatusCode, String);
+
+/// Clones are cheap.
+#[derive(Clone)]
+pub(crate) struct Monitor {
+    pub(super) api: Api,
+    pub(super) keyspace: Keyspace,
+    pub(super) guard: CredentialStore,
+    scans: BlockingPool,
+}
+
+impl Monitor {
+    pub(crate) fn new(api: Api, keyspace: Keyspace, guard: CredentialStore) -> Self {
+        Self {
+            api,
+            keyspace,
+            guard,
+            scans: BlockingPool::new(1),
+        }
+    }
+
+    /// Runs a scan of the whole state on a blocking thread. Only one runs at a time, so any number of dashboards and
+    /// scrapers use at most one core.
+    pub(super) async fn scan<T: Send + 'static>(
+        &self,
+        scan: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T, Failure> {
+        self.scans.run(scan).await.map_err(failed)
+    }
+}
+
+pub(super) fn failed(cause: impl std::fmt::Display) -> Failure {
+    (StatusCode::SERVICE_UNAVAILABLE, format!("{cause}\n"))
+}
