@@ -16,8 +16,8 @@ impl Api {
         options: pb::ChangeOptions,
         change: Change,
     ) -> Result<pb::Changed, Error> {
-        // A leader that has just lost its quorum would take the change into its log, where its fate
-        // is unknown. Asking the quorum first turns nearly all of those into a plain refusal.
+        // A leader that has just lost its quorum would append the change to its log, and the outcome would be unknown.
+        // A quorum check first turns nearly all of those cases into a definite error.
         self.barrier().await?;
         if options.dry_run {
             return self.preview(change).await;

@@ -1,4 +1,4 @@
-//! The service `Cluster`.
+//! The gRPC service `Cluster`: status, membership, upgrades and backups.
 
 use futures::StreamExt;
 use std::time::Duration;
@@ -13,12 +13,12 @@ use crate::model::Error;
 use crate::wire::Pages;
 use crate::wire::v1::{self as pb, cluster_server::Cluster};
 
-/// Shorter than a client waits, so that it hears why this member cannot serve.
-const CONFIRM_WITHIN: Duration = Duration::from_millis(1500);
+/// Shorter than a client's timeout, so that the client learns why this member cannot serve.
+const CONFIRM_TIMEOUT: Duration = Duration::from_millis(1500);
 
 #[tonic::async_trait]
 impl Cluster for Api {
-    async fn describe(&self, request: Request<pb::DescribeRequest>) -> Answer<pb::Description> {
+    async fn describe(&self, request: Request<pb::DescribeRequest>) -> RpcResult<pb::Description> {
         self.admit(&request)?;
         let confirmed = self.confirm().await;
         let addresses = self
@@ -41,7 +41,7 @@ impl Cluster for Api {
     async fn get_status(
         &self,
         request: Request<pb::GetStatusRequest>,
-    ) -> Answer<pb::ClusterStatus> {
+    ) -> RpcResult<pb::ClusterStatus> {
         self.admit(&request)?;
         let quorum = async {
             self.confirm().await.ok()?;
@@ -78,7 +78,7 @@ impl Cluster for Api {
     async fn list_members(
         &self,
         request: Request<pb::ListMembersRequest>,
-    ) -> Answer<pb::MemberList> {
+    ) -> RpcResult<pb::MemberList> {
         self.admit(&request)?;
         Ok(Response::new(pb::MemberList {
             members: self.members().await,
@@ -98,14 +98,14 @@ impl Cluster for Api {
     async fn remove_member(
         &self,
         request: Request<pb::RemoveMemberRequest>,
-    ) -> Answer<pb::RemoveMemberResponse> {
+    ) -> RpcResult<pb::RemoveMemberResponse> {
         self.consensus
             .remove_member(&self.admitted(request)?.id)
             .await?;
         Ok(Response::new(pb::RemoveMemberResponse {}))
     }
 
-    async fn upgrade(&self, request: Request<pb::UpgradeRequest>) -> Answer<pb::Upgraded> {
+    async fn upgrade(&self, request: Request<pb::UpgradeRequest>) -> RpcResult<pb::Upgraded> {
         let dry_run = self.admitted(request)?.dry_run;
         let upgrade = self.consensus.upgrade(dry_run).await?;
         Ok(Response::new(pb::Upgraded {
@@ -117,7 +117,7 @@ impl Cluster for Api {
 
     type BackupStream = Pages<pb::BackupChunk>;
 
-    async fn backup(&self, request: Request<pb::BackupRequest>) -> Answer<Self::BackupStream> {
+    async fn backup(&self, request: Request<pb::BackupRequest>) -> RpcResult<Self::BackupStream> {
         self.admit(&request)?;
         let frames = ReceiverStream::new(self.consensus.backup().await?);
         Ok(Response::new(super::memory::metered(
@@ -127,15 +127,15 @@ impl Cluster for Api {
 }
 
 impl Api {
-    /// A read barrier that gives up early, for callers that have other members to ask.
+    /// A read barrier with a short timeout, for callers that can try another member.
     async fn confirm(&self) -> Result<u64, Error> {
-        let barrier = tokio::time::timeout(CONFIRM_WITHIN, self.barrier());
+        let barrier = tokio::time::timeout(CONFIRM_TIMEOUT, self.barrier());
         barrier.await.unwrap_or_else(|_| Err(self.no_leader()))
     }
 
     fn cluster_id(&self) -> String {
-        self.stamp()
-            .map(|stamp| stamp.cluster_text())
+        self.cluster_header()
+            .map(|cluster_header| cluster_header.cluster_text())
             .unwrap_or_default()
     }
 

@@ -1,4 +1,4 @@
-//! Passes calls that only the leader can answer on to it.
+//! Forwards to the leader the calls that only it can serve.
 
 use prost::Message;
 use tokio::time::timeout;
@@ -10,32 +10,35 @@ use crate::model::{Error, ErrorKind};
 use crate::wire::dial::Channel;
 use crate::wire::{ClusterHeader, raw};
 
-/// Marks a call that a follower has passed on, so that none goes round in circles.
+/// Marks a forwarded call, so that it is never forwarded twice.
 const FORWARDED: &str = "shardwright-forwarded";
 
-/// The way to another member that leads.
-pub(super) struct Hop {
+/// The leader, when it is another member.
+pub(super) struct RemoteLeader {
     pub channel: Channel,
     pub term: u64,
-    stamp: Option<ClusterHeader>,
+    cluster_header: Option<ClusterHeader>,
 }
 
-impl Hop {
+impl RemoteLeader {
     pub(super) fn request<T>(&self, message: T) -> Request<T> {
         let mut request = Request::new(message);
         request
             .metadata_mut()
             .insert(FORWARDED, MetadataValue::from_static("1"));
-        if let Some(stamp) = self.stamp {
-            stamp.write(request.metadata_mut());
+        if let Some(cluster_header) = self.cluster_header {
+            cluster_header.write(request.metadata_mut());
         }
         request
     }
 }
 
 impl Api {
-    /// `None` if this member leads. It waits out an election.
-    pub(super) async fn hop(&self, metadata: &MetadataMap) -> Result<Option<Hop>, Error> {
+    /// `None` if this member leads. During an election, waits for the result.
+    pub(super) async fn remote_leader(
+        &self,
+        metadata: &MetadataMap,
+    ) -> Result<Option<RemoteLeader>, Error> {
         let mut leadership = self.consensus.leadership();
         let decided = leadership.wait_for(|now| now.leader.is_some() || !now.has_quorum);
         let now = timeout(self.consensus.timing().election_timeout * 2, decided).await;
@@ -54,15 +57,15 @@ impl Api {
         let transport = self.consensus.transport();
         let connect = || transport.connect(&leader.id, &leader.address);
         let connection = &self.leader_connection;
-        Ok(Some(Hop {
+        Ok(Some(RemoteLeader {
             channel: connection.get_or_connect(now.term, &leader.address, connect)?,
             term: now.term,
-            stamp: self.stamp(),
+            cluster_header: self.cluster_header(),
         }))
     }
 
     /// Resolves when the leader of `term` is no longer this member's leader.
-    pub(super) async fn deposed(&self, term: u64) -> Error {
+    pub(super) async fn leader_changed(&self, term: u64) -> Error {
         let mut leadership = self.consensus.leadership();
         tokio::select! {
             () = self.stop.cancelled() => shutting_down(),
@@ -78,18 +81,23 @@ impl Api {
         metadata: &MetadataMap,
         message: &impl Message,
     ) -> Result<Option<A>, Error> {
-        let Some(hop) = self.hop(metadata).await? else {
+        let Some(remote) = self.remote_leader(metadata).await? else {
             return Ok(None);
         };
-        let call = raw::unary(hop.channel.clone(), path, hop.request(raw::encode(message)));
+        let call = raw::unary(
+            remote.channel.clone(),
+            path,
+            remote.request(raw::encode(message)),
+        );
         tokio::select! {
             response = call => response.and_then(raw::decode).map(Some).map_err(from_leader),
-            error = self.deposed(hop.term) => Err(error),
+            error = self.leader_changed(remote.term) => Err(error),
         }
     }
 }
 
-/// Trouble between the members must not read as the caller's own, or it would give up.
+/// Reports a failure between members as `Unavailable`. A client would not retry if it seemed to be about its own
+/// credentials or request.
 pub(super) fn from_leader(status: Status) -> Error {
     use ErrorKind::{Denied, Unauthenticated, Unknown};
     let error = Error::from(status);

@@ -33,7 +33,7 @@ pub(crate) struct Api {
     /// Cancelled when the member begins to shut down.
     pub stop: CancellationToken,
     pub(super) leader_connection: Arc<LeaderConnection>,
-    /// Marked when placement has changed, and not for a write to the store.
+    /// Signals changes of placement, but not writes to the key-value store.
     pub(super) placement_changed: watch::Receiver<()>,
     pub(super) dry_runs: BlockingPool,
 }
@@ -64,12 +64,12 @@ impl Api {
             .add_service(WorkersServer::new(self.clone()))
     }
 
-    /// Refuses a call that is meant for another cluster, or that comes too late.
+    /// Refuses a call that is meant for another cluster, or that arrives during shutdown.
     pub(crate) fn admit<T>(&self, request: &Request<T>) -> Result<(), Error> {
         self.check(ClusterHeader::read(request.metadata())?)
     }
 
-    /// The message of a call that is admitted.
+    /// Like [`Self::admit`], and returns the request's message.
     pub(super) fn admitted<T>(&self, request: Request<T>) -> Result<T, Error> {
         self.admit(&request).map(|()| request.into_inner())
     }
@@ -79,8 +79,8 @@ impl Api {
             return Err(shutting_down());
         }
         let Some(wanted) = wanted else { return Ok(()) };
-        // It might yet found another cluster while the call waits.
-        let Some(own) = self.stamp() else {
+        // This member has no cluster yet, and could bootstrap a different one while the call waits.
+        let Some(own) = self.cluster_header() else {
             return Err(self.no_leader());
         };
         let id = self.consensus.id();
@@ -99,7 +99,7 @@ impl Api {
         Err(Error::new(ErrorKind::WrongCluster, refusal))
     }
 
-    pub(super) fn stamp(&self) -> Option<ClusterHeader> {
+    pub(super) fn cluster_header(&self) -> Option<ClusterHeader> {
         self.consensus.cluster().map(|cluster| ClusterHeader {
             cluster: cluster.id,
             epoch: cluster.epoch,
@@ -107,10 +107,11 @@ impl Api {
     }
 
     pub(super) fn epoch(&self) -> u64 {
-        self.stamp().map_or(0, |stamp| stamp.epoch)
+        self.cluster_header()
+            .map_or(0, |cluster_header| cluster_header.epoch)
     }
 
-    /// Why this member cannot serve, in consensus's words if it has any.
+    /// Why this member cannot serve. Uses the readiness error if there is one.
     pub(super) fn no_leader(&self) -> Error {
         Error::unavailable(match self.consensus.readiness() {
             Err(error) => error.to_string(),
@@ -121,8 +122,8 @@ impl Api {
         })
     }
 
-    /// A read barrier that fails as soon as this member is out of touch. Were it to wait for better
-    /// times, the caller would give up first, and could not tell that its change was never proposed.
+    /// A read barrier that fails as soon as this member has no quorum. If it waited, the client would time out first,
+    /// and could not tell that its change was never proposed.
     pub(super) async fn barrier(&self) -> Result<u64, Error> {
         let mut leadership = self.consensus.leadership();
         let cut_off = async { drop(leadership.wait_for(|now| !now.has_quorum).await) };
@@ -133,7 +134,7 @@ impl Api {
         }
     }
 
-    /// Placement with all that was committed before the call, and the index that it stands at.
+    /// A linearizable read of placement, with its log index.
     pub(super) async fn current(&self) -> Result<(Placement, u64), Error> {
         self.barrier().await?;
         Ok(self.applied())

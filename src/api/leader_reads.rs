@@ -1,4 +1,4 @@
-//! The reads that need what the leader has observed.
+//! The reads that need the leader's view of the nodes: `Wait`, `Explain` and `ListNodes`.
 
 use std::time::Duration;
 
@@ -6,7 +6,7 @@ use futures::FutureExt;
 use tokio::time::{Instant, sleep_until};
 use tonic::Request;
 
-use super::blocking::aside;
+use super::blocking::run_blocking;
 use super::forward::from_leader;
 use super::{Api, views};
 use crate::model::{CollectionName, Error, Name};
@@ -14,8 +14,8 @@ use crate::plan::Subject;
 use crate::state::placement::NodeSet;
 use crate::wire::{Pages, raw, v1 as pb};
 
-const LONGEST_WAIT: Duration = Duration::from_secs(10);
-const LOOK_EVERY: Duration = Duration::from_millis(20);
+const MAX_WAIT: Duration = Duration::from_secs(10);
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 const WAIT: &str = "/shardwright.v1.Placement/Wait";
 const EXPLAIN: &str = "/shardwright.v1.Placement/Explain";
@@ -32,18 +32,18 @@ impl Api {
         if let Some(response) = forwarded.await? {
             return Ok(response);
         }
-        let end = Instant::now()
-            + Duration::from_millis(request.get_ref().wait_ms.into()).min(LONGEST_WAIT);
+        let end =
+            Instant::now() + Duration::from_millis(request.get_ref().wait_ms.into()).min(MAX_WAIT);
         loop {
             let (began, collection) = (Instant::now(), collection.clone());
-            let survey = self.leader.view().await?;
-            let progress = aside(move || {
-                let blockers = survey.blockers(collection.as_ref())?;
-                views::progress(survey.placement(), collection.as_ref(), blockers)
+            let view = self.leader.view().await?;
+            let progress = run_blocking(move || {
+                let blockers = view.blockers(collection.as_ref())?;
+                views::progress(view.placement(), collection.as_ref(), blockers)
             });
             let progress = progress.await?;
-            // However large the cluster, one caller keeps it looking for a quarter of the time at most.
-            let next = Instant::now() + LOOK_EVERY.max(began.elapsed() * 3);
+            // Sleep three times as long as the check took, so that one caller uses at most a quarter of a core.
+            let next = Instant::now() + POLL_INTERVAL.max(began.elapsed() * 3);
             if progress.settled {
                 return Ok(progress);
             }
@@ -63,9 +63,9 @@ impl Api {
         if let Some(response) = forwarded.await? {
             return Ok(response);
         }
-        let survey = self.leader.view().await?;
+        let view = self.leader.view().await?;
         Ok(pb::Explanation {
-            findings: views::findings(aside(move || survey.explain(&subject)).await?),
+            findings: views::findings(run_blocking(move || view.explain(&subject)).await?),
         })
     }
 
@@ -73,29 +73,29 @@ impl Api {
         &self,
         request: Request<pb::ListNodesRequest>,
     ) -> Result<Pages<pb::NodePage>, Error> {
-        let Some(hop) = self.hop(request.metadata()).await? else {
-            let survey = self.leader.view().await?;
-            let judged = aside(move || {
-                let nodes = survey.placement().nodes.keys().copied();
-                let safe: NodeSet = nodes.filter(|&node| survey.safe_to_stop(node)).collect();
-                Ok((survey, safe))
+        let Some(remote) = self.remote_leader(request.metadata()).await? else {
+            let view = self.leader.view().await?;
+            let checked = run_blocking(move || {
+                let nodes = view.placement().nodes.keys().copied();
+                let safe: NodeSet = nodes.filter(|&node| view.safe_to_stop(node)).collect();
+                Ok((view, safe))
             });
-            let (survey, safe) = judged.await?;
+            let (view, safe) = checked.await?;
             return Ok(self.stream(|_, out| {
                 async move {
                     let safe = |node| safe.contains(node);
                     let page = |nodes, _| pb::NodePage { nodes };
-                    let nodes = views::nodes(survey.placement(), &safe);
+                    let nodes = views::nodes(view.placement(), &safe);
                     out.pages(nodes, page).await
                 }
                 .boxed()
             }));
         };
-        let request = hop.request(raw::encode(request.get_ref()));
+        let request = remote.request(raw::encode(request.get_ref()));
         Ok(self.stream(|api, out| {
             async move {
                 let relay = async {
-                    let pages = raw::stream(hop.channel, LIST_NODES, request);
+                    let pages = raw::stream(remote.channel, LIST_NODES, request);
                     let mut pages = pages.await.map_err(from_leader)?;
                     while let Some(page) = pages.message().await.map_err(from_leader)? {
                         out.send(raw::decode(page)?).await?;
@@ -104,7 +104,7 @@ impl Api {
                 };
                 tokio::select! {
                     result = relay => result,
-                    error = api.deposed(hop.term) => Err(error),
+                    error = api.leader_changed(remote.term) => Err(error),
                 }
             }
             .boxed()

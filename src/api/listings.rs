@@ -1,4 +1,4 @@
-//! Listings, each paged out of one clone of placement.
+//! Streams listings in pages, each listing from one consistent clone of placement.
 
 use futures::FutureExt;
 

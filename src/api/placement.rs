@@ -1,9 +1,9 @@
-//! The service `Placement`.
+//! The gRPC service `Placement`: changes to placement, and reads of it.
 
 use futures::future::BoxFuture;
 use tonic::{Request, Response};
 
-use super::blocking::aside;
+use super::blocking::run_blocking;
 use super::errors::RpcResult;
 use super::{Api, views};
 use crate::model::CollectionName;
@@ -12,7 +12,7 @@ use crate::wire::v1::{self as pb, placement_server::Placement};
 use crate::wire::{ChangeRequest, Pages};
 
 impl Api {
-    async fn changed(&self, request: Request<impl ChangeRequest>) -> Answer<pb::Changed> {
+    async fn changed(&self, request: Request<impl ChangeRequest>) -> RpcResult<pb::Changed> {
         let (options, change) = self.admitted(request)?.into_change()?;
         Ok(Response::new(Box::pin(self.change(options, change)).await?))
     }
@@ -22,7 +22,7 @@ impl Api {
 /// macros, so the signature is written as it would expand it.
 macro_rules! change_methods {
     ($($method:ident($request:ident $(, $action:expr)?),)*) => {$(
-        fn $method<'a, 'f>(&'a self, request: Request<pb::$request>) -> BoxFuture<'f, Answer<pb::Changed>>
+        fn $method<'a, 'f>(&'a self, request: Request<pb::$request>) -> BoxFuture<'f, RpcResult<pb::Changed>>
         where
             'a: 'f,
             Self: 'f,
@@ -72,7 +72,7 @@ impl Placement for Api {
         remove_node(NodeRequest, NodeAction::Remove),
     }
 
-    async fn commit(&self, request: Request<pb::CommitRequest>) -> Answer<pb::Committed> {
+    async fn commit(&self, request: Request<pb::CommitRequest>) -> RpcResult<pb::Committed> {
         let request = self.admitted(request)?;
         Ok(Response::new(self.commit_version(request).await?))
     }
@@ -80,7 +80,7 @@ impl Placement for Api {
     async fn get_checkpoint(
         &self,
         request: Request<pb::GetCheckpointRequest>,
-    ) -> Answer<pb::Checkpoint> {
+    ) -> RpcResult<pb::Checkpoint> {
         let request = self.admitted(request)?;
         let (name, (placement, _)) = (request.collection.parse()?, self.current().await?);
         let collection = placement.collection_named(&name)?;
@@ -95,7 +95,7 @@ impl Placement for Api {
     async fn list_nodes(
         &self,
         request: Request<pb::ListNodesRequest>,
-    ) -> Answer<Pages<pb::NodePage>> {
+    ) -> RpcResult<Pages<pb::NodePage>> {
         self.admit(&request)?;
         Ok(Response::new(self.nodes(request).await?))
     }
@@ -103,7 +103,7 @@ impl Placement for Api {
     async fn list_groups(
         &self,
         request: Request<pb::ListGroupsRequest>,
-    ) -> Answer<Pages<pb::GroupPage>> {
+    ) -> RpcResult<Pages<pb::GroupPage>> {
         self.admit(&request)?;
         let page = |groups| pb::GroupPage { groups };
         let pages = self.listing(|placement| Ok(views::groups(placement)), page);
@@ -113,7 +113,7 @@ impl Placement for Api {
     async fn list_databases(
         &self,
         request: Request<pb::ListDatabasesRequest>,
-    ) -> Answer<Pages<pb::DatabasePage>> {
+    ) -> RpcResult<Pages<pb::DatabasePage>> {
         self.admit(&request)?;
         let page = |databases| pb::DatabasePage { databases };
         let pages = self.listing(|placement| Ok(views::databases(placement)), page);
@@ -123,7 +123,7 @@ impl Placement for Api {
     async fn list_collections(
         &self,
         request: Request<pb::ListCollectionsRequest>,
-    ) -> Answer<Pages<pb::CollectionPage>> {
+    ) -> RpcResult<Pages<pb::CollectionPage>> {
         self.admit(&request)?;
         let page = |collections| pb::CollectionPage { collections };
         let pages = self.listing(|placement| Ok(views::collections(placement)), page);
@@ -133,10 +133,10 @@ impl Placement for Api {
     async fn get_collection(
         &self,
         request: Request<pb::GetCollectionRequest>,
-    ) -> Answer<pb::Collection> {
+    ) -> RpcResult<pb::Collection> {
         let name = self.admitted(request)?.name.parse()?;
         let (placement, _) = self.current().await?;
-        let collection = aside(move || {
+        let collection = run_blocking(move || {
             let collection = placement.collection_named(&name)?;
             Ok(views::collection(&placement, collection))
         });
@@ -146,7 +146,7 @@ impl Placement for Api {
     async fn list_segments(
         &self,
         request: Request<pb::ListSegmentsRequest>,
-    ) -> Answer<Pages<pb::SegmentPage>> {
+    ) -> RpcResult<Pages<pb::SegmentPage>> {
         let name: CollectionName = self.admitted(request)?.collection.parse()?;
         let page = |segments| pb::SegmentPage { segments };
         let pages = self.listing(move |placement| views::segments(placement, &name), page);
@@ -156,17 +156,17 @@ impl Placement for Api {
     async fn list_replicas(
         &self,
         request: Request<pb::ListReplicasRequest>,
-    ) -> Answer<pb::ReplicaList> {
+    ) -> RpcResult<pb::ReplicaList> {
         let name = self.admitted(request)?.collection.parse()?;
         let (placement, _) = self.current().await?;
-        let replicas = aside(move || views::replicas(&placement, &name)).await?;
+        let replicas = run_blocking(move || views::replicas(&placement, &name)).await?;
         Ok(Response::new(pb::ReplicaList { replicas }))
     }
 
     async fn list_assignments(
         &self,
         request: Request<pb::ListAssignmentsRequest>,
-    ) -> Answer<Pages<pb::AssignmentPage>> {
+    ) -> RpcResult<Pages<pb::AssignmentPage>> {
         let request = self.admitted(request)?;
         Ok(Response::new(self.assignments(request).await?))
     }
@@ -174,12 +174,12 @@ impl Placement for Api {
     async fn list_checkers(
         &self,
         request: Request<pb::ListCheckersRequest>,
-    ) -> Answer<pb::CheckerList> {
+    ) -> RpcResult<pb::CheckerList> {
         self.admit(&request)?;
         Ok(Response::new(views::checkers(&self.current().await?.0)))
     }
 
-    async fn get_config(&self, request: Request<pb::GetConfigRequest>) -> Answer<pb::Config> {
+    async fn get_config(&self, request: Request<pb::GetConfigRequest>) -> RpcResult<pb::Config> {
         self.admit(&request)?;
         Ok(Response::new(views::config(&self.current().await?.0)))
     }
@@ -187,23 +187,23 @@ impl Placement for Api {
     async fn get_routes(
         &self,
         request: Request<pb::GetRoutesRequest>,
-    ) -> Answer<Pages<pb::RoutesUpdate>> {
+    ) -> RpcResult<Pages<pb::RoutesUpdate>> {
         Ok(Response::new(self.routes(self.admitted(request)?).await?))
     }
 
     async fn list_events(
         &self,
         request: Request<pb::ListEventsRequest>,
-    ) -> Answer<Pages<pb::EventPage>> {
+    ) -> RpcResult<Pages<pb::EventPage>> {
         Ok(Response::new(self.events(self.admitted(request)?).await?))
     }
 
-    async fn wait(&self, request: Request<pb::WaitRequest>) -> Answer<pb::Progress> {
+    async fn wait(&self, request: Request<pb::WaitRequest>) -> RpcResult<pb::Progress> {
         self.admit(&request)?;
         Ok(Response::new(self.progress(request).await?))
     }
 
-    async fn explain(&self, request: Request<pb::ExplainRequest>) -> Answer<pb::Explanation> {
+    async fn explain(&self, request: Request<pb::ExplainRequest>) -> RpcResult<pb::Explanation> {
         self.admit(&request)?;
         Ok(Response::new(self.explanation(request).await?))
     }

@@ -1,4 +1,4 @@
-//! Turns a task that produces answers into the stream of a call.
+//! Turns a task that produces responses into the stream of a call.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,27 +17,27 @@ use crate::wire::Pages;
 
 /// A page is closed at this size, so that making one never holds a thread for long.
 const PAGE_BYTES: usize = 64 << 10;
-/// The pages that a listing has in hand, before they are encoded.
+/// The memory reserved for the pages of a listing that have not been encoded.
 const LISTING_BYTES: usize = 1 << 20;
 
-/// Where a stream's task puts its answers. It holds one, so a slow caller slows only its own task.
-pub(super) struct Out<T> {
-    answers: mpsc::Sender<T>,
+/// Sends a stream's responses. It buffers one, so a slow caller slows only its own task.
+pub(super) struct ResponseSender<T> {
+    responses: mpsc::Sender<T>,
     /// `None` unless the caller is a client on the port.
     memory: Option<Arc<Memory>>,
 }
 
 pub(super) type Items<'a, I> = Box<dyn Iterator<Item = I> + Send + 'a>;
 
-impl<T> Out<T> {
-    pub(super) async fn send(&self, answer: T) -> Result<(), Error> {
-        self.answers
-            .send(answer)
+impl<T> ResponseSender<T> {
+    pub(super) async fn send(&self, response: T) -> Result<(), Error> {
+        self.responses
+            .send(response)
             .await
             .map_err(|_| Error::unavailable("the caller has gone"))
     }
 
-    /// Waits until there is memory to build `bytes` of answers, or all of `pool` if that is less.
+    /// Reserves `bytes` for building responses, or all of `pool` if that is less.
     pub(super) async fn reserve(&self, pool: Pool, bytes: usize) -> Result<Option<Charge>, Error> {
         let Some(memory) = &self.memory else {
             return Ok(None);
@@ -77,11 +77,11 @@ impl Api {
     /// succeeds, so a listing that is cut short never looks whole.
     pub(super) fn stream<T: prost::Message + 'static>(
         &self,
-        work: impl FnOnce(Api, Out<T>) -> BoxFuture<'static, Result<(), Error>>,
+        work: impl FnOnce(Api, ResponseSender<T>) -> BoxFuture<'static, Result<(), Error>>,
     ) -> Pages<T> {
-        let (out, answers) = mpsc::channel(1);
-        let out = Out {
-            answers: out,
+        let (out, responses) = mpsc::channel(1);
+        let out = ResponseSender {
+            responses: out,
             memory: Call::current().map(|call| call.memory.clone()),
         };
         let work = self
@@ -94,6 +94,6 @@ impl Api {
                 .and_then(|done| done.unwrap_or_else(|| Err(shutting_down())));
             future::ready(result.err().map(|error| Err(error.into())))
         });
-        metered(ReceiverStream::new(answers).map(Ok).chain(end).boxed())
+        metered(ReceiverStream::new(responses).map(Ok).chain(end).boxed())
     }
 }

@@ -6,17 +6,17 @@ use std::time::Duration;
 use futures::FutureExt;
 use tokio::time::{Instant, timeout_at};
 
-use super::blocking::aside;
+use super::blocking::run_blocking;
 use super::memory::Pool;
-use super::streams::Out;
+use super::streams::ResponseSender;
 use super::{Api, views};
 use crate::model::{CollectionName, Error};
 use crate::state::Placement;
 use crate::wire::{Pages, v1 as pb};
 
-/// A watcher hears something this often, so that it can tell a quiet member from a lost one.
-const PULSE: Duration = Duration::from_millis(400);
-/// About what one assignment takes of an update of routes, before that is encoded.
+/// A watcher gets a message at least this often, so that it can tell an idle member from a dead one.
+const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(400);
+/// The approximate memory of one assignment in an update of routes, before encoding.
 const ROUTE_BYTES: usize = 192;
 /// A smaller update is built without waiting for memory.
 const SMALL_UPDATE_BYTES: usize = 256 << 10;
@@ -37,37 +37,37 @@ impl Api {
 
     async fn send_routes(
         mut self,
-        out: Out<pb::RoutesUpdate>,
+        out: ResponseSender<pb::RoutesUpdate>,
         name: CollectionName,
         first: (Placement, u64),
         watch: bool,
     ) -> Result<(), Error> {
         let (mut now, mut version) = first;
-        let (mut sent, mut pulse) = (None::<Placement>, Instant::now());
+        let (mut sent, mut heartbeat) = (None::<Placement>, Instant::now());
         loop {
             let collection = now.collection_named(&name)?;
             let id = collection.id();
             let (channel_count, loaded) = (collection.info.channels, collection.info.loaded);
             let epoch = self.epoch();
             let before = sent.as_ref().map(|sent| sent.collections.get(&id));
-            // A namesake has taken its place, and must not inherit its last routes.
+            // The collection was dropped and created again. The watcher must not apply updates to the old one's routes.
             if before == Some(None) {
                 return Err(Error::not_found(format!(
                     "the collection {name} was dropped"
                 )));
             }
             let before = before.flatten();
-            let untouched = before
+            let unchanged = before
                 .zip(now.collections.get(&id))
                 .is_some_and(|(a, b)| Arc::ptr_eq(a, b))
                 // A death ends routes before the collection changes.
                 && sent.as_ref().is_some_and(|sent| sent.lost_nodes() == now.lost_nodes());
             let was_loaded = before.map(|before| before.info.loaded);
-            let (channels, charge) = if untouched {
+            let (channels, charge) = if unchanged {
                 (Vec::new(), None)
             } else {
-                // The first update has every channel, and so may one after a death. Any other is taken for one
-                // channel until it is built.
+                // Estimate the size. The first update has every channel, and one after a node's death may. For any
+                // other, assume one channel, and correct the charge once it is built.
                 let whole = sent
                     .as_ref()
                     .is_none_or(|sent| sent.lost_nodes() != now.lost_nodes());
@@ -77,7 +77,7 @@ impl Api {
                     bytes => out.reserve(Pool::Routes, bytes).await?,
                 };
                 let (sent, now) = (sent.clone(), now.clone());
-                aside(move || {
+                run_blocking(move || {
                     let channels = views::changed_routes(sent.as_ref(), &now, id);
                     if let Some(charge) = &mut charge {
                         let readers = channels.iter().flat_map(|channel| &channel.readers);
@@ -88,7 +88,7 @@ impl Api {
                 })
                 .await?
             };
-            if !channels.is_empty() || was_loaded != Some(loaded) || Instant::now() >= pulse {
+            if !channels.is_empty() || was_loaded != Some(loaded) || Instant::now() >= heartbeat {
                 let update = |channels, more| pb::RoutesUpdate {
                     version,
                     epoch,
@@ -98,14 +98,14 @@ impl Api {
                     more,
                 };
                 out.pages(Box::new(channels.into_iter()), update).await?;
-                pulse = Instant::now() + PULSE;
+                heartbeat = Instant::now() + HEARTBEAT_INTERVAL;
             }
             drop(charge);
             if !watch {
                 return Ok(());
             }
             sent = Some(now);
-            (now, version) = self.next_look(pulse).await?;
+            (now, version) = self.next_placement(heartbeat).await?;
         }
     }
 
@@ -119,29 +119,29 @@ impl Api {
 
     async fn send_events(
         mut self,
-        out: Out<pb::EventPage>,
+        out: ResponseSender<pb::EventPage>,
         mut now: Placement,
         request: pb::ListEventsRequest,
     ) -> Result<(), Error> {
-        let (mut after, mut pulse, epoch) = (request.after, Instant::now(), self.epoch());
+        let (mut after, mut heartbeat, epoch) = (request.after, Instant::now(), self.epoch());
         loop {
             let last = now.events.get_max().map_or(0, |&(id, _)| id);
-            if last > after || Instant::now() >= pulse {
+            if last > after || Instant::now() >= heartbeat {
                 let page = |events, _| pb::EventPage { events, epoch };
                 out.pages(views::events(&now, after), page).await?;
-                (after, pulse) = (after.max(last), Instant::now() + PULSE);
+                (after, heartbeat) = (after.max(last), Instant::now() + HEARTBEAT_INTERVAL);
             }
             if !request.follow {
                 return Ok(());
             }
-            (now, _) = self.next_look(pulse).await?;
+            (now, _) = self.next_placement(heartbeat).await?;
         }
     }
 
-    /// Placement after its next change, or at `pulse`. A member that is cut off must not go on
-    /// saying that nothing has changed, so it fails instead.
-    async fn next_look(&mut self, pulse: Instant) -> Result<(Placement, u64), Error> {
-        if let Ok(Err(_)) = timeout_at(pulse, self.placement_changed.changed()).await {
+    /// Placement after its next change, or at `heartbeat`. Fails without a quorum, because the member could then miss
+    /// changes while its heartbeats say that there are none.
+    async fn next_placement(&mut self, heartbeat: Instant) -> Result<(Placement, u64), Error> {
+        if let Ok(Err(_)) = timeout_at(heartbeat, self.placement_changed.changed()).await {
             return Err(super::shutting_down());
         }
         if !self.consensus.leadership().borrow().has_quorum {

@@ -1,4 +1,4 @@
-//! The service `Workers`: hands a node's stream to the leader, here or on another member.
+//! The gRPC service `Workers`: connects a node's stream to the leader, on this member or through a relay.
 
 use std::pin::Pin;
 use std::task::{Context, Poll};
@@ -10,8 +10,8 @@ use tonic::{Request, Response, Streaming};
 
 use super::Api;
 use super::errors::RpcResult;
-use super::forward::{Hop, from_leader};
-use super::streams::Out;
+use super::forward::{RemoteLeader, from_leader};
+use super::streams::ResponseSender;
 use crate::leader::Attachment;
 use crate::model::Error;
 use crate::model::protocol::NodeMessage;
@@ -19,8 +19,8 @@ use crate::wire::Pages;
 use crate::wire::v1::workers_client::WorkersClient;
 use crate::wire::v1::{self as pb, workers_server::Workers};
 
-/// These streams are never shed, so one that says nothing must not stay.
-const HELLO_WITHIN: Duration = Duration::from_secs(10);
+/// These streams are never shed, so one that sends no hello must time out.
+const HELLO_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[tonic::async_trait]
 impl Workers for Api {
@@ -29,12 +29,14 @@ impl Workers for Api {
     async fn attach(
         &self,
         request: Request<Streaming<pb::NodeMessage>>,
-    ) -> Answer<Self::AttachStream> {
+    ) -> RpcResult<Self::AttachStream> {
         self.admit(&request)?;
         let (metadata, _, from_node) = request.into_parts();
-        Ok(Response::new(match self.hop(&metadata).await? {
+        Ok(Response::new(match self.remote_leader(&metadata).await? {
             None => self.stream(|api, to_node| serve(api, from_node, to_node).boxed()),
-            Some(hop) => self.stream(|api, to_node| relay(api, hop, from_node, to_node).boxed()),
+            Some(remote) => {
+                self.stream(|api, to_node| relay(api, remote, from_node, to_node).boxed())
+            }
         }))
     }
 }
@@ -42,9 +44,9 @@ impl Workers for Api {
 async fn serve(
     api: Api,
     mut from_node: Streaming<pb::NodeMessage>,
-    out: Out<pb::LeaderMessage>,
+    out: ResponseSender<pb::LeaderMessage>,
 ) -> Result<(), Error> {
-    let first = timeout(HELLO_WITHIN, from_node.message())
+    let first = timeout(HELLO_TIMEOUT, from_node.message())
         .await
         .unwrap_or(Ok(None))?;
     let Some(NodeMessage::Hello(hello)) = first.map(NodeMessage::try_from).transpose()? else {
@@ -54,7 +56,7 @@ async fn serve(
         to_leader,
         mut to_node,
     } = api.leader.attach(hello).await?;
-    // Each direction goes at its own pace, so that unread commands hold up no heartbeat.
+    // The two directions are independent, so that unread commands do not delay heartbeats.
     let up = async move {
         while let Some(message) = from_node.message().await? {
             if to_leader.send(message.try_into()?).await.is_err() {
@@ -77,16 +79,16 @@ async fn serve(
 
 async fn relay(
     api: Api,
-    hop: Hop,
+    remote: RemoteLeader,
     from_node: Streaming<pb::NodeMessage>,
-    out: Out<pb::LeaderMessage>,
+    out: ResponseSender<pb::LeaderMessage>,
 ) -> Result<(), Error> {
     let up = UntilError(from_node);
     let down = async {
         let mut leader =
-            WorkersClient::new(hop.channel.clone()).max_decoding_message_size(usize::MAX);
+            WorkersClient::new(remote.channel.clone()).max_decoding_message_size(usize::MAX);
         let mut down = leader
-            .attach(hop.request(up))
+            .attach(remote.request(up))
             .await
             .map_err(from_leader)?
             .into_inner();
@@ -97,11 +99,11 @@ async fn relay(
     };
     tokio::select! {
         result = down => result,
-        error = api.deposed(hop.term) => Err(error),
+        error = api.leader_changed(remote.term) => Err(error),
     }
 }
 
-/// A node's messages, which end where its stream breaks.
+/// A node's messages, up to the first error on its stream.
 struct UntilError(Streaming<pb::NodeMessage>);
 
 impl Stream for UntilError {

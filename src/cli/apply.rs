@@ -1,10 +1,10 @@
-//! `apply`: brings about a whole manifest in one commit.
+//! `apply`: applies a whole manifest in one commit.
 
 use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::change::Effect;
+use super::change::ChangeFlags;
 use super::files::{Text, manifest};
 use super::global::Global;
 use super::wait::Goal;
@@ -16,13 +16,13 @@ pub(super) struct Args {
     #[arg(long, short)]
     file: PathBuf,
     #[command(flatten)]
-    effect: Effect,
+    flags: ChangeFlags,
 }
 
-pub(super) async fn run(Args { file, effect }: Args, global: &Global) -> Result<()> {
+pub(super) async fn run(Args { file, flags }: Args, global: &Global) -> Result<()> {
     let text = Text::read(&file, manifest::LIMIT_MIB)?;
     let manifest = manifest::parse(&text)?;
     let done = format!("Applied {}.", text.name());
     let change = async |c: &Client| c.apply(manifest).await;
-    effect.make(global, Goal::Cluster, done, change).await
+    flags.run(global, Goal::Cluster, done, change).await
 }

@@ -1,6 +1,5 @@
-//! Puts a command's arguments together from its flags, the environment and the config file, and
-//! refuses the slips that templates and missing shells cause: empty values, and paths that were
-//! never expanded.
+//! Merges a command's flags, environment and config file. Rejects common templating mistakes: empty values, and paths
+//! with an unexpanded `~` or `$`.
 
 use std::env;
 use std::ffi::{OsStr, OsString};
@@ -15,14 +14,14 @@ use super::failure::Usage;
 use super::files::config::{self, Config};
 use crate::storage;
 
-/// The options for which an empty variable counts as unset. For any other, the default could be
-/// another cluster, or a member that lets everyone in.
+/// The options for which an empty variable counts as unset. For others it is an error, because falling back to the
+/// default could select another cluster or turn authentication off.
 const MAY_BE_EMPTY: [&str; 2] = ["log", "log-format"];
 
 pub(super) struct Arguments {
     pub cli: Cli,
     pub config: Option<Config>,
-    /// Slips that are let through, because existing data may rest on them.
+    /// Mistakes that are tolerated, because an existing deployment may depend on them.
     pub warnings: Vec<String>,
 }
 
@@ -49,12 +48,12 @@ pub(super) fn parse(args: impl IntoIterator<Item = OsString>) -> Result<Argument
         given = inner;
     }
     let mut warnings = check_paths(given)?;
-    for slip in config.iter().flat_map(|config| &config.empty_keys) {
+    for mistake in config.iter().flat_map(|config| &config.empty_keys) {
         let data_dir = given.get_one::<PathBuf>("data_dir");
         if !data_dir.is_some_and(|dir| storage::is_in_use(dir)) {
-            bail!("{slip}");
+            bail!("{mistake}");
         }
-        warnings.push(slip.clone());
+        warnings.push(mistake.clone());
     }
     Ok(Arguments {
         cli,
@@ -69,7 +68,7 @@ fn empty_variable(option: &Arg) -> Option<&OsStr> {
     option.get_env().filter(is_empty)
 }
 
-/// The parser blames a flag, which the user never typed.
+/// If an empty variable caused the error, names it. clap would name the flag, which the user never typed.
 fn name_empty_variable(error: clap::Error) -> Error {
     let context = |kind| error.get(kind).map(ToString::to_string);
     let (Some(flag), Some(value)) = (
@@ -107,15 +106,15 @@ fn check_paths(given: &ArgMatches) -> Result<Vec<String>> {
         let Some(sign) = unexpanded(&path.to_string_lossy()) else {
             continue;
         };
-        let slip = format!(
+        let mistake = format!(
             "{} {path:?}: only a shell expands {sign}",
             id.as_str().replace('_', "-")
         );
         if !path.exists() {
-            bail!("{slip}; write the full path");
+            bail!("{mistake}; write the full path");
         }
         let full = std::path::absolute(path)?;
-        warnings.push(format!("{slip}; using {}, which exists", full.display()));
+        warnings.push(format!("{mistake}; using {}, which exists", full.display()));
     }
     Ok(warnings)
 }

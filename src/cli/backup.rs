@@ -13,7 +13,7 @@ use crate::storage;
 
 #[derive(clap::Args)]
 pub(super) struct Args {
-    /// The file to write. One that is there is replaced only by a whole backup
+    /// The file to write. An existing file is replaced only once the backup is complete
     file: PathBuf,
 }
 
@@ -43,10 +43,10 @@ pub(super) async fn run(Args { file }: Args, global: &Global) -> Result<()> {
         let bytes = global.client()?.backup(&mut writer).await?;
         writer.sync_all().await.with_context(cannot_write)?;
         let path = partial.path();
-        let held = tokio::task::spawn_blocking(move || storage::inspect(&path)).await?;
-        anyhow::Ok((bytes, held.with_context(cannot_write)?))
+        let contents = tokio::task::spawn_blocking(move || storage::inspect(&path)).await?;
+        anyhow::Ok((bytes, contents.with_context(cannot_write)?))
     };
-    let (bytes, held) = tokio::select! {
+    let (bytes, contents) = tokio::select! {
         downloaded = download => downloaded?,
         () = stop.requested() => bail!("interrupted: {} was not written", file.display()),
     };
@@ -54,16 +54,16 @@ pub(super) async fn run(Args { file }: Args, global: &Global) -> Result<()> {
     let summary = json!({
         "file": file.to_string_lossy(),
         "bytes": bytes,
-        "cluster_id": held.cluster.to_string(),
-        "epoch": held.cluster.epoch,
-        "index": held.index,
+        "cluster_id": contents.cluster.to_string(),
+        "epoch": contents.cluster.epoch,
+        "index": contents.index,
     });
     global.show(&summary, || {
         format!(
             "Wrote {} ({bytes} bytes): cluster {} up to log entry {}.",
             file.display(),
-            held.cluster,
-            held.index
+            contents.cluster,
+            contents.index
         )
     })
 }

@@ -1,40 +1,40 @@
-//! `balance`: holding back the moves that only even out load.
+//! `balance`: pauses and resumes the moves that only even out load.
 
 use std::time::Duration;
 
 use anyhow::Result;
 
-use super::change::Effect;
+use super::change::ChangeFlags;
 use super::global::{Global, duration};
 use super::wait::Goal;
 use crate::client::Client;
 
 #[derive(clap::Subcommand)]
 pub(super) enum Args {
-    /// Hold balancing moves back; recovery and drains go on
+    /// Pause balancing; recovery and drains continue
     Pause {
         /// Resume after this long [default: never]
         #[arg(long = "for", value_name = "DURATION", value_parser = duration)]
         length: Option<Duration>,
         #[command(flatten)]
-        effect: Effect,
+        flags: ChangeFlags,
     },
-    /// End a pause
-    Resume(Effect),
+    /// Resume balancing
+    Resume(ChangeFlags),
 }
 
 pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
     let all = Goal::Cluster;
     match args {
-        Args::Pause { length, effect } => {
+        Args::Pause { length, flags } => {
             let done = "Paused balancing.";
             let change = async |c: &Client| c.pause_balance(length).await;
-            effect.make(global, all, done, change).await
+            flags.run(global, all, done, change).await
         }
-        Args::Resume(effect) => {
+        Args::Resume(flags) => {
             let done = "Resumed balancing.";
             let change = async |c: &Client| c.resume_balance().await;
-            effect.make(global, all, done, change).await
+            flags.run(global, all, done, change).await
         }
     }
 }

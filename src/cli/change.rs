@@ -11,11 +11,11 @@ use super::wait::{self, Goal};
 use crate::Error;
 use crate::client::{Changed, Client, LoadOptions};
 
-/// A wait that may last longer than this has the change's warnings printed before it.
+/// If a wait can take longer than this, warnings are printed before it starts.
 const SHORT_WAIT: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
-pub(super) struct Effect {
+pub(super) struct ChangeFlags {
     /// Also wait until the change has taken effect
     #[arg(long)]
     wait: bool,
@@ -24,13 +24,13 @@ pub(super) struct Effect {
     dry_run: bool,
 }
 
-impl Effect {
+impl ChangeFlags {
     pub(super) fn waits(&self) -> bool {
         self.wait
     }
 
-    /// Makes a change, waits for `goal` if asked to, and then says `done`.
-    pub(super) async fn make(
+    /// Submits a change, waits for `goal` with `--wait`, and prints `done`.
+    pub(super) async fn run(
         &self,
         global: &Global,
         goal: Goal<'_>,
@@ -41,7 +41,7 @@ impl Effect {
         self.print(global, &changed, done)
     }
 
-    /// Like [`Self::make`], but prints only the warnings.
+    /// Like [`Self::run`], but prints only the warnings.
     pub(super) async fn submit(
         &self,
         global: &Global,
@@ -58,7 +58,7 @@ impl Effect {
             .iter()
             .map(|text| format!("warning: {text}"));
         if self.wait {
-            if goal.patience(global) > SHORT_WAIT {
+            if goal.timeout(global) > SHORT_WAIT {
                 warnings.by_ref().for_each(output::note);
             }
             // A failure is one line, so it carries the warnings that have not been printed.
@@ -94,9 +94,9 @@ fn preview(changed: &Changed) -> String {
         true => "",
         false => ", and would not take full effect: see the warnings",
     };
-    let verdict = format!("Dry run: it would cause {count}{unmet}. Nothing was changed.");
+    let summary = format!("Dry run: it would cause {count}{unmet}. Nothing was changed.");
     if changed.moves.is_empty() {
-        return verdict;
+        return summary;
     }
     let header = [
         "KIND",
@@ -119,16 +119,16 @@ fn preview(changed: &Changed) -> String {
         ]
     });
     match changed.moves_omitted {
-        0 => format!("{}\n{verdict}", table(header, rows)),
-        more => format!("{}\n... and {more} more\n{verdict}", table(header, rows)),
+        0 => format!("{}\n{summary}", table(header, rows)),
+        more => format!("{}\n... and {more} more\n{summary}", table(header, rows)),
     }
 }
 
-/// One level of the load configuration.
+/// The replicas and groups of a collection or a database.
 #[derive(clap::Args)]
 #[group(skip)]
 pub(super) struct Load {
-    /// How many full copies to serve
+    /// The number of replicas
     #[arg(long, value_name = "N")]
     replicas: Option<u32>,
     /// One group for all replicas, or one for each
@@ -146,14 +146,14 @@ impl Load {
     }
 }
 
-/// A change to one level of the load configuration.
+/// A change to the replicas and groups of a collection or a database.
 #[derive(clap::Args)]
 #[group(skip)]
 #[command(group = clap::ArgGroup::new("edit").args(["replicas", "groups", "inherit"]).required(true).multiple(true))]
 pub(super) struct Alter {
     #[command(flatten)]
     load: Load,
-    /// Clear this level first, so that the next wider one holds
+    /// First clear both values, so that they are inherited from the database or the cluster
     #[arg(long)]
     inherit: bool,
 }

@@ -1,4 +1,4 @@
-//! `chaos`: real processes under faults, judged against the promises.
+//! `chaos`: runs real processes under faults, and checks the cluster's guarantees.
 
 use std::cell::Cell;
 use std::path::PathBuf;
@@ -14,15 +14,15 @@ use super::signals::Stop;
 use super::wait;
 use crate::chaos::real::{self, Fault, Options, Progress, Raise, Report};
 
-/// How often progress is told where there is no terminal to draw on.
-const LINE_EVERY: Duration = Duration::from_secs(30);
+/// How often progress is printed when standard error is not a terminal.
+const PRINT_INTERVAL: Duration = Duration::from_secs(30);
 
 #[derive(clap::Args)]
 pub(super) struct Args {
     /// Decides the order, targets and lengths of faults [default: a random one]
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
-    /// How long to go on beginning faults
+    /// How long to keep injecting faults
     #[arg(long, value_parser = duration, default_value = "60s")]
     duration: Duration,
     /// The faults to use [default: all]
@@ -97,7 +97,7 @@ fn options(args: Args) -> Result<Options, Usage> {
 }
 
 fn progress(options: &Options) -> impl Fn(Progress) {
-    let (bar, due) = (wait::bar("s"), Cell::new(LINE_EVERY));
+    let (bar, due) = (wait::bar("s"), Cell::new(PRINT_INTERVAL));
     let (seed, length) = (options.seed, options.duration.as_secs());
     bar.set_length(length);
     move |Progress {
@@ -114,7 +114,7 @@ fn progress(options: &Options) -> impl Fn(Progress) {
             return bar.set_message(format!("{totals}; settling"));
         };
         if bar.is_hidden() && elapsed >= due.get() {
-            due.set(due.get() + LINE_EVERY);
+            due.set(due.get() + PRINT_INTERVAL);
             output::note(format_args!(
                 "{} of {length} s, {totals}",
                 elapsed.as_secs()

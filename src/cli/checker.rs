@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::change::Effect;
+use super::change::ChangeFlags;
 use super::global::Global;
 use super::output::{table, yes_no};
 use super::wait::Goal;
@@ -20,14 +20,14 @@ pub(super) enum Args {
 
 #[derive(clap::Args)]
 pub(super) struct Target {
-    /// One that `checker list` names
+    /// A name from `checker list`
     name: String,
     #[command(flatten)]
-    effect: Effect,
+    flags: ChangeFlags,
 }
 
 pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
-    let (Target { name, effect }, enabled, verb) = match args {
+    let (Target { name, flags }, enabled, verb) = match args {
         Args::List => {
             let checkers = global.client()?.checkers().await?;
             let rows = checkers.iter().map(|c| [c.name.clone(), yes_no(c.enabled)]);
@@ -38,5 +38,5 @@ pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
     };
     let done = format!("{verb} checker {name}.");
     let change = async |c: &Client| c.set_checker(&name, enabled).await;
-    effect.make(global, Goal::Cluster, done, change).await
+    flags.run(global, Goal::Cluster, done, change).await
 }

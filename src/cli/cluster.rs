@@ -1,4 +1,4 @@
-//! `cluster`: the cluster as a whole.
+//! `cluster`: raises the cluster version.
 
 use anyhow::Result;
 
@@ -9,7 +9,7 @@ use crate::client::Upgraded;
 pub(super) enum Args {
     /// Raise the cluster version to the highest that every member supports; this cannot be undone
     Upgrade {
-        /// Only say what would happen
+        /// Run the checks, and change nothing
         #[arg(long)]
         dry_run: bool,
     },

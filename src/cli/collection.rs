@@ -1,8 +1,8 @@
-//! `collection`: what users shard.
+//! `collection`: lists, creates, loads, alters, releases and drops collections.
 
 use anyhow::{Result, bail};
 
-use super::change::{Alter, Effect, Load};
+use super::change::{Alter, ChangeFlags, Load};
 use super::failure::Usage;
 use super::global::Global;
 use super::output::{counted, fields, list, table, yes_no};
@@ -19,14 +19,14 @@ pub(super) enum Args {
     Create {
         #[command(flatten)]
         target: Target,
-        /// How many channels it has, for good; they are numbered from 0
+        /// The number of channels, which cannot be changed later; they are numbered from 0
         #[arg(long, value_name = "N")]
         channels: u32,
         /// The database to create it in [default: default]
         #[arg(long)]
         database: Option<String>,
     },
-    /// Give a collection replicas, or change them while they serve
+    /// Load a collection's replicas, or change them while they serve
     Load {
         #[command(flatten)]
         target: Target,
@@ -52,7 +52,7 @@ pub(super) struct Target {
     #[arg(value_name = "COLLECTION")]
     name: String,
     #[command(flatten)]
-    effect: Effect,
+    flags: ChangeFlags,
 }
 
 pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
@@ -66,7 +66,7 @@ pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
             global.show(&collection, || details(&collection))
         }
         Args::Create {
-            target: Target { name, effect },
+            target: Target { name, flags },
             channels,
             database,
         } => {
@@ -74,40 +74,40 @@ pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
             let goal = Goal::Collection(&name);
             let done = format!("Created collection {name}.");
             let change = async |c: &Client| c.create_collection(&name, channels).await;
-            effect.make(global, goal, done, change).await
+            flags.run(global, goal, done, change).await
         }
         Args::Load {
-            target: Target { name, effect },
+            target: Target { name, flags },
             load,
         } => {
             let (goal, options) = (Goal::Collection(&name), load.options());
             let change = async |c: &Client| c.load_collection(&name, options).await;
-            let changed = effect.submit(global, goal, change).await?;
-            let done = match effect.waits() && !global.json {
+            let changed = flags.submit(global, goal, change).await?;
+            let done = match flags.waits() && !global.json {
                 true => loaded(&name, global).await,
                 false => format!("Loading collection {name}."),
             };
-            effect.print(global, &changed, done)
+            flags.print(global, &changed, done)
         }
         Args::Alter {
-            target: Target { name, effect },
+            target: Target { name, flags },
             alter,
         } => {
             let goal = Goal::Collection(&name);
             let done = format!("Altered collection {name}.");
             let change = async |c: &Client| c.alter_collection(&name, alter.options()).await;
-            effect.make(global, goal, done, change).await
+            flags.run(global, goal, done, change).await
         }
-        Args::Release(Target { name, effect }) => {
+        Args::Release(Target { name, flags }) => {
             let goal = Goal::Collection(&name);
             let done = format!("Released collection {name}.");
             let change = async |c: &Client| c.release_collection(&name).await;
-            effect.make(global, goal, done, change).await
+            flags.run(global, goal, done, change).await
         }
-        Args::Drop(Target { name, effect }) => {
+        Args::Drop(Target { name, flags }) => {
             let done = format!("Dropped collection {name}.");
             let change = async |c: &Client| c.drop_collection(&name).await;
-            effect.make(global, Goal::Gone(&name), done, change).await
+            flags.run(global, Goal::Gone(&name), done, change).await
         }
     }
 }

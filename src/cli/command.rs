@@ -1,4 +1,4 @@
-//! The list of commands, and the way from the arguments to an exit code.
+//! The list of commands, and the function that runs each.
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
@@ -6,8 +6,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use super::global::Global;
 use super::*;
 
-/// Decides which worker holds which shard, and goes on deciding while workers and coordinators
-/// fail.
+/// A placement coordinator: assigns shards to workers, and reassigns them when workers fail.
 #[derive(Parser)]
 #[command(name = "shardwright", version, long_about = None)]
 pub(super) struct Cli {
@@ -23,7 +22,7 @@ pub(super) enum Command {
     Dev(dev::Args),
     /// Run one member
     Server(Box<server::Args>),
-    /// Run a ready-made worker, which prints what it takes up and gives up
+    /// Run a ready-made worker, which prints what it acquires and releases
     Worker(worker::Args),
     /// Commit a channel's checkpoint and segments, as its owner
     Commit(commit::Args),
@@ -31,11 +30,11 @@ pub(super) enum Command {
     Guard,
     /// Show the members, the leader, and whether placement has settled
     Status,
-    /// Wait until all that is wanted is served, and no move is running or due
+    /// Wait until everything is served, and no move is running or planned
     Wait(wait::Args),
     /// List what is on which node
     Assignments(assignments::Args),
-    /// Show what can serve a collection now
+    /// Show which nodes serve each channel of a collection
     Routes(routes::Args),
     /// Say why something is where it is, or what it waits for
     Explain(explain::Args),
@@ -59,9 +58,9 @@ pub(super) enum Command {
     /// List, drain, cordon, label and remove nodes
     #[command(subcommand)]
     Node(node::Args),
-    /// Move something to another node, and pin it there
+    /// Move an owner, a reader or a segment to another node, and pin it there
     Move(pins::MoveArgs),
-    /// Hand a collection's moved items back to the balancer
+    /// Remove a collection's pins, so that the balancer may move its assignments again
     Unpin(pins::UnpinArgs),
     /// Pause and resume balancing
     #[command(subcommand)]
@@ -72,7 +71,7 @@ pub(super) enum Command {
     /// Show and change the cluster's settings
     #[command(subcommand)]
     Config(config::Args),
-    /// Bring about a manifest of settings, groups, databases and collections in one commit
+    /// Apply a manifest of settings, groups, databases and collections in one commit
     Apply(apply::Args),
     /// List and manage the members
     #[command(subcommand)]
@@ -84,17 +83,17 @@ pub(super) enum Command {
     Backup(backup::Args),
     /// Prepare an empty data directory from a backup, for a new cluster
     Restore(restore::Args),
-    /// Make one stopped survivor the whole cluster, after the quorum is lost for good
+    /// Turn one stopped member into a cluster of one, after a permanent loss of quorum
     Recover(restore::Target),
     /// Put, get, delete and watch keys of the store
     #[command(subcommand)]
     Kv(kv::Args),
     /// Balance a layout from a file, with no cluster
     Plan(plan::Args),
-    /// Put a whole cluster through faults on simulated time, and check its promises
+    /// Simulate a cluster under faults, and check its guarantees
     #[cfg(feature = "chaos")]
     Simulate(simulate::Args),
-    /// Run real members and workers under faults, and check every promise
+    /// Run real members and workers under faults, and check the cluster's guarantees
     #[cfg(feature = "chaos")]
     Chaos(chaos::Args),
     /// Print a shell's completion script
@@ -142,7 +141,7 @@ impl Command {
         }
     }
 
-    /// Whether it runs unattended: it logs, never waits for its log, and outlives SIGHUP.
+    /// Whether the command is a long-running service, which logs without blocking and survives SIGHUP.
     pub(super) fn is_service(&self) -> bool {
         matches!(self, Self::Server(_) | Self::Worker(_))
     }

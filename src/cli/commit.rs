@@ -7,7 +7,7 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::global::Global;
-use super::segment::sized;
+use super::segment::id_and_rows;
 use crate::client::Commit;
 use crate::model::Token;
 
@@ -17,7 +17,7 @@ pub(super) struct Args {
     #[arg(allow_negative_numbers = true)]
     checkpoint: OsString,
     /// Add a segment in the same commit; repeat for more
-    #[arg(long, value_name = "ID:ROWS", value_parser = sized)]
+    #[arg(long, value_name = "ID:ROWS", value_parser = id_and_rows)]
     add: Vec<(String, u64)>,
     /// Drop a segment in the same commit; repeat for more
     #[arg(long, value_name = "ID")]
@@ -28,7 +28,7 @@ pub(super) struct Args {
     /// The channel
     #[arg(long, env = "SHARDWRIGHT_CHANNEL", value_name = "N")]
     channel: u32,
-    /// The token that came with its ownership
+    /// The fencing token that the channel's owner was given
     #[arg(long, env = "SHARDWRIGHT_OWNER_TOKEN", value_name = "N")]
     owner_token: u64,
 }

@@ -1,4 +1,4 @@
-//! `completions`: scripts that teach a shell the commands and flags.
+//! `completions`: prints a shell's completion script.
 
 use anyhow::Result;
 use clap_complete::Shell;

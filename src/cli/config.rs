@@ -3,7 +3,7 @@
 use anyhow::{Result, anyhow, bail};
 use serde_json::json;
 
-use super::change::Effect;
+use super::change::ChangeFlags;
 use super::failure::Usage;
 use super::global::Global;
 use super::output::{list, table, time};
@@ -12,14 +12,14 @@ use crate::client::{Client, Config};
 
 #[derive(clap::Subcommand)]
 pub(super) enum Args {
-    /// Show the settings, or the bare value of one
+    /// Show all settings, or only the value of KEY
     Get { key: Option<String> },
     /// Change settings, in one commit
     Set {
         #[arg(required = true, num_args = 2.., value_names = ["KEY", "VALUE"], allow_negative_numbers = true)]
         words: Vec<String>,
         #[command(flatten)]
-        effect: Effect,
+        flags: ChangeFlags,
     },
 }
 
@@ -36,7 +36,7 @@ pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
             })?;
             global.show(&json!({ &key: value }), || value)
         }
-        Args::Set { words, effect } => {
+        Args::Set { words, flags } => {
             let (pairs, odd) = words.as_chunks();
             if let [key] = odd {
                 bail!(Usage(format!(
@@ -49,7 +49,7 @@ pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
                 .collect();
             let done = format!("Set {}.", list(pairs.iter().map(|(key, _)| key)));
             let change = async |c: &Client| c.set_config(&pairs).await;
-            effect.make(global, Goal::Cluster, done, change).await
+            flags.run(global, Goal::Cluster, done, change).await
         }
     }
 }

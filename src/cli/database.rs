@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::change::{Alter, Effect};
+use super::change::{Alter, ChangeFlags};
 use super::global::Global;
 use super::output::{list, optional, table};
 use super::wait::Goal;
@@ -30,7 +30,7 @@ pub(super) struct Target {
     #[arg(value_name = "DATABASE")]
     name: String,
     #[command(flatten)]
-    effect: Effect,
+    flags: ChangeFlags,
 }
 
 pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
@@ -40,23 +40,23 @@ pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
             let databases = global.client()?.databases().await?;
             global.show(&databases, || text(&databases))
         }
-        Args::Create(Target { name, effect }) => {
+        Args::Create(Target { name, flags }) => {
             let done = format!("Created database {name}.");
             let change = async |c: &Client| c.create_database(&name).await;
-            effect.make(global, all, done, change).await
+            flags.run(global, all, done, change).await
         }
         Args::Alter {
-            target: Target { name, effect },
+            target: Target { name, flags },
             alter,
         } => {
             let done = format!("Altered database {name}.");
             let change = async |c: &Client| c.alter_database(&name, alter.options()).await;
-            effect.make(global, all, done, change).await
+            flags.run(global, all, done, change).await
         }
-        Args::Drop(Target { name, effect }) => {
+        Args::Drop(Target { name, flags }) => {
             let done = format!("Dropped database {name}.");
             let change = async |c: &Client| c.drop_database(&name).await;
-            effect.make(global, all, done, change).await
+            flags.run(global, all, done, change).await
         }
     }
 }

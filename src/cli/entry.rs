@@ -21,14 +21,14 @@ fn run() -> Result<()> {
     let runtime = tokio::runtime::Runtime::new().context("cannot start threads")?;
     if command.is_service() {
         log_queue::start().context("cannot start threads")?;
-        let logs = Logs::install(&global.logs, logs::OURS)?;
+        let logs = Logs::install(&global.logs, logs::SERVICE_FILTER)?;
         let _inside = runtime.enter();
         reload::on_hangup(arguments.config, logs)?;
         for warning in arguments.warnings {
             tracing::warn!("{warning}");
         }
     } else {
-        Logs::install(&global.logs, logs::QUIET)?;
+        Logs::install(&global.logs, logs::COMMAND_FILTER)?;
         for warning in arguments.warnings {
             output::note(format_args!("warning: {warning}"));
         }

@@ -8,7 +8,7 @@ use crate::client::Event;
 
 #[derive(clap::Args)]
 pub(super) struct Args {
-    /// Go on to print each new one
+    /// Keep printing new events
     #[arg(long, short)]
     follow: bool,
 }

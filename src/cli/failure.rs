@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use super::output::{self, ClosedPipe};
 
-/// Arguments that parse, but make no sense together. Exits 2.
+/// A usage error that clap cannot detect, such as flags that conflict. The exit code is 2.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub(super) struct Usage(pub String);

@@ -15,7 +15,7 @@ const WAIT_TIMEOUT: Duration = Duration::from_secs(300);
 #[derive(clap::Args)]
 #[command(next_help_heading = "Global options")]
 pub(crate) struct Global {
-    /// Members to call; one that answers is enough
+    /// Members to connect to; one reachable member is enough
     #[arg(
         long,
         global = true,
@@ -71,7 +71,7 @@ impl Global {
     }
 }
 
-/// Reads an entry of a list, where people put a space after the comma.
+/// Parses an entry of a comma-separated list, ignoring spaces around it.
 pub(crate) fn trimmed(text: &str) -> Result<String, String> {
     match text.trim() {
         "" => Err("an entry is empty: remove the extra comma".into()),
@@ -85,7 +85,7 @@ pub(crate) fn pair(text: &str) -> Result<(String, String), &'static str> {
     Ok((key.trim().into(), value.trim().into()))
 }
 
-/// Reads a duration that is short enough to be added to a clock.
+/// Parses a duration. It is at most a year, so that adding it to an `Instant` cannot overflow.
 pub(crate) fn duration(text: &str) -> Result<Duration, String> {
     const YEAR: Duration = Duration::from_secs(366 * 24 * 3600);
     humantime::parse_duration(text)

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::change::Effect;
+use super::change::ChangeFlags;
 use super::global::{Global, pair, trimmed};
 use super::output::{counted, labels, list, table};
 use super::wait::Goal;
@@ -14,11 +14,11 @@ pub(super) enum Args {
     List,
     /// Create a group, or replace its whole configuration
     Set(Set),
-    /// Drop a group that nothing names
+    /// Drop a group that is not in use
     Drop {
         group: String,
         #[command(flatten)]
-        effect: Effect,
+        flags: ChangeFlags,
     },
     /// Move nodes to another group, by rewriting the requests and limits of both
     Transfer {
@@ -32,7 +32,7 @@ pub(super) enum Args {
         #[arg(long, value_name = "N")]
         count: u32,
         #[command(flatten)]
-        effect: Effect,
+        flags: ChangeFlags,
     },
 }
 
@@ -42,7 +42,7 @@ pub(super) struct Set {
     /// Take nodes from other groups until it has this many
     #[arg(long, value_name = "N")]
     requests: u32,
-    /// Give away nodes beyond this many
+    /// Give nodes beyond this many to other groups
     #[arg(long, value_name = "N")]
     limits: u32,
     /// Admit only nodes with this label; may be repeated
@@ -55,7 +55,7 @@ pub(super) struct Set {
     #[arg(long, value_name = "GROUP", value_delimiter = ',', value_parser = trimmed)]
     transfer_to: Vec<String>,
     #[command(flatten)]
-    effect: Effect,
+    flags: ChangeFlags,
 }
 
 pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
@@ -73,28 +73,28 @@ pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
                 transfer_from: set.transfer_from,
                 transfer_to: set.transfer_to,
             };
-            let Set { group, effect, .. } = set;
+            let Set { group, flags, .. } = set;
             let done = format!("Set group {group}.");
             let change = async |c: &Client| c.set_group(&group, options).await;
-            effect.make(global, all, done, change).await
+            flags.run(global, all, done, change).await
         }
-        Args::Drop { group, effect } => {
+        Args::Drop { group, flags } => {
             let done = format!("Dropped group {group}.");
             let change = async |c: &Client| c.drop_group(&group).await;
-            effect.make(global, all, done, change).await
+            flags.run(global, all, done, change).await
         }
         Args::Transfer {
             from,
             to,
             count,
-            effect,
+            flags,
         } => {
             let done = format!(
                 "Transferred {} to group {to}.",
                 counted(count as usize, "node")
             );
             let change = async |c: &Client| c.transfer_nodes(&from, &to, count).await;
-            effect.make(global, all, done, change).await
+            flags.run(global, all, done, change).await
         }
     }
 }

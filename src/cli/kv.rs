@@ -69,7 +69,7 @@ impl Keys {
 
 #[derive(clap::Args)]
 pub(super) struct Owner {
-    /// Write only if this is the token of the channel's present owner
+    /// Write only if this is the fencing token of the channel's current owner
     #[arg(long, value_name = "N", requires_all = ["collection", "channel"])]
     owner_token: Option<u64>,
     /// The collection that --owner-token is for
@@ -91,9 +91,9 @@ impl Owner {
     }
 }
 
-/// An entry or an event in JSON, which holds only text.
+/// An entry or an event as JSON. Bytes that are not UTF-8 are replaced.
 #[derive(Serialize)]
-struct Shown<'a> {
+struct JsonEntry<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     event: Option<&'static str>,
     key: Cow<'a, str>,
@@ -104,7 +104,7 @@ struct Shown<'a> {
     lease: Option<String>,
 }
 
-impl<'a> From<&'a Entry> for Shown<'a> {
+impl<'a> From<&'a Entry> for JsonEntry<'a> {
     fn from(entry: &'a Entry) -> Self {
         Self {
             event: None,
@@ -153,8 +153,8 @@ async fn get(store: &Store, keys: &Keys, revision: Revision, global: &Global) ->
         bail!("no key {begins}{:?}: set one with `kv put`", keys.key);
     };
     match (global.json, keys.prefix) {
-        (true, true) => output::json(&Vec::from_iter(entries.iter().map(Shown::from))),
-        (true, false) => output::json(&Shown::from(first)),
+        (true, true) => output::json(&Vec::from_iter(entries.iter().map(JsonEntry::from))),
+        (true, false) => output::json(&JsonEntry::from(first)),
         (false, true) => entries.iter().try_for_each(|entry| {
             output::bytes(&[&entry.key[..], b"\n", &entry.value, b"\n"].concat())
         }),
@@ -169,9 +169,9 @@ async fn watch(store: &Store, keys: &Keys, revision: Revision, global: &Global) 
     loop {
         for event in watcher.next().await? {
             let kind = if event.is_delete() { "delete" } else { "put" };
-            let shown = Shown {
+            let shown = JsonEntry {
                 event: Some(kind),
-                ..Shown::from(&event.entry)
+                ..JsonEntry::from(&event.entry)
             };
             global.show(&shown, || {
                 let value = shown

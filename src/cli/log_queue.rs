@@ -1,6 +1,5 @@
-//! Standard error for the commands that stay up. One thread writes it, so a full pipe or a stalled
-//! disk holds up no other. When the queue is full, its oldest lines are dropped: the newest say why
-//! a process ended.
+//! Non-blocking standard error for `server` and `worker`. One thread writes it, so a full pipe or a stalled disk blocks
+//! no other thread. A full queue drops its oldest lines, because the newest explain why a process exited.
 
 use std::backtrace::{Backtrace, BacktraceStatus};
 use std::collections::VecDeque;
@@ -52,14 +51,14 @@ pub(super) fn start() -> io::Result<()> {
     Ok(())
 }
 
-/// Gives the queued lines a last chance to get out.
+/// Waits briefly for the queued lines to be written. Call it before exiting.
 pub(super) fn flush() {
     if let Some(queue) = STDERR.get() {
         queue.flush(EXIT_TIMEOUT);
     }
 }
 
-/// Standard error, by way of the queue once that has started. Give it whole lines.
+/// Standard error, through the queue if it has been started. Each write must be whole lines.
 pub(super) fn stderr() -> impl Write {
     struct Stderr;
 
@@ -81,7 +80,7 @@ pub(super) fn stderr() -> impl Write {
 }
 
 struct LogQueue {
-    state: Mutex<State>,
+    state: Mutex<QueueState>,
     capacity_bytes: usize,
     dropped_total: &'static AtomicU64,
     pushed: Condvar,
@@ -89,16 +88,16 @@ struct LogQueue {
 }
 
 #[derive(Default)]
-struct State {
+struct QueueState {
     lines: VecDeque<Vec<u8>>,
     bytes: usize,
     /// Dropped since the last report.
     dropped: u64,
-    /// From a push until the writer has nothing left to do.
+    /// True from a push until the writer has emptied the queue.
     busy: bool,
 }
 
-impl State {
+impl QueueState {
     fn pop(&mut self) -> Option<Vec<u8>> {
         self.lines
             .pop_front()
@@ -144,14 +143,14 @@ impl LogQueue {
             .wait_while_for(&mut self.state.lock(), |state| state.busy, timeout);
     }
 
-    fn count_drop(&self, state: &mut State) {
+    fn count_drop(&self, state: &mut QueueState) {
         state.dropped += 1;
         self.dropped_total.fetch_add(1, Relaxed);
     }
 
     fn write_to(&self, mut sink: impl Write, report: impl Fn(u64)) {
         let mut state = self.state.lock();
-        // A report to a sink that fails would be dropped and reported in turn, without end.
+        // Don't report drops while the sink fails: the report would itself be dropped and reported, in a loop.
         let mut sink_works = true;
         loop {
             if let Some(line) = state.pop() {
@@ -179,7 +178,7 @@ mod tests {
 
     use super::*;
 
-    const PATIENCE: Duration = Duration::from_secs(60);
+    const TIMEOUT: Duration = Duration::from_secs(60);
 
     #[test]
     fn a_full_pipe_costs_only_the_oldest_lines_and_each_is_counted_and_reported() {
@@ -198,7 +197,7 @@ mod tests {
         while written.last() != Some(&LINES) {
             written.push(lines.next().unwrap().unwrap().parse().unwrap());
         }
-        queue.flush(PATIENCE);
+        queue.flush(TIMEOUT);
         assert!(written.is_sorted() && written.ends_with(&Vec::from_iter(LINES - 9..=LINES)));
         let dropped = LINES - written.len() as u64;
         assert!(dropped > 0);
@@ -214,7 +213,7 @@ mod tests {
         let report = move |dropped| sender.send(dropped).unwrap();
         let queue = LogQueue::start(no_room, 100, &DROPPED, report).unwrap();
         queue.push(b"lost\n".to_vec());
-        queue.flush(PATIENCE);
+        queue.flush(TIMEOUT);
         assert_eq!((DROPPED.load(Relaxed), reports.try_iter().count()), (1, 0));
     }
 }

@@ -10,10 +10,10 @@ use tracing_subscriber::{EnvFilter, Registry, reload};
 use super::failure::Usage;
 use super::log_queue;
 
-/// For commands that end by themselves, where a failure is told once, as the error.
-pub(super) const QUIET: &str = "off";
-/// For commands that stay up. Dependencies report every retry, which we sum up ourselves.
-pub(super) const OURS: &str = "shardwright=info";
+/// The default filter of one-shot commands, which report a failure only once, as their error.
+pub(super) const COMMAND_FILTER: &str = "off";
+/// The default filter of `server` and `worker`. Dependencies are left out, because they log every retry.
+pub(super) const SERVICE_FILTER: &str = "shardwright=info";
 
 #[derive(clap::Args)]
 #[group(id = "logs")]
@@ -43,7 +43,7 @@ enum Format {
 fn filter(text: &str) -> Result<String, Usage> {
     let parts = text.split(',').map(str::trim);
     let parts: Vec<_> = parts.filter(|part| !part.is_empty()).collect();
-    // Any other bare word is taken for a module, so that `warning` would turn all logs off.
+    // `EnvFilter` treats an unknown bare word as a module name, so a typo such as `warning` would turn all logs off.
     let mut bare = parts.iter().filter(|part| !part.contains('='));
     if let Some(word) = bare.find(|word| word.parse::<LevelFilter>().is_err()) {
         return Err(Usage(format!(
@@ -88,7 +88,7 @@ impl Logs {
         })
     }
 
-    /// Puts the filter of `args` in force, and returns it.
+    /// Switches to the filter of `args`, and returns it.
     pub(super) fn set_filter<'a>(&self, args: &'a Args) -> Result<&'a str> {
         let text = args.filter_or(self.default_filter);
         self.filter.reload(env_filter(text))?;

@@ -11,7 +11,7 @@ use crate::client::MemberInfo;
 pub(super) enum Args {
     /// List the members and their roles
     List,
-    /// Take a member out of the cluster for good
+    /// Remove a member from the cluster permanently
     Remove { id: String },
     /// Make a member the leader
     TransferLeader { id: String },

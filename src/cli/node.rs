@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::change::Effect;
+use super::change::ChangeFlags;
 use super::global::Global;
 use super::output::{labels, list, optional, table};
 use super::wait::Goal;
@@ -16,13 +16,13 @@ pub(super) enum Args {
     Drain(Target),
     /// End a drain; --wait fails if the node is down, and stays down
     Undrain(Target),
-    /// Give a node nothing new, and leave it what it has
+    /// Give a node no new work; it keeps what it has
     Cordon(Target),
     /// End a cordon; --wait fails if the node is down, and stays down
     Uncordon(Target),
-    /// Dismiss a node and forget it
+    /// Remove a node from the cluster
     Remove(Target),
-    /// Set and remove a node's labels; the edits outlast its restarts
+    /// Set and remove a node's labels; the changes survive its restarts
     Label {
         #[command(flatten)]
         target: Target,
@@ -36,7 +36,7 @@ pub(super) enum Args {
 pub(super) struct Target {
     node: String,
     #[command(flatten)]
-    effect: Effect,
+    flags: ChangeFlags,
 }
 
 pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
@@ -46,38 +46,38 @@ pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
             let nodes = global.client()?.nodes().await?;
             global.show(&nodes, || text(&nodes))
         }
-        Args::Drain(Target { node, effect }) => {
-            let done = match effect.waits() {
+        Args::Drain(Target { node, flags }) => {
+            let done = match flags.waits() {
                 true => format!("Node {node} is drained, and safe to stop."),
                 false => format!("Draining node {node}."),
             };
             let goal = Goal::SafeToStop(&node);
             let change = async |c: &Client| c.drain_node(&node).await;
-            effect.make(global, goal, done, change).await
+            flags.run(global, goal, done, change).await
         }
-        Args::Undrain(Target { node, effect }) => {
+        Args::Undrain(Target { node, flags }) => {
             let done = format!("Undrained node {node}.");
             let change = async |c: &Client| c.undrain_node(&node).await;
-            effect
-                .make(global, Goal::InService(&node), done, change)
+            flags
+                .run(global, Goal::InService(&node), done, change)
                 .await
         }
-        Args::Cordon(Target { node, effect }) => {
+        Args::Cordon(Target { node, flags }) => {
             let done = format!("Cordoned node {node}.");
             let change = async |c: &Client| c.cordon_node(&node).await;
-            effect.make(global, all, done, change).await
+            flags.run(global, all, done, change).await
         }
-        Args::Uncordon(Target { node, effect }) => {
+        Args::Uncordon(Target { node, flags }) => {
             let done = format!("Uncordoned node {node}.");
             let change = async |c: &Client| c.uncordon_node(&node).await;
-            effect
-                .make(global, Goal::InService(&node), done, change)
+            flags
+                .run(global, Goal::InService(&node), done, change)
                 .await
         }
-        Args::Remove(Target { node, effect }) => {
+        Args::Remove(Target { node, flags }) => {
             let done = format!("Removed node {node}.");
             let change = async |c: &Client| c.remove_node(&node).await;
-            effect.make(global, all, done, change).await
+            flags.run(global, all, done, change).await
         }
         Args::Label { target, edits } => label(target, &edits, global).await,
     }
@@ -91,10 +91,10 @@ async fn label(target: Target, edits: &[(String, Option<String>)], global: &Glob
             None => remove.push(key.as_str()),
         }
     }
-    let Target { node, effect } = target;
+    let Target { node, flags } = target;
     let done = format!("Labelled node {node}.");
     let change = async |c: &Client| c.label_node(&node, &set, &remove).await;
-    effect.make(global, Goal::Cluster, done, change).await
+    flags.run(global, Goal::Cluster, done, change).await
 }
 
 fn edit(text: &str) -> Result<(String, Option<String>), &'static str> {

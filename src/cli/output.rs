@@ -9,7 +9,7 @@ use anyhow::Result;
 use comfy_table::{Table, presets};
 use serde::Serialize;
 
-/// Whoever read our output has seen enough. It ends the command, with exit code 0.
+/// The reader closed standard output, as `head` does. The command ends with exit code 0.
 #[derive(Debug, thiserror::Error)]
 #[error("standard output is closed")]
 pub(crate) struct ClosedPipe;
@@ -100,7 +100,7 @@ pub(crate) fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
-/// Text from elsewhere, such as a worker's error, must not forge a line or steer the terminal.
+/// Replaces control characters, so that untrusted text, such as a worker's error, cannot add lines or terminal escapes.
 pub(crate) fn plain(text: &str) -> String {
     text.replace(char::is_control, " ")
 }

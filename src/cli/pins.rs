@@ -1,9 +1,9 @@
-//! `move` and `unpin`: placing things by hand, and handing them back to the balancer.
+//! `move` and `unpin`: manual placement, which pins assignments to a node.
 
 use anyhow::Result;
 use clap::ArgGroup;
 
-use super::change::Effect;
+use super::change::ChangeFlags;
 use super::global::Global;
 use super::wait::Goal;
 use crate::client::{Client, Selection};
@@ -21,7 +21,7 @@ pub(super) struct MoveArgs {
     /// Move this segment
     #[arg(long, value_name = "ID")]
     segment: Option<String>,
-    /// Move all that the node holds of the collection
+    /// Move all of the collection's assignments on the node
     #[arg(long)]
     all: bool,
     /// The node that holds it
@@ -31,14 +31,14 @@ pub(super) struct MoveArgs {
     #[arg(long, value_name = "NODE")]
     to: Option<String>,
     #[command(flatten)]
-    effect: Effect,
+    flags: ChangeFlags,
 }
 
 #[derive(clap::Args)]
 pub(super) struct UnpinArgs {
     collection: String,
     #[command(flatten)]
-    effect: Effect,
+    flags: ChangeFlags,
 }
 
 pub(super) async fn pin(args: MoveArgs, global: &Global) -> Result<()> {
@@ -48,26 +48,26 @@ pub(super) async fn pin(args: MoveArgs, global: &Global) -> Result<()> {
         (None, Some(segment)) => Selection::Segment(segment),
         (None, None) => Selection::All,
     };
-    let (name, from, to, effect) = (args.collection, args.from, args.to, args.effect);
+    let (name, from, to, flags) = (args.collection, args.from, args.to, args.flags);
     let items = match &what {
         Selection::Owner(channel) => format!("the owner of {name}/{channel}"),
         Selection::Reader(channel) => format!("the reader of {name}/{channel}"),
         Selection::Segment(segment) => format!("segment {segment} of {name}"),
         Selection::All => format!("the assignments of {name}"),
     };
-    let verb = if effect.waits() { "Moved" } else { "Moving" };
+    let verb = if flags.waits() { "Moved" } else { "Moving" };
     let target = to.as_deref().unwrap_or("another node");
     let done = format!("{verb} {items} from {from} to {target}. Pinned until `unpin {name}`.");
     let change = async |c: &Client| c.move_assignments(&name, what, &from, to.as_deref()).await;
-    effect
-        .make(global, Goal::Collection(&name), done, change)
+    flags
+        .run(global, Goal::Collection(&name), done, change)
         .await
 }
 
 pub(super) async fn unpin(args: UnpinArgs, global: &Global) -> Result<()> {
-    let (name, effect) = (args.collection, args.effect);
+    let (name, flags) = (args.collection, args.flags);
     let goal = Goal::Collection(&name);
     let done = format!("Unpinned collection {name}.");
     let change = async |c: &Client| c.unpin(&name).await;
-    effect.make(global, goal, done, change).await
+    flags.run(global, goal, done, change).await
 }

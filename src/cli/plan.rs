@@ -19,7 +19,7 @@ pub(super) struct Args {
     /// JSON with "nodes" and "segments"; `-` reads standard input
     #[arg(long, short)]
     file: PathBuf,
-    /// As the setting of that name
+    /// The balancer to use; takes the values of the setting `balancer`
     #[arg(long, default_value = "score", value_parser = Balancer::parse)]
     balancer: Balancer,
 }
@@ -49,14 +49,14 @@ enum Id<'a> {
 pub(super) fn run(args: Args, global: &Global) -> Result<()> {
     let text = Text::read(&args.file, layout::LIMIT_MIB)?;
     let layout = layout::parse(&text)?;
-    let (nodes, segments) = problem(&layout);
+    let (nodes, segments) = planner_input(&layout);
     let start = Instant::now();
     let plan = plan_layout(&nodes, &segments, args.balancer).context(text.name().to_owned())?;
     let seconds = start.elapsed().as_secs_f64();
     global.show(&report(&layout, &plan, seconds), || summary(&plan, seconds))
 }
 
-fn problem<'a>(layout: &'a Layout) -> (Vec<LayoutNode<'a>>, Vec<LayoutSegment<'a>>) {
+fn planner_input<'a>(layout: &'a Layout) -> (Vec<LayoutNode<'a>>, Vec<LayoutSegment<'a>>) {
     let nodes = layout.nodes.iter().map(|node| LayoutNode {
         id: &node.id.text,
         capacity: node.capacity,
@@ -71,21 +71,21 @@ fn problem<'a>(layout: &'a Layout) -> (Vec<LayoutNode<'a>>, Vec<LayoutSegment<'a
 }
 
 fn report<'a>(layout: &'a Layout, plan: &LayoutPlan<'a>, seconds: f64) -> Report<'a> {
-    let node = speller(layout.nodes.iter().map(|node| &node.id));
-    let segment = speller(layout.segments.iter().map(|segment| &segment.id));
-    let spell = |step: &LayoutMove<'a>| Move {
+    let node = id_formatter(layout.nodes.iter().map(|node| &node.id));
+    let segment = id_formatter(layout.segments.iter().map(|segment| &segment.id));
+    let to_move = |step: &LayoutMove<'a>| Move {
         segment: segment(step.segment),
         from: step.from.map(&node),
         to: node(step.to),
     };
     Report {
-        moves: plan.moves.iter().map(spell).collect(),
+        moves: plan.moves.iter().map(to_move).collect(),
         unplaced: plan.unplaced.iter().copied().map(&segment).collect(),
         seconds,
     }
 }
 
-fn speller<'a>(ids: impl Iterator<Item = &'a layout::Id<'a>>) -> impl Fn(&'a str) -> Id<'a> {
+fn id_formatter<'a>(ids: impl Iterator<Item = &'a layout::Id<'a>>) -> impl Fn(&'a str) -> Id<'a> {
     let numbers: HashSet<&str> = ids.filter(|id| id.is_number).map(|id| &*id.text).collect();
     move |text| match text.parse() {
         Ok(number) if numbers.contains(text) => Id::Number(number),

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::change::Effect;
+use super::change::ChangeFlags;
 use super::global::Global;
 use super::output::{counted, list, plain, table};
 use super::wait::Goal;
@@ -25,7 +25,7 @@ pub(super) enum Args {
         #[arg(long, value_name = "N", default_value_t = 1)]
         count: u32,
         #[command(flatten)]
-        effect: Effect,
+        flags: ChangeFlags,
     },
 }
 
@@ -40,13 +40,13 @@ pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
             from,
             to,
             count,
-            effect,
+            flags,
         } => {
             let replicas = counted(count as usize, "replica");
             let goal = Goal::Collection(&name);
             let done = format!("Transferred {replicas} to group {to}.");
             let change = async |c: &Client| c.transfer_replicas(&name, &from, &to, count).await;
-            effect.make(global, goal, done, change).await
+            flags.run(global, goal, done, change).await
         }
     }
 }

@@ -1,4 +1,4 @@
-//! `restore` and `recover`: offline, they prepare a data directory for the cluster's next life.
+//! `restore` and `recover`: offline commands that prepare a data directory for a new epoch of the cluster.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -8,7 +8,7 @@ use anyhow::{Result, bail};
 use serde_json::json;
 
 use super::global::Global;
-use super::server::founder;
+use super::server::initial_member;
 use crate::{consensus, storage};
 
 #[derive(clap::Args)]
@@ -20,7 +20,7 @@ pub(super) struct Args {
     id: String,
     /// The new cluster's members; restore on each of them [default: those that `server` is given]
     #[arg(long, env = "SHARDWRIGHT_MEMBERS", value_name = "ID=HOST:PORT,...",
-          value_delimiter = ',', value_parser = founder)]
+          value_delimiter = ',', value_parser = initial_member)]
     members: Vec<(String, String)>,
     #[command(flatten)]
     target: Target,
@@ -31,7 +31,8 @@ pub(super) struct Target {
     /// The data directory, of a member that is not running
     #[arg(long, env = "SHARDWRIGHT_DATA_DIR", value_name = "DIR")]
     data_dir: PathBuf,
-    /// How far tokens and revisions jump; needed if a clock is or was wrong [default: a million for each second of the earlier epoch]
+    /// How much to add to tokens and revisions; needed if a clock is or was wrong [default: a million for each second
+    /// of the earlier epoch]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..=1_000_000_000_000_000))]
     jump: Option<u64>,
 }
@@ -39,16 +40,18 @@ pub(super) struct Target {
 pub(super) fn restore(args: Args, global: &Global) -> Result<()> {
     let (file, id, members, target) = (args.file, args.id, args.members, args.target);
     consensus::check_member_id(&id)?;
-    let founders: BTreeMap<_, _> = members.iter().cloned().collect();
-    if founders.len() < members.len() {
+    let initial_members: BTreeMap<_, _> = members.iter().cloned().collect();
+    if initial_members.len() < members.len() {
         bail!("a member is listed twice in --members: give each an id of its own");
     }
-    let founders = Some(founders).filter(|founders| !founders.is_empty());
-    if let Some(founders) = &founders {
-        consensus::check_initial_members(&id, founders)?;
+    let initial_members =
+        Some(initial_members).filter(|initial_members| !initial_members.is_empty());
+    if let Some(initial_members) = &initial_members {
+        consensus::check_initial_members(&id, initial_members)?;
     }
-    let (held, taken_s) = storage::restore(&file, &target.data_dir, &id, founders, target.jump)?;
-    let summary = json!({ "id": id, "cluster_id": held.cluster.to_string(), "index": held.index, "taken_at_ms": taken_s.saturating_mul(1000) });
+    let (contents, taken_s) =
+        storage::restore(&file, &target.data_dir, &id, initial_members, target.jump)?;
+    let summary = json!({ "id": id, "cluster_id": contents.cluster.to_string(), "index": contents.index, "taken_at_ms": taken_s.saturating_mul(1000) });
     // Formatting takes years of four digits only.
     let taken = humantime::format_rfc3339_seconds(
         SystemTime::UNIX_EPOCH + Duration::from_secs(taken_s.min(u32::MAX.into())),
@@ -57,16 +60,16 @@ pub(super) fn restore(args: Args, global: &Global) -> Result<()> {
         format!(
             "Restored cluster {} into {}, as of {taken} (log entry {}). Whatever was written later is lost.\n\
              Stop any member that still has the old data, restore on each new member, and start them.",
-            held.cluster,
+            contents.cluster,
             target.data_dir.display(),
-            held.index
+            contents.index
         )
     })
 }
 
 pub(super) fn recover(target: Target, global: &Global) -> Result<()> {
-    let (held, id) = storage::recover(&target.data_dir, target.jump)?;
-    let others: Vec<&str> = held
+    let (contents, id) = storage::recover(&target.data_dir, target.jump)?;
+    let others: Vec<&str> = contents
         .members
         .iter()
         .map(String::as_str)
@@ -74,12 +77,12 @@ pub(super) fn recover(target: Target, global: &Global) -> Result<()> {
         .collect();
     let warning = format!(
         "Writes after log entry {} are lost, even if they were acknowledged. Earlier ones that never were may now count.",
-        held.index
+        contents.index
     );
     let summary = json!({
         "id": id,
-        "cluster_id": held.cluster.to_string(),
-        "index": held.index,
+        "cluster_id": contents.cluster.to_string(),
+        "index": contents.index,
         "shut_out": others,
         "warning": warning,
     });
@@ -93,7 +96,7 @@ pub(super) fn recover(target: Target, global: &Global) -> Result<()> {
         };
         format!(
             "Recovered {id}. It will start as the only member of cluster {}.\n{warning}{rejoin}",
-            held.cluster
+            contents.cluster
         )
     })
 }

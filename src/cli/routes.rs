@@ -1,4 +1,4 @@
-//! `routes`: what can serve a collection now.
+//! `routes`: the nodes that serve each channel of a collection.
 
 use std::collections::BTreeMap;
 

@@ -64,7 +64,7 @@ pub(super) struct SecurityArgs {
     #[arg(long, env = "SHARDWRIGHT_MAX_STREAMS", value_name = "N", value_parser = count(),
           default_value_t = limits::CLIENT_STREAMS, help_heading = "Overload")]
     max_streams: usize,
-    /// The memory that this member may take beyond its data, such as 480MiB or 2GB
+    /// The memory that this member may use beyond its data, such as 480MiB or 2GB
     #[arg(long, env = "SHARDWRIGHT_MEMORY_BUDGET", value_name = "SIZE", value_parser = size,
           default_value = "480MiB", help_heading = "Overload")]
     memory_budget: usize,
@@ -111,17 +111,18 @@ impl SecurityArgs {
         if let Some(path) = &self.tokens_file {
             security = security.tokens_file(path);
         } else if let Some(text) = secret(TOKENS)? {
-            // An empty value is refused later. Taking it for none would leave the member open.
+            // An empty value is rejected later. Treating it as unset would turn authentication off.
             security = security.tokens(text);
         } else if shared.token_file.is_some() && self.tls_client_ca.is_none() {
-            // One letter off, and the member would let everyone in.
+            // Probably a typo for `--tokens-file`, which would leave authentication off.
             bail!(Usage(
                 "--token-file (SHARDWRIGHT_TOKEN_FILE) is for callers, and would leave this member \
                  open: give --tokens-file, or neither"
                     .into()
             ));
         } else if secret(TOKEN)?.is_some_and(|text| text.split_whitespace().count() > 1) {
-            // A caller's token is one word, and may well be set in the shell that starts a member.
+            // Probably a typo for `TOKENS`. A single word is accepted, since the shell that starts a member may have a
+            // client token set.
             bail!(Usage(format!(
                 "{TOKEN} is for callers, and a member ignores it: put `ROLE TOKEN` lines in {TOKENS}"
             )));

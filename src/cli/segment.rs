@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::change::Effect;
+use super::change::ChangeFlags;
 use super::files::{Text, segments};
 use super::global::Global;
 use super::output::{counted, table};
@@ -23,14 +23,14 @@ pub(super) enum Args {
         #[arg(required = true, value_name = "ID")]
         ids: Vec<String>,
         #[command(flatten)]
-        effect: Effect,
+        flags: ChangeFlags,
     },
 }
 
 #[derive(clap::Args)]
 pub(super) struct Add {
     collection: String,
-    #[arg(value_name = "ID:ROWS", value_parser = sized, required_unless_present = "file")]
+    #[arg(value_name = "ID:ROWS", value_parser = id_and_rows, required_unless_present = "file")]
     segments: Vec<(String, u64)>,
     /// The channel that they belong to
     #[arg(long, value_name = "N", required_unless_present = "file")]
@@ -42,7 +42,7 @@ pub(super) struct Add {
     #[arg(long, value_name = "ID,...", value_delimiter = ',', value_parser = super::global::trimmed)]
     drop: Vec<String>,
     #[command(flatten)]
-    effect: Effect,
+    flags: ChangeFlags,
 }
 
 pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
@@ -62,18 +62,18 @@ pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
         Args::Drop {
             collection: name,
             ids,
-            effect,
+            flags,
         } => {
             let goal = Goal::Collection(&name);
             let done = format!("Dropped {}.", counted(ids.len(), "segment"));
             let change = async |c: &Client| c.edit_segments(&name, Vec::new(), ids).await;
-            effect.make(global, goal, done, change).await
+            flags.run(global, goal, done, change).await
         }
     }
 }
 
 async fn add(args: Add, global: &Global) -> Result<()> {
-    let (name, drop, effect) = (args.collection, args.drop, args.effect);
+    let (name, drop, flags) = (args.collection, args.drop, args.flags);
     let new: Vec<_> = match (args.file, args.channel) {
         (Some(path), _) => segments::parse(&Text::read(&path, segments::LIMIT_MIB)?)?,
         (None, channel) => {
@@ -90,10 +90,10 @@ async fn add(args: Add, global: &Global) -> Result<()> {
     };
     let goal = Goal::Collection(&name);
     let change = async |c: &Client| c.edit_segments(&name, new, drop).await;
-    effect.make(global, goal, done, change).await
+    flags.run(global, goal, done, change).await
 }
 
-pub(super) fn sized(text: &str) -> Result<(String, u64), &'static str> {
+pub(super) fn id_and_rows(text: &str) -> Result<(String, u64), &'static str> {
     text.rsplit_once(':')
         .and_then(|(id, rows)| Some((id.into(), rows.parse().ok()?)))
         .ok_or("write a segment's id and its rows, such as s1:1000")

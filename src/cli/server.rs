@@ -1,4 +1,4 @@
-//! `server`: one member, until a signal stops it or it can go on no longer.
+//! `server`: runs one member, until a signal stops it or it fails.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -13,9 +13,9 @@ use crate::client::DEFAULT_ENDPOINT;
 use crate::member::{Member, MemberOptions};
 use crate::wire::dial::check_address;
 
-/// How long a member may take to become ready before it says so, and how often it repeats that.
-const READY_WITHIN: Duration = Duration::from_secs(5);
-const REMIND_EVERY: Duration = Duration::from_secs(60);
+/// The delay before the first warning that a member is not ready, and the interval between later ones.
+const FIRST_WARNING_DELAY: Duration = Duration::from_secs(5);
+const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -32,9 +32,9 @@ pub(super) struct Args {
     /// Where others reach it [default: its entry in --members, or --listen]
     #[arg(long, env = "SHARDWRIGHT_ADVERTISE", value_name = "HOST:PORT", value_parser = host_port)]
     advertise: Option<String>,
-    /// The founders, the same for each of them [default: a cluster of one]
+    /// The initial members; give the same list to each of them [default: a cluster of one]
     #[arg(long, env = "SHARDWRIGHT_MEMBERS", value_name = "ID=HOST:PORT,...",
-          value_delimiter = ',', value_parser = founder)]
+          value_delimiter = ',', value_parser = initial_member)]
     members: Vec<(String, String)>,
     /// Join the running cluster that has a member at this address
     #[arg(long, env = "SHARDWRIGHT_JOIN", value_name = "HOST:PORT", value_parser = host_port,
@@ -44,15 +44,15 @@ pub(super) struct Args {
     /// reloads its `log`
     #[arg(long, env = "SHARDWRIGHT_CONFIG", value_name = "FILE")]
     config: Option<PathBuf>,
-    /// How often a leader tells the others that it lives [default: 50ms]
+    /// How often the leader sends heartbeats [default: 50ms]
     #[arg(long, env = "SHARDWRIGHT_HEARTBEAT_INTERVAL", value_name = "DURATION",
           value_parser = duration, help_heading = "Raft")]
     heartbeat_interval: Option<Duration>,
-    /// How long a follower waits for its leader before it stands for election [default: 450ms]
+    /// How long a follower waits for a heartbeat before it starts an election [default: 450ms]
     #[arg(long, env = "SHARDWRIGHT_ELECTION_TIMEOUT", value_name = "DURATION",
           value_parser = duration, help_heading = "Raft")]
     election_timeout: Option<Duration>,
-    /// How many log entries may pile up before a snapshot replaces them [default: 200000]
+    /// The number of log entries between snapshots [default: 200000]
     #[arg(long, env = "SHARDWRIGHT_SNAPSHOT_ENTRIES", value_name = "N",
           value_parser = clap::value_parser!(u64).range(1..), help_heading = "Raft")]
     snapshot_entries: Option<u64>,
@@ -62,7 +62,7 @@ pub(super) struct Args {
 
 pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
     let mut stop = Stop::listen_as_service()?;
-    allow_many_connections();
+    raise_open_file_limit();
     let member = Member::start(options(args, global)?).await?;
     let failure = tokio::select! {
         () = stop.requested() => None,
@@ -93,16 +93,16 @@ async fn serve(member: &Member) -> crate::Error {
     member.failed().await
 }
 
-/// A member that the others cannot call sees no error of its own. Never returns.
+/// Logs a warning periodically, because a member that the others cannot reach gets no error itself. Never returns.
 async fn warn_while_not_ready(member: &Member) {
-    tokio::time::sleep(READY_WITHIN).await;
+    tokio::time::sleep(FIRST_WARNING_DELAY).await;
     loop {
         tracing::warn!(
             advertised = member.address(),
             "this member is not ready yet: unless it is catching up, check that a majority is up \
              and can call it at its advertised address; the leader's log says why a call fails"
         );
-        tokio::time::sleep(REMIND_EVERY).await;
+        tokio::time::sleep(WARNING_INTERVAL).await;
     }
 }
 
@@ -131,7 +131,7 @@ fn options(args: Args, global: &Global) -> Result<MemberOptions> {
     Ok(options)
 }
 
-pub(super) fn founder(text: &str) -> Result<(String, String), &'static str> {
+pub(super) fn initial_member(text: &str) -> Result<(String, String), &'static str> {
     const FORM: &str = "write each member as ID=HOST:PORT";
     let (id, address) = super::global::pair(text).map_err(|_| FORM)?;
     check_address(&address).map_err(|_| FORM)?;
@@ -145,7 +145,7 @@ fn host_port(text: &str) -> Result<String, &'static str> {
 }
 
 /// Each node and client takes a descriptor, and the usual soft limit is 1,024.
-pub(super) fn allow_many_connections() {
+pub(super) fn raise_open_file_limit() {
     let maximum = getrlimit(Resource::Nofile).maximum;
     let current = maximum;
     if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current, maximum }) {

@@ -6,10 +6,10 @@ use anyhow::{Context, Result};
 use futures::future::select_all;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-/// Wrappers such as `timeout` signal the process and then its group, which is one request.
-const SIGNAL_ECHO: Duration = Duration::from_millis(500);
+/// Signals within this time count as one, because wrappers such as `timeout` signal the process and then its group.
+const DUPLICATE_WINDOW: Duration = Duration::from_millis(500);
 
-/// Once it listens, its signals no longer end the process, and none is missed.
+/// Receives requests to stop. Once it exists, those signals no longer kill the process, and none is missed.
 pub(crate) struct Stop(Vec<Signal>);
 
 impl Stop {
@@ -35,11 +35,11 @@ impl Stop {
         select_all(self.0.iter_mut().map(|signal| Box::pin(signal.recv()))).await;
     }
 
-    /// Waits for a request that is no echo of an earlier one.
+    /// Waits for a second request, ignoring duplicates of the first.
     pub(crate) async fn requested_again(&mut self) {
         let since = Instant::now();
         self.requested().await;
-        while since.elapsed() < SIGNAL_ECHO {
+        while since.elapsed() < DUPLICATE_WINDOW {
             self.requested().await;
         }
     }
@@ -54,7 +54,8 @@ fn listen(kind: SignalKind) -> Result<Signal> {
     signal(kind).context("cannot listen for signals")
 }
 
-/// False under `nohup`, which a handler would undo, and where there is no `/proc` to ask.
+/// False if SIGHUP is ignored, as under `nohup`, where installing a handler would undo that. Also false without
+/// `/proc`.
 fn hangup_would_kill() -> bool {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
     let ignored = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));

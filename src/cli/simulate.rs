@@ -18,7 +18,7 @@ use super::output;
 use crate::chaos::sim::{self, Fault, Options, Report};
 
 /// A history is kept in memory, at some tens of megabytes an hour.
-const LONGEST: Duration = Duration::from_secs(24 * 3600);
+const MAX_DURATION: Duration = Duration::from_secs(24 * 3600);
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -31,10 +31,10 @@ pub(super) struct Args {
     /// How long the faults of one run go on, in simulated time
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = duration)]
     duration: Duration,
-    /// How many nodes there are [default: 3 to 10, by the seed]
+    /// The number of nodes [default: 3 to 10, depending on the seed]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(3..=1000))]
     nodes: Option<u32>,
-    /// Which faults there are; with no value, none [default: all]
+    /// The faults to inject; with no value, none [default: all]
     #[arg(long, value_name = "LIST", num_args = 0..=1, value_delimiter = ',')]
     faults: Option<Vec<Fault>>,
     /// Write the history of a single run to this file, as JSON Lines
@@ -45,13 +45,13 @@ pub(super) struct Args {
 #[derive(Serialize)]
 struct Summary {
     passed: bool,
-    /// Of a single run's history, or else of all the runs' digests.
+    /// The digest of a single run's history, or a hash of all the runs' digests.
     digest: String,
     runs: Vec<Report>,
 }
 
 pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
-    if args.duration > LONGEST {
+    if args.duration > MAX_DURATION {
         bail!(Usage(
             "--duration is 24h at most: use --runs for more".into()
         ));
@@ -96,10 +96,10 @@ pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
         runs.push(report);
     }
     progress.finish_and_clear();
-    conclude(runs, global)
+    print_summary(runs, global)
 }
 
-fn conclude(runs: Vec<Report>, global: &Global) -> Result<()> {
+fn print_summary(runs: Vec<Report>, global: &Global) -> Result<()> {
     let failed: Vec<_> = runs
         .iter()
         .filter(|run| !run.passed)

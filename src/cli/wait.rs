@@ -12,10 +12,10 @@ use crate::client::{AssignmentFilter, Client, Finding, NodeInfo, NodeState, Prog
 use crate::model::CollectionName;
 
 const BLOCKERS_SHOWN: usize = 3;
-const LOOK_EVERY: Duration = Duration::from_millis(100);
-const LIST_EVERY: Duration = Duration::from_secs(1);
-/// How long an emptied node's last channels may take to be served by their new owners.
-const HAND_OVER: Duration = Duration::from_secs(2);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
+const LIST_INTERVAL: Duration = Duration::from_secs(1);
+/// How long to wait, after a node is empty, for new owners to serve its last channels.
+const HAND_OVER_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -23,7 +23,7 @@ pub(super) struct Args {
     collection: Option<String>,
 }
 
-/// What counts as a change's effect. Trouble elsewhere does not hold up the narrower ones.
+/// What `--wait` waits for. A goal for one collection or node is not delayed by problems elsewhere.
 #[derive(Clone, Copy)]
 pub(super) enum Goal<'a> {
     Cluster,
@@ -36,8 +36,8 @@ pub(super) enum Goal<'a> {
 }
 
 impl Goal<'_> {
-    /// How long it takes to give up on a goal that is out of reach.
-    pub(super) fn patience(self, global: &Global) -> Duration {
+    /// How long to wait before giving up.
+    pub(super) fn timeout(self, global: &Global) -> Duration {
         match self {
             // Time enough for a process that has just been started to come up.
             Self::InService(_) => global.timeout(),
@@ -60,7 +60,7 @@ pub(super) async fn reach(goal: Goal<'_>, client: &Client, global: &Global) -> R
         Goal::Collection(name) => settled(Some(name), client, timeout).await,
         Goal::SafeToStop(node) => safe_to_stop(node, client, timeout).await,
         Goal::InService(node) => {
-            up(node, client, goal.patience(global)).await?;
+            up(node, client, goal.timeout(global)).await?;
             settled(None, client, timeout).await
         }
         Goal::Gone(name) => gone(name, client, timeout).await,
@@ -75,7 +75,7 @@ async fn up(id: &str, client: &Client, timeout: Duration) -> Result<()> {
             let waited = humantime::format_duration(timeout);
             bail!("node {id} is still down after {waited}, so it gets no work: start it");
         }
-        tokio::time::sleep(LOOK_EVERY).await;
+        tokio::time::sleep(POLL_INTERVAL).await;
     }
     Ok(())
 }
@@ -114,9 +114,9 @@ async fn safe_to_stop(id: &str, client: &Client, timeout: Duration) -> Result<()
         most = held(node).max(most);
         bar.set_length(most);
         bar.set_position(most - held(node));
-        tokio::time::sleep(LOOK_EVERY).await;
+        tokio::time::sleep(POLL_INTERVAL).await;
     }
-    client.wait_with(None, HAND_OVER, |_| {}).await?;
+    client.wait_with(None, HAND_OVER_TIMEOUT, |_| {}).await?;
     Ok(())
 }
 
@@ -124,8 +124,8 @@ async fn gone(name: &str, client: &Client, timeout: Duration) -> Result<()> {
     let name = name.parse::<CollectionName>()?.to_string();
     let (bar, start) = (bar("released"), Instant::now());
     let mut most = 0;
-    // A dropped collection can no longer be named, so looking for it takes a listing of everything.
-    while !client.wait_with(None, LIST_EVERY, |_| {}).await?.settled {
+    // A dropped collection cannot be used as a filter, so list all assignments.
+    while !client.wait_with(None, LIST_INTERVAL, |_| {}).await?.settled {
         let mut held = client.assignments(AssignmentFilter::all()).await?;
         held.retain(|assignment| assignment.collection == name);
         let Some(first) = held.first() else { break };

@@ -3,11 +3,11 @@
 use tonic::{Request, Response};
 
 use super::Keyspace;
-use super::errors::{Failure, NO_LEADER};
+use super::errors::{NO_LEADER, StoreError};
 use crate::api::errors::RpcResult;
 use crate::wire::etcd::pb;
 
-/// The release of etcd whose behaviour this API has. Clients choose features by it.
+/// The etcd release that this API behaves like. Clients choose features by it.
 const ETCD_VERSION: &str = "3.4.23";
 
 #[tonic::async_trait]
@@ -19,7 +19,7 @@ impl pb::cluster_server::Cluster for Keyspace {
         if request.get_ref().linearizable {
             self.barrier()
                 .await
-                .map_err(|error| Failure::from(error).etcd())?;
+                .map_err(|error| StoreError::from(error).into_etcd())?;
         }
         let scheme = if self.tls { "https" } else { "http" };
         let members = self.consensus.members().into_iter().map(|member| {
@@ -42,7 +42,7 @@ impl pb::cluster_server::Cluster for Keyspace {
 #[tonic::async_trait]
 impl pb::maintenance_server::Maintenance for Keyspace {
     async fn status(&self, _: Request<pb::StatusRequest>) -> RpcResult<pb::StatusResponse> {
-        let (store, figures) = (self.store(), self.consensus.metrics());
+        let (store, metrics) = (self.store(), self.consensus.metrics());
         let leader = self
             .leadership
             .borrow()
@@ -56,9 +56,9 @@ impl pb::maintenance_server::Maintenance for Keyspace {
             db_size: (store.live_bytes() + store.history_bytes()).cast_signed(),
             db_size_in_use: store.live_bytes().cast_signed(),
             leader: leader.unwrap_or(0),
-            raft_index: figures.committed_index,
-            raft_term: figures.term,
-            raft_applied_index: figures.applied_index,
+            raft_index: metrics.committed_index,
+            raft_term: metrics.term,
+            raft_applied_index: metrics.applied_index,
             errors: Vec::from_iter(leader.is_none().then(|| NO_LEADER.into())),
             is_learner: self
                 .consensus

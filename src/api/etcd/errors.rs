@@ -1,4 +1,4 @@
-//! Failures in etcd's words. Its clients match on both the code and the text.
+//! Converts errors to etcd's status codes and texts. Its clients match on both.
 
 use tonic::{Code, Status};
 
@@ -8,28 +8,28 @@ use crate::model::{Error, ErrorCode, ErrorKind};
 
 pub(super) const NO_LEADER: &str = "etcdserver: no leader";
 
-/// Why a call failed, before it is put into etcd's words or our own.
+/// Why a call to the store failed, before it is converted to a gRPC status.
 #[derive(Debug)]
-pub(super) enum Failure {
+pub(super) enum StoreError {
     Refused(Refusal),
     Failed(Error),
 }
 
-impl From<Refusal> for Failure {
+impl From<Refusal> for StoreError {
     fn from(refusal: Refusal) -> Self {
         Self::Refused(refusal)
     }
 }
 
-impl From<Error> for Failure {
+impl From<Error> for StoreError {
     fn from(error: Error) -> Self {
         Self::Failed(error)
     }
 }
 
-impl Failure {
-    /// For our own clients.
-    pub(super) fn own(self) -> Status {
+impl StoreError {
+    /// For Shardwright's own clients.
+    pub(super) fn into_native(self) -> Status {
         match self {
             Self::Refused(refusal) => Error::from(refusal).into(),
             Self::Failed(error) => error.into(),
@@ -37,7 +37,7 @@ impl Failure {
     }
 
     /// For etcd's clients.
-    pub(super) fn etcd(self) -> Status {
+    pub(super) fn into_etcd(self) -> Status {
         match self {
             Self::Refused(refusal) => refused(refusal),
             Self::Failed(error) => match error.kind() {
@@ -67,7 +67,7 @@ pub(super) fn refused(refusal: Refusal) -> Status {
         Refusal::LeaseNotFound => (NotFound, "requested lease not found"),
         Refusal::LeaseExists => (FailedPrecondition, "lease already exists"),
         Refusal::LeaseTooLong => (OutOfRange, "too large lease TTL"),
-        // etcd has no words for these.
+        // etcd has no equivalent of these.
         Refusal::KeyTooLong
         | Refusal::ResponseTooLarge
         | Refusal::TooManyKeysRead
@@ -79,8 +79,7 @@ pub(super) fn refused(refusal: Refusal) -> Status {
     Status::new(code, format!("etcdserver: {text}"))
 }
 
-/// The store answered a command with another command's kind of reply. That happens only to a
-/// client that uses one request id for two requests.
-pub(super) fn wrong_reply() -> Failure {
+/// The store returned the reply to another kind of command. That happens only if a client reuses a request id.
+pub(super) fn wrong_reply() -> StoreError {
     Error::invalid("the request's id was used for another request: raise its sequence").into()
 }

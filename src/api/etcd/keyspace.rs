@@ -1,4 +1,4 @@
-//! The store as one member serves it: what etcd's services and our own have in common.
+//! Reads and writes of the key-value store, shared by the etcd services and the native `Store` service.
 
 use std::ops::Deref;
 use std::sync::Arc;
@@ -6,11 +6,11 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use tokio::sync::watch;
 
-use super::errors::{Failure, wrong_reply};
-use super::watches::Hub;
+use super::errors::{StoreError, wrong_reply};
+use super::watches::WatchHub;
 use crate::api::Api;
 use crate::api::listener::Services;
-use crate::api::memory::{Call, compute, reserve_answer};
+use crate::api::memory::{Call, compute, reserve_response};
 use crate::consensus::{Consensus, Leadership};
 use crate::leader::kv_leases::Lessor;
 use crate::model::kv::{Command, Entry, Get, Page, Refusal, Reply, Revision, Txn, TxnResult};
@@ -19,29 +19,29 @@ use crate::state::kv::{Budget, Store, check_fences, reads_of_command, reads_of_t
 use crate::state::{self, Proposal};
 use crate::wire::etcd::{pb, store};
 
-/// Above the limit on requests, so that one a little too large gets the store's own refusal.
+/// Above the store's limit on requests, so that a slightly oversized one gets the store's error and not gRPC's.
 const MESSAGE_BYTES: usize = 2 << 20;
 
 /// Serves the key-value store. Clones share their state.
 #[derive(Clone)]
-pub(crate) struct Keyspace(Arc<Shared>);
+pub(crate) struct Keyspace(Arc<KeyspaceInner>);
 
-pub(crate) struct Shared {
+pub(crate) struct KeyspaceInner {
     pub(super) api: Api,
     pub(super) consensus: Consensus,
     pub(super) leadership: watch::Receiver<Leadership>,
-    pub(super) hub: Hub,
+    pub(super) hub: WatchHub,
     pub(super) lessor: Lessor,
     /// Whether clients reach members over TLS.
     pub(super) tls: bool,
-    /// The highest log index of a write answered here. A follower answers before it has applied.
-    answered: AtomicU64,
+    /// The highest log index of a write acknowledged by this member. A follower acknowledges before it has applied.
+    last_acknowledged: AtomicU64,
 }
 
 impl Deref for Keyspace {
-    type Target = Shared;
+    type Target = KeyspaceInner;
 
-    fn deref(&self) -> &Shared {
+    fn deref(&self) -> &KeyspaceInner {
         &self.0
     }
 }
@@ -49,18 +49,18 @@ impl Deref for Keyspace {
 impl Keyspace {
     pub(crate) fn new(api: Api, tls: bool) -> Self {
         let consensus = api.consensus.clone();
-        Self(Arc::new(Shared {
-            hub: Hub::new(consensus.clone(), api.stop.clone()),
+        Self(Arc::new(KeyspaceInner {
+            hub: WatchHub::new(consensus.clone(), api.stop.clone()),
             lessor: Lessor::new(consensus.clone()),
             leadership: consensus.leadership(),
-            answered: AtomicU64::new(0),
+            last_acknowledged: AtomicU64::new(0),
             api,
             consensus,
             tls,
         }))
     }
 
-    /// Serves watches, and keeps leases while this member leads, until the member stops.
+    /// Runs until the member stops. Serves watches and, while this member leads, expires leases.
     pub(crate) async fn run(self) {
         tokio::select! {
             () = self.hub.run() => {}
@@ -111,9 +111,9 @@ impl Keyspace {
         &self,
         request: Option<RequestId>,
         command: Command,
-    ) -> Result<(u64, Reply), Failure> {
+    ) -> Result<(u64, Reply), StoreError> {
         command.check()?;
-        let answer_bytes = match reads_of_command(&command) {
+        let response_bytes = match reads_of_command(&command) {
             reads if reads.is_empty() => 0,
             reads => reserve(self.store(), reads).await?,
         };
@@ -122,11 +122,11 @@ impl Keyspace {
             request,
             command: state::Command::Kv(command),
         };
-        let (position, outcome) = match answer_bytes {
+        let (position, outcome) = match response_bytes {
             ..=limits::SMALL_MESSAGE_BYTES => self.consensus.propose(proposal).await?,
             _ => self.consensus.propose_with_large_reply(proposal).await?,
         };
-        self.answered.fetch_max(position.index, Relaxed);
+        self.last_acknowledged.fetch_max(position.index, Relaxed);
         match outcome? {
             state::Reply::Kv(Reply::Refused(refusal)) => Err(refusal.into()),
             state::Reply::Kv(reply) => Ok((position.index, reply)),
@@ -134,34 +134,34 @@ impl Keyspace {
         }
     }
 
-    /// Answers a read. `shape` makes the message of it, on the thread that reads.
+    /// Serves a read. `encode` builds the response, on the thread that did the read.
     pub(super) async fn get<A: Send + 'static>(
         &self,
         get: Get,
-        shape: fn(Page) -> A,
-    ) -> Result<A, Failure> {
+        encode: fn(Page) -> A,
+    ) -> Result<A, StoreError> {
         get.check()?;
         self.catch_up(get.stale).await?;
         if get.range.is_single() {
             let page = self
                 .consensus
                 .read(|state, _| state.kv.get(&get, &mut { Budget::FULL }))?;
-            reserve_answer(page.entries.iter().map(Entry::size).sum()).await?;
-            return Ok(shape(page));
+            reserve_response(page.entries.iter().map(Entry::size).sum()).await?;
+            return Ok(encode(page));
         }
         let store = self.store();
         if Call::current().is_some() {
             reserve(store.clone(), vec![get.clone()]).await?;
         }
-        read(move |mut budget| store.get(&get, &mut budget).map(shape)).await
+        read(move |mut budget| store.get(&get, &mut budget).map(encode)).await
     }
 
-    /// Answers a transaction that only reads.
+    /// Serves a read-only transaction.
     pub(super) async fn read_txn<A: Send + 'static>(
         &self,
         txn: Txn,
-        shape: fn(TxnResult) -> A,
-    ) -> Result<A, Failure> {
+        encode: fn(TxnResult) -> A,
+    ) -> Result<A, StoreError> {
         txn.check()?;
         self.catch_up(txn.accepts_stale()).await?;
         let store = self
@@ -170,35 +170,35 @@ impl Keyspace {
         if Call::current().is_some() {
             reserve(store.clone(), reads_of_txn(&txn)).await?;
         }
-        read(move |budget| store.read_txn(&txn, budget).map(shape)).await
+        read(move |budget| store.read_txn(&txn, budget).map(encode)).await
     }
 
     async fn catch_up(&self, stale: bool) -> Result<(), Error> {
         if !stale {
             return self.barrier().await;
         }
-        // A client should see what it wrote through this member, but a stale read never fails for that.
+        // Try to give read-your-writes on this member, but never fail a stale read because of it.
         let _ = self
             .consensus
-            .wait_applied(self.answered.load(Relaxed))
+            .wait_applied(self.last_acknowledged.load(Relaxed))
             .await;
         Ok(())
     }
 }
 
-/// Waits until there is memory for what `reads` find in `store`, and returns how much that is.
-async fn reserve(store: Store, reads: Vec<Get>) -> Result<usize, Failure> {
+/// Reserves memory for the results of `reads`, and returns their size.
+async fn reserve(store: Store, reads: Vec<Get>) -> Result<usize, StoreError> {
     let bytes = read(move |budget| store.response_bytes(&reads, budget)).await?;
-    reserve_answer(bytes).await?;
+    reserve_response(bytes).await?;
     Ok(bytes)
 }
 
-/// Runs a read here if it is brief, and otherwise on a thread where it holds nothing up.
+/// Runs a short read inline, and a long one on a blocking thread.
 pub(super) async fn read<T: Send + 'static>(
     read: impl Fn(Budget) -> Result<T, Refusal> + Send + 'static,
-) -> Result<T, Failure> {
+) -> Result<T, StoreError> {
     match read(Budget::BRIEF) {
         Err(Refusal::TooManyKeysRead) => Ok(compute(move || read(Budget::FULL)).await??),
-        answer => Ok(answer?),
+        result => Ok(result?),
     }
 }

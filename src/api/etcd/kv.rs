@@ -3,7 +3,7 @@
 use tonic::{Request, Response, Status};
 
 use super::Keyspace;
-use super::errors::{Failure, refused, wrong_reply};
+use super::errors::{StoreError, refused, wrong_reply};
 use crate::api::errors::RpcResult;
 use crate::api::security::may_write;
 use crate::model::kv::{Command, Get, Reply, Txn, TxnResult};
@@ -11,8 +11,12 @@ use crate::wire::etcd::pb;
 
 impl Keyspace {
     /// A write through etcd's API, which has no request ids.
-    pub(super) async fn write_once(&self, command: Command) -> Result<Reply, Status> {
-        Ok(self.write(None, command).await.map_err(Failure::etcd)?.1)
+    pub(super) async fn etcd_write(&self, command: Command) -> Result<Reply, Status> {
+        Ok(self
+            .write(None, command)
+            .await
+            .map_err(StoreError::into_etcd)?
+            .1)
     }
 }
 
@@ -21,7 +25,7 @@ impl pb::kv_server::Kv for Keyspace {
     async fn range(&self, request: Request<pb::RangeRequest>) -> RpcResult<pb::RangeResponse> {
         let get = Get::try_from(request.into_inner()).map_err(refused)?;
         let page = self.get(get, |page| (page.revision, page.into()));
-        let (revision, page) = page.await.map_err(Failure::etcd)?;
+        let (revision, page) = page.await.map_err(StoreError::into_etcd)?;
         Ok(Response::new(pb::RangeResponse {
             header: self.header(revision),
             ..page
@@ -30,8 +34,8 @@ impl pb::kv_server::Kv for Keyspace {
 
     async fn put(&self, request: Request<pb::PutRequest>) -> RpcResult<pb::PutResponse> {
         let command = Command::Put(request.into_inner().into());
-        let Reply::Put(written) = self.write_once(command).await? else {
-            return Err(wrong_reply().etcd());
+        let Reply::Put(written) = self.etcd_write(command).await? else {
+            return Err(wrong_reply().into_etcd());
         };
         Ok(Response::new(pb::PutResponse {
             header: self.header(written.revision),
@@ -44,8 +48,8 @@ impl pb::kv_server::Kv for Keyspace {
         request: Request<pb::DeleteRangeRequest>,
     ) -> RpcResult<pb::DeleteRangeResponse> {
         let command = Command::Delete(request.into_inner().into());
-        let Reply::Delete(deleted) = self.write_once(command).await? else {
-            return Err(wrong_reply().etcd());
+        let Reply::Delete(deleted) = self.etcd_write(command).await? else {
+            return Err(wrong_reply().into_etcd());
         };
         Ok(Response::new(pb::DeleteRangeResponse {
             header: self.header(deleted.revision),
@@ -56,16 +60,18 @@ impl pb::kv_server::Kv for Keyspace {
     async fn txn(&self, request: Request<pb::TxnRequest>) -> RpcResult<pb::TxnResponse> {
         let (_, extensions, request) = request.into_parts();
         let txn = Txn::try_from(request).map_err(refused)?;
-        let shape = |result: TxnResult| (result.revision, result.into());
+        let encode = |result: TxnResult| (result.revision, result.into());
         let (revision, result) = if txn.is_read_only() {
-            self.read_txn(txn, shape).await.map_err(Failure::etcd)?
+            self.read_txn(txn, encode)
+                .await
+                .map_err(StoreError::into_etcd)?
         } else {
             may_write(&extensions)?;
             let command = Command::Txn(txn);
-            let Reply::Txn(result) = self.write_once(command).await? else {
-                return Err(wrong_reply().etcd());
+            let Reply::Txn(result) = self.etcd_write(command).await? else {
+                return Err(wrong_reply().into_etcd());
             };
-            shape(result)
+            encode(result)
         };
         Ok(Response::new(pb::TxnResponse {
             header: self.header(revision),
@@ -78,8 +84,8 @@ impl pb::kv_server::Kv for Keyspace {
         request: Request<pb::CompactionRequest>,
     ) -> RpcResult<pb::CompactionResponse> {
         let command = Command::Compact(request.get_ref().revision);
-        let Reply::Done(revision) = self.write_once(command).await? else {
-            return Err(wrong_reply().etcd());
+        let Reply::Done(revision) = self.etcd_write(command).await? else {
+            return Err(wrong_reply().into_etcd());
         };
         Ok(Response::new(pb::CompactionResponse {
             header: self.header(revision),

@@ -1,4 +1,4 @@
-//! etcd's Lease service, and the way to the leader's timers.
+//! etcd's Lease service. Renewals and look-ups are forwarded to the leader, which keeps the timers.
 
 use std::time::Duration;
 
@@ -9,19 +9,19 @@ use tonic::metadata::MetadataMap;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::Keyspace;
-use super::errors::{Failure, refused, wrong_reply};
+use super::errors::{StoreError, refused, wrong_reply};
 use super::keyspace::read;
 use crate::api::errors::RpcResult;
-use crate::api::memory::reserve_answer;
+use crate::api::memory::reserve_response;
 use crate::model::kv::{Command, LeaseId, Refusal, Reply};
 use crate::model::{Error, ErrorKind};
 use crate::wire::etcd::store::LeaseRequest;
 use crate::wire::etcd::{self, pb};
 
-/// Renewals of one stream in flight together, so that one quorum check serves many.
+/// Concurrent renewals on one stream, so that one quorum check serves many.
 const RENEWALS_AT_ONCE: usize = 256;
 const RETRY_PAUSE: Duration = Duration::from_millis(25);
-/// One lease of a list, built and encoded.
+/// The memory needed to build and encode one entry of a list of leases.
 const LISTED_LEASE_BYTES: usize = 32;
 const RENEW: &str = "/shardwright.store.v1.Store/RenewLease";
 const INSPECT: &str = "/shardwright.store.v1.Store/InspectLease";
@@ -40,7 +40,7 @@ pub(super) fn revoke(request: pb::LeaseRevokeRequest) -> Result<Command, Refusal
 }
 
 impl Keyspace {
-    pub(super) fn granted(&self, reply: Reply) -> Result<pb::LeaseGrantResponse, Failure> {
+    pub(super) fn granted(&self, reply: Reply) -> Result<pb::LeaseGrantResponse, StoreError> {
         let Reply::Granted {
             revision,
             id,
@@ -58,7 +58,7 @@ impl Keyspace {
         })
     }
 
-    /// Looks at a lease, or renews it, on whichever member leads.
+    /// Inspects or renews a lease, on the leader.
     pub(super) async fn lease(
         &self,
         metadata: &MetadataMap,
@@ -68,7 +68,7 @@ impl Keyspace {
         if let Some(id) = LeaseId::new(request.id).filter(|_| request.keys) {
             let store = self.store();
             let bytes = read(move |mut budget| store.lease_keys_bytes(id, &mut budget)).await;
-            reserve_answer(bytes.map_err(Failure::own)?).await?;
+            reserve_response(bytes.map_err(StoreError::into_native)?).await?;
         }
         let path = if renew { RENEW } else { INSPECT };
         if let Some(response) = self.api.forward(path, metadata, &request).await? {
@@ -84,39 +84,39 @@ impl Keyspace {
         request: LeaseRequest,
         renew: bool,
     ) -> Result<pb::LeaseTimeToLiveResponse, Error> {
-        let ended = pb::LeaseTimeToLiveResponse {
+        let expired = pb::LeaseTimeToLiveResponse {
             id: request.id,
             ttl: -1,
             ..Default::default()
         };
-        let standing = match LeaseId::new(request.id) {
+        let timer = match LeaseId::new(request.id) {
             Some(id) => self
                 .lessor
                 .look_up(term, id, renew)
                 .await?
-                .map(|standing| (id, standing)),
+                .map(|timer| (id, timer)),
             None => None,
         };
         let store = self.store();
         let header = self.header(store.revision());
-        let Some((id, standing)) = standing else {
-            return Ok(pb::LeaseTimeToLiveResponse { header, ..ended });
+        let Some((id, timer)) = timer else {
+            return Ok(pb::LeaseTimeToLiveResponse { header, ..expired });
         };
         let mut keys = Vec::new();
         if request.keys {
             let listed = read(move |mut budget| store.lease_keys(id, &mut budget)).await;
-            keys = listed.map_err(Failure::own)?;
+            keys = listed.map_err(StoreError::into_native)?;
         }
         Ok(pb::LeaseTimeToLiveResponse {
             header,
             id: request.id,
-            ttl: standing.remaining.as_secs().cast_signed(),
-            granted_ttl: standing.ttl.as_secs().cast_signed(),
+            ttl: timer.remaining.as_secs().cast_signed(),
+            granted_ttl: timer.ttl.as_secs().cast_signed(),
             keys,
         })
     }
 
-    /// Rides out a change of leader, as etcd's clients expect of the server.
+    /// Retries during a leader election, because etcd's clients expect the server to.
     async fn lease_for_etcd(
         &self,
         id: i64,
@@ -124,7 +124,7 @@ impl Keyspace {
         renew: bool,
     ) -> Result<pb::LeaseTimeToLiveResponse, Status> {
         let deadline = Instant::now() + self.consensus.timing().election_timeout * 4;
-        let found = loop {
+        let lease = loop {
             let request = LeaseRequest { id, keys };
             match self.lease(&MetadataMap::new(), request, renew).await {
                 Err(error)
@@ -132,12 +132,12 @@ impl Keyspace {
                 {
                     sleep(RETRY_PAUSE).await
                 }
-                found => break found.map_err(|error| Failure::from(error).etcd())?,
+                lease => break lease.map_err(|error| StoreError::from(error).into_etcd())?,
             }
         };
         Ok(pb::LeaseTimeToLiveResponse {
-            header: self.header(etcd::revision(found.header)),
-            ..found
+            header: self.header(etcd::revision(lease.header)),
+            ..lease
         })
     }
 }
@@ -150,10 +150,10 @@ impl pb::lease_server::Lease for Keyspace {
         &self,
         request: Request<pb::LeaseGrantRequest>,
     ) -> RpcResult<pb::LeaseGrantResponse> {
-        let reply = self.write_once(grant(request.into_inner())).await?;
+        let reply = self.etcd_write(grant(request.into_inner())).await?;
         self.granted(reply)
             .map(Response::new)
-            .map_err(Failure::etcd)
+            .map_err(StoreError::into_etcd)
     }
 
     async fn lease_revoke(
@@ -161,8 +161,8 @@ impl pb::lease_server::Lease for Keyspace {
         request: Request<pb::LeaseRevokeRequest>,
     ) -> RpcResult<pb::LeaseRevokeResponse> {
         let command = revoke(request.into_inner()).map_err(refused)?;
-        let Reply::Done(revision) = self.write_once(command).await? else {
-            return Err(wrong_reply().etcd());
+        let Reply::Done(revision) = self.etcd_write(command).await? else {
+            return Err(wrong_reply().into_etcd());
         };
         Ok(Response::new(pb::LeaseRevokeResponse {
             header: self.header(revision),
@@ -177,11 +177,11 @@ impl pb::lease_server::Lease for Keyspace {
         let renewals = request.into_inner().map_ok(move |request| {
             let keyspace = keyspace.clone();
             async move {
-                let found = keyspace.lease_for_etcd(request.id, false, true).await?;
+                let lease = keyspace.lease_for_etcd(request.id, false, true).await?;
                 Ok(pb::LeaseKeepAliveResponse {
-                    header: found.header,
-                    id: found.id,
-                    ttl: found.granted_ttl,
+                    header: lease.header,
+                    id: lease.id,
+                    ttl: lease.granted_ttl,
                 })
             }
         });
@@ -189,12 +189,12 @@ impl pb::lease_server::Lease for Keyspace {
         let responses = renewals
             .try_buffered(RENEWALS_AT_ONCE)
             .take_until(stop.clone().cancelled_owned());
-        let farewell = stream::once(async move {
+        let shutdown_error = stream::once(async move {
             stop.is_cancelled()
                 .then(|| Err(crate::api::shutting_down().into()))
         });
-        let farewell = farewell.filter_map(std::future::ready);
-        Ok(Response::new(responses.chain(farewell).boxed()))
+        let shutdown_error = shutdown_error.filter_map(std::future::ready);
+        Ok(Response::new(responses.chain(shutdown_error).boxed()))
     }
 
     async fn lease_time_to_live(
@@ -213,12 +213,12 @@ impl pb::lease_server::Lease for Keyspace {
     ) -> RpcResult<pb::LeaseLeasesResponse> {
         self.barrier()
             .await
-            .map_err(|error| Failure::from(error).etcd())?;
+            .map_err(|error| StoreError::from(error).into_etcd())?;
         let store = self.store();
         let header = self.header(store.revision());
-        reserve_answer(store.lease_ids().len() * LISTED_LEASE_BYTES)
+        reserve_response(store.lease_ids().len() * LISTED_LEASE_BYTES)
             .await
-            .map_err(|error| Failure::from(error).etcd())?;
+            .map_err(|error| StoreError::from(error).into_etcd())?;
         let leases = read(move |mut budget| {
             budget.visit(store.lease_ids().len())?;
             Ok(store
@@ -228,7 +228,7 @@ impl pb::lease_server::Lease for Keyspace {
         });
         Ok(Response::new(pb::LeaseLeasesResponse {
             header,
-            leases: leases.await.map_err(Failure::etcd)?,
+            leases: leases.await.map_err(StoreError::into_etcd)?,
         }))
     }
 }

@@ -1,4 +1,4 @@
-//! The key-value store's services: etcd's, and our own beside them.
+//! The gRPC services of the key-value store: etcd's, and the native `Store` service.
 
 mod cluster;
 mod errors;

@@ -1,11 +1,11 @@
-//! The store's own service, which the `Store` handle calls.
+//! The native `Store` service, which the client library calls. Unlike etcd's API, it has request ids.
 
 use futures::{StreamExt, TryStreamExt, stream};
 use tonic::{Request, Response, Status};
 
-use super::errors::Failure;
-use super::watch_session::{Dialect, Session};
-use super::watches::Outgoing;
+use super::errors::StoreError;
+use super::watch_session::{ClientKind, WatchSession};
+use super::watches::LazyResponse;
 use super::{Keyspace, lease};
 use crate::api::errors::RpcResult;
 use crate::api::memory::metered;
@@ -16,7 +16,7 @@ use crate::wire::etcd::pb::{self, watch_request::RequestUnion};
 use crate::wire::etcd::store::{self, read_request::Read, write_request::Write, write_response};
 
 impl Keyspace {
-    async fn answer_read(&self, read: Option<Read>) -> Result<pb::ResponseOp, Failure> {
+    async fn serve_read(&self, read: Option<Read>) -> Result<pb::ResponseOp, StoreError> {
         match read.ok_or_else(|| Error::invalid("the request holds no read"))? {
             Read::Range(range) => {
                 self.get(range.try_into()?, |page| OpResult::Get(page).into())
@@ -32,11 +32,11 @@ impl Keyspace {
         }
     }
 
-    async fn answer_write(
+    async fn serve_write(
         &self,
         id: Option<RequestId>,
         command: Command,
-    ) -> Result<store::WriteResponse, Failure> {
+    ) -> Result<store::WriteResponse, StoreError> {
         let (index, reply) = self.write(id, command).await?;
         let result = match reply {
             Reply::Put(written) => write_response::Result::Put(written.into()),
@@ -53,7 +53,7 @@ impl Keyspace {
     }
 }
 
-fn command(write: Option<Write>) -> Result<Command, Failure> {
+fn command(write: Option<Write>) -> Result<Command, StoreError> {
     Ok(
         match write.ok_or_else(|| Error::invalid("the request holds no write"))? {
             Write::Put(put) => Command::Put(put.into()),
@@ -71,8 +71,8 @@ impl store::store_server::Store for Keyspace {
 
     async fn read(&self, request: Request<store::ReadRequest>) -> RpcResult<store::ReadResponse> {
         self.api.admit(&request)?;
-        let result = self.answer_read(request.into_inner().read).await;
-        let result = Some(result.map_err(Failure::own)?);
+        let result = self.serve_read(request.into_inner().read).await;
+        let result = Some(result.map_err(StoreError::into_native)?);
         Ok(Response::new(store::ReadResponse { result }))
     }
 
@@ -82,9 +82,9 @@ impl store::store_server::Store for Keyspace {
     ) -> RpcResult<store::WriteResponse> {
         self.api.admit(&request)?;
         let store::WriteRequest { id, write } = request.into_inner();
-        let command = command(write).map_err(Failure::own)?;
-        let response = self.answer_write(id.map(Into::into), command).await;
-        response.map(Response::new).map_err(Failure::own)
+        let command = command(write).map_err(StoreError::into_native)?;
+        let response = self.serve_write(id.map(Into::into), command).await;
+        response.map(Response::new).map_err(StoreError::into_native)
     }
 
     async fn compact(
@@ -94,9 +94,9 @@ impl store::store_server::Store for Keyspace {
         self.api.admit(&request)?;
         let store::CompactRequest { id, revision } = request.into_inner();
         let response = self
-            .answer_write(id.map(Into::into), Command::Compact(revision))
+            .serve_write(id.map(Into::into), Command::Compact(revision))
             .await;
-        response.map(Response::new).map_err(Failure::own)
+        response.map(Response::new).map_err(StoreError::into_native)
     }
 
     async fn watch(
@@ -110,10 +110,10 @@ impl store::store_server::Store for Keyspace {
             ..request.into_inner()
         };
         let requests = stream::iter([Ok(RequestUnion::CreateRequest(create))]);
-        let session = Session::new(self.clone(), Dialect::Own, requests);
+        let session = WatchSession::new(self.clone(), ClientKind::Native, requests);
         let responses = metered(session.responses().map_err(Status::from).boxed());
         Ok(Response::new(
-            responses.map_ok(Outgoing::into_response).boxed(),
+            responses.map_ok(LazyResponse::into_response).boxed(),
         ))
     }
 

@@ -8,26 +8,26 @@ use tonic::{Request, Response, Status, Streaming};
 
 use super::Keyspace;
 use super::errors::NO_LEADER;
-use super::watch_session::{Dialect, Session};
-use super::watches::Outgoing;
+use super::watch_session::{ClientKind, WatchSession};
+use super::watches::LazyResponse;
 use crate::api::errors::RpcResult;
 use crate::api::memory::metered;
 use crate::model::{Error, ErrorKind};
 use crate::wire::etcd::pb;
 
-/// etcd's client opens a new stream with no pause of its own.
+/// Delays a stream's final error, because etcd's client reconnects without a back-off.
 const RECONNECT_PAUSE: Duration = Duration::from_millis(100);
 /// As in etcd, watches that require a leader are ended after this many election timeouts without one.
 const LEADERLESS_ELECTIONS: u32 = 3;
-/// The least such time, which lets a member that has just started find the others.
-const LEADERLESS_AT_LEAST: Duration = Duration::from_secs(3);
+/// The minimum of that time, which lets a member that has just started find the others.
+const MIN_LEADERLESS_TIME: Duration = Duration::from_secs(3);
 
 impl Keyspace {
-    /// Whether this member lacks a leader for another reason than a start, a stop or an election.
+    /// Whether this member has had no leader for longer than a start or an election explains, and is not stopping.
     fn is_leaderless(&self) -> bool {
         let elections = self.consensus.timing().election_timeout * LEADERLESS_ELECTIONS;
         !self.api.stop.is_cancelled()
-            && self.hub.time_out_of_touch() >= elections.max(LEADERLESS_AT_LEAST)
+            && self.hub.time_without_quorum() >= elections.max(MIN_LEADERLESS_TIME)
     }
 }
 
@@ -43,13 +43,13 @@ impl pb::watch_server::Watch for Keyspace {
             .metadata()
             .get("hasleader")
             .is_some_and(|value| value == "true");
-        // A request that can't be read must end the stream, or its sender would wait for ever.
+        // A request that can't be decoded must end the stream, or the client would wait for ever.
         let requests = request.into_inner().map_err(Error::from);
         let requests = requests.try_filter_map(|request| async { Ok(request.request_union) });
-        let responses = Session::new(self.clone(), Dialect::Etcd, requests).responses();
+        let responses = WatchSession::new(self.clone(), ClientKind::Etcd, requests).responses();
         let keyspace = self.clone();
         let responses = responses.or_else(move |error| {
-            // On this text the client gives up its watches. On any other it resumes them elsewhere.
+            // On this error text etcd's client cancels its watches. On any other it resumes them on another member.
             let no_leader =
                 needs_leader && error.kind() == ErrorKind::Unavailable && keyspace.is_leaderless();
             Box::pin(async move {
@@ -63,7 +63,7 @@ impl pb::watch_server::Watch for Keyspace {
         });
         let responses = metered(responses.boxed());
         Ok(Response::new(
-            responses.map_ok(Outgoing::into_response).boxed(),
+            responses.map_ok(LazyResponse::into_response).boxed(),
         ))
     }
 }

@@ -1,4 +1,4 @@
-//! One watch stream: its requests, its watch ids, and the responses that it owes.
+//! One watch stream: handles its requests, assigns watch ids, and builds its responses.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::mem;
@@ -9,7 +9,7 @@ use futures::stream::{self, BoxStream, Stream, StreamExt};
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at};
 
 use super::Keyspace;
-use super::watches::{Delivery, Feed, Outgoing, RestOfRevision, Serial, in_turn};
+use super::watches::{Delivery, LazyResponse, RestOfRevision, Serial, Subscription, run_limited};
 use crate::model::Error;
 use crate::model::kv::{Event, Refusal, Revision, Watch, limits};
 use crate::wire::etcd::pb::{WatchCreateRequest, WatchResponse, watch_request::RequestUnion};
@@ -19,68 +19,70 @@ const NO_WATCH: i64 = -1;
 /// With one more event, a fragment stays under the 4 MiB that gRPC clients accept.
 const FRAGMENT_BYTES: usize = 768 << 10;
 
-/// Who is listening.
+/// Which API the stream uses.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Dialect {
+pub(crate) enum ClientKind {
     Etcd,
-    /// Our own client, which takes progress notices as signs of life.
-    Own,
+    /// Shardwright's client, which uses progress notifications as heartbeats.
+    Native,
 }
 
-pub(crate) struct Session {
+pub(crate) struct WatchSession {
     keyspace: Keyspace,
-    dialect: Dialect,
+    client: ClientKind,
     requests: BoxStream<'static, Result<RequestUnion, Error>>,
-    feed: Feed,
-    watches: HashMap<Serial, Open>,
+    subscription: Subscription,
+    watches: HashMap<Serial, OpenWatch>,
     by_id: BTreeMap<i64, Serial>,
     next_id: i64,
-    /// Responses that are ready. Nothing more is read until they are gone.
-    outbox: VecDeque<Outgoing>,
+    /// Responses waiting to be sent. No more events are read until this is empty.
+    outbox: VecDeque<LazyResponse>,
     /// The last response was a fragment, and its revision has more to be read.
     in_fragments: bool,
-    /// Ticks only once some watch has asked for notices.
-    notices: Option<Interval>,
-    notices_due: bool,
+    /// The timer for progress notifications. `None` until a watch asks for them.
+    notify: Option<Interval>,
+    notify_due: bool,
     progress_requests: usize,
 }
 
-struct Open {
+struct OpenWatch {
     id: i64,
     start: Revision,
-    /// The oldest readable revision at its start. In etcd, its events have no previous entries.
+    /// The compacted revision when the watch started. In etcd, that revision's events have no previous values.
     compacted: Revision,
     fragments: bool,
-    notices: bool,
-    /// It has had no events since the last round of notices.
+    notify: bool,
+    /// It has had no events since the last progress notification.
     quiet: bool,
 }
 
-impl Session {
+impl WatchSession {
     /// The stream goes on after `requests` has ended.
     pub(crate) fn new(
         keyspace: Keyspace,
-        dialect: Dialect,
+        client: ClientKind,
         requests: impl Stream<Item = Result<RequestUnion, Error>> + Send + 'static,
     ) -> Self {
         Self {
-            feed: keyspace.hub.feed(),
+            subscription: keyspace.hub.subscribe(),
             keyspace,
-            dialect,
+            client,
             requests: requests.chain(stream::pending()).boxed(),
             watches: HashMap::new(),
             by_id: BTreeMap::new(),
             next_id: 0,
             outbox: VecDeque::new(),
             in_fragments: false,
-            notices: None,
-            notices_due: false,
+            notify: None,
+            notify_due: false,
             progress_requests: 0,
         }
     }
 
-    /// The responses. They are made only as they are taken, and an error is the last.
-    pub(crate) fn responses(self) -> impl Stream<Item = Result<Outgoing, Error>> + Send + 'static {
+    /// The stream of responses. Each is built on demand, and an error ends the stream.
+    pub(crate) fn responses(
+        self,
+    ) -> impl Stream<Item = Result<LazyResponse, Error>> + Send + 'static {
         stream::try_unfold(Box::new(self), |mut session| async move {
             loop {
                 match session.outbox.pop_front() {
@@ -92,23 +94,23 @@ impl Session {
     }
 
     async fn step(&mut self) -> Result<(), Error> {
-        let tell_caught_up = self.notices_due || self.progress_requests > 0;
+        let report_caught_up = self.notify_due || self.progress_requests > 0;
         tokio::select! {
             // Clients expect nothing between the fragments of a response.
-            Some(request) = self.requests.next(), if !self.in_fragments => self.obey(request?).await?,
-            delivery = self.feed.next(tell_caught_up) => self.deliver(delivery?).await?,
-            Some(_) = async { Some(self.notices.as_mut()?.tick().await) } => self.notices_due = true,
+            Some(request) = self.requests.next(), if !self.in_fragments => self.handle_request(request?).await?,
+            delivery = self.subscription.next(report_caught_up) => self.deliver(delivery?).await?,
+            Some(_) = async { Some(self.notify.as_mut()?.tick().await) } => self.notify_due = true,
         }
         Ok(())
     }
 
-    async fn obey(&mut self, request: RequestUnion) -> Result<(), Error> {
+    async fn handle_request(&mut self, request: RequestUnion) -> Result<(), Error> {
         match request {
             RequestUnion::CreateRequest(request) => {
-                // "From now" must mean the cluster's now, and not that of a member that lags.
+                // A watch without a start revision must start at the cluster's revision, even if this member lags.
                 self.keyspace.barrier().await?;
                 match self.create(&request) {
-                    Err(refusal) if self.dialect == Dialect::Own => return Err(refusal.into()),
+                    Err(refusal) if self.client == ClientKind::Native => return Err(refusal.into()),
                     Err(Refusal::EmptyWatchRange) => {
                         self.refuse("mvcc: watcher range is empty".into())
                     }
@@ -132,7 +134,7 @@ impl Session {
             self.refuse("mvcc: duplicate watch ID provided on the WatchStream".into());
             return Ok(());
         }
-        let added = self.feed.add(watch)?;
+        let added = self.subscription.add(watch)?;
         let id = match request.watch_id {
             0 => self.free_id(),
             chosen => chosen,
@@ -143,21 +145,25 @@ impl Session {
             return Ok(());
         };
         self.by_id.insert(id, watcher);
-        let open = Open {
+        let open = OpenWatch {
             id,
             start: request.start_revision,
             compacted: added.compacted,
             fragments: request.fragment,
-            notices: request.progress_notify,
+            notify: request.progress_notify,
             quiet: true,
         };
         self.watches.insert(watcher, open);
-        if request.progress_notify && self.notices.is_none() {
-            let period = Duration::from_secs(if self.dialect == Dialect::Own { 1 } else { 5 });
-            let notices = self
-                .notices
+        if request.progress_notify && self.notify.is_none() {
+            let period = Duration::from_secs(if self.client == ClientKind::Native {
+                1
+            } else {
+                5
+            });
+            let notify = self
+                .notify
                 .insert(interval_at(Instant::now() + period, period));
-            notices.set_missed_tick_behavior(MissedTickBehavior::Delay);
+            notify.set_missed_tick_behavior(MissedTickBehavior::Delay);
         }
         Ok(())
     }
@@ -190,8 +196,8 @@ impl Session {
                 self.progress_requests -= 1;
                 self.send(NO_WATCH, revision);
             }
-            Delivery::NeedsMemory => self.feed.wait_for_memory().await?,
-            Delivery::CaughtUp(revision) => self.send_notices(revision),
+            Delivery::NeedsMemory => self.subscription.wait_for_memory().await?,
+            Delivery::CaughtUp(revision) => self.notify_progress(revision),
         }
         Ok(())
     }
@@ -213,7 +219,7 @@ impl Session {
         let (id, fragments, compacted) = (open.id, open.fragments, open.compacted);
         let (mut batch, mut bytes) = (Vec::new(), 0);
         for mut event in events {
-            if self.dialect == Dialect::Etcd && event.revision() == compacted {
+            if self.client == ClientKind::Etcd && event.revision() == compacted {
                 event.previous = None;
             }
             if fragments && bytes >= FRAGMENT_BYTES {
@@ -228,25 +234,25 @@ impl Session {
         (response.events, response.fragment) = (batch, !whole);
     }
 
-    /// Sends in one response the revision that `events` begin.
+    /// Sends a whole revision in one response. `events` are its first events.
     async fn send_large_revision(
         &mut self,
         watcher: Serial,
         revision: Revision,
         mut events: Vec<Event>,
     ) -> Result<(), Error> {
-        let (Some(mut turn), Some(open)) = (
-            self.feed.skip_rest_of_revision(),
+        let (Some(mut read), Some(open)) = (
+            self.subscription.skip_rest_of_revision(),
             self.watches.get_mut(&watcher),
         ) else {
             return Ok(());
         };
-        if turn.from.revision() == open.compacted {
+        if read.from.revision() == open.compacted {
             events.iter_mut().for_each(|event| event.previous = None);
-            Arc::make_mut(&mut turn.watch).previous = false;
+            Arc::make_mut(&mut read.watch).previous = false;
         }
-        let (id, compacted) = (open.id, turn.store.compacted());
-        match in_turn(move || RestOfRevision::read(turn)).await? {
+        let (id, compacted) = (open.id, read.store.compacted());
+        match run_limited(move || RestOfRevision::read(read)).await? {
             Err(_) => self.end_compacted(watcher, compacted),
             Ok((more, None)) if more.is_empty() && events.is_empty() => {}
             Ok((more, rest))
@@ -275,7 +281,7 @@ impl Session {
 
     fn end_compacted(&mut self, watcher: Serial, compacted: Revision) {
         self.in_fragments = false;
-        self.feed.remove(watcher);
+        self.subscription.remove(watcher);
         if let Some(open) = self.watches.remove(&watcher) {
             self.by_id.remove(&open.id);
             self.send_compacted(open.id, compacted);
@@ -285,20 +291,20 @@ impl Session {
     /// Ends a watch, if it is open, and queues the response that says so.
     fn cancel(&mut self, id: i64) -> Option<&mut WatchResponse> {
         let watcher = self.by_id.remove(&id)?;
-        self.feed.remove(watcher);
+        self.subscription.remove(watcher);
         self.watches.remove(&watcher);
         let response = self.send(id, self.keyspace.revision());
         response.canceled = true;
         Some(response)
     }
 
-    fn send_notices(&mut self, revision: Revision) {
-        self.notices_due = false;
+    fn notify_progress(&mut self, revision: Revision) {
+        self.notify_due = false;
         let mut due = Vec::new();
         for open in self.watches.values_mut() {
-            // etcd's clients resume after a notice's revision, even if that is before their start.
-            let begun = open.start <= revision + 1 || self.dialect == Dialect::Own;
-            if mem::replace(&mut open.quiet, true) && open.notices && begun {
+            // etcd's clients resume from a notification's revision, so send none that is before the watch's start.
+            let begun = open.start <= revision + 1 || self.client == ClientKind::Native;
+            if mem::replace(&mut open.quiet, true) && open.notify && begun {
                 due.push(open.id);
             }
         }
@@ -307,7 +313,7 @@ impl Session {
         }
     }
 
-    /// As in etcd, this response names no revision, which a client might take for progress.
+    /// As in etcd, the header has no revision, because a client could mistake one for progress.
     fn send_compacted(&mut self, id: i64, compacted: Revision) {
         let response = self.send(id, 0);
         (response.canceled, response.compact_revision) = (true, compacted);
@@ -325,7 +331,7 @@ impl Session {
             watch_id,
             ..Default::default()
         };
-        let outgoing = Outgoing {
+        let outgoing = LazyResponse {
             response,
             rest: None,
         };

@@ -9,35 +9,45 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::Services;
+use super::admission::AdmissionLayer;
 use super::connection::Connection;
-use super::gate::Gate;
 use crate::api::security::CredentialStore;
 
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(50);
 
-/// A port being served. Dropping it cuts every connection without waiting.
+/// A port being served. Dropping it closes every connection at once.
 pub(crate) struct Listener {
-    /// Accepts connections, and follows the files of certificates and tokens.
+    /// Accepts connections, and reloads certificates and tokens.
     loops: JoinHandle<()>,
     tasks: TaskTracker,
     closing: CancellationToken,
-    cut: CancellationToken,
+    abort: CancellationToken,
 }
 
 impl Listener {
-    pub(crate) fn start(socket: TcpListener, services: Services, guard: CredentialStore) -> Self {
-        let (tasks, cut) = (TaskTracker::new(), CancellationToken::new());
-        let closing = cut.child_token();
-        let gate = Arc::new(Gate::new(services, guard.clone()));
-        let following = guard.follow_files(closing.clone());
-        let accepting = accept(socket, gate, tasks.clone(), closing.clone(), cut.clone());
-        let loops = tasks.spawn(async { _ = tokio::join!(following, accepting) });
+    pub(crate) fn start(
+        socket: TcpListener,
+        services: Services,
+        credentials: CredentialStore,
+    ) -> Self {
+        let (tasks, abort) = (TaskTracker::new(), CancellationToken::new());
+        let closing = abort.child_token();
+        let admission = Arc::new(AdmissionLayer::new(services, credentials.clone()));
+        let reloading = credentials.watch_files(closing.clone());
+        let accepting = accept(
+            socket,
+            admission,
+            tasks.clone(),
+            closing.clone(),
+            abort.clone(),
+        );
+        let loops = tasks.spawn(async { _ = tokio::join!(reloading, accepting) });
         tasks.close();
         Self {
             loops,
             tasks,
             closing,
-            cut,
+            abort,
         }
     }
 
@@ -51,41 +61,41 @@ impl Listener {
         }
     }
 
-    /// Frees the port, gives calls in flight `grace` to finish, and cuts the rest. When it
-    /// returns, every connection is closed and every service has been dropped.
+    /// Frees the port, gives calls in flight `grace` to finish, and aborts the rest. When it returns, every connection
+    /// is closed and every service has been dropped.
     pub(crate) async fn shutdown(&self, grace: Duration) {
         self.closing.cancel();
         let _ = tokio::time::timeout(grace, self.tasks.wait()).await;
-        self.cut.cancel();
+        self.abort.cancel();
         self.tasks.wait().await;
     }
 }
 
 impl Drop for Listener {
     fn drop(&mut self) {
-        self.cut.cancel();
+        self.abort.cancel();
     }
 }
 
 async fn accept(
     socket: TcpListener,
-    gate: Arc<Gate>,
+    admission: Arc<AdmissionLayer>,
     tasks: TaskTracker,
     closing: CancellationToken,
-    cut: CancellationToken,
+    abort: CancellationToken,
 ) {
     let mut failing = false;
     while let Some(accepted) = closing.run_until_cancelled(socket.accept()).await {
         let was_failing = std::mem::replace(&mut failing, accepted.is_err());
         match accepted {
             Ok((tcp, _)) => {
-                let cut = cut.child_token();
+                let abort = abort.child_token();
                 let connection = Connection {
-                    gate: gate.clone(),
+                    admission: admission.clone(),
                     tasks: tasks.clone(),
-                    ticket: gate.lobby.enter(cut.clone()),
+                    pending_id: admission.pending.insert(abort.clone()),
                     closing: closing.child_token(),
-                    cut,
+                    abort,
                 };
                 tasks.spawn(connection.run(tcp));
             }
@@ -94,7 +104,7 @@ async fn accept(
                 if !was_failing {
                     tracing::warn!("cannot accept a connection: {error}");
                 }
-                gate.lobby.evict_oldest();
+                admission.pending.evict_oldest();
                 tokio::time::sleep(PAUSE_AFTER_ERROR).await;
             }
         }

@@ -5,7 +5,7 @@ use base64::prelude::BASE64_STANDARD;
 use http::header::AUTHORIZATION;
 use http::{HeaderMap, HeaderName};
 
-use super::refusal::Refusal;
+use super::rejection::Rejection;
 use crate::api::security::{CredentialStore, Role};
 
 /// The header in which etcd's clients send their token.
@@ -24,31 +24,31 @@ pub(super) enum Transport {
 /// A token takes precedence over a certificate, and a bad token fails even with a good certificate. The token is
 /// removed from the headers, so that no handler can log or forward it.
 pub(super) fn authenticate(
-    guard: &CredentialStore,
+    credentials: &CredentialStore,
     transport: Transport,
     headers: &mut HeaderMap,
-) -> Result<Role, Refusal> {
-    if !guard.authenticates() {
+) -> Result<Role, Rejection> {
+    if !credentials.authenticates() {
         return Ok(Role::Peer);
     }
     let tokens = (headers.remove(AUTHORIZATION), headers.remove(&ETCD_TOKEN));
     let role = match (tokens, transport) {
-        ((Some(value), _), _) => role_of_authorization(guard, value.as_bytes()),
-        ((None, Some(token)), _) => guard.role_of_token(token.as_bytes()),
+        ((Some(value), _), _) => role_of_authorization(credentials, value.as_bytes()),
+        ((None, Some(token)), _) => credentials.role_of_token(token.as_bytes()),
         (_, Transport::Tls(Some(role))) => Some(role),
-        _ => return Err(Refusal::NoCredential),
+        _ => return Err(Rejection::NoCredential),
     };
-    role.ok_or(Refusal::BadToken)
+    role.ok_or(Rejection::BadToken)
 }
 
 /// `Bearer TOKEN`, or a browser's `Basic` with any user name and the token as its password.
-fn role_of_authorization(guard: &CredentialStore, value: &[u8]) -> Option<Role> {
+fn role_of_authorization(credentials: &CredentialStore, value: &[u8]) -> Option<Role> {
     let (scheme, rest) = value.split_at(value.iter().position(|&byte| byte == b' ')?);
     if scheme.eq_ignore_ascii_case(b"bearer") {
-        guard.role_of_token(rest.trim_ascii())
+        credentials.role_of_token(rest.trim_ascii())
     } else if scheme.eq_ignore_ascii_case(b"basic") {
         let pair = BASE64_STANDARD.decode(rest.trim_ascii()).ok()?;
-        guard.role_of_token(pair.splitn(2, |&byte| byte == b':').nth(1)?)
+        credentials.role_of_token(pair.splitn(2, |&byte| byte == b':').nth(1)?)
     } else {
         None
     }

@@ -17,50 +17,50 @@ use tokio_util::task::TaskTracker;
 use tonic::body::Body;
 use tower::BoxError;
 
+use super::admission::{AdmissionLayer, Caller};
 use super::authenticate::Transport;
-use super::gate::{Caller, Gate};
 use super::http2;
 use crate::api::security::CredentialStore;
 use crate::model::limits;
 
 const TLS_HANDSHAKE_RECORD: u8 = 0x16;
-const UNPROVEN_FOR: Duration = Duration::from_secs(limits::PENDING_CONNECTION_SECONDS);
-/// How long a connection that never proved itself gets to finish what it is doing.
-const FAREWELL: Duration = Duration::from_secs(1);
+const PENDING_TIMEOUT: Duration = Duration::from_secs(limits::PENDING_CONNECTION_SECONDS);
+/// How long a connection that timed out without an accepted call gets to finish its requests.
+const CLOSE_GRACE: Duration = Duration::from_secs(1);
 
 pub(super) struct Connection {
-    pub gate: Arc<Gate>,
+    pub admission: Arc<AdmissionLayer>,
     pub tasks: TaskTracker,
-    /// The connection's place in the lobby.
-    pub ticket: u64,
-    /// Asks it to take no more calls.
+    /// The connection's id among the pending connections.
+    pub pending_id: u64,
+    /// Cancelled to make it take no more calls.
     pub closing: CancellationToken,
-    /// Ends it at once.
-    pub cut: CancellationToken,
+    /// Cancelled to close it at once.
+    pub abort: CancellationToken,
 }
 
 impl Connection {
     pub(super) async fn run(self, tcp: TcpStream) {
         let from = tcp.peer_addr().ok();
-        if let Some(Err(error)) = self.cut.run_until_cancelled(self.open(tcp)).await {
+        if let Some(Err(error)) = self.abort.run_until_cancelled(self.open(tcp)).await {
             tracing::debug!(?from, "a connection failed: {error}");
         }
-        self.gate.lobby.leave(self.ticket);
+        self.admission.pending.remove(self.pending_id);
     }
 
     async fn open(&self, tcp: TcpStream) -> Result<(), BoxError> {
         tcp.set_nodelay(true)?;
-        let Some(acceptor) = self.gate.guard.acceptor() else {
+        let Some(acceptor) = self.admission.credentials.acceptor() else {
             return self.serve(tcp, Transport::Plain).await;
         };
         let mut first = [0];
-        timeout(UNPROVEN_FOR, tcp.peek(&mut first)).await??;
+        timeout(PENDING_TIMEOUT, tcp.peek(&mut first)).await??;
         if first != [TLS_HANDSHAKE_RECORD] {
-            return self.serve(tcp, Transport::Mistaken).await;
+            return self.serve(tcp, Transport::PlainOnTlsPort).await;
         }
         // Boxed, so that connections without TLS do not pay for its buffers.
         Box::pin(async {
-            let tls = timeout(UNPROVEN_FOR, acceptor.accept(tcp)).await??;
+            let tls = timeout(PENDING_TIMEOUT, acceptor.accept(tcp)).await??;
             let role = CredentialStore::role_of_certificate(tls.get_ref().1);
             self.serve(tls, Transport::Tls(role)).await
         })
@@ -71,26 +71,30 @@ impl Connection {
     where
         S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
     {
-        let caller = Arc::new(Caller::new(self.gate.clone(), transport, self.ticket));
+        let caller = Arc::new(Caller::new(
+            self.admission.clone(),
+            transport,
+            self.pending_id,
+        ));
         let closing = CancellationToken::new();
         let mut connection = pin!(self.serve_http(stream, caller, &closing));
-        let unproven = async {
-            sleep(UNPROVEN_FOR).await;
-            if !self.gate.lobby.leave(self.ticket) {
+        let pending_timeout = async {
+            sleep(PENDING_TIMEOUT).await;
+            if !self.admission.pending.remove(self.pending_id) {
                 std::future::pending::<()>().await;
             }
         };
-        let patience = tokio::select! {
+        let grace = tokio::select! {
             biased;
             result = connection.as_mut() => return result,
             () = self.closing.cancelled() => Duration::MAX,
-            () = unproven => FAREWELL,
+            () = pending_timeout => CLOSE_GRACE,
         };
         closing.cancel();
-        timeout(patience, connection).await?
+        timeout(grace, connection).await?
     }
 
-    /// Serves the version of HTTP that the caller begins with. After `closing`, it takes no new calls.
+    /// Serves HTTP/1.1 or HTTP/2, depending on the first bytes. After `closing`, it takes no new calls.
     async fn serve_http<S>(
         &self,
         stream: S,

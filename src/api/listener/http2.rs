@@ -1,5 +1,5 @@
-//! Serves HTTP/2 with `h2` itself. hyper would hide the flow control, by which a member bounds what a waiting call
-//! has sent, gives other members a wider window, and sees that a reader has stalled.
+//! Serves HTTP/2 with the `h2` crate directly, because hyper hides flow control. A member uses that to bound what a
+//! queued call can send, to give other members a larger window, and to detect stalled readers.
 
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
@@ -18,7 +18,7 @@ use tokio_util::task::TaskTracker;
 use tonic::body::Body;
 use tower::BoxError;
 
-use super::gate::{Caller, OnStall};
+use super::admission::{Caller, OnStall};
 use super::traffic::Traffic;
 use crate::model::limits;
 
@@ -26,16 +26,16 @@ pub(super) const PREFACE: &[u8] = b"PRI * HTTP/2.0";
 
 const PING_AFTER: Duration = Duration::from_secs(20);
 const PING_TIMEOUT: Duration = Duration::from_secs(20);
-/// All that a call can send before there is memory for it. A client may send this much before it has heard of any
-/// smaller window.
+/// How much a call can send before memory is reserved for it. It is HTTP/2's default window, which a client may use
+/// before it receives the server's settings.
 const STREAM_WINDOW_BYTES: u32 = 65_535;
 /// Keeps entries and snapshots flowing over a link with a long delay.
 const MEMBER_STREAM_WINDOW_BYTES: u32 = 4 << 20;
-/// A follower relays all of its nodes' streams over one connection. The gate bounds clients.
+/// A follower relays all of its nodes' streams over one connection. Admission control limits clients' streams.
 const STREAMS_PER_CONNECTION: u32 = 2 * limits::NODES as u32;
 /// h2's default of 20 would close the connection of a busy client whose calls time out together.
 const RESETS_PER_CONNECTION: usize = 4096;
-/// The most of one answer that is queued for the socket.
+/// How much of one response may be queued for the socket.
 const SEND_BUFFER_BYTES: usize = 256 << 10;
 
 /// Serves until the connection ends. After `closing`, it takes no new calls.
@@ -59,7 +59,7 @@ pub(super) async fn serve<S: AsyncRead + AsyncWrite + Unpin>(
         return Ok(());
     };
     let mut connection = connection?;
-    let mut lost = pin!(keep_alive(connection.ping_pong().ok_or("it has no pings")?));
+    let mut ping_failed = pin!(keep_alive(connection.ping_pong().ok_or("it has no pings")?));
     let mut closing = pin!(closing.cancelled());
     let (mut open, mut widened) = (true, false);
     loop {
@@ -75,19 +75,19 @@ pub(super) async fn serve<S: AsyncRead + AsyncWrite + Unpin>(
         tokio::select! {
             biased;
             accepted = accept => match accepted.transpose()? {
-                Some((request, respond)) => drop(tasks.spawn(answer(caller.clone(), request, respond))),
+                Some((request, respond)) => drop(tasks.spawn(serve_request(caller.clone(), request, respond))),
                 None => return Ok(()),
             },
             () = &mut closing, if open => {
                 open = false;
                 connection.graceful_shutdown();
             }
-            () = &mut lost => return Err("it does not answer pings".into()),
+            () = &mut ping_failed => return Err("it does not answer pings".into()),
         }
     }
 }
 
-/// Returns when the far end has stopped answering.
+/// Returns when the peer stops responding to pings.
 async fn keep_alive(mut pings: PingPong) {
     loop {
         sleep(PING_AFTER).await;
@@ -100,12 +100,12 @@ async fn keep_alive(mut pings: PingPong) {
     }
 }
 
-async fn answer(
+async fn serve_request(
     caller: Arc<Caller>,
     request: http::Request<RecvStream>,
     mut respond: SendResponse<Bytes>,
 ) {
-    let request = request.map(|stream| Body::new(Received(stream)));
+    let request = request.map(|stream| Body::new(ReceivedBody(stream)));
     let (response, on_stall) = tokio::select! {
         biased;
         served = caller.serve(request) => served,
@@ -143,7 +143,7 @@ async fn send(
             }
             None => return Ok(stream.send_data(Bytes::new(), true)?),
         };
-        // h2 is given only what the reader has asked for, so that the rest can be dropped if it stalls.
+        // Give h2 only as much as the reader's window allows, so that the rest can be dropped if the reader stalls.
         while !data.is_empty() {
             stream.reserve_capacity(data.len().min(SEND_BUFFER_BYTES));
             if stream.capacity() == 0 {
@@ -170,9 +170,9 @@ async fn wait_for_reader(
         seconds += step;
         let ends = match on_stall {
             OnStall::Wait => false,
-            OnStall::EndInOverload => traffic.memory.is_short(),
-            OnStall::EndLate => seconds >= limits::BACKUP_STALL_SECONDS,
-            OnStall::End => traffic.memory.is_short() || seconds >= limits::STALL_SECONDS,
+            OnStall::EndInOverload => traffic.memory.is_scarce(),
+            OnStall::EndAfterLongTimeout => seconds >= limits::BACKUP_STALL_SECONDS,
+            OnStall::End => traffic.memory.is_scarce() || seconds >= limits::STALL_SECONDS,
         };
         if ends {
             traffic.stalled.inc();
@@ -181,10 +181,10 @@ async fn wait_for_reader(
     }
 }
 
-/// A request's body. The caller may send more as each frame is taken.
-struct Received(RecvStream);
+/// A request's body. Taking a frame opens the caller's flow-control window again.
+struct ReceivedBody(RecvStream);
 
-impl hyper::body::Body for Received {
+impl hyper::body::Body for ReceivedBody {
     type Data = Bytes;
     type Error = h2::Error;
 

@@ -1,13 +1,13 @@
-//! A member's one port: connections, TLS, and the gate that every request passes.
+//! A member's one port: connections, TLS, authentication and admission control.
 
 mod accept;
+mod admission;
 mod authenticate;
 mod connection;
-mod gate;
 mod http2;
-mod lobby;
+mod pending;
 mod quota;
-mod refusal;
+mod rejection;
 mod request_body;
 mod services;
 #[cfg(test)]
@@ -15,7 +15,7 @@ mod tests;
 mod traffic;
 
 pub(crate) use accept::Listener;
-pub(crate) use refusal::too_many_requests;
+pub(crate) use rejection::too_many_requests;
 pub(crate) use request_body::REQUEST_BYTES;
 pub(crate) use services::Services;
 pub(crate) use traffic::Traffic;

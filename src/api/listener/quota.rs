@@ -1,38 +1,38 @@
-//! Counts something of which there may be only so many at once.
+//! A limit on concurrent connections, requests or streams.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::refusal::Refusal;
+use super::rejection::Rejection;
 
 pub(crate) struct Quota {
     what: &'static str,
     used: AtomicUsize,
-    most: usize,
+    limit: usize,
 }
 
 /// One unit of a quota, given back when dropped.
 pub(super) struct Permit(Arc<Quota>);
 
 impl Quota {
-    pub(super) fn new(what: &'static str, most: usize) -> Arc<Self> {
+    pub(super) fn new(what: &'static str, limit: usize) -> Arc<Self> {
         let used = AtomicUsize::new(0);
-        Arc::new(Self { what, used, most })
+        Arc::new(Self { what, used, limit })
     }
 
     /// Never waits: a queue would only turn overload into delay.
-    pub(super) fn take(self: &Arc<Self>) -> Result<Permit, Refusal> {
-        let (what, most) = (self.what, self.most);
-        let more = |used| (used < most).then_some(used + 1);
+    pub(super) fn take(self: &Arc<Self>) -> Result<Permit, Rejection> {
+        let (what, limit) = (self.what, self.limit);
+        let more = |used| (used < limit).then_some(used + 1);
         match self.used.fetch_update(Relaxed, Relaxed, more) {
             Ok(_) => Ok(Permit(self.clone())),
-            Err(_) => Err(Refusal::Overloaded { what, most }),
+            Err(_) => Err(Rejection::Overloaded { what, limit }),
         }
     }
 
     pub(crate) fn limit(&self) -> usize {
-        self.most
+        self.limit
     }
 
     pub(crate) fn used(&self) -> usize {

@@ -1,4 +1,4 @@
-//! A request's body, which is read past each message's length only when there is memory for the message.
+//! A request's body that reserves memory for each gRPC message before reading it.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -24,21 +24,21 @@ pub(super) struct RequestBody {
     body: Body,
     call: Arc<Call>,
     traffic: Arc<Traffic>,
-    /// Whether errors are put in etcd's words.
+    /// Whether errors use etcd's codes and texts.
     etcd: bool,
     framing: Framing,
     /// Yields the frame that announced a message, once there is memory for the message.
     admitting: Option<BoxFuture<'static, Result<Frame<Bytes>, Error>>>,
-    /// Runs while the rest of a message is awaited.
+    /// The timeout for the rest of a partly received message.
     stall: Option<Pin<Box<Sleep>>>,
 }
 
-/// Finds the lengths in gRPC's stream of messages, each of which follows a flag and its length.
+/// Parses gRPC framing, in which each message follows a one-byte flag and a four-byte length.
 #[derive(Default)]
 struct Framing {
     prefix: [u8; 5],
     prefix_read: usize,
-    /// What is missing of the present message.
+    /// The bytes of the current message that have not arrived.
     missing: usize,
 }
 
@@ -76,7 +76,7 @@ impl RequestBody {
         }
     }
 
-    /// Pending, unless the caller has stopped in the middle of a request that holds memory.
+    /// Ready once the caller has stalled in the middle of a request that holds memory.
     fn poll_stalled(&mut self, cx: &mut Context<'_>) -> Poll<Error> {
         if !self.call.holds_request() || (self.framing.missing == 0 && self.call.is_stream()) {
             return Poll::Pending;
@@ -90,7 +90,7 @@ impl RequestBody {
         )))
     }
 
-    fn refusal(&self, error: Error) -> Status {
+    fn status_of(&self, error: Error) -> Status {
         match error.kind() {
             ErrorKind::Unavailable if self.etcd => super::too_many_requests(),
             _ => error.into(),
@@ -110,14 +110,14 @@ impl hyper::body::Body for RequestBody {
             if let Some(admitting) = &mut self.admitting {
                 let admitted = ready!(admitting.poll_unpin(cx));
                 self.admitting = None;
-                return Poll::Ready(Some(admitted.map_err(|error| self.refusal(error))));
+                return Poll::Ready(Some(admitted.map_err(|error| self.status_of(error))));
             }
             let frame = match Pin::new(&mut self.body).poll_frame(cx) {
                 Poll::Ready(Some(Ok(frame))) => frame,
                 Poll::Ready(end) => return Poll::Ready(end),
                 Poll::Pending => {
                     let stalled = ready!(self.poll_stalled(cx));
-                    return Poll::Ready(Some(Err(self.refusal(stalled))));
+                    return Poll::Ready(Some(Err(self.status_of(stalled))));
                 }
             };
             self.stall = None;

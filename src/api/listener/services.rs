@@ -1,4 +1,4 @@
-//! The services behind the gate, found by a request's path in one look-up.
+//! The routing table: maps a request's path to its handler and its rule.
 
 use std::collections::HashMap;
 use std::convert::Infallible;
@@ -15,13 +15,13 @@ use crate::api::security::rules::{self, Rule};
 
 pub(super) type Request = http::Request<Body>;
 pub(super) type Response = http::Response<Body>;
-type Answer = BoxFuture<'static, Result<Response, Infallible>>;
-type Handler = Arc<dyn Fn(Request) -> Answer + Send + Sync>;
+type ResponseFuture = BoxFuture<'static, Result<Response, Infallible>>;
+type Handler = Arc<dyn Fn(Request) -> ResponseFuture + Send + Sync>;
 
 /// What a member serves.
 #[derive(Default)]
 pub(crate) struct Services {
-    /// Only our own paths are ever inserted, so callers cannot provoke collisions.
+    /// A fast hash is safe here: callers never insert paths, so they cannot cause collisions.
     routes: HashMap<String, Route, Xxh3DefaultBuilder>,
 }
 
@@ -38,7 +38,7 @@ impl Services {
     /// Adds a generated gRPC server. Those are always ready, and cheap to clone.
     pub(crate) fn add_service<S>(mut self, service: S) -> Self
     where
-        S: Service<Request, Response = Response, Error = Infallible, Future = Answer>,
+        S: Service<Request, Response = Response, Error = Infallible, Future = ResponseFuture>,
         S: NamedService + Clone + Send + Sync + 'static,
     {
         let handler: Handler = Arc::new(move |request| service.clone().call(request));
@@ -50,11 +50,11 @@ impl Services {
         self
     }
 
-    /// Adds the plain HTTP routes. One that has no rule stays out of reach.
+    /// Adds the plain HTTP routes. A route without an entry in [`rules::HTTP`] is not served.
     pub(crate) fn add_http(mut self, router: axum::Router) -> Self {
         let handler: Handler = Arc::new(move |request| {
-            let answer = router.clone().call(request);
-            Box::pin(async move { Ok(answer.await?.map(Body::new)) })
+            let response = router.clone().call(request);
+            Box::pin(async move { Ok(response.await?.map(Body::new)) })
         });
         for &(path, rule) in rules::HTTP {
             self.insert(path.to_owned(), rule, false, &handler);
@@ -73,7 +73,7 @@ impl Services {
         self.routes.insert(path, route);
     }
 
-    /// The gRPC services so far.
+    /// The names of the gRPC services added so far.
     pub(crate) fn names(&self) -> Vec<String> {
         let name = |path: &String| Some(path.strip_prefix('/')?.strip_suffix('/')?.to_owned());
         self.routes.keys().filter_map(name).collect()

@@ -1,4 +1,4 @@
-//! The listener's limits and its shutdown, in front of services that answer when told to.
+//! Tests of the listener's limits and shutdown, with stub services.
 
 use std::convert::Infallible;
 use std::net::SocketAddr;
@@ -23,7 +23,7 @@ use crate::api::security::{CredentialStore, Security};
 use crate::model::limits;
 use crate::wire::dial::{Channel, Credentials, Dialer, never_sent};
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 const CALL: &str = "/etcdserverpb.KV/Range";
 const STREAM: &str = "/etcdserverpb.Watch/Watch";
 const RAFT: &str = "/shardwright.peer.v1.Peer/Append";
@@ -36,15 +36,15 @@ const NAMES: [&str; 4] = [
 ];
 
 #[derive(Default)]
-struct Script {
+struct StubState {
     arrived: AtomicUsize,
-    answer: CancellationToken,
+    respond: CancellationToken,
 }
 
-/// Holds a [`CALL`] until told to answer, answers a [`STREAM`] with a body that never ends, and
-/// answers the rest at once.
+/// Blocks a [`CALL`] until `respond` is cancelled, gives a [`STREAM`] an endless body, and responds to the rest at
+/// once.
 #[derive(Clone)]
-struct Stub<const NAME: usize>(Arc<Script>);
+struct Stub<const NAME: usize>(Arc<StubState>);
 
 impl<const NAME: usize> NamedService for Stub<NAME> {
     const NAME: &'static str = NAMES[NAME];
@@ -60,11 +60,11 @@ impl<const NAME: usize> Service<Request> for Stub<NAME> {
     }
 
     fn call(&mut self, request: Request) -> Self::Future {
-        let script = self.0.clone();
+        let stub = self.0.clone();
         Box::pin(async move {
-            script.arrived.fetch_add(1, Ordering::SeqCst);
+            stub.arrived.fetch_add(1, Ordering::SeqCst);
             match request.uri().path() {
-                CALL => script.answer.cancelled().await,
+                CALL => stub.respond.cancelled().await,
                 STREAM => {
                     let silence = futures::stream::pending::<Result<Vec<u8>, Infallible>>();
                     let body = axum::body::Body::from_stream(silence);
@@ -77,20 +77,20 @@ impl<const NAME: usize> Service<Request> for Stub<NAME> {
     }
 }
 
-struct Port {
+struct TestServer {
     listener: Listener,
     address: SocketAddr,
-    script: Arc<Script>,
+    stub: Arc<StubState>,
 }
 
-impl Port {
+impl TestServer {
     async fn open(security: Security) -> Self {
-        let script = Arc::new(Script::default());
+        let stub = Arc::new(StubState::default());
         let services = Services::default()
-            .add_service(Stub::<0>(script.clone()))
-            .add_service(Stub::<1>(script.clone()))
-            .add_service(Stub::<2>(script.clone()))
-            .add_service(Stub::<3>(script.clone()))
+            .add_service(Stub::<0>(stub.clone()))
+            .add_service(Stub::<1>(stub.clone()))
+            .add_service(Stub::<2>(stub.clone()))
+            .add_service(Stub::<3>(stub.clone()))
             .add_http(axum::Router::new().fallback(async || "ok"));
         let socket = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = socket.local_addr().unwrap();
@@ -98,7 +98,7 @@ impl Port {
         Self {
             listener,
             address,
-            script,
+            stub,
         }
     }
 
@@ -115,13 +115,13 @@ impl Port {
 
     /// Starts a call, and returns once the service holds it.
     async fn hold(&self, channel: &Channel) -> JoinHandle<Result<Response, Status>> {
-        let before = self.script.arrived.load(Ordering::SeqCst);
+        let before = self.stub.arrived.load(Ordering::SeqCst);
         let held = tokio::spawn(call(channel, CALL));
-        until(async || self.script.arrived.load(Ordering::SeqCst) > before).await;
+        until(async || self.stub.arrived.load(Ordering::SeqCst) > before).await;
         held
     }
 
-    /// The status line of the answer to an HTTP/1.1 request.
+    /// The status line of the response to an HTTP/1.1 request.
     async fn http(&self, request: &str, headers: &str) -> String {
         let mut tcp = TcpStream::connect(self.address).await.unwrap();
         let head = format!("{request} HTTP/1.1\r\nhost: x\r\n{headers}\r\n");
@@ -134,11 +134,11 @@ impl Port {
 
 fn call(channel: &Channel, path: &str) -> impl Future<Output = Result<Response, Status>> + use<> {
     let request = http::Request::post(path).header("content-type", "application/grpc");
-    let answer = channel
+    let response = channel
         .clone()
         .oneshot(request.body(Body::empty()).unwrap());
     async {
-        let response = answer
+        let response = response
             .await
             .map_err(|error| Status::from_error(error.into()))?;
         Status::from_header_map(response.headers()).map_or(Ok(response), Err)
@@ -151,7 +151,7 @@ async fn until(holds: impl AsyncFn() -> bool) {
             tokio::time::sleep(Duration::from_millis(5)).await;
         }
     };
-    tokio::time::timeout(PATIENCE, wait).await.unwrap();
+    tokio::time::timeout(TIMEOUT, wait).await.unwrap();
 }
 
 async fn assert_shed(channel: &Channel, path: &str) {
@@ -160,110 +160,115 @@ async fn assert_shed(channel: &Channel, path: &str) {
     assert!(never_sent(&status));
 }
 
-async fn assert_vital_calls_pass(port: &Port) {
-    call(&port.dial(), RAFT).await.unwrap();
-    call(&port.dial(), HEARTBEAT).await.unwrap();
-    assert_eq!(port.http("GET /readyz", "").await, "HTTP/1.1 200");
-    assert_eq!(port.http("GET /metrics", "").await, "HTTP/1.1 200");
+async fn assert_critical_calls_pass(server: &TestServer) {
+    call(&server.dial(), RAFT).await.unwrap();
+    call(&server.dial(), HEARTBEAT).await.unwrap();
+    assert_eq!(server.http("GET /readyz", "").await, "HTTP/1.1 200");
+    assert_eq!(server.http("GET /metrics", "").await, "HTTP/1.1 200");
 }
 
 #[tokio::test]
 async fn too_many_requests_shed_clients_and_never_raft_or_heartbeats() {
-    let port = Port::open(Security::default().max_requests(2)).await;
-    let channel = port.dial();
-    let (first, second) = (port.hold(&channel).await, port.hold(&channel).await);
+    let server = TestServer::open(Security::default().max_requests(2)).await;
+    let channel = server.dial();
+    let (first, second) = (server.hold(&channel).await, server.hold(&channel).await);
     assert_shed(&channel, CALL).await;
-    assert_eq!(port.http("GET /", "").await, "HTTP/1.1 503");
-    assert_vital_calls_pass(&port).await;
+    assert_eq!(server.http("GET /", "").await, "HTTP/1.1 503");
+    assert_critical_calls_pass(&server).await;
 
     // A caller that gives up frees its place.
     first.abort();
-    until(async || port.http("GET /", "").await == "HTTP/1.1 200").await;
-    port.script.answer.cancel();
+    until(async || server.http("GET /", "").await == "HTTP/1.1 200").await;
+    server.stub.respond.cancel();
     second.await.unwrap().unwrap();
 }
 
 #[tokio::test]
 async fn a_stream_counts_until_it_ends_and_takes_no_room_from_requests() {
-    let port = Port::open(Security::default().max_streams(1).max_requests(1)).await;
-    port.script.answer.cancel();
-    let channel = port.dial();
+    let server = TestServer::open(Security::default().max_streams(1).max_requests(1)).await;
+    server.stub.respond.cancel();
+    let channel = server.dial();
     let stream = call(&channel, STREAM).await.unwrap();
     assert_shed(&channel, STREAM).await;
     call(&channel, CALL).await.unwrap();
-    assert_vital_calls_pass(&port).await;
+    assert_critical_calls_pass(&server).await;
     drop(stream);
     until(async || call(&channel, STREAM).await.is_ok()).await;
 }
 
 #[tokio::test]
 async fn too_many_connections_shed_clients_and_never_members_or_nodes() {
-    let port = Port::open(Security::default().max_connections(1)).await;
-    port.script.answer.cancel();
-    let (first, second) = (port.dial(), port.dial());
+    let server = TestServer::open(Security::default().max_connections(1)).await;
+    server.stub.respond.cancel();
+    let (first, second) = (server.dial(), server.dial());
     call(&first, CALL).await.unwrap();
     assert_shed(&second, CALL).await;
-    assert_vital_calls_pass(&port).await;
+    assert_critical_calls_pass(&server).await;
     drop(first);
     until(async || call(&second, CALL).await.is_ok()).await;
 }
 
 #[tokio::test]
 async fn a_connection_that_makes_no_accepted_call_is_closed_and_others_stay() {
-    let port = Port::open(Security::default()).await;
-    let held = port.hold(&port.dial()).await;
-    let mut idle = TcpStream::connect(port.address).await.unwrap();
-    // Connections are accepted in order, so after this one the idle one's time is running.
-    port.http("GET /healthz", "").await;
+    let server = TestServer::open(Security::default()).await;
+    let held = server.hold(&server.dial()).await;
+    let mut idle = TcpStream::connect(server.address).await.unwrap();
+    // Connections are accepted in order, so after this request the idle connection's timer has started.
+    server.http("GET /healthz", "").await;
     for _ in 0..limits::PENDING_CONNECTION_SECONDS + 3 {
         tokio::time::pause();
         tokio::time::advance(Duration::from_secs(1)).await;
         tokio::time::resume();
-        // Lets pings be answered between the leaps.
-        port.http("GET /healthz", "").await;
+        // Lets pings be answered between the jumps of the clock.
+        server.http("GET /healthz", "").await;
     }
     let read = tokio::time::timeout(Duration::from_secs(5), idle.read_u8()).await;
     assert_eq!(
         read.unwrap().unwrap_err().kind(),
         std::io::ErrorKind::UnexpectedEof
     );
-    port.script.answer.cancel();
+    server.stub.respond.cancel();
     held.await.unwrap().unwrap();
 }
 
 #[tokio::test]
 async fn headers_past_the_limit_are_refused() {
-    let port = Port::open(Security::default()).await;
+    let server = TestServer::open(Security::default()).await;
     let header = |bytes| format!("x: {}\r\n", "y".repeat(bytes));
     assert_eq!(
-        port.http("GET /", &header(limits::HEADER_BYTES / 2)).await,
+        server
+            .http("GET /", &header(limits::HEADER_BYTES / 2))
+            .await,
         "HTTP/1.1 200"
     );
     assert_eq!(
-        port.http("GET /", &header(limits::HEADER_BYTES)).await,
+        server.http("GET /", &header(limits::HEADER_BYTES)).await,
         "HTTP/1.1 431"
     );
 }
 
 #[tokio::test]
 async fn a_web_page_cannot_post_to_a_grpc_path() {
-    let port = Port::open(Security::default()).await;
+    let server = TestServer::open(Security::default()).await;
     let form = http::Request::post(RAFT).header("content-type", "text/plain");
-    let answer = port.dial().oneshot(form.body(Body::empty()).unwrap()).await;
-    assert_eq!(answer.unwrap().status(), 415);
+    let response = server
+        .dial()
+        .oneshot(form.body(Body::empty()).unwrap())
+        .await;
+    assert_eq!(response.unwrap().status(), 415);
     let grpc = "content-type: application/grpc\r\n";
     assert_eq!(
-        port.http(&format!("POST {RAFT}"), grpc).await,
+        server.http(&format!("POST {RAFT}"), grpc).await,
         "HTTP/1.1 415"
     );
-    assert_eq!(port.script.arrived.load(Ordering::SeqCst), 0);
+    assert_eq!(server.stub.arrived.load(Ordering::SeqCst), 0);
 }
 
 #[tokio::test]
-async fn a_path_that_the_table_leaves_out_is_closed_even_to_an_admin() {
+async fn a_path_without_a_rule_is_refused_even_for_an_admin() {
     let token = "aaaaaaaaaaaaaaaa";
-    let port = Port::open(Security::default().tokens(format!("admin {token}"))).await;
-    let admin = port.dial_as(Credentials::default().token(token));
+    let server = TestServer::open(Security::default().tokens(format!("admin {token}"))).await;
+    let admin = server.dial_as(Credentials::default().token(token));
     for (path, code) in [
         ("/etcdserverpb.KV/Newer", Code::PermissionDenied),
         ("/etcdserverpb.KV/", Code::PermissionDenied),
@@ -274,17 +279,17 @@ async fn a_path_that_the_table_leaves_out_is_closed_even_to_an_admin() {
         assert_eq!(call(&admin, path).await.unwrap_err().code(), code, "{path}");
     }
     let bearer = format!("authorization: Bearer {token}\r\n");
-    assert_eq!(port.http("GET /unlisted", &bearer).await, "HTTP/1.1 404");
-    assert_eq!(port.http("GET /unlisted", "").await, "HTTP/1.1 401");
-    assert_eq!(port.script.arrived.load(Ordering::SeqCst), 0);
+    assert_eq!(server.http("GET /unlisted", &bearer).await, "HTTP/1.1 404");
+    assert_eq!(server.http("GET /unlisted", "").await, "HTTP/1.1 401");
+    assert_eq!(server.stub.arrived.load(Ordering::SeqCst), 0);
 }
 
 #[tokio::test]
-async fn a_client_follows_its_token_file() {
-    let port = Port::open(Security::default().tokens("worker wwwwwwwwwwwwwwww")).await;
+async fn a_client_reloads_its_token_file() {
+    let server = TestServer::open(Security::default().tokens("worker wwwwwwwwwwwwwwww")).await;
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, "an-earlier-token\n").unwrap();
-    let channel = port.dial_as(Credentials::default().token_file(file.path()));
+    let channel = server.dial_as(Credentials::default().token_file(file.path()));
     let refused = call(&channel, HEARTBEAT).await.unwrap_err();
     assert_eq!(refused.code(), Code::Unauthenticated);
     std::fs::write(&file, "\u{feff}wwwwwwwwwwwwwwww\r\n").unwrap();
@@ -293,24 +298,24 @@ async fn a_client_follows_its_token_file() {
 
 #[tokio::test]
 async fn shutdown_lets_calls_in_flight_finish() {
-    let port = Port::open(Security::default()).await;
-    let held = port.hold(&port.dial()).await;
-    tokio::join!(port.listener.shutdown(PATIENCE), async {
-        until(async || TcpStream::connect(port.address).await.is_err()).await;
-        port.script.answer.cancel();
+    let server = TestServer::open(Security::default()).await;
+    let held = server.hold(&server.dial()).await;
+    tokio::join!(server.listener.shutdown(TIMEOUT), async {
+        until(async || TcpStream::connect(server.address).await.is_err()).await;
+        server.stub.respond.cancel();
     });
     held.await.unwrap().unwrap();
 }
 
 #[tokio::test]
-async fn shutdown_cuts_what_outlasts_its_grace_and_drops_every_service() {
-    let port = Port::open(Security::default()).await;
-    let channel = port.dial();
-    let _idle = TcpStream::connect(port.address).await.unwrap();
+async fn shutdown_aborts_calls_after_the_grace_period_and_drops_every_service() {
+    let server = TestServer::open(Security::default()).await;
+    let channel = server.dial();
+    let _idle = TcpStream::connect(server.address).await.unwrap();
     let _stream = call(&channel, STREAM).await.unwrap();
-    let held = port.hold(&channel).await;
-    port.listener.shutdown(Duration::ZERO).await;
-    assert_eq!(Arc::strong_count(&port.script), 1);
+    let held = server.hold(&channel).await;
+    server.listener.shutdown(Duration::ZERO).await;
+    assert_eq!(Arc::strong_count(&server.stub), 1);
     assert!(!never_sent(&held.await.unwrap().unwrap_err()));
-    assert!(never_sent(&call(&port.dial(), CALL).await.unwrap_err()));
+    assert!(never_sent(&call(&server.dial(), CALL).await.unwrap_err()));
 }

@@ -17,31 +17,31 @@ use crate::model::{Error, ErrorCode, limits};
 
 /// What a queued call may hold: its HTTP/2 window, and the frame that announced its size.
 const QUEUED_BYTES: usize = 80 << 10;
-/// Room for a read of one key. Larger answers have a queue of their own.
-const LARGE_ANSWER_BYTES: usize = 4 << 20;
+/// Enough for a read of one key. Larger responses have their own queue.
+const LARGE_RESPONSE_BYTES: usize = 4 << 20;
 /// The total is divided into this many parts.
 const PARTS: usize = 32;
 const POOLS: usize = Pool::ALL.len();
 
-/// What memory is used for. Each pool has its own limit and its own queue, so one kind of load does not hold up
-/// another. A call that holds memory of one pool only ever waits for a later pool.
+/// What memory is used for. Each pool has its own limit and queue, so one kind of load does not delay another. To avoid
+/// deadlock, a call that holds memory of one pool only waits for pools that are listed after it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Pool {
     /// Open connections and streams.
     Connections,
-    /// Calls as such, and small messages. They never wait.
+    /// The overhead of each call, and small messages. These never wait.
     Small,
     /// Calls that wait for another pool.
     Queued,
     Requests,
     /// Updates of routes, which are built whole.
     Routes,
-    /// The pages that listings have in hand.
+    /// Pages of listings that have not been sent.
     Listings,
-    /// The batches of events that watches on keys have in hand.
+    /// Batches of watch events that have not been sent.
     Watches,
-    Answers,
-    LargeAnswers,
+    Responses,
+    LargeResponses,
 }
 
 impl Pool {
@@ -53,12 +53,12 @@ impl Pool {
         Self::Routes,
         Self::Listings,
         Self::Watches,
-        Self::Answers,
-        Self::LargeAnswers,
+        Self::Responses,
+        Self::LargeResponses,
     ];
 
-    /// Its name, the parts of the total that are kept for it whatever the others hold, and the parts that it may hold.
-    const fn row(self) -> (&'static str, usize, usize) {
+    /// The pool's name, its guaranteed minimum and its maximum. The last two are in [`PARTS`] of the total.
+    const fn limits(self) -> (&'static str, usize, usize) {
         match self {
             Self::Connections => ("connections", 1, 22),
             Self::Small => ("small", 2, 16),
@@ -67,27 +67,27 @@ impl Pool {
             Self::Routes => ("routes", 1, 8),
             Self::Listings => ("listings", 1, 2),
             Self::Watches => ("watches", 1, 4),
-            Self::Answers => ("answers", 1, 4),
-            Self::LargeAnswers => ("large_answers", 2, 12),
+            Self::Responses => ("answers", 1, 4),
+            Self::LargeResponses => ("large_answers", 2, 12),
         }
     }
 
     pub(crate) const fn name(self) -> &'static str {
-        self.row().0
+        self.limits().0
     }
 
-    pub(super) fn for_answer(bytes: usize) -> Self {
+    pub(super) fn for_response(bytes: usize) -> Self {
         if bytes <= limits::SMALL_MESSAGE_BYTES {
             Self::Small
-        } else if bytes <= LARGE_ANSWER_BYTES {
-            Self::Answers
+        } else if bytes <= LARGE_RESPONSE_BYTES {
+            Self::Responses
         } else {
-            Self::LargeAnswers
+            Self::LargeResponses
         }
     }
 }
 
-/// The part of a member's memory budget that it lends to clients' calls.
+/// The part of a member's memory budget that is available to clients' calls.
 pub(crate) struct Memory {
     total: usize,
     used: Mutex<[usize; POOLS]>,
@@ -95,7 +95,7 @@ pub(crate) struct Memory {
     queues: [tokio::sync::Mutex<()>; POOLS],
     waiting: [AtomicUsize; POOLS],
     freed: Notify,
-    /// Turns at building and encoding large answers, which leave processors for everything else.
+    /// Builds and encodes large responses. It is limited, to leave processors for other work.
     threads: BlockingPool,
     refused: Counter,
 }
@@ -139,11 +139,11 @@ impl Memory {
 
     /// The most that `pool` holds, unless a single charge is larger.
     fn share(&self, pool: Pool) -> usize {
-        self.total / PARTS * pool.row().2
+        self.total / PARTS * pool.limits().2
     }
 
     fn minimum(&self, pool: Pool) -> usize {
-        self.total / PARTS * pool.row().1
+        self.total / PARTS * pool.limits().1
     }
 
     /// What is left for `pool` while the others hold `used`, and keep their minimums.
@@ -155,31 +155,32 @@ impl Memory {
             .max(self.minimum(pool))
     }
 
-    /// The largest charge that is worth waiting for. Calls end, but connections and streams may stay open.
-    fn attainable(&self, pool: Pool) -> usize {
-        let mut lasting = [0; POOLS];
-        lasting[Pool::Connections as usize] = self.used(Pool::Connections);
-        self.room(pool, &lasting)
+    /// The largest charge that could fit once other calls end. Connections and streams may stay open, so their memory
+    /// is not expected back.
+    fn largest_possible(&self, pool: Pool) -> usize {
+        let mut long_lived = [0; POOLS];
+        long_lived[Pool::Connections as usize] = self.used(Pool::Connections);
+        self.room(pool, &long_lived)
     }
 
-    /// What a stream waits for when it needs `bytes`. It can't go on without them, so if they can never fit, it takes
-    /// what can and runs alone.
+    /// Caps a stream's request at what the pool can give. The stream cannot continue without the memory, so an
+    /// oversized request takes the whole pool instead of failing.
     pub(crate) fn clamp(&self, pool: Pool, bytes: usize) -> usize {
-        bytes.min(self.share(pool)).min(self.attainable(pool))
+        bytes.min(self.share(pool)).min(self.largest_possible(pool))
     }
 
-    /// Whether an answer that nobody reads keeps others from theirs.
-    pub(crate) fn is_short(&self) -> bool {
-        use Pool::{Answers, Connections, LargeAnswers, Listings, Routes, Watches};
+    /// Whether memory is scarce, in which case responses that are not being read should be dropped.
+    pub(crate) fn is_scarce(&self) -> bool {
+        use Pool::{Connections, LargeResponses, Listings, Responses, Routes, Watches};
         let awaited = |pool| self.waiting(pool) > 0;
-        [Routes, Listings, Watches, Answers, LargeAnswers]
+        [Routes, Listings, Watches, Responses, LargeResponses]
             .into_iter()
             .any(awaited)
             || self.used(Connections) > self.share(Connections)
     }
 
-    /// Like [`Self::try_charge`], but it overtakes no call that waits.
-    pub(crate) fn try_charge_in_turn(self: &Arc<Self>, pool: Pool, bytes: usize) -> Option<Charge> {
+    /// Like [`Self::try_charge`], but fails if other calls are queued for the pool.
+    pub(crate) fn try_charge_fair(self: &Arc<Self>, pool: Pool, bytes: usize) -> Option<Charge> {
         (self.waiting(pool) == 0).then(|| self.try_charge(pool, bytes))?
     }
 
@@ -217,7 +218,7 @@ impl Memory {
         bytes: usize,
         wait: Duration,
     ) -> Result<Charge, Error> {
-        if let Some(charge) = self.try_charge_in_turn(pool, bytes) {
+        if let Some(charge) = self.try_charge_fair(pool, bytes) {
             return Ok(charge);
         }
         let most = self.room(pool, &[0; POOLS]);
@@ -228,15 +229,15 @@ impl Memory {
                  split it up, read with a limit, or raise --memory-budget"
             )).with_code(ErrorCode::OverBudget));
         }
-        if matches!(pool, Pool::Small | Pool::Connections) || bytes > self.attainable(pool) {
+        if matches!(pool, Pool::Small | Pool::Connections) || bytes > self.largest_possible(pool) {
             return Err(self.refuse());
         }
-        let place = self.try_charge(Pool::Queued, QUEUED_BYTES);
-        let _place = place.ok_or_else(|| self.refuse())?;
+        let queue_slot = self.try_charge(Pool::Queued, QUEUED_BYTES);
+        let _queue_slot = queue_slot.ok_or_else(|| self.refuse())?;
         self.queue(pool, bytes, wait).await
     }
 
-    /// Waits up to `wait` however long the queue is, for an open stream, which is counted already.
+    /// Waits up to `wait`, even if the queues are full. For an open stream, whose overhead is already counted.
     pub(crate) async fn queue(
         self: &Arc<Self>,
         pool: Pool,
@@ -245,7 +246,7 @@ impl Memory {
     ) -> Result<Charge, Error> {
         self.waiting[pool as usize].fetch_add(1, Relaxed);
         let _waiting = Waiting(&self.waiting[pool as usize]);
-        let turn = async {
+        let acquire = async {
             let _next = self.queues[pool as usize].lock().await;
             loop {
                 let freed = self.freed.notified();
@@ -255,7 +256,7 @@ impl Memory {
                 }
             }
         };
-        timeout(wait, turn).await.map_err(|_| self.refuse())
+        timeout(wait, acquire).await.map_err(|_| self.refuse())
     }
 
     fn refuse(&self) -> Error {
@@ -265,7 +266,7 @@ impl Memory {
         )
     }
 
-    /// Runs `work` off the runtime's threads, in its turn.
+    /// Runs `work` on a blocking thread, when one is free.
     pub(super) async fn compute<T: Send + 'static>(
         &self,
         work: impl FnOnce() -> T + Send + 'static,
@@ -290,7 +291,7 @@ impl Charge {
         }
     }
 
-    /// `data`, which holds this charge until its last byte has been written or dropped.
+    /// Wraps `data` so that the charge is released when its last byte has been written or dropped.
     pub(super) fn attach(mut self, data: Bytes) -> Bytes {
         struct Charged {
             data: Bytes,

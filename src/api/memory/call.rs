@@ -1,7 +1,7 @@
-//! The memory that one client's call holds, from its request to its answer.
+//! The memory that one client call holds, from its request to its response.
 //!
-//! Handlers find their call in a task-local variable. A call through an embedded handle has none: its messages are
-//! the host's own, and are never encoded.
+//! Handlers find their call in a task-local variable. A call through an embedded handle has none, because its messages
+//! belong to the host program and are never encoded.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -18,15 +18,15 @@ use tonic::Status;
 use tonic::body::Body;
 
 use super::{Charge, Memory, Pool};
-use crate::api::blocking::aside;
+use crate::api::blocking::run_blocking;
 use crate::model::{Error, limits};
 
-pub(crate) const LONGEST_WAIT: Duration = Duration::from_secs(limits::MEMORY_WAIT_SECONDS);
-/// The charge for a call or a stream as such covers a message of this size.
+pub(crate) const MAX_WAIT: Duration = Duration::from_secs(limits::MEMORY_WAIT_SECONDS);
+/// The fixed overhead of a call or a stream includes a message of up to this size.
 pub(super) const COVERED_BYTES: usize = 2 << 10;
-/// A larger answer is encoded off the runtime's threads.
+/// A larger response is encoded on a blocking thread.
 pub(super) const INLINE_BYTES: usize = 256 << 10;
-/// A request is held as it came, as a command, and as an entry of the log that is being sent on.
+/// A request is in memory several times: as received, as a command, and as a log entry that is being replicated.
 const REQUEST_COPIES: usize = 4;
 
 tokio::task_local! {
@@ -39,27 +39,28 @@ pub(crate) struct Call {
     wait: Duration,
     /// Whether it is a stream, whose request stays in memory for as long as it is open.
     stream: bool,
-    held: Mutex<Held>,
+    charges: Mutex<CallCharges>,
 }
 
 #[derive(Default)]
-struct Held {
+struct CallCharges {
     request: Option<Charge>,
-    answer: Option<Charge>,
-    /// A stream of answers that takes the place of the handler's own.
+    response: Option<Charge>,
+    /// A response body from `metered`, which replaces the handler's.
     body: Option<Body>,
 }
 
 impl Call {
-    /// It waits for half of its caller's deadline at most, so that it is refused or answered in time.
+    /// The call waits for memory for at most half of its deadline, so that the client gets a response or an error in
+    /// time.
     pub(crate) fn new(memory: Arc<Memory>, headers: &HeaderMap, stream: bool) -> Arc<Self> {
-        let wait = grpc_timeout(headers).map_or(LONGEST_WAIT, |left| LONGEST_WAIT.min(left / 2));
-        let held = Mutex::default();
+        let wait = grpc_timeout(headers).map_or(MAX_WAIT, |left| MAX_WAIT.min(left / 2));
+        let charges = Mutex::default();
         Arc::new(Self {
             memory,
             wait,
             stream,
-            held,
+            charges,
         })
     }
 
@@ -80,38 +81,44 @@ impl Call {
     }
 
     pub(crate) fn holds_request(&self) -> bool {
-        self.held.lock().request.is_some()
+        self.charges.lock().request.is_some()
     }
 
     /// Whether a message of `bytes` needs more than the call holds for its requests.
     pub(crate) fn outgrows_request(&self, bytes: usize) -> bool {
-        let held = || self.held.lock().request.as_ref().map_or(0, Charge::bytes);
-        bytes > COVERED_BYTES && bytes * REQUEST_COPIES > held()
+        let charges = || {
+            self.charges
+                .lock()
+                .request
+                .as_ref()
+                .map_or(0, Charge::bytes)
+        };
+        bytes > COVERED_BYTES && bytes * REQUEST_COPIES > charges()
     }
 
-    /// Makes room for a message of `bytes`, which has yet to be read.
+    /// Reserves memory for a message of `bytes`, before it is read.
     pub(crate) async fn reserve_request(self: Arc<Self>, bytes: usize) -> Result<(), Error> {
         let pool = match bytes {
             _ if self.stream => Pool::Connections,
             ..=limits::SMALL_MESSAGE_BYTES => Pool::Small,
             _ => Pool::Requests,
         };
-        self.held.lock().request = None;
+        self.charges.lock().request = None;
         let charge = self.memory.charge(pool, bytes * REQUEST_COPIES, self.wait);
         let charge = charge.await?;
-        self.held.lock().request = Some(charge);
+        self.charges.lock().request = Some(charge);
         Ok(())
     }
 
-    pub(super) fn answer_with(&self, body: Body) {
-        self.held.lock().body = Some(body);
+    pub(super) fn set_body(&self, body: Body) {
+        self.charges.lock().body = Some(body);
     }
 
-    /// The body to send, given the handler's. What it yields stays charged until it has left.
+    /// Turns the handler's body into the one to send. Its bytes stay charged until they have been written.
     pub(crate) async fn finish(self: Arc<Self>, mut body: Body) -> Body {
         let (charge, metered) = {
-            let mut held = self.held.lock();
-            (held.answer.take(), held.body.take())
+            let mut charges = self.charges.lock();
+            (charges.response.take(), charges.body.take())
         };
         if body.is_end_stream() {
             return body;
@@ -123,13 +130,14 @@ impl Call {
         let large = charge
             .as_ref()
             .is_some_and(|charge| charge.bytes() > INLINE_BYTES);
-        // tonic encodes an answer when its body is first polled.
+        // tonic encodes a response when its body is first polled.
         let encode = move || {
             let polled = Pin::new(&mut body).poll_frame(&mut Context::from_waker(Waker::noop()));
             let Poll::Ready(Some(first)) = polled else {
                 return body;
             };
-            let first = first.map(|frame| frame.map_data(|data| cover(&memory, charge, data)));
+            let first =
+                first.map(|frame| frame.map_data(|data| charge_encoded(&memory, charge, data)));
             prepend(first, body)
         };
         if !large {
@@ -140,37 +148,39 @@ impl Call {
     }
 }
 
-/// Charges an encoded answer at its true size.
-fn cover(memory: &Arc<Memory>, reserved: Option<Charge>, data: Bytes) -> Bytes {
+/// Charges an encoded response at its actual size.
+fn charge_encoded(memory: &Arc<Memory>, reserved: Option<Charge>, data: Bytes) -> Bytes {
     match reserved {
         Some(charge) => charge.attach(data),
         None if data.len() <= COVERED_BYTES => data,
-        None => memory.record(Pool::for_answer(data.len()), 0).attach(data),
+        None => memory
+            .record(Pool::for_response(data.len()), 0)
+            .attach(data),
     }
 }
 
-/// Makes room for an answer that will take `bytes` to build and to encode.
-pub(crate) async fn reserve_answer(bytes: usize) -> Result<(), Error> {
+/// Reserves `bytes` to build and encode a response.
+pub(crate) async fn reserve_response(bytes: usize) -> Result<(), Error> {
     if bytes > COVERED_BYTES
         && let Some(call) = Call::current()
     {
-        call.held.lock().answer = None;
+        call.charges.lock().response = None;
         let charge = call
             .memory
-            .charge(Pool::for_answer(bytes), bytes, call.wait);
+            .charge(Pool::for_response(bytes), bytes, call.wait);
         let charge = charge.await?;
-        call.held.lock().answer = Some(charge);
+        call.charges.lock().response = Some(charge);
     }
     Ok(())
 }
 
-/// Runs work on a large answer off the runtime's threads. The call's memory stays charged until the work ends, even
-/// if the caller has gone.
+/// Runs work on a large response on a blocking thread. The call's memory stays charged until the work ends, even if the
+/// caller has gone.
 pub(crate) async fn compute<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T, Error> {
     let Some(call) = Call::current() else {
-        return aside(move || Ok(work())).await;
+        return run_blocking(move || Ok(work())).await;
     };
     let memory = call.memory.clone();
     let work = move || {

@@ -1,4 +1,4 @@
-//! Encodes a stream's answers, each large one only when there is memory for it.
+//! Encodes a stream's responses, reserving memory before each large one.
 //!
 //! tonic's encoder can't wait, and keeps a buffer the size of a stream's largest message for as long as the stream is
 //! idle. A thousand watchers of one large value would hold a thousand copies.
@@ -16,7 +16,7 @@ use prost::Message;
 use tonic::Status;
 use tonic::body::Body;
 
-use super::call::{COVERED_BYTES, INLINE_BYTES, LONGEST_WAIT};
+use super::call::{COVERED_BYTES, INLINE_BYTES, MAX_WAIT};
 use super::{Call, Memory, Pool};
 use crate::model::Error;
 use crate::model::limits::SMALL_MESSAGE_BYTES;
@@ -24,22 +24,22 @@ use crate::wire::Pages;
 
 /// A flag for compression, and the message's length.
 const PREFIX_BYTES: usize = 5;
-/// The `h2` crate takes too many unread frames below this size for an attack, and closes their whole connection.
+/// The `h2` crate treats many unread frames below this size as an attack, and closes the connection.
 const SMALLEST_FRAME_BYTES: usize = 256;
 /// No message has a field of this number, so every reader skips it.
 const PADDING_FIELD: u32 = 2047;
 
-/// Has the present call send `answers` within the memory budget. A handler returns the result as its stream.
-pub(crate) fn metered<T: Message + 'static>(answers: Pages<T>) -> Pages<T> {
+/// Makes the current call send `responses` within the memory budget. The handler must return the result as its stream.
+pub(crate) fn metered<T: Message + 'static>(responses: Pages<T>) -> Pages<T> {
     let Some(call) = Call::current() else {
-        return answers;
+        return responses;
     };
-    let start = Some((call.memory.clone(), answers.peekable()));
+    let start = Some((call.memory.clone(), responses.peekable()));
     let frames = stream::unfold(start, |open| async move {
-        let (memory, mut answers) = open?;
-        let end = match answers.next().await {
-            Some(Ok(first)) => match encode(&memory, first, &mut answers).await {
-                Ok(data) => return Some((Ok(Frame::data(data)), Some((memory, answers)))),
+        let (memory, mut responses) = open?;
+        let end = match responses.next().await {
+            Some(Ok(first)) => match encode(&memory, first, &mut responses).await {
+                Ok(data) => return Some((Ok(Frame::data(data)), Some((memory, responses)))),
                 Err(error) => error.into(),
             },
             Some(Err(status)) => status,
@@ -49,11 +49,11 @@ pub(crate) fn metered<T: Message + 'static>(answers: Pages<T>) -> Pages<T> {
         let written = end.add_header(&mut trailers);
         Some((written.map(|()| Frame::trailers(trailers)), None))
     });
-    call.answer_with(Body::new(StreamBody::new(frames.boxed())));
+    call.set_body(Body::new(StreamBody::new(frames.boxed())));
     stream::empty().boxed()
 }
 
-/// `first`, and if it is small, the small answers that are ready behind it.
+/// Encodes `first`. If it is small, any small responses that are ready go into the same frame.
 async fn encode<T: Message + 'static>(
     memory: &Arc<Memory>,
     first: T,
@@ -61,8 +61,8 @@ async fn encode<T: Message + 'static>(
 ) -> Result<Bytes, Error> {
     let bytes = first.encoded_len();
     if bytes > SMALL_MESSAGE_BYTES {
-        let pool = Pool::for_answer(bytes);
-        let charge = memory.queue(pool, memory.clamp(pool, bytes), LONGEST_WAIT);
+        let pool = Pool::for_response(bytes);
+        let charge = memory.queue(pool, memory.clamp(pool, bytes), MAX_WAIT);
         let charge = charge.await?;
         let encode = move || charge.attach(append(Vec::new(), &first, bytes).into());
         return match bytes {
@@ -96,7 +96,7 @@ fn append(mut data: Vec<u8>, message: &impl Message, bytes: usize) -> Vec<u8> {
     data
 }
 
-/// Lengthens the last message of a short frame, which begins at `last`.
+/// Pads a short frame by adding an unknown field to its last message, which starts at `last`.
 fn pad(data: &mut Vec<u8>, last: usize) {
     if data.len() < SMALLEST_FRAME_BYTES {
         let padding = vec![0; SMALLEST_FRAME_BYTES - data.len()];

@@ -1,4 +1,4 @@
-//! Admits clients' requests and answers by their size, so that a member stays within its memory budget.
+//! Accounts for the memory of clients' requests and responses, so that a member stays within its budget.
 
 mod budget;
 mod call;
@@ -7,5 +7,5 @@ mod encode;
 mod tests;
 
 pub(crate) use budget::{Charge, Memory, Pool};
-pub(crate) use call::{Call, LONGEST_WAIT, compute, reserve_answer};
+pub(crate) use call::{Call, MAX_WAIT, compute, reserve_response};
 pub(crate) use encode::metered;

@@ -37,12 +37,12 @@ fn each_pool_keeps_its_minimum_whatever_the_others_hold_and_all_stay_within_the_
 }
 
 #[tokio::test(start_paused = true)]
-async fn open_connections_refuse_at_once_only_the_answer_that_cannot_fit_beside_them() {
+async fn only_a_response_that_cannot_fit_beside_open_connections_is_refused_at_once() {
     let memory = memory();
     let _open = fill(&memory, Pool::Connections);
     let charge = |bytes| {
         memory
-            .charge(Pool::LargeAnswers, bytes, WAIT)
+            .charge(Pool::LargeResponses, bytes, WAIT)
             .now_or_never()
             .unwrap()
     };
@@ -51,20 +51,20 @@ async fn open_connections_refuse_at_once_only_the_answer_that_cannot_fit_beside_
         Some(ErrorCode::Overloaded)
     );
     charge(MIB).unwrap();
-    charge(memory.clamp(Pool::LargeAnswers, 8 * MIB)).unwrap();
-    assert!(!memory.is_short());
+    charge(memory.clamp(Pool::LargeResponses, 8 * MIB)).unwrap();
+    assert!(!memory.is_scarce());
 }
 
 #[tokio::test(start_paused = true)]
 async fn calls_wait_in_order_and_one_that_outgrows_its_pool_runs_alone() {
     let memory = memory();
-    let charge = |bytes| memory.charge(Pool::LargeAnswers, bytes, WAIT).boxed();
+    let charge = |bytes| memory.charge(Pool::LargeResponses, bytes, WAIT).boxed();
     let first = charge(MIB).await.unwrap();
     let (mut huge, mut later) = (charge(10 * MIB), charge(MIB));
     assert!((&mut huge).now_or_never().is_none());
     assert!((&mut later).now_or_never().is_none(), "it overtook");
-    assert!(memory.is_short());
-    memory.charge(Pool::Answers, MIB, WAIT).await.unwrap();
+    assert!(memory.is_scarce());
+    memory.charge(Pool::Responses, MIB, WAIT).await.unwrap();
 
     drop(first);
     let huge = huge.await.unwrap();
@@ -72,11 +72,11 @@ async fn calls_wait_in_order_and_one_that_outgrows_its_pool_runs_alone() {
     drop(huge);
     later.await.unwrap();
     assert_eq!(Pool::ALL.map(|pool| memory.used(pool)), [0; 9]);
-    assert!(!memory.is_short());
+    assert!(!memory.is_scarce());
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_call_is_refused_when_its_wait_ends_or_the_queue_is_full_or_it_can_never_fit() {
+async fn a_call_is_refused_on_timeout_or_a_full_queue_or_if_it_can_never_fit() {
     let refused = Counter::default();
     let memory = Memory::new(16 * MIB, refused.clone());
     let charge = |bytes| {
@@ -99,15 +99,15 @@ async fn a_call_is_refused_when_its_wait_ends_or_the_queue_is_full_or_it_can_nev
 }
 
 #[test]
-fn an_answer_is_charged_at_its_true_size_until_its_last_byte_is_gone() {
+fn a_response_is_charged_at_its_actual_size_until_its_last_byte_is_dropped() {
     let memory = memory();
-    let charge = memory.try_charge(Pool::Answers, MIB).unwrap();
+    let charge = memory.try_charge(Pool::Responses, MIB).unwrap();
     let mut data = charge.attach(Bytes::from(vec![0; 1000]));
     let tail = data.split_off(999);
     drop(data);
-    assert_eq!(memory.used(Pool::Answers), 1000);
+    assert_eq!(memory.used(Pool::Responses), 1000);
     drop(tail);
-    assert_eq!(memory.used(Pool::Answers), 0);
+    assert_eq!(memory.used(Pool::Responses), 0);
 }
 
 #[test]

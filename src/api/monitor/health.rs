@@ -16,12 +16,13 @@ use crate::api::errors::RpcResult;
 use crate::consensus::Consensus;
 use crate::model::{Error, limits};
 
-/// Readiness turns on the passing of time as well as on events, so a watch has to look.
-const LOOK_EVERY: Duration = Duration::from_millis(250);
+/// Readiness can change with time alone, so a health watch has to poll.
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
-/// `detailed` says whether strangers may read why: a reason can name members and files.
+/// `detailed` includes the reason in a failure. These routes need no credential, and a reason can name members and
+/// files.
 pub(super) fn routes(consensus: &Consensus, detailed: bool) -> Router {
-    let answer = move |verdict: Result<(), Error>| match verdict {
+    let response = move |result: Result<(), Error>| match result {
         Ok(()) => (StatusCode::OK, "ok\n".to_owned()),
         Err(error) if detailed => (StatusCode::SERVICE_UNAVAILABLE, format!("{error}\n")),
         Err(_) => (
@@ -30,8 +31,8 @@ pub(super) fn routes(consensus: &Consensus, detailed: bool) -> Router {
         ),
     };
     let (alive, ready) = (consensus.clone(), consensus.clone());
-    let alive = move || async move { answer(alive.failed().now_or_never().map_or(Ok(()), Err)) };
-    let ready = move || async move { answer(ready.readiness()) };
+    let alive = move || async move { response(alive.failed().now_or_never().map_or(Ok(()), Err)) };
+    let ready = move || async move { response(ready.readiness()) };
     Router::new()
         .route("/healthz", get(alive))
         .route("/readyz", get(ready))
@@ -79,14 +80,14 @@ impl Health for Readiness {
 
     async fn watch(&self, request: Request<HealthCheckRequest>) -> RpcResult<Self::WatchStream> {
         let start = (self.clone(), request.into_inner().service, None);
-        let changes = stream::unfold(start, |(this, service, told)| async move {
+        let changes = stream::unfold(start, |(this, service, last_sent)| async move {
             loop {
                 let now = this.of(&service);
-                if told != Some(now) {
-                    let answer = HealthCheckResponse { status: now.into() };
-                    return Some((Ok(answer), (this, service, Some(now))));
+                if last_sent != Some(now) {
+                    let response = HealthCheckResponse { status: now.into() };
+                    return Some((Ok(response), (this, service, Some(now))));
                 }
-                tokio::time::sleep(LOOK_EVERY).await;
+                tokio::time::sleep(POLL_INTERVAL).await;
             }
         });
         Ok(Response::new(changes.boxed()))

@@ -1,4 +1,4 @@
-//! `/metrics`. Every name here is listed in docs/monitoring.md, and is kept for ever.
+//! `/metrics`. Every name here is listed in docs/monitoring.md, and must never be renamed or removed.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -10,10 +10,10 @@ use axum::response::IntoResponse;
 use http::header::CONTENT_TYPE;
 
 use super::Monitor;
-use super::census::{self, Census};
-use super::page::{self, Page};
+use super::page::{self, MetricsPage};
 use super::process::{CONFIG_RELOAD_FAILED, LOG_LINES_DROPPED};
-use super::state::{Failure, failed};
+use super::state::{HttpError, failed};
+use super::stats::{self, ClusterStats};
 use crate::api::listener::Traffic;
 use crate::api::memory::Pool;
 use crate::api::security::CredentialStore;
@@ -25,22 +25,22 @@ use crate::{consensus, leader};
 pub(super) async fn serve(
     extract::State(monitor): extract::State<Monitor>,
     Extension(traffic): Extension<Arc<Traffic>>,
-) -> Result<impl IntoResponse, Failure> {
+) -> Result<impl IntoResponse, HttpError> {
     let shared = monitor.clone();
     let gather = move || {
-        let (api, keyspace, guard) = (shared.api, shared.keyspace, shared.guard);
-        let mut page = Page::new();
-        let (figures, (state, _)) = (api.consensus.metrics(), api.consensus.state());
+        let (api, keyspace, credentials) = (shared.api, shared.keyspace, shared.credentials);
+        let mut page = MetricsPage::new();
+        let (metrics, (state, _)) = (api.consensus.metrics(), api.consensus.state());
         let leader = api.leader.metrics();
-        // Only a leader with a quorum hears from the nodes.
-        let out_of_touch = figures.is_leader.then_some(&leader.unreachable);
-        member(&mut page, api.consensus.readiness().is_ok(), &guard);
+        // Only a leader with a quorum knows which nodes are unreachable.
+        let unreachable = metrics.is_leader.then_some(&leader.unreachable);
+        member(&mut page, api.consensus.readiness().is_ok(), &credentials);
         versions(&mut page, &state);
-        raft(&mut page, &figures);
-        disk(&mut page, &figures);
-        leading(&mut page, &leader);
-        nodes(&mut page, &state.placement, figures.has_leader);
-        assignments(&mut page, &state.placement, out_of_touch);
+        raft(&mut page, &metrics);
+        disk(&mut page, &metrics);
+        leader_metrics(&mut page, &leader);
+        nodes(&mut page, &state.placement, metrics.has_leader);
+        assignments(&mut page, &state.placement, unreachable);
         store(&mut page, &state, keyspace.watches());
         port(&mut page, &traffic);
         page.finish()
@@ -50,25 +50,25 @@ pub(super) async fn serve(
 }
 
 #[rustfmt::skip]
-fn member(page: &mut Page, ready: bool, guard: &CredentialStore) {
+fn member(page: &mut MetricsPage, ready: bool, credentials: &CredentialStore) {
     page.gauges("build_info", "version", [(env!("CARGO_PKG_VERSION"), 1.0)], "Always 1");
     page.flag("ready", ready, "Whether /readyz passes");
-    page.flag("credentials_reload_failed", guard.reload_failed(), "Whether changed certificates or tokens are unusable");
+    page.flag("credentials_reload_failed", credentials.reload_failed(), "Whether changed certificates or tokens are unusable");
     page.flag("config_reload_failed", CONFIG_RELOAD_FAILED.load(Relaxed), "Whether the config file was unusable at the last SIGHUP");
     page.counter("log_lines_dropped", LOG_LINES_DROPPED.load(Relaxed), "Log lines that standard error did not take");
-    if let Some(not_after) = guard.certificate_not_after() {
+    if let Some(not_after) = credentials.certificate_not_after() {
         page.gauge("certificate_expiry_timestamp_seconds", not_after, "When the served certificate expires");
     }
 }
 
 #[rustfmt::skip]
-fn versions(page: &mut Page, state: &State) {
+fn versions(page: &mut MetricsPage, state: &State) {
     page.gauge("cluster_version", u64::from(state.version().0), "The cluster version in force");
     page.gauge("cluster_version_supported", u64::from(ClusterVersion::LATEST.0), "The highest cluster version that this member supports");
 }
 
 #[rustfmt::skip]
-fn raft(page: &mut Page, f: &consensus::Metrics) {
+fn raft(page: &mut MetricsPage, f: &consensus::Metrics) {
     page.flag("raft_is_leader", f.is_leader, "Whether this member leads");
     page.flag("raft_has_leader", f.has_leader, "Whether this member is in touch with a leader");
     page.gauge("raft_term", f.term, "The latest term");
@@ -88,7 +88,7 @@ fn raft(page: &mut Page, f: &consensus::Metrics) {
 }
 
 #[rustfmt::skip]
-fn disk(page: &mut Page, f: &consensus::Metrics) {
+fn disk(page: &mut MetricsPage, f: &consensus::Metrics) {
     page.flag("disk_stalled", f.disk_stalled, "Whether a sync of the log is overdue");
     page.counter("log_syncs", f.log_syncs_total, "Syncs of the log");
     page.counter("log_sync_seconds", f.log_sync_seconds_total, "Time spent in syncs of the log");
@@ -99,7 +99,7 @@ fn disk(page: &mut Page, f: &consensus::Metrics) {
 }
 
 #[rustfmt::skip]
-fn leading(page: &mut Page, f: &leader::Metrics) {
+fn leader_metrics(page: &mut MetricsPage, f: &leader::Metrics) {
     page.gauge("node_streams", f.streams, "Nodes connected to this leader");
     page.gauge("nodes_out_of_touch", f.unreachable.len(), "Nodes that hold a lease and have fallen silent");
     page.gauge("leases", f.leases, "Nodes' leases that this leader is timing");
@@ -118,7 +118,7 @@ fn leading(page: &mut Page, f: &leader::Metrics) {
 }
 
 #[rustfmt::skip]
-fn nodes(page: &mut Page, placement: &Placement, has_leader: bool) {
+fn nodes(page: &mut MetricsPage, placement: &Placement, has_leader: bool) {
     let count = |which: fn(&Node) -> bool| {
         placement.nodes.values().filter(|node| !node.is_removed() && which(node)).count()
     };
@@ -127,33 +127,33 @@ fn nodes(page: &mut Page, placement: &Placement, has_leader: bool) {
         ("draining", count(|node| node.is_up() && node.is_draining())),
         ("down", count(|node| !node.is_up())),
     ];
-    // Without a leader no death is recorded.
+    // Without a leader, nodes are not marked down, so these counts could be wrong.
     if has_leader {
         page.gauges("nodes", "state", states.map(|(state, n)| (state, n as f64)), "Nodes by state");
     }
     page.gauge("nodes_cordoned", count(|node| node.cordoned), "Nodes that are given nothing new");
-    page.gauge("owner_imbalance", census::owner_imbalance(placement), "The fullest node's channels over its fair share");
-    page.gauges("row_imbalance", "group", census::row_imbalance(placement), "The fullest node's rows over its fair share");
+    page.gauge("owner_imbalance", stats::owner_imbalance(placement), "The fullest node's channels over its fair share");
+    page.gauges("row_imbalance", "group", stats::row_imbalance(placement), "The fullest node's rows over its fair share");
 }
 
 #[rustfmt::skip]
-fn assignments(page: &mut Page, placement: &Placement, out_of_touch: Option<&BTreeSet<NodeId>>) {
-    let (census, meta) = (Census::of(placement, out_of_touch.unwrap_or(&BTreeSet::new())), &placement.meta);
+fn assignments(page: &mut MetricsPage, placement: &Placement, unreachable: Option<&BTreeSet<NodeId>>) {
+    let (stats, meta) = (ClusterStats::of(placement, unreachable.unwrap_or(&BTreeSet::new())), &placement.meta);
     page.gauge("collections", placement.collection_ids.len(), "Collections");
-    page.gauge("assignments_wanted", census.wanted, "Owners, readers and copies of segments that are wanted");
-    page.gauge("assignments_failing", census.failing, "Those of them whose last load failed on a node that still takes work");
-    if out_of_touch.is_some() {
-        page.gauge("assignments_served", census.served, "Those of them that a node in touch serves");
-        page.gauge("channels_without_owner", census.channels_without_owner, "Channels that no owner in touch serves");
+    page.gauge("assignments_wanted", stats.wanted, "Owners, readers and copies of segments that are wanted");
+    page.gauge("assignments_failing", stats.failing, "Those of them whose last load failed on a node that still takes work");
+    if unreachable.is_some() {
+        page.gauge("assignments_served", stats.served, "Those of them that a node in touch serves");
+        page.gauge("channels_without_owner", stats.channels_without_owner, "Channels that no owner in touch serves");
     }
-    page.gauge("moves_in_flight", census.moving, "Items that are being loaded, handed over or released");
+    page.gauge("moves_in_flight", stats.moving, "Items that are being loaded, handed over or released");
     page.flag("balance_paused", meta.balance_paused.is_some(), "Whether balancing moves are held back");
     let checkers = Checker::ALL.map(|checker| (checker.name(), f64::from(meta.runs(checker))));
     page.gauges("checker_enabled", "checker", checkers, "Whether a checker runs");
 }
 
 #[rustfmt::skip]
-fn store(page: &mut Page, state: &State, watches: usize) {
+fn store(page: &mut MetricsPage, state: &State, watches: usize) {
     page.gauge("kv_watches", watches, "Watches on keys that are open on this member");
     page.gauge("kv_revision", state.kv.revision(), "The store's revision");
     page.gauge("kv_bytes", state.kv.live_bytes(), "Size of live keys and leases, which the quota bounds");
@@ -162,7 +162,7 @@ fn store(page: &mut Page, state: &State, watches: usize) {
 }
 
 #[rustfmt::skip]
-fn port(page: &mut Page, traffic: &Traffic) {
+fn port(page: &mut MetricsPage, traffic: &Traffic) {
     let quotas = [("connections", &traffic.connections), ("requests", &traffic.requests), ("streams", &traffic.streams)];
     let used = quotas.map(|(kind, quota)| (kind, quota.used() as f64));
     page.gauges("clients_open", "kind", used, "What clients have open");

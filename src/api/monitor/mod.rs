@@ -1,6 +1,5 @@
 //! What operators and their tools look at: health, reflection, metrics and the dashboard.
 
-mod census;
 #[cfg(feature = "dashboard")]
 mod dashboard;
 mod health;
@@ -10,5 +9,6 @@ mod page;
 pub(crate) mod process;
 mod reflection;
 mod state;
+mod stats;
 
 pub(crate) use state::Monitor;

@@ -8,7 +8,7 @@ use crate::api::listener::Services;
 use crate::api::security::etcd_login;
 
 impl Monitor {
-    /// Comes after every other service, so that health knows them all.
+    /// Call this after all other services are added, so that the health service knows their names.
     pub(crate) fn mount(self, services: Services) -> Services {
         let consensus = &self.api.consensus;
         let router = Router::new().route("/metrics", get(metrics::serve));
@@ -16,11 +16,11 @@ impl Monitor {
         let router = router.merge(super::dashboard::routes());
         let router = router
             .with_state(self.clone())
-            .merge(health::routes(consensus, !self.guard.authenticates()));
+            .merge(health::routes(consensus, !self.credentials.authenticates()));
         let health = health::service(consensus.clone(), services.names());
         reflection::add(services)
             .add_service(health)
-            .add_service(etcd_login(self.guard.clone()))
+            .add_service(etcd_login(self.credentials.clone()))
             .add_http(router)
     }
 }

@@ -1,4 +1,4 @@
-//! One scrape's worth of metrics, gathered from plain figures.
+//! Builds the text of one Prometheus scrape from plain values.
 
 use std::sync::atomic::AtomicU64;
 
@@ -12,7 +12,7 @@ use prometheus_client::registry::{Metric, Registry};
 pub(super) const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 /// Names get the prefix `shardwright_`, and help texts a full stop.
-pub(super) struct Page(Registry);
+pub(super) struct MetricsPage(Registry);
 
 pub(super) trait Number: std::fmt::Debug + Send + Sync + 'static {}
 impl Number for u64 {}
@@ -20,7 +20,7 @@ impl Number for i64 {}
 impl Number for usize {}
 impl Number for f64 {}
 
-impl Page {
+impl MetricsPage {
     pub(super) fn new() -> Self {
         Self(Registry::with_prefix("shardwright"))
     }
@@ -47,7 +47,7 @@ impl Page {
         self.add(name, help, ConstCounter::new(value));
     }
 
-    /// The label's values are written as they are, so they must be names and not free text.
+    /// Label values are not escaped, so they must be validated names and not free text.
     pub(super) fn gauges(
         &mut self,
         name: &str,

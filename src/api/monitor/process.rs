@@ -1,5 +1,4 @@
-//! Metrics of the process around a member. The command line sets them, and they stay zero in a
-//! host that embeds one.
+//! Process-wide metrics. The command line sets them, so they stay zero for an embedded member.
 
 use std::sync::atomic::{AtomicBool, AtomicU64};
 

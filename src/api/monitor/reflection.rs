@@ -12,8 +12,8 @@ pub(super) fn add(services: Services) -> Services {
             .register_encoded_file_descriptor_set(DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
-    let sound = "the descriptors were checked when they were compiled";
+    let valid = "the descriptors were checked when they were compiled";
     services
-        .add_service(builder().build_v1().expect(sound))
-        .add_service(builder().build_v1alpha().expect(sound))
+        .add_service(builder().build_v1().expect(valid))
+        .add_service(builder().build_v1alpha().expect(valid))
 }

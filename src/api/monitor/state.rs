@@ -7,23 +7,23 @@ use crate::api::blocking::BlockingPool;
 use crate::api::etcd::Keyspace;
 use crate::api::security::CredentialStore;
 
-pub(super) type Failure = (StatusCode, String);
+pub(super) type HttpError = (StatusCode, String);
 
 /// Clones are cheap.
 #[derive(Clone)]
 pub(crate) struct Monitor {
     pub(super) api: Api,
     pub(super) keyspace: Keyspace,
-    pub(super) guard: CredentialStore,
+    pub(super) credentials: CredentialStore,
     scans: BlockingPool,
 }
 
 impl Monitor {
-    pub(crate) fn new(api: Api, keyspace: Keyspace, guard: CredentialStore) -> Self {
+    pub(crate) fn new(api: Api, keyspace: Keyspace, credentials: CredentialStore) -> Self {
         Self {
             api,
             keyspace,
-            guard,
+            credentials,
             scans: BlockingPool::new(1),
         }
     }
@@ -33,11 +33,11 @@ impl Monitor {
     pub(super) async fn scan<T: Send + 'static>(
         &self,
         scan: impl FnOnce() -> T + Send + 'static,
-    ) -> Result<T, Failure> {
+    ) -> Result<T, HttpError> {
         self.scans.run(scan).await.map_err(failed)
     }
 }
 
-pub(super) fn failed(cause: impl std::fmt::Display) -> Failure {
+pub(super) fn failed(cause: impl std::fmt::Display) -> HttpError {
     (StatusCode::SERVICE_UNAVAILABLE, format!("{cause}\n"))
 }

@@ -2,7 +2,7 @@
 
 use super::Role;
 
-/// The least of the roles that the subject's organisational units name.
+/// The least privileged role among the subject's organisational units.
 pub(super) fn role(der: &[u8]) -> Option<Role> {
     let (_, certificate) = x509_parser::parse_x509_certificate(der).ok()?;
     let units = certificate.subject().iter_organizational_unit();

@@ -1,4 +1,4 @@
-//! A member's certificates and tokens, kept in step with their files.
+//! A member's certificates and tokens, reloaded when their files change.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -19,16 +19,16 @@ use super::{Role, Security, certificate};
 use crate::model::Error;
 use crate::wire::dial::{Bearer, Credentials, Dialer, pem};
 
-const RELOAD_EVERY: Duration = Duration::from_secs(1);
+const RELOAD_INTERVAL: Duration = Duration::from_secs(1);
 
-/// Tells who a caller is. Clones share everything.
+/// Maps credentials to roles, and holds the member's own. Clones share their state.
 #[derive(Clone)]
-pub(crate) struct CredentialStore(Arc<Shared>);
+pub(crate) struct CredentialStore(Arc<CredentialStoreInner>);
 
-struct Shared {
+struct CredentialStoreInner {
     options: Security,
     loaded: ArcSwap<Loaded>,
-    /// Of the files as they were last tried, whether or not they could be used.
+    /// A hash of the files at the last reload, whether or not it succeeded.
     fingerprint: Mutex<u64>,
     reload_failed: AtomicBool,
     own_token: Arc<Bearer>,
@@ -54,14 +54,14 @@ impl CredentialStore {
                 "client certificates need TLS: also give --tls-cert, --tls-key and --tls-ca",
             ));
         }
-        let (budget, least) = (
+        let (budget, min) = (
             options.memory_budget,
             crate::model::limits::MIN_MEMORY_BUDGET_BYTES,
         );
-        if budget < least {
+        if budget < min {
             return Err(Error::invalid(format!(
                 "the memory budget is {budget} bytes: make it at least {} MiB (--memory-budget)",
-                least >> 20
+                min >> 20
             )));
         }
         let fingerprint = Mutex::new(fingerprint(options));
@@ -79,7 +79,7 @@ impl CredentialStore {
         if options.tokens.is_some() {
             dialer = dialer.with_bearer(own_token.clone());
         }
-        Ok(Self(Arc::new(Shared {
+        Ok(Self(Arc::new(CredentialStoreInner {
             options: options.clone(),
             loaded: ArcSwap::from_pointee(loaded),
             fingerprint,
@@ -109,7 +109,7 @@ impl CredentialStore {
         )))
     }
 
-    /// Refuses a set-up in which the other members would turn this one away.
+    /// Fails if the other members would reject this member's credential.
     pub(crate) fn check_peer_credential(&self) -> Result<(), Error> {
         self.check_is_peer(&self.0.loaded.load())
     }
@@ -163,17 +163,17 @@ impl CredentialStore {
         self.0.reload_failed.load(Ordering::Relaxed)
     }
 
-    /// Follows the files until `stop`.
-    pub(crate) async fn follow_files(self, stop: CancellationToken) {
+    /// Reloads changed files until `stop`.
+    pub(crate) async fn watch_files(self, stop: CancellationToken) {
         let options = self.options();
         if options.tls.is_none() && !matches!(options.tokens, Some(TokensSource::File(_))) {
             return;
         }
-        let tick = || stop.run_until_cancelled(tokio::time::sleep(RELOAD_EVERY));
+        let tick = || stop.run_until_cancelled(tokio::time::sleep(RELOAD_INTERVAL));
         while tick().await.is_some() {
-            let guard = self.clone();
+            let credentials = self.clone();
             // It fails only while the runtime shuts down.
-            let _ = tokio::task::spawn_blocking(move || guard.reload()).await;
+            let _ = tokio::task::spawn_blocking(move || credentials.reload()).await;
         }
     }
 
@@ -202,7 +202,7 @@ impl CredentialStore {
     }
 }
 
-/// Of contents and not of times, which a swapped symbolic link or a restored copy can keep.
+/// Hashes the contents, because a swapped symbolic link or a restored copy can keep its modification time.
 fn fingerprint(options: &Security) -> u64 {
     let tokens = match &options.tokens {
         Some(TokensSource::File(path)) => Some(path),
@@ -235,7 +235,7 @@ fn load(options: &Security) -> Result<Loaded, Error> {
 }
 
 fn load_tls(files: &TlsFiles, options: &Security) -> Result<ServerTls, Error> {
-    // The dialer reads it for itself, but only at its next connection, which may be months away.
+    // Validate the CA file now. The dialer reads it only at its next connection, which may be months away.
     pem::authorities(&files.ca)?;
     let verifier = match &options.client_ca {
         None => WebPkiClientVerifier::no_client_auth(),
@@ -268,28 +268,31 @@ fn load_tls(files: &TlsFiles, options: &Security) -> Result<ServerTls, Error> {
 mod tests {
     use super::*;
 
-    /// Only asks the guard: nothing is bound.
+    /// Only calls the check. No socket is bound.
     #[test]
-    fn only_loopback_is_open_without_protection_or_the_operators_word() {
+    fn an_unprotected_port_needs_loopback_or_the_insecure_flag() {
         let allows = |options: Security, address: &str| {
-            let guard = CredentialStore::new(&options).unwrap();
-            guard.check_exposure(address.parse().unwrap()).is_ok()
+            let credentials = CredentialStore::new(&options).unwrap();
+            credentials.check_exposure(address.parse().unwrap()).is_ok()
         };
-        for near in [
+        for loopback in [
             "127.0.0.1:1",
             "127.8.8.8:1",
             "[::1]:1",
             "[::ffff:127.0.0.1]:1",
         ] {
-            assert!(allows(Security::default(), near), "{near}");
+            assert!(allows(Security::default(), loopback), "{loopback}");
         }
-        for far in ["0.0.0.0:1", "[::]:1", "192.0.2.1:1"] {
-            assert!(!allows(Security::default(), far), "{far}");
+        for remote in ["0.0.0.0:1", "[::]:1", "192.0.2.1:1"] {
+            assert!(!allows(Security::default(), remote), "{remote}");
             assert!(
-                !allows(Security::default().tokens("admin aaaaaaaaaaaaaaaa"), far),
-                "{far}"
+                !allows(Security::default().tokens("admin aaaaaaaaaaaaaaaa"), remote),
+                "{remote}"
             );
-            assert!(allows(Security::default().insecure(true), far), "{far}");
+            assert!(
+                allows(Security::default().insecure(true), remote),
+                "{remote}"
+            );
         }
     }
 
@@ -302,8 +305,10 @@ mod tests {
         std::fs::write(&key, made.signing_key.serialize_pem()).unwrap();
         let tls = Security::default().tls(&cert, &key, &cert);
         let allows = |options: Security| {
-            let guard = CredentialStore::new(&options).unwrap();
-            guard.check_exposure("0.0.0.0:1".parse().unwrap()).is_ok()
+            let credentials = CredentialStore::new(&options).unwrap();
+            credentials
+                .check_exposure("0.0.0.0:1".parse().unwrap())
+                .is_ok()
         };
         assert!(allows(tls.clone().client_ca(&cert)));
         assert!(allows(tls.clone().tokens("admin aaaaaaaaaaaaaaaa")));
@@ -311,7 +316,7 @@ mod tests {
     }
 
     #[test]
-    fn a_changed_file_that_would_cut_the_member_off_is_reported_and_not_taken() {
+    fn a_reload_that_would_lock_the_member_out_fails_and_keeps_the_old_files() {
         let dir = tempfile::tempdir().unwrap();
         let [cert, key, ca, tokens] = ["cert", "key", "ca", "tokens"].map(|f| dir.path().join(f));
         let made = rcgen::generate_simple_self_signed(["m1".to_owned()]).unwrap();
@@ -322,16 +327,19 @@ mod tests {
         let options = Security::default()
             .tls(&cert, &key, &ca)
             .tokens_file(&tokens);
-        let guard = CredentialStore::new(&options).unwrap();
+        let credentials = CredentialStore::new(&options).unwrap();
         for (path, bad) in [(&ca, ""), (&tokens, "admin aaaaaaaaaaaaaaaa")] {
             let good = std::fs::read(path).unwrap();
             std::fs::write(path, bad).unwrap();
-            guard.reload();
-            assert!(guard.reload_failed(), "{path:?}");
-            assert_eq!(guard.role_of_token(b"pppppppppppppppp"), Some(Role::Peer));
+            credentials.reload();
+            assert!(credentials.reload_failed(), "{path:?}");
+            assert_eq!(
+                credentials.role_of_token(b"pppppppppppppppp"),
+                Some(Role::Peer)
+            );
             std::fs::write(path, good).unwrap();
-            guard.reload();
-            assert!(!guard.reload_failed(), "{path:?}");
+            credentials.reload();
+            assert!(!credentials.reload_failed(), "{path:?}");
         }
     }
 }

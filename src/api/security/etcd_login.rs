@@ -1,4 +1,5 @@
-//! etcd's clients cannot be handed a token. They trade a password for one, so ours is both.
+//! etcd's `Authenticate` call. Its clients can only get a token by logging in, so the password is the access token, and
+//! is returned as it is.
 
 use tonic::{Request, Response, Status};
 
@@ -10,8 +11,8 @@ use crate::wire::etcd::pb::{AuthenticateRequest, AuthenticateResponse};
 
 pub(crate) struct Login(CredentialStore);
 
-pub(crate) fn etcd_login(guard: CredentialStore) -> AuthServer<Login> {
-    AuthServer::new(Login(guard)).max_decoding_message_size(limits::OPEN_MESSAGE_BYTES)
+pub(crate) fn etcd_login(credentials: CredentialStore) -> AuthServer<Login> {
+    AuthServer::new(Login(credentials)).max_decoding_message_size(limits::OPEN_MESSAGE_BYTES)
 }
 
 #[tonic::async_trait]

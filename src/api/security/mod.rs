@@ -12,4 +12,4 @@ pub use options::Security;
 
 pub(crate) use credential_store::CredentialStore;
 pub(crate) use etcd_login::etcd_login;
-pub(crate) use role::{Need, ReadOnly, Role, may_write};
+pub(crate) use role::{Access, ReadOnly, Role, may_write};

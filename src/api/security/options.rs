@@ -1,4 +1,4 @@
-//! What the operator says about a member's port.
+//! The TLS, authentication and overload options of a member's port.
 
 use std::path::PathBuf;
 
@@ -126,8 +126,8 @@ impl Security {
         self
     }
 
-    /// The bytes of memory that the member may take beyond its data: 480 MiB by default, and at
-    /// least 128 MiB. Large requests and answers that do not fit wait, or are refused.
+    /// The bytes of memory that the member may use beyond its data: 480 MiB by default, and at least 128 MiB. Large
+    /// requests and responses that do not fit wait, or are refused.
     #[must_use]
     pub fn memory_budget(mut self, bytes: usize) -> Self {
         self.memory_budget = bytes;

@@ -1,4 +1,4 @@
-//! Roles, and what a call needs of them.
+//! Roles, and the access that a call requires.
 
 use std::fmt;
 
@@ -10,7 +10,7 @@ pub(crate) enum Role {
     ReadOnly,
     Worker,
     Admin,
-    /// A member. It writes the log, so there is nothing that it could be kept from.
+    /// A member. It can write the log, so it has every permission.
     Peer,
 }
 
@@ -39,16 +39,16 @@ impl fmt::Display for Role {
 
 /// Who may make a call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Need {
-    Nothing,
+pub(crate) enum Access {
+    Public,
     AtLeast(Role),
 }
 
-/// Among a request's extensions when its caller may only read.
+/// A request extension that marks a read-only caller.
 #[derive(Clone, Copy)]
 pub(crate) struct ReadOnly;
 
-/// For a transaction that holds a write, which its path alone does not tell.
+/// Refuses a read-only caller. For transactions, whose path does not show whether they write.
 pub(crate) fn may_write(extensions: &http::Extensions) -> Result<(), Status> {
     match extensions.get::<ReadOnly>() {
         Some(_) => Err(Status::permission_denied("etcdserver: permission denied")),

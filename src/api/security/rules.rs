@@ -1,20 +1,21 @@
-//! The table that the gate goes by: for each path, who may call it and how it fares in overload.
+//! For each path, the role that it requires and the limit that it counts against.
 
-use super::{Need, Role};
+use super::{Access, Role};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Rule {
-    pub need: Need,
-    pub lane: Lane,
+    pub access: Access,
+    pub class: TrafficClass,
 }
 
 /// Which limit a call counts against.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Lane {
+pub(crate) enum TrafficClass {
     /// Raft's traffic and heartbeats: never shed.
-    Vital,
-    /// Never shed either, since whoever asks restarts a member that fails it. Its answer is at hand.
-    Pulse,
+    Critical,
+    /// `/healthz` and `/readyz`. Never shed, because an orchestrator restarts a member that fails them, and they are
+    /// cheap.
+    Liveness,
     /// gRPC health and metrics, which have a limit of their own so that overload can be seen.
     Probe,
     /// A client's request.
@@ -23,30 +24,30 @@ pub(crate) enum Lane {
     Stream,
 }
 
-const fn rule(role: Role, lane: Lane) -> Rule {
-    let need = Need::AtLeast(role);
-    Rule { need, lane }
+const fn rule(role: Role, class: TrafficClass) -> Rule {
+    let access = Access::AtLeast(role);
+    Rule { access, class }
 }
 
 const OPEN: Rule = Rule {
-    need: Need::Nothing,
-    lane: Lane::Probe,
+    access: Access::Public,
+    class: TrafficClass::Probe,
 };
-const PULSE: Rule = Rule {
-    need: Need::Nothing,
-    lane: Lane::Pulse,
+const LIVENESS: Rule = Rule {
+    access: Access::Public,
+    class: TrafficClass::Liveness,
 };
-const LOOK: Rule = rule(Role::ReadOnly, Lane::Probe);
-const READ: Rule = rule(Role::ReadOnly, Lane::Call);
-const WATCH: Rule = rule(Role::ReadOnly, Lane::Stream);
-const WRITE: Rule = rule(Role::Worker, Lane::Call);
-const HEARTBEAT: Rule = rule(Role::Worker, Lane::Vital);
-const ADMIN: Rule = rule(Role::Admin, Lane::Call);
+const PROBE: Rule = rule(Role::ReadOnly, TrafficClass::Probe);
+const READ: Rule = rule(Role::ReadOnly, TrafficClass::Call);
+const WATCH: Rule = rule(Role::ReadOnly, TrafficClass::Stream);
+const WRITE: Rule = rule(Role::Worker, TrafficClass::Call);
+const HEARTBEAT: Rule = rule(Role::Worker, TrafficClass::Critical);
+const ADMIN: Rule = rule(Role::Admin, TrafficClass::Call);
 
 pub(crate) const HTTP: &[(&str, Rule)] = &[
-    ("/healthz", PULSE),
-    ("/readyz", PULSE),
-    ("/metrics", LOOK),
+    ("/healthz", LIVENESS),
+    ("/readyz", LIVENESS),
+    ("/metrics", PROBE),
     ("/", READ),
     ("/dashboard/page.js", READ),
     ("/dashboard/style.css", READ),
@@ -61,11 +62,11 @@ const GRPC: Table = &[
     (
         "shardwright.v1.Cluster",
         &[
-            // Callers find a member with it, so it must answer in overload.
-            (LOOK, &["Describe"]),
+            // Clients use it to find a member, so it must work in overload.
+            (PROBE, &["Describe"]),
             (READ, &["GetStatus", "ListMembers"]),
             (ADMIN, &["TransferLeader", "RemoveMember", "Upgrade"]),
-            (rule(Role::Admin, Lane::Stream), &["Backup"]),
+            (rule(Role::Admin, TrafficClass::Stream), &["Backup"]),
         ],
     ),
     (
@@ -113,7 +114,7 @@ const GRPC: Table = &[
             (HEARTBEAT, &["LeaseKeepAlive"]),
         ],
     ),
-    // Its message is the credential, and it does nothing but check that.
+    // Public, because the request carries the credential, and the call only checks it.
     ("etcdserverpb.Auth", &[(OPEN, &["Authenticate"])]),
     ("etcdserverpb.Cluster", &[(READ, &["MemberList"])]),
     ("etcdserverpb.Maintenance", &[(READ, &["Status"])]),
@@ -128,11 +129,11 @@ pub(crate) fn of_service(service: &str) -> impl Iterator<Item = (&'static str, R
         .flat_map(|&(rule, methods)| methods.iter().map(move |&method| (method, rule)))
 }
 
-/// A method that the table leaves out is for members alone.
+/// A method that is not in the table requires the role `peer`.
 pub(crate) fn of_other_methods(service: &str) -> Rule {
     match service.starts_with("shardwright.peer.") {
-        true => rule(Role::Peer, Lane::Vital),
-        false => rule(Role::Peer, Lane::Call),
+        true => rule(Role::Peer, TrafficClass::Critical),
+        false => rule(Role::Peer, TrafficClass::Call),
     }
 }
 
@@ -144,7 +145,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn every_public_rpc_has_one_rule_and_a_streams_rule_counts_it_to_its_end() {
+    fn every_public_rpc_has_one_rule_and_no_stream_is_counted_as_a_call() {
         let descriptors: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
         let files = FileDescriptorSet::decode(descriptors).unwrap().file;
         for file in files
@@ -161,7 +162,7 @@ mod tests {
                         panic!("{name}/{} needs exactly one row in `GRPC`", method.name());
                     };
                     assert!(
-                        !method.server_streaming() || rule.lane != Lane::Call,
+                        !method.server_streaming() || rule.class != TrafficClass::Call,
                         "{method:?}"
                     );
                 }

@@ -8,11 +8,11 @@ use super::Role;
 use crate::model::{Error, limits};
 use crate::wire::dial::Secret;
 
-/// Kept by digest, so that the time a look-up takes says nothing about any token.
+/// Tokens are stored by digest, so that the timing of a look-up reveals nothing about them.
 #[derive(Default)]
 pub(super) struct Tokens {
     roles: BTreeMap<Vec<u8>, Role>,
-    /// What this member shows to the others.
+    /// The token that this member sends to other members.
     pub own: Option<Secret>,
 }
 
@@ -43,10 +43,10 @@ impl Tokens {
         let role = Role::named(role).ok_or_else(|| {
             Error::invalid("the first word must be admin, worker, read-only or peer")
         })?;
-        let (least, most) = (limits::MIN_ACCESS_TOKEN_BYTES, limits::ACCESS_TOKEN_BYTES);
-        if !(least..=most).contains(&token.len()) || !token.bytes().all(|b| b.is_ascii_graphic()) {
+        let (min, max) = (limits::MIN_ACCESS_TOKEN_BYTES, limits::ACCESS_TOKEN_BYTES);
+        if !(min..=max).contains(&token.len()) || !token.bytes().all(|b| b.is_ascii_graphic()) {
             return Err(Error::invalid(format!(
-                "a token must be {least} to {most} printable ASCII characters; \
+                "a token must be {min} to {max} printable ASCII characters; \
                  `openssl rand -hex 32` makes one"
             )));
         }
@@ -70,7 +70,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn comments_blank_lines_and_windows_line_ends_are_passed_over() {
+    fn comments_blank_lines_and_windows_line_ends_are_ignored() {
         let text = "\u{feff}# staff\r\n\r\nadmin\taaaaaaaaaaaaaaaa # on call\r\n\
                     peer pppppppppppppppp\npeer qqqqqqqqqqqqqqqq";
         let tokens = Tokens::parse(text).unwrap();

@@ -8,7 +8,7 @@ use crate::state::Placement;
 use crate::state::placement::{Assignment, Collection, Item, Phase};
 use crate::wire::v1 as pb;
 
-/// Includes those of dropped collections, for as long as nodes hold them.
+/// Includes the assignments of dropped collections, for as long as nodes hold them.
 pub(in crate::api) fn assignments<'a>(
     placement: &'a Placement,
     collection: Option<&CollectionName>,

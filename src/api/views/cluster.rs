@@ -10,7 +10,7 @@ use crate::state::Placement;
 use crate::state::placement::{Node, NodeId};
 use crate::wire::v1 as pb;
 
-/// The nodes that users know of, in order of name.
+/// The nodes that have not been removed, in order of name.
 fn known(placement: &Placement) -> impl Iterator<Item = &Node> {
     let nodes = placement
         .node_ids

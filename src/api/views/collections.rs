@@ -1,4 +1,4 @@
-//! Databases, collections, segments and replicas, and how far loading them has come.
+//! Databases, collections, segments, replicas, and the progress of loading.
 
 use std::collections::BTreeMap;
 
@@ -121,7 +121,7 @@ pub(in crate::api) fn replicas(
     Ok(replicas.collect())
 }
 
-/// With the cause, if it is waiting.
+/// The replica's state, and the reason if it is waiting.
 fn replica_state(
     placement: &Placement,
     collection: &Collection,
@@ -143,8 +143,8 @@ fn replica_state(
     }
 }
 
-/// The counts are for a progress bar. For the whole cluster they come from the nodes' totals, so
-/// that looking does not walk every assignment.
+/// The counts are only for a progress bar. For the whole cluster they come from the nodes' totals, which avoids a scan
+/// of every assignment.
 pub(in crate::api) fn progress(
     placement: &Placement,
     only: Option<&CollectionName>,

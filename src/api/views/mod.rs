@@ -1,4 +1,4 @@
-//! Placement as the messages that callers get. All of it is pure.
+//! Pure functions that convert placement to protobuf messages.
 
 mod assignments;
 mod cluster;

@@ -7,7 +7,7 @@ use crate::state::placement::{Assignment, Collection, CollectionId, NodeId, Slot
 use crate::state::record::differences;
 use crate::wire::v1 as pb;
 
-/// With nothing to compare with, that is every channel.
+/// The routes that changed since `before`, or all routes if it is `None`.
 pub(in crate::api) fn changed_routes(
     before: Option<&Placement>,
     now: &Placement,
@@ -26,7 +26,7 @@ pub(in crate::api) fn changed_routes(
         .map(|(item, ..)| item.channel())
         .collect();
     touched.extend(differences(&old.routes, &new.routes).map(|(&(_, channel), ..)| channel));
-    // Between two looks a node can come back elsewhere, and take up the very same assignments.
+    // Between two clones, a node can restart at another address and get the same assignments.
     let mut nodes = differences(&before.nodes, &now.nodes);
     // A death or a release ends routes before any slot changes.
     if before.lost_nodes() != now.lost_nodes()
@@ -44,7 +44,7 @@ pub(in crate::api) fn changed_routes(
         .collect()
 }
 
-/// What a route shows of a slot, so that the steps of a teardown cost a watcher no routes.
+/// The part of a slot that appears in a route. Comparing only this keeps teardown steps from rebuilding routes.
 fn server<'a>(placement: &Placement, slot: Option<&'a Slot>) -> Option<&'a Assignment> {
     slot?
         .serving()

@@ -1,5 +1,4 @@
-//! A member's config file. Its keys are the flags of `server`, so it is read into flags, and the
-//! two can never drift apart.
+//! A member's config file. Its keys are the flags of `server`, and it is converted to flags, so the two cannot differ.
 
 use std::collections::BTreeMap;
 use std::error::Error;
@@ -16,7 +15,7 @@ use super::Text;
 use super::words::Words;
 
 const LIMIT_MIB: u64 = 1;
-/// Flags that `server` accepts, but that say nothing about a member.
+/// Flags that `server` accepts, but that are not allowed in the file.
 const NOT_KEYS: [&str; 5] = ["config", "help", "endpoints", "json", "timeout"];
 
 pub(in crate::cli) struct Config {
@@ -29,7 +28,7 @@ pub(in crate::cli) struct Config {
 
 /// Reads the file that `--config` names, if `args` are those of `server`.
 pub(in crate::cli) fn read(cli: Command, args: &[OsString]) -> Result<Option<Config>> {
-    // What is missing may yet come from the file. The real parse reports what else is wrong.
+    // Ignore errors here, since the file may supply missing flags. The final parse reports any others.
     let matches = cli.clone().ignore_errors(true).try_get_matches_from(args);
     let Some(("server", given)) = matches.as_ref().ok().and_then(ArgMatches::subcommand) else {
         return Ok(None);
@@ -62,13 +61,17 @@ fn from_file(path: &Path, server: &Command, given: &ArgMatches) -> Result<Config
             let keys = Vec::from_iter(options.keys().copied()).join(", ");
             return Err(text.at(at, format!("no option {key:?}: use one of {keys}")));
         };
-        let flags = spell(key, option, &words).and_then(|flags| check(server, flags));
+        let flags = to_flags(key, option, &words).and_then(|flags| check(server, flags));
         let flags = flags.map_err(|cause| text.at(at, format!("{key}: {cause}")))?;
-        let overrides = |other: &&Arg| is_given(other, given) && displaces(server, other, option);
+        let overrides =
+            |other: &&Arg| is_given(other, given) && same_or_conflicting(server, other, option);
         if options.values().any(overrides) {
             continue;
         }
-        if let Some(other) = taken.iter().find(|other| displaces(server, other, option)) {
+        if let Some(other) = taken
+            .iter()
+            .find(|other| same_or_conflicting(server, other, option))
+        {
             let other = other.get_long().unwrap_or_default();
             return Err(text.at(at, format!("{key} cannot go with {other}: keep one")));
         }
@@ -79,21 +82,21 @@ fn from_file(path: &Path, server: &Command, given: &ArgMatches) -> Result<Config
                 "members" => "list the founders, or remove the key for a cluster of one",
                 _ => "give it a value, or remove the key",
             };
-            let slip = text.at(at, format!("{key} is empty: {remedy}"));
-            config.empty_keys.push(slip.to_string());
+            let mistake = text.at(at, format!("{key} is empty: {remedy}"));
+            config.empty_keys.push(mistake.to_string());
         }
     }
     Ok(config)
 }
 
-/// As a flag or in the environment.
+/// Whether the option was given as a flag or in the environment.
 fn is_given(option: &Arg, given: &ArgMatches) -> bool {
     let source = given.value_source(option.get_id().as_str());
     !matches!(source, None | Some(ValueSource::DefaultValue))
 }
 
-/// An option displaces itself, and those that it cannot go with: `--join` the file's `members`.
-fn displaces(server: &Command, a: &Arg, b: &Arg) -> bool {
+/// Whether the two options are the same or conflict. For example, `--join` overrides the file's `members`.
+fn same_or_conflicting(server: &Command, a: &Arg, b: &Arg) -> bool {
     let same = |a: &Arg, b: &Arg| a.get_id() == b.get_id();
     let excludes = |a: &Arg, b: &Arg| {
         let others = server.get_arg_conflicts_with(a);
@@ -102,7 +105,7 @@ fn displaces(server: &Command, a: &Arg, b: &Arg) -> bool {
     same(a, b) || excludes(a, b) || excludes(b, a)
 }
 
-fn spell(key: &str, option: &Arg, words: &[String]) -> Result<Vec<String>, String> {
+fn to_flags(key: &str, option: &Arg, words: &[String]) -> Result<Vec<String>, String> {
     if option.get_action().takes_values() {
         return Ok(words.iter().map(|word| format!("--{key}={word}")).collect());
     }
@@ -113,7 +116,7 @@ fn spell(key: &str, option: &Arg, words: &[String]) -> Result<Vec<String>, Strin
     }
 }
 
-/// Parses one key's flags alone, so that a bad value is blamed on its line.
+/// Parses one key's flags alone, so that an error can name the key's line.
 fn check(server: &Command, flags: Vec<String>) -> Result<Vec<String>, String> {
     let alone = server.clone().mut_args(|arg| arg.env(None));
     let Err(error) = alone.no_binary_name(true).try_get_matches_from(&flags) else {
@@ -173,7 +176,7 @@ mod tests {
     }
 
     #[test]
-    fn a_slip_is_named_with_its_line() {
+    fn an_error_names_its_line() {
         for (line, cause) in [
             (
                 "data_dir = \"d\"",

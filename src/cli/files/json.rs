@@ -1,4 +1,4 @@
-//! Ids and counts as programs write them, above all in JSON, which has one kind of number.
+//! Lenient parsing of ids and counts, since JSON writers may emit a number as a float or a string.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -6,7 +6,7 @@ use std::fmt;
 use serde::de::{Error, Unexpected, Visitor};
 use serde::{Deserialize, Deserializer};
 
-/// Above this, a float no longer says which whole number was meant.
+/// Above this, a float cannot represent every whole number.
 const EXACT_FLOATS: f64 = (1u64 << 53) as f64;
 
 /// A string or a whole number.
@@ -100,7 +100,7 @@ impl Visitor<'_> for CountVisitor {
     }
 }
 
-/// What is wrong with `json`, and where in its line. Callers put the line's number first.
+/// Describes a JSON error and its column. The caller adds the line number.
 pub(super) fn cause(error: &serde_json::Error, json: &str) -> String {
     let (line, column) = (error.line(), error.column());
     let message = error.to_string();

@@ -1,4 +1,4 @@
-//! The layout file of `plan`: nodes, and the segments that lie on them.
+//! The layout file of `plan`: nodes, and the segments on each.
 
 use anyhow::Result;
 use serde::Deserialize;

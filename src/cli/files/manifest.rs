@@ -1,5 +1,5 @@
-//! The manifest of `apply -f`: settings, groups, databases and collections, in TOML. Names and
-//! settings are checked here as well as by the cluster, since only we know their lines.
+//! The manifest of `apply -f`: settings, groups, databases and collections, in TOML. The cluster validates names and
+//! settings too, but checking them here lets an error name its line.
 
 use std::collections::BTreeMap;
 
@@ -75,7 +75,7 @@ pub(in crate::cli) fn parse(text: &Text) -> Result<Manifest> {
     Ok(manifest)
 }
 
-/// Converts each entry, and blames a failure on the entry's line.
+/// Converts each entry, and adds the entry's line to any error.
 fn section<T, V>(
     text: &Text,
     entries: Section<T>,
@@ -180,7 +180,7 @@ mod tests {
     }
 
     #[test]
-    fn a_slip_is_named_with_its_line() {
+    fn an_error_names_its_line() {
         let twice = "[collections.a]\nchannels = 1\n[collections.\"default/a\"]\nchannels = 2";
         for (right, wrong, expected) in [
             ("lease", "leas", "line 2: no setting \"leas\""),

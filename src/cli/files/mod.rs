@@ -1,5 +1,4 @@
-//! The files that users write: `text` reads one, and most of the others know one format.
-//! `partial` is for the file that `backup` writes.
+//! Parsers for the files that users write, one module for each format, and the output file of `backup`.
 
 pub(super) mod config;
 mod json;

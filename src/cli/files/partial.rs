@@ -1,4 +1,4 @@
-//! A file that gets its name only once it is whole.
+//! A temporary file that is renamed into place once it is complete.
 
 use std::fs::File;
 use std::io;
@@ -8,8 +8,7 @@ use tempfile::{NamedTempFile, TempPath};
 
 const PREFIX: &str = ".backup-";
 
-/// Dropping it leaves nothing behind. Nor does `kill -9`, where the file system has files without
-/// a name.
+/// Dropping it deletes the file. Where the file system supports `O_TMPFILE`, so does `kill -9`.
 pub(in crate::cli) struct PartialFile {
     pub file: File,
     folder: PathBuf,

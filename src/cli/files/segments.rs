@@ -10,7 +10,7 @@ use crate::model::{Name, limits};
 
 pub(in crate::cli) const LIMIT_MIB: u64 = 64;
 
-/// All three keys are needed, so others can be ignored without hiding a slip.
+/// Unknown keys are ignored. A misspelt key is still caught, because all three are required.
 #[derive(Deserialize)]
 #[serde(expecting = "an object with id, channel and rows")]
 struct Line<'a> {

@@ -1,4 +1,4 @@
-//! A file as text, and errors that name a place in it.
+//! Reads a text file, and builds errors that name a line of it.
 
 use std::fmt::Display;
 use std::fs::File;
@@ -72,8 +72,8 @@ impl Text {
         })
     }
 
-    /// What text pasted from a web page has for a space or a quote, on the line of `offset` and
-    /// before any comment. It looks right, so the parser's own words would only puzzle.
+    /// Finds a Unicode lookalike of a space or a quote on the line of `offset`, before any comment. Text pasted from a
+    /// web page often has one, and the parser's error does not reveal it.
     fn lookalike_near(&self, offset: usize) -> Option<char> {
         let text = self.as_str();
         let start = text.get(..offset)?.rfind('\n').map_or(0, |end| end + 1);

@@ -26,10 +26,10 @@ pub(in crate::cli) struct Args {
     /// A label that groups can filter by; repeat for more
     #[arg(long = "label", value_name = "KEY=VALUE", value_parser = pair)]
     labels: Vec<(String, String)>,
-    /// Be a streaming node: preferred for readers, and given no segments
+    /// Run as a streaming node, which is preferred for readers and gets no segments
     #[arg(long)]
     streaming: bool,
-    /// The node's size beside the others
+    /// The node's capacity, relative to other nodes
     #[arg(long, value_name = "N", default_value_t = 1)]
     capacity: u32,
     /// The most rows of segments to hold

@@ -18,58 +18,58 @@ use super::environment::Environment;
 use super::guard::{COMMAND_VARIABLE, Deadlines, READY_FD, READY_VARIABLE, Report};
 use crate::worker::Ownership;
 
-const FIRST_RESTART: Duration = Duration::from_millis(100);
-const LONGEST_RESTART: Duration = Duration::from_secs(10);
-/// The least time that a SIGKILL is given to take effect.
-const LEAST_MARGIN: Duration = Duration::from_millis(75);
+const MIN_BACKOFF: Duration = Duration::from_millis(100);
+const MAX_BACKOFF: Duration = Duration::from_secs(10);
+/// The minimum time left for a SIGKILL to take effect before the lease ends.
+const MIN_KILL_MARGIN: Duration = Duration::from_millis(75);
 /// The assignment fails at this many crashes in a row. Exit status 0, a new checkpoint, or a run longer than
-/// [`LONGEST_RESTART`] starts the count again.
+/// [`MAX_BACKOFF`] starts the count again.
 const CRASHES_TO_FAIL: u32 = 3;
 /// A child that does not say when it is ready counts as ready once it has run this long, so that one which cannot
 /// start is never routed to.
 const ASSUME_READY_AFTER: Duration = Duration::from_millis(250);
 
-/// Where the load that waits for the child is told its outcome. `None` once it has been.
+/// Reports the result of the child's start to the waiting load. `None` once that is done.
 type Startup = Option<oneshot::Sender<Result<(), String>>>;
 
 pub(super) struct Child {
     stop: CancellationToken,
-    keeper: JoinHandle<()>,
+    supervisor: JoinHandle<()>,
 }
 
 impl Child {
-    /// Also returns the outcome of the start-up: the child is ready, or it keeps crashing. If it does so later, the
-    /// ownership is failed.
-    pub fn keep(
+    /// Starts supervising the child. The future resolves when the child is ready, or fails if it keeps crashing. If it
+    /// keeps crashing later, the ownership is failed.
+    pub fn start(
         command: String,
-        says_ready: bool,
+        signals_ready: bool,
         environment: Environment,
         ownership: Ownership,
     ) -> (Self, impl Future<Output = Result<(), String>>) {
         let stop = CancellationToken::new();
         let (startup, outcome) = oneshot::channel();
-        let keeper = Keeper {
+        let supervisor = ChildSupervisor {
             command,
-            says_ready,
+            signals_ready,
             environment,
             ownership,
             stop: stop.clone(),
         };
-        let keeper = tokio::spawn(keeper.run(Some(startup)));
+        let supervisor = tokio::spawn(supervisor.run(Some(startup)));
         let ended = |_| Err("the ownership ended before the child was ready".to_owned());
-        (Self { stop, keeper }, outcome.unwrap_or_else(ended))
+        (Self { stop, supervisor }, outcome.unwrap_or_else(ended))
     }
 
     /// Returns once the child and all that it started are gone.
     pub async fn stop(self) {
         self.stop.cancel();
-        let _ = self.keeper.await;
+        let _ = self.supervisor.await;
     }
 }
 
 /// How one run of the child ended.
 #[derive(Debug, thiserror::Error)]
-enum End {
+enum RunResult {
     #[error("ended ({0})")]
     Exited(ExitStatus),
     #[error("was stopped, as the lease was about to end")]
@@ -80,40 +80,40 @@ enum End {
     NotStarted(io::Error),
 }
 
-struct Keeper {
+struct ChildSupervisor {
     command: String,
-    says_ready: bool,
+    signals_ready: bool,
     environment: Environment,
     ownership: Ownership,
     stop: CancellationToken,
 }
 
-impl Keeper {
+impl ChildSupervisor {
     async fn run(mut self, mut startup: Startup) {
-        let (mut pause, mut crashes) = (FIRST_RESTART, 0);
+        let (mut pause, mut crashes) = (MIN_BACKOFF, 0);
         loop {
             let started = Instant::now();
             let end = self
                 .run_once(&mut startup)
                 .await
-                .unwrap_or_else(End::NotStarted);
+                .unwrap_or_else(RunResult::NotStarted);
             if self.stop.is_cancelled() || !self.ownership.is_live() {
                 return;
             }
             match end {
-                _ if started.elapsed() > LONGEST_RESTART => (pause, crashes) = (FIRST_RESTART, 0),
-                End::Exited(status) if status.success() => {
+                _ if started.elapsed() > MAX_BACKOFF => (pause, crashes) = (MIN_BACKOFF, 0),
+                RunResult::Exited(status) if status.success() => {
                     crashes = 0;
                     self.assume_ready(&mut startup);
                 }
-                End::Stopped => {}
+                RunResult::Stopped => {}
                 _ => crashes += 1,
             }
             if crashes >= CRASHES_TO_FAIL && !self.has_committed().await {
                 return self.fail(&end, startup);
             }
             self.warn(format_args!("the child {end}; restarting it in {pause:?}"));
-            // It may have committed since it was started, and must not go back to before that.
+            // The child may have committed since it started, so restart it from the latest checkpoint.
             let Some(checkpoint) = self.checkpoint_after(&mut pause).await else {
                 return;
             };
@@ -125,14 +125,14 @@ impl Keeper {
         }
     }
 
-    /// Takes a sign of life for readiness, unless the child says when it is ready.
+    /// Reports the child as ready, unless it is expected to signal that itself.
     fn assume_ready(&self, startup: &mut Startup) {
-        if !self.says_ready {
+        if !self.signals_ready {
             report_ready(startup);
         }
     }
 
-    fn fail(&self, end: &End, startup: Startup) {
+    fn fail(&self, end: &RunResult, startup: Startup) {
         let error = format!(
             "the child {end}, {CRASHES_TO_FAIL} times in a row; its output is in the worker's log"
         );
@@ -157,7 +157,7 @@ impl Keeper {
         matches!(latest.await, Some(Ok(latest)) if latest != self.environment.assignment.checkpoint)
     }
 
-    /// Waits out the pause, doubles it, and reads the checkpoint. `None` if the child is to stop.
+    /// Sleeps for `pause`, doubles it, and reads the checkpoint. `None` if the child should stop.
     async fn checkpoint_after(&self, pause: &mut Duration) -> Option<Bytes> {
         loop {
             let refresh = async {
@@ -165,7 +165,7 @@ impl Keeper {
                 self.ownership.checkpoint().await
             };
             let latest = self.stop.run_until_cancelled(refresh).await?;
-            *pause = LONGEST_RESTART.min(*pause * 2);
+            *pause = MAX_BACKOFF.min(*pause * 2);
             match latest {
                 Ok(checkpoint) => return Some(checkpoint),
                 Err(error) => {
@@ -175,9 +175,9 @@ impl Keeper {
         }
     }
 
-    async fn run_once(&self, startup: &mut Startup) -> io::Result<End> {
+    async fn run_once(&self, startup: &mut Startup) -> io::Result<RunResult> {
         let mut guard = self.guard_command()?.spawn()?;
-        let (orders, reports) = guard
+        let (guard_input, reports) = guard
             .stdin
             .take()
             .zip(guard.stdout.take())
@@ -189,7 +189,7 @@ impl Keeper {
         let mut group = None;
         let ended = tokio::select! {
             ended = self.watch(&mut reports, &mut group, startup) => ended,
-            () = self.send_deadlines(orders, origin) => None,
+            () = self.send_deadlines(guard_input, origin) => None,
         };
         if let Some(end) = ended {
             guard.wait().await?;
@@ -200,18 +200,18 @@ impl Keeper {
             let _ = kill_process_group(group, Signal::KILL);
         }
         guard.kill().await?;
-        Ok(End::LostGuard)
+        Ok(RunResult::LostGuard)
     }
 
-    /// Follows the guard's reports until the child has ended. `None` if they end first.
+    /// Reads the guard's reports until the child has ended. `None` if the guard stops reporting first.
     async fn watch(
         &self,
         reports: &mut Lines<BufReader<ChildStdout>>,
         group: &mut Option<Pid>,
         startup: &mut Startup,
-    ) -> Option<End> {
+    ) -> Option<RunResult> {
         loop {
-            let starting = group.is_some() && startup.is_some() && !self.says_ready;
+            let starting = group.is_some() && startup.is_some() && !self.signals_ready;
             let report = tokio::select! {
                 biased;
                 line = reports.next_line() => Report::from_line(&line.ok()??)?,
@@ -221,8 +221,8 @@ impl Keeper {
                 Report::Listening => {}
                 Report::Started(id) => *group = Some(id),
                 Report::Ready => report_ready(startup),
-                Report::Exited(status) => return Some(End::Exited(status)),
-                Report::Stopped => return Some(End::Stopped),
+                Report::Exited(status) => return Some(RunResult::Exited(status)),
+                Report::Stopped => return Some(RunResult::Stopped),
             }
         }
     }
@@ -235,31 +235,33 @@ impl Keeper {
             std::env::current_exe()?
         };
         let mut command = Command::new(program);
-        // Another name and another group, so that what is aimed at the worker misses the guard.
+        // Use another name and process group, so that signals sent to the worker by name or group do not reach the
+        // guard.
         command.arg0("exec-guard").arg("guard").process_group(0);
         command
             .env(COMMAND_VARIABLE, &self.command)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped());
         self.environment.apply(&mut command);
-        if self.says_ready {
+        if self.signals_ready {
             command.env(READY_VARIABLE, READY_FD);
         }
         Ok(command)
     }
 
-    /// Passes each renewal on, closes the pipe when the child is to stop, and returns when the guard is overdue.
-    async fn send_deadlines(&self, mut orders: ChildStdin, origin: Instant) {
+    /// Sends the guard new deadlines at each lease renewal, and closes the pipe when the child should stop. Returns
+    /// once the guard should have killed the child.
+    async fn send_deadlines(&self, mut guard_input: ChildStdin, origin: Instant) {
         let mut overdue = Instant::now();
         let mut until = self.ownership.live_until();
         while let Some(end) = until.filter(|_| !self.stop.is_cancelled()) {
-            let margin = LEAST_MARGIN.max(end.saturating_duration_since(Instant::now()) / 10);
+            let margin = MIN_KILL_MARGIN.max(end.saturating_duration_since(Instant::now()) / 10);
             let left = end.saturating_duration_since(origin);
             let deadlines = Deadlines {
                 terminate: left.saturating_sub(2 * margin),
                 kill: left.saturating_sub(margin),
             };
-            if orders
+            if guard_input
                 .write_all(deadlines.to_line().as_bytes())
                 .await
                 .is_err()
@@ -275,7 +277,7 @@ impl Keeper {
                 .and_then(Result::ok)
                 .flatten();
         }
-        drop(orders);
+        drop(guard_input);
         tokio::time::sleep_until(overdue.into()).await;
     }
 }

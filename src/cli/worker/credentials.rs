@@ -1,4 +1,5 @@
-//! The worker's TLS and token flags as variables, so that a command of its child is let in as it is.
+//! Turns the worker's TLS and token flags into environment variables, so that its children can run `shardwright`
+//! commands with the same credentials.
 
 use std::ffi::OsString;
 use std::path::{self, PathBuf};
@@ -7,7 +8,7 @@ use clap::{ArgMatches, Args, Command, FromArgMatches};
 
 use crate::cli::security::CredentialArgs;
 
-/// It adds no flag, and reads those of [`CredentialArgs`], which hold no secret.
+/// Defines no flags. It reads those of [`CredentialArgs`], which hold no secrets.
 #[derive(Clone)]
 pub(super) struct CredentialVariables(pub Vec<(OsString, OsString)>);
 

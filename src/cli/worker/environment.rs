@@ -18,13 +18,13 @@ pub(super) struct Environment {
 }
 
 impl Environment {
-    /// What doesn't apply is set to nothing, so that no value is inherited and `set -u` does no harm.
+    /// Variables that don't apply are set to the empty string, so that none is inherited and scripts can use `set -u`.
     pub fn apply(&self, command: &mut Command) {
         fn text(value: Option<impl ToString>) -> String {
             value.map(|value| value.to_string()).unwrap_or_default()
         }
         let assignment = &self.assignment;
-        // Every member known by now: the worker outlives those that it was given, and so must its child.
+        // Pass all members known now, since those that the worker started with may have been replaced.
         let endpoints = self
             .client
             .dial_options()

@@ -1,8 +1,8 @@
-//! The process between a worker and its `--exec` child. It ends the child, and all that the child has started, before
-//! the lease ends, which a worker that is frozen or killed can't do.
+//! The guard: a process between a worker and its `--exec` child. It kills the child and its descendants before the
+//! lease ends, even if the worker is frozen or dead.
 //!
-//! It prints [`Report`]s, reads [`Deadlines`] from standard input, and starts the child at the first. The end of its
-//! input asks it to stop.
+//! It prints [`Report`]s and reads [`Deadlines`] from standard input. The first deadlines start the child, and the end
+//! of input stops it.
 
 use std::ffi::OsStr;
 use std::io::{self, PipeReader, Read, Write};
@@ -39,7 +39,7 @@ pub(super) enum Report {
 }
 
 impl Report {
-    /// A dead worker doesn't listen, and the guard carries on.
+    /// Ignores write errors, because the guard must keep running if the worker has died.
     fn send(self) {
         let line = match self {
             Self::Listening => "listening".into(),
@@ -62,7 +62,7 @@ impl Report {
     }
 }
 
-/// Both count from the guard's start.
+/// When to send SIGTERM and SIGKILL, measured from the guard's start.
 #[derive(Clone, Copy)]
 pub(super) struct Deadlines {
     pub terminate: Duration,
@@ -84,7 +84,7 @@ impl Deadlines {
     }
 }
 
-enum News {
+enum GuardEvent {
     Renewed(Deadlines),
     InputEnded,
     ChildEnded(ExitStatus),
@@ -101,11 +101,11 @@ pub(in crate::cli) fn run() -> Result<()> {
     let origin = Instant::now();
     Report::Listening.send();
 
-    let (sender, news) = mpsc::sync_channel(16);
+    let (sender, events) = mpsc::sync_channel(16);
     let input = sender.clone();
     thread::spawn(move || read_deadlines(&input));
-    let deadlines = match news.recv() {
-        Ok(News::Renewed(deadlines)) if origin.elapsed() < deadlines.terminate => deadlines,
+    let deadlines = match events.recv() {
+        Ok(GuardEvent::Renewed(deadlines)) if origin.elapsed() < deadlines.terminate => deadlines,
         _ => {
             Report::Stopped.send();
             return Ok(());
@@ -115,9 +115,9 @@ pub(in crate::cli) fn run() -> Result<()> {
     Report::Started(child).send();
     thread::spawn(move || reap(child, &sender));
 
-    let status = supervise(child, deadlines, origin, &news);
+    let status = supervise(child, deadlines, origin, &events);
     let _ = kill_process_group(child, Signal::KILL);
-    kill_strays(&news);
+    kill_orphans(&events);
     status.map_or(Report::Stopped, Report::Exited).send();
     Ok(())
 }
@@ -143,37 +143,39 @@ fn start(command: &OsStr) -> io::Result<Pid> {
 fn report_ready(mut pipe: PipeReader) {
     if pipe.read_exact(&mut [0]).is_ok() {
         Report::Ready.send();
-        // Saying it again must neither block the child nor kill it.
+        // Keep reading, so that further writes neither block the child nor raise SIGPIPE.
         let _ = io::copy(&mut pipe, &mut io::sink());
     }
 }
 
-/// Returns when it is time for SIGKILL; with the child's status if it ended unasked.
+/// Returns when it is time for SIGKILL, with the child's status if it exited by itself.
 fn supervise(
     child: Pid,
     mut deadlines: Deadlines,
     origin: Instant,
-    news: &Receiver<News>,
+    events: &Receiver<GuardEvent>,
 ) -> Option<ExitStatus> {
     let next = |deadline: Duration| {
-        news.recv_timeout(deadline.saturating_sub(origin.elapsed()))
+        events
+            .recv_timeout(deadline.saturating_sub(origin.elapsed()))
             .ok()
     };
     loop {
         match next(deadlines.terminate) {
-            Some(News::Renewed(later)) => deadlines = later,
-            Some(News::ChildEnded(status)) => return Some(status),
+            Some(GuardEvent::Renewed(later)) => deadlines = later,
+            Some(GuardEvent::ChildEnded(status)) => return Some(status),
             _ => break,
         }
     }
     let _ = kill_process_group(child, Signal::TERM);
     // The shell may die at once, while the program under it is still saving its work.
-    while !matches!(next(deadlines.kill), None | Some(News::AllEnded)) {}
+    while !matches!(next(deadlines.kill), None | Some(GuardEvent::AllEnded)) {}
     None
 }
 
-/// Kills what has left the child's group. On Linux it becomes our child when its parent dies.
-fn kill_strays(news: &Receiver<News>) {
+/// Kills descendants that left the child's process group. On Linux the guard is a subreaper, so they become its
+/// children when their parent dies.
+fn kill_orphans(events: &Receiver<GuardEvent>) {
     while let Ok(list) =
         std::fs::read_to_string(format!("/proc/self/task/{}/children", std::process::id()))
     {
@@ -183,29 +185,31 @@ fn kill_strays(news: &Receiver<News>) {
         if killed.count() == 0 {
             return;
         }
-        let _ = news.recv_timeout(Duration::from_millis(1));
+        let _ = events.recv_timeout(Duration::from_millis(1));
     }
 }
 
-fn read_deadlines(news: &SyncSender<News>) {
+fn read_deadlines(events: &SyncSender<GuardEvent>) {
     for deadlines in io::stdin()
         .lines()
         .map_while(|line| Deadlines::from_line(&line.ok()?))
     {
-        let _ = news.send(News::Renewed(deadlines));
+        let _ = events.send(GuardEvent::Renewed(deadlines));
     }
-    let _ = news.send(News::InputEnded);
+    let _ = events.send(GuardEvent::InputEnded);
 }
 
-fn reap(child: Pid, news: &SyncSender<News>) {
+fn reap(child: Pid, events: &SyncSender<GuardEvent>) {
     loop {
         match wait(WaitOptions::empty()) {
             Ok(Some((ended, status))) if ended == child => {
-                _ = news.send(News::ChildEnded(ExitStatus::from_raw(status.as_raw())))
+                _ = events.send(GuardEvent::ChildEnded(ExitStatus::from_raw(
+                    status.as_raw(),
+                )))
             }
             Ok(_) | Err(Errno::INTR) => {}
             Err(_) => break,
         }
     }
-    let _ = news.send(News::AllEnded);
+    let _ = events.send(GuardEvent::AllEnded);
 }

@@ -1,4 +1,4 @@
-//! What the ready-made worker does with an assignment: the trials' delay and failure, the hook, and the child.
+//! The ready-made worker's `Handler`: runs `--hook` and `--exec`, and applies `--load-delay` and `--fail-loads`.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -15,7 +15,7 @@ use crate::client::Client;
 use crate::model::{Kind, Token};
 use crate::worker::{Assignment, Handler, LoadError};
 
-pub(super) struct ReadyMade {
+pub(super) struct CommandHandler {
     node: String,
     client: Client,
     credentials: CredentialVariables,
@@ -27,7 +27,7 @@ pub(super) struct ReadyMade {
     children: Mutex<HashMap<Token, Child>>,
 }
 
-impl ReadyMade {
+impl CommandHandler {
     pub fn new(node: &str, args: &Args, client: &Client) -> Self {
         Self {
             node: node.to_owned(),
@@ -56,9 +56,9 @@ impl ReadyMade {
         let (Some(command), Some(ownership)) = (&self.exec, assignment.ownership()) else {
             return Ok(());
         };
-        // Events say who acts for a channel, and the child does from its start.
+        // Emit `acquired` now, because the child can act as the owner as soon as it starts.
         ownership.announce();
-        let (child, startup) = Child::keep(
+        let (child, startup) = Child::start(
             command.clone(),
             self.ready_timeout.is_some(),
             self.environment(assignment),
@@ -76,7 +76,7 @@ impl ReadyMade {
         }
     }
 
-    async fn pretend_to_load(&self, assignment: &Assignment) -> Result<(), LoadError> {
+    async fn simulate_load(&self, assignment: &Assignment) -> Result<(), LoadError> {
         if let Some(delay) = self.load_delay
             && tokio::time::timeout(delay, assignment.cancelled())
                 .await
@@ -100,21 +100,21 @@ impl ReadyMade {
     }
 }
 
-impl Handler for ReadyMade {
+impl Handler for CommandHandler {
     async fn prepare(&self, assignment: &Assignment) -> Result<(), LoadError> {
-        self.pretend_to_load(assignment).await
+        self.simulate_load(assignment).await
     }
 
     async fn load(&self, assignment: &Assignment) -> Result<(), LoadError> {
         if assignment.kind != Kind::Owner {
-            self.pretend_to_load(assignment).await?;
+            self.simulate_load(assignment).await?;
         }
         if let Some(command) = &self.hook {
             let environment = self.environment(assignment);
             hook::run(command, "load", &environment, assignment.cancelled()).await?;
         }
         if let Err(error) = self.start_child(assignment).await {
-            // A failed load gets no release, and the child and the load hook need theirs.
+            // The library does not release a failed load, so stop the child and run the release hook here.
             self.release(assignment).await;
             return Err(error.into());
         }

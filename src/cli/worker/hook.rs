@@ -16,7 +16,8 @@ pub(super) async fn run(
     cancelled: impl Future<Output = ()>,
 ) -> Result<(), String> {
     let mut command = Command::new("/bin/sh");
-    // Our standard output is for events alone. Its own group also spares the hook the Ctrl-C that begins a drain.
+    // The worker's standard output is reserved for events. A separate process group keeps the Ctrl-C that starts a
+    // drain from reaching the hook.
     command
         .args(["-c", hook])
         .stdin(Stdio::null())

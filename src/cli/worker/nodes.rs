@@ -7,17 +7,17 @@ use anyhow::{Result, bail};
 use futures::future::join_all;
 
 use super::args::Args;
-use super::handler::ReadyMade;
+use super::handler::CommandHandler;
 use super::printer;
 use crate::cli::global::Global;
 use crate::cli::output;
-use crate::cli::server::allow_many_connections;
+use crate::cli::server::raise_open_file_limit;
 use crate::cli::signals::Stop;
 use crate::worker::{Exit, Worker};
 
 pub(in crate::cli) async fn run(args: Args, global: &Global) -> Result<()> {
     let mut stop = Stop::listen_as_service()?;
-    allow_many_connections();
+    raise_open_file_limit();
     let client = global.client()?;
     let ids = args.ids();
     let (mut workers, mut streams) = (Vec::new(), Vec::new());
@@ -25,7 +25,7 @@ pub(in crate::cli) async fn run(args: Args, global: &Global) -> Result<()> {
     for id in ids.iter().rev() {
         let (worker, events) = args
             .builder(id)
-            .start_with_events(&client, ReadyMade::new(id, &args, &client))?;
+            .start_with_events(&client, CommandHandler::new(id, &args, &client))?;
         workers.push(worker);
         streams.push((id.clone(), events));
     }
@@ -37,7 +37,7 @@ pub(in crate::cli) async fn run(args: Args, global: &Global) -> Result<()> {
     let exits = loop {
         tokio::select! {
             exits = &mut ended => break exits,
-            // Only a failure ends the printing early. Nobody is listening, so hand over and leave.
+            // Printing ends early only if standard output fails. Drain the nodes and exit.
             result = &mut printing, if printed.is_none() => printed = Some(result),
             () = stop.requested() => {}
         }
@@ -48,7 +48,7 @@ pub(in crate::cli) async fn run(args: Args, global: &Global) -> Result<()> {
     };
     let printed = match printed {
         Some(result) => result,
-        // The last events wait for their reader, however slow it is.
+        // Wait until the last events are written, however slow the reader is.
         None => tokio::select! {
             biased;
             result = printing => result,

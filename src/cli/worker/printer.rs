@@ -45,7 +45,7 @@ pub(super) fn start(nodes: Vec<(String, Events)>, json: bool) -> JoinHandle<Resu
                 if json {
                     write_json(&mut text, node, &event)?
                 } else {
-                    write_words(&mut text, node, &event)?
+                    write_text(&mut text, node, &event)?
                 }
                 text.push(b'\n');
             }
@@ -72,7 +72,7 @@ fn write_json(out: &mut Vec<u8>, node: &str, event: &Event) -> Result<()> {
     Ok(serde_json::to_writer(out, &line)?)
 }
 
-fn write_words(out: &mut Vec<u8>, node: &str, event: &Event) -> Result<()> {
+fn write_text(out: &mut Vec<u8>, node: &str, event: &Event) -> Result<()> {
     let (kind, at, assignment) = (event.kind, event.at, &event.assignment);
     let event = match kind {
         EventKind::Acquired => "acquired",

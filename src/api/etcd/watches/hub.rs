@@ -1,4 +1,4 @@
-//! Follows the applied state on behalf of all of a member's watches.
+//! Follows the applied state for all of a member's watches, and gives each stream its events.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -10,60 +10,60 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::table::{Serial, Table, Turn};
+use super::table::{PendingRead, Serial, WatchTable};
 use crate::api::errors::task_failed;
-use crate::api::memory::{Call, Charge, LONGEST_WAIT, Memory, Pool};
+use crate::api::memory::{Call, Charge, MAX_WAIT, Memory, Pool};
 use crate::consensus::{Consensus, Leadership};
 use crate::model::kv::{Event, Refusal, Revision, Watch};
 use crate::model::{Error, limits};
 use crate::state::kv::{Cursor, Store};
 
-/// The most that a batch of events takes before it is encoded, with what is kept of the rest of its revision.
+/// The most memory that a batch of events needs before encoding, including the buffered rest of its revision.
 const BATCH_MEMORY_BYTES: usize = 4 << 20;
 
 /// Clones share their state.
 #[derive(Clone)]
-pub(crate) struct Hub(Arc<Shared>);
+pub(crate) struct WatchHub(Arc<WatchHubInner>);
 
-struct Shared {
+struct WatchHubInner {
     consensus: Consensus,
     leadership: watch::Receiver<Leadership>,
     stop: CancellationToken,
     /// The store is read only under this lock, so the table never sees it go backwards.
-    table: Mutex<Table>,
+    table: Mutex<WatchTable>,
     watch_added: Notify,
-    out_of_touch_since: Mutex<Option<Instant>>,
+    no_quorum_since: Mutex<Option<Instant>>,
 }
 
-impl Shared {
+impl WatchHubInner {
     fn store(&self) -> Store {
         self.consensus.read(|state, _| state.kv.clone())
     }
 }
 
-impl Hub {
+impl WatchHub {
     pub(crate) fn new(consensus: Consensus, stop: CancellationToken) -> Self {
         let leadership = consensus.leadership();
-        Self(Arc::new(Shared {
+        Self(Arc::new(WatchHubInner {
             consensus,
             leadership,
             stop,
             table: Mutex::default(),
             watch_added: Notify::new(),
-            out_of_touch_since: Mutex::default(),
+            no_quorum_since: Mutex::default(),
         }))
     }
 
-    /// Wakes the feeds that have events or must fail. Returns when the member stops.
+    /// Wakes the subscriptions that have events or must fail. Returns when the member stops.
     pub(crate) async fn run(&self) {
         let shared = &*self.0;
         let (mut applied, mut leadership) = (shared.consensus.applied(), shared.leadership.clone());
         while !shared.stop.is_cancelled() {
             if leadership.borrow().has_quorum {
-                shared.out_of_touch_since.lock().take();
+                shared.no_quorum_since.lock().take();
             } else {
                 shared
-                    .out_of_touch_since
+                    .no_quorum_since
                     .lock()
                     .get_or_insert_with(Instant::now);
             }
@@ -73,7 +73,7 @@ impl Hub {
                 table.is_idle()
             };
             tokio::select! {
-                // While nobody watches, writes don't even wake this task.
+                // Without watches, writes don't wake this task.
                 Ok(()) = applied.changed(), if !idle => {}
                 () = shared.watch_added.notified(), if idle => {}
                 Ok(()) = leadership.changed() => shared.table.lock().wake_all(),
@@ -83,10 +83,10 @@ impl Hub {
         shared.table.lock().wake_all();
     }
 
-    /// For how long this member has been out of touch with a quorum.
-    pub(crate) fn time_out_of_touch(&self) -> Duration {
+    /// How long this member has been without a quorum.
+    pub(crate) fn time_without_quorum(&self) -> Duration {
         self.0
-            .out_of_touch_since
+            .no_quorum_since
             .lock()
             .map_or(Duration::ZERO, |since| since.elapsed())
     }
@@ -96,15 +96,15 @@ impl Hub {
         self.0.table.lock().len()
     }
 
-    pub(crate) fn feed(&self) -> Feed {
+    pub(crate) fn subscribe(&self) -> Subscription {
         let wake = Arc::new(Notify::new());
-        let serial = self.0.table.lock().open_feed(wake.clone());
-        Feed {
+        let serial = self.0.table.lock().subscribe(wake.clone());
+        Subscription {
             shared: self.0.clone(),
             serial,
             wake,
             watchers: HashSet::new(),
-            busy: false,
+            should_yield: false,
             memory: Call::current().map(|call| call.memory.clone()),
             reserved: None,
             delivered: None,
@@ -113,24 +113,24 @@ impl Hub {
 }
 
 /// The watches of one stream.
-pub(crate) struct Feed {
-    shared: Arc<Shared>,
+pub(crate) struct Subscription {
+    shared: Arc<WatchHubInner>,
     serial: Serial,
     wake: Arc<Notify>,
     watchers: HashSet<Serial>,
-    /// The last turn read a full batch, so other tasks run before the next.
-    busy: bool,
+    /// The last read returned a full batch, so yield to other tasks before the next.
+    should_yield: bool,
     /// `None` for an embedded handle.
     memory: Option<Arc<Memory>>,
-    /// Memory that has been waited for, for the next large batch.
+    /// Memory reserved for the next large batch.
     reserved: Option<Charge>,
-    /// The memory of the last delivery, which has been sent by the time that the next is asked for.
+    /// The memory of the last delivery. It is freed when the next is requested, since by then it has been sent.
     delivered: Option<Charge>,
 }
 
-/// The state in which a watch was added.
-pub(crate) struct Added {
-    /// `None` if its start had been compacted, so that it was not added after all.
+/// The result of adding a watch, with the store's revisions at that moment.
+pub(crate) struct AddedWatch {
+    /// `None` if the start revision has been compacted, in which case no watch was added.
     pub(crate) watcher: Option<Serial>,
     pub(crate) revision: Revision,
     pub(crate) compacted: Revision,
@@ -141,7 +141,7 @@ pub(crate) enum Delivery {
         watcher: Serial,
         revision: Revision,
         events: Vec<Event>,
-        /// Whether they end a revision. If not, the next delivery is this watch's too.
+        /// Whether the events complete their revision. If not, the next delivery is for the same watch.
         whole: bool,
     },
     /// The watch has missed events, and has been removed.
@@ -149,14 +149,14 @@ pub(crate) enum Delivery {
         watcher: Serial,
         compacted: Revision,
     },
-    /// Every watch has had all of its events up to this revision, and none beyond.
+    /// Every watch has received all events up to this revision, and no later ones.
     CaughtUp(Revision),
-    /// The next batch is large, and is read again after [`Feed::wait_for_memory`].
+    /// The next batch is large, and is read again after [`Subscription::wait_for_memory`].
     NeedsMemory,
 }
 
-impl Feed {
-    pub(crate) fn add(&mut self, watch: Watch) -> Result<Added, Refusal> {
+impl Subscription {
+    pub(crate) fn add(&mut self, watch: Watch) -> Result<AddedWatch, Refusal> {
         let mut table = self.shared.table.lock();
         let store = self.shared.store();
         let (revision, compacted) = (store.revision(), store.compacted());
@@ -168,7 +168,7 @@ impl Feed {
             self.shared.watch_added.notify_one();
             watcher = Some(serial);
         }
-        Ok(Added {
+        Ok(AddedWatch {
             watcher,
             revision,
             compacted,
@@ -180,29 +180,30 @@ impl Feed {
         self.shared.table.lock().remove(watcher);
     }
 
-    /// After a delivery that was not whole, leaves the rest of its revision to the caller.
-    pub(crate) fn skip_rest_of_revision(&mut self) -> Option<Turn> {
+    /// After a partial delivery, moves the watch past that revision. The caller must read the rest of it.
+    pub(crate) fn skip_rest_of_revision(&mut self) -> Option<PendingRead> {
         let mut table = self.shared.table.lock();
-        let turn = table.take_turn(self.serial)?;
-        table.mark(turn.watcher, Cursor::at(turn.from.revision() + 1));
-        Some(turn)
+        let read = table.next_read(self.serial)?;
+        table.mark(read.watcher, Cursor::at(read.from.revision() + 1));
+        Some(read)
     }
 
     pub(crate) async fn wait_for_memory(&mut self) -> Result<(), Error> {
         let Some(memory) = self.memory.clone() else {
             return Ok(());
         };
-        // A task of its own, because a stream whose reader has stalled is not polled, and would hold up the queue.
+        // Wait in a separate task: a stream whose client has stalled is not polled, and would block the memory queue.
         let wait = tokio::spawn(async move {
             let bytes = memory.clamp(Pool::Watches, BATCH_MEMORY_BYTES);
-            memory.queue(Pool::Watches, bytes, LONGEST_WAIT).await
+            memory.queue(Pool::Watches, bytes, MAX_WAIT).await
         });
         self.reserved = Some(AbortOnDropHandle::new(wait).await.map_err(task_failed)??);
         Ok(())
     }
 
-    /// Whether the batch may be kept. Its values are shared with the store, so only its events and keys count.
-    fn admit(&mut self, events: &[Event], whole: bool) -> bool {
+    /// Charges memory for a batch, or returns false if there is none. Values are shared with the store, so only the
+    /// events and their keys count.
+    fn try_charge_batch(&mut self, events: &[Event], whole: bool) -> bool {
         let size = |event: &Event| size_of::<Event>() + 2 * event.entry.key.len();
         let bytes = if whole || events.is_empty() {
             events.iter().map(size).sum()
@@ -216,7 +217,7 @@ impl Feed {
         else {
             return true;
         };
-        let now = || memory.try_charge_in_turn(Pool::Watches, bytes);
+        let now = || memory.try_charge_fair(Pool::Watches, bytes);
         self.delivered = self.reserved.take().or_else(now);
         self.delivered
             .as_mut()
@@ -225,11 +226,11 @@ impl Feed {
     }
 
     /// Waits for the next delivery. `CaughtUp` comes only if asked for. It is cancel safe.
-    pub(crate) async fn next(&mut self, tell_caught_up: bool) -> Result<Delivery, Error> {
+    pub(crate) async fn next(&mut self, report_caught_up: bool) -> Result<Delivery, Error> {
         loop {
             self.delivered = None;
             tokio::task::consume_budget().await;
-            if std::mem::take(&mut self.busy) {
+            if std::mem::take(&mut self.should_yield) {
                 tokio::task::yield_now().await;
             }
             if self.shared.stop.is_cancelled() {
@@ -240,10 +241,10 @@ impl Feed {
                     "this member is out of touch with the quorum: watch through another",
                 ));
             }
-            match self.poll(tell_caught_up) {
+            match self.poll(report_caught_up) {
                 Ok(Some(delivery)) => return Ok(delivery),
                 Ok(None) => {}
-                Err(Idle) => {
+                Err(NothingToRead) => {
                     self.reserved = None;
                     self.wake.notified().await;
                 }
@@ -251,36 +252,36 @@ impl Feed {
         }
     }
 
-    fn poll(&mut self, tell_caught_up: bool) -> Result<Option<Delivery>, Idle> {
+    fn poll(&mut self, report_caught_up: bool) -> Result<Option<Delivery>, NothingToRead> {
         let mut table = self.shared.table.lock();
-        if tell_caught_up && table.is_caught_up(self.serial) {
+        if report_caught_up && table.is_caught_up(self.serial) {
             let store = self.shared.store();
             table.advance(&store);
             if table.is_caught_up(self.serial) {
                 return Ok(Some(Delivery::CaughtUp(store.revision())));
             }
         }
-        let turn = table.take_turn(self.serial).ok_or(Idle)?;
+        let read = table.next_read(self.serial).ok_or(NothingToRead)?;
         drop(table);
 
-        let (watcher, revision) = (turn.watcher, turn.store.revision());
-        let Ok((events, next)) = turn.store.events(&turn.watch, &turn.from) else {
+        let (watcher, revision) = (read.watcher, read.store.revision());
+        let Ok((events, next)) = read.store.events(&read.watch, &read.from) else {
             self.remove(watcher);
             return Ok(Some(Delivery::Compacted {
                 watcher,
-                compacted: turn.store.compacted(),
+                compacted: read.store.compacted(),
             }));
         };
         let whole = !next.is_inside_revision();
-        if !self.admit(&events, whole) {
-            self.shared.table.lock().mark(watcher, turn.from);
+        if !self.try_charge_batch(&events, whole) {
+            self.shared.table.lock().mark(watcher, read.from);
             return Ok(Some(Delivery::NeedsMemory));
         }
-        self.busy = next.revision() <= revision;
-        if self.busy {
+        self.should_yield = next.revision() <= revision;
+        if self.should_yield {
             self.shared.table.lock().mark(watcher, next);
         }
-        let ends_revision = whole && turn.from.is_inside_revision();
+        let ends_revision = whole && read.from.is_inside_revision();
         Ok(
             (ends_revision || !events.is_empty()).then_some(Delivery::Events {
                 watcher,
@@ -292,14 +293,14 @@ impl Feed {
     }
 }
 
-/// No watch of the feed has anything to read.
-struct Idle;
+/// No watch of the subscription has events to read.
+struct NothingToRead;
 
-impl Drop for Feed {
+impl Drop for Subscription {
     fn drop(&mut self) {
         self.shared
             .table
             .lock()
-            .close_feed(self.serial, self.watchers.drain());
+            .unsubscribe(self.serial, self.watchers.drain());
     }
 }

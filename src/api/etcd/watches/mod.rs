@@ -4,6 +4,6 @@ mod hub;
 mod outgoing;
 mod table;
 
-pub(super) use hub::{Delivery, Feed, Hub};
-pub(super) use outgoing::{Outgoing, RestOfRevision, in_turn};
+pub(super) use hub::{Delivery, Subscription, WatchHub};
+pub(super) use outgoing::{LazyResponse, RestOfRevision, run_limited};
 pub(super) use table::Serial;

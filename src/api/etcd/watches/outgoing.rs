@@ -1,5 +1,5 @@
-//! Responses on their way out. A watch that takes no fragments gets a revision in one response,
-//! however large, so such a response holds a place in history, and not a million events.
+//! Watch responses that are encoded lazily. A watch without fragments must get a whole revision in one response,
+//! however large, so the response holds a position in the store's history instead of the events.
 
 use std::sync::LazyLock;
 
@@ -8,7 +8,7 @@ use prost::encoding::{DecodeContext, WireType};
 use prost::{DecodeError, Message};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::table::Turn;
+use super::table::PendingRead;
 use crate::api::blocking::BlockingPool;
 use crate::api::errors::task_failed;
 use crate::model::Error;
@@ -16,28 +16,28 @@ use crate::model::kv::{Event, Refusal};
 use crate::wire::etcd::mvcc;
 use crate::wire::etcd::pb::WatchResponse;
 
-/// The rest of a revision is kept, and not read twice, while it is no larger than this.
-const KEPT_BYTES: usize = 512 << 10;
-/// One large deletion concerns many streams at once, and each would take a thread to read it.
+/// Up to this size, the rest of a revision is buffered. A larger one is read again when it is encoded.
+const BUFFERED_BYTES: usize = 512 << 10;
+/// Limits the threads that read large revisions, since one large deletion can affect many streams at once.
 const READERS: usize = 2;
 
-/// Runs `read` off the runtime's threads, once fewer than [`READERS`] others run in this process.
-pub(crate) async fn in_turn<T: Send + 'static>(
+/// Runs `read` on a blocking thread. At most [`READERS`] run at once in this process.
+pub(crate) async fn run_limited<T: Send + 'static>(
     read: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T, Error> {
     static POOL: LazyLock<BlockingPool> = LazyLock::new(|| BlockingPool::new(READERS));
-    // A task of its own, because a stream whose reader has stalled is not polled, and would keep its turn.
+    // Wait in a separate task: a stream whose client has stalled is not polled, and would keep its permit.
     let task = tokio::spawn(POOL.run(read));
     AbortOnDropHandle::new(task).await.map_err(task_failed)?
 }
 
-pub(crate) struct Outgoing {
+pub(crate) struct LazyResponse {
     pub(crate) response: WatchResponse,
     /// Events that follow those of `response`.
     pub(crate) rest: Option<RestOfRevision>,
 }
 
-impl Outgoing {
+impl LazyResponse {
     pub(crate) fn into_response(mut self) -> WatchResponse {
         if let Some(rest) = &self.rest {
             rest.for_each(|part| self.response.events.extend(part.events));
@@ -46,8 +46,8 @@ impl Outgoing {
     }
 }
 
-/// It is encoded as one `WatchResponse`: protobuf reads messages in a row as one, and joins their lists.
-impl Message for Outgoing {
+/// Decodes as one `WatchResponse`, because protobuf merges concatenated messages and appends their repeated fields.
+impl Message for LazyResponse {
     fn encode_raw(&self, out: &mut impl BufMut) {
         self.response.encode_raw(out);
         if let Some(rest) = &self.rest {
@@ -77,35 +77,35 @@ impl Message for Outgoing {
 
 /// A watch's events from the middle of a revision to its end.
 pub(crate) struct RestOfRevision {
-    turn: Turn,
+    read: PendingRead,
     /// Their encoded size.
     pub(crate) bytes: usize,
 }
 
 impl RestOfRevision {
-    /// Reads them all, which may take long, and gives either them or their size.
-    pub(crate) fn read(turn: Turn) -> Result<(Vec<mvcc::Event>, Option<Self>), Refusal> {
-        if !turn.store.holds_changes_from(turn.from.revision()) {
+    /// Reads all the events, which may be slow. Returns them if they are small, and otherwise only their size.
+    pub(crate) fn read(read: PendingRead) -> Result<(Vec<mvcc::Event>, Option<Self>), Refusal> {
+        if !read.store.holds_changes_from(read.from.revision()) {
             return Err(Refusal::Compacted);
         }
-        let (rest, mut bytes, mut kept) = (Self { turn, bytes: 0 }, 0, Vec::new());
+        let (rest, mut bytes, mut kept) = (Self { read, bytes: 0 }, 0, Vec::new());
         rest.for_each(|part| {
             bytes += part.encoded_len();
-            if bytes <= KEPT_BYTES {
+            if bytes <= BUFFERED_BYTES {
                 kept.extend(part.events);
             }
         });
         Ok(match bytes {
-            ..=KEPT_BYTES => (kept, None),
+            ..=BUFFERED_BYTES => (kept, None),
             _ => (Vec::new(), Some(Self { bytes, ..rest })),
         })
     }
 
-    /// Hands them over a batch at a time, in responses that hold nothing else.
+    /// Passes the events to `take` in batches, as responses with no other field set.
     fn for_each(&self, mut take: impl FnMut(WatchResponse)) {
-        let Turn {
+        let PendingRead {
             store, watch, from, ..
-        } = &self.turn;
+        } = &self.read;
         let (revision, mut from) = (from.revision(), from.clone());
         while from.revision() == revision
             && let Ok((events, next)) = store.events(watch, &from)
@@ -131,14 +131,14 @@ mod tests {
     use futures::FutureExt;
     use futures::future::try_join_all;
 
-    use super::{READERS, in_turn};
+    use super::{READERS, run_limited};
 
     #[tokio::test]
-    async fn few_revisions_are_read_at_once_and_a_stalled_stream_keeps_no_turn() {
+    async fn concurrent_reads_are_limited_and_a_stalled_stream_holds_no_permit() {
         let running = Arc::new(AtomicUsize::new(0));
         let read = |_: usize| {
             let running = running.clone();
-            Box::pin(in_turn(move || {
+            Box::pin(run_limited(move || {
                 let together = running.fetch_add(1, SeqCst) + 1;
                 std::thread::sleep(Duration::from_millis(5));
                 running.fetch_sub(1, SeqCst);

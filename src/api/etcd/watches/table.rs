@@ -1,8 +1,8 @@
 //! Which watches have events waiting.
 //!
-//! No event is queued here. A watch that has some is marked with the place to read from, and
-//! reads them from the store's history when its stream has room. So a slow one costs no memory, and
-//! one that has nothing to hear costs no work and cannot fall behind compaction.
+//! Events are not queued. A watch that has some is marked with a position, and reads them from the store's history when
+//! its stream has room. So a slow watch costs no memory, and an idle one costs no work and cannot fall behind
+//! compaction.
 
 use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::sync::Arc;
@@ -12,48 +12,49 @@ use tokio::sync::Notify;
 use crate::model::kv::{Refusal, Revision, Watch, limits};
 use crate::state::kv::{Cursor, Store};
 
-/// The most changes that are matched with watches at one time. Each watch reads the rest for itself.
+/// The most changes that one `advance` matches against watches. Past that, all watches are marked, and filter the rest
+/// themselves.
 const MATCHED_CHANGES: usize = 16_384;
 
-/// Names a feed, or a watch, within the member. Never used twice.
+/// Identifies a subscription or a watch within this member. Never reused.
 pub(crate) type Serial = u64;
 
 #[derive(Default)]
-pub(super) struct Table {
+pub(super) struct WatchTable {
     /// The state that the marks are up to date with. `None` while there is no watch.
     store: Option<Arc<Store>>,
-    feeds: HashMap<Serial, Queue>,
+    subscriptions: HashMap<Serial, MarkedWatches>,
     watchers: HashMap<Serial, Watcher>,
-    /// Watches by the bytes that all of their keys begin with.
-    by_stem: HashMap<Box<[u8]>, HashSet<Serial>>,
-    /// How many stems there are of each length: the only prefixes of a key worth looking up.
-    stem_lengths: BTreeMap<usize, usize>,
+    /// Watches by the common prefix of their key range.
+    by_prefix: HashMap<Box<[u8]>, HashSet<Serial>>,
+    /// How many of those prefixes have each length. A changed key is looked up only at these lengths.
+    prefix_lengths: BTreeMap<usize, usize>,
     last_serial: Serial,
 }
 
-/// The marked watches of one feed, in the order of their turns.
-struct Queue {
+/// The marked watches of one subscription, in the order in which they will read.
+struct MarkedWatches {
     marked: VecDeque<Serial>,
     wake: Arc<Notify>,
 }
 
 struct Watcher {
-    feed: Serial,
+    subscription: Serial,
     watch: Arc<Watch>,
     start: Revision,
     /// Where to read from, if there may be events.
     mark: Option<Cursor>,
 }
 
-/// A watch's turn to read.
-pub(crate) struct Turn {
+/// A read that a watch has to make in the store's history.
+pub(crate) struct PendingRead {
     pub(crate) watcher: Serial,
     pub(crate) watch: Arc<Watch>,
     pub(crate) from: Cursor,
     pub(crate) store: Arc<Store>,
 }
 
-impl Table {
+impl WatchTable {
     pub(super) fn len(&self) -> usize {
         self.watchers.len()
     }
@@ -62,23 +63,28 @@ impl Table {
         self.store.is_none()
     }
 
-    /// `wake` is notified whenever one of the feed's watches is marked.
-    pub(super) fn open_feed(&mut self, wake: Arc<Notify>) -> Serial {
+    /// `wake` is notified whenever one of the subscription's watches is marked.
+    pub(super) fn subscribe(&mut self, wake: Arc<Notify>) -> Serial {
         self.last_serial += 1;
         let marked = VecDeque::new();
-        self.feeds.insert(self.last_serial, Queue { marked, wake });
+        self.subscriptions
+            .insert(self.last_serial, MarkedWatches { marked, wake });
         self.last_serial
     }
 
-    pub(super) fn close_feed(&mut self, feed: Serial, watchers: impl Iterator<Item = Serial>) {
-        self.feeds.remove(&feed);
+    pub(super) fn unsubscribe(
+        &mut self,
+        subscription: Serial,
+        watchers: impl Iterator<Item = Serial>,
+    ) {
+        self.subscriptions.remove(&subscription);
         watchers.for_each(|watcher| self.remove(watcher));
     }
 
     /// Adds a watch that begins at `start`. `store` is the member's newest state.
     pub(super) fn add(
         &mut self,
-        feed: Serial,
+        subscription: Serial,
         watch: Watch,
         start: Revision,
         store: Store,
@@ -90,14 +96,14 @@ impl Table {
         self.advance(&store);
         self.store = Some(Arc::new(store));
         self.last_serial += 1;
-        let stem = watch.range.common_prefix();
-        self.by_stem
-            .entry(stem.into())
+        let prefix = watch.range.common_prefix();
+        self.by_prefix
+            .entry(prefix.into())
             .or_default()
             .insert(self.last_serial);
-        *self.stem_lengths.entry(stem.len()).or_default() += 1;
+        *self.prefix_lengths.entry(prefix.len()).or_default() += 1;
         let watcher = Watcher {
-            feed,
+            subscription,
             watch: Arc::new(watch),
             start,
             mark: None,
@@ -113,20 +119,23 @@ impl Table {
         let Some(watcher) = self.watchers.remove(&serial) else {
             return;
         };
-        let stem = watcher.watch.range.common_prefix();
-        if let Some(sharing) = self.by_stem.get_mut(stem) {
+        let prefix = watcher.watch.range.common_prefix();
+        if let Some(sharing) = self.by_prefix.get_mut(prefix) {
             sharing.remove(&serial);
             if sharing.is_empty() {
-                self.by_stem.remove(stem);
+                self.by_prefix.remove(prefix);
             }
         }
-        if let Some(count) = self.stem_lengths.get_mut(&stem.len()) {
+        if let Some(count) = self.prefix_lengths.get_mut(&prefix.len()) {
             *count -= 1;
             if *count == 0 {
-                self.stem_lengths.remove(&stem.len());
+                self.prefix_lengths.remove(&prefix.len());
             }
         }
-        if let (Some(_), Some(queue)) = (watcher.mark, self.feeds.get_mut(&watcher.feed)) {
+        if let (Some(_), Some(queue)) = (
+            watcher.mark,
+            self.subscriptions.get_mut(&watcher.subscription),
+        ) {
             queue.marked.retain(|marked| *marked != serial);
         }
         if self.watchers.is_empty() {
@@ -134,13 +143,13 @@ impl Table {
         }
     }
 
-    /// Marks the watches that the changes up to `store` concern.
+    /// Marks the watches that are affected by the changes up to `store`.
     pub(super) fn advance(&mut self, store: &Store) {
         let Some(known) = &mut self.store else { return };
         let from = known.revision() + 1;
         *known = Arc::new(store.clone());
         if !store.holds_changes_from(from) {
-            // Nobody can tell what was in the gap. Each watch finds that out when it reads.
+            // The changes have been compacted. Mark every watch, so that its next read reports that.
             return self.mark_where(from, |_| true);
         }
         for (revision, range) in store.pending_from(from) {
@@ -148,14 +157,14 @@ impl Table {
                 watch.deletes && watch.range.overlaps(range)
             });
         }
-        let mut concerned = Vec::new();
+        let mut affected = Vec::new();
         for (matched, (revision, key, deletion)) in store.changes_from(from).enumerate() {
             if matched == MATCHED_CHANGES {
                 return self.mark_where(revision, |_| true);
             }
-            let lengths = self.stem_lengths.range(..=key.len());
+            let lengths = self.prefix_lengths.range(..=key.len());
             for serial in lengths
-                .filter_map(|(length, _)| self.by_stem.get(&key[..*length]))
+                .filter_map(|(length, _)| self.by_prefix.get(&key[..*length]))
                 .flatten()
             {
                 let watcher = &self.watchers[serial];
@@ -166,33 +175,33 @@ impl Table {
                     && watcher.start <= revision
                     && watcher.watch.wants(key, deletion)
                 {
-                    concerned.push(*serial);
+                    affected.push(*serial);
                 }
             }
-            concerned
+            affected
                 .drain(..)
                 .for_each(|serial| self.mark(serial, Cursor::at(revision)));
         }
     }
 
-    fn mark_where(&mut self, revision: Revision, concerned: impl Fn(&Watch) -> bool) {
+    fn mark_where(&mut self, revision: Revision, affected: impl Fn(&Watch) -> bool) {
         let watchers = self
             .watchers
             .iter()
-            .filter(|(_, watcher)| concerned(&watcher.watch));
+            .filter(|(_, watcher)| affected(&watcher.watch));
         let starts = Vec::from_iter(watchers.map(|(serial, watcher)| (*serial, watcher.start)));
         for (serial, start) in starts {
             self.mark(serial, Cursor::at(revision.max(start)));
         }
     }
 
-    /// Has a watch read from `from`, or from its present mark if that is earlier. One that is
-    /// inside a revision has its feed's next turn, so that no other comes between its fragments.
+    /// Marks a watch to read from `from`, unless its mark is earlier. A watch in the middle of a revision goes to the
+    /// front of the queue, so that no other response comes between its fragments.
     pub(super) fn mark(&mut self, serial: Serial, from: Cursor) {
         let Some(watcher) = self.watchers.get_mut(&serial) else {
             return;
         };
-        if let Some(queue) = self.feeds.get_mut(&watcher.feed) {
+        if let Some(queue) = self.subscriptions.get_mut(&watcher.subscription) {
             if from.is_inside_revision() {
                 queue.marked.retain(|marked| *marked != serial);
                 queue.marked.push_front(serial);
@@ -204,13 +213,17 @@ impl Table {
         watcher.mark = watcher.mark.take().into_iter().chain([from]).min();
     }
 
-    /// Unmarks the feed's next watch. If that does not read to the end of the turn's store, it
-    /// must be marked again.
-    pub(super) fn take_turn(&mut self, feed: Serial) -> Option<Turn> {
-        let serial = self.feeds.get_mut(&feed)?.marked.pop_front()?;
+    /// Unmarks the subscription's next watch and returns its read. The caller must mark it again if the read stops
+    /// before the end of the store.
+    pub(super) fn next_read(&mut self, subscription: Serial) -> Option<PendingRead> {
+        let serial = self
+            .subscriptions
+            .get_mut(&subscription)?
+            .marked
+            .pop_front()?;
         let watcher = self.watchers.get_mut(&serial)?;
         let (watch, from) = (watcher.watch.clone(), watcher.mark.take()?);
-        Some(Turn {
+        Some(PendingRead {
             watcher: serial,
             watch,
             from,
@@ -218,14 +231,14 @@ impl Table {
         })
     }
 
-    pub(super) fn is_caught_up(&self, feed: Serial) -> bool {
-        self.feeds
-            .get(&feed)
+    pub(super) fn is_caught_up(&self, subscription: Serial) -> bool {
+        self.subscriptions
+            .get(&subscription)
             .is_none_or(|queue| queue.marked.is_empty())
     }
 
     pub(super) fn wake_all(&self) {
-        self.feeds
+        self.subscriptions
             .values()
             .for_each(|queue| queue.wake.notify_one());
     }
@@ -248,24 +261,29 @@ mod tests {
         apply(store, command, &Placement::default());
     }
 
-    fn turns(table: &mut Table, feed: Serial) -> Vec<(Serial, Revision)> {
-        let mut turns = Vec::from_iter(
-            std::iter::from_fn(|| table.take_turn(feed)).map(|t| (t.watcher, t.from.revision())),
+    fn reads(table: &mut WatchTable, subscription: Serial) -> Vec<(Serial, Revision)> {
+        let mut reads = Vec::from_iter(
+            std::iter::from_fn(|| table.next_read(subscription))
+                .map(|t| (t.watcher, t.from.revision())),
         );
-        turns.sort_unstable();
-        turns
+        reads.sort_unstable();
+        reads
     }
 
     #[test]
-    fn only_watches_that_a_change_concerns_get_a_turn_and_from_that_change() {
-        let (mut table, mut store) = (Table::default(), Store::default());
-        let feed = table.open_feed(Arc::default());
-        let mut add = |watch, start| table.add(feed, watch, start, store.clone()).unwrap();
+    fn only_affected_watches_are_marked_and_from_their_first_change() {
+        let (mut table, mut store) = (WatchTable::default(), Store::default());
+        let subscription = table.subscribe(Arc::default());
+        let mut add = |watch, start| {
+            table
+                .add(subscription, watch, start, store.clone())
+                .unwrap()
+        };
         let exact = add(Watch::new("ab"), 2);
         let prefix = add(Watch::prefix("a").without_deletes(), 2);
         let open = add(Watch::new(KeyRange::starting_at("b")), 2);
         let later = add(Watch::prefix(""), 4);
-        let deaf = [
+        let unaffected = [
             add(Watch::new("a"), 2),
             add(Watch::prefix("").without_puts(), 2),
         ];
@@ -274,22 +292,29 @@ mod tests {
         }
         table.advance(&store);
         assert_eq!(
-            turns(&mut table, feed),
+            reads(&mut table, subscription),
             [(exact, 3), (prefix, 2), (open, 4), (later, 4)]
         );
         table.advance(&store);
-        assert!(table.is_caught_up(feed));
+        assert!(table.is_caught_up(subscription));
 
-        table.close_feed(feed, [exact, prefix, open, later].into_iter().chain(deaf));
-        assert!(table.is_idle() && table.by_stem.is_empty() && table.stem_lengths.is_empty());
+        table.unsubscribe(
+            subscription,
+            [exact, prefix, open, later].into_iter().chain(unaffected),
+        );
+        assert!(table.is_idle() && table.by_prefix.is_empty() && table.prefix_lengths.is_empty());
     }
 
     #[test]
-    fn a_large_deletion_concerns_the_watches_over_its_range_and_keeps_their_turn() {
-        let (mut table, mut store) = (Table::default(), Store::default());
+    fn a_large_deletion_marks_overlapping_watches_and_keeps_them_first_in_the_queue() {
+        let (mut table, mut store) = (WatchTable::default(), Store::default());
         (0..1000).for_each(|n| put(&mut store, &format!("k/{n}")));
-        let (feed, start) = (table.open_feed(Arc::default()), store.revision() + 1);
-        let mut add = |watch| table.add(feed, watch, start, store.clone()).unwrap();
+        let (subscription, start) = (table.subscribe(Arc::default()), store.revision() + 1);
+        let mut add = |watch| {
+            table
+                .add(subscription, watch, start, store.clone())
+                .unwrap()
+        };
         let [wide, other, _] = ["k/", "other", "quiet"].map(|prefix| add(Watch::prefix(prefix)));
         let delete = Command::Delete(Delete::new(KeyRange::prefix("k/")));
         let placement = Placement::new(ClusterVersion::LATEST);
@@ -299,28 +324,28 @@ mod tests {
         assert!(store.keys_to_tear_down() > 0);
         table.advance(&store);
 
-        let turn = table.take_turn(feed).unwrap();
-        let (_, next) = turn.store.events(&turn.watch, &turn.from).unwrap();
-        assert!(turn.watcher == wide && next.is_inside_revision());
+        let read = table.next_read(subscription).unwrap();
+        let (_, next) = read.store.events(&read.watch, &read.from).unwrap();
+        assert!(read.watcher == wide && next.is_inside_revision());
         table.mark(wide, next.clone());
-        assert_eq!(table.take_turn(feed).unwrap().from, next);
-        assert_eq!(turns(&mut table, feed), [(other, start + 1)]);
+        assert_eq!(table.next_read(subscription).unwrap().from, next);
+        assert_eq!(reads(&mut table, subscription), [(other, start + 1)]);
     }
 
     #[test]
-    fn a_leap_over_compacted_history_fails_the_watch() {
-        let (mut table, mut store) = (Table::default(), Store::default());
-        let feed = table.open_feed(Arc::default());
+    fn advancing_past_compacted_history_fails_the_watch() {
+        let (mut table, mut store) = (WatchTable::default(), Store::default());
+        let subscription = table.subscribe(Arc::default());
         table
-            .add(feed, Watch::new("quiet"), 2, store.clone())
+            .add(subscription, Watch::new("quiet"), 2, store.clone())
             .unwrap();
         (0..400).for_each(|_| put(&mut store, "busy"));
         let compact = Command::Compact(store.revision());
         apply(&mut store, compact, &Placement::default());
         table.advance(&store);
-        let turn = table.take_turn(feed).unwrap();
+        let read = table.next_read(subscription).unwrap();
         assert_eq!(
-            turn.store.events(&turn.watch, &turn.from),
+            read.store.events(&read.watch, &read.from),
             Err(Refusal::Compacted)
         );
     }

@@ -1,4 +1,4 @@
-//! The dashboard's routes, and the headers that keep a browser to our own files.
+//! The dashboard's routes and its security headers.
 
 use axum::Router;
 use axum::middleware::map_response;
@@ -31,10 +31,10 @@ pub(crate) fn routes() -> Router<Monitor> {
             file("css", include_str!("style.css")),
         )
         .route("/dashboard/data", get(overview::serve))
-        .layer(map_response(confine))
+        .layer(map_response(add_security_headers))
 }
 
-async fn confine(mut response: Response) -> Response {
+async fn add_security_headers(mut response: Response) -> Response {
     for (name, value) in [
         (CONTENT_SECURITY_POLICY, POLICY),
         (X_CONTENT_TYPE_OPTIONS, "nosniff"),

@@ -1,5 +1,5 @@
-//! The data that the page polls. It comes from this member's own state, so that there is something
-//! to look at without a quorum. All lists but that of nodes are cut short.
+//! The data that the dashboard polls. It comes from this member's local state, so it works without a quorum. All lists
+//! except the nodes are truncated.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 use tonic::Request;
 
 use crate::api::monitor::Monitor;
-use crate::api::monitor::census::{Census, moving};
-use crate::api::monitor::state::{Failure, failed};
+use crate::api::monitor::state::{HttpError, failed};
+use crate::api::monitor::stats::{ClusterStats, moving};
 use crate::api::views;
 use crate::model::view::{CollectionInfo, Event, NodeInfo, ReplicaInfo, Status};
 use crate::model::{Error, Kind};
@@ -25,7 +25,7 @@ const EVENTS: u64 = 50;
 
 #[derive(Deserialize)]
 pub(super) struct Filter {
-    /// Part of a name.
+    /// Show only the collections whose name contains this.
     #[serde(default)]
     collection: String,
 }
@@ -39,31 +39,31 @@ pub(super) struct Overview {
     /// `None` if the leader did not answer.
     blockers: Option<Vec<String>>,
     #[serde(flatten)]
-    placed: Placed,
+    summary: PlacementSummary,
 }
 
 #[derive(Serialize)]
-struct Placed {
+struct PlacementSummary {
     served: u64,
     wanted: u64,
     failing: u64,
     nodes: Vec<NodeInfo>,
-    /// By node, what it still holds on the way out. Its own figures count that at the target.
+    /// By node, the assignments that are moving off it. `nodes` counts those at their target.
     leaving: BTreeMap<String, u64>,
-    collections: Sample<Shown>,
-    moves: Sample<Move>,
+    collections: Truncated<CollectionSummary>,
+    moves: Truncated<Move>,
     /// The newest first.
     events: Vec<Event>,
 }
 
 #[derive(Serialize)]
-struct Sample<T> {
+struct Truncated<T> {
     items: Vec<T>,
     total: u64,
 }
 
 #[derive(Serialize)]
-struct Shown {
+struct CollectionSummary {
     info: CollectionInfo,
     replicas: Vec<ReplicaInfo>,
 }
@@ -84,12 +84,12 @@ struct Move {
 pub(super) async fn serve(
     State(monitor): State<Monitor>,
     Query(filter): Query<Filter>,
-) -> Result<Json<Overview>, Failure> {
+) -> Result<Json<Overview>, HttpError> {
     let api = &monitor.api;
     let status = api.get_status(Request::new(pb::GetStatusRequest {})).await;
     let status = status
         .map_err(Error::from)
-        .and_then(|answer| Status::from_wire(answer.into_inner()));
+        .and_then(|response| Status::from_wire(response.into_inner()));
     let status = status.map_err(failed)?;
     let blockers = match (status.settled, &status.leader) {
         (true, _) => Some(Vec::new()),
@@ -101,13 +101,13 @@ pub(super) async fn serve(
         }
     };
     let reader = api.clone();
-    let out_of_touch = api.leader.metrics().unreachable;
-    let placed =
-        monitor.scan(move || placed(&reader.applied().0, &out_of_touch, &filter.collection));
-    let placed = placed.await?.map_err(failed)?;
+    let unreachable = api.leader.metrics().unreachable;
+    let summary =
+        monitor.scan(move || summary(&reader.applied().0, &unreachable, &filter.collection));
+    let summary = summary.await?.map_err(failed)?;
     let not_ready = api.consensus.readiness().err();
     Ok(Json(Overview {
-        placed,
+        summary,
         member: api.consensus.id().into(),
         trouble: not_ready.map(|error| error.to_string()),
         status,
@@ -115,29 +115,30 @@ pub(super) async fn serve(
     }))
 }
 
-fn placed(
+fn summary(
     placement: &Placement,
-    out_of_touch: &BTreeSet<NodeId>,
+    unreachable: &BTreeSet<NodeId>,
     filter: &str,
-) -> Result<Placed, Error> {
-    let census = Census::of(placement, out_of_touch);
+) -> Result<PlacementSummary, Error> {
+    let stats = ClusterStats::of(placement, unreachable);
     let newest = placement.events.get_max().map_or(0, |&(id, _)| id);
-    let mut events: Vec<Event> = viewed(views::events(placement, newest.saturating_sub(EVENTS)))?;
+    let mut events: Vec<Event> =
+        decode_all(views::events(placement, newest.saturating_sub(EVENTS)))?;
     events.reverse();
     let moves = placement.collections.values().flat_map(|collection| {
-        moving(collection).map(move |(item, slot)| moved(placement, collection, item, slot))
+        moving(collection).map(move |(item, slot)| describe_move(placement, collection, item, slot))
     });
-    Ok(Placed {
-        served: census.served,
-        wanted: census.wanted,
-        failing: census.failing,
+    Ok(PlacementSummary {
+        served: stats.served,
+        wanted: stats.wanted,
+        failing: stats.failing,
         // Only the leader knows whether a node is safe to stop, and the page does not show it.
-        nodes: viewed(views::nodes(placement, &|_| false))?,
+        nodes: decode_all(views::nodes(placement, &|_| false))?,
         leaving: leaving(placement),
         collections: collections(placement, filter)?,
-        moves: Sample {
+        moves: Truncated {
             items: moves.take(MOVES).collect(),
-            total: census.moving,
+            total: stats.moving,
         },
         events,
     })
@@ -154,34 +155,34 @@ fn leaving(placement: &Placement) -> BTreeMap<String, u64> {
     counts.collect()
 }
 
-fn viewed<T: FromWire>(messages: impl IntoIterator<Item = T::Wire>) -> Result<Vec<T>, Error> {
+fn decode_all<T: FromWire>(messages: impl IntoIterator<Item = T::Wire>) -> Result<Vec<T>, Error> {
     messages.into_iter().map(T::from_wire).collect()
 }
 
-fn collections(placement: &Placement, filter: &str) -> Result<Sample<Shown>, Error> {
+fn collections(placement: &Placement, filter: &str) -> Result<Truncated<CollectionSummary>, Error> {
     let filter = filter.to_ascii_lowercase();
     let mut found: Vec<_> = (placement.collection_ids.iter())
         .filter(|(name, _)| name.to_string().to_ascii_lowercase().contains(&filter))
         .filter_map(|(_, &id)| placement.collection(id))
         .collect();
-    // In a short list, each keeps its place.
+    // If the list will be truncated, put collections with moves first. Otherwise keep the order stable.
     if found.len() > COLLECTIONS {
         found.sort_by_cached_key(|collection| moving(collection).next().is_none());
     }
     let show = |collection: &&Collection| {
-        Ok(Shown {
+        Ok(CollectionSummary {
             info: FromWire::from_wire(views::collection(placement, collection))?,
-            replicas: viewed(views::replicas(placement, collection.name())?)?,
+            replicas: decode_all(views::replicas(placement, collection.name())?)?,
         })
     };
     let items = found.iter().take(COLLECTIONS).map(show);
-    Ok(Sample {
+    Ok(Truncated {
         items: items.collect::<Result<_, Error>>()?,
         total: found.len() as u64,
     })
 }
 
-fn moved(placement: &Placement, collection: &Collection, item: Item, slot: &Slot) -> Move {
+fn describe_move(placement: &Placement, collection: &Collection, item: Item, slot: &Slot) -> Move {
     let node = |held: &Assignment| Some(placement.node(held.node)?.name().to_string());
     let target = slot.target();
     let others = slot.assignments.iter().filter(|&held| Some(held) != target);

@@ -1,5 +1,5 @@
-//! Sums over all of placement, for metrics and the dashboard. They walk the whole state, so they
-//! belong on a blocking thread.
+//! Statistics of placement, for metrics and the dashboard. They scan the whole state, so call them on a blocking
+//! thread.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,15 +7,15 @@ use crate::model::Name;
 use crate::state::Placement;
 use crate::state::placement::{Collection, Item, Node, NodeId, Slot, Totals};
 
-/// Items that are on their way to a node or from one.
+/// Items that are being loaded, handed over or released.
 pub(super) fn moving(collection: &Collection) -> impl Iterator<Item = (Item, &Slot)> {
     let slots = collection.slots.iter().map(|(&item, slot)| (item, slot));
     slots.filter(|(_, slot)| !slot.assignments.is_empty() && !slot.is_stable())
 }
 
-/// Of owners, readers and segments' copies together.
+/// Counts over owners, readers and copies of segments together.
 #[derive(Debug, Default, PartialEq, Eq)]
-pub(super) struct Census {
+pub(super) struct ClusterStats {
     pub wanted: u64,
     pub served: u64,
     pub moving: u64,
@@ -24,28 +24,28 @@ pub(super) struct Census {
     pub channels_without_owner: u64,
 }
 
-impl Census {
-    /// The state has a dead node serving until its lease ends, so what is on a node that is
-    /// `out_of_touch` does not count as served.
-    pub(super) fn of(placement: &Placement, out_of_touch: &BTreeSet<NodeId>) -> Self {
-        let mut census = Self::default();
+impl ClusterStats {
+    /// In the state, a dead node still serves until its lease ends. So assignments on `unreachable` nodes are not
+    /// counted as served.
+    pub(super) fn of(placement: &Placement, unreachable: &BTreeSet<NodeId>) -> Self {
+        let mut stats = Self::default();
         for collection in placement.collections.values() {
-            census.moving += moving(collection).count() as u64;
+            stats.moving += moving(collection).count() as u64;
             if !collection.info.dropped {
-                census.add(placement, collection, out_of_touch);
+                stats.add(placement, collection, unreachable);
             }
         }
-        census
+        stats
     }
 
     fn add(
         &mut self,
         placement: &Placement,
         collection: &Collection,
-        out_of_touch: &BTreeSet<NodeId>,
+        unreachable: &BTreeSet<NodeId>,
     ) {
         let channels = u64::from(collection.info.channels);
-        let owned = self.count(placement, collection.owner_slots(), out_of_touch);
+        let owned = self.count(placement, collection.owner_slots(), unreachable);
         self.wanted += channels;
         self.channels_without_owner += channels.saturating_sub(owned);
         let segments = collection
@@ -67,7 +67,7 @@ impl Census {
             self.count(
                 placement,
                 collection.replica_slots(replica.id).filter(live),
-                out_of_touch,
+                unreachable,
             );
         }
     }
@@ -77,30 +77,29 @@ impl Census {
         &mut self,
         placement: &Placement,
         slots: impl Iterator<Item = (&'a Item, &'a Slot)>,
-        out_of_touch: &BTreeSet<NodeId>,
+        unreachable: &BTreeSet<NodeId>,
     ) -> u64 {
         let before = self.served;
         for (_, slot) in slots {
             let serving = slot.serving().map(|held| held.node);
-            self.served += u64::from(serving.is_some_and(|node| !out_of_touch.contains(&node)));
+            self.served += u64::from(serving.is_some_and(|node| !unreachable.contains(&node)));
             self.failing += u64::from(slot.is_failing(placement));
         }
         self.served - before
     }
 }
 
-/// How far the fullest node that may own channels is from its fair share of them.
+/// The highest ratio of owned channels to fair share, among the nodes that may own channels.
 pub(super) fn owner_imbalance(placement: &Placement) -> f64 {
-    let nodes = takers(placement).filter(|node| node.spec.roles.data);
+    let nodes = schedulable_nodes(placement).filter(|node| node.spec.roles.data);
     imbalance(nodes.map(|node| share(placement, node, |totals| totals.owners)))
 }
 
-/// The same for rows, in each group. An empty group has a figure too, so that no series comes and
-/// goes with its nodes.
+/// The same ratio for rows, by group. Empty groups are included, so that a series does not vanish with its nodes.
 pub(super) fn row_imbalance(placement: &Placement) -> BTreeMap<&Name, f64> {
     let names = placement.groups.keys();
     let mut groups: BTreeMap<_, Vec<_>> = names.map(|name| (name, Vec::new())).collect();
-    for node in takers(placement) {
+    for node in schedulable_nodes(placement) {
         if let Some(group) = &node.group {
             groups
                 .entry(group)
@@ -114,7 +113,7 @@ pub(super) fn row_imbalance(placement: &Placement) -> BTreeMap<&Name, f64> {
         .collect()
 }
 
-fn takers(placement: &Placement) -> impl Iterator<Item = &Node> {
+fn schedulable_nodes(placement: &Placement) -> impl Iterator<Item = &Node> {
     placement
         .nodes
         .values()
@@ -129,7 +128,7 @@ fn share(placement: &Placement, node: &Node, held: fn(Totals) -> u64) -> (f64, f
     )
 }
 
-/// Of pairs of load and capacity: the highest load for capacity, over that of all together.
+/// Given pairs of load and capacity, the highest load per capacity divided by the overall load per capacity.
 fn imbalance(shares: impl IntoIterator<Item = (f64, f64)>) -> f64 {
     let (mut top, mut loads, mut capacities) = (0f64, 0.0, 0.0);
     for (load, capacity) in shares {

@@ -1,4 +1,4 @@
-//! Why the gate turns a request away, in the words that each kind of caller understands.
+//! Why a request was not admitted, and the response to that for gRPC, etcd and HTTP callers.
 
 use http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use http::{HeaderValue, StatusCode};
@@ -10,14 +10,14 @@ use crate::api::security::Role;
 use crate::wire::dial::REFUSED_HEADER;
 
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Refusal {
+pub(super) enum Rejection {
     NoTls,
     NoCredential,
     BadToken,
     Denied { has: Role, needs: Role },
     NoSuchPath,
     NotGrpc,
-    Overloaded { what: &'static str, most: usize },
+    Overloaded { what: &'static str, limit: usize },
     OutOfMemory,
 }
 
@@ -26,7 +26,7 @@ pub(crate) fn too_many_requests() -> Status {
     Status::resource_exhausted("etcdserver: too many requests")
 }
 
-impl Refusal {
+impl Rejection {
     /// The values of the metric's label.
     pub(super) const REASONS: [&str; 4] = ["unauthenticated", "denied", "malformed", "overloaded"];
 
@@ -40,11 +40,13 @@ impl Refusal {
         }
     }
 
-    pub(super) fn answer(self, path: &str, grpc: bool) -> Response {
+    pub(super) fn into_response(self, path: &str, grpc: bool) -> Response {
         if !grpc {
-            return self.in_http();
+            return self.http_response();
         }
-        let etcd = path.starts_with("/etcdserverpb.").then(|| self.in_etcd());
+        let etcd = path
+            .starts_with("/etcdserverpb.")
+            .then(|| self.etcd_status());
         let status = etcd
             .flatten()
             .unwrap_or_else(|| Status::new(self.codes().0, self.text()));
@@ -83,8 +85,8 @@ impl Refusal {
             }
             Self::NoSuchPath => "this member serves nothing at that path".into(),
             Self::NotGrpc => "that path takes only gRPC over HTTP/2".into(),
-            Self::Overloaded { what, most } => {
-                format!("this member is at its limit of {most} {what}: try again, or try another")
+            Self::Overloaded { what, limit } => {
+                format!("this member is at its limit of {limit} {what}: try again, or try another")
             }
             Self::OutOfMemory => {
                 "this member has used up its --memory-budget: try again, or try another".into()
@@ -93,7 +95,7 @@ impl Refusal {
     }
 
     /// etcd's clients match on these codes and texts, and log in again after a bad token.
-    fn in_etcd(self) -> Option<Status> {
+    fn etcd_status(self) -> Option<Status> {
         Some(match self {
             Self::NoCredential => Status::invalid_argument("etcdserver: user name is empty"),
             Self::BadToken => Status::unauthenticated("etcdserver: invalid auth token"),
@@ -103,7 +105,7 @@ impl Refusal {
         })
     }
 
-    fn in_http(self) -> Response {
+    fn http_response(self) -> Response {
         let mut response = Response::new(Body::new(self.text() + "\n"));
         *response.status_mut() = self.codes().1;
         let mut set = |name, value| {

@@ -1,0 +1,291 @@
+//! Admission control: authorises every request, and counts it against the limits on load and memory.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::Instant;
+
+use http::Version;
+use http::header::CONTENT_TYPE;
+use http_body_util::BodyExt;
+use tonic::body::Body;
+
+use super::authenticate::{Transport, authenticate};
+use super::pending::PendingConnections;
+use super::quota::{Permit, Quota};
+use super::rejection::Rejection;
+use super::request_body::RequestBody;
+use super::services::{Request, Response, Route, Services};
+use super::traffic::Traffic;
+use crate::api::memory::{Call, Charge, Pool};
+use crate::api::security::rules::TrafficClass;
+use crate::api::security::{Access, CredentialStore, ReadOnly, Role};
+
+/// The memory overhead of a connection, a call and a stream. Messages of more than a few KiB are charged separately.
+const CONNECTION_BYTES: usize = 26 << 10;
+const CALL_BYTES: usize = 16 << 10;
+const STREAM_BYTES: usize = 12 << 10;
+
+pub(super) struct AdmissionLayer {
+    pub services: Services,
+    pub credentials: CredentialStore,
+    pub pending: PendingConnections,
+    pub traffic: Arc<Traffic>,
+}
+
+/// The peer of one connection.
+pub(super) struct Caller {
+    admission: Arc<AdmissionLayer>,
+    transport: Transport,
+    pending_id: u64,
+    /// Set once the connection has carried a member's or a node's call.
+    critical: AtomicBool,
+    /// Set once it has carried a member's call.
+    member: AtomicBool,
+    connection_slot: OnceLock<Reservation>,
+}
+
+/// The quota and memory that a connection or a call holds until this is dropped.
+struct Reservation {
+    _permit: Permit,
+    _charge: Option<Charge>,
+}
+
+/// What to do with a response when the caller stops reading it.
+#[derive(Clone, Copy)]
+pub(super) enum OnStall {
+    /// For members and nodes, which have deadlines of their own.
+    Wait,
+    /// For a watch on keys, which holds little and may pause for long.
+    EndInOverload,
+    /// For a backup, which can't be resumed, and whose reader may wait for a disk or a network.
+    EndAfterLongTimeout,
+    End,
+}
+
+impl AdmissionLayer {
+    pub(super) fn new(services: Services, credentials: CredentialStore) -> Self {
+        Self {
+            services,
+            pending: PendingConnections::default(),
+            traffic: Arc::new(Traffic::new(credentials.options())),
+            credentials,
+        }
+    }
+}
+
+impl Caller {
+    pub(super) fn new(
+        admission: Arc<AdmissionLayer>,
+        transport: Transport,
+        pending_id: u64,
+    ) -> Self {
+        Self {
+            admission,
+            transport,
+            pending_id,
+            critical: AtomicBool::new(false),
+            member: AtomicBool::new(false),
+            connection_slot: OnceLock::new(),
+        }
+    }
+
+    pub(super) fn traffic(&self) -> &Traffic {
+        &self.admission.traffic
+    }
+
+    pub(super) fn is_member(&self) -> bool {
+        self.member.load(Ordering::Relaxed)
+    }
+
+    pub(super) async fn serve(&self, mut request: Request) -> (Response, OnStall) {
+        let traffic = &self.admission.traffic;
+        let (route, reservation) = match self.admit(&mut request) {
+            Ok(admitted) => admitted,
+            Err(rejection) => {
+                let (path, reason) = (request.uri().path(), rejection.reason());
+                tracing::debug!(?path, ?rejection, "refused a request");
+                traffic.refused.get_or_create(&[("reason", reason)]).inc();
+                return (
+                    rejection.into_response(path, is_grpc(&request)),
+                    OnStall::End,
+                );
+            }
+        };
+        if !route.grpc {
+            request.extensions_mut().insert(traffic.clone());
+        }
+        let (started, class) = (Instant::now(), route.rule.class);
+        // A renewal is never shed, but the list of keys that it may ask for counts against the memory budget.
+        let budgeted = matches!(class, TrafficClass::Call | TrafficClass::Stream)
+            || route.path.ends_with("/RenewLease");
+        let response = if route.grpc && budgeted {
+            self.call_within_budget(route, request).await
+        } else {
+            let Ok(response) = (route.handler)(request).await;
+            response
+        };
+        let series = || {
+            traffic
+                .seconds
+                .get_or_create_owned(&[("path", route.path.clone())])
+        };
+        let seconds = started.elapsed().as_secs_f64();
+        route.seconds.get_or_init(series).observe(seconds);
+        let on_stall = match class {
+            TrafficClass::Critical if !budgeted => OnStall::Wait,
+            TrafficClass::Stream if route.path.ends_with("/Backup") => OnStall::EndAfterLongTimeout,
+            TrafficClass::Stream if route.path.ends_with("/Watch") => OnStall::EndInOverload,
+            _ => OnStall::End,
+        };
+        let response = match reservation {
+            Some(reservation) if class != TrafficClass::Call => {
+                response.map(|body| hold_until_dropped(body, reservation))
+            }
+            _ => response,
+        };
+        (response, on_stall)
+    }
+
+    async fn call_within_budget(&self, route: &Route, request: Request) -> Response {
+        let traffic = &self.admission.traffic;
+        let stream = route.rule.class == TrafficClass::Stream;
+        let call = Call::new(traffic.memory.clone(), request.headers(), stream);
+        let etcd = route.path.starts_with("/etcdserverpb.");
+        let request = request
+            .map(|body| Body::new(RequestBody::new(body, call.clone(), traffic.clone(), etcd)));
+        let Ok(response) = call.scope((route.handler)(request)).await;
+        let (head, body) = response.into_parts();
+        Response::from_parts(head, call.finish(body).await)
+    }
+
+    fn admit(&self, request: &mut Request) -> Result<(&Route, Option<Reservation>), Rejection> {
+        if matches!(self.transport, Transport::PlainOnTlsPort) {
+            return Err(Rejection::NoTls);
+        }
+        let role = authenticate(
+            &self.admission.credentials,
+            self.transport,
+            request.headers_mut(),
+        );
+        let Some(route) = self.admission.services.find(request.uri().path()) else {
+            return Err(role.err().unwrap_or(Rejection::NoSuchPath));
+        };
+        if let Access::AtLeast(needs) = route.rule.access {
+            let has = role?;
+            if has < needs {
+                return Err(Rejection::Denied { has, needs });
+            }
+            if has == Role::ReadOnly {
+                request.extensions_mut().insert(ReadOnly);
+            }
+        }
+        // Prevents cross-site request forgery: a browser can post anywhere with the user's credentials, but not with
+        // this content type. tonic does not check it.
+        if route.grpc && !is_grpc(request) {
+            return Err(Rejection::NotGrpc);
+        }
+        if route.rule.class == TrafficClass::Critical
+            && route.rule.access == Access::AtLeast(Role::Peer)
+        {
+            self.member.store(true, Ordering::Relaxed);
+        }
+        Ok((route, self.reserve(route.rule.class, role.is_ok())?))
+    }
+
+    fn reserve(
+        &self,
+        class: TrafficClass,
+        authenticated: bool,
+    ) -> Result<Option<Reservation>, Rejection> {
+        let traffic = &self.admission.traffic;
+        let (quota, memory) = match class {
+            TrafficClass::Critical => {
+                if !self.critical.swap(true, Ordering::Relaxed) {
+                    self.admission.pending.remove(self.pending_id);
+                }
+                return Ok(None);
+            }
+            TrafficClass::Liveness | TrafficClass::Probe => {
+                if authenticated {
+                    // At the connection limit the probe is still served, and the connection stays pending.
+                    let _ = self.count_connection();
+                }
+                match (class, authenticated) {
+                    (TrafficClass::Liveness, _) => return Ok(None),
+                    (_, true) => (&traffic.probes, None),
+                    (_, false) => (&traffic.anonymous_probes, None),
+                }
+            }
+            TrafficClass::Call => self
+                .count_connection()
+                .map(|()| (&traffic.requests, Some((Pool::Small, CALL_BYTES))))?,
+            TrafficClass::Stream => self
+                .count_connection()
+                .map(|()| (&traffic.streams, Some((Pool::Connections, STREAM_BYTES))))?,
+        };
+        self.take_quota(quota, memory).map(Some)
+    }
+
+    fn take_quota(
+        &self,
+        quota: &Arc<Quota>,
+        memory: Option<(Pool, usize)>,
+    ) -> Result<Reservation, Rejection> {
+        let charge = |(pool, bytes)| {
+            let charge = self.admission.traffic.memory.try_charge(pool, bytes);
+            charge.ok_or(Rejection::OutOfMemory)
+        };
+        Ok(Reservation {
+            _permit: quota.take()?,
+            _charge: memory.map(charge).transpose()?,
+        })
+    }
+
+    /// Counts the connection against the limit on client connections, once.
+    fn count_connection(&self) -> Result<(), Rejection> {
+        if self.connection_slot.get().is_none() && !self.critical.load(Ordering::Relaxed) {
+            let memory = Some((Pool::Connections, CONNECTION_BYTES));
+            // If two first calls race, the second reservation is dropped.
+            let _ = self
+                .connection_slot
+                .set(self.take_quota(&self.admission.traffic.connections, memory)?);
+            self.admission.pending.remove(self.pending_id);
+        }
+        Ok(())
+    }
+}
+
+fn is_grpc(request: &Request) -> bool {
+    let content_type = request.headers().get(CONTENT_TYPE);
+    request.version() == Version::HTTP_2
+        && content_type.is_some_and(|value| value.as_bytes().starts_with(b"application/grpc"))
+}
+
+/// Keeps a stream counted against its limit until its body is dropped.
+fn hold_until_dropped(body: Body, reservation: Reservation) -> Body {
+    // Unlike `map_frame`, `map_err` keeps the body's size hint.
+    Body::new(body.map_err(move |status| {
+        let _held = &reservation;
+        status
+    }))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::api::security::Security;
+    use crate::model::limits;
+
+    #[test]
+    fn anonymous_probes_do_not_use_up_the_limit_of_other_probes() {
+        let credentials = CredentialStore::new(&Security::default()).unwrap();
+        let admission = Arc::new(AdmissionLayer::new(Services::default(), credentials));
+        let caller = Caller::new(admission, Transport::Plain, 0);
+        let held: Vec<_> = std::iter::from_fn(|| caller.reserve(TrafficClass::Probe, false).ok())
+            .take(limits::PROBES_IN_FLIGHT + 1)
+            .collect();
+        assert_eq!(held.len(), limits::PROBES_IN_FLIGHT);
+        assert!(caller.reserve(TrafficClass::Probe, true).is_ok());
+        assert!(caller.reserve(TrafficClass::Liveness, false).is_ok());
+    }
+}
