@@ -35,7 +35,7 @@ tests:
         exp_alerts:
           - exp_labels: { job: shardwright, group: hot, severity: warning }
             exp_annotations:
-              summary: A node of the group hot has half as many rows again as its share.
+              summary: A node of the group hot has over 1.5 times its share of rows.
   - name: one member that answers is no outage, and none is, whatever other clusters do
     interval: 1m
     input_series:

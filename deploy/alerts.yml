@@ -1,6 +1,6 @@
 # Prometheus alert rules for one cluster per `job`. docs/monitoring.md says what to do about each.
 #
-# A rule about placement or the store reads the leader's figure, drops `instance`, and keeps the last value for five
+# A rule about placement or the store reads the leader's metric, drops `instance`, and keeps the last value for five
 # minutes while nobody leads. So an election does not start its timer again.
 groups:
   - name: shardwright
@@ -31,7 +31,7 @@ groups:
         for: 5m
         labels: { severity: warning }
         annotations:
-          summary: "{{ $labels.instance }} is cut off, behind, or has a bad disk."
+          summary: "{{ $labels.instance }} has no quorum, is lagging, or has a bad disk."
       - alert: ShardwrightLeaderFlapping
         expr: max by (job) (increase(shardwright_raft_leader_changes_total[15m])) > 5
         labels: { severity: warning }
@@ -71,7 +71,7 @@ groups:
         for: 30m
         labels: { severity: warning }
         annotations:
-          summary: Some of what is wanted has not been served for half an hour.
+          summary: Some assignments have not been served for half an hour.
       - alert: ShardwrightLoadsFailing
         expr: |
           last_over_time(max by (job) (
@@ -89,13 +89,13 @@ groups:
         for: 1h
         labels: { severity: warning }
         annotations:
-          summary: "A node of the group {{ $labels.group }} has half as many rows again as its share."
+          summary: "A node of the group {{ $labels.group }} has over 1.5 times its share of rows."
       - alert: ShardwrightShedding
         expr: rate(shardwright_requests_refused_total{reason="overloaded"}[5m]) > 0
         for: 10m
         labels: { severity: warning }
         annotations:
-          summary: "{{ $labels.instance }} is turning clients away."
+          summary: "{{ $labels.instance }} is overloaded, and is rejecting client requests."
       - alert: ShardwrightStoreNearlyFull
         expr: |
           last_over_time(max by (job) (

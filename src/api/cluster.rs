@@ -21,11 +21,8 @@ impl Cluster for Api {
     async fn describe(&self, request: Request<pb::DescribeRequest>) -> RpcResult<pb::Description> {
         self.admit(&request)?;
         let confirmed = self.confirm().await;
-        let addresses = self
-            .consensus
-            .members()
-            .into_iter()
-            .map(|member| member.address);
+        let members = self.consensus.members();
+        let addresses = members.into_iter().map(|member| member.address);
         Ok(Response::new(pb::Description {
             cluster_id: self.cluster_id(),
             epoch: self.epoch(),
@@ -89,9 +86,8 @@ impl Cluster for Api {
         &self,
         request: Request<pb::TransferLeaderRequest>,
     ) -> RpcResult<pb::TransferLeaderResponse> {
-        self.consensus
-            .transfer_leader(&self.admitted(request)?.id)
-            .await?;
+        let id = self.admitted(request)?.id;
+        self.consensus.transfer_leader(&id).await?;
         Ok(Response::new(pb::TransferLeaderResponse {}))
     }
 
@@ -99,9 +95,8 @@ impl Cluster for Api {
         &self,
         request: Request<pb::RemoveMemberRequest>,
     ) -> RpcResult<pb::RemoveMemberResponse> {
-        self.consensus
-            .remove_member(&self.admitted(request)?.id)
-            .await?;
+        let id = self.admitted(request)?.id;
+        self.consensus.remove_member(&id).await?;
         Ok(Response::new(pb::RemoveMemberResponse {}))
     }
 
@@ -140,12 +135,8 @@ impl Api {
     }
 
     async fn members(&self) -> Vec<pb::Member> {
-        self.consensus
-            .member_statuses()
-            .await
-            .into_iter()
-            .map(member)
-            .collect()
+        let statuses = self.consensus.member_statuses().await;
+        statuses.into_iter().map(member).collect()
     }
 }
 

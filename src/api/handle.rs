@@ -91,7 +91,7 @@ impl Api {
             )
         } else if wanted.epoch > own.epoch {
             format!(
-                "member {id} was left behind when its cluster was restored: stop it, and use the new members"
+                "member {id} has data from before its cluster was restored: stop it, and use the new members"
             )
         } else {
             return Ok(());
@@ -116,7 +116,7 @@ impl Api {
         Error::unavailable(match self.consensus.readiness() {
             Err(error) => error.to_string(),
             Ok(()) => format!(
-                "member {} is not in touch with a quorum; try again",
+                "member {} cannot reach a quorum; try again",
                 self.consensus.id()
             ),
         })

@@ -50,13 +50,13 @@ pub(super) struct Args {
 pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
     ensure!(
         cfg!(target_os = "linux"),
-        "chaos needs Linux, to tell whose connections it cuts; `simulate` runs anywhere"
+        "chaos needs Linux, to identify the connections that it cuts; `simulate` runs anywhere"
     );
     let mut stop = Stop::listen()?;
     let options = options(args)?;
     let report = tokio::select! {
         report = real::run(&options, progress(&options)) => report?,
-        () = stop.requested() => bail!("interrupted before the verdict; the logs are in {}", options.out.display()),
+        () = stop.requested() => bail!("interrupted before the checks ran; the logs are in {}", options.out.display()),
     };
     let shown = global.show(&report, || text(&report));
     let mut failures = report
@@ -100,17 +100,10 @@ fn progress(options: &Options) -> impl Fn(Progress) {
     let (bar, due) = (wait::bar("s"), Cell::new(PRINT_INTERVAL));
     let (seed, length) = (options.seed, options.duration.as_secs());
     bar.set_length(length);
-    move |Progress {
-              elapsed,
-              faults,
-              calls,
-          }| {
-        let totals = format!(
-            "seed {seed}: {}, {}",
-            counted(faults, "fault"),
-            counted(calls, "call")
-        );
-        let Some(elapsed) = elapsed else {
+    move |progress: Progress| {
+        let faults = counted(progress.faults, "fault");
+        let totals = format!("seed {seed}: {faults}, {}", counted(progress.calls, "call"));
+        let Some(elapsed) = progress.elapsed else {
             return bar.set_message(format!("{totals}; settling"));
         };
         if bar.is_hidden() && elapsed >= due.get() {
@@ -127,16 +120,9 @@ fn progress(options: &Options) -> impl Fn(Progress) {
 
 fn text(report: &Report) -> String {
     let rows = report.verdicts.iter().map(|verdict| {
-        let outcome = verdict
-            .violation
-            .as_ref()
-            .map_or("held".to_owned(), |violation| {
-                format!(
-                    "FAILED at {:.3} s: {}",
-                    violation.at_ms as f64 / 1000.0,
-                    violation.message
-                )
-            });
+        let outcome = verdict.violation.as_ref().map_or("held".into(), |v| {
+            format!("FAILED at {:.3} s: {}", v.at_ms as f64 / 1000.0, v.message)
+        });
         let cases = verdict.checked.map(|cases| cases.to_string());
         [verdict.check.to_owned(), outcome, cases.unwrap_or_default()]
     });

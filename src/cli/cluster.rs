@@ -27,7 +27,7 @@ fn text(Upgraded { dry_run, from, to }: Upgraded) -> String {
         format!("Cluster version {to} is in force, and no member supports a higher one.")
     } else if dry_run {
         format!(
-            "The cluster version would rise from {from} to {to}, and members could no longer be rolled back."
+            "The cluster version would be raised from {from} to {to}, and members could no longer be rolled back."
         )
     } else {
         format!("Cluster version {to} is in force. Members can no longer be rolled back.")

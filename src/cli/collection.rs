@@ -159,6 +159,8 @@ fn overview(collections: &[CollectionInfo]) -> String {
 
 fn details(collection: &CollectionInfo) -> String {
     let (replicas, groups) = (collection.replicas, list(&collection.groups));
+    let replicas = format!("{replicas} (from the {})", collection.replicas_from);
+    let groups = format!("{groups} (from the {})", collection.groups_from);
     fields([
         ("Collection", collection.name.clone()),
         ("Database", collection.database.clone()),
@@ -166,13 +168,7 @@ fn details(collection: &CollectionInfo) -> String {
         ("Segments", collection.segments.to_string()),
         ("Rows", collection.rows.to_string()),
         ("Loaded", yes_no(collection.loaded)),
-        (
-            "Replicas",
-            format!("{replicas} (from the {})", collection.replicas_from),
-        ),
-        (
-            "Groups",
-            format!("{groups} (from the {})", collection.groups_from),
-        ),
+        ("Replicas", replicas),
+        ("Groups", groups),
     ])
 }

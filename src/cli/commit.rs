@@ -34,24 +34,15 @@ pub(super) struct Args {
 }
 
 pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
-    let commit = Commit::new(
-        &args.collection,
-        args.channel,
-        Token(args.owner_token),
-        args.checkpoint.into_vec(),
-    );
-    let commit = args
-        .add
-        .into_iter()
-        .fold(commit, |commit, (id, rows)| commit.add_segment(id, rows));
-    let version = global
-        .client()?
-        .commit(args.drop.into_iter().fold(commit, Commit::drop_segment))
-        .await?;
+    let (collection, channel) = (&args.collection, args.channel);
+    let (token, checkpoint) = (Token(args.owner_token), args.checkpoint.into_vec());
+    let mut commit = Commit::new(collection, channel, token, checkpoint);
+    for (id, rows) in args.add {
+        commit = commit.add_segment(id, rows);
+    }
+    let commit = args.drop.into_iter().fold(commit, Commit::drop_segment);
+    let version = global.client()?.commit(commit).await?;
     global.show(&json!({ "version": version }), || {
-        format!(
-            "channel {} of {} is at version {version}",
-            args.channel, args.collection
-        )
+        format!("channel {channel} of {collection} is at version {version}")
     })
 }

@@ -32,10 +32,6 @@ pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
 }
 
 fn text(event: &Event) -> String {
-    plain(&format!(
-        "{}  {}: {}",
-        time(event.at_ms),
-        event.message,
-        event.reason
-    ))
+    let at = time(event.at_ms);
+    plain(&format!("{at}  {}: {}", event.message, event.reason))
 }

@@ -133,7 +133,7 @@ pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
                 .txn(owner.txn().then(Delete::new(keys.range())))
                 .await?;
             let [OpResult::Delete(deleted)] = &result.results[..] else {
-                bail!("the member's answer is not that of a deletion");
+                bail!("the member sent an unexpected response to a deletion");
             };
             let shown = json!({"revision": result.revision, "deleted": deleted.count});
             global.show(&shown, || format!("deleted {}", deleted.count))
@@ -144,10 +144,8 @@ pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
 }
 
 async fn get(store: &Store, keys: &Keys, revision: Revision, global: &Global) -> Result<()> {
-    let entries = store
-        .range(Get::new(keys.range()).at(revision))
-        .await?
-        .entries;
+    let get = Get::new(keys.range()).at(revision);
+    let entries = store.range(get).await?.entries;
     let Some(first) = entries.first() else {
         let begins = if keys.prefix { "begins with " } else { "" };
         bail!("no key {begins}{:?}: set one with `kv put`", keys.key);
@@ -174,11 +172,8 @@ async fn watch(store: &Store, keys: &Keys, revision: Revision, global: &Global) 
                 ..JsonEntry::from(&event.entry)
             };
             global.show(&shown, || {
-                let value = shown
-                    .value
-                    .as_ref()
-                    .map(|value| format!(" {value}"))
-                    .unwrap_or_default();
+                let value = shown.value.as_ref();
+                let value = value.map_or(String::new(), |value| format!(" {value}"));
                 output::plain(&format!("{} {kind} {}{value}", event.revision(), shown.key))
             })?;
         }

@@ -30,7 +30,7 @@ pub(super) fn start() -> io::Result<()> {
     let report = |dropped| {
         tracing::warn!(
             dropped,
-            "log lines were dropped, because standard error did not take them"
+            "log lines were dropped, because standard error was blocked or failing"
         )
     };
     let queue = LogQueue::start(io::stderr(), QUEUE_BYTES, &LOG_LINES_DROPPED, report)?;

@@ -103,7 +103,10 @@ fn summary(plan: &LayoutPlan, seconds: f64) -> String {
         lines.push(table(["SEGMENT", "ROWS", "FROM", "TO"], rows));
     }
     if !plan.unplaced.is_empty() {
-        lines.push(format!("Under no node's max_rows: {:?}", plan.unplaced));
+        lines.push(format!(
+            "Unplaced, because they fit under no node's max_rows: {:?}",
+            plan.unplaced
+        ));
     }
     let moves = counted(plan.moves.len(), "move");
     let rows: u64 = plan.moves.iter().map(|step| step.rows).sum();

@@ -20,7 +20,7 @@ pub(super) fn on_hangup(config: Option<Config>, logs: Logs) -> Result<()> {
         while hangups.recv().await.is_some() {
             let Some(config) = &config else {
                 tracing::info!(
-                    "SIGHUP: there is no config file to reload; certificates and tokens follow their files without it"
+                    "SIGHUP: there is no config file to reload; certificates and tokens are reloaded automatically"
                 );
                 continue;
             };

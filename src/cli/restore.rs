@@ -42,7 +42,7 @@ pub(super) fn restore(args: Args, global: &Global) -> Result<()> {
     consensus::check_member_id(&id)?;
     let initial_members: BTreeMap<_, _> = members.iter().cloned().collect();
     if initial_members.len() < members.len() {
-        bail!("a member is listed twice in --members: give each an id of its own");
+        bail!("a member is listed twice in --members: give each a unique id");
     }
     let initial_members =
         Some(initial_members).filter(|initial_members| !initial_members.is_empty());
@@ -58,7 +58,7 @@ pub(super) fn restore(args: Args, global: &Global) -> Result<()> {
     );
     global.show(&summary, || {
         format!(
-            "Restored cluster {} into {}, as of {taken} (log entry {}). Whatever was written later is lost.\n\
+            "Restored cluster {} into {}, as of {taken} (log entry {}). Later writes are lost.\n\
              Stop any member that still has the old data, restore on each new member, and start them.",
             contents.cluster,
             target.data_dir.display(),
@@ -69,14 +69,10 @@ pub(super) fn restore(args: Args, global: &Global) -> Result<()> {
 
 pub(super) fn recover(target: Target, global: &Global) -> Result<()> {
     let (contents, id) = storage::recover(&target.data_dir, target.jump)?;
-    let others: Vec<&str> = contents
-        .members
-        .iter()
-        .map(String::as_str)
-        .filter(|other| *other != id)
-        .collect();
+    let members = contents.members.iter().map(String::as_str);
+    let others: Vec<&str> = members.filter(|other| *other != id).collect();
     let warning = format!(
-        "Writes after log entry {} are lost, even if they were acknowledged. Earlier ones that never were may now count.",
+        "Writes after log entry {} are lost, even if they were acknowledged. Earlier writes that were never acknowledged may now be committed.",
         contents.index
     );
     let summary = json!({
@@ -90,7 +86,7 @@ pub(super) fn recover(target: Target, global: &Global) -> Result<()> {
         let rejoin = match &others[..] {
             [] => String::new(),
             _ => format!(
-                "\nShut out: {}. Each can join again with an empty data directory.",
+                "\nRemoved members: {}. Each can join again with an empty data directory.",
                 others.join(", ")
             ),
         };

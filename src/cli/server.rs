@@ -72,7 +72,7 @@ pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
         () = member.shutdown() => {}
         () = stop.requested_again() => return Err(match failure {
             Some(error) => error.into(),
-            None => anyhow!("stopped at once by a second signal"),
+            None => anyhow!("stopped immediately by a second signal"),
         }),
     }
     tracing::info!("stopped");
@@ -99,7 +99,7 @@ async fn warn_while_not_ready(member: &Member) {
     loop {
         tracing::warn!(
             advertised = member.address(),
-            "this member is not ready yet: unless it is catching up, check that a majority is up \
+            "this member is not ready yet: unless it is catching up, check that a majority of the members is up \
              and can call it at its advertised address; the leader's log says why a call fails"
         );
         tokio::time::sleep(WARNING_INTERVAL).await;

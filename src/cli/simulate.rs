@@ -82,7 +82,7 @@ pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
     };
     let mut runs = Vec::new();
     while let Some(report) = reports.next().await {
-        let mut report = report.context("a check could not be made")?;
+        let mut report = report.context("a simulation run crashed")?;
         let history = std::mem::take(&mut report.history);
         if let Some(path) = &args.history {
             File::create(path)

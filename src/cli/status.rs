@@ -14,11 +14,11 @@ pub(super) async fn run(global: &Global) -> Result<()> {
 
 pub(super) fn text(status: &Status) -> String {
     let cluster = match status.cluster_id.as_str() {
-        "" => "not founded yet: start every member of --members".into(),
+        "" => "not bootstrapped yet: start every member listed in --members".into(),
         id => format!("{id}, epoch {}", status.epoch),
     };
     let leader = status.leader.as_deref();
-    let leader = leader.unwrap_or("none: a majority of the members must be up and in touch");
+    let leader = leader.unwrap_or("none: a majority of the members must be up and reachable");
     let placement = match (&status.leader, status.settled) {
         (None, _) => "unknown without a leader",
         (_, true) => "settled",

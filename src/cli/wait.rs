@@ -131,9 +131,7 @@ async fn gone(name: &str, client: &Client, timeout: Duration) -> Result<()> {
         let Some(first) = held.first() else { break };
         if start.elapsed() >= timeout {
             let (node, waited) = (&first.node, humantime::format_duration(timeout));
-            bail!(
-                "after {waited}, node {node} has yet to let go of it: see `explain --node {node}`"
-            );
+            bail!("node {node} has not released it after {waited}: see `explain --node {node}`");
         }
         most = (held.len() as u64).max(most);
         bar.set_length(most);

@@ -12,6 +12,7 @@ use minicbor::{Decode, Encode};
 use super::error::{At, StorageError};
 use super::frame;
 
+const MEMBER_FILE: &str = "member";
 const KIND: &[u8] = b"shardwright member file";
 
 /// Which cluster, and which of its lives. It shows as the id's 16 hexadecimal digits.
@@ -37,6 +38,12 @@ impl ClusterId {
             founded_s: unix_seconds(),
         }
     }
+}
+
+/// Whether a member has run on `data_dir`. An existing directory is not enough: a service manager may have made it.
+#[cfg(feature = "cli")]
+pub(crate) fn is_in_use(data_dir: &Path) -> bool {
+    data_dir.join(MEMBER_FILE).exists()
 }
 
 impl fmt::Display for ClusterId {
@@ -148,7 +155,7 @@ impl Directory {
     }
 
     fn member(&self) -> PathBuf {
-        self.path.join("member")
+        self.path.join(MEMBER_FILE)
     }
 
     /// `None` for a directory that no member has used.

@@ -21,6 +21,8 @@ pub(crate) mod tests;
 pub(crate) mod types;
 
 pub(crate) use error::StorageError;
+#[cfg(feature = "cli")]
+pub(crate) use identity::is_in_use;
 pub(crate) use identity::{ClusterId, Identity};
 pub(crate) use machine::StateMachine;
 pub(crate) use open::open;

@@ -3,7 +3,7 @@
 use tonic::{Request, Response};
 
 use super::Keyspace;
-use super::errors::{NO_LEADER, StoreError};
+use super::errors::{NO_LEADER, etcd_status};
 use crate::api::errors::RpcResult;
 use crate::wire::etcd::pb;
 
@@ -17,9 +17,7 @@ impl pb::cluster_server::Cluster for Keyspace {
         request: Request<pb::MemberListRequest>,
     ) -> RpcResult<pb::MemberListResponse> {
         if request.get_ref().linearizable {
-            self.barrier()
-                .await
-                .map_err(|error| StoreError::from(error).into_etcd())?;
+            self.barrier().await.map_err(etcd_status)?;
         }
         let scheme = if self.tls { "https" } else { "http" };
         let members = self.consensus.members().into_iter().map(|member| {
@@ -43,12 +41,8 @@ impl pb::cluster_server::Cluster for Keyspace {
 impl pb::maintenance_server::Maintenance for Keyspace {
     async fn status(&self, _: Request<pb::StatusRequest>) -> RpcResult<pb::StatusResponse> {
         let (store, metrics) = (self.store(), self.consensus.metrics());
-        let leader = self
-            .leadership
-            .borrow()
-            .leader
-            .as_ref()
-            .map(|leader| leader.raft_id);
+        let leader = self.leadership.borrow().leader.as_ref().map(|l| l.raft_id);
+        let members = self.consensus.members();
         let me = self.consensus.raft_id();
         Ok(Response::new(pb::StatusResponse {
             header: self.header(store.revision()),
@@ -60,11 +54,7 @@ impl pb::maintenance_server::Maintenance for Keyspace {
             raft_term: metrics.term,
             raft_applied_index: metrics.applied_index,
             errors: Vec::from_iter(leader.is_none().then(|| NO_LEADER.into())),
-            is_learner: self
-                .consensus
-                .members()
-                .iter()
-                .any(|member| member.raft_id == me && !member.voter),
+            is_learner: members.iter().any(|m| m.raft_id == me && !m.voter),
         }))
     }
 }

@@ -50,6 +50,10 @@ impl StoreError {
     }
 }
 
+pub(super) fn etcd_status(error: Error) -> Status {
+    StoreError::from(error).into_etcd()
+}
+
 pub(super) fn refused(refusal: Refusal) -> Status {
     use Code::{FailedPrecondition, InvalidArgument, NotFound, OutOfRange, ResourceExhausted};
     let (code, text) = match refusal {

@@ -9,7 +9,7 @@ use tonic::metadata::MetadataMap;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::Keyspace;
-use super::errors::{StoreError, refused, wrong_reply};
+use super::errors::{StoreError, etcd_status, refused, wrong_reply};
 use super::keyspace::read;
 use crate::api::errors::RpcResult;
 use crate::api::memory::reserve_response;
@@ -132,7 +132,7 @@ impl Keyspace {
                 {
                     sleep(RETRY_PAUSE).await
                 }
-                lease => break lease.map_err(|error| StoreError::from(error).into_etcd())?,
+                lease => break lease.map_err(etcd_status)?,
             }
         };
         Ok(pb::LeaseTimeToLiveResponse {
@@ -211,14 +211,12 @@ impl pb::lease_server::Lease for Keyspace {
         &self,
         _: Request<pb::LeaseLeasesRequest>,
     ) -> RpcResult<pb::LeaseLeasesResponse> {
-        self.barrier()
-            .await
-            .map_err(|error| StoreError::from(error).into_etcd())?;
+        self.barrier().await.map_err(etcd_status)?;
         let store = self.store();
         let header = self.header(store.revision());
         reserve_response(store.lease_ids().len() * LISTED_LEASE_BYTES)
             .await
-            .map_err(|error| StoreError::from(error).into_etcd())?;
+            .map_err(etcd_status)?;
         let leases = read(move |mut budget| {
             budget.visit(store.lease_ids().len())?;
             Ok(store

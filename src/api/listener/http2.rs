@@ -59,7 +59,9 @@ pub(super) async fn serve<S: AsyncRead + AsyncWrite + Unpin>(
         return Ok(());
     };
     let mut connection = connection?;
-    let mut ping_failed = pin!(keep_alive(connection.ping_pong().ok_or("it has no pings")?));
+    let mut ping_failed = pin!(keep_alive(
+        connection.ping_pong().ok_or("cannot send pings")?
+    ));
     let mut closing = pin!(closing.cancelled());
     let (mut open, mut widened) = (true, false);
     loop {
@@ -82,7 +84,7 @@ pub(super) async fn serve<S: AsyncRead + AsyncWrite + Unpin>(
                 open = false;
                 connection.graceful_shutdown();
             }
-            () = &mut ping_failed => return Err("it does not answer pings".into()),
+            () = &mut ping_failed => return Err("the peer does not respond to pings".into()),
         }
     }
 }
@@ -117,7 +119,7 @@ async fn serve_request(
         && !empty
         && let Err(error) = send(body, &mut stream, caller.traffic(), on_stall).await
     {
-        tracing::debug!("an answer was cut short: {error}");
+        tracing::debug!("a response was aborted: {error}");
         // etcd's clients resume a watch after this code, and give it up after `CANCEL`.
         stream.send_reset(Reason::INTERNAL_ERROR);
     }
@@ -176,7 +178,7 @@ async fn wait_for_reader(
         };
         if ends {
             traffic.stalled.inc();
-            return Err("its reader has stalled".into());
+            return Err("the caller stopped reading".into());
         }
     }
 }

@@ -85,7 +85,7 @@ impl RequestBody {
         ready!(self.stall.get_or_insert_with(start).poll_unpin(cx));
         self.traffic.stalled.inc();
         Poll::Ready(Error::unavailable(format!(
-            "nothing more of the request came for {} s: send it again",
+            "the request stalled for {} s: send it again",
             limits::STALL_SECONDS
         )))
     }

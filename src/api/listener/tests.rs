@@ -121,14 +121,15 @@ impl TestServer {
         held
     }
 
-    /// The status line of the response to an HTTP/1.1 request.
-    async fn http(&self, request: &str, headers: &str) -> String {
+    /// The status code of the response to an HTTP/1.1 request.
+    async fn http(&self, request: &str, headers: &str) -> u16 {
         let mut tcp = TcpStream::connect(self.address).await.unwrap();
         let head = format!("{request} HTTP/1.1\r\nhost: x\r\n{headers}\r\n");
         tcp.write_all(head.as_bytes()).await.unwrap();
         let mut line = [0; 12];
         tcp.read_exact(&mut line).await.unwrap();
-        String::from_utf8_lossy(&line).into()
+        let code = line.strip_prefix(b"HTTP/1.1 ").unwrap();
+        String::from_utf8_lossy(code).parse().unwrap()
     }
 }
 
@@ -163,8 +164,8 @@ async fn assert_shed(channel: &Channel, path: &str) {
 async fn assert_critical_calls_pass(server: &TestServer) {
     call(&server.dial(), RAFT).await.unwrap();
     call(&server.dial(), HEARTBEAT).await.unwrap();
-    assert_eq!(server.http("GET /readyz", "").await, "HTTP/1.1 200");
-    assert_eq!(server.http("GET /metrics", "").await, "HTTP/1.1 200");
+    assert_eq!(server.http("GET /readyz", "").await, 200);
+    assert_eq!(server.http("GET /metrics", "").await, 200);
 }
 
 #[tokio::test]
@@ -173,12 +174,12 @@ async fn too_many_requests_shed_clients_and_never_raft_or_heartbeats() {
     let channel = server.dial();
     let (first, second) = (server.hold(&channel).await, server.hold(&channel).await);
     assert_shed(&channel, CALL).await;
-    assert_eq!(server.http("GET /", "").await, "HTTP/1.1 503");
+    assert_eq!(server.http("GET /", "").await, 503);
     assert_critical_calls_pass(&server).await;
 
     // A caller that gives up frees its place.
     first.abort();
-    until(async || server.http("GET /", "").await == "HTTP/1.1 200").await;
+    until(async || server.http("GET /", "").await == 200).await;
     server.stub.respond.cancel();
     second.await.unwrap().unwrap();
 }
@@ -234,17 +235,10 @@ async fn a_connection_that_makes_no_accepted_call_is_closed_and_others_stay() {
 #[tokio::test]
 async fn headers_past_the_limit_are_refused() {
     let server = TestServer::open(Security::default()).await;
-    let header = |bytes| format!("x: {}\r\n", "y".repeat(bytes));
-    assert_eq!(
-        server
-            .http("GET /", &header(limits::HEADER_BYTES / 2))
-            .await,
-        "HTTP/1.1 200"
-    );
-    assert_eq!(
-        server.http("GET /", &header(limits::HEADER_BYTES)).await,
-        "HTTP/1.1 431"
-    );
+    for (bytes, status) in [(limits::HEADER_BYTES / 2, 200), (limits::HEADER_BYTES, 431)] {
+        let header = format!("x: {}\r\n", "y".repeat(bytes));
+        assert_eq!(server.http("GET /", &header).await, status);
+    }
 }
 
 #[tokio::test]
@@ -257,10 +251,7 @@ async fn a_web_page_cannot_post_to_a_grpc_path() {
         .await;
     assert_eq!(response.unwrap().status(), 415);
     let grpc = "content-type: application/grpc\r\n";
-    assert_eq!(
-        server.http(&format!("POST {RAFT}"), grpc).await,
-        "HTTP/1.1 415"
-    );
+    assert_eq!(server.http(&format!("POST {RAFT}"), grpc).await, 415);
     assert_eq!(server.stub.arrived.load(Ordering::SeqCst), 0);
 }
 
@@ -279,8 +270,8 @@ async fn a_path_without_a_rule_is_refused_even_for_an_admin() {
         assert_eq!(call(&admin, path).await.unwrap_err().code(), code, "{path}");
     }
     let bearer = format!("authorization: Bearer {token}\r\n");
-    assert_eq!(server.http("GET /unlisted", &bearer).await, "HTTP/1.1 404");
-    assert_eq!(server.http("GET /unlisted", "").await, "HTTP/1.1 401");
+    assert_eq!(server.http("GET /unlisted", &bearer).await, 404);
+    assert_eq!(server.http("GET /unlisted", "").await, 401);
     assert_eq!(server.stub.arrived.load(Ordering::SeqCst), 0);
 }
 

@@ -225,7 +225,7 @@ impl Memory {
         if bytes > most {
             let (needed, most) = (bytes.div_ceil(1 << 20), most >> 20);
             return Err(Error::limit(format!(
-                "the call needs {needed} MiB of memory, and this member lends one call {most} MiB at most: \
+                "the call needs {needed} MiB of memory, and this member allows one call at most {most} MiB: \
                  split it up, read with a limit, or raise --memory-budget"
             )).with_code(ErrorCode::OverBudget));
         }

@@ -55,7 +55,7 @@ fn member(page: &mut MetricsPage, ready: bool, credentials: &CredentialStore) {
     page.flag("ready", ready, "Whether /readyz passes");
     page.flag("credentials_reload_failed", credentials.reload_failed(), "Whether changed certificates or tokens are unusable");
     page.flag("config_reload_failed", CONFIG_RELOAD_FAILED.load(Relaxed), "Whether the config file was unusable at the last SIGHUP");
-    page.counter("log_lines_dropped", LOG_LINES_DROPPED.load(Relaxed), "Log lines that standard error did not take");
+    page.counter("log_lines_dropped", LOG_LINES_DROPPED.load(Relaxed), "Log lines dropped because standard error was blocked or failing");
     if let Some(not_after) = credentials.certificate_not_after() {
         page.gauge("certificate_expiry_timestamp_seconds", not_after, "When the served certificate expires");
     }
@@ -70,7 +70,7 @@ fn versions(page: &mut MetricsPage, state: &State) {
 #[rustfmt::skip]
 fn raft(page: &mut MetricsPage, f: &consensus::Metrics) {
     page.flag("raft_is_leader", f.is_leader, "Whether this member leads");
-    page.flag("raft_has_leader", f.has_leader, "Whether this member is in touch with a leader");
+    page.flag("raft_has_leader", f.has_leader, "Whether this member can reach a leader");
     page.gauge("raft_term", f.term, "The latest term");
     page.gauge("raft_voters", f.voters, "Members that vote");
     page.gauge("raft_learners", f.learners, "Members that are catching up");
@@ -79,7 +79,7 @@ fn raft(page: &mut MetricsPage, f: &consensus::Metrics) {
     page.gauge("raft_applied_index", f.applied_index, "The last applied entry");
     page.gauge("raft_snapshot_index", f.snapshot_index, "The last entry in the snapshot");
     page.gauge("raft_purged_index", f.purged_index, "The last entry removed from the log");
-    page.gauge("raft_proposals_in_flight", f.proposals_in_flight, "Proposals awaiting an answer");
+    page.gauge("raft_proposals_in_flight", f.proposals_in_flight, "Proposals awaiting a result");
     page.counter("raft_proposals", f.proposals_total, "Proposals made");
     page.counter("raft_proposals_failed", f.proposals_failed_total, "Proposals not known to have committed");
     page.counter("raft_quorum_checks", f.quorum_checks_total, "Quorum checks for reads and leases");
@@ -101,17 +101,17 @@ fn disk(page: &mut MetricsPage, f: &consensus::Metrics) {
 #[rustfmt::skip]
 fn leader_metrics(page: &mut MetricsPage, f: &leader::Metrics) {
     page.gauge("node_streams", f.streams, "Nodes connected to this leader");
-    page.gauge("nodes_out_of_touch", f.unreachable.len(), "Nodes that hold a lease and have fallen silent");
+    page.gauge("nodes_out_of_touch", f.unreachable.len(), "Nodes that hold a lease but are unreachable");
     page.gauge("leases", f.leases, "Nodes' leases that this leader is timing");
     page.counter("lease_renewals", f.renewals_total, "Nodes' leases renewed");
     page.counter("lease_expiries", f.expiries_total, "Nodes' leases that ran out");
-    page.gauge("reports_waiting", f.facts_waiting, "Nodes' news that has yet to enter the log");
+    page.gauge("reports_waiting", f.facts_waiting, "Reports from nodes that are not in the log yet");
     page.counter("checker_runs", f.plans_total, "Rounds of the checkers");
     page.counter("checker_seconds", f.plan_seconds_total, "Time spent in the checkers");
     page.counter("checker_steps", f.steps_total, "Steps that the checkers decided");
     page.counter("proposals_refused", f.refusals_total, "The leader's own proposals that the state machine refused");
     page.gauge("teardowns", f.teardowns, "Nodes and collections whose assignments are being torn down");
-    page.gauge("moves_waiting", f.moves_waiting, "Moves that are planned and wait for their turn");
+    page.gauge("moves_waiting", f.moves_waiting, "Moves that are planned and have not started");
     page.counter("loads_sent", f.loads_sent_total, "Load commands sent to nodes");
     page.counter("releases_sent", f.releases_sent_total, "Release commands sent to nodes");
     page.counter("load_failures", f.load_failures_total, "Loads that nodes reported as failed");
@@ -131,7 +131,7 @@ fn nodes(page: &mut MetricsPage, placement: &Placement, has_leader: bool) {
     if has_leader {
         page.gauges("nodes", "state", states.map(|(state, n)| (state, n as f64)), "Nodes by state");
     }
-    page.gauge("nodes_cordoned", count(|node| node.cordoned), "Nodes that are given nothing new");
+    page.gauge("nodes_cordoned", count(|node| node.cordoned), "Nodes that get no new work");
     page.gauge("owner_imbalance", stats::owner_imbalance(placement), "The fullest node's channels over its fair share");
     page.gauges("row_imbalance", "group", stats::row_imbalance(placement), "The fullest node's rows over its fair share");
 }
@@ -141,13 +141,13 @@ fn assignments(page: &mut MetricsPage, placement: &Placement, unreachable: Optio
     let (stats, meta) = (ClusterStats::of(placement, unreachable.unwrap_or(&BTreeSet::new())), &placement.meta);
     page.gauge("collections", placement.collection_ids.len(), "Collections");
     page.gauge("assignments_wanted", stats.wanted, "Owners, readers and copies of segments that are wanted");
-    page.gauge("assignments_failing", stats.failing, "Those of them whose last load failed on a node that still takes work");
+    page.gauge("assignments_failing", stats.failing, "Wanted assignments whose last load failed on a node that still takes work");
     if unreachable.is_some() {
-        page.gauge("assignments_served", stats.served, "Those of them that a node in touch serves");
-        page.gauge("channels_without_owner", stats.channels_without_owner, "Channels that no owner in touch serves");
+        page.gauge("assignments_served", stats.served, "Wanted assignments that a reachable node serves");
+        page.gauge("channels_without_owner", stats.channels_without_owner, "Channels that no reachable owner serves");
     }
     page.gauge("moves_in_flight", stats.moving, "Items that are being loaded, handed over or released");
-    page.flag("balance_paused", meta.balance_paused.is_some(), "Whether balancing moves are held back");
+    page.flag("balance_paused", meta.balance_paused.is_some(), "Whether balancing is paused");
     let checkers = Checker::ALL.map(|checker| (checker.name(), f64::from(meta.runs(checker))));
     page.gauges("checker_enabled", "checker", checkers, "Whether a checker runs");
 }
@@ -165,14 +165,14 @@ fn store(page: &mut MetricsPage, state: &State, watches: usize) {
 fn port(page: &mut MetricsPage, traffic: &Traffic) {
     let quotas = [("connections", &traffic.connections), ("requests", &traffic.requests), ("streams", &traffic.streams)];
     let used = quotas.map(|(kind, quota)| (kind, quota.used() as f64));
-    page.gauges("clients_open", "kind", used, "What clients have open");
+    page.gauges("clients_open", "kind", used, "Open client connections, requests and streams");
     let most = quotas.map(|(kind, quota)| (kind, quota.limit() as f64));
-    page.gauges("clients_limit", "kind", most, "The most that clients may have open");
+    page.gauges("clients_limit", "kind", most, "Limits on client connections, requests and streams");
     let memory = &traffic.memory;
     page.gauges("client_memory_bytes", "pool", Pool::ALL.map(|pool| (pool.name(), memory.used(pool) as f64)), "Memory that clients' calls hold");
-    page.gauge("client_memory_limit_bytes", memory.total(), "The most that they may hold together");
+    page.gauge("client_memory_limit_bytes", memory.total(), "Limit on the memory of all clients' calls");
     page.gauges("client_memory_waiting", "pool", Pool::ALL.map(|pool| (pool.name(), memory.waiting(pool) as f64)), "Calls that wait for memory");
     page.add("requests_stalled", "Calls ended because the caller stopped sending or reading", traffic.stalled.clone());
-    page.add("requests_refused", "Requests turned away before they were carried out", traffic.refused.clone());
-    page.add("request_duration_seconds", "Time until a request's answer begins", traffic.seconds.clone());
+    page.add("requests_refused", "Requests rejected before they ran", traffic.refused.clone());
+    page.add("request_duration_seconds", "Time until the response begins", traffic.seconds.clone());
 }

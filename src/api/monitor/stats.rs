@@ -48,27 +48,17 @@ impl ClusterStats {
         let owned = self.count(placement, collection.owner_slots(), unreachable);
         self.wanted += channels;
         self.channels_without_owner += channels.saturating_sub(owned);
-        let segments = collection
-            .segments
-            .values()
-            .filter(|segment| segment.dropped.is_none());
-        let full_copy = channels + segments.count() as u64;
+        let segments = collection.segments.values();
+        let full_copy = channels + segments.filter(|s| s.dropped.is_none()).count() as u64;
         let live = |&(&item, _): &(&Item, &Slot)| {
             collection
                 .segment(item)
                 .is_none_or(|segment| segment.dropped.is_none())
         };
-        for replica in collection
-            .replicas
-            .values()
-            .filter(|replica| !replica.retiring)
-        {
+        for replica in collection.replicas.values().filter(|r| !r.retiring) {
             self.wanted += full_copy;
-            self.count(
-                placement,
-                collection.replica_slots(replica.id).filter(live),
-                unreachable,
-            );
+            let slots = collection.replica_slots(replica.id).filter(live);
+            self.count(placement, slots, unreachable);
         }
     }
 
@@ -101,10 +91,8 @@ pub(super) fn row_imbalance(placement: &Placement) -> BTreeMap<&Name, f64> {
     let mut groups: BTreeMap<_, Vec<_>> = names.map(|name| (name, Vec::new())).collect();
     for node in schedulable_nodes(placement) {
         if let Some(group) = &node.group {
-            groups
-                .entry(group)
-                .or_default()
-                .push(share(placement, node, |totals| totals.rows));
+            let rows = share(placement, node, |totals| totals.rows);
+            groups.entry(group).or_default().push(rows);
         }
     }
     groups
@@ -114,18 +102,13 @@ pub(super) fn row_imbalance(placement: &Placement) -> BTreeMap<&Name, f64> {
 }
 
 fn schedulable_nodes(placement: &Placement) -> impl Iterator<Item = &Node> {
-    placement
-        .nodes
-        .values()
-        .map(|node| &**node)
-        .filter(|node| node.takes_work())
+    let nodes = placement.nodes.values().map(|node| &**node);
+    nodes.filter(|node| node.takes_work())
 }
 
 fn share(placement: &Placement, node: &Node, held: fn(Totals) -> u64) -> (f64, f64) {
-    (
-        held(placement.totals(node.id)) as f64,
-        node.spec.capacity.into(),
-    )
+    let load = held(placement.totals(node.id));
+    (load as f64, node.spec.capacity.into())
 }
 
 /// Given pairs of load and capacity, the highest load per capacity divided by the overall load per capacity.

@@ -16,7 +16,7 @@ use xxhash_rust::xxh3::Xxh3;
 use super::options::{TlsFiles, TokensSource};
 use super::tokens::Tokens;
 use super::{Role, Security, certificate};
-use crate::model::Error;
+use crate::model::{Error, limits};
 use crate::wire::dial::{Bearer, Credentials, Dialer, pem};
 
 const RELOAD_INTERVAL: Duration = Duration::from_secs(1);
@@ -54,10 +54,7 @@ impl CredentialStore {
                 "client certificates need TLS: also give --tls-cert, --tls-key and --tls-ca",
             ));
         }
-        let (budget, min) = (
-            options.memory_budget,
-            crate::model::limits::MIN_MEMORY_BUDGET_BYTES,
-        );
+        let (budget, min) = (options.memory_budget, limits::MIN_MEMORY_BUDGET_BYTES);
         if budget < min {
             return Err(Error::invalid(format!(
                 "the memory budget is {budget} bytes: make it at least {} MiB (--memory-budget)",
@@ -266,15 +263,29 @@ fn load_tls(files: &TlsFiles, options: &Security) -> Result<ServerTls, Error> {
 
 #[cfg(test)]
 mod tests {
+    use std::path::{Path, PathBuf};
+
     use super::*;
 
+    /// Writes a self-signed certificate, its key, and a copy of it as the CA.
+    fn tls_files(dir: &Path) -> [PathBuf; 3] {
+        let [cert, key, ca] = ["cert", "key", "ca"].map(|name| dir.join(name));
+        let made = rcgen::generate_simple_self_signed(["m1".to_owned()]).unwrap();
+        std::fs::write(&cert, made.cert.pem()).unwrap();
+        std::fs::write(&key, made.signing_key.serialize_pem()).unwrap();
+        std::fs::copy(&cert, &ca).unwrap();
+        [cert, key, ca]
+    }
+
     /// Only calls the check. No socket is bound.
+    fn allows(options: Security, address: &str) -> bool {
+        let store = CredentialStore::new(&options).unwrap();
+        store.check_exposure(address.parse().unwrap()).is_ok()
+    }
+
     #[test]
     fn an_unprotected_port_needs_loopback_or_the_insecure_flag() {
-        let allows = |options: Security, address: &str| {
-            let credentials = CredentialStore::new(&options).unwrap();
-            credentials.check_exposure(address.parse().unwrap()).is_ok()
-        };
+        let with_tokens = Security::default().tokens("admin aaaaaaaaaaaaaaaa");
         for loopback in [
             "127.0.0.1:1",
             "127.8.8.8:1",
@@ -285,10 +296,7 @@ mod tests {
         }
         for remote in ["0.0.0.0:1", "[::]:1", "192.0.2.1:1"] {
             assert!(!allows(Security::default(), remote), "{remote}");
-            assert!(
-                !allows(Security::default().tokens("admin aaaaaaaaaaaaaaaa"), remote),
-                "{remote}"
-            );
+            assert!(!allows(with_tokens.clone(), remote), "{remote}");
             assert!(
                 allows(Security::default().insecure(true), remote),
                 "{remote}"
@@ -299,17 +307,9 @@ mod tests {
     #[test]
     fn tls_with_authentication_may_listen_anywhere() {
         let dir = tempfile::tempdir().unwrap();
-        let (cert, key) = (dir.path().join("cert"), dir.path().join("key"));
-        let made = rcgen::generate_simple_self_signed(["m1".to_owned()]).unwrap();
-        std::fs::write(&cert, made.cert.pem()).unwrap();
-        std::fs::write(&key, made.signing_key.serialize_pem()).unwrap();
-        let tls = Security::default().tls(&cert, &key, &cert);
-        let allows = |options: Security| {
-            let credentials = CredentialStore::new(&options).unwrap();
-            credentials
-                .check_exposure("0.0.0.0:1".parse().unwrap())
-                .is_ok()
-        };
+        let [cert, key, ca] = tls_files(dir.path());
+        let tls = Security::default().tls(&cert, &key, &ca);
+        let allows = |options| allows(options, "0.0.0.0:1");
         assert!(allows(tls.clone().client_ca(&cert)));
         assert!(allows(tls.clone().tokens("admin aaaaaaaaaaaaaaaa")));
         assert!(!allows(tls));
@@ -318,11 +318,8 @@ mod tests {
     #[test]
     fn a_reload_that_would_lock_the_member_out_fails_and_keeps_the_old_files() {
         let dir = tempfile::tempdir().unwrap();
-        let [cert, key, ca, tokens] = ["cert", "key", "ca", "tokens"].map(|f| dir.path().join(f));
-        let made = rcgen::generate_simple_self_signed(["m1".to_owned()]).unwrap();
-        std::fs::write(&cert, made.cert.pem()).unwrap();
-        std::fs::write(&key, made.signing_key.serialize_pem()).unwrap();
-        std::fs::write(&ca, made.cert.pem()).unwrap();
+        let [cert, key, ca] = tls_files(dir.path());
+        let tokens = dir.path().join("tokens");
         std::fs::write(&tokens, "peer pppppppppppppppp").unwrap();
         let options = Security::default()
             .tls(&cert, &key, &ca)
@@ -333,10 +330,8 @@ mod tests {
             std::fs::write(path, bad).unwrap();
             credentials.reload();
             assert!(credentials.reload_failed(), "{path:?}");
-            assert_eq!(
-                credentials.role_of_token(b"pppppppppppppppp"),
-                Some(Role::Peer)
-            );
+            let role = credentials.role_of_token(b"pppppppppppppppp");
+            assert_eq!(role, Some(Role::Peer));
             std::fs::write(path, good).unwrap();
             credentials.reload();
             assert!(!credentials.reload_failed(), "{path:?}");

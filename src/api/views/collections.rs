@@ -37,11 +37,9 @@ fn existing(placement: &Placement) -> impl Iterator<Item = &Collection> {
 
 /// The segments of the channels' latest versions, each with its channel.
 fn live(collection: &Collection) -> impl Iterator<Item = (u32, &Segment)> {
-    let segments = collection
-        .segments
-        .iter()
-        .filter(|(_, segment)| segment.dropped.is_none());
-    segments.map(|(&(channel, _), segment)| (channel, segment))
+    let segments = collection.segments.iter();
+    let live = segments.filter(|(_, segment)| segment.dropped.is_none());
+    live.map(|(&(channel, _), segment)| (channel, segment))
 }
 
 pub(in crate::api) fn collections(placement: &Placement) -> Items<'_, pb::Collection> {
@@ -152,10 +150,9 @@ pub(in crate::api) fn progress(
 ) -> Result<pb::Progress, Error> {
     let wanted_of = |collection: &Collection| {
         let channels = u64::from(collection.info.channels);
-        let replicas = if collection.info.loaded {
-            placement.wanted(collection).replicas
-        } else {
-            0
+        let replicas = match collection.info.loaded {
+            true => placement.wanted(collection).replicas,
+            false => 0,
         };
         channels + u64::from(replicas) * (channels + collection.segments.len() as u64)
     };

@@ -102,22 +102,20 @@ mod tests {
     use crate::state::placement::{CollectionPlan, Decision, Fact, Item, Reason, Reported, Step};
 
     #[test]
-    fn a_watcher_hears_of_a_death_at_once_and_nothing_of_its_teardown() {
+    fn a_death_changes_routes_at_once_and_its_teardown_changes_none() {
         let mut now = Placement::new(ClusterVersion::V2);
         let name = "books".parse().unwrap();
         now.change(0, Change::CreateCollection { name, channels: 1 })
             .unwrap();
         let (collection, node, incarnation) = (CollectionId(1), NodeId(0), Incarnation(1));
         let spec = Box::new(NodeSpec::new(Name::parse("node", "w1").unwrap()));
-        now.observe(
-            0,
-            vec![Fact::Registered {
-                spec,
-                incarnation,
-                stopping: false,
-                opens_window: false,
-            }],
-        );
+        let registered = Fact::Registered {
+            spec,
+            incarnation,
+            stopping: false,
+            opens_window: false,
+        };
+        now.observe(0, vec![registered]);
         let (item, reason) = (Item::Owner { channel: 0 }, Reason::Unplaced);
         let steps = vec![Step::Place { item, node, reason }];
         let decision = Decision {
@@ -139,22 +137,18 @@ mod tests {
             Vec::from_iter(routes.iter().map(|route| route.owner.is_some()))
         };
         let reports = vec![(id, Reported::Prepared), (id, Reported::Serving)];
-        assert_eq!(
-            owners_after(Fact::Reports {
-                node,
-                incarnation,
-                reports
-            }),
-            [true]
-        );
-        assert_eq!(
-            owners_after(Fact::LeaseEnded {
-                node,
-                incarnation,
-                goodbye: false
-            }),
-            [false]
-        );
+        let serving = Fact::Reports {
+            node,
+            incarnation,
+            reports,
+        };
+        assert_eq!(owners_after(serving), [true]);
+        let death = Fact::LeaseEnded {
+            node,
+            incarnation,
+            goodbye: false,
+        };
+        assert_eq!(owners_after(death), [false]);
         assert!(owners_after(Fact::Teardown { limit: 100 }).is_empty());
     }
 }

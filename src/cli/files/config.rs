@@ -73,13 +73,13 @@ fn from_file(path: &Path, server: &Command, given: &ArgMatches) -> Result<Config
             .find(|other| same_or_conflicting(server, other, option))
         {
             let other = other.get_long().unwrap_or_default();
-            return Err(text.at(at, format!("{key} cannot go with {other}: keep one")));
+            return Err(text.at(at, format!("{key} conflicts with {other}: keep one")));
         }
         taken.push(*option);
         config.flags.extend(flags);
         if words.is_empty() {
             let remedy = match key {
-                "members" => "list the founders, or remove the key for a cluster of one",
+                "members" => "list the initial members, or remove the key for a cluster of one",
                 _ => "give it a value, or remove the key",
             };
             let mistake = text.at(at, format!("{key} is empty: {remedy}"));
@@ -197,15 +197,15 @@ mod tests {
             ("members = { m1 = \"a\" }", "members: bad value \"m1=a\""),
             (
                 "members = \"m1=a:1\"\njoin = \"a:1\"",
-                "members cannot go with join",
+                "members conflicts with join",
             ),
             (
                 "data-dir =\u{a0}\"d\"",
-                "retype the odd space or quote U+00A0",
+                "replace the non-ASCII space or quote U+00A0",
             ),
             (
                 "data-dir = \u{201c}d\u{201d}",
-                "retype the odd space or quote U+201C",
+                "replace the non-ASCII space or quote U+201C",
             ),
             ("id = \"m2\"", "duplicate key"),
         ] {

@@ -69,7 +69,7 @@ pub(in crate::cli) fn parse(text: &Text) -> Result<Manifest> {
     };
     ensure!(
         manifest != Manifest::default(),
-        "{} asks for nothing: add settings, groups, databases or collections",
+        "{} is empty: add settings, groups, databases or collections",
         text.name()
     );
     Ok(manifest)

@@ -65,7 +65,7 @@ impl Text {
             match self.lookalike_near(at).map(u32::from) {
                 Some(code) => self.at(
                     at,
-                    format!("retype the odd space or quote U+{code:04X}: {cause}"),
+                    format!("replace the non-ASCII space or quote U+{code:04X}: {cause}"),
                 ),
                 None => self.at(at, cause),
             }

@@ -51,14 +51,14 @@ pub(in crate::cli) struct Args {
     #[arg(long, value_name = "CMD")]
     pub(super) hook: Option<String>,
     /// Run N nodes, ID-1 to ID-N, in this process
-    #[arg(long, value_name = "N", help_heading = "Trials", value_parser = clap::value_parser!(u32).range(1..=limits::NODES as i64))]
+    #[arg(long, value_name = "N", help_heading = "Testing", value_parser = clap::value_parser!(u32).range(1..=limits::NODES as i64))]
     count: Option<u32>,
     /// Make each load, and each owner's preparation, take this long
-    #[arg(long, value_name = "DURATION", help_heading = "Trials", value_parser = duration)]
+    #[arg(long, value_name = "DURATION", help_heading = "Testing", value_parser = duration)]
     pub(super) load_delay: Option<Duration>,
     /// Fail the loads whose COLLECTION, COLLECTION/CHANNEL, SEGMENT, COLLECTION/SEGMENT or kind matches; `*` and `?`
     /// are wildcards
-    #[arg(long, value_name = "PATTERN", help_heading = "Trials")]
+    #[arg(long, value_name = "PATTERN", help_heading = "Testing")]
     pub(super) fail_loads: Option<String>,
     #[command(flatten)]
     pub(super) credentials: CredentialVariables,

@@ -74,7 +74,7 @@ enum RunResult {
     Exited(ExitStatus),
     #[error("was stopped, as the lease was about to end")]
     Stopped,
-    #[error("lost its guard")]
+    #[error("lost its guard process")]
     LostGuard,
     #[error("could not be started: {0}")]
     NotStarted(io::Error),
@@ -138,7 +138,7 @@ impl ChildSupervisor {
         );
         // The library logs a load that fails.
         if startup.is_none_or(|load| load.send(Err(error.clone())).is_err()) {
-            self.warn(format_args!("{error}; giving the channel up"));
+            self.warn(format_args!("{error}; releasing the channel"));
             self.ownership.fail(error);
         }
     }

@@ -69,9 +69,9 @@ impl CommandHandler {
         tokio::select! {
             biased;
             outcome = startup => outcome,
-            () = assignment.cancelled() => Err("taken back before the child was ready".into()),
+            () = assignment.cancelled() => Err("revoked before the child was ready".into()),
             () = tokio::time::sleep(timeout), if self.ready_timeout.is_some() => {
-                Err(format!("the child did not say that it is ready within {timeout:?} (--ready-timeout)"))
+                Err(format!("the child did not signal readiness within {timeout:?} (--ready-timeout)"))
             }
         }
     }
@@ -82,7 +82,7 @@ impl CommandHandler {
                 .await
                 .is_ok()
         {
-            return Err("taken back while loading".into());
+            return Err("revoked while loading".into());
         }
         let Some(pattern) = &self.fail_loads else {
             return Ok(());

@@ -52,7 +52,7 @@ pub(in crate::cli) async fn run(args: Args, global: &Global) -> Result<()> {
         None => tokio::select! {
             biased;
             result = printing => result,
-            () = stop.requested_again() => bail!("stopped by a signal before standard output took the last events"),
+            () = stop.requested_again() => bail!("stopped by a signal before the last events were written to standard output"),
         },
     };
     for (id, exit) in ids.iter().rev().zip(exits) {

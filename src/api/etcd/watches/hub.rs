@@ -238,7 +238,7 @@ impl Subscription {
             }
             if !self.shared.leadership.borrow().has_quorum {
                 return Err(Error::unavailable(
-                    "this member is out of touch with the quorum: watch through another",
+                    "this member cannot reach a quorum: watch through another member",
                 ));
             }
             match self.poll(report_caught_up) {

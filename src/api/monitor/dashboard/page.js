@@ -77,7 +77,7 @@ const members = (all) =>
     make("tr", make("td.name", member.id), make("td", pill(member.role)),
       make("td.quiet", member.address), make("td.number", whole(member.applied)))));
 
-/** What a node holds, for its capacity: rows if the cluster has any, and otherwise channels. */
+/** A node's load per unit of capacity: rows if the cluster has any, and otherwise channels. */
 function measure(nodes) {
   return nodes.some((node) => node.rows > 0)
     ? { unit: "Rows", of: (node) => node.rows / node.capacity }
@@ -141,7 +141,7 @@ function nodeTable({ nodes, leaving, filter, order, limit }) {
   const found = matching(nodes, filter);
   if (found.length === 0) return quiet(nodes.length ? "No node matches." : "No node has joined yet.");
   const { of } = measure(nodes);
-  // In a long list, those that need a look come first.
+  // In a long list, nodes that need attention come first.
   const trouble = (node) => Number(found.length > NODES_AT_FIRST && states(node).join() !== "up");
   const first = {
     fullest: (a, b) => of(b) - of(a),
