@@ -227,7 +227,7 @@ fn a_child_that_is_not_ready_in_time_is_stopped_and_fails_its_channel() {
         ],
     );
     let child = eventually("the child", || lines(&cluster, "pids").first().cloned());
-    until_explained(&cluster, "did not say that it is ready within 1s");
+    until_explained(&cluster, "did not signal readiness within 1s");
     until("its end", || test_kill_process(pid(&child)).is_err());
 }
 

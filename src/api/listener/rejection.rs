@@ -74,7 +74,7 @@ impl Rejection {
     fn text(self) -> String {
         match self {
             Self::NoTls => {
-                "this member accepts only TLS: give its CA (--tls-ca), or use https".into()
+                "this member speaks only TLS: give its CA (--tls-ca), or use https".into()
             }
             Self::NoCredential => "this member needs an access token (--token-file) or a client \
                                    certificate whose OU names a role (--tls-cert)"
