@@ -41,9 +41,9 @@ pub(crate) struct Api {
 impl Api {
     pub(crate) fn new(consensus: Consensus, leader: Leader, stop: CancellationToken) -> Self {
         let (changed, placement_changed) = watch::channel(());
-        let notice = signal_placement_changes(consensus.clone(), changed);
-        let notice = consensus.supervised("route notifier", &stop, notice);
-        tokio::spawn(stop.clone().run_until_cancelled_owned(notice));
+        let task = signal_placement_changes(consensus.clone(), changed);
+        let task = consensus.supervised("route notifier", &stop, task);
+        tokio::spawn(stop.clone().run_until_cancelled_owned(task));
 
         Self {
             consensus,

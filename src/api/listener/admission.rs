@@ -105,10 +105,8 @@ impl Caller {
                 let (path, reason) = (request.uri().path(), rejection.reason());
                 tracing::debug!(?path, ?rejection, "refused a request");
                 traffic.refused.get_or_create(&[("reason", reason)]).inc();
-                return (
-                    rejection.into_response(path, is_grpc(&request)),
-                    OnStall::End,
-                );
+                let response = rejection.into_response(path, is_grpc(&request));
+                return (response, OnStall::End);
             }
         };
         if !route.grpc {
@@ -124,11 +122,8 @@ impl Caller {
             let Ok(response) = (route.handler)(request).await;
             response
         };
-        let series = || {
-            traffic
-                .seconds
-                .get_or_create_owned(&[("path", route.path.clone())])
-        };
+        let labels = || [("path", route.path.clone())];
+        let series = || traffic.seconds.get_or_create_owned(&labels());
         let seconds = started.elapsed().as_secs_f64();
         route.seconds.get_or_init(series).observe(seconds);
         let on_stall = match class {
@@ -162,11 +157,8 @@ impl Caller {
         if matches!(self.transport, Transport::PlainOnTlsPort) {
             return Err(Rejection::NoTls);
         }
-        let role = authenticate(
-            &self.admission.credentials,
-            self.transport,
-            request.headers_mut(),
-        );
+        let credentials = &self.admission.credentials;
+        let role = authenticate(credentials, self.transport, request.headers_mut());
         let Some(route) = self.admission.services.find(request.uri().path()) else {
             return Err(role.err().unwrap_or(Rejection::NoSuchPath));
         };

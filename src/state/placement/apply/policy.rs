@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::events::REQUESTED;
-use crate::model::change::{Change, LoadEdit, Manifest};
-use crate::model::{Error, LoadConfig, Name, Setting, limits};
+use crate::model::change::{Change, LoadEdit, Manifest, Selection};
+use crate::model::{ClusterVersion, Error, LoadConfig, Name, Setting, limits};
 use crate::state::placement::{Collection, EffectiveLoadConfig, Event, Level, Pause, Placement};
 
 const MAX_WARNINGS: usize = 10;
@@ -14,7 +14,8 @@ impl Placement {
     pub(crate) fn change(&mut self, at_ms: u64, change: Change) -> Result<Vec<String>, Error> {
         let mut next = self.clone();
         let affected = Affected::of(&change);
-        let (event, warning) = (describe(at_ms, &change), self.no_op_warning(&change));
+        let event = describe(at_ms, &change, self.version());
+        let warning = self.no_op_warning(&change);
         next.apply_change(at_ms, change)?;
         let mut warnings = next.check_affected(&affected)?;
         warnings.extend(warning);
@@ -61,7 +62,7 @@ impl Placement {
             Change::Unpin { collection } => self.unpin(&collection),
             Change::PauseBalance { for_ms } => self.pause_balance(Some(Pause {
                 until_ms: for_ms.map(|ms| at_ms.saturating_add(ms)),
-                left_ms: for_ms.filter(|_| self.version() >= crate::model::ClusterVersion::V2),
+                left_ms: for_ms.filter(|_| self.version() >= ClusterVersion::V2),
             })),
             Change::ResumeBalance => self.pause_balance(None),
             Change::SetChecker { checker, enabled } => {
@@ -268,7 +269,7 @@ impl Affected {
 }
 
 /// The event for a change. Changes to nodes record their own events, and segment edits are too frequent to record.
-fn describe(at_ms: u64, change: &Change) -> Option<Event> {
+fn describe(at_ms: u64, change: &Change, version: ClusterVersion) -> Option<Event> {
     let event = |what: String| Event::new(at_ms, what, REQUESTED);
     let on_collection = |verb, name| event(format!("{verb} collection {name}")).within(name);
     Some(match change {
@@ -283,7 +284,25 @@ fn describe(at_ms: u64, change: &Change) -> Option<Event> {
         Change::TransferReplicas { collection, .. } => {
             on_collection("transfer replicas of", collection)
         }
-        Change::Move { collection, .. } => on_collection("pin part of", collection),
+        // Events are part of the digest, so version 1 must keep the text of release 1.
+        Change::Move { collection, .. } if version < ClusterVersion::V2 => {
+            on_collection("pin part of", collection)
+        }
+        Change::Move {
+            collection,
+            what,
+            from,
+            to,
+        } => {
+            let items = match what {
+                Selection::Owner(channel) => format!("the owner of {collection}/{channel}"),
+                Selection::Reader(channel) => format!("the reader of {collection}/{channel}"),
+                Selection::Segment(segment) => format!("segment {segment} of {collection}"),
+                Selection::All => format!("the assignments of {collection}"),
+            };
+            let to = to.as_ref().map_or("another node", Name::as_str);
+            event(format!("move {items} from {from} and pin to {to}")).within(collection)
+        }
         Change::Unpin { collection } => on_collection("unpin", collection),
         Change::SetGroup { name, .. } => event(format!("set group {name}")),
         Change::DropGroup { name } => event(format!("drop group {name}")),
@@ -299,4 +318,24 @@ fn describe(at_ms: u64, change: &Change) -> Option<Event> {
             return None;
         }
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pins_event_names_the_item_and_the_nodes_from_version_2() {
+        let node = |name| Name::parse("node", name).unwrap();
+        let pin = Change::Move {
+            collection: "events".parse().unwrap(),
+            what: Selection::Owner(7),
+            from: node("w1"),
+            to: Some(node("w2")),
+        };
+        let text = |version| describe(0, &pin, version).unwrap().what;
+        assert_eq!(text(ClusterVersion::V1), "pin part of collection events");
+        let expected = "move the owner of events/7 from w1 and pin to w2";
+        assert_eq!(text(ClusterVersion::V2), expected);
+    }
 }
