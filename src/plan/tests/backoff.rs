@@ -1,14 +1,11 @@
-//! Nodes that keep dying, fall silent or fail loads, and how far that reaches.
+//! Nodes that crash repeatedly, become unreachable or fail loads, and what else that affects.
 
 use std::time::Duration;
 
 use super::cluster::*;
-use crate::model::change::{Change, NodeAction};
+use crate::model::change::NodeAction;
 use crate::model::{ClusterVersion, Kind};
 use crate::plan::Subject;
-use crate::state::Placement;
-
-const SECOND: Duration = Duration::from_secs(1);
 
 /// `c` is served in group `a` by w1 and w2, and `other` in group `b` by w3 and w4.
 fn two_groups() -> Cluster {
@@ -33,52 +30,49 @@ fn crash(cluster: &mut Cluster, node: &str, times: usize, uptime: Duration) {
 }
 
 fn failing(cluster: &Cluster) -> usize {
-    let slots = cluster.collection(C).slots.values();
-    slots
+    cluster
+        .slots()
         .filter(|slot| slot.is_failing(&cluster.placement))
         .count()
 }
 
 #[test]
-fn a_silent_node_holds_balancing_only_in_its_own_pools() {
+fn an_unreachable_node_pauses_balancing_only_in_its_own_pools() {
     let mut cluster = two_groups();
-    cluster.seen.unreachable.insert(cluster.id("w1"));
+    cluster.disconnect("w1");
     cluster.fill_group("a", &[1, 2, 5]);
     cluster.fill_group("b", &[3, 4, 6]);
-    cluster.rest();
+    cluster.run_until_idle();
     assert_eq!(cluster.counts(Kind::Segment), [6, 6, 4, 4, 0, 4]);
     assert_eq!(cluster.counts(Kind::Reader), [3, 3, 2, 2, 0, 2]);
     assert_eq!(cluster.counts(Kind::Owner), [3, 3, 3, 3, 0, 0]);
-    cluster.seen.unreachable.clear();
+    cluster.reconnect_all();
     cluster.settle();
     assert_eq!(cluster.counts(Kind::Segment), [4; 6]);
     assert_eq!(cluster.counts(Kind::Owner), [2; 6]);
 }
 
 #[test]
-fn a_silent_node_that_neither_holds_nor_takes_work_holds_up_nothing() {
+fn an_unreachable_node_that_neither_holds_nor_takes_work_holds_up_nothing() {
     let mut cluster = Cluster::of(2);
     cluster.create(C, 6);
-    cluster.act("w1", NodeAction::Drain);
+    cluster.drain("w1");
     cluster.settle();
-    cluster.seen.unreachable.insert(cluster.id("w1"));
+    cluster.disconnect("w1");
     cluster.join("w3");
-    cluster.rest();
+    cluster.run_until_idle();
     assert_eq!(cluster.counts(Kind::Owner), [0, 3, 3]);
-    assert_eq!(
-        cluster.planner_state().blockers(Some(&named(C))).unwrap(),
-        [""; 0]
-    );
+    cluster.assert_not_blocked(C);
 }
 
 #[test]
-fn a_silent_node_of_another_group_does_not_hold_up_a_release_without_a_replacement() {
+fn an_unreachable_node_of_another_group_does_not_hold_up_a_release_without_a_replacement() {
     let mut cluster = two_groups();
     cluster.load("other", 2, &["b"]);
     cluster.settle();
-    cluster.seen.unreachable.insert(cluster.id("w1"));
-    cluster.act("w3", NodeAction::Drain);
-    cluster.rest();
+    cluster.disconnect("w1");
+    cluster.drain("w3");
+    cluster.run_until_idle();
     assert_eq!(cluster.serving_replicas("other"), 1);
     assert!(cluster.holds_nothing("w3"));
 }
@@ -99,13 +93,10 @@ fn a_node_that_keeps_dying_gets_no_work_until_it_stays_up() {
     cluster.assert_explained(Subject::Node(name("w3")), cause);
     cluster.assert_explained(Subject::Collection(named(C)), cause);
     cluster.assert_blocked_by(cause);
-    assert_eq!(
-        cluster.planner_state().blockers(Some(&named(C))).unwrap(),
-        [""; 0]
-    );
+    cluster.assert_not_blocked(C);
 
     cluster.settle();
-    for kind in [Kind::Owner, Kind::Reader, Kind::Segment] {
+    for kind in KINDS {
         assert_eq!(cluster.counts(kind), [2; 3]);
     }
 }
@@ -121,7 +112,7 @@ fn the_back_off_grows_until_it_outlasts_the_node_s_runs() {
 }
 
 #[test]
-fn leases_that_run_out_count_as_deaths_and_silence_in_back_off_holds_up_no_balancing() {
+fn leases_that_run_out_count_as_deaths_and_an_unreachable_node_in_back_off_holds_up_no_balancing() {
     let mut cluster = Cluster::of(2);
     cluster.serve(C, 6, 1, []);
     for _ in 0..3 {
@@ -129,7 +120,7 @@ fn leases_that_run_out_count_as_deaths_and_silence_in_back_off_holds_up_no_balan
         cluster.run_for(SECOND);
         crash(&mut cluster, "w2", 1, SECOND);
     }
-    cluster.seen.unreachable.insert(cluster.id("w2"));
+    cluster.disconnect("w2");
     cluster.join("w3");
     cluster.run_for(SECOND);
     assert_eq!(cluster.counts(Kind::Owner), [3, 0, 3]);
@@ -162,11 +153,13 @@ fn a_node_that_keeps_dying_is_the_last_resort() {
 }
 
 #[test]
-fn a_replica_whose_only_node_keeps_dying_gets_a_sibling_s_odd_one() {
+fn a_replica_whose_only_node_keeps_dying_gets_the_spare_node_of_another_replica() {
     let mut cluster = Cluster::of(3);
     cluster.serve(C, 2, 2, [10; 4]);
-    let mut replicas = cluster.collection(C).replicas.values();
-    let alone = replicas.find(|replica| replica.rw.len() == 1).unwrap();
+    let alone = cluster
+        .replicas()
+        .find(|replica| replica.rw.len() == 1)
+        .unwrap();
     let node = cluster.name_of(alone.rw.iter().next().unwrap());
     crash(&mut cluster, &node, 8, 3 * SECOND);
     assert!(cluster.holds_nothing(&node));
@@ -174,9 +167,9 @@ fn a_replica_whose_only_node_keeps_dying_gets_a_sibling_s_odd_one() {
 }
 
 #[test]
-fn failing_one_collection_does_not_bar_a_node_from_another() {
+fn failing_one_collection_does_not_exclude_a_node_from_another() {
     let mut cluster = Cluster::of(5);
-    cluster.fails = Box::new(|node, load| {
+    cluster.fail_loads(|node, load| {
         load.collection == named(if node == "w5" { "events" } else { "cron" })
     });
     cluster.create("events", 32);
@@ -192,7 +185,7 @@ fn failing_one_collection_does_not_bar_a_node_from_another() {
 #[test]
 fn an_item_is_tried_on_a_node_that_is_in_back_off_for_everything() {
     let mut cluster = Cluster::of(3);
-    cluster.fails = Box::new(|node, load| (node == "w3") != (load.collection == named("cron")));
+    cluster.fail_loads(|node, load| (node == "w3") != (load.collection == named("cron")));
     (0..4).for_each(|number| cluster.create(&format!("events{number}"), 9));
     cluster.run_for(100 * SECOND);
     cluster.assert_explained(Subject::Node(name("w3")), "keeps failing loads, and");
@@ -204,7 +197,7 @@ fn an_item_is_tried_on_a_node_that_is_in_back_off_for_everything() {
 #[test]
 fn an_item_is_tried_once_on_each_of_many_nodes_before_any_gets_a_second_try() {
     let mut cluster = Cluster::of(30);
-    cluster.fails = Box::new(|_, _| true);
+    cluster.fail_loads(|_, _| true);
     cluster.create(C, 1);
     cluster.run_for(340 * SECOND);
     for round in cluster.placed.chunks(30).take(2) {
@@ -226,20 +219,18 @@ fn a_segment_that_its_channel_s_nodes_all_fail_goes_to_another_channel_s() {
     let own: Vec<_> = own
         .map(|(_, slot)| cluster.name_of(slot.serving().unwrap().node))
         .collect();
-    cluster.fails = Box::new(move |node, _| own.iter().any(|own| own == node));
+    cluster.fail_loads(move |node, _| own.iter().any(|own| own == node));
     cluster.add_segments(C, [10; 2]);
     cluster.run_for(3 * SECOND);
-    let mut slots = cluster.collection(C).slots.values();
-    assert!(slots.all(|slot| slot.serving().is_some()));
+    assert!(cluster.slots().all(|slot| slot.serving().is_some()));
 }
 
 /// w2 has failed every move to it, and w1 serves everything.
 fn with_failed_moves(version: ClusterVersion) -> Cluster {
-    let mut cluster = Cluster::of(0);
-    cluster.placement = Placement::new(version);
+    let mut cluster = Cluster::at_version(version);
     cluster.join("w1");
     cluster.serve(C, 8, 1, []);
-    cluster.fails = Box::new(|node, _| node == "w2");
+    cluster.fail_loads(|node, _| node == "w2");
     cluster.join("w2");
     cluster.run_for(600 * SECOND);
     assert!(failing(&cluster) > 0);
@@ -254,10 +245,8 @@ fn loads_stop_counting_as_failing_once_their_node_gets_no_work() {
             cluster.act("w2", action);
             cluster.settle();
             assert_eq!(failing(&cluster), 0);
-            let sentences = cluster
-                .planner_state()
-                .explain(&Subject::Collection(named(C)));
-            assert!(!sentences.unwrap().concat().contains("load failed"));
+            let sentences = cluster.explain(Subject::Collection(named(C)));
+            assert!(!sentences.concat().contains("load failed"));
         }
     }
 }
@@ -265,16 +254,14 @@ fn loads_stop_counting_as_failing_once_their_node_gets_no_work() {
 #[test]
 fn failed_moves_are_forgotten_when_the_node_restarts_or_they_are_no_longer_tried() {
     let mut cluster = with_failed_moves(ClusterVersion::V2);
-    cluster.fails = Box::new(|_, _| false);
+    cluster.fail_loads(|_, _| false);
     cluster.join("w2");
     cluster.run_for(SECOND);
-    assert_eq!(
-        (failing(&cluster), cluster.counts(Kind::Owner)),
-        (0, vec![4, 4])
-    );
+    assert_eq!(failing(&cluster), 0);
+    assert_eq!(cluster.counts(Kind::Owner), [4, 4]);
 
     let mut cluster = with_failed_moves(ClusterVersion::V2);
-    cluster.change(Change::PauseBalance { for_ms: None });
+    cluster.pause_balance(None);
     cluster.run_for(400 * SECOND);
     assert_eq!(failing(&cluster), 0);
 }
@@ -284,6 +271,5 @@ fn version_1_keeps_its_record_of_failed_moves() {
     let mut cluster = with_failed_moves(ClusterVersion::V1);
     cluster.act("w2", NodeAction::Remove);
     cluster.run_for(400 * SECOND);
-    let mut slots = cluster.collection(C).slots.values();
-    assert!(slots.any(|slot| slot.failure.is_some()));
+    assert!(cluster.slots().any(|slot| slot.failure.is_some()));
 }

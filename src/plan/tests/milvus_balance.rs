@@ -4,20 +4,14 @@
 use std::collections::BTreeSet;
 
 use super::cluster::*;
-use crate::model::change::{Change, NodeAction};
+use crate::model::change::Change;
 use crate::model::{Kind, ReplicaId};
 use crate::state::placement::{Item, Reason, Step};
 
 /// Rows, source and target.
 fn segment_moves(placed: &[Placed]) -> Vec<(u64, &str, &str)> {
     let moves = moves(placed, Kind::Segment).into_iter();
-    sorted(moves.map(|placed| {
-        (
-            placed.rows,
-            placed.from.as_deref().unwrap(),
-            placed.to.as_str(),
-        )
-    }))
+    sorted(moves.map(|step| (step.rows, step.from.as_deref().unwrap(), &*step.to)))
 }
 
 fn with_rows(rows: &[&[u64]]) -> Cluster {
@@ -39,14 +33,8 @@ fn placement_weighs_other_collections_rows() {
     cluster.arrange_rows("other", &[&[300], &[180], &[20]]);
     cluster.add_segments(C, [5, 10, 15]);
     let placed = cluster.settle();
-    assert_eq!(
-        sorted(
-            placed
-                .iter()
-                .map(|placed| (placed.rows, placed.to.as_str()))
-        ),
-        [(5, "w1"), (10, "w2"), (15, "w3")]
-    );
+    let placed = placed.iter().map(|placed| (placed.rows, &*placed.to));
+    assert_eq!(sorted(placed), [(5, "w1"), (10, "w2"), (15, "w3")]);
 }
 
 #[test]
@@ -68,50 +56,42 @@ fn loads_in_flight_count_towards_their_node() {
         channel,
         segment,
     };
-    cluster.dictate(
-        C,
-        vec![Step::Place {
-            item,
-            node: cluster.id("w1"),
-            reason: Reason::Unplaced,
-        }],
-    );
-    cluster.stalls = Box::new(|node, _| node == "w1");
+    let (node, reason) = (cluster.id("w1"), Reason::Unplaced);
+    cluster.force(C, vec![Step::Place { item, node, reason }]);
+    cluster.stall_loads(|node, _| node == "w1");
     cluster.change(Change::ResumeBalance);
-    assert_eq!(segment_moves(&cluster.rest()), [(20, "w3", "w2")]);
+    assert_eq!(segment_moves(&cluster.run_until_idle()), [(20, "w3", "w2")]);
 }
 
 #[test]
 fn a_stopping_node_is_drained_only_if_an_rw_node_remains() {
     let given = || with_rows(&[&[10, 20], &[30], &[]]);
     let mut cluster = given();
-    cluster.act("w1", NodeAction::Drain);
+    cluster.drain("w1");
     assert_eq!(
         segment_moves(&cluster.settle()),
         [(10, "w1", "w3"), (20, "w1", "w3")]
     );
 
     let (mut stopping, mut regrouped) = (given(), given());
-    ["w1", "w2", "w3"]
-        .into_iter()
-        .for_each(|node| stopping.act(node, NodeAction::Drain));
+    stopping.each(["w1", "w2", "w3"], Cluster::drain);
     regrouped.fill_group("elsewhere", &[1, 2, 3]);
     for mut cluster in [stopping, regrouped] {
-        assert_eq!(segment_moves(&cluster.rest()), []);
+        assert_eq!(segment_moves(&cluster.run_until_idle()), []);
         assert_eq!(cluster.serving_replicas(C), 1);
     }
 }
 
-/// Milvus holds either kind of move back while the other runs. Here neither waits.
+/// In Milvus, each kind of move waits while the other runs. Here neither waits.
 #[test]
 fn segment_and_reader_moves_run_side_by_side() {
     let mut cluster = Cluster::of(3);
     cluster.serve(C, 3, 1, [10; 3]);
     cluster.arrange(C, Kind::Segment, &[3]);
     cluster.arrange(C, Kind::Reader, &[3]);
-    cluster.stalls = Box::new(|_, _| true);
+    cluster.stall_loads(|_, _| true);
     cluster.change(Change::ResumeBalance);
-    let placed = cluster.rest();
+    let placed = cluster.run_until_idle();
     assert_eq!(
         [Kind::Segment, Kind::Reader].map(|kind| moves(&placed, kind).len()),
         [2, 2]
@@ -150,7 +130,8 @@ fn balancing_takes_only_the_surplus_of_owners() {
     }
 }
 
-/// The channels are one collection's, as in Milvus's tests, so the new ones have lost their node.
+/// Milvus's tests use one collection. Its channel count is fixed here, so the unowned channels come
+/// from killing their node.
 #[test]
 fn channels_without_an_owner_top_up_the_lightest_nodes() {
     #[rustfmt::skip]
@@ -163,17 +144,15 @@ fn channels_without_an_owner_top_up_the_lightest_nodes() {
     ];
     for (counts, new, cordoned, expected) in cases {
         let mut cluster = with_owners(&[counts, &[new]].concat());
-        cordoned
-            .iter()
-            .for_each(|node| cluster.act(node, NodeAction::Cordon));
+        cluster.each(cordoned.iter().copied(), Cluster::cordon);
         cluster.kill(&format!("w{}", counts.len() + 1));
         assert_eq!(cluster.settle().len(), new);
         assert_eq!(sorted(cluster.counts(Kind::Owner)), expected);
     }
 
     let mut cluster = with_owners(&[3, 3, 0]);
-    cluster.act("w2", NodeAction::Cordon);
-    cluster.act("w1", NodeAction::Drain);
+    cluster.cordon("w2");
+    cluster.drain("w1");
     cluster.settle();
     assert_eq!(cluster.counts(Kind::Owner), [0, 3, 3]);
 }
@@ -188,25 +167,18 @@ fn channels_get_nodes_of_their_own_from_four_nodes_each() {
         cluster.settle();
         let collection = cluster.collection(C);
         let mut nodes = vec![BTreeSet::new(); 4];
-        for (item, slot) in collection
-            .slots
-            .iter()
-            .filter(|(item, _)| item.kind() == Kind::Segment)
-        {
+        for (item, slot) in collection.segment_slots(ReplicaId(1)) {
             nodes[item.channel() as usize].insert(slot.serving().unwrap().node);
         }
-        let shared = nodes.iter().map(BTreeSet::len).sum::<usize>()
-            > cluster
-                .counts(Kind::Segment)
-                .iter()
-                .filter(|&&count| count > 0)
-                .count();
-        (!shared).then(|| nodes.iter().map(BTreeSet::len).collect::<Vec<_>>())
+        let sizes: Vec<_> = nodes.iter().map(BTreeSet::len).collect();
+        let used = cluster.counts(Kind::Segment).into_iter().filter(|&n| n > 0);
+        let shared = sizes.iter().sum::<usize>() > used.count();
+        (!shared).then_some(sizes)
     };
     assert_eq!(exclusive(&mut cluster), None);
-    (11..=20).for_each(|number| cluster.join(&format!("w{number}")));
+    cluster.join_numbered(11..=20);
     assert_eq!(exclusive(&mut cluster), Some(vec![5; 4]));
-    (1..=4).for_each(|number| cluster.act(&format!("w{number}"), NodeAction::Drain));
+    (1..=4).for_each(|number| cluster.drain(&format!("w{number}")));
     assert_eq!(exclusive(&mut cluster), Some(vec![4; 4]));
     (5..=8).for_each(|number| cluster.kill(&format!("w{number}")));
     assert_eq!(exclusive(&mut cluster), None);

@@ -2,7 +2,7 @@
 //! docs/milvus.md lists where we differ.
 
 use super::cluster::*;
-use crate::model::change::{Change, NodeAction};
+use crate::model::change::Change;
 use crate::model::{ErrorKind, Group};
 
 /// Names, with requests and limits.
@@ -22,10 +22,8 @@ fn sizes<const N: usize>(cluster: &mut Cluster, groups: [&str; N]) -> [usize; N]
 fn with_sizes(groups: &[(&str, u32)]) -> Cluster {
     let (mut cluster, mut numbers) = (Cluster::of(0), 1..);
     for &(group, size) in groups {
-        cluster.fill_group(
-            group,
-            &numbers.by_ref().take(size as usize).collect::<Vec<_>>(),
-        );
+        let nodes: Vec<_> = numbers.by_ref().take(size as usize).collect();
+        cluster.fill_group(group, &nodes);
     }
     cluster
 }
@@ -51,34 +49,25 @@ fn in_zone(group: Group) -> Group {
     }
 }
 
-fn outcome(cluster: &mut Cluster, change: Change) -> Result<(), ErrorKind> {
-    cluster
-        .try_change(change)
-        .map(drop)
-        .map_err(|error| error.kind())
+fn transfer(cluster: &mut Cluster, from: &str, to: &str, count: u32) -> Result<(), ErrorKind> {
+    let (from, to) = (name(from), name(to));
+    cluster.outcome(Change::TransferNodes { from, to, count })
 }
 
 /// Missing and negative bounds can't be written down here: the command line refuses them.
 #[test]
 fn a_group_s_bounds_and_partners_are_checked() {
     let none = || bounds(0, 0);
-    for bad in [
+    for group in [
         bounds(3, 2),
         from("rg1", none()),
         from("unknown", none()),
         to("rg1", none()),
         to("unknown", none()),
     ] {
-        assert_eq!(
-            outcome(
-                &mut Cluster::of(0),
-                Change::SetGroup {
-                    name: name("rg1"),
-                    group: bad
-                }
-            ),
-            Err(ErrorKind::Invalid)
-        );
+        let name = name("rg1");
+        let change = Change::SetGroup { name, group };
+        assert_eq!(Cluster::of(0).outcome(change), Err(ErrorKind::Invalid));
     }
 }
 
@@ -86,7 +75,7 @@ fn a_group_s_bounds_and_partners_are_checked() {
 fn dropping_needs_a_limit_of_zero_and_no_references() {
     let mut cluster = Cluster::of(0);
     let drop =
-        |cluster: &mut Cluster, group| outcome(cluster, Change::DropGroup { name: name(group) });
+        |cluster: &mut Cluster, group| cluster.outcome(Change::DropGroup { name: name(group) });
     cluster.set_group("rg1", bounds(1, 1));
     assert_eq!(drop(&mut cluster, "default"), Err(ErrorKind::Invalid));
     assert_eq!(drop(&mut cluster, "rg1"), Err(ErrorKind::Conflict));
@@ -174,17 +163,7 @@ fn a_transfer_of_nodes_is_checked_and_then_stays() {
         ("unknown", "rg2", 1, Err(ErrorKind::NotFound)),
         ("rg1", "rg3", 5, Ok(())),
     ] {
-        assert_eq!(
-            outcome(
-                &mut cluster,
-                Change::TransferNodes {
-                    from: name(from),
-                    to: name(to),
-                    count
-                }
-            ),
-            expected
-        );
+        assert_eq!(transfer(&mut cluster, from, to, count), expected);
     }
     assert_eq!(
         sizes(&mut cluster, ["rg1", "rg2", "rg3", "default"]),
@@ -201,7 +180,7 @@ fn a_short_group_asks_its_preferred_donor_first() {
 }
 
 #[test]
-fn a_group_mends_itself_as_nodes_die_drain_and_are_relabelled() {
+fn a_group_is_refilled_as_nodes_die_drain_and_are_relabelled() {
     let mut cluster = Cluster::of(4);
     cluster.set_group("x", in_zone(bounds(1, 1)));
     let member = |cluster: &mut Cluster| {
@@ -222,7 +201,7 @@ fn a_group_mends_itself_as_nodes_die_drain_and_are_relabelled() {
     cluster.kill("w2");
     assert_eq!(member(&mut cluster), "w3");
     cluster.label("w4", "zone", Some("x"));
-    cluster.act("w3", NodeAction::Drain);
+    cluster.drain("w3");
     assert_eq!(member(&mut cluster), "w4");
     cluster.label("w4", "zone", None);
     assert_eq!(member(&mut cluster), "");
@@ -237,16 +216,11 @@ fn a_group_gives_up_the_only_node_with_a_needed_label_if_it_can_get_another() {
     assert_eq!(sizes(&mut cluster, ["x", "any", "default"]), [1, 1, 0]);
 }
 
-fn transfer(cluster: &mut Cluster, from: &str, to: &str) -> Result<(), ErrorKind> {
-    let (from, to) = (name(from), name(to));
-    outcome(cluster, Change::TransferNodes { from, to, count: 1 })
-}
-
 #[test]
 fn a_group_that_is_given_a_node_can_still_spare_its_others() {
     let mut cluster = with_sizes(&[("a", 1), ("default", 4)]);
     cluster.set_group("default", bounds(0, 10));
-    assert_eq!(transfer(&mut cluster, "a", "default"), Ok(()));
+    assert_eq!(transfer(&mut cluster, "a", "default", 1), Ok(()));
     cluster.set_group("b", bounds(3, 3));
     assert_eq!(sizes(&mut cluster, ["a", "b", "default"]), [0, 3, 2]);
 }
@@ -258,10 +232,11 @@ fn a_transfer_neither_moves_nor_counts_draining_nodes() {
         &mut cluster,
         &[("a", 1, 2), ("b", 1, 2), ("default", 0, 10)],
     );
-    for node in ["w1", "w3"] {
-        cluster.act(node, NodeAction::Drain);
-    }
-    assert_eq!(transfer(&mut cluster, "a", "b"), Ok(()));
+    cluster.each(["w1", "w3"], Cluster::drain);
+    assert_eq!(transfer(&mut cluster, "a", "b", 1), Ok(()));
     assert_eq!(sizes(&mut cluster, ["a", "b", "default"]), [1, 3, 2]);
-    assert_eq!(transfer(&mut cluster, "a", "b"), Err(ErrorKind::Conflict));
+    assert_eq!(
+        transfer(&mut cluster, "a", "b", 1),
+        Err(ErrorKind::Conflict)
+    );
 }

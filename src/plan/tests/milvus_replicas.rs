@@ -3,7 +3,7 @@
 
 use super::cluster::*;
 use crate::model::change::Change;
-use crate::model::{ErrorKind, Group, ReplicaId};
+use crate::model::{ErrorKind, ReplicaId};
 use crate::plan::check::sets;
 use crate::state::placement::{NodeSet, Reason, Replica, Step};
 
@@ -36,21 +36,17 @@ fn given(groups: Groups, streaming: impl IntoIterator<Item = u32>) -> Cluster {
     groups
         .iter()
         .for_each(|(group, nodes)| cluster.fill_group(group, nodes));
-    streaming
-        .into_iter()
-        .for_each(|number| cluster.join_streaming(&format!("w{number}")));
+    for number in streaming {
+        cluster.join_streaming(&format!("w{number}"));
+    }
     cluster.create(C, 1);
     cluster.add_segments(C, [10; 3]);
     cluster
 }
 
 fn replica(cluster: &Cluster, id: u32, (group, rw, ro): Sets) -> Replica {
-    let set = |numbers: &[u32]| {
-        numbers
-            .iter()
-            .map(|number| cluster.id(&format!("w{number}")))
-            .collect()
-    };
+    let id_of = |number| cluster.id(&format!("w{number}"));
+    let set = |numbers: &[u32]| numbers.iter().copied().map(id_of).collect();
     Replica {
         rw: set(rw),
         ro: set(ro),
@@ -60,12 +56,8 @@ fn replica(cluster: &Cluster, id: u32, (group, rw, ro): Sets) -> Replica {
 
 /// The sizes of one set in each of a group's replicas, ascending.
 fn sizes(cluster: &Cluster, group: Option<&str>, set: fn(&Replica) -> &NodeSet) -> Vec<usize> {
-    let replicas = cluster.collection(C).replicas.values();
-    sorted(
-        replicas
-            .filter(|replica| group.is_none_or(|group| replica.group == name(group)))
-            .map(|replica| set(replica).len()),
-    )
+    let in_group = |replica: &&Replica| group.is_none_or(|group| replica.group == name(group));
+    sorted(cluster.replicas().filter(in_group).map(|r| set(r).len()))
 }
 
 fn rw(cluster: &Cluster, group: &str) -> Vec<usize> {
@@ -77,11 +69,7 @@ fn rw_streaming(cluster: &Cluster) -> Vec<usize> {
 }
 
 fn groups(cluster: &Cluster) -> Vec<String> {
-    let staying = cluster
-        .collection(C)
-        .replicas
-        .values()
-        .filter(|replica| !replica.retiring);
+    let staying = cluster.replicas().filter(|replica| !replica.retiring);
     sorted(staying.map(|replica| replica.group.to_string()))
 }
 
@@ -96,13 +84,13 @@ fn one_pass_over_the_node_sets_disturbs_as_little_as_it_can() {
         ("an even split is left alone", TWO_FOURS,
             &[("rg1", &[1, 2, 3, 4], &[]), ("rg2", &[5, 6], &[]), ("rg2", &[7, 8], &[])],
             &[(4, &[]), (2, &[]), (2, &[])]),
-        ("the odd node stays with its holder", &[TWO_FOURS[0], ("rg2", &[5, 6, 7])],
+        ("the node left over stays in its replica", &[TWO_FOURS[0], ("rg2", &[5, 6, 7])],
             &[("rg1", &[1, 2, 3, 4], &[]), ("rg2", &[5], &[]), ("rg2", &[6, 7], &[])],
             &[(4, &[]), (1, &[]), (2, &[])]),
         ("a node in another group turns ro, and is not reused yet", TWO_FOURS,
             &[("rg1", &[1, 2, 3, 4, 5], &[]), ("rg2", &[6], &[]), ("rg2", &[7, 8], &[])],
             &[(4, &[5]), (1, &[]), (2, &[])]),
-        ("a starved replica waits while its sibling sheds a node", &[TWO_FOURS[0], ("rg2", &[5, 7, 8]), ("rg3", &[6])],
+        ("a replica with no nodes waits while another gives one up", &[TWO_FOURS[0], ("rg2", &[5, 7, 8]), ("rg3", &[6])],
             &[("rg1", &[1, 2, 3, 4, 5], &[]), ("rg2", &[6], &[]), ("rg2", &[7, 8], &[])],
             &[(4, &[5]), (0, &[6]), (1, &[ANY])]),
         ("free nodes are taken, but not another's ro node", TWO_FOURS,
@@ -183,14 +171,10 @@ fn a_node_changes_group_the_streaming_pool_shrinks_and_a_replica_is_transferred(
     cluster.settle();
     cluster.fill_group("g5", &[7, 11, 12, 13, 14, 15]);
     cluster.fill_group("g4", &[8, 9, 10]);
-    ["w16", "w17", "w18"]
-        .into_iter()
-        .for_each(|node| cluster.kill(node));
+    cluster.each(["w16", "w17", "w18"], Cluster::kill);
     cluster.settle();
-    assert_eq!(
-        [rw(&cluster, "g4"), rw(&cluster, "g5")],
-        [vec![1, 1, 1], vec![3, 3]]
-    );
+    assert_eq!(rw(&cluster, "g4"), [1, 1, 1]);
+    assert_eq!(rw(&cluster, "g5"), [3, 3]);
     assert_eq!(rw_streaming(&cluster), [0, 0, 0, 1, 1]);
 
     cluster.create("idle", 1);
@@ -201,20 +185,15 @@ fn a_node_changes_group_the_streaming_pool_shrinks_and_a_replica_is_transferred(
             to: name(to),
             count,
         };
-        cluster
-            .try_change(change)
-            .map(drop)
-            .map_err(|error| error.kind())
+        cluster.outcome(change)
     };
     assert_eq!(transfer("idle", "g5", 1), Err(ErrorKind::Conflict));
     assert_eq!(transfer(C, "g5", 0), Err(ErrorKind::Invalid));
     assert_eq!(transfer(C, "g4", 1), Err(ErrorKind::Invalid));
     assert_eq!(transfer(C, "g5", 1), Ok(()));
     cluster.settle();
-    assert_eq!(
-        [rw(&cluster, "g4"), rw(&cluster, "g5")],
-        [vec![1, 2], vec![2, 2, 2]]
-    );
+    assert_eq!(rw(&cluster, "g4"), [1, 2]);
+    assert_eq!(rw(&cluster, "g5"), [2, 2, 2]);
 }
 
 #[test]
@@ -229,8 +208,8 @@ fn ro_nodes_leave_only_after_their_data_is_gone() {
         count: 1,
     });
     let counts = |cluster: &Cluster| {
-        let replicas = cluster.collection(C).replicas.values();
-        replicas
+        cluster
+            .replicas()
             .map(|replica| (replica.rw.len(), replica.ro.len()))
             .collect::<Vec<_>>()
     };
@@ -244,10 +223,10 @@ fn ro_nodes_leave_only_after_their_data_is_gone() {
 fn streaming_nodes_are_shared_regardless_of_group() {
     let mut cluster = given(&[("rg1", &[]), ("rg2", &[])], 1..=3);
     load_each(&mut cluster, &["rg1", "rg2"]);
-    cluster.rest();
+    cluster.run_until_idle();
     assert_eq!(rw_streaming(&cluster), [1, 2]);
     cluster.kill("w3");
-    cluster.rest();
+    cluster.run_until_idle();
     assert_eq!(rw_streaming(&cluster), [1, 1]);
     assert_eq!(
         sizes(&cluster, None, |replica| &replica.ro_streaming),
@@ -262,14 +241,8 @@ fn two_collections_share_the_same_nodes() {
     for collection in [C, "other"] {
         cluster.load(collection, 2, &["rg"]);
         cluster.settle();
-        assert!(
-            cluster
-                .collection(collection)
-                .replicas
-                .values()
-                .map(|replica| replica.rw.len())
-                .eq([2, 2])
-        );
+        let replicas = cluster.collection(collection).replicas.values();
+        assert!(replicas.map(|replica| replica.rw.len()).eq([2, 2]));
     }
 }
 
@@ -285,10 +258,7 @@ fn there_is_one_group_or_one_for_each_replica() {
         assert_eq!(groups(&cluster), expected);
     }
     let mut cluster = given(THREE_THREES, []);
-    let refused = cluster.try_change(Change::LoadCollection {
-        name: named(C),
-        edit: config(Some(3), &["rg1", "rg2"]),
-    });
+    let refused = cluster.try_change(load_change(C, Some(3), &["rg1", "rg2"]));
     assert_eq!(refused.unwrap_err().kind(), ErrorKind::Invalid);
     cluster.settle();
     assert!(groups(&cluster).is_empty());
@@ -304,10 +274,10 @@ fn replicas_are_reused_before_any_is_created() {
     ] {
         let mut cluster = given(&[("rg1", &[]), ("rg2", &[]), ("rg3", &[])], []);
         load_each(&mut cluster, before);
-        cluster.rest();
+        cluster.run_until_idle();
         let old = cluster.collection(C).replicas.clone();
         load_each(&mut cluster, after);
-        let decision = cluster.plan().unwrap();
+        let decision = cluster.plan().decision.unwrap();
         let mut counts = [0; 3];
         for step in &decision.collections[0].steps {
             let Step::SetReplica {
@@ -320,7 +290,7 @@ fn replicas_are_reused_before_any_is_created() {
             counts[usize::from(old.contains_key(&replica.id)) + usize::from(replica.retiring)] += 1;
         }
         assert_eq!(counts, expected);
-        cluster.rest();
+        cluster.run_until_idle();
         assert_eq!(groups(&cluster), after);
     }
 }
@@ -341,24 +311,19 @@ fn a_change_into_empty_groups_is_accepted_and_fills_later() {
     cluster.set_group("recycle", bounds(0, 100));
     for group in FIVE {
         let recycle = vec![name("recycle")];
-        cluster.set_group(
-            group,
-            Group {
-                transfer_from: recycle.clone(),
-                transfer_to: recycle,
-                ..bounds(1, 1)
-            },
-        );
+        let mut config = bounds(1, 1);
+        (config.transfer_from, config.transfer_to) = (recycle.clone(), recycle);
+        cluster.set_group(group, config);
     }
     cluster.load(C, 1, &[]);
     cluster.settle();
     for wanted in [&FIVE[..3], &FIVE[3..], &FIVE] {
         load_each(&mut cluster, wanted);
-        cluster.rest();
+        cluster.run_until_idle();
         assert_eq!(groups(&cluster), wanted);
         assert_eq!(cluster.serving_replicas(C), 1);
     }
-    (2..=6).for_each(|number| cluster.join(&format!("w{number}")));
+    cluster.join_numbered(2..=6);
     cluster.settle();
     assert_eq!(
         FIVE.map(|group| (cluster.group_size(group), rw(&cluster, group))),
@@ -372,10 +337,7 @@ fn the_collection_s_and_the_cluster_s_settings_supply_defaults_and_apply_live() 
     for set in levels {
         let mut cluster = given(FIVE_ONES, []);
         cluster.change(set(&FIVE[..3]));
-        cluster.change(Change::LoadCollection {
-            name: named(C),
-            edit: config(None, &[]),
-        });
+        cluster.change(load_change(C, None, &[]));
         for count in [3, 5, 2] {
             cluster.change(set(&FIVE[..count]));
             cluster.settle();

@@ -1,8 +1,8 @@
-//! The planner together with the state that it plans for, and nodes that answer by script.
+//! Tests of the planner, all on the harness in `cluster`.
 
-mod answers;
 mod backoff;
 mod cluster;
+mod explain;
 mod failures;
 mod histories;
 mod milvus_balance;
@@ -12,4 +12,4 @@ mod owners;
 mod pauses;
 mod replicas;
 mod segments;
-mod unmet;
+mod warnings;

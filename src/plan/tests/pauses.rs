@@ -5,16 +5,12 @@ use std::time::Duration;
 use super::cluster::*;
 use crate::model::ClusterVersion;
 use crate::model::change::Change;
-use crate::plan::Planner;
-use crate::state::Placement;
 
 const HOUR_MS: u64 = 3_600_000;
-const SECOND: Duration = Duration::from_secs(1);
 
 /// Paused for 10 s by a member whose clock reads `member_ms`, when the leader's reads one hour.
 fn paused(version: ClusterVersion, member_ms: u64) -> Cluster {
-    let mut cluster = Cluster::of(0);
-    cluster.placement = Placement::new(version);
+    let mut cluster = Cluster::at_version(version);
     cluster.seen.wall_ms = HOUR_MS;
     cluster.decide_all();
     let pause = Change::PauseBalance {
@@ -27,10 +23,10 @@ fn paused(version: ClusterVersion, member_ms: u64) -> Cluster {
 /// Calls the planner only when it asks for it, until `end`. Returns when the pause ended, if it did.
 fn run_until(cluster: &mut Cluster, end: Duration) -> Option<Duration> {
     while cluster.seen.now < end {
-        let plan = cluster.planner.plan(&cluster.placement, &cluster.seen);
+        let plan = cluster.plan();
         match plan.decision {
             Some(decision) => cluster.apply(decision),
-            None => cluster.pass(plan.wake.min(end) - cluster.seen.now),
+            None => cluster.advance(plan.wake.min(end) - cluster.seen.now),
         }
         if cluster.placement.meta.balance_paused.is_none() {
             return Some(cluster.seen.now);
@@ -58,7 +54,8 @@ fn a_new_leader_goes_on_from_the_time_that_was_left() {
     for wall_ms in [0, 5 * HOUR_MS] {
         let mut cluster = paused(ClusterVersion::V2, 2 * HOUR_MS);
         assert_eq!(run_until(&mut cluster, Duration::from_millis(6_400)), None);
-        (cluster.planner, cluster.seen.wall_ms) = (Planner::new(), wall_ms);
+        cluster.new_leader();
+        cluster.seen.wall_ms = wall_ms;
         let end = run_until(&mut cluster, 60 * SECOND);
         assert_eq!(end, Some(Duration::from_millis(10_400)));
     }
@@ -69,7 +66,7 @@ fn under_version_1_a_new_leader_waits_no_longer_than_the_whole_pause() {
     for (member_ms, end) in [(HOUR_MS, 10), (2 * HOUR_MS, 16)] {
         let mut cluster = paused(ClusterVersion::V1, member_ms);
         assert_eq!(run_until(&mut cluster, 6 * SECOND), None);
-        cluster.planner = Planner::new();
+        cluster.new_leader();
         assert_eq!(run_until(&mut cluster, 60 * SECOND), Some(end * SECOND));
     }
 }
@@ -78,8 +75,6 @@ fn under_version_1_a_new_leader_waits_no_longer_than_the_whole_pause() {
 fn a_second_pause_replaces_the_first() {
     let mut cluster = paused(ClusterVersion::V2, HOUR_MS);
     assert_eq!(run_until(&mut cluster, 8 * SECOND), None);
-    cluster.change(Change::PauseBalance {
-        for_ms: Some(10_000),
-    });
+    cluster.pause_balance(Some(10_000));
     assert_eq!(run_until(&mut cluster, 60 * SECOND), Some(18 * SECOND));
 }

@@ -3,29 +3,14 @@
 use std::time::Duration;
 
 use super::cluster::*;
-use crate::model::change::{Change, NewSegment, NodeAction, Selection};
+use crate::model::change::{Change, NewSegment, Selection};
 use crate::model::{Kind, ReplicaId};
 use crate::state::placement::Reason;
 
 fn routed(cluster: &Cluster) -> Vec<String> {
-    let route = cluster
-        .collection(C)
-        .complete_route(ReplicaId(1), 0)
-        .unwrap();
-    route
-        .segments
-        .iter()
-        .map(|(segment, _)| segment.name.to_string())
-        .collect()
-}
-
-fn pin(cluster: &mut Cluster, what: Selection, from: &str, to: Option<&str>) {
-    cluster.change(Change::Move {
-        collection: named(C),
-        what,
-        from: name(from),
-        to: to.map(name),
-    });
+    let route = cluster.collection(C).complete_route(ReplicaId(1), 0);
+    let segments = route.unwrap().segments;
+    segments.iter().map(|(s, _)| s.name.to_string()).collect()
 }
 
 #[test]
@@ -37,11 +22,7 @@ fn a_compaction_shows_all_at_once_and_its_inputs_outlast_the_release_delay() {
         channel: 0,
         rows: 20,
     }];
-    cluster.change(Change::EditSegments {
-        collection: named(C),
-        add,
-        drop: vec![name("s0"), name("s1")],
-    });
+    cluster.change(segments_change(C, add, &["s0", "s1"]));
     cluster.decide_all();
     assert_eq!(routed(&cluster), ["s0", "s1", "s2"]);
     cluster.run_for(Duration::from_millis(1_999));
@@ -50,11 +31,9 @@ fn a_compaction_shows_all_at_once_and_its_inputs_outlast_the_release_delay() {
     cluster.run_for(Duration::from_millis(1));
     assert_eq!(cluster.blockers(), [""; 0]);
     assert_eq!(cluster.collection(C).segments.len(), 2);
-    // It was placed with an eye to what would be left.
-    assert_eq!(
-        (cluster.rows(), moves(&cluster.placed, Kind::Segment).len()),
-        (vec![20, 20], 0)
-    );
+    // The merged segment was placed as if its inputs were gone, so nothing had to move later.
+    assert_eq!(cluster.rows(), [20, 20]);
+    assert!(moves(&cluster.placed, Kind::Segment).is_empty());
 }
 
 #[test]
@@ -64,10 +43,8 @@ fn what_fits_under_no_max_rows_stays_unplaced_with_that_reason_until_there_is_ro
         .into_iter()
         .for_each(|node| cluster.join_as(node, |spec| spec.max_rows = Some(100)));
     cluster.serve("first", 1, 1, [60, 60]);
-    cluster.create(C, 1);
-    cluster.add_segments(C, [50, 30]);
-    cluster.load(C, 1, &[]);
-    cluster.rest();
+    cluster.create_loaded(C, 1, 1, [50, 30]);
+    cluster.run_until_idle();
     assert_eq!(sorted(cluster.rows()), [60, 90]);
     cluster.assert_blocked_by(
         "segment s0 in replica 1 has no node: its 50 rows fit under no node's max-rows",
@@ -127,11 +104,7 @@ fn rows_follow_capacity_and_nothing_moves_within_five_percent() {
     for (rows, capacity) in cluster.rows().into_iter().zip([1.0, 2.0, 4.0]) {
         assert!((rows as f64 / (unit * capacity) - 1.0).abs() <= 0.05);
     }
-    cluster.change(Change::EditSegments {
-        collection: named(C),
-        add: Vec::new(),
-        drop: vec![name("s0")],
-    });
+    cluster.change(segments_change(C, Vec::new(), &["s0"]));
     assert!(cluster.settle().is_empty());
 }
 
@@ -144,9 +117,9 @@ fn a_moved_item_stays_until_unpin_a_drain_or_a_death() {
             })
         },
         |cluster| {
-            cluster.act("w2", NodeAction::Drain);
+            cluster.drain("w2");
             cluster.settle();
-            cluster.act("w2", NodeAction::Undrain);
+            cluster.undrain("w2");
         },
         |cluster| {
             cluster.kill("w2");
@@ -158,29 +131,15 @@ fn a_moved_item_stays_until_unpin_a_drain_or_a_death() {
         cluster.serve(C, 4, 1, [10; 4]);
         // First one way and then the other, so that everything is pinned.
         for (from, to) in [("w2", None), ("w1", Some("w2"))] {
-            pin(&mut cluster, Selection::All, from, to);
-            cluster.change(Change::PauseBalance { for_ms: None });
-            assert!(
-                cluster
-                    .settle()
-                    .iter()
-                    .all(|placed| placed.reason == Reason::Pinned)
-            );
+            cluster.pin(C, Selection::All, from, to);
+            cluster.pause_balance(None);
+            assert_reason(&cluster.settle(), Reason::Pinned);
         }
         assert!(cluster.balance().is_empty() && cluster.holds_nothing("w1"));
         end(&mut cluster);
         cluster.settle();
-        assert_eq!(
-            [Kind::Owner, Kind::Reader, Kind::Segment].map(|kind| cluster.counts(kind)),
-            [[2, 2]; 3]
-        );
-        assert!(
-            cluster
-                .collection(C)
-                .slots
-                .values()
-                .all(|slot| slot.pin.is_none())
-        );
+        assert_eq!(KINDS.map(|kind| cluster.counts(kind)), [[2, 2]; 3]);
+        assert!(cluster.slots().all(|slot| slot.pin.is_none()));
     }
 }
 
@@ -190,7 +149,7 @@ fn the_balancer_works_around_a_pin_without_undoing_it() {
     cluster.create(C, 4);
     cluster.arrange(C, Kind::Owner, &[2, 2]);
     cluster.balance();
-    pin(&mut cluster, Selection::Owner(0), "w1", Some("w2"));
+    cluster.pin(C, Selection::Owner(0), "w1", Some("w2"));
     assert_eq!(
         sorted(cluster.settle().iter().map(|placed| placed.reason)),
         [Reason::Balance, Reason::Pinned]
@@ -205,14 +164,9 @@ fn the_balancer_works_around_a_pin_without_undoing_it() {
 fn a_move_that_its_target_fails_leaves_the_item_served_and_says_why() {
     let mut cluster = Cluster::of(2);
     cluster.arrange_rows(C, &[&[10], &[10]]);
-    cluster.fails = Box::new(|node, _| node == "w2");
-    pin(
-        &mut cluster,
-        Selection::Segment(name("s0")),
-        "w1",
-        Some("w2"),
-    );
-    cluster.run_for(Duration::from_secs(5));
+    cluster.fail_loads(|node, _| node == "w2");
+    cluster.pin(C, Selection::Segment(name("s0")), "w1", Some("w2"));
+    cluster.run_for(5 * SECOND);
     assert_eq!(cluster.rows(), [10, 10]);
     cluster.assert_blocked_by("disk on fire");
 }
@@ -222,7 +176,7 @@ fn a_reader_can_be_moved_off_the_only_streaming_node() {
     let mut cluster = Cluster::of(1);
     cluster.join_streaming("s1");
     cluster.serve(C, 1, 1, []);
-    pin(&mut cluster, Selection::Reader(0), "s1", None);
+    cluster.pin(C, Selection::Reader(0), "s1", None);
     cluster.settle();
     assert_eq!(cluster.counts(Kind::Reader), [1, 0]);
 }
@@ -232,47 +186,41 @@ fn a_pin_ends_when_its_last_possible_target_goes() {
     for to in [None, Some("w2")] {
         let mut cluster = Cluster::of(2);
         cluster.serve(C, 2, 1, [10; 2]);
-        pin(&mut cluster, Selection::All, "w1", to);
+        cluster.pin(C, Selection::All, "w1", to);
         cluster.kill("w2");
         cluster.settle();
-        assert!(
-            cluster
-                .collection(C)
-                .slots
-                .values()
-                .all(|slot| slot.pin.is_none())
-        );
+        assert!(cluster.slots().all(|slot| slot.pin.is_none()));
     }
 }
 
 #[test]
 fn a_load_that_hangs_blocks_no_other_and_is_tried_on_one_more_node() {
     let mut cluster = Cluster::of(3);
-    cluster.stalls = Box::new(|_, load| load.segment == Some(name("s0")));
+    cluster.stall_loads(|_, load| load.segment == Some(name("s0")));
     cluster.create(C, 1);
     cluster.add_segments(C, [10; 6]);
     cluster.load(C, 1, &[]);
-    cluster.rest();
+    cluster.run_until_idle();
     assert_eq!(
         cluster.blockers(),
         ["c: segment s0 in replica 1 is loading on w1"]
     );
     let known = cluster.placed.len();
     for _ in 0..60 {
-        cluster.run_for(Duration::from_secs(60));
+        cluster.run_for(60 * SECOND);
     }
     let retries: Vec<_> = cluster.placed[known..]
         .iter()
         .filter(|placed| placed.reason == Reason::Slow)
         .collect();
     assert!(
-        matches!(retries[..], [only] if only.to != "w1" && only.at >= Duration::from_secs(900)),
+        matches!(retries[..], [only] if only.to != "w1" && only.at >= 900 * SECOND),
         "{retries:?}"
     );
 }
 
 #[test]
-fn a_collection_that_the_totals_held_back_evens_out_once_they_allow_it() {
+fn a_collection_limited_by_the_node_totals_evens_out_once_they_allow_it() {
     let mut cluster = Cluster::of(2);
     cluster.arrange_rows("giant", &[&[10_000], &[]]);
     cluster.arrange_rows(C, &[&[], &[10; 4]]);
@@ -282,7 +230,7 @@ fn a_collection_that_the_totals_held_back_evens_out_once_they_allow_it() {
 }
 
 #[test]
-fn collections_too_coarse_for_their_bounds_are_not_polished() {
+fn collections_with_an_oversized_segment_cause_few_extra_moves() {
     let mut cluster = Cluster::of(10);
     for number in 0..40u64 {
         let sizes = (0..16).map(|segment| 100 + (number * 31 + segment * 53) % 400);
@@ -298,12 +246,9 @@ fn collections_too_coarse_for_their_bounds_are_not_polished() {
     cluster.join("w1");
     let moved: u64 = cluster.settle().iter().map(|placed| placed.rows).sum();
     let fair = cluster.rows().iter().sum::<u64>() / 10;
-    assert!(
-        cluster
-            .rows()
-            .iter()
-            .all(|rows| rows.abs_diff(fair) <= fair / 20)
-    );
+    for rows in cluster.rows() {
+        assert!(rows.abs_diff(fair) <= fair / 20);
+    }
     assert!(
         moved <= fair + fair / 20,
         "{moved} rows moved to make up {fair}"
@@ -327,11 +272,7 @@ fn what_was_planned_for_a_node_does_not_outlive_its_max_rows() {
 fn a_segment_that_is_listed_twice_for_dropping_is_not_called_missing() {
     let mut cluster = Cluster::of(1);
     cluster.serve(C, 1, 1, [10]);
-    let refused = cluster.try_change(Change::EditSegments {
-        collection: named(C),
-        add: Vec::new(),
-        drop: vec![name("s0"), name("s0")],
-    });
+    let refused = cluster.try_change(segments_change(C, Vec::new(), &["s0", "s0"]));
     assert!(refused.unwrap_err().message().contains("listed twice"));
     cluster.settle();
     assert_eq!(routed(&cluster), ["s0"]);

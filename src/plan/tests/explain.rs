@@ -1,20 +1,16 @@
 //! What the planner tells users: `explain`, `--dry-run` and `plan`.
 
 use super::cluster::*;
-use crate::model::change::{Change, NodeAction, Selection};
+use crate::model::change::{Change, Selection};
 use crate::model::{Balancer, ErrorKind, Kind};
-use crate::plan::{LayoutMove, LayoutNode, LayoutSegment, Subject, dry_run, plan_layout};
-
-fn explain(cluster: &Cluster, subject: Subject) -> Vec<String> {
-    cluster.planner_state().explain(&subject).unwrap()
-}
+use crate::plan::{LayoutMove, LayoutNode, LayoutSegment, Subject, plan_layout};
 
 #[test]
 fn explain_says_why_things_are_where_they_are() {
     let mut cluster = Cluster::of(2);
     cluster.serve(C, 2, 1, [100; 4]);
     assert_eq!(
-        explain(&cluster, Subject::Collection(named(C))),
+        cluster.explain(Subject::Collection(named(C))),
         [
             "c is loaded with replicas = 1 (set on the collection) and groups = default (set on the cluster)",
             "replica 1 in group default has w1, w2, and complete routes for 2 of 2 channels",
@@ -25,20 +21,15 @@ fn explain_says_why_things_are_where_they_are() {
         ]
     );
     assert_eq!(
-        explain(&cluster, Subject::Segment(named(C), name("s0"))),
+        cluster.explain(Subject::Segment(named(C), name("s0"))),
         [
             "segment s0 in replica 1 is served by w1: that node has 200 of the 400 rows, and its fair share is 190 to 210"
         ]
     );
-    cluster.change(Change::Move {
-        collection: named(C),
-        what: Selection::Owner(0),
-        from: name("w1"),
-        to: None,
-    });
+    cluster.pin(C, Selection::Owner(0), "w1", None);
     cluster.settle();
     assert_eq!(
-        explain(&cluster, Subject::Channel(named(C), 0)),
+        cluster.explain(Subject::Channel(named(C), 0)),
         [
             "the owner of channel 0 is served by w2: an operator moved it there, and it is pinned until `unpin`",
             "the reader of channel 0 in replica 1 is served by w1: that node has 1 of the 2 channels, and its fair share is 1",
@@ -52,10 +43,10 @@ fn explain_says_what_a_drain_waits_for() {
     let mut cluster = Cluster::of(1);
     cluster.create(C, 1);
     cluster.settle();
-    cluster.act("w1", NodeAction::Drain);
-    cluster.rest();
+    cluster.drain("w1");
+    cluster.run_until_idle();
     assert_eq!(
-        explain(&cluster, Subject::Node(name("w1"))),
+        cluster.explain(Subject::Node(name("w1"))),
         [
             "node w1 is draining, and gets no work until `node undrain`",
             "the drain has 1 assignment to go",
@@ -76,14 +67,8 @@ fn explain_refuses_what_does_not_exist() {
         Subject::Segment(named(C), name("x")),
         Subject::Node(name("x")),
     ] {
-        assert_eq!(
-            cluster
-                .planner_state()
-                .explain(&subject)
-                .unwrap_err()
-                .kind(),
-            ErrorKind::NotFound
-        );
+        let error = cluster.planner_state().explain(&subject).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::NotFound);
     }
 }
 
@@ -91,7 +76,7 @@ fn explain_refuses_what_does_not_exist() {
 fn blockers_stay_short_however_much_is_waiting() {
     let mut cluster = Cluster::of(0);
     (0..50).for_each(|number| cluster.create(&format!("c{number}"), 100));
-    cluster.rest();
+    cluster.run_until_idle();
     let blockers = cluster.blockers();
     assert_eq!(blockers.len(), 21);
     assert!(
@@ -105,24 +90,13 @@ fn a_dry_run_lists_placements_moves_and_releases_and_not_what_was_due_anyway() {
     let mut cluster = Cluster::of(2);
     cluster.serve(C, 1, 1, [10, 10]);
     cluster.create("due", 3);
-    let foretell = |change| {
-        let mut after = cluster.placement.clone();
-        after.change(0, change).unwrap();
-        let moves = dry_run(&cluster.placement, &after, 0).moves.into_iter();
-        sorted(moves.map(|foretold| {
-            (
-                foretold.kind,
-                foretold.from.is_some(),
-                foretold.to.is_some(),
-            )
-        }))
+    let predict = |change| {
+        let moves = cluster.dry_run(change).moves.into_iter();
+        sorted(moves.map(|step| (step.kind, step.from.is_some(), step.to.is_some())))
     };
     let (reader, segment) = (Kind::Reader, Kind::Segment);
     assert_eq!(
-        foretell(Change::LoadCollection {
-            name: named(C),
-            edit: config(Some(2), &[])
-        }),
+        predict(load_change(C, Some(2), &[])),
         [
             (reader, false, true),
             (segment, false, true),
@@ -131,14 +105,14 @@ fn a_dry_run_lists_placements_moves_and_releases_and_not_what_was_due_anyway() {
         ]
     );
     assert_eq!(
-        foretell(Change::ReleaseCollection { name: named(C) }),
+        predict(Change::ReleaseCollection { name: named(C) }),
         [
             (reader, true, false),
             (segment, true, false),
             (segment, true, false)
         ]
     );
-    assert_eq!(foretell(Change::ResumeBalance), []);
+    assert_eq!(predict(Change::ResumeBalance), []);
 }
 
 fn node(id: &str) -> LayoutNode<'_> {
@@ -173,7 +147,7 @@ fn a_layout_is_balanced_and_what_has_no_node_is_placed_if_it_fits() {
 }
 
 #[test]
-fn a_faulty_layout_is_refused_with_the_culprit_s_name() {
+fn an_invalid_layout_is_refused_with_the_name_of_the_bad_entry() {
     let (a, x) = (node("a"), segment("x", 1, Some("a")));
     let cases: [(&[_], &[_], _); 6] = [
         (&[a, a], &[], r#"node "a" is listed twice"#),
