@@ -1,42 +1,41 @@
-//! Gets more out of the moves that are planned already, before any is added.
+//! Improves the plan by redirecting moves that it already has, without adding any.
 
 use std::collections::BTreeMap;
 
-use super::board::{Board, Reach};
-use super::pool::{Member, Pool};
+use super::loads::{GroupLoads, Scope};
+use super::pool::{Pool, PoolNode};
 use super::problem::{BalanceGroup, Mobility};
 
-/// Seats that one search may look at, which bounds its time to some milliseconds.
-const SEATS_SEARCHED: usize = 400_000;
+/// How many nodes and items one search may visit, which bounds its time to some milliseconds.
+const SEARCH_BUDGET: usize = 400_000;
 
 /// How the search came to a node: by sending it this item from a node reached earlier.
 #[derive(Clone, Copy)]
 enum Visit {
     Start,
-    Hop { family: usize, item: u32 },
+    Hop { group: usize, item: u32 },
 }
 
 /// Evens out the pool's counts along chains of hops that add no move: these are the augmenting
 /// paths of zero cost in a minimum-cost flow. Returns whether there were any.
-pub(super) fn reroute(pool: &mut Pool, families: &mut [BalanceGroup], reach: Reach) -> bool {
-    if pool.rule.by_rows || pool.is_even() {
+pub(super) fn reroute(pool: &mut Pool, groups: &mut [BalanceGroup], scope: Scope) -> bool {
+    if pool.objective.by_rows || pool.is_even() {
         return false;
     }
-    let planned: Vec<usize> = (0..families.len())
-        .filter(|&family| families[family].items.iter().any(|item| item.is_free()))
+    let planned: Vec<usize> = (0..groups.len())
+        .filter(|&group| groups[group].items.iter().any(|item| item.is_free()))
         .collect();
     let mut search = Search {
         planned,
-        reach,
-        seats_left: SEATS_SEARCHED,
+        scope,
+        budget: SEARCH_BUDGET,
     };
     let mut any = false;
-    let above: fn(&Member) -> bool = |member| member.weight > member.band.high;
-    let below: fn(&Member) -> bool = |member| member.weight < member.band.low;
-    let can_give: fn(&Member) -> bool = |member| member.weight > member.band.low;
-    let can_take: fn(&Member) -> bool = |member| member.weight < member.band.high;
-    for (start, goal) in [(above, can_take), (can_give, below)] {
-        while search.augment(pool, families, start, goal) {
+    let can_give: fn(&PoolNode) -> bool = |node| node.weight > node.band.low;
+    let can_take: fn(&PoolNode) -> bool = |node| node.weight < node.band.high;
+    let above: fn(&PoolNode) -> bool = PoolNode::is_above;
+    for (start, goal) in [(above, can_take), (can_give, PoolNode::is_below)] {
+        while search.augment(pool, groups, start, goal) {
             any = true;
         }
     }
@@ -45,39 +44,37 @@ pub(super) fn reroute(pool: &mut Pool, families: &mut [BalanceGroup], reach: Rea
 
 struct Search {
     planned: Vec<usize>,
-    reach: Reach,
-    seats_left: usize,
+    scope: Scope,
+    budget: usize,
 }
 
 impl Search {
     fn augment(
         &mut self,
         pool: &mut Pool,
-        families: &mut [BalanceGroup],
-        start: fn(&Member) -> bool,
-        goal: fn(&Member) -> bool,
+        groups: &mut [BalanceGroup],
+        start: fn(&PoolNode) -> bool,
+        goal: fn(&PoolNode) -> bool,
     ) -> bool {
         let mut visits: Vec<_> = pool
-            .members
+            .nodes()
             .iter()
-            .map(|member| start(member).then_some(Visit::Start))
+            .map(|node| start(node).then_some(Visit::Start))
             .collect();
-        let mut spreading = visits.iter().any(Option::is_some) && pool.members.iter().any(goal);
-        while std::mem::take(&mut spreading) {
-            for &family in &self.planned {
-                let Some(left) = self
-                    .seats_left
-                    .checked_sub(families[family].nodes.len() + families[family].items.len())
-                else {
+        let mut reached_more = visits.iter().any(Option::is_some) && pool.nodes().iter().any(goal);
+        while std::mem::take(&mut reached_more) {
+            for &group in &self.planned {
+                let size = groups[group].nodes.len() + groups[group].items.len();
+                let Some(left) = self.budget.checked_sub(size) else {
                     return false;
                 };
-                self.seats_left = left;
-                let mut board = Board::open(pool, &mut families[family], self.reach, false);
-                for (node, item) in hops(&mut board, &visits) {
-                    visits[node as usize] = Some(Visit::Hop { family, item });
-                    spreading = true;
-                    if goal(&pool.members[node as usize]) {
-                        follow(pool, families, &visits, node);
+                self.budget = left;
+                let mut loads = GroupLoads::new(pool, &mut groups[group], self.scope, false);
+                for (node, item) in hops(&mut loads, &visits) {
+                    visits[node as usize] = Some(Visit::Hop { group, item });
+                    reached_more = true;
+                    if goal(&pool.nodes()[node as usize]) {
+                        apply_path(pool, groups, &visits, node);
                         return true;
                     }
                 }
@@ -87,67 +84,67 @@ impl Search {
     }
 }
 
-/// The nodes that this family newly leads to, each with the item that would go there. An item at
-/// home may go only where a sibling has left, since [`straighten`] then calls that one back.
-fn hops(board: &mut Board<'_>, visits: &[Option<Visit>]) -> Vec<(u32, u32)> {
+/// The unvisited nodes that an item of this group can go to, each with that item. An item that is
+/// not moving yet may go only to a node that another is leaving: [`merge_moves`] merges the two.
+fn hops(loads: &mut GroupLoads<'_>, visits: &[Option<Visit>]) -> Vec<(u32, u32)> {
     let mut offers = Vec::new();
-    for seat in &mut board.seats {
-        if visits[seat.node as usize].is_some()
-            && seat.count > seat.count_band.low
-            && seat.has_pieces()
-        {
-            seat.sort();
-            offers.extend(seat.pieces().first().copied());
+    for pos in loads.positions() {
+        let load = loads.at(pos);
+        if visits[load.node as usize].is_some() && load.count > load.count_band.low {
+            loads.sort(pos);
+            offers.extend(loads.at(pos).candidates().first().copied());
         }
     }
     offers.sort_unstable();
-    let mut vacated = vec![false; board.seats.len()];
-    for item in &board.family.items {
+    let mut vacated = vec![false; loads.len()];
+    for item in &loads.group.items {
         if let Some(home) = item
             .home
-            .filter(|_| item.mobility != Mobility::Unplaced && item.is_under_way())
+            .filter(|_| item.mobility != Mobility::Unplaced && item.is_moving())
         {
-            vacated[board.seat_of(home) as usize] = true;
+            vacated[loads.pos_of(home) as usize] = true;
         }
     }
-    let open = board.seat_numbers().filter(|&number| {
-        let seat = board.seat(number);
-        visits[seat.node as usize].is_none() && seat.count < seat.count_band.high
+    let open = loads.positions().filter(|&pos| {
+        let load = loads.at(pos);
+        visits[load.node as usize].is_none() && load.count < load.count_band.high
     });
-    open.filter_map(|seat| {
-        let offer = offers.iter().find(|piece| board.admits(seat, piece.item))?;
-        (vacated[seat as usize] || board.family.items[offer.item as usize].is_free())
-            .then_some((board.seat(seat).node, offer.item))
+    open.filter_map(|pos| {
+        let offer = offers
+            .iter()
+            .find(|candidate| loads.admits(pos, candidate.item))?;
+        (vacated[pos as usize] || loads.group.items[offer.item as usize].is_free())
+            .then_some((loads.at(pos).node, offer.item))
     })
     .collect()
 }
 
-fn follow(pool: &mut Pool, families: &mut [BalanceGroup], visits: &[Option<Visit>], goal: u32) {
+fn apply_path(pool: &mut Pool, groups: &mut [BalanceGroup], visits: &[Option<Visit>], goal: u32) {
     let mut next = Some(goal);
     while let Some(node) = next
-        && let Some(Visit::Hop { family, item }) = visits[node as usize]
+        && let Some(Visit::Hop { group, item }) = visits[node as usize]
     {
-        next = pool.transfer(&mut families[family].items[item as usize], node);
+        next = pool.transfer(&mut groups[group].items[item as usize], node);
     }
     for visit in visits {
-        if let Some(Visit::Hop { family, .. }) = *visit {
-            straighten(pool, &mut families[family]);
+        if let Some(Visit::Hop { group, .. }) = *visit {
+            merge_moves(pool, &mut groups[group]);
         }
     }
 }
 
-/// Where an item leaves a node and an equal one arrives, the first stays, and the second goes on
-/// in its place. No node's load changes, and the plan is a move shorter.
-pub(super) fn straighten(pool: &mut Pool, family: &mut BalanceGroup) {
-    let rule = pool.rule;
+/// Where one item moves from A to B and an equal one from B to C, the first goes straight to C and
+/// the second stays. No node's load changes, and the plan has one move fewer.
+pub(super) fn merge_moves(pool: &mut Pool, group: &mut BalanceGroup) {
+    let objective = pool.objective;
     let mut departed: BTreeMap<(u32, u64), Vec<usize>> = BTreeMap::new();
     let mut arrived = Vec::new();
-    for (index, item) in family.items.iter().enumerate() {
-        if item.is_under_way() {
+    for (index, item) in group.items.iter().enumerate() {
+        if item.is_moving() {
             arrived.push(index);
             if let Some(home) = item.home {
                 departed
-                    .entry((home, rule.weight(item.rows)))
+                    .entry((home, objective.weight(item.rows)))
                     .or_default()
                     .push(index);
             }
@@ -156,36 +153,36 @@ pub(super) fn straighten(pool: &mut Pool, family: &mut BalanceGroup) {
     while !departed.is_empty()
         && let Some(index) = arrived.pop()
     {
-        let guest = family.items[index];
-        let Some(here) = guest.at.filter(|_| guest.at != guest.home) else {
+        let incoming = group.items[index];
+        let Some(here) = incoming.at.filter(|_| incoming.at != incoming.home) else {
             continue;
         };
-        let Some(natives) = departed.get_mut(&(here, rule.weight(guest.rows))) else {
+        let Some(departures) = departed.get_mut(&(here, objective.weight(incoming.rows))) else {
             continue;
         };
-        let free = |node: u32| pool.members[node as usize].rows_free();
-        let exchangeable = |&native: &usize| {
-            let native = family.items[native];
-            let there = native.at.unwrap_or(here);
+        let free = |node: u32| pool.nodes()[node as usize].rows_free();
+        let exchangeable = |&leaving: &usize| {
+            let leaving = group.items[leaving];
+            let there = leaving.at.unwrap_or(here);
             there != here
-                && native.claim_on(here).saturating_sub(guest.rows) <= free(here)
-                && guest.claim_on(there).saturating_sub(native.rows) <= free(there)
-                && (guest.home == Some(there) || !family.bars(index as u32, there))
+                && leaving.room_needed_on(here).saturating_sub(incoming.rows) <= free(here)
+                && incoming.room_needed_on(there).saturating_sub(leaving.rows) <= free(there)
+                && (incoming.home == Some(there) || !group.excludes(index as u32, there))
         };
-        // One that would cost a move is called back before one that merely prefers this node.
-        let paid = |native: &usize| {
-            family.items[*native].mobility != Mobility::Unplaced && exchangeable(native)
+        // Prefer to keep an item whose departure costs a move over one that is unplaced anyway.
+        let saves_move = |leaving: &usize| {
+            group.items[*leaving].mobility != Mobility::Unplaced && exchangeable(leaving)
         };
-        let Some(position) = natives
+        let Some(position) = departures
             .iter()
-            .rposition(paid)
-            .or_else(|| natives.iter().rposition(exchangeable))
+            .rposition(saves_move)
+            .or_else(|| departures.iter().rposition(exchangeable))
         else {
             continue;
         };
-        let native = &mut family.items[natives.swap_remove(position)];
-        let there = pool.transfer(native, here).unwrap_or(here);
-        pool.transfer(&mut family.items[index], there);
+        let leaving = &mut group.items[departures.swap_remove(position)];
+        let there = pool.transfer(leaving, here).unwrap_or(here);
+        pool.transfer(&mut group.items[index], there);
         arrived.push(index);
     }
 }

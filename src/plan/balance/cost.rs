@@ -12,7 +12,7 @@ pub(crate) struct Band {
 }
 
 impl Band {
-    /// The share of `total` that falls to `capacity` out of `all`, rounded down and up. For rows
+    /// The share of `total` for `capacity` out of `all`, rounded down and up. For rows
     /// it is widened by the tolerance.
     pub(crate) fn around(total: u64, capacity: u32, all: u64, by_rows: bool) -> Self {
         let (share, all) = (u128::from(total) * u128::from(capacity), u128::from(all));
@@ -28,7 +28,8 @@ impl Band {
         }
     }
 
-    /// The band of each capacity in turn. Dividing is slow and capacities repeat.
+    /// Maps a capacity to its band. It caches the last result, since division is slow and
+    /// capacities repeat.
     pub(crate) fn by_capacity(total: u64, all: u64, by_rows: bool) -> impl FnMut(u32) -> Self {
         let mut last = (0, Self::default());
         move |capacity| {
@@ -65,7 +66,7 @@ impl Band {
 
     /// How the squared distance from the band changes when `amount` grows by `by`. Distances
     /// are taken in units of `2^scale`, which keeps the squares in range.
-    pub(super) fn strain(self, amount: u64, by: i64, scale: u32) -> i128 {
+    pub(super) fn cost_delta(self, amount: u64, by: i64, scale: u32) -> i128 {
         let distance = |amount| {
             let distance = self.excess(amount) + self.deficit(amount);
             ((distance + (1 << scale) - 1) >> scale) as i64
@@ -75,48 +76,48 @@ impl Band {
     }
 }
 
-/// A change of the cost, term by term.
+/// A delta of the cost, term by term.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Change {
-    /// Of the family's counts.
+pub(super) struct CostDelta {
+    /// Of the group's counts.
     pub counts: i64,
-    /// Of the family's weights, with the rule's factor applied.
-    pub family: i128,
-    /// Of the weights of everything.
+    /// Of the group's weights, times `group_factor`.
+    pub group: i128,
+    /// Of the nodes' total weights.
     pub pool: i128,
 }
 
-/// The terms as one number, of which the counts are the high digits.
+/// The terms in comparable form: first the counts, and then the sum of the weight terms.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Cost(i64, i128);
 
-impl Change {
+impl CostDelta {
     pub(super) fn cost(self) -> Cost {
-        Cost(self.counts, self.family + self.pool)
+        Cost(self.counts, self.group + self.pool)
     }
 
-    pub(super) fn family_cost(self) -> Cost {
-        Cost(self.counts, self.family)
+    pub(super) fn group_cost(self) -> Cost {
+        Cost(self.counts, self.group)
     }
 }
 
 impl Cost {
-    pub(super) fn falls(self) -> bool {
+    pub(super) fn is_negative(self) -> bool {
         self < Self::default()
     }
 
-    pub(super) fn rises(self) -> bool {
+    pub(super) fn is_positive(self) -> bool {
         self > Self::default()
     }
 }
 
-impl Add for Change {
+impl Add for CostDelta {
     type Output = Self;
 
     fn add(self, other: Self) -> Self {
         Self {
             counts: self.counts + other.counts,
-            family: self.family + other.family,
+            group: self.group + other.group,
             pool: self.pool + other.pool,
         }
     }

@@ -1,13 +1,16 @@
 //! The integer solver behind every choice of a node. It knows weights, capacities and indexes.
 //!
-//! Items come in families (a collection's channels, a replica's segments), and a pool of nodes
-//! is shared by many families. Each node has a band around its fair share of each family, and
-//! another around its fair share of the pool. The cost is the squared distance from those bands,
-//! so it is zero while the bounds hold, and every move must lower it, so the moves end.
+//! Items come in balance groups (a collection's channels, a replica's segments), and many groups
+//! share one pool of nodes. A band is the range of loads that counts as a node's fair share. Each
+//! node has one band for each group, and one for its total in the pool. The cost is the squared
+//! distance from those bands. It is zero when all loads are in their bands, and every move must
+//! lower it, so the moves end.
+//!
+//! `solve` runs the phases: `place`, `shift`, `chain` and `swap`.
 
-mod board;
 mod chain;
 mod cost;
+mod loads;
 mod place;
 mod pool;
 mod problem;

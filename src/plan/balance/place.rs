@@ -3,67 +3,68 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use super::board::{Bid, Board};
+use super::loads::{GroupLoads, NodeScore};
 
-pub(super) fn place(board: &mut Board<'_>) {
-    let mut homeless = Vec::new();
-    for index in 0..board.family.items.len() as u32 {
-        let item = board.family.items[index as usize];
+pub(super) fn place(loads: &mut GroupLoads<'_>) {
+    let mut unplaced = Vec::new();
+    for index in 0..loads.group.items.len() as u32 {
+        let item = loads.group.items[index as usize];
         if item.at.is_some() {
             continue;
         }
-        match item.home.map(|node| board.seat_of(node)) {
-            Some(seat) if board.admits(seat, index) => _ = board.send(index, seat),
-            _ => homeless.push((Reverse(item.rows), index)),
+        match item.home.map(|node| loads.pos_of(node)) {
+            Some(pos) if loads.admits(pos, index) => loads.move_item(index, pos),
+            _ => unplaced.push((Reverse(item.rows), index)),
         }
     }
     // Small items last, where they fill the gaps that the large ones leave.
-    homeless.sort_unstable();
+    unplaced.sort_unstable();
 
-    let mut bids = BinaryHeap::new();
-    let mut bid_weight = 0;
-    let mut passed_over = Vec::new();
+    let mut scores = BinaryHeap::new();
+    let mut scored_weight = 0;
+    let mut skipped = Vec::new();
     let mut fits_nowhere = None;
-    for (Reverse(rows), index) in homeless {
+    for (Reverse(rows), index) in unplaced {
         if fits_nowhere.is_some_and(|least| rows >= least) {
             continue;
         }
-        let weight = board.pool.rule.weight(rows) as i64;
-        // Between unequal nodes the better one depends on the item's size.
-        if bid_weight == 0 || (!board.pool.uniform && weight <= bid_weight / 2) {
-            bid_weight = weight;
-            bids = board
-                .seat_numbers()
-                .map(|seat| Reverse(board.bid(seat, weight)))
+        let weight = loads.pool.objective.weight(rows) as i64;
+        // With unequal capacities the best node depends on the item's size, so scores are
+        // recomputed whenever the size has halved.
+        if scored_weight == 0 || (!loads.pool.uniform && weight <= scored_weight / 2) {
+            scored_weight = weight;
+            scores = loads
+                .positions()
+                .map(|pos| Reverse(loads.score(pos, weight)))
                 .collect();
         }
-        match pop_admitting(board, &mut bids, &mut passed_over, index) {
-            Some(seat) => {
-                board.send(index, seat);
-                bids.push(Reverse(board.bid(seat, bid_weight)));
+        match pop_admitting(loads, &mut scores, &mut skipped, index) {
+            Some(pos) => {
+                loads.move_item(index, pos);
+                scores.push(Reverse(loads.score(pos, scored_weight)));
             }
             None => {
-                let free = board
-                    .seat_numbers()
-                    .map(|seat| board.member(seat).rows_free());
+                let free = loads
+                    .positions()
+                    .map(|pos| loads.pool_node(pos).rows_free());
                 fits_nowhere = Some(free.max().unwrap_or(0).saturating_add(1));
             }
         }
-        bids.extend(passed_over.drain(..));
+        scores.extend(skipped.drain(..));
     }
 }
 
 fn pop_admitting(
-    board: &Board<'_>,
-    bids: &mut BinaryHeap<Reverse<Bid>>,
-    passed_over: &mut Vec<Reverse<Bid>>,
+    loads: &GroupLoads<'_>,
+    scores: &mut BinaryHeap<Reverse<NodeScore>>,
+    skipped: &mut Vec<Reverse<NodeScore>>,
     item: u32,
 ) -> Option<u32> {
     loop {
-        let Reverse(bid) = bids.pop()?;
-        if board.admits(bid.seat, item) {
-            return Some(bid.seat);
+        let Reverse(score) = scores.pop()?;
+        if loads.admits(score.pos, item) {
+            return Some(score.pos);
         }
-        passed_over.push(Reverse(bid));
+        skipped.push(Reverse(score));
     }
 }

@@ -1,27 +1,35 @@
-//! What every node holds of all families together, as the plan stands.
+//! Each node's total load over all groups, including the moves planned so far.
 
 use super::cost::Band;
 use super::problem::{BalanceGroup, Item, Node, Objective};
 
-/// The price of a unit on the smallest node. It divides exactly by the usual ratios of capacity.
-const BASE_PRICE: u64 = 720_720 * 1024;
+/// The cost factor of the smallest node. It is divisible by the usual ratios of capacity.
+const BASE_UNIT_COST: u64 = 720_720 * 1024;
 /// Totals are scaled down to this many bits before they are squared.
 const TOTAL_BITS: u32 = 40;
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Member {
+pub(super) struct PoolNode {
     pub capacity: u32,
-    /// Inverse to the capacity.
-    pub price: u64,
+    /// Multiplies the node's cost terms. It is inversely proportional to the capacity.
+    pub unit_cost: u64,
     pub weight: u64,
     pub band: Band,
     rows: u64,
     room: u64,
-    /// Its seat on the board that is open.
-    pub seat: u32,
+    /// Its position in the group that is being worked on.
+    pub pos: u32,
 }
 
-impl Member {
+impl PoolNode {
+    pub(super) fn is_above(&self) -> bool {
+        self.weight > self.band.high
+    }
+
+    pub(super) fn is_below(&self) -> bool {
+        self.weight < self.band.low
+    }
+
     pub(super) fn rows_free(&self) -> u64 {
         self.room.saturating_sub(self.rows)
     }
@@ -29,8 +37,9 @@ impl Member {
 
 #[derive(Debug)]
 pub(super) struct Pool {
-    pub rule: Objective,
-    pub members: Vec<Member>,
+    pub objective: Objective,
+    nodes: Vec<PoolNode>,
+    /// Distances are divided by `2^scale` before they are squared.
     pub scale: u32,
     /// All capacities are equal.
     pub uniform: bool,
@@ -38,54 +47,58 @@ pub(super) struct Pool {
 }
 
 impl Pool {
-    pub(super) fn new(rule: Objective, nodes: &[Node], families: &[BalanceGroup]) -> Self {
+    pub(super) fn new(objective: Objective, nodes: &[Node], groups: &[BalanceGroup]) -> Self {
         let smallest = nodes.iter().map(|node| node.capacity).min().unwrap_or(1);
-        let members = nodes.iter().map(|node| Member {
+        let uniform = nodes.iter().all(|node| node.capacity == smallest);
+        let nodes = nodes.iter().map(|node| PoolNode {
             capacity: node.capacity,
-            price: (BASE_PRICE * u64::from(smallest) / u64::from(node.capacity)).max(1),
+            unit_cost: (BASE_UNIT_COST * u64::from(smallest) / u64::from(node.capacity)).max(1),
             weight: node.background,
             band: Band::default(),
             rows: 0,
             room: node.room,
-            seat: 0,
+            pos: 0,
         });
         let mut pool = Self {
-            rule,
-            members: members.collect(),
+            objective,
+            nodes: nodes.collect(),
             scale: 0,
-            uniform: nodes.iter().all(|node| node.capacity == smallest),
+            uniform,
             outside_band: 0,
         };
-        let mut homeless = 0;
-        for item in families.iter().flat_map(|family| &family.items) {
+        let mut unplaced = 0;
+        for item in groups.iter().flat_map(|group| &group.items) {
             match item.at {
                 Some(node) => {
-                    let member = &mut pool.members[node as usize];
-                    member.weight += rule.weight(item.rows);
-                    member.rows += item.claim_on(node);
+                    pool.nodes[node as usize].weight += objective.weight(item.rows);
+                    pool.nodes[node as usize].rows += item.room_needed_on(node);
                 }
-                None => homeless += rule.weight(item.rows),
+                None => unplaced += objective.weight(item.rows),
             }
         }
-        pool.draw_bands(homeless);
+        pool.compute_bands(unplaced);
         pool
     }
 
-    /// Shares out what the nodes hold, and `expected` more.
-    pub(super) fn draw_bands(&mut self, expected: u64) {
-        let total = expected + self.members.iter().map(|member| member.weight).sum::<u64>();
-        let all = self
-            .members
-            .iter()
-            .map(|member| u64::from(member.capacity))
-            .sum();
-        let mut band_of = Band::by_capacity(total, all, self.rule.by_rows);
+    /// Recomputes the bands from what the nodes hold, plus `expected` weight that has no node yet.
+    pub(super) fn compute_bands(&mut self, expected: u64) {
+        let total = expected + self.nodes.iter().map(|node| node.weight).sum::<u64>();
+        let all = self.nodes.iter().map(|n| u64::from(n.capacity)).sum();
+        let mut band_of = Band::by_capacity(total, all, self.objective.by_rows);
         self.scale = (u64::BITS - total.leading_zeros()).saturating_sub(TOTAL_BITS);
         self.outside_band = 0;
-        for member in &mut self.members {
-            member.band = band_of(member.capacity);
-            self.outside_band += usize::from(!member.band.holds(member.weight));
+        for node in &mut self.nodes {
+            node.band = band_of(node.capacity);
+            self.outside_band += usize::from(!node.band.holds(node.weight));
         }
+    }
+
+    pub(super) fn nodes(&self) -> &[PoolNode] {
+        &self.nodes
+    }
+
+    pub(super) fn set_pos(&mut self, node: u32, pos: u32) {
+        self.nodes[node as usize].pos = pos;
     }
 
     pub(super) fn is_even(&self) -> bool {
@@ -94,30 +107,24 @@ impl Pool {
 
     /// Whether one node is above its band and another below.
     pub(super) fn has_extremes(&self) -> bool {
-        self.members
-            .iter()
-            .any(|member| member.weight > member.band.high)
-            && self
-                .members
-                .iter()
-                .any(|member| member.weight < member.band.low)
+        self.nodes.iter().any(PoolNode::is_above) && self.nodes.iter().any(PoolNode::is_below)
     }
 
     /// Sends `item` to the node `to`, and returns the one that it was on.
     pub(super) fn transfer(&mut self, item: &mut Item, to: u32) -> Option<u32> {
-        let weight = self.rule.weight(item.rows) as i64;
+        let weight = self.objective.weight(item.rows) as i64;
         if let Some(from) = item.at {
-            self.book(from, -weight, -(item.claim_on(from) as i64));
+            self.add_load(from, -weight, -(item.room_needed_on(from) as i64));
         }
-        self.book(to, weight, item.claim_on(to) as i64);
+        self.add_load(to, weight, item.room_needed_on(to) as i64);
         item.at.replace(to)
     }
 
-    fn book(&mut self, node: u32, weight: i64, rows: i64) {
-        let member = &mut self.members[node as usize];
-        self.outside_band -= usize::from(!member.band.holds(member.weight));
-        member.weight = member.weight.saturating_add_signed(weight);
-        member.rows = member.rows.saturating_add_signed(rows);
-        self.outside_band += usize::from(!member.band.holds(member.weight));
+    fn add_load(&mut self, node: u32, weight: i64, rows: i64) {
+        let node = &mut self.nodes[node as usize];
+        self.outside_band -= usize::from(!node.band.holds(node.weight));
+        node.weight = node.weight.saturating_add_signed(weight);
+        node.rows = node.rows.saturating_add_signed(rows);
+        self.outside_band += usize::from(!node.band.holds(node.weight));
     }
 }

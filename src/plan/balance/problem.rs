@@ -1,4 +1,4 @@
-//! What the solver is given. Nodes are indexes into the pool.
+//! The solver's input and output. Nodes are indexes into the pool.
 
 use std::rc::Rc;
 
@@ -9,25 +9,25 @@ use crate::model::Balancer;
 pub(crate) struct Objective {
     /// An item weighs its rows; otherwise all weigh the same.
     pub by_rows: bool,
-    /// Each family's counts end within one, whatever else that costs.
+    /// Each group's item counts must differ by at most one between nodes. This outranks weights.
     pub even_counts: bool,
-    /// How much a node's weight of one family counts, beside its weight of everything.
-    pub family_factor: u8,
+    /// How much a node's load in one group counts in the cost, relative to its total load.
+    pub group_factor: u8,
 }
 
 impl Objective {
     pub(crate) const COUNTS: Self = Self {
         by_rows: false,
         even_counts: true,
-        family_factor: 0,
+        group_factor: 0,
     };
     pub(crate) const SCORE: Self = Self {
         by_rows: true,
         even_counts: false,
-        family_factor: 10,
+        group_factor: 10,
     };
     pub(crate) const ROW_COUNT: Self = Self {
-        family_factor: 0,
+        group_factor: 0,
         ..Self::SCORE
     };
     pub(crate) const MULTI_TARGET: Self = Self {
@@ -54,15 +54,15 @@ impl Objective {
 /// How far the solver may go. Each level includes those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Effort {
-    /// Find nodes for items that have none. Nothing else leaves its home.
+    /// Find nodes for items that have none. No other item moves.
     Place,
-    /// Move items to even out their own family.
+    /// Move items to even out their own group.
     Group,
-    /// Move items from a node above its band of the pool to one below, if no family suffers.
+    /// Move items from a node above its band of the pool to one below, if no group gets worse.
     Extremes,
-    /// Even out the pool in any way that no family suffers from.
+    /// Even out the pool with any move that makes no group less even.
     Pool,
-    /// Let a family become less even, where the pool gains more.
+    /// Let a group become less even, where the pool gains more.
     Trade,
 }
 
@@ -82,7 +82,7 @@ impl Effort {
 pub(crate) struct Node {
     /// At least 1.
     pub capacity: u32,
-    /// The weight that it holds of families that are not part of this problem.
+    /// The weight that it holds of groups that are not part of this problem.
     pub background: u64,
     /// The rows that it can take on. An item that leaves its home makes no room there, since it
     /// is released only later; so no move in a plan has to wait for another.
@@ -99,16 +99,16 @@ impl Node {
     }
 }
 
-/// What it takes to get an item away from its home.
+/// What it costs to take an item off its `home` node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Mobility {
-    /// Nothing: it has to be loaded somewhere anyway, and its home is a mere preference.
+    /// Nothing: it has to be loaded somewhere anyway, and `home` is only a preference.
     Unplaced,
     /// A move.
     Movable,
-    /// A move that can't start yet, so its equals go first.
+    /// A move that can't start yet, so items of equal weight are moved first.
     Busy,
-    /// It stays.
+    /// It can't be moved.
     Fixed,
 }
 
@@ -116,8 +116,9 @@ pub(crate) enum Mobility {
 pub(crate) struct Item {
     pub rows: u64,
     pub mobility: Mobility,
+    /// The node that has it now or, if it is unplaced, the preferred node.
     pub home: Option<u32>,
-    /// The solver's answer, and where it starts from. `None` afterwards means that no node has
+    /// The solver's result, and where it starts from. `None` afterwards means that no node has
     /// room for the item, or that it is excluded from all that have.
     pub at: Option<u32>,
 }
@@ -148,12 +149,12 @@ impl Item {
     }
 
     /// Whether the solver has sent it away from its home.
-    pub(super) fn is_under_way(&self) -> bool {
+    pub(super) fn is_moving(&self) -> bool {
         self.mobility != Mobility::Fixed && self.at.is_some() && self.at != self.home
     }
 
     /// The room that it takes up on `node`, beyond what it holds there already.
-    pub(super) fn claim_on(&self, node: u32) -> u64 {
+    pub(super) fn room_needed_on(&self, node: u32) -> u64 {
         if self.mobility != Mobility::Unplaced && self.home == Some(node) {
             0
         } else {
@@ -180,13 +181,13 @@ pub(crate) struct BalanceGroup {
     pub items: Vec<Item>,
     /// Sorted pairs of an item's index and a node that it must not be sent to.
     pub excluded: Vec<(u32, u32)>,
-    /// Set by the solver if the family might get more even, were the pool's totals other than
-    /// they are. Any other family needs no second look until it changes, or the pool is uneven.
+    /// Set by the solver if only the nodes' total loads keep this group from getting more even.
+    /// Other groups need not be solved again until they delta, or the pool is uneven.
     pub limited_by_pool: bool,
 }
 
 impl BalanceGroup {
-    pub(super) fn bars(&self, item: u32, node: u32) -> bool {
+    pub(super) fn excludes(&self, item: u32, node: u32) -> bool {
         self.excluded.binary_search(&(item, node)).is_ok()
     }
 }

@@ -3,320 +3,318 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 
-use super::board::{Bid, Board, Piece};
-use super::cost::{Band, Change};
+use super::cost::{Band, CostDelta};
+use super::loads::{Candidate, GroupLoads, NodeScore};
 use super::problem::Effort;
 
-/// Targets that a source tries without finding a piece that pays, before it gives up.
+/// How many targets a source tries without finding a move that lowers the cost, before it gives up.
 const TARGETS_TRIED: usize = 4;
 
-/// Items and the seats that they left, in order.
-pub(super) type Journal = Vec<(u32, u32)>;
+/// The items moved and the positions that they left, in order.
+pub(super) type UndoLog = Vec<(u32, u32)>;
 
 /// Returns the moves made. After a round without any, no single move of this effort is left.
-pub(super) fn shift(board: &mut Board<'_>, effort: Effort) -> Journal {
-    let mut journal = Journal::new();
-    if board.lightest == u64::MAX || (board.is_even() && board.pool.is_even()) {
-        return journal;
+pub(super) fn shift(loads: &mut GroupLoads<'_>, effort: Effort) -> UndoLog {
+    let mut undo_log = UndoLog::new();
+    if loads.lightest == u64::MAX || (loads.is_even() && loads.pool.is_even()) {
+        return undo_log;
     }
-    let mut round = Round::new(board, effort);
+    let mut round = ShiftRound::new(loads, effort);
     while let Some(source) = round.sources.pop() {
-        match round.find_move(board, source) {
-            Found::Move { item, target } => {
-                board.send(item, target);
-                journal.push((item, source.seat));
-                round.rebid(board, source.seat);
-                round.rebid(board, target);
+        match round.find_move(loads, source) {
+            MoveSearch::Move { item, target } => {
+                loads.move_item(item, target);
+                undo_log.push((item, source.pos));
+                round.rescore(loads, source.pos);
+                round.rescore(loads, target);
             }
-            Found::NoneHere => {}
-            Found::NoneAtAll => break,
+            MoveSearch::NoneFromSource => {}
+            MoveSearch::NoneAtAll => break,
         }
     }
-    journal
+    undo_log
 }
 
-/// Whether some move would even out the family's weights, whatever it did to the pool.
-pub(super) fn could_shift(board: &Board<'_>) -> bool {
+/// Whether some move would even out the group's weights, whatever it did to the pool.
+pub(super) fn could_shift(loads: &GroupLoads<'_>) -> bool {
     let mut lightest_by_capacity = BTreeMap::new();
-    for seat in board.seat_numbers() {
+    for pos in loads.positions() {
         let lightest = lightest_by_capacity
-            .entry(board.member(seat).capacity)
-            .or_insert(seat);
-        if board.seat(seat).weight < board.seat(*lightest).weight {
-            *lightest = seat;
+            .entry(loads.pool_node(pos).capacity)
+            .or_insert(pos);
+        if loads.at(pos).weight < loads.at(*lightest).weight {
+            *lightest = pos;
         }
     }
-    board.seat_numbers().any(|from| {
-        let Some(weight) = board
-            .seat(from)
-            .lightest_piece()
-            .map(|weight| weight as i64)
-        else {
+    loads.positions().any(|from| {
+        let Some(weight) = loads.at(from).lightest_candidate() else {
             return false;
         };
-        let gain = board.change(from, -1, -weight).family;
+        let weight = weight as i64;
+        let gain = loads.delta(from, -1, -weight).group;
         lightest_by_capacity
             .values()
-            .any(|&to| gain + board.change(to, 1, weight).family < 0)
+            .any(|&to| gain + loads.delta(to, 1, weight).group < 0)
     })
 }
 
-enum Found {
+enum MoveSearch {
     Move { item: u32, target: u32 },
-    NoneHere,
+    NoneFromSource,
     NoneAtAll,
 }
 
-/// Seats in the order of their bids. A new bid voids the seat's earlier ones.
-struct Ranking {
-    heap: BinaryHeap<Reverse<(Bid, u32)>>,
-    editions: Vec<u32>,
+/// A priority queue of nodes by score. Pushing a node again replaces its earlier score.
+struct ScoreQueue {
+    heap: BinaryHeap<Reverse<(NodeScore, u32)>>,
+    versions: Vec<u32>,
 }
 
-impl Ranking {
-    fn new(seats: usize, bids: impl Iterator<Item = Bid>) -> Self {
+impl ScoreQueue {
+    fn new(nodes: usize, scores: impl Iterator<Item = NodeScore>) -> Self {
         Self {
-            heap: bids.map(|bid| Reverse((bid, 0))).collect(),
-            editions: vec![0; seats],
+            heap: scores.map(|score| Reverse((score, 0))).collect(),
+            versions: vec![0; nodes],
         }
     }
 
-    fn push(&mut self, bid: Bid) {
-        let edition = &mut self.editions[bid.seat as usize];
-        *edition += 1;
-        self.heap.push(Reverse((bid, *edition)));
+    fn push(&mut self, score: NodeScore) {
+        let version = &mut self.versions[score.pos as usize];
+        *version += 1;
+        self.heap.push(Reverse((score, *version)));
     }
 
-    fn pop(&mut self) -> Option<Bid> {
+    fn pop(&mut self) -> Option<NodeScore> {
         loop {
-            let Reverse((bid, edition)) = self.heap.pop()?;
-            if edition == self.editions[bid.seat as usize] {
-                return Some(bid);
+            let Reverse((score, version)) = self.heap.pop()?;
+            if version == self.versions[score.pos as usize] {
+                return Some(score);
             }
         }
     }
 }
 
-struct Round {
+struct ShiftRound {
     effort: Effort,
-    /// Bids are for the lightest piece. The cost is convex, so where that one doesn't pay,
-    /// none does.
-    bid_weight: i64,
-    sources: Ranking,
-    targets: Ranking,
-    /// The weight of everything on the family's nodes, and their capacity.
-    neighbourhood: (u64, u64),
-    /// Moves left that serve only the pool. Families take turns at those, or the first would
-    /// fill an empty node all by itself.
-    turns: usize,
+    /// Scores are for the lightest candidate. The cost is convex, so if moving that one doesn't
+    /// lower it, no heavier one does.
+    scored_weight: i64,
+    sources: ScoreQueue,
+    targets: ScoreQueue,
+    /// The total weight and capacity of the group's nodes.
+    local_totals: (u64, u64),
+    /// How many more moves may help only the pool. Without this limit, the first group would fill
+    /// an empty node all by itself.
+    pool_moves_left: usize,
 }
 
-impl Round {
-    fn new(board: &Board<'_>, effort: Effort) -> Self {
-        let bid_weight = board.lightest.max(1 << board.pool.scale) as i64;
-        let sources = board
-            .seat_numbers()
-            .filter(|&seat| board.seat(seat).has_pieces());
-        let neighbourhood = board
-            .seat_numbers()
-            .map(|seat| board.member(seat))
-            .fold((0, 0), |(weight, all), member| {
-                (weight + member.weight, all + u64::from(member.capacity))
+impl ShiftRound {
+    fn new(loads: &GroupLoads<'_>, effort: Effort) -> Self {
+        let scored_weight = loads.lightest.max(1 << loads.pool.scale) as i64;
+        let sources = loads
+            .positions()
+            .filter(|&pos| loads.at(pos).has_candidates());
+        let local_totals = loads
+            .positions()
+            .map(|pos| loads.pool_node(pos))
+            .fold((0, 0), |(weight, all), total| {
+                (weight + total.weight, all + u64::from(total.capacity))
             });
-        let seats = board.seats.len();
+        let targets = loads.positions().map(|pos| loads.score(pos, scored_weight));
+        let sources = sources.map(|pos| loads.score(pos, -scored_weight));
+        let nodes = loads.len();
         Self {
             effort,
-            bid_weight,
-            sources: Ranking::new(seats, sources.map(|seat| board.bid(seat, -bid_weight))),
-            targets: Ranking::new(
-                seats,
-                board.seat_numbers().map(|seat| board.bid(seat, bid_weight)),
-            ),
-            neighbourhood,
-            turns: 1 + board.family.items.len() / 32,
+            scored_weight,
+            sources: ScoreQueue::new(nodes, sources),
+            targets: ScoreQueue::new(nodes, targets),
+            local_totals,
+            pool_moves_left: 1 + loads.group.items.len() / 32,
         }
     }
 
-    fn rebid(&mut self, board: &Board<'_>, seat: u32) {
-        self.targets.push(board.bid(seat, self.bid_weight));
-        if board.seat(seat).has_pieces() {
-            self.sources.push(board.bid(seat, -self.bid_weight));
+    fn rescore(&mut self, loads: &GroupLoads<'_>, pos: u32) {
+        self.targets.push(loads.score(pos, self.scored_weight));
+        if loads.at(pos).has_candidates() {
+            self.sources.push(loads.score(pos, -self.scored_weight));
         }
     }
 
-    fn find_move(&mut self, board: &mut Board<'_>, source: Bid) -> Found {
-        let mut passed_over = Vec::new();
+    fn find_move(&mut self, loads: &mut GroupLoads<'_>, source: NodeScore) -> MoveSearch {
+        let mut skipped = Vec::new();
         let mut tried = 0;
         let found = loop {
             let Some(target) = self.targets.pop() else {
-                break Found::NoneHere;
+                break MoveSearch::NoneFromSource;
             };
-            passed_over.push(target);
-            if !(source.cost + target.cost).falls() {
-                break if passed_over.len() == 1 {
-                    Found::NoneAtAll
+            skipped.push(target);
+            if !(source.cost + target.cost).is_negative() {
+                break if skipped.len() == 1 {
+                    MoveSearch::NoneAtAll
                 } else {
-                    Found::NoneHere
+                    MoveSearch::NoneFromSource
                 };
             }
-            board.seats[source.seat as usize].sort();
-            let mut pieces = candidates(board, source.seat, target.seat).peekable();
-            // A target that is full, or excluded, says nothing of the next one.
-            tried += usize::from(pieces.peek().is_some());
-            if let Some((piece, change)) = self.best(board, pieces, source.seat, target.seat) {
-                self.turns -= usize::from(!change.family_cost().falls());
-                passed_over.pop();
-                break Found::Move {
-                    item: piece.item,
-                    target: target.seat,
+            loads.sort(source.pos);
+            let mut candidates = shortlist(loads, source.pos, target.pos).peekable();
+            // A target that is full or excluded doesn't count as a try: the next one may do.
+            tried += usize::from(candidates.peek().is_some());
+            if let Some((candidate, delta)) = self.best(loads, candidates, source.pos, target.pos) {
+                self.pool_moves_left -= usize::from(!delta.group_cost().is_negative());
+                skipped.pop();
+                break MoveSearch::Move {
+                    item: candidate.item,
+                    target: target.pos,
                 };
             }
             if tried == TARGETS_TRIED {
-                break Found::NoneHere;
+                break MoveSearch::NoneFromSource;
             }
         };
-        passed_over
+        skipped
             .into_iter()
-            .for_each(|bid| self.targets.push(bid));
+            .for_each(|score| self.targets.push(score));
         found
     }
 
     fn best(
         &self,
-        board: &Board<'_>,
-        pieces: impl Iterator<Item = Piece>,
+        loads: &GroupLoads<'_>,
+        candidates: impl Iterator<Item = Candidate>,
         from: u32,
         to: u32,
-    ) -> Option<(Piece, Change)> {
-        let smallest = board.seat(from).pieces().first()?.weight;
-        let ends = [End::source(board, from), End::target(board, to)];
+    ) -> Option<(Candidate, CostDelta)> {
+        let smallest = loads.at(from).candidates().first()?.weight;
+        let ends = [MoveEnd::source(loads, from), MoveEnd::target(loads, to)];
         let waste = |weight| {
             ends.iter()
-                .map(|end| end.waste(weight, smallest, board.mean_weight))
+                .map(|end| end.waste(weight, smallest, loads.mean_weight))
                 .sum::<u64>()
         };
-        pieces
-            .map(|piece| {
-                let weight = piece.weight as i64;
-                (
-                    piece,
-                    board.change(from, -1, -weight) + board.change(to, 1, weight),
-                )
+        candidates
+            .map(|candidate| {
+                let weight = candidate.weight as i64;
+                let delta = loads.delta(from, -1, -weight) + loads.delta(to, 1, weight);
+                (candidate, delta)
             })
-            .filter(|&(_, change)| from != to && self.allows(board, change, from, to))
-            .min_by_key(|(piece, _)| (waste(piece.weight), Reverse(piece.weight)))
+            .filter(|&(_, delta)| from != to && self.allows(loads, delta, from, to))
+            .min_by_key(|(candidate, _)| (waste(candidate.weight), Reverse(candidate.weight)))
     }
 
-    fn allows(&self, board: &Board<'_>, change: Change, from: u32, to: u32) -> bool {
-        if !change.cost().falls() {
+    fn allows(&self, loads: &GroupLoads<'_>, delta: CostDelta, from: u32, to: u32) -> bool {
+        if !delta.cost().is_negative() {
             return false;
         }
-        if change.family_cost().falls() {
+        if delta.group_cost().is_negative() {
             return true;
         }
-        let (source, target) = (board.member(from), board.member(to));
-        let harmless = !change.family_cost().rises();
+        let (source, target) = (loads.pool_node(from), loads.pool_node(to));
+        let harmless = !delta.group_cost().is_positive();
         let wanted = match self.effort {
             Effort::Group => false,
-            Effort::Extremes => {
-                harmless && source.weight > source.band.high && target.weight < target.band.low
-            }
+            Effort::Extremes => harmless && source.is_above() && target.is_below(),
             Effort::Pool => harmless,
             Effort::Place | Effort::Trade => true,
         };
-        // A replica with fewer nodes than its siblings keeps all of them above the pool's band.
-        // Polishing them against each other would never mend that.
-        let (weight, all) = self.neighbourhood;
-        let local = |capacity| Band::around(weight, capacity, all, board.pool.rule.by_rows);
+        // A replica with fewer nodes than the others keeps all of them above the pool's band.
+        // Moves among those nodes can't fix that, so compare with a band over just these nodes.
+        let (weight, all) = self.local_totals;
+        let local = |capacity| Band::around(weight, capacity, all, loads.pool.objective.by_rows);
         wanted
-            && self.turns > 0
+            && self.pool_moves_left > 0
             && (source.weight > local(source.capacity).high
                 || target.weight < local(target.capacity).low)
     }
 }
 
-/// One end of a move, by the weight that it is after.
-struct End {
-    /// What brings it into its band.
+/// The range of weights that a move's source should give, or its target should take.
+struct MoveEnd {
+    /// The weight that brings the node into its band.
     needs: u64,
-    /// What brings it to the far edge.
-    bears: u64,
+    /// The weight that brings it to the far edge of the band.
+    allows: u64,
 }
 
-impl End {
-    fn source(board: &Board<'_>, seat: u32) -> Self {
-        let (band, weight) = Self::measure(board, seat, Band::excess);
+impl MoveEnd {
+    fn source(loads: &GroupLoads<'_>, pos: u32) -> Self {
+        let (band, weight) = Self::measure(loads, pos, Band::excess);
         Self {
             needs: band.excess(weight),
-            bears: weight.saturating_sub(band.low),
+            allows: weight.saturating_sub(band.low),
         }
     }
 
-    fn target(board: &Board<'_>, seat: u32) -> Self {
-        let (band, weight) = Self::measure(board, seat, Band::deficit);
+    fn target(loads: &GroupLoads<'_>, pos: u32) -> Self {
+        let (band, weight) = Self::measure(loads, pos, Band::deficit);
         Self {
             needs: band.deficit(weight),
-            bears: band.high.saturating_sub(weight),
+            allows: band.high.saturating_sub(weight),
         }
     }
 
-    /// The family's band, unless only the pool's is broken on this side.
-    fn measure(board: &Board<'_>, seat: u32, broken_by: fn(Band, u64) -> u64) -> (Band, u64) {
-        let (member, seat) = (board.member(seat), board.seat(seat));
+    /// The band and load to aim at: the group's, unless only the pool's band is violated.
+    fn measure(loads: &GroupLoads<'_>, pos: u32, violation: fn(Band, u64) -> u64) -> (Band, u64) {
+        let (total, load) = (loads.pool_node(pos), loads.at(pos));
         let only_pool =
-            broken_by(seat.band, seat.weight) == 0 && broken_by(member.band, member.weight) > 0;
-        if board.weighs_family() && !only_pool {
-            (seat.band, seat.weight)
+            violation(load.band, load.weight) == 0 && violation(total.band, total.weight) > 0;
+        if loads.weighs_group() && !only_pool {
+            (load.band, load.weight)
         } else {
-            (member.band, member.weight)
+            (total.band, total.weight)
         }
     }
 
-    /// The weight that a piece moves for nothing, now or by leaving a rest that nothing fits.
+    /// The weight that an item moves needlessly: by overshooting now, or by leaving a remainder
+    /// that is smaller than any item.
     fn waste(&self, weight: u64, smallest: u64, mean: u64) -> u64 {
         let overshoot = match self.needs.checked_sub(weight) {
             _ if self.needs == 0 => 0,
-            // A later piece will miss the rest by a little too.
+            // The item that covers the remainder will overshoot a little too.
             Some(rest) if rest > 0 => smallest.saturating_sub(rest) + mean / 64,
             _ => weight - self.needs,
         };
-        overshoot + weight.saturating_sub(self.bears)
+        overshoot + weight.saturating_sub(self.allows)
     }
 }
 
-/// The few pieces worth weighing: the smallest, and those next to the weights that the ends are after.
-fn candidates<'a>(board: &'a Board<'_>, from: u32, to: u32) -> impl Iterator<Item = Piece> + 'a {
-    let pieces = board.seat(from).pieces();
-    let (source, target) = (End::source(board, from), End::target(board, to));
-    let by_rows = board.pool.rule.by_rows;
+/// The few items worth evaluating: the lightest, and those closest to the weights the ends need.
+fn shortlist<'a>(
+    loads: &'a GroupLoads<'_>,
+    from: u32,
+    to: u32,
+) -> impl Iterator<Item = Candidate> + 'a {
+    let candidates = loads.at(from).candidates();
+    let (source, target) = (MoveEnd::source(loads, from), MoveEnd::target(loads, to));
+    let by_rows = loads.pool.objective.by_rows;
     let heaviest = if by_rows {
-        board.member(to).rows_free().max(1)
+        loads.pool_node(to).rows_free().max(1)
     } else {
         1
     };
-    let nearer = [source.needs, target.needs]
-        .into_iter()
-        .filter(|&needs| needs > 0)
-        .min();
+    let needs = [source.needs, target.needs];
+    let nearer = needs.into_iter().filter(|&needs| needs > 0).min();
     let aims = [
         source.needs,
         target.needs,
         nearer.unwrap_or(0) / 2,
-        source.bears.min(target.bears),
+        source.allows.min(target.allows),
     ];
     let near = aims
         .into_iter()
         .filter(move |&aim| by_rows && aim > 0)
         .flat_map(move |aim| {
             let aim = aim.min(heaviest);
-            let below = pieces.range(..Piece::first_of(aim)).next_back();
-            below.map(|piece| piece.weight).into_iter().chain([aim])
+            let below = candidates.range(..Candidate::first_of(aim)).next_back();
+            below
+                .map(|candidate| candidate.weight)
+                .into_iter()
+                .chain([aim])
         });
     near.chain([0]).filter_map(move |least| {
-        pieces
-            .range(Piece::first_of(least)..)
-            .take_while(|piece| piece.weight <= heaviest)
-            .find(|piece| board.admits(to, piece.item))
+        candidates
+            .range(Candidate::first_of(least)..)
+            .take_while(|candidate| candidate.weight <= heaviest)
+            .find(|candidate| loads.admits(to, candidate.item))
             .copied()
     })
 }

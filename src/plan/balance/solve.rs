@@ -1,7 +1,7 @@
 //! Runs the phases in order, from those that cost no move to those that cost most.
 
-use super::board::{Board, Reach};
-use super::chain::{reroute, straighten};
+use super::chain::{merge_moves, reroute};
+use super::loads::{GroupLoads, Scope};
 use super::place::place;
 use super::pool::Pool;
 use super::problem::{BalanceGroup, Effort, Node, Objective};
@@ -10,15 +10,15 @@ use super::swap::{could_swap, swap};
 
 /// Sets each item's `at`. Solving the result again, with everything settled, changes nothing.
 pub(crate) fn solve(
-    rule: Objective,
+    objective: Objective,
     nodes: &[Node],
-    families: &mut [BalanceGroup],
+    groups: &mut [BalanceGroup],
     effort: Effort,
 ) {
     let mut solver = Solver {
-        pool: Pool::new(rule, nodes, families),
-        even: vec![false; families.len()],
-        families,
+        pool: Pool::new(objective, nodes, groups),
+        even: vec![false; groups.len()],
+        groups,
     };
     solver.place();
     // Moves can make room for an item that fitted nowhere.
@@ -29,14 +29,13 @@ pub(crate) fn solve(
             break;
         }
     }
-    if effort > Effort::Place && rule.family_factor > 0 {
-        solver
-            .families
-            .iter_mut()
-            .for_each(|family| family.limited_by_pool = false);
-        solver.each_board(Reach::All, false, |board| {
-            board.family.limited_by_pool =
-                !board.is_even() && (could_swap(board) || could_shift(board));
+    if effort > Effort::Place && objective.group_factor > 0 {
+        for group in solver.groups.iter_mut() {
+            group.limited_by_pool = false;
+        }
+        solver.each_group(Scope::All, false, |loads| {
+            loads.group.limited_by_pool =
+                !loads.is_even() && (could_swap(loads) || could_shift(loads));
             false
         });
     }
@@ -44,30 +43,31 @@ pub(crate) fn solve(
 
 struct Solver<'a> {
     pool: Pool,
-    families: &'a mut [BalanceGroup],
-    /// Families known to be inside their own bands.
+    groups: &'a mut [BalanceGroup],
+    /// Groups known to be inside their own bands.
     even: Vec<bool>,
 }
 
 impl Solver<'_> {
     /// Returns whether any item found a node.
     fn place(&mut self) -> bool {
-        let homeless =
-            |family: &BalanceGroup| family.items.iter().filter(|item| item.at.is_none()).count();
+        let unplaced =
+            |group: &BalanceGroup| group.items.iter().filter(|item| item.at.is_none()).count();
         let mut placed = false;
-        for family in self
-            .families
-            .iter_mut()
-            .filter(|family| !family.nodes.is_empty())
-        {
-            let before = homeless(family);
-            if before > 0 {
-                place(&mut Board::open(&mut self.pool, family, Reach::Free, true));
-                placed |= homeless(family) < before;
+        for group in self.groups.iter_mut() {
+            let before = unplaced(group);
+            if before > 0 && !group.nodes.is_empty() {
+                place(&mut GroupLoads::new(
+                    &mut self.pool,
+                    group,
+                    Scope::Free,
+                    true,
+                ));
+                placed |= unplaced(group) < before;
             }
         }
-        // What found no node is nobody's share.
-        self.pool.draw_bands(0);
+        // Items that found no node no longer count towards the fair shares.
+        self.pool.compute_bands(0);
         if placed {
             self.even.fill(false);
         }
@@ -77,84 +77,85 @@ impl Solver<'_> {
     fn balance(&mut self, effort: Effort) {
         let mut level = Effort::Group;
         while level <= effort {
-            self.shift(Reach::All, level);
+            self.shift(Scope::All, level);
             if level == Effort::Group {
-                self.straighten();
-                self.reroute(Reach::All);
+                self.merge_moves();
+                self.reroute(Scope::All);
             }
             level = match level.next() {
                 Some(next) if next <= effort => next,
-                _ if self.swap(Reach::All) => Effort::Group,
+                _ if self.swap(Scope::All) => Effort::Group,
                 _ => break,
             };
         }
-        self.straighten();
+        self.merge_moves();
     }
 
-    /// The balancer's own phases, on what is yet to be loaded: so it has nothing to add later.
+    /// Runs the balancing phases on the items that are not loaded yet, so that a first placement
+    /// needs no move later.
     fn rearrange_free_items(&mut self) {
         loop {
-            self.shift(Reach::Free, Effort::Place);
-            if !self.reroute(Reach::Free) && !self.swap(Reach::Free) {
+            self.shift(Scope::Free, Effort::Place);
+            if !self.reroute(Scope::Free) && !self.swap(Scope::Free) {
                 break;
             }
         }
     }
 
-    fn shift(&mut self, reach: Reach, effort: Effort) {
+    fn shift(&mut self, scope: Scope, effort: Effort) {
         let for_pool = effort != Effort::Group;
         if effort == Effort::Extremes && !self.pool.has_extremes() {
             return;
         }
-        while self.each_board(reach, for_pool, |board| !shift(board, effort).is_empty()) {}
+        while self.each_group(scope, for_pool, |loads| !shift(loads, effort).is_empty()) {}
     }
 
-    fn swap(&mut self, reach: Reach) -> bool {
-        self.pool.rule.family_factor > 0 && self.each_board(reach, false, swap)
+    fn swap(&mut self, scope: Scope) -> bool {
+        self.pool.objective.group_factor > 0 && self.each_group(scope, false, swap)
     }
 
-    fn reroute(&mut self, reach: Reach) -> bool {
-        reroute(&mut self.pool, self.families, reach)
+    fn reroute(&mut self, scope: Scope) -> bool {
+        reroute(&mut self.pool, self.groups, scope)
     }
 
-    fn straighten(&mut self) {
-        for family in self.families.iter_mut() {
-            straighten(&mut self.pool, family);
+    fn merge_moves(&mut self) {
+        for group in self.groups.iter_mut() {
+            merge_moves(&mut self.pool, group);
         }
     }
 
-    /// Runs `phase` on each family that could gain from it, and returns whether any changed.
-    fn each_board(
+    /// Runs `phase` on each group that could gain from it, and returns whether any changed.
+    fn each_group(
         &mut self,
-        reach: Reach,
+        scope: Scope,
         for_pool: bool,
-        mut phase: impl FnMut(&mut Board<'_>) -> bool,
+        mut phase: impl FnMut(&mut GroupLoads<'_>) -> bool,
     ) -> bool {
         let mut changed = false;
-        for (family, even) in self.families.iter_mut().zip(&mut self.even) {
-            let only_family = !for_pool || self.pool.is_even();
-            if family.nodes.is_empty()
-                || (only_family && *even)
-                || (reach == Reach::Free && !family.items.iter().any(|item| item.is_free()))
-                || (only_family && self.pool.uniform && is_scattered(family))
+        for (group, even) in self.groups.iter_mut().zip(&mut self.even) {
+            let only_group = !for_pool || self.pool.is_even();
+            if group.nodes.is_empty()
+                || (only_group && *even)
+                || (scope == Scope::Free && !group.items.iter().any(|item| item.is_free()))
+                || (only_group && self.pool.uniform && is_scattered(group))
             {
                 continue;
             }
-            let mut board = Board::open(&mut self.pool, family, reach, false);
-            changed |= phase(&mut board);
-            *even = board.is_even();
+            let mut loads = GroupLoads::new(&mut self.pool, group, scope, false);
+            changed |= phase(&mut loads);
+            *even = loads.is_even();
         }
         changed
     }
 }
 
-/// No two items share a node. On equal nodes that can't be bettered, and seeing it takes no look
-/// at the nodes, of which a small family may have thousands.
-fn is_scattered(family: &BalanceGroup) -> bool {
-    if family.items.len() > family.nodes.len() {
+/// Whether no two items share a node. On equal nodes that is optimal. The check avoids a pass over
+/// the nodes, of which a small group may have thousands.
+fn is_scattered(group: &BalanceGroup) -> bool {
+    if group.items.len() > group.nodes.len() {
         return false;
     }
-    let mut nodes: Vec<u32> = family.items.iter().filter_map(|item| item.at).collect();
+    let mut nodes: Vec<u32> = group.items.iter().filter_map(|item| item.at).collect();
     nodes.sort_unstable();
     nodes.windows(2).all(|pair| pair[0] != pair[1])
 }
