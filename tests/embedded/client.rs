@@ -11,29 +11,27 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 
-use crate::support::{PATIENCE, client_of, quick_cluster, until};
+use crate::support::{ClusterExt, TIMEOUT, assert_fails, until};
 
 const BRIEF: Duration = Duration::from_secs(1);
 
-/// A proxy that, while its flag is set, delivers requests and drops their answers.
+/// A proxy that, while its flag is set, delivers requests and drops their responses.
 async fn lossy_proxy(target: String) -> (String, Arc<AtomicBool>) {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let (address, deaf) = (
-        listener.local_addr().unwrap().to_string(),
-        Arc::new(AtomicBool::new(false)),
-    );
-    let flag = deaf.clone();
+    let address = listener.local_addr().unwrap().to_string();
+    let dropping = Arc::new(AtomicBool::new(false));
+    let flag = dropping.clone();
     tokio::spawn(async move {
         while let Ok((near, _)) = listener.accept().await {
             let (mut from_client, mut to_client) = near.into_split();
             let (mut from_member, mut to_member) =
                 TcpStream::connect(&target).await.unwrap().into_split();
             tokio::spawn(async move { tokio::io::copy(&mut from_client, &mut to_member).await });
-            let deaf = deaf.clone();
+            let dropping = dropping.clone();
             tokio::spawn(async move {
                 let (mut buffer, mut lost) = ([0; 4096], false);
                 while let Ok(length @ 1..) = from_member.read(&mut buffer).await {
-                    lost |= deaf.load(Ordering::SeqCst);
+                    lost |= dropping.load(Ordering::SeqCst);
                     if !lost && to_client.write_all(&buffer[..length]).await.is_err() {
                         break;
                     }
@@ -52,7 +50,7 @@ async fn one_reachable_endpoint_is_enough_to_learn_the_rest() {
         silent.local_addr().unwrap().to_string(),
         cluster.endpoints()[0].clone(),
     ];
-    let client = Client::new(endpoints).unwrap().with_timeout(PATIENCE);
+    let client = Client::new(endpoints).unwrap().with_timeout(TIMEOUT);
     client.create_collection("before", 1).await.unwrap();
     cluster.kill(0).await;
     client.create_collection("after", 1).await.unwrap();
@@ -60,53 +58,43 @@ async fn one_reachable_endpoint_is_enough_to_learn_the_rest() {
 }
 
 #[tokio::test]
-async fn a_write_whose_answer_is_lost_gets_its_first_answer_or_ends_as_unknown() {
-    let (cluster, direct) = quick_cluster(1).await;
-    let (address, deaf) = lossy_proxy(cluster.endpoints().remove(0)).await;
-    let client = Client::with_options(
-        ClientOptions::new([address])
-            .discover(false)
-            .timeout(PATIENCE),
-    )
-    .unwrap();
+async fn a_write_whose_response_is_lost_gets_its_first_response_or_ends_as_unknown() {
+    let (cluster, direct) = TestCluster::quick(1).await;
+    let (address, dropping) = lossy_proxy(cluster.endpoints().remove(0)).await;
+    let options = ClientOptions::new([address]).discover(false);
+    let client = Client::with_options(options.timeout(TIMEOUT)).unwrap();
     let exists = async |name| direct.collection(name).await.is_ok();
 
     client.collections().await.unwrap();
-    deaf.store(true, Ordering::SeqCst);
-    let hear_again = async {
+    dropping.store(true, Ordering::SeqCst);
+    let stop_dropping = async {
         until("it is applied", async || exists("first").await).await;
-        deaf.store(false, Ordering::SeqCst);
+        dropping.store(false, Ordering::SeqCst);
     };
-    let (created, ()) = tokio::join!(client.create_collection("first", 1), hear_again);
+    let (created, ()) = tokio::join!(client.create_collection("first", 1), stop_dropping);
     created.expect("the retry is not refused as a second creation");
 
-    deaf.store(true, Ordering::SeqCst);
-    let error = client
-        .with_timeout(BRIEF)
-        .create_collection("second", 1)
-        .await
-        .unwrap_err();
-    assert_eq!(error.kind(), ErrorKind::Unknown, "{error}");
+    dropping.store(true, Ordering::SeqCst);
+    let short_timeout = client.with_timeout(BRIEF);
+    let call = short_timeout.create_collection("second", 1);
+    assert_fails(call, ErrorKind::Unknown).await;
     until("it is applied", async || exists("second").await).await;
 }
 
 #[tokio::test]
 async fn without_a_quorum_a_change_is_refused_for_good_and_status_still_answers() {
-    let (cluster, client) = quick_cluster(3).await;
+    let (cluster, client) = TestCluster::quick(3).await;
     let leader = cluster.leader().await;
-    let alone = client_of(&cluster, leader);
+    let alone = cluster.remote_only(leader);
     alone.collections().await.unwrap();
     cluster.partition(&[leader]);
     let mut leadership = cluster.member(leader).leadership();
     while leadership.next().await.unwrap().leader.is_some() {}
 
-    for stranded in [alone.clone(), cluster.member(leader).client()] {
-        let error = stranded
-            .with_timeout(BRIEF)
-            .create_collection("never", 1)
-            .await
-            .unwrap_err();
-        assert_eq!(error.kind(), ErrorKind::Unavailable, "{error}");
+    for isolated in [alone.clone(), cluster.member(leader).client()] {
+        let client = isolated.with_timeout(BRIEF);
+        let call = client.create_collection("never", 1);
+        let error = assert_fails(call, ErrorKind::Unavailable).await;
         assert!(
             error.message().contains("quorum") && !error.message().contains('\n'),
             "{error}"
@@ -115,13 +103,8 @@ async fn without_a_quorum_a_change_is_refused_for_good_and_status_still_answers(
     let status = alone.status().await.unwrap();
     assert_eq!((status.leader, status.settled), (None, false));
     let members = alone.members().await.unwrap();
-    assert_eq!(
-        members
-            .iter()
-            .filter(|member| member.role == MemberRole::Unreachable)
-            .count(),
-        2
-    );
+    let unreachable = members.iter().filter(|m| m.role == MemberRole::Unreachable);
+    assert_eq!(unreachable.count(), 2);
 
     cluster.heal();
     client
@@ -133,19 +116,15 @@ async fn without_a_quorum_a_change_is_refused_for_good_and_status_still_answers(
 
 #[tokio::test]
 async fn a_write_that_reached_nobody_is_unavailable() {
-    let (mut cluster, _) = quick_cluster(1).await;
+    let (mut cluster, _) = TestCluster::quick(1).await;
     cluster.stop(0).await;
-    let error = cluster
-        .client()
-        .with_timeout(BRIEF)
-        .create_collection("books", 1)
-        .await
-        .unwrap_err();
-    assert_eq!(error.kind(), ErrorKind::Unavailable);
+    let client = cluster.client().with_timeout(BRIEF);
+    let call = client.create_collection("books", 1);
+    let error = assert_fails(call, ErrorKind::Unavailable).await;
     assert!(error.message().contains(&cluster.endpoints()[0]), "{error}");
 }
 
-/// F25, for clients.
+/// Starts members directly, since a `TestCluster` cannot be given a port.
 #[tokio::test]
 async fn another_cluster_at_a_known_address_refuses_the_client() {
     let dir = tempfile::tempdir().unwrap();
@@ -154,12 +133,10 @@ async fn another_cluster_at_a_known_address_refuses_the_client() {
     };
     let x = start("x", "127.0.0.1:0").await.unwrap();
     let address = x.address().unwrap().to_owned();
-    let client = Client::new([&address]).unwrap().with_timeout(PATIENCE);
+    let client = Client::new([&address]).unwrap().with_timeout(TIMEOUT);
     client.create_collection("books", 1).await.unwrap();
-    let (id, router) = (
-        client.status().await.unwrap().cluster_id,
-        client.router("books").await.unwrap(),
-    );
+    let id = client.status().await.unwrap().cluster_id;
+    let router = client.router("books").await.unwrap();
     x.shutdown().await;
 
     let y = start("y", &address).await.unwrap();
@@ -177,7 +154,7 @@ async fn another_cluster_at_a_known_address_refuses_the_client() {
     assert!(router.is_stale() && router.channels() == 1);
 }
 
-/// F30. Creating a collection twice is an error, so a retry that was applied again would show.
+/// Creating a collection twice is an error, so a retry that was applied again would show.
 #[tokio::test(flavor = "multi_thread")]
 async fn retries_through_flapping_partitions_and_snapshots_are_applied_once() {
     const WRITERS: usize = 10;
@@ -188,12 +165,7 @@ async fn retries_through_flapping_partitions_and_snapshots_are_applied_once() {
     let (round, _) = tokio::sync::watch::channel(0);
     let mut writers = JoinSet::new();
     for writer in 0..WRITERS {
-        let (client, mut round) = (
-            Client::new([&cluster.endpoints()[writer % 5]])
-                .unwrap()
-                .with_timeout(PATIENCE),
-            round.subscribe(),
-        );
+        let (client, mut round) = (cluster.remote_via(writer % 5), round.subscribe());
         writers.spawn(async move {
             for n in 0..EACH {
                 round.wait_for(|&round| n < round * 10).await.unwrap();
@@ -216,8 +188,8 @@ async fn retries_through_flapping_partitions_and_snapshots_are_applied_once() {
         let other = (0..5)
             .find(|&other| other != leader && other != (leader + step) % 5)
             .unwrap();
-        let majority = cluster.member(other).client().with_timeout(PATIENCE);
-        until("the round is in", async || {
+        let majority = cluster.local(other);
+        until("the round is applied", async || {
             majority.collections().await.unwrap().len() == step * 10 * WRITERS
         })
         .await;
@@ -225,14 +197,8 @@ async fn retries_through_flapping_partitions_and_snapshots_are_applied_once() {
     }
     writers.join_all().await;
     for index in 0..5 {
-        assert_eq!(
-            client_of(&cluster, index)
-                .collections()
-                .await
-                .unwrap()
-                .len(),
-            WRITERS * EACH
-        );
+        let collections = cluster.remote_only(index).collections().await.unwrap();
+        assert_eq!(collections.len(), WRITERS * EACH);
     }
 }
 
@@ -251,14 +217,14 @@ async fn burst(store: &Store, count: usize) {
 async fn writes_succeed_once_each_when_there_are_more_than_the_cluster_remembers() {
     let cluster = TestCluster::start(1).await.unwrap();
     let connect = async || {
-        let store = client_of(&cluster, 0).store();
+        let store = cluster.remote_only(0).store();
         store.get("k").await.unwrap();
         store
     };
-    let local = cluster.member(0).store().with_timeout(PATIENCE);
+    let local = cluster.local_store(0);
     burst(&local, 5_000).await;
 
-    // Others push ids out after the last index that this client has heard of.
+    // Other clients evict request ids that are newer than the last log index this client saw.
     let overtaken = connect().await;
     for _ in 0..18 {
         burst(&connect().await, 250).await;

@@ -3,10 +3,10 @@
 #![cfg(feature = "server")]
 
 mod client;
-mod guest;
 mod member;
 mod placement;
 mod replicas;
+mod resources;
 mod router;
 mod store;
 mod support;

@@ -2,18 +2,12 @@
 
 use shardwright::ErrorKind;
 use shardwright::member::{LeadershipChanges, Member, MemberOptions, TestCluster};
-use tokio::time::timeout;
 
-use crate::support::{PATIENCE, until};
+use crate::support::{assert_fails, until, within};
 
 async fn next_token(changes: &mut LeadershipChanges) -> u64 {
     loop {
-        if let Some(token) = timeout(PATIENCE, changes.next())
-            .await
-            .unwrap()
-            .unwrap()
-            .fencing_token
-        {
+        if let Some(token) = within(changes.next()).await.unwrap().fencing_token {
             return token;
         }
     }
@@ -35,14 +29,9 @@ async fn a_member_with_no_port_keeps_its_state_and_its_fencing_token_rises() {
     let last = changes.next().await.unwrap();
     assert_eq!((last.leader, last.fencing_token), (None, None));
     assert_eq!(changes.next().await, None);
-    assert_eq!(
-        routes.next().await.unwrap().unwrap_err().kind(),
-        ErrorKind::Unavailable
-    );
-    assert_eq!(
-        client.drop_collection("books").await.unwrap_err().kind(),
-        ErrorKind::Unavailable
-    );
+    let error = routes.next().await.unwrap().unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Unavailable);
+    assert_fails(client.drop_collection("books"), ErrorKind::Unavailable).await;
 
     let member = start().await.unwrap();
     assert!(next_token(&mut member.leadership()).await > first);
@@ -65,16 +54,12 @@ async fn a_taken_port_or_directory_is_one_clear_error_that_changes_nothing() {
     assert!(error.message().contains("already in use"), "{error}");
     assert!(!dir.path().join("b").exists());
     let error = start("a", "127.0.0.1:0").await.unwrap_err();
-    assert!(
-        error
-            .message()
-            .contains(dir.path().join("a").to_str().unwrap()),
-        "{error}"
-    );
+    let taken = dir.path().join("a").display().to_string();
+    assert!(error.message().contains(&taken), "{error}");
     member.client().create_collection("books", 1).await.unwrap();
 
     drop(member);
-    until("a dropped member has let go", async || {
+    until("the dropped member has shut down", async || {
         start("a", &address).await.is_ok()
     })
     .await;
@@ -88,14 +73,7 @@ async fn a_leader_that_is_cut_off_loses_its_token_and_the_next_has_a_higher_one(
     let first = next_token(&mut changes).await;
 
     cluster.partition(&[old]);
-    assert_eq!(
-        timeout(PATIENCE, changes.next())
-            .await
-            .unwrap()
-            .unwrap()
-            .fencing_token,
-        None
-    );
+    assert_eq!(within(changes.next()).await.unwrap().fencing_token, None);
     let new = cluster.leader().await;
     assert_ne!(new, old);
     assert!(next_token(&mut cluster.member(new).leadership()).await > first);

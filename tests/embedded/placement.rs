@@ -6,29 +6,24 @@ use shardwright::client::{
     AssignmentFilter, CollectionOptions, Commit, GroupOptions, Level, LoadOptions, Manifest,
     NewSegment, NodeState, Selection, Subject,
 };
+use shardwright::member::TestCluster;
 use shardwright::{Client, ErrorKind, Kind, Token};
 
-use crate::support::{Fleet, PATIENCE, client_of, create, follower, quick_cluster, settle, until};
+use crate::support::{ClusterExt, Fleet, TIMEOUT, assert_fails, create, load, settle, until};
 
 #[tokio::test]
 async fn every_call_works_on_a_follower_over_grpc() {
-    let (cluster, _) = quick_cluster(3).await;
-    tour(client_of(&cluster, follower(&cluster).await)).await;
+    let (cluster, _) = TestCluster::quick(3).await;
+    call_everything(cluster.remote_only(cluster.follower().await)).await;
 }
 
 #[tokio::test]
 async fn every_call_works_on_a_follower_directly() {
-    let (cluster, _) = quick_cluster(3).await;
-    tour(
-        cluster
-            .member(follower(&cluster).await)
-            .client()
-            .with_timeout(PATIENCE),
-    )
-    .await;
+    let (cluster, _) = TestCluster::quick(3).await;
+    call_everything(cluster.local(cluster.follower().await)).await;
 }
 
-async fn tour(client: Client) {
+async fn call_everything(client: Client) {
     let _fleet = Fleet::start(&client, 2, Duration::ZERO).await;
     until("both nodes have a group", async || {
         client.groups().await.unwrap()[0].nodes.len() == 2
@@ -36,11 +31,7 @@ async fn tour(client: Client) {
     .await;
     policy(&client).await;
     create(&client, "books", 2).await;
-    client
-        .load_collection("books", LoadOptions::new())
-        .await
-        .unwrap();
-    settle(&client).await;
+    load(&client, "books", LoadOptions::new()).await;
     assert!(client.status().await.unwrap().settled);
     commits(&client).await;
     moves(&client).await;
@@ -91,21 +82,12 @@ async fn policy(client: &Client) {
         .transfer_replicas("shop/toys", "default", "spare", 1)
         .await
         .unwrap();
-    assert!(
-        client.collections().await.unwrap()[0]
-            .groups
-            .contains(&"spare".into())
-    );
+    let collections = client.collections().await.unwrap();
+    assert!(collections[0].groups.contains(&"spare".into()));
     client.transfer_nodes("default", "spare", 1).await.unwrap();
     settle(client).await;
-    assert!(
-        client
-            .groups()
-            .await
-            .unwrap()
-            .iter()
-            .all(|group| group.nodes.len() == 1)
-    );
+    let groups = client.groups().await.unwrap();
+    assert!(groups.iter().all(|group| group.nodes.len() == 1));
 
     client.drop_collection("shop/toys").await.unwrap();
     settle(client).await;
@@ -133,42 +115,22 @@ async fn policy(client: &Client) {
         .pause_balance(Some(Duration::from_secs(600)))
         .await
         .unwrap();
-    assert!(
-        client
-            .config()
-            .await
-            .unwrap()
-            .balance_paused_until_ms
-            .is_some()
-    );
+    let config = client.config().await.unwrap();
+    assert!(config.balance_paused_until_ms.is_some());
     client.resume_balance().await.unwrap();
 }
 
 async fn commits(client: &Client) {
-    let token = client.routes("books").await.unwrap().channels[0]
-        .owner
-        .as_ref()
-        .unwrap()
-        .token;
+    let routes = client.routes("books").await.unwrap();
+    let token = routes.channels[0].owner.as_ref().unwrap().token;
     let commit = |token| {
         Commit::new("books", 0, token, "offset 7")
             .add_segment("sealed", 100)
             .drop_segment("s0")
     };
-    let stale = client
-        .commit(commit(Token(token.0 + 100)))
-        .await
-        .unwrap_err();
-    assert_eq!(stale.kind(), ErrorKind::StaleToken);
-    assert_eq!(
-        client
-            .dry_run()
-            .commit(commit(token))
-            .await
-            .unwrap_err()
-            .kind(),
-        ErrorKind::Invalid
-    );
+    let call = client.commit(commit(Token(token.0 + 100)));
+    assert_fails(call, ErrorKind::StaleToken).await;
+    assert_fails(client.dry_run().commit(commit(token)), ErrorKind::Invalid).await;
     let version = client.commit(commit(token)).await.unwrap();
     let checkpoint = client.checkpoint("books", 0).await.unwrap();
     assert_eq!(
@@ -176,13 +138,8 @@ async fn commits(client: &Client) {
         (&b"offset 7"[..], version)
     );
     let segments = client.segments("books").await.unwrap();
-    assert_eq!(
-        segments
-            .iter()
-            .map(|segment| &*segment.id)
-            .collect::<Vec<_>>(),
-        ["s2", "sealed", "s1", "s3"]
-    );
+    let ids: Vec<_> = segments.iter().map(|segment| &*segment.id).collect();
+    assert_eq!(ids, ["s2", "sealed", "s1", "s3"]);
     settle(client).await;
     assert_eq!(
         client.routes("books").await.unwrap().channels[0].readers[0].checkpoint,
@@ -192,15 +149,8 @@ async fn commits(client: &Client) {
 
 async fn moves(client: &Client) {
     let owner = async || {
-        client
-            .routes("books")
-            .await
-            .unwrap()
-            .channels
-            .remove(0)
-            .owner
-            .unwrap()
-            .node
+        let mut routes = client.routes("books").await.unwrap();
+        routes.channels.remove(0).owner.unwrap().node
     };
     let from = owner().await;
     let preview = client
@@ -229,14 +179,8 @@ async fn moves(client: &Client) {
     ] {
         assert_ne!(client.explain(subject).await.unwrap(), []);
     }
-    assert!(
-        client
-            .events()
-            .await
-            .unwrap()
-            .iter()
-            .any(|event| event.collection.as_deref() == Some("books"))
-    );
+    let mut events = client.events().await.unwrap().into_iter();
+    assert!(events.any(|event| event.collection.as_deref() == Some("books")));
     client.unpin("books").await.unwrap();
 }
 
@@ -256,11 +200,8 @@ async fn nodes(client: &Client) {
     let node = w1().await;
     assert_eq!((node.state, node.safe_to_stop), (NodeState::Draining, true));
     let held = async |node| {
-        client
-            .assignments(AssignmentFilter::all().collection("books").node(node))
-            .await
-            .unwrap()
-            .len()
+        let filter = AssignmentFilter::all().collection("books").node(node);
+        client.assignments(filter).await.unwrap().len()
     };
     assert_eq!((held("w1").await, held("w2").await), (0, 8));
     client.undrain_node("w1").await.unwrap();
@@ -270,45 +211,25 @@ async fn nodes(client: &Client) {
 
 #[tokio::test]
 async fn bad_input_is_refused_in_one_line_and_changes_nothing() {
-    let (_cluster, client) = quick_cluster(1).await;
+    let (_cluster, client) = TestCluster::quick(1).await;
     let mut twice = Manifest::default();
     twice.collections = ["c", "default/c"]
         .map(|name| (name.into(), CollectionOptions::new(1)))
         .into();
     let huge = "9\n".repeat(100_000);
-    for (error, kind) in [
-        (
-            client.create_collection("a b\n", 1).await.unwrap_err(),
-            ErrorKind::Invalid,
-        ),
-        (
-            client.create_collection("c", u32::MAX).await.unwrap_err(),
-            ErrorKind::Limit,
-        ),
-        (
-            client
-                .set_config(&[("replicas", "2"), ("lease", &huge)])
-                .await
-                .unwrap_err(),
-            ErrorKind::Invalid,
-        ),
-        (client.apply(twice).await.unwrap_err(), ErrorKind::Invalid),
-        (
-            client.drain_node("nobody").await.unwrap_err(),
-            ErrorKind::NotFound,
-        ),
-        (
-            client.dry_run().drain_node("nobody").await.unwrap_err(),
-            ErrorKind::NotFound,
-        ),
-        (client.segments("c").await.unwrap_err(), ErrorKind::NotFound),
-        (
-            client.wait(Some("c"), PATIENCE).await.unwrap_err(),
-            ErrorKind::NotFound,
-        ),
-        (Client::new(["localhost"]).unwrap_err(), ErrorKind::Invalid),
+    let settings = [("replicas", "2"), ("lease", &huge)];
+    let dry_run = client.dry_run();
+    for error in [
+        assert_fails(client.create_collection("a b\n", 1), ErrorKind::Invalid).await,
+        assert_fails(client.create_collection("c", u32::MAX), ErrorKind::Limit).await,
+        assert_fails(client.set_config(&settings), ErrorKind::Invalid).await,
+        assert_fails(client.apply(twice), ErrorKind::Invalid).await,
+        assert_fails(client.drain_node("nobody"), ErrorKind::NotFound).await,
+        assert_fails(dry_run.drain_node("nobody"), ErrorKind::NotFound).await,
+        assert_fails(client.segments("c"), ErrorKind::NotFound).await,
+        assert_fails(client.wait(Some("c"), TIMEOUT), ErrorKind::NotFound).await,
+        assert_fails(async { Client::new(["localhost"]) }, ErrorKind::Invalid).await,
     ] {
-        assert_eq!(error.kind(), kind, "{error}");
         assert!(!error.message().contains('\n'), "{error}");
     }
     assert_eq!(client.collections().await.unwrap(), []);
@@ -317,7 +238,7 @@ async fn bad_input_is_refused_in_one_line_and_changes_nothing() {
 
 #[tokio::test]
 async fn a_listing_larger_than_one_grpc_message_comes_whole() {
-    let (_cluster, client) = quick_cluster(1).await;
+    let (_cluster, client) = TestCluster::quick(1).await;
     client.create_collection("books", 1).await.unwrap();
     let ids: Vec<_> = (0..36_000).map(|n| format!("{n:0128}")).collect();
     let segments = ids.iter().map(|id| NewSegment::new(id, 0, 1)).collect();

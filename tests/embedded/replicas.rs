@@ -6,21 +6,17 @@ use shardwright::Client;
 use shardwright::client::{GroupOptions, LoadOptions, ReplicaState, Subject};
 use shardwright::member::TestCluster;
 
-use crate::support::{Fleet, PATIENCE, create, quick_cluster, settle, until};
+use crate::support::{ClusterExt, Fleet, create, load, settle, until};
 
 const SLOW: Duration = Duration::from_millis(150);
 const BOOKS: &str = "shop/books";
 
 async fn serving(nodes: usize) -> (TestCluster, Client, Fleet) {
-    let (cluster, client) = quick_cluster(3).await;
+    let (cluster, client) = TestCluster::quick(3).await;
     let fleet = Fleet::start(&client, nodes, SLOW).await;
     client.create_database("shop").await.unwrap();
     create(&client, BOOKS, 4).await;
-    client
-        .load_collection(BOOKS, LoadOptions::new())
-        .await
-        .unwrap();
-    settle(&client).await;
+    load(&client, BOOKS, LoadOptions::new()).await;
     (cluster, client, fleet)
 }
 
@@ -32,22 +28,16 @@ async fn count(client: &Client, state: ReplicaState) -> usize {
         .count()
 }
 
-async fn replace_leader(cluster: &mut TestCluster) {
-    let leader = cluster.leader().await;
-    cluster.kill(leader).await;
-    cluster.restart(leader).await.unwrap();
-}
-
 /// Makes a change, and kills the leader once workers have begun on it and before they can finish.
 async fn kill_leader_during(cluster: &mut TestCluster, fleet: &Fleet, change: impl Future) {
-    let held = fleet.hold_calls().await;
+    let held = fleet.block_calls().await;
     change.await;
     until("a worker has begun on the change", async || {
-        fleet.calls_held() > 0
+        fleet.calls_blocked() > 0
     })
     .await;
-    replace_leader(cluster).await;
-    let client = cluster.client().with_timeout(PATIENCE);
+    cluster.replace_leader().await;
+    let client = cluster.remote();
     let progress = client.wait_with(Some(BOOKS), Duration::ZERO, |_| {}).await;
     assert!(
         !progress.unwrap().settled,
@@ -68,23 +58,12 @@ async fn grow_and_shrink(level: &str, set: impl AsyncFn(&Client, u32)) {
             replicas as usize
         );
         let routes = client.routes(BOOKS).await.unwrap();
-        assert!(
-            routes
-                .channels
-                .iter()
-                .all(|route| route.readers.len() == replicas as usize),
-            "{routes:?}"
-        );
+        for route in &routes.channels {
+            assert_eq!(route.readers.len(), replicas as usize, "{routes:?}");
+        }
     }
-    assert_eq!(
-        client
-            .collection(BOOKS)
-            .await
-            .unwrap()
-            .replicas_from
-            .to_string(),
-        level
-    );
+    let collection = client.collection(BOOKS).await.unwrap();
+    assert_eq!(collection.replicas_from.to_string(), level);
     reader.finish().await;
 }
 
@@ -145,11 +124,7 @@ async fn all_replicas_move_to_other_groups_with_no_gap_in_reads() {
             .await
             .unwrap();
     }
-    client
-        .load_collection(BOOKS, LoadOptions::new().replicas(2))
-        .await
-        .unwrap();
-    settle(&client).await;
+    load(&client, BOOKS, LoadOptions::new().replicas(2)).await;
 
     let reader = fleet.read(BOOKS).await;
     let groups = LoadOptions::new().groups(["east", "west"]);
@@ -173,7 +148,7 @@ async fn a_rolling_restart_of_every_worker_leaves_no_gap_in_reads() {
     let reader = fleet.read(BOOKS).await;
     for node in ["w1", "w2", "w3"] {
         if node == "w2" {
-            tokio::join!(fleet.stop(node), replace_leader(&mut cluster));
+            tokio::join!(fleet.stop(node), cluster.replace_leader());
         } else {
             fleet.stop(node).await;
         }
@@ -214,12 +189,8 @@ async fn five_replicas_on_three_nodes_serve_three_and_complete_when_two_nodes_jo
         .filter(|replica| replica.state == ReplicaState::Waiting)
     {
         let name = format!("replica {}", waiting.id);
-        assert!(
-            findings
-                .iter()
-                .any(|finding| finding.message.contains(&name)),
-            "{findings:?}"
-        );
+        let named = findings.iter().any(|f| f.message.contains(&name));
+        assert!(named, "{findings:?}");
     }
     assert!(blocked.message().contains("replica"), "{blocked}");
 

@@ -1,13 +1,13 @@
-//! The router, and the streams that it rests on.
+//! The router, and the streams that it is built on.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
 use shardwright::client::{LoadOptions, NewSegment, Router, Routes, channel_of};
+use shardwright::member::TestCluster;
 use shardwright::{Client, ErrorKind};
-use tokio::time::timeout;
 
-use crate::support::{Fleet, PATIENCE, client_of, create, follower, quick_cluster, settle, until};
+use crate::support::{ClusterExt, Fleet, assert_fails, create, load, settle, until, within};
 
 fn owners(routes: &Routes) -> Vec<Option<&str>> {
     routes
@@ -17,9 +17,9 @@ fn owners(routes: &Routes) -> Vec<Option<&str>> {
         .collect()
 }
 
-async fn in_step(router: &Router, client: &Client) {
+async fn caught_up(router: &Router, client: &Client) {
     let wanted = client.routes("books").await.unwrap().channels;
-    until("the router is in step", async || {
+    until("the router has caught up", async || {
         !router.is_stale() && router.routes().channels == wanted
     })
     .await;
@@ -39,17 +39,13 @@ fn the_hash_of_a_key_is_xxh64_with_seed_zero() {
 
 #[tokio::test]
 async fn a_router_picks_every_replica_and_sees_a_compaction_all_at_once() {
-    let (_cluster, client) = quick_cluster(1).await;
+    let (_cluster, client) = TestCluster::quick(1).await;
     let _fleet = Fleet::start(&client, 2, Duration::from_millis(50)).await;
     create(&client, "books", 2).await;
     let router = client.router("books").await.unwrap();
     assert!(router.pick(0).is_none() && router.pick(2).is_none());
 
-    client
-        .load_collection("books", LoadOptions::new().replicas(2))
-        .await
-        .unwrap();
-    settle(&client).await;
+    load(&client, "books", LoadOptions::new().replicas(2)).await;
     router.refresh().await.unwrap();
     let picked: BTreeSet<_> = (0..200)
         .map(|_| router.pick(0).unwrap().address.clone())
@@ -68,11 +64,7 @@ async fn a_router_picks_every_replica_and_sees_a_compaction_all_at_once() {
         .await
         .unwrap();
     loop {
-        let routes = timeout(PATIENCE, tables.next())
-            .await
-            .unwrap()
-            .unwrap()
-            .unwrap();
+        let routes = within(tables.next()).await.unwrap().unwrap();
         let ids = |replica: usize| -> Vec<_> {
             routes.channels[0].readers[replica]
                 .segments
@@ -92,19 +84,15 @@ async fn a_router_picks_every_replica_and_sees_a_compaction_all_at_once() {
         }
     }
     settle(&client).await;
-    in_step(&router, &client).await;
+    caught_up(&router, &client).await;
 }
 
 #[tokio::test]
 async fn a_channels_last_route_is_kept_as_stale_until_a_complete_one_or_a_release() {
-    let (_cluster, client) = quick_cluster(1).await;
+    let (_cluster, client) = TestCluster::quick(1).await;
     let mut fleet = Fleet::start(&client, 1, Duration::ZERO).await;
     create(&client, "books", 1).await;
-    client
-        .load_collection("books", LoadOptions::new())
-        .await
-        .unwrap();
-    settle(&client).await;
+    load(&client, "books", LoadOptions::new()).await;
     let router = client.router("books").await.unwrap();
     assert!(!router.pick(0).unwrap().is_stale());
 
@@ -129,12 +117,9 @@ async fn a_channels_last_route_is_kept_as_stale_until_a_complete_one_or_a_releas
 
 #[tokio::test]
 async fn a_router_follows_a_collection_that_is_dropped_and_created_again() {
-    let (_cluster, client) = quick_cluster(1).await;
+    let (_cluster, client) = TestCluster::quick(1).await;
     let _fleet = Fleet::start(&client, 1, Duration::ZERO).await;
-    assert_eq!(
-        client.router("books").await.unwrap_err().kind(),
-        ErrorKind::NotFound
-    );
+    assert_fails(client.router("books"), ErrorKind::NotFound).await;
     create(&client, "books", 1).await;
     let router = client.router("books").await.unwrap();
     until("there is an owner", async || router.owner(0).is_some()).await;
@@ -152,14 +137,10 @@ async fn a_router_follows_a_collection_that_is_dropped_and_created_again() {
 
 #[tokio::test]
 async fn without_a_cluster_a_router_keeps_its_table_and_says_that_it_is_stale() {
-    let (mut cluster, client) = quick_cluster(1).await;
+    let (mut cluster, client) = TestCluster::quick(1).await;
     let _fleet = Fleet::start(&client, 1, Duration::ZERO).await;
     create(&client, "books", 2).await;
-    client
-        .load_collection("books", LoadOptions::new())
-        .await
-        .unwrap();
-    settle(&client).await;
+    load(&client, "books", LoadOptions::new()).await;
     let router = client.router("books").await.unwrap();
     let before = router.routes().channels;
 
@@ -172,53 +153,38 @@ async fn without_a_cluster_a_router_keeps_its_table_and_says_that_it_is_stale() 
     until("the router is back", async || !router.is_stale()).await;
 }
 
-/// F24.
 #[tokio::test]
 async fn a_stream_on_a_member_that_is_cut_off_fails_and_resumes_elsewhere() {
-    let (cluster, client) = quick_cluster(3).await;
+    let (cluster, client) = TestCluster::quick(3).await;
     let _fleet = Fleet::start(&client, 2, Duration::ZERO).await;
     create(&client, "books", 8).await;
     settle(&client).await;
 
-    let cut = follower(&cluster).await;
-    let through_cut = Client::new([&cluster.endpoints()[cut]])
-        .unwrap()
-        .with_timeout(PATIENCE);
+    let cut = cluster.follower().await;
+    let through_cut = cluster.remote_via(cut);
     let router = through_cut.router("books").await.unwrap();
     let mut events = through_cut.follow_events();
     let mut last = events.next().await.unwrap().unwrap().id;
-    let captive = client_of(&cluster, cut).router("books").await.unwrap();
-    let before = captive.routes();
-    assert_eq!(
-        owners(&before)
-            .iter()
-            .filter(|&&owner| owner == Some("w1"))
-            .count(),
-        4
-    );
+    let pinned = cluster.remote_only(cut).router("books").await.unwrap();
+    let before = pinned.routes();
+    let on_w1 = owners(&before).into_iter().filter(|&o| o == Some("w1"));
+    assert_eq!(on_w1.count(), 4);
 
     cluster.partition(&[cut]);
     client.drain_node("w1").await.unwrap();
     settle(&client).await;
-    in_step(&router, &client).await;
+    caught_up(&router, &client).await;
     assert_eq!(owners(&router.routes()), [Some("w2"); 8]);
-    until("the captive router is stale", async || captive.is_stale()).await;
-    assert_eq!(owners(&captive.routes()), owners(&before));
+    until("the pinned router is stale", async || pinned.is_stale()).await;
+    assert_eq!(owners(&pinned.routes()), owners(&before));
 
     let newest = client.events().await.unwrap().pop().unwrap().id;
     while last < newest {
         last += 1;
-        assert_eq!(
-            timeout(PATIENCE, events.next())
-                .await
-                .unwrap()
-                .unwrap()
-                .unwrap()
-                .id,
-            last
-        );
+        let event = within(events.next()).await.unwrap().unwrap();
+        assert_eq!(event.id, last);
     }
 
     cluster.heal();
-    in_step(&captive, &client).await;
+    caught_up(&pinned, &client).await;
 }

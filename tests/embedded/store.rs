@@ -5,26 +5,17 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use shardwright::ErrorKind;
+use shardwright::client::Store;
 use shardwright::client::kv::*;
-use shardwright::client::{Client, Store};
-use shardwright::member::{Member, MemberOptions, TestCluster};
+use shardwright::member::TestCluster;
 use tokio::time::timeout;
 
-use crate::support::PATIENCE;
-
-/// The store through a follower's own handle.
-async fn on_follower(cluster: &TestCluster) -> (usize, Store) {
-    let follower = (cluster.leader().await + 1) % 3;
-    (
-        follower,
-        cluster.member(follower).store().with_timeout(PATIENCE),
-    )
-}
+use crate::support::{ClusterExt, assert_fails, within};
 
 async fn take(watcher: &mut Watcher, count: usize) -> Vec<Event> {
     let mut events = Vec::new();
     while events.len() < count {
-        events.extend(timeout(PATIENCE, watcher.next()).await.unwrap().unwrap());
+        events.extend(within(watcher.next()).await.unwrap());
     }
     events
 }
@@ -44,23 +35,13 @@ async fn exercise(store: Store, prefix: &str) {
         (written.revision, &written.previous.unwrap().value[..]),
         (first + 1, &b"1"[..])
     );
-    assert_eq!(
-        store
-            .range(Get::new(key("a")).at(first))
-            .await
-            .unwrap()
-            .entries[0]
-            .value,
-        "1"
-    );
+    let at_first = || Get::new(key("a")).at(first);
+    assert_eq!(store.range(at_first()).await.unwrap().entries[0].value, "1");
 
     let limits = BTreeMap::from([("rows".to_owned(), 7)]);
     store.put_json(key("b"), &limits).await.unwrap();
     assert_eq!(store.get_json(key("b")).await, Ok(Some(limits)));
-    assert_eq!(
-        store.get_json::<bool>(key("b")).await.unwrap_err().kind(),
-        ErrorKind::Invalid
-    );
+    assert_fails(store.get_json::<bool>(key("b")), ErrorKind::Invalid).await;
 
     let newest = Get::prefix(prefix)
         .sort(SortBy::ModRevision, Order::Descending)
@@ -81,10 +62,7 @@ async fn exercise(store: Store, prefix: &str) {
     let fenced = Txn::new()
         .as_owner("books", 0, shardwright::Token(1))
         .then(Get::new(key("a")));
-    assert_eq!(
-        store.txn(fenced).await.unwrap_err().kind(),
-        ErrorKind::StaleToken
-    );
+    assert_fails(store.txn(fenced), ErrorKind::StaleToken).await;
 
     let lease = store.grant(Duration::from_secs(600)).await.unwrap().id();
     store
@@ -100,10 +78,7 @@ async fn exercise(store: Store, prefix: &str) {
         [key("b")]
     );
     store.revoke(lease).await.unwrap();
-    assert_eq!(
-        store.renew(lease).await.unwrap_err().kind(),
-        ErrorKind::NotFound
-    );
+    assert_fails(store.renew(lease), ErrorKind::NotFound).await;
     assert_eq!(store.delete(KeyRange::prefix(prefix)).await, Ok(1));
 
     let events = take(&mut watcher, 6).await;
@@ -125,42 +100,25 @@ async fn exercise(store: Store, prefix: &str) {
     assert_eq!(watcher.revision(), first + 5);
 
     store.compact(first + 5).await.unwrap();
-    assert_eq!(
-        store
-            .range(Get::new(key("a")).at(first))
-            .await
-            .unwrap_err()
-            .kind(),
-        ErrorKind::Compacted
-    );
+    assert_fails(store.range(at_first()), ErrorKind::Compacted).await;
     let mut late = store
         .watch(Watch::prefix(prefix).starting_at(first))
         .await
         .unwrap();
-    assert_eq!(late.next().await.unwrap_err().kind(), ErrorKind::Compacted);
+    assert_fails(late.next(), ErrorKind::Compacted).await;
 }
 
 #[tokio::test]
 async fn every_call_works_on_a_follower_and_over_grpc() {
     let cluster = TestCluster::start(3).await.unwrap();
-    exercise(on_follower(&cluster).await.1, "local").await;
-    exercise(
-        Client::new(cluster.endpoints())
-            .unwrap()
-            .store()
-            .with_timeout(PATIENCE),
-        "remote",
-    )
-    .await;
+    exercise(cluster.local_store(cluster.follower().await), "local").await;
+    exercise(cluster.remote().store(), "remote").await;
 }
 
 #[tokio::test]
 async fn a_range_too_large_for_the_runtime_or_for_one_grpc_message_is_still_answered() {
     let cluster = TestCluster::start(1).await.unwrap();
-    let store = Client::new(cluster.endpoints())
-        .unwrap()
-        .store()
-        .with_timeout(PATIENCE);
+    let store = cluster.remote().store();
     for batch in 0..24 {
         let puts = (0..128).map(|n| Put::new(format!("{batch}/{n}"), [0; 2048]));
         store.txn(puts.fold(Txn::new(), Txn::then)).await.unwrap();
@@ -181,19 +139,16 @@ async fn a_range_too_large_for_the_runtime_or_for_one_grpc_message_is_still_answ
     );
 }
 
-/// F30, with a counter.
+/// An increment that was applied twice would show in the count.
 #[tokio::test]
 async fn increments_through_partitions_are_applied_once_and_watched_in_order() {
     const EACH: u64 = 40;
     let cluster = TestCluster::start(3).await.unwrap();
-    let stores: Vec<_> = (0..3)
-        .map(|at| cluster.member(at).store().with_timeout(PATIENCE))
-        .collect();
+    let stores: Vec<_> = (0..3).map(|at| cluster.local_store(at)).collect();
     let mut watcher = stores[0].watch(Watch::new("n")).await.unwrap();
-    let mut pacer = Client::new(cluster.endpoints())
-        .unwrap()
+    let mut pacer = cluster
+        .remote()
         .store()
-        .with_timeout(PATIENCE)
         .watch(Watch::new("n"))
         .await
         .unwrap();
@@ -234,13 +189,11 @@ async fn increments_through_partitions_are_applied_once_and_watched_in_order() {
 }
 
 #[tokio::test]
-async fn a_holder_that_is_cut_off_learns_of_its_loss_before_its_keys_go() {
+async fn a_partitioned_lease_holder_learns_of_the_loss_before_its_keys_are_deleted() {
     let cluster = TestCluster::start(3).await.unwrap();
-    let (follower, holder) = on_follower(&cluster).await;
-    let other = cluster
-        .member((follower + 1) % 3)
-        .store()
-        .with_timeout(PATIENCE);
+    let follower = cluster.follower().await;
+    let holder = cluster.local_store(follower);
+    let other = cluster.local_store((follower + 1) % 3);
     let lease = holder.grant(Duration::from_secs(3)).await.unwrap();
     holder
         .put_with(Put::new("k", "v").lease(lease.id()))
@@ -270,39 +223,21 @@ async fn a_holder_that_is_cut_off_learns_of_its_loss_before_its_keys_go() {
 
 #[tokio::test]
 async fn entries_history_and_leases_survive_a_restart() {
-    let dir = tempfile::tempdir().unwrap();
-    let start = || Member::start(MemberOptions::new("m1", dir.path()).snapshot_entries(5));
-    let member = start().await.unwrap();
-    let lease = member
-        .store()
-        .grant(Duration::from_secs(600))
-        .await
-        .unwrap()
-        .id();
+    let cluster = TestCluster::start_with(1, |options| options.snapshot_entries(5));
+    let mut cluster = cluster.await.unwrap();
+    let store = cluster.local_store(0);
+    let lease = store.grant(Duration::from_secs(600)).await.unwrap().id();
     for n in 0..20 {
-        member
-            .store()
-            .put_with(Put::new("k", n.to_string()).lease(lease))
-            .await
-            .unwrap();
+        let put = Put::new("k", n.to_string()).lease(lease);
+        store.put_with(put).await.unwrap();
     }
-    member.shutdown().await;
 
-    let member = start().await.unwrap();
-    let store = member.store();
-    assert_eq!(
-        store.range(Get::new("k").at(2)).await.unwrap().entries[0].value,
-        "0"
-    );
+    cluster.restart(0).await.unwrap();
+    let store = cluster.local_store(0);
+    let page = store.range(Get::new("k").at(2)).await.unwrap();
+    assert_eq!(page.entries[0].value, "0");
     store.revoke(lease).await.unwrap();
-    assert_eq!(
-        take(
-            &mut store.watch(Watch::new("k").starting_at(1)).await.unwrap(),
-            21
-        )
-        .await
-        .len(),
-        21
-    );
-    member.shutdown().await;
+    let mut watcher = store.watch(Watch::new("k").starting_at(1)).await.unwrap();
+    assert_eq!(take(&mut watcher, 21).await.len(), 21);
+    cluster.shutdown().await;
 }

@@ -8,14 +8,15 @@ use shardwright::client::{AssignmentFilter, Commit, LoadOptions};
 use shardwright::member::TestCluster;
 use shardwright::worker::{Assignment, Event, EventKind, Events, Exit, Handler, LoadError, Worker};
 use shardwright::{Client, ErrorKind, Kind};
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
+
+use crate::support::{ClusterExt, assert_fails, settle, until, within};
 
 const LEASE: Duration = Duration::from_secs(2);
-const PATIENCE: Duration = Duration::from_secs(60);
 
 type Script = dyn Fn(&str, &Assignment) + Send + Sync;
 
-/// Notes each call, and then runs the test's script, which may block or panic.
+/// Records each call, and then runs the test's script, which may block or panic.
 #[derive(Clone)]
 struct Recorder {
     calls: Arc<Mutex<Vec<(&'static str, Assignment)>>>,
@@ -30,47 +31,37 @@ impl Recorder {
         }
     }
 
-    fn note(&self, call: &'static str, assignment: &Assignment) {
+    fn record(&self, call: &'static str, assignment: &Assignment) {
         self.calls.lock().push((call, assignment.clone()));
         (self.script)(call, assignment);
     }
 
     async fn saw(&self, call: &str, matches: impl Fn(&Assignment) -> bool) -> Assignment {
-        let deadline = Instant::now() + PATIENCE;
-        loop {
-            if let Some((_, assignment)) = self
-                .calls
-                .lock()
-                .iter()
-                .find(|(name, seen)| *name == call && matches(seen))
-            {
-                return assignment.clone();
-            }
-            assert!(
-                Instant::now() < deadline,
-                "no {call} in {:?}",
-                self.calls.lock()
-            );
-            sleep(Duration::from_millis(10)).await;
-        }
+        let find = || {
+            let calls = self.calls.lock();
+            let found = calls.iter().find(|(name, a)| *name == call && matches(a));
+            found.map(|(_, assignment)| assignment.clone())
+        };
+        until(&format!("{call} is called"), async || find().is_some()).await;
+        find().unwrap()
     }
 }
 
 impl Handler for Recorder {
     async fn load(&self, assignment: &Assignment) -> Result<(), LoadError> {
-        self.note("load", assignment);
+        self.record("load", assignment);
         Ok(())
     }
 
     async fn release(&self, assignment: &Assignment) {
-        self.note("release", assignment);
+        self.record("release", assignment);
         if let Some(ownership) = assignment.ownership() {
-            let _ = ownership.commit("parting", &[], &[]).await;
+            let _ = ownership.commit("final", &[], &[]).await;
         }
     }
 
     async fn update(&self, assignment: &Assignment) {
-        self.note("update", assignment);
+        self.record("update", assignment);
     }
 }
 
@@ -86,18 +77,16 @@ fn blocking_in(call: &'static str) -> (Recorder, mpsc::Sender<()>) {
     (Recorder::new(script), unblock)
 }
 
-async fn cluster(channels: u32) -> (TestCluster, Client) {
-    let cluster = TestCluster::start(1).await.unwrap();
-    let client = Client::new(cluster.endpoints()).unwrap();
-    client
-        .set_config(&[
-            ("lease", "2s"),
-            ("join-window", "0s"),
-            ("release-delay", "0s"),
-        ])
-        .await
-        .unwrap();
-    client.create_collection("books", channels).await.unwrap();
+/// One member with a short lease, and the collection `books`.
+async fn with_books(channels: u32) -> (TestCluster, Client) {
+    let settings = [
+        ("lease", "2s"),
+        ("join-window", "0s"),
+        ("release-delay", "0s"),
+    ];
+    let (cluster, admin) = TestCluster::configured(1, &settings).await;
+    admin.create_collection("books", channels).await.unwrap();
+    let client = cluster.client();
     (cluster, client)
 }
 
@@ -108,26 +97,21 @@ fn start(id: &str, client: &Client, recorder: &Recorder) -> (Worker, Events) {
 }
 
 async fn expect(events: &mut Events, kind: EventKind) -> Event {
-    let event = timeout(PATIENCE, events.recv()).await.unwrap().unwrap();
+    let event = within(events.recv()).await.unwrap();
     assert_eq!(event.kind, kind, "{event:?}");
     event
 }
 
-/// F19, on a runtime with a single thread.
+/// The runtime has a single thread.
 #[tokio::test]
 async fn a_load_that_blocks_its_thread_for_three_leases_holds_up_no_heartbeat_and_no_other_channel()
 {
-    let (_cluster, client) = cluster(4).await;
+    let (_cluster, client) = with_books(4).await;
     let (recorder, unblock) = blocking_in("load");
     let (_worker, mut events) = start("w1", &client, &recorder);
     for _ in 0..3 {
-        assert_ne!(
-            expect(&mut events, EventKind::Acquired)
-                .await
-                .assignment
-                .channel,
-            0
-        );
+        let acquired = expect(&mut events, EventKind::Acquired).await;
+        assert_ne!(acquired.assignment.channel, 0);
     }
     let slow = recorder
         .saw("load", |assignment| assignment.channel == 0)
@@ -143,18 +127,13 @@ async fn a_load_that_blocks_its_thread_for_three_leases_holds_up_no_heartbeat_an
     assert_eq!(loading.map(|held| held.channel).collect::<Vec<_>>(), [0]);
 
     drop(unblock);
-    assert_eq!(
-        expect(&mut events, EventKind::Acquired)
-            .await
-            .assignment
-            .token,
-        slow.token
-    );
+    let acquired = expect(&mut events, EventKind::Acquired).await;
+    assert_eq!(acquired.assignment.token, slow.token);
 }
 
 #[tokio::test]
 async fn a_host_whose_only_thread_is_blocked_keeps_its_lease() {
-    let (_cluster, client) = cluster(1).await;
+    let (_cluster, client) = with_books(1).await;
     let host = std::thread::spawn(move || {
         tokio::runtime::Builder::new_current_thread()
             .enable_all()
@@ -180,7 +159,7 @@ async fn a_host_whose_only_thread_is_blocked_keeps_its_lease() {
 
 #[tokio::test]
 async fn readers_and_the_next_owner_get_the_checkpoint_and_the_last_owner_is_shut_out() {
-    let (_cluster, client) = cluster(1).await;
+    let (_cluster, client) = with_books(1).await;
     client
         .load_collection("books", LoadOptions::new())
         .await
@@ -192,7 +171,7 @@ async fn readers_and_the_next_owner_get_the_checkpoint_and_the_last_owner_is_shu
         .await;
     let ownership = owner.ownership().unwrap();
     assert_eq!(owner.checkpoint, "");
-    client.wait(None, PATIENCE).await.unwrap();
+    settle(&client).await;
 
     let version = ownership
         .commit("sealed", &[("s1", 10)], &[])
@@ -207,30 +186,22 @@ async fn readers_and_the_next_owner_get_the_checkpoint_and_the_last_owner_is_shu
             segment.segment.as_deref() == Some("s1") && segment.rows == 10
         })
         .await;
-    assert!(
-        ownership
-            .commit("refused", &[("s2", 1), ("bad id", 1)], &[])
-            .await
-            .is_err()
-    );
+    let refused = ownership.commit("refused", &[("s2", 1), ("bad id", 1)], &[]);
+    assert!(refused.await.is_err());
     assert_eq!(ownership.checkpoint().await.unwrap(), "sealed");
 
     let _next = start("w2", &client, &second);
-    while client.nodes().await.unwrap().len() < 2 {
-        sleep(Duration::from_millis(10)).await;
-    }
+    let both_up = async || client.nodes().await.unwrap().len() >= 2;
+    until("both nodes are up", both_up).await;
     assert_eq!(worker.stop().await, Ok(Exit::Stopped));
     let next = second
         .saw("load", |assignment| assignment.kind == Kind::Owner)
         .await;
     assert!(
-        next.checkpoint == "parting" && next.token > owner.token,
+        next.checkpoint == "final" && next.token > owner.token,
         "{next:?}"
     );
-    assert_eq!(
-        ownership.commit("late", &[], &[]).await.unwrap_err().kind(),
-        ErrorKind::StaleToken
-    );
+    assert_fails(ownership.commit("late", &[], &[]), ErrorKind::StaleToken).await;
     let late = client
         .commit(Commit::new("books", 0, ownership.token(), "late"))
         .await;
@@ -238,8 +209,8 @@ async fn readers_and_the_next_owner_get_the_checkpoint_and_the_last_owner_is_shu
 }
 
 #[tokio::test]
-async fn an_owner_that_will_not_let_go_is_ended_after_one_lease_and_only_then_succeeded() {
-    let (_cluster, client) = cluster(1).await;
+async fn an_owner_whose_release_hangs_loses_ownership_after_one_lease_and_only_then_is_replaced() {
+    let (_cluster, client) = with_books(1).await;
     let (stuck, _unblock) = blocking_in("release");
     let (_first, mut first_events) = start("w1", &client, &stuck);
     expect(&mut first_events, EventKind::Acquired).await;
@@ -247,17 +218,14 @@ async fn an_owner_that_will_not_let_go_is_ended_after_one_lease_and_only_then_su
     client.drain_node("w1").await.unwrap();
 
     let releasing = stuck.saw("release", |_| true).await;
-    timeout(PATIENCE, releasing.ownership().unwrap().ended())
-        .await
-        .unwrap();
+    within(releasing.ownership().unwrap().ended()).await;
     let lost = expect(&mut first_events, EventKind::Lost).await;
     assert!(lost.at < expect(&mut second_events, EventKind::Acquired).await.at);
 }
 
-/// F18
 #[tokio::test]
 async fn without_a_cluster_ownership_ends_when_it_said_and_the_worker_rejoins_unaided() {
-    let (mut cluster, client) = cluster(1).await;
+    let (mut cluster, client) = with_books(1).await;
     let recorder = Recorder::new(|_, _| {});
     let (_worker, mut events) = start("w1", &client, &recorder);
     let first = expect(&mut events, EventKind::Acquired).await;
@@ -266,33 +234,19 @@ async fn without_a_cluster_ownership_ends_when_it_said_and_the_worker_rejoins_un
 
     let ownership = owner.ownership().unwrap();
     let promised = ownership.live_until();
-    assert_eq!(
-        ownership
-            .commit("in doubt", &[], &[])
-            .await
-            .unwrap_err()
-            .kind(),
-        ErrorKind::Unknown
-    );
+    assert_fails(ownership.commit("in doubt", &[], &[]), ErrorKind::Unknown).await;
     assert!(promised <= Some(Instant::now()) && !ownership.is_live());
     expect(&mut events, EventKind::Lost).await;
 
     cluster.restart(0).await.unwrap();
-    assert!(
-        expect(&mut events, EventKind::Acquired)
-            .await
-            .assignment
-            .token
-            > first.assignment.token
-    );
+    let second = expect(&mut events, EventKind::Acquired).await;
+    assert!(second.assignment.token > first.assignment.token);
     assert!(!ownership.is_live());
 }
 
 #[tokio::test]
 async fn an_owner_that_was_told_of_one_member_keeps_its_channel_and_commits_after_that_one_dies() {
-    let mut cluster = TestCluster::start(3).await.unwrap();
-    let admin = cluster.client();
-    admin.set_config(&[("join-window", "0s")]).await.unwrap();
+    let (mut cluster, admin) = TestCluster::configured(3, &[("join-window", "0s")]).await;
     admin.create_collection("books", 1).await.unwrap();
     let leader = cluster.leader().await;
     let client = Client::new([cluster.endpoints().remove(leader)]).unwrap();
@@ -302,13 +256,13 @@ async fn an_owner_that_was_told_of_one_member_keeps_its_channel_and_commits_afte
 
     cluster.kill(leader).await;
     let commit = owner.ownership().unwrap().commit("after", &[], &[]);
-    timeout(PATIENCE, commit).await.unwrap().unwrap();
+    within(commit).await.unwrap();
     assert_eq!(admin.checkpoint("books", 0).await.unwrap().data, "after");
 }
 
 #[tokio::test]
 async fn a_panic_is_a_failed_load_that_is_tried_again() {
-    let (_cluster, client) = cluster(1).await;
+    let (_cluster, client) = with_books(1).await;
     let first = Mutex::new(true);
     let recorder =
         Recorder::new(move |_, _| assert!(!std::mem::take(&mut *first.lock()), "a planted panic"));
@@ -322,8 +276,8 @@ async fn a_panic_is_a_failed_load_that_is_tried_again() {
 }
 
 #[tokio::test]
-async fn a_worker_that_is_replaced_removed_or_dropped_lets_go_and_its_events_end() {
-    let (_cluster, client) = cluster(1).await;
+async fn a_worker_that_is_replaced_removed_or_dropped_releases_and_its_events_end() {
+    let (_cluster, client) = with_books(1).await;
     let recorder = Recorder::new(|_, _| {});
     let (old, mut old_events) = start("w1", &client, &recorder);
     expect(&mut old_events, EventKind::Acquired).await;
@@ -354,11 +308,7 @@ async fn bad_options_are_refused_before_anything_starts() {
         good().data(false).query(false),
         good().label("", "x"),
     ] {
-        assert_eq!(
-            bad.start(&client, Recorder::new(|_, _| {}))
-                .unwrap_err()
-                .kind(),
-            ErrorKind::Invalid
-        );
+        let error = bad.start(&client, Recorder::new(|_, _| {})).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Invalid);
     }
 }

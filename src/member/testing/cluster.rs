@@ -1,4 +1,4 @@
-//! The test cluster's handle.
+//! Starts, stops and partitions the members of a test cluster.
 
 use std::fmt;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -10,14 +10,14 @@ use tokio::net::TcpSocket;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-use super::network::{Cuts, Network};
+use super::network::{Network, Partition};
 use crate::api::security::CredentialStore;
 use crate::client::Client;
 use crate::member::{Member, MemberOptions};
 use crate::model::{Error, ErrorKind};
 
 /// Generous, since tests run on busy machines.
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Real members in this process, on loopback ports and in a temporary directory.
 ///
@@ -38,12 +38,13 @@ const PATIENCE: Duration = Duration::from_secs(60);
 /// # Ok(()) }
 /// ```
 pub struct TestCluster {
-    seats: Vec<Seat>,
-    cuts: watch::Sender<Cuts>,
+    slots: Vec<MemberSlot>,
+    partition: watch::Sender<Partition>,
     _dir: TempDir,
 }
 
-struct Seat {
+/// What is kept of a member across its restarts.
+struct MemberSlot {
     options: MemberOptions,
     address: SocketAddr,
     member: Option<Member>,
@@ -52,12 +53,12 @@ struct Seat {
 }
 
 impl TestCluster {
-    /// Founds a cluster of `members` members, and waits until all are ready.
+    /// Bootstraps a cluster of `members` members, and waits until all are ready.
     pub async fn start(members: usize) -> Result<Self, Error> {
         Self::start_with(members, |options| options).await
     }
 
-    /// The same, with a say in each member's options, such as its timing.
+    /// Like [`Self::start`], but `adjust` can change each member's options, such as its timing.
     pub async fn start_with(
         members: usize,
         adjust: impl Fn(MemberOptions) -> MemberOptions,
@@ -65,33 +66,33 @@ impl TestCluster {
         if members == 0 {
             return Err(Error::invalid("a cluster needs at least one member"));
         }
-        let dir = tempfile::tempdir().map_err(failed)?;
+        let dir = tempfile::tempdir().map_err(setup_error)?;
         let mut ports = Vec::new();
         for number in 1..=members {
             let socket = reserve((Ipv4Addr::LOCALHOST, 0).into())?;
             ports.push((
                 format!("m{number}"),
-                socket.local_addr().map_err(failed)?,
+                socket.local_addr().map_err(setup_error)?,
                 socket,
             ));
         }
-        let founders: Vec<_> = ports
+        let initial_members: Vec<_> = ports
             .iter()
             .map(|(id, address, _)| (id.clone(), address.to_string()))
             .collect();
-        let seat = |(id, address, socket): (String, SocketAddr, TcpSocket)| {
+        let slot = |(id, address, socket): (String, SocketAddr, TcpSocket)| {
             let options = MemberOptions::new(&id, dir.path().join(&id)).listen(address.to_string());
-            Seat {
-                options: adjust(options.members(founders.clone())),
+            MemberSlot {
+                options: adjust(options.members(initial_members.clone())),
                 address,
                 member: None,
                 reserved: Some(socket),
             }
         };
-        let seats = ports.into_iter().map(seat).collect();
+        let slots = ports.into_iter().map(slot).collect();
         let mut cluster = Self {
-            seats,
-            cuts: watch::Sender::default(),
+            slots,
+            partition: watch::Sender::default(),
             _dir: dir,
         };
         for index in 0..members {
@@ -100,16 +101,16 @@ impl TestCluster {
         for member in cluster.running() {
             let late =
                 |_| Error::unavailable(format!("member {} did not become ready", member.id()));
-            timeout(PATIENCE, member.ready()).await.map_err(late)??;
+            timeout(TIMEOUT, member.ready()).await.map_err(late)??;
         }
         Ok(cluster)
     }
 
-    /// Every member's address, in order. They outlast restarts.
+    /// Every member's address, in order. They stay the same across restarts.
     pub fn endpoints(&self) -> Vec<String> {
-        self.seats
+        self.slots
             .iter()
-            .map(|seat| seat.address.to_string())
+            .map(|slot| slot.address.to_string())
             .collect()
     }
 
@@ -120,7 +121,7 @@ impl TestCluster {
 
     /// A running member. It panics if that one is stopped.
     pub fn member(&self, index: usize) -> &Member {
-        self.seats[index]
+        self.slots[index]
             .member
             .as_ref()
             .expect("that member is stopped")
@@ -130,8 +131,8 @@ impl TestCluster {
     pub async fn leader(&self) -> usize {
         let search = async {
             loop {
-                for (index, seat) in self.seats.iter().enumerate() {
-                    let Some(Member { consensus, .. }) = &seat.member else {
+                for (index, slot) in self.slots.iter().enumerate() {
+                    let Some(Member { consensus, .. }) = &slot.member else {
                         continue;
                     };
                     let term = consensus.leadership().borrow().leading();
@@ -144,44 +145,44 @@ impl TestCluster {
                 sleep(Duration::from_millis(10)).await;
             }
         };
-        timeout(PATIENCE, search)
+        timeout(TIMEOUT, search)
             .await
             .expect("no member leads a quorum")
     }
 
-    /// Shuts a member down in good order. A leader hands over first.
+    /// Shuts a member down gracefully. A leader transfers leadership first.
     pub async fn stop(&mut self, index: usize) {
-        let seat = &mut self.seats[index];
-        if let Some(member) = seat.member.take() {
+        let slot = &mut self.slots[index];
+        if let Some(member) = slot.member.take() {
             member.shutdown().await;
-            seat.reserved = reserve(seat.address).ok();
+            slot.reserved = reserve(slot.address).ok();
         }
     }
 
-    /// Stops a member without a word to the others, so that they must notice and elect.
+    /// Stops a member with no leader transfer, so the others must detect it and hold an election.
     pub async fn kill(&mut self, index: usize) {
-        let id = self.seats[index].options.id.clone();
-        self.cuts.send_modify(|cuts| cuts.dying = Some(id));
+        let id = self.slots[index].options.id.clone();
+        self.partition.send_modify(|state| state.killed = Some(id));
         self.stop(index).await;
-        self.cuts.send_modify(|cuts| cuts.dying = None);
+        self.partition.send_modify(|state| state.killed = None);
     }
 
     /// Starts a member again on its port and its data, stopping it first if it runs.
     pub async fn restart(&mut self, index: usize) -> Result<(), Error> {
         self.stop(index).await;
-        let seat = &mut self.seats[index];
-        let socket = seat
+        let slot = &mut self.slots[index];
+        let socket = slot
             .reserved
             .take()
-            .map_or_else(|| reserve(seat.address), Ok)?;
-        let socket = socket.listen(1024).map_err(failed)?;
+            .map_or_else(|| reserve(slot.address), Ok)?;
+        let socket = socket.listen(1024).map_err(setup_error)?;
         let network = Arc::new(Network {
-            from: seat.options.id.clone(),
-            cuts: self.cuts.subscribe(),
+            from: slot.options.id.clone(),
+            partition: self.partition.subscribe(),
         });
-        let guard = CredentialStore::new(&seat.options.security)?;
-        seat.member =
-            Some(Member::assemble(seat.options.clone(), Some(socket), guard, network).await?);
+        let credentials = CredentialStore::new(&slot.options.security)?;
+        slot.member =
+            Some(Member::assemble(slot.options.clone(), Some(socket), credentials, network).await?);
         Ok(())
     }
 
@@ -190,9 +191,9 @@ impl TestCluster {
     pub fn partition(&self, side: &[usize]) {
         let side = side
             .iter()
-            .map(|&index| self.seats[index].options.id.clone())
+            .map(|&index| self.slots[index].options.id.clone())
             .collect();
-        self.cuts.send_modify(|cuts| cuts.side = side);
+        self.partition.send_modify(|state| state.side = side);
     }
 
     /// Ends the partition.
@@ -206,26 +207,26 @@ impl TestCluster {
     }
 
     fn running(&self) -> impl Iterator<Item = &Member> {
-        self.seats.iter().filter_map(|seat| seat.member.as_ref())
+        self.slots.iter().filter_map(|slot| slot.member.as_ref())
     }
 }
 
 impl fmt::Debug for TestCluster {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_list()
-            .entries(self.seats.iter().map(|seat| &seat.member))
+            .entries(self.slots.iter().map(|slot| &slot.member))
             .finish()
     }
 }
 
 fn reserve(address: SocketAddr) -> Result<TcpSocket, Error> {
-    let socket = TcpSocket::new_v4().map_err(failed)?;
-    socket.set_reuseaddr(true).map_err(failed)?;
-    socket.bind(address).map_err(failed)?;
+    let socket = TcpSocket::new_v4().map_err(setup_error)?;
+    socket.set_reuseaddr(true).map_err(setup_error)?;
+    socket.bind(address).map_err(setup_error)?;
     Ok(socket)
 }
 
-fn failed(cause: std::io::Error) -> Error {
+fn setup_error(cause: std::io::Error) -> Error {
     Error::new(
         ErrorKind::Internal,
         format!("cannot set up the test cluster: {cause}"),

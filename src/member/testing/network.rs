@@ -15,26 +15,26 @@ use crate::wire::dial::Channel;
 
 const BUFFER_BYTES: usize = 256 << 10;
 
-/// One member's way to the others.
+/// One member's transport to the others.
 #[derive(Clone)]
 pub(super) struct Network {
     pub from: String,
-    pub cuts: watch::Receiver<Cuts>,
+    pub partition: watch::Receiver<Partition>,
 }
 
-/// Which members cannot hear each other.
+/// Which members cannot reach each other.
 #[derive(Default)]
-pub(super) struct Cuts {
+pub(super) struct Partition {
     /// The members on one side of the partition.
     pub side: BTreeSet<String>,
-    /// A member that is being killed, and must not get to hand over.
-    pub dying: Option<String>,
+    /// A member that is being killed, and must not be able to transfer leadership.
+    pub killed: Option<String>,
 }
 
-impl Cuts {
-    fn part(&self, a: &String, b: &String) -> bool {
+impl Partition {
+    fn separates(&self, a: &String, b: &String) -> bool {
         self.side.contains(a) != self.side.contains(b)
-            || self.dying.as_ref().is_some_and(|id| id == a || id == b)
+            || self.killed.as_ref().is_some_and(|id| id == a || id == b)
     }
 }
 
@@ -53,9 +53,9 @@ impl Network {
     /// A cut connection carries nothing and reports nothing, as when packets are dropped. It is
     /// reset when the partition heals.
     async fn open(mut self, to: String, address: String) -> io::Result<TokioIo<DuplexStream>> {
-        let cut = move |cuts: &Cuts| cuts.part(&self.from, &to);
-        self.cuts
-            .wait_for(|cuts| !cut(cuts))
+        let cut = move |partition: &Partition| partition.separates(&self.from, &to);
+        self.partition
+            .wait_for(|state| !cut(state))
             .await
             .map_err(io::Error::other)?;
         let mut socket = TcpStream::connect(address).await?;
@@ -64,10 +64,10 @@ impl Network {
         tokio::spawn(async move {
             tokio::select! {
                 biased;
-                _ = self.cuts.wait_for(&cut) => {}
+                _ = self.partition.wait_for(&cut) => {}
                 _ = copy_bidirectional(&mut far, &mut socket) => return,
             }
-            let _ = self.cuts.wait_for(|cuts| !cut(cuts)).await;
+            let _ = self.partition.wait_for(|state| !cut(state)).await;
         });
         Ok(TokioIo::new(near))
     }

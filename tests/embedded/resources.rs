@@ -1,4 +1,5 @@
-//! A member is a good guest for a long stay: it starves nothing, leaks nothing and levels off.
+//! An embedded member's use of its host: it starves no task, leaks nothing, and its disk and memory
+//! level off.
 //!
 //! `SHARDWRIGHT_FULL_TRIALS=1` runs these at the size at which the faults were reported.
 
@@ -14,7 +15,7 @@ use shardwright::client::kv::{Get, Put, Txn, Watch};
 use shardwright::member::{Member, MemberOptions, TestCluster};
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::support::{Fleet, PATIENCE, create, settle};
+use crate::support::{ClusterExt, Fleet, TIMEOUT, create, settle};
 
 fn sized<T>(quick: T, full: T) -> T {
     if std::env::var_os("SHARDWRIGHT_FULL_TRIALS").is_some() {
@@ -28,27 +29,27 @@ fn sized<T>(quick: T, full: T) -> T {
 /// processor.
 const LONGEST_TIMER: Duration = Duration::from_millis(200);
 
-/// Where the kernel keeps the scheduling figures of the calling thread.
+/// Where the kernel keeps the scheduling statistics of the calling thread.
 fn this_thread() -> PathBuf {
     fs::canonicalize("/proc/thread-self/schedstat").unwrap()
 }
 
-/// How long the threads have been ready to run, and waited for a processor. On a busy machine that
-/// makes any timer late, and nothing else excuses one.
+/// How long the threads have been runnable but without a processor. On a busy machine that makes
+/// any timer late, so it is subtracted from the measured delay.
 fn waited_for_a_processor(threads: &[PathBuf]) -> Duration {
     let waited = |thread: &PathBuf| {
-        let figures = fs::read_to_string(thread).unwrap();
-        Duration::from_nanos(figures.split(' ').nth(1).unwrap().parse().unwrap())
+        let stats = fs::read_to_string(thread).unwrap();
+        Duration::from_nanos(stats.split(' ').nth(1).unwrap().parse().unwrap())
     };
     threads.iter().map(waited).sum()
 }
 
-/// F34: 64 writers on three embedded members. The host's runtime has these `threads`.
+/// Runs 64 writers on three embedded members. The host's runtime has these `threads`.
 async fn writes_return_and_the_hosts_timers_fire(threads: &[PathBuf]) {
     let cluster = TestCluster::start(3).await.unwrap();
     let end = Instant::now() + Duration::from_secs(sized(2, 60));
     let writers = (0..64).map(|writer| {
-        let store = cluster.member(writer % 3).store().with_timeout(PATIENCE);
+        let store = cluster.local_store(writer % 3);
         tokio::spawn(async move {
             let mut writes = 0;
             while writes == 0 || Instant::now() < end {
@@ -66,8 +67,8 @@ async fn writes_return_and_the_hosts_timers_fire(threads: &[PathBuf]) {
             let (waited, before) = (waited_for_a_processor(threads), Instant::now());
             sleep(Duration::from_millis(10)).await;
             let gap = before.elapsed();
-            let excused = waited_for_a_processor(threads) - waited;
-            longest_gap.set(longest_gap.get().max(gap.saturating_sub(excused)));
+            let unscheduled = waited_for_a_processor(threads) - waited;
+            longest_gap.set(longest_gap.get().max(gap.saturating_sub(unscheduled)));
         }
     };
     let (writes, ()) = tokio::join!(writers, host);
@@ -78,8 +79,7 @@ async fn writes_return_and_the_hosts_timers_fire(threads: &[PathBuf]) {
     );
     assert!(longest_gap.get() < LONGEST_TIMER, "{longest_gap:?}");
     let page = cluster
-        .member(0)
-        .store()
+        .local_store(0)
         .range(Get::prefix("w"))
         .await
         .unwrap();
@@ -89,13 +89,11 @@ async fn writes_return_and_the_hosts_timers_fire(threads: &[PathBuf]) {
     );
 }
 
-/// F34.
 #[tokio::test]
 async fn busy_members_starve_no_host_of_one_thread() {
     writes_return_and_the_hosts_timers_fire(&[this_thread()]).await;
 }
 
-/// F34.
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn busy_members_starve_no_host_of_many_threads() {
     // Each task blocks its worker until the other has one too.
@@ -129,7 +127,6 @@ fn is_alone_in_its_process() -> bool {
     false
 }
 
-/// F35.
 #[cfg(all(target_os = "linux", feature = "chaos"))]
 #[tokio::test]
 async fn a_member_restarts_at_once_on_its_directory_and_port_and_leaks_nothing() {
@@ -141,19 +138,17 @@ async fn a_member_restarts_at_once_on_its_directory_and_port_and_leaks_nothing()
             .unwrap()
             .count()
     };
-    let (dir, port) = (
-        tempfile::tempdir().unwrap(),
-        shardwright::testbed::Port::reserve().unwrap(),
-    );
+    let dir = tempfile::tempdir().unwrap();
+    let port = shardwright::testbed::Port::reserve().unwrap();
     let mut early = (0, 0);
     for round in 1..=100 {
         let options = MemberOptions::new("m1", dir.path()).listen(port.address().to_string());
         let member = Member::start(options).await.unwrap();
-        let store = member.store().with_timeout(PATIENCE);
+        let store = member.store().with_timeout(TIMEOUT);
         let mut watcher = store.watch(Watch::new("k")).await.unwrap();
         assert_eq!(store.put("k", "v").await, Ok(round + 1));
         assert_eq!(watcher.next().await.unwrap()[0].entry.version, round);
-        let (ended, ()) = tokio::join!(timeout(PATIENCE / 2, watcher.next()), member.shutdown());
+        let (ended, ()) = tokio::join!(timeout(TIMEOUT / 2, watcher.next()), member.shutdown());
         assert!(ended.unwrap().is_err());
         if round == 5 {
             early = (count("task"), count("fd"));
@@ -181,18 +176,14 @@ fn resident_bytes() -> u64 {
         .lines()
         .find(|line| line.starts_with("RssAnon"))
         .unwrap();
-    line.split_whitespace()
-        .nth(1)
-        .unwrap()
-        .parse::<u64>()
-        .unwrap()
-        << 10
+    let kib = line.split_whitespace().nth(1).unwrap();
+    kib.parse::<u64>().unwrap() << 10
 }
 
 /// Creates and drops a collection and a key, under names that never come again.
 async fn cycle(client: &Client, name: String) {
     client.create_collection(&name, 1).await.unwrap();
-    // The branch that is not taken weighs on the log alone, which must be purged in turn.
+    // The branch that is not taken makes only the log grow, so the test also covers its purging.
     let put = Txn::new()
         .then(Put::new(&name, "v"))
         .otherwise(Put::new(&name, vec![0; 32 << 10]));
@@ -201,7 +192,6 @@ async fn cycle(client: &Client, name: String) {
     client.store().delete(name).await.unwrap();
 }
 
-/// F36.
 #[cfg(target_os = "linux")]
 #[tokio::test(flavor = "multi_thread")]
 async fn disk_and_memory_level_off_under_churn_and_heartbeats_add_nothing_to_the_log() {
@@ -209,11 +199,11 @@ async fn disk_and_memory_level_off_under_churn_and_heartbeats_add_nothing_to_the
         return;
     }
     let dir = tempfile::tempdir().unwrap();
-    let options = MemberOptions::new("m1", dir.path())
-        .listen("127.0.0.1:0")
-        .snapshot_entries(200);
-    let member = Member::start(options).await.unwrap();
-    let client = member.client().with_timeout(PATIENCE);
+    // A directory of its own, which the test can measure.
+    let options = MemberOptions::new("m1", dir.path()).snapshot_entries(200);
+    let cluster = TestCluster::start_with(1, |_| options.clone().listen("127.0.0.1:0"));
+    let cluster = cluster.await.unwrap();
+    let client = cluster.local(0);
     client
         .set_config(&[("join-window", "0s"), ("kv-history", "100")])
         .await
@@ -251,10 +241,7 @@ async fn disk_and_memory_level_off_under_churn_and_heartbeats_add_nothing_to_the
     settle(&client).await;
     let applied = async || client.members().await.unwrap()[0].applied;
     let before = applied().await;
-    assert!(
-        timeout(Duration::from_secs(3), client.store().keep_alive(lease))
-            .await
-            .is_err()
-    );
+    let kept = timeout(Duration::from_secs(3), client.store().keep_alive(lease)).await;
+    assert!(kept.is_err());
     assert_eq!(applied().await, before);
 }

@@ -1,14 +1,13 @@
-//! What the tests share: waiting, workers with slow loads, and a reader that follows the routes.
+//! Workers with slow loads, and a reader that checks the routes against what they serve.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::Mutex;
-use shardwright::client::{ClientOptions, NewSegment, ReaderRoute, Router};
-use shardwright::member::TestCluster;
+use shardwright::client::{ReaderRoute, Router};
 use shardwright::worker::{Assignment, Handler, LoadError, Worker};
 use shardwright::{Client, Kind};
 use tokio::sync::{OwnedRwLockWriteGuard, RwLock};
@@ -16,71 +15,28 @@ use tokio::task::JoinHandle;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-pub const PATIENCE: Duration = Duration::from_secs(60);
-
-pub async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
-    let deadline = Instant::now() + PATIENCE;
-    while !holds().await {
-        assert!(Instant::now() < deadline, "timed out waiting until {what}");
-        sleep(Duration::from_millis(10)).await;
-    }
-}
-
-/// A cluster that places at once, and a patient client of it.
-pub async fn quick_cluster(members: usize) -> (TestCluster, Client) {
-    let cluster = TestCluster::start(members).await.unwrap();
-    let client = cluster.client().with_timeout(PATIENCE);
-    client
-        .set_config(&[("join-window", "100ms"), ("release-delay", "100ms")])
-        .await
-        .unwrap();
-    (cluster, client)
-}
-
-/// A client that uses one member and no other.
-pub fn client_of(cluster: &TestCluster, index: usize) -> Client {
-    let options = ClientOptions::new([&cluster.endpoints()[index]]).discover(false);
-    Client::with_options(options.timeout(PATIENCE)).unwrap()
-}
-
-pub async fn follower(cluster: &TestCluster) -> usize {
-    (cluster.leader().await + 1) % cluster.endpoints().len()
-}
-
-/// Creates a collection with two segments in each channel.
-pub async fn create(client: &Client, name: &str, channels: u32) {
-    client.create_collection(name, channels).await.unwrap();
-    let segments = (0..2 * channels).map(|n| NewSegment::new(format!("s{n}"), n % channels, 100));
-    client
-        .edit_segments(name, segments.collect(), vec![])
-        .await
-        .unwrap();
-}
-
-pub async fn settle(client: &Client) {
-    client.wait(None, PATIENCE).await.unwrap();
-}
+use super::wait::until;
 
 /// Node, replica, channel and segment of every reader and segment that a worker can serve.
 type Served = Arc<Mutex<BTreeSet<(String, u32, u32, Option<String>)>>>;
 
-/// Workers that know what they really serve.
+/// Workers that record what they serve.
 pub struct Fleet {
     client: Client,
     load_delay: Duration,
     workers: BTreeMap<String, Worker>,
     served: Served,
-    gate: Arc<Gate>,
+    barrier: Arc<CallBarrier>,
 }
 
-/// Every load and release of a reader or a segment passes it.
+/// Lets a test block every load and release of a reader or a segment.
 #[derive(Default)]
-struct Gate {
+struct CallBarrier {
     open: Arc<RwLock<()>>,
     waiting: AtomicUsize,
 }
 
-impl Gate {
+impl CallBarrier {
     async fn pass(&self) {
         self.waiting.fetch_add(1, SeqCst);
         drop(self.open.read().await);
@@ -92,17 +48,13 @@ struct SlowLoads {
     node: String,
     delay: Duration,
     served: Served,
-    gate: Arc<Gate>,
+    barrier: Arc<CallBarrier>,
 }
 
 impl SlowLoads {
     fn key(&self, held: &Assignment) -> Option<(String, u32, u32, Option<String>)> {
-        Some((
-            self.node.clone(),
-            held.replica?,
-            held.channel,
-            held.segment.clone(),
-        ))
+        let (node, segment) = (self.node.clone(), held.segment.clone());
+        Some((node, held.replica?, held.channel, segment))
     }
 }
 
@@ -110,7 +62,7 @@ impl Handler for SlowLoads {
     async fn load(&self, assignment: &Assignment) -> Result<(), LoadError> {
         if assignment.kind != Kind::Owner {
             sleep(self.delay).await;
-            self.gate.pass().await;
+            self.barrier.pass().await;
         }
         self.served.lock().extend(self.key(assignment));
         Ok(())
@@ -119,7 +71,7 @@ impl Handler for SlowLoads {
     async fn release(&self, assignment: &Assignment) {
         if let Some(key) = self.key(assignment) {
             self.served.lock().remove(&key);
-            self.gate.pass().await;
+            self.barrier.pass().await;
         }
     }
 }
@@ -132,7 +84,7 @@ impl Fleet {
             load_delay,
             workers: BTreeMap::new(),
             served: Served::default(),
-            gate: Arc::default(),
+            barrier: Arc::default(),
         };
         (1..=nodes).for_each(|n| fleet.add(&format!("w{n}")));
         fleet.all_up().await;
@@ -144,7 +96,7 @@ impl Fleet {
             node: node.into(),
             delay: self.load_delay,
             served: self.served.clone(),
-            gate: self.gate.clone(),
+            barrier: self.barrier.clone(),
         };
         let builder = Worker::builder(node)
             .address(format!("{node}.invalid:1"))
@@ -158,12 +110,12 @@ impl Fleet {
     }
 
     /// No load or release of a reader or a segment ends until the guard is dropped.
-    pub async fn hold_calls(&self) -> OwnedRwLockWriteGuard<()> {
-        self.gate.open.clone().write_owned().await
+    pub async fn block_calls(&self) -> OwnedRwLockWriteGuard<()> {
+        self.barrier.open.clone().write_owned().await
     }
 
-    pub fn calls_held(&self) -> usize {
-        self.gate.waiting.load(SeqCst)
+    pub fn calls_blocked(&self) -> usize {
+        self.barrier.waiting.load(SeqCst)
     }
 
     pub async fn all_up(&self) {
@@ -199,7 +151,7 @@ impl Reader {
 }
 
 async fn read(mut router: Router, served: Served, stop: CancellationToken) -> u64 {
-    let answers = |channel: u32, route: &ReaderRoute| {
+    let can_serve = |channel: u32, route: &ReaderRoute| {
         let served = served.lock();
         let mut parts = route
             .segments
@@ -216,14 +168,12 @@ async fn read(mut router: Router, served: Served, stop: CancellationToken) -> u6
                 !route.readers.is_empty(),
                 "channel {channel} has no complete route"
             );
-            if !answers(channel, &router.pick(channel).unwrap()) {
+            if !can_serve(channel, &router.pick(channel).unwrap()) {
                 router.refresh().await.unwrap();
-                assert!(
-                    router
-                        .replicas(channel)
-                        .any(|route| answers(channel, &route)),
-                    "a read of channel {channel} failed"
-                );
+                let served = router
+                    .replicas(channel)
+                    .any(|route| can_serve(channel, &route));
+                assert!(served, "a read of channel {channel} failed");
             }
             reads += 1;
         }
