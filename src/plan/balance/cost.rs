@@ -76,7 +76,7 @@ impl Band {
     }
 }
 
-/// A delta of the cost, term by term.
+/// A change of the cost, term by term.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct CostDelta {
     /// Of the group's counts.

@@ -173,7 +173,8 @@ impl Item {
     }
 }
 
-/// Items that are to be spread over the same nodes.
+/// Items that are to be spread over the same nodes. In this module, "group" always means one of
+/// these, and never a group of nodes.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct BalanceGroup {
     /// Every item's `home` and `at` is one of these.
@@ -182,7 +183,7 @@ pub(crate) struct BalanceGroup {
     /// Sorted pairs of an item's index and a node that it must not be sent to.
     pub excluded: Vec<(u32, u32)>,
     /// Set by the solver if only the nodes' total loads keep this group from getting more even.
-    /// Other groups need not be solved again until they delta, or the pool is uneven.
+    /// Other groups need not be solved again until they change, or the pool is uneven.
     pub limited_by_pool: bool,
 }
 
