@@ -53,7 +53,7 @@ impl Applied {
     /// The thread that applies entries.
     pub(super) fn run(&self, mut jobs: mpsc::Receiver<ApplyJob>) {
         while let Some(ApplyJob::Apply(entries, done)) = jobs.blocking_recv() {
-            // Held until the answer has gone, so that freeing what the batch replaced delays no answer.
+            // Keep the old image until the response is sent, so that freeing it does not delay the response.
             let _before = self.image.load_full();
             let _ = done.send(self.apply(entries));
         }
@@ -86,9 +86,10 @@ pub(super) fn apply_entry(image: &mut Image, entry: Entry) -> io::Result<Option<
     let outcome = match entry.payload {
         Payload::Blank => None,
         Payload::Membership(membership) => {
-            // The first entry lists the founders, and a cluster starts at the highest version that they all support.
+            // The first entry lists the initial members, and a cluster starts at the highest version that they all
+            // support.
             if entry.log_id.index == 0 {
-                let supported = membership.nodes().map(|(_, seat)| seat.supported);
+                let supported = membership.nodes().map(|(_, member)| member.supported);
                 let version = supported.min().unwrap_or_default();
                 check_supported(version)?;
                 image.state = State::new(version);
@@ -100,11 +101,13 @@ pub(super) fn apply_entry(image: &mut Image, entry: Entry) -> io::Result<Option<
             check_supported(version)?;
             Some(match minicbor::decode::<Proposal>(&bytes) {
                 Ok(proposal) => image.state.apply(position(at), proposal),
-                // A leader of release 1 appends proposals unread, so every member refuses a bad one alike.
+                // A leader of release 1 appends proposals without decoding them, so every member refuses a bad one in
+                // the same way.
                 Err(error) if version.max(image.state.version()) == ClusterVersion::V1 => Err(
                     Error::invalid(format!("the command cannot be read: {error}")),
                 ),
-                // The leader could read it, so other members may have applied it.
+                // The leader decoded it, so other members may have applied it. Skipping it would make this member
+                // diverge.
                 Err(error) => {
                     let index = entry.log_id.index;
                     return Err(damaged(format!("entry {index} cannot be read: {error}")));

@@ -1,4 +1,4 @@
-//! Digests of the state: wrapping sums of a hash of each record, so that they can follow its changes.
+//! Digests of the state: wrapping sums of a hash of each record, so that they can be updated incrementally.
 
 use minicbor::{Decode, Encode};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
@@ -7,10 +7,10 @@ use crate::state::{self, RecordChange};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode, Decode)]
 pub(super) struct Digest {
-    /// Of every record. It shows whether a stored copy is whole.
+    /// The digest of all records. It shows whether a stored copy is complete.
     #[n(0)]
     pub all: u64,
-    /// Of the records that must be equal on every member.
+    /// The digest of the records that must be equal on every member.
     #[n(1)]
     pub compared: u64,
 }

@@ -1,4 +1,4 @@
-//! Chooses the epoch of a restored cluster, and how far its tokens, revisions, terms and indexes jump.
+//! Chooses the epoch of a restored cluster, and options far its tokens, revisions, terms and indexes jump.
 //!
 //! A backup knows nothing of what came after it, other restores of it included. So the epoch is the cluster's age in
 //! seconds, and the jump follows from that. A clock that is behind the data would give every restore the same ones.
@@ -11,21 +11,21 @@ use super::identity::ClusterId;
 /// No cluster issues tokens, revisions or log entries this fast.
 const JUMP_PER_SECOND: u64 = 1_000_000;
 
-/// A clock that is behind by no more than this is waited for.
+/// If the clock is behind the data by at most this much, the restore waits for it.
 const CLOCK_SKEW_S: u64 = 5;
 
 /// What a restore starts from. Times are Unix times.
 #[derive(Clone, Copy)]
-pub(super) struct Origin {
+pub(super) struct RestoreSource {
     pub cluster: ClusterId,
     /// When the data was written to its file, in seconds.
     pub taken_s: u64,
-    /// The operator's choice.
+    /// The value of `--jump`.
     pub jump: Option<u64>,
 }
 
-impl Origin {
-    /// The latest time that the data shows to have come.
+impl RestoreSource {
+    /// The latest time that the data proves to have passed.
     fn latest_s(self) -> u64 {
         let ClusterId {
             founded_s, epoch, ..
@@ -37,7 +37,7 @@ impl Origin {
         self.latest_s().saturating_sub(now_s) > CLOCK_SKEW_S
     }
 
-    /// How long to wait before [`Self::next`]: into a new second, so that no earlier restore had that one.
+    /// How long to wait before [`Self::next`], so that it runs in a second that no earlier restore has used.
     pub fn wait(self, now: Duration) -> Result<Duration, StorageError> {
         let now_s = now.as_secs();
         match (self.clock_is_behind(now_s), self.jump) {
@@ -67,8 +67,8 @@ impl Origin {
 mod tests {
     use super::*;
 
-    fn origin(founded_s: u64, epoch: u64, taken_s: u64) -> Origin {
-        Origin {
+    fn origin(founded_s: u64, epoch: u64, taken_s: u64) -> RestoreSource {
+        RestoreSource {
             cluster: ClusterId {
                 id: 1,
                 epoch,
@@ -80,7 +80,7 @@ mod tests {
     }
 
     /// Returns the time at which it is done, the epoch and the jump.
-    fn restore(origin: Origin, now: Duration) -> Result<(Duration, u64, u64), StorageError> {
+    fn restore(origin: RestoreSource, now: Duration) -> Result<(Duration, u64, u64), StorageError> {
         let now = now + origin.wait(now)?;
         let (cluster, jump) = origin.next(now.as_secs());
         Ok((now, cluster.epoch, jump))
@@ -114,7 +114,7 @@ mod tests {
     #[test]
     fn with_a_clock_that_is_behind_the_given_jump_sets_the_epoch() {
         let given = |jump| {
-            let origin = Origin {
+            let origin = RestoreSource {
                 jump: Some(jump),
                 ..origin(5000, 1, 5000)
             };

@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::Path;
 
-use minicbor::{Decode, Encode};
+use minicbor::Decode;
 
 /// The version of every format in a data directory or a backup.
 pub(super) const FORMAT: u32 = 1;
@@ -19,10 +19,6 @@ pub(super) fn damaged(cause: impl Display) -> io::Error {
 
 pub(super) fn newer(cause: impl Display) -> io::Error {
     io::Error::new(io::ErrorKind::Unsupported, cause.to_string())
-}
-
-pub(super) fn encode(value: &impl Encode<()>) -> Vec<u8> {
-    minicbor::to_vec(value).expect("derived encodings into memory cannot fail")
 }
 
 pub(super) fn decode<'b, T: Decode<'b, ()>>(bytes: &'b [u8]) -> io::Result<T> {
@@ -49,6 +45,11 @@ pub(super) fn of(body: &[u8]) -> Vec<u8> {
     seal(frame)
 }
 
+/// A frame whose body is `value` in CBOR.
+pub(super) fn encode(value: &impl minicbor::Encode<()>) -> Vec<u8> {
+    of(&crate::model::cbor::encode(value))
+}
+
 /// The body of a whole frame, if it is intact.
 pub(super) fn body(frame: &[u8]) -> io::Result<&[u8]> {
     let (head, body) = frame
@@ -63,7 +64,8 @@ pub(super) fn body(frame: &[u8]) -> io::Result<&[u8]> {
     Ok(body)
 }
 
-/// The next frame, unchecked, or `None` at the end. Memory follows the bytes present and not the stated length.
+/// The next frame, unchecked, or `None` at the end. Allocates only for the bytes that exist, so a damaged length cannot
+/// exhaust memory.
 pub(super) fn read(from: &mut impl Read) -> io::Result<Option<Vec<u8>>> {
     let mut frame = Vec::new();
     from.by_ref().take(HEAD as u64).read_to_end(&mut frame)?;

@@ -1,4 +1,4 @@
-//! The data directory: its files, its lock, and the record of whose it is.
+//! The data directory: its files, its lock, and the identity of the member that owns it.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -15,17 +15,17 @@ use super::frame;
 const MEMBER_FILE: &str = "member";
 const KIND: &[u8] = b"shardwright member file";
 
-/// Which cluster, and which of its lives. It shows as the id's 16 hexadecimal digits.
+/// Identifies a cluster and its epoch. Displays as the id's 16 hexadecimal digits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
 pub(crate) struct ClusterId {
-    /// Drawn at the founding. Never 0.
+    /// Chosen at random at bootstrap. Never 0.
     #[n(0)]
     pub id: u64,
     /// 1 at first. A restore or a recovery raises it to the cluster's age in seconds, so that two restores of one
     /// backup differ.
     #[n(1)]
     pub epoch: u64,
-    /// The Unix time of the founding, in seconds.
+    /// The Unix time of the bootstrap, in seconds.
     #[n(2)]
     pub founded_s: u64,
 }
@@ -60,31 +60,32 @@ pub(super) fn unix_seconds() -> u64 {
     unix_time().as_secs()
 }
 
-/// Whose data a directory holds.
+/// The member and cluster that a data directory belongs to.
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 pub(crate) struct Identity {
     #[n(0)]
     pub id: String,
-    /// Drawn with the directory, so that a member that lost its disk is never taken for the one that voted.
+    /// Chosen at random when the directory is created, so that a member that lost its disk is never mistaken for its
+    /// former self, which may have voted.
     #[n(1)]
     pub raft_id: u64,
     /// Saved before the first vote or entry.
     #[n(2)]
     pub cluster: Option<ClusterId>,
-    /// Why this directory must never take part again.
+    /// If set, why this directory must never rejoin the cluster.
     #[n(3)]
     pub excluded: Option<String>,
     #[n(4)]
-    pub restoring: Option<Restoring>,
+    pub restoring: Option<RestoreOptions>,
 }
 
-/// How to found a cluster on the directory's seed.
+/// How to bootstrap a cluster from the directory's seed.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
-pub(crate) struct Restoring {
-    /// These take the place of the founders that the member is started with. An empty map means alone.
+pub(crate) struct RestoreOptions {
+    /// Initial members that override those on the command line. An empty map means a cluster of one.
     #[n(0)]
     pub founders: Option<BTreeMap<String, String>>,
-    /// How far tokens and revisions jump, if not by the clock.
+    /// How far tokens and revisions jump. If `None`, it is derived from the clock.
     #[n(1)]
     pub jump: Option<u64>,
 }
@@ -106,7 +107,7 @@ impl Identity {
         let founders = self
             .restoring
             .as_ref()
-            .and_then(|how| how.founders.as_ref());
+            .and_then(|options| options.founders.as_ref());
         self.cluster.is_some() || founders.is_some_and(BTreeMap::is_empty)
     }
 }
@@ -164,7 +165,7 @@ impl Directory {
         match fs::read(&path) {
             Ok(bytes) => parse(&bytes).map(Some).at(&path),
             Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error).at(&path),
-            // Whatever has these names is not ours to overwrite.
+            // Data files without an identity may be someone else's, so never overwrite them.
             Err(_)
                 if [self.log(), self.sled(), self.snapshot()]
                     .iter()
@@ -180,7 +181,7 @@ impl Directory {
     }
 
     pub fn save_identity(&self, identity: &Identity) -> io::Result<()> {
-        let bytes = [frame::preamble(KIND), frame::of(&frame::encode(identity))].concat();
+        let bytes = [frame::preamble(KIND), frame::encode(identity)].concat();
         frame::replace(&self.member(), |file| file.write_all(&bytes)).map(drop)
     }
 }
@@ -192,7 +193,7 @@ impl Drop for Directory {
     }
 }
 
-/// Makes a directory and any missing parents, durably. It will hold every key and value, so it is its owner's alone.
+/// Makes a directory and any missing parents, durably. It will hold every key and value, so only its owner has access.
 fn create_private(path: &Path) -> io::Result<()> {
     let path = std::path::absolute(path)?;
     let missing = path.ancestors().take_while(|dir| !dir.exists()).count();
@@ -202,7 +203,7 @@ fn create_private(path: &Path) -> io::Result<()> {
     builder.recursive(true).create(&path)?;
     for dir in path.ancestors().take(missing.max(1)) {
         match frame::sync_parent(dir) {
-            // Whoever made the directory in a parent that is closed to us has had to sync it.
+            // We cannot open this parent, so whoever created the directory in it must have synced it.
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {}
             synced => synced?,
         }

@@ -1,4 +1,5 @@
-//! openraft's view of the log: its bounds and its recent entries in memory, in front of the writer's queue.
+//! Implements openraft's log storage. The bounds and recent entries are in memory, and disk operations go to the
+//! writer's queue.
 
 use std::collections::VecDeque;
 use std::fmt::Debug;
@@ -13,7 +14,7 @@ use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
 use super::identity::Identity;
-use super::stores::Stats;
+use super::stats::Stats;
 use super::types::{Entry, LogId, Types, Vote, payload_size};
 
 /// Older entries are read back from the disk.
@@ -22,25 +23,25 @@ const CACHE_BYTES: u64 = 4 << 20;
 /// The most that one message to a follower carries, unless its first entry is larger.
 const MESSAGE_BYTES: u64 = 1 << 20;
 
-pub(super) type Done<T = ()> = oneshot::Sender<io::Result<T>>;
+pub(super) type Responder<T = ()> = oneshot::Sender<io::Result<T>>;
 
 /// Operations take effect in the order in which they are sent.
 pub(super) enum LogOp {
-    /// The commit index rides along with entries, so that it costs no write of its own.
+    /// The commit index is written with the entries, so that it costs no write of its own.
     Append {
         committed: Option<LogId>,
         entries: Vec<Entry>,
         synced: IOFlushed<Types>,
     },
-    Vote(Vote, Done),
+    Vote(Vote, Responder),
     TruncateAfter(Option<LogId>),
     Purge(LogId),
     Read {
         range: Range<u64>,
         max_bytes: u64,
-        found: Done<Vec<Entry>>,
+        found: Responder<Vec<Entry>>,
     },
-    Identity(Identity, Done),
+    Identity(Identity, Responder),
     Close,
 }
 
@@ -58,13 +59,13 @@ struct Tail {
     cache: VecDeque<Entry>,
     cache_bytes: u64,
     /// The highest index that the log has reached in this run.
-    reach: u64,
+    highest_index: u64,
 }
 
 impl Tail {
     fn push(&mut self, entry: Entry) {
         self.bounds.last = Some(entry.log_id);
-        self.reach = self.reach.max(entry.log_id.index);
+        self.highest_index = self.highest_index.max(entry.log_id.index);
         self.cache_bytes += payload_size(&entry.payload);
         self.cache.push_back(entry);
         while self.cache_bytes > CACHE_BYTES && self.cache.len() > 1 {
@@ -73,10 +74,8 @@ impl Tail {
     }
 
     fn drop_oldest(&mut self) {
-        self.cache_bytes -= self
-            .cache
-            .pop_front()
-            .map_or(0, |entry| payload_size(&entry.payload));
+        let oldest = self.cache.pop_front();
+        self.cache_bytes -= oldest.map_or(0, |entry| payload_size(&entry.payload));
     }
 
     /// The entries in `range`, or else the range to ask the disk for.
@@ -91,9 +90,9 @@ impl Tail {
                 let entries = self
                     .cache
                     .range((range.start - first) as usize..(range.end - first) as usize);
-                let mut budget = Budget(max_bytes);
+                let mut limit = SizeLimit(max_bytes);
                 Ok(entries
-                    .take_while(|entry| budget.admits(entry))
+                    .take_while(|entry| limit.admits(entry))
                     .cloned()
                     .collect())
             }
@@ -102,10 +101,10 @@ impl Tail {
     }
 }
 
-/// Admits entries until their size has used it up, and so always the first.
-pub(super) struct Budget(pub u64);
+/// Limits the total size of the entries that are read. The first entry is always admitted.
+pub(super) struct SizeLimit(pub u64);
 
-impl Budget {
+impl SizeLimit {
     pub fn admits(&mut self, entry: &Entry) -> bool {
         let left = self.0;
         self.0 = left.saturating_sub(payload_size(&entry.payload));
@@ -127,7 +126,7 @@ impl Log {
             bounds,
             cache: VecDeque::new(),
             cache_bytes: 0,
-            reach: bounds.last.index().unwrap_or(0),
+            highest_index: bounds.last.index().unwrap_or(0),
         };
         Self {
             tail: Arc::new(Mutex::new(tail)),
@@ -142,7 +141,7 @@ impl Log {
 
     /// The highest index that the log has reached since it was opened.
     pub fn highest_index(&self) -> u64 {
-        self.tail.lock().reach
+        self.tail.lock().highest_index
     }
 
     /// Changes the tail and queues the matching operation as one step, so that a reader never finds an entry in
@@ -155,10 +154,10 @@ impl Log {
         Ok(())
     }
 
-    pub(super) async fn ask<T>(&self, op: impl FnOnce(Done<T>) -> LogOp) -> io::Result<T> {
-        let (done, answer) = oneshot::channel();
+    pub(super) async fn request<T>(&self, op: impl FnOnce(Responder<T>) -> LogOp) -> io::Result<T> {
+        let (done, response) = oneshot::channel();
         self.send(|_| op(done)).await?;
-        answer.await.map_err(|_| self.failure())?
+        response.await.map_err(|_| self.failure())?
     }
 
     pub(super) async fn close(&self) {
@@ -166,13 +165,8 @@ impl Log {
     }
 
     fn failure(&self) -> io::Error {
-        io::Error::other(
-            self.stats
-                .failure
-                .lock()
-                .clone()
-                .unwrap_or_else(|| "the log is closed".to_owned()),
-        )
+        let failure = self.stats.failure.lock();
+        io::Error::other(failure.as_deref().unwrap_or("the log is closed"))
     }
 
     async fn read(&self, range: Range<u64>, max_bytes: u64) -> io::Result<Vec<Entry>> {
@@ -180,7 +174,7 @@ impl Log {
         match cached {
             Ok(entries) => Ok(entries),
             Err(range) => {
-                self.ask(|found| LogOp::Read {
+                self.request(|found| LogOp::Read {
                     range,
                     max_bytes,
                     found,
@@ -235,7 +229,7 @@ impl RaftLogStorage<Types> for Log {
 
     async fn save_vote(&mut self, vote: &Vote) -> io::Result<()> {
         self.tail.lock().bounds.vote = Some(*vote);
-        self.ask(|done| LogOp::Vote(*vote, done)).await
+        self.request(|done| LogOp::Vote(*vote, done)).await
     }
 
     async fn save_committed(&mut self, committed: Option<LogId>) -> io::Result<()> {
@@ -253,13 +247,8 @@ impl RaftLogStorage<Types> for Log {
         I::IntoIter: Send,
     {
         let entries: Vec<Entry> = entries.into_iter().collect();
-        self.stats.appended_bytes.fetch_add(
-            entries
-                .iter()
-                .map(|entry| payload_size(&entry.payload))
-                .sum(),
-            Relaxed,
-        );
+        let sizes = entries.iter().map(|entry| payload_size(&entry.payload));
+        self.stats.appended_bytes.fetch_add(sizes.sum(), Relaxed);
         self.send(|tail| {
             entries.iter().for_each(|entry| tail.push(entry.clone()));
             LogOp::Append {
@@ -273,10 +262,8 @@ impl RaftLogStorage<Types> for Log {
 
     async fn truncate_after(&mut self, keep: Option<LogId>) -> io::Result<()> {
         self.send(|tail| {
-            while let Some(entry) = tail
-                .cache
-                .pop_back_if(|entry| entry.log_id.index >= keep.next_index())
-            {
+            let is_cut = |entry: &mut Entry| entry.log_id.index >= keep.next_index();
+            while let Some(entry) = tail.cache.pop_back_if(is_cut) {
                 tail.cache_bytes -= payload_size(&entry.payload);
             }
             if keep.next_index() < tail.bounds.last.next_index() {
@@ -289,16 +276,13 @@ impl RaftLogStorage<Types> for Log {
 
     async fn purge(&mut self, upto: LogId) -> io::Result<()> {
         self.send(|tail| {
-            while tail
-                .cache
-                .front()
-                .is_some_and(|entry| entry.log_id.index <= upto.index)
-            {
+            let is_purged = |entry: &Entry| entry.log_id.index <= upto.index;
+            while tail.cache.front().is_some_and(is_purged) {
                 tail.drop_oldest();
             }
             tail.bounds.purged = tail.bounds.purged.max(Some(upto));
             tail.bounds.last = tail.bounds.last.max(Some(upto));
-            tail.reach = tail.reach.max(upto.index);
+            tail.highest_index = tail.highest_index.max(upto.index);
             LogOp::Purge(upto)
         })
         .await

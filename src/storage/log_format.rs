@@ -15,9 +15,9 @@ const COMMAND: u8 = 1;
 const MEMBERSHIP: u8 = 2;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(super) struct Format;
+pub(super) struct LogFormat;
 
-impl raft_log::Types for Format {
+impl raft_log::Types for LogFormat {
     type LogId = Stored<LogId>;
     type LogPayload = Stored<Payload>;
     type Vote = Stored<Vote>;
@@ -34,7 +34,7 @@ impl raft_log::Types for Format {
     }
 }
 
-/// Those who wait for one sync. raft-log's thread tells Raft directly, and then the writer.
+/// The callbacks for one sync. raft-log's thread notifies Raft directly, and then the writer.
 pub(super) struct Synced {
     pub appends: Vec<IOFlushed<Types>>,
     pub writer: SyncSender<io::Result<()>>,
@@ -43,12 +43,8 @@ pub(super) struct Synced {
 impl raft_log::Callback for Synced {
     fn send(self, result: io::Result<()>) {
         for append in self.appends {
-            append.io_completed(
-                result
-                    .as_ref()
-                    .map_err(|error| io::Error::new(error.kind(), error.to_string()))
-                    .copied(),
-            );
+            let copy = |error: &io::Error| io::Error::new(error.kind(), error.to_string());
+            append.io_completed(result.as_ref().map_err(copy).copied());
         }
         raft_log::Callback::send(self.writer, result);
     }
@@ -59,13 +55,8 @@ pub(super) struct Stored<T>(pub T);
 
 impl Encode for Stored<LogId> {
     fn encode<W: Write>(&self, mut to: W) -> io::Result<usize> {
-        to.write_all(
-            [
-                self.0.leader_id.term.to_be_bytes(),
-                self.0.index.to_be_bytes(),
-            ]
-            .as_flattened(),
-        )?;
+        let (term, index) = (self.0.leader_id.term, self.0.index);
+        to.write_all([term.to_be_bytes(), index.to_be_bytes()].as_flattened())?;
         Ok(16)
     }
 }
@@ -103,13 +94,13 @@ impl Decode for Stored<Vote> {
 // length would look like a write torn by a crash, and raft-log would silently cut the log there.
 impl Encode for Stored<Payload> {
     fn encode<W: Write>(&self, mut to: W) -> io::Result<usize> {
-        let roster;
+        let encoded;
         let (kind, version, body): (u8, u32, &[u8]) = match &self.0 {
             Payload::Blank => (BLANK, 0, &[]),
             Payload::Normal(command) => (COMMAND, command.version.0, &command.bytes),
             Payload::Membership(membership) => {
-                roster = types::encode_membership(membership);
-                (MEMBERSHIP, 0, &roster)
+                encoded = types::encode_membership(membership);
+                (MEMBERSHIP, 0, &encoded)
             }
         };
         let mut head = [kind; 13];
@@ -130,11 +121,8 @@ impl Decode for Stored<Payload> {
             return Err(damaged("the checksum of an entry's header does not match"));
         }
         let mut fields = &head[1..];
-        let (version, length) = (
-            u32::from_be_bytes(take(&mut fields)?),
-            u32::from_be_bytes(take(&mut fields)?),
-        );
-        let version = ClusterVersion(version);
+        let version = ClusterVersion(u32::from_be_bytes(take(&mut fields)?));
+        let length = u32::from_be_bytes(take(&mut fields)?);
         types::check_supported(version)?;
         let mut body = vec![0; length as usize];
         from.read_exact(&mut body)?;

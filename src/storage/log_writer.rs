@@ -19,29 +19,29 @@ use tokio::sync::mpsc;
 
 use super::frame::{self, damaged};
 use super::identity::Directory;
-use super::log::{Budget, Done, LogBounds, LogOp};
-use super::log_format::{Format, Stored, Synced};
-use super::stores::Stats;
+use super::log::{LogBounds, LogOp, Responder, SizeLimit};
+use super::log_format::{LogFormat, Stored, Synced};
+use super::stats::Stats;
 use super::types::{Entry, LogId, Types};
 
-/// The log gives disk back a file at a time.
+/// Purging frees disk space one file at a time.
 const FILE_BYTES: usize = 4 << 20;
 
 const GROUP_OPS: usize = 1024;
 const SECTOR_BYTES: usize = 512;
 
 pub(super) struct LogFiles {
-    log: RaftLog<Format>,
-    /// Last, so that the lock outlasts the log.
+    log: RaftLog<LogFormat>,
+    /// Declared last, so that the directory's lock is dropped after the log.
     dir: Arc<Directory>,
 }
 
-/// Those who wait for the next sync.
+/// The operations that wait for the next sync.
 #[derive(Default)]
-struct Group {
+struct SyncGroup {
     dirty: bool,
     appends: Vec<IOFlushed<Types>>,
-    votes: Vec<Done>,
+    votes: Vec<Responder>,
     close: bool,
 }
 
@@ -106,7 +106,7 @@ impl LogFiles {
     }
 
     pub fn read(&self, range: Range<u64>, max_bytes: u64) -> io::Result<Vec<Entry>> {
-        let mut budget = Budget(max_bytes);
+        let mut limit = SizeLimit(max_bytes);
         self.log
             .read(range.start, range.end.max(range.start))
             .map(|record| {
@@ -115,7 +115,7 @@ impl LogFiles {
                     payload: payload.0,
                 })
             })
-            .take_while(|entry| entry.as_ref().map_or(true, |entry| budget.admits(entry)))
+            .take_while(|entry| entry.as_ref().map_or(true, |entry| limit.admits(entry)))
             .collect()
     }
 
@@ -126,8 +126,8 @@ impl LogFiles {
             || found.first().is_some_and(|entry| entry.log_id == id))
     }
 
-    /// Makes the log start after a snapshot that it does not lead up to. Its uncommitted entries are from a history
-    /// that the snapshot has overruled.
+    /// Makes the log start after a snapshot that it does not lead up to. Its uncommitted entries are superseded by the
+    /// snapshot.
     pub fn restart_after(&mut self, snapshot: LogId) -> io::Result<()> {
         let bounds = self.bounds();
         self.truncate_after(bounds.committed.max(bounds.purged))?;
@@ -141,7 +141,7 @@ impl LogFiles {
         let mut ops = Vec::new();
         while queue.blocking_recv_many(&mut ops, GROUP_OPS) > 0 {
             let count = ops.len() as u64;
-            let mut group = Group::default();
+            let mut group = SyncGroup::default();
             let mut result = Ok(());
             for op in ops.drain(..) {
                 result = result.and_then(|()| self.perform(op, &mut group));
@@ -160,18 +160,15 @@ impl LogFiles {
         }
     }
 
-    fn perform(&mut self, op: LogOp, group: &mut Group) -> io::Result<()> {
+    fn perform(&mut self, op: LogOp, group: &mut SyncGroup) -> io::Result<()> {
         match op {
             LogOp::Append {
                 committed,
                 entries,
                 synced,
             } => {
-                self.log.append(
-                    entries
-                        .into_iter()
-                        .map(|entry| (Stored(entry.log_id), Stored(entry.payload))),
-                )?;
+                let stored = |entry: Entry| (Stored(entry.log_id), Stored(entry.payload));
+                self.log.append(entries.into_iter().map(stored))?;
                 let bounds = self.bounds();
                 if let Some(id) =
                     committed.filter(|_| bounds.committed < committed && committed <= bounds.last)
@@ -213,7 +210,7 @@ impl LogFiles {
         Ok(())
     }
 
-    fn finish(&mut self, group: &mut Group, stats: &Stats) -> io::Result<()> {
+    fn finish(&mut self, group: &mut SyncGroup, stats: &Stats) -> io::Result<()> {
         if !group.dirty {
             return Ok(());
         }
@@ -251,7 +248,7 @@ fn files(dir: &Path) -> io::Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-/// A power cut can leave a file's new length without its last sectors, which then read as zeros. raft-log forgives
+/// A power cut can leave a file's new length without its last sectors, which then read as zeros. raft-log tolerates
 /// that only between records. Cutting those sectors off makes it a torn write. Returns whether there were any.
 fn cut_unwritten_sectors(dir: &Path) -> io::Result<bool> {
     let Some(last) = files(dir)?.pop() else {

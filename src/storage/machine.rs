@@ -1,4 +1,4 @@
-//! openraft's view of the applied state.
+//! Implements openraft's state machine on top of the applied state.
 
 use std::io;
 
@@ -19,10 +19,16 @@ const _: () = assert!(DIGEST_EVERY.is_multiple_of(BATCH_ENTRIES));
 /// A batch also ends once its entries are this large.
 const BATCH_BYTES: u64 = 1 << 20;
 
-pub(crate) struct StateMachine(pub(super) Stores);
+pub(crate) struct StateMachine(Stores);
+
+impl Stores {
+    pub fn machine(&self) -> StateMachine {
+        StateMachine(self.clone())
+    }
+}
 
 impl StateMachine {
-    /// Answers once the batch is published, so that a writer can read what it wrote.
+    /// Responds once the batch is published, so that a writer can read what it wrote.
     async fn apply_batch(&self, batch: Vec<EntryResponder<Types>>) -> io::Result<()> {
         if batch.is_empty() {
             return Ok(());
@@ -40,7 +46,7 @@ impl StateMachine {
 
 impl RaftStateMachine<Types> for StateMachine {
     type SnapshotData = Image;
-    type SnapshotBuilder = Builder;
+    type SnapshotBuilder = SnapshotWriter;
 
     async fn applied_state(&mut self) -> io::Result<(Option<LogId>, StoredMembership)> {
         let meta = self.0.applied.image().meta();
@@ -67,8 +73,8 @@ impl RaftStateMachine<Types> for StateMachine {
         self.apply_batch(batch).await
     }
 
-    async fn get_snapshot_builder(&mut self) -> Builder {
-        Builder {
+    async fn get_snapshot_builder(&mut self) -> SnapshotWriter {
+        SnapshotWriter {
             stores: self.0.clone(),
             image: self.0.applied.image(),
         }
@@ -81,20 +87,20 @@ impl RaftStateMachine<Types> for StateMachine {
         Ok(())
     }
 
-    /// A follower is sent the live state rather than the file. That is newer, and no damaged file can spread.
-    /// It also means that openraft's idea of the snapshot must not decide what is purged.
+    /// A follower is sent the live state, not the file: it is newer, and a damaged file cannot spread. As a result, the
+    /// snapshot that openraft knows of may not be on disk, and must not decide what is purged.
     async fn get_current_snapshot(&mut self) -> io::Result<Option<Snapshot>> {
         let saved = self.0.stats.snapshot.lock().is_some();
         Ok(saved.then(|| self.0.applied.image().into_snapshot()))
     }
 }
 
-pub(crate) struct Builder {
+pub(crate) struct SnapshotWriter {
     stores: Stores,
     image: Image,
 }
 
-impl RaftSnapshotBuilder<Types> for Builder {
+impl RaftSnapshotBuilder<Types> for SnapshotWriter {
     type SnapshotData = Image;
 
     async fn build_snapshot(&mut self) -> io::Result<Snapshot> {

@@ -6,12 +6,12 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::error::{At, StorageError};
+use super::flusher::StateFlusher;
 use super::frame::{self, damaged};
 use super::identity::{ClusterId, Directory, Identity};
-use super::keeper::Keeper;
 use super::log_writer::LogFiles;
-use super::records::Records;
-use super::restore::Seed;
+use super::records::SledCopy;
+use super::seed::Seed;
 use super::snapshot;
 use super::stores::Stores;
 use super::types::{Image, LogId};
@@ -44,30 +44,23 @@ fn open_blocking(path: &Path, id: &str) -> Result<Stores, StorageError> {
         }
     };
 
-    let Found {
-        log,
-        records,
-        image,
-        snapshot,
-    } = found;
-    let (stores, queues) = Stores::new(identity, log.bounds(), image, seed);
+    let log = found.log;
+    let (stores, queues) = Stores::new(identity, log.bounds(), found.image, seed);
     let stats = stores.stats.clone();
-    *stats.snapshot.lock() = snapshot;
-    stats.snapshot_bytes.store(
-        dir.snapshot().metadata().map_or(0, |file| file.len()),
-        Relaxed,
-    );
+    *stats.snapshot.lock() = found.snapshot;
+    let snapshot_bytes = dir.snapshot().metadata().map_or(0, |file| file.len());
+    stats.snapshot_bytes.store(snapshot_bytes, Relaxed);
     stats.log_bytes.store(log.size(), Relaxed);
     stats.appended_bytes.store(log.size(), Relaxed);
 
-    let keeper = Keeper::new(records, stats.clone(), dir);
+    let flusher = StateFlusher::new(found.records, stats.clone(), dir);
     let (applied, log_stats) = (stores.applied.clone(), stats.clone());
     *stores.threads.lock() = vec![
         stats
             .spawn_thread("raft-log", move || log.run(queues.log, &log_stats))
             .at(path)?,
         stats
-            .spawn_thread("raft-state", move || keeper.run(queues.keeper))
+            .spawn_thread("raft-state", move || flusher.run(queues.flusher))
             .at(path)?,
         stats
             .spawn_thread("raft-apply", move || applied.run(queues.apply))
@@ -77,24 +70,24 @@ fn open_blocking(path: &Path, id: &str) -> Result<Stores, StorageError> {
 }
 
 /// A directory's content, made consistent: the log continues `image`, and reaches back to `snapshot`.
-pub(super) struct Found {
+pub(super) struct LoadedData {
     pub log: LogFiles,
     pub image: Image,
-    records: Records,
+    records: SledCopy,
     snapshot: Option<LogId>,
 }
 
-fn create(dir: &Arc<Directory>, identity: &Identity) -> Result<Found, StorageError> {
-    // The identity goes first: until it names a cluster, nothing else in the directory counts.
+fn create(dir: &Arc<Directory>, identity: &Identity) -> Result<LoadedData, StorageError> {
+    // Save the identity first: until it names a cluster, the directory's other files are ignored.
     dir.save_identity(identity).at(&dir.path)?;
     for path in [dir.log(), dir.sled(), dir.snapshot()] {
         frame::remove(&path).at(&path)?;
     }
     let mut log = LogFiles::open(dir.clone()).at(&dir.log())?;
     log.claim(identity.raft_id).at(&dir.log())?;
-    Ok(Found {
+    Ok(LoadedData {
         log,
-        records: Records::empty(&dir.sled(), identity.raft_id),
+        records: SledCopy::empty(&dir.sled(), identity.raft_id),
         image: Image::default(),
         snapshot: None,
     })
@@ -113,7 +106,7 @@ pub(super) fn load(
     dir: &Arc<Directory>,
     identity: &Identity,
     purpose: Purpose,
-) -> Result<Option<Found>, StorageError> {
+) -> Result<Option<LoadedData>, StorageError> {
     let Some(cluster) = identity.cluster else {
         return Ok(None);
     };
@@ -133,24 +126,24 @@ pub(super) fn load(
 
     let mut saved = verify_snapshot(dir, cluster, bounds.purged);
     let saved_last = saved.as_ref().ok().copied().flatten();
-    let records = Records::load(&dir.sled(), identity.raft_id, saved_last);
-    if let Ok(kept) = records.as_ref().map(Records::kept)
-        && shows_lost_entries(kept, identity, bounds.last.max(saved_last))
+    let records = SledCopy::load(&dir.sled(), identity.raft_id, saved_last);
+    if let Ok(stored) = records.as_ref().map(SledCopy::stored)
+        && shows_lost_entries(stored, identity, bounds.last.max(saved_last))
     {
         if purpose == Purpose::Run {
             return Err(StorageError::Shortened {
                 dir: dir.path.clone(),
-                applied: kept.index(),
+                applied: stored.index(),
             });
         }
-        snapshot::write(&dir.snapshot(), cluster, kept).at(&dir.snapshot())?;
-        saved = Ok(kept.last);
+        snapshot::write(&dir.snapshot(), cluster, stored).at(&dir.snapshot())?;
+        saved = Ok(stored.last);
     }
-    let records = records.and_then(|records| match records.kept().last {
+    let records = records.and_then(|records| match records.stored().last {
         Some(last) if log.has(last)? => Ok(records),
         _ => Err(io::Error::other("the log does not continue it")),
     });
-    let snapshot = mend_snapshot(dir, cluster, saved, records.as_ref().ok())?;
+    let snapshot = repair_snapshot(dir, cluster, saved, records.as_ref().ok())?;
     if let Some(last) = snapshot
         && !log.has(last).at(&dir.log())?
     {
@@ -158,17 +151,17 @@ pub(super) fn load(
     }
 
     let (image, records) = match records {
-        Ok(records) => (records.kept().clone(), records),
+        Ok(records) => (records.stored().clone(), records),
         Err(cause) => {
             tracing::warn!(path = %dir.sled().display(), %cause, "rebuilding sled from the snapshot and the log");
             let image = match snapshot {
                 Some(_) => snapshot::read(&dir.snapshot()).at(&dir.snapshot())?.image,
                 None => Image::default(),
             };
-            (image, Records::empty(&dir.sled(), identity.raft_id))
+            (image, SledCopy::empty(&dir.sled(), identity.raft_id))
         }
     };
-    Ok(Some(Found {
+    Ok(Some(LoadedData {
         log,
         records,
         image,
@@ -178,8 +171,8 @@ pub(super) fn load(
 
 /// A sole voter applies only what it has synced, so a state that is beyond its log and its snapshot shows that the
 /// log has lost entries. With more voters that is ordinary, and it is the peers that notice a loss.
-fn shows_lost_entries(kept: &Image, identity: &Identity, synced: Option<LogId>) -> bool {
-    kept.membership.voter_ids().eq([identity.raft_id]) && kept.last > synced
+fn shows_lost_entries(stored: &Image, identity: &Identity, synced: Option<LogId>) -> bool {
+    stored.membership.voter_ids().eq([identity.raft_id]) && stored.last > synced
 }
 
 /// The last entry of the snapshot file, if there is one.
@@ -200,19 +193,19 @@ fn verify_snapshot(
     }
 }
 
-/// Writes a damaged snapshot anew if sled is sound, and returns its last entry.
-fn mend_snapshot(
+/// Rewrites a damaged snapshot from sled, if sled is intact, and returns its last entry.
+fn repair_snapshot(
     dir: &Directory,
     cluster: ClusterId,
     checked: io::Result<Option<LogId>>,
-    records: Option<&Records>,
+    records: Option<&SledCopy>,
 ) -> Result<Option<LogId>, StorageError> {
     let path = dir.snapshot();
     match (checked, records) {
         (Err(cause), Some(records)) if cause.kind() == io::ErrorKind::InvalidData => {
-            tracing::error!(path = %path.display(), %cause, "the snapshot is damaged; writing it anew from sled");
-            snapshot::write(&path, cluster, records.kept()).at(&path)?;
-            Ok(records.kept().last)
+            tracing::error!(path = %path.display(), %cause, "the snapshot is damaged; rewriting it from sled");
+            snapshot::write(&path, cluster, records.stored()).at(&path)?;
+            Ok(records.stored().last)
         }
         (checked, _) => checked.at(&path),
     }

@@ -12,7 +12,7 @@ use minicbor::{Decode, Encode};
 
 use super::digest::Digest;
 use super::frame::{self, damaged};
-use super::types::{Image, LogId, Stamp, check_supported};
+use super::types::{Image, ImageMeta, LogId, check_supported};
 use crate::model::ClusterVersion;
 use crate::state::{Loader, RecordChange};
 
@@ -26,9 +26,9 @@ const BATCH_RECORDS: usize = 512;
 const BATCH_BYTES: usize = 1 << 20;
 
 #[derive(Encode, Decode)]
-struct Summary {
+struct SledSummary {
     #[n(0)]
-    stamp: Stamp,
+    meta: ImageMeta,
     #[n(1)]
     digest: Digest,
     #[n(2)]
@@ -37,44 +37,44 @@ struct Summary {
     version: ClusterVersion,
 }
 
-pub(super) struct Records {
+pub(super) struct SledCopy {
     path: PathBuf,
     raft_id: u64,
-    /// `None` until the directory has been made anew.
+    /// `None` until the directory has been created.
     db: Option<sled::Db>,
     /// What the records hold.
-    kept: Image,
+    stored: Image,
     digest: Digest,
 }
 
-impl Records {
-    /// Records that replace whatever is at `path`, once there is something to keep.
+impl SledCopy {
+    /// An empty copy, which replaces whatever is at `path`, at its first flush.
     pub fn empty(path: &Path, raft_id: u64) -> Self {
         Self {
             path: path.to_owned(),
             raft_id,
             db: None,
-            kept: Image::default(),
+            stored: Image::default(),
             digest: Digest::default(),
         }
     }
 
-    /// Records that end before `snapshot` are of no use, and are not read.
+    /// Fails without reading the records if they are older than `snapshot`.
     pub fn load(path: &Path, raft_id: u64, snapshot: Option<LogId>) -> io::Result<Self> {
         if !path.exists() {
             return Err(io::Error::other("it is missing"));
         }
-        contain(|| {
+        catch_panic(|| {
             let db = open(path)?;
             let summary = db
                 .get(SUMMARY)?
                 .ok_or_else(|| damaged("it has no summary"))?;
-            let summary: Summary = frame::decode(frame::body(&summary)?)?;
+            let summary: SledSummary = frame::decode(frame::body(&summary)?)?;
             check_supported(summary.version)?;
             if summary.raft_id != raft_id {
                 return Err(damaged("it is another member's"));
             }
-            if summary.stamp.last() < snapshot {
+            if summary.meta.last() < snapshot {
                 return Err(io::Error::other("it is older than the snapshot"));
             }
             let (mut loader, mut digest) = (Loader::default(), Digest::default());
@@ -86,21 +86,19 @@ impl Records {
             if digest != summary.digest {
                 return Err(damaged("its records fail their digest"));
             }
-            let kept = summary
-                .stamp
-                .into_image(loader.finish().map_err(damaged)?)?;
+            let stored = summary.meta.into_image(loader.finish().map_err(damaged)?)?;
             Ok(Self {
                 path: path.to_owned(),
                 raft_id,
                 db: Some(db),
-                kept,
+                stored,
                 digest,
             })
         })
     }
 
-    pub fn kept(&self) -> &Image {
-        &self.kept
+    pub fn stored(&self) -> &Image {
+        &self.stored
     }
 
     pub fn digest(&self) -> Digest {
@@ -116,8 +114,8 @@ impl Records {
 
     /// Brings the records up to `image`, and calls `progress` after each batch. After a failure, the next call starts
     /// from nothing.
-    pub fn keep(&mut self, image: Image, progress: impl Fn()) -> io::Result<()> {
-        let result = contain(|| self.write(image, progress));
+    pub fn flush(&mut self, image: Image, progress: impl Fn()) -> io::Result<()> {
+        let result = catch_panic(|| self.write(image, progress));
         if result.is_err() {
             self.discard();
         }
@@ -143,41 +141,43 @@ impl Records {
                 self.db.insert(open(&self.path)?)
             }
         };
-        let (mut batch, mut result) = (Batch::default(), Ok(()));
-        image.state.changes_since(&self.kept.state, &mut |change| {
-            self.digest.follow(&change);
-            if batch.is_full() && result.is_ok() {
-                result = mem::take(&mut batch).apply(db);
-                progress();
-            }
-            if result.is_ok() {
-                batch.add(&change);
-            }
-        });
+        let (mut batch, mut result) = (WriteBatch::default(), Ok(()));
+        image
+            .state
+            .changes_since(&self.stored.state, &mut |change| {
+                self.digest.follow(&change);
+                if batch.is_full() && result.is_ok() {
+                    result = mem::take(&mut batch).apply(db);
+                    progress();
+                }
+                if result.is_ok() {
+                    batch.add(&change);
+                }
+            });
         result?;
-        let summary = Summary {
-            stamp: Stamp::of(&image),
+        let summary = SledSummary {
+            meta: ImageMeta::of(&image),
             digest: self.digest,
             raft_id: self.raft_id,
             version: image.state.version(),
         };
-        let summary = frame::of(&frame::encode(&summary));
+        let summary = frame::encode(&summary);
         batch.writes.insert(SUMMARY, summary);
         batch.apply(db)?;
         db.flush()?;
-        self.kept = image;
+        self.stored = image;
         Ok(())
     }
 }
 
 #[derive(Default)]
-struct Batch {
+struct WriteBatch {
     writes: sled::Batch,
     records: usize,
     bytes: usize,
 }
 
-impl Batch {
+impl WriteBatch {
     fn add(&mut self, change: &RecordChange) {
         let key = [&[RECORD][..], &change.key[..]].concat();
         self.records += 1;
@@ -226,6 +226,6 @@ pub(super) fn open(path: &Path) -> io::Result<sled::Db> {
 }
 
 /// sled can panic on damaged files.
-fn contain<T>(work: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+fn catch_panic<T>(work: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
     panic::catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err(damaged("sled panicked")))
 }

@@ -12,7 +12,7 @@ use tokio::sync::mpsc;
 use super::digest::Digest;
 use super::frame::{self, damaged};
 use super::identity::{ClusterId, unix_seconds};
-use super::types::{Image, Stamp};
+use super::types::{Image, ImageMeta};
 use crate::model::ClusterVersion;
 use crate::state::{Loader, State};
 
@@ -29,7 +29,7 @@ struct Header {
     #[n(0)]
     cluster: ClusterId,
     #[n(1)]
-    stamp: Stamp,
+    meta: ImageMeta,
     #[n(2)]
     taken_s: u64,
     /// The cluster version in force.
@@ -38,14 +38,14 @@ struct Header {
 }
 
 /// What a snapshot holds.
-pub(crate) struct Contents {
+pub(crate) struct SnapshotContents {
     pub cluster: ClusterId,
     pub image: Image,
     /// The Unix time at which it was taken, in seconds.
     pub taken_s: u64,
 }
 
-/// Hands `emit` the frames of a snapshot, one by one.
+/// Calls `emit` with the frames of a snapshot, one by one.
 fn encode(
     cluster: ClusterId,
     image: &Image,
@@ -53,12 +53,12 @@ fn encode(
 ) -> io::Result<()> {
     let header = Header {
         cluster,
-        stamp: Stamp::of(image),
+        meta: ImageMeta::of(image),
         taken_s: unix_seconds(),
         version: image.state.version(),
     };
     emit(frame::preamble(KIND))?;
-    emit(frame::of(&frame::encode(&header)))?;
+    emit(frame::encode(&header))?;
 
     let begin = || {
         let mut chunk = frame::begin(CHUNK_BYTES + 4096);
@@ -116,34 +116,31 @@ pub(super) fn write(path: &Path, cluster: ClusterId, image: &Image) -> io::Resul
     })
 }
 
-pub(super) fn read(path: &Path) -> io::Result<Contents> {
-    feed(path, Decoder::default())?.finish()
+pub(super) fn read(path: &Path) -> io::Result<SnapshotContents> {
+    decode_file(path, false)
 }
 
 /// Checks a whole file without building its state. The image that it returns has an empty one.
-pub(super) fn verify(path: &Path) -> io::Result<Contents> {
-    feed(
-        path,
-        Decoder {
-            skim: true,
-            ..Decoder::default()
-        },
-    )?
-    .finish()
+pub(super) fn verify(path: &Path) -> io::Result<SnapshotContents> {
+    decode_file(path, true)
 }
 
-fn feed(path: &Path, mut decoder: Decoder) -> io::Result<Decoder> {
+fn decode_file(path: &Path, verify_only: bool) -> io::Result<SnapshotContents> {
+    let mut decoder = Decoder {
+        verify_only,
+        ..Decoder::default()
+    };
     let mut file = BufReader::new(File::open(path)?);
     while let Some(frame) = frame::read(&mut file)? {
         decoder.push(&frame)?;
     }
-    Ok(decoder)
+    decoder.finish()
 }
 
 /// Rebuilds a snapshot from its frames.
 #[derive(Default)]
 pub(crate) struct Decoder {
-    skim: bool,
+    verify_only: bool,
     begun: bool,
     header: Option<Header>,
     loader: Loader,
@@ -178,21 +175,21 @@ impl Decoder {
         while !records.is_empty() {
             let (key, value) = (take_part(&mut records)?, take_part(&mut records)?);
             self.digest.add(key, value);
-            if !self.skim {
+            if !self.verify_only {
                 self.loader.push(key, value).map_err(damaged)?;
             }
         }
         Ok(())
     }
 
-    pub fn finish(self) -> io::Result<Contents> {
+    pub fn finish(self) -> io::Result<SnapshotContents> {
         let (Some(header), true) = (self.header, self.ended) else {
             return Err(damaged("it is cut short"));
         };
         let image = header
-            .stamp
+            .meta
             .into_image(self.loader.finish().map_err(damaged)?)?;
-        Ok(Contents {
+        Ok(SnapshotContents {
             cluster: header.cluster,
             image,
             taken_s: header.taken_s,

@@ -11,12 +11,12 @@ use openraft::impls::leader_id_std::LeaderId;
 use openraft::type_config::alias;
 use openraft::vote::RaftLeaderId;
 
-use super::frame::{damaged, decode, encode, newer};
-use crate::model::ClusterVersion;
+use super::frame::{damaged, decode, newer};
+use crate::model::{ClusterVersion, cbor};
 use crate::state::{Outcome, Position, State};
 
 openraft::declare_raft_types!(
-    /// One leader a term, as in standard Raft, so that a term alone can fence.
+    /// One leader in each term, as in standard Raft, so that a term alone can fence.
     pub(crate) Types:
         D = Command,
         R = Option<Outcome>,
@@ -73,7 +73,7 @@ impl fmt::Display for Command {
     }
 }
 
-/// About how much room an entry takes, on disk or in memory.
+/// About options much room an entry takes, on disk or in memory.
 pub(crate) fn payload_size(payload: &Payload) -> u64 {
     match payload {
         Payload::Normal(command) => command.bytes.len() as u64 + 48,
@@ -88,29 +88,29 @@ pub(crate) struct MemberRecord {
     pub id: String,
     #[n(1)]
     pub address: String,
-    /// The highest cluster version that it supported when it last answered the leader.
+    /// The highest cluster version that it supported when it last responded to the leader.
     #[n(2)]
     pub supported: ClusterVersion,
 }
 
 #[derive(Encode, Decode)]
-struct Roster {
+struct MembershipRecord {
     /// One set, or two while the voters change.
     #[n(0)]
     voters: Vec<BTreeSet<u64>>,
     #[n(1)]
-    seats: BTreeMap<u64, MemberRecord>,
+    members: BTreeMap<u64, MemberRecord>,
 }
 
-impl Roster {
+impl MembershipRecord {
     fn of(membership: &Membership) -> Self {
-        let seats = membership
+        let members = membership
             .nodes()
-            .map(|(raft_id, seat)| (*raft_id, seat.clone()))
+            .map(|(raft_id, member)| (*raft_id, member.clone()))
             .collect();
         Self {
             voters: membership.get_joint_config().clone(),
-            seats,
+            members,
         }
     }
 
@@ -118,16 +118,16 @@ impl Roster {
         if self.voters.is_empty() {
             return Ok(Membership::default());
         }
-        Membership::new(self.voters, self.seats).map_err(damaged)
+        Membership::new(self.voters, self.members).map_err(damaged)
     }
 }
 
 pub(crate) fn encode_membership(membership: &Membership) -> Vec<u8> {
-    encode(&Roster::of(membership))
+    cbor::encode(&MembershipRecord::of(membership))
 }
 
 pub(crate) fn decode_membership(bytes: &[u8]) -> io::Result<Membership> {
-    decode::<Roster>(bytes)?.into_membership()
+    decode::<MembershipRecord>(bytes)?.into_membership()
 }
 
 /// The applied state as of one entry. Cloning takes constant time.
@@ -168,24 +168,24 @@ pub(super) fn check_supported(version: ClusterVersion) -> io::Result<()> {
     Ok(())
 }
 
-/// Where in the log an image stands, as sled and snapshots store it. Log ids are `(term, index)`.
+/// An image's last log id and membership, as sled and snapshots store them. Log ids are `(term, index)`.
 #[derive(Encode, Decode)]
-pub(super) struct Stamp {
+pub(super) struct ImageMeta {
     #[n(0)]
     last: Option<(u64, u64)>,
     #[n(1)]
-    roster_at: Option<(u64, u64)>,
+    membership_at: Option<(u64, u64)>,
     #[n(2)]
-    roster: Roster,
+    membership: MembershipRecord,
 }
 
-impl Stamp {
+impl ImageMeta {
     pub fn of(image: &Image) -> Self {
         let pair = |id: LogId| (id.leader_id.term, id.index);
         Self {
             last: image.last.map(pair),
-            roster_at: image.membership.log_id().map(pair),
-            roster: Roster::of(image.membership.membership()),
+            membership_at: image.membership.log_id().map(pair),
+            membership: MembershipRecord::of(image.membership.membership()),
         }
     }
 
@@ -195,8 +195,8 @@ impl Stamp {
 
     pub fn into_image(self, state: State) -> io::Result<Image> {
         let last = self.last();
-        let roster_at = self.roster_at.map(|(term, index)| log_id(term, index));
-        let membership = StoredMembership::new(roster_at, self.roster.into_membership()?);
+        let membership_at = self.membership_at.map(|(term, index)| log_id(term, index));
+        let membership = StoredMembership::new(membership_at, self.membership.into_membership()?);
         Ok(Image {
             state,
             last,

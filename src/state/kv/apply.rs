@@ -6,7 +6,7 @@ use crate::model::kv::{Refusal, Txn};
 use crate::model::{ClusterVersion, Error, Settings};
 use crate::state::{Placement, Position};
 
-/// Changes that compaction passes over beside any command under version 1, and for a `Sweep`.
+/// How many changes compaction examines after each command under version 1, and for a `Sweep`.
 const STEPS_PER_COMMAND_V1: usize = 256;
 const STEPS_PER_SWEEP: usize = 2048;
 
@@ -49,8 +49,7 @@ impl Store {
             Command::Sweep => STEPS_PER_SWEEP,
             _ if version == ClusterVersion::V1 => STEPS_PER_COMMAND_V1,
             Command::Step { .. } => step_keys,
-            // Enough that cleaning up keeps pace with any writer, and little enough for a whole
-            // batch of writes to stay quick.
+            // Enough work that clean-up keeps up with any writer, but little enough that a batch of writes stays fast.
             _ => {
                 let replaced_kib = ((self.history_bytes - history_before) >> 10) as usize;
                 2 * (self.log.len() - versions_before)
@@ -95,15 +94,15 @@ impl Store {
                 self.checkpoint(checkpoint)
             }
             Command::Step { keys } => {
-                self.clock.step_keys = Some((*keys).max(1)).filter(|keys| *keys != STEP_KEYS);
+                self.meta.step_keys = Some((*keys).max(1)).filter(|keys| *keys != STEP_KEYS);
             }
             Command::Expire { .. } | Command::Checkpoint(_) | Command::Sweep => {}
         }
-        Ok(Reply::Done(self.clock.revision))
+        Ok(Reply::Done(self.meta.revision))
     }
 }
 
-/// Refuses a transaction that speaks for a channel without its present owner's token.
+/// Fails unless every fence of the transaction has the token of its channel's current owner.
 pub(crate) fn check_fences(txn: &Txn, placement: &Placement) -> Result<(), Error> {
     txn.fences.iter().try_for_each(|fence| {
         placement.check_token(&fence.collection.parse()?, fence.channel, fence.token)

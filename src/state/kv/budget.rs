@@ -3,10 +3,10 @@
 
 use crate::model::kv::{Entry, Refusal, limits};
 
-/// What a request may still read, answer and delete.
+/// How much a request may still read, return and delete.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Budget {
-    kind: Kind,
+    kind: BudgetKind,
     keys: usize,
     bytes: usize,
     /// Keys that may be deleted one by one. A larger deletion is torn down in steps.
@@ -16,7 +16,7 @@ pub(crate) struct Budget {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Kind {
+enum BudgetKind {
     Read,
     Write,
     /// Cluster version 1 charges for all that a range holds, deleted keys too, and for nothing else.
@@ -26,20 +26,20 @@ enum Kind {
 impl Budget {
     /// For a read that has a thread to itself.
     pub(crate) const FULL: Self = Self {
-        kind: Kind::Read,
+        kind: BudgetKind::Read,
         keys: usize::MAX,
         bytes: limits::RESPONSE_BYTES,
         deletions: u64::MAX,
         small_deletion: 0,
     };
-    /// For a read on the async runtime, which is then not held up noticeably.
+    /// For a read on the async runtime, which must not block it for long.
     pub(crate) const BRIEF: Self = Self {
         keys: 2048,
         ..Self::FULL
     };
     /// For a command under cluster version 1, which deletes any number of keys at once.
     pub(super) const WRITE_V1: Self = Self {
-        kind: Kind::WriteV1,
+        kind: BudgetKind::WriteV1,
         keys: limits::TXN_READ_KEYS,
         ..Self::FULL
     };
@@ -47,7 +47,7 @@ impl Budget {
     /// For a command from cluster version 2.
     pub(super) fn write(step_keys: u32) -> Self {
         Self {
-            kind: Kind::Write,
+            kind: BudgetKind::Write,
             keys: limits::WRITE_READ_KEYS,
             bytes: limits::WRITE_RESPONSE_BYTES,
             deletions: step_keys.into(),
@@ -58,15 +58,15 @@ impl Budget {
     /// Accounts for starting to read a range that holds so many `versions`.
     pub(super) fn open_range(&mut self, versions: impl FnOnce() -> u64) -> Result<(), Refusal> {
         match self.kind {
-            Kind::WriteV1 => self.spend(usize::try_from(versions()).unwrap_or(usize::MAX)),
-            Kind::Read | Kind::Write => Ok(()),
+            BudgetKind::WriteV1 => self.spend(usize::try_from(versions()).unwrap_or(usize::MAX)),
+            BudgetKind::Read | BudgetKind::Write => Ok(()),
         }
     }
 
     pub(crate) fn visit(&mut self, keys: usize) -> Result<(), Refusal> {
         match self.kind {
-            Kind::WriteV1 => Ok(()),
-            Kind::Read | Kind::Write => self.spend(keys),
+            BudgetKind::WriteV1 => Ok(()),
+            BudgetKind::Read | BudgetKind::Write => self.spend(keys),
         }
     }
 
@@ -78,7 +78,7 @@ impl Budget {
         Ok(())
     }
 
-    /// Accounts for `bytes` that go into the answer.
+    /// Accounts for `bytes` that go into the response.
     pub(super) fn response_bytes(&mut self, bytes: usize) -> Result<(), Refusal> {
         self.bytes = self
             .bytes
@@ -87,7 +87,7 @@ impl Budget {
         Ok(())
     }
 
-    pub(super) fn answer(&mut self, entry: Entry) -> Result<Entry, Refusal> {
+    pub(super) fn add_entry(&mut self, entry: Entry) -> Result<Entry, Refusal> {
         self.response_bytes(entry.size()).map(|()| entry)
     }
 
@@ -102,8 +102,8 @@ impl Budget {
 
     fn refusal(&self, otherwise: Refusal) -> Refusal {
         match self.kind {
-            Kind::Write => Refusal::WriteReadsTooMuch,
-            Kind::Read | Kind::WriteV1 => otherwise,
+            BudgetKind::Write => Refusal::WriteReadsTooMuch,
+            BudgetKind::Read | BudgetKind::WriteV1 => otherwise,
         }
     }
 }

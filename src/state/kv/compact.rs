@@ -20,13 +20,13 @@ const MIN_HISTORY_BYTES: u64 = 16 << 20;
 
 impl Store {
     pub(super) fn compact(&mut self, revision: Revision) -> Result<(), Refusal> {
-        if revision <= self.clock.compacted {
+        if revision <= self.meta.compacted {
             return Err(Refusal::Compacted);
         }
-        if revision > self.clock.revision {
+        if revision > self.meta.revision {
             return Err(Refusal::FutureRevision);
         }
-        self.clock.compacted = revision;
+        self.meta.compacted = revision;
         Ok(())
     }
 
@@ -35,24 +35,23 @@ impl Store {
         self.due_compaction(settings).is_some() || self.next_to_sweep(settings).is_some()
     }
 
-    /// Compacts as the settings ask, and passes over at most `steps` changes to free what they
-    /// replaced.
+    /// Compacts as far as the settings require, then frees the versions replaced by at most `steps` changes.
     pub(super) fn sweep(&mut self, settings: &Settings, steps: usize) {
         if let Some(revision) = self.due_compaction(settings) {
-            self.clock.compacted = revision;
+            self.meta.compacted = revision;
         }
         for _ in 0..steps {
             let Some(change) = self.next_to_sweep(settings).cloned() else {
                 break;
             };
-            if let Some(replaced) = self.older_than(&change.key, change.stamp).cloned() {
+            if let Some(replaced) = self.older_than(&change.key, change.seq).cloned() {
                 self.forget(&replaced);
             }
             if !change.is_live() {
                 self.forget(&change);
             }
-            self.clock.swept = change.stamp;
-            self.clock.compacted = self.clock.compacted.max(change.stamp.revision + 1);
+            self.meta.swept = change.seq;
+            self.meta.compacted = self.meta.compacted.max(change.seq.revision + 1);
         }
     }
 
@@ -60,32 +59,31 @@ impl Store {
         let kept = Revision::try_from(settings.kv_history)
             .ok()
             .filter(|&kept| kept > 0)?;
-        let target = self.clock.revision - kept;
-        (target >= self.clock.compacted.max(0) + STRIDE.min(kept)).then_some(target)
+        let target = self.meta.revision - kept;
+        (target >= self.meta.compacted.max(0) + STRIDE.min(kept)).then_some(target)
     }
 
-    /// The oldest change not yet swept, if its time has come. The newest revision's never has,
-    /// nor has that of a pending deletion, whose teardown needs the versions around it.
+    /// The oldest change that has not been swept, if it may be swept now. Changes in the newest revision never may, nor
+    /// those from a pending deletion on, because its teardown needs the versions around it.
     fn next_to_sweep(&self, settings: &Settings) -> Option<&Arc<Version>> {
-        let clock = self.clock;
+        let meta = self.meta;
         let before = if self.history_bytes > settings.kv_quota.max(MIN_HISTORY_BYTES) {
-            clock.revision
+            meta.revision
         } else if self.history_bytes > GRACE_BYTES {
-            clock.compacted
+            meta.compacted
         } else {
-            clock
-                .compacted
-                .min((clock.revision - GRACE_REVISIONS) / STRIDE * STRIDE)
+            meta.compacted
+                .min((meta.revision - GRACE_REVISIONS) / STRIDE * STRIDE)
         };
         let pending = self.pending.deletions.get_min();
         let before = pending.map_or(before, |(last, _)| before.min(last.revision));
-        if before <= clock.swept.revision {
+        if before <= meta.swept.revision {
             return None;
         }
-        let (stamp, change) = self
+        let (seq, change) = self
             .log
-            .range((Bound::Excluded(clock.swept), Bound::Unbounded))
+            .range((Bound::Excluded(meta.swept), Bound::Unbounded))
             .next()?;
-        (stamp.revision < before).then_some(change)
+        (seq.revision < before).then_some(change)
     }
 }

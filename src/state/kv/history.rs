@@ -4,20 +4,20 @@ use std::ops::{ControlFlow, Range};
 
 use super::Store;
 use super::pending::Deletion;
-use super::version::{Key, Stamp, Version};
+use super::version::{Key, SeqNo, Version};
 use crate::model::kv::{Event, KeyRange, Refusal, Revision, Watch};
 
-/// A read stops after passing either of these. Tests use short batches, so that a few keys fill one.
+/// A batch ends when it reaches either limit. Tests use short batches, so that a few keys fill one.
 const BATCH_CHANGES: usize = if cfg!(test) { 16 } else { 4096 };
 const BATCH_BYTES: usize = 512 << 10;
-/// A watch over no more keys than this finds its events in a large revision by looking at its keys.
+/// In a large revision, a watch on at most this many keys looks up its keys instead of scanning the revision.
 const NARROW_KEYS: u64 = BATCH_CHANGES as u64 / 4;
 
 /// How far a watch has read. It stays valid while deletions are torn down.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Cursor {
-    stamp: Stamp,
-    /// Within a pending deletion, the key to go on from.
+    seq: SeqNo,
+    /// Within a pending deletion, the key to resume from.
     key: Option<Key>,
 }
 
@@ -25,25 +25,25 @@ impl Cursor {
     /// Just before the changes of `revision`.
     pub(crate) fn at(revision: Revision) -> Self {
         Self {
-            stamp: Stamp::first_of(revision),
+            seq: SeqNo::first_of(revision),
             key: None,
         }
     }
 
     pub(crate) fn revision(&self) -> Revision {
-        self.stamp.revision
+        self.seq.revision
     }
 
     /// Whether a part of its revision has been read.
     pub(crate) fn is_inside_revision(&self) -> bool {
-        self.stamp.step > 0 || self.key.is_some()
+        self.seq.sub > 0 || self.key.is_some()
     }
 }
 
 impl Store {
-    /// Whether all changes from `revision` on are still held. That outlasts their compaction a little.
+    /// Whether all changes from `revision` on are still held. They are held for a short while after compaction.
     pub(crate) fn holds_changes_from(&self, revision: Revision) -> bool {
-        revision > self.clock.swept.revision
+        revision > self.meta.swept.revision
     }
 
     /// The changes from `revision` on: each one's revision and key, and whether it is a deletion.
@@ -52,8 +52,8 @@ impl Store {
         &self,
         revision: Revision,
     ) -> impl Iterator<Item = (Revision, &[u8], bool)> {
-        let changes = self.log.range(Stamp::first_of(revision)..);
-        changes.map(|(stamp, version)| (stamp.revision, &version.key[..], !version.is_live()))
+        let changes = self.log.range(SeqNo::first_of(revision)..);
+        changes.map(|(seq, version)| (seq.revision, &version.key[..], !version.is_live()))
     }
 
     /// The pending deletions from `revision` on: each one's revision, and a range that holds its keys.
@@ -61,12 +61,12 @@ impl Store {
         &self,
         revision: Revision,
     ) -> impl Iterator<Item = (Revision, &KeyRange)> {
-        let deletions = self.pending.deletions.range(Stamp::first_of(revision)..);
+        let deletions = self.pending.deletions.range(SeqNo::first_of(revision)..);
         deletions.map(|(last, deletion)| (last.revision, &deletion.range))
     }
 
-    /// The next events of a watch that has seen everything before `from`, and where to go on from.
-    /// They end with a whole revision, unless that of `from` is itself too large for one batch.
+    /// The next events of a watch that has seen everything before `from`, and where to resume from. They end with a
+    /// whole revision, unless that of `from` is itself too large for one batch.
     pub(crate) fn events(
         &self,
         watch: &Watch,
@@ -76,7 +76,7 @@ impl Store {
         if !self.holds_changes_from(revision) {
             return Err(Refusal::Compacted);
         }
-        let mut batch = Batch {
+        let mut batch = EventBatch {
             store: self,
             watch,
             from,
@@ -92,22 +92,19 @@ impl Store {
             Cursor::at(revision + 1)
         } else {
             let stop = batch.read().break_value();
-            stop.unwrap_or_else(|| Cursor::at(revision.max(self.clock.revision + 1)))
+            stop.unwrap_or_else(|| Cursor::at(revision.max(self.meta.revision + 1)))
         };
         Ok((batch.events, next))
     }
 
     fn is_large(&self, revision: Revision) -> bool {
-        let late = Stamp::first_of(revision).plus(BATCH_CHANGES as u32);
-        self.log.contains_key(&late)
-            || self
-                .pending_from(revision)
-                .next()
-                .is_some_and(|(at, _)| at == revision)
+        let late = SeqNo::first_of(revision).plus(BATCH_CHANGES as u32);
+        let first_pending = || self.pending_from(revision).next();
+        self.log.contains_key(&late) || first_pending().is_some_and(|(at, _)| at == revision)
     }
 }
 
-struct Batch<'a> {
+struct EventBatch<'a> {
     store: &'a Store,
     watch: &'a Watch,
     from: &'a Cursor,
@@ -116,12 +113,12 @@ struct Batch<'a> {
     bytes: usize,
 }
 
-impl Batch<'_> {
-    /// Reads the log, and the gaps that pending deletions leave in it. It breaks with where it stopped.
+impl EventBatch<'_> {
+    /// Reads the log, and the gaps that pending deletions leave in it. Breaks with the cursor at which it stopped.
     fn read(&mut self) -> ControlFlow<Cursor> {
-        let mut at = self.from.stamp;
+        let mut at = self.from.seq;
         for (&last, deletion) in self.store.pending.deletions.range(at..) {
-            let gap = deletion.next_stamp(last);
+            let gap = deletion.next_seq(last);
             self.read_log(at..gap.max(at))?;
             if last.revision > self.from.revision() {
                 return self.stop(gap, None);
@@ -131,13 +128,13 @@ impl Batch<'_> {
             }
             at = last.plus(1);
         }
-        self.read_log(at..Stamp::MAX)
+        self.read_log(at..SeqNo::MAX)
     }
 
-    fn read_log(&mut self, stamps: Range<Stamp>) -> ControlFlow<Cursor> {
-        for (&stamp, version) in self.store.log.range(stamps) {
+    fn read_log(&mut self, seqs: Range<SeqNo>) -> ControlFlow<Cursor> {
+        for (&seq, version) in self.store.log.range(seqs) {
             if self.is_full() {
-                return self.stop(stamp, None);
+                return self.stop(seq, None);
             }
             self.passed += 1;
             self.add(version);
@@ -145,24 +142,24 @@ impl Batch<'_> {
         ControlFlow::Continue(())
     }
 
-    fn read_pending(&mut self, last: Stamp, deletion: &Deletion) -> ControlFlow<Cursor> {
+    fn read_pending(&mut self, last: SeqNo, deletion: &Deletion) -> ControlFlow<Cursor> {
         let (store, from) = (self.store, self.from);
-        let (mut stamp, mut start) = (deletion.next_stamp(last), &deletion.next[..]);
-        if stamp <= from.stamp {
-            stamp = from.stamp;
+        let (mut seq, mut start) = (deletion.next_seq(last), &deletion.next[..]);
+        if seq <= from.seq {
+            seq = from.seq;
             start = start.max(from.key.as_deref().unwrap_or_default());
         }
         for (newest, deleted) in store.candidates(last, deletion, start) {
-            if stamp > last {
+            if seq > last {
                 break;
             }
             if self.is_full() {
-                return self.stop(stamp, Some(newest.key.clone()));
+                return self.stop(seq, Some(newest.key.clone()));
             }
             self.passed += store.pending.lookup_cost();
             if deleted {
-                self.add(&Version::deletion(stamp, newest.key.clone()));
-                stamp = stamp.plus(1);
+                self.add(&Version::deletion(seq, newest.key.clone()));
+                seq = seq.plus(1);
             }
         }
         ControlFlow::Continue(())
@@ -170,18 +167,18 @@ impl Batch<'_> {
 
     fn read_by_key(&mut self, revision: Revision) {
         let store = self.store;
-        let stamps = Stamp::first_of(revision)..Stamp::first_of(revision + 1);
+        let seqs = SeqNo::first_of(revision)..SeqNo::first_of(revision + 1);
         let (mut logged, mut pending) = (Vec::new(), Vec::new());
         for newest in store.newest.range(self.watch.range.bounds()) {
-            let before = |stamp| store.older_than(&newest.key, stamp).map(|older| &**older);
-            let last = if newest.stamp < stamps.end {
+            let before = |seq| store.older_than(&newest.key, seq).map(|older| &**older);
+            let last = if newest.seq < seqs.end {
                 Some(newest)
             } else {
-                before(stamps.end)
+                before(seqs.end)
             };
-            let versions = std::iter::successors(last, |version| before(version.stamp));
-            logged.extend(versions.take_while(|version| stamps.contains(&version.stamp)));
-            for (&last, deletion) in store.pending.deletions.range(stamps.clone()) {
+            let versions = std::iter::successors(last, |version| before(version.seq));
+            logged.extend(versions.take_while(|version| seqs.contains(&version.seq)));
+            for (&last, deletion) in store.pending.deletions.range(seqs.clone()) {
                 if newest.key[..] >= deletion.next[..]
                     && store.is_deleted_by(newest, last, deletion)
                 {
@@ -191,7 +188,7 @@ impl Batch<'_> {
         }
         // The sort is stable, so the keys of one pending deletion stay in order.
         let mut changes = Vec::from_iter(logged.into_iter().chain(&pending));
-        changes.sort_by_key(|version| version.stamp);
+        changes.sort_by_key(|version| version.seq);
         changes.into_iter().for_each(|version| self.add(version));
     }
 
@@ -202,16 +199,12 @@ impl Batch<'_> {
         let store = self.store;
         let previous = || {
             let newest = store.newest.get(&version.key)?;
-            store.live_before(newest, Stamp::first_of(version.stamp.revision))
+            store.live_before(newest, SeqNo::first_of(version.seq.revision))
         };
+        let previous = self.watch.previous.then(previous).flatten();
         let event = Event {
             entry: version.entry(),
-            previous: self
-                .watch
-                .previous
-                .then(previous)
-                .flatten()
-                .map(Version::entry),
+            previous: previous.map(Version::entry),
         };
         self.bytes += event.size();
         self.events.push(event);
@@ -221,15 +214,15 @@ impl Batch<'_> {
         self.passed >= BATCH_CHANGES || self.bytes >= BATCH_BYTES
     }
 
-    /// Ends the batch before `stamp`, or before its whole revision if that is not the batch's first.
-    fn stop(&mut self, stamp: Stamp, key: Option<Key>) -> ControlFlow<Cursor> {
-        if stamp.revision == self.from.revision() {
-            return ControlFlow::Break(Cursor { stamp, key });
+    /// Ends the batch before `seq`, or before its whole revision if that is not the batch's first.
+    fn stop(&mut self, seq: SeqNo, key: Option<Key>) -> ControlFlow<Cursor> {
+        if seq.revision == self.from.revision() {
+            return ControlFlow::Break(Cursor { seq, key });
         }
         let whole = self
             .events
-            .partition_point(|event| event.revision() < stamp.revision);
+            .partition_point(|event| event.revision() < seq.revision);
         self.events.truncate(whole);
-        ControlFlow::Break(Cursor::at(stamp.revision))
+        ControlFlow::Break(Cursor::at(seq.revision))
     }
 }

@@ -1,15 +1,15 @@
-//! A persistent B-tree of versions by key, whose branches summarise what lies below them. That
-//! lets a range be counted and weighed without visiting its keys, which `imbl`'s maps can't do.
+//! A persistent B-tree of versions by key, whose branches summarise what lies below them. That lets a range be counted
+//! and measured in bytes without visiting its keys, which `imbl`'s maps can't do.
 
 use std::ops::{AddAssign, Bound, Range, SubAssign};
 use std::sync::Arc;
 use std::{fmt, mem, slice};
 
-use super::version::{Key, Stamp, Version};
+use super::version::{Key, SeqNo, Version};
 
-/// The widest node. Tests use narrow ones, so that a few keys make a deep tree.
-const WIDEST: usize = if cfg!(test) { 8 } else { 32 };
-const NARROWEST: usize = WIDEST / 4;
+/// The most entries in a node. Tests use few, so that a few keys make a deep tree.
+const MAX_WIDTH: usize = if cfg!(test) { 8 } else { 32 };
+const MIN_WIDTH: usize = MAX_WIDTH / 4;
 
 pub(super) type Bounds<'a> = (Bound<&'a [u8]>, Bound<&'a [u8]>);
 pub(super) const ALL_KEYS: Bounds<'static> = (Bound::Unbounded, Bound::Unbounded);
@@ -27,11 +27,11 @@ enum Node {
 #[derive(Clone)]
 struct Child {
     first: Key,
-    summary: Summary,
+    summary: SubtreeStats,
     node: Arc<Node>,
 }
 
-/// A number of live keys, and their weight.
+/// A number of live keys, and their size in bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Total {
     pub(super) keys: u64,
@@ -39,13 +39,13 @@ pub(super) struct Total {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Summary {
-    /// Deletions included.
+pub(super) struct SubtreeStats {
+    /// The number of versions, deletions included.
     pub(super) versions: u64,
     live: Total,
-    /// The lowest and highest stamps of live versions.
-    oldest: Stamp,
-    pub(super) newest: Stamp,
+    /// The lowest and highest sequence numbers of live versions.
+    oldest: SeqNo,
+    pub(super) newest: SeqNo,
 }
 
 impl Index {
@@ -87,7 +87,7 @@ impl Index {
     fn set(&mut self, key: &[u8], version: Option<Arc<Version>>) -> Option<Arc<Version>> {
         let root = Arc::make_mut(&mut self.0);
         let old = root.set(key, version);
-        if root.width() > WIDEST {
+        if root.width() > MAX_WIDTH {
             let right = root.split();
             *root = Node::Branch(vec![Child::new(mem::take(root)), Child::new(right)]);
         } else if let Node::Branch(children) = root
@@ -110,16 +110,16 @@ impl Index {
         iter
     }
 
-    /// The live versions that are newer than `stamp`. Subtrees that have none are skipped.
-    pub(super) fn live_after<'a, 'b>(&'a self, bounds: Bounds<'b>, stamp: Stamp) -> Iter<'a, 'b> {
+    /// The live versions that are newer than `seq`. Subtrees that have none are skipped.
+    pub(super) fn live_after<'a, 'b>(&'a self, bounds: Bounds<'b>, seq: SeqNo) -> Iter<'a, 'b> {
         Iter {
-            live_after: Some(stamp),
+            live_after: Some(seq),
             ..self.range(bounds)
         }
     }
 
-    pub(super) fn summary(&self, bounds: Bounds<'_>) -> Summary {
-        let mut all = Summary::EMPTY;
+    pub(super) fn summary(&self, bounds: Bounds<'_>) -> SubtreeStats {
+        let mut all = SubtreeStats::EMPTY;
         self.0.summarise(bounds, &mut |part| {
             all = all.and(part);
             true
@@ -127,16 +127,16 @@ impl Index {
         all
     }
 
-    /// The live versions whose stamps lie strictly between the ends of `stamps`. Only subtrees
+    /// The live versions whose sequence numbers lie strictly between the ends of `seqs`. Only subtrees
     /// that have versions both inside and outside of them are entered.
-    pub(super) fn total(&self, bounds: Bounds<'_>, stamps: Range<Stamp>) -> Total {
+    pub(super) fn total(&self, bounds: Bounds<'_>, seqs: Range<SeqNo>) -> Total {
         let mut total = Total::default();
         self.0.summarise(bounds, &mut |part| {
-            let inside = stamps.start < part.oldest && part.newest < stamps.end;
+            let inside = seqs.start < part.oldest && part.newest < seqs.end;
             if inside {
                 total += part.live;
             }
-            inside || part.newest <= stamps.start || stamps.end <= part.oldest
+            inside || part.newest <= seqs.start || seqs.end <= part.oldest
         });
         total
     }
@@ -163,7 +163,7 @@ impl Node {
         }
     }
 
-    /// May leave this node too wide or too narrow, for its parent to mend.
+    /// May leave this node too wide or too narrow, for its parent to rebalance.
     fn set(&mut self, key: &[u8], version: Option<Arc<Version>>) -> Option<Arc<Version>> {
         let children = match self {
             Self::Branch(children) => children,
@@ -181,12 +181,12 @@ impl Node {
         };
         let mut at = child_for(children, key);
         let old = Arc::make_mut(&mut children[at].node).set(key, version);
-        if children[at].node.width() < NARROWEST && children.len() > 1 {
+        if children[at].node.width() < MIN_WIDTH && children.len() > 1 {
             at = at.saturating_sub(1);
             let right = Arc::unwrap_or_clone(children.remove(at + 1).node);
             Arc::make_mut(&mut children[at].node).join(right);
         }
-        if children[at].node.width() > WIDEST {
+        if children[at].node.width() > MAX_WIDTH {
             let right = Arc::make_mut(&mut children[at].node).split();
             children.insert(at + 1, Child::new(right));
         }
@@ -194,7 +194,7 @@ impl Node {
         old
     }
 
-    /// Gives up its upper half.
+    /// Removes and returns its upper half.
     fn split(&mut self) -> Self {
         fn halve<T>(items: &mut Vec<T>) -> Vec<T> {
             let upper = items.split_off(items.len() / 2);
@@ -207,7 +207,7 @@ impl Node {
         }
     }
 
-    /// Takes in its right sibling. All leaves lie at one depth, so the two are of one kind.
+    /// Merges its right sibling into it. All leaves are at one depth, so both nodes are of the same kind.
     fn join(&mut self, right: Self) {
         match (self, right) {
             (Self::Leaf(left), Self::Leaf(right)) => left.extend(right),
@@ -216,12 +216,13 @@ impl Node {
         }
     }
 
-    /// Offers `take` the largest subtrees within `bounds`, and the parts of those that it declines.
-    fn summarise(&self, bounds: Bounds<'_>, take: &mut impl FnMut(Summary) -> bool) {
+    /// Calls `take` with the stats of each largest subtree within `bounds`. Descends into a subtree if `take` returns
+    /// false.
+    fn summarise(&self, bounds: Bounds<'_>, take: &mut impl FnMut(SubtreeStats) -> bool) {
         match self {
             Self::Leaf(versions) => {
                 for version in within(versions, bounds) {
-                    take(Summary::of(version));
+                    take(SubtreeStats::of(version));
                 }
             }
             Self::Branch(children) => {
@@ -248,7 +249,7 @@ impl Child {
     fn new(node: Node) -> Self {
         let mut child = Self {
             first: Key::default(),
-            summary: Summary::EMPTY,
+            summary: SubtreeStats::EMPTY,
             node: Arc::new(node),
         };
         child.refresh();
@@ -260,12 +261,12 @@ impl Child {
             self.first = first.clone();
         }
         self.summary = match &*self.node {
-            Node::Leaf(versions) => versions
-                .iter()
-                .fold(Summary::EMPTY, |all, version| all.and(Summary::of(version))),
+            Node::Leaf(versions) => versions.iter().fold(SubtreeStats::EMPTY, |all, version| {
+                all.and(SubtreeStats::of(version))
+            }),
             Node::Branch(children) => children
                 .iter()
-                .fold(Summary::EMPTY, |all, child| all.and(child.summary)),
+                .fold(SubtreeStats::EMPTY, |all, child| all.and(child.summary)),
         };
     }
 }
@@ -308,7 +309,7 @@ fn overlapping<'a>(children: &'a [Child], (start, end): Bounds<'_>) -> &'a [Chil
 
 pub(super) struct Iter<'a, 'b> {
     bounds: Bounds<'b>,
-    live_after: Option<Stamp>,
+    live_after: Option<SeqNo>,
     branches: Vec<slice::Iter<'a, Child>>,
     leaf: slice::Iter<'a, Arc<Version>>,
 }
@@ -331,12 +332,12 @@ impl<'a> Iterator for Iter<'a, '_> {
         let after = self.live_after;
         loop {
             let wanted = |version: &&Arc<Version>| {
-                after.is_none_or(|stamp| version.is_live() && version.stamp > stamp)
+                after.is_none_or(|seq| version.is_live() && version.seq > seq)
             };
             if let Some(version) = self.leaf.find(wanted) {
                 return Some(version);
             }
-            let wanted = |child: &&Child| after.is_none_or(|stamp| child.summary.newest > stamp);
+            let wanted = |child: &&Child| after.is_none_or(|seq| child.summary.newest > seq);
             match self.branches.last_mut()?.find(wanted) {
                 Some(child) => self.enter(&child.node),
                 None => _ = self.branches.pop(),
@@ -345,12 +346,12 @@ impl<'a> Iterator for Iter<'a, '_> {
     }
 }
 
-impl Summary {
+impl SubtreeStats {
     const EMPTY: Self = Self {
         versions: 0,
         live: Total { keys: 0, bytes: 0 },
-        oldest: Stamp::MAX,
-        newest: Stamp::MIN,
+        oldest: SeqNo::MAX,
+        newest: SeqNo::MIN,
     };
 
     fn of(version: &Version) -> Self {
@@ -366,8 +367,8 @@ impl Summary {
                 keys: 1,
                 bytes: version.weight(),
             },
-            oldest: version.stamp,
-            newest: version.stamp,
+            oldest: version.seq,
+            newest: version.seq,
         }
     }
 

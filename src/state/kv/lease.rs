@@ -1,11 +1,11 @@
-//! Leases as the log knows them. When one runs out is for the leader to say.
+//! Grants, revokes and checkpoints leases. The leader, not the store, decides when one has expired.
 
 use bytes::Bytes;
-use minicbor::{Decode, Encode};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::index::{ALL_KEYS, Total};
-use super::version::{Key, Stamp};
+use super::store::{Lease, LeaseClock};
+use super::version::{Key, SeqNo};
 use super::write::Writer;
 use super::{Budget, Reply, Store};
 use crate::model::kv::{Checkpoint, KeyRange, LeaseGrant, LeaseId, Refusal, limits};
@@ -14,30 +14,7 @@ use crate::state::record::differences;
 /// What a lease counts towards the quota.
 pub(super) const LEASE_BYTES: u64 = 128;
 
-/// One grant of a lease.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
-pub(crate) struct Lease {
-    #[n(0)]
-    pub(crate) ttl_secs: u64,
-    /// The log index of the grant.
-    #[n(1)]
-    pub(crate) granted_at: u64,
-    /// A time on the lease clock since which no renewal has been acknowledged, if one is known.
-    #[n(2)]
-    pub(crate) idle_since_ms: Option<u64>,
-}
-
-/// The time for which leaders have been able to renew leases, as far as they have logged it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode, Decode)]
-pub(crate) struct LeaseClock {
-    #[n(0)]
-    pub(crate) ms: u64,
-    /// That of the last checkpoint.
-    #[n(1)]
-    pub(crate) sequence: u64,
-}
-
-/// A lease that was granted, or with `None` ended.
+/// A lease's id, with its new value, or `None` if it has ended.
 pub(crate) type LeaseChange = (LeaseId, Option<Lease>);
 
 impl Store {
@@ -60,7 +37,7 @@ impl Store {
         keys.collect()
     }
 
-    /// No less than what it takes to build and to encode [`Self::lease_keys`].
+    /// An upper bound on the memory needed to build and to encode [`Self::lease_keys`].
     pub(crate) fn lease_keys_bytes(
         &self,
         id: LeaseId,
@@ -69,7 +46,7 @@ impl Store {
         let mut bytes = 0;
         for key in self.attached_to(id) {
             budget.visit(1)?;
-            // Its copy, with a handle and an allocation, and its copy on the wire.
+            // One copy in the response, with its handle and allocation, and one on the wire.
             bytes += 2 * (key.len() + size_of::<Bytes>());
         }
         Ok(bytes)
@@ -102,7 +79,7 @@ impl Store {
         let (mut total, ended) = (Total::default(), self.pending.lease_cutoff(id));
         if let Some(keys) = self.attached.get(&id) {
             for (bounds, cutoff) in self.pending.parts(ALL_KEYS) {
-                total += keys.total(bounds, cutoff.max(ended)..Stamp::MAX);
+                total += keys.total(bounds, cutoff.max(ended)..SeqNo::MAX);
             }
         }
         total
@@ -124,14 +101,14 @@ impl Store {
         self.leases.insert(id, Lease { ttl_secs, ..lease });
         self.live_bytes += LEASE_BYTES;
         Ok(Reply::Granted {
-            revision: self.clock.revision,
+            revision: self.meta.revision,
             id,
             ttl_secs,
         })
     }
 
-    /// A positive id that is not in use. It is scattered, so that an id which a client remembers
-    /// from before a restore, or from another cluster, names no lease here.
+    /// A positive id that is not in use. It is pseudo-random, so that an id which a client remembers from before a
+    /// restore, or from another cluster, names no lease here.
     pub(super) fn free_lease_id(&self, index: u64, at_ms: u64) -> LeaseId {
         let mut hash = index;
         loop {
@@ -171,7 +148,7 @@ impl Store {
         Ok(())
     }
 
-    /// One that a later checkpoint has overtaken is void: it might call a renewed lease idle.
+    /// Ignores a checkpoint that is older than the last one applied, because it might mark a renewed lease as idle.
     pub(super) fn checkpoint(&mut self, checkpoint: &Checkpoint) {
         if checkpoint.sequence <= self.lease_clock.sequence {
             return;
@@ -195,15 +172,9 @@ impl Store {
 
     /// Forgets which leases were idle, since a lost part of the log may have held their renewals.
     pub(super) fn restart_leases(&mut self) {
-        for (id, lease) in self.leases.clone() {
-            if lease.idle_since_ms.is_some() {
-                self.leases.insert(
-                    id,
-                    Lease {
-                        idle_since_ms: None,
-                        ..lease
-                    },
-                );
+        for (id, mut lease) in self.leases.clone() {
+            if lease.idle_since_ms.take().is_some() {
+                self.leases.insert(id, lease);
             }
         }
     }

@@ -1,6 +1,5 @@
 //! The key-value store: entries with their history, transactions and leases.
 
-mod answer_size;
 mod apply;
 mod budget;
 mod compact;
@@ -10,6 +9,7 @@ mod lease;
 mod pending;
 mod read;
 mod records;
+mod response_size;
 mod store;
 mod teardown;
 #[cfg(test)]
@@ -19,10 +19,9 @@ mod version;
 mod write;
 
 pub(crate) use crate::model::kv::{Command, Reply};
-pub(crate) use answer_size::{reads_of_command, reads_of_txn};
 pub(crate) use apply::check_fences;
 pub(crate) use budget::Budget;
 pub(crate) use history::Cursor;
-pub(crate) use lease::Lease;
-pub(crate) use store::Store;
+pub(crate) use response_size::{reads_of_command, reads_of_txn};
+pub(crate) use store::{Lease, Store};
 pub(crate) use teardown::STEP_KEYS;

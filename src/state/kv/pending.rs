@@ -1,7 +1,7 @@
 //! Large deletions that have taken effect, but whose keys have yet to be marked deleted one by one.
 //!
-//! Such a deletion reserves a stamp for each of its keys, and is known by the last of them. Until
-//! it is torn down it hides every older version that it selects, like a range tombstone in an LSM tree.
+//! Such a deletion reserves a sequence number for each of its keys, and is identified by the last of them. Until it is
+//! torn down it hides every older version that it selects, like a range tombstone in an LSM tree.
 
 use std::ops::Bound;
 
@@ -11,7 +11,7 @@ use minicbor::bytes::ByteVec;
 use minicbor::{Decode, Encode};
 
 use super::index::Bounds;
-use super::version::{Key, Stamp, Version};
+use super::version::{Key, SeqNo, Version};
 use crate::model::cbor;
 use crate::model::kv::{KeyRange, LeaseId};
 
@@ -26,7 +26,7 @@ pub(super) struct Deletion {
     /// The keys below this one have been torn down.
     #[cbor(n(2), with = "cbor::bytes")]
     pub(super) next: Bytes,
-    /// How many keys have not.
+    /// How many keys remain to be torn down.
     #[n(3)]
     pub(super) left: u32,
 }
@@ -37,37 +37,38 @@ impl Deletion {
             && self.range.contains(&version.key)
     }
 
-    /// The stamp that the next key to be torn down gets.
-    pub(super) fn next_stamp(&self, last: Stamp) -> Stamp {
-        Stamp {
-            step: last.step.saturating_sub(self.left.saturating_sub(1)),
+    /// The sequence number that the next key to be torn down gets.
+    pub(super) fn next_seq(&self, last: SeqNo) -> SeqNo {
+        SeqNo {
+            sub: last.sub.saturating_sub(self.left.saturating_sub(1)),
             ..last
         }
     }
 }
 
-/// `deletions`, `rewritten` and `hidden_bytes` are stored; the rest follows from them.
+/// `deletions`, `rewritten` and `hidden_bytes` are stored; the other fields are derived from them.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Pending {
-    /// By last stamp. They are torn down oldest first.
-    pub(super) deletions: OrdMap<Stamp, Deletion>,
-    /// Keys of an ended lease that were written again before their turn, and so left the lease's index.
-    pub(super) rewritten: OrdMap<(Stamp, ByteVec), ()>,
+    /// By last sequence number. They are torn down oldest first.
+    pub(super) deletions: OrdMap<SeqNo, Deletion>,
+    /// Keys of an ended lease that were written again before the teardown reached them, and so are no longer in the
+    /// lease's index.
+    pub(super) rewritten: OrdMap<(SeqNo, ByteVec), ()>,
     /// The weight of the hidden versions that are still the newest of their keys.
     pub(super) hidden_bytes: u64,
-    /// From each of these keys up to the next, range deletes hide what is older than this stamp.
-    cutoffs: OrdMap<Key, Stamp>,
+    /// From each of these keys up to the next, range deletes hide what is older than this sequence number.
+    cutoffs: OrdMap<Key, SeqNo>,
     /// The deletions of each lease, oldest first. An id may be granted and revoked again.
-    by_lease: OrdMap<LeaseId, Vec<Stamp>>,
+    by_lease: OrdMap<LeaseId, Vec<SeqNo>>,
 }
 
 impl Pending {
-    pub(super) fn insert(&mut self, last: Stamp, deletion: Deletion) {
+    pub(super) fn insert(&mut self, last: SeqNo, deletion: Deletion) {
         match deletion.lease {
             None => self.edit_cutoffs(&deletion.range, |cutoff| cutoff.max(last)),
             Some(lease) => {
-                let stamps = self.by_lease.entry(lease).or_default();
-                stamps.insert(stamps.partition_point(|stamp| *stamp < last), last);
+                let seqs = self.by_lease.entry(lease).or_default();
+                seqs.insert(seqs.partition_point(|seq| *seq < last), last);
             }
         }
         self.deletions.insert(last, deletion);
@@ -80,20 +81,20 @@ impl Pending {
         self.deletions.remove(&last);
         match deletion.lease {
             None => self.edit_cutoffs(&deletion.range, |cutoff| {
-                if cutoff == last { Stamp::MIN } else { cutoff }
+                if cutoff == last { SeqNo::MIN } else { cutoff }
             }),
             Some(lease) => {
-                let mut stamps = self.by_lease.remove(&lease).unwrap_or_default();
-                stamps.retain(|stamp| *stamp != last);
-                if !stamps.is_empty() {
-                    self.by_lease.insert(lease, stamps);
+                let mut seqs = self.by_lease.remove(&lease).unwrap_or_default();
+                seqs.retain(|seq| *seq != last);
+                if !seqs.is_empty() {
+                    self.by_lease.insert(lease, seqs);
                 }
             }
         }
     }
 
     /// Whether a deletion that came after `version` and before `at` selects it.
-    pub(super) fn hides(&self, version: &Version, at: Stamp) -> bool {
+    pub(super) fn hides(&self, version: &Version, at: SeqNo) -> bool {
         if self.deletions.is_empty() {
             return false;
         }
@@ -101,22 +102,22 @@ impl Pending {
             return true;
         }
         let cutoff = self.cutoff(&version.key);
-        if cutoff < at || cutoff < version.stamp {
-            return version.stamp < cutoff;
+        if cutoff < at || cutoff < version.seq {
+            return version.seq < cutoff;
         }
         // The newest range delete over this key came too late, but it may overlap earlier ones.
-        let later = self.deletions.range(version.stamp..);
+        let later = self.deletions.range(version.seq..);
         later
             .take_while(|(last, _)| **last < at)
             .any(|(_, deletion)| deletion.selects(version))
     }
 
-    /// About how many visits to a key one call of `hides` for a past stamp is worth.
+    /// The approximate cost of one call of `hides` for a past sequence number, in key visits.
     pub(super) fn lookup_cost(&self) -> usize {
         1 + self.deletions.len() / 16
     }
 
-    /// Takes note that a hidden version is no longer the newest of its key.
+    /// Records that a hidden version is no longer the newest of its key.
     pub(super) fn note_rewrite(&mut self, hidden: &Version) {
         self.hidden_bytes = self.hidden_bytes.saturating_sub(hidden.weight());
         if let Some(end) = self.end_of_lease(hidden)
@@ -126,30 +127,30 @@ impl Pending {
         }
     }
 
-    fn end_of_lease(&self, version: &Version) -> Option<Stamp> {
+    fn end_of_lease(&self, version: &Version) -> Option<SeqNo> {
         let ends = self.by_lease.get(&version.lease?)?;
-        ends.iter().copied().find(|end| version.stamp < *end)
+        ends.iter().copied().find(|end| version.seq < *end)
     }
 
-    /// The stamp below which the keys attached to this id belong to grants that have ended.
-    pub(super) fn lease_cutoff(&self, lease: LeaseId) -> Stamp {
+    /// The sequence number below which the keys attached to this id belong to grants that have ended.
+    pub(super) fn lease_cutoff(&self, lease: LeaseId) -> SeqNo {
         let ends = self.by_lease.get(&lease);
         ends.and_then(|ends| ends.last().copied())
-            .unwrap_or(Stamp::MIN)
+            .unwrap_or(SeqNo::MIN)
     }
 
     pub(super) fn leases(&self) -> impl ExactSizeIterator<Item = LeaseId> {
         self.by_lease.keys().copied()
     }
 
-    /// Cuts `bounds` into parts, each with the stamp below which range deletes hide its versions.
+    /// Splits `bounds` into parts, each with the sequence number below which range deletes hide its versions.
     pub(super) fn parts<'a>(
         &'a self,
         bounds: Bounds<'a>,
-    ) -> impl Iterator<Item = (Bounds<'a>, Stamp)> {
+    ) -> impl Iterator<Item = (Bounds<'a>, SeqNo)> {
         let first = match bounds.0 {
             Bound::Included(start) | Bound::Excluded(start) => self.cutoff(start),
-            Bound::Unbounded => Stamp::MIN,
+            Bound::Unbounded => SeqNo::MIN,
         };
         let mut cuts = self.cutoffs.range::<_, [u8]>(bounds);
         let mut from = Some((bounds.0, first));
@@ -162,14 +163,14 @@ impl Pending {
         })
     }
 
-    fn cutoff(&self, key: &[u8]) -> Stamp {
+    fn cutoff(&self, key: &[u8]) -> SeqNo {
         self.cutoffs
             .get_prev(key)
-            .map_or(Stamp::MIN, |(_, cutoff)| *cutoff)
+            .map_or(SeqNo::MIN, |(_, cutoff)| *cutoff)
     }
 
     /// Leaves no entry that repeats the one before, so that equal deletions give equal maps.
-    fn edit_cutoffs(&mut self, range: &KeyRange, edit: impl Fn(Stamp) -> Stamp) {
+    fn edit_cutoffs(&mut self, range: &KeyRange, edit: impl Fn(SeqNo) -> SeqNo) {
         let parts = self
             .parts(range.bounds())
             .filter_map(|((start, _), cutoff)| match start {

@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 use std::ops::ControlFlow;
 
 use super::index::Total;
-use super::version::{Stamp, Version};
+use super::version::{SeqNo, Version};
 use super::{Budget, Store};
 use crate::model::kv::{Get, KeyRange, Order, Page, Refusal, Revision, SortBy};
 
@@ -12,14 +12,14 @@ use crate::model::kv::{Get, KeyRange, Order, Page, Refusal, Revision, SortBy};
 const SORT_VISITS: usize = 4;
 
 /// The size of a range at the newest revision.
-pub(super) struct Size {
+pub(super) struct RangeSize {
     pub(super) live: Total,
     /// The keys that a scan visits: the live ones, and those of leases that are being torn down.
     pub(super) visited: u64,
 }
 
 impl Store {
-    /// Answers a read.
+    /// Executes a read.
     pub(crate) fn get(&self, get: &Get, budget: &mut Budget) -> Result<Page, Refusal> {
         self.check_readable(get.revision)?;
         let limit = get
@@ -36,12 +36,12 @@ impl Store {
         };
         let past = get
             .revision
-            .filter(|revision| *revision < self.clock.revision);
+            .filter(|revision| *revision < self.meta.revision);
         let (mut found, mut count, mut stopped) = (Vec::new(), 0, false);
         self.scan(&get.range, past, budget, |version| {
             count += 1;
             if found.len() < wanted {
-                if within(get.modified, version.stamp.revision)
+                if within(get.modified, version.seq.revision)
                     && within(get.created, version.created)
                 {
                     found.push(version);
@@ -75,9 +75,9 @@ impl Store {
         let entries = found
             .iter()
             .take(limit)
-            .map(|version| budget.answer(shape(version)));
+            .map(|version| budget.add_entry(shape(version)));
         Ok(Page {
-            revision: self.clock.revision,
+            revision: self.meta.revision,
             entries: entries.collect::<Result<_, _>>()?,
             more: found.len() > limit,
             count,
@@ -86,17 +86,17 @@ impl Store {
 
     pub(super) fn check_readable(&self, revision: Option<Revision>) -> Result<(), Refusal> {
         match revision {
-            Some(revision) if revision > self.clock.revision => Err(Refusal::FutureRevision),
-            Some(revision) if revision < self.clock.compacted => Err(Refusal::Compacted),
+            Some(revision) if revision > self.meta.revision => Err(Refusal::FutureRevision),
+            Some(revision) if revision < self.meta.compacted => Err(Refusal::Compacted),
             _ => Ok(()),
         }
     }
 
     /// Measures a range without visiting its keys.
-    pub(super) fn size(&self, range: &KeyRange) -> Size {
+    pub(super) fn size(&self, range: &KeyRange) -> RangeSize {
         let (mut live, mut visited) = (Total::default(), 0);
         for (bounds, cutoff) in self.pending.parts(range.bounds()) {
-            let part = self.newest.total(bounds, cutoff..Stamp::MAX);
+            let part = self.newest.total(bounds, cutoff..SeqNo::MAX);
             visited += part.keys;
             live += part;
             for lease in self.pending.leases() {
@@ -105,7 +105,7 @@ impl Store {
                 }
             }
         }
-        Size { live, visited }
+        RangeSize { live, visited }
     }
 
     /// Visits, in key order, the keys of `range` that are live, or were at a `past` revision.
@@ -117,7 +117,7 @@ impl Store {
         mut visit: impl FnMut(&'a Version) -> ControlFlow<()>,
     ) -> Result<(), Refusal> {
         budget.open_range(|| self.newest.summary(range.bounds()).versions)?;
-        let at = past.map_or(Stamp::MAX, |revision| Stamp::first_of(revision + 1));
+        let at = past.map_or(SeqNo::MAX, |revision| SeqNo::first_of(revision + 1));
         if range.is_single() {
             let newest = self.newest.get(&range.start);
             _ = newest
@@ -176,7 +176,7 @@ fn compare(by: SortBy, a: &Version, b: &Version) -> Ordering {
         SortBy::Key => a.key.cmp(&b.key),
         SortBy::Version => a.count.cmp(&b.count),
         SortBy::CreateRevision => a.created.cmp(&b.created),
-        SortBy::ModRevision => a.stamp.revision.cmp(&b.stamp.revision),
+        SortBy::ModRevision => a.seq.revision.cmp(&b.seq.revision),
         SortBy::Value => a.value.cmp(&b.value),
     }
 }

@@ -1,18 +1,18 @@
-//! The store as records: its clocks, each version, each lease, and pending deletions.
+//! Converts the store to records, and back: its revisions, each version, each lease, and pending deletions.
 
 use bytes::Bytes;
 use minicbor::{Decode, Encode};
 
 use super::lease::LEASE_BYTES;
 use super::pending::Deletion;
-use super::version::{Stamp, Version};
+use super::version::{SeqNo, Version};
 use super::{Lease, Store};
 use crate::model::kv::{LeaseId, Revision};
 use crate::model::{Error, cbor};
 use crate::state::record::{Sink, Table, decode_key, differences};
 
-const CLOCK: Table = Table(0x40);
-/// Keyed by stamp, so that writes land at one end of the table.
+const META: Table = Table(0x40);
+/// Keyed by sequence number, so that writes land at one end of the table.
 const VERSIONS: Table = Table(0x41);
 const LEASES: Table = Table(0x42);
 // The rest are empty under cluster version 1.
@@ -37,49 +37,34 @@ struct StoredVersion<'a> {
 
 impl<'a> StoredVersion<'a> {
     fn of(version: &'a Version) -> Self {
-        let Version {
-            key,
-            value,
-            created,
-            count,
-            lease,
-            ..
-        } = version;
         Self {
-            key,
-            value,
-            created: *created,
-            count: *count,
-            lease: *lease,
+            key: &version.key,
+            value: &version.value,
+            created: version.created,
+            count: version.count,
+            lease: version.lease,
         }
     }
 
-    fn at(self, stamp: Stamp) -> Version {
-        let Self {
-            key,
-            value,
-            created,
-            count,
-            lease,
-        } = self;
+    fn at(self, seq: SeqNo) -> Version {
         Version {
-            stamp,
-            key: key.into(),
-            value: Bytes::copy_from_slice(value),
-            created,
-            count,
-            lease,
+            seq,
+            key: self.key.into(),
+            value: Bytes::copy_from_slice(self.value),
+            created: self.created,
+            count: self.count,
+            lease: self.lease,
         }
     }
 }
 
 impl Store {
     pub(crate) fn changes_since(&self, old: &Self, sink: Sink<'_>) {
-        CLOCK.single(&old.clock, &self.clock, sink);
-        for (stamp, old, new) in differences(&old.log, &self.log) {
+        META.single(&old.meta, &self.meta, sink);
+        for (seq, old, new) in differences(&old.log, &self.log) {
             let [old, new] =
                 [old, new].map(|version| version.map(|version| StoredVersion::of(version)));
-            VERSIONS.record(stamp, old.as_ref(), new.as_ref(), sink);
+            VERSIONS.record(seq, old.as_ref(), new.as_ref(), sink);
         }
         LEASES.map::<Lease, _, _>(&old.leases, &self.leases, sink);
         let (was, pending) = (&old.pending, &self.pending);
@@ -89,10 +74,10 @@ impl Store {
         LEASE_CLOCK.single(&old.lease_clock, &self.lease_clock, sink);
     }
 
-    /// Takes records in any order. Returns whether this was one of the store's.
+    /// Accepts records in any order. Returns whether the record belongs to the store.
     pub(crate) fn load(&mut self, key: &[u8], value: &[u8]) -> Result<bool, Error> {
         match Table::of(key) {
-            Some(CLOCK) => self.clock = cbor::decode(value)?,
+            Some(META) => self.meta = cbor::decode(value)?,
             Some(VERSIONS) => {
                 self.insert(cbor::decode::<StoredVersion>(value)?.at(decode_key(key)?))
             }

@@ -7,26 +7,25 @@ use minicbor::{Decode, Encode};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::index::Index;
-use super::lease::{Lease, LeaseClock};
 use super::pending::Pending;
-use super::version::{Key, Stamp, Version};
+use super::version::{Key, SeqNo, Version};
 use crate::model::kv::{LeaseId, Revision};
 
 /// Keys with their history, and leases. A clone costs O(1) and never changes.
 ///
-/// `clock`, `log`, `leases`, `lease_clock` and `pending` are stored; the rest follows from them.
+/// `meta`, `log`, `leases`, `lease_clock` and `pending` are stored; the other fields are derived from them.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Store {
-    pub(super) clock: Clock,
+    pub(super) meta: StoreMeta,
     /// Every version that is still held, oldest first. A watch is a cursor over this.
-    pub(super) log: OrdMap<Stamp, Arc<Version>>,
+    pub(super) log: OrdMap<SeqNo, Arc<Version>>,
     pub(super) leases: OrdMap<LeaseId, Lease>,
     pub(super) lease_clock: LeaseClock,
     pub(super) pending: Pending,
     /// Each key's newest version, which may be a deletion, or be hidden by a pending one.
     pub(super) newest: Index,
     /// All other versions, by key.
-    older: OrdMap<Place, Arc<Version>>,
+    older: OrdMap<HistoryKey, Arc<Version>>,
     /// Those of `newest` that have a lease.
     pub(super) attached: OrdMap<LeaseId, Index>,
     /// The weight of leases and of live keys, hidden ones included.
@@ -35,35 +34,58 @@ pub(crate) struct Store {
     pub(super) history_bytes: u64,
 }
 
-/// Where an older version lies. The key's hash comes first, so that a search seldom has to fetch other keys.
-type Place = (u64, Key, Stamp);
+/// The map key of an older version. The key's hash comes first, so that a search seldom has to fetch other keys.
+type HistoryKey = (u64, Key, SeqNo);
 
-fn place(key: &Key, stamp: Stamp) -> Place {
-    (xxh3_64(key), key.clone(), stamp)
+fn history_key(key: &Key, seq: SeqNo) -> HistoryKey {
+    (xxh3_64(key), key.clone(), seq)
 }
 
-/// How far history reaches, at both ends.
+/// The store's newest and oldest revisions, and its step size.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
-pub(super) struct Clock {
+pub(super) struct StoreMeta {
     #[n(0)]
     pub(super) revision: Revision,
     /// Revisions below this may not be asked for. As in etcd, it starts at -1.
     #[n(1)]
     pub(super) compacted: Revision,
-    /// What the changes up to this one replaced has been freed. It trails `compacted`.
+    /// The versions replaced by the changes up to this one have been freed. It trails `compacted`.
     #[n(2)]
-    pub(super) swept: Stamp,
-    /// The size of a step, if the leader has named one other than the usual.
+    pub(super) swept: SeqNo,
+    /// The number of keys in a teardown step, if the leader has set one other than `STEP_KEYS`.
     #[n(3)]
     pub(super) step_keys: Option<u32>,
 }
 
-impl Default for Clock {
+/// One grant of a lease.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+pub(crate) struct Lease {
+    #[n(0)]
+    pub(crate) ttl_secs: u64,
+    /// The log index of the grant.
+    #[n(1)]
+    pub(crate) granted_at: u64,
+    /// A time on the lease clock since which no renewal has been acknowledged, if one is known.
+    #[n(2)]
+    pub(crate) idle_since_ms: Option<u64>,
+}
+
+/// The lease clock: the total time for which there has been a leader to renew leases, as last logged.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode, Decode)]
+pub(crate) struct LeaseClock {
+    #[n(0)]
+    pub(crate) ms: u64,
+    /// The sequence number of the last checkpoint.
+    #[n(1)]
+    pub(crate) sequence: u64,
+}
+
+impl Default for StoreMeta {
     fn default() -> Self {
         Self {
             revision: 1,
             compacted: -1,
-            swept: Stamp::default(),
+            swept: SeqNo::default(),
             step_keys: None,
         }
     }
@@ -72,12 +94,12 @@ impl Default for Clock {
 impl Store {
     /// The revision of the newest change.
     pub(crate) fn revision(&self) -> Revision {
-        self.clock.revision
+        self.meta.revision
     }
 
     /// The oldest revision that can be read or watched from.
     pub(crate) fn compacted(&self) -> Revision {
-        self.clock.compacted
+        self.meta.compacted
     }
 
     /// The bytes that count towards the quota.
@@ -85,29 +107,29 @@ impl Store {
         self.live_bytes.saturating_sub(self.pending.hidden_bytes)
     }
 
-    /// The bytes that only history takes.
+    /// The bytes that replaced versions and deletions take.
     pub(crate) fn history_bytes(&self) -> u64 {
         self.history_bytes
     }
 
-    /// Raises the revision past any that a lost future of this store may have used, and compacts
-    /// up to there, so that clients who knew that future have to read afresh.
+    /// After a restore, raises the revision past any that the lost part of the log may have used, and compacts up to
+    /// there. Clients that saw the lost revisions must then read again.
     pub(crate) fn jump(&mut self, amount: u64) {
         // Half of the range stays free, so that no later write can overflow.
-        let room = (Revision::MAX / 2 - self.clock.revision).max(0);
-        self.clock.revision += Revision::try_from(amount).map_or(room, |amount| amount.min(room));
-        self.clock.compacted = self.clock.revision;
+        let room = (Revision::MAX / 2 - self.meta.revision).max(0);
+        self.meta.revision += Revision::try_from(amount).map_or(room, |amount| amount.min(room));
+        self.meta.compacted = self.meta.revision;
         self.restart_leases();
     }
 
     pub(super) fn live(&self, key: &[u8]) -> Option<&Arc<Version>> {
         let newest = self.newest.get(key);
-        newest.filter(|version| version.is_live() && !self.pending.hides(version, Stamp::MAX))
+        newest.filter(|version| version.is_live() && !self.pending.hides(version, SeqNo::MAX))
     }
 
     /// Given a key's newest version, the one that it had just before `at`, if it existed then.
-    pub(super) fn live_before<'a>(&'a self, newest: &'a Version, at: Stamp) -> Option<&'a Version> {
-        let version = if newest.stamp < at {
+    pub(super) fn live_before<'a>(&'a self, newest: &'a Version, at: SeqNo) -> Option<&'a Version> {
+        let version = if newest.seq < at {
             newest
         } else {
             &**self.older_than(&newest.key, at)?
@@ -115,9 +137,9 @@ impl Store {
         (version.is_live() && !self.pending.hides(version, at)).then_some(version)
     }
 
-    /// The newest version of `key` before `stamp`, not counting the newest of all.
-    pub(super) fn older_than(&self, key: &Key, stamp: Stamp) -> Option<&Arc<Version>> {
-        let span = place(key, Stamp::default())..place(key, stamp);
+    /// The newest version of `key` before `seq`, not counting the newest of all.
+    pub(super) fn older_than(&self, key: &Key, seq: SeqNo) -> Option<&Arc<Version>> {
+        let span = history_key(key, SeqNo::default())..history_key(key, seq);
         self.older
             .range(span)
             .next_back()
@@ -127,7 +149,7 @@ impl Store {
     /// Adds a version that is newer than any other of its key.
     pub(super) fn append(&mut self, version: Version) {
         let version = Arc::new(version);
-        self.log.insert(version.stamp, version.clone());
+        self.log.insert(version.seq, version.clone());
         if let Some(replaced) = self.newest.insert(version.clone()) {
             if replaced.is_live() {
                 self.live_bytes -= replaced.weight();
@@ -142,7 +164,7 @@ impl Store {
                 }
             }
             self.older
-                .insert(place(&replaced.key, replaced.stamp), replaced);
+                .insert(history_key(&replaced.key, replaced.seq), replaced);
         }
         if version.is_live() {
             self.live_bytes += version.weight();
@@ -160,22 +182,22 @@ impl Store {
             return self.append(version);
         };
         version.key = newest.key.clone();
-        if newest.stamp < version.stamp {
+        if newest.seq < version.seq {
             return self.append(version);
         }
         let version = Arc::new(version);
         self.history_bytes += version.weight();
-        self.log.insert(version.stamp, version.clone());
+        self.log.insert(version.seq, version.clone());
         self.older
-            .insert(place(&version.key, version.stamp), version);
+            .insert(history_key(&version.key, version.seq), version);
     }
 
     /// Frees a version that is replaced, or is a deletion.
     pub(super) fn forget(&mut self, version: &Version) {
-        self.log.remove(&version.stamp);
+        self.log.remove(&version.seq);
         if self
             .older
-            .remove(&place(&version.key, version.stamp))
+            .remove(&history_key(&version.key, version.seq))
             .is_none()
         {
             self.newest.remove(&version.key);

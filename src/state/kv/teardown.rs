@@ -7,15 +7,15 @@ use bytes::Bytes;
 
 use super::Store;
 use super::pending::Deletion;
-use super::version::{Stamp, Version};
+use super::version::{SeqNo, Version};
 
-/// Keys in one step, unless the leader has named another number.
+/// Keys in one step, unless the leader has set another number.
 pub(crate) const STEP_KEYS: u32 = 512;
 
 impl Store {
     /// The most keys that one command deletes one by one.
     pub(crate) fn step_keys(&self) -> u32 {
-        self.clock.step_keys.unwrap_or(STEP_KEYS)
+        self.meta.step_keys.unwrap_or(STEP_KEYS)
     }
 
     /// How many deleted keys have yet to be torn down.
@@ -24,7 +24,7 @@ impl Store {
         deletions.map(|deletion| u64::from(deletion.left)).sum()
     }
 
-    /// Visits at most `steps` keys, and returns how many steps it had no use for.
+    /// Visits at most `steps` keys, and returns how many steps are left over.
     pub(super) fn tear_down(&mut self, mut steps: usize) -> usize {
         while steps > 0
             && let Some((last, mut deletion)) = self.pending.deletions.get_min().cloned()
@@ -40,7 +40,7 @@ impl Store {
                 }
                 steps -= 1;
                 if deleted {
-                    let hidden_bytes = if newest.stamp < last {
+                    let hidden_bytes = if newest.seq < last {
                         newest.weight()
                     } else {
                         0
@@ -53,15 +53,13 @@ impl Store {
                 if hidden_bytes == 0 {
                     self.pending.rewritten.remove(&(last, key.to_vec().into()));
                 }
-                self.insert(Version::deletion(deletion.next_stamp(last), key));
+                self.insert(Version::deletion(deletion.next_seq(last), key));
                 deletion.left -= 1;
             }
             match next {
                 Some(next) => {
-                    _ = self
-                        .pending
-                        .deletions
-                        .insert(last, Deletion { next, ..deletion })
+                    deletion.next = next;
+                    self.pending.deletions.insert(last, deletion);
                 }
                 None => self.pending.remove_oldest(),
             }
@@ -73,7 +71,7 @@ impl Store {
     /// deleted, and whether it did.
     pub(super) fn candidates<'a>(
         &'a self,
-        last: Stamp,
+        last: SeqNo,
         deletion: &'a Deletion,
         from: &'a [u8],
     ) -> impl Iterator<Item = (&'a Version, bool)> {
@@ -85,7 +83,7 @@ impl Store {
                 let attached = attached.flat_map(move |index| index.range(bounds));
                 let rewritten = self.pending.rewritten.range((last, from.to_vec().into())..);
                 let rewritten = rewritten
-                    .take_while(move |((stamp, _), ())| *stamp == last)
+                    .take_while(move |((seq, _), ())| *seq == last)
                     .filter_map(|((_, key), ())| self.newest.get(key).map(|newest| &**newest));
                 Box::new(union(attached, rewritten))
             }
@@ -94,7 +92,7 @@ impl Store {
     }
 
     /// Whether a pending deletion deleted the key whose newest version this is.
-    pub(super) fn is_deleted_by(&self, newest: &Version, last: Stamp, deletion: &Deletion) -> bool {
+    pub(super) fn is_deleted_by(&self, newest: &Version, last: SeqNo, deletion: &Deletion) -> bool {
         self.live_before(newest, last)
             .is_some_and(|version| deletion.selects(version))
     }

@@ -10,17 +10,17 @@ use crate::model::kv::{
     Condition, Get, LeaseId, Op, OpResult, Operand, Put, Refusal, Txn, TxnResult,
 };
 
-/// The way through a transaction, chosen on the state before it.
+/// The branches that a transaction takes, chosen on the state before it runs.
 #[derive(Default)]
-struct Path<'a> {
+struct ChosenBranches<'a> {
     /// Whether each transaction on the way succeeds, in the order that they are entered.
-    turns: Vec<bool>,
+    outcomes: Vec<bool>,
     puts: Vec<&'a Put>,
     gets: Vec<&'a Get>,
 }
 
 impl Store {
-    /// Answers a transaction that only reads. Its fences are the caller's to check.
+    /// Executes a read-only transaction. The caller must check its fences.
     pub(crate) fn read_txn(&self, txn: &Txn, mut budget: Budget) -> Result<TxnResult, Refusal> {
         self.clone().txn(txn, &mut budget, u64::MAX)
     }
@@ -31,19 +31,14 @@ impl Store {
         budget: &mut Budget,
         quota: u64,
     ) -> Result<TxnResult, Refusal> {
-        let mut path = Path::default();
+        let mut path = ChosenBranches::default();
         self.choose(txn, &mut path, budget)?;
         // In etcd's order, so that a request with two faults gets the same refusal.
         for put in path.puts {
             if (put.keep_value || put.keep_lease) && self.live(&put.key).is_none() {
                 return Err(Refusal::KeyNotFound);
             }
-            if put
-                .lease
-                .is_some_and(|lease| !self.leases.contains_key(&lease))
-            {
-                return Err(Refusal::LeaseNotFound);
-            }
+            self.check_lease(put.lease)?;
         }
         path.gets
             .iter()
@@ -51,11 +46,11 @@ impl Store {
 
         let mut draft = self.clone();
         let mut writer = Writer::new(&mut draft, budget);
-        let result = run(&mut writer, txn, &mut path.turns.into_iter())?;
+        let result = run(&mut writer, txn, &mut path.outcomes.into_iter())?;
         self.check_room(draft.live_bytes().saturating_sub(self.live_bytes()), quota)?;
         *self = draft;
         Ok(TxnResult {
-            revision: self.clock.revision,
+            revision: self.meta.revision,
             ..result
         })
     }
@@ -63,14 +58,14 @@ impl Store {
     fn choose<'a>(
         &self,
         txn: &'a Txn,
-        path: &mut Path<'a>,
+        path: &mut ChosenBranches<'a>,
         budget: &mut Budget,
     ) -> Result<(), Refusal> {
         let mut succeeded = true;
         for condition in &txn.conditions {
             succeeded = succeeded && self.holds(condition, budget)?;
         }
-        path.turns.push(succeeded);
+        path.outcomes.push(succeeded);
         for op in if succeeded { &txn.then } else { &txn.otherwise } {
             match op {
                 Op::Get(get) => path.gets.push(get),
@@ -83,11 +78,11 @@ impl Store {
     }
 
     fn holds(&self, condition: &Condition, budget: &mut Budget) -> Result<bool, Refusal> {
-        let first_decides = !condition.range.is_single() && self.compares_alike(condition);
-        let (mut verdict, mut spare) = (None, *budget);
+        let first_decides = !condition.range.is_single() && self.same_for_all_keys(condition);
+        let (mut result, mut spare) = (None, *budget);
         let mut value_cost = 0;
         self.scan(&condition.range, None, budget, |version| {
-            let holds = *verdict.insert(holds_for(condition, version));
+            let holds = *result.insert(holds_for(condition, version));
             let cost = match &condition.operand {
                 Operand::Value(value) => value_visits(value).min(value_visits(&version.value)),
                 _ => 0,
@@ -100,7 +95,7 @@ impl Store {
             }
         })?;
         budget.visit(value_cost)?;
-        Ok(verdict.unwrap_or_else(|| match &condition.operand {
+        Ok(result.unwrap_or_else(|| match &condition.operand {
             Operand::Value(_) => false,
             Operand::Version(number)
             | Operand::CreateRevision(number)
@@ -109,18 +104,13 @@ impl Store {
         }))
     }
 
-    /// Whether every key in the condition's range lies on the same side of its operand.
-    fn compares_alike(&self, condition: &Condition) -> bool {
+    /// Whether the condition is known to have the same result for every key in its range.
+    fn same_for_all_keys(&self, condition: &Condition) -> bool {
         match condition.operand {
             Operand::Version(count) => count < 1,
             Operand::CreateRevision(revision) | Operand::ModRevision(revision) => {
-                revision < 1
-                    || revision
-                        > self
-                            .newest
-                            .summary(condition.range.bounds())
-                            .newest
-                            .revision
+                let summary = || self.newest.summary(condition.range.bounds());
+                revision < 1 || revision > summary().newest.revision
             }
             Operand::Value(_) | Operand::Lease(_) => false,
         }
@@ -131,7 +121,7 @@ fn holds_for(condition: &Condition, version: &Version) -> bool {
     condition.comparison.accepts(match &condition.operand {
         Operand::Version(count) => version.count.cmp(count),
         Operand::CreateRevision(revision) => version.created.cmp(revision),
-        Operand::ModRevision(revision) => version.stamp.revision.cmp(revision),
+        Operand::ModRevision(revision) => version.seq.revision.cmp(revision),
         Operand::Value(value) => version.value.cmp(value),
         Operand::Lease(lease) => LeaseId::number(version.lease).cmp(lease),
     })
@@ -140,9 +130,9 @@ fn holds_for(condition: &Condition, version: &Version) -> bool {
 fn run(
     writer: &mut Writer<'_>,
     txn: &Txn,
-    turns: &mut impl Iterator<Item = bool>,
+    outcomes: &mut impl Iterator<Item = bool>,
 ) -> Result<TxnResult, Refusal> {
-    let succeeded = turns.next() == Some(true);
+    let succeeded = outcomes.next() == Some(true);
     let branch = if succeeded { &txn.then } else { &txn.otherwise };
     let mut results = Vec::with_capacity(branch.len());
     for op in branch {
@@ -151,7 +141,7 @@ fn run(
             // The quota applies to the transaction's net effect.
             Op::Put(put) => OpResult::Put(writer.put(put, u64::MAX)?),
             Op::Delete(delete) => OpResult::Delete(writer.delete(delete)?),
-            Op::Txn(nested) => OpResult::Txn(run(writer, nested, turns)?),
+            Op::Txn(nested) => OpResult::Txn(run(writer, nested, outcomes)?),
         });
     }
     Ok(TxnResult {

@@ -13,43 +13,43 @@ pub(super) type Key = Arc<[u8]>;
 /// What a version takes in memory beside its key and value, indexes included.
 const OVERHEAD_BYTES: u64 = 192;
 
-/// Orders all changes: by revision, and then within the command that made them.
+/// A change's sequence number: its revision, and its position within that revision, like etcd's main and sub revisions.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Encode, Decode)]
-pub(super) struct Stamp {
+pub(super) struct SeqNo {
     #[n(0)]
     pub(super) revision: Revision,
     #[n(1)]
-    pub(super) step: u32,
+    pub(super) sub: u32,
 }
 
-impl Stamp {
-    /// Before and after every change.
+impl SeqNo {
+    /// `MIN` sorts before every change, and `MAX` after.
     pub(super) const MIN: Self = Self {
         revision: 0,
-        step: 0,
+        sub: 0,
     };
     pub(super) const MAX: Self = Self {
         revision: Revision::MAX,
-        step: u32::MAX,
+        sub: u32::MAX,
     };
 
-    /// The stamp that lies `steps` later in the same revision.
+    /// The sequence number that lies `steps` later in the same revision.
     pub(super) fn plus(self, steps: u32) -> Self {
         Self {
-            step: self.step.saturating_add(steps),
+            sub: self.sub.saturating_add(steps),
             ..self
         }
     }
 
     pub(super) fn first_of(revision: Revision) -> Self {
-        Self { revision, step: 0 }
+        Self { revision, sub: 0 }
     }
 }
 
-/// What one change made of a key.
+/// One version of a key: the result of a put or a deletion.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Version {
-    pub(super) stamp: Stamp,
+    pub(super) seq: SeqNo,
     pub(super) key: Key,
     pub(super) value: Bytes,
     pub(super) created: Revision,
@@ -59,9 +59,9 @@ pub(super) struct Version {
 }
 
 impl Version {
-    pub(super) fn deletion(stamp: Stamp, key: Key) -> Self {
+    pub(super) fn deletion(seq: SeqNo, key: Key) -> Self {
         Self {
-            stamp,
+            seq,
             key,
             value: Bytes::new(),
             created: 0,
@@ -74,7 +74,7 @@ impl Version {
         self.count > 0
     }
 
-    /// The bytes that it is accounted for.
+    /// Its size, for the quota and the limit on history.
     pub(super) fn weight(&self) -> u64 {
         (self.key.len() + self.value.len()) as u64 + OVERHEAD_BYTES
     }
@@ -91,7 +91,7 @@ impl Version {
             key: Bytes::copy_from_slice(&self.key),
             value: Bytes::new(),
             create_revision: self.created,
-            mod_revision: self.stamp.revision,
+            mod_revision: self.seq.revision,
             version: self.count,
             lease: self.lease,
         }

@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::index::Total;
 use super::pending::Deletion;
-use super::version::{Key, Stamp, Version};
+use super::version::{Key, SeqNo, Version};
 use super::{Budget, Store};
 use crate::model::kv::{Delete, Deleted, Entry, KeyRange, LeaseId, Put, Refusal, Written};
 
@@ -16,12 +16,12 @@ use crate::model::kv::{Delete, Deleted, Entry, KeyRange, LeaseId, Put, Refusal, 
 pub(super) struct Writer<'a> {
     pub(super) store: &'a mut Store,
     pub(super) budget: &'a mut Budget,
-    next: Stamp,
+    next: SeqNo,
 }
 
 impl<'a> Writer<'a> {
     pub(super) fn new(store: &'a mut Store, budget: &'a mut Budget) -> Self {
-        let next = Stamp::first_of(store.clock.revision + 1);
+        let next = SeqNo::first_of(store.meta.revision + 1);
         Self {
             store,
             budget,
@@ -31,21 +31,16 @@ impl<'a> Writer<'a> {
 
     /// Writes a key, unless that would grow the store beyond `quota`.
     pub(super) fn put(&mut self, put: &Put, quota: u64) -> Result<Written, Refusal> {
-        if put
-            .lease
-            .is_some_and(|lease| !self.store.leases.contains_key(&lease))
-        {
-            return Err(Refusal::LeaseNotFound);
-        }
+        self.store.check_lease(put.lease)?;
         let newest = self.store.newest.get(&put.key[..]);
         let live = newest.filter(|version| version.is_live());
         let hidden = live
-            .filter(|version| self.store.pending.hides(version, Stamp::MAX))
+            .filter(|version| self.store.pending.hides(version, SeqNo::MAX))
             .cloned();
         let old = live.filter(|_| hidden.is_none());
         let kept = || old.ok_or(Refusal::KeyNotFound);
         let version = Version {
-            stamp: self.next,
+            seq: self.next,
             key: newest.map_or_else(|| Key::from(&put.key[..]), |newest| newest.key.clone()),
             // A copy, because the request's bytes may be a slice of a far larger receive buffer.
             value: match put.keep_value {
@@ -66,20 +61,20 @@ impl<'a> Writer<'a> {
         self.store.check_room(growth, quota)?;
         let previous = old
             .filter(|_| put.previous)
-            .map(|old| self.budget.answer(old.entry()));
+            .map(|old| self.budget.add_entry(old.entry()));
         let previous = previous.transpose()?;
         if let Some(hidden) = hidden {
             self.store.pending.note_rewrite(&hidden);
         }
         self.append(version);
         Ok(Written {
-            revision: self.store.clock.revision,
+            revision: self.store.meta.revision,
             previous,
         })
     }
 
-    /// Deleting is the way out of a full store, so no number of keys is too many, unless their
-    /// entries are asked for.
+    /// Deletes any number of keys, because deleting is how a full store is freed. Only returning their previous entries
+    /// is limited.
     pub(super) fn delete(&mut self, delete: &Delete) -> Result<Deleted, Refusal> {
         let size = self.store.size(&delete.range);
         let mut previous = Vec::new();
@@ -88,7 +83,7 @@ impl<'a> Writer<'a> {
                 self.budget
                     .visit(usize::try_from(size.visited).unwrap_or(usize::MAX))?;
                 let entries = live_in(self.store, &delete.range)?.into_iter();
-                let entries = entries.map(|version| self.budget.answer(version.entry()));
+                let entries = entries.map(|version| self.budget.add_entry(version.entry()));
                 previous = entries.collect::<Result<Vec<Entry>, _>>()?;
             }
             if self.budget.deletes_at_once(size.visited) {
@@ -100,7 +95,7 @@ impl<'a> Writer<'a> {
             }
         }
         Ok(Deleted {
-            revision: self.store.clock.revision,
+            revision: self.store.meta.revision,
             count: size.live.keys,
             previous,
         })
@@ -126,7 +121,7 @@ impl<'a> Writer<'a> {
             .pending
             .insert(self.next.plus(left.saturating_sub(1)), deletion);
         self.store.pending.hidden_bytes += total.bytes;
-        self.store.clock.revision = self.next.revision;
+        self.store.meta.revision = self.next.revision;
         self.next = self.next.plus(left);
     }
 
@@ -137,7 +132,7 @@ impl<'a> Writer<'a> {
     }
 
     fn append(&mut self, version: Version) {
-        self.store.clock.revision = self.next.revision;
+        self.store.meta.revision = self.next.revision;
         self.store.append(version);
         self.next = self.next.plus(1);
     }
@@ -153,7 +148,14 @@ fn live_in<'a>(store: &'a Store, range: &KeyRange) -> Result<Vec<&'a Version>, R
 }
 
 impl Store {
-    /// What does not grow the store is allowed even when it is over its quota.
+    pub(super) fn check_lease(&self, lease: Option<LeaseId>) -> Result<(), Refusal> {
+        match lease {
+            Some(id) if !self.leases.contains_key(&id) => Err(Refusal::LeaseNotFound),
+            _ => Ok(()),
+        }
+    }
+
+    /// A write that does not grow the store is allowed even when it is over its quota.
     pub(super) fn check_room(&self, growth: u64, quota: u64) -> Result<(), Refusal> {
         if growth > 0 && self.live_bytes() + growth > quota {
             Err(Refusal::NoSpace)

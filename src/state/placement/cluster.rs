@@ -152,9 +152,7 @@ impl Placement {
     pub(crate) fn node_named(&self, name: &Name) -> Result<&Node, Error> {
         self.node_record(name.as_str())
             .filter(|node| !node.is_removed())
-            .ok_or_else(|| {
-                Error::not_found(format!("no node {name}: `node list` shows those there are"))
-            })
+            .ok_or_else(|| Error::not_found(format!("no node {name}: `node list` lists them")))
     }
 
     pub(crate) fn collection(&self, id: CollectionId) -> Option<&Collection> {
@@ -167,7 +165,7 @@ impl Placement {
             .and_then(|&id| self.collection(id))
             .ok_or_else(|| {
                 Error::not_found(format!(
-                    "no collection {name}: `collection list` shows those there are"
+                    "no collection {name}: `collection list` lists them"
                 ))
             })
     }

@@ -1,4 +1,4 @@
-//! Seeded histories in which a senseless planner and senseless nodes do as they please.
+//! Seeded random histories, in which the planner's steps and the nodes' reports are arbitrary.
 
 use std::collections::BTreeMap;
 
@@ -7,9 +7,8 @@ use rand::seq::{IndexedRandom, IteratorRandom};
 use rand::{Rng, SeedableRng};
 
 use super::*;
-use crate::model::change::{LoadEdit, NewSegment, NodeAction, Selection};
-use crate::model::{Group, ReplicaId};
-use crate::state::placement::Replica;
+use crate::model::Group;
+use crate::model::change::Selection;
 use crate::state::{Loader, Placement, RecordChange};
 
 pub(super) const NODES: [&str; 3] = ["a", "b", "c"];
@@ -26,10 +25,7 @@ fn random_change(rng: &mut StdRng) -> Change {
     match rng.random_range(0..20) {
         0 => Change::DropCollection { name: books() },
         1 => Change::ReleaseCollection { name: books() },
-        2..6 => Change::LoadCollection {
-            name: books(),
-            edit: LoadEdit::default(),
-        },
+        2..6 => load_books(LoadEdit::default()),
         6..9 => Change::Node {
             name: node,
             action: actions.choose(rng).unwrap().clone(),
@@ -124,10 +120,7 @@ pub(super) fn act(log: &mut Log, rng: &mut StdRng) {
             if log.change(random_change(rng)).is_err() {
                 assert_eq!(log.state, before, "a refused change left a trace");
             }
-            let _ = log.change(Change::CreateCollection {
-                name: books(),
-                channels: 2,
-            });
+            let _ = log.change(create_books(2));
         }
         4 | 5 => log.register(node, rng.random_range(1..3)),
         6 => log.end_lease(node, rng.random_range(1..3)),
@@ -196,7 +189,7 @@ fn no_history_makes_two_owners_and_its_changed_records_rebuild_state_and_indexes
         let mut log = Log::with_nodes(&NODES);
         log.tears_down = seed % 2 == 0;
         let (mut stored, mut records) = (State::default(), BTreeMap::new());
-        for turn in 0..600 {
+        for round in 0..600 {
             let before = log.state.placement.clone();
             act(&mut log, rng);
             check_slots(&log.state);
@@ -205,7 +198,7 @@ fn no_history_makes_two_owners_and_its_changed_records_rebuild_state_and_indexes
                 let limit = rng.random_range(0..4);
                 log.observe(Fact::Teardown { limit });
             }
-            if turn % 25 == 0 {
+            if round % 25 == 0 {
                 log.state
                     .changes_since(&stored, &mut |RecordChange { key, old, new }| {
                         let replaced = match new {

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use super::*;
-use crate::model::change::{Commit, LoadEdit, Manifest, NewSegment, NodeAction};
+use crate::model::change::{Commit, Manifest};
 use crate::model::limits::*;
 use crate::model::{ErrorKind, Group, LoadConfig};
 use crate::state::placement::{CollectionId, SegmentKey};
 
 /// Runs the command for `limit + 1` and then for `limit`.
 #[track_caller]
-fn holds(log: &mut Log, limit: usize, command: impl Fn(usize) -> Command) {
+fn check_limit(log: &mut Log, limit: usize, command: impl Fn(usize) -> Command) {
     let before = log.state.clone();
     let error = log.apply(None, command(limit + 1)).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Limit, "{error}");
@@ -19,8 +19,8 @@ fn holds(log: &mut Log, limit: usize, command: impl Fn(usize) -> Command) {
 }
 
 #[track_caller]
-fn holds_for_changes(limit: usize, change: impl Fn(usize) -> Change) {
-    holds(&mut Log::with_nodes(&["a"]), limit, |n| {
+fn check_change_limit(limit: usize, change: impl Fn(usize) -> Change) {
+    check_limit(&mut Log::with_nodes(&["a"]), limit, |n| {
         Command::Change(Box::new(change(n)))
     });
 }
@@ -31,25 +31,11 @@ fn names(count: usize) -> impl Iterator<Item = Name> {
 
 fn label(labels: impl IntoIterator<Item = (String, String)>) -> Change {
     let edits = labels.into_iter().map(|(key, value)| (key, Some(value)));
-    Change::Node {
-        name: name("a"),
-        action: NodeAction::Label(edits.collect()),
-    }
+    on_node("a", NodeAction::Label(edits.collect()))
 }
 
 fn add_segments(count: usize, rows: u64) -> Change {
-    let add = names(count)
-        .map(|name| NewSegment {
-            name,
-            channel: 0,
-            rows,
-        })
-        .collect();
-    Change::EditSegments {
-        collection: books(),
-        add,
-        drop: Vec::new(),
-    }
+    edit_segments(names(count), rows, &[])
 }
 
 fn create(channels: usize) -> Change {
@@ -61,38 +47,33 @@ fn create(channels: usize) -> Change {
 
 #[test]
 fn labels_are_bounded_in_number_and_length() {
-    holds_for_changes(LABELS_PER_NODE, |n| {
+    check_change_limit(LABELS_PER_NODE, |n| {
         label(names(n).map(|key| (key.to_string(), "v".into())))
     });
-    holds_for_changes(LABEL_KEY_BYTES, |n| label([("k".repeat(n), "v".into())]));
-    holds_for_changes(LABEL_VALUE_BYTES, |n| label([("k".into(), "v".repeat(n))]));
+    check_change_limit(LABEL_KEY_BYTES, |n| label([("k".repeat(n), "v".into())]));
+    check_change_limit(LABEL_VALUE_BYTES, |n| label([("k".into(), "v".repeat(n))]));
 }
 
 #[test]
 fn a_collections_channels_replicas_and_rows_are_bounded() {
-    holds_for_changes(CHANNELS_PER_COLLECTION, create);
-    holds_for_changes(REPLICAS_PER_COLLECTION, |n| {
+    check_change_limit(CHANNELS_PER_COLLECTION, create);
+    check_change_limit(REPLICAS_PER_COLLECTION, |n| {
         let set = LoadConfig {
             replicas: Some(n as u32),
             groups: None,
         };
-        Change::LoadCollection {
-            name: books(),
-            edit: LoadEdit {
-                inherit: false,
-                set,
-            },
-        }
+        let inherit = false;
+        load_books(LoadEdit { inherit, set })
     });
-    holds_for_changes(ROWS_PER_SEGMENT as usize, |rows| {
+    check_change_limit(ROWS_PER_SEGMENT as usize, |rows| {
         add_segments(1, rows as u64)
     });
-    holds_for_changes(SEGMENTS_PER_CHANGE, |n| add_segments(n, 1));
+    check_change_limit(SEGMENTS_PER_CHANGE, |n| add_segments(n, 1));
 }
 
 #[test]
 fn groups_and_databases_are_bounded_with_the_default_ones_counted() {
-    holds_for_changes(GROUPS, |n| {
+    check_change_limit(GROUPS, |n| {
         let groups = names(n - 1).map(|name| (name, Group::default())).collect();
         Change::Apply {
             manifest: Manifest {
@@ -101,7 +82,7 @@ fn groups_and_databases_are_bounded_with_the_default_ones_counted() {
             },
         }
     });
-    holds_for_changes(DATABASES, |n| {
+    check_change_limit(DATABASES, |n| {
         let databases = names(n - 1)
             .map(|name| (name, LoadConfig::default()))
             .collect();
@@ -119,7 +100,7 @@ fn a_checkpoint_is_bounded() {
     let mut log = Log::with_nodes(&["a"]);
     log.own("a");
     let token = log.books().slots[&OWNER].grant().unwrap().token;
-    holds(&mut log, CHECKPOINT_BYTES, |n| {
+    check_limit(&mut log, CHECKPOINT_BYTES, |n| {
         let (checkpoint, add, drop) = (vec![0; n].into(), Vec::new(), Vec::new());
         Command::Commit(Box::new(Commit {
             collection: books(),

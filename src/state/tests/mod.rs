@@ -10,14 +10,23 @@ mod routes;
 mod teardown;
 
 use super::placement::{
-    Collection, CollectionPlan, Decision, Fact, Facts, Item, NodeId, Phase, Reason, Reported, Step,
+    Collection, CollectionPlan, Decision, Fact, Facts, Item, NodeId, Phase, Reason, Replica,
+    Reported, Step,
 };
 use super::{Command, Outcome, Position, Proposal, Reply, State};
-use crate::model::change::Change;
-use crate::model::{ClusterVersion, CollectionName, Incarnation, Name, NodeSpec, RequestId};
+use crate::model::change::{Change, LoadEdit, NewSegment, NodeAction};
+use crate::model::{
+    ClusterVersion, CollectionName, Incarnation, Name, NodeSpec, ReplicaId, RequestId, Setting,
+};
 
 const TERM: u64 = 1;
 const OWNER: Item = Item::Owner { channel: 0 };
+
+const REPLICA: ReplicaId = ReplicaId(1);
+const READER: Item = Item::Reader {
+    replica: REPLICA,
+    channel: 0,
+};
 
 fn name(text: &str) -> Name {
     Name::parse("test", text).unwrap()
@@ -27,6 +36,41 @@ fn books() -> CollectionName {
     "books".parse().unwrap()
 }
 
+fn create_books(channels: u32) -> Change {
+    let name = books();
+    Change::CreateCollection { name, channels }
+}
+
+fn load_books(edit: LoadEdit) -> Change {
+    let name = books();
+    Change::LoadCollection { name, edit }
+}
+
+fn on_node(node: &str, action: NodeAction) -> Change {
+    let name = name(node);
+    Change::Node { name, action }
+}
+
+fn configure(setting: Setting) -> Change {
+    let settings = vec![setting];
+    Change::Configure { settings }
+}
+
+/// Adds segments of so many `rows` to channel 0 of `books`, and drops others.
+fn edit_segments(add: impl IntoIterator<Item = Name>, rows: u64, drop: &[&str]) -> Change {
+    let segment = |name| NewSegment {
+        name,
+        channel: 0,
+        rows,
+    };
+    Change::EditSegments {
+        collection: books(),
+        add: add.into_iter().map(segment).collect(),
+        drop: drop.iter().map(|id| name(id)).collect(),
+    }
+}
+
+/// A state, and the index of the last command applied to it.
 struct Log {
     state: State,
     index: u64,
@@ -54,15 +98,10 @@ impl Log {
         Self::default().having(nodes)
     }
 
-    fn having(self, nodes: &[&str]) -> Self {
-        let mut log = self;
-        log.change(Change::CreateCollection {
-            name: books(),
-            channels: 2,
-        })
-        .unwrap();
-        nodes.iter().for_each(|node| log.register(node, 1));
-        log
+    fn having(mut self, nodes: &[&str]) -> Self {
+        self.change(create_books(2)).unwrap();
+        nodes.iter().for_each(|node| self.register(node, 1));
+        self
     }
 
     fn apply(&mut self, request: Option<RequestId>, command: Command) -> Outcome {
@@ -90,14 +129,9 @@ impl Log {
     }
 
     fn observe(&mut self, fact: Fact) {
-        self.apply(
-            None,
-            Command::Observe(Facts {
-                term: TERM,
-                facts: vec![fact],
-            }),
-        )
-        .unwrap();
+        let facts = vec![fact];
+        let command = Command::Observe(Facts { term: TERM, facts });
+        self.apply(None, command).unwrap();
     }
 
     fn register(&mut self, node: &str, incarnation: u64) {
@@ -155,7 +189,7 @@ impl Log {
         })
     }
 
-    /// `node` says this of everything that it has in `phase`.
+    /// `node` reports this status for each of its assignments in `phase`.
     fn report(&mut self, node: &str, phase: Phase, reported: Reported) {
         let (node, placement) = (self.id(node), &self.state.placement);
         let held = placement
@@ -168,6 +202,45 @@ impl Log {
             incarnation,
             reports,
         });
+    }
+
+    fn set_replica(&mut self, id: u32, rw: &[&str]) -> bool {
+        let rw = rw.iter().map(|node| self.id(node)).collect();
+        let replica = Box::new(Replica {
+            rw,
+            ..Replica::new(ReplicaId(id), name("default"))
+        });
+        self.step(Step::SetReplica {
+            replica,
+            reason: Reason::LoadConfig,
+        })
+    }
+
+    fn edit(&mut self, add: &[&str], drop: &[&str]) -> Outcome {
+        self.change(edit_segments(add.iter().map(|id| name(id)), 10, drop))
+    }
+
+    fn copy(&self, segment: &str) -> Item {
+        Item::Segment {
+            replica: REPLICA,
+            channel: 0,
+            segment: self.books().segment_keys[segment].1,
+        }
+    }
+
+    fn serve(&mut self, segment: &str, node: &str) {
+        assert!(self.place(self.copy(segment), node));
+        self.report(node, Phase::Loading, Reported::Serving);
+    }
+
+    fn advance_route(&mut self) -> bool {
+        let (replica, channel) = (REPLICA, 0);
+        self.step(Step::AdvanceRoute { replica, channel })
+    }
+
+    fn adopt(&mut self, item: Item, node: &str) -> bool {
+        let node = self.id(node);
+        self.step(Step::Adopt { item, node })
     }
 
     fn own(&mut self, node: &str) {

@@ -3,8 +3,8 @@
 use bytes::Bytes;
 
 use super::*;
-use crate::model::change::{Commit, NodeAction};
-use crate::model::{ErrorKind, Setting, Token};
+use crate::model::change::Commit;
+use crate::model::{ErrorKind, Token};
 
 fn commit(log: &mut Log, token: u64, checkpoint: &'static str) -> Outcome {
     let commit = Commit {
@@ -19,7 +19,7 @@ fn commit(log: &mut Log, token: u64, checkpoint: &'static str) -> Outcome {
 }
 
 #[test]
-fn an_owner_is_revoked_once_its_successor_is_warm_and_replaced_once_it_has_let_go() {
+fn an_owner_is_revoked_once_its_successor_is_prepared_and_replaced_once_it_has_released() {
     let mut log = Log::with_nodes(&["a", "b"]);
     log.own("a");
     log.place(OWNER, "b");
@@ -44,7 +44,7 @@ fn a_successor_that_fails_to_prepare_leaves_the_owner_alone() {
 }
 
 #[test]
-fn the_next_owner_starts_from_the_checkpoint_committed_while_letting_go() {
+fn the_next_owner_starts_from_the_checkpoint_committed_while_releasing() {
     let mut log = Log::with_nodes(&["a", "b"]);
     log.own("a");
     log.place(OWNER, "b");
@@ -91,11 +91,7 @@ fn the_goodbye_of_a_new_incarnation_does_not_end_the_lease_of_the_old_one() {
 fn a_removed_node_keeps_its_grant_until_its_lease_ends_and_stays_out() {
     let mut log = Log::with_nodes(&["a", "b"]);
     log.own("a");
-    log.change(Change::Node {
-        name: name("a"),
-        action: NodeAction::Remove,
-    })
-    .unwrap();
+    log.change(on_node("a", NodeAction::Remove)).unwrap();
     log.place(OWNER, "b");
     log.report("b", Phase::Loading, Reported::Prepared);
     assert_eq!(log.show(OWNER), ["a Fenced 1", "b Prepared"]);
@@ -106,17 +102,13 @@ fn a_removed_node_keeps_its_grant_until_its_lease_ends_and_stays_out() {
 }
 
 #[test]
-fn a_collection_made_again_waits_for_the_owners_of_its_dropped_namesake() {
+fn a_collection_made_again_waits_for_the_owners_of_its_dropped_predecessor() {
     let mut log = Log::with_nodes(&["a", "b"]);
     log.own("a");
     for _ in 0..2 {
         log.change(Change::DropCollection { name: books() })
             .unwrap();
-        log.change(Change::CreateCollection {
-            name: books(),
-            channels: 1,
-        })
-        .unwrap();
+        log.change(create_books(1)).unwrap();
         assert!(!log.place(OWNER, "b"));
     }
     log.report("a", Phase::Releasing, Reported::Released);
@@ -125,7 +117,7 @@ fn a_collection_made_again_waits_for_the_owners_of_its_dropped_namesake() {
 }
 
 #[test]
-fn a_decision_is_void_once_its_term_or_its_versions_have_passed() {
+fn a_decision_is_skipped_once_its_term_or_its_versions_have_passed() {
     let mut log = Log::with_nodes(&["a"]);
     let step = Step::Place {
         item: OWNER,
@@ -158,10 +150,7 @@ fn a_decision_is_void_once_its_term_or_its_versions_have_passed() {
 fn a_lowered_lease_counts_at_its_old_length_until_that_is_known_to_have_passed() {
     let mut log = Log::default();
     for lease in [2_000, 1_000] {
-        log.change(Change::Configure {
-            settings: vec![Setting::LeaseMs(lease)],
-        })
-        .unwrap();
+        log.change(configure(Setting::LeaseMs(lease))).unwrap();
     }
     log.observe(Fact::OldLeasesExpired { generation: 1 });
     assert_eq!(log.state.placement.meta.longest_lease_ms(), 5_000);
@@ -182,26 +171,16 @@ fn after_a_restore_nothing_is_granted_until_a_lease_has_passed_and_tokens_jump()
     assert_eq!(log.show(OWNER), ["a Serving 1002"]);
 }
 
-/// F36.
 #[test]
-fn the_records_of_departed_nodes_level_off_and_spare_a_cordoned_one() {
+fn the_records_of_inactive_nodes_level_off_and_spare_a_cordoned_one() {
     let mut log = Log::with_nodes(&["kept"]);
-    log.change(Change::Node {
-        name: name("kept"),
-        action: NodeAction::Cordon,
-    })
-    .unwrap();
+    log.change(on_node("kept", NodeAction::Cordon)).unwrap();
     log.end_lease("kept", 1);
     for n in 0..600 {
         log.register(&format!("w{n}"), 1);
         log.end_lease(&format!("w{n}"), 1);
     }
     assert_eq!(log.state.placement.nodes.len(), 256);
-    assert!(
-        log.state
-            .placement
-            .node_named(&name("kept"))
-            .unwrap()
-            .cordoned
-    );
+    let kept = log.state.placement.node_named(&name("kept"));
+    assert!(kept.unwrap().cordoned);
 }

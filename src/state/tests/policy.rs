@@ -1,8 +1,7 @@
 //! The three levels of the load configuration.
 
 use super::*;
-use crate::model::change::LoadEdit;
-use crate::model::{Group, LoadConfig, Setting};
+use crate::model::{Group, LoadConfig};
 use crate::state::placement::Level;
 
 fn edit(replicas: Option<u32>, groups: Option<&[&str]>) -> LoadEdit {
@@ -28,9 +27,7 @@ fn with_groups() -> Log {
 #[test]
 fn each_field_comes_from_the_narrowest_level_whatever_the_order() {
     let mut changes = [
-        Change::Configure {
-            settings: vec![Setting::Replicas(5)],
-        },
+        configure(Setting::Replicas(5)),
         Change::AlterDatabase {
             name: name("default"),
             edit: edit(Some(4), Some(&["x"])),
@@ -69,15 +66,9 @@ fn each_field_comes_from_the_narrowest_level_whatever_the_order() {
 #[test]
 fn a_change_that_would_break_a_collection_is_refused_whole_and_names_it() {
     let mut log = with_groups();
-    log.change(Change::Configure {
-        settings: vec![Setting::Replicas(2)],
-    })
-    .unwrap();
-    log.change(Change::LoadCollection {
-        name: books(),
-        edit: edit(None, Some(&["x", "y"])),
-    })
-    .unwrap();
+    log.change(configure(Setting::Replicas(2))).unwrap();
+    log.change(load_books(edit(None, Some(&["x", "y"]))))
+        .unwrap();
     let before = log.state.clone();
 
     let settings = vec![Setting::LeaseMs(9_000), Setting::Replicas(3)];
@@ -92,10 +83,7 @@ fn a_change_that_would_break_a_collection_is_refused_whole_and_names_it() {
 #[test]
 fn more_replicas_than_nodes_is_accepted_with_a_warning() {
     let mut log = with_groups();
-    let reply = log.change(Change::LoadCollection {
-        name: books(),
-        edit: edit(Some(5), None),
-    });
+    let reply = log.change(load_books(edit(Some(5), None)));
     let Ok(Reply::Changed { warnings }) = reply else {
         panic!("{reply:?}")
     };

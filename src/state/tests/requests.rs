@@ -19,7 +19,7 @@ fn create(log: &mut Log, client: u64, sequence: u64, seen: u64) -> Outcome {
 }
 
 #[test]
-fn a_retry_gets_the_first_answer() {
+fn a_retry_gets_the_first_response() {
     let mut log = Log::default();
     let first = create(&mut log, 7, 1, 0);
     assert!(first.is_ok());

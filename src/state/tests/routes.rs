@@ -1,87 +1,23 @@
 //! A route shows one whole version of a channel.
 
 use super::*;
-use crate::model::ReplicaId;
-use crate::model::change::{LoadEdit, NewSegment};
-use crate::state::placement::Replica;
-
-const REPLICA: ReplicaId = ReplicaId(1);
-const READER: Item = Item::Reader {
-    replica: REPLICA,
-    channel: 0,
-};
-
 impl Log {
     /// With one replica on the nodes `a` and `b`, whose reader `a` serves.
     fn loaded() -> Self {
         let mut log = Self::with_nodes(&["a", "b"]);
-        log.change(Change::LoadCollection {
-            name: books(),
-            edit: LoadEdit::default(),
-        })
-        .unwrap();
+        log.change(load_books(LoadEdit::default())).unwrap();
         assert!(log.set_replica(1, &["a", "b"]));
         log.place(READER, "a");
         log.report("a", Phase::Loading, Reported::Serving);
         log
     }
 
-    fn set_replica(&mut self, id: u32, rw: &[&str]) -> bool {
-        let rw = rw.iter().map(|node| self.id(node)).collect();
-        let replica = Box::new(Replica {
-            rw,
-            ..Replica::new(ReplicaId(id), name("default"))
-        });
-        self.step(Step::SetReplica {
-            replica,
-            reason: Reason::LoadConfig,
-        })
-    }
-
-    fn edit(&mut self, add: &[&str], drop: &[&str]) -> Outcome {
-        let add = add
-            .iter()
-            .map(|id| NewSegment {
-                name: name(id),
-                channel: 0,
-                rows: 10,
-            })
-            .collect();
-        let drop = drop.iter().map(|id| name(id)).collect();
-        self.change(Change::EditSegments {
-            collection: books(),
-            add,
-            drop,
-        })
-    }
-
-    fn copy(&self, segment: &str) -> Item {
-        Item::Segment {
-            replica: REPLICA,
-            channel: 0,
-            segment: self.books().segment_keys[segment].1,
-        }
-    }
-
-    fn serve(&mut self, segment: &str, node: &str) {
-        assert!(self.place(self.copy(segment), node));
-        self.report(node, Phase::Loading, Reported::Serving);
-    }
-
     /// The route's segments, after it has advanced as far as it can.
     fn route(&mut self) -> Option<Vec<String>> {
-        self.step(Step::AdvanceRoute {
-            replica: REPLICA,
-            channel: 0,
-        });
+        self.advance_route();
         let route = self.books().complete_route(REPLICA, 0)?;
-        Some(
-            route
-                .segments
-                .iter()
-                .map(|(segment, _)| segment.name.to_string())
-                .collect(),
-        )
+        let names = route.segments.iter().map(|(s, _)| s.name.to_string());
+        Some(names.collect())
     }
 }
 
@@ -160,14 +96,8 @@ fn a_returning_node_has_its_copy_adopted_under_the_same_id() {
     assert_eq!(log.route(), None);
     log.register("a", 1);
     log.set_replica(1, &["a", "b"]);
-    assert!(!log.step(Step::Adopt {
-        item: READER,
-        node: log.id("b")
-    }));
-    assert!(log.step(Step::Adopt {
-        item: READER,
-        node: log.id("a")
-    }));
+    assert!(!log.adopt(READER, "b"));
+    assert!(log.adopt(READER, "a"));
     assert_eq!(log.books().slots[&READER].serving().unwrap().id, id);
 }
 

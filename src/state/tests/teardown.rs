@@ -4,15 +4,7 @@ use rand::SeedableRng;
 use rand::rngs::StdRng;
 
 use super::*;
-use crate::model::change::{LoadEdit, NewSegment, NodeAction};
-use crate::model::{ReplicaId, Token};
-use crate::state::placement::Replica;
-
-const REPLICA: ReplicaId = ReplicaId(1);
-const READER: Item = Item::Reader {
-    replica: REPLICA,
-    channel: 0,
-};
+use crate::model::Token;
 const SEGMENTS: usize = 600;
 const STEP: u32 = 20;
 /// A step's slots, or 8 times as many deleted records, with the records that say how far it came.
@@ -31,64 +23,28 @@ fn drop_books(log: &mut Log) {
 }
 
 fn load(log: &mut Log) {
-    let edit = LoadEdit::default();
-    log.change(Change::LoadCollection {
-        name: books(),
-        edit,
-    })
-    .unwrap();
+    log.change(load_books(LoadEdit::default())).unwrap();
 }
 
 fn remove(log: &mut Log) {
-    let action = NodeAction::Remove;
-    log.change(Change::Node {
-        name: name("a"),
-        action,
-    })
-    .unwrap();
+    log.change(on_node("a", NodeAction::Remove)).unwrap();
 }
 
 impl Log {
     /// `a` serves all of channel 0 of `books`, and became its owner last. `b` is idle.
     fn serving(version: ClusterVersion) -> Self {
         let mut log = Self::at(version).having(&["a", "b"]);
-        let add = (0..SEGMENTS).map(|n| NewSegment {
-            name: name(&format!("s{n}")),
-            channel: 0,
-            rows: 1,
-        });
-        let (add, drop) = (add.collect(), Vec::new());
-        log.change(Change::EditSegments {
-            collection: books(),
-            add,
-            drop,
-        })
-        .unwrap();
+        let segments = Vec::from_iter((0..SEGMENTS).map(|n| format!("s{n}")));
+        let add = segments.iter().map(|id| name(id));
+        log.change(edit_segments(add, 1, &[])).unwrap();
         load(&mut log);
-        let replica = Box::new(Replica {
-            rw: [log.id("a"), log.id("b")].into_iter().collect(),
-            ..Replica::new(REPLICA, name("default"))
-        });
-        assert!(log.step(Step::SetReplica {
-            replica,
-            reason: Reason::LoadConfig
-        }));
+        assert!(log.set_replica(1, &["a", "b"]));
         assert!(log.place(READER, "a"));
-        for &(channel, segment) in log.books().segments.clone().keys() {
-            assert!(log.place(
-                Item::Segment {
-                    replica: REPLICA,
-                    channel,
-                    segment
-                },
-                "a"
-            ));
+        for segment in &segments {
+            assert!(log.place(log.copy(segment), "a"));
         }
         log.report("a", Phase::Loading, Reported::Serving);
-        assert!(log.step(Step::AdvanceRoute {
-            replica: REPLICA,
-            channel: 0
-        }));
+        assert!(log.advance_route());
         log.own("a");
         assert!(log.has_route());
         log.tears_down = false;
@@ -155,14 +111,14 @@ fn any_history_places_the_same_under_both_versions_once_its_teardowns_have_ended
                 StdRng::seed_from_u64(seed),
             )
         });
-        for turn in 0..400 {
+        for round in 0..400 {
             logs.iter_mut()
                 .for_each(|(log, rng)| histories::act(log, rng));
             let [old, new] = [0, 1].map(|n| &logs[n].0.state.placement);
             assert_eq!(
                 (&old.collections, &old.holdings, &old.dropped),
                 (&new.collections, &new.holdings, &new.dropped),
-                "seed {seed}, turn {turn}"
+                "seed {seed}, round {round}"
             );
         }
     }
@@ -223,10 +179,7 @@ fn a_node_that_comes_back_is_up_at_once_and_gets_work_after_its_teardown() {
     log.tear_down();
     assert!(log.state.placement.holdings.is_empty());
     assert!(log.place(OWNER, "a"));
-    assert!(log.step(Step::Adopt {
-        item: READER,
-        node: log.id("a")
-    }));
+    assert!(log.adopt(READER, "a"));
 }
 
 #[test]
@@ -265,35 +218,10 @@ fn the_vacant_slots_of_a_removed_replica_go_in_steps() {
 #[test]
 fn a_route_does_not_advance_to_a_segment_on_a_node_that_has_died() {
     let mut log = Log::serving(ClusterVersion::V2);
-    let add = vec![NewSegment {
-        name: name("new"),
-        channel: 0,
-        rows: 1,
-    }];
-    log.change(Change::EditSegments {
-        collection: books(),
-        add,
-        drop: Vec::new(),
-    })
-    .unwrap();
-    let (&(channel, segment), _) = log
-        .books()
-        .segments
-        .iter()
-        .find(|(_, s)| s.name == name("new"))
-        .unwrap();
-    let replica = REPLICA;
-    assert!(log.place(
-        Item::Segment {
-            replica,
-            channel,
-            segment
-        },
-        "b"
-    ));
-    log.report("b", Phase::Loading, Reported::Serving);
+    log.edit(&["new"], &[]).unwrap();
+    log.serve("new", "b");
     log.end_lease("b", 1);
-    log.step(Step::AdvanceRoute { replica, channel });
+    log.advance_route();
     assert!(log.has_route());
     log.tear_down();
     assert!(log.has_route());

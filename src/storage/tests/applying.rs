@@ -4,21 +4,18 @@ use std::collections::BTreeMap;
 
 use tempfile::TempDir;
 
-use super::fixture::{apply, found, puts};
+use super::fixture::{apply, bootstrap, entry, puts};
 use crate::model::{ClusterVersion, ErrorKind};
 use crate::storage::applied::Applied;
-use crate::storage::types::{Command, Entry, Image, MemberRecord, Membership, Payload, log_id};
+use crate::storage::types::{Command, Entry, Image, MemberRecord, Membership, Payload};
 
-fn founded_by(versions: &[ClusterVersion]) -> Applied {
-    let seat = |&supported| MemberRecord {
+fn bootstrapped_with(versions: &[ClusterVersion]) -> Applied {
+    let member = |&supported| MemberRecord {
         supported,
         ..MemberRecord::default()
     };
-    let seats: BTreeMap<u64, MemberRecord> = (1..).zip(versions.iter().map(seat)).collect();
-    let first = Entry {
-        log_id: log_id(1, 0),
-        payload: Payload::Membership(Membership::from(seats)),
-    };
+    let members: BTreeMap<u64, MemberRecord> = (1..).zip(versions.iter().map(member)).collect();
+    let first = entry(1, 0, Payload::Membership(Membership::from(members)));
     let applied = Applied::new(Image::default());
     applied.apply(vec![first]).unwrap();
     applied
@@ -26,15 +23,12 @@ fn founded_by(versions: &[ClusterVersion]) -> Applied {
 
 fn unreadable(version: ClusterVersion) -> Vec<Entry> {
     let bytes = "no command".into();
-    vec![Entry {
-        log_id: log_id(1, 1),
-        payload: Payload::Normal(Command { version, bytes }),
-    }]
+    vec![entry(1, 1, Payload::Normal(Command { version, bytes }))]
 }
 
 #[test]
 fn an_unreadable_entry_is_refused_under_version_1() {
-    let applied = founded_by(&[ClusterVersion::V2, ClusterVersion::V1]);
+    let applied = bootstrapped_with(&[ClusterVersion::V2, ClusterVersion::V1]);
     let mut outcomes = applied.apply(unreadable(ClusterVersion::V1)).unwrap();
     let refusal = outcomes.remove(0).unwrap().unwrap_err();
     assert_eq!((refusal.kind(), applied.index()), (ErrorKind::Invalid, 1));
@@ -42,9 +36,9 @@ fn an_unreadable_entry_is_refused_under_version_1() {
 
 #[test]
 fn an_unreadable_entry_stops_the_member_from_version_2() {
-    for stamped in [ClusterVersion::V1, ClusterVersion::V2] {
-        let applied = founded_by(&[ClusterVersion::V2]);
-        assert!(applied.apply(unreadable(stamped)).is_err());
+    for version in [ClusterVersion::V1, ClusterVersion::V2] {
+        let applied = bootstrapped_with(&[ClusterVersion::V2]);
+        assert!(applied.apply(unreadable(version)).is_err());
         assert_eq!(applied.index(), 0);
     }
 }
@@ -52,7 +46,7 @@ fn an_unreadable_entry_stops_the_member_from_version_2() {
 #[tokio::test]
 async fn entries_are_applied_while_a_reader_looks_and_its_state_does_not_change() {
     let dir = TempDir::new().unwrap();
-    let stores = found(dir.path()).await;
+    let stores = bootstrap(dir.path()).await;
     let entries = puts(&stores, 3, 10);
     stores.applied.read(|state, _| {
         let before = state.kv.revision();
@@ -66,7 +60,7 @@ async fn entries_are_applied_while_a_reader_looks_and_its_state_does_not_change(
 #[tokio::test]
 async fn a_run_of_entries_longer_than_a_batch_is_applied_whole() {
     let dir = TempDir::new().unwrap();
-    let stores = found(dir.path()).await;
+    let stores = bootstrap(dir.path()).await;
     let before = stores.applied.image().state.kv.revision();
     apply(&stores, puts(&stores, 700, 8 << 10)).await;
     assert_eq!(stores.applied.index(), 700);

@@ -14,29 +14,30 @@ use crate::state::State;
 use crate::storage::StorageError;
 
 #[derive(Clone, Copy, Debug)]
-enum Harm {
+enum Damage {
     Flip,
     Cut,
 }
 
-fn harm(path: &Path, harm: Harm, rng: &mut StdRng) {
+fn damage(path: &Path, kind: Damage, rng: &mut StdRng) {
     let file = files(path).choose(rng).unwrap().clone();
     let mut bytes = fs::read(&file).unwrap();
     // sled's file is mostly room that it has not used.
     let used = bytes.iter().rposition(|byte| *byte != 0).unwrap_or(0) + 1;
     let at = rng.random_range(0..used);
-    match harm {
-        Harm::Flip => bytes[at] ^= 1 << rng.random_range(0..8),
-        Harm::Cut => bytes.truncate(at),
+    match kind {
+        Damage::Flip => bytes[at] ^= 1 << rng.random_range(0..8),
+        Damage::Cut => bytes.truncate(at),
     }
     fs::write(file, bytes).unwrap();
 }
 
-/// Harms `name` in copies of one directory, after deleting `gone`. `right` is given the whole state and the outcome.
+/// Damages the file `name` in copies of one directory, after deleting `gone`. `right` is given the original state and
+/// the result of reopening.
 async fn trials(
     name: &str,
     gone: &[&str],
-    harms: &[Harm],
+    damages: &[Damage],
     right: fn(&State, &Result<State, StorageError>) -> bool,
 ) {
     let original = TempDir::new().unwrap();
@@ -46,16 +47,16 @@ async fn trials(
         copy(original.path(), dir.path());
         gone.iter()
             .for_each(|name| fs::remove_dir_all(dir.path().join(name)).unwrap());
-        let how = harms[seed as usize % harms.len()];
-        harm(
+        let kind = damages[seed as usize % damages.len()];
+        damage(
             &dir.path().join(name),
-            how,
+            kind,
             &mut StdRng::seed_from_u64(seed),
         );
         let outcome = reopen(dir.path()).await.map(|(state, _)| state);
         assert!(
             right(&state, &outcome),
-            "seed {seed}, {how:?}: {:?}",
+            "seed {seed}, {kind:?}: {:?}",
             outcome.map(|state| state.kv.revision())
         );
     }
@@ -71,32 +72,38 @@ fn reported(_: &State, outcome: &Result<State, StorageError>) -> bool {
 
 #[tokio::test]
 async fn damage_to_sled_loses_nothing() {
-    trials("sled", &[], &[Harm::Flip, Harm::Cut], whole).await;
+    trials("sled", &[], &[Damage::Flip, Damage::Cut], whole).await;
 }
 
 #[tokio::test]
-async fn a_damaged_snapshot_is_mended_from_sled() {
-    trials("snapshot", &[], &[Harm::Flip, Harm::Cut], whole).await;
+async fn a_damaged_snapshot_is_repaired_from_sled() {
+    trials("snapshot", &[], &[Damage::Flip, Damage::Cut], whole).await;
 }
 
 #[tokio::test]
 async fn a_damaged_snapshot_without_sled_is_reported() {
-    trials("snapshot", &["sled"], &[Harm::Flip, Harm::Cut], reported).await;
+    trials(
+        "snapshot",
+        &["sled"],
+        &[Damage::Flip, Damage::Cut],
+        reported,
+    )
+    .await;
 }
 
 #[tokio::test]
 async fn a_damaged_identity_is_reported() {
-    trials("member", &[], &[Harm::Flip, Harm::Cut], reported).await;
+    trials("member", &[], &[Damage::Flip, Damage::Cut], reported).await;
 }
 
 #[tokio::test]
 async fn a_flipped_bit_in_the_log_is_reported() {
-    trials("log", &[], &[Harm::Flip], reported).await;
+    trials("log", &[], &[Damage::Flip], reported).await;
 }
 
 #[tokio::test]
 async fn a_sole_voters_log_that_is_cut_short_is_reported_or_has_lost_no_entry() {
-    trials("log", &[], &[Harm::Cut], |state, outcome| {
+    trials("log", &[], &[Damage::Cut], |state, outcome| {
         whole(state, outcome)
             || reported(state, outcome)
             || matches!(outcome, Err(StorageError::Shortened { .. }))
@@ -104,11 +111,11 @@ async fn a_sole_voters_log_that_is_cut_short_is_reported_or_has_lost_no_entry() 
     .await;
 }
 
-/// That is what a power cut leaves, so it cannot be refused. Peers notice if synced entries are among those lost.
+/// A power cut also leaves a short log, so it cannot be refused. Peers detect the loss of entries that were synced.
 #[tokio::test]
 async fn without_sled_a_log_that_is_cut_short_gives_an_earlier_state_that_has_all_of_the_snapshot()
 {
-    trials("log", &["sled"], &[Harm::Cut], |state, outcome| {
+    trials("log", &["sled"], &[Damage::Cut], |state, outcome| {
         let last = state.kv.revision();
         reported(state, outcome)
             || outcome

@@ -14,9 +14,9 @@ use tokio::time::sleep;
 
 use crate::storage::applied::{Applied, ApplyJob};
 use crate::storage::digest::Digest;
-use crate::storage::keeper::Job;
-use crate::storage::log::{Budget, LogBounds, LogOp};
-use crate::storage::stores::Stats;
+use crate::storage::flusher::FlushJob;
+use crate::storage::log::{LogBounds, LogOp, SizeLimit};
+use crate::storage::stats::Stats;
 use crate::storage::types::{Entry, Image, LogId};
 use crate::storage::{Identity, Stores};
 
@@ -126,7 +126,10 @@ impl Disk {
         let (stores, queues) = Stores::new(identity, bounds, snapshot.clone(), None);
         *stores.stats.snapshot.lock() = snapshot.last;
         tokio::spawn(self.clone().write_log(queues.log, stores.stats.clone()));
-        tokio::spawn(self.clone().keep_state(queues.keeper, stores.stats.clone()));
+        tokio::spawn(
+            self.clone()
+                .flush_state(queues.flusher, stores.stats.clone()),
+        );
         tokio::spawn(apply(stores.applied.clone(), queues.apply));
         stores
     }
@@ -169,11 +172,11 @@ impl Disk {
                         max_bytes,
                         found,
                     } => {
-                        let (log, mut budget) =
-                            (self.content.lock().log.clone(), Budget(max_bytes));
+                        let (log, mut limit) =
+                            (self.content.lock().log.clone(), SizeLimit(max_bytes));
                         let entries = log.entries.range(range).map(|(_, entry)| entry.clone());
                         let _ = found.send(Ok(entries
-                            .take_while(|entry| budget.admits(entry))
+                            .take_while(|entry| limit.admits(entry))
                             .collect()));
                     }
                     LogOp::Identity(identity, done) => {
@@ -187,18 +190,18 @@ impl Disk {
         }
     }
 
-    async fn keep_state(self, mut jobs: mpsc::Receiver<Job>, stats: Arc<Stats>) {
+    async fn flush_state(self, mut jobs: mpsc::Receiver<FlushJob>, stats: Arc<Stats>) {
         let (mut kept, mut digest) = (Image::default(), Digest::default());
         while let Some(job) = jobs.recv().await {
             match job {
-                Job::Keep(image) => {
+                FlushJob::Flush(image) => {
                     image
                         .state
                         .changes_since(&kept.state, &mut |change| digest.follow(&change));
                     stats.note_digest(image.index(), digest.compared);
                     kept = image;
                 }
-                Job::Snapshot(_, image, done) => {
+                FlushJob::Snapshot(_, image, done) => {
                     let synced = self.half_a_sync().await;
                     if synced.is_ok() && image.last >= *stats.snapshot.lock() {
                         stats.note_snapshot(image.last, 0);
@@ -206,7 +209,7 @@ impl Disk {
                     }
                     let _ = done.send(synced);
                 }
-                Job::Close => return,
+                FlushJob::Close => return,
             }
         }
     }

@@ -14,7 +14,7 @@ use crate::state::State;
 use crate::storage::types::{self, Command, Entry, MemberRecord, Membership, Payload};
 use crate::storage::{ClusterId, Identity, StorageError, Stores, open};
 
-pub(super) async fn found(dir: &Path) -> Stores {
+pub(super) async fn bootstrap(dir: &Path) -> Stores {
     let mut stores = open(dir, "m1").await.unwrap();
     let identity = Identity {
         cluster: Some(ClusterId::generate()),
@@ -22,63 +22,51 @@ pub(super) async fn found(dir: &Path) -> Stores {
     };
     let raft_id = identity.raft_id;
     stores.save_identity(identity).await.unwrap();
-    stores
-        .log
-        .save_vote(&types::vote(1, raft_id, true))
-        .await
-        .unwrap();
-    let seat = MemberRecord {
+    let vote = types::vote(1, raft_id, true);
+    stores.log.save_vote(&vote).await.unwrap();
+    let member = MemberRecord {
         id: "m1".to_owned(),
         address: String::new(),
         supported: ClusterVersion::LATEST,
     };
-    let payload = Payload::Membership(Membership::from(BTreeMap::from([(raft_id, seat)])));
-    commit(
-        &mut stores,
-        vec![Entry {
-            log_id: types::log_id(1, 0),
-            payload,
-        }],
-    )
-    .await;
+    let payload = Payload::Membership(Membership::from(BTreeMap::from([(raft_id, member)])));
+    commit(&mut stores, vec![entry(1, 0, payload)]).await;
     stores
 }
 
 /// The next `count` entries, each a put of a key of its own.
 pub(super) fn puts(stores: &Stores, count: u64, value_bytes: usize) -> Vec<Entry> {
     let first = stores.log.bounds().last.next_index();
-    let entry = |index: u64| {
+    let nth = |index: u64| {
         let bytes =
             minicbor::to_vec(put(&format!("key{index}"), &vec![index as u8; value_bytes])).unwrap();
-        Entry {
-            log_id: types::log_id(1, index),
-            payload: Payload::Normal(Command {
-                version: ClusterVersion::LATEST,
-                bytes: bytes.into(),
-            }),
-        }
+        let (version, bytes) = (ClusterVersion::LATEST, bytes.into());
+        entry(1, index, Payload::Normal(Command { version, bytes }))
     };
-    (first..first + count).map(entry).collect()
+    (first..first + count).map(nth).collect()
+}
+
+pub(super) fn entry(term: u64, index: u64, payload: Payload) -> Entry {
+    let log_id = types::log_id(term, index);
+    Entry { log_id, payload }
+}
+
+/// Appends puts to the log, without committing them.
+pub(super) async fn append_puts(stores: &mut Stores, count: u64, value_bytes: usize) {
+    let entries = puts(stores, count, value_bytes);
+    stores.log.blocking_append(entries).await.unwrap();
 }
 
 async fn commit(stores: &mut Stores, entries: Vec<Entry>) {
     stores.log.blocking_append(entries.clone()).await.unwrap();
-    stores
-        .log
-        .save_committed(entries.last().map(|entry| entry.log_id))
-        .await
-        .unwrap();
+    let last = entries.last().map(|entry| entry.log_id);
+    stores.log.save_committed(last).await.unwrap();
     apply(stores, entries).await;
 }
 
 pub(super) async fn apply(stores: &Stores, entries: Vec<Entry>) {
-    stores
-        .machine()
-        .apply(stream::iter(
-            entries.into_iter().map(|entry| Ok((entry, None))),
-        ))
-        .await
-        .unwrap();
+    let entries = stream::iter(entries.into_iter().map(|entry| Ok((entry, None))));
+    stores.machine().apply(entries).await.unwrap();
 }
 
 pub(super) async fn write(stores: &mut Stores, count: u64, value_bytes: usize) {
@@ -87,23 +75,15 @@ pub(super) async fn write(stores: &mut Stores, count: u64, value_bytes: usize) {
 }
 
 pub(super) async fn compact(stores: &mut Stores) {
-    let snapshot = stores
-        .machine()
-        .get_snapshot_builder()
-        .await
-        .build_snapshot()
-        .await
-        .unwrap();
-    stores
-        .log
-        .purge(snapshot.meta.last_log_id.unwrap())
-        .await
-        .unwrap();
+    let mut builder = stores.machine().get_snapshot_builder().await;
+    let snapshot = builder.build_snapshot().await.unwrap();
+    let last = snapshot.meta.last_log_id.unwrap();
+    stores.log.purge(last).await.unwrap();
 }
 
 /// Leaves a directory with a snapshot at entry 20, a log up to entry 30, and sled. Returns its state.
 pub(super) async fn used_directory(dir: &Path) -> State {
-    let mut stores = found(dir).await;
+    let mut stores = bootstrap(dir).await;
     write(&mut stores, 20, 40).await;
     compact(&mut stores).await;
     for _ in 0..5 {

@@ -1,4 +1,4 @@
-//! What a data directory gives back, and what it refuses.
+//! Reopening a data directory: what is recovered, and what is refused.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -8,9 +8,11 @@ use openraft::RaftLogReader;
 use openraft::storage::{IOFlushed, RaftLogStorage, RaftLogStorageExt, RaftStateMachine};
 use tempfile::TempDir;
 
-use super::fixture::{apply, compact, copy, files, found, puts, reopen, used_directory, write};
+use super::fixture::{
+    append_puts, apply, bootstrap, compact, copy, entry, files, puts, reopen, used_directory, write,
+};
 use crate::model::ClusterVersion;
-use crate::storage::types::{Command, Entry, MemberRecord, Payload, log_id};
+use crate::storage::types::{Command, MemberRecord, Payload, log_id};
 use crate::storage::{Image, StorageError, frame, open, recover};
 
 #[tokio::test]
@@ -59,24 +61,22 @@ async fn sled_is_not_trusted_beyond_the_log() {
     let dir = TempDir::new().unwrap();
     let state = used_directory(dir.path()).await;
     let mut stores = open(dir.path(), "m1").await.unwrap();
-    let seats = [stores.identity().raft_id, 2, 3].map(|raft_id| (raft_id, MemberRecord::default()));
-    let grown = Entry {
-        log_id: log_id(1, 31),
-        payload: Payload::Membership(BTreeMap::from(seats).into()),
-    };
+    let members =
+        [stores.identity().raft_id, 2, 3].map(|raft_id| (raft_id, MemberRecord::default()));
+    let grown = entry(1, 31, Payload::Membership(BTreeMap::from(members).into()));
     stores.log.blocking_append([grown.clone()]).await.unwrap();
     apply(&stores, [vec![grown], puts(&stores, 3, 10)].concat()).await;
     stores.close().await;
     assert_eq!(reopen(dir.path()).await.unwrap(), (state, 20));
 }
 
-/// It has no peers that could notice.
+/// A sole voter has no peers that could detect the loss.
 #[tokio::test]
 async fn a_sole_voter_whose_log_has_lost_entries_refuses_to_start_until_it_is_recovered() {
     // The first length leaves nothing but the log's claim.
     for length in [60, 400] {
         let dir = TempDir::new().unwrap();
-        let mut stores = found(dir.path()).await;
+        let mut stores = bootstrap(dir.path()).await;
         write(&mut stores, 10, 40).await;
         stores.close().await;
         let file = files(&dir.path().join("log")).pop().unwrap();
@@ -102,12 +102,8 @@ async fn a_new_directory_is_closed_to_other_users() {
 #[tokio::test]
 async fn a_log_that_conflicts_with_an_installed_snapshot_starts_after_it() {
     let dir = TempDir::new().unwrap();
-    let mut stores = found(dir.path()).await;
-    stores
-        .log
-        .blocking_append(puts(&stores, 10, 10))
-        .await
-        .unwrap();
+    let mut stores = bootstrap(dir.path()).await;
+    append_puts(&mut stores, 10, 10).await;
     let image = Image {
         last: Some(log_id(2, 5)),
         ..stores.applied.image()
@@ -131,16 +127,12 @@ async fn a_log_that_conflicts_with_an_installed_snapshot_starts_after_it() {
 #[tokio::test]
 async fn a_directory_serves_one_member_at_a_time() {
     let dir = TempDir::new().unwrap();
-    let stores = found(dir.path()).await;
-    assert!(matches!(
-        open(dir.path(), "m1").await,
-        Err(StorageError::Locked(_))
-    ));
+    let stores = bootstrap(dir.path()).await;
+    let result = open(dir.path(), "m1").await;
+    assert!(matches!(result, Err(StorageError::Locked(_))));
     stores.close().await;
-    assert!(matches!(
-        open(dir.path(), "m2").await,
-        Err(StorageError::OtherMember { .. })
-    ));
+    let result = open(dir.path(), "m2").await;
+    assert!(matches!(result, Err(StorageError::OtherMember { .. })));
     assert!(open(dir.path(), "m1").await.is_ok());
 }
 
@@ -180,28 +172,23 @@ async fn data_of_a_newer_format_is_refused_and_left_alone() {
 #[tokio::test]
 async fn an_entry_of_a_later_version_is_never_skipped() {
     let dir = TempDir::new().unwrap();
-    let mut stores = found(dir.path()).await;
+    let mut stores = bootstrap(dir.path()).await;
     let command = Command {
         version: ClusterVersion(ClusterVersion::LATEST.0 + 1),
         bytes: "anything".into(),
     };
-    let entry = Entry {
-        log_id: log_id(1, 1),
-        payload: Payload::Normal(command),
-    };
-    stores.log.blocking_append([entry.clone()]).await.unwrap();
-    assert!(stores.applied.apply(vec![entry]).is_err());
+    let newer = entry(1, 1, Payload::Normal(command));
+    stores.log.blocking_append([newer.clone()]).await.unwrap();
+    assert!(stores.applied.apply(vec![newer]).is_err());
     stores.close().await;
-    assert!(matches!(
-        reopen(dir.path()).await,
-        Err(StorageError::Newer { .. })
-    ));
+    let result = reopen(dir.path()).await;
+    assert!(matches!(result, Err(StorageError::Newer { .. })));
 }
 
 #[tokio::test]
 async fn old_entries_come_from_the_disk_in_bounded_batches_and_purging_frees_it() {
     let dir = TempDir::new().unwrap();
-    let mut stores = found(dir.path()).await;
+    let mut stores = bootstrap(dir.path()).await;
     let entries = puts(&stores, 60, 300_000);
     stores.log.blocking_append(entries.clone()).await.unwrap();
     assert!(stores.log.try_get_log_entries(1..).await.unwrap() == entries);
@@ -220,7 +207,7 @@ async fn old_entries_come_from_the_disk_in_bounded_batches_and_purging_frees_it(
 #[tokio::test]
 async fn appends_that_queue_together_share_a_sync() {
     let dir = TempDir::new().unwrap();
-    let mut stores = found(dir.path()).await;
+    let mut stores = bootstrap(dir.path()).await;
     let mut entries = puts(&stores, 1000, 10);
     let last = entries.pop().unwrap();
     for entry in entries {
@@ -235,11 +222,7 @@ async fn a_last_record_whose_end_never_reached_the_disk_is_dropped() {
     let dir = TempDir::new().unwrap();
     let state = used_directory(dir.path()).await;
     let mut stores = open(dir.path(), "m1").await.unwrap();
-    stores
-        .log
-        .blocking_append(puts(&stores, 1, 2000))
-        .await
-        .unwrap();
+    append_puts(&mut stores, 1, 2000).await;
     stores.close().await;
     let file = files(&dir.path().join("log")).pop().unwrap();
     let mut bytes = fs::read(&file).unwrap();

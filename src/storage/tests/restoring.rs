@@ -1,11 +1,10 @@
-//! Seeds, from a backup and from a survivor.
+//! Restoring from a backup, and recovering from a surviving member.
 
 use std::fs;
 
-use openraft::storage::RaftLogStorageExt;
 use tempfile::TempDir;
 
-use super::fixture::{puts, used_directory};
+use super::fixture::{append_puts, used_directory};
 use crate::storage::types::Membership;
 use crate::storage::{ClusterId, StorageError, inspect, open, recover, restore, snapshot};
 
@@ -14,10 +13,8 @@ async fn a_snapshot_restores_into_an_empty_directory_only() {
     let (old, new) = (TempDir::new().unwrap(), TempDir::new().unwrap());
     used_directory(old.path()).await;
     let backup = old.path().join("snapshot");
-    assert!(matches!(
-        restore(&backup, old.path(), "m1", None, None),
-        Err(StorageError::NotEmpty(_))
-    ));
+    let result = restore(&backup, old.path(), "m1", None, None);
+    assert!(matches!(result, Err(StorageError::NotEmpty(_))));
 
     let (held, _) = restore(&backup, new.path(), "n1", None, Some(1000)).unwrap();
     let stores = open(new.path(), "n1").await.unwrap();
@@ -40,14 +37,10 @@ async fn a_backup_that_is_cut_short_is_refused_before_anything_is_written() {
     let bytes = fs::read(&backup).unwrap();
     // Exactly the last frame is missing.
     fs::write(&backup, &bytes[..bytes.len() - 17]).unwrap();
-    assert!(matches!(
-        inspect(&backup),
-        Err(StorageError::BadBackup { .. })
-    ));
-    assert!(matches!(
-        restore(&backup, &target, "m1", None, None),
-        Err(StorageError::BadBackup { .. })
-    ));
+    let result = inspect(&backup);
+    assert!(matches!(result, Err(StorageError::BadBackup { .. })));
+    let result = restore(&backup, &target, "m1", None, None);
+    assert!(matches!(result, Err(StorageError::BadBackup { .. })));
     assert!(!target.exists());
 }
 
@@ -56,15 +49,9 @@ async fn recovery_keeps_entries_that_were_not_known_to_be_committed_and_can_be_r
     let dir = TempDir::new().unwrap();
     let state = used_directory(dir.path()).await;
     let mut stores = open(dir.path(), "m1").await.unwrap();
-    stores
-        .log
-        .blocking_append(puts(&stores, 3, 10))
-        .await
-        .unwrap();
-    assert!(matches!(
-        recover(dir.path(), None),
-        Err(StorageError::Locked(_))
-    ));
+    append_puts(&mut stores, 3, 10).await;
+    let result = recover(dir.path(), None);
+    assert!(matches!(result, Err(StorageError::Locked(_))));
     stores.close().await;
 
     for _ in 0..2 {
@@ -86,10 +73,8 @@ async fn what_was_recovered_is_not_overwritten_by_a_restore_or_cleared_for_a_dam
     let (snapshot, backup) = (dir.path().join("snapshot"), saved.path().join("backup"));
     fs::copy(&snapshot, &backup).unwrap();
     recover(dir.path(), None).unwrap();
-    assert!(matches!(
-        restore(&backup, dir.path(), "m1", None, None),
-        Err(StorageError::NotEmpty(_))
-    ));
+    let result = restore(&backup, dir.path(), "m1", None, None);
+    assert!(matches!(result, Err(StorageError::NotEmpty(_))));
 
     fs::write(dir.path().join("seed"), "damaged").unwrap();
     assert!(open(dir.path(), "m1").await.is_err());
@@ -97,7 +82,8 @@ async fn what_was_recovered_is_not_overwritten_by_a_restore_or_cleared_for_a_dam
 }
 
 #[tokio::test]
-async fn data_of_a_cluster_that_was_founded_with_the_clock_ahead_is_restored_only_with_a_jump() {
+async fn data_of_a_cluster_that_was_bootstrapped_with_the_clock_ahead_is_restored_only_with_a_jump()
+{
     let dir = TempDir::new().unwrap();
     used_directory(dir.path()).await;
     let contents = snapshot::read(&dir.path().join("snapshot")).unwrap();

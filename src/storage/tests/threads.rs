@@ -8,9 +8,9 @@ use std::time::Duration;
 use tempfile::TempDir;
 use tokio::time::{sleep, timeout};
 
-use super::fixture::{compact, found, reopen, write};
+use super::fixture::{bootstrap, compact, reopen, write};
 use crate::storage::Stores;
-use crate::storage::stores::Stats;
+use crate::storage::stats::Stats;
 
 const DEADLINE: Duration = Duration::from_secs(60);
 
@@ -24,8 +24,8 @@ async fn until_sled_is_written(stores: &Stores) {
 #[tokio::test]
 async fn after_a_failed_write_to_sled_snapshots_go_on_and_sled_is_written_anew() {
     let dir = TempDir::new().unwrap();
-    let story = async {
-        let mut stores = found(dir.path()).await;
+    let scenario = async {
+        let mut stores = bootstrap(dir.path()).await;
         until_sled_is_written(&stores).await;
         // sled puts each large value in a file of its own, which now fails in the middle of a batch, as on a full disk.
         let blobs = dir.path().join("sled/blobs");
@@ -44,7 +44,7 @@ async fn after_a_failed_write_to_sled_snapshots_go_on_and_sled_is_written_anew()
         stores.close().await;
         stores.applied.image().state
     };
-    let state = timeout(DEADLINE, story).await.expect("the thread hangs");
+    let state = timeout(DEADLINE, scenario).await.expect("the thread hangs");
     // It starts from sled, which is ahead of the snapshot.
     assert!(reopen(dir.path()).await.unwrap() == (state, 4));
 }

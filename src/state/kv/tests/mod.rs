@@ -1,4 +1,4 @@
-//! The store against a model that keeps a full copy of every revision, and its rules one by one.
+//! Compares the store with a model that keeps a full copy of every revision, and tests each of its rules.
 
 mod steps;
 
@@ -13,7 +13,7 @@ use crate::model::{ClusterVersion, ErrorKind, Settings, Token, cbor};
 use crate::state::{Placement, Position};
 
 #[derive(Default)]
-struct Rig {
+struct TestStore {
     store: Store,
     settings: Settings,
     index: u64,
@@ -21,7 +21,7 @@ struct Rig {
     v1: bool,
 }
 
-impl Rig {
+impl TestStore {
     fn with(kv_quota: u64, kv_history: u64) -> Self {
         Self {
             settings: Settings {
@@ -37,20 +37,13 @@ impl Rig {
         assert_eq!(cbor::decode(&cbor::encode(&command)), Ok(command.clone()));
         self.index += 1;
         let before = self.store.clone();
-        let reply = self.store.execute(
-            Position {
-                index: self.index,
-                term: 1,
-            },
-            0,
-            command,
-            &self.settings,
-            if self.v1 {
-                ClusterVersion::V1
-            } else {
-                ClusterVersion::LATEST
-            },
-        );
+        let (index, settings) = (self.index, &self.settings);
+        let version = match self.v1 {
+            true => ClusterVersion::V1,
+            false => ClusterVersion::LATEST,
+        };
+        let position = Position { index, term: 1 };
+        let reply = self.store.execute(position, 0, command, settings, version);
         if matches!(reply, Reply::Refused(_)) {
             assert_eq!(self.store, before, "a refusal changed the store");
         }
@@ -132,46 +125,40 @@ fn random_command(rng: &mut StdRng, revision: Revision) -> Command {
 fn history_watches_and_records_agree_with_what_was_read_at_the_time() {
     for seed in 0..4 {
         let mut rng = StdRng::seed_from_u64(seed);
-        let mut testbed = Rig::with(1 << 20, [0, 5, 100, 400][seed as usize]);
-        testbed.v1 = seed % 2 == 0;
+        let mut db = TestStore::with(1 << 20, [0, 5, 100, 400][seed as usize]);
+        db.v1 = seed % 2 == 0;
         let mut seen = BTreeMap::from([(1, Vec::new())]);
         let mut records = BTreeMap::new();
         for step in 0..1500 {
-            let before = testbed.store.clone();
-            testbed.run(random_command(&mut rng, before.revision()));
-            seen.insert(
-                testbed.store.revision(),
-                testbed.get(Get::prefix("")).unwrap(),
-            );
-            testbed.save(&before, &mut records);
+            let before = db.store.clone();
+            db.run(random_command(&mut rng, before.revision()));
+            seen.insert(db.store.revision(), db.get(Get::prefix("")).unwrap());
+            db.save(&before, &mut records);
 
-            let at = rng.random_range(1..=testbed.store.revision());
-            let expected = if at < testbed.store.compacted() {
+            let at = rng.random_range(1..=db.store.revision());
+            let expected = if at < db.store.compacted() {
                 Err(Refusal::Compacted)
             } else {
                 Ok(seen[&at].clone())
             };
             assert_eq!(
-                testbed.get(Get::prefix("").at(at)),
+                db.get(Get::prefix("").at(at)),
                 expected,
                 "seed {seed}, step {step}"
             );
             if step % 25 == 0 {
-                check_events(&testbed, &seen, at.max(2));
-                check_records(&testbed.store, &records);
+                check_events(&db, &seen, at.max(2));
+                check_records(&db.store, &records);
             }
         }
-        assert!(
-            testbed.store.clock.swept.revision > 0,
-            "seed {seed} never swept"
-        );
+        assert!(db.store.meta.swept.revision > 0, "seed {seed} never swept");
     }
 }
 
 /// Replaying the events from `from` on the entries before it gives the newest entries.
-fn check_events(testbed: &Rig, seen: &BTreeMap<Revision, Vec<Entry>>, from: Revision) {
-    let Ok(events) = testbed.events(from) else {
-        return assert!(from < testbed.store.compacted());
+fn check_events(db: &TestStore, seen: &BTreeMap<Revision, Vec<Entry>>, from: Revision) {
+    let Ok(events) = db.events(from) else {
+        return assert!(from < db.store.compacted());
     };
     let mut entries: BTreeMap<_, _> = seen[&(from - 1)]
         .iter()
@@ -189,32 +176,30 @@ fn check_events(testbed: &Rig, seen: &BTreeMap<Revision, Vec<Entry>>, from: Revi
     }
     assert_eq!(
         Vec::from_iter(entries.into_values()),
-        seen[&testbed.store.revision()]
+        seen[&db.store.revision()]
     );
 }
 
 fn check_records(store: &Store, records: &BTreeMap<Vec<u8>, Vec<u8>>) {
-    let (mut forwards, mut backwards) = (Store::default(), Store::default());
-    records
-        .iter()
-        .for_each(|(key, value)| assert_eq!(forwards.load(key, value), Ok(true)));
-    records
-        .iter()
-        .rev()
-        .for_each(|(key, value)| assert_eq!(backwards.load(key, value), Ok(true)));
-    assert_eq!(&forwards, store);
-    assert_eq!(&backwards, store);
+    assert_eq!(&load(records.iter()), store);
+    assert_eq!(&load(records.iter().rev()), store);
+}
+
+fn load<'a>(records: impl Iterator<Item = (&'a Vec<u8>, &'a Vec<u8>)>) -> Store {
+    let mut store = Store::default();
+    records.for_each(|(key, value)| assert_eq!(store.load(key, value), Ok(true)));
+    store
 }
 
 #[test]
 fn a_full_store_refuses_growth_and_takes_writes_again_after_a_delete() {
-    let mut testbed = Rig::with(3000, 0);
-    testbed.put("a", [0; 1000]);
-    testbed.put("b", [0; 1000]);
+    let mut db = TestStore::with(3000, 0);
+    db.put("a", [0; 1000]);
+    db.put("b", [0; 1000]);
     let full = Reply::Refused(Refusal::NoSpace);
-    assert_eq!(testbed.put("c", [0; 1000]), full);
+    assert_eq!(db.put("c", [0; 1000]), full);
     assert_eq!(
-        testbed.run(Command::Txn(
+        db.run(Command::Txn(
             Txn::new()
                 .then(Put::new("c", ""))
                 .then(Put::new("d", [0; 1000]))
@@ -222,87 +207,83 @@ fn a_full_store_refuses_growth_and_takes_writes_again_after_a_delete() {
         full
     );
 
-    testbed.settings.kv_quota = 1;
+    db.settings.kv_quota = 1;
     assert!(
-        matches!(testbed.put("a", [1; 1000]), Reply::Put(_)),
+        matches!(db.put("a", [1; 1000]), Reply::Put(_)),
         "it does not grow"
     );
     assert!(matches!(
-        testbed.run(Command::Delete(Delete::new("a"))),
+        db.run(Command::Delete(Delete::new("a"))),
         Reply::Delete(_)
     ));
-    testbed.settings.kv_quota = 3000;
-    assert!(matches!(testbed.put("c", [0; 1000]), Reply::Put(_)));
+    db.settings.kv_quota = 3000;
+    assert!(matches!(db.put("c", [0; 1000]), Reply::Put(_)));
 }
 
 #[test]
 fn history_levels_off_by_count_and_by_bytes() {
-    let mut testbed = Rig::with(1 << 20, 500);
+    let mut db = TestStore::with(1 << 20, 500);
     for round in 0..3000 {
-        testbed.put(&format!("k{round}"), "v");
-        testbed.run(Command::Delete(Delete::new(format!("k{round}"))));
+        db.put(&format!("k{round}"), "v");
+        db.run(Command::Delete(Delete::new(format!("k{round}"))));
         assert!(
-            testbed.store.log.len() < 600
-                && testbed.store.newest.summary(index::ALL_KEYS).versions < 300
+            db.store.log.len() < 600 && db.store.newest.summary(index::ALL_KEYS).versions < 300
         );
-        assert!(testbed.store.compacted() <= (testbed.store.revision() - 500).max(0));
+        assert!(db.store.compacted() <= (db.store.revision() - 500).max(0));
     }
-    testbed.settings.kv_history = 0;
+    db.settings.kv_history = 0;
     for _ in 0..80 {
-        testbed.put("big", vec![0; 512 << 10]);
-        assert!(testbed.store.history_bytes() <= 17 << 20);
+        db.put("big", vec![0; 512 << 10]);
+        assert!(db.store.history_bytes() <= 17 << 20);
     }
-    assert_eq!(testbed.events(6000), Err(Refusal::Compacted));
+    assert_eq!(db.events(6000), Err(Refusal::Compacted));
 }
 
 #[test]
 fn a_large_compaction_is_freed_in_bounded_steps() {
-    let mut testbed = Rig::with(1 << 30, 0);
+    let mut db = TestStore::with(1 << 30, 0);
     for _ in 0..20_000 {
-        testbed.put("k", "v");
+        db.put("k", "v");
     }
-    testbed.run(Command::Compact(testbed.store.revision()));
-    assert_eq!(
-        testbed.get(Get::new("k").at(20_000)),
-        Err(Refusal::Compacted)
-    );
+    db.run(Command::Compact(db.store.revision()));
+    assert_eq!(db.get(Get::new("k").at(20_000)), Err(Refusal::Compacted));
     let mut sweeps = 0;
-    while testbed.store.needs_sweep(&testbed.settings) {
-        testbed.run(Command::Sweep);
+    while db.store.needs_sweep(&db.settings) {
+        db.run(Command::Sweep);
         sweeps += 1;
     }
     assert!(
-        sweeps >= 4 && testbed.store.log.len() < 400,
+        sweeps >= 4 && db.store.log.len() < 400,
         "{sweeps} sweeps left {}",
-        testbed.store.log.len()
+        db.store.log.len()
     );
 }
 
 #[test]
 fn a_watch_that_keeps_up_survives_a_compaction_in_the_same_batch() {
-    let mut testbed = Rig::default();
-    testbed.put("a", "1");
-    testbed.run(Command::Delete(Delete::new("a")));
-    testbed.put("b", "2");
-    testbed.run(Command::Compact(4));
-    assert_eq!(testbed.events(2).unwrap().len(), 3);
+    let mut db = TestStore::default();
+    db.put("a", "1");
+    db.run(Command::Delete(Delete::new("a")));
+    db.put("b", "2");
+    db.run(Command::Compact(4));
+    assert_eq!(db.events(2).unwrap().len(), 3);
 }
 
 #[test]
-fn an_expiry_is_void_in_another_term_and_for_another_grant() {
-    let mut testbed = Rig::default();
-    let id = testbed.grant(7);
-    testbed.run(Command::Revoke(id));
-    testbed.grant(7);
-    testbed.run(Command::Put(Put::new("k", "v").lease(id)));
+fn an_expiry_is_ignored_in_another_term_and_for_another_grant() {
+    let mut db = TestStore::default();
+    let id = db.grant(7);
+    db.run(Command::Revoke(id));
+    db.grant(7);
+    db.run(Command::Put(Put::new("k", "v").lease(id)));
     for (term, granted_at, left) in [(1, 1, 1), (2, 3, 1), (1, 3, 0)] {
-        testbed.run(Command::Expire {
+        db.run(Command::Expire {
             term,
             leases: vec![LeaseGrant { id, granted_at }],
         });
-        assert_eq!(testbed.get(Get::new("k")).unwrap().len(), left);
+        assert_eq!(db.get(Get::new("k")).unwrap().len(), left);
     }
-    assert_eq!(testbed.store.live_bytes(), 0);
+    assert_eq!(db.store.live_bytes(), 0);
 }
 
 #[test]
@@ -322,19 +303,19 @@ fn a_transaction_under_a_token_that_no_owner_holds_runs_neither_branch() {
 
 #[test]
 fn after_a_jump_no_earlier_revision_is_readable_or_used_again() {
-    let mut testbed = Rig::default();
-    testbed.put("k", "v");
-    testbed.store.jump(1000);
-    assert_eq!(testbed.get(Get::new("k").at(500)), Err(Refusal::Compacted));
-    assert_eq!(testbed.get(Get::new("k")).unwrap()[0].mod_revision, 2);
+    let mut db = TestStore::default();
+    db.put("k", "v");
+    db.store.jump(1000);
+    assert_eq!(db.get(Get::new("k").at(500)), Err(Refusal::Compacted));
+    assert_eq!(db.get(Get::new("k")).unwrap()[0].mod_revision, 2);
     assert_eq!(
-        testbed.put("k", "w"),
+        db.put("k", "w"),
         Reply::Put(Written {
             revision: 1003,
             previous: None
         })
     );
-    testbed.store.jump(u64::MAX);
-    testbed.store.jump(u64::MAX);
-    assert!(matches!(testbed.put("k", "x"), Reply::Put(written) if written.revision > 1003));
+    db.store.jump(u64::MAX);
+    db.store.jump(u64::MAX);
+    assert!(matches!(db.put("k", "x"), Reply::Put(written) if written.revision > 1003));
 }

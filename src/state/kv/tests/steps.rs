@@ -1,4 +1,4 @@
-//! Deleting in steps against deleting at once, as cluster version 1 does, and the bounds on one command.
+//! Compares deleting in steps with deleting at once, as cluster version 1 does, and tests the limits on one command.
 
 use super::*;
 
@@ -62,7 +62,7 @@ fn condition(rng: &mut StdRng, revision: Revision) -> Condition {
     }
 }
 
-/// Spells of writes fill the store. Between them come mostly deletions, so that these overlap.
+/// Phases of writes fill the store. Between them, most commands are deletions, so that those overlap.
 fn command(rng: &mut StdRng, store: &Store, filling: bool) -> Command {
     let revision = store.revision();
     let grant = Command::Grant {
@@ -108,13 +108,13 @@ fn command(rng: &mut StdRng, store: &Store, filling: bool) -> Command {
 }
 
 /// A watch that reads a batch now and then, so that teardown goes on under its cursor.
-struct Follower {
+struct Watcher {
     watch: Watch,
     cursor: Cursor,
     events: Vec<Event>,
 }
 
-impl Follower {
+impl Watcher {
     fn read(&mut self, store: &Store) -> bool {
         let (events, next) = store.events(&self.watch, &self.cursor).unwrap();
         self.events.extend(events);
@@ -129,38 +129,38 @@ fn deleting_in_steps_cannot_be_told_from_deleting_at_once() {
     for seed in 0..30 {
         let rng = &mut StdRng::seed_from_u64(seed);
         let quota = [1 << 20, 9000][seed as usize % 2];
-        let mut testbed = Rig::with(quota, 0);
-        let mut model = Rig {
+        let mut db = TestStore::with(quota, 0);
+        let mut model = TestStore {
             v1: true,
-            ..Rig::with(quota, 0)
+            ..TestStore::with(quota, 0)
         };
         let step = Command::Step {
             keys: 1 + seed as u32 % 4,
         };
         let ranges = [KeyRange::all(), range(rng), KeyRange::between([20], [23])];
         let watches = ranges.map(|range| Watch::new(range).with_previous());
-        let follow = |watch| Follower {
+        let follow = |watch| Watcher {
             watch,
             cursor: Cursor::at(2),
             events: Vec::new(),
         };
-        let mut followers = watches.map(follow);
+        let mut watchers = watches.map(follow);
         let mut expected = [const { Vec::new() }; 3];
         let mut records = BTreeMap::new();
         for round in 0..500 {
-            let before = testbed.store.clone();
+            let before = db.store.clone();
             if round == 0 || rng.random_ratio(1, 4) {
-                testbed.run(step.clone());
+                db.run(step.clone());
                 model.index += 1;
             }
             let command = command(rng, &model.store, round % 50 < 35);
-            let reply = testbed.run(command.clone());
+            let reply = db.run(command.clone());
             assert_eq!(
                 reply,
                 model.run(command.clone()),
                 "seed {seed}: {command:?}"
             );
-            let (store, reference) = (&testbed.store, &model.store);
+            let (store, reference) = (&db.store, &model.store);
             assert_eq!(store.live_bytes(), reference.live_bytes(), "seed {seed}");
             let (get, id) = (get(rng, store.revision()), lease(rng));
             let read = |store: &Store| {
@@ -173,53 +173,44 @@ fn deleting_in_steps_cannot_be_told_from_deleting_at_once() {
             };
             assert_eq!(read(store), read(reference), "seed {seed}: {get:?}");
 
-            for (follower, expected) in followers.iter_mut().zip(&mut expected) {
+            for (watcher, expected) in watchers.iter_mut().zip(&mut expected) {
                 let all = model.events(before.revision() + 1).unwrap();
                 expected.extend(
                     all.into_iter()
-                        .filter(|event| follower.watch.range.contains(&event.entry.key)),
+                        .filter(|event| watcher.watch.range.contains(&event.entry.key)),
                 );
-                follower.read(store);
+                watcher.read(store);
                 inside += usize::from(
-                    follower.cursor.is_inside_revision() && store.keys_to_tear_down() > 0,
+                    watcher.cursor.is_inside_revision() && store.keys_to_tear_down() > 0,
                 );
             }
-            testbed.save(&before, &mut records);
+            db.save(&before, &mut records);
             if round % 7 == 0 && store.keys_to_tear_down() > 0 {
                 check_records(store, &records);
                 // As after a restart, with trees of another shape.
-                testbed.store = Store::default();
-                records
-                    .iter()
-                    .for_each(|(key, value)| assert_eq!(testbed.store.load(key, value), Ok(true)));
+                db.store = load(records.iter());
             }
-            let pending = &testbed.store.pending;
+            let pending = &db.store.pending;
             overlapping += usize::from(
                 pending.leases().len() > 0 && pending.deletions.len() > pending.leases().len(),
             );
             rewritten += pending.rewritten.len();
             full += usize::from(reply == Reply::Refused(Refusal::NoSpace));
         }
-        for (follower, expected) in followers.iter_mut().zip(expected) {
-            while follower.read(&testbed.store) {}
-            assert_eq!(
-                follower.events, expected,
-                "seed {seed}: {:?}",
-                follower.watch
-            );
+        for (watcher, expected) in watchers.iter_mut().zip(expected) {
+            while watcher.read(&db.store) {}
+            assert_eq!(watcher.events, expected, "seed {seed}: {:?}", watcher.watch);
         }
         // A restore in the middle of a teardown, for some seeds.
-        for testbed in [&mut testbed, &mut model] {
-            testbed.store.jump(seed % 3 * 1000);
-            testbed.run(Command::Sweep);
-            while testbed.store.needs_sweep(&testbed.settings)
-                || testbed.store.keys_to_tear_down() > 0
-            {
-                testbed.run(Command::Sweep);
+        for db in [&mut db, &mut model] {
+            db.store.jump(seed % 3 * 1000);
+            db.run(Command::Sweep);
+            while db.store.needs_sweep(&db.settings) || db.store.keys_to_tear_down() > 0 {
+                db.run(Command::Sweep);
             }
         }
-        testbed.run(Command::Step { keys: STEP_KEYS });
-        assert_eq!(testbed.store, model.store, "seed {seed}");
+        db.run(Command::Step { keys: STEP_KEYS });
+        assert_eq!(db.store, model.store, "seed {seed}");
     }
     let met = [overlapping, rewritten, inside, full];
     assert!(met.iter().all(|times| *times > 20), "{met:?}");
@@ -231,7 +222,7 @@ fn the_index_agrees_with_a_plain_map() {
     let (mut index, mut map) = (index::Index::default(), BTreeMap::new());
     let key = |rng: &mut StdRng| rng.random_range(256..900_u16).to_be_bytes();
     for revision in 1..8000 {
-        let (stamp, name) = (version::Stamp::first_of(revision), key(rng));
+        let (seq, name) = (version::SeqNo::first_of(revision), key(rng));
         if rng.random_ratio(if revision % 4000 < 1000 { 1 } else { 39 }, 40) {
             index.remove(&name);
             map.remove(&name[..]);
@@ -239,7 +230,7 @@ fn the_index_agrees_with_a_plain_map() {
             let count = rng.random_range(0..4);
             let version = version::Version {
                 count,
-                ..version::Version::deletion(stamp, name.into())
+                ..version::Version::deletion(seq, name.into())
             };
             let version = std::sync::Arc::new(version);
             assert_eq!(
@@ -248,38 +239,38 @@ fn the_index_agrees_with_a_plain_map() {
             );
         }
         let range = KeyRange::between(key(rng), key(rng));
-        let after = version::Stamp::first_of(rng.random_range(0..revision));
+        let after = version::SeqNo::first_of(rng.random_range(0..revision));
         let held = || {
             map.range::<[u8], _>(range.bounds())
                 .map(|(_, version)| &**version)
         };
-        let live = || held().filter(|version| version.is_live() && version.stamp > after);
+        let live = || held().filter(|version| version.is_live() && version.seq > after);
         assert!(index.range(range.bounds()).eq(held()));
         assert!(index.live_after(range.bounds(), after).eq(live()));
         assert_eq!(
             index.summary(range.bounds()).versions,
             held().count() as u64
         );
-        let total = index.total(range.bounds(), after..stamp);
+        let total = index.total(range.bounds(), after..seq);
         assert_eq!(
             total.keys,
-            live().filter(|version| version.stamp < stamp).count() as u64
+            live().filter(|version| version.seq < seq).count() as u64
         );
     }
 }
 
 /// A store whose `count` keys all have lease 1.
-fn filled(count: usize) -> (Rig, LeaseId) {
-    let mut testbed = Rig::with(1 << 30, 0);
-    let lease = testbed.grant(1);
+fn filled(count: usize) -> (TestStore, LeaseId) {
+    let mut db = TestStore::with(1 << 30, 0);
+    let lease = db.grant(1);
     let mut budget = Budget::FULL;
-    let mut writer = write::Writer::new(&mut testbed.store, &mut budget);
+    let mut writer = write::Writer::new(&mut db.store, &mut budget);
     for n in 0..count {
         writer
             .put(&Put::new(format!("k/{n:06}"), "").lease(lease), u64::MAX)
             .unwrap();
     }
-    (testbed, lease)
+    (db, lease)
 }
 
 #[test]
@@ -300,33 +291,33 @@ fn no_command_of_a_large_deletion_changes_more_than_a_step_of_records() {
         expire,
         parts,
     ] {
-        let mut testbed = Rig {
+        let mut db = TestStore {
             store: start.store.clone(),
-            ..Rig::with(1 << 30, 0)
+            ..TestStore::with(1 << 30, 0)
         };
         let mut command = first;
         loop {
-            let (before, mut changed) = (testbed.store.clone(), 0);
-            testbed.run(command);
-            testbed.store.changes_since(&before, &mut |_| changed += 1);
+            let (before, mut changed) = (db.store.clone(), 0);
+            db.run(command);
+            db.store.changes_since(&before, &mut |_| changed += 1);
             assert!(changed <= 4 * STEP_KEYS, "{changed}");
             assert_eq!(
-                (testbed.store.revision(), testbed.get(Get::prefix(""))),
+                (db.store.revision(), db.get(Get::prefix(""))),
                 (3, Ok(Vec::new()))
             );
-            if testbed.store.keys_to_tear_down() == 0 {
+            if db.store.keys_to_tear_down() == 0 {
                 break;
             }
             command = Command::Step { keys: STEP_KEYS };
         }
-        assert_eq!(testbed.events(3).unwrap().len(), 5000);
+        assert_eq!(db.events(3).unwrap().len(), 5000);
     }
 }
 
 #[test]
 fn a_write_may_count_and_probe_any_range_but_not_read_all_of_it() {
     let keys = limits::WRITE_READ_KEYS + 1;
-    let (mut testbed, lease) = filled(keys);
+    let (mut db, lease) = filled(keys);
     let all = KeyRange::all;
     let write = |txn: Txn| Command::Txn(txn.then(Put::new("other", "")));
     let scans = write(Txn::new().when(Condition::leased(KeyRange::prefix("k/"), lease)));
@@ -335,51 +326,45 @@ fn a_write_may_count_and_probe_any_range_but_not_read_all_of_it() {
         write(Txn::new().then(Get::new(all()).keys_only())),
         Command::Delete(Delete::new(all()).with_previous()),
     ] {
-        assert_eq!(
-            testbed.run(command),
-            Reply::Refused(Refusal::WriteReadsTooMuch)
-        );
+        assert_eq!(db.run(command), Reply::Refused(Refusal::WriteReadsTooMuch));
     }
     let cheap = Txn::new()
         .when(Condition::exists(all()))
         .when(Condition::mod_revision(all(), Comparison::Less, 3))
         .then(Get::new(all()).limit(1));
-    let Reply::Txn(result) = testbed.run(write(cheap)) else {
+    let Reply::Txn(result) = db.run(write(cheap)) else {
         panic!("refused")
     };
     assert!(
         matches!(&result.results[0], OpResult::Get(page) if page.count == keys as u64 && page.more)
     );
 
-    testbed.v1 = true;
-    assert!(matches!(testbed.run(scans), Reply::Txn(result) if result.succeeded));
+    db.v1 = true;
+    assert!(matches!(db.run(scans), Reply::Txn(result) if result.succeeded));
     // Version 1 charges for a whole range, however little of it is needed.
     let counts =
         |times| (0..times).fold(Txn::new(), |txn, _| txn.then(Get::new(all()).count_only()));
-    assert!(matches!(testbed.run(write(counts(9))), Reply::Txn(_)));
+    assert!(matches!(db.run(write(counts(9))), Reply::Txn(_)));
     assert_eq!(
-        testbed.run(write(counts(10))),
+        db.run(write(counts(10))),
         Reply::Refused(Refusal::TooManyKeysRead)
     );
 
-    testbed.v1 = false;
-    testbed.run(Command::Revoke(lease));
+    db.v1 = false;
+    db.run(Command::Revoke(lease));
     let absent = write(Txn::new().when(Condition::absent(KeyRange::prefix("k/"))));
-    assert!(matches!(testbed.run(absent), Reply::Txn(result) if result.succeeded));
+    assert!(matches!(db.run(absent), Reply::Txn(result) if result.succeeded));
 }
 
 #[test]
 fn the_keys_of_a_lease_are_measured_before_they_are_listed() {
-    let (testbed, lease) = filled(3000);
-    let keys = testbed
-        .store
-        .lease_keys(lease, &mut { Budget::FULL })
-        .unwrap();
+    let (db, lease) = filled(3000);
+    let keys = db.store.lease_keys(lease, &mut { Budget::FULL }).unwrap();
     let built: usize = keys
         .iter()
         .map(|key| 2 * key.len() + size_of_val(key))
         .sum();
-    let measure = |mut budget: Budget| testbed.store.lease_keys_bytes(lease, &mut budget);
+    let measure = |mut budget: Budget| db.store.lease_keys_bytes(lease, &mut budget);
     assert!((built..=2 * built).contains(&measure(Budget::FULL).unwrap()));
     assert_eq!(measure(Budget::BRIEF), Err(Refusal::TooManyKeysRead));
 }

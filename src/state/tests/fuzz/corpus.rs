@@ -1,4 +1,4 @@
-//! A sound command of each kind, for mutation to start from.
+//! A valid command of each kind, for mutation to start from.
 
 use crate::model::change::{
     Change, CollectionSpec, Commit, LoadEdit, Manifest, NewSegment, NodeAction, Selection,

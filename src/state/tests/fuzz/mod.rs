@@ -1,5 +1,5 @@
-//! Seeded fuzzing of the decoders of proposals, answers and records, and of `apply`.
-//! `SHARDWRIGHT_FUZZ_SEEDS` makes it run longer.
+//! Seeded fuzzing of the decoders of proposals, responses and records, and of `apply`. `SHARDWRIGHT_FUZZ_SEEDS` makes
+//! it run longer.
 
 mod corpus;
 mod mutate;
@@ -11,19 +11,18 @@ use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 
 use self::mutate::mutate;
-use super::{Log, TERM, books, histories};
-use crate::model::change::Change;
+use super::{Log, TERM, books, create_books, histories};
 use crate::model::{RequestId, cbor};
 use crate::state::placement::{Item, Reason, Step};
 use crate::state::{Command, Loader, Outcome, Position, Proposal, State};
 
-const TURNS: u64 = 400;
+const ROUNDS: u64 = 400;
 
 fn seeds() -> std::ops::Range<u64> {
     0..std::env::var("SHARDWRIGHT_FUZZ_SEEDS").map_or(25, |count| count.parse().unwrap())
 }
 
-/// A damaged proposal, if it can still be read. No check of the API stands in its way.
+/// A mutated proposal, if it still decodes. It bypasses the API's validation.
 fn damaged(log: &Log, rng: &mut StdRng) -> Option<Proposal> {
     let mut commands = corpus::commands(log);
     let (item, node) = (Item::Owner { channel: 1 }, log.id("a"));
@@ -52,11 +51,8 @@ fn damaged(log: &Log, rng: &mut StdRng) -> Option<Proposal> {
 fn history(seed: u64) -> (State, Vec<Outcome>) {
     let rng = &mut StdRng::seed_from_u64(seed);
     let (mut log, mut outcomes) = (Log::with_nodes(&histories::NODES), Vec::new());
-    for _ in 0..TURNS {
-        let _ = log.change(Change::CreateCollection {
-            name: books(),
-            channels: 2,
-        });
+    for _ in 0..ROUNDS {
+        let _ = log.change(create_books(2));
         // The settings may have become such that the collection can no longer be created.
         let has_books = |log: &Log| log.state.placement.collection_named(&books()).is_ok();
         if has_books(&log) {
@@ -114,7 +110,7 @@ fn no_proposal_panics_apply_or_leaves_a_state_that_a_restart_would_change() {
         applied += outcomes.iter().filter(|outcome| outcome.is_ok()).count();
         refused += outcomes.iter().filter(|outcome| outcome.is_err()).count();
     }
-    let least = seeds().count() * TURNS as usize / 20;
+    let least = seeds().count() * ROUNDS as usize / 20;
     assert!(
         applied > least && refused > least,
         "{applied} applied, {refused} refused"
@@ -122,7 +118,7 @@ fn no_proposal_panics_apply_or_leaves_a_state_that_a_restart_would_change() {
 }
 
 #[test]
-fn damaged_records_and_answers_are_refused_or_read_and_never_panic() {
+fn damaged_records_and_responses_are_refused_or_read_and_never_panic() {
     let (mut read, mut refused) = (0, 0);
     for seed in seeds().step_by(5) {
         let rng = &mut StdRng::seed_from_u64(seed);
@@ -132,10 +128,10 @@ fn damaged_records_and_answers_are_refused_or_read_and_never_panic() {
             mutate(&mut bytes, rng);
             let _ = cbor::decode::<Outcome>(&bytes);
         }
-        let sound = records(&state);
-        for _ in 0..TURNS {
-            let mut records = sound.clone();
-            let (key, value) = &mut records[rng.random_range(0..sound.len())];
+        let valid = records(&state);
+        for _ in 0..ROUNDS {
+            let mut records = valid.clone();
+            let (key, value) = &mut records[rng.random_range(0..valid.len())];
             mutate(if rng.random_bool(0.3) { key } else { value }, rng);
             match load(&records) {
                 Some(_) => read += 1,

@@ -1,4 +1,4 @@
-//! A state in words, as `contents.txt` has it. Sentences are left out, since they may be reworded.
+//! Describes a state as `contents.txt` does. Messages for people are left out, because they may be reworded.
 
 use crate::model::kv::{Get, KeyRange};
 use crate::model::{LoadConfig, Name};

@@ -24,7 +24,7 @@ fn a_stale_get_with_bounds_on_its_revisions() {
 }
 
 #[test]
-fn a_member_that_is_shut_out() {
+fn a_member_that_is_excluded() {
     let identity: Identity = cbor::decode(b"\x84\x62m1\x07\xf6\x63why").unwrap();
     assert_eq!(identity.excluded.as_deref(), Some("why"));
 }

@@ -1,13 +1,13 @@
-//! The frozen files use every kind of record, command and answer. The decoders are asked which kinds there are, so
-//! a new one fails here until it has been frozen too.
+//! The frozen files use every kind of record, command and reply. The decoders are asked which kinds there are, so a new
+//! one fails here until it has been frozen too.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Debug;
 
 use minicbor::{Decode, Encode};
 
+use super::commands::{self, SNAPSHOT_INDEX};
 use super::script::Line;
-use super::story::{self, SNAPSHOT_INDEX};
 use crate::model::change::Change;
 use crate::model::kv::{self, Comparison, Op, Order, Refusal, SortBy, Txn};
 use crate::model::{Balancer, Checker, ErrorKind, cbor};
@@ -29,7 +29,7 @@ pub(super) fn check_records(state: &State) {
     assert_eq!(stored, known, "a kind of record is not frozen: {REMEDY}");
 }
 
-/// For each enum that has been met, the numbers of the variants that have not.
+/// For each enum seen so far, the numbers of the variants that have not been seen.
 #[derive(Default)]
 struct Unused(BTreeMap<&'static str, BTreeSet<u8>>);
 
@@ -128,10 +128,10 @@ impl Unused {
 
 /// `reading` checks that the frozen log holds just these lines.
 #[test]
-fn the_tail_of_the_log_has_every_kind_of_command_and_answer() {
-    let story = story::latest();
-    let mut unused = Unused::of(&story.lines[SNAPSHOT_INDEX as usize..]);
-    let slots = story.collection("books").slots.values();
+fn the_tail_of_the_log_has_every_kind_of_command_and_reply() {
+    let script = commands::latest();
+    let mut unused = Unused::of(&script.lines[SNAPSHOT_INDEX as usize..]);
+    let slots = script.collection("books").slots.values();
     slots
         .filter_map(|slot| slot.pin)
         .for_each(|pin| unused.note(&pin));
@@ -142,8 +142,8 @@ fn the_tail_of_the_log_has_every_kind_of_command_and_answer() {
 
 #[test]
 fn a_kind_that_is_left_out_is_named() {
-    let story = story::latest();
-    let others = story
+    let script = commands::latest();
+    let others = script
         .lines
         .iter()
         .filter(|line| line.proposal.command != Command::Kv(kv::Command::Sweep));

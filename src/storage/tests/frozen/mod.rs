@@ -1,12 +1,12 @@
 //! Format version 1, as frozen in `tests/release/v1`. Those files are never written again: if a test here fails,
 //! the code has broken the promise of docs/compatibility.md.
 
+mod commands;
 mod contents;
 mod fields;
 mod kinds;
 mod reading;
 mod script;
-mod story;
 mod writing;
 
 const V1: &str = "tests/release/v1";

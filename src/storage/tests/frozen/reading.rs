@@ -6,13 +6,13 @@ use std::path::Path;
 use openraft::RaftLogReader;
 use tempfile::TempDir;
 
+use super::commands::{self, RAFT_ENTRIES, SNAPSHOT_INDEX};
 use super::script::{Script, name};
-use super::story::{self, RAFT_ENTRIES, SNAPSHOT_INDEX};
 use super::writing::raft_entries;
 use super::{V1, contents};
 use crate::model::cbor;
 use crate::state::{Outcome, Position, Proposal, Reply, State};
-use crate::storage::records::Records;
+use crate::storage::records::SledCopy;
 use crate::storage::tests::fixture::{apply, copy};
 use crate::storage::types::{self, Membership, Payload};
 use crate::storage::{open, snapshot};
@@ -23,8 +23,8 @@ fn copy_of(path: &Path) -> TempDir {
     dir
 }
 
-/// Sentences may be reworded.
-fn gist(outcome: &Outcome) -> String {
+/// An outcome without its messages, which may be reworded.
+fn summary(outcome: &Outcome) -> String {
     match outcome {
         Ok(Reply::Changed { warnings }) => format!("{} warnings", warnings.len()),
         Ok(reply) => format!("{reply:?}"),
@@ -32,24 +32,29 @@ fn gist(outcome: &Outcome) -> String {
     }
 }
 
-fn check_state(dir: &Path, found: &State, story: Script) {
+fn check_state(dir: &Path, found: &State, script: Script) {
     let listed = fs::read_to_string(dir.join("contents.txt")).unwrap();
     assert_eq!(contents::of(found), listed);
 
-    let (mut placement, expected) = (found.placement.clone(), story.state);
+    let (mut placement, expected) = (found.placement.clone(), script.state);
     placement.events = expected.placement.events.clone();
     assert_eq!(placement, expected.placement);
     assert_eq!(found.kv, expected.kv);
 
     let mut retried = found.clone();
-    for line in story.lines {
+    for line in script.lines {
         let answer = retried.apply(Position::default(), line.proposal);
-        assert_eq!(gist(&answer), gist(&line.outcome), "{:?}", line.position);
+        assert_eq!(
+            summary(&answer),
+            summary(&line.outcome),
+            "{:?}",
+            line.position
+        );
     }
     assert!(retried == *found, "a retry was applied");
 }
 
-pub(super) async fn check_directory(dir: &Path, story: Script, with_sled: bool) {
+pub(super) async fn check_directory(dir: &Path, script: Script, with_sled: bool) {
     let data = copy_of(&dir.join("data"));
     if !with_sled {
         fs::remove_dir_all(data.path().join("sled")).unwrap();
@@ -57,7 +62,7 @@ pub(super) async fn check_directory(dir: &Path, story: Script, with_sled: bool) 
     let mut stores = open(data.path(), "m1").await.unwrap();
     let (me, start) = (stores.identity().raft_id, stores.applied.image());
     assert_eq!(start.last, Some(types::log_id(1, SNAPSHOT_INDEX)));
-    let (bounds, end) = (stores.log.bounds(), story.position.index);
+    let (bounds, end) = (stores.log.bounds(), script.position.index);
     assert_eq!(bounds.vote, Some(types::vote(2, me, true)));
     assert_eq!(bounds.purged, start.last);
     assert_eq!(bounds.committed, Some(types::log_id(2, end - 1)));
@@ -69,7 +74,7 @@ pub(super) async fn check_directory(dir: &Path, story: Script, with_sled: bool) 
         .unwrap();
     let (ours, commands) = tail.split_at(RAFT_ENTRIES as usize);
     assert_eq!(ours, raft_entries(me));
-    let lines = &story.lines[SNAPSHOT_INDEX as usize..];
+    let lines = &script.lines[SNAPSHOT_INDEX as usize..];
     assert_eq!(commands.len(), lines.len());
     for (entry, line) in commands.iter().zip(lines) {
         let Payload::Normal(command) = &entry.payload else {
@@ -84,13 +89,13 @@ pub(super) async fn check_directory(dir: &Path, story: Script, with_sled: bool) 
 
     apply(&stores, tail).await;
     stores.close().await;
-    check_state(dir, &stores.applied.image().state, story);
+    check_state(dir, &stores.applied.image().state, script);
 }
 
-pub(super) async fn check_backup(dir: &Path, story: Script) {
+pub(super) async fn check_backup(dir: &Path, script: Script) {
     let backup = snapshot::read(&dir.join("backup")).unwrap();
-    let end = story.position.index;
-    check_state(dir, &backup.image.state, story);
+    let end = script.position.index;
+    check_state(dir, &backup.image.state, script);
     assert_eq!(backup.image.last, Some(types::log_id(2, end)));
 
     let restored = copy_of(&dir.join("restored"));
@@ -108,12 +113,12 @@ pub(super) async fn check_backup(dir: &Path, story: Script) {
 
 #[tokio::test]
 async fn the_data_directory_opens_whole() {
-    check_directory(V1.as_ref(), story::v1(), true).await;
+    check_directory(V1.as_ref(), commands::v1(), true).await;
 }
 
 #[tokio::test]
 async fn the_data_directory_opens_whole_without_sled() {
-    check_directory(V1.as_ref(), story::v1(), false).await;
+    check_directory(V1.as_ref(), commands::v1(), false).await;
 }
 
 /// A member would hide a failure here, by starting from the snapshot.
@@ -122,14 +127,14 @@ fn sled_is_readable_and_agrees_with_the_snapshot() {
     let data = copy_of(&Path::new(V1).join("data"));
     let image = snapshot::read(&data.path().join("snapshot")).unwrap().image;
     let raft_id = image.membership.voter_ids().next().unwrap();
-    let records = Records::load(&data.path().join("sled"), raft_id, image.last).unwrap();
-    assert_eq!(records.kept().last, image.last);
-    assert!(records.kept().state == image.state);
+    let records = SledCopy::load(&data.path().join("sled"), raft_id, image.last).unwrap();
+    assert_eq!(records.stored().last, image.last);
+    assert!(records.stored().state == image.state);
 }
 
 #[tokio::test]
 async fn the_backup_and_the_directory_that_was_restored_from_it_open_whole() {
-    check_backup(V1.as_ref(), story::v1()).await;
+    check_backup(V1.as_ref(), commands::v1()).await;
 }
 
 /// `check_state` leaves events out, since later versions may word them differently.

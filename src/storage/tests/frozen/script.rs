@@ -42,7 +42,7 @@ impl Script {
         }
     }
 
-    /// Each command has a client of its own, so that every answer is stored.
+    /// Each command has a client of its own, so that every reply is stored.
     pub fn attempt(&mut self, command: Command) -> Outcome {
         self.position.index += 1;
         let position = self.position;

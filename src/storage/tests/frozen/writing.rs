@@ -7,58 +7,54 @@ use std::path::{Path, PathBuf};
 use openraft::storage::{RaftLogStorage, RaftLogStorageExt};
 use tempfile::TempDir;
 
+use super::commands::{self, RAFT_ENTRIES, SNAPSHOT_INDEX};
 use super::script::{Line, first_state};
-use super::story::{self, RAFT_ENTRIES, SNAPSHOT_INDEX};
 use super::{contents, kinds, reading};
 use crate::model::{ClusterVersion, cbor};
 use crate::state::NeedsVersion;
 use crate::storage::applied::apply_entry;
-use crate::storage::tests::fixture::{apply, compact, found};
+use crate::storage::tests::fixture::{apply, bootstrap, compact, entry};
 use crate::storage::types::{self, Command, Entry, MemberRecord, Membership, Payload};
 use crate::storage::{Image, restore, snapshot};
 
-fn entry(line: &Line) -> Entry {
+fn entry_of(line: &Line) -> Entry {
     let command = Command {
         version: line.proposal.command.needs(),
         bytes: cbor::encode(&line.proposal).into(),
     };
-    Entry {
-        log_id: types::log_id(line.position.term, line.position.index),
-        payload: Payload::Normal(command),
-    }
+    let at = line.position;
+    entry(at.term, at.index, Payload::Normal(command))
 }
 
-/// A new leader's blank entry, and a member that learns, nearly gets a vote, and is removed.
+/// A new leader's blank entry, and a learner that enters a joint configuration and is then removed.
 pub(super) fn raft_entries(me: u64) -> Vec<Entry> {
-    let seat = |id: &str, address: &str| MemberRecord {
+    let member = |id: &str, address: &str| MemberRecord {
         id: id.into(),
         address: address.into(),
         supported: ClusterVersion::V1,
     };
-    let alone = BTreeMap::from([(me, seat("m1", ""))]);
+    let alone = BTreeMap::from([(me, member("m1", ""))]);
     let mut both = alone.clone();
-    both.insert(2, seat("m2", "m2.invalid:7400"));
+    both.insert(2, member("m2", "m2.invalid:7400"));
     let (one, two) = (BTreeSet::from([me]), BTreeSet::from([me, 2]));
-    let membership = |voters, seats| Payload::Membership(Membership::new(voters, seats).unwrap());
+    let membership =
+        |voters, members| Payload::Membership(Membership::new(voters, members).unwrap());
     let payloads: [Payload; RAFT_ENTRIES as usize] = [
         Payload::Blank,
         membership(vec![one.clone()], both.clone()),
         membership(vec![one.clone(), two], both),
         membership(vec![one], alone),
     ];
-    let entry = |(index, payload)| Entry {
-        log_id: types::log_id(2, index),
-        payload,
-    };
-    (SNAPSHOT_INDEX + 1..).zip(payloads).map(entry).collect()
+    let numbered = |(index, payload)| entry(2, index, payload);
+    (SNAPSHOT_INDEX + 1..).zip(payloads).map(numbered).collect()
 }
 
 async fn write(dir: &Path) {
-    let entries: Vec<_> = story::latest().lines.iter().map(entry).collect();
+    let entries: Vec<_> = commands::latest().lines.iter().map(entry_of).collect();
     let (opening, commands) = entries.split_at(SNAPSHOT_INDEX as usize);
     fs::create_dir_all(dir).unwrap();
     fs::create_dir(dir.join("data")).expect("frozen files are never replaced");
-    let mut stores = found(&dir.join("data")).await;
+    let mut stores = bootstrap(&dir.join("data")).await;
     let identity = stores.identity();
     stores.applied.replace(Image {
         state: first_state(),
@@ -69,21 +65,12 @@ async fn write(dir: &Path) {
     compact(&mut stores).await;
 
     // The log's files also record a truncation, a vote and a commit index.
-    let overruled = Entry {
-        log_id: types::log_id(1, SNAPSHOT_INDEX + 1),
-        payload: Payload::Blank,
-    };
+    let overruled = entry(1, SNAPSHOT_INDEX + 1, Payload::Blank);
     stores.log.blocking_append([overruled]).await.unwrap();
-    stores
-        .log
-        .save_vote(&types::vote(2, identity.raft_id, true))
-        .await
-        .unwrap();
-    stores
-        .log
-        .truncate_after(Some(types::log_id(1, SNAPSHOT_INDEX)))
-        .await
-        .unwrap();
+    let vote = types::vote(2, identity.raft_id, true);
+    stores.log.save_vote(&vote).await.unwrap();
+    let last = Some(types::log_id(1, SNAPSHOT_INDEX));
+    stores.log.truncate_after(last).await.unwrap();
     let tail = [raft_entries(identity.raft_id), commands.to_vec()].concat();
     for entry in &tail {
         stores.log.blocking_append([entry.clone()]).await.unwrap();
@@ -98,14 +85,8 @@ async fn write(dir: &Path) {
     }
     let backup = dir.join("backup");
     snapshot::write(&backup, identity.cluster.unwrap(), &image).unwrap();
-    restore(
-        &backup,
-        &dir.join("restored"),
-        "n1",
-        Some(BTreeMap::new()),
-        Some(1000),
-    )
-    .unwrap();
+    let restored = dir.join("restored");
+    restore(&backup, &restored, "n1", Some(BTreeMap::new()), Some(1000)).unwrap();
     fs::write(dir.join("contents.txt"), contents::of(&image.state)).unwrap();
 }
 
@@ -116,8 +97,8 @@ async fn a_fresh_freeze_reads_back() {
     let dir =
         std::env::var_os("SHARDWRIGHT_FREEZE").map_or(temporary.path().to_owned(), PathBuf::from);
     write(&dir).await;
-    reading::check_directory(&dir, story::latest(), true).await;
-    reading::check_backup(&dir, story::latest()).await;
+    reading::check_directory(&dir, commands::latest(), true).await;
+    reading::check_backup(&dir, commands::latest()).await;
     // The data directory's snapshot is from before the upgrade, so only the backup has every kind.
     kinds::check_records(&snapshot::read(&dir.join("backup")).unwrap().image.state);
 }

@@ -1,4 +1,4 @@
-//! The thread that keeps the applied state on disk, in sled and in snapshots, off the path of writes.
+//! The thread that flushes the applied state to sled and to snapshots, in the background.
 
 use std::io;
 use std::sync::Arc;
@@ -9,37 +9,38 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::digest::Digest;
 use super::identity::{ClusterId, Directory};
-use super::records::Records;
-use super::stores::Stats;
+use super::records::SledCopy;
+use super::stats::Stats;
 use super::types::Image;
 use super::{frame, snapshot};
 use crate::state::State;
 
-/// The pause doubles with each failure, and never starts afresh, since each leaks an instance of sled.
+/// The pause after a failed write to sled. It doubles each time and is never reset, because each failure leaks an
+/// instance of sled.
 const FIRST_SLED_PAUSE: Duration = Duration::from_secs(1);
 
-pub(super) enum Job {
-    /// Note this image's digest, and bring sled up to it unless writes are heavy.
-    Keep(Image),
-    /// Write the snapshot file, answer once it is synced, and then bring sled up to it likewise.
+pub(super) enum FlushJob {
+    /// Record this image's digest, and write it to sled unless writes are heavy.
+    Flush(Image),
+    /// Write the snapshot file and respond once it is synced. Then flush the image as for `Flush`.
     Snapshot(ClusterId, Image, oneshot::Sender<io::Result<()>>),
     Close,
 }
 
-pub(super) struct Keeper {
-    records: Records,
-    /// The state that the last digest is of. It is ahead of `records` while sled waits.
+pub(super) struct StateFlusher {
+    records: SledCopy,
+    /// The last digest and its state. It is ahead of `records` while writes to sled are skipped.
     digested: (State, Digest),
-    /// sled has failed, and is left alone until then.
+    /// After a failure, sled is not written before this time.
     retry_at: Instant,
     next_pause: Duration,
     stats: Arc<Stats>,
-    /// Last, so that the lock outlasts sled.
+    /// Declared last, so that the directory's lock is dropped after sled.
     dir: Arc<Directory>,
 }
 
-impl Keeper {
-    pub fn new(records: Records, stats: Arc<Stats>, dir: Arc<Directory>) -> Self {
+impl StateFlusher {
+    pub fn new(records: SledCopy, stats: Arc<Stats>, dir: Arc<Directory>) -> Self {
         Self {
             records,
             digested: Default::default(),
@@ -50,24 +51,24 @@ impl Keeper {
         }
     }
 
-    pub fn run(mut self, mut jobs: mpsc::Receiver<Job>) {
+    pub fn run(mut self, mut jobs: mpsc::Receiver<FlushJob>) {
         self.publish();
         while let Some(job) = jobs.blocking_recv() {
             match job {
-                Job::Keep(image) if self.sled_waits() => self.digest(image),
-                Job::Keep(image) => self.keep(image),
-                Job::Snapshot(cluster, image, done) => {
+                FlushJob::Flush(image) if self.skips_sled() => self.digest(image),
+                FlushJob::Flush(image) => self.flush(image),
+                FlushJob::Snapshot(cluster, image, done) => {
                     let _ = done.send(self.snapshot(cluster, &image));
-                    if !self.sled_waits() {
-                        self.keep(image);
+                    if !self.skips_sled() {
+                        self.flush(image);
                     }
                 }
-                Job::Close => break,
+                FlushJob::Close => break,
             }
         }
     }
 
-    fn sled_waits(&self) -> bool {
+    fn skips_sled(&self) -> bool {
         self.stats.busy.load(Relaxed) || Instant::now() < self.retry_at
     }
 
@@ -80,33 +81,33 @@ impl Keeper {
         *state = image.state;
     }
 
-    fn keep(&mut self, image: Image) {
-        if image.last <= self.records.kept().last {
+    fn flush(&mut self, image: Image) {
+        if image.last <= self.records.stored().last {
             return;
         }
         let stats = &self.stats;
         stats.sled_writing.store(true, Relaxed);
         let progress = || _ = stats.sled_progress.fetch_add(1, Relaxed);
-        let kept = self.records.keep(image.clone(), progress);
+        let stored = self.records.flush(image.clone(), progress);
         progress();
         stats.sled_writing.store(false, Relaxed);
-        match kept {
+        match stored {
             Ok(()) => self.publish(),
             Err(error) => {
                 let pause = self.next_pause;
                 (self.retry_at, self.next_pause) = (Instant::now() + pause, pause * 2);
                 stats.sled_bytes.store(0, Relaxed);
-                tracing::warn!(%error, ?pause, "cannot write the applied state to sled; it will be written anew");
+                tracing::warn!(%error, ?pause, "cannot write the applied state to sled; it will be rebuilt");
                 self.digest(image);
             }
         }
     }
 
     fn publish(&mut self) {
-        let (kept, digest) = (self.records.kept(), self.records.digest());
-        self.digested = (kept.state.clone(), digest);
-        if kept.last.is_some() {
-            self.stats.note_digest(kept.index(), digest.compared);
+        let (stored, digest) = (self.records.stored(), self.records.digest());
+        self.digested = (stored.state.clone(), digest);
+        if stored.last.is_some() {
+            self.stats.note_digest(stored.index(), digest.compared);
             self.stats
                 .sled_bytes
                 .store(self.records.size_on_disk(), Relaxed);
@@ -114,7 +115,8 @@ impl Keeper {
     }
 
     fn snapshot(&self, cluster: ClusterId, image: &Image) -> io::Result<()> {
-        // A snapshot from the leader can overtake one of our own, and the log is purged behind it.
+        // A newer snapshot from the leader may have been saved meanwhile, and the log purged up to it. Never overwrite
+        // it with an older one.
         if *self.stats.snapshot.lock() > image.last {
             return Ok(());
         }

@@ -1,4 +1,4 @@
-//! How much memory an answer will take, found before it is built.
+//! Estimates the memory that a response will take, before it is built.
 
 use std::ops::ControlFlow;
 
@@ -6,12 +6,13 @@ use super::read::within;
 use super::{Budget, Command, Store};
 use crate::model::kv::{Delete, Entry, Get, Op, Order, Put, Refusal, SortBy, Txn, limits};
 
-/// Besides its key and value: the entry, the allocation of its key, and its other fields on the wire.
+/// The bytes that an entry takes besides its key and value: the entry, the allocation of its key, and its other fields
+/// on the wire.
 const ENTRY_BYTES: usize = size_of::<Entry>() + 48;
 
 impl Store {
-    /// No less than what it takes to build and to encode the entries that `reads` find. An entry shares its value
-    /// with the store, and has a copy of its key.
+    /// An upper bound on the memory needed to build and to encode the entries that `reads` find. An entry shares its
+    /// value with the store, and has a copy of its key.
     pub(crate) fn response_bytes(
         &self,
         reads: &[Get],
@@ -23,7 +24,7 @@ impl Store {
                 bytes += self.page_bytes(get, &mut budget)?;
             }
         }
-        // The store gives up an answer that grows past its limit.
+        // The store aborts a response that grows past its limit.
         Ok(bytes.min(limits::RESPONSE_BYTES / 4 * 5))
     }
 
@@ -36,7 +37,7 @@ impl Store {
         let past = get.revision.filter(|revision| *revision < self.revision());
         self.scan(&get.range, past, budget, |version| {
             if found < wanted
-                && within(get.modified, version.stamp.revision)
+                && within(get.modified, version.seq.revision)
                 && within(get.created, version.created)
             {
                 let value = if get.keys_only {
@@ -97,7 +98,7 @@ mod tests {
     use crate::model::{ClusterVersion, Settings};
     use crate::state::Position;
 
-    /// More keys than a brief read may visit, whose values grow with the key.
+    /// More keys than `Budget::BRIEF` allows, whose values grow with the key.
     fn store() -> Store {
         let mut store = Store::default();
         for index in 1..=3000 {
@@ -120,28 +121,15 @@ mod tests {
             all.clone(),
             all.clone().at(100),
             Get::new("k2999"),
-            Get {
-                limit: Some(10),
-                ..all.clone()
-            },
-            Get {
-                limit: Some(10),
-                order: Some(Order::Descending),
-                ..all.clone()
-            },
+            all.clone().limit(10),
+            all.clone().limit(10).sort(SortBy::Key, Order::Descending),
             Get {
                 limit: Some(10),
                 modified: (2900, 0),
                 ..all.clone()
             },
-            Get {
-                keys_only: true,
-                ..all.clone()
-            },
-            Get {
-                count_only: true,
-                ..all.clone()
-            },
+            all.clone().keys_only(),
+            all.clone().count_only(),
         ] {
             let page = store.get(&get, &mut { Budget::FULL }).unwrap();
             let built: usize = page.entries.iter().map(Entry::size).sum();
@@ -153,10 +141,7 @@ mod tests {
     #[test]
     fn a_first_page_is_measured_without_reading_the_whole_range() {
         let (store, all) = (store(), Get::prefix("k"));
-        let page = Get {
-            limit: Some(10),
-            ..all.clone()
-        };
+        let page = all.clone().limit(10);
         assert!(store.response_bytes(&[page], Budget::BRIEF).is_ok());
         assert_eq!(
             store.response_bytes(&[all], Budget::BRIEF),

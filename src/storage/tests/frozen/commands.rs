@@ -1,5 +1,5 @@
-//! The commands that were frozen. They are the expectation too, so a field that is added later gets the value that
-//! its absence stands for, and nothing else in `v1` changes.
+//! The commands in the frozen files. They are also the expected values, so a field that is added later must get the
+//! value that its absence stands for. Nothing else in `v1` may change.
 
 use super::script::{Script, name};
 use crate::model::change::{
@@ -234,7 +234,7 @@ fn moves(s: &mut Script) {
     s.place(s1, "a", Reason::Retry, &[]);
     s.step("books", Step::Cancel { item: s1, reason: Reason::Drain });
 
-    // A node is given up, and comes back with its copies.
+    // A node's lease expires, and comes back with its copies.
     s.place(reader(1), "b", Reason::Unplaced, &[Reported::Serving]);
     s.end_lease("b", false);
     s.register(node("b"), 12);
