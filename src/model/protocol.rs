@@ -18,6 +18,7 @@ pub(crate) enum NodeMessage {
         more: bool,
     },
     Heartbeat {
+        /// The node's own monotonic clock, which the lease renewal echoes.
         stamp: u64,
     },
     Reports(Vec<Report>),

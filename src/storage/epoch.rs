@@ -1,7 +1,7 @@
-//! Chooses the epoch of a restored cluster, and options far its tokens, revisions, terms and indexes jump.
+//! Chooses the epoch of a restored cluster, and how far its tokens, revisions, terms and indexes jump.
 //!
-//! A backup knows nothing of what came after it, other restores of it included. So the epoch is the cluster's age in
-//! seconds, and the jump follows from that. A clock that is behind the data would give every restore the same ones.
+//! A backup has no record of what happened after it, including other restores of it. So the epoch is the cluster's age
+//! in seconds, and the jump follows from that. A clock that is behind the data would give every restore the same ones.
 
 use std::time::Duration;
 

@@ -31,7 +31,7 @@ pub(crate) enum StorageError {
     #[error("the data directory {0} already holds a member's data; restore into an empty one")]
     NotEmpty(PathBuf),
     #[error(
-        "the clock is {seconds} s behind the time in the cluster's data, so it cannot tell options far tokens must jump; \
+        "the clock is {seconds} s behind the time in the cluster's data, so it cannot tell how far tokens must jump; \
          correct the clock, or run `restore` or `recover` with --jump N, where N is above the number of tokens, \
          revisions and log entries issued since that data, plus any earlier jump from it"
     )]

@@ -73,7 +73,7 @@ impl fmt::Display for Command {
     }
 }
 
-/// About options much room an entry takes, on disk or in memory.
+/// About how much room an entry takes, on disk or in memory.
 pub(crate) fn payload_size(payload: &Payload) -> u64 {
     match payload {
         Payload::Normal(command) => command.bytes.len() as u64 + 48,

@@ -57,7 +57,7 @@ pub enum Refusal {
     #[n(13)]
     KeyTooLong,
     #[error(
-        "the answer would pass {RESPONSE_BYTES} bytes: set a limit, or ask for a narrower range"
+        "the response would exceed {RESPONSE_BYTES} bytes: set a limit, or ask for a narrower range"
     )]
     #[n(14)]
     ResponseTooLarge,

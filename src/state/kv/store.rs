@@ -75,7 +75,7 @@ pub(crate) struct Lease {
 pub(crate) struct LeaseClock {
     #[n(0)]
     pub(crate) ms: u64,
-    /// The sequence number of the last checkpoint.
+    /// The `sequence` of the last checkpoint.
     #[n(1)]
     pub(crate) sequence: u64,
 }

@@ -61,9 +61,9 @@ impl Placement {
 
     /// The earlier or removed incarnations of `node` that still have grants.
     pub(crate) fn fenced_incarnations(&self, node: NodeId) -> Vec<Incarnation> {
-        let present = self.node(node).filter(|node| node.is_up());
+        let current = self.node(node).filter(|node| node.is_up());
         let mut incarnations = self.granted_incarnations(node);
-        incarnations.retain(|&incarnation| present.is_none_or(|n| n.incarnation != incarnation));
+        incarnations.retain(|&incarnation| current.is_none_or(|n| n.incarnation != incarnation));
         incarnations
     }
 }

@@ -30,11 +30,8 @@ impl Collection {
         if self.is_releasing() {
             return None;
         }
-        let reader = self
-            .slots
-            .get(&Item::Reader { replica, channel })?
-            .serving()?
-            .node;
+        let slot = self.slots.get(&Item::Reader { replica, channel })?;
+        let reader = slot.serving()?.node;
         let channel_version = self.routes.get(&(replica, channel))?.current.as_ref()?;
         let segments = self
             .servers(replica, channel, channel_version.version)
@@ -49,11 +46,8 @@ impl Collection {
     /// Whether `replica` should hold a segment: it is in the channel's latest version, or in one that the replica's
     /// route serves or is loading.
     pub(crate) fn wants(&self, replica: ReplicaId, channel: u32, segment: &Segment) -> bool {
-        segment.dropped.is_none()
-            || self
-                .routes
-                .get(&(replica, channel))
-                .is_some_and(|route| route.needs(segment))
+        let route = || self.routes.get(&(replica, channel));
+        segment.dropped.is_none() || route().is_some_and(|route| route.needs(segment))
     }
 
     /// The route's progress after a `Step::AdvanceRoute`, or `None` if it would not change. Copies on the `lost` nodes
@@ -64,17 +58,10 @@ impl Collection {
         channel: u32,
         lost: &NodeSet,
     ) -> Option<RouteProgress> {
-        let before = self
-            .routes
-            .get(&(replica, channel))
-            .cloned()
-            .unwrap_or_default();
+        let before = self.routes.get(&(replica, channel));
+        let before = before.cloned().unwrap_or_default();
         let latest = self.latest_version(channel);
-        if before
-            .current
-            .as_ref()
-            .is_some_and(|channel_version| channel_version.version == latest.version)
-        {
+        if before.current.as_ref().map(|at| at.version) == Some(latest.version) {
             return None;
         }
         let served = |channel_version: &ChannelVersion| {

@@ -23,12 +23,8 @@ pub(crate) struct Decision {
 
 impl Decision {
     pub(crate) fn step_count(&self) -> usize {
-        self.cluster.len()
-            + self
-                .collections
-                .iter()
-                .map(|plan| plan.steps.len())
-                .sum::<usize>()
+        let plans = self.collections.iter().map(|plan| plan.steps.len());
+        self.cluster.len() + plans.sum::<usize>()
     }
 }
 

@@ -51,34 +51,20 @@ pub(crate) struct Disk {
 
 impl Log {
     fn truncate_after(&mut self, keep: Option<LogId>) {
-        self.entries = self
-            .entries
-            .range(..keep.next_index())
-            .map(|(index, entry)| (*index, entry.clone()))
-            .collect();
-        self.bounds.last = self
-            .entries
-            .get_max()
-            .map(|(_, entry)| entry.log_id)
-            .max(self.bounds.purged);
+        self.entries = self.entries.split(&keep.next_index()).0;
+        let last = self.entries.get_max().map(|(_, entry)| entry.log_id);
+        self.bounds.last = last.max(self.bounds.purged);
     }
 
     fn purge(&mut self, upto: LogId) {
-        self.entries = self
-            .entries
-            .range(upto.index + 1..)
-            .map(|(index, entry)| (*index, entry.clone()))
-            .collect();
+        self.entries = self.entries.split(&upto.index).1;
         self.bounds.purged = self.bounds.purged.max(Some(upto));
         self.bounds.last = self.bounds.last.max(Some(upto));
     }
 
     fn has(&self, id: LogId) -> bool {
-        self.bounds.purged == Some(id)
-            || self
-                .entries
-                .get(&id.index)
-                .is_some_and(|entry| entry.log_id == id)
+        let entry = self.entries.get(&id.index);
+        self.bounds.purged == Some(id) || entry.is_some_and(|entry| entry.log_id == id)
     }
 
     fn perform(&mut self, op: &LogOp) {

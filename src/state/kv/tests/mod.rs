@@ -83,7 +83,7 @@ impl TestStore {
         Ok(all)
     }
 
-    /// Brings `records` from the state `before` up to the present one.
+    /// Brings `records` from the state `before` up to the current one.
     fn save(&self, before: &Store, records: &mut BTreeMap<Vec<u8>, Vec<u8>>) {
         self.store.changes_since(before, &mut |change| {
             let old = match change.new {

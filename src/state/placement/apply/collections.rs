@@ -206,10 +206,7 @@ impl Placement {
         name: &CollectionName,
         spec: CollectionSpec,
     ) -> Result<(), Error> {
-        match self
-            .collection_named(name)
-            .map(|collection| collection.info.channels)
-        {
+        match self.collection_named(name).map(|c| c.info.channels) {
             Err(_) => self.create_collection(name.clone(), spec.channels)?,
             Ok(channels) if channels != spec.channels => {
                 return Err(Error::conflict(format!(

@@ -18,7 +18,8 @@ impl Placement {
         let mut new = old.clone();
         edit(&mut new);
 
-        // What a teardown has yet to affected must not be granted, or revoke another owner.
+        // Apply pending teardowns to this slot first, so that an assignment on a lost node is never granted and never
+        // revokes the current owner.
         new.tear_down(&self.meta.teardowns);
         if collection.is_releasing() && (collection.info.dropped || !item.is_owner()) {
             new.release_all();

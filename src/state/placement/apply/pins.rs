@@ -34,10 +34,8 @@ impl Placement {
             )));
         }
 
-        let (id, pin) = (
-            collection.id(),
-            to.map_or(Pin::AwayFrom(from.id), |to| Pin::To(to.id)),
-        );
+        let id = collection.id();
+        let pin = to.map_or(Pin::AwayFrom(from.id), |to| Pin::To(to.id));
         self.bump_collection(id);
         for item in items {
             self.edit_slot(id, item, |slot| slot.pin = Some(pin));
@@ -121,11 +119,8 @@ impl Placement {
         item: Item,
         from: &Node,
     ) -> Result<(), Error> {
-        if self
-            .nodes
-            .values()
-            .any(|to| to.id != from.id && self.may_hold(collection, item, to))
-        {
+        let mut others = self.nodes.values().filter(|to| to.id != from.id);
+        if others.any(|to| self.may_hold(collection, item, to)) {
             return Ok(());
         }
         let thing = collection.describe(item);

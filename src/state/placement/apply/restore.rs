@@ -1,6 +1,6 @@
 //! Makes a restored or recovered state safe to continue from.
 
-use crate::state::placement::Placement;
+use crate::state::placement::{Placement, Slot};
 
 impl Placement {
     /// The log after this state is lost, and it may have granted channels to other nodes under higher tokens. So end
@@ -8,15 +8,9 @@ impl Placement {
     /// against the nodes' reports.
     pub(in crate::state) fn jump(&mut self, amount: u64) {
         for id in self.collections.keys().copied().collect::<Vec<_>>() {
-            self.edit_slots(
-                id,
-                |item, _| item.is_owner(),
-                |slot| {
-                    for id in slot.assignments.iter().map(|a| a.id).collect::<Vec<_>>() {
-                        slot.end(id);
-                    }
-                },
-            );
+            let end_all =
+                |slot: &mut Slot| slot.assignments.clone().iter().for_each(|a| slot.end(a.id));
+            self.edit_slots(id, |item, _| item.is_owner(), end_all);
         }
         let meta = &mut self.meta;
         meta.last_id = meta.last_id.saturating_add(amount);

@@ -165,11 +165,8 @@ impl Collection {
 
     /// Deletes a dropped segment once no route needs it and no node holds it.
     pub(super) fn forget_segment_if_unused(&mut self, channel: u32, key: SegmentKey) {
-        let Some(segment) = self
-            .segments
-            .get(&(channel, key))
-            .filter(|s| s.dropped.is_some())
-        else {
+        let segment = self.segments.get(&(channel, key));
+        let Some(segment) = segment.filter(|s| s.dropped.is_some()) else {
             return;
         };
         // A dropped collection has no replicas to check, and its teardown deletes all its segments.

@@ -8,7 +8,7 @@ use crate::state::placement::packing::pack;
 use crate::state::placement::teardown::CollectionTeardown;
 use crate::state::placement::{
     Assignment, ClusterStep, Collection, CollectionId, CollectionPlan, Decision, Event, Item, Node,
-    NodeId, Phase, Pin, Placement, Reason, Replica, RouteProgress, Slot, Step,
+    NodeId, Phase, Pin, Placement, Replica, RouteProgress, Slot, Step,
 };
 
 /// A decision records at most this many events, plus one that counts the rest. Otherwise a large placement would format
@@ -41,11 +41,8 @@ impl Placement {
         }
         if outcome.events > EVENTS_PER_DECISION {
             let what = format!("took {} more steps", outcome.events - EVENTS_PER_DECISION);
-            self.record(Event::new(
-                at_ms,
-                what,
-                "they were part of the same decision",
-            ));
+            let reason = "they were part of the same decision";
+            self.record(Event::new(at_ms, what, reason));
         }
         outcome.skipped
     }
@@ -66,11 +63,8 @@ impl Placement {
             ClusterStep::ResumeBalance => {
                 self.meta.balance_paused.take()?;
                 self.bump_topology();
-                self.record(Event::new(
-                    at_ms,
-                    "balancing resumes",
-                    "the pause has run out",
-                ));
+                let reason = "the pause has run out";
+                self.record(Event::new(at_ms, "balancing resumes", reason));
             }
             ClusterStep::PauseLeft { left_ms } => {
                 let pause = self.meta.balance_paused.as_mut();
@@ -134,11 +128,8 @@ impl Placement {
             && c.segment(item)
                 .is_none_or(|segment| c.wants(replica, channel, segment))
             && *known.entry((replica, channel)).or_insert_with(|| {
-                complete(replica)
-                    && !c
-                        .replicas
-                        .keys()
-                        .any(|&other| other != replica && complete(other))
+                let mut others = c.replicas.keys().filter(|&&other| other != replica);
+                complete(replica) && !others.any(|&other| complete(other))
             })
     }
 
@@ -189,7 +180,7 @@ impl Placement {
         Some(())
     }
 
-    fn slot(&self, id: CollectionId, item: Item) -> Option<&Slot> {
+    pub(super) fn slot(&self, id: CollectionId, item: Item) -> Option<&Slot> {
         self.collection(id)?.slots.get(&item)
     }
 
@@ -307,10 +298,7 @@ impl Placement {
         let free = |node| {
             self.node(node)
                 .is_some_and(|node| node.is_up() && node.spec.roles.query)
-                && !collection
-                    .replicas
-                    .values()
-                    .any(|other| other.contains(node))
+                && !collection.replicas.values().any(|r| r.contains(node))
         };
         let abandons_assignments = !leaving.is_empty()
             && collection
@@ -357,92 +345,6 @@ impl Placement {
         removed.push(replica);
         self.set_teardown(id, Some(CollectionTeardown::Replicas(removed)));
         Some(())
-    }
-
-    /// The event for a step that is about to be taken.
-    fn describe_step(&self, at_ms: u64, id: CollectionId, step: &Step) -> Option<Event> {
-        let collection = self.collection(id)?;
-        let name = |node: NodeId| self.node(node).map(Node::name);
-        let holder = |item| {
-            self.slot(id, item)
-                .and_then(Slot::active)
-                .and_then(|a| name(a.node))
-        };
-        let event =
-            |what: String, reason: &str| Event::new(at_ms, what, reason).within(collection.name());
-        Some(match *step {
-            Step::Place { item, node, reason } => {
-                let (thing, to) = (collection.describe(item), name(node)?);
-                let what = match holder(item).filter(|&from| from != to) {
-                    Some(from) => format!("move {thing} from {from} to {to}"),
-                    None => format!("place {thing} on {to}"),
-                };
-                event(what, reason.text()).on(to)
-            }
-            Step::Adopt { item, node } => {
-                let what = format!("keep {} on {}", collection.describe(item), name(node)?);
-                event(what, "the node came back with it").on(name(node)?)
-            }
-            Step::Cancel { item, reason } => event(
-                format!("stop loading {}", collection.describe(item)),
-                reason.text(),
-            ),
-            Step::Retire { item, reason } => {
-                let event = event(
-                    format!("release {}", collection.describe(item)),
-                    reason.text(),
-                );
-                Event {
-                    node: holder(item).cloned(),
-                    ..event
-                }
-            }
-            Step::SetReplica {
-                ref replica,
-                reason,
-            } => {
-                let before = collection.replicas.get(&replica.id);
-                event(
-                    describe_replica(before.map(Arc::as_ref), replica),
-                    reason.text(),
-                )
-            }
-            Step::RemoveReplica { replica } => event(
-                format!("remove replica {}", replica.0),
-                Reason::Unwanted.text(),
-            ),
-            Step::Release { .. }
-            | Step::Unpin { .. }
-            | Step::AdvanceRoute { .. }
-            | Step::ClearFailure { .. } => return None,
-        })
-    }
-}
-
-fn describe_replica(before: Option<&Replica>, after: &Replica) -> String {
-    let (id, group) = (after.id.0, &after.group);
-    match before {
-        None => format!("create replica {id} in group {group}"),
-        Some(before) if after.retiring && !before.retiring => format!("retire replica {id}"),
-        Some(before) if before.group != *group => format!("move replica {id} to group {group}"),
-        Some(_) => {
-            let rw = after.rw.len() + after.rw_streaming.len();
-            let ro = after.ro.len() + after.ro_streaming.len();
-            format!("give replica {id} {rw} rw and {ro} ro nodes")
-        }
-    }
-}
-
-impl Step {
-    /// Whether the step is recorded as an event. Routine follow-up steps are not.
-    fn has_event(&self) -> bool {
-        !matches!(
-            self,
-            Self::Release { .. }
-                | Self::Unpin { .. }
-                | Self::AdvanceRoute { .. }
-                | Self::ClearFailure { .. }
-        )
     }
 }
 

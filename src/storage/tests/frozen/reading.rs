@@ -43,9 +43,9 @@ fn check_state(dir: &Path, found: &State, script: Script) {
 
     let mut retried = found.clone();
     for line in script.lines {
-        let answer = retried.apply(Position::default(), line.proposal);
+        let outcome = retried.apply(Position::default(), line.proposal);
         assert_eq!(
-            summary(&answer),
+            summary(&outcome),
             summary(&line.outcome),
             "{:?}",
             line.position
