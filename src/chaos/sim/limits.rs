@@ -38,7 +38,7 @@ impl Limits {
                 fact_bytes: shrink(rng, leader.fact_bytes, [1, 100, 400]),
                 plan: plan::Limits {
                     batch_items: shrink(rng, leader.plan.batch_items, [1, 8, 30]),
-                    turn_items: shrink(rng, leader.plan.turn_items, [1, 16, 60]),
+                    round_items: shrink(rng, leader.plan.round_items, [1, 16, 60]),
                     decision_steps: shrink(rng, leader.plan.decision_steps, [1, 3, 10]),
                 },
             },
