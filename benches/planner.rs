@@ -1,4 +1,4 @@
-//! Times `shardwright plan` on made-up layouts, and judges its moves without the planner's help.
+//! Times `shardwright plan` on made-up layouts, and scores its moves independently of the planner.
 //!
 //! Each layout and its plan are left in `target/tmp`, for other solvers. docs/performance.md has the results.
 
@@ -45,39 +45,39 @@ fn main() {
     for (segments, nodes) in [(75_000, 1_000), (375_000, 5_000), (10_000_000, 10_000)] {
         for kind in [Kind::Scattered, Kind::Grown, Kind::Mixed] {
             let name = format!("{kind:?}-{segments}-{nodes}").to_lowercase();
-            let layout = Layout::draw(kind, segments, nodes);
+            let layout = Layout::random(kind, segments, nodes);
             let plan = layout.plan(&Path::new(env!("CARGO_TARGET_TMPDIR")).join(&name));
-            let (seconds, [fullest, emptiest, moved]) = (plan.seconds, layout.judge(&plan));
+            let (seconds, [fullest, emptiest, moved]) = (plan.seconds, layout.score(&plan));
             println!("{name:<28}{seconds:>9.3}{fullest:>10.4}{emptiest:>10.4}{moved:>18.3}");
         }
     }
 }
 
 /// Log-normal, between 100,000 and 2,000,000.
-fn draw_rows(rng: &mut StdRng) -> u64 {
+fn random_rows(rng: &mut StdRng) -> u64 {
     let normal = (0..12).map(|_| rng.random::<f64>()).sum::<f64>() - 6.0;
     (13.0 + 0.7 * normal).exp().clamp(1e5, 2e6) as u64
 }
 
 impl Layout {
-    fn draw(kind: Kind, segments: usize, nodes: usize) -> Self {
+    fn random(kind: Kind, segments: usize, nodes: usize) -> Self {
         let mut rng = StdRng::seed_from_u64(1);
         let doublings = if kind == Kind::Mixed { 3 } else { 1 };
         let capacities = (0..nodes).map(|_| 1 << rng.random_range(0..doublings));
         let capacities = capacities.collect();
-        let mut rows: Vec<u64> = (0..segments).map(|_| draw_rows(&mut rng)).collect();
-        let homes: Vec<usize> = if kind == Kind::Grown {
-            // Dealt in order of size, to and fro.
+        let mut rows: Vec<u64> = (0..segments).map(|_| random_rows(&mut rng)).collect();
+        let hosts: Vec<usize> = if kind == Kind::Grown {
+            // Assigned round-robin in order of size, reversing direction after each pass.
             rows.sort_unstable();
             let old = 0..nodes / 10 * 9;
-            let dealer = old.clone().chain(old.rev()).cycle();
-            dealer.take(segments).collect()
+            let order = old.clone().chain(old.rev()).cycle();
+            order.take(segments).collect()
         } else {
             rows.iter().map(|_| rng.random_range(0..nodes)).collect()
         };
         Self {
             capacities,
-            segments: rows.into_iter().zip(homes).collect(),
+            segments: rows.into_iter().zip(hosts).collect(),
         }
     }
 
@@ -111,7 +111,7 @@ impl Layout {
     }
 
     /// The highest and lowest load over the fair share, and the rows moved over the fewest that could reach those two.
-    fn judge(&self, plan: &Plan) -> [f64; 3] {
+    fn score(&self, plan: &Plan) -> [f64; 3] {
         let number = |id: &str| id[1..].parse::<usize>().unwrap();
         let mut before = vec![0.0; self.capacities.len()];
         for &(rows, node) in &self.segments {

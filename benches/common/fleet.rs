@@ -15,10 +15,10 @@ pub struct Counts {
     first_ms: Vec<AtomicU64>,
 }
 
-struct Instant(Arc<Counts>, usize);
+struct CountingHandler(Arc<Counts>, usize);
 
-impl Instant {
-    fn note_command(&self) {
+impl CountingHandler {
+    fn record_command(&self) {
         let first_ms = &self.0.first_ms[self.1];
         if first_ms.load(Relaxed) == 0 {
             let _ = first_ms.compare_exchange(0, unix_ms(), Relaxed, Relaxed);
@@ -26,14 +26,14 @@ impl Instant {
     }
 }
 
-impl Handler for Instant {
+impl Handler for CountingHandler {
     async fn prepare(&self, _: &Assignment) -> Result<(), LoadError> {
-        self.note_command();
+        self.record_command();
         Ok(())
     }
 
     async fn load(&self, _: &Assignment) -> Result<(), LoadError> {
-        self.note_command();
+        self.record_command();
         self.0.loads.fetch_add(1, Relaxed);
         Ok(())
     }
@@ -61,7 +61,7 @@ impl Fleet {
         let start = |n: u32| {
             configure(n, Worker::builder(format!("n{n}")))
                 .calls_may_block(false)
-                .start(client, Instant(counts.clone(), n as usize))
+                .start(client, CountingHandler(counts.clone(), n as usize))
                 .unwrap()
         };
         Self {
@@ -71,18 +71,11 @@ impl Fleet {
     }
 
     pub fn reset(&self) {
-        let Counts {
-            loads,
-            releases,
-            first_ms,
-        } = &*self.counts;
-        [loads, releases]
-            .into_iter()
-            .chain(first_ms)
-            .for_each(|count| count.store(0, Relaxed));
+        let totals = [&self.counts.loads, &self.counts.releases];
+for count in self.counts.first_ms.iter().chain(totals) { count.store(0, Relaxed); }
     }
 
-    /// When the first and the last of the nodes that had commands since `reset` had their first.
+    /// The earliest and the latest time at which a node got its first command since `reset`.
     pub fn first_commands_ms(&self) -> [u64; 2] {
         let times = self.counts.first_ms.iter().map(|ms| ms.load(Relaxed));
         let times = times.filter(|&ms| ms != 0);

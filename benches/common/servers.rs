@@ -1,15 +1,16 @@
-//! Three real members on loopback, of Shardwright or of etcd.
+//! Three members of Shardwright or of etcd, and what benchmarks read from them.
 
-use std::fs::{self, File};
-use std::process::Command;
+use std::fs;
 use std::time::Duration;
 
-use shardwright::testbed::{Port, Process, Signal};
+use shardwright::testbed::{Port, Process, ProcessSet, Signal, start_etcd};
 use tempfile::TempDir;
 use tonic::transport::{Channel, Endpoint};
 
 use super::etcd::maintenance_client::MaintenanceClient;
 use super::etcd::{StatusRequest, StatusResponse};
+
+const IDS: [&str; 3] = ["m1", "m2", "m3"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Product {
@@ -17,43 +18,41 @@ pub enum Product {
     Shardwright,
 }
 
+/// The members are numbered 0 to 2.
 pub struct Servers {
-    processes: Vec<Process>,
-    commands: Vec<Command>,
-    ports: Vec<Port>,
-    _folder: TempDir,
+    pub processes: ProcessSet,
+    _etcd_peer_ports: Vec<Port>,
 }
 
 impl Servers {
     /// Returns once there is a leader. The data goes under `target`, since `/tmp` may be memory.
     pub async fn start(product: Product, args: &[&str]) -> Self {
-        let folder = TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
-        // etcd needs a second port for its peers.
-        let ports: Vec<_> = (0..6).map(|_| Port::reserve().unwrap()).collect();
-        let command = |n| {
-            let mut command = member_command(product, n, &ports);
-            let log = File::create(folder.path().join(format!("m{n}.log"))).unwrap();
-            command.args(args).current_dir(&folder).stderr(log);
-            command
-        };
-        let mut commands: Vec<_> = (0..3).map(command).collect();
-        let spawn = |command| Process::spawn(command).expect("etcd must be on PATH");
-        let processes = commands.iter_mut().map(spawn).collect();
-        let servers = Self {
-            processes,
-            commands,
-            ports,
-            _folder: folder,
-        };
+        let dir = TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+        let mut processes = ProcessSet::new(env!("CARGO_BIN_EXE_shardwright"), dir, 3).unwrap();
+        let mut _etcd_peer_ports = Vec::new();
+        if product == Product::Etcd {
+            _etcd_peer_ports = start_etcd(&processes, args).expect("etcd must be on PATH");
+        } else {
+            processes.add_server_args(args.iter().map(|arg| arg.to_string()));
+            IDS.iter().for_each(|id| processes.start_member(id).unwrap());
+        }
+        let servers = Self { processes, _etcd_peer_ports };
         servers.leader().await;
         servers
     }
 
-    pub fn address(&self, member: usize) -> String {
-        self.ports[member].address().to_string()
+    /// Starts a node in a process of its own, so that it can be killed.
+    pub fn start_worker(&self, id: &str, args: [&str; 2]) {
+        let mut command = self.processes.worker_command(id);
+        command.args(args);
+        self.processes.spawn(id, command).unwrap();
     }
 
-    /// A connection of its own.
+    pub fn address(&self, member: usize) -> String {
+        self.processes.address(IDS[member])
+    }
+
+    /// A new connection.
     pub fn connect(&self, member: usize) -> Channel {
         Endpoint::from_shared(format!("http://{}", self.address(member)))
             .unwrap()
@@ -62,8 +61,8 @@ impl Servers {
 
     pub async fn status(&self, member: usize) -> Option<StatusResponse> {
         let mut client = MaintenanceClient::new(self.connect(member));
-        let answer = tokio::time::timeout(Duration::from_secs(2), client.status(StatusRequest {}));
-        Some(answer.await.ok()?.ok()?.into_inner())
+        let response = tokio::time::timeout(Duration::from_secs(2), client.status(StatusRequest {}));
+        Some(response.await.ok()?.ok()?.into_inner())
     }
 
     pub async fn leader(&self) -> usize {
@@ -77,65 +76,35 @@ impl Servers {
         panic!("no leader was elected");
     }
 
-    /// It rises with each election.
+    /// The Raft term, which rises with each election.
     pub async fn term(&self) -> u64 {
         self.status(self.leader().await).await.unwrap().raft_term
     }
 
     pub fn signal(&self, member: usize, signal: Signal) {
-        self.processes[member].signal(signal).unwrap();
+        self.processes.signal(IDS[member], signal).unwrap();
     }
 
     /// Starts a member again, once the signal that it was sent has ended it.
-    pub async fn restart(&mut self, member: usize) {
-        while self.processes[member].exit().is_none() {
+    pub async fn restart(&self, member: usize) {
+        while self.processes.is_running(IDS[member]) {
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
-        self.processes[member] = Process::spawn(&mut self.commands[member]).unwrap();
+        self.processes.restart(IDS[member]).unwrap();
     }
 
     /// One of the member's files under `/proc`.
     pub fn proc_file(&self, member: usize, name: &str) -> String {
-        fs::read_to_string(format!("/proc/{}/{name}", self.processes[member].id())).unwrap()
+        let pid = self.processes.with_process(IDS[member], Process::id);
+fs::read_to_string(format!("/proc/{}/{name}", pid.unwrap())).unwrap()
     }
 
     /// `VmRSS` for the resident size, or `VmHWM` for its peak.
     pub fn megabytes(&self, member: usize, field: &str) -> f64 {
         let status = self.proc_file(member, "status");
         let line = status.lines().find(|line| line.starts_with(field)).unwrap();
-        line.split_whitespace()
-            .nth(1)
-            .unwrap()
-            .parse::<f64>()
-            .unwrap()
-            / 1024.0
+        let kilobytes = line.split_whitespace().nth(1).unwrap();
+kilobytes.parse::<f64>().unwrap() / 1024.0
     }
 }
 
-fn member_command(product: Product, n: usize, ports: &[Port]) -> Command {
-    let address = |n: usize| ports[n].address();
-    let list = |entry: &dyn Fn(usize) -> String| (0..3).map(entry).collect::<Vec<_>>().join(",");
-    let (program, words) = match product {
-        Product::Shardwright => {
-            let members = list(&|n| format!("m{n}={}", address(n)));
-            let listen = address(n);
-            let words = format!("server --id m{n} --listen {listen} --members {members}");
-            (env!("CARGO_BIN_EXE_shardwright"), words)
-        }
-        Product::Etcd => {
-            let members = list(&|n| format!("m{n}=http://{}", address(n + 3)));
-            let (client, peer) = (address(n), address(n + 3));
-            let words = format!(
-                "--name m{n} --initial-cluster {members} \
-                 --listen-client-urls http://{client} --advertise-client-urls http://{client} \
-                 --listen-peer-urls http://{peer} --initial-advertise-peer-urls http://{peer}"
-            );
-            ("etcd", words)
-        }
-    };
-    let mut command = Command::new(program);
-    command
-        .args(words.split_whitespace())
-        .args(["--data-dir", &format!("m{n}")]);
-    command
-}

@@ -7,7 +7,9 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use super::etcd::kv_client::KvClient;
-use super::{Servers, millis, put, quantile};
+use super::etcd::put;
+use super::servers::Servers;
+use super::stats::{millis, quantile};
 
 pub struct Writes {
     pub slowest_ms: f64,

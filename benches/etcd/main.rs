@@ -49,8 +49,8 @@ enum Part {
     Soak,
 }
 
-/// One round's figures, by name.
-type Figures = Vec<(String, f64)>;
+/// One round's results, by name.
+type Results = Vec<(String, f64)>;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
@@ -70,8 +70,8 @@ async fn main() {
     }
 }
 
-/// Prints each figure's median, and the median of the rounds' ratios.
-async fn compare(args: &Args, measure: impl AsyncFn(Product) -> Figures) {
+/// Prints each result's median, and the median of the rounds' ratios.
+async fn compare(args: &Args, measure: impl AsyncFn(Product) -> Results) {
     if let Some(product) = args.only {
         measure(product)
             .await
@@ -102,7 +102,7 @@ async fn compare(args: &Args, measure: impl AsyncFn(Product) -> Figures) {
     }
 }
 
-async fn under_load(product: Product, duration: Duration) -> Figures {
+async fn under_load(product: Product, duration: Duration) -> Results {
     let servers = Servers::start(product, &[]).await;
     let leader = servers.leader().await;
     let measure = async |call: Call, clients| {
@@ -113,24 +113,24 @@ async fn under_load(product: Product, duration: Duration) -> Figures {
             (format!("{call:?}, {clients} clients: p99, ms"), run.p99_ms),
         ]
     };
-    let mut figures = Figures::new();
+    let mut results = Results::new();
     for clients in [1, 64, 512] {
-        figures.extend(measure(Call::Put, clients).await);
+        results.extend(measure(Call::Put, clients).await);
     }
-    figures.push((
+    results.push((
         "Leader's memory after those, MB".into(),
         servers.megabytes(leader, "VmRSS"),
     ));
     load::fill(&servers, leader).await;
     // Lets both products finish writing in the background.
     tokio::time::sleep(Duration::from_secs(5)).await;
-    figures.extend(measure(Call::Get, 64).await);
+    results.extend(measure(Call::Get, 64).await);
     let delay = watchers::p99_ms(&servers, leader).await;
-    figures.push(("Put to 1,000 watchers: p99, ms".into(), delay));
-    figures
+    results.push(("Put to 1,000 watchers: p99, ms".into(), delay));
+    results
 }
 
-async fn outages(product: Product) -> Figures {
+async fn outages(product: Product) -> Results {
     let equal: &[&str] = match product {
         Product::Etcd => &["--heartbeat-interval", "50", "--election-timeout", "300"],
         Product::Shardwright => &[
@@ -140,18 +140,18 @@ async fn outages(product: Product) -> Figures {
             "300ms",
         ],
     };
-    let mut figures = Figures::new();
+    let mut results = Results::new();
     for (name, args, signal) in [
         ("Outage after kill -9, ms", &[][..], Signal::KILL),
         ("Outage after kill -9 at 50/300 ms, ms", equal, Signal::KILL),
         ("Outage after SIGTERM, ms", &[][..], Signal::TERM),
     ] {
-        figures.push((
+        results.push((
             name.into(),
             outage::median_ms(Servers::start(product, args).await, signal).await,
         ));
     }
-    figures
+    results
 }
 
 async fn soak(duration: Duration) {

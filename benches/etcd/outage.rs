@@ -11,13 +11,13 @@ use crate::common::etcd::kv_client::KvClient;
 use crate::common::{Servers, millis, put, quantile};
 
 const TRIALS: usize = 3;
-/// A put goes out this often whether or not earlier ones were answered, so that the figure is
-/// the cluster's and not that of a client's time-out.
+/// A put goes out this often whether or not earlier ones were answered, so that the result measures
+/// the cluster and not a client's timeout.
 const EVERY: Duration = Duration::from_millis(5);
 /// How long writes must flow again before the outage counts as over.
 const STEADY: usize = 100;
 
-pub async fn median_ms(mut servers: Servers, signal: Signal) -> f64 {
+pub async fn median_ms(servers: Servers, signal: Signal) -> f64 {
     let mut outages = Vec::new();
     for _ in 0..TRIALS {
         let leader = servers.leader().await;
@@ -47,8 +47,8 @@ async fn trial(servers: &Servers, leader: usize, signal: Signal) -> f64 {
     });
 
     let mut next = async || {
-        let answer = timeout(Duration::from_secs(30), acknowledged.recv()).await;
-        answer.expect("writes did not resume").unwrap()
+        let response = timeout(Duration::from_secs(30), acknowledged.recv()).await;
+        response.expect("writes did not resume").unwrap()
     };
     let mut last = Instant::now();
     for _ in 0..STEADY {

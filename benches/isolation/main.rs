@@ -1,8 +1,8 @@
 //! What one large request, one large fault or an overload costs everyone else.
 //!
-//! `cargo bench --bench isolation -- --help` lists the trials. docs/performance.md has the results.
+//! `cargo bench --bench isolation -- --help` lists the scenarios. docs/performance.md has the results.
 
-mod cluster;
+mod bystanders;
 #[path = "../common/mod.rs"]
 mod common;
 mod keys;
@@ -10,7 +10,7 @@ mod overload;
 mod placement;
 
 use clap::{Parser, ValueEnum};
-use cluster::Cluster;
+use bystanders::Bystanders;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -18,7 +18,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 #[derive(Parser)]
 struct Args {
     #[arg(default_values = ["delete", "revoke", "reads", "puts", "placement"])]
-    trials: Vec<Trial>,
+    scenarios: Vec<Scenario>,
     /// Keys, or assignments
     #[arg(long, default_value_t = 1_000_000)]
     size: u32,
@@ -31,7 +31,7 @@ struct Args {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum Trial {
+enum Scenario {
     /// A range delete of all the keys
     Delete,
     /// Revoking a lease that holds all the keys
@@ -47,20 +47,20 @@ enum Trial {
 #[tokio::main]
 async fn main() {
     let args = Args::parse();
-    for trial in args.trials {
-        let cluster = Cluster::start().await;
+    for scenario in args.scenarios {
+        let bench = Bystanders::start().await;
         let run = async {
-            match trial {
-                Trial::Delete => keys::delete(&cluster, args.size).await,
-                Trial::Revoke => keys::revoke(&cluster, args.size).await,
-                Trial::Reads => overload::reads(&cluster).await,
-                Trial::Puts => overload::puts(&cluster).await,
-                Trial::Placement => placement::run(&cluster, args.size).await,
+            match scenario {
+                Scenario::Delete => keys::delete(&bench, args.size).await,
+                Scenario::Revoke => keys::revoke(&bench, args.size).await,
+                Scenario::Reads => overload::reads(&bench).await,
+                Scenario::Puts => overload::puts(&bench).await,
+                Scenario::Placement => placement::run(&bench, args.size).await,
             }
         };
         tokio::select! {
             () = run => {}
-            () = cluster.memory_passes(args.memory_cap) => panic!("a member passed the cap on memory"),
+            () = bench.wait_for_memory_above(args.memory_cap) => panic!("a member passed the cap on memory"),
         }
     }
 }

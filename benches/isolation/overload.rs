@@ -7,7 +7,7 @@ use futures::future::join_all;
 use tonic::Status;
 use tonic::transport::Channel;
 
-use crate::cluster::Cluster;
+use crate::bystanders::Bystanders;
 use crate::common::etcd::kv_client::KvClient;
 use crate::common::etcd::{PutRequest, RangeRequest};
 
@@ -22,8 +22,8 @@ fn megabyte(key: String) -> PutRequest {
     }
 }
 
-pub async fn reads(cluster: &Cluster) {
-    let mut kv = KvClient::new(cluster.servers.connect(cluster.servers.leader().await));
+pub async fn reads(bench: &Bystanders) {
+    let mut kv = KvClient::new(bench.servers.connect(bench.servers.leader().await));
     for n in 0..50 {
         kv.put(megabyte(format!("large/{n}"))).await.unwrap();
     }
@@ -36,26 +36,26 @@ pub async fn reads(cluster: &Cluster) {
         assert_eq!(kv.range(range).await?.into_inner().kvs.len(), 50);
         Ok(())
     };
-    let work = at_once(cluster, 50, read);
-    cluster.measure("50 reads of 50 MB", work).await;
+    let work = at_once(bench, 50, read);
+    bench.measure("50 reads of 50 MB", work).await;
 }
 
-pub async fn puts(cluster: &Cluster) {
+pub async fn puts(bench: &Bystanders) {
     let put =
         async |mut kv: KvClient<Channel>, n| kv.put(megabyte(format!("large/{n}"))).await.map(drop);
-    let work = at_once(cluster, 1_000, put);
-    cluster.measure("1,000 puts of 1 MB", work).await;
+    let work = at_once(bench, 1_000, put);
+    bench.measure("1,000 puts of 1 MB", work).await;
 }
 
 /// Makes `count` calls to the leader, once each, and counts their outcomes.
 async fn at_once(
-    cluster: &Cluster,
+    bench: &Bystanders,
     count: usize,
     call: impl AsyncFn(KvClient<Channel>, usize) -> Result<(), Status>,
 ) -> String {
-    let leader = cluster.servers.leader().await;
+    let leader = bench.servers.leader().await;
     let connect =
-        |_| KvClient::new(cluster.servers.connect(leader)).max_decoding_message_size(usize::MAX);
+        |_| KvClient::new(bench.servers.connect(leader)).max_decoding_message_size(usize::MAX);
     let clients: Vec<_> = (0..CONNECTIONS).map(connect).collect();
     let started = Instant::now();
     let calls = (0..count).map(|n| call(clients[n % CONNECTIONS].clone(), n));

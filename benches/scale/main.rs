@@ -7,7 +7,6 @@
 mod common;
 mod probes;
 
-use std::process::{Command, Stdio};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
@@ -15,14 +14,14 @@ use clap::Parser;
 use common::fleet::{Fleet, unix_ms};
 use common::{Product, Servers, writes_during};
 use futures::{StreamExt, stream};
+use probes::TIMEOUT;
 use shardwright::client::{AssignmentFilter, Client, GroupOptions, LoadOptions, NewSegment};
-use shardwright::testbed::{Process, Signal};
+use shardwright::testbed::Signal;
 use tokio::time::sleep;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-const PATIENCE: Duration = Duration::from_secs(300);
 const SEGMENTS: u32 = 47;
 
 #[derive(Parser)]
@@ -42,33 +41,31 @@ struct Bench {
     servers: Servers,
     client: Client,
     fleet: Fleet,
-    /// The node `n0`, in a process of its own so that it can be killed.
-    victim: Process,
 }
 
-fn show(name: &str, figure: impl std::fmt::Display) {
-    println!("{name:<48}{figure}");
+fn show(name: &str, result: impl std::fmt::Display) {
+    println!("{name:<48}{result}");
 }
 
 #[tokio::main]
 async fn main() {
     let args = Args::parse();
-    let mut bench = Bench::start(&args).await;
+    let bench = Bench::start(&args).await;
     bench.fill(&args).await;
     bench.restart_with_sled_behind().await;
     bench.idle().await;
     bench.death().await;
     bench.stalls(args.collections as usize * 100).await;
     bench.failover().await;
-    // Last, since the values that force it stay in memory.
+    // This runs last, since the values that force the snapshot stay in memory.
     bench.snapshot().await;
 }
 
 impl Bench {
     async fn start(args: &Args) -> Self {
         let servers = Servers::start(Product::Shardwright, &[]).await;
-        let endpoints: Vec<_> = (0..3).map(|member| servers.address(member)).collect();
-        let client = Client::new(&endpoints).unwrap().with_timeout(PATIENCE);
+        let endpoints = servers.processes.endpoints();
+        let client = Client::new(&endpoints).unwrap().with_timeout(TIMEOUT);
         for group in 0..args.groups {
             let size = args.nodes / args.groups;
             let options = GroupOptions::new(size, size).label("pool", group.to_string());
@@ -77,37 +74,26 @@ impl Bench {
                 .await
                 .unwrap();
         }
-        let mut victim = Command::new(env!("CARGO_BIN_EXE_shardwright"));
-        victim.args([
-            "worker",
-            "--id",
-            "n0",
-            "--label",
-            "pool=0",
-            "--endpoints",
-            &endpoints.join(","),
-        ]);
-        let victim = Process::spawn(victim.stdout(Stdio::null()).stderr(Stdio::null())).unwrap();
+servers.start_worker("n0", ["--label", "pool=0"]);
         let fleet = Fleet::start(&client, 1..args.nodes, |n, node| {
             node.label("pool", (n % args.groups).to_string())
         });
         let started = Instant::now();
         while client.status().await.unwrap().nodes_up < args.nodes {
-            assert!(started.elapsed() < PATIENCE, "the nodes did not all join");
+            assert!(started.elapsed() < TIMEOUT, "the nodes did not all join");
             sleep(Duration::from_millis(100)).await;
         }
         let bench = Self {
             servers,
             client,
             fleet,
-            victim,
         };
         bench.settle().await;
         bench
     }
 
     async fn settle(&self) {
-        self.client.wait(None, PATIENCE).await.unwrap();
+        self.client.wait(None, TIMEOUT).await.unwrap();
     }
 
     async fn fill(&self, args: &Args) {
@@ -115,11 +101,8 @@ impl Bench {
         let create = async |n: u32| {
             let name = format!("c{n}");
             let segment = |s| {
-                NewSegment::new(
-                    format!("s{s}"),
-                    s % 2,
-                    rand::random_range(100_000..2_000_000),
-                )
+                let rows = rand::random_range(100_000..2_000_000);
+NewSegment::new(format!("s{s}"), s % 2, rows)
             };
             let load = LoadOptions::new()
                 .replicas(2)
@@ -145,10 +128,10 @@ impl Bench {
         self.show_memory();
     }
 
-    async fn restart_with_sled_behind(&mut self) {
+    async fn restart_with_sled_behind(&self) {
         let follower = (self.servers.leader().await + 1) % 3;
         self.servers.signal(follower, Signal::KILL);
-        let ready = probes::restart(&mut self.servers, follower).await;
+        let ready = probes::restart(&self.servers, follower).await;
         show(
             "A restart to ready, right after that",
             format_args!("{ready:.1?}"),
@@ -180,7 +163,7 @@ impl Bench {
 
     async fn stalls(&self, assignments: usize) {
         let leader = self.servers.address(self.servers.leader().await);
-        let client = Client::new([leader]).unwrap().with_timeout(PATIENCE);
+        let client = Client::new([leader]).unwrap().with_timeout(TIMEOUT);
         let listing = async {
             let listed = client.assignments(AssignmentFilter::all()).await.unwrap();
             assert_eq!(listed.len(), assignments);
@@ -208,9 +191,9 @@ impl Bench {
 
     async fn death(&self) {
         self.fleet.reset();
-        self.victim.signal(Signal::KILL).unwrap();
+        self.servers.processes.signal("n0", Signal::KILL).unwrap();
         let mut events = self.client.follow_events();
-        // The event bears the time at which the death was proposed, which is before its commit.
+        // The event has the time at which the death was proposed, which is before its commit.
         let proposed_ms = loop {
             let event = events.next().await.unwrap().unwrap();
             if event.message == "node n0 is down" {
@@ -231,7 +214,7 @@ impl Bench {
         );
     }
 
-    async fn failover(&mut self) {
+    async fn failover(&self) {
         let leader = self.servers.leader().await;
         self.fleet.reset();
         let killed_ms = unix_ms();
@@ -253,7 +236,7 @@ impl Bench {
             ),
         );
 
-        let ready = probes::restart(&mut self.servers, leader).await;
+        let ready = probes::restart(&self.servers, leader).await;
         show("A restart to ready, at rest", format_args!("{ready:.1?}"));
         self.show_memory();
     }

@@ -1,4 +1,4 @@
-//! Looks at running members from outside.
+//! Measures running members from outside.
 
 use std::time::{Duration, Instant};
 
@@ -6,12 +6,12 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::sleep;
 
-use crate::PATIENCE;
 use crate::common::etcd::kv_client::KvClient;
 use crate::common::{Servers, put};
 
+pub const TIMEOUT: Duration = Duration::from_secs(300);
 /// The unit of the CPU times under `/proc`.
-const TICKS_A_SECOND: f64 = 100.0;
+const TICKS_PER_SECOND: f64 = 100.0;
 
 /// The share of a core that the leader uses, and the entries that it adds to the log.
 pub async fn idle(servers: &Servers, duration: Duration) -> (f64, u64) {
@@ -23,7 +23,7 @@ pub async fn idle(servers: &Servers, duration: Duration) -> (f64, u64) {
             .map(|ticks| ticks.parse::<f64>().unwrap())
             .sum();
         (
-            ticks / TICKS_A_SECOND,
+            ticks / TICKS_PER_SECOND,
             servers.status(leader).await.unwrap().raft_index,
         )
     };
@@ -46,14 +46,14 @@ pub async fn force_snapshots(servers: &Servers) {
     };
     let before = [taken(0).await, taken(1).await, taken(2).await];
     let mut kv = KvClient::new(servers.connect(servers.leader().await));
-    let mut ballast = put("ballast".into());
-    ballast.value = vec![b'v'; 64 << 10].into();
+    let mut filler = put("filler".into());
+    filler.value = vec![b'v'; 64 << 10].into();
     let started = Instant::now();
     for (member, before) in before.into_iter().enumerate() {
         while taken(member).await == before {
-            assert!(started.elapsed() < PATIENCE, "no snapshot was taken");
+            assert!(started.elapsed() < TIMEOUT, "no snapshot was taken");
             for _ in 0..16 {
-                kv.put(ballast.clone()).await.unwrap();
+                kv.put(filler.clone()).await.unwrap();
                 sleep(Duration::from_millis(10)).await;
             }
         }
@@ -63,15 +63,15 @@ pub async fn force_snapshots(servers: &Servers) {
 }
 
 /// Starts a killed member again, and returns how long `/readyz` then takes to pass.
-pub async fn restart(servers: &mut Servers, member: usize) -> Duration {
+pub async fn restart(servers: &Servers, member: usize) -> Duration {
     servers.restart(member).await;
     let started = Instant::now();
     while !get(servers, member, "/readyz")
         .await
-        .is_ok_and(|answer| answer.split(' ').nth(1) == Some("200"))
+        .is_ok_and(|response| response.split(' ').nth(1) == Some("200"))
     {
         assert!(
-            started.elapsed() < PATIENCE,
+            started.elapsed() < TIMEOUT,
             "the member never became ready"
         );
         sleep(Duration::from_millis(20)).await;
@@ -79,11 +79,11 @@ pub async fn restart(servers: &mut Servers, member: usize) -> Duration {
     started.elapsed()
 }
 
-/// The whole HTTP answer, head included.
+/// The whole HTTP response, head included.
 async fn get(servers: &Servers, member: usize, path: &str) -> std::io::Result<String> {
     let mut stream = TcpStream::connect(servers.address(member)).await?;
     let request = format!("GET {path} HTTP/1.0\r\n\r\n");
     stream.write_all(request.as_bytes()).await?;
-    let mut answer = String::new();
-    stream.read_to_string(&mut answer).await.map(|_| answer)
+    let mut response = String::new();
+    stream.read_to_string(&mut response).await.map(|_| response)
 }

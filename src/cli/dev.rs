@@ -2,6 +2,7 @@
 //! their own, so that users can kill one and watch.
 
 use std::fs::File;
+use std::io;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -22,8 +23,8 @@ const SAMPLE: &str = "books";
 const SAMPLE_CHANNELS: u32 = 6;
 const SAMPLE_SEGMENTS: u32 = 24;
 const DEFAULT_PORT: u16 = 7400;
-const LOOK_EVERY: Duration = Duration::from_millis(50);
-const GRACE: Duration = Duration::from_secs(3);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
+const STOP_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -66,43 +67,39 @@ pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
     let client = Client::new(&addresses)?.with_timeout(global.timeout());
     tokio::select! {
         () = stop.requested() => return Ok(()),
-        ended = first_to_end(&children, &[]) => bail!("{} did not start: {}", ended.id, testbed::last_words(&ended.log)),
-        ready = prepare(&client, args.workers, global) => ready?,
+        ended = next_exit(&children, &[]) => bail!("{} did not start: {}", ended.id, testbed::exit_message(&ended.log)),
+        ready = load_sample(&client, args.workers, global) => ready?,
     }
-    introduce(&client, &children, dir, global).await?;
-    let mut gone = Vec::new();
+    print_summary(&client, &children, dir, global).await?;
+    let mut exited = Vec::new();
     loop {
         let ended = tokio::select! {
             () = stop.requested() => break,
-            ended = first_to_end(&children, &gone) => ended,
+            ended = next_exit(&children, &exited) => ended,
         };
         output::note(format_args!(
             "{} has ended; its log is {}",
             ended.id,
             ended.log.display()
         ));
-        gone.push(ended.id.as_str());
+        exited.push(ended.id.as_str());
     }
     if args.dir.is_some() {
-        dismiss_workers(&children).await;
+        stop_workers(&children).await;
     }
     Ok(())
 }
 
+/// The members' addresses, and the reservations of any free ports among them.
 fn addresses(args: &Args) -> Result<(Vec<String>, Vec<Port>)> {
     let from = |first| {
         (first..first + args.members).map(|port| SocketAddr::from((Ipv4Addr::LOCALHOST, port)))
     };
     let first = args.port.unwrap_or(DEFAULT_PORT);
     if first != 0 {
-        // Checked now, or the sample could go to whichever cluster has that port.
+        // Checked now, or the sample could be written to another cluster that has that port.
         match from(first).find_map(|address| Some((address, TcpListener::bind(address).err()?))) {
-            None => {
-                return Ok((
-                    from(first).map(|address| address.to_string()).collect(),
-                    Vec::new(),
-                ));
-            }
+            None => return Ok((from(first).map(|a| a.to_string()).collect(), Vec::new())),
             Some((address, error)) if args.port.is_some() => {
                 bail!("cannot listen on {address}: {error}; give another --port")
             }
@@ -111,26 +108,19 @@ fn addresses(args: &Args) -> Result<(Vec<String>, Vec<Port>)> {
             )),
         }
     }
-    let ports: Vec<_> = (0..args.members)
-        .map(|_| Port::reserve())
-        .collect::<Result<_, _>>()?;
-    Ok((
-        ports
-            .iter()
-            .map(|port| port.address().to_string())
-            .collect(),
-        ports,
-    ))
+let ports = io::Result::<Vec<_>>::from_iter((0..args.members).map(|_| Port::reserve()))?;
+let addresses = ports.iter().map(|port| port.address().to_string());
+Ok((addresses.collect(), ports))
 }
 
 fn start(args: &Args, addresses: &[String], dir: &Path) -> Result<Vec<Child>> {
     let members = || (1..).map(|n| format!("m{n}")).zip(addresses);
-    let founders = list(members().map(|(id, address)| format!("{id}={address}")));
-    let spawn = |id: &str, address: Option<&String>, words: &[&str]| -> Result<Child> {
+    let initial = list(members().map(|(id, address)| format!("{id}={address}")));
+    let spawn = |id: &str, address: Option<&String>, flags: &[&str]| -> Result<Child> {
         let log = dir.join(format!("{id}.log"));
         let file = File::options().create(true).append(true).open(&log)?;
-        let mut command = testbed::ourselves()?;
-        command.args(words).args(["--id", id]).current_dir(dir);
+        let mut command = testbed::isolated_command(std::env::current_exe()?);
+        command.args(flags).args(["--id", id]).current_dir(dir);
         command.stdout(file.try_clone()?).stderr(file);
         let process = Process::spawn(&mut command)?;
         Ok(Child {
@@ -141,35 +131,35 @@ fn start(args: &Args, addresses: &[String], dir: &Path) -> Result<Vec<Child>> {
         })
     };
     let members = members().map(|(id, address)| {
-        let words = [
+        let flags = [
             "server",
             "--listen",
             address,
             "--data-dir",
             &id,
             "--members",
-            &founders,
+            &initial,
         ];
-        spawn(&id, Some(address), &words)
+        spawn(&id, Some(address), &flags)
     });
-    let words = ["worker", "--endpoints", &addresses.join(",")];
-    let workers = (1..=args.workers).map(|n| spawn(&format!("w{n}"), None, &words));
+    let flags = ["worker", "--endpoints", &addresses.join(",")];
+    let workers = (1..=args.workers).map(|n| spawn(&format!("w{n}"), None, &flags));
     let children: Result<_> = members.chain(workers).collect();
     children.with_context(|| format!("cannot start a process in {}", dir.display()))
 }
 
-async fn first_to_end<'a>(children: &'a [Child], known: &[&str]) -> &'a Child {
+async fn next_exit<'a>(children: &'a [Child], known: &[&str]) -> &'a Child {
     loop {
         let mut others = children.iter().filter(|child| !known.contains(&&*child.id));
         if let Some(child) = others.find(|child| child.process.exit().is_some()) {
             return child;
         }
-        sleep(LOOK_EVERY).await;
+        sleep(POLL_INTERVAL).await;
     }
 }
 
 /// Gives an empty cluster the sample, and waits until all is served.
-async fn prepare(client: &Client, workers: u16, global: &Global) -> Result<()> {
+async fn load_sample(client: &Client, workers: u16, global: &Global) -> Result<()> {
     if client.collections().await?.is_empty() {
         let segment = |n: u32| {
             let rows = 100_000 + 10_000 * u64::from(n % 5);
@@ -183,13 +173,13 @@ async fn prepare(client: &Client, workers: u16, global: &Global) -> Result<()> {
             wait::reach(Goal::Cluster, client, global).await?;
         }
     } else {
-        // What an earlier run asked for may not fit these workers, which is no reason to stop.
+        // An earlier run's collections may not fit on these workers. That is not an error.
         client.wait_with(None, global.timeout(), |_| {}).await?;
     }
     Ok(())
 }
 
-async fn introduce(client: &Client, children: &[Child], dir: &Path, global: &Global) -> Result<()> {
+async fn print_summary(client: &Client, children: &[Child], dir: &Path, global: &Global) -> Result<()> {
     let (status, nodes) = (client.status().await?, client.nodes().await?);
     let sample = client.routes(SAMPLE).await.ok();
     let endpoints: Vec<_> = children
@@ -238,14 +228,14 @@ async fn introduce(client: &Client, children: &[Child], dir: &Path, global: &Glo
     global.show(&document, || parts.join("\n\n"))
 }
 
-/// Lets workers say goodbye, so that the next run need not wait out their leases.
-async fn dismiss_workers(children: &[Child]) {
+/// Stops the workers gracefully, so that the next run need not wait for their leases to expire.
+async fn stop_workers(children: &[Child]) {
     let workers = || children.iter().filter(|child| child.address.is_none());
     for worker in workers() {
         let _ = worker.process.signal(Signal::TERM);
     }
     let start = Instant::now();
-    while start.elapsed() < GRACE && workers().any(|worker| worker.process.exit().is_none()) {
-        sleep(LOOK_EVERY).await;
+    while start.elapsed() < STOP_TIMEOUT && workers().any(|worker| worker.process.exit().is_none()) {
+        sleep(POLL_INTERVAL).await;
     }
 }

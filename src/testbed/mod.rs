@@ -1,14 +1,22 @@
-//! Real processes on loopback, and a network between them that can be made to fail. `dev`, `chaos`
-//! and the crate's own tests share it. It is not part of the public API.
+//! Real processes on loopback, and a network between them that can be made to fail. `chaos`, `dev`,
+//! the tests and the benchmarks share it. Start at [`ProcessSet`]. It is not part of the public API.
 
+mod environment;
+mod etcd;
+mod logs;
 mod network;
 mod port;
 mod process;
-mod program;
+mod process_set;
 mod relay;
-mod sender;
+mod rules;
+mod socket_owner;
 
-pub use network::{ANY, Flow, Network, Rule};
+pub use environment::isolated_command;
+pub use etcd::start_etcd;
+pub use logs::{Logs, exit_message, read_log};
+pub use network::Network;
 pub use port::Port;
 pub use process::{Exit, Process, Signal};
-pub use program::{last_words, ourselves, shielded};
+pub use process_set::ProcessSet;
+pub use rules::{ANY, Flow, Rule};

@@ -1,11 +1,11 @@
-//! Proxies in front of named servers, and the rules that say what passes from whom to whom.
+//! Proxies in front of named servers, which apply the rules in force to each connection.
 
 use std::collections::BTreeMap;
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::process::Command;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -13,61 +13,19 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::Runtime;
 use tokio::sync::watch;
 
-use super::{Process, relay, sender};
-
-/// In a rule, stands for everyone, including callers that were never named.
-pub const ANY: &str = "*";
-
-/// What happens to bytes on their way. Where rules overlap, the later variant wins.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Flow {
-    /// They arrive this much later.
-    Delay(Duration),
-    /// They arrive when the rule is lifted.
-    Hold,
-    /// They vanish, and nobody is told. A connection that lost some closes when the rule is lifted.
-    Drop,
-}
-
-/// A rule in force, for one direction.
-pub struct Rule {
-    from: String,
-    to: String,
-    flow: Flow,
-    hits: AtomicU64,
-}
-
-impl Rule {
-    /// How often traffic has met the rule.
-    pub fn hits(&self) -> u64 {
-        self.hits.load(Ordering::Relaxed)
-    }
-}
-
-pub(super) type Rules = Vec<Arc<Rule>>;
-
-/// The flow from one party to another, or `None` for a free one. Counts as a hit.
-pub(super) fn meet(rules: &Rules, from: &str, to: &str) -> Option<Flow> {
-    let names = |pattern: &str, name: &str| pattern == ANY || pattern == name;
-    rules
-        .iter()
-        .filter(|rule| names(&rule.from, from) && names(&rule.to, to))
-        .map(|rule| {
-            rule.hits.fetch_add(1, Ordering::Relaxed);
-            rule.flow
-        })
-        .max()
-}
+use super::process::Process;
+use super::rules::{Flow, Rule, Rules};
+use super::{relay, socket_owner};
 
 #[derive(Default)]
-struct Shared {
+struct ProxyState {
     rules: watch::Sender<Rules>,
     processes: Mutex<BTreeMap<String, u32>>,
 }
 
 /// A set of proxies, on a thread of their own. Dropping it closes them.
 pub struct Network {
-    shared: Arc<Shared>,
+    state: Arc<ProxyState>,
     runtime: Option<Runtime>,
     handle: tokio::runtime::Handle,
 }
@@ -80,7 +38,7 @@ impl Network {
             .enable_all()
             .build()?;
         Ok(Self {
-            shared: Arc::default(),
+            state: Arc::default(),
             handle: runtime.handle().clone(),
             runtime: Some(runtime),
         })
@@ -93,14 +51,14 @@ impl Network {
         let address = listener.local_addr()?;
         let _runtime = self.handle.enter();
         let listener = TcpListener::from_std(listener)?;
-        let (shared, name) = (self.shared.clone(), name.to_owned());
+        let (state, name) = (self.state.clone(), name.to_owned());
         self.handle.spawn(async move {
             loop {
                 match listener.accept().await {
                     Ok((caller, _)) => {
-                        tokio::spawn(serve(shared.clone(), caller, name.clone(), target));
+                        tokio::spawn(serve(state.clone(), caller, name.clone(), target));
                     }
-                    // Out of descriptors, most likely: some will come free.
+                    // Most likely out of file descriptors. Retry when some have been closed.
                     Err(_) => tokio::time::sleep(Duration::from_millis(50)).await,
                 }
             }
@@ -111,8 +69,8 @@ impl Network {
     /// Starts a process whose connections, and its descendants', come from `name`. Telling
     /// callers apart works on Linux only.
     pub fn start(&self, name: &str, command: &mut Command) -> io::Result<Process> {
-        // Held throughout, so that even its first connection is recognised.
-        let mut processes = self.shared.processes.lock();
+        // The lock is held during the spawn, so that even its first connection is recognised.
+        let mut processes = self.state.processes.lock();
         let process = Process::spawn(command)?;
         processes.insert(name.into(), process.id());
         Ok(process)
@@ -120,13 +78,8 @@ impl Network {
 
     /// Applies `flow` to all bytes from `from` to `to`, whichever of them connected.
     pub fn impose(&self, from: &str, to: &str, flow: Flow) -> Arc<Rule> {
-        let rule = Arc::new(Rule {
-            from: from.into(),
-            to: to.into(),
-            flow,
-            hits: AtomicU64::new(0),
-        });
-        self.shared
+let rule = Arc::new(Rule::new(from, to, flow));
+        self.state
             .rules
             .send_modify(|rules| rules.push(rule.clone()));
         rule
@@ -139,14 +92,14 @@ impl Network {
 
     /// Ends one rule.
     pub fn lift(&self, rule: &Arc<Rule>) {
-        self.shared
+        self.state
             .rules
             .send_modify(|rules| rules.retain(|other| !Arc::ptr_eq(other, rule)));
     }
 
     /// Ends every rule.
     pub fn heal(&self) {
-        self.shared.rules.send_modify(Vec::clear);
+        self.state.rules.send_modify(Vec::clear);
     }
 }
 
@@ -160,16 +113,16 @@ impl Drop for Network {
 }
 
 async fn serve(
-    shared: Arc<Shared>,
+    state: Arc<ProxyState>,
     caller: TcpStream,
     server_name: String,
     target: SocketAddr,
 ) -> io::Result<()> {
     let ports = (caller.peer_addr()?.port(), caller.local_addr()?.port());
-    let rules = shared.rules.subscribe();
+    let rules = state.rules.subscribe();
     let caller_name = tokio::task::spawn_blocking(move || {
-        let processes: Vec<_> = shared.processes.lock().clone().into_iter().collect();
-        sender::find(ports.0, ports.1, &processes).unwrap_or_default()
+        let processes: Vec<_> = state.processes.lock().clone().into_iter().collect();
+        socket_owner::find(ports.0, ports.1, &processes).unwrap_or_default()
     })
     .await?;
     relay::run(caller, &caller_name, target, &server_name, rules).await
@@ -182,12 +135,13 @@ mod tests {
     use std::time::Instant;
 
     use super::*;
+use crate::testbed::rules::ANY;
 
     /// Both ends of a connection from `a` to `b`.
     fn connected() -> (Network, TcpStream, TcpStream) {
         let network = Network::new().unwrap();
         let us = ("a".to_owned(), std::process::id());
-        network.shared.processes.lock().extend([us]);
+        network.state.processes.lock().extend([us]);
         let server = TcpListener::bind("127.0.0.1:0").unwrap();
         let proxy = network.expose("b", server.local_addr().unwrap()).unwrap();
         let a = TcpStream::connect(proxy).unwrap();
@@ -208,7 +162,7 @@ mod tests {
         a.write_all(b"sent").unwrap();
         let deadline = Instant::now() + Duration::from_secs(30);
         while rule.hits() == 0 {
-            assert!(Instant::now() < deadline, "the rule was never met");
+            assert!(Instant::now() < deadline, "the rule never matched");
             std::thread::sleep(Duration::from_millis(1));
         }
         pass(&mut b, &mut a);

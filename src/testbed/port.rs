@@ -1,4 +1,4 @@
-//! A loopback port that stays ours while the process that listens on it comes and goes.
+//! A loopback port that stays reserved while the process that listens on it restarts.
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -8,7 +8,7 @@ use tokio::net::TcpSocket;
 /// A reserved port. While nothing listens, connections to it are refused.
 pub struct Port {
     address: SocketAddr,
-    /// Linux hands a bound port to nobody who asks for a free one, but lets a server with
+    /// Linux never gives out a bound port as a free one, but lets a server with
     /// `SO_REUSEADDR` listen on it. Other systems would refuse that server.
     _reservation: Option<TcpSocket>,
 }

@@ -18,7 +18,7 @@ pub enum Exit {
 
 /// A child in a process group of its own. Dropping it kills the whole group.
 pub struct Process {
-    /// Reaped only on drop, so that its id cannot pass to a stranger whom we would then signal.
+    /// Reaped only on drop, so that its id cannot be reused by another process that we would then signal.
     child: Child,
     /// A shell that kills the group when our end of its input closes, however we end.
     guard: Child,
@@ -36,7 +36,7 @@ impl Process {
             .stderr(Stdio::null())
             .process_group(0)
             .spawn()
-            .inspect_err(|_| end(&mut child))?;
+            .inspect_err(|_| kill_and_reap(&mut child))?;
         Ok(Self { child, guard })
     }
 
@@ -67,12 +67,12 @@ impl Process {
 impl Drop for Process {
     fn drop(&mut self) {
         let _ = self.signal_group(Signal::KILL);
-        end(&mut self.guard);
-        end(&mut self.child);
+        kill_and_reap(&mut self.guard);
+        kill_and_reap(&mut self.child);
     }
 }
 
-fn end(child: &mut Child) {
+fn kill_and_reap(child: &mut Child) {
     let _ = child.kill();
     let _ = child.wait();
 }
@@ -84,7 +84,7 @@ mod tests {
     use super::*;
 
     /// A shell and its child, and a pipe that ends when both are gone.
-    fn family() -> (Process, io::PipeReader) {
+    fn shell_with_child() -> (Process, io::PipeReader) {
         let (mut reader, writer) = io::pipe().unwrap();
         let mut command = Command::new("/bin/sh");
         command.args(["-c", "(sleep 20; echo alive) & echo; wait"]);
@@ -95,15 +95,15 @@ mod tests {
 
     #[test]
     fn dropping_a_process_ends_its_children() {
-        let (process, output) = family();
+        let (process, output) = shell_with_child();
         assert_eq!(process.exit(), None);
         drop(process);
         assert_eq!(io::read_to_string(output).unwrap(), "");
     }
 
     #[test]
-    fn a_frozen_family_ends_when_its_owner_vanishes() {
-        let (mut process, output) = family();
+    fn a_frozen_process_group_is_killed_when_its_owner_dies() {
+        let (mut process, output) = shell_with_child();
         process.signal_group(Signal::STOP).unwrap();
         drop(process.guard.stdin.take());
         process.guard.wait().unwrap();

@@ -1,4 +1,4 @@
-//! Carries one connection through a proxy, as the rules allow.
+//! Forwards one connection through a proxy, as the rules allow.
 
 use std::io;
 use std::net::SocketAddr;
@@ -9,7 +9,7 @@ use tokio::net::tcp::{ReadHalf, WriteHalf};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep_until};
 
-use super::network::{Flow, Rules, meet};
+use super::rules::{Flow, Rules, match_rules};
 
 const CHUNK_BYTES: usize = 32 * 1024;
 /// Past this the proxy stops reading, and the sender's TCP window fills as on a real link.
@@ -22,36 +22,36 @@ pub(super) async fn run(
     server_name: &str,
     rules: watch::Receiver<Rules>,
 ) -> io::Result<()> {
-    let way = |from, to| Way {
+    let direction = |from, to| Direction {
         from,
         to,
         rules: rules.clone(),
     };
-    let (there, mut back) = (way(caller_name, server_name), way(server_name, caller_name));
+    let (outbound, mut inbound) = (direction(caller_name, server_name), direction(server_name, caller_name));
     let Ok(mut server) = TcpStream::connect(target).await else {
-        // Even a refusal has to get through.
-        return back.cross(Instant::now()).await;
+        // The rules also apply to the refusal of a connection.
+        return inbound.wait_for_delivery(Instant::now()).await;
     };
     caller.set_nodelay(true)?;
     server.set_nodelay(true)?;
     let (from_caller, to_caller) = caller.split();
     let (from_server, to_server) = server.split();
     tokio::try_join!(
-        there.carry(from_caller, to_server),
-        back.carry(from_server, to_caller)
+        outbound.forward(from_caller, to_server),
+        inbound.forward(from_server, to_caller)
     )?;
     Ok(())
 }
 
 /// One direction of a connection.
-struct Way<'a> {
+struct Direction<'a> {
     from: &'a str,
     to: &'a str,
     rules: watch::Receiver<Rules>,
 }
 
-impl Way<'_> {
-    async fn carry(mut self, mut input: ReadHalf<'_>, mut output: WriteHalf<'_>) -> io::Result<()> {
+impl Direction<'_> {
+    async fn forward(mut self, mut input: ReadHalf<'_>, mut output: WriteHalf<'_>) -> io::Result<()> {
         let (queue, mut queued) = mpsc::channel(CHUNKS_IN_FLIGHT);
         let read = async move {
             let mut buffer = vec![0; CHUNK_BYTES];
@@ -63,11 +63,11 @@ impl Way<'_> {
         };
         let write = async {
             while let Some((sent, chunk)) = queued.recv().await {
-                self.cross(sent).await?;
-                // The other direction meets the same failure, and reports it when it may.
+                self.wait_for_delivery(sent).await?;
+                // The other direction sees the same failure, and passes it on when the rules allow.
                 let _ = output.write_all(&chunk).await;
             }
-            self.cross(Instant::now()).await?;
+            self.wait_for_delivery(Instant::now()).await?;
             let _ = output.shutdown().await;
             Ok(())
         };
@@ -75,10 +75,10 @@ impl Way<'_> {
     }
 
     /// Waits until what was sent at `sent` may arrive. Fails if it was lost, once the loss is over.
-    async fn cross(&mut self, sent: Instant) -> io::Result<()> {
+    async fn wait_for_delivery(&mut self, sent: Instant) -> io::Result<()> {
         let mut lost = false;
         loop {
-            let flow = meet(&self.rules.borrow_and_update(), self.from, self.to);
+            let flow = match_rules(&self.rules.borrow_and_update(), self.from, self.to);
             match flow {
                 Some(Flow::Drop) => lost = true,
                 Some(Flow::Hold) => {}

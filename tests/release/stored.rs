@@ -5,7 +5,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use shardwright::member::{Member, MemberOptions};
-use shardwright::testbed::shielded;
+use shardwright::testbed::isolated_command;
 use tempfile::TempDir;
 
 const V1: &str = "tests/release/v1";
@@ -67,7 +67,7 @@ async fn a_member_starts_on_a_directory_that_version_1_restored() {
 #[tokio::test]
 async fn a_backup_of_version_1_restores() {
     let dir = TempDir::new().unwrap();
-    let mut restore = shielded(Command::new(env!("CARGO_BIN_EXE_shardwright")));
+    let mut restore = isolated_command(env!("CARGO_BIN_EXE_shardwright"));
     restore.args([
         "restore",
         &format!("{V1}/backup"),

@@ -1,18 +1,14 @@
-//! Three members and the bystanders: a worker that owns channels, a lease on keys, and a writer.
+//! Measures what a piece of work costs the bystanders: a worker that owns channels, a lease on keys, and a writer.
 
 use std::cell::Cell;
-use std::fs::{self, File};
-use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use shardwright::client::Client;
-use shardwright::testbed::Process;
-use tempfile::NamedTempFile;
 use tokio::time::sleep;
 
 use crate::common::{Product, Servers, writes_during};
 
-pub const PATIENCE: Duration = Duration::from_secs(600);
+pub const TIMEOUT: Duration = Duration::from_secs(600);
 
 /// As long as a node's lease.
 const KEY_LEASE: Duration = Duration::from_secs(5);
@@ -20,31 +16,26 @@ const KEY_LEASE: Duration = Duration::from_secs(5);
 /// The work that follows a request has ended once the log has had none of it for this long.
 const QUIET: Duration = Duration::from_secs(3);
 
-pub struct Cluster {
+pub struct Bystanders {
     pub servers: Servers,
     pub client: Client,
-    /// The only node that can own channels.
-    _bystander: Process,
-    bystander_events: NamedTempFile,
     /// Each member's largest resident size, in MB, since a measurement began.
     peaks: Cell<[f64; 3]>,
 }
 
-impl Cluster {
+impl Bystanders {
     pub async fn start() -> Self {
         let servers = Servers::start(Product::Shardwright, &[]).await;
-        let endpoints = (0..3).map(|member| servers.address(member));
-        let client = Client::new(endpoints).unwrap().with_timeout(PATIENCE);
-        let bystander_events = NamedTempFile::new().unwrap();
-        let events = File::create(&bystander_events).unwrap();
-        let bystander = worker(&servers, "bystander", "data", events.into());
+let client = Client::new(servers.processes.endpoints()).unwrap();
+let client = client.with_timeout(TIMEOUT);
+// The only node that can own channels.
+servers.start_worker("bystander", ["--roles", "data"]);
         client.create_collection("bystander", 4).await.unwrap();
-        client.wait(None, PATIENCE).await.unwrap();
+        client.wait(None, TIMEOUT).await.unwrap();
         Self {
             servers,
             client,
-            _bystander: bystander,
-            bystander_events,
+            
             peaks: Cell::default(),
         }
     }
@@ -54,7 +45,7 @@ impl Cluster {
     }
 
     /// Samples the members' memory until one has more than `cap` MB.
-    pub async fn memory_passes(&self, cap: f64) {
+    pub async fn wait_for_memory_above(&self, cap: f64) {
         while self.peaks.get().iter().all(|&peak| peak <= cap) {
             sleep(Duration::from_millis(20)).await;
             let (peaks, now) = (self.peaks.get(), self.memory());
@@ -63,7 +54,7 @@ impl Cluster {
     }
 
     /// Waits until the log grows only by puts, each of which also raises the store's revision.
-    pub async fn quiet(&self) {
+    pub async fn wait_until_quiet(&self) {
         let leader = self.servers.leader().await;
         let other_entries = async || {
             let status = self.servers.status(leader).await?;
@@ -86,7 +77,7 @@ impl Cluster {
 
     /// Runs `work`, which describes its own outcome, and prints what it cost the bystanders.
     pub async fn measure(&self, name: &str, work: impl Future<Output = String>) {
-        self.quiet().await;
+        self.wait_until_quiet().await;
         let store = self.client.store();
         let lease = store.grant(KEY_LEASE).await.unwrap().id();
         let renewer = tokio::spawn(async move {
@@ -99,7 +90,7 @@ impl Cluster {
         let mut outcome = String::new();
         let writes = writes_during(&self.servers, async {
             outcome = work.await;
-            self.quiet().await;
+            self.wait_until_quiet().await;
         })
         .await;
         let lost_channels = self.bystander_events() > events;
@@ -113,18 +104,9 @@ impl Cluster {
         println!("  members' memory       {memory:.0?} MB, then at most {growth:.0} MB more");
     }
 
-    /// Its channels have no event after their grants, unless it loses them.
+    /// How many events the bystander's channels have had. After the grants, only a loss adds one.
     fn bystander_events(&self) -> usize {
-        let events = fs::read_to_string(&self.bystander_events).unwrap();
+        let events = self.servers.processes.logs().text("bystander", "out");
         events.matches(r#""collection":"bystander""#).count()
     }
-}
-
-/// A node in a process of its own.
-pub fn worker(servers: &Servers, id: &str, roles: &str, events: Stdio) -> Process {
-    let endpoints = [0, 1, 2].map(|member| servers.address(member)).join(",");
-    let mut worker = Command::new(env!("CARGO_BIN_EXE_shardwright"));
-    worker.args(["worker", "--json", "--id", id, "--roles", roles]);
-    worker.args(["--endpoints", &endpoints]);
-    Process::spawn(worker.stdout(events).stderr(Stdio::null())).unwrap()
 }
