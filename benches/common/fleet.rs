@@ -72,7 +72,9 @@ impl Fleet {
 
     pub fn reset(&self) {
         let totals = [&self.counts.loads, &self.counts.releases];
-for count in self.counts.first_ms.iter().chain(totals) { count.store(0, Relaxed); }
+        for count in self.counts.first_ms.iter().chain(totals) {
+            count.store(0, Relaxed);
+        }
     }
 
     /// The earliest and the latest time at which a node got its first command since `reset`.

@@ -8,9 +8,7 @@ mod servers;
 mod stats;
 mod writes;
 
-
-pub use servers::{Product, Servers};
 pub use etcd::put;
+pub use servers::{Product, Servers};
 pub use stats::{millis, quantile};
 pub use writes::{Writes, writes_during};
-

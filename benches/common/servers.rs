@@ -34,9 +34,13 @@ impl Servers {
             _etcd_peer_ports = start_etcd(&processes, args).expect("etcd must be on PATH");
         } else {
             processes.add_server_args(args.iter().map(|arg| arg.to_string()));
-            IDS.iter().for_each(|id| processes.start_member(id).unwrap());
+            IDS.iter()
+                .for_each(|id| processes.start_member(id).unwrap());
         }
-        let servers = Self { processes, _etcd_peer_ports };
+        let servers = Self {
+            processes,
+            _etcd_peer_ports,
+        };
         servers.leader().await;
         servers
     }
@@ -61,7 +65,8 @@ impl Servers {
 
     pub async fn status(&self, member: usize) -> Option<StatusResponse> {
         let mut client = MaintenanceClient::new(self.connect(member));
-        let response = tokio::time::timeout(Duration::from_secs(2), client.status(StatusRequest {}));
+        let response =
+            tokio::time::timeout(Duration::from_secs(2), client.status(StatusRequest {}));
         Some(response.await.ok()?.ok()?.into_inner())
     }
 
@@ -96,7 +101,7 @@ impl Servers {
     /// One of the member's files under `/proc`.
     pub fn proc_file(&self, member: usize, name: &str) -> String {
         let pid = self.processes.with_process(IDS[member], Process::id);
-fs::read_to_string(format!("/proc/{}/{name}", pid.unwrap())).unwrap()
+        fs::read_to_string(format!("/proc/{}/{name}", pid.unwrap())).unwrap()
     }
 
     /// `VmRSS` for the resident size, or `VmHWM` for its peak.
@@ -104,7 +109,6 @@ fs::read_to_string(format!("/proc/{}/{name}", pid.unwrap())).unwrap()
         let status = self.proc_file(member, "status");
         let line = status.lines().find(|line| line.starts_with(field)).unwrap();
         let kilobytes = line.split_whitespace().nth(1).unwrap();
-kilobytes.parse::<f64>().unwrap() / 1024.0
+        kilobytes.parse::<f64>().unwrap() / 1024.0
     }
 }
-

@@ -11,4 +11,3 @@ pub fn quantile(values: &mut [f64], q: f64) -> f64 {
 pub fn millis(duration: Duration) -> f64 {
     duration.as_secs_f64() * 1e3
 }
-

@@ -26,16 +26,16 @@ pub struct Bystanders {
 impl Bystanders {
     pub async fn start() -> Self {
         let servers = Servers::start(Product::Shardwright, &[]).await;
-let client = Client::new(servers.processes.endpoints()).unwrap();
-let client = client.with_timeout(TIMEOUT);
-// The only node that can own channels.
-servers.start_worker("bystander", ["--roles", "data"]);
+        let client = Client::new(servers.processes.endpoints()).unwrap();
+        let client = client.with_timeout(TIMEOUT);
+        // The only node that can own channels.
+        servers.start_worker("bystander", ["--roles", "data"]);
         client.create_collection("bystander", 4).await.unwrap();
         client.wait(None, TIMEOUT).await.unwrap();
         Self {
             servers,
             client,
-            
+
             peaks: Cell::default(),
         }
     }

@@ -9,8 +9,8 @@ mod keys;
 mod overload;
 mod placement;
 
-use clap::{Parser, ValueEnum};
 use bystanders::Bystanders;
+use clap::{Parser, ValueEnum};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

@@ -74,7 +74,7 @@ impl Bench {
                 .await
                 .unwrap();
         }
-servers.start_worker("n0", ["--label", "pool=0"]);
+        servers.start_worker("n0", ["--label", "pool=0"]);
         let fleet = Fleet::start(&client, 1..args.nodes, |n, node| {
             node.label("pool", (n % args.groups).to_string())
         });
@@ -102,7 +102,7 @@ servers.start_worker("n0", ["--label", "pool=0"]);
             let name = format!("c{n}");
             let segment = |s| {
                 let rows = rand::random_range(100_000..2_000_000);
-NewSegment::new(format!("s{s}"), s % 2, rows)
+                NewSegment::new(format!("s{s}"), s % 2, rows)
             };
             let load = LoadOptions::new()
                 .replicas(2)

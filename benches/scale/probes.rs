@@ -70,10 +70,7 @@ pub async fn restart(servers: &Servers, member: usize) -> Duration {
         .await
         .is_ok_and(|response| response.split(' ').nth(1) == Some("200"))
     {
-        assert!(
-            started.elapsed() < TIMEOUT,
-            "the member never became ready"
-        );
+        assert!(started.elapsed() < TIMEOUT, "the member never became ready");
         sleep(Duration::from_millis(20)).await;
     }
     started.elapsed()

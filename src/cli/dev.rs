@@ -108,9 +108,9 @@ fn addresses(args: &Args) -> Result<(Vec<String>, Vec<Port>)> {
             )),
         }
     }
-let ports = io::Result::<Vec<_>>::from_iter((0..args.members).map(|_| Port::reserve()))?;
-let addresses = ports.iter().map(|port| port.address().to_string());
-Ok((addresses.collect(), ports))
+    let ports = io::Result::<Vec<_>>::from_iter((0..args.members).map(|_| Port::reserve()))?;
+    let addresses = ports.iter().map(|port| port.address().to_string());
+    Ok((addresses.collect(), ports))
 }
 
 fn start(args: &Args, addresses: &[String], dir: &Path) -> Result<Vec<Child>> {
@@ -179,7 +179,12 @@ async fn load_sample(client: &Client, workers: u16, global: &Global) -> Result<(
     Ok(())
 }
 
-async fn print_summary(client: &Client, children: &[Child], dir: &Path, global: &Global) -> Result<()> {
+async fn print_summary(
+    client: &Client,
+    children: &[Child],
+    dir: &Path,
+    global: &Global,
+) -> Result<()> {
     let (status, nodes) = (client.status().await?, client.nodes().await?);
     let sample = client.routes(SAMPLE).await.ok();
     let endpoints: Vec<_> = children
@@ -235,7 +240,8 @@ async fn stop_workers(children: &[Child]) {
         let _ = worker.process.signal(Signal::TERM);
     }
     let start = Instant::now();
-    while start.elapsed() < STOP_TIMEOUT && workers().any(|worker| worker.process.exit().is_none()) {
+    while start.elapsed() < STOP_TIMEOUT && workers().any(|worker| worker.process.exit().is_none())
+    {
         sleep(POLL_INTERVAL).await;
     }
 }

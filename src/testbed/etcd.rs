@@ -10,7 +10,9 @@ use super::process_set::ProcessSet;
 pub fn start_etcd(set: &ProcessSet, args: &[&str]) -> io::Result<Vec<Port>> {
     let ids = set.initial_members();
     let ports = io::Result::<Vec<_>>::from_iter(ids.iter().map(|_| Port::reserve()))?;
-    let peer_urls = ports.iter().map(|port| format!("http://{}", port.address()));
+    let peer_urls = ports
+        .iter()
+        .map(|port| format!("http://{}", port.address()));
     let members = ids.iter().zip(peer_urls);
     let cluster = Vec::from_iter(members.clone().map(|(id, url)| format!("{id}={url}"))).join(",");
     for (id, peer) in members {

@@ -78,7 +78,7 @@ impl Network {
 
     /// Applies `flow` to all bytes from `from` to `to`, whichever of them connected.
     pub fn impose(&self, from: &str, to: &str, flow: Flow) -> Arc<Rule> {
-let rule = Arc::new(Rule::new(from, to, flow));
+        let rule = Arc::new(Rule::new(from, to, flow));
         self.state
             .rules
             .send_modify(|rules| rules.push(rule.clone()));
@@ -135,7 +135,7 @@ mod tests {
     use std::time::Instant;
 
     use super::*;
-use crate::testbed::rules::ANY;
+    use crate::testbed::rules::ANY;
 
     /// Both ends of a connection from `a` to `b`.
     fn connected() -> (Network, TcpStream, TcpStream) {

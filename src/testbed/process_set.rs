@@ -79,7 +79,10 @@ impl ProcessSet {
     /// Chooses the binary for later commands of the member or worker `name`. `None` is the default binary.
     pub fn set_binary(&self, name: &str, binary: Option<&Path>) {
         match binary {
-            Some(path) => self.binary_overrides.lock().insert(name.into(), path.into()),
+            Some(path) => self
+                .binary_overrides
+                .lock()
+                .insert(name.into(), path.into()),
             None => self.binary_overrides.lock().remove(name),
         };
     }
@@ -90,7 +93,8 @@ impl ProcessSet {
     }
 
     fn binary(&self, name: &str) -> PathBuf {
-        self.binary_override(name).unwrap_or_else(|| self.default_binary.clone())
+        self.binary_override(name)
+            .unwrap_or_else(|| self.default_binary.clone())
     }
 
     /// The ids `m1` to `mN`.
@@ -120,7 +124,11 @@ impl ProcessSet {
 
     /// Gives a stopped member another address. The old port stays reserved while the result lives.
     pub fn move_member(&self, id: &str) -> io::Result<Port> {
-        let (old, _) = self.addresses.lock().remove(id).ok_or(io::ErrorKind::NotFound)?;
+        let (old, _) = self
+            .addresses
+            .lock()
+            .remove(id)
+            .ok_or(io::ErrorKind::NotFound)?;
         self.reserve_address(id).map(|()| old)
     }
 
@@ -198,7 +206,9 @@ impl ProcessSet {
             Some(network) => network.start(name, &mut command)?,
             None => Process::spawn(&mut command)?,
         };
-        self.processes.lock().insert(name.into(), (process, command));
+        self.processes
+            .lock()
+            .insert(name.into(), (process, command));
         Ok(())
     }
 

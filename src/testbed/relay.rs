@@ -27,7 +27,10 @@ pub(super) async fn run(
         to,
         rules: rules.clone(),
     };
-    let (outbound, mut inbound) = (direction(caller_name, server_name), direction(server_name, caller_name));
+    let (outbound, mut inbound) = (
+        direction(caller_name, server_name),
+        direction(server_name, caller_name),
+    );
     let Ok(mut server) = TcpStream::connect(target).await else {
         // The rules also apply to the refusal of a connection.
         return inbound.wait_for_delivery(Instant::now()).await;
@@ -51,7 +54,11 @@ struct Direction<'a> {
 }
 
 impl Direction<'_> {
-    async fn forward(mut self, mut input: ReadHalf<'_>, mut output: WriteHalf<'_>) -> io::Result<()> {
+    async fn forward(
+        mut self,
+        mut input: ReadHalf<'_>,
+        mut output: WriteHalf<'_>,
+    ) -> io::Result<()> {
         let (queue, mut queued) = mpsc::channel(CHUNKS_IN_FLIGHT);
         let read = async move {
             let mut buffer = vec![0; CHUNK_BYTES];

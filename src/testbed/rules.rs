@@ -27,12 +27,17 @@ pub struct Rule {
 }
 
 impl Rule {
-pub(super) fn new(from: &str, to: &str, flow: Flow) -> Self {
-let (from, to, hits) = (from.into(), to.into(), AtomicU64::new(0));
-Self { from, to, flow, hits }
-}
+    pub(super) fn new(from: &str, to: &str, flow: Flow) -> Self {
+        let (from, to, hits) = (from.into(), to.into(), AtomicU64::new(0));
+        Self {
+            from,
+            to,
+            flow,
+            hits,
+        }
+    }
 
-/// How often traffic has matched the rule.
+    /// How often traffic has matched the rule.
     pub fn hits(&self) -> u64 {
         self.hits.load(Ordering::Relaxed)
     }
@@ -52,4 +57,3 @@ pub(super) fn match_rules(rules: &Rules, from: &str, to: &str) -> Option<Flow> {
         })
         .max()
 }
-

@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::Value;
 
-use crate::harness::{Cluster, Exit, column, release_1, rows, until};
+use crate::harness::*;
 
 const WORKER: &str = concat!(
     "'",
@@ -12,40 +12,33 @@ const WORKER: &str = concat!(
     "' worker --json --id $SHARDWRIGHT_NODE"
 );
 
-fn history(bench: &Cluster) -> Value {
-    serde_json::from_slice(&fs::read(bench.path("out/history.json")).unwrap()).unwrap()
+fn history(sandbox: &Cluster) -> Value {
+    serde_json::from_slice(&fs::read(sandbox.path("out/history.json")).unwrap()).unwrap()
 }
 
 #[test]
 fn a_short_run_with_overlapping_faults_keeps_every_promise() {
     // The run must not depend on what its user wants logged.
-    let bench = Cluster::new(0).client_env("SHARDWRIGHT_LOG", "error");
+    let sandbox = Cluster::new(0).client_env("SHARDWRIGHT_LOG", "error");
     let faults = "kill,freeze,partition,isolate-leader,wipe";
-    let report = bench.json(format!(
+    let report = sandbox.json(format!(
         "chaos --seed 1 --duration 15s --faults {faults} --out out"
     ));
     assert_eq!(report["passed"], true);
     assert!(report["acknowledged_writes"].as_u64() > Some(0));
-    let fired = column(&history(&bench)["faults"], "fault");
-    assert!(
-        faults
-            .split(',')
-            .all(|fault| rows(&fired).contains(&fault.into()))
-    );
-    assert!(
-        fs::read_to_string(bench.path("out/timeline.html"))
-            .unwrap()
-            .contains("channel 5")
-    );
+    let fired = column(&history(&sandbox)["faults"], "fault");
+    assert!(faults.split(',').all(|fault| contains(&fired, fault)));
+    let timeline = fs::read_to_string(sandbox.path("out/timeline.html"));
+    assert!(timeline.unwrap().contains("channel 5"));
 }
 
 #[test]
 #[ignore = "builds release 1"]
-fn a_run_of_two_binaries_upgrades_rolls_back_and_meets_faults_under_both_versions() {
-    let bench = Cluster::new(0);
-    let old = format!("--old-binary={}", release_1().display());
+fn a_run_of_two_binaries_upgrades_rolls_back_and_injects_faults_under_both_versions() {
+    let sandbox = Cluster::new(0);
+    let old = format!("--old-binary={}", Build::Release1.path().display());
     let faults = "--faults=kill,isolate-leader,upgrade,rollback";
-    let report = bench.json([
+    let report = sandbox.json([
         "chaos",
         "--seed=1",
         "--duration=18s",
@@ -57,7 +50,7 @@ fn a_run_of_two_binaries_upgrades_rolls_back_and_meets_faults_under_both_version
     let raise = &report["raise"];
     assert_eq!([&raise["from"], &raise["to"]], [1, 2]);
 
-    let history = history(&bench);
+    let history = history(&sandbox);
     let hit = |fault: &str, kind: char, after_raise: bool| {
         rows(&history["faults"]).iter().any(|episode| {
             episode["fault"] == fault
@@ -70,37 +63,31 @@ fn a_run_of_two_binaries_upgrades_rolls_back_and_meets_faults_under_both_version
         assert!(!hit(fault, 'm', true), "{fault}");
     }
     let began = column(&history["faults"], "from_ms");
-    assert!(
-        rows(&began)
-            .iter()
-            .any(|at| at.as_u64() >= raise["at_ms"].as_u64())
-    );
+    let is_after_raise = |at: &Value| at.as_u64() >= raise["at_ms"].as_u64();
+    assert!(rows(&began).iter().any(is_after_raise));
     let versions = column(&history["events"], "supports");
-    assert!(
-        [1, 2]
-            .iter()
-            .all(|&version| rows(&versions).contains(&version.into()))
-    );
+    assert!(contains(&versions, 1) && contains(&versions, 2));
 }
 
 #[test]
 fn an_upgrade_needs_an_old_binary_that_runs() {
-    let bench = Cluster::new(0);
-    bench
+    let sandbox = Cluster::new(0);
+    sandbox
         .attempt("chaos --faults kill,rollback")
-        .misused("--old-binary");
-    bench
-        .attempt("chaos --old-binary ./missing")
-        .refused("cannot start ./missing as m1");
+        .usage_error("--old-binary");
+    sandbox.refuses(
+        "chaos --old-binary ./missing",
+        "cannot start ./missing as m1",
+    );
 }
 
 #[test]
 fn a_worker_that_takes_what_it_was_not_given_and_a_fault_that_never_fired_fail_the_run() {
-    let bench = Cluster::new(0);
+    let sandbox = Cluster::new(0);
     // Each also claims channel 0 from the start.
     let claim = r#"{"at_ms":0,"event":"acquired","kind":"owner","collection":"chaos","channel":0}"#;
     let greedy = format!("echo '{claim}'; exec {WORKER}");
-    let outcome = bench.attempt(["chaos", "--json", "--duration=0s", "--worker-cmd", &greedy]);
+    let outcome = sandbox.attempt(["chaos", "--json", "--duration=0s", "--worker-cmd", &greedy]);
     assert_eq!(outcome.exit, Exit::Code(1));
     let report: Value = serde_json::from_str(&outcome.stdout).expect(&outcome.stderr);
     let failed = rows(&report["verdicts"])
@@ -109,35 +96,32 @@ fn a_worker_that_takes_what_it_was_not_given_and_a_fault_that_never_fired_fail_t
     let failed: Vec<_> = failed
         .map(|verdict| verdict["check"].as_str().unwrap())
         .collect();
-    assert!(
-        ["one-owner", "owners-told", "faults-fired"]
-            .iter()
-            .all(|check| failed.contains(check)),
-        "{failed:?}"
-    );
+    for check in ["one-owner", "owners-told", "faults-fired"] {
+        assert!(failed.contains(&check), "{failed:?}");
+    }
 }
 
 #[test]
 fn a_worker_command_that_fails_is_named_at_once() {
-    let bench = Cluster::new(0);
-    let outcome = bench.attempt(["chaos", "--worker-cmd", "echo no licence >&2; exit 3"]);
+    let sandbox = Cluster::new(0);
+    let outcome = sandbox.attempt(["chaos", "--worker-cmd", "echo no licence >&2; exit 3"]);
     outcome.refused("ended by itself: no licence");
 }
 
 #[test]
 fn a_run_that_is_killed_leaves_no_process_behind() {
-    let bench = Cluster::new(0);
+    let sandbox = Cluster::new(0);
     let worker = format!("echo $$ > $SHARDWRIGHT_NODE.pid; exec {WORKER}");
-    let mut command = bench.command(["chaos", "--worker-cmd", &worker]);
-    command.env("TMPDIR", bench.path(""));
-    bench.spawn("chaos", command);
-    let pid = || fs::read_to_string(bench.path("w1.pid")).unwrap_or_default();
-    // The last worker starts after the first is under guard.
+    let mut command = sandbox.command(["chaos", "--worker-cmd", &worker]);
+    command.env("TMPDIR", sandbox.path(""));
+    sandbox.spawn("chaos", command);
+    let pid = || fs::read_to_string(sandbox.path("w1.pid")).unwrap_or_default();
+    // Once the last worker has started, the first one's guard process is running.
     until("the workers to start", || {
-        pid().ends_with('\n') && bench.path("w4.pid").exists()
+        pid().ends_with('\n') && sandbox.path("w4.pid").exists()
     });
     let alive = || fs::read_link(format!("/proc/{}/exe", pid().trim())).is_ok();
     assert!(alive());
-    bench.kill("chaos");
+    sandbox.kill("chaos");
     until("the worker to end", || !alive());
 }

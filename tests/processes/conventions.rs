@@ -2,31 +2,33 @@
 
 use std::net::{TcpListener, TcpStream};
 
-use crate::harness::{Port, attempt, shardwright};
+use crate::harness::*;
 
 #[test]
 fn global_flags_work_before_and_after_the_command() {
-    let before = attempt("--timeout 2s --json completions bash").done();
+    let before = attempt("--timeout 2s --json completions bash").success();
     assert!(before.contains("--endpoints"));
-    assert_eq!(attempt("completions bash --timeout 2s").done(), before);
+    assert_eq!(attempt("completions bash --timeout 2s").success(), before);
 }
 
 #[test]
 fn wrong_usage_exits_2_and_help_exits_0() {
-    attempt("").misused("Usage");
-    attempt("completion bash").misused("completions");
-    attempt("completions bash --timeout 5").misused("such as 250ms");
-    attempt("completions bash --timeout 500000000000y").misused("up to a year");
-    attempt("completions bash --log warning").misused("no level");
-    attempt("completions bash --log WARN,shardwright=debug").done();
-    assert!(attempt("--help").done().contains("completions"));
+    attempt("").usage_error("Usage");
+    attempt("completion bash").usage_error("completions");
+    attempt("completions bash --timeout 5").usage_error("such as 250ms");
+    attempt("completions bash --timeout 500000000000y").usage_error("up to a year");
+    attempt("completions bash --log warning").usage_error("no level");
+    attempt("completions bash --log WARN,shardwright=debug").success();
+    assert!(attempt("--help").success().contains("completions"));
 }
 
 #[test]
 fn a_closed_pipe_is_no_error() {
     let (reader, writer) = std::io::pipe().unwrap();
     drop(reader);
-    let output = shardwright("completions zsh").stdout(writer).output();
+    let output = shardwright(Build::This, "completions zsh")
+        .stdout(writer)
+        .output();
     let output = output.unwrap();
     assert_eq!((output.status.code(), output.stderr), (Some(0), vec![]));
 }

@@ -21,7 +21,8 @@ use crate::harness::*;
 const CHANNELS: u32 = 4;
 const ACCOUNTS: usize = 12;
 const NODES: [&str; 4] = ["a", "b", "c", "d"];
-/// Cargo builds no example for a filtered test run, so a node is this test again, with the example's arguments here.
+/// Cargo builds no example for a filtered test run, so each node runs this test binary again, with the
+/// example's arguments in this variable.
 const NODE_ARGS: &str = "LEDGER_NODE_ARGS";
 const TEST: &str =
     "ledger::no_query_fails_through_planned_changes_and_sums_stay_exact_through_faults";
@@ -31,18 +32,14 @@ fn start_node(cluster: &Cluster, id: &str) {
     command
         .args([TEST, "--exact", "--nocapture"])
         .current_dir(cluster.path(""));
-    command.env(
-        NODE_ARGS,
-        format!(
-            "ledger --dir data --endpoints {} node --id {id}",
-            cluster.endpoints().join(",")
-        ),
-    );
+    let endpoints = cluster.endpoints().join(",");
+    let args = format!("ledger --dir data --endpoints {endpoints} node --id {id}");
+    command.env(NODE_ARGS, args);
     cluster.spawn(id, command);
 }
 
 #[derive(Default)]
-struct Tally {
+struct Counters {
     /// Each account's sum, counted just before and just after each append. Amounts are positive.
     begun: [AtomicI64; ACCOUNTS],
     appended: [AtomicI64; ACCOUNTS],
@@ -53,7 +50,7 @@ struct Tally {
     stop_querying: AtomicBool,
 }
 
-fn produce(cluster: &Cluster, tally: Arc<Tally>) -> JoinHandle<()> {
+fn produce(cluster: &Cluster, counters: Arc<Counters>) -> JoinHandle<()> {
     let mut producer = Logs::open(&cluster.path("data"))
         .unwrap()
         .producer()
@@ -62,27 +59,25 @@ fn produce(cluster: &Cluster, tally: Arc<Tally>) -> JoinHandle<()> {
         for (account, amount) in (0..ACCOUNTS)
             .cycle()
             .zip(1..)
-            .take_while(|_| !tally.stop_producing.load(SeqCst))
+            .take_while(|_| !counters.stop_producing.load(SeqCst))
         {
             let posting = Posting {
                 account: account.to_string(),
                 amount,
             };
-            tally.begun[account].fetch_add(amount, SeqCst);
+            counters.begun[account].fetch_add(amount, SeqCst);
             producer
                 .append(channel_of(posting.account.as_bytes(), CHANNELS), &posting)
                 .unwrap();
-            tally.appended[account].fetch_add(amount, SeqCst);
+            counters.appended[account].fetch_add(amount, SeqCst);
             thread::sleep(Duration::from_millis(15));
         }
     })
 }
 
-fn query(cluster: &Cluster, tally: Arc<Tally>) -> JoinHandle<()> {
-    let (endpoints, logs) = (
-        cluster.endpoints(),
-        Logs::open(&cluster.path("data")).unwrap(),
-    );
+fn query(cluster: &Cluster, counters: Arc<Counters>) -> JoinHandle<()> {
+    let endpoints = cluster.endpoints();
+    let logs = Logs::open(&cluster.path("data")).unwrap();
     let queries = async move {
         let router = Client::new(endpoints)
             .unwrap()
@@ -91,17 +86,19 @@ fn query(cluster: &Cluster, tally: Arc<Tally>) -> JoinHandle<()> {
             .unwrap();
         for account in (0..ACCOUNTS)
             .cycle()
-            .take_while(|_| !tally.stop_querying.load(SeqCst))
+            .take_while(|_| !counters.stop_querying.load(SeqCst))
         {
-            let least = i128::from(tally.appended[account].load(SeqCst));
+            let least = i128::from(counters.appended[account].load(SeqCst));
             let answer = example::query::sum(&router, &logs, &account.to_string()).await;
-            let most = i128::from(tally.begun[account].load(SeqCst));
+            let most = i128::from(counters.begun[account].load(SeqCst));
             match answer {
-                Ok(sum) if (least..=most).contains(&sum) => _ = tally.answers.fetch_add(1, SeqCst),
-                Ok(sum) => tally.wrong.lock().push(format!(
+                Ok(sum) if (least..=most).contains(&sum) => {
+                    _ = counters.answers.fetch_add(1, SeqCst)
+                }
+                Ok(sum) => counters.wrong.lock().push(format!(
                     "account {account}: {sum} is not in {least}..={most}"
                 )),
-                Err(error) => tally
+                Err(error) => counters
                     .failed
                     .lock()
                     .push(format!("at {}: {error:#}", now_ms())),
@@ -109,19 +106,13 @@ fn query(cluster: &Cluster, tally: Arc<Tally>) -> JoinHandle<()> {
             tokio::time::sleep(Duration::from_millis(5)).await;
         }
     };
-    thread::spawn(|| {
-        tokio::runtime::Builder::new_current_thread()
-            .enable_all()
-            .build()
-            .unwrap()
-            .block_on(queries)
-    })
+    thread::spawn(|| block_on(queries))
 }
 
-struct Workload(Arc<Tally>);
+struct Workload(Arc<Counters>);
 
 impl Workload {
-    /// Waits for every account to be asked for anew.
+    /// Waits until every account has been queried again, and checks the sums.
     #[track_caller]
     fn expect_exact_answers(&self, after: &str) {
         let before = self.0.answers.load(SeqCst);
@@ -157,11 +148,7 @@ fn wait_for_replicas(cluster: &Cluster, count: usize) {
 
 fn an_owner(cluster: &Cluster) -> String {
     eventually("an owner", || {
-        Some(
-            cluster.json("routes ledger")["channels"][0]["owner"]["node"]
-                .as_str()?
-                .to_owned(),
-        )
+        Some(cluster.owners("ledger").remove(&0)?.node)
     })
 }
 
@@ -229,12 +216,7 @@ fn no_query_fails_through_planned_changes_and_sums_stay_exact_through_faults() {
 
     let routes = cluster.json("routes ledger");
     let sealed: usize = (0..CHANNELS as usize)
-        .map(|channel| {
-            routes["channels"][channel]["readers"][0]["segments"]
-                .as_array()
-                .unwrap()
-                .len()
-        })
+        .map(|channel| rows(&routes["channels"][channel]["readers"][0]["segments"]).len())
         .sum();
     let written = std::fs::read_dir(cluster.path("data/segments"))
         .unwrap()

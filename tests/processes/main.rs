@@ -2,7 +2,6 @@
 
 mod harness;
 
-mod caller;
 mod chaos;
 mod cluster;
 mod commands;

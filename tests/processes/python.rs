@@ -14,28 +14,15 @@ fn python() -> Command {
 fn python_worker(cluster: &Cluster, id: &str, endpoint: &str) -> Command {
     let stubs = cluster.path("");
     let mut protoc = python();
-    protoc.args([
-        "-m",
-        "grpc_tools.protoc",
-        "-I",
-        &format!("{ROOT}/proto"),
-        "shardwright/v1/worker.proto",
-    ]);
-    protoc
-        .arg("--python_out")
-        .arg(&stubs)
-        .arg("--grpc_python_out")
-        .arg(&stubs);
-    Outcome::of(protoc).done();
+    protoc.args(["-m", "grpc_tools.protoc", "-I", &format!("{ROOT}/proto")]);
+    protoc.arg("shardwright/v1/worker.proto");
+    protoc.arg("--python_out").arg(&stubs);
+    protoc.arg("--grpc_python_out").arg(&stubs);
+    Outcome::of(protoc).success();
 
     let mut worker = python();
-    worker.args([
-        &format!("{ROOT}/examples/python/worker.py"),
-        "--id",
-        id,
-        "--endpoints",
-        endpoint,
-    ]);
+    worker.arg(format!("{ROOT}/examples/python/worker.py"));
+    worker.args(["--id", id, "--endpoints", endpoint]);
     // gRPC would send even loopback calls to a proxy that the environment names.
     worker
         .env("PYTHONPATH", stubs)
@@ -53,7 +40,7 @@ fn owners(cluster: &Cluster, node: &str, event: &str) -> Vec<Event> {
 
 #[test]
 #[ignore = "needs SHARDWRIGHT_PYTHON to be a Python with examples/python/requirements.txt"]
-fn the_python_worker_takes_channels_rides_out_a_leader_kill_and_gives_up_when_its_lease_ends() {
+fn the_python_worker_takes_channels_survives_a_leader_kill_and_gives_up_when_its_lease_ends() {
     let cluster = Cluster::start(3);
     let leader = cluster.leader();
     cluster.worker("w1", "");
@@ -67,19 +54,17 @@ fn the_python_worker_takes_channels_rides_out_a_leader_kill_and_gives_up_when_it
     cluster.run("collection load books --wait");
     assert_eq!(owners(&cluster, "py", "acquired").len(), 2);
     let settled = cluster.events("py");
-    assert!(
-        ["reader", "segment"]
-            .iter()
-            .all(|kind| settled.iter().any(|event| event.kind == *kind))
-    );
+    for kind in ["reader", "segment"] {
+        assert!(settled.iter().any(|event| event.kind == kind));
+    }
 
-    // It was told only of this member.
+    // This is the only member that the worker was given.
     cluster.kill(&leader);
     throughout(Duration::from_secs(7), || {
         assert_eq!(cluster.events("py"), settled)
     });
 
-    // Awake, and without a quorum.
+    // The worker runs, but the cluster has no quorum.
     let next = cluster.leader();
     cluster.freeze(&next);
     until("the loss", || owners(&cluster, "py", "lost").len() == 2);
@@ -94,17 +79,15 @@ fn the_python_worker_takes_channels_rides_out_a_leader_kill_and_gives_up_when_it
     });
     cluster.run("wait");
 
-    // Frozen, while the others take over.
+    // The worker is frozen while the others take over.
     cluster.freeze("py");
     cluster.wait_for_nodes(2);
     cluster.run("wait");
     cluster.thaw("py");
     until("the loss", || owners(&cluster, "py", "lost").len() == 4);
-    let rust_owners = [
-        owners(&cluster, "w1", "acquired"),
-        owners(&cluster, "w2", "acquired"),
-    ]
-    .concat();
+    let rust_owners = ["w1", "w2"]
+        .map(|id| owners(&cluster, id, "acquired"))
+        .concat();
     for lost in owners(&cluster, "py", "lost") {
         let later: Vec<_> = rust_owners
             .iter()
@@ -123,13 +106,7 @@ fn the_python_worker_takes_channels_rides_out_a_leader_kill_and_gives_up_when_it
     let before = complaints();
     cluster.terminate("py");
     assert_eq!(complaints(), before, "a clean exit prints no error");
-    let count = |event| {
-        cluster
-            .events("py")
-            .iter()
-            .filter(|seen| seen.event == event)
-            .count()
-    };
+    let count = |event| count(&cluster.events("py"), event);
     assert_eq!(count("acquired"), count("released") + count("lost"));
     assert!(owners(&cluster, "py", "released").len() >= 2);
 }

@@ -1,6 +1,6 @@
 //! The `simulate` command.
 
-use crate::harness::attempt;
+use crate::harness::*;
 
 #[test]
 fn a_seed_gives_the_same_output_and_history_in_every_process() {
@@ -19,7 +19,7 @@ fn a_seed_gives_the_same_output_and_history_in_every_process() {
 
 #[test]
 fn bad_flags_are_refused_before_any_run() {
-    attempt("simulate --faults nope").misused("kill-worker");
-    attempt("simulate --runs 2 --history h.jsonl").misused("single run");
-    attempt("simulate --duration 25h").misused("24h");
+    attempt("simulate --faults nope").usage_error("kill-worker");
+    attempt("simulate --runs 2 --history h.jsonl").usage_error("single run");
+    attempt("simulate --duration 25h").usage_error("24h");
 }

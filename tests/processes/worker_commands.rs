@@ -1,14 +1,13 @@
 //! `worker --exec` and `worker --hook`.
 
-use std::fs;
-
 use rustix::process::{Pid, kill_process, test_kill_process};
+use shardwright::testbed::read_log;
 
 use crate::harness::*;
 
-/// Each of its three processes ignores SIGTERM, adds its id to `pids`, and writes the time to `beats` until it dies.
+/// A script of three processes. Each ignores SIGTERM, adds its id to `pids`, and writes the time to `beats` until it dies.
 /// One has left the process group and lost its parent. All end by themselves when the test's folder is removed.
-const STUBBORN: &str = r#"
+const IGNORES_SIGTERM: &str = r#"
     trap '' TERM
     beat='echo $$ >> pids; while date +%s%3N >> beats; do sleep 0.02; done'
     (setsid sh -c "$beat" &)
@@ -24,11 +23,7 @@ fn cluster() -> Cluster {
 }
 
 fn lines(cluster: &Cluster, file: &str) -> Vec<String> {
-    fs::read_to_string(cluster.path(file))
-        .unwrap_or_default()
-        .lines()
-        .map(String::from)
-        .collect()
+    Vec::from_iter(read_log(&cluster.path(file)).lines().map(String::from))
 }
 
 fn pid(text: &str) -> Pid {
@@ -36,11 +31,9 @@ fn pid(text: &str) -> Pid {
 }
 
 /// Ends `w1`'s ownership by `fault`, and checks that no process of its child ran once `w2` owned the channel.
-fn stubborn_child_is_gone_before_the_next_owner_starts(
-    fault: impl FnOnce(&Cluster),
-) -> (Cluster, u64) {
+fn check_child_ends_before_next_owner(fault: impl FnOnce(&Cluster)) -> (Cluster, u64) {
     let cluster = cluster();
-    cluster.worker("w1", ["--exec", STUBBORN]);
+    cluster.worker("w1", ["--exec", IGNORES_SIGTERM]);
     until("three processes", || lines(&cluster, "pids").len() == 3);
     cluster.worker("w2", "");
     cluster.wait_for_nodes(2);
@@ -65,26 +58,22 @@ fn stubborn_child_is_gone_before_the_next_owner_starts(
 #[test]
 #[cfg_attr(not(target_os = "linux"), ignore = "needs setsid and GNU date")]
 fn a_child_that_ignores_sigterm_is_gone_before_a_drain_hands_its_channel_over() {
-    stubborn_child_is_gone_before_the_next_owner_starts(|cluster| cluster.terminate("w1"));
+    check_child_ends_before_next_owner(|cluster| cluster.terminate("w1"));
 }
 
 #[test]
 #[cfg_attr(not(target_os = "linux"), ignore = "needs setsid and GNU date")]
 fn the_child_of_a_killed_worker_is_gone_before_the_next_owner_starts() {
-    stubborn_child_is_gone_before_the_next_owner_starts(|cluster| cluster.kill("w1"));
+    check_child_ends_before_next_owner(|cluster| cluster.kill("w1"));
 }
 
 #[test]
 #[cfg_attr(not(target_os = "linux"), ignore = "needs setsid and GNU date")]
 fn the_child_of_a_frozen_worker_is_gone_before_the_lease_ends() {
-    let (cluster, last_beat) =
-        stubborn_child_is_gone_before_the_next_owner_starts(|cluster| cluster.freeze("w1"));
+    let (cluster, last_beat) = check_child_ends_before_next_owner(|cluster| cluster.freeze("w1"));
     cluster.thaw("w1");
     let lost = eventually("the loss", || {
-        cluster
-            .events("w1")
-            .into_iter()
-            .find(|event| event.event == "lost")
+        cluster.events("w1").into_iter().find(|e| e.event == "lost")
     });
     assert!(last_beat < lost.at_ms, "{last_beat} {lost:?}");
 }
@@ -100,17 +89,14 @@ fn a_child_outlives_many_renewals_and_has_time_to_finish_after_sigterm() {
     });
     cluster.terminate("w1");
     assert_eq!(lines(&cluster, "notes"), ["started", "saved"]);
-    let events: Vec<_> = cluster
-        .events("w1")
-        .into_iter()
-        .map(|event| event.event)
-        .collect();
+    let events = Vec::from_iter(cluster.events("w1").into_iter().map(|event| event.event));
     assert_eq!(events, ["acquired", "released"]);
     assert!(cluster.log("w1").contains("noise"));
 }
 
 #[test]
-fn a_crashed_child_is_restarted_ever_more_slowly_from_its_last_commit_and_so_is_the_next_owners() {
+fn a_crashed_child_restarts_with_back_off_from_its_last_commit_and_the_next_owner_starts_there_too()
+{
     let cluster = cluster().client_env("BINARY", env!("CARGO_BIN_EXE_shardwright"));
     let script = r#"
         echo "$SHARDWRIGHT_NODE $SHARDWRIGHT_COLLECTION $SHARDWRIGHT_CHANNEL $SHARDWRIGHT_OWNER_TOKEN $SHARDWRIGHT_CHECKPOINT" >> starts
@@ -127,7 +113,7 @@ fn a_crashed_child_is_restarted_ever_more_slowly_from_its_last_commit_and_so_is_
     );
     for pause in ["100ms", "200ms", "400ms"] {
         let line = format!("(exit status: 3); restarting it in {pause}");
-        until(&line, || cluster.log("w1").contains(&line));
+        cluster.wait_for_log("w1", &line);
     }
 
     cluster.terminate("w1");
@@ -139,18 +125,11 @@ fn a_crashed_child_is_restarted_ever_more_slowly_from_its_last_commit_and_so_is_
         start.starts_with("w2 books 0 ") && start.ends_with(&"$(id);".repeat(3)),
         "{start}"
     );
-    cluster
-        .attempt(format!(
-            "commit late --collection books --channel 0 --owner-token {token}"
-        ))
-        .refused("token");
+    cluster.refuses(
+        format!("commit late --collection books --channel 0 --owner-token {token}"),
+        "token",
+    );
     cluster.terminate("w2");
-}
-
-fn until_explained(cluster: &Cluster, cause: &str) {
-    until(cause, || {
-        cluster.run("explain books --channel 0").contains(cause)
-    });
 }
 
 #[test]
@@ -161,7 +140,10 @@ fn a_child_that_keeps_crashing_fails_its_channel_which_goes_to_another_node() {
         "w1",
         ["--hook", hook, "--exec", "echo child >> calls; exit 9"],
     );
-    until_explained(&cluster, "(exit status: 9), 3 times in a row");
+    cluster.wait_for_output(
+        "explain books --channel 0",
+        "(exit status: 9), 3 times in a row",
+    );
     assert_eq!(
         lines(&cluster, "calls")[..5],
         ["load", "child", "child", "child", "release"]
@@ -178,11 +160,7 @@ fn a_serving_child_that_starts_to_crash_fails_its_channel_but_one_that_exits_0_d
         case $(($(wc -l < starts))) in 1|4) exit 0;; *) exit 9;; esac
     "#;
     cluster.worker("w1", ["--exec", script]);
-    until("the failure", || {
-        cluster
-            .run("events")
-            .contains("(exit status: 9), 3 times in a row")
-    });
+    cluster.wait_for_output("events", "(exit status: 9), 3 times in a row");
     let events = eventually("two events", || {
         Some(cluster.events("w1")).filter(|all| all.len() >= 2)
     });
@@ -207,7 +185,7 @@ fn a_channel_is_served_only_once_its_child_says_that_it_is_ready() {
     cluster.worker("w1", ["--ready-timeout", "5m", "--exec", script]);
     until("the child", || !lines(&cluster, "notes").is_empty());
     assert!(!cluster.attempt("wait --timeout 1s").succeeded());
-    fs::write(cluster.path("go"), "").unwrap();
+    cluster.write("go", "");
     cluster.run("wait");
     until("the child to go on", || {
         lines(&cluster, "notes") == ["waiting", "alive"]
@@ -217,39 +195,27 @@ fn a_channel_is_served_only_once_its_child_says_that_it_is_ready() {
 #[test]
 fn a_child_that_is_not_ready_in_time_is_stopped_and_fails_its_channel() {
     let cluster = cluster();
-    cluster.worker(
-        "w1",
-        [
-            "--ready-timeout",
-            "1s",
-            "--exec",
-            "echo $$ >> pids; exec sleep 600",
-        ],
-    );
+    let script = "echo $$ >> pids; exec sleep 600";
+    cluster.worker("w1", ["--ready-timeout", "1s", "--exec", script]);
     let child = eventually("the child", || lines(&cluster, "pids").first().cloned());
-    until_explained(&cluster, "did not signal readiness within 1s");
+    cluster.wait_for_output(
+        "explain books --channel 0",
+        "did not signal readiness within 1s",
+    );
     until("its end", || test_kill_process(pid(&child)).is_err());
 }
 
 #[test]
-fn a_child_whose_guard_is_killed_is_replaced_and_never_doubled() {
+fn a_child_whose_guard_is_killed_is_replaced_and_never_runs_twice() {
     let cluster = cluster();
-    cluster.worker(
-        "w1",
-        [
-            "--exec",
-            "echo $PPID >> guards; while echo $$ >> beats; do sleep 0.02; done",
-        ],
-    );
+    let script = "echo $PPID >> guards; while echo $$ >> beats; do sleep 0.02; done";
+    cluster.worker("w1", ["--exec", script]);
     until("the first child", || !lines(&cluster, "beats").is_empty());
     kill_process(pid(&lines(&cluster, "guards")[0]), Signal::KILL).unwrap();
     let first = lines(&cluster, "beats").remove(0);
     until("the second child", || {
-        lines(&cluster, "beats")
-            .iter()
-            .filter(|beat| **beat != first)
-            .count()
-            > 10
+        let beats = lines(&cluster, "beats");
+        beats.iter().filter(|beat| **beat != first).count() > 10
     });
     cluster.terminate("w1");
     let mut turns = lines(&cluster, "beats");
@@ -262,24 +228,16 @@ fn a_hook_sees_each_load_and_release_and_its_failure_is_a_failed_load() {
     let cluster = cluster();
     cluster.run("segment add books --channel 0 s1:10");
     let hook = r#"
-        [ "$SHARDWRIGHT_SEGMENT" != s1 ] || [ -e mended ] || exit 7
+        [ "$SHARDWRIGHT_SEGMENT" != s1 ] || [ -e fixed ] || exit 7
         echo "$SHARDWRIGHT_EVENT $SHARDWRIGHT_KIND $SHARDWRIGHT_COLLECTION/$SHARDWRIGHT_CHANNEL/$SHARDWRIGHT_SEGMENT" >> calls
     "#;
     cluster.worker("w1", ["--hook", hook]);
     cluster.run("collection load books");
-    until("the failure to show", || {
-        cluster
-            .run("explain books --segment s1")
-            .contains("exit status: 7")
-    });
-    assert!(
-        cluster
-            .events("w1")
-            .iter()
-            .all(|event| event.kind != "segment")
-    );
+    cluster.wait_for_output("explain books --segment s1", "exit status: 7");
+    let events = cluster.events("w1");
+    assert!(events.iter().all(|event| event.kind != "segment"));
 
-    fs::write(cluster.path("mended"), "").unwrap();
+    cluster.write("fixed", "");
     cluster.run("wait");
     cluster.terminate("w1");
     let mut calls = lines(&cluster, "calls");
@@ -309,7 +267,7 @@ fn one_script_under_set_u_serves_as_hook_and_as_child() {
 }
 
 #[test]
-fn a_hook_that_hangs_is_killed_when_its_load_is_taken_back() {
+fn a_hook_that_hangs_is_killed_when_its_load_is_cancelled() {
     let cluster = cluster();
     cluster.worker("w1", ["--hook", "echo $$ >> pids; exec sleep 600"]);
     let hook = eventually("the hook", || lines(&cluster, "pids").pop());
@@ -325,8 +283,8 @@ fn a_child_commits_with_its_workers_credential_after_the_only_given_member_has_d
         .server_args("--tokens-file tokens")
         .client_env("SHARDWRIGHT_TOKEN", TOKEN);
     let tokens = format!("admin {TOKEN}\npeer peer-0123456789abcdef\n");
-    fs::write(cluster.path("tokens"), tokens).unwrap();
-    fs::write(cluster.path("token"), TOKEN).unwrap();
+    cluster.write("tokens", tokens);
+    cluster.write("token", TOKEN);
     let cluster = cluster.started();
     cluster.run("config set join-window 0s");
     cluster.run("collection create books --channels 1");
@@ -346,6 +304,6 @@ fn a_child_commits_with_its_workers_credential_after_the_only_given_member_has_d
     until("the child", || !lines(&cluster, "notes").is_empty());
 
     cluster.kill(&given);
-    fs::write(cluster.path("go"), "").unwrap();
-    until("the commit", || cluster.log("w1").contains("is at version"));
+    cluster.write("go", "");
+    cluster.wait_for_log("w1", "is at version");
 }

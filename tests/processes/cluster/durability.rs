@@ -10,21 +10,12 @@ use rand::{Rng, SeedableRng};
 use shardwright::ErrorKind;
 use shardwright::client::{Client, ClientOptions};
 
-use crate::harness::{Cluster, PATIENCE, column, rows, until};
-
-const MEMBERS: [&str; 3] = ["m1", "m2", "m3"];
-
-fn block_on<T>(future: impl Future<Output = T>) -> T {
-    let mut runtime = tokio::runtime::Builder::new_current_thread();
-    runtime.enable_all().build().unwrap().block_on(future)
-}
+use crate::harness::*;
 
 /// Creates collections until `enough`, and returns those that were acknowledged.
 fn write(cluster: &Cluster, prefix: &str, enough: impl Fn(usize) -> bool) -> BTreeSet<String> {
     block_on(async {
-        let client = Client::new(cluster.endpoints())
-            .unwrap()
-            .with_timeout(PATIENCE);
+        let client = cluster.client();
         let mut acknowledged = BTreeSet::new();
         for name in (0..).map(|n| format!("{prefix}-{n}")) {
             if enough(acknowledged.len()) {
@@ -42,12 +33,12 @@ fn write(cluster: &Cluster, prefix: &str, enough: impl Fn(usize) -> bool) -> BTr
 }
 
 /// Checks that each member has all of `acknowledged`, and that their states are the same.
-fn all_hold(cluster: &Cluster, members: &[&str], acknowledged: &BTreeSet<String>) {
+fn check_all_members_hold(cluster: &Cluster, members: &[&str], acknowledged: &BTreeSet<String>) {
     cluster.wait_for_members(members.len());
     for member in members {
         let options = ClientOptions::new([cluster.address(member)]).discover(false);
         let list = async {
-            Client::with_options(options.timeout(PATIENCE))?
+            Client::with_options(options.timeout(TIMEOUT))?
                 .collections()
                 .await
         };
@@ -61,25 +52,23 @@ fn all_hold(cluster: &Cluster, members: &[&str], acknowledged: &BTreeSet<String>
     until("digests at one index", || {
         let digests = column(&cluster.json("member list"), "digest");
         let first = &digests[0];
-        let level = rows(&digests)
+        let same_index = rows(&digests)
             .iter()
             .all(|digest| digest["index"] == first["index"]);
         assert!(
-            !level || rows(&digests).iter().all(|digest| digest == first),
+            !same_index || rows(&digests).iter().all(|digest| digest == first),
             "{digests}"
         );
-        level && first["index"].as_u64() >= Some(acknowledged.len() as u64)
+        same_index && first["index"].as_u64() >= Some(acknowledged.len() as u64)
     });
 }
 
 #[test]
 fn acknowledged_changes_survive_the_death_of_all_members_and_the_loss_of_sled() {
-    let cluster = Cluster::new(3)
-        .server_args("--snapshot-entries 40")
-        .started();
+    let cluster = Cluster::start_with(3, "--snapshot-entries 40");
     let mut acknowledged = BTreeSet::new();
     let sled = |member| cluster.path(member).join("sled");
-    let harms: [&dyn Fn(&'static str); 3] = [
+    let damages: [&dyn Fn(&'static str); 3] = [
         &|_| {},
         &|member| fs::remove_dir_all(sled(member)).unwrap(),
         &|member| {
@@ -92,37 +81,33 @@ fn acknowledged_changes_survive_the_death_of_all_members_and_the_loss_of_sled() 
             .unwrap();
         },
     ];
-    for (round, harm) in harms.into_iter().enumerate() {
+    for (round, damage) in damages.into_iter().enumerate() {
         acknowledged.extend(write(&cluster, &format!("r{round}"), |count| count == 50));
         MEMBERS.into_iter().for_each(|member| cluster.kill(member));
-        MEMBERS.into_iter().for_each(harm);
+        MEMBERS.into_iter().for_each(damage);
         MEMBERS
             .into_iter()
             .for_each(|member| cluster.restart(member));
-        all_hold(&cluster, &MEMBERS, &acknowledged);
+        check_all_members_hold(&cluster, &MEMBERS, &acknowledged);
     }
 }
 
 #[test]
 fn a_member_that_was_down_across_a_purge_of_the_log_catches_up_by_snapshot() {
-    let cluster = Cluster::new(3)
-        .server_args("--snapshot-entries 20")
-        .started();
+    let cluster = Cluster::start_with(3, "--snapshot-entries 20");
     let absent = cluster.followers().remove(0);
     cluster.kill(&absent);
     let acknowledged = write(&cluster, "c", |count| count == 100);
     let earlier = cluster.log(&absent).len();
     cluster.restart(&absent);
-    all_hold(&cluster, &MEMBERS, &acknowledged);
+    check_all_members_hold(&cluster, &MEMBERS, &acknowledged);
     assert!(cluster.log(&absent)[earlier..].contains("installing a snapshot"));
 }
 
-/// `SHARDWRIGHT_TEST_KILLS=50` gives the trial its full length.
+/// `SHARDWRIGHT_TEST_KILLS=50` gives the test its full length.
 fn writes_survive_kills(members: &[&str]) {
     let kills = std::env::var("SHARDWRIGHT_TEST_KILLS").map_or(6, |n| n.parse().unwrap());
-    let cluster = Cluster::new(members.len())
-        .server_args("--snapshot-entries 200")
-        .started();
+    let cluster = Cluster::start_with(members.len(), "--snapshot-entries 200");
     let (cluster, done) = (&cluster, &AtomicBool::new(false));
     let acknowledged = std::thread::scope(|scope| {
         let writers = ["a", "b", "c", "d"].map(|prefix| {
@@ -137,7 +122,7 @@ fn writes_survive_kills(members: &[&str]) {
             for _ in 0..kills {
                 cluster.restart(members[random.random_range(..members.len())]);
                 cluster.leader();
-                // Not a wait for anything: it varies where the next kill falls.
+                // Varies the moment of the next kill.
                 std::thread::sleep(Duration::from_millis(random.random_range(0..300)));
             }
         });
@@ -149,16 +134,14 @@ fn writes_survive_kills(members: &[&str]) {
             .flat_map(|writer| writer.join().unwrap())
             .collect()
     });
-    all_hold(cluster, members, &acknowledged);
+    check_all_members_hold(cluster, members, &acknowledged);
 }
 
-/// F29.
 #[test]
 fn members_that_are_killed_again_and_again_agree_and_hold_each_write_once() {
     writes_survive_kills(&MEMBERS);
 }
 
-/// F29.
 #[test]
 fn a_lone_member_that_is_killed_again_and_again_holds_each_write_once() {
     writes_survive_kills(&MEMBERS[..1]);

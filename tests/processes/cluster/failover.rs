@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::harness::{ANY, Cluster, Flow, throughout, until};
+use crate::harness::*;
 
 /// The default lease, and the margin after which the leader acts on its end.
 const PAST_A_LEASE: Duration = Duration::from_secs(7);
@@ -14,11 +14,11 @@ fn serving(cluster: Cluster) -> Cluster {
     cluster
 }
 
-/// Checks that after `trouble` no worker sees an event for more than a lease.
-fn nothing_moves(cluster: &Cluster, trouble: impl FnOnce()) {
+/// Checks that after `fault` no worker sees an event for more than a lease.
+fn nothing_moves(cluster: &Cluster, fault: impl FnOnce()) {
     let (owners, events) = (cluster.owners("books"), cluster.events_of(3));
     assert_eq!((owners.len(), events.len()), (6, 6));
-    trouble();
+    fault();
     throughout(PAST_A_LEASE, || assert_eq!(cluster.events_of(3), events));
     assert_eq!(cluster.owners("books"), owners);
 }
@@ -29,7 +29,7 @@ fn after_the_leader_is_killed_writes_resume_and_no_worker_sees_an_event() {
     let leader = cluster.leader();
     nothing_moves(&cluster, || {
         cluster.kill(&leader);
-        cluster.attempt("database create shop").done();
+        cluster.attempt("database create shop").success();
     });
     assert_ne!(cluster.leader(), leader);
 }
@@ -37,28 +37,26 @@ fn after_the_leader_is_killed_writes_resume_and_no_worker_sees_an_event() {
 #[test]
 fn a_leader_that_is_told_to_stop_hands_over_without_an_election_timeout() {
     let cluster = Cluster::start(3);
-    // Were leadership not handed over, this one would have to wait for its timeout.
+    // Without a leader transfer, the followers would have to wait for their long election timeout.
     let slow = cluster.followers();
     for member in &slow {
         cluster.kill(member);
-        let args = [
-            "--members",
-            &cluster.founders(),
-            "--election-timeout",
-            "50s",
-        ];
+        let args = format!(
+            "--members {} --election-timeout 50s",
+            cluster.members_flag()
+        );
         cluster.spawn(member, cluster.server(member, args));
         cluster.wait_for_members(3);
     }
     let leader = cluster.leader();
     assert!(!slow.contains(&leader));
     cluster.terminate(&leader);
-    cluster.attempt("database create shop").done();
+    cluster.attempt("database create shop").success();
 }
 
-/// F17. A worker's stream ends at the leader, so it passes a follower only if it has to.
+/// A worker connects to the leader directly, so these are given only a follower's address.
 #[test]
-fn workers_keep_everything_when_a_follower_and_then_the_leader_fall_silent() {
+fn workers_keep_everything_when_a_follower_and_then_the_leader_become_unreachable() {
     let cluster = Cluster::new(3).proxied().started();
     let (follower, network) = (cluster.followers().remove(0), cluster.network());
     cluster.run("config set join-window 0s");
@@ -77,7 +75,6 @@ fn workers_keep_everything_when_a_follower_and_then_the_leader_fall_silent() {
     until("another leader", || cluster.leader() != leader);
 }
 
-/// F16.
 #[test]
 fn a_leader_that_wakes_from_a_long_freeze_takes_nothing_away() {
     let cluster = serving(Cluster::start(3));

@@ -5,9 +5,8 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use crate::harness::{Cluster, Signal, column, count};
+use crate::harness::*;
 
-const MEMBERS: [&str; 3] = ["m1", "m2", "m3"];
 const WORKERS: [&str; 4] = ["w1", "w2", "w3", "w4"];
 
 /// Starts the workers 300 ms apart, and checks that each is granted 8 channels and no more.
@@ -18,7 +17,7 @@ fn arrive_one_by_one(cluster: &Cluster, earlier_events: [usize; 4]) {
     }
     cluster.wait_for_nodes(4);
     for (worker, earlier) in WORKERS.into_iter().zip(earlier_events) {
-        crate::harness::until("a first grant", || cluster.events(worker).len() > earlier);
+        until("a first grant", || cluster.events(worker).len() > earlier);
     }
     cluster.run("wait");
     for (worker, earlier) in WORKERS.into_iter().zip(earlier_events) {
@@ -54,19 +53,16 @@ fn restart_after(signal: Signal) {
     assert_eq!((count(&taker, "acquired"), taker.len()), (6, 6));
 }
 
-/// F8.
 #[test]
 fn workers_that_arrive_one_by_one_get_equal_shares_at_once_also_after_a_crash_of_everything() {
     restart_after(Signal::KILL);
 }
 
-/// F8.
 #[test]
 fn workers_that_arrive_one_by_one_get_equal_shares_at_once_also_after_an_orderly_stop() {
     restart_after(Signal::TERM);
 }
 
-/// F12.
 #[test]
 fn a_cordon_and_a_pause_outlast_a_change_of_leader_and_a_restart_of_all_members() {
     let cluster = Cluster::start(3);

@@ -2,14 +2,14 @@
 
 use serde_json::json;
 
-use crate::harness::{Cluster, Port, attempt, column, until};
+use crate::harness::*;
 
 #[test]
 fn bad_names_and_unknown_things_are_refused() {
     let cluster = Cluster::start(1);
     cluster.run("collection create books --channels 1");
     let state =
-        || ["collection list", "node list", "config get", "events"].map(|look| cluster.json(look));
+        || ["collection list", "node list", "config get", "events"].map(|args| cluster.json(args));
     let before = state();
     for (command, cause) in [
         (
@@ -34,7 +34,7 @@ fn bad_names_and_unknown_things_are_refused() {
         ("config get leas", "lease"),
         ("checker disable all", "balance"),
     ] {
-        cluster.attempt(command).refused(cause);
+        cluster.refuses(command, cause);
     }
     assert_eq!(state(), before);
 }
@@ -59,12 +59,8 @@ fn a_cluster_without_a_quorum_refuses_writes_and_never_applies_them() {
     until("the leader to know", || {
         cluster.json("status")["leader"].is_null()
     });
-    cluster
-        .attempt("database create shop --timeout 1s")
-        .refused("quorum");
-    cluster
-        .attempt("database list --timeout 1s")
-        .refused("quorum");
+    cluster.refuses("database create shop --timeout 1s", "quorum");
+    cluster.refuses("database list --timeout 1s", "quorum");
     stopped.iter().for_each(|member| cluster.restart(member));
     assert_eq!(
         column(&cluster.json("database list"), "name"),
@@ -81,14 +77,12 @@ fn an_endpoint_where_nothing_listens_is_named() {
 }
 
 #[test]
-fn founders_wait_for_each_other_in_any_order() {
+fn initial_members_wait_for_each_other_in_any_order() {
     let cluster = Cluster::new(3);
     cluster.start_member("m3");
     cluster.start_member("m1");
     assert_eq!(cluster.json("status")["leader"], json!(null));
-    cluster
-        .attempt("database create shop --timeout 1s")
-        .refused("m2");
+    cluster.refuses("database create shop --timeout 1s", "m2");
     cluster.start_member("m2");
     cluster.run("database create shop");
 }

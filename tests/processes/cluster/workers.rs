@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use crate::harness::{Cluster, Event, column, count, now_ms, row, throughout, until};
+use crate::harness::*;
 
 const LEASE_MS: u64 = 3_000;
 
@@ -32,7 +32,7 @@ fn taken_over(cluster: &Cluster) -> Vec<Event> {
     new
 }
 
-/// Checks that `w1` told of the end of each channel as `how`, before its next owner began.
+/// Checks that `w1` reported the end of each channel with the event `how`, before its next owner began.
 fn ended_first(cluster: &Cluster, how: &str, grants: &[Event]) {
     let events = cluster.events("w1");
     for grant in grants {
@@ -55,7 +55,6 @@ fn a_killed_workers_channels_pass_on_after_its_lease_under_higher_tokens() {
     assert_eq!(row(&cluster.json("node list"), "id", "w1")["state"], "down");
 }
 
-/// F21.
 #[test]
 fn a_worker_frozen_past_its_lease_reports_the_loss_on_waking_and_rejoins() {
     let cluster = serving(3);
@@ -81,7 +80,6 @@ fn a_worker_that_is_told_to_stop_hands_its_channels_over_first() {
     ended_first(&cluster, "released", &taken_over(&cluster));
 }
 
-/// F11.
 #[test]
 fn a_worker_that_is_told_to_stop_during_an_election_is_drained_by_the_next_leader() {
     let cluster = serving(3);
@@ -91,7 +89,6 @@ fn a_worker_that_is_told_to_stop_during_an_election_is_drained_by_the_next_leade
     ended_first(&cluster, "released", &taken_over(&cluster));
 }
 
-/// F19.
 #[test]
 fn a_load_that_outlasts_the_lease_reads_as_loading_and_holds_up_nothing_else() {
     let cluster = Cluster::start(1);
@@ -109,15 +106,14 @@ fn a_load_that_outlasts_the_lease_reads_as_loading_and_holds_up_nothing_else() {
         assert_eq!(cluster.events_of(2).len(), 3)
     });
     assert_eq!(states(), stalled);
-    cluster.attempt("wait --timeout 200ms").refused("channel 0");
-    std::fs::write(cluster.path("go"), "").unwrap();
+    cluster.refuses("wait --timeout 200ms", "channel 0");
+    cluster.write("go", "");
     cluster.run("wait");
     assert_eq!(count(&cluster.events_of(2), "acquired"), 4);
 }
 
-/// F18.
 #[test]
-fn without_a_quorum_owners_stop_readers_go_on_and_all_rejoin_unaided() {
+fn without_a_quorum_owners_stop_readers_go_on_and_all_rejoin_by_themselves() {
     let cluster = serving(3);
     cluster.run("segment add books --channel 0 a:10 b:10 c:10");
     cluster.run("collection load books --wait");

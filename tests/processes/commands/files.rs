@@ -1,18 +1,13 @@
 //! The files that commands read: config, manifest, layout and segment list.
 
-use std::fs;
-
 use serde_json::{Value, json};
 
-use crate::harness::{Cluster, Outcome, row};
+use crate::harness::*;
 
-/// As Notepad saves it.
+/// Writes a file as Notepad does, with a byte order mark and CRLF line ends.
 fn save(cluster: &Cluster, name: &str, text: &str) {
-    fs::write(
-        cluster.path(name),
-        format!("\u{feff}{}\r\n\r\n", text.replace('\n', "\r\n")),
-    )
-    .unwrap();
+    let text = text.replace('\n', "\r\n");
+    cluster.write(name, format!("\u{feff}{text}\r\n\r\n"));
 }
 
 #[test]
@@ -39,12 +34,11 @@ fn a_flag_overrides_the_environment_which_overrides_the_config_file() {
     );
 
     save(&cluster, "m.toml", &config.replace("listen", "lisen"));
-    cluster
-        .attempt("server --config m.toml")
-        .refused("m.toml, line 3: no option \"lisen\"");
-    cluster
-        .attempt("server --config none.toml")
-        .refused("cannot read none.toml");
+    cluster.refuses(
+        "server --config m.toml",
+        "m.toml, line 3: no option \"lisen\"",
+    );
+    cluster.refuses("server --config none.toml", "cannot read none.toml");
 }
 
 #[test]
@@ -63,7 +57,7 @@ fn empty_members_and_a_tilde_stop_a_first_start_and_only_warn_about_existing_dat
     Outcome::of(config("data-dir = '~/sw'")).refused("only a shell expands ~");
     let mut server = config("data-dir = 'd'");
     server.env("SHARDWRIGHT_TOKENS_FILE", "");
-    Outcome::of(server).misused("SHARDWRIGHT_TOKENS_FILE is set but empty");
+    Outcome::of(server).usage_error("SHARDWRIGHT_TOKENS_FILE is set but empty");
     assert!(!cluster.path("d").exists() && !cluster.path("~").exists());
 
     cluster.spawn("m1", config("data-dir = './~/sw'"));
@@ -89,12 +83,9 @@ fn a_manifest_is_applied_whole_or_not_at_all() {
         "bad.toml",
         &manifest.replace("[\"hot\"]", "[\"cold\"]"),
     );
-    cluster.attempt("apply -f bad.toml").refused("cold");
-    assert!(
-        cluster
-            .run("apply -f good.toml --dry-run")
-            .contains("Nothing was changed")
-    );
+    cluster.refuses("apply -f bad.toml", "cold");
+    let output = cluster.run("apply -f good.toml --dry-run");
+    assert!(output.contains("Nothing was changed"));
     assert_eq!(cluster.run("config get lease"), "5s\n");
     for _ in 0..2 {
         cluster.run("apply -f good.toml");
@@ -116,16 +107,17 @@ fn a_segment_list_is_added_whole_or_not_at_all() {
     save(&cluster, "good.jsonl", list);
     save(&cluster, "torn.jsonl", &list[..list.len() - 1]);
     save(&cluster, "beyond.jsonl", &list.replace(": 1,", ": 2,"));
-    fs::write(cluster.path("utf16.jsonl"), b"\xff\xfe{\0").unwrap();
+    cluster.write("utf16.jsonl", b"\xff\xfe{\0");
     let add = |file| cluster.attempt(["segment", "add", "books", "--file", file]);
     add("torn.jsonl").refused("torn.jsonl, line 3");
     add("beyond.jsonl").refused("channel 2");
     add("utf16.jsonl").refused("save it as UTF-8");
-    cluster
-        .attempt("segment add books --file -")
-        .refused("standard input lists no segment");
+    cluster.refuses(
+        "segment add books --file -",
+        "standard input lists no segment",
+    );
     assert_eq!(cluster.json("segment list books"), json!([]));
-    add("good.jsonl").done();
+    add("good.jsonl").success();
     let segments = cluster.json("segment list books");
     assert_eq!(
         row(&segments, "id", "7"),
@@ -136,30 +128,25 @@ fn a_segment_list_is_added_whole_or_not_at_all() {
 
 #[test]
 fn a_layout_is_balanced_with_no_cluster_and_ids_come_back_as_given() {
-    let bench = Cluster::new(0);
+    let sandbox = Cluster::new(0);
     let layout = json!({
         "nodes": [{"id": 1, "capacity": 1}, {"id": "2", "capacity": 3}],
         "segments": [{"id": 10, "rows": 300, "node": 1}, {"id": "s", "rows": 100, "node": 1}],
     });
-    save(&bench, "layout.json", &format!("{layout:#}"));
-    let plan = bench.json("plan --file layout.json");
+    save(&sandbox, "layout.json", &format!("{layout:#}"));
+    let plan = sandbox.json("plan --file layout.json");
     assert_eq!(
         plan["moves"],
         json!([{"segment": 10, "from": 1, "to": "2"}])
     );
     assert!(plan["seconds"].is_f64());
-    assert!(
-        bench
-            .run("plan --file layout.json")
-            .contains("1 move of 300 rows")
-    );
+    let output = sandbox.run("plan --file layout.json");
+    assert!(output.contains("1 move of 300 rows"));
     assert_eq!(plan["unplaced"], json!([]));
     save(
-        &bench,
+        &sandbox,
         "layout.json",
         &layout.to_string().replace("\"node\":1", "\"node\":9"),
     );
-    bench
-        .attempt("plan --file layout.json")
-        .refused("node \"9\"");
+    sandbox.refuses("plan --file layout.json", "node \"9\"");
 }

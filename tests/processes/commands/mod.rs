@@ -1,6 +1,6 @@
 //! The commands, as users type them.
 
+mod blocked;
 mod files;
 mod placement;
 mod signals;
-mod unmet;

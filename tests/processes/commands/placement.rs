@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use crate::harness::{Cluster, column, row, rows, until};
+use crate::harness::*;
 
 /// `books`, with 2 channels and 8 segments, loaded once.
 fn serving(members: usize, workers: usize, worker_args: &str) -> Cluster {
@@ -23,23 +23,17 @@ fn replicas(cluster: &Cluster, key: &str) -> Value {
 }
 
 fn watch(cluster: &Cluster) {
-    cluster.spawn(
-        "router",
-        cluster.command("routes books --watch --json --timeout 60s"),
-    );
+    cluster.background("router", "routes books --watch --json --timeout 60s");
     until("the first routes", || !cluster.output("router").is_empty());
 }
 
-/// Every complete route that the watcher saw, having checked that no channel was ever without one.
-fn watched(cluster: &Cluster) -> Vec<Value> {
+/// Checks that the watcher never saw a channel without a complete route, and returns all that it saw.
+fn watched_routes(cluster: &Cluster) -> Vec<Value> {
     let version = cluster.json("routes books")["version"].as_u64();
     let tables = || {
         let output = cluster.output("router");
-        Vec::from_iter(
-            output
-                .lines()
-                .map(|line| serde_json::from_str::<Value>(line).unwrap()),
-        )
+        let parse = |line| serde_json::from_str::<Value>(line).unwrap();
+        Vec::from_iter(output.lines().map(parse))
     };
     let now = cluster.json("routes books")["channels"].clone();
     until("the watcher to catch up", || {
@@ -81,13 +75,10 @@ fn replicas_change_in_each_of_four_ways_with_no_gap_though_the_leader_is_killed(
         );
     }
     cluster.run("collection alter books --inherit");
+    let output = cluster.run("collection show books");
+    assert!(output.contains("1 (from the database)"));
     assert!(
-        cluster
-            .run("collection show books")
-            .contains("1 (from the database)")
-    );
-    assert!(
-        watched(&cluster)
+        watched_routes(&cluster)
             .iter()
             .all(|route| rows(&route["segments"]).len() == 4)
     );
@@ -118,7 +109,7 @@ fn every_worker_can_be_rolled_and_every_segment_compacted_with_no_gap() {
             .map(|s| s["id"].as_str().unwrap());
         Vec::from_iter(BTreeSet::from_iter(ids)).join(" ")
     };
-    let seen = BTreeSet::from_iter(watched(&cluster).iter().map(ids));
+    let seen = BTreeSet::from_iter(watched_routes(&cluster).iter().map(ids));
     assert_eq!(
         Vec::from_iter(seen),
         ["a b c d", "d merged", "e f g h", "g h"]
@@ -136,7 +127,7 @@ fn replicas_beyond_the_nodes_wait_say_why_and_load_when_nodes_join() {
     let three = json!(["serving", "serving", "serving", "waiting", "waiting"]);
     until("three replicas", || replicas(&cluster, "state") == three);
     assert!(cluster.run("explain books").contains("replica 5"));
-    cluster.attempt("wait --timeout 300ms").refused("replica");
+    cluster.refuses("wait --timeout 300ms", "replica");
     cluster.worker("more", "--count 2");
     cluster.run("wait");
     assert_eq!(replicas(&cluster, "state"), json!(vec!["serving"; 5]));
@@ -170,17 +161,14 @@ fn nodes_and_replicas_pass_between_groups_with_no_gap() {
 
     cluster.run("replica transfer books --from default --to fast --wait");
     assert_eq!(replicas(&cluster, "rw"), json!([["w4"]]));
-    cluster.attempt("group drop fast").refused("books");
-    cluster
-        .attempt("collection load books --replicas 3 --groups fast,spare")
-        .refused("books");
+    cluster.refuses("group drop fast", "books");
+    cluster.refuses(
+        "collection load books --replicas 3 --groups fast,spare",
+        "books",
+    );
     cluster.run("collection load books --replicas 2 --groups default,spare --wait");
     let groups = replicas(&cluster, "group");
-    assert!(
-        ["default", "spare"]
-            .iter()
-            .all(|group| rows(&groups).contains(&json!(group)))
-    );
+    assert!(contains(&groups, "default") && contains(&groups, "spare"));
     cluster.run("group set fast --requests 0 --limits 0 --wait");
     cluster.run("group drop fast --wait");
 
@@ -189,12 +177,12 @@ fn nodes_and_replicas_pass_between_groups_with_no_gap() {
     cluster.run("wait");
     assert!(rows(&replicas(&cluster, "rw_streaming")).contains(&json!(["s1"])));
     let kinds = column(&cluster.json("assignments --node s1"), "kind");
-    assert!(rows(&kinds).contains(&json!("reader")) && !rows(&kinds).contains(&json!("segment")));
-    watched(&cluster);
+    assert!(contains(&kinds, "reader") && !contains(&kinds, "segment"));
+    watched_routes(&cluster);
 }
 
 #[test]
-fn a_dry_run_foretells_the_moves_and_changes_nothing() {
+fn a_dry_run_predicts_the_moves_and_changes_nothing() {
     let cluster = serving(1, 3, "");
     let before = cluster.json("assignments");
     let held = rows(&cluster.json("assignments --node w1")).len();
@@ -203,29 +191,26 @@ fn a_dry_run_foretells_the_moves_and_changes_nothing() {
         .iter()
         .filter(|step| step["from"] == "w1");
     assert_eq!(leaving.count(), held);
-    assert!(
-        cluster
-            .run("collection drop books --dry-run")
-            .contains("Nothing was changed")
-    );
+    let output = cluster.run("collection drop books --dry-run");
+    assert!(output.contains("Nothing was changed"));
     cluster.run("wait");
     assert_eq!(cluster.json("assignments"), before);
     cluster
         .attempt("node drain w1 --dry-run --wait")
-        .misused("--wait");
+        .usage_error("--wait");
 }
 
 #[test]
 fn what_is_moved_by_hand_stays_until_it_is_unpinned() {
     let cluster = serving(1, 2, "");
-    cluster.spawn("events", cluster.command("events --follow --json"));
+    cluster.background("events", "events --follow --json");
     let on = |node| {
         column(
             &cluster.json(format!("assignments --collection books --node {node}")),
             "kind",
         )
     };
-    // There and back pins everything, so the balancer has nothing to even the load with.
+    // Moving there and back pins everything, so the balancer has nothing to even the load with.
     cluster.run("balance pause");
     cluster.run("move books --all --from w2 --to w1 --wait");
     cluster.run("move books --all --from w1 --to w2 --wait");
@@ -235,14 +220,10 @@ fn what_is_moved_by_hand_stays_until_it_is_unpinned() {
     cluster.run("move books --channel 1 --reader --from w2 --to w1 --wait");
     cluster.run("move books --segment a --from w2 --to w1 --wait");
     let kinds = on("w1");
-    assert!(
-        ["owner", "reader", "segment"]
-            .iter()
-            .all(|kind| rows(&kinds).contains(&json!(kind)))
-    );
-    cluster
-        .attempt("move books --segment a --from w2")
-        .refused("w2");
+    for kind in ["owner", "reader", "segment"] {
+        assert!(contains(&kinds, kind));
+    }
+    cluster.refuses("move books --segment a --from w2", "w2");
     assert!(cluster.run("explain books --segment a").contains("pinned"));
     assert!(cluster.run("explain books --channel 0").contains("w1"));
     assert_ne!(cluster.json("explain --node w1"), json!([]));
@@ -336,7 +317,7 @@ fn every_listing_has_a_table_and_the_promised_json_keys() {
             );
         }
     }
-    cluster.attempt("database drop shop").refused("shop");
+    cluster.refuses("database drop shop", "shop");
     cluster.run("collection drop shop/films --wait");
     cluster.run("database drop shop");
     cluster.run("node remove w1");

@@ -5,9 +5,7 @@ use std::net::TcpListener;
 use std::path::Path;
 use std::process::Command;
 
-use crate::caller::Caller;
 use crate::harness::*;
-use crate::monitoring::metrics::scrape;
 
 fn names_in(folder: &Path) -> Vec<String> {
     let name =
@@ -18,17 +16,17 @@ fn names_in(folder: &Path) -> Vec<String> {
 #[test]
 fn sighup_reloads_the_log_filter_names_what_needs_a_restart_and_survives_a_bad_file() {
     let cluster = Cluster::new(1);
-    let save = |text| fs::write(cluster.path("m.toml"), text).unwrap();
+    let save = |text| cluster.write("m.toml", text);
     save("log = 'warn'");
     let mut server = cluster.server("m1", "--config m.toml");
     server.env_remove("SHARDWRIGHT_LOG");
     cluster.spawn("m1", server);
     cluster.leader();
-    let caller = Caller::plain(&cluster, "m1");
-    let reload = |text, answer: &str| {
+    let caller = cluster.http("m1");
+    let reload = |text, response: &str| {
         save(text);
         cluster.signal("m1", Signal::HUP);
-        until(answer, || cluster.log("m1").contains(answer));
+        cluster.wait_for_log("m1", response);
     };
     assert!(!cluster.log("m1").contains("INFO"));
 
@@ -41,10 +39,10 @@ fn sighup_reloads_the_log_filter_names_what_needs_a_restart_and_survives_a_bad_f
         "log = 'off'\nlisen = 1",
         "m.toml, line 2: no option \"lisen\"",
     );
-    assert_eq!(scrape(&caller)["config_reload_failed"], 1.0);
+    assert_eq!(caller.metrics()["config_reload_failed"], 1.0);
     reload("log = 'shardwright=debug'", "filter=\"shardwright=debug\"");
     until("the failure to clear", || {
-        scrape(&caller)["config_reload_failed"] == 0.0
+        caller.metrics()["config_reload_failed"] == 0.0
     });
     cluster.terminate("m1");
 }
@@ -59,7 +57,7 @@ fn sighup_costs_a_worker_neither_its_channel_nor_its_child() {
     );
     cluster.run("collection create books --channels 1 --wait");
     cluster.signal("w1", Signal::HUP);
-    until("the answer", || cluster.log("w1").contains("SIGHUP"));
+    cluster.wait_for_log("w1", "SIGHUP");
     cluster.terminate("w1");
     assert_eq!(cluster.log("w1").matches("started").count(), 1);
     assert!(!cluster.log("w1").contains("lost its guard"));
@@ -68,9 +66,9 @@ fn sighup_costs_a_worker_neither_its_channel_nor_its_child() {
 #[test]
 #[cfg_attr(not(target_os = "linux"), ignore = "needs /proc")]
 fn an_interrupted_backup_leaves_nothing_and_keeps_the_earlier_one() {
-    let bench = Cluster::new(0);
-    fs::create_dir(bench.path("backups")).unwrap();
-    fs::write(bench.path("backups/b"), "earlier").unwrap();
+    let sandbox = Cluster::new(0);
+    fs::create_dir(sandbox.path("backups")).unwrap();
+    sandbox.write("backups/b", "earlier");
     for signal in [Signal::INT, Signal::TERM, Signal::HUP] {
         let silent = TcpListener::bind("127.0.0.1:0").unwrap();
         silent.set_nonblocking(true).unwrap();
@@ -83,31 +81,34 @@ fn an_interrupted_backup_leaves_nothing_and_keeps_the_earlier_one() {
             "backup",
         ]);
         backup
-            .arg(bench.path("backups/b"))
-            .args(format!("--timeout 5m --endpoints {address}").words());
-        bench.spawn("backup", backup);
+            .arg(sandbox.path("backups/b"))
+            .args(format!("--timeout 5m --endpoints {address}").to_args());
+        sandbox.spawn("backup", backup);
         let _call = eventually("its call", || silent.accept().ok());
-        bench.signal("backup", signal);
-        assert_eq!(bench.wait_for_exit("backup"), Exit::Code(1));
-        assert_eq!(names_in(&bench.path("backups")), ["b"]);
+        sandbox.signal("backup", signal);
+        assert_eq!(sandbox.wait_for_exit("backup"), Exit::Code(1));
+        assert_eq!(names_in(&sandbox.path("backups")), ["b"]);
     }
-    assert_eq!(bench.log("backup").matches("b was not written").count(), 3);
-    assert_eq!(fs::read(bench.path("backups/b")).unwrap(), b"earlier");
+    assert_eq!(
+        sandbox.log("backup").matches("b was not written").count(),
+        3
+    );
+    assert_eq!(fs::read(sandbox.path("backups/b")).unwrap(), b"earlier");
 }
 
 #[test]
 #[cfg_attr(not(target_os = "linux"), ignore = "needs /proc")]
 fn dev_removes_its_data_when_its_terminal_closes() {
-    let bench = Cluster::new(0);
-    fs::create_dir(bench.path("tmp")).unwrap();
+    let sandbox = Cluster::new(0);
+    fs::create_dir(sandbox.path("tmp")).unwrap();
     let mut dev = Command::new("env");
     dev.args(["--default-signal=HUP", env!("CARGO_BIN_EXE_shardwright")]);
-    dev.args("dev --members 1 --workers 0 --port 0".words())
-        .env("TMPDIR", bench.path("tmp"));
-    bench.spawn("dev", dev);
-    until("the cluster", || bench.output("dev").contains("Ctrl-C"));
-    assert_eq!(names_in(&bench.path("tmp")).len(), 1);
-    bench.signal("dev", Signal::HUP);
-    assert_eq!(bench.wait_for_exit("dev"), Exit::Code(0));
-    assert!(names_in(&bench.path("tmp")).is_empty());
+    dev.args("dev --members 1 --workers 0 --port 0".to_args())
+        .env("TMPDIR", sandbox.path("tmp"));
+    sandbox.spawn("dev", dev);
+    until("the cluster", || sandbox.output("dev").contains("Ctrl-C"));
+    assert_eq!(names_in(&sandbox.path("tmp")).len(), 1);
+    sandbox.signal("dev", Signal::HUP);
+    assert_eq!(sandbox.wait_for_exit("dev"), Exit::Code(0));
+    assert!(names_in(&sandbox.path("tmp")).is_empty());
 }

@@ -1,13 +1,13 @@
-//! Random calls over so few keys and leases that they keep running into one another.
+//! Random calls over so few keys and leases that they often conflict.
 
 use bytes::Bytes;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 
-use super::pb::compare::TargetUnion;
-use super::pb::request_op::Request;
-use super::pb::*;
+use super::proto::pb::compare::TargetUnion;
+use super::proto::pb::request_op::Request;
+use super::proto::pb::*;
 
 /// Twelve at most: etcd's sort is stable only up to there, so with more its ties come in any order.
 const KEYS: [&[u8]; 11] = [
@@ -40,13 +40,13 @@ pub enum Call {
     CancelWatch,
 }
 
-pub struct Dice {
+pub struct CallGenerator {
     pub rng: StdRng,
     /// The store's revision, near which random revisions lie.
     pub revision: i64,
 }
 
-impl Dice {
+impl CallGenerator {
     pub fn new(seed: u64) -> Self {
         Self {
             rng: StdRng::seed_from_u64(seed),
@@ -135,10 +135,10 @@ impl Dice {
             } else {
                 self.rarely(2, Self::key)
             },
-            limit: self.rarely(2, |dice| dice.rng.random_range(-1..5)),
+            limit: self.rarely(2, |calls| calls.rng.random_range(-1..5)),
             revision: self.rarely(4, Self::revision),
             sort_order: self.rng.random_range(0..3),
-            sort_target: self.rarely(2, |dice| dice.rng.random_range(0..5)),
+            sort_target: self.rarely(2, |calls| calls.rng.random_range(0..5)),
             serializable: false,
             keys_only: self.one_in(5),
             count_only: self.one_in(8),
@@ -227,7 +227,7 @@ impl Dice {
             key: self.key(),
             range_end: self.rarely(2, Self::key),
             start_revision: self.rarely(2, Self::revision),
-            filters: self.rarely(3, |dice| vec![dice.rng.random_range(0..2)]),
+            filters: self.rarely(3, |calls| vec![calls.rng.random_range(0..2)]),
             prev_kv: self.one_in(2),
             ..Default::default()
         }

@@ -1,14 +1,12 @@
 //! etcd's own command line, against each member of three.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
-use crate::harness::{Cluster, Outcome, Signal, Words, throughout, until};
-
-const MEMBERS: [&str; 3] = ["m1", "m2", "m3"];
+use crate::harness::*;
 
 /// `etcdctl`, pointed at one member.
 #[derive(Clone, Copy)]
@@ -18,20 +16,20 @@ struct Etcdctl<'a> {
 }
 
 impl Etcdctl<'_> {
-    fn command(self, args: impl Words) -> Command {
+    fn command(self, args: impl Args) -> Command {
         let mut command = Command::new("etcdctl");
         command
             .env("ETCDCTL_API", "3")
             .args(["--dial-timeout=30s", "--command-timeout=30s"]);
         command
             .args(["--endpoints", &self.cluster.address(self.member)])
-            .args(args.words());
+            .args(args.to_args());
         command
     }
 
     #[track_caller]
-    fn run(self, args: impl Words) -> String {
-        Outcome::of(self.command(args)).done()
+    fn run(self, args: impl Args) -> String {
+        Outcome::of(self.command(args)).success()
     }
 
     #[track_caller]
@@ -40,7 +38,7 @@ impl Etcdctl<'_> {
     }
 
     #[track_caller]
-    fn fails(self, args: impl Words, cause: &str) {
+    fn fails(self, args: impl Args, cause: &str) {
         let outcome = Outcome::of(self.command(args));
         assert!(
             !outcome.succeeded() && outcome.stderr.contains(cause),
@@ -48,8 +46,8 @@ impl Etcdctl<'_> {
         );
     }
 
-    /// Starts a command that goes on, and returns the name of its process.
-    fn spawn(self, name: &str, args: impl Words) -> String {
+    /// Starts a long-running command, and returns the name of its process.
+    fn spawn(self, name: &str, args: impl Args) -> String {
         let name = format!("{name}-{}", self.member);
         self.cluster.spawn(&name, self.command(args));
         name
@@ -83,11 +81,10 @@ impl Etcdctl<'_> {
         );
 
         let script = self.cluster.path("txn");
-        fs::write(
-            &script,
+        self.cluster.write(
+            "txn",
             "value(\"k/1\") = \"uno\"\n\nput k/3 three\n\nget k/1\n\n",
-        )
-        .unwrap();
+        );
         let mut txn = self.command("txn");
         txn.stdin(File::open(script).unwrap());
         assert_eq!(txn.output().unwrap().stdout, b"SUCCESS\n\nOK\n");
@@ -112,43 +109,37 @@ impl Etcdctl<'_> {
     fn leases(self) {
         let lease = self.grant(600);
         self.run(format!("put leased v --lease {lease}"));
-        assert!(
-            self.run(format!("lease keep-alive --once {lease}"))
-                .contains("keepalived with TTL(600)")
-        );
-        assert!(
-            self.run(format!("lease timetolive --keys {lease}"))
-                .contains("attached keys([leased])")
-        );
+        let output = self.run(format!("lease keep-alive --once {lease}"));
+        assert!(output.contains("keepalived with TTL(600)"));
+        let output = self.run(format!("lease timetolive --keys {lease}"));
+        assert!(output.contains("attached keys([leased])"));
         assert!(self.run("lease list").contains(&lease));
         self.run(format!("lease revoke {lease}"));
         assert_eq!(self.run("get leased"), "");
-        assert!(
-            self.run(format!("lease timetolive {lease}"))
-                .contains("already expired")
-        );
+        let output = self.run(format!("lease timetolive {lease}"));
+        assert!(output.contains("already expired"));
         self.fails(format!("lease revoke {lease}"), "requested lease not found");
     }
 
-    /// `contest` is a `lock` or an `elect` on the name "seat". The rival waits until the holder goes.
+    /// `contest` is a `lock` or an `elect` on the key `name`. The second client waits until the first exits.
     fn contest(self, rival: Self, contest: &str) {
         let kind = contest.split(' ').next().unwrap();
         let first = self.spawn(&format!("{kind}-first"), contest);
         until("the first to win", || {
-            self.cluster.output(&first).starts_with("seat/")
+            self.cluster.output(&first).starts_with("name/")
         });
         let second = rival.spawn(&format!("{kind}-second"), contest);
         until("the second to queue", || {
-            self.json("get seat/ --prefix")["count"] == 2
+            self.json("get name/ --prefix")["count"] == 2
         });
         assert_eq!(self.cluster.output(&second), "");
         self.cluster.signal(&first, Signal::INT);
         until("the second to win", || {
-            self.cluster.output(&second).starts_with("seat/")
+            self.cluster.output(&second).starts_with("name/")
         });
         self.cluster.signal(&second, Signal::INT);
-        until("the seat to be free", || {
-            self.run("get seat/ --prefix").is_empty()
+        until("the name to be free", || {
+            self.run("get name/ --prefix").is_empty()
         });
     }
 
@@ -180,8 +171,8 @@ fn etcdctl_works_against_every_member() {
     for (at, member) in MEMBERS.into_iter().enumerate() {
         on(member).keys();
         on(member).leases();
-        on(member).contest(on(MEMBERS[(at + 1) % 3]), "lock seat");
-        on(member).contest(on(MEMBERS[(at + 2) % 3]), "elect seat me");
+        on(member).contest(on(MEMBERS[(at + 1) % 3]), "lock name");
+        on(member).contest(on(MEMBERS[(at + 2) % 3]), "elect name me");
     }
     until("one member to say that it leads", || {
         MEMBERS.into_iter().filter(|m| on(m).endpoint()).count() == 1
@@ -197,14 +188,14 @@ fn a_lease_that_is_kept_alive_outlives_the_leader_and_then_runs_out() {
         member: &cluster.followers()[0],
     };
     let lease = follower.grant(5);
-    let keeper = follower.spawn("keeper", format!("lease keep-alive {lease}"));
+    let renewer = follower.spawn("renewer", format!("lease keep-alive {lease}"));
     follower.run(format!("put k v --lease {lease}"));
     cluster.kill(&cluster.leader());
     throughout(Duration::from_secs(7), || {
         assert_eq!(follower.run("get k"), "k\nv\n")
     });
 
-    cluster.kill(&keeper);
+    cluster.kill(&renewer);
     let renewed = Instant::now();
     follower.run(format!("lease keep-alive --once {lease}"));
     until("the key to go", || follower.run("get k").is_empty());
@@ -221,7 +212,7 @@ fn a_watch_misses_nothing_while_the_members_are_restarted_in_turn() {
         "--endpoints",
         &cluster.endpoints().join(","),
     ]);
-    watch.args("watch k --rev 1".words());
+    watch.args("watch k --rev 1".to_args());
     cluster.spawn("watch", watch);
     let mut expected = String::new();
     let mut put = |value: String| {

@@ -2,14 +2,13 @@
 
 use std::time::Duration;
 
-use shardwright::client::Client;
 use shardwright::client::kv::{Get, Put, Txn, Watch};
 
-use super::channel;
-use super::pb::kv_client::KvClient;
-use super::pb::*;
+use super::proto::channel;
+use super::proto::pb::kv_client::KvClient;
+use super::proto::pb::*;
 use super::streams::{WatchStream, every_key};
-use crate::harness::{Cluster, PATIENCE};
+use crate::harness::*;
 
 /// More than one batch of events, and many steps.
 const KEYS: usize = 6000;
@@ -18,10 +17,7 @@ const KEYS: usize = 6000;
 async fn a_large_deletion_is_one_revision_to_every_kind_of_watch_and_survives_a_restart() {
     let cluster = Cluster::start(1);
     let member = channel(&cluster.address("m1"));
-    let store = Client::new(cluster.endpoints())
-        .unwrap()
-        .store()
-        .with_timeout(PATIENCE);
+    let store = cluster.client().store();
     let lease = store.grant(Duration::from_secs(600)).await.unwrap().id();
     for by_lease in [false, true] {
         let keys = Vec::from_iter((0..KEYS).map(|n| format!("k/{n:05}")));
@@ -54,11 +50,8 @@ async fn a_large_deletion_is_one_revision_to_every_kind_of_watch_and_survives_a_
         }
         let revision = store.put("k/05999", "again").await.unwrap() - 1;
         let count = async |at| {
-            store
-                .range(Get::prefix("k/").at(at).count_only())
-                .await
-                .unwrap()
-                .count
+            let count = Get::prefix("k/").at(at).count_only();
+            store.range(count).await.unwrap().count
         };
         assert_eq!(count(0).await, 1);
 

@@ -2,19 +2,15 @@
 
 use std::time::{Duration, Instant};
 
-use shardwright::client::Client;
 use shardwright::client::kv::Put;
 
-use crate::harness::{Cluster, PATIENCE};
+use crate::harness::*;
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_lease_ends_although_no_leader_lasts_as_long_and_a_renewed_one_does_not() {
     const TTL: Duration = Duration::from_secs(4);
     let cluster = Cluster::start(3);
-    let store = Client::new(cluster.endpoints())
-        .unwrap()
-        .store()
-        .with_timeout(PATIENCE);
+    let store = cluster.client().store();
     let kept = store.grant(TTL * 5).await.unwrap().id();
     let granted = Instant::now();
     let lease = store.grant(TTL).await.unwrap().id();
@@ -23,7 +19,7 @@ async fn a_lease_ends_although_no_leader_lasts_as_long_and_a_renewed_one_does_no
         .await
         .unwrap();
     while store.get("k").await.unwrap().is_some() {
-        assert!(granted.elapsed() < PATIENCE, "the lease never ends");
+        assert!(granted.elapsed() < TIMEOUT, "the lease never ends");
         cluster.attempt(format!("member transfer-leader {}", cluster.followers()[0]));
         tokio::time::sleep(TTL / 4).await;
         store.renew(kept).await.unwrap();

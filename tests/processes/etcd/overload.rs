@@ -1,4 +1,4 @@
-//! Large requests and answers on members with the least memory budget, of which clients get 32 MiB.
+//! Large requests and responses on members with the smallest memory budget, of which clients get 32 MiB.
 
 use std::time::Duration;
 
@@ -13,25 +13,22 @@ use tonic::transport::{Channel, Endpoint};
 use tonic::{Code, Status};
 use tower::ServiceExt;
 
-use super::pb::kv_client::KvClient;
-use super::pb::*;
+use super::proto::pb::kv_client::KvClient;
+use super::proto::pb::*;
 use super::streams::{WatchStream, every_key};
-use crate::caller::Caller;
-use crate::harness::{Cluster, PATIENCE, until};
+use crate::harness::*;
 
 const MIB: usize = 1 << 20;
 
 /// A client of one member, on one connection.
 struct Client {
     channel: Channel,
-    monitor: Caller,
+    monitor: RawClient,
     runtime: Runtime,
 }
 
 fn start(members: usize) -> Cluster {
-    Cluster::new(members)
-        .server_args("--memory-budget 128MiB")
-        .started()
+    Cluster::start_with(members, "--memory-budget 128MiB")
 }
 
 fn put(key: impl Into<Bytes>, value: &Bytes) -> PutRequest {
@@ -62,7 +59,7 @@ impl Client {
         let channel = runtime.block_on(endpoint.connect()).unwrap();
         Self {
             channel,
-            monitor: Caller::plain(cluster, member),
+            monitor: cluster.http(member),
             runtime,
         }
     }
@@ -72,17 +69,12 @@ impl Client {
     }
 
     fn run<T>(&self, work: impl Future<Output = T>) -> T {
-        let limited = async { tokio::time::timeout(PATIENCE, work).await };
+        let limited = async { tokio::time::timeout(TIMEOUT, work).await };
         self.runtime.block_on(limited).unwrap()
     }
 
     fn metric(&self, series: &str) -> usize {
-        let (page, name) = (
-            self.monitor.page("/metrics"),
-            format!("shardwright_{series} "),
-        );
-        let value = page.lines().find_map(|line| line.strip_prefix(&name));
-        value.expect(series).parse::<f64>().unwrap() as usize
+        self.monitor.metrics()[series] as usize
     }
 
     fn used(&self, pool: &str) -> usize {
@@ -97,6 +89,13 @@ impl Client {
         }
     }
 
+    #[track_caller]
+    fn wait_for_empty_pools(&self, pools: &[&str]) {
+        until("all memory to be freed", || {
+            pools.iter().all(|pool| self.used(pool) == 0)
+        });
+    }
+
     fn assert_small_calls_pass(&self) {
         self.run(self.kv().put(put("small", &"v".into()))).unwrap();
         let get = RangeRequest {
@@ -106,7 +105,7 @@ impl Client {
         assert_eq!(self.run(self.kv().range(get)).unwrap().get_ref().count, 1);
     }
 
-    /// Makes a call, and returns its answer with the body unread.
+    /// Makes a call, and returns its response with the body unread.
     fn send(
         &self,
         path: &str,
@@ -122,7 +121,7 @@ impl Client {
         self.run(self.send(path, request.into())).into_body()
     }
 
-    /// Reads the rest of an answer, and says whether it is whole.
+    /// Reads the rest of a response, and says whether it is complete.
     fn is_whole(&self, body: Body) -> bool {
         let rest = axum::body::to_bytes(axum::body::Body::new(body), usize::MAX);
         self.run(rest).is_ok()
@@ -131,9 +130,7 @@ impl Client {
 
 #[test]
 fn large_puts_through_a_follower_wait_their_turn_and_each_is_applied_once() {
-    let cluster = Cluster::new(3)
-        .server_args("--memory-budget 128MiB --election-timeout 2s")
-        .started();
+    let cluster = Cluster::start_with(3, "--memory-budget 128MiB --election-timeout 2s");
     let client = Client::new(&cluster, &cluster.followers()[0]);
     let value = Bytes::from(vec![7; MIB / 4]);
     let puts = (0..64).map(|n| {
@@ -149,7 +146,7 @@ fn large_puts_through_a_follower_wait_their_turn_and_each_is_applied_once() {
         put.unwrap().unwrap();
     }
 
-    // The reply is made on the leader, and is no smaller for that.
+    // The leader builds this large response, and the follower relays all of it.
     let RangeRequest { key, range_end, .. } = large_values();
     let delete = DeleteRangeRequest {
         key,
@@ -167,9 +164,7 @@ fn large_puts_through_a_follower_wait_their_turn_and_each_is_applied_once() {
             .iter()
             .all(|kv| kv.version == 1 && kv.value == value)
     );
-    until("all memory to be given back", || {
-        ["requests", "queued", "large_answers"].map(|pool| client.used(pool)) == [0; 3]
-    });
+    client.wait_for_empty_pools(&["requests", "queued", "large_answers"]);
 }
 
 #[test]
@@ -186,8 +181,7 @@ fn the_library_sends_a_refused_put_again_until_it_is_applied_once() {
     until("the upload to be charged", || {
         client.used("requests") == 6 * MIB
     });
-    let library = shardwright::client::Client::new(cluster.endpoints()).unwrap();
-    let store = library.with_timeout(PATIENCE).store();
+    let store = cluster.client().store();
     let puts = (0..120).map(|n| {
         let store = store.clone();
         client
@@ -221,8 +215,8 @@ fn large_requests_past_the_queue_are_refused_unread_and_small_ones_pass_them() {
     let upload = |_| {
         let begun = Bytes::from([prefix(MIB), vec![0; 100 << 10]].concat());
         let body = stream::iter([Ok::<_, Status>(begun)]).chain(stream::pending());
-        let answer = client.send("/etcdserverpb.KV/Put", axum::body::Body::from_stream(body));
-        client.runtime.spawn(answer)
+        let response = client.send("/etcdserverpb.KV/Put", axum::body::Body::from_stream(body));
+        client.runtime.spawn(response)
     };
     let mut uploads: FuturesUnordered<_> = (0..120).map(upload).collect();
     let refused = client.run(uploads.next()).unwrap().unwrap();
@@ -239,13 +233,11 @@ fn large_requests_past_the_queue_are_refused_unread_and_small_ones_pass_them() {
         client.metric("requests_stalled_total") > 0
     });
     uploads.iter().for_each(|upload| upload.abort());
-    until("all memory to be given back", || {
-        client.used("requests") + client.used("queued") == 0
-    });
+    client.wait_for_empty_pools(&["requests", "queued"]);
 }
 
 #[test]
-fn an_answer_is_charged_until_it_is_read_and_a_stalled_reader_makes_way() {
+fn a_response_is_charged_until_it_is_read_and_a_stalled_reader_is_evicted() {
     let cluster = start(1);
     let client = Client::new(&cluster, &cluster.leader());
     client.fill(8);
@@ -258,13 +250,11 @@ fn an_answer_is_charged_until_it_is_read_and_a_stalled_reader_makes_way() {
     assert_eq!(second.get_ref().kvs.len(), 8);
     assert_eq!(client.metric("requests_stalled_total"), 1);
     assert!(!client.is_whole(unread));
-    until("all memory to be given back", || {
-        client.used("large_answers") == 0
-    });
+    client.wait_for_empty_pools(&["large_answers"]);
 }
 
 #[test]
-fn an_answer_that_can_never_fit_is_refused_before_its_write_is_applied() {
+fn a_response_that_can_never_fit_is_refused_before_its_write_is_applied() {
     let cluster = start(1);
     let client = Client::new(&cluster, &cluster.leader());
     client.fill(8);
@@ -286,14 +276,8 @@ fn an_answer_that_can_never_fit_is_refused_before_its_write_is_applied() {
         count_only: true,
         ..large_values()
     };
-    assert_eq!(
-        client
-            .run(client.kv().range(count))
-            .unwrap()
-            .get_ref()
-            .count,
-        8
-    );
+    let response = client.run(client.kv().range(count)).unwrap();
+    assert_eq!(response.get_ref().count, 8);
 }
 
 #[test]
@@ -301,9 +285,8 @@ fn a_listing_whose_reader_has_stalled_is_ended_and_never_looks_whole() {
     let cluster = start(1);
     cluster.run("collection create books --channels 1");
     let line = |n| format!("{{\"id\": \"{n:0120}\", \"channel\": 0, \"rows\": 1}}\n");
-    let file = cluster.path("segments.jsonl");
-    std::fs::write(&file, (0..5000).map(line).collect::<String>()).unwrap();
-    cluster.run(["segment", "add", "books", "--file", file.to_str().unwrap()]);
+    cluster.write("segments.jsonl", String::from_iter((0..5000).map(line)));
+    cluster.run("segment add books --file segments.jsonl");
     let client = Client::new(&cluster, &cluster.leader());
     // A string is encoded as a message's first field.
     let unread = client.leave_unread("/shardwright.v1.Placement/ListSegments", "books".to_owned());
@@ -313,13 +296,8 @@ fn a_listing_whose_reader_has_stalled_is_ended_and_never_looks_whole() {
         client.metric("clients_open{kind=\"streams\"}") == 0
     });
     assert!(!client.is_whole(unread));
-    until("all memory to be given back", || {
-        client.used("listings") + client.used("answers") == 0
-    });
-    assert_eq!(
-        cluster.json("segment list books").as_array().unwrap().len(),
-        5000
-    );
+    client.wait_for_empty_pools(&["listings", "answers"]);
+    assert_eq!(rows(&cluster.json("segment list books")).len(), 5000);
 }
 
 #[test]
@@ -328,24 +306,22 @@ fn watchers_get_a_large_value_in_turn_and_then_hold_no_copy_of_it() {
     let client = Client::new(&cluster, &cluster.leader());
     let open = |_| WatchStream::open(client.channel.clone(), every_key());
     let watchers = client.run(join_all((0..16).map(open)));
-    let hear = |mut watcher: WatchStream| {
+    let receive = |mut watcher: WatchStream| {
         client
             .runtime
             .spawn(async move { (watcher.next().await.unwrap(), watcher) })
     };
-    let hearing: Vec<_> = watchers.into_iter().map(hear).collect();
+    let receiving: Vec<_> = watchers.into_iter().map(receive).collect();
     client.fill(1);
     until("the watchers", || {
         assert!(client.used("answers") <= 4 * MIB);
-        hearing.iter().all(|watcher| watcher.is_finished())
+        receiving.iter().all(|watcher| watcher.is_finished())
     });
-    let heard = client.run(join_all(hearing));
-    for (response, _open) in heard.iter().map(|heard| heard.as_ref().unwrap()) {
+    let received = client.run(join_all(receiving));
+    for (response, _open) in received.iter().map(|received| received.as_ref().unwrap()) {
         assert_eq!(response.events[0].kv.as_ref().unwrap().value.len(), MIB);
     }
-    until("all memory to be given back", || {
-        client.used("answers") == 0
-    });
+    client.wait_for_empty_pools(&["answers"]);
 }
 
 #[test]
@@ -373,7 +349,7 @@ fn watchers_of_a_large_deletion_read_it_in_turn_and_each_gets_all_of_it() {
         WatchStream::open(client.channel.clone(), watch)
     };
     let watchers = client.run(join_all((0..12).map(open)));
-    let hear = |mut watcher: WatchStream| {
+    let receive = |mut watcher: WatchStream| {
         client.runtime.spawn(async move {
             let mut keys = Vec::new();
             while keys.len() < 5000 {
@@ -383,7 +359,7 @@ fn watchers_of_a_large_deletion_read_it_in_turn_and_each_gets_all_of_it() {
             (keys, watcher)
         })
     };
-    let hearing: Vec<_> = watchers.into_iter().map(hear).collect();
+    let receiving: Vec<_> = watchers.into_iter().map(receive).collect();
     let RangeRequest { key, range_end, .. } = large_values();
     let delete = DeleteRangeRequest {
         key,
@@ -393,13 +369,11 @@ fn watchers_of_a_large_deletion_read_it_in_turn_and_each_gets_all_of_it() {
     client.run(client.kv().delete_range(delete)).unwrap();
     until("the watchers", || {
         assert!(client.used("watches") <= 4 * MIB);
-        hearing.iter().all(|watcher| watcher.is_finished())
+        receiving.iter().all(|watcher| watcher.is_finished())
     });
-    let heard = client.run(join_all(hearing));
-    for (keys, _open) in heard.iter().map(|heard| heard.as_ref().unwrap()) {
+    let received = client.run(join_all(receiving));
+    for (keys, _open) in received.iter().map(|received| received.as_ref().unwrap()) {
         assert!(keys.len() == 5000 && keys.is_sorted_by(|a, b| a < b));
     }
-    until("all memory to be given back", || {
-        client.used("watches") == 0
-    });
+    client.wait_for_empty_pools(&["watches"]);
 }

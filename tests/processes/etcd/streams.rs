@@ -7,27 +7,27 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::transport::Channel;
 use tonic::{Status, Streaming};
 
-use super::mvccpb::Event;
-use super::pb::watch_client::WatchClient;
-use super::pb::watch_request::RequestUnion;
-use super::pb::*;
-use crate::harness::PATIENCE;
+use super::proto::mvccpb::Event;
+use super::proto::pb::watch_client::WatchClient;
+use super::proto::pb::watch_request::RequestUnion;
+use super::proto::pb::*;
+use crate::harness::*;
 
 pub struct WatchStream {
     requests: mpsc::Sender<WatchRequest>,
     responses: Streaming<WatchResponse>,
-    pub heard: BTreeMap<i64, Heard>,
+    pub received: BTreeMap<i64, Received>,
 }
 
 /// What one watch has delivered. How events are grouped into responses is left out.
 #[derive(Debug, Default, PartialEq)]
-pub struct Heard {
+pub struct Received {
     pub events: Vec<Event>,
     pub compacted: Option<i64>,
 }
 
 impl WatchStream {
-    /// Opens a stream with its first watch, since etcd sends no headers before it has an answer.
+    /// Opens a stream with its first watch, since etcd sends no headers before it has a response.
     pub async fn open(channel: Channel, first: WatchCreateRequest) -> Self {
         let (requests, outbound) = mpsc::channel(16);
         let first = WatchRequest {
@@ -41,21 +41,21 @@ impl WatchStream {
         let mut stream = Self {
             requests,
             responses: responses.into_inner(),
-            heard: BTreeMap::new(),
+            received: BTreeMap::new(),
         };
         assert!(stream.next().await.unwrap().created);
         stream
     }
 
     pub async fn next(&mut self) -> Result<WatchResponse, Status> {
-        let next = tokio::time::timeout(PATIENCE, self.responses.message()).await;
+        let next = tokio::time::timeout(TIMEOUT, self.responses.message()).await;
         let response = next
             .expect("the watch stream is silent")?
             .expect("the watch stream has ended");
         if !response.events.is_empty() || response.compact_revision != 0 {
-            let heard = self.heard.entry(response.watch_id).or_default();
-            heard.events.extend(response.events.iter().cloned());
-            heard.compacted = response.canceled.then_some(response.compact_revision);
+            let received = self.received.entry(response.watch_id).or_default();
+            received.events.extend(response.events.iter().cloned());
+            received.compacted = response.canceled.then_some(response.compact_revision);
         }
         Ok(response)
     }
@@ -83,7 +83,7 @@ impl WatchStream {
     async fn ask(
         &mut self,
         request: RequestUnion,
-        answers: impl Fn(&WatchResponse) -> bool,
+        is_response: impl Fn(&WatchResponse) -> bool,
     ) -> WatchResponse {
         self.requests
             .send(WatchRequest {
@@ -93,7 +93,7 @@ impl WatchStream {
             .unwrap();
         loop {
             let response = self.next().await.unwrap();
-            if answers(&response) {
+            if is_response(&response) {
                 return response;
             }
         }

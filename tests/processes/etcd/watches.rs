@@ -8,12 +8,11 @@ use shardwright::client::kv::Watch;
 use tonic::Code;
 use tonic::transport::Endpoint;
 
-use super::channel;
-use super::pb::kv_client::KvClient;
-use super::pb::*;
+use super::proto::channel;
+use super::proto::pb::kv_client::KvClient;
+use super::proto::pb::*;
 use super::streams::{WatchStream, every_key};
-use crate::caller::Caller;
-use crate::harness::{Cluster, Flow, PATIENCE, until};
+use crate::harness::*;
 
 fn put(key: &str, bytes: usize) -> PutRequest {
     PutRequest {
@@ -29,20 +28,15 @@ async fn a_watch_that_moves_after_a_leader_kill_sees_every_event_once_and_in_ord
     let cluster = Cluster::start(3);
     let leader = cluster.leader();
     let only_the_leader = format!("--endpoints {}", cluster.address(&leader));
-    cluster.spawn(
+    cluster.background(
         "watch",
-        cluster.command(format!(
-            "kv watch n/ --prefix --revision 1 --json {only_the_leader}"
-        )),
+        format!("kv watch n/ --prefix --revision 1 --json {only_the_leader}"),
     );
-    let heard = || cluster.output("watch").lines().count();
+    let received = || cluster.output("watch").lines().count();
 
-    let store = Client::new(cluster.endpoints())
-        .unwrap()
-        .store()
-        .with_timeout(PATIENCE);
+    let store = cluster.client().store();
     store.put("n/first", "").await.unwrap();
-    until("the watch to begin", || heard() == 1);
+    until("the watch to begin", || received() == 1);
     let writers = (0..4).map(|writer| {
         let store = store.clone();
         tokio::spawn(async move {
@@ -73,13 +67,12 @@ async fn a_watch_that_moves_after_a_leader_kill_sees_every_event_once_and_in_ord
     assert_eq!(revisions, Vec::from_iter(2..WRITES as u64 + 4));
 }
 
-/// F17, for the store's leases.
 #[tokio::test]
 async fn a_short_lease_is_kept_alive_when_the_member_that_renews_it_freezes() {
     let cluster = Cluster::start(3);
     let follower = cluster.followers().remove(0);
     let client = Client::new([cluster.address(&follower)]).unwrap();
-    let store = client.store().with_timeout(PATIENCE);
+    let store = client.store().with_timeout(TIMEOUT);
     store.put("k", "v").await.unwrap();
     let lease = store.grant(Duration::from_secs(3)).await.unwrap();
     cluster.freeze(&follower);
@@ -88,7 +81,6 @@ async fn a_short_lease_is_kept_alive_when_the_member_that_renews_it_freezes() {
     assert!(store.lease_status(lease.id()).await.unwrap().is_some());
 }
 
-/// F24, for keys.
 #[tokio::test]
 async fn a_watch_on_a_member_that_is_cut_off_fails() {
     let cluster = Cluster::new(3).proxied().started();
@@ -121,20 +113,20 @@ async fn a_stalled_watch_holds_nothing_up_and_is_told_what_it_missed() {
     }
 
     while !stalled.next().await.unwrap().canceled {}
-    let heard = &stalled.heard[&0];
-    let revisions: Vec<_> = heard
+    let received = &stalled.received[&0];
+    let revisions: Vec<_> = received
         .events
         .iter()
         .map(|event| event.kv.as_ref().unwrap().mod_revision)
         .collect();
     assert_eq!(revisions, Vec::from_iter((2..).take(revisions.len())));
-    assert!(heard.compacted.unwrap() > revisions.len() as i64 + 2);
+    assert!(received.compacted.unwrap() > revisions.len() as i64 + 2);
 
     kv.put(put("q", 1)).await.unwrap();
     assert_eq!(
         quiet.next().await.unwrap().events.len(),
         1,
-        "a watch with nothing to hear never falls behind"
+        "a watch with no events never falls behind"
     );
 }
 
@@ -142,13 +134,10 @@ async fn a_stalled_watch_holds_nothing_up_and_is_told_what_it_missed() {
 async fn a_watcher_that_is_not_read_gives_up_its_stream_and_later_misses_nothing() {
     const WRITES: i64 = 24;
     let cluster = Cluster::start(1);
-    let store = Client::new(cluster.endpoints())
-        .unwrap()
-        .store()
-        .with_timeout(PATIENCE);
+    let store = cluster.client().store();
     let mut unread = store.watch(Watch::new("k")).await.unwrap();
     let open = |count| {
-        let page = tokio::task::block_in_place(|| Caller::plain(&cluster, "m1").page("/metrics"));
+        let page = tokio::task::block_in_place(|| cluster.http("m1").page("/metrics"));
         page.contains(&format!("kv_watches {count}\n"))
     };
     assert!(open(1));
@@ -158,14 +147,8 @@ async fn a_watcher_that_is_not_read_gives_up_its_stream_and_later_misses_nothing
     until("the stream to be closed", || open(0));
     let mut revisions = Vec::new();
     while unread.revision() <= WRITES {
-        revisions.extend(
-            unread
-                .next()
-                .await
-                .unwrap()
-                .iter()
-                .map(|event| event.revision()),
-        );
+        let events = unread.next().await.unwrap();
+        revisions.extend(events.iter().map(|event| event.revision()));
     }
     assert_eq!(revisions, Vec::from_iter(2..WRITES + 2));
 }
@@ -189,7 +172,7 @@ async fn fifty_unread_watches_leave_their_connection_working_and_miss_nothing() 
     }
     for mut stream in streams {
         stream.progress().await;
-        assert_eq!(stream.heard[&0].events.len(), WRITES);
+        assert_eq!(stream.received[&0].events.len(), WRITES);
     }
 }
 
@@ -203,14 +186,11 @@ async fn one_put_reaches_a_thousand_watches() {
     }
     KvClient::new(member).put(put("k", 256)).await.unwrap();
     assert_eq!(stream.progress().await.header.unwrap().revision, 2);
-    assert_eq!(
-        stream
-            .heard
-            .values()
-            .filter(|heard| heard.events.len() == 1)
-            .count(),
-        1000
-    );
+    let notified = stream
+        .received
+        .values()
+        .filter(|watch| watch.events.len() == 1);
+    assert_eq!(notified.count(), 1000);
 }
 
 #[tokio::test]
@@ -235,17 +215,11 @@ async fn a_large_revision_comes_in_fragments_and_a_quiet_watch_is_told_of_progre
     };
     kv.delete_range(all).await.unwrap();
     while stream.next().await.unwrap().fragment {}
-    assert_eq!(stream.heard[&0].events.len(), 5);
+    assert_eq!(stream.received[&0].events.len(), 5);
 
     let notice = stream.next().await.unwrap();
-    assert_eq!(
-        (
-            notice.watch_id,
-            notice.events.len(),
-            notice.header.unwrap().revision
-        ),
-        (0, 0, 7)
-    );
+    let revision = notice.header.unwrap().revision;
+    assert_eq!((notice.watch_id, notice.events.len(), revision), (0, 0, 7));
 }
 
 #[tokio::test]
@@ -253,24 +227,15 @@ async fn a_full_store_and_an_oversized_put_get_the_errors_of_etcd() {
     let cluster = Cluster::start(1);
     let mut kv = KvClient::new(channel(&cluster.address("m1")));
     let large = kv.put(put("k", 1600 << 10)).await.unwrap_err();
-    assert_eq!(
-        (large.code(), large.message()),
-        (Code::InvalidArgument, "etcdserver: request is too large")
-    );
+    assert_eq!(large.code(), Code::InvalidArgument);
+    assert_eq!(large.message(), "etcdserver: request is too large");
 
     cluster.run("config set kv-quota 1500");
     kv.put(put("a", 1000)).await.unwrap();
     let full = kv.put(put("b", 1000)).await.unwrap_err();
-    assert_eq!(
-        (full.code(), full.message()),
-        (
-            Code::ResourceExhausted,
-            "etcdserver: mvcc: database space exceeded"
-        )
-    );
-    cluster
-        .attempt(["kv", "put", "b", &"v".repeat(1000)])
-        .refused("kv-quota");
+    assert_eq!(full.code(), Code::ResourceExhausted);
+    assert_eq!(full.message(), "etcdserver: mvcc: database space exceeded");
+    cluster.refuses(["kv", "put", "b", &"v".repeat(1000)], "kv-quota");
     cluster.run("kv del a");
     kv.put(put("b", 1000)).await.unwrap();
 }
@@ -288,12 +253,10 @@ fn the_kv_commands_put_get_and_delete() {
         cluster.json("kv del a/ --prefix"),
         json!({"revision": 4, "deleted": 2})
     );
-    cluster.attempt("kv get a/1").refused("no key");
-    cluster.attempt("kv get a/ --prefix").refused("no key");
+    cluster.refuses("kv get a/1", "no key");
+    cluster.refuses("kv get a/ --prefix", "no key");
     assert_eq!(cluster.run("kv get a/1 --revision 3"), "one two\n");
-    cluster
-        .attempt(["kv", "put", "", "v"])
-        .refused("the key is empty");
+    cluster.refuses(["kv", "put", "", "v"], "the key is empty");
 }
 
 #[test]
@@ -314,6 +277,6 @@ fn only_the_present_owner_of_a_channel_can_write_under_its_token() {
     cluster.run("node drain w1 --wait");
     cluster.run("wait");
     cluster.run(put_as_owner("second"));
-    cluster.attempt(&first).refused("token");
+    cluster.refuses(&first, "token");
     assert_eq!(cluster.run("kv get k"), "second\n");
 }

@@ -1,4 +1,4 @@
-//! One run of the binary, to its end.
+//! Runs a command until it exits, and checks its outcome.
 
 use std::fs::File;
 use std::io::{Read, Seek};
@@ -6,62 +6,63 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
-use shardwright::testbed::{Exit, Process, shielded};
+use shardwright::testbed::{Exit, Process, isolated_command};
 
-use super::PATIENCE;
+use super::releases::Build;
+use super::wait::TIMEOUT;
 
-/// Arguments: a line that is split at spaces, or an array where an argument holds some.
-pub trait Words {
-    fn words(&self) -> Vec<String>;
+/// Arguments: a line that is split at spaces, or an array if an argument contains spaces.
+pub trait Args {
+    fn to_args(&self) -> Vec<String>;
 }
 
-impl Words for str {
-    fn words(&self) -> Vec<String> {
+impl Args for str {
+    fn to_args(&self) -> Vec<String> {
         self.split_whitespace().map(String::from).collect()
     }
 }
 
-impl Words for String {
-    fn words(&self) -> Vec<String> {
-        self.as_str().words()
+impl Args for String {
+    fn to_args(&self) -> Vec<String> {
+        self.as_str().to_args()
     }
 }
 
-impl<S: AsRef<str>> Words for [S] {
-    fn words(&self) -> Vec<String> {
+impl<S: AsRef<str>> Args for [S] {
+    fn to_args(&self) -> Vec<String> {
         self.iter().map(|word| word.as_ref().into()).collect()
     }
 }
 
-impl<S: AsRef<str>, const N: usize> Words for [S; N] {
-    fn words(&self) -> Vec<String> {
-        self[..].words()
+impl<S: AsRef<str>, const N: usize> Args for [S; N] {
+    fn to_args(&self) -> Vec<String> {
+        self[..].to_args()
     }
 }
 
-impl<S: AsRef<str>> Words for Vec<S> {
-    fn words(&self) -> Vec<String> {
-        self[..].words()
+impl<S: AsRef<str>> Args for Vec<S> {
+    fn to_args(&self) -> Vec<String> {
+        self[..].to_args()
     }
 }
 
-impl<W: Words + ?Sized> Words for &W {
-    fn words(&self) -> Vec<String> {
-        (**self).words()
+impl<W: Args + ?Sized> Args for &W {
+    fn to_args(&self) -> Vec<String> {
+        (**self).to_args()
     }
 }
 
-/// The binary, shielded from the settings of whoever runs the tests, but for `SHARDWRIGHT_LOG`.
-pub fn shardwright(args: impl Words) -> Command {
-    let mut command = shielded(Command::new(env!("CARGO_BIN_EXE_shardwright")));
-    command.args(args.words());
+/// A command of `build` that knows no cluster.
+pub fn shardwright(build: Build, args: impl Args) -> Command {
+    let mut command = isolated_command(build.path());
+    command.args(args.to_args());
     command
 }
 
 /// Runs a command that needs no cluster.
 #[track_caller]
-pub fn attempt(args: impl Words) -> Outcome {
-    Outcome::of(shardwright(args))
+pub fn attempt(args: impl Args) -> Outcome {
+    Outcome::of(shardwright(Build::This, args))
 }
 
 #[derive(Debug)]
@@ -80,7 +81,7 @@ impl Outcome {
         command.stderr(stderr.try_clone().unwrap());
         let start = Instant::now();
         let process = Process::spawn(&mut command).unwrap();
-        while process.exit().is_none() && start.elapsed() < 2 * PATIENCE {
+        while process.exit().is_none() && start.elapsed() < 2 * TIMEOUT {
             std::thread::sleep(Duration::from_millis(3));
         }
         let args: Vec<_> = command.get_args().map(|a| a.to_string_lossy()).collect();
@@ -102,7 +103,7 @@ impl Outcome {
 
     /// The output of a command that must have succeeded.
     #[track_caller]
-    pub fn done(self) -> String {
+    pub fn success(self) -> String {
         let (command, stderr) = (&self.command, &self.stderr);
         assert!(self.succeeded(), "`{command}`: {:?}\n{stderr}", self.exit);
         self.stdout
@@ -111,11 +112,11 @@ impl Outcome {
     /// The one JSON document of a command that must have succeeded.
     #[track_caller]
     pub fn json(self) -> Value {
-        let stdout = self.done();
+        let stdout = self.success();
         serde_json::from_str(&stdout).expect(&stdout)
     }
 
-    /// Checks for exit 1 with one line on standard error that holds `cause`, and returns the line.
+    /// Checks for exit 1 with one line on standard error that contains `cause`, and returns the line.
     #[track_caller]
     pub fn refused(self, cause: &str) -> String {
         assert_eq!(self.exit, Exit::Code(1), "{self:#?}");
@@ -126,7 +127,7 @@ impl Outcome {
 
     /// Checks for exit 2 with `cause` on standard error.
     #[track_caller]
-    pub fn misused(self, cause: &str) {
+    pub fn usage_error(self, cause: &str) {
         assert_eq!(self.exit, Exit::Code(2), "{self:#?}");
         assert!(self.stderr.contains(cause), "no {cause:?} in {self:#?}");
     }

@@ -1,26 +1,22 @@
-//! Members, workers and client commands as real processes on loopback.
-//!
-//! ```ignore
-//! let cluster = Cluster::start(3);
-//! cluster.worker("w1", "--load-delay 100ms");
-//! cluster.run("collection create books --channels 4 --wait");
-//! cluster.kill(&cluster.leader());
-//! until("four grants", || cluster.events("w1").len() == 4);
-//! ```
+//! Assertions and waits on top of `testbed::ProcessSet`. Start at `Cluster`; docs/testing.md has an example.
 
 mod cluster;
 mod command;
 mod event;
+pub mod pki;
 mod placement;
-mod processes;
+mod raw_client;
 mod releases;
 mod slots;
 mod wait;
+mod writers;
 
-pub use cluster::Cluster;
-pub use command::{Outcome, Words, attempt, shardwright};
+pub use cluster::{Cluster, MEMBERS};
+pub use command::{Args, Outcome, attempt, shardwright};
 pub use event::{Event, now_ms};
-pub use placement::{column, count, row, rows};
-pub use releases::{Build, release_1};
+pub use placement::{column, contains, count, row, rows};
+pub use raw_client::{RawClient, Response, descriptors, rpcs};
+pub use releases::Build;
 pub use shardwright::testbed::{ANY, Exit, Flow, Port, Signal};
-pub use wait::{PATIENCE, eventually, throughout, until};
+pub use wait::{TIMEOUT, block_on, eventually, throughout, until};
+pub use writers::Writers;

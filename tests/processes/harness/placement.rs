@@ -1,10 +1,11 @@
-//! What tests often ask about placement.
+//! Reads owners and events, and picks values out of JSON listings.
 
 use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use super::{Cluster, Event};
+use super::cluster::Cluster;
+use super::event::Event;
 
 /// The owner of one channel.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -14,12 +15,6 @@ pub struct Owner {
 }
 
 impl Cluster {
-    /// Starts the workers `w1` to `wN`, and waits until they are up.
-    pub fn workers(&self, count: usize, args: &str) {
-        (1..=count).for_each(|n| self.worker(&format!("w{n}"), args));
-        self.wait_for_nodes(count);
-    }
-
     /// The owners in a collection's routes, by channel.
     #[track_caller]
     pub fn owners(&self, collection: &str) -> BTreeMap<u64, Owner> {
@@ -47,6 +42,12 @@ impl Cluster {
 #[track_caller]
 pub fn rows(list: &Value) -> &[Value] {
     list.as_array().unwrap_or_else(|| panic!("no list: {list}"))
+}
+
+/// Whether a list has `value`.
+#[track_caller]
+pub fn contains(list: &Value, value: impl Into<Value>) -> bool {
+    rows(list).contains(&value.into())
 }
 
 /// One key of each entry of a list.

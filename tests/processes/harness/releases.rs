@@ -1,4 +1,4 @@
-//! The binary of release 1, for tests of upgrades.
+//! The binaries that tests run: this build's, and release 1's for tests of upgrades.
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 const BUILD: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/release/build-release-1");
 
 /// The binary that `SHARDWRIGHT_RELEASE_1` names, or else one built from the git history and kept between runs.
-pub fn release_1() -> &'static Path {
+fn release_1() -> &'static Path {
     static BINARY: LazyLock<PathBuf> = LazyLock::new(|| {
         if let Some(path) = std::env::var_os("SHARDWRIGHT_RELEASE_1") {
             return path.into();
@@ -27,22 +27,10 @@ pub enum Build {
 }
 
 impl Build {
-    /// The same arguments, environment and directory, for this build's binary.
-    pub fn of(self, command: Command) -> Command {
-        if self == Self::This {
-            return command;
+    pub fn path(self) -> &'static Path {
+        match self {
+            Self::Release1 => release_1(),
+            Self::This => Path::new(env!("CARGO_BIN_EXE_shardwright")),
         }
-        let mut old = Command::new(release_1());
-        old.args(command.get_args());
-        for (key, value) in command.get_envs() {
-            match value {
-                Some(value) => old.env(key, value),
-                None => old.env_remove(key),
-            };
-        }
-        if let Some(dir) = command.get_current_dir() {
-            old.current_dir(dir);
-        }
-        old
     }
 }

@@ -1,11 +1,11 @@
-//! A bound on the clusters that run at once, so that none is starved into missing its leases.
+//! Limits how many tests run clusters at once, so that no node loses its lease for lack of CPU time.
 
 use std::cell::RefCell;
 use std::sync::{Arc, Weak};
 
 use parking_lot::{Condvar, Mutex};
 
-/// Clusters mostly wait.
+/// Clusters are mostly idle.
 const TESTS_PER_CORE: usize = 2;
 
 static TAKEN: Mutex<usize> = Mutex::new(0);

@@ -2,8 +2,7 @@
 
 use std::process::Command;
 
-use crate::caller::Caller;
-use crate::harness::{Cluster, Outcome, until};
+use crate::harness::*;
 
 const MARKUP: &str = "<img src=x onerror=alert(1)><b>bold</b>";
 
@@ -36,7 +35,7 @@ fn browse(name: &str, url: &str) -> String {
         env!("CARGO_TARGET_TMPDIR")
     ));
     chromium.arg(url);
-    Outcome::of(chromium).done()
+    Outcome::of(chromium).success()
 }
 
 /// The markup of the part with this id, up to the end of its section.
@@ -48,7 +47,7 @@ fn part<'a>(document: &'a str, id: &str) -> &'a str {
 #[test]
 fn the_page_may_load_nothing_from_elsewhere() {
     let cluster = Cluster::start(1);
-    let page = Caller::plain(&cluster, "m1").get("/").unwrap();
+    let page = cluster.http("m1").get("/").unwrap();
     let policy = page.headers["content-security-policy"].to_str().unwrap();
     assert!(
         policy.starts_with("default-src 'none'; script-src 'self';"),
@@ -64,7 +63,7 @@ fn the_page_shows_a_cluster_in_motion_behind_a_password_and_markup_stays_text() 
     let cluster = Cluster::new(3)
         .server_args("--tokens-file tokens")
         .client_env("SHARDWRIGHT_TOKEN", token);
-    std::fs::write(cluster.path("tokens"), format!("peer {token}")).unwrap();
+    cluster.write("tokens", format!("peer {token}"));
     let cluster = cluster.started();
     cluster.worker("w1", ["--label", &format!("note={MARKUP}")]);
     cluster.worker("w2", "");
@@ -80,7 +79,7 @@ fn the_page_shows_a_cluster_in_motion_behind_a_password_and_markup_stays_text() 
     cluster.run("collection create films --channels 1");
     cluster.run("collection load films --groups empty");
     let follower = &cluster.followers()[0];
-    let caller = Caller::plain(&cluster, follower).bearer(token);
+    let caller = cluster.http(follower).bearer(token);
     until("the drain to begin", || {
         caller.page("/dashboard/data").contains("\"ro\":[\"w1\"]")
     });

@@ -7,18 +7,17 @@ use tonic_health::pb::{HealthCheckRequest, HealthCheckResponse};
 use tonic_reflection::pb::v1::ServerReflectionRequest;
 use tonic_reflection::pb::v1::server_reflection_request::MessageRequest;
 
-use crate::caller::Caller;
-use crate::harness::{Cluster, until};
+use crate::harness::*;
 
-fn check(caller: &Caller, service: &str) -> Result<ServingStatus, Code> {
+fn check(caller: &RawClient, service: &str) -> Result<ServingStatus, Code> {
     let request = HealthCheckRequest {
         service: service.into(),
     };
-    let answer = caller
+    let response = caller
         .call("/grpc.health.v1.Health/Check", &request.encode_to_vec())
         .unwrap();
-    match answer.code() {
-        Code::Ok => Ok(HealthCheckResponse::decode(&answer.body[5..])
+    match response.code() {
+        Code::Ok => Ok(HealthCheckResponse::decode(&response.body[5..])
             .unwrap()
             .status()),
         code => Err(code),
@@ -28,7 +27,7 @@ fn check(caller: &Caller, service: &str) -> Result<ServingStatus, Code> {
 #[test]
 fn a_member_without_a_quorum_is_alive_and_not_ready() {
     let cluster = Cluster::start(2);
-    let caller = Caller::plain(&cluster, "m1");
+    let caller = cluster.http("m1");
     let status = |path| caller.get(path).unwrap().status;
     until("readiness", || {
         status("/readyz") == 200 && check(&caller, "") == Ok(ServingStatus::Serving)
@@ -56,7 +55,7 @@ fn a_member_without_a_quorum_is_alive_and_not_ready() {
 #[test]
 fn reflection_lists_the_services_and_describes_them_in_both_versions() {
     let cluster = Cluster::start(1);
-    let caller = Caller::plain(&cluster, "m1");
+    let caller = cluster.http("m1");
     for version in ["v1", "v1alpha"] {
         let ask = |request| {
             let path = format!("/grpc.reflection.{version}.ServerReflection/ServerReflectionInfo");

@@ -6,17 +6,15 @@ use std::os::unix::net::UnixStream;
 
 use shardwright::testbed::Process;
 
-use super::metrics::scrape;
-use crate::caller::Caller;
 use crate::harness::*;
 
-/// A stream with no room for another byte: its lines but for the filling, and its writing end.
+/// A stream whose buffer is full. Returns the lines that are written to it later, and its writing end.
 fn full_stream() -> (impl Iterator<Item = String>, OwnedFd) {
     let (reader, mut writer) = UnixStream::pair().unwrap();
     writer.set_nonblocking(true).unwrap();
     while writer.write(b"\n").is_ok() {}
     writer.set_nonblocking(false).unwrap();
-    reader.set_read_timeout(Some(PATIENCE)).unwrap();
+    reader.set_read_timeout(Some(TIMEOUT)).unwrap();
     let lines = BufReader::new(reader).lines().map(Result::unwrap);
     (lines.filter(|line| !line.is_empty()), writer.into())
 }
@@ -45,10 +43,10 @@ fn dropped_lines_are_counted_and_reported_and_the_last_ones_get_out() {
     let cluster = Cluster::new(1);
     let (mut log, stderr) = full_stream();
     let member = Process::spawn(cluster.server("m1", "--log trace").stderr(stderr)).unwrap();
-    let caller = Caller::plain(&cluster, "m1");
+    let caller = cluster.http("m1");
     cluster.run("config set join-window 0s");
     until("a drop", || {
-        scrape(&caller)["log_lines_dropped_total"] > 0.0
+        caller.metrics()["log_lines_dropped_total"] > 0.0
     });
     assert!(log.any(|line| line.contains("log lines were dropped")));
     member.signal(Signal::TERM).unwrap();
@@ -66,9 +64,9 @@ fn a_worker_whose_outputs_are_full_keeps_its_lease_and_all_its_events() {
     drop(command);
     cluster.run("collection create books --channels 3 --wait");
     cluster.run("collection create broken --channels 1");
-    let caller = Caller::plain(&cluster, "m1");
+    let caller = cluster.http("m1");
     until("a failed load and two leases' renewals", || {
-        let now = scrape(&caller);
+        let now = caller.metrics();
         now["load_failures_total"] > 0.0 && now["lease_renewals_total"] > 10.0
     });
 

@@ -4,30 +4,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::process::Command;
 
-use crate::caller::Caller;
-use crate::harness::{Cluster, Outcome, until};
-use crate::security::pki;
+use crate::harness::*;
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
-
-/// By name and labels, without the prefix.
-pub fn scrape(caller: &Caller) -> BTreeMap<String, f64> {
-    let page = caller.page("/metrics");
-    let samples = page
-        .lines()
-        .filter_map(|line| line.strip_prefix("shardwright_")?.rsplit_once(' '));
-    samples
-        .map(|(name, value)| (name.into(), value.parse().unwrap()))
-        .collect()
-}
 
 #[test]
 fn metrics_follow_placement_leases_failures_and_the_log() {
     let cluster = Cluster::start(1);
-    let caller = Caller::plain(&cluster, "m1");
+    let caller = cluster.http("m1");
     let reaches = |wanted: &[(&str, f64)]| {
         until(&format!("{wanted:?}"), || {
-            let now = scrape(&caller);
+            let now = caller.metrics();
             wanted
                 .iter()
                 .all(|(name, value)| now.get(*name) == Some(value))
@@ -72,7 +59,7 @@ fn metrics_follow_placement_leases_failures_and_the_log() {
         ("moves_in_flight", 0.0),
     ]);
     caller.get("/nothing").unwrap();
-    let now = scrape(&caller);
+    let now = caller.metrics();
     assert_eq!(now["requests_refused_total{reason=\"malformed\"}"], 1.0);
     for name in [
         "raft_applied_index",
@@ -95,20 +82,12 @@ fn a_dead_nodes_channels_count_as_unowned_before_its_lease_ends_and_only_a_leade
     cluster.run("config set lease 1h join-window 0s");
     cluster.worker("w1", "");
     cluster.run("collection create books --channels 4 --wait");
-    let callers = ["m1", "m2"].map(|id| Caller::plain(&cluster, id));
+    let callers = ["m1", "m2"].map(|id| cluster.http(id));
     let reported = |name: &str| {
-        Vec::from_iter(
-            callers
-                .iter()
-                .filter_map(|caller| scrape(caller).remove(name)),
-        )
+        let values = callers.iter().map(|caller| caller.metrics().remove(name));
+        Vec::from_iter(values.flatten())
     };
-    let counts = || {
-        [
-            reported("channels_without_owner"),
-            reported("assignments_served"),
-        ]
-    };
+    let counts = || ["channels_without_owner", "assignments_served"].map(&reported);
     until("the leader alone to count", || counts() == [[0.0], [4.0]]);
 
     cluster.kill("w1");
@@ -116,9 +95,9 @@ fn a_dead_nodes_channels_count_as_unowned_before_its_lease_ends_and_only_a_leade
 
     let leader = cluster.leader();
     cluster.kill(if leader == "m1" { "m2" } else { "m1" });
-    let survivor = Caller::plain(&cluster, &leader);
-    until("what it cannot know to go", || {
-        let now = scrape(&survivor);
+    let survivor = cluster.http(&leader);
+    until("the metrics that need a quorum to go", || {
+        let now = survivor.metrics();
         let unknown = [
             "channels_without_owner",
             "assignments_served",
@@ -139,7 +118,9 @@ fn names_in(text: &str, prefix: &str) -> BTreeSet<String> {
 #[test]
 fn the_alerts_use_only_metrics_that_exist_and_the_manual_lists_all_of_both() {
     let (cluster, _) = pki::secured(1, "");
-    let page = Caller::tls(&cluster, "m1", "ca.pem", Some("read-only")).page("/metrics");
+    let page = cluster
+        .https("m1", "ca.pem", Some("read-only"))
+        .page("/metrics");
     let name = |line: &str| {
         let (name, kind) = line.strip_prefix("# TYPE ")?.split_once(' ')?;
         Some(format!(
@@ -173,6 +154,6 @@ fn promtool_accepts_the_alert_rules_and_they_fire_when_they_should() {
     ] {
         let mut promtool = Command::new("promtool");
         promtool.args(args).current_dir(format!("{ROOT}/deploy"));
-        Outcome::of(promtool).done();
+        Outcome::of(promtool).success();
     }
 }

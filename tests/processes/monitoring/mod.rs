@@ -3,4 +3,4 @@
 mod dashboard;
 mod health;
 mod logs;
-pub mod metrics;
+mod metrics;

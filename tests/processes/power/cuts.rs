@@ -6,12 +6,11 @@ use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
 use super::shadow::{Shadow, build_library};
-use crate::harness::{Cluster, Signal};
-use crate::runbook::Writers;
+use crate::harness::*;
 
-/// Starts a founder whose syncs go through the library.
+/// Starts an initial member whose syncs go through the library.
 pub fn start(cluster: &Cluster, id: &str, library: &Path, shadow: &Shadow) {
-    let mut server = cluster.server(id, ["--members", &cluster.founders()]);
+    let mut server = cluster.server(id, ["--members", &cluster.members_flag()]);
     server
         .env("LD_PRELOAD", library)
         .env("SHADOW", &shadow.folder);
@@ -26,27 +25,23 @@ fn cut_power_again_and_again(ids: &[&str], default_cuts: u64) {
     let mut rng = StdRng::seed_from_u64(ids.len() as u64);
     let writers = Writers::start(&cluster);
     let (mut done, mut unsynced_bytes) = (0, 0);
-    // A cut proves little unless it takes something from the log.
+    // A cut proves little unless the log had unsynced data.
     while done < cuts || unsynced_bytes == 0 {
-        let shadows: Vec<Shadow> = ids
-            .iter()
-            .map(|id| Shadow::begin(&cluster.path(id)))
-            .collect();
+        let shadows = Vec::from_iter(ids.iter().map(|id| Shadow::begin(&cluster.path(id))));
         // Sometimes a plain kill comes first, which leaves unsynced data for the next run to find.
         for _ in 0..rng.random_range(1..=2) {
             ids.iter()
                 .zip(&shadows)
                 .for_each(|(id, shadow)| start(&cluster, id, &library, shadow));
-            writers.await_more(rng.random_range(1..120));
+            writers.wait_for_more(rng.random_range(1..120));
             ids.iter().for_each(|id| cluster.signal(id, Signal::KILL));
             for id in ids.iter() {
                 cluster.wait_for_exit(id);
             }
         }
-        unsynced_bytes += shadows
-            .into_iter()
-            .map(|shadow| shadow.cut_power(&mut rng))
-            .sum::<u64>();
+        for shadow in shadows {
+            unsynced_bytes += shadow.cut_power(&mut rng);
+        }
         done += 1;
     }
     ids.iter().for_each(|id| cluster.start_member(id));

@@ -1,4 +1,4 @@
-//! Power cuts and hung disks on the real stores, which `kill -9` alone does not try.
+//! Power cuts and hung disks on the real stores, which `kill -9` alone does not test.
 #![cfg(target_os = "linux")]
 
 mod cuts;

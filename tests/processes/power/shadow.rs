@@ -8,6 +8,7 @@ use std::process::Command;
 
 use rand::Rng;
 use rand::rngs::StdRng;
+use shardwright::testbed::read_log;
 
 /// Compiles the library that records a member's syncs.
 pub fn build_library(folder: &Path) -> PathBuf {
@@ -32,7 +33,7 @@ pub struct Shadow {
 }
 
 impl Shadow {
-    /// Takes all that is in `data` now as durable.
+    /// Treats the present contents of `data` as durable.
     pub fn begin(data: &Path) -> Self {
         let folder = data.with_extension("shadow");
         fs::create_dir_all(data)
@@ -45,20 +46,20 @@ impl Shadow {
             sizes: BTreeMap::new(),
             listings: BTreeMap::new(),
         };
-        shadow.note(&data);
+        shadow.record_durable(&data);
         shadow
     }
 
-    fn note(&mut self, dir: &Path) {
+    fn record_durable(&mut self, dir: &Path) {
         for entry in fs::read_dir(dir).unwrap().map(Result::unwrap) {
-            let about = entry.metadata().unwrap();
-            if about.is_dir() {
-                self.note(&entry.path());
+            let metadata = entry.metadata().unwrap();
+            if metadata.is_dir() {
+                self.record_durable(&entry.path());
             } else {
-                fs::hard_link(entry.path(), self.folder.join(about.ino().to_string())).unwrap();
-                self.sizes.insert(about.ino(), about.len());
+                fs::hard_link(entry.path(), self.folder.join(metadata.ino().to_string())).unwrap();
+                self.sizes.insert(metadata.ino(), metadata.len());
             }
-            let inode = if about.is_dir() { 0 } else { about.ino() };
+            let inode = if metadata.is_dir() { 0 } else { metadata.ino() };
             self.listings
                 .entry(dir.to_owned())
                 .or_default()
@@ -68,10 +69,7 @@ impl Shadow {
 
     /// Drops what was not synced, and returns how many bytes of the log that was.
     pub fn cut_power(mut self, rng: &mut StdRng) -> u64 {
-        for line in fs::read_to_string(self.folder.join("journal"))
-            .unwrap_or_default()
-            .lines()
-        {
+        for line in read_log(&self.folder.join("journal")).lines() {
             match &line.split('\t').collect::<Vec<_>>()[..] {
                 ["F", inode, size] => drop(
                     self.sizes
@@ -86,14 +84,14 @@ impl Shadow {
                 _ => panic!("a line of the journal is garbled: {line}"),
             }
         }
-        // sled syncs next to nothing. Half the time, all that it wrote is there regardless.
-        let (sled, spared) = (self.data.join("sled"), self.folder.join("sled"));
-        let spare = rng.random_bool(0.5) && fs::rename(&sled, &spared).is_ok();
+        // sled hardly ever syncs. In half of the cuts, keep all that it wrote anyway.
+        let (sled, kept) = (self.data.join("sled"), self.folder.join("sled"));
+        let keep_sled = rng.random_bool(0.5) && fs::rename(&sled, &kept).is_ok();
         fs::remove_dir_all(&self.data).unwrap();
         let lost = self.rebuild(&self.data, rng);
-        if spare {
+        if keep_sled {
             let _ = fs::remove_dir_all(&sled);
-            fs::rename(spared, sled).unwrap();
+            fs::rename(kept, sled).unwrap();
         }
         fs::remove_dir_all(&self.folder).unwrap();
         lost

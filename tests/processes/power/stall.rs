@@ -4,13 +4,10 @@ use std::fs;
 
 use super::cuts::start;
 use super::shadow::{Shadow, build_library};
-use crate::caller::Caller;
-use crate::harness::{Cluster, until};
-use crate::runbook::{Writers, until_ready};
+use crate::harness::*;
 
-/// F31.
 #[test]
-fn a_leader_whose_disk_hangs_gives_way_and_carries_on_when_it_answers() {
+fn a_leader_whose_disk_hangs_steps_down_and_rejoins_when_the_disk_recovers() {
     let cluster = Cluster::new(3);
     let shadow = Shadow::begin(&cluster.path("m1"));
     start(&cluster, "m1", &build_library(&cluster.path("")), &shadow);
@@ -21,17 +18,17 @@ fn a_leader_whose_disk_hangs_gives_way_and_carries_on_when_it_answers() {
 
     let stall = shadow.folder.join("stall");
     fs::write(&stall, "").unwrap();
-    let caller = Caller::plain(&cluster, "m1");
+    let caller = cluster.http("m1");
     until("m1 to report its disk", || {
-        caller
-            .get("/readyz")
-            .is_some_and(|answer| answer.status == 503 && answer.text().contains("stalled disk"))
+        caller.get("/readyz").is_some_and(|response| {
+            response.status == 503 && response.text().contains("stalled disk")
+        })
     });
     until("another leader", || cluster.leader() != "m1");
-    writers.await_more(20);
+    writers.wait_for_more(20);
 
     fs::remove_file(stall).unwrap();
-    until_ready(&cluster, "m1");
+    cluster.wait_until_ready("m1");
     cluster.kill("m2");
     writers.finish();
 }

@@ -1,8 +1,7 @@
 //! Data directories that are copied: put back later, or started beside the originals.
 
-use super::{Writers, copy, gives_up, serve_books, until_ready, wipe};
-use crate::caller::Caller;
-use crate::harness::{Cluster, column, count, eventually, row, until};
+use super::steps::{copy, serve_books, wait_for_fatal_error, wipe};
+use crate::harness::*;
 
 #[test]
 fn a_member_that_is_put_back_to_an_old_copy_issues_no_token_again_and_goes_on_after_a_restore() {
@@ -13,7 +12,7 @@ fn a_member_that_is_put_back_to_an_old_copy_issues_no_token_again_and_goes_on_af
     copy(&cluster, "m1", "old");
     for _ in 0..2 {
         cluster.restart("m1");
-        until_ready(&cluster, "m1");
+        cluster.wait_until_ready("m1");
     }
     cluster.terminate("w1");
     let issued = eventually("w2 to own every channel", || {
@@ -27,10 +26,10 @@ fn a_member_that_is_put_back_to_an_old_copy_issues_no_token_again_and_goes_on_af
     wipe(&cluster, "m1");
     copy(&cluster, "old", "m1");
     cluster.restart("m1");
-    let caller = Caller::plain(&cluster, "m1");
+    let caller = cluster.http("m1");
     until("m1 to name the remedy", || {
-        let answer = caller.get("/readyz");
-        answer.is_some_and(|answer| answer.text().contains("shardwright restore"))
+        let response = caller.get("/readyz");
+        response.is_some_and(|response| response.text().contains("shardwright restore"))
     });
     until("w2 to stop owning", || {
         let events = cluster.events("w2");
@@ -67,17 +66,20 @@ fn copies_of_all_members_that_start_on_other_ports_stop_and_the_cluster_carries_
         cluster.terminate(id);
         copy(&cluster, id, name);
         cluster.restart(id);
-        until_ready(&cluster, id);
+        cluster.wait_until_ready(id);
     }
     let writers = Writers::start(&cluster);
-    let founders = pairs.map(|(id, name)| format!("{id}={}", cluster.address(name)));
+    for (_, name) in pairs {
+        cluster.reserve_address(name).unwrap();
+    }
+    let initial = pairs.map(|(id, name)| format!("{id}={}", cluster.address(name)));
     for (id, name) in pairs {
-        let founders = founders.join(",");
-        let server = format!("server --id {id} --data-dir {name} --members {founders}");
-        cluster.spawn(name, cluster.command(server));
+        let initial = initial.join(",");
+        let server = format!("server --id {id} --data-dir {name} --members {initial}");
+        cluster.background(name, server);
     }
     for (_, name) in pairs {
-        gives_up(&cluster, name, "shardwright restore");
+        wait_for_fatal_error(&cluster, name, "shardwright restore");
     }
     writers.finish();
     cluster.wait_for_members(3);

@@ -2,9 +2,6 @@
 
 use tonic::Code;
 
-use super::pki::{self, Authority, ROLES};
-use crate::caller::{Answer, Caller, rpcs};
-
 const ROUTES: [&str; 7] = [
     "/healthz",
     "/readyz",
@@ -15,8 +12,8 @@ const ROUTES: [&str; 7] = [
     "/dashboard/data",
 ];
 
-/// The least role that may call `path`, as docs/security.md has it. It goes by what a name says,
-/// apart from the member's own table, and takes any new name for a change that needs an admin.
+/// The least role that may call `path`, as docs/security.md has it. It is derived from the method's
+/// name, independently of the member's own table. An unknown name counts as a change that needs an admin.
 fn least_role(path: &str) -> Option<&'static str> {
     let (service, method) = path.rsplit_once('/').unwrap();
     let reads = [
@@ -61,7 +58,7 @@ fn least_role(path: &str) -> Option<&'static str> {
 }
 
 fn expected(path: &str, role: Option<&str>) -> &'static str {
-    let rank = |role| ROLES.iter().position(|&known| known == role);
+    let rank = |role| pki::ROLES.iter().position(|&known| known == role);
     match (least_role(path), role) {
         (Some(_), None) => "unauthenticated",
         (Some(needs), Some(has)) if rank(has) < rank(needs) => "denied",
@@ -69,11 +66,11 @@ fn expected(path: &str, role: Option<&str>) -> &'static str {
     }
 }
 
-fn grpc_verdict(answer: &Answer) -> &str {
-    let refused = answer.headers.get("shardwright-refused");
+fn grpc_verdict(response: &Response) -> &str {
+    let refused = response.headers.get("shardwright-refused");
     match (
         refused.map(|reason| reason.to_str().unwrap()),
-        answer.code(),
+        response.code(),
     ) {
         (Some(reason @ "denied"), Code::PermissionDenied) => reason,
         // etcd's code for a missing credential is the second.
@@ -83,8 +80,8 @@ fn grpc_verdict(answer: &Answer) -> &str {
     }
 }
 
-fn http_verdict(answer: &Answer) -> &str {
-    match answer.status.as_u16() {
+fn http_verdict(response: &Response) -> &str {
+    match response.status.as_u16() {
         200 => "served",
         401 => "unauthenticated",
         403 => "denied",
@@ -96,7 +93,7 @@ fn http_verdict(answer: &Answer) -> &str {
 fn each_caller_is_served_exactly_what_its_role_allows() {
     let (cluster, authority) = pki::secured(1, "");
     authority.issue(&cluster, "roleless", "accounts");
-    let tls = |identity| Caller::tls(&cluster, "m1", "ca.pem", identity);
+    let tls = |identity| cluster.https("m1", "ca.pem", identity);
     let bad = pki::token("unknown");
     let mut callers = vec![
         ("nothing", None, tls(None)),
@@ -123,7 +120,7 @@ fn each_caller_is_served_exactly_what_its_role_allows() {
             tls(Some("roleless")),
         ),
     ];
-    for role in ROLES {
+    for role in pki::ROLES {
         callers.push(("a token", Some(role), tls(None).bearer(&pki::token(role))));
         callers.push((
             "an etcd token",
@@ -134,31 +131,31 @@ fn each_caller_is_served_exactly_what_its_role_allows() {
     }
     let rpcs = rpcs();
     assert!(rpcs.len() > 70, "{}", rpcs.len());
-    for (shows, role, caller) in &callers {
+    for (credential, role, caller) in &callers {
         for path in rpcs.keys() {
-            let answer = caller.knock(path).expect(path);
+            let response = caller.call_empty(path).expect(path);
             assert_eq!(
-                grpc_verdict(&answer),
+                grpc_verdict(&response),
                 expected(path, *role),
-                "{path}, {shows} of {role:?}: {answer:?}"
+                "{path}, {credential} of {role:?}: {response:?}"
             );
         }
         for path in ROUTES {
-            let answer = caller.get(path).expect(path);
+            let response = caller.get(path).expect(path);
             assert_eq!(
-                http_verdict(&answer),
+                http_verdict(&response),
                 expected(path, *role),
-                "{path}, {shows} of {role:?}"
+                "{path}, {credential} of {role:?}"
             );
         }
     }
 
-    Authority::new("first").issue(&cluster, "forged", "peer");
+    pki::Authority::new("first").issue(&cluster, "forged", "peer");
     assert!(tls(Some("forged")).get("/metrics").is_none());
-    let clear = Caller::plain(&cluster, "m1").bearer(&pki::token("peer"));
+    let clear = cluster.http("m1").bearer(&pki::token("peer"));
     for path in rpcs.keys() {
         assert_eq!(
-            grpc_verdict(&clear.knock(path).expect(path)),
+            grpc_verdict(&clear.call_empty(path).expect(path)),
             "unauthenticated",
             "{path}"
         );
@@ -176,7 +173,7 @@ fn a_read_only_callers_transaction_may_hold_no_write_in_any_branch() {
     let (on_success, on_failure, nested) = (2, 3, 4);
     let [get, put, delete] = [1, 2, 3].map(|op| field(op, &field(1, b"key")));
     let call = |role, path, message: &[u8]| {
-        let caller = Caller::tls(&cluster, "m1", "ca.pem", Some(role));
+        let caller = cluster.https("m1", "ca.pem", Some(role));
         caller.call(path, message).unwrap().code()
     };
     let txn = |role, message: &[u8]| call(role, "/etcdserverpb.KV/Txn", message);

@@ -1,7 +1,6 @@
 //! What a member refuses to start with.
 
-use super::pki::{self, SERVE_TLS};
-use crate::harness::{Cluster, Outcome};
+use crate::harness::*;
 
 fn start(cluster: &Cluster, listen: &str, args: &str) -> Outcome {
     cluster.attempt(format!(
@@ -9,12 +8,12 @@ fn start(cluster: &Cluster, listen: &str, args: &str) -> Outcome {
     ))
 }
 
-/// Even a broken guard would serve nothing here: the port is taken, and there is no address to
+/// Even a broken check would serve nothing here: the port is taken, and there is no address to
 /// advertise.
 #[test]
 fn beyond_loopback_a_member_needs_both_tls_and_authentication() {
     let cluster = Cluster::new(1);
-    pki::furnish(&cluster);
+    pki::write_credentials(&cluster);
     let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let listen = format!("0.0.0.0:{}", taken.local_addr().unwrap().port());
     let line = start(&cluster, &listen, "").refused("without TLS");
@@ -22,7 +21,7 @@ fn beyond_loopback_a_member_needs_both_tls_and_authentication() {
         line.contains("and authentication") && line.contains("--insecure"),
         "{line}"
     );
-    start(&cluster, &listen, SERVE_TLS).refused("without authentication");
+    start(&cluster, &listen, pki::SERVE_TLS).refused("without authentication");
     start(&cluster, &listen, "--tokens-file tokens").refused("without TLS");
     assert!(!cluster.path("m1").exists());
 }
@@ -30,14 +29,10 @@ fn beyond_loopback_a_member_needs_both_tls_and_authentication() {
 #[test]
 fn a_mistake_in_the_security_options_gets_one_line_and_changes_nothing() {
     let cluster = Cluster::new(3);
-    pki::furnish(&cluster);
-    pki::write(
-        &cluster,
-        "no-peer",
-        &format!("admin {}", pki::token("admin")),
-    );
-    pki::write(&cluster, "empty", "");
-    let founders = format!("--members {} --tokens-file no-peer", cluster.founders());
+    pki::write_credentials(&cluster);
+    cluster.write("no-peer", format!("admin {}", pki::token("admin")));
+    cluster.write("empty", "");
+    let initial = format!("--members {} --tokens-file no-peer", cluster.members_flag());
     for (args, cause) in [
         (
             "--tokens-file missing",
@@ -58,22 +53,22 @@ fn a_mistake_in_the_security_options_gets_one_line_and_changes_nothing() {
             "--tls-ca empty --tls-cert peer.pem --tls-key peer.key",
             "CA file empty",
         ),
-        (&founders, "no credential for the other members"),
+        (&initial, "no credential for the other members"),
     ] {
         start(&cluster, &cluster.address("m1"), args).refused(cause);
     }
-    start(&cluster, &cluster.address("m1"), "--tls-cert peer.pem").misused("--tls-key");
-    start(&cluster, &cluster.address("m1"), "--token-file tokens").misused("--tokens-file");
+    start(&cluster, &cluster.address("m1"), "--tls-cert peer.pem").usage_error("--tls-key");
+    start(&cluster, &cluster.address("m1"), "--token-file tokens").usage_error("--tokens-file");
     let mut server = cluster.server("m1", "");
     server.env("SHARDWRIGHT_TOKEN", "admin 0123456789abcdef");
-    Outcome::of(server).misused("SHARDWRIGHT_TOKENS");
+    Outcome::of(server).usage_error("SHARDWRIGHT_TOKENS");
     assert!(!cluster.path("m1").exists());
 }
 
 #[test]
-fn a_client_that_is_turned_away_is_told_why() {
+fn a_client_that_is_refused_is_told_why() {
     let (cluster, _) = pki::secured(1, "");
-    pki::write(&cluster, "other.pem", &pki::Authority::new("other").pem());
+    cluster.write("other.pem", pki::Authority::new("other").pem());
     let without = |variable| {
         let mut command = cluster.command("node list");
         command.env_remove(variable);
@@ -81,15 +76,15 @@ fn a_client_that_is_turned_away_is_told_why() {
     };
     without("SHARDWRIGHT_TOKEN").refused("needs an access token");
     without("SHARDWRIGHT_TLS_CA").refused("speaks only TLS");
-    pki::write(&cluster, "bad.token", "not-a-token-of-this-cluster");
-    cluster
-        .attempt("node list --token-file bad.token")
-        .refused("does not know that access token");
-    cluster
-        .attempt("node list --tls-ca other.pem --timeout 2s")
-        .refused("certificate");
-    cluster
-        .attempt("collection create books --channels 1 --token-file worker.token")
-        .refused("it needs the role admin");
+    cluster.write("bad.token", "not-a-token-of-this-cluster");
+    cluster.refuses(
+        "node list --token-file bad.token",
+        "does not know that access token",
+    );
+    cluster.refuses("node list --tls-ca other.pem --timeout 2s", "certificate");
+    cluster.refuses(
+        "collection create books --channels 1 --token-file worker.token",
+        "it needs the role admin",
+    );
     cluster.run("node list --token-file read-only.token");
 }

@@ -1,4 +1,4 @@
-//! Seeded nonsense, in the shape of each request, sent to a real member. The harness fails the test
+//! Seeded random messages of each request type, sent to a real member. The harness fails the test
 //! if any thread of the member panics. `SHARDWRIGHT_FUZZ_SEEDS` makes it run longer.
 
 use std::collections::BTreeMap;
@@ -12,8 +12,7 @@ use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 use tonic::Code;
 
-use crate::caller::{Caller, descriptors, rpcs};
-use crate::harness::Cluster;
+use crate::harness::*;
 
 const EDGES: [u64; 8] = [
     64,
@@ -85,14 +84,11 @@ impl Schema {
             _ => {
                 let edge = *EDGES.choose(rng).unwrap();
                 encode_key(tag, WireType::Varint, out);
-                return encode_varint(
-                    if rng.random_bool(0.2) {
-                        edge
-                    } else {
-                        rng.random_range(0..3)
-                    },
-                    out,
-                );
+                let value = match rng.random_bool(0.2) {
+                    true => edge,
+                    false => rng.random_range(0..3),
+                };
+                return encode_varint(value, out);
             }
         };
         encode_key(tag, WireType::LengthDelimited, out);
@@ -122,11 +118,11 @@ fn no_request_panics_a_member_or_keeps_it_from_restarting() {
     // Members trust each other, and a member would dial the addresses in these messages.
     rpcs.retain(|path, _| !path.starts_with("/shardwright.peer."));
     // Watches and waits need not end.
-    let caller = Caller::plain(&cluster, "m1").patience(Duration::from_millis(100));
+    let caller = cluster.http("m1").timeout(Duration::from_millis(100));
     let (mut accepted, mut refused) = (0, 0);
     for seed in 0..std::env::var("SHARDWRIGHT_FUZZ_SEEDS").map_or(15, |n| n.parse().unwrap()) {
         let rng = &mut StdRng::seed_from_u64(seed);
-        // Each fails if the last round left it so.
+        // These fail harmlessly if the last round left the collection in place.
         cluster.attempt("collection create books --channels 2");
         cluster.attempt("collection load books");
         for _ in 0..2 * rpcs.len() {
@@ -136,12 +132,12 @@ fn no_request_panics_a_member_or_keeps_it_from_restarting() {
                 let at = rng.random_range(0..message.len());
                 message[at] = rng.random();
             }
-            let answer = if method.server_streaming() {
+            let response = if method.server_streaming() {
                 caller.open(path, &message)
             } else {
                 caller.call(path, &message)
             };
-            match answer.map(|answer| answer.code()) {
+            match response.map(|response| response.code()) {
                 Some(Code::Ok) => accepted += 1,
                 Some(_) => refused += 1,
                 None => {}

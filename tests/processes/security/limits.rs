@@ -5,8 +5,7 @@ use std::fs;
 
 use tonic::Code;
 
-use crate::caller::Caller;
-use crate::harness::{Cluster, until};
+use crate::harness::*;
 
 fn read(path: &str) -> String {
     fs::read_to_string(format!("{}/{path}", env!("CARGO_MANIFEST_DIR"))).expect(path)
@@ -67,7 +66,7 @@ fn the_manual_states_every_limit_as_the_code_has_it() {
 #[test]
 fn a_message_past_its_limit_is_refused_before_it_is_sent() {
     let cluster = Cluster::start(1);
-    let caller = Caller::plain(&cluster, "m1");
+    let caller = cluster.http("m1");
     for (path, limit) in [
         ("/shardwright.v1.Placement/EditSegments", 16 << 20),
         ("/shardwright.v1.Cluster/GetStatus", 4 << 20),
@@ -84,31 +83,31 @@ fn a_message_past_its_limit_is_refused_before_it_is_sent() {
 }
 
 #[test]
-fn members_that_shed_all_clients_still_elect_a_leader_and_take_in_their_nodes() {
-    let cluster = Cluster::new(3).server_args("--max-connections 4").started();
+fn members_that_shed_all_clients_still_elect_a_leader_and_accept_their_nodes() {
+    let cluster = Cluster::start_with(3, "--max-connections 4");
     cluster.worker("w1", "");
     cluster.run("collection create books --channels 2 --wait");
     let (leader, followers) = (cluster.leader(), cluster.followers());
-    let mut hogs = Vec::new();
+    let mut idle_clients = Vec::new();
     for member in &followers {
-        // Two refusals, since a place that is taken only for a moment could cause one.
+        // Two refusals, since a short-lived connection could cause one.
         let mut refusals = 0;
         until("clients to be turned away", || {
-            let hog = Caller::plain(&cluster, member);
-            refusals += usize::from(hog.get("/").unwrap().status == 503);
-            hogs.push(hog);
+            let client = cluster.http(member);
+            refusals += usize::from(client.get("/").unwrap().status == 503);
+            idle_clients.push(client);
             refusals >= 2
         });
     }
 
     cluster.kill(&leader);
     until("the node to find a new leader", || {
-        let metrics = |member: &String| Caller::plain(&cluster, member).page("/metrics");
+        let metrics = |member: &String| cluster.http(member).page("/metrics");
         followers
             .iter()
             .map(metrics)
             .any(|page| page.contains("\nshardwright_node_streams 1\n"))
     });
-    drop(hogs);
+    drop(idle_clients);
     cluster.run("wait");
 }

@@ -4,7 +4,6 @@ mod access;
 mod exposure;
 mod fuzz;
 mod limits;
-pub mod pki;
 mod rotation;
 mod secrets;
 mod tools;

@@ -4,9 +4,8 @@ use std::fs;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use super::pki::{self, SERVE_TLS};
-use crate::caller::Caller;
-use crate::harness::{Cluster, Outcome, until};
+use crate::harness::pki::SERVE_TLS;
+use crate::harness::*;
 
 #[test]
 fn no_token_or_key_reaches_a_log_even_at_the_finest_level() {
@@ -14,14 +13,14 @@ fn no_token_or_key_reaches_a_log_even_at_the_finest_level() {
         .server_args(format!("{SERVE_TLS} --tokens-file tokens"))
         .client_env("SHARDWRIGHT_TLS_CA", "ca.pem")
         .client_env("SHARDWRIGHT_TOKEN", &pki::token("admin"));
-    pki::furnish(&cluster);
+    pki::write_credentials(&cluster);
     let spawn = |name, mut command: std::process::Command| {
         command.env("SHARDWRIGHT_LOG", "trace,openraft=info,sled=info");
         cluster.spawn(name, command);
     };
     spawn(
         "m1",
-        cluster.server("m1", ["--members", &cluster.founders()]),
+        cluster.server("m1", ["--members", &cluster.members_flag()]),
     );
     cluster.start_member("m2");
     cluster.wait_for_members(2);
@@ -36,7 +35,7 @@ fn no_token_or_key_reaches_a_log_even_at_the_finest_level() {
     cluster.wait_for_exit("client");
 
     let basic = BASE64_STANDARD.encode(format!("me:{}", pki::token("read-only")));
-    let caller = || Caller::tls(&cluster, "m1", "ca.pem", None);
+    let caller = || cluster.https("m1", "ca.pem", None);
     let metrics = caller()
         .header("authorization", format!("Basic {basic}"))
         .page("/metrics");
@@ -47,16 +46,10 @@ fn no_token_or_key_reaches_a_log_even_at_the_finest_level() {
         .text();
     caller()
         .header("token", pki::token("worker"))
-        .knock("/etcdserverpb.KV/Put")
+        .call_empty("/etcdserverpb.KV/Put")
         .unwrap();
-    pki::write(
-        &cluster,
-        "tokens",
-        &format!("{} admin", pki::token("swapped")),
-    );
-    until("the bad file to be seen", || {
-        cluster.log("m1").contains("keeping the previous")
-    });
+    cluster.write("tokens", format!("{} admin", pki::token("swapped")));
+    cluster.wait_for_log("m1", "keeping the previous");
     let mut help = cluster.command("server --help");
     help.env(
         "SHARDWRIGHT_TOKENS",
@@ -69,7 +62,7 @@ fn no_token_or_key_reaches_a_log_even_at_the_finest_level() {
     let logs = ["m1", "m2", "w1", "client"].map(|name| cluster.log(name) + &cluster.output(name));
     for text in logs
         .iter()
-        .chain([&metrics, &refusal, &Outcome::of(help).done()])
+        .chain([&metrics, &refusal, &Outcome::of(help).success()])
     {
         let leak = text
             .lines()

@@ -1,29 +1,23 @@
-//! Other people's clients against a member with TLS and roles.
+//! Third-party clients against a member with TLS and roles.
 
-use std::fs::{self, File};
-use std::process::{Command, Output};
+use std::fs::File;
+use std::process::Command;
 
-use super::pki;
-use crate::harness::Cluster;
+use crate::harness::*;
 
 /// Its standard output if it succeeded, and otherwise its standard error.
 fn run(cluster: &Cluster, program: &str, args: &str, input: &str) -> Result<String, String> {
-    fs::write(cluster.path("input"), input).unwrap();
-    let Output {
-        status,
-        stdout,
-        stderr,
-    } = Command::new(program)
+    cluster.write("input", input);
+    let output = Command::new(program)
         .args(args.split_whitespace())
         .current_dir(cluster.path(""))
         .stdin(File::open(cluster.path("input")).unwrap())
         .output()
         .expect(program);
     let text = |bytes| String::from_utf8(bytes).unwrap();
-    if status.success() {
-        Ok(text(stdout))
-    } else {
-        Err(text(stderr))
+    match output.status.success() {
+        true => Ok(text(output.stdout)),
+        false => Err(text(output.stderr)),
     }
 }
 

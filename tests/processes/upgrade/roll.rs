@@ -6,18 +6,16 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use super::writers::{self, Writers};
-use crate::caller::Caller;
-use crate::harness::{Build, Cluster, Exit, Outcome, eventually, rows, shardwright, until};
-use crate::runbook::until_ready;
+use crate::harness::*;
 
-const MEMBERS: [&str; 3] = ["m1", "m2", "m3"];
 const WORKERS: [&str; 3] = ["w1", "w2", "w3"];
 /// Small, so that each build opens the other's snapshots.
 const SNAPSHOT_ENTRIES: &str = "40";
 
-/// Each member is configured in another of release 1's ways: its systemd unit and a file, the environment, and flags.
-fn server(cluster: &Cluster, id: &str) -> Command {
-    let founders = cluster.founders();
+/// Each member is configured in a different one of release 1's ways: its systemd unit and a file, the environment, and flags.
+fn start_member(cluster: &Cluster, id: &str, build: Build) {
+    cluster.set_binary(id, Some(build.path()));
+    let initial = cluster.members_flag();
     let mut command = match id {
         "m1" => {
             let member = |id| format!("{id} = \"{}\"", cluster.address(id));
@@ -26,17 +24,17 @@ fn server(cluster: &Cluster, id: &str) -> Command {
                  snapshot-entries = {SNAPSHOT_ENTRIES}\nmax-connections = 500\n\n[members]\n{}\n",
                 MEMBERS.map(member).join("\n")
             );
-            fs::write(cluster.path("member.toml"), config).unwrap();
-            shardwright(arguments_in_release_1s_unit())
+            cluster.write("member.toml", config);
+            shardwright(build, arguments_in_release_1s_unit())
         }
         "m2" => {
-            let mut command = shardwright("server");
+            let mut command = shardwright(build, "server");
             command.envs([
                 ("SHARDWRIGHT_ID", id),
                 ("SHARDWRIGHT_DATA_DIR", id),
                 ("SHARDWRIGHT_LISTEN", &cluster.listen_address(id)),
                 ("SHARDWRIGHT_ADVERTISE", &cluster.address(id)),
-                ("SHARDWRIGHT_MEMBERS", &founders),
+                ("SHARDWRIGHT_MEMBERS", &initial),
                 ("SHARDWRIGHT_SNAPSHOT_ENTRIES", SNAPSHOT_ENTRIES),
                 ("SHARDWRIGHT_LOG_FORMAT", "text"),
             ]);
@@ -44,55 +42,43 @@ fn server(cluster: &Cluster, id: &str) -> Command {
         }
         _ => cluster.server(
             id,
-            format!("--members {founders} --snapshot-entries {SNAPSHOT_ENTRIES}"),
+            format!("--members {initial} --snapshot-entries {SNAPSHOT_ENTRIES}"),
         ),
     };
     command.current_dir(cluster.path("."));
-    command
+    cluster.spawn(id, command);
 }
 
 fn arguments_in_release_1s_unit() -> String {
     let mut git = Command::new("git");
     git.current_dir(env!("CARGO_MANIFEST_DIR"));
     git.args(["show", "97cf139:deploy/shardwright.service"]);
-    let unit = Outcome::of(git).done();
-    let start = |line: &str| {
-        Some(
-            line.strip_prefix("ExecStart=")?
-                .split_once(' ')?
-                .1
-                .to_owned(),
-        )
-    };
-    let arguments = unit.lines().find_map(start).unwrap();
+    let unit = Outcome::of(git).success();
+    let start = unit.lines().find(|line| line.starts_with("ExecStart="));
+    let (_program, arguments) = start.unwrap().split_once(' ').unwrap();
     arguments
         .replace("/etc/shardwright/", "")
         .replace("/var/lib/shardwright/data", "m1")
-}
-
-fn on_release_1(cluster: &Cluster, args: &str) -> Outcome {
-    let command = cluster.command(format!("{args} --timeout 60s"));
-    Outcome::of(Build::Release1.of(command))
 }
 
 /// Release 1 throughout, with a loaded collection and a router that follows it.
 fn start_release_1() -> Cluster {
     let cluster = Cluster::new(3);
     for id in MEMBERS {
-        cluster.spawn(id, Build::Release1.of(server(&cluster, id)));
+        start_member(&cluster, id, Build::Release1);
     }
     cluster.wait_for_members(3);
     for id in WORKERS {
-        let worker = cluster.command(["worker", "--json", "--id", id]);
-        cluster.spawn(id, Build::Release1.of(worker));
+        cluster.set_binary(id, Some(Build::Release1.path()));
+        cluster.worker(id, "");
     }
     cluster.wait_for_nodes(3);
     cluster.run("collection create books --channels 6");
     cluster.run("segment add books --channel 0 a:100 b:200 c:300");
     cluster.run("collection load books --replicas 2 --wait");
     cluster.run("wait");
-    let router = cluster.command("routes books --watch --json");
-    cluster.spawn("router", Build::Release1.of(router));
+    let router = cluster.command_of(Build::Release1, "routes books --watch --json");
+    cluster.spawn("router", router);
     until("the first routes", || !cluster.output("router").is_empty());
     cluster
 }
@@ -132,7 +118,7 @@ fn check_digests(cluster: &Cluster) {
     });
     assert_eq!(digests, vec![digests[0].clone(); 3]);
     for id in MEMBERS {
-        let metrics = Caller::plain(cluster, id).page("/metrics");
+        let metrics = cluster.http(id).page("/metrics");
         assert!(metrics.contains("shardwright_digest_mismatch 0"), "{id}");
     }
 }
@@ -154,13 +140,12 @@ fn roll(cluster: &Cluster, writers: &Writers, build: Build) {
     for id in MEMBERS {
         writers.during(cluster, || {
             cluster.terminate(id);
-            cluster.spawn(id, build.of(server(cluster, id)));
-            until_ready(cluster, id);
+            start_member(cluster, id, build);
+            cluster.wait_until_ready(id);
             // So that each build leads the other.
             until("a transfer of leadership", || {
-                cluster
-                    .attempt(["member", "transfer-leader", id])
-                    .succeeded()
+                let transfer = cluster.attempt(["member", "transfer-leader", id]);
+                transfer.succeeded()
             });
             use_what_version_2_changes(cluster);
         });
@@ -180,14 +165,14 @@ fn expect_version(cluster: &Cluster, in_force: u32, supported: u32, can_roll_bac
 /// A cluster of one member of `build`, from the backup `file`.
 fn restored(file: &std::path::Path, build: Build) -> Cluster {
     let cluster = Cluster::new(1);
-    let mut restore = cluster.command(format!(
-        "restore --id m1 --data-dir m1 --members {}",
-        cluster.founders()
-    ));
+    let members = cluster.members_flag();
+    let args = format!("restore --id m1 --data-dir m1 --members {members}");
+    let mut restore = cluster.command_of(build, args);
     restore.arg(file);
-    Outcome::of(build.of(restore)).done();
-    cluster.spawn("m1", build.of(cluster.server("m1", "")));
-    until_ready(&cluster, "m1");
+    Outcome::of(restore).success();
+    cluster.set_binary("m1", Some(build.path()));
+    cluster.spawn("m1", cluster.server("m1", ""));
+    cluster.wait_until_ready("m1");
     cluster
 }
 
@@ -196,9 +181,7 @@ fn restored(file: &std::path::Path, build: Build) -> Cluster {
 fn members_roll_forward_back_and_forward_and_then_the_version_is_raised() {
     let (cluster, writers) = (start_release_1(), Writers::default());
     let before = placement(&cluster);
-    cluster
-        .attempt("cluster upgrade")
-        .refused("not older than this client");
+    cluster.refuses("cluster upgrade", "not older than this client");
 
     for (build, supported) in [(Build::This, 2), (Build::Release1, 1), (Build::This, 2)] {
         roll(&cluster, &writers, build);
@@ -223,7 +206,8 @@ fn members_roll_forward_back_and_forward_and_then_the_version_is_raised() {
     cluster.run("backup after");
 
     // Release 1's command line, workers and router go on working.
-    on_release_1(&cluster, "node drain w1 --wait").done();
+    let drain = cluster.command_of(Build::Release1, "node drain w1 --wait --timeout 60s");
+    Outcome::of(drain).success();
     until("the router to follow", || {
         let routes = cluster.output("router");
         !routes.lines().last().unwrap().contains("\"w1\"")
@@ -231,10 +215,10 @@ fn members_roll_forward_back_and_forward_and_then_the_version_is_raised() {
 
     // Release 1 refuses the data now, and leaves it usable.
     cluster.terminate("m3");
-    cluster.spawn("m3", Build::Release1.of(server(&cluster, "m3")));
+    start_member(&cluster, "m3", Build::Release1);
     assert_eq!(cluster.wait_for_exit("m3"), Exit::Code(1));
-    cluster.spawn("m3", server(&cluster, "m3"));
-    until_ready(&cluster, "m3");
+    start_member(&cluster, "m3", Build::This);
+    cluster.wait_until_ready("m3");
     check_digests(&cluster);
 
     for (file, build, version) in [

@@ -1,11 +1,11 @@
-//! Release 1's command line, putting keys without a pause.
+//! Release 1's command line, putting keys all the time.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use crate::harness::{Build, Cluster, Outcome, rows, until};
+use crate::harness::*;
 
 /// The revision of each acknowledged put.
 pub type Writes = BTreeMap<String, u64>;
@@ -29,24 +29,24 @@ impl Writers {
                         .for_each(|key| self.put(cluster, key));
                 });
             }
-            self.await_more();
+            self.wait_for_more();
             work();
-            self.await_more();
+            self.wait_for_more();
         });
     }
 
     fn put(&self, cluster: &Cluster, key: String) {
-        let put = cluster.command(["kv", "put", &key, "value", "--json"]);
-        let outcome = Outcome::of(Build::Release1.of(put));
+        let put = cluster.command_of(Build::Release1, ["kv", "put", &key, "value", "--json"]);
+        let outcome = Outcome::of(put);
         if outcome.succeeded() {
             let revision = outcome.json()["revision"].as_u64().unwrap();
             self.acknowledged.lock().insert(key, revision);
         }
-        // The machine's other tests need its processors too.
+        // Leaves CPU time for the other tests.
         std::thread::sleep(Duration::from_millis(50));
     }
 
-    fn await_more(&self) {
+    fn wait_for_more(&self) {
         let goal = self.acknowledged.lock().len() + 4;
         until("writes to go on", || self.acknowledged.lock().len() >= goal);
     }

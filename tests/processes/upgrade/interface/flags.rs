@@ -1,16 +1,22 @@
 //! Commands, arguments and flags, as the help gives them.
 
-use super::Lines;
-use crate::harness::{Build, Outcome, shardwright};
+use std::collections::BTreeSet;
 
-pub(super) fn describe(build: Build, lines: &mut Lines) {
+use crate::harness::*;
+
+pub(super) fn describe(build: Build, lines: &mut BTreeSet<String>) {
     let (mut global, _) = read_help(build, &[]);
     global.retain(|line| line.starts_with("--"));
     describe_from(build, &[], &global, lines);
 }
 
 /// Describes `command` and all that are under it. The flags that all commands take are listed once.
-fn describe_from(build: Build, command: &[&str], global: &Lines, lines: &mut Lines) {
+fn describe_from(
+    build: Build,
+    command: &[&str],
+    global: &BTreeSet<String>,
+    lines: &mut BTreeSet<String>,
+) {
     let (mut own, subcommands) = read_help(build, command);
     if !command.is_empty() && own.is_superset(global) {
         own = &own - global;
@@ -24,9 +30,9 @@ fn describe_from(build: Build, command: &[&str], global: &Lines, lines: &mut Lin
 }
 
 /// What a command takes, and its subcommands.
-fn read_help(build: Build, command: &[&str]) -> (Lines, Vec<String>) {
-    let help = Outcome::of(build.of(shardwright([command, &["-h"]].concat()))).done();
-    let mut lines = Lines::new();
+fn read_help(build: Build, command: &[&str]) -> (BTreeSet<String>, Vec<String>) {
+    let help = Outcome::of(shardwright(build, [command, &["-h"]].concat())).success();
+    let mut lines = BTreeSet::new();
     let mut note = |line: String| lines.insert(line);
 
     // What must be given: one more required flag or argument changes it.
@@ -46,7 +52,7 @@ fn read_help(build: Build, command: &[&str]) -> (Lines, Vec<String>) {
         if let Some((variable, _)) = bracket(text, "env").and_then(|env| env.split_once('=')) {
             note(format!("{spelling} from {variable}"));
         }
-        // Defaults that are told in words may be reworded.
+        // Defaults that are described in words may be reworded.
         if let Some(value) = bracket(text, "default").filter(|value| !value.contains(' ')) {
             note(format!("{spelling} defaults to {value}"));
         }

@@ -1,12 +1,12 @@
 //! Exit codes, JSON keys, children's variables, routes and metrics, as a running cluster gives them.
 
+use std::collections::BTreeSet;
 use std::fs;
+use std::process::Command;
 
 use serde_json::Value;
 
-use super::Lines;
-use crate::caller::Caller;
-use crate::harness::{Build, Cluster, Outcome, eventually, until};
+use crate::harness::*;
 
 const FILES: [(&str, &str); 2] = [
     ("cluster.toml", "[collections.maps]\nchannels = 1\n"),
@@ -95,15 +95,16 @@ const PAGES: [&str; 4] = ["/", "/healthz", "/readyz", "/metrics"];
 struct Script<'a> {
     build: Build,
     cluster: Cluster,
-    lines: &'a mut Lines,
+    lines: &'a mut BTreeSet<String>,
 }
 
-pub(super) fn describe(build: Build, lines: &mut Lines) {
+pub(super) fn describe(build: Build, lines: &mut BTreeSet<String>) {
     let cluster = Cluster::new(1);
     for (name, text) in FILES {
-        fs::write(cluster.path(name), text).unwrap();
+        cluster.write(name, text);
     }
-    cluster.spawn("m1", build.of(cluster.server("m1", "")));
+    cluster.set_binary("m1", Some(build.path()));
+    cluster.spawn("m1", cluster.server("m1", ""));
     let mut script = Script {
         build,
         cluster,
@@ -137,14 +138,18 @@ pub(super) fn describe(build: Build, lines: &mut Lines) {
 }
 
 impl Script<'_> {
+    fn command(&self, args: impl Args) -> Command {
+        self.cluster.command_of(self.build, args)
+    }
+
     fn run(&mut self, command: &str) {
-        let patience = if command.contains("--timeout") {
+        let timeout = if command.contains("--timeout") {
             ""
         } else {
             "--timeout 60s"
         };
-        let run = self.cluster.command(format!("--json {patience} {command}"));
-        let Outcome { exit, stdout, .. } = Outcome::of(self.build.of(run));
+        let run = self.command(format!("--json {timeout} {command}"));
+        let Outcome { exit, stdout, .. } = Outcome::of(run);
         self.lines.insert(format!("exit {command}: {exit:?}"));
         if !stdout.is_empty() {
             self.keys(command, "", &serde_json::from_str(&stdout).expect(command));
@@ -152,12 +157,12 @@ impl Script<'_> {
     }
 
     fn spawn(&self, name: &str, args: &[&str]) {
-        let command = self.cluster.command([args, &["--json"]].concat());
-        self.cluster.spawn(name, self.build.of(command));
+        let command = self.command([args, &["--json"]].concat());
+        self.cluster.spawn(name, command);
     }
 
     fn stop(&mut self, name: &str) {
-        self.cluster.signal(name, crate::harness::Signal::TERM);
+        self.cluster.signal(name, Signal::TERM);
         let exit = self.cluster.wait_for_exit(name);
         self.lines
             .insert(format!("exit SIGTERM to {name}: {exit:?}"));
@@ -211,21 +216,21 @@ impl Script<'_> {
         let path = self.cluster.path("child.env");
         let variables = eventually("a child", || fs::read_to_string(&path).ok());
         let variables = variables.lines().filter_map(|line| line.split_once('='));
-        let mut commit = self.cluster.command("commit --json offset");
+        let mut commit = self.command("commit --json offset");
         for (name, value) in variables {
             if name.starts_with("SHARDWRIGHT_") && std::env::var_os(name).is_none() {
                 self.lines.insert(format!("child gets {name}"));
                 commit.env(name, value);
             }
         }
-        let committed = Outcome::of(self.build.of(commit)).json();
+        let committed = Outcome::of(commit).json();
         self.keys("commit", "", &committed);
     }
 
-    /// Only its keys. Whether so short a run finds evidence for every check is another test's matter.
+    /// Records only the report's keys. So short a run may not find evidence for every check.
     fn chaos(&mut self) {
         let args = "chaos --json --seed 1 --duration 2s --faults delay --members 3 --workers 2";
-        let report = Outcome::of(self.build.of(self.cluster.command(args)));
+        let report = Outcome::of(self.command(args));
         let keys = serde_json::from_str(&report.stdout).expect(&report.stderr);
         self.keys("chaos", "", &keys);
     }
@@ -237,7 +242,7 @@ impl Script<'_> {
         });
         self.run("member list");
         self.run("status");
-        let caller = Caller::plain(&self.cluster, "m1");
+        let caller = self.cluster.http("m1");
         for path in PAGES {
             let status = caller.get(path).unwrap().status;
             self.lines.insert(format!("route {path}: {status}"));

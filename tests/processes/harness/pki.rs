@@ -4,7 +4,7 @@ use std::fs;
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 
-use crate::harness::Cluster;
+use super::cluster::Cluster;
 
 pub const ROLES: [&str; 4] = ["read-only", "worker", "admin", "peer"];
 pub const SERVE_TLS: &str = "--tls-ca ca.pem --tls-cert peer.pem --tls-key peer.key";
@@ -31,15 +31,9 @@ impl Authority {
             .push(DnType::OrganizationalUnitName, unit);
         let key = KeyPair::generate().unwrap();
         let certificate = params.signed_by(&key, &self.0).unwrap();
-        write(cluster, &format!("{name}.pem"), &certificate.pem());
-        write(cluster, &format!("{name}.key"), &key.serialize_pem());
+        cluster.write(&format!("{name}.pem"), certificate.pem());
+        cluster.write(&format!("{name}.key"), key.serialize_pem());
     }
-}
-
-/// Replaces the file in one step, as an operator should.
-pub fn write(cluster: &Cluster, name: &str, text: &str) {
-    fs::write(cluster.path("new"), text).unwrap();
-    fs::rename(cluster.path("new"), cluster.path(name)).unwrap();
 }
 
 pub fn token(role: &str) -> String {
@@ -47,15 +41,15 @@ pub fn token(role: &str) -> String {
 }
 
 /// Writes `ca.pem`, `tokens`, and for each role `ROLE.pem`, `ROLE.key` and `ROLE.token`.
-pub fn furnish(cluster: &Cluster) -> Authority {
+pub fn write_credentials(cluster: &Cluster) -> Authority {
     let authority = Authority::new("first");
-    write(cluster, "ca.pem", &authority.pem());
+    cluster.write("ca.pem", authority.pem());
     for role in ROLES {
         authority.issue(cluster, role, role);
-        write(cluster, &format!("{role}.token"), &token(role));
+        cluster.write(&format!("{role}.token"), token(role));
     }
     let lines = ROLES.map(|role| format!("{role} {}\n", token(role)));
-    write(cluster, "tokens", &lines.concat());
+    cluster.write("tokens", lines.concat());
     authority
 }
 
@@ -68,6 +62,6 @@ pub fn secured(members: usize, server_args: &str) -> (Cluster, Authority) {
         .server_args(server_args)
         .client_env("SHARDWRIGHT_TLS_CA", "ca.pem")
         .client_env("SHARDWRIGHT_TOKEN", &token("admin"));
-    let authority = furnish(&cluster);
+    let authority = write_credentials(&cluster);
     (cluster.started(), authority)
 }

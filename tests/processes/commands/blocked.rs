@@ -2,8 +2,7 @@
 
 use serde_json::json;
 
-use crate::caller::Caller;
-use crate::harness::{Cluster, row, until};
+use crate::harness::*;
 
 /// `books`, with 2 channels, loaded once.
 fn serving(workers: usize) -> Cluster {
@@ -47,17 +46,14 @@ fn a_drain_says_when_it_is_over_and_when_it_cannot_be_and_a_stop_logs_the_routes
     until("w2 to be down", || {
         row(&cluster.json("node list"), "id", "w2")["state"] == "down"
     });
-    cluster
-        .attempt("node undrain w2 --wait --timeout 2s")
-        .refused("node w2 is still down");
+    cluster.refuses(
+        "node undrain w2 --wait --timeout 2s",
+        "node w2 is still down",
+    );
 
     cluster.terminate("w1");
     assert!(cluster.log("w1").contains("not handed over"));
-    until("the leader's warning", || {
-        cluster
-            .log("m1")
-            .contains("channels_losing_their_last_complete_route=2")
-    });
+    cluster.wait_for_log("m1", "channels_losing_their_last_complete_route=2");
 }
 
 #[test]
@@ -85,7 +81,7 @@ fn a_replica_with_only_cordoned_nodes_is_waiting_and_says_why() {
 #[test]
 fn failed_loads_leave_the_metrics_with_their_node() {
     let cluster = serving(1);
-    let caller = Caller::plain(&cluster, "m1");
+    let caller = cluster.http("m1");
     let none_fails = || {
         caller
             .page("/metrics")

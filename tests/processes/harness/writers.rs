@@ -1,16 +1,17 @@
-//! Clients that put keys of their own without a pause, and remember which were acknowledged.
+//! Clients that keep putting new keys, and remember which were acknowledged.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use shardwright::client::Store;
 use shardwright::client::kv::{Get, Revision};
-use shardwright::client::{Client, ClientOptions, Store};
 use tokio::runtime::Runtime;
 use tokio::task::JoinSet;
 
-use crate::harness::{Cluster, PATIENCE, until};
+use super::cluster::Cluster;
+use super::wait::until;
 
 const WRITERS: usize = 4;
 const VALUE: [u8; 300] = [7; 300];
@@ -23,17 +24,12 @@ pub struct Writers {
 }
 
 impl Writers {
-    /// They know the members that have been named so far.
+    /// The writers know the members that have an address by now.
     pub fn start(cluster: &Cluster) -> Self {
-        let runtime = tokio::runtime::Builder::new_multi_thread()
-            .worker_threads(1)
-            .enable_all()
-            .build()
-            .unwrap();
+        let mut builder = tokio::runtime::Builder::new_multi_thread();
+        let runtime = builder.worker_threads(1).enable_all().build().unwrap();
         let entered = runtime.enter();
-        let store = Client::with_options(ClientOptions::new(cluster.endpoints()).timeout(PATIENCE))
-            .unwrap()
-            .store();
+        let store = cluster.client().store();
         let (acknowledged, mut tasks) = (Arc::new(Mutex::new(BTreeMap::new())), JoinSet::new());
         let run: u32 = rand::random();
         for writer in 0..WRITERS {
@@ -43,7 +39,7 @@ impl Writers {
                     if let Ok(revision) = store.put(&key, VALUE).await {
                         acknowledged.lock().insert(key, revision);
                     }
-                    // The machine's other tests need its processors too.
+                    // Leaves CPU time for the other tests.
                     tokio::time::sleep(Duration::from_millis(10)).await;
                 }
             });
@@ -59,7 +55,7 @@ impl Writers {
 
     /// Waits until `count` more writes have been acknowledged.
     #[track_caller]
-    pub fn await_more(&self, count: usize) {
+    pub fn wait_for_more(&self, count: usize) {
         let goal = self.acknowledged.lock().len() + count;
         until("writes to go on", || self.acknowledged.lock().len() >= goal);
     }
@@ -72,10 +68,8 @@ impl Writers {
     /// Checks that each of `writes` is there, and was applied once.
     #[track_caller]
     pub fn check(&self, writes: &BTreeMap<String, Revision>) {
-        let page = self
-            .runtime
-            .block_on(self.store.range(Get::prefix("written/").keys_only()))
-            .unwrap();
+        let keys = Get::prefix("written/").keys_only();
+        let page = self.runtime.block_on(self.store.range(keys)).unwrap();
         let found: BTreeMap<_, _> = page
             .entries
             .iter()
@@ -89,7 +83,7 @@ impl Writers {
     /// Checks that writes still go on and that none was lost, and returns their number.
     #[track_caller]
     pub fn finish(mut self) -> usize {
-        self.await_more(WRITERS * 2);
+        self.wait_for_more(WRITERS * 2);
         self.runtime.block_on(self.tasks.shutdown());
         let writes = self.acknowledged();
         self.check(&writes);

@@ -14,40 +14,55 @@ use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity
 use tonic::{Code, Status};
 use tower::ServiceExt;
 
-use crate::harness::{Cluster, PATIENCE};
+use super::cluster::Cluster;
+use super::wait::{TIMEOUT, until};
 
-pub struct Caller {
+pub struct RawClient {
     channel: Channel,
     headers: Vec<(&'static str, String)>,
-    patience: Duration,
+    timeout: Duration,
     runtime: Runtime,
 }
 
 #[derive(Debug)]
-pub struct Answer {
+pub struct Response {
     pub status: StatusCode,
     /// With the trailers.
     pub headers: HeaderMap,
     pub body: Vec<u8>,
 }
 
-impl Caller {
-    pub fn plain(cluster: &Cluster, member: &str) -> Self {
-        Self::new(Endpoint::from_shared(format!("http://{}", cluster.address(member))).unwrap())
+impl Cluster {
+    /// A client of one member, without TLS.
+    pub fn http(&self, member: &str) -> RawClient {
+        RawClient::new(Endpoint::from_shared(format!("http://{}", self.address(member))).unwrap())
     }
 
-    /// Trusts the file `ca`, and shows `NAME.pem` if `identity` gives a name.
-    pub fn tls(cluster: &Cluster, member: &str, ca: &str, identity: Option<&str>) -> Self {
-        let read = |name: &str| fs::read(cluster.path(name)).unwrap();
+    /// A client that trusts the file `ca`, and presents `NAME.pem` if `identity` gives a name.
+    pub fn https(&self, member: &str, ca: &str, identity: Option<&str>) -> RawClient {
+        let read = |name: &str| fs::read(self.path(name)).unwrap();
         let mut tls = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(read(ca)));
         if let Some(name) = identity {
             let (cert, key) = (read(&format!("{name}.pem")), read(&format!("{name}.key")));
             tls = tls.identity(Identity::from_pem(cert, key));
         }
-        let endpoint = Endpoint::from_shared(format!("https://{}", cluster.address(member)));
-        Self::new(endpoint.unwrap().tls_config(tls).unwrap())
+        let endpoint = Endpoint::from_shared(format!("https://{}", self.address(member)));
+        RawClient::new(endpoint.unwrap().tls_config(tls).unwrap())
     }
 
+    /// Whether the member's `/readyz` returns 200.
+    pub fn is_ready(&self, member: &str) -> bool {
+        let response = self.http(member).get("/readyz");
+        response.is_some_and(|response| response.status == 200)
+    }
+
+    #[track_caller]
+    pub fn wait_until_ready(&self, member: &str) {
+        until(&format!("{member} to be ready"), || self.is_ready(member));
+    }
+}
+
+impl RawClient {
     fn new(endpoint: Endpoint) -> Self {
         let mut builder = tokio::runtime::Builder::new_multi_thread();
         let runtime = builder.worker_threads(1).enable_all().build().unwrap();
@@ -55,7 +70,7 @@ impl Caller {
         Self {
             channel,
             headers: Vec::new(),
-            patience: PATIENCE,
+            timeout: TIMEOUT,
             runtime,
         }
     }
@@ -65,9 +80,9 @@ impl Caller {
         self
     }
 
-    /// How long to wait for an answer before giving up.
-    pub fn patience(mut self, patience: Duration) -> Self {
-        self.patience = patience;
+    /// How long to wait for a response before giving up.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = timeout;
         self
     }
 
@@ -75,36 +90,45 @@ impl Caller {
         self.header("authorization", format!("Bearer {token}"))
     }
 
-    /// `None` if no answer came, as when TLS fails.
-    pub fn get(&self, path: &str) -> Option<Answer> {
+    /// `None` if no response came, as when TLS fails.
+    pub fn get(&self, path: &str) -> Option<Response> {
         self.send(http::Request::get(path), Vec::new(), usize::MAX)
     }
 
     /// The body of a page that must be there.
     #[track_caller]
     pub fn page(&self, path: &str) -> String {
-        let answer = self.get(path).expect(path);
-        assert_eq!(answer.status, 200, "{path}: {}", answer.text());
-        answer.text()
+        let response = self.get(path).expect(path);
+        assert_eq!(response.status, 200, "{path}: {}", response.text());
+        response.text()
     }
 
-    /// Makes a gRPC call with no message, which does nothing, and reads only the answer's head.
-    pub fn knock(&self, path: &str) -> Option<Answer> {
+    /// The samples of `/metrics` by name and labels, without the prefix.
+    pub fn metrics(&self) -> BTreeMap<String, f64> {
+        let sample = |line: &str| {
+            let (name, value) = line.strip_prefix("shardwright_")?.rsplit_once(' ')?;
+            Some((name.into(), value.parse().unwrap()))
+        };
+        self.page("/metrics").lines().filter_map(sample).collect()
+    }
+
+    /// Makes a gRPC call with no message, which does nothing, and reads only the response's headers.
+    pub fn call_empty(&self, path: &str) -> Option<Response> {
         self.send(grpc(path), Vec::new(), 0)
     }
 
-    /// Makes a gRPC call with one encoded message, and reads its answer to the end.
-    pub fn call(&self, path: &str, message: &[u8]) -> Option<Answer> {
+    /// Makes a gRPC call with one encoded message, and reads its response to the end.
+    pub fn call(&self, path: &str, message: &[u8]) -> Option<Response> {
         self.send(grpc(path), framed(message.len(), message), usize::MAX)
     }
 
-    /// The same for a stream that need not end, of which it reads the first piece.
-    pub fn open(&self, path: &str, message: &[u8]) -> Option<Answer> {
+    /// The same for a stream that need not end, of which it reads the first frame.
+    pub fn open(&self, path: &str, message: &[u8]) -> Option<Response> {
         self.send(grpc(path), framed(message.len(), message), 1)
     }
 
     /// Makes a gRPC call that announces a message of `length` bytes, and sends none of them.
-    pub fn announce(&self, path: &str, length: usize) -> Option<Answer> {
+    pub fn announce(&self, path: &str, length: usize) -> Option<Response> {
         self.send(grpc(path), framed(length, &[]), usize::MAX)
     }
 
@@ -113,7 +137,7 @@ impl Caller {
         mut head: http::request::Builder,
         body: Vec<u8>,
         mut frames: usize,
-    ) -> Option<Answer> {
+    ) -> Option<Response> {
         for (name, value) in &self.headers {
             head = head.header(*name, value);
         }
@@ -121,7 +145,7 @@ impl Caller {
         let exchange = async {
             let response = self.channel.clone().oneshot(request.unwrap()).await.ok()?;
             let (head, mut body) = response.into_parts();
-            let mut answer = Answer {
+            let mut response = Response {
                 status: head.status,
                 headers: head.headers,
                 body: Vec::new(),
@@ -134,18 +158,18 @@ impl Caller {
             {
                 frames -= 1;
                 match frame.into_data() {
-                    Ok(data) => answer.body.extend(data),
-                    Err(frame) => answer.headers.extend(frame.into_trailers().ok()?),
+                    Ok(data) => response.body.extend(data),
+                    Err(frame) => response.headers.extend(frame.into_trailers().ok()?),
                 }
             }
-            Some(answer)
+            Some(response)
         };
-        let limited = async { tokio::time::timeout(self.patience, exchange).await };
+        let limited = async { tokio::time::timeout(self.timeout, exchange).await };
         self.runtime.block_on(limited).ok()?
     }
 }
 
-impl Answer {
+impl Response {
     pub fn text(&self) -> String {
         String::from_utf8_lossy(&self.body).into()
     }
@@ -161,12 +185,8 @@ fn grpc(path: &str) -> http::request::Builder {
 }
 
 fn framed(length: usize, message: &[u8]) -> Vec<u8> {
-    [
-        &[0][..],
-        &u32::try_from(length).unwrap().to_be_bytes(),
-        message,
-    ]
-    .concat()
+    let length = u32::try_from(length).unwrap().to_be_bytes();
+    [&[0][..], &length, message].concat()
 }
 
 /// Every file that describes something a member serves.

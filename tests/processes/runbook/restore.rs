@@ -2,21 +2,16 @@
 
 use serde_json::json;
 
-use super::{Writers, gives_up, serve_books, wipe};
-use crate::harness::{Cluster, column, eventually};
-
-const FOUNDERS: [&str; 3] = ["m1", "m2", "m3"];
+use super::steps::{serve_books, wait_for_fatal_error, wipe};
+use crate::harness::*;
 
 fn tokens(cluster: &Cluster) -> Vec<u64> {
-    cluster
-        .owners("books")
-        .values()
-        .map(|owner| owner.token)
-        .collect()
+    let owners = cluster.owners("books");
+    owners.values().map(|owner| owner.token).collect()
 }
 
 /// Waits until every channel is owned under a token above all of `before`.
-fn owned_anew(cluster: &Cluster, before: &[u64]) {
+fn check_new_tokens(cluster: &Cluster, before: &[u64]) {
     let after = eventually("new owners", || {
         Some(tokens(cluster)).filter(|tokens| tokens.len() == 4)
     });
@@ -32,40 +27,32 @@ fn a_backup_restores_into_a_new_cluster_that_running_workers_and_clients_follow(
     cluster.run("config set lease 2s");
     serve_books(&cluster);
     let writers = Writers::start(&cluster);
-    writers.await_more(50);
+    writers.wait_for_more(50);
     let backed_up = writers.acknowledged();
-    let backup = cluster.json([
-        "backup",
-        "saved",
-        "--endpoints",
-        &cluster.address(&cluster.followers()[0]),
-    ]);
+    let follower = cluster.address(&cluster.followers()[0]);
+    let backup = cluster.json(["backup", "saved", "--endpoints", &follower]);
 
     cluster.run("collection create later --channels 1");
     cluster.run("node drain w1 --wait");
     let owners = tokens(&cluster);
-    cluster
-        .attempt("restore saved --id m1 --data-dir m1")
-        .refused("in use");
-    FOUNDERS.iter().for_each(|id| cluster.kill(id));
-    cluster
-        .attempt("restore saved --id m1 --data-dir m1")
-        .refused("already holds");
+    cluster.refuses("restore saved --id m1 --data-dir m1", "in use");
+    MEMBERS.iter().for_each(|id| cluster.kill(id));
+    cluster.refuses("restore saved --id m1 --data-dir m1", "already holds");
     let before = writers.acknowledged();
-    for id in FOUNDERS {
+    for id in MEMBERS {
         wipe(&cluster, id);
         cluster.run(format!(
             "restore saved --id {id} --data-dir {id} --members {}",
-            cluster.founders()
+            cluster.members_flag()
         ));
         cluster.spawn(id, cluster.server(id, ""));
     }
     cluster.wait_for_members(3);
     assert_eq!(cluster.json("status")["cluster_id"], backup["cluster_id"]);
-    cluster.attempt("collection show later").refused("later");
-    owned_anew(&cluster, &owners);
+    cluster.refuses("collection show later", "later");
+    check_new_tokens(&cluster, &owners);
 
-    writers.await_more(20);
+    writers.wait_for_more(20);
     writers.check(&backed_up);
     let mut after = writers.acknowledged();
     after.retain(|key, _| !before.contains_key(key));
@@ -74,51 +61,39 @@ fn a_backup_restores_into_a_new_cluster_that_running_workers_and_clients_follow(
 }
 
 #[test]
-fn what_is_no_backup_or_no_data_directory_is_refused() {
+fn a_bad_backup_or_data_directory_is_refused() {
     let cluster = Cluster::new(1);
-    std::fs::write(cluster.path("notes"), "Dear diary").unwrap();
-    cluster
-        .attempt("restore notes --id m1 --data-dir m1")
-        .refused("no usable backup");
-    cluster
-        .attempt("restore nothing --id m1 --data-dir m1")
-        .refused("nothing");
-    cluster
-        .attempt("restore notes --id m1 --data-dir m1 --members m2=localhost:1")
-        .refused("lacks this member");
-    cluster
-        .attempt("recover --data-dir m1")
-        .refused("no cluster's data");
-    cluster.attempt("backup notes --timeout 200ms").refused("");
-    cluster.attempt("backup -").misused("name a file");
+    cluster.write("notes", "Dear diary");
+    cluster.refuses("restore notes --id m1 --data-dir m1", "no usable backup");
+    cluster.refuses("restore nothing --id m1 --data-dir m1", "nothing");
+    cluster.refuses(
+        "restore notes --id m1 --data-dir m1 --members m2=localhost:1",
+        "lacks this member",
+    );
+    cluster.refuses("recover --data-dir m1", "no cluster's data");
+    cluster.refuses("backup notes --timeout 200ms", "");
+    cluster.attempt("backup -").usage_error("name a file");
     assert!(!cluster.path("m1").exists());
     assert_eq!(std::fs::read(cluster.path("notes")).unwrap(), b"Dear diary");
 }
 
-/// F28, second part.
 #[test]
-fn one_survivor_recovers_the_cluster_and_shuts_the_old_members_out() {
+fn one_survivor_recovers_the_cluster_and_excludes_the_old_members() {
     let cluster = Cluster::start(3);
     cluster.run("config set lease 2s");
     serve_books(&cluster);
     let writers = Writers::start(&cluster);
-    writers.await_more(50);
+    writers.wait_for_more(50);
     let (status, owners) = (cluster.json("status"), tokens(&cluster));
     let (survivor, lost) = (cluster.leader(), cluster.followers());
     let written = writers.acknowledged();
     lost.iter().for_each(|id| cluster.kill(id));
-    cluster
-        .attempt(["recover", "--data-dir", &survivor])
-        .refused("in use");
+    cluster.refuses(["recover", "--data-dir", &survivor], "in use");
     cluster.terminate(&survivor);
 
-    let said = cluster.run([
-        "recover",
-        "--data-dir",
-        &survivor,
-        "--jump",
-        "7000000000000",
-    ]);
+    let said = cluster.run(format!(
+        "recover --data-dir {survivor} --jump 7000000000000"
+    ));
     assert!(
         said.contains("are lost") && lost.iter().all(|id| said.contains(id)),
         "{said}"
@@ -127,19 +102,19 @@ fn one_survivor_recovers_the_cluster_and_shuts_the_old_members_out() {
     cluster.wait_for_members(1);
     assert_eq!(cluster.json("status")["cluster_id"], status["cluster_id"]);
     writers.check(&written);
-    owned_anew(&cluster, &owners);
+    check_new_tokens(&cluster, &owners);
     let token = &cluster.json("routes books")["channels"][0]["owner"]["token"];
     assert_eq!(token.as_u64().unwrap() / 1_000_000, 7_000_000);
 
     lost.iter().for_each(|id| cluster.restart(id));
     for id in &lost {
-        gives_up(&cluster, id, "restored or recovered");
+        wait_for_fatal_error(&cluster, id, "restored or recovered");
         wipe(&cluster, id);
         cluster.restart(id);
     }
     cluster.wait_for_members(3);
-    assert_eq!(column(&cluster.json("member list"), "id"), json!(FOUNDERS));
-    writers.await_more(10);
+    assert_eq!(column(&cluster.json("member list"), "id"), json!(MEMBERS));
+    writers.wait_for_more(10);
 }
 
 #[test]
@@ -149,12 +124,9 @@ fn with_no_data_and_no_backup_a_new_cluster_starts_its_tokens_above_the_old_ones
     cluster.terminate("m1");
     cluster.run("recover --data-dir m1 --jump 5000000");
     cluster.restart("m1");
-    cluster.spawn(
-        "m2",
-        cluster.server("m2", ["--join", &cluster.address("m1")]),
-    );
+    cluster.join("m2", "m1");
     cluster.wait_for_members(2);
     cluster.run("config set lease 5s");
     serve_books(&cluster);
-    owned_anew(&cluster, &[5_000_000]);
+    check_new_tokens(&cluster, &[5_000_000]);
 }

@@ -1,0 +1,45 @@
+//! Compares a build's interface with the one that was recorded for release 1.
+
+use std::collections::BTreeSet;
+use std::fs;
+
+use super::{flags, output};
+use crate::harness::*;
+
+const RELEASE_1: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/release/interface-1.txt");
+
+fn interface(build: Build) -> BTreeSet<String> {
+    let mut lines = BTreeSet::new();
+    flags::describe(build, &mut lines);
+    output::describe(build, &mut lines);
+    lines
+}
+
+fn recorded() -> BTreeSet<String> {
+    let record = fs::read_to_string(RELEASE_1).unwrap();
+    record.lines().map(String::from).collect()
+}
+
+#[track_caller]
+fn check_none_is_missing(present: &BTreeSet<String>) {
+    let recorded = recorded();
+    let missing = Vec::from_iter(recorded.difference(present));
+    assert!(missing.is_empty(), "removed or changed: {missing:#?}");
+}
+
+#[test]
+fn all_that_release_1_offered_to_scripts_is_still_there() {
+    check_none_is_missing(&interface(Build::This));
+}
+
+/// With `SHARDWRIGHT_FREEZE`, it writes the record first, unless that is there.
+#[test]
+#[ignore = "builds release 1 from the git history"]
+fn the_record_is_of_release_1() {
+    let released = interface(Build::Release1);
+    if std::env::var_os("SHARDWRIGHT_FREEZE").is_some() && !fs::exists(RELEASE_1).unwrap() {
+        let text: String = released.iter().map(|line| format!("{line}\n")).collect();
+        fs::write(RELEASE_1, text).unwrap();
+    }
+    check_none_is_missing(&released);
+}
