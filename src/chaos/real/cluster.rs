@@ -1,9 +1,9 @@
-//! The processes of a run, each member behind a proxy, with their logs and their data.
+//! The members and workers of a chaos run. Their starts, stops and unexpected exits go into the record.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::env;
-use std::fs::{self, File};
-use std::path::{Path, PathBuf};
+use std::fs;
+use std::path::PathBuf;
 use std::process::Command;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -16,37 +16,31 @@ use tokio::time::sleep;
 use super::options::{CLUSTER_TIMEOUT, Options};
 use super::record::{Binary, Recorder, Start};
 use crate::chaos::history::{self, Event};
-use crate::testbed::{self, Network, Port, Process, Signal};
+use crate::testbed::{
+    Network, Process, ProcessSet, Signal, exit_message, isolated_command, read_log,
+};
 
-/// Few, so that members that are away for some seconds need a snapshot.
+/// Small, so that a member that is down for a few seconds needs a snapshot.
 pub(super) const SNAPSHOT_ENTRIES: u64 = 200;
 /// How long a worker may take to obey SIGTERM before it is killed.
-const GRACE: Duration = Duration::from_secs(10);
+const WORKER_STOP_TIMEOUT: Duration = Duration::from_secs(10);
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
-/// An owner's load prints the checkpoint that came with it into the worker's log, which the
-/// worker's events leave out.
+/// A hook that logs the checkpoint that each owner starts from, since the worker's events omit it.
 const PRINT_CHECKPOINT: &str = r#"[ "$SHARDWRIGHT_EVENT $SHARDWRIGHT_KIND" != "load owner" ] ||
     echo "checkpoint of token $SHARDWRIGHT_OWNER_TOKEN: $SHARDWRIGHT_CHECKPOINT""#;
 
 pub(super) struct RecordedCluster {
-    running: Mutex<BTreeMap<String, Process>>,
-    /// Names that a fault is at work on.
+    processes: ProcessSet,
+    /// The processes that a fault is being applied to.
     claimed: Mutex<BTreeSet<String>>,
-    seats: Mutex<BTreeMap<String, (Port, String)>>,
-    /// Names whose next start is on the old binary.
-    on_old_binary: Mutex<BTreeSet<String>>,
     old_binary: Option<PathBuf>,
-    pub network: Network,
-    pub initial_members: Vec<String>,
-    pub workers: Vec<String>,
+    workers: Vec<String>,
     worker_command: Option<String>,
-    logs: PathBuf,
-    data: TempDir,
     recorder: Arc<Recorder>,
 }
 
-/// The sole right to stop and start one process.
+/// The exclusive right to stop and start one process.
 pub(super) struct Claim<'a> {
     cluster: &'a RecordedCluster,
     pub name: String,
@@ -62,38 +56,37 @@ impl RecordedCluster {
     pub fn new(options: &Options, recorder: Arc<Recorder>) -> Result<Self> {
         let logs = options.out.join("logs");
         fs::create_dir_all(&logs).with_context(|| format!("cannot create {}", logs.display()))?;
-        let names = |letter, count| (1..=count).map(|n| format!("{letter}{n}")).collect();
+        let data = TempDir::with_prefix("shardwright-chaos-")?;
+        let mut processes = ProcessSet::new(env::current_exe()?, data, options.members.into())?;
+        processes.add_proxies()?;
+        processes.set_log_dir(logs);
+        processes.add_server_args([format!("--snapshot-entries={SNAPSHOT_ENTRIES}")]);
         Ok(Self {
-            running: Mutex::default(),
+            processes,
             claimed: Mutex::default(),
-            seats: Mutex::default(),
-            on_old_binary: Mutex::default(),
             old_binary: options.old_binary.clone(),
-            network: Network::new()?,
-            initial_members: names('m', options.members),
-            workers: names('w', options.workers),
+            workers: (1..=options.workers).map(|n| format!("w{n}")).collect(),
             worker_command: options.worker_command.clone(),
-            logs,
-            data: TempDir::with_prefix("shardwright-chaos-")?,
             recorder,
         })
     }
 
-    /// Where a member listens, and the address of its proxy.
-    fn seat(&self, member: &str) -> Result<(String, String)> {
-        let mut seats = self.seats.lock();
-        if !seats.contains_key(member) {
-            let port = Port::reserve()?;
-            let proxy = self.network.expose(member, port.address())?;
-            seats.insert(member.into(), (port, proxy.to_string()));
-        }
-        let (port, proxy) = &seats[member];
-        Ok((port.address().to_string(), proxy.clone()))
+    pub fn network(&self) -> &Network {
+        self.processes.network()
     }
 
-    pub fn endpoints(&self) -> Result<Vec<String>> {
-        let address = |member: &String| Ok(self.seat(member)?.1);
-        self.initial_members.iter().map(address).collect()
+    pub fn initial_members(&self) -> &[String] {
+        self.processes.initial_members()
+    }
+
+    pub fn workers(&self) -> &[String] {
+        &self.workers
+    }
+
+    /// The initial members' addresses. Members that join later also leave again.
+    pub fn endpoints(&self) -> Vec<String> {
+        let address = |id: &String| self.processes.address(id);
+        self.initial_members().iter().map(address).collect()
     }
 
     pub fn claim(&self, name: &str) -> Option<Claim<'_>> {
@@ -104,15 +97,15 @@ impl RecordedCluster {
         })
     }
 
-    /// The founders, and any other member that runs.
+    /// The initial members, and any other member that is running.
     pub fn members(&self) -> BTreeSet<String> {
-        let running = self.running.lock();
-        let members = running.keys().filter(|name| !self.is_worker(name));
-        members.chain(&self.initial_members).cloned().collect()
+        let running = self.processes.names().into_iter();
+        let members = running.filter(|name| !self.is_worker(name));
+        members.chain(self.initial_members().to_vec()).collect()
     }
 
     pub fn unused_member_id(&self) -> String {
-        format!("m{}", self.seats.lock().len() + 1)
+        format!("m{}", self.processes.endpoints().len() + 1)
     }
 
     pub fn is_worker(&self, name: &str) -> bool {
@@ -128,107 +121,76 @@ impl RecordedCluster {
     }
 
     pub fn binary(&self, name: &str) -> Binary {
-        match self.on_old_binary.lock().contains(name) {
-            true => Binary::Old,
-            false => Binary::New,
-        }
+        self.processes
+            .binary_override(name)
+            .map_or(Binary::New, |_| Binary::Old)
     }
 
-    /// It holds from the next start of `name`.
+    /// Takes effect at the next start of `name`.
     pub fn set_binary(&self, name: &str, binary: Binary) {
-        match binary {
-            Binary::Old => self.on_old_binary.lock().insert(name.into()),
-            Binary::New => self.on_old_binary.lock().remove(name),
-        };
+        let path = self.old_binary.as_deref().filter(|_| binary == Binary::Old);
+        self.processes.set_binary(name, path);
     }
 
-    fn program(&self, name: &str) -> Result<Command> {
-        Ok(match (self.binary(name), &self.old_binary) {
-            (Binary::Old, Some(path)) => testbed::shielded(Command::new(path)),
-            _ => testbed::ourselves()?,
-        })
-    }
-
-    /// Starts a worker, a founder, or under any other name a member that joins.
+    /// Starts a worker, an initial member, or under any other name a member that joins.
     pub fn start(&self, name: &str) -> Result<()> {
         let mut command = match self.is_worker(name) {
-            true => self.worker(name)?,
+            true => self.worker(name),
             false => self.member(name)?,
         };
+        // `--old-binary` and `--worker-cmd` may hold paths that are relative to the user's directory.
+        command.current_dir(".");
         let start = Start {
             name: name.into(),
             binary: self.binary(name),
             at_ms: self.recorder.now_ms(),
         };
         self.recorder.with(|record| record.starts.push(start));
-        let run = self.latest(name);
-        command.stdout(File::create(self.file(&run, "out"))?);
-        command.stderr(File::create(self.file(&run, "log"))?);
-        let process = self.network.start(name, &mut command);
-        let program = command.get_program().display();
-        let process = process.with_context(|| format!("cannot start {program} as {name}"))?;
-        self.running.lock().insert(name.into(), process);
-        Ok(())
+        let program = command.get_program().display().to_string();
+        let started = self.processes.spawn(name, command);
+        started.with_context(|| format!("cannot start {program} as {name}"))
     }
 
     fn member(&self, id: &str) -> Result<Command> {
-        let ((listen, proxy), endpoints) = (self.seat(id)?, self.endpoints()?);
-        let mut command = self.program(id)?;
-        command.args([
-            "server",
-            "--id",
-            id,
-            "--listen",
-            &listen,
-            "--advertise",
-            &proxy,
-        ]);
-        command.env(
-            "SHARDWRIGHT_LOG",
-            log_filter(&env::var("SHARDWRIGHT_LOG").unwrap_or_default()),
-        );
-        command.arg("--data-dir").arg(self.data_dir(id));
-        command.arg(format!("--snapshot-entries={SNAPSHOT_ENTRIES}"));
-        if self.initial_members.iter().any(|founder| founder == id) {
-            let initial_members = self.initial_members.iter().zip(&endpoints);
-            command.args(initial_members.map(|(id, address)| format!("--members={id}={address}")));
-        } else {
-            command.args(["--join", &endpoints[0]]);
-        }
+        let mut command = self.processes.server_command(id)?;
+        let users_filter = env::var("SHARDWRIGHT_LOG").unwrap_or_default();
+        command.env("SHARDWRIGHT_LOG", log_filter(&users_filter));
+        match self.initial_members().iter().any(|member| member == id) {
+            true => command.args(["--members", &self.processes.members_flag()]),
+            false => command.args(["--join", &self.endpoints()[0]]),
+        };
         Ok(command)
     }
 
-    fn worker(&self, id: &str) -> Result<Command> {
+    fn worker(&self, id: &str) -> Command {
         let mut command;
         if let Some(line) = &self.worker_command {
-            command = testbed::shielded(Command::new("/bin/sh"));
+            command = isolated_command("/bin/sh");
             command.args(["-c", line]).env("SHARDWRIGHT_NODE", id);
         } else {
-            command = self.program(id)?;
-            command.args(["worker", "--json", "--load-delay=50ms", "--id", id]);
-            command.args(["--hook", PRINT_CHECKPOINT]);
+            command = self.processes.worker_command(id);
+            command.args(["--load-delay=50ms", "--hook", PRINT_CHECKPOINT]);
         }
-        command.env("SHARDWRIGHT_ENDPOINTS", self.endpoints()?.join(","));
-        Ok(command)
+        command.env("SHARDWRIGHT_ENDPOINTS", self.endpoints().join(","));
+        command
     }
 
     pub fn data_dir(&self, member: &str) -> PathBuf {
-        self.data.path().join(member)
+        self.processes.path(member)
     }
 
     pub fn signal(&self, name: &str, signal: Signal) {
-        if let Some(process) = self.running.lock().get(name) {
-            let _ = process.signal_group(signal);
-        }
+        self.processes
+            .with_process(name, |process| process.signal_group(signal).ok());
     }
 
-    /// Sends `signal`, and waits for the end. Returns whether there was a process to end.
+    /// Sends `signal`, and waits for the exit. Returns whether the process was running.
     pub async fn stop(&self, name: &str, signal: Signal) -> bool {
         self.reap();
-        let Some(process) = self.running.lock().remove(name) else {
+        let Some(process) = self.processes.remove(name) else {
             return false;
         };
-        let run = self.latest(name);
+        let run = self.latest_run(name);
         if signal == Signal::TERM && self.is_worker(name) {
             self.recorder.note(Event::Leaving {
                 process: run.clone(),
@@ -236,9 +198,9 @@ impl RecordedCluster {
         }
         let _ = process.signal_group(signal);
         let start = Instant::now();
-        // A worker's drain may take as long as the faults make it, but a member's end may not.
+        // Faults may hold up a worker's drain, so it is then killed. A member that is slow to stop fails the run.
         let grace = if self.is_worker(name) {
-            GRACE
+            WORKER_STOP_TIMEOUT
         } else {
             CLUSTER_TIMEOUT
         };
@@ -249,28 +211,26 @@ impl RecordedCluster {
             self.recorder
                 .fail(format!("{run} had not stopped after {grace:?}"));
         }
-        self.bury(run, process);
+        self.record_exit(run, process);
         true
     }
 
-    /// Takes a process out of the run, to end in its own time.
+    /// Stops tracking a process, so that its exit is no failure.
     pub fn detach(&self, name: &str) -> Option<Process> {
-        self.running.lock().remove(name)
+        self.processes.remove(name)
     }
 
-    /// Notes the processes that have ended unbidden.
+    /// Records a failure for each process that has exited without being stopped.
     pub fn reap(&self) {
-        let has_ended = |_: &String, process: &mut Process| process.exit().is_some();
-        let ended: Vec<_> = self.running.lock().extract_if(.., has_ended).collect();
-        for (name, process) in ended {
-            let run = self.latest(&name);
-            let why = testbed::last_words(&self.file(&run, "log"));
+        for (name, process) in self.processes.remove_exited() {
+            let run = self.latest_run(&name);
+            let why = exit_message(&self.file(&run, "log"));
             self.recorder.fail(format!("{run} ended by itself: {why}"));
-            self.bury(run, process);
+            self.record_exit(run, process);
         }
     }
 
-    fn bury(&self, run: history::Process, process: Process) {
+    fn record_exit(&self, run: history::Process, process: Process) {
         drop(process);
         if self.is_worker(&run.node) {
             self.recorder.note(Event::Ended { process: run });
@@ -279,7 +239,9 @@ impl RecordedCluster {
 
     pub fn kill_all(&self) {
         self.reap();
-        self.running.lock().clear();
+        for name in self.processes.names() {
+            self.processes.remove(&name);
+        }
     }
 
     /// The last run of `name` that had been started by then.
@@ -288,7 +250,7 @@ impl RecordedCluster {
             .with(|record| record.starts_by(name, at_ms).count() as u64)
     }
 
-    fn latest(&self, name: &str) -> history::Process {
+    fn latest_run(&self, name: &str) -> history::Process {
         history::Process {
             node: name.into(),
             run: self.run_at(name, u64::MAX),
@@ -308,8 +270,7 @@ impl RecordedCluster {
     }
 
     pub fn file(&self, run: &history::Process, extension: &str) -> PathBuf {
-        self.logs
-            .join(format!("{}.{}.{extension}", run.node, run.run))
+        self.processes.logs().file(&run.node, run.run, extension)
     }
 
     /// Waits until a member votes and has caught up. Returns whether it did so in time.
@@ -328,9 +289,9 @@ impl RecordedCluster {
         true
     }
 
-    /// Whether the latest run of `name` has logged `words`.
-    pub fn has_logged(&self, name: &str, words: &str) -> bool {
-        read(&self.file(&self.latest(name), "log")).contains(words)
+    /// Whether the latest run of `name` has logged `text`.
+    pub fn has_logged(&self, name: &str, text: &str) -> bool {
+        read_log(&self.file(&self.latest_run(name), "log")).contains(text)
     }
 }
 
@@ -341,8 +302,4 @@ fn log_filter(users: &str) -> String {
         .into_iter()
         .chain(users.split(',').filter(adds));
     Vec::from_iter(directives).join(",")
-}
-
-pub(super) fn read(path: &Path) -> String {
-    String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned()
 }

@@ -27,7 +27,7 @@ pub(super) fn verdicts(record: &Record, cluster: &RecordedCluster) -> Vec<Verdic
         digests_compared::CHECK,
         faults_fired::CHECK,
     ]);
-    checks::judge(&history(record, &cluster.workers), all)
+    checks::judge(&history(record, cluster.workers()), all)
 }
 
 fn history(record: &Record, workers: &[String]) -> History {

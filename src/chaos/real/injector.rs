@@ -80,8 +80,8 @@ impl<'a> Injector<'a> {
     fn candidates(&mut self, with_workers: bool) -> Vec<String> {
         let cluster = &self.context.cluster;
         match with_workers && self.random.random() {
-            true => self.shuffled(&cluster.workers),
-            false => self.shuffled(&cluster.initial_members),
+            true => self.shuffled(cluster.workers()),
+            false => self.shuffled(cluster.initial_members()),
         }
     }
 
@@ -115,8 +115,8 @@ impl<'a> Injector<'a> {
     /// Moves a member, and then a worker, to `binary`. Now and then it takes over from a crash.
     async fn change_binaries(&mut self, binary: Binary) -> Result<()> {
         let cluster = &self.context.cluster;
-        let members = self.mixed_members.then_some(&cluster.initial_members);
-        let workers = (!cluster.has_custom_workers()).then_some(&cluster.workers);
+        let members = self.mixed_members.then_some(cluster.initial_members());
+        let workers = (!cluster.has_custom_workers()).then_some(cluster.workers());
         for names in members.into_iter().chain(workers) {
             let signal = match self.random.random_ratio(1, 3) {
                 true => Signal::KILL,
@@ -164,11 +164,11 @@ impl<'a> Injector<'a> {
         let ([a, b], flow, cluster) = (ends, self.cut(), &self.context.cluster);
         let (rules, target) = match one_way {
             true => (
-                vec![cluster.network.impose(a, b, flow)],
+                vec![cluster.network().impose(a, b, flow)],
                 format!("{a} to {b}"),
             ),
             false => (
-                cluster.network.between(a, b, flow).into(),
+                cluster.network().between(a, b, flow).into(),
                 format!("{a} and {b}"),
             ),
         };
@@ -181,7 +181,7 @@ impl<'a> Injector<'a> {
     async fn isolate_leader(&mut self) -> Option<Hit> {
         let (leader, flow, cluster) = (self.context.leader()?, self.cut(), &self.context.cluster);
         let peers = cluster.members().into_iter().filter(|peer| *peer != leader);
-        let rules = peers.flat_map(|peer| cluster.network.between(&leader, &peer, flow));
+        let rules = peers.flat_map(|peer| cluster.network().between(&leader, &peer, flow));
         self.hold(&Vec::from_iter(rules), Hit::of(&leader)).await
     }
 
@@ -191,7 +191,7 @@ impl<'a> Injector<'a> {
         let rules = self
             .context
             .cluster
-            .network
+            .network()
             .between(&name, ANY, Flow::Delay(delay));
         let hit = Hit {
             target: format!("{name} by {delay:?}"),
@@ -214,7 +214,7 @@ impl<'a> Injector<'a> {
         sleep(self.length).await;
         rules
             .iter()
-            .for_each(|rule| self.context.cluster.network.lift(rule));
+            .for_each(|rule| self.context.cluster.network().lift(rule));
         rules.iter().any(|rule| rule.hits() > 0).then_some(hit)
     }
 

@@ -5,10 +5,11 @@ use std::time::UNIX_EPOCH;
 
 use serde::Deserialize;
 
-use super::cluster::{RecordedCluster, read};
+use super::cluster::RecordedCluster;
 use super::record::{Election, Recorder};
 use crate::chaos::history::{Channel, Entry, Event, History, Item, Process};
 use crate::model::{Kind, Token};
+use crate::testbed::read_log;
 
 /// A worker's event. Lines of any other form are the worker's own business.
 #[derive(Deserialize)]
@@ -41,7 +42,7 @@ enum Turn {
 pub(super) fn collect(cluster: &RecordedCluster, recorder: &Recorder) {
     let (mut told, mut elections) = (Vec::new(), Vec::new());
     for run in cluster.all_runs() {
-        let log = read(&cluster.file(&run, "log"));
+        let log = read_log(&cluster.file(&run, "log"));
         let first_with = |words| log.lines().find(|line| line.contains(words));
         if let Some(line) = first_with(" panicked at ") {
             let message = format!("{run}: {line}");
@@ -49,7 +50,7 @@ pub(super) fn collect(cluster: &RecordedCluster, recorder: &Recorder) {
         }
         if cluster.is_worker(&run.node) {
             let checkpoints = log.lines().filter_map(checkpoint).collect();
-            let output = read(&cluster.file(&run, "out"));
+            let output = read_log(&cluster.file(&run, "out"));
             told.extend(events(&run, &output, &checkpoints, recorder));
         } else {
             elections.extend(log.lines().filter_map(|line| election(line, recorder)));

@@ -56,7 +56,7 @@ pub(crate) struct Report {
 pub(crate) async fn run(options: &Options, show: impl Fn(Progress)) -> Result<Report> {
     let recorder = Arc::new(Recorder::new());
     let cluster = RecordedCluster::new(options, recorder.clone())?;
-    let client = Client::new(cluster.endpoints()?)?;
+    let client = Client::new(cluster.endpoints())?;
     let context = RunContext {
         cluster,
         recorder,
@@ -83,7 +83,7 @@ async fn set_up(context: &RunContext) -> Result<()> {
     if cluster.has_two_binaries() {
         upgrade::mix_binaries(cluster);
     }
-    for name in cluster.initial_members.iter().chain(&cluster.workers) {
+    for name in cluster.initial_members().iter().chain(cluster.workers()) {
         cluster.start(name)?;
     }
     if !context
@@ -123,7 +123,7 @@ async fn all_workers_are_up(context: &RunContext) -> bool {
             .iter()
             .any(|node| node.id == *id && node.state == NodeState::Up)
     };
-    context.cluster.workers.iter().all(is_up)
+    context.cluster.workers().iter().all(is_up)
 }
 
 async fn tell(context: &RunContext, show: impl Fn(Progress)) {

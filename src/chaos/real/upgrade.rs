@@ -18,7 +18,7 @@ const RETRY_EVERY: Duration = Duration::from_millis(100);
 
 /// Every other process starts on the old binary, so the cluster is founded at its version.
 pub(super) fn mix_binaries(cluster: &RecordedCluster) {
-    for names in [&cluster.initial_members, &cluster.workers] {
+    for names in [cluster.initial_members(), cluster.workers()] {
         for name in names.iter().step_by(2) {
             cluster.set_binary(name, Binary::Old);
         }
@@ -49,12 +49,12 @@ pub(super) async fn change_binary(
 pub(super) async fn compare_binaries(context: &RunContext) -> Result<()> {
     let cluster = &context.cluster;
     for (member, binary) in cluster
-        .initial_members
+        .initial_members()
         .iter()
         .zip([Binary::Old, Binary::New])
     {
         if !cluster
-            .initial_members
+            .initial_members()
             .iter()
             .any(|m| cluster.binary(m) == binary)
         {
@@ -68,7 +68,7 @@ pub(super) async fn compare_binaries(context: &RunContext) -> Result<()> {
 /// Upgrades the members one at a time, and then raises the cluster version, as an operator would.
 pub(super) async fn raise_version(context: &RunContext) -> Result<()> {
     let (cluster, recorder) = (&context.cluster, &context.recorder);
-    for member in &cluster.initial_members {
+    for member in cluster.initial_members() {
         if cluster.binary(member) == Binary::Old {
             restart_member(context, member, Binary::New).await?;
         }

@@ -23,7 +23,7 @@ type Clients<'a> = Vec<LocalBoxFuture<'a, ()>>;
 
 /// Those that only look. They never return.
 pub(in crate::chaos::real) fn readers(context: &RunContext) -> Result<Clients<'_>> {
-    let endpoints = context.cluster.endpoints()?;
+    let endpoints = context.cluster.endpoints();
     let apis = [
         loyal(&endpoints[0])?,
         roaming(&endpoints)?,
@@ -39,7 +39,7 @@ pub(in crate::chaos::real) fn writers(
     context: &RunContext,
     mut seeds: StdRng,
 ) -> Result<Clients<'_>> {
-    let endpoints = &context.cluster.endpoints()?;
+    let endpoints = &context.cluster.endpoints();
     let mut random = || StdRng::from_rng(&mut seeds);
     let mut number = 0;
     let mut caller = |api| {

@@ -41,7 +41,7 @@ pub(in crate::chaos::real) async fn compare_all(context: &RunContext) -> bool {
     let members = Vec::from_iter(
         context
             .cluster
-            .initial_members
+            .initial_members()
             .iter()
             .map(|id| id.as_str().into()),
     );

@@ -41,7 +41,7 @@ pub(in crate::chaos::real) async fn set_up(client: &Client) -> Result<(), Error>
 
 /// Gives commands until the faults are over. If they let no drain finish, one more follows them.
 pub(super) async fn run(context: &RunContext, mut random: StdRng) {
-    let workers = &context.cluster.workers;
+    let workers = context.cluster.workers();
     let mut any_drained = false;
     for turn in 0.. {
         if !context.may_write().await {
