@@ -95,8 +95,7 @@ fn a_child_outlives_many_renewals_and_has_time_to_finish_after_sigterm() {
 }
 
 #[test]
-fn a_crashed_child_restarts_with_back_off_from_its_last_commit_and_the_next_owner_starts_there_too()
-{
+fn a_crashed_child_restarts_with_back_off_and_every_child_starts_from_the_last_commit() {
     let cluster = cluster().client_env("BINARY", env!("CARGO_BIN_EXE_shardwright"));
     let script = r#"
         echo "$SHARDWRIGHT_NODE $SHARDWRIGHT_COLLECTION $SHARDWRIGHT_CHANNEL $SHARDWRIGHT_OWNER_TOKEN $SHARDWRIGHT_CHECKPOINT" >> starts

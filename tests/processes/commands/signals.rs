@@ -23,10 +23,10 @@ fn sighup_reloads_the_log_filter_names_what_needs_a_restart_and_survives_a_bad_f
     cluster.spawn("m1", server);
     cluster.leader();
     let caller = cluster.http("m1");
-    let reload = |text, response: &str| {
+    let reload = |text, expected: &str| {
         save(text);
         cluster.signal("m1", Signal::HUP);
-        cluster.wait_for_log("m1", response);
+        cluster.wait_for_log("m1", expected);
     };
     assert!(!cluster.log("m1").contains("INFO"));
 

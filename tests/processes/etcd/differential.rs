@@ -143,8 +143,7 @@ impl Watches {
     async fn compare_events(&mut self) {
         let ours = self.ours.progress().await;
         // etcd 3.4 answers a progress request without waiting for its watches.
-        let extent =
-            |received: &Received| received.events.len() + usize::from(received.compacted.is_some());
+        let extent = |watch: &Received| watch.events.len() + usize::from(watch.compacted.is_some());
         for (id, received) in &self.ours.received {
             while self.theirs.received.get(id).map_or(0, extent) < extent(received) {
                 self.theirs.next().await.unwrap();
@@ -221,10 +220,8 @@ async fn responses_errors_and_events_agree_with_etcd() {
     watches.compare_events().await;
 
     let received = watches.ours.received.values();
-    let events: usize = received.clone().map(|received| received.events.len()).sum();
-    let compacted = received
-        .filter(|received| received.compacted.is_some())
-        .count();
+    let events: usize = received.clone().map(|watch| watch.events.len()).sum();
+    let compacted = received.filter(|watch| watch.compacted.is_some()).count();
     println!(
         "agreed on {events} events, {compacted} compacted watches and these errors: {errors:#?}"
     );

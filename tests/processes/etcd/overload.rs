@@ -318,7 +318,7 @@ fn watchers_get_a_large_value_in_turn_and_then_hold_no_copy_of_it() {
         receiving.iter().all(|watcher| watcher.is_finished())
     });
     let received = client.run(join_all(receiving));
-    for (response, _open) in received.iter().map(|received| received.as_ref().unwrap()) {
+    for (response, _open) in received.iter().map(|task| task.as_ref().unwrap()) {
         assert_eq!(response.events[0].kv.as_ref().unwrap().value.len(), MIB);
     }
     client.wait_for_empty_pools(&["answers"]);
@@ -372,7 +372,7 @@ fn watchers_of_a_large_deletion_read_it_in_turn_and_each_gets_all_of_it() {
         receiving.iter().all(|watcher| watcher.is_finished())
     });
     let received = client.run(join_all(receiving));
-    for (keys, _open) in received.iter().map(|received| received.as_ref().unwrap()) {
+    for (keys, _open) in received.iter().map(|task| task.as_ref().unwrap()) {
         assert!(keys.len() == 5000 && keys.is_sorted_by(|a, b| a < b));
     }
     client.wait_for_empty_pools(&["watches"]);

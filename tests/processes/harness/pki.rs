@@ -1,7 +1,5 @@
 //! Certificates and tokens for tests, and a cluster that uses them.
 
-use std::fs;
-
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 
 use super::cluster::Cluster;

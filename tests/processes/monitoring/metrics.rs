@@ -1,6 +1,6 @@
 //! `/metrics`, and the alert rules and the page of the manual that name them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::fs;
 use std::process::Command;
 
@@ -87,7 +87,7 @@ fn a_dead_nodes_channels_count_as_unowned_before_its_lease_ends_and_only_a_leade
         let values = callers.iter().map(|caller| caller.metrics().remove(name));
         Vec::from_iter(values.flatten())
     };
-    let counts = || ["channels_without_owner", "assignments_served"].map(&reported);
+    let counts = || ["channels_without_owner", "assignments_served"].map(reported);
     until("the leader alone to count", || counts() == [[0.0], [4.0]]);
 
     cluster.kill("w1");

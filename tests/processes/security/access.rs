@@ -2,6 +2,8 @@
 
 use tonic::Code;
 
+use crate::harness::*;
+
 const ROUTES: [&str; 7] = [
     "/healthz",
     "/readyz",

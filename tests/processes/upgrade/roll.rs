@@ -1,6 +1,5 @@
 //! Three members roll forward, back and forward again, under release 1's workers, routers and writers.
 
-use std::fs;
 use std::process::Command;
 
 use serde_json::{Value, json};
@@ -12,7 +11,7 @@ const WORKERS: [&str; 3] = ["w1", "w2", "w3"];
 /// Small, so that each build opens the other's snapshots.
 const SNAPSHOT_ENTRIES: &str = "40";
 
-/// Each member is configured in a different one of release 1's ways: its systemd unit and a file, the environment, and flags.
+/// Covers each way to configure release 1: `m1` uses its systemd unit and a file, `m2` the environment, and `m3` flags.
 fn start_member(cluster: &Cluster, id: &str, build: Build) {
     cluster.set_binary(id, Some(build.path()));
     let initial = cluster.members_flag();
