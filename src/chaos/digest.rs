@@ -5,7 +5,8 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 use crate::model::cbor;
 use crate::state::State;
 
-/// Covers the index of holdings too, which a restart builds in another way than `apply` does.
+/// Also covers the index of each node's assignments, which a restart builds differently from
+/// `apply`.
 pub(crate) fn digest(state: &State) -> u64 {
     let mut digest = 0;
     state.changes_since(&State::default(), &mut |change| {

@@ -1,8 +1,8 @@
-//! What happened in one run, as its workers, routers and operators saw it. The checks read nothing
-//! else, so they judge simulated runs and real processes alike.
+//! The events of one run, as its workers, routers and operators saw them. The checks read nothing
+//! else, so they work on simulated runs and real processes alike.
 //!
-//! A simulator knows the moment of every event. From outside a process, some are known only to lie
-//! in a span of time, and the checks then give the cluster the benefit of that span, and no more.
+//! The simulator knows the exact time of every event. For real processes, some events are known
+//! only to lie in an interval, and the checks accept any time in it.
 
 pub(crate) mod store;
 
@@ -26,7 +26,7 @@ pub(crate) struct History {
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub(crate) struct Entry {
-    /// On the one clock of the whole run, which no fault touches.
+    /// On the run's global clock, which no fault affects.
     pub at_ms: u64,
     /// Set if the event is known only to have happened between this and `at_ms`.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -39,16 +39,11 @@ pub(crate) struct Entry {
 #[serde(tag = "event", rename_all = "snake_case")]
 pub(crate) enum Event {
     /// The run is meant to have faults of this kind.
-    FaultAsked {
-        fault: Text,
-    },
+    FaultAsked { fault: Text },
     /// A fault took effect.
-    Fault {
-        fault: Text,
-        target: Text,
-    },
-    /// A fault impairs part of the cluster from now until `until_ms`. Nothing else excuses delay, or
-    /// the death of a worker that runs.
+    Fault { fault: Text, target: Text },
+    /// A fault impairs part of the cluster from now until `until_ms`. The checks accept no other
+    /// reason for a delay, or for the death of a running worker.
     Impaired {
         fault: Text,
         scope: Scope,
@@ -57,71 +52,47 @@ pub(crate) enum Event {
     /// The setting `lease` has this value from now on.
     LeaseLength {
         lease_ms: u64,
-        /// More than that while leases from before a lowering may still run.
+        /// Longer than `lease_ms` while leases from before a reduction may still run.
         longest_ms: u64,
     },
     /// A member began to lead.
-    Elected {
-        member: Text,
-        term: u64,
-    },
+    Elected { member: Text, term: u64 },
     /// An operator's command was answered.
-    Command {
-        command: Text,
-        error: Option<Text>,
-    },
-    /// An operator ordered a collection dropped. An `Unloaded` comes with it.
-    Dropped {
-        collection: Text,
-    },
-    /// An operator ordered a collection released or dropped.
-    Unloaded {
-        collection: Text,
-    },
-    /// A worker took something up. An owner comes with its token, and the checkpoint that it got.
+    Command { command: Text, error: Option<Text> },
+    /// An operator dropped a collection. An `Unloaded` comes with it.
+    Dropped { collection: Text },
+    /// An operator released or dropped a collection.
+    Unloaded { collection: Text },
+    /// A worker acquired an item. An owner has its token, and the checkpoint that it starts from.
     Acquired {
         process: Process,
         item: Item,
         token: Option<Token>,
         checkpoint: Option<u64>,
     },
-    Released {
-        process: Process,
-        item: Item,
-    },
+    /// A worker released an item.
+    Released { process: Process, item: Item },
     /// An owner's lease ran out. The entry's time is when it did, not when the worker noticed.
-    Lost {
-        process: Process,
-        item: Item,
-    },
-    /// A worker began to let go of everything unbidden: it was dismissed, or its drain was over.
-    Leaving {
-        process: Process,
-    },
-    /// Others can surely take over the reads that this stopping worker serves for `channel`, so its
-    /// leaving excuses nothing there.
-    Relievable {
-        process: Process,
-        channel: Channel,
-    },
+    Lost { process: Process, item: Item },
+    /// A worker began to release everything by itself: it was dismissed, or its drain ended.
+    Leaving { process: Process },
+    /// Other nodes can certainly take over this stopping worker's reads of `channel`, so its
+    /// leaving must not cause a read gap there.
+    #[serde(rename = "relievable")]
+    Replaceable { process: Process, channel: Channel },
     /// A worker exited or was killed.
-    Ended {
-        process: Process,
-    },
+    Ended { process: Process },
     /// The cluster registered this run of a node's worker.
-    Up {
-        node: Text,
-        run: u64,
-    },
-    /// The cluster gave that run up.
+    Up { node: Text, run: u64 },
+    /// The cluster no longer counts that run as up.
     Down {
         node: Text,
         run: u64,
         cause: DownCause,
     },
-    /// A channel's complete routes, of which `servers` is all that they name; empty means none.
-    /// Those of the version before surely held until the entry's span began, and versions in between
-    /// may have gone unseen. The servers need not have changed.
+    /// A channel's complete routes. `servers` is every node that they name, and is empty if there
+    /// is no route. The previous version held at least until `since_ms`, and versions in between
+    /// may have been missed. The servers need not have changed.
     Routes {
         channel: Channel,
         version: u64,
@@ -141,9 +112,7 @@ pub(crate) enum Event {
         checkpoint: Option<u64>,
     },
     /// The cluster said that a node is safe to stop.
-    SafeToStop {
-        node: Text,
-    },
+    SafeToStop { node: Text },
     /// A member's digest of its state at a log index.
     Digest {
         member: Text,
@@ -152,31 +121,24 @@ pub(crate) enum Event {
         index: u64,
         digest: u64,
     },
-    /// The run stopped its writes, to wait until these members tell their digest at one index.
-    DigestsAwaited {
-        members: Vec<Text>,
-    },
+    /// The run paused its writes, to wait until these members report a digest at the same index.
+    DigestsAwaited { members: Vec<Text> },
     /// What a client of the key-value store saw.
     Store(store::StoreEvent),
     /// A process ended by itself or raised an alarm, or never recovered from a fault.
-    Failed {
-        message: String,
-    },
+    Failed { message: String },
     /// The code under test panicked.
-    Panicked {
-        message: String,
-    },
+    Panicked { message: String },
     /// From here on there are no commands, and no faults but changes of leader.
-    Calm,
+    #[serde(rename = "calm")]
+    FaultsEnded,
     /// The cluster said that it has settled.
     Settled,
     /// The run gave up waiting for that.
-    Unsettled {
-        blockers: Vec<String>,
-    },
+    Unsettled { blockers: Vec<String> },
 }
 
-/// Whom a fault impairs.
+/// The part of the cluster that a fault impairs.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Scope {
@@ -212,7 +174,7 @@ pub(crate) struct Channel {
     pub number: u32,
 }
 
-/// What an assignment is of. Copies in different replicas are alike to whoever reads them.
+/// The subject of an assignment. It omits the replica, which makes no difference to a read.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub(crate) struct Item {
     pub kind: Kind,
@@ -235,18 +197,14 @@ impl History {
 
     /// For an event that happened at some moment between the two times.
     pub fn record_between(&mut self, since_ms: u64, at_ms: u64, event: Event) {
-        self.insert(Some(since_ms.min(at_ms)), at_ms, event);
+        self.insert(Some(since_ms), at_ms, event);
     }
 
     fn insert(&mut self, since_ms: Option<u64>, at_ms: u64, event: Event) {
         let later = self.entries.iter().rev();
         let place = self.entries.len() - later.take_while(|entry| entry.at_ms > at_ms).count();
-        let entry = Entry {
-            at_ms,
-            since_ms,
-            event,
-        };
-        self.entries.insert(place, entry);
+        self.entries
+            .insert(place, Entry::new(since_ms, at_ms, event));
     }
 
     pub fn entries(&self) -> &[Entry] {
@@ -291,6 +249,15 @@ impl FromIterator<Entry> for History {
 }
 
 impl Entry {
+    pub fn new(since_ms: Option<u64>, at_ms: u64, event: Event) -> Self {
+        let since_ms = since_ms.map(|since_ms| since_ms.min(at_ms));
+        Self {
+            at_ms,
+            since_ms,
+            event,
+        }
+    }
+
     /// When it happened at the earliest.
     pub fn earliest_ms(&self) -> u64 {
         self.since_ms.unwrap_or(self.at_ms)
@@ -319,10 +286,9 @@ impl Server {
 
     pub fn item(&self, channel: &Channel) -> Item {
         Item {
-            kind: if self.segment.is_some() {
-                Kind::Segment
-            } else {
-                Kind::Reader
+            kind: match self.segment {
+                Some(_) => Kind::Segment,
+                None => Kind::Reader,
             },
             channel: channel.clone(),
             segment: self.segment.clone(),

@@ -3,8 +3,9 @@
 
 use std::collections::BTreeMap;
 
-use super::{Check, Checked, violation};
-use crate::chaos::history::{Channel, Entry, Event, History};
+use super::commits::Commit;
+use super::verdict::{Check, Checked, violation};
+use crate::chaos::history::{Channel, Event, History};
 
 pub(crate) const CHECK: Check = Check {
     name: "checkpoint-reads",
@@ -12,28 +13,10 @@ pub(crate) const CHECK: Check = Check {
     run: check,
 };
 
-struct Commit<'a> {
-    entry: &'a Entry,
-    checkpoint: u64,
-    acknowledged: bool,
-}
-
 fn check(history: &History) -> Checked {
     let mut commits = BTreeMap::<&Channel, Vec<Commit>>::new();
-    for entry in history.entries() {
-        if let &Event::Committed {
-            ref channel,
-            checkpoint,
-            acknowledged,
-            ..
-        } = &entry.event
-        {
-            commits.entry(channel).or_default().push(Commit {
-                entry,
-                checkpoint,
-                acknowledged,
-            });
-        }
+    for commit in history.entries().iter().enumerate().filter_map(Commit::of) {
+        commits.entry(commit.channel).or_default().push(commit);
     }
     let mut reads = 0;
     for read in history.entries() {
@@ -67,18 +50,12 @@ fn check(history: &History) -> Checked {
 
 #[cfg(test)]
 mod tests {
-    use super::super::story::*;
+    use super::super::fixtures::*;
     use super::*;
-    use crate::model::Token;
 
     #[test]
     fn a_checkpoint_that_goes_back_or_was_never_accepted_fails() {
-        let commits = |checkpoint, acknowledged| Event::Committed {
-            channel: channel(),
-            token: Token(1),
-            checkpoint,
-            acknowledged,
-        };
+        let commits = |checkpoint, acknowledged| commit(1, checkpoint, acknowledged);
         let reading = |checkpoint| {
             let channel = channel();
             let read = Event::CheckpointRead {
@@ -86,7 +63,7 @@ mod tests {
                 checkpoint,
             };
             let [lost, old, last] = [commits(6, false), commits(7, true), commits(8, true)];
-            check(&story([lost, old, last, read, commits(9, true)]))
+            check(&history_of([lost, old, last, read, commits(9, true)]))
         };
         assert_eq!(reading(Some(8)), Ok(1));
         assert_eq!(reading(Some(6)), Ok(1));

@@ -1,9 +1,9 @@
-//! Whenever the run stopped its writes and waited for them, all members told their digest at one
-//! index. So equal digests cover every member, and the last state.
+//! Whenever the run paused its writes to compare digests, all members reported one at the same
+//! index. This ensures that `equal-digests` covers every member, and the final state.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Check, Checked, violation};
+use super::verdict::{Check, Checked, violation};
 use crate::chaos::history::{Event, History};
 
 pub(crate) const CHECK: Check = Check {
@@ -14,36 +14,31 @@ pub(crate) const CHECK: Check = Check {
 
 fn check(history: &History) -> Checked {
     let (mut awaited, mut compared) = (None, 0);
-    let mut told = BTreeMap::<u64, BTreeSet<_>>::new();
+    let mut reported = BTreeMap::<u64, BTreeSet<_>>::new();
     for entry in history.entries() {
         match (&entry.event, awaited) {
             (Event::DigestsAwaited { .. }, Some(_)) => break,
             (Event::DigestsAwaited { members }, None) => {
                 awaited = Some((entry.at_ms, members));
-                told.clear();
+                reported.clear();
             }
             (Event::Digest { member, index, .. }, Some((_, members))) => {
-                let told = told.entry(*index).or_default();
-                told.insert(member);
-                if members.iter().all(|member| told.contains(member)) {
+                let reported = reported.entry(*index).or_default();
+                reported.insert(member);
+                if members.iter().all(|member| reported.contains(member)) {
                     (awaited, compared) = (None, compared + 1);
                 }
             }
             _ => {}
         }
     }
-    match awaited {
-        Some((at_ms, _)) => violation(
-            at_ms,
-            "the members never all told their digest at one log index".into(),
-        ),
-        None => Ok(compared),
-    }
+    let message = "the members never all reported a digest at the same log index";
+    awaited.map_or(Ok(compared), |(at_ms, _)| violation(at_ms, message.into()))
 }
 
 #[cfg(test)]
 mod tests {
-    use super::super::story::*;
+    use super::super::fixtures::*;
     use super::*;
 
     #[test]
@@ -58,12 +53,10 @@ mod tests {
             digest: 1,
         };
         let [first, second] = [digest("m1", 5), digest("m2", 5)];
-        assert_eq!(
-            check(&story([awaited(), first.clone(), second.clone()])),
-            Ok(1)
-        );
-        assert!(check(&story([awaited(), first.clone(), digest("m2", 6)])).is_err());
-        assert!(check(&story([first.clone(), awaited(), second.clone()])).is_err());
-        assert!(check(&story([awaited(), awaited(), first, second])).is_err());
+        let agreed = history_of([awaited(), first.clone(), second.clone()]);
+        assert_eq!(check(&agreed), Ok(1));
+        assert!(check(&history_of([awaited(), first.clone(), digest("m2", 6)])).is_err());
+        assert!(check(&history_of([first.clone(), awaited(), second.clone()])).is_err());
+        assert!(check(&history_of([awaited(), awaited(), first, second])).is_err());
     }
 }

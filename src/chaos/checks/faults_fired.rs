@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Check, Checked, violation};
+use super::verdict::{Check, Checked, violation};
 use crate::chaos::history::{Event, History};
 
 pub(crate) const CHECK: Check = Check {
@@ -13,9 +13,8 @@ pub(crate) const CHECK: Check = Check {
 
 fn check(history: &History) -> Checked {
     let (mut asked, mut fired) = (BTreeSet::new(), BTreeSet::new());
-    let mut end_ms = 0;
+
     for entry in history.entries() {
-        end_ms = entry.at_ms;
         match &entry.event {
             Event::FaultAsked { fault } => _ = asked.insert(&**fault),
             Event::Fault { fault, .. } => _ = fired.insert(&**fault),
@@ -26,15 +25,13 @@ fn check(history: &History) -> Checked {
     if missing.is_empty() {
         return Ok(asked.len());
     }
-    violation(
-        end_ms,
-        format!("never fired: {}; run for longer", missing.join(", ")),
-    )
+    let message = format!("never fired: {}; run for longer", missing.join(", "));
+    violation(history.end_ms(), message)
 }
 
 #[cfg(test)]
 mod tests {
-    use super::super::story::*;
+    use super::super::fixtures::*;
     use super::*;
 
     #[test]
@@ -46,7 +43,7 @@ mod tests {
             fault: fault.into(),
             target: "w1".into(),
         };
-        assert!(check(&story([asked("kill"), asked("freeze"), fired("kill")])).is_err());
-        assert!(check(&story([asked("kill"), fired("kill")])).is_ok());
+        assert!(check(&history_of([asked("kill"), asked("freeze"), fired("kill")])).is_err());
+        assert!(check(&history_of([asked("kill"), fired("kill")])).is_ok());
     }
 }

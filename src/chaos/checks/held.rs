@@ -1,4 +1,4 @@
-//! What each worker holds at a point in a history, by its own account.
+//! What each worker holds at a point in a history, according to its own events.
 
 use std::collections::BTreeMap;
 

@@ -1,9 +1,9 @@
-//! When each worker held each reader and segment, and for how long after that a route is excused
-//! for naming it.
+//! When each worker held each reader and segment, and how long after that a route may still name
+//! it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::excuses::Excuses;
+use super::allowances::Allowances;
 use super::span::Span;
 use crate::chaos::history::{Channel, Event, History, Item, Process, Server};
 use crate::model::Kind;
@@ -12,22 +12,22 @@ use crate::model::Kind;
 pub(super) struct Holding<'a> {
     pub process: &'a Process,
     pub held: Span,
-    pub excuse: Option<Excuse>,
+    pub grace: Option<Grace>,
 }
 
-/// The copy went with its worker, which the cluster learns only later.
+/// The time for which routes may still name a copy whose worker has ended or left.
 #[derive(Clone, Copy)]
-pub(super) struct Excuse {
-    /// What the worker did.
+pub(super) struct Grace {
+    /// For messages: "ended" or "left".
     pub fault: &'static str,
-    /// Until the cluster gave the worker up, or should have.
+    /// Until the cluster declared the worker dead, or should have.
     pub span: Span,
 }
 
 impl Holding<'_> {
     /// While a route may name it.
     pub fn routable(&self) -> Span {
-        let end = self.excuse.map_or(self.held, |excuse| excuse.span);
+        let end = self.grace.map_or(self.held, |grace| grace.span);
         Span::new(self.held.from_ms, end.to_ms)
     }
 }
@@ -36,20 +36,22 @@ impl Holding<'_> {
 pub(super) type Holdings<'a> = BTreeMap<&'a Channel, BTreeMap<Server, Vec<Holding<'a>>>>;
 
 pub(super) fn of(history: &History) -> Holdings<'_> {
-    let (excuses, given_up) = (Excuses::of(history), given_up_for_good(history));
+    let (allowances, declared_dead) = (Allowances::of(history), final_deaths(history));
     let mut ended = Vec::new();
     let mut open = BTreeMap::<&Process, BTreeMap<&Item, Vec<u64>>>::new();
-    let (mut leaving, mut relievable) = (BTreeSet::new(), BTreeSet::new());
+    let (mut leaving, mut replaceable) = (BTreeSet::new(), BTreeSet::new());
     for entry in history.entries() {
-        let excuse = |process: &Process, fault| {
-            let due_ms = excuses.given_up_by(&process.node, entry.at_ms);
-            let to_ms = given_up.get(process).map_or(due_ms, |&at| due_ms.min(at));
+        let grace = |process: &Process, fault| {
+            let due_ms = allowances.declared_dead_by(&process.node, entry.at_ms);
+            let to_ms = declared_dead
+                .get(process)
+                .map_or(due_ms, |&at| due_ms.min(at));
             let span = Span::new(entry.at_ms, to_ms);
-            (to_ms >= entry.at_ms).then_some(Excuse { fault, span })
+            (to_ms >= entry.at_ms).then_some(Grace { fault, span })
         };
         match &entry.event {
             Event::Leaving { process } => _ = leaving.insert(process),
-            Event::Relievable { process, channel } => _ = relievable.insert((process, channel)),
+            Event::Replaceable { process, channel } => _ = replaceable.insert((process, channel)),
             Event::Acquired { process, item, .. } if item.kind != Kind::Owner => {
                 let items = open.entry(process).or_default();
                 items.entry(item).or_default().push(entry.at_ms);
@@ -58,16 +60,16 @@ pub(super) fn of(history: &History) -> Holdings<'_> {
                 let loads = open.get_mut(process).and_then(|items| items.get_mut(item));
                 if let Some(from_ms) = loads.and_then(Vec::pop) {
                     let forced = leaving.contains(process)
-                        && !relievable.contains(&(process, &item.channel));
-                    let excuse = forced.then(|| excuse(process, "left")).flatten();
-                    ended.push((process, item, Span::new(from_ms, entry.at_ms), excuse));
+                        && !replaceable.contains(&(process, &item.channel));
+                    let grace = forced.then(|| grace(process, "left")).flatten();
+                    ended.push((process, item, Span::new(from_ms, entry.at_ms), grace));
                 }
             }
             Event::Ended { process } => {
-                let excuse = excuse(process, "ended");
+                let grace = grace(process, "ended");
                 for (item, loads) in open.remove(process).unwrap_or_default() {
                     let spans = loads.into_iter().map(|from| Span::new(from, entry.at_ms));
-                    ended.extend(spans.map(|held| (process, item, held, excuse)));
+                    ended.extend(spans.map(|held| (process, item, held, grace)));
                 }
             }
             _ => {}
@@ -81,32 +83,29 @@ pub(super) fn of(history: &History) -> Holdings<'_> {
     }
     ended.sort_by_key(|&(_, _, held, _)| held);
     let mut holdings = Holdings::new();
-    for (process, item, held, excuse) in ended {
-        let server = Server {
-            node: process.node.clone(),
-            segment: item.segment.clone(),
-        };
+    for (process, item, held, grace) in ended {
+        let server = Server::new(&process.node, item.segment.as_deref());
         let servers = holdings.entry(&item.channel).or_default();
         servers.entry(server).or_default().push(Holding {
             process,
             held,
-            excuse,
+            grace,
         });
     }
     holdings
 }
 
-/// When each run was given up, of those that never registered again.
-fn given_up_for_good(history: &History) -> BTreeMap<Process, u64> {
-    let mut given_up = BTreeMap::new();
+/// When each run was declared dead, for the runs that never registered again.
+fn final_deaths(history: &History) -> BTreeMap<Process, u64> {
+    let mut declared_dead = BTreeMap::new();
     for entry in history.entries() {
         match &entry.event {
-            Event::Up { node, run } => _ = given_up.remove(&Process::new(node, *run)),
+            Event::Up { node, run } => _ = declared_dead.remove(&Process::new(node, *run)),
             Event::Down { node, run, .. } => {
-                given_up.insert(Process::new(node, *run), entry.at_ms);
+                declared_dead.insert(Process::new(node, *run), entry.at_ms);
             }
             _ => {}
         }
     }
-    given_up
+    declared_dead
 }

@@ -1,12 +1,15 @@
-//! The promises, as checks of a [`History`]: one to a file, each with a test that it can fail.
-//! Every kind of run records a history, and names the checks that its workload gives work to.
+//! The promises, as checks of a run's history: one check per file, with a test that it can fail.
+//! Every kind of run records a history, and lists the checks that apply to its workload.
 
+mod allowances;
 pub(crate) mod checkpoint_reads;
 mod checkpoints;
+mod commits;
 pub(crate) mod digests_compared;
 pub(crate) mod equal_digests;
-mod excuses;
 pub(crate) mod faults_fired;
+#[cfg(test)]
+mod fixtures;
 pub(crate) mod held;
 mod holdings;
 mod no_false_death;
@@ -25,13 +28,11 @@ mod span;
 mod stays_put;
 pub(crate) mod stays_up;
 pub(crate) mod store;
-#[cfg(test)]
-mod story;
 mod verdict;
 
 pub(crate) use store::STORE;
 pub(crate) use verdict::{Check, Verdict, judge};
-use verdict::{Checked, violation};
+
 #[cfg(test)]
 pub(crate) use verdict::{Violation, assert_passes};
 

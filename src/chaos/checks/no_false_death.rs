@@ -1,15 +1,16 @@
-//! No healthy node is declared dead. Its worker must have ended or be leaving, or else faults must
-//! lately have cut that very node off for a good part of a lease. No trouble of the leader, of
-//! other nodes or with large requests is an excuse.
+//! No healthy node is declared dead. Its worker must have ended or be leaving, or recent faults
+//! must have cut off that same node for a good part of a lease. Problems with the leader, other
+//! nodes or large requests do not justify a death.
 
 use std::collections::BTreeSet;
 
-use super::excuses::Excuses;
+use super::allowances::Allowances;
 use super::span::Span;
-use super::{Check, Checked, violation};
+use super::verdict::{Check, Checked, violation};
 use crate::chaos::history::{DownCause, Event, History, Process};
 
-/// A node rides out anything shorter than this part of its lease, with time to find another member.
+/// A node must survive an outage shorter than its lease divided by this, even if it has to find
+/// another member.
 const HARMLESS_PART_OF_LEASE: u64 = 4;
 
 pub(super) const CHECK: Check = Check {
@@ -19,7 +20,7 @@ pub(super) const CHECK: Check = Check {
 };
 
 fn check(history: &History) -> Checked {
-    let excuses = Excuses::of(history);
+    let allowances = Allowances::of(history);
     let (mut gone, mut registered) = (BTreeSet::new(), 0);
     for entry in history.entries() {
         match &entry.event {
@@ -32,7 +33,7 @@ fn check(history: &History) -> Checked {
             } => {
                 let process = Process::new(node, *run);
                 if !gone.contains(&process)
-                    && let Err(why) = was_cut_off(&excuses, &process, Span::of(entry))
+                    && let Err(why) = was_cut_off(&allowances, &process, Span::of(entry))
                 {
                     let message = format!("{process} was declared dead while it ran, {why}");
                     return violation(entry.at_ms, message);
@@ -44,23 +45,23 @@ fn check(history: &History) -> Checked {
     Ok(registered)
 }
 
-fn was_cut_off(excuses: &Excuses, process: &Process, death: Span) -> Result<(), String> {
-    let (node, all) = (&process.node, excuses.impairments.iter());
+fn was_cut_off(allowances: &Allowances, process: &Process, death: Span) -> Result<(), String> {
+    let (node, all) = (&process.node, allowances.impairments.iter());
     let earlier = all.filter(|fault| fault.cuts_off(node) && fault.span.from_ms <= death.to_ms);
     let (mut from_ms, mut cut_off_ms, mut last) = (death.from_ms, 0, None);
     for fault in earlier {
         last = Some(fault);
-        if excuses.given_up_by(node, fault.span.to_ms) >= death.from_ms {
+        if allowances.declared_dead_by(node, fault.span.to_ms) >= death.from_ms {
             from_ms = from_ms.min(fault.span.from_ms);
             cut_off_ms += fault.span.length_ms();
         }
     }
-    let lease_ms = excuses.shortest_lease_ms(Span::new(from_ms, death.to_ms));
+    let lease_ms = allowances.shortest_lease_ms(Span::new(from_ms, death.to_ms));
     match last {
         _ if cut_off_ms * HARMLESS_PART_OF_LEASE >= lease_ms => Ok(()),
-        None => Err("and no fault had touched it".to_owned()),
+        None => Err("and no fault had affected it".to_owned()),
         Some(last) => Err(format!(
-            "and the last fault to touch it was {}, from {} to {} ms",
+            "and the last fault to affect it was {}, from {} to {} ms",
             last.fault, last.span.from_ms, last.span.to_ms
         )),
     }
@@ -68,12 +69,12 @@ fn was_cut_off(excuses: &Excuses, process: &Process, death: Span) -> Result<(), 
 
 #[cfg(test)]
 mod tests {
-    use super::super::story::*;
+    use super::super::fixtures::*;
     use super::*;
     use crate::chaos::history::Scope;
 
     fn dies_at(at_ms: u64, after: Event) -> Checked {
-        let mut history = story([after]);
+        let mut history = history_of([after]);
         history.record(at_ms, down("w1"));
         check(&history)
     }

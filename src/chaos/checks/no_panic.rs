@@ -1,6 +1,6 @@
 //! The code under test never panics.
 
-use super::{Check, Checked, violation};
+use super::verdict::{Check, Checked, violation};
 use crate::chaos::history::{Event, History};
 
 pub(crate) const CHECK: Check = Check {
@@ -20,13 +20,13 @@ fn check(history: &History) -> Checked {
 
 #[cfg(test)]
 mod tests {
-    use super::super::story::*;
+    use super::super::fixtures::*;
     use super::*;
 
     #[test]
     fn a_panic_fails() {
         let message = "attempt to subtract with overflow".to_owned();
-        assert!(check(&story([reads("w1"), Event::Panicked { message }])).is_err());
-        assert_eq!(check(&story([reads("w1")])), Ok(1));
+        assert!(check(&history_of([reads("w1"), Event::Panicked { message }])).is_err());
+        assert_eq!(check(&history_of([reads("w1")])), Ok(1));
     }
 }

@@ -1,9 +1,12 @@
 //! A channel that had a complete route keeps one, unless it is released, or a worker on that route
-//! ends, leaves or is given up at that time.
+//! ends, leaves or is declared dead at that time.
+
+use std::collections::BTreeSet;
 
 use super::holdings::{self, Holding};
+use super::routes;
 use super::span::Span;
-use super::{Check, Checked, routes, violation};
+use super::verdict::{Check, Checked, violation};
 use crate::chaos::history::{Entry, Event, History, Process};
 
 pub(super) const CHECK: Check = Check {
@@ -27,31 +30,27 @@ fn check(history: &History) -> Checked {
             }
             let gap = new.began;
             let then = causes.iter().filter(|cause| Span::of(cause).overlaps(gap));
-            let (mut released, mut given_up) = (false, Vec::new());
+            let (mut released, mut declared_dead) = (false, Vec::new());
             for cause in then {
                 match &cause.event {
                     Event::Unloaded { collection } => released |= *collection == channel.collection,
-                    Event::Down { node, run, .. } => given_up.push(Process::new(node, *run)),
+                    Event::Down { node, run, .. } => declared_dead.push(Process::new(node, *run)),
                     _ => {}
                 }
             }
-            let took_it_along = |holding: &Holding| {
-                let gone = holding
-                    .excuse
-                    .is_some_and(|excuse| excuse.span.overlaps(gap));
-                gone || (holding.held.overlaps(gap) && given_up.contains(holding.process))
+            let explains_gap = |holding: &Holding| {
+                let gone = holding.grace.is_some_and(|e| e.span.overlaps(gap));
+                gone || (holding.held.overlaps(gap) && declared_dead.contains(holding.process))
             };
-            // Within a span, the route may have passed unseen to any other holder.
+            // If the time is uncertain, the route may have moved to any other holder unobserved.
             let servers = holdings.get(channel).into_iter().flatten();
             let mut routed = servers
                 .filter(|(server, _)| gap.length_ms() > 0 || old.servers.contains(server))
                 .flat_map(|(_, held)| held);
-            if !released && !routed.any(took_it_along) {
-                let mut nodes: Vec<_> = old.servers.iter().map(|server| &*server.node).collect();
-                nodes.sort_unstable();
-                nodes.dedup();
-                let nodes = nodes.join(", ");
-                let message = format!("{channel} lost its last route, though {nodes} lived");
+            if !released && !routed.any(explains_gap) {
+                let nodes = BTreeSet::from_iter(old.servers.iter().map(|server| &*server.node));
+                let nodes = Vec::from_iter(nodes).join(", ");
+                let message = format!("{channel} lost its last route, though {nodes} stayed up");
                 gaps.push((gap.to_ms, message));
             }
         }
@@ -64,14 +63,14 @@ fn check(history: &History) -> Checked {
 
 #[cfg(test)]
 mod tests {
-    use super::super::story::*;
+    use super::super::fixtures::*;
     use super::*;
     use crate::model::Kind;
 
     /// `w1` is the route and `w2` has a copy too. The events follow, and the last comes with the gap.
     fn gap_after<const N: usize>(events: [Event; N]) -> Checked {
         let routed = [reads("w1"), reads("w2"), routes(&["w1"])].into_iter();
-        let mut history = story(routed.chain(events));
+        let mut history = history_of(routed.chain(events));
         history.record(history.end_ms(), routes(&[]));
         check(&history)
     }
@@ -93,9 +92,9 @@ mod tests {
 
     #[test]
     fn an_excuse_ends() {
-        assert!(gap_after([down("w1"), Event::Calm]).is_err());
-        assert!(gap_after([ends("w1"), down("w1"), Event::Calm]).is_err());
-        assert!(gap_after([unloaded("books"), Event::Calm]).is_err());
+        assert!(gap_after([down("w1"), Event::FaultsEnded]).is_err());
+        assert!(gap_after([ends("w1"), down("w1"), Event::FaultsEnded]).is_err());
+        assert!(gap_after([unloaded("books"), Event::FaultsEnded]).is_err());
         assert!(gap_after([ends("w1"), routes(&["w2"])]).is_err());
     }
 
@@ -103,13 +102,13 @@ mod tests {
     fn a_worker_that_leaves_excuses_a_gap_only_if_nobody_could_take_over() {
         let release = || releases("w1", Kind::Reader);
         assert!(gap_after([leaves("w1"), release(), down("w1")]).is_ok());
-        assert!(gap_after([relievable("w1"), leaves("w1"), release(), down("w1")]).is_err());
+        assert!(gap_after([replaceable("w1"), leaves("w1"), release(), down("w1")]).is_err());
     }
 
     #[test]
     fn a_gap_that_was_seen_from_outside_needs_the_death_of_a_holder_of_that_channel() {
         let with_death = |node, proposed_ms| {
-            let mut history = story([reads("w1"), reads("w2"), routes(&["w1"])]);
+            let mut history = history_of([reads("w1"), reads("w2"), routes(&["w1"])]);
             history.record_between(100, 200, routes(&[]));
             history.record_between(proposed_ms, proposed_ms + 10, down(node));
             check(&history)

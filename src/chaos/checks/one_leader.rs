@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Check, Checked, violation};
+use super::verdict::{Check, Checked, violation};
 use crate::chaos::history::{Event, History};
 
 pub(crate) const CHECK: Check = Check {
@@ -15,14 +15,11 @@ fn check(history: &History) -> Checked {
     let mut leaders = BTreeMap::new();
     for entry in history.entries() {
         if let Event::Elected { member, term } = &entry.event
-            && let Some(other) = leaders
-                .insert(term, member)
-                .filter(|&other| other != member)
+            && let Some(other) = leaders.insert(term, member)
+            && other != member
         {
-            return violation(
-                entry.at_ms,
-                format!("{member} and {other} both led in term {term}"),
-            );
+            let message = format!("{member} and {other} both led in term {term}");
+            return violation(entry.at_ms, message);
         }
     }
     Ok(leaders.len())
@@ -30,12 +27,15 @@ fn check(history: &History) -> Checked {
 
 #[cfg(test)]
 mod tests {
-    use super::super::story::*;
+    use super::super::fixtures::*;
     use super::*;
 
     #[test]
     fn two_leaders_of_one_term_fail() {
-        assert!(check(&story([elected("m1", 1), elected("m2", 1)])).is_err());
-        assert_eq!(check(&story([elected("m1", 1), elected("m2", 2)])), Ok(2));
+        assert!(check(&history_of([elected("m1", 1), elected("m2", 1)])).is_err());
+        assert_eq!(
+            check(&history_of([elected("m1", 1), elected("m2", 2)])),
+            Ok(2)
+        );
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Check, Checked, violation};
+use super::verdict::{Check, Checked, violation};
 use crate::chaos::history::{Event, History};
 use crate::model::Kind;
 
@@ -14,7 +14,7 @@ pub(super) const CHECK: Check = Check {
 
 fn check(history: &History) -> Checked {
     let mut owners = BTreeMap::new();
-    let (mut owned, mut successions) = (BTreeSet::new(), 0);
+    let (mut owned, mut handovers) = (BTreeSet::new(), 0);
     for entry in history.entries() {
         match &entry.event {
             Event::Acquired { process, item, .. } if item.kind == Kind::Owner => {
@@ -23,7 +23,7 @@ fn check(history: &History) -> Checked {
                     let message = format!("{process} took {channel} while {other} owned it");
                     return violation(entry.at_ms, message);
                 }
-                successions += usize::from(!owned.insert(item));
+                handovers += usize::from(!owned.insert(item));
             }
             Event::Released { process, item } | Event::Lost { process, item }
                 if owners.get(item) == Some(&process) =>
@@ -34,46 +34,28 @@ fn check(history: &History) -> Checked {
             _ => {}
         }
     }
-    Ok(successions)
+    Ok(handovers)
 }
 
 #[cfg(test)]
 mod tests {
-    use super::super::story::*;
+    use super::super::fixtures::*;
     use super::*;
 
     #[test]
     fn an_overlap_fails_and_a_hand_over_passes() {
-        assert!(
-            check(&story([
-                owns("w1", 1),
-                owns("w2", 2),
-                releases("w1", Kind::Owner)
-            ]))
-            .is_err()
-        );
-        assert!(
-            check(&story([
-                owns("w1", 1),
-                releases("w1", Kind::Owner),
-                owns("w2", 2)
-            ]))
-            .is_ok()
-        );
-        assert!(check(&story([owns("w1", 1), ends("w1"), owns("w2", 2)])).is_ok());
+        let release = || releases("w1", Kind::Owner);
+        assert!(check(&history_of([owns("w1", 1), owns("w2", 2), release()])).is_err());
+        assert!(check(&history_of([owns("w1", 1), release(), owns("w2", 2)])).is_ok());
+        assert!(check(&history_of([owns("w1", 1), ends("w1"), owns("w2", 2)])).is_ok());
     }
 
     #[test]
     fn a_loss_that_is_noticed_late_counts_from_the_end_of_the_lease() {
         let lost_at = |at_ms| {
-            let mut history = story([owns("w1", 1), owns("w2", 2)]);
-            history.record(
-                at_ms,
-                Event::Lost {
-                    process: process("w1"),
-                    item: item(Kind::Owner),
-                },
-            );
+            let mut history = history_of([owns("w1", 1), owns("w2", 2)]);
+            let (process, item) = (process("w1"), item(Kind::Owner));
+            history.record(at_ms, Event::Lost { process, item });
             check(&history)
         };
         assert!(lost_at(9).is_ok());

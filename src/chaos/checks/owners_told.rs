@@ -1,9 +1,9 @@
-//! Workers told of owning every channel, with tokens, so that one owner and rising tokens mean
-//! something. A user's own worker may leave either out.
+//! Workers reported an owner for every channel, with its token. Without that, `one-owner` and
+//! `rising-tokens` would prove nothing, and a user's own worker may omit either.
 
 use std::collections::BTreeSet;
 
-use super::{Check, Checked, violation};
+use super::verdict::{Check, Checked, violation};
 use crate::chaos::history::{Event, History};
 use crate::model::Kind;
 
@@ -34,31 +34,24 @@ fn check(history: &History) -> Checked {
             _ => {}
         }
     }
-    match channels.difference(&owned).next() {
-        Some(channel) => violation(
-            history.end_ms(),
-            format!(
-                "no worker printed that it owns {channel}; make yours print events as `worker --json` does"
-            ),
-        ),
-        None => Ok(channels.len()),
+    if let Some(channel) = channels.difference(&owned).next() {
+        let hint = "make yours print events as `worker --json` does";
+        let message = format!("no worker printed that it owns {channel}; {hint}");
+        return violation(history.end_ms(), message);
     }
+    Ok(channels.len())
 }
 
 #[cfg(test)]
 mod tests {
-    use super::super::story::*;
+    use super::super::fixtures::*;
     use super::*;
 
     #[test]
     fn an_owner_that_is_not_printed_or_has_no_token_fails() {
-        let told = |event| check(&story([routes(&["w1"]), event]));
-        assert_eq!(told(owns("w1", 1)), Ok(1));
-        assert!(told(reads("w1")).is_err());
-        let mut tokenless = owns("w1", 1);
-        if let Event::Acquired { token, .. } = &mut tokenless {
-            *token = None;
-        }
-        assert!(told(tokenless).is_err());
+        let reported = |event| check(&history_of([routes(&["w1"]), event]));
+        assert_eq!(reported(owns("w1", 1)), Ok(1));
+        assert!(reported(reads("w1")).is_err());
+        assert!(reported(acquired("w1", Kind::Owner, None, None)).is_err());
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Check, Checked, violation};
+use super::verdict::{Check, Checked, violation};
 use crate::chaos::history::{Event, History};
 
 pub(super) const CHECK: Check = Check {
@@ -37,13 +37,13 @@ fn check(history: &History) -> Checked {
 
 #[cfg(test)]
 mod tests {
-    use super::super::story::*;
+    use super::super::fixtures::*;
     use super::*;
 
     #[test]
     fn a_token_that_falls_or_repeats_fails() {
-        assert!(check(&story([owns("w1", 2), owns("w2", 1)])).is_err());
-        assert!(check(&story([owns("w1", 2), owns("w1", 2)])).is_err());
-        assert!(check(&story([owns("w1", 2), owns("w1", 3)])).is_ok());
+        assert!(check(&history_of([owns("w1", 2), owns("w2", 1)])).is_err());
+        assert!(check(&history_of([owns("w1", 2), owns("w1", 2)])).is_err());
+        assert!(check(&history_of([owns("w1", 2), owns("w1", 3)])).is_ok());
     }
 }

@@ -8,7 +8,7 @@ use crate::chaos::history::{Channel, Event, History, Server};
 pub(super) struct Version<'a> {
     number: u64,
     pub servers: &'a [Server],
-    /// It came into force at some moment of this.
+    /// It took effect at some time in this span.
     pub began: Span,
 }
 
@@ -34,7 +34,7 @@ pub(super) fn by_channel(history: &History) -> BTreeMap<&Channel, Vec<Version<'_
     channels
 }
 
-/// Each version that names other servers than the one before, after that one.
+/// The pairs of consecutive versions that name different servers.
 pub(super) fn changes<'a>(
     versions: &'a [Version<'a>],
 ) -> impl Iterator<Item = (&'a Version<'a>, &'a Version<'a>)> {

@@ -1,9 +1,10 @@
-//! A node holds what the routes send to it: it has loaded a thing before they name it, and lets go
-//! only after they have stopped. One that ends or leaves is excused until it is given up.
+//! A node holds what the routes send to it: it loads an item before a route names it, and releases
+//! it only afterwards. A worker that ends or leaves is exempt until it is declared dead.
 
 use super::holdings::{self, Holding};
+use super::routes;
 use super::span::Span;
-use super::{Check, Checked, routes, violation};
+use super::verdict::{Check, Checked, violation};
 use crate::chaos::history::History;
 
 pub(super) const CHECK: Check = Check {
@@ -21,12 +22,12 @@ fn check(history: &History) -> Checked {
             for server in version.servers {
                 let held = holdings.get(channel).and_then(|held| held.get(server));
                 let held = held.map_or(&[][..], Vec::as_slice);
-                let Some(at_ms) = first_lack(held, version.began, end_ms) else {
+                let Some(at_ms) = first_unserved(held, version.began, end_ms) else {
                     checked += 1;
                     continue;
                 };
                 let (node, item) = (&server.node, server.item(channel));
-                let why = why_not(held, at_ms);
+                let why = describe(held, at_ms);
                 failures.push((at_ms, format!("a route names {node} for {item}, {why}")));
             }
         }
@@ -37,9 +38,9 @@ fn check(history: &History) -> Checked {
     }
 }
 
-/// The first moment at which a route that `began` then, and surely lasted until `end_ms`, had
-/// nothing behind it.
-fn first_lack(held: &[Holding], began: Span, end_ms: u64) -> Option<u64> {
+/// The first time at which no copy served a route that took effect in `began`, and lasted at least
+/// until `end_ms`.
+fn first_unserved(held: &[Holding], began: Span, end_ms: u64) -> Option<u64> {
     let mut spans = held.iter().map(Holding::routable);
     if end_ms < began.to_ms {
         return (!spans.any(|span| span.overlaps(began))).then_some(began.to_ms);
@@ -56,44 +57,45 @@ fn first_lack(held: &[Holding], began: Span, end_ms: u64) -> Option<u64> {
     Some(covered_ms)
 }
 
-fn why_not(held: &[Holding], at_ms: u64) -> String {
+fn describe(held: &[Holding], at_ms: u64) -> String {
     let earlier = held.iter().filter(|holding| holding.held.from_ms <= at_ms);
     let Some(last) = earlier.max_by_key(|holding| holding.routable().to_ms) else {
         return "which it lacks".to_owned();
     };
     let (process, gone_ms) = (last.process, last.held.to_ms);
-    match last.excuse {
-        None => format!("which {process} let go at {gone_ms} ms"),
-        Some(excuse) => format!(
+    match last.grace {
+        None => format!("which {process} released at {gone_ms} ms"),
+        Some(grace) => format!(
             "though {process} {} at {gone_ms} ms, which excuses that only until {} ms",
-            excuse.fault, excuse.span.to_ms
+            grace.fault, grace.span.to_ms
         ),
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::super::story::*;
+    use super::super::fixtures::*;
     use super::*;
     use crate::chaos::history::{Event, Scope};
     use crate::model::Kind;
 
     #[test]
     fn a_route_to_a_node_that_has_not_loaded_fails() {
-        assert!(check(&story([routes(&["w1"]), reads("w1")])).is_err());
-        assert!(check(&story([reads("w1"), ends("w1"), routes(&["w1"])])).is_ok());
+        assert!(check(&history_of([routes(&["w1"]), reads("w1")])).is_err());
+        assert!(check(&history_of([reads("w1"), ends("w1"), routes(&["w1"])])).is_ok());
     }
 
     #[test]
     fn a_release_before_the_switch_fails() {
-        let end = |first, second| story([reads("w1"), routes(&["w1"]), reads("w2"), first, second]);
+        let end =
+            |first, second| history_of([reads("w1"), routes(&["w1"]), reads("w2"), first, second]);
         assert!(check(&end(releases("w1", Kind::Reader), routes(&["w2"]))).is_err());
         assert!(check(&end(routes(&["w2"]), releases("w1", Kind::Reader))).is_ok());
     }
 
     #[test]
-    fn a_workers_end_excuses_nothing_once_it_has_been_given_up() {
-        let late = story([reads("w1"), ends("w1"), down("w1"), routes(&["w1"])]);
+    fn a_workers_end_excuses_nothing_once_it_has_been_declared_dead() {
+        let late = history_of([reads("w1"), ends("w1"), down("w1"), routes(&["w1"])]);
         let message = check(&late).unwrap_err().message;
         assert!(message.contains("only until 20 ms"), "{message}");
     }
@@ -101,12 +103,12 @@ mod tests {
     #[test]
     fn a_workers_end_excuses_about_a_lease_and_more_only_while_the_leader_is_impaired() {
         let routed_until = |end_ms, then| {
-            let mut history = story([reads("w1"), routes(&["w1"]), ends("w1"), then]);
+            let mut history = history_of([reads("w1"), routes(&["w1"]), ends("w1"), then]);
             history.record(end_ms, routes(&[]));
             check(&history)
         };
-        assert!(routed_until(6000, Event::Calm).is_ok());
-        assert!(routed_until(20_000, Event::Calm).is_err());
+        assert!(routed_until(6000, Event::FaultsEnded).is_ok());
+        assert!(routed_until(20_000, Event::FaultsEnded).is_err());
         assert!(routed_until(20_000, impaired(Scope::Leader, 15_000)).is_ok());
         assert!(routed_until(20_000, impaired(node("w2"), 15_000)).is_err());
     }
@@ -116,10 +118,15 @@ mod tests {
         let leaves_after = |event| {
             let (leaving, release) = (leaves("w1"), releases("w1", Kind::Reader));
             let routed = [reads("w1"), routes(&["w1"])].into_iter();
-            check(&story(routed.chain([event, leaving, release, routes(&[])])))
+            check(&history_of(routed.chain([
+                event,
+                leaving,
+                release,
+                routes(&[]),
+            ])))
         };
-        assert!(leaves_after(Event::Calm).is_ok());
-        assert!(leaves_after(relievable("w1")).is_err());
+        assert!(leaves_after(Event::FaultsEnded).is_ok());
+        assert!(leaves_after(replaceable("w1")).is_err());
     }
 
     #[test]

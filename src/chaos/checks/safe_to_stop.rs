@@ -1,9 +1,9 @@
-//! A node that is called safe to stop holds nothing, unless the cluster has given it up.
+//! A node that is reported safe to stop holds nothing, unless it has been declared dead.
 
 use std::collections::BTreeSet;
 
 use super::held::HeldItems;
-use super::{Check, Checked, violation};
+use super::verdict::{Check, Checked, violation};
 use crate::chaos::history::{Event, History, Item};
 use crate::model::Kind;
 
@@ -41,25 +41,32 @@ fn check(history: &History) -> Checked {
 
 #[cfg(test)]
 mod tests {
-    use super::super::story::*;
+    use super::super::fixtures::*;
     use super::*;
 
     #[test]
     fn calling_a_busy_node_safe_fails() {
         let safe = || Event::SafeToStop { node: "w1".into() };
         let down = || down("w1");
-        assert!(check(&story([reads("w1"), safe()])).is_err());
-        assert!(check(&story([reads("w1"), releases("w1", Kind::Reader), safe()])).is_ok());
-        assert!(check(&story([reads("w1"), down(), safe()])).is_ok());
-        assert!(check(&story([owns("w1", 1), down(), safe()])).is_err());
+        assert!(check(&history_of([reads("w1"), safe()])).is_err());
+        assert!(
+            check(&history_of([
+                reads("w1"),
+                releases("w1", Kind::Reader),
+                safe()
+            ]))
+            .is_ok()
+        );
+        assert!(check(&history_of([reads("w1"), down(), safe()])).is_ok());
+        assert!(check(&history_of([owns("w1", 1), down(), safe()])).is_err());
     }
 
     #[test]
     fn only_a_node_that_was_emptied_counts() {
         let safe = || Event::SafeToStop { node: "w1".into() };
         let emptied = || [reads("w1"), releases("w1", Kind::Reader)].into_iter();
-        assert_eq!(check(&story([safe()])), Ok(0));
-        assert_eq!(check(&story(emptied())), Ok(0));
-        assert_eq!(check(&story(emptied().chain([safe(), safe()]))), Ok(1));
+        assert_eq!(check(&history_of([safe()])), Ok(0));
+        assert_eq!(check(&history_of(emptied())), Ok(0));
+        assert_eq!(check(&history_of(emptied().chain([safe(), safe()]))), Ok(1));
     }
 }

@@ -1,6 +1,6 @@
-//! Once faults and commands end, the cluster settles. A run that never found out has not passed.
+//! Once faults and commands end, the cluster settles. A run that never saw it settle fails.
 
-use super::{Check, Checked, violation};
+use super::verdict::{Check, Checked, violation};
 use crate::chaos::history::{Event, History};
 
 pub(super) const CHECK: Check = Check {
@@ -10,11 +10,11 @@ pub(super) const CHECK: Check = Check {
 };
 
 fn check(history: &History) -> Checked {
-    let (mut calm, mut settled) = (false, false);
+    let (mut faults_ended, mut settled) = (false, false);
     for entry in history.entries() {
         match &entry.event {
-            Event::Calm => calm = true,
-            Event::Settled => settled = calm,
+            Event::FaultsEnded => faults_ended = true,
+            Event::Settled => settled = faults_ended,
             Event::Unsettled { blockers } => {
                 return violation(
                     entry.at_ms,
@@ -29,16 +29,22 @@ fn check(history: &History) -> Checked {
 
 #[cfg(test)]
 mod tests {
-    use super::super::story::*;
+    use super::super::fixtures::*;
     use super::*;
 
     #[test]
-    fn only_settling_in_calm_passes() {
+    fn only_settling_after_the_faults_passes() {
         let stuck = Event::Unsettled {
             blockers: vec!["w1 is draining".into()],
         };
-        assert_eq!(check(&story([Event::Calm, Event::Settled])), Ok(1));
-        assert_eq!(check(&story([Event::Settled, Event::Calm])), Ok(0));
-        assert!(check(&story([Event::Calm, stuck])).is_err());
+        assert_eq!(
+            check(&history_of([Event::FaultsEnded, Event::Settled])),
+            Ok(1)
+        );
+        assert_eq!(
+            check(&history_of([Event::Settled, Event::FaultsEnded])),
+            Ok(0)
+        );
+        assert!(check(&history_of([Event::FaultsEnded, stuck])).is_err());
     }
 }

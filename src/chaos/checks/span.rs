@@ -1,4 +1,4 @@
-//! A span of time, with both its ends.
+//! An interval of time that includes both its ends.
 
 use crate::chaos::history::Entry;
 
@@ -13,7 +13,7 @@ impl Span {
         Self { from_ms, to_ms }
     }
 
-    /// That in which the entry's event happened.
+    /// The interval in which the entry's event happened.
     pub fn of(entry: &Entry) -> Self {
         Self::new(entry.earliest_ms(), entry.at_ms)
     }

@@ -1,6 +1,8 @@
-//! A cluster that has settled in calm moves nothing more, however often its leader changes.
+//! A cluster that has settled after the faults moves nothing more, however often its leader
+//! changes.
 
-use super::{Check, Checked, routes, violation};
+use super::routes;
+use super::verdict::{Check, Checked, violation};
 use crate::chaos::history::{Event, History};
 
 pub(super) const CHECK: Check = Check {
@@ -11,8 +13,8 @@ pub(super) const CHECK: Check = Check {
 
 fn check(history: &History) -> Checked {
     let entries = history.entries().iter();
-    let calm = entries.skip_while(|entry| entry.event != Event::Calm);
-    let mut settled = calm.skip_while(|entry| entry.event != Event::Settled);
+    let faults_ended = entries.skip_while(|entry| entry.event != Event::FaultsEnded);
+    let mut settled = faults_ended.skip_while(|entry| entry.event != Event::Settled);
     let Some(settled_ms) = settled.next().map(|entry| entry.at_ms) else {
         return Ok(0);
     };
@@ -20,10 +22,10 @@ fn check(history: &History) -> Checked {
     let mut elections = 0;
     for entry in settled.filter(|entry| entry.earliest_ms() >= settled_ms) {
         let what = match &entry.event {
-            Event::Acquired { process, item, .. } => format!("{process} took up {item}"),
+            Event::Acquired { process, item, .. } => format!("{process} acquired {item}"),
             Event::Released { process, item } => format!("{process} released {item}"),
             Event::Lost { process, item } => format!("{process} lost {item}"),
-            Event::Down { node, .. } => format!("{node} was given up"),
+            Event::Down { node, .. } => format!("{node} was declared dead"),
             other => {
                 elections += usize::from(matches!(other, Event::Elected { .. }));
                 continue;
@@ -42,28 +44,29 @@ fn check(history: &History) -> Checked {
 
 #[cfg(test)]
 mod tests {
-    use super::super::story::*;
+    use super::super::fixtures::*;
     use super::*;
 
     fn after_settling(event: Event) -> Checked {
-        check(&story([
-            routes(&["w1"]),
-            Event::Calm,
-            Event::Settled,
-            event,
-        ]))
+        let settled = [routes(&["w1"]), Event::FaultsEnded, Event::Settled];
+        check(&history_of(settled.into_iter().chain([event])))
     }
 
     #[test]
     fn a_move_after_settling_fails() {
         assert!(after_settling(reads("w1")).is_err());
         assert!(after_settling(routes(&["w2"])).is_err());
-        let early = [Event::Settled, Event::Calm, reads("w1"), Event::Settled];
-        assert!(check(&story(early)).is_ok());
+        let early = [
+            Event::Settled,
+            Event::FaultsEnded,
+            reads("w1"),
+            Event::Settled,
+        ];
+        assert!(check(&history_of(early)).is_ok());
     }
 
     #[test]
-    fn only_a_change_of_leader_puts_it_to_the_test() {
+    fn only_a_change_of_leader_counts_as_a_checked_case() {
         assert_eq!(after_settling(routes(&["w1"])), Ok(0));
         assert_eq!(after_settling(elected("m1", 2)), Ok(1));
     }

@@ -1,6 +1,6 @@
-//! No process exits by itself, and members recover from what is done to them.
+//! No process exits by itself, and members recover from every fault.
 
-use super::{Check, Checked, violation};
+use super::verdict::{Check, Checked, violation};
 use crate::chaos::history::{Event, History};
 
 pub(crate) const CHECK: Check = Check {
@@ -23,14 +23,14 @@ fn check(history: &History) -> Checked {
 
 #[cfg(test)]
 mod tests {
-    use super::super::story::*;
+    use super::super::fixtures::*;
     use super::*;
 
     #[test]
     fn any_failure_of_a_process_fails() {
         let elected = || elected("m1", 1);
         let message = "m1 ended by itself".into();
-        assert_eq!(check(&story([elected()])), Ok(1));
-        assert!(check(&story([elected(), Event::Failed { message }])).is_err());
+        assert_eq!(check(&history_of([elected()])), Ok(1));
+        assert!(check(&history_of([elected(), Event::Failed { message }])).is_err());
     }
 }

@@ -1,4 +1,4 @@
-//! What a check is, and what it makes of a history.
+//! The definition of a check, and the result of running one on a history.
 
 use serde::Serialize;
 
@@ -12,7 +12,7 @@ pub(crate) struct Check {
     pub run: fn(&History) -> Checked,
 }
 
-/// How many cases a check found in order, or else the first that is not.
+/// How many cases passed, or the first that failed.
 pub(super) type Checked = Result<usize, Violation>;
 
 /// The first place at which a history breaks a promise.
@@ -25,7 +25,7 @@ pub(crate) struct Violation {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub(crate) struct Verdict {
     pub check: &'static str,
-    /// Also set if there was nothing to check, which is no pass.
+    /// Also set if there was nothing to check, which counts as a failure.
     pub violation: Option<Violation>,
     /// How many cases it checked. `None` if one of them broke the promise.
     pub checked: Option<usize>,

@@ -10,10 +10,10 @@ use crate::model::kv;
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(tag = "store", rename_all = "snake_case")]
 pub(crate) enum StoreEvent {
-    /// Recorded with its answer.
+    /// A call, recorded when its response arrives.
     Call(Call),
-    /// One answer to a watch of every key from the first revision on. A watcher's first may be
-    /// empty, to show that it exists.
+    /// One response to a watch of all keys from the first revision on. A watcher's first response
+    /// may be empty, to show that the watcher exists.
     Watched {
         watcher: usize,
         seen_us: u64,
@@ -21,10 +21,10 @@ pub(crate) enum StoreEvent {
     },
     /// The store at the end, when no call is in flight.
     Contents(Contents),
-    /// A fault may hold up a copy of any request that is in flight between now and `until_ms`, and
-    /// deliver it then, although its caller has had an answer.
+    /// A fault may delay a copy of any request that is in flight between now and `until_ms`, and
+    /// deliver it then, even after its caller has had a response.
     RequestsHeld { fault: Arc<str>, until_ms: u64 },
-    /// A leader took over that is known to start every lease afresh, as release 1 does.
+    /// A leader took over that is known to restart every lease's TTL, as release 1 does.
     LeasesRestarted { leader: Arc<str> },
 }
 
@@ -42,65 +42,54 @@ pub(crate) struct Call {
     #[serde(flatten)]
     pub request: Request,
     #[serde(flatten)]
-    pub answer: Response,
+    pub response: Response,
 }
 
 /// No two calls write the same value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(tag = "request", rename_all = "snake_case")]
 pub(crate) enum Request {
+    /// Reads a key.
     Get,
-    Put {
-        value: u64,
-    },
+    /// Writes a key.
+    Put { value: u64 },
     /// A put, if the key holds `expected`.
-    Swap {
-        expected: Option<u64>,
-        value: u64,
-    },
+    Swap { expected: Option<u64>, value: u64 },
     /// Puts the range's keys from number `first` on in one transaction, under the range's lease if
     /// it has one.
-    Fill {
-        first: u32,
-        keys: u32,
-        value: u64,
-    },
+    Fill { first: u32, keys: u32, value: u64 },
     /// Counts the range's keys, now or at an earlier revision.
-    Count {
-        at: Option<i64>,
-    },
+    Count { at: Option<i64> },
+    /// Deletes the range's keys.
     DeleteRange,
-    Grant {
-        ttl_ms: u64,
-    },
+    /// Creates the range's lease.
+    Grant { ttl_ms: u64 },
+    /// Renews that lease.
     Renew,
+    /// Revokes that lease.
     Revoke,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(tag = "answer", rename_all = "snake_case")]
 pub(crate) enum Response {
-    Read {
-        found: Option<u64>,
-    },
-    Written {
-        revision: i64,
-    },
+    /// The value of a key, if it exists.
+    Read { found: Option<u64> },
+    /// A put or a transaction took effect.
+    Written { revision: i64 },
     /// The key held something else than the swap expected.
     Mismatch,
-    Counted {
-        revision: i64,
-        count: u64,
-    },
-    Deleted {
-        revision: i64,
-        count: u64,
-    },
+    /// The number of the range's keys.
+    Counted { revision: i64, count: u64 },
+    /// The number of keys that were deleted.
+    Deleted { revision: i64, count: u64 },
     /// The lease was granted, renewed or revoked.
     Done,
     /// The lease has ended.
     NoLease,
+    /// The call failed, and certainly had no effect.
     NotApplied,
+    /// The call failed, and may or may not take effect.
     Unknown,
 }
 

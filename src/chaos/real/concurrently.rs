@@ -3,7 +3,8 @@
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 
-/// Unlike `join_all`, it polls only those that were woken, which keeps calls' latency their own.
+/// Unlike `join_all`, it polls only the futures that were woken, so others add nothing to a call's
+/// latency.
 pub(super) async fn concurrently(futures: impl IntoIterator<Item = impl Future<Output = ()>>) {
     FuturesUnordered::from_iter(futures).collect().await
 }

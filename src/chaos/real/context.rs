@@ -18,17 +18,17 @@ pub(super) struct RunContext {
     pub cluster: RecordedCluster,
     pub recorder: Arc<Recorder>,
     pub client: Client,
-    /// Cancelled when the last fault has been undone, and the clients have had answers.
-    pub calm: CancellationToken,
-    /// Whoever locks it for writing holds back the clients' next writes.
+    /// Cancelled when the last fault has been undone, and the clients have had responses.
+    pub faults_ended: CancellationToken,
+    /// Locking it for writing pauses the clients' writes.
     pub writes: RwLock<()>,
 }
 
 impl RunContext {
-    /// Waits while writes are held back. Returns whether the faults still go on.
+    /// Waits while writes are paused. Returns whether faults are still being injected.
     pub async fn may_write(&self) -> bool {
         drop(self.writes.read().await);
-        !self.calm.is_cancelled()
+        !self.faults_ended.is_cancelled()
     }
 
     /// The leader as last seen.
@@ -37,7 +37,8 @@ impl RunContext {
             .with(|record| record.leaders.last()?.leader.clone())
     }
 
-    /// Waits for `holds`, for as long as the cluster may take. Returns whether it came to hold.
+    /// Polls `holds` until it is true, the run fails or `CLUSTER_TIMEOUT` passes. Returns whether
+    /// it became true.
     pub async fn until(&self, mut holds: impl AsyncFnMut() -> bool) -> bool {
         let start = Instant::now();
         while !holds().await {

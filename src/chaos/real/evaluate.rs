@@ -1,5 +1,5 @@
-//! Makes a history of a run's record, and puts it to the checks. What each fault may excuse is
-//! decided here.
+//! Converts a run's record to a history, and runs the checks on it. This decides which part of the
+//! cluster each fault impairs, and for how long.
 
 use super::cluster::RecordedCluster;
 use super::options::LEASE;
@@ -43,28 +43,15 @@ fn history(record: &Record, workers: &[String]) -> History {
     History::from_iter(entries.0)
 }
 
-fn channel(number: u32) -> Channel {
-    let collection = COLLECTION.into();
-    Channel { collection, number }
-}
-
 struct Entries(Vec<Entry>);
 
 impl Entries {
     fn at(&mut self, at_ms: u64, event: Event) {
-        self.0.push(Entry {
-            at_ms,
-            since_ms: None,
-            event,
-        });
+        self.0.push(Entry::new(None, at_ms, event));
     }
 
     fn between(&mut self, since_ms: u64, at_ms: u64, event: Event) {
-        self.0.push(Entry {
-            at_ms,
-            since_ms: Some(since_ms.min(at_ms)),
-            event,
-        });
+        self.0.push(Entry::new(Some(since_ms), at_ms, event));
     }
 
     fn impaired(&mut self, fault: &str, scope: Scope, from_ms: u64, until_ms: u64) {
@@ -78,10 +65,8 @@ impl Entries {
 
     fn requests_held(&mut self, fault: &str, from_ms: u64, until_ms: u64) {
         let fault = fault.into();
-        self.at(
-            from_ms,
-            Event::Store(StoreEvent::RequestsHeld { fault, until_ms }),
-        );
+        let held = StoreEvent::RequestsHeld { fault, until_ms };
+        self.at(from_ms, Event::Store(held));
     }
 
     fn faults(&mut self, record: &Record, workers: &[String]) {
@@ -89,7 +74,7 @@ impl Entries {
             |injected: &&InjectedFault| injected.harmed.iter().all(|n| workers.contains(n));
         let (on_workers, on_members): (Vec<&InjectedFault>, _) =
             record.faults.iter().partition(on_workers);
-        // A worker that is stopped has `Leaving` or `Ended`, and its next run has no excuse.
+        // A stopped worker already has `Leaving` or `Ended`, and its next run is not impaired.
         for injected in on_workers.iter().filter(|e| e.fault.holds_messages()) {
             for node in &injected.harmed {
                 let (fault, scope) = (
@@ -128,8 +113,8 @@ impl Entries {
         }
     }
 
-    /// A known fault of release 1: its worker, while it has no lease, waits for a silent member for
-    /// longer than a leader waits for it.
+    /// A known bug of release 1: a worker without a lease waits for an unresponsive member for
+    /// longer than the leader waits for the worker.
     fn release_1_workers(&mut self, record: &Record, workers: &[String], silence: &InjectedFault) {
         if record.first_version != ClusterVersion::V1.0 {
             return;
@@ -139,8 +124,8 @@ impl Entries {
             let Some(start) = start.filter(|start| start.binary == Binary::Old) else {
                 continue;
             };
-            let lapses = lapses(record, node).chain([(&**node, start.at_ms)]);
-            let lasting = lapses.filter(|&(node, since_ms)| {
+            let lease_losses = lease_losses(record, node).chain([(&**node, start.at_ms)]);
+            let lasting = lease_losses.filter(|&(node, since_ms)| {
                 since_ms < silence.to_ms && has_lease_by(record, node, since_ms) >= silence.from_ms
             });
             if let Some(since_ms) = lasting.map(|(_, since_ms)| since_ms).min() {
@@ -173,17 +158,13 @@ impl Entries {
             }
             self.at(at_ms, Event::Elected { member, term });
         }
-        if record
-            .routes
-            .last()
-            .is_some_and(|last| lowered_ms < last.seen_ms)
-        {
+        if record.routes.last().is_some_and(|r| lowered_ms < r.seen_ms) {
             self.at(lowered_ms, length(lease_ms));
         }
     }
 
-    /// A version came into force after the last read that found an earlier one was sent, and before
-    /// it or a later one was first seen.
+    /// A version of the routes took effect after the last read that returned an earlier version was
+    /// sent, and before it or a later version was first seen.
     fn routes(&mut self, record: &Record) {
         let mut observations = Vec::from_iter(&record.routes);
         observations.sort_by_key(|observed| observed.version);
@@ -197,7 +178,7 @@ impl Entries {
         for (observations, seen_ms) in versions.into_iter().zip(seen_ms) {
             for (number, servers) in (0..).zip(&observations[0].channels) {
                 let routes = Event::Routes {
-                    channel: channel(number),
+                    channel: Channel::new(COLLECTION, number),
                     version: observations[0].version,
                     servers: servers.clone(),
                 };
@@ -211,7 +192,7 @@ impl Entries {
     fn checkpoints(&mut self, record: &Record) {
         for commit in record.commits.iter().filter(|commit| commit.accepted) {
             let committed = Event::Committed {
-                channel: channel(commit.channel),
+                channel: Channel::new(COLLECTION, commit.channel),
                 token: commit.token,
                 checkpoint: commit.checkpoint,
                 acknowledged: true,
@@ -220,7 +201,7 @@ impl Entries {
         }
         for read in &record.checkpoints {
             let found = Event::CheckpointRead {
-                channel: channel(read.channel),
+                channel: Channel::new(COLLECTION, read.channel),
                 checkpoint: read.checkpoint,
             };
             self.between(read.asked_ms, read.seen_ms, found);
@@ -233,13 +214,13 @@ impl Entries {
             add(call.answered_us, StoreEvent::Call(call.clone()));
         }
         for (watcher, watch) in (1..).zip(&record.watches) {
-            let answers = watch.chunk_by(|a, b| a.seen_us == b.seen_us);
-            for answer in [&[][..]].into_iter().chain(answers) {
-                let seen_us = answer.first().map_or(0, |first| first.seen_us);
+            let responses = watch.chunk_by(|a, b| a.seen_us == b.seen_us);
+            for response in [&[][..]].into_iter().chain(responses) {
+                let seen_us = response.first().map_or(0, |first| first.seen_us);
                 let watched = StoreEvent::Watched {
                     watcher,
                     seen_us,
-                    changes: answer.iter().map(|seen| seen.change.clone()).collect(),
+                    changes: response.iter().map(|seen| seen.change.clone()).collect(),
                 };
                 add(seen_us, watched);
             }
@@ -251,9 +232,9 @@ impl Entries {
     }
 }
 
-/// The lapses of leases that may be `node`'s, each with the worker that printed it. One that owns
-/// nothing prints none, so it shares those of the workers that no fault had touched.
-fn lapses<'a>(record: &'a Record, node: &'a str) -> impl Iterator<Item = (&'a str, u64)> {
+/// The times at which `node` may have lost its lease, each with the worker that printed the loss. A
+/// worker that owns nothing prints none, so the losses of unaffected workers count for it too.
+fn lease_losses<'a>(record: &'a Record, node: &'a str) -> impl Iterator<Item = (&'a str, u64)> {
     let was_harmed = move |worker: &str, at_ms: u64| {
         record.faults.iter().any(|injected| {
             (injected.from_ms..injected.to_ms + RECOVERY_MS).contains(&at_ms)
@@ -286,11 +267,8 @@ fn has_lease_by(record: &Record, worker: &str, since_ms: u64) -> u64 {
 fn harms_leader(record: &Record, injected: &InjectedFault) -> bool {
     let begun_by = |at_ms| record.elections.partition_point(|e| e.at_ms <= at_ms);
     let first = begun_by(injected.from_ms).saturating_sub(1);
-    let mut terms = record
-        .elections
-        .iter()
-        .take(begun_by(injected.to_ms))
-        .skip(first);
+    let elections = record.elections.iter();
+    let mut terms = elections.take(begun_by(injected.to_ms)).skip(first);
     terms.any(|term| injected.harmed.contains(&term.leader))
 }
 
@@ -357,20 +335,15 @@ mod tests {
     }
 
     #[test]
-    fn a_fault_excuses_only_whom_it_harms_and_only_while_it_lasts() {
+    fn a_fault_excuses_only_its_targets_and_only_while_it_lasts() {
         let of = |faults: &[_]| impaired(record(faults));
         let node = Scope::Node("w1".into());
         assert_eq!(of(&[(Fault::Freeze, "w1", 100)]), [(node, 100, 600)]);
         assert_eq!(of(&[(Fault::Kill, "w1", 100)]), []);
         assert_eq!(of(&[(Fault::Kill, "m1", 100)]), [(Scope::Leader, 100, 600)]);
-        assert_eq!(
-            of(&[(Fault::Kill, "m2", 100), (Fault::Kill, "m3", 9000)]),
-            []
-        );
-        assert_eq!(
-            of(&[(Fault::Kill, "m2", 100), (Fault::Kill, "m3", 200)]).len(),
-            2
-        );
+        let both_followers = |at_ms| of(&[(Fault::Kill, "m2", 100), (Fault::Kill, "m3", at_ms)]);
+        assert_eq!(both_followers(9000), []);
+        assert_eq!(both_followers(200).len(), 2);
         for (resource, scope) in [
             (Resource::Processor, Scope::All),
             (Resource::Disk, Scope::Leader),
@@ -389,7 +362,8 @@ mod tests {
     }
 
     #[test]
-    fn a_version_of_the_routes_begins_between_the_last_read_of_an_older_one_and_its_first_sight() {
+    fn a_version_of_the_routes_begins_between_the_last_read_of_an_older_one_and_its_first_observation()
+     {
         let observed = |version, asked_ms, seen_ms| ObservedRoutes {
             asked_ms,
             seen_ms,

@@ -38,12 +38,13 @@ impl std::fmt::Display for Fault {
 }
 
 impl Fault {
-    /// These come one at a time: two wiped disks out of three are past what any cluster promises.
+    /// Whether it leaves a member that must catch up from scratch. These faults never overlap: no
+    /// cluster survives two wiped disks out of three.
     pub(super) fn needs_catch_up(self) -> bool {
         matches!(self, Self::Wipe | Self::Membership | Self::Snapshot)
     }
 
-    /// Whether it holds up the messages of a process that goes on running.
+    /// Whether it delays the messages of a process that keeps running.
     pub(super) fn holds_messages(self) -> bool {
         matches!(
             self,

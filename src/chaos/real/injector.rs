@@ -1,4 +1,4 @@
-//! The faults: how each begins, how it ends, and how we know that it took effect.
+//! Injects each kind of fault, undoes it, and finds out whether it took effect.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -19,14 +19,14 @@ use super::upgrade;
 use crate::ErrorKind;
 use crate::testbed::{ANY, Flow, Rule, Signal};
 
-/// A worker that wakes must get to tell what it has lost, before another fault ends it.
-const TIME_TO_WAKE: Duration = Duration::from_secs(2);
-const FILLERS: u64 = 40;
+/// A resumed worker needs this long to report what it lost, before another fault ends it.
+const TIME_TO_RESUME: Duration = Duration::from_secs(2);
+const FILLER_CLIENTS: u64 = 40;
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
-/// One fault in the making.
+/// Injects one fault.
 pub(super) struct Injector<'a> {
-    pub context: &'a RunContext,
+    pub ctx: &'a RunContext,
     pub random: StdRng,
     pub length: Duration,
     /// Whether members may run the old binary.
@@ -34,13 +34,13 @@ pub(super) struct Injector<'a> {
 }
 
 /// What a fault that took effect was aimed at.
-struct Hit {
+struct Impact {
     target: String,
-    /// The processes that it harmed.
+    /// The processes that it affected.
     harmed: Vec<String>,
 }
 
-impl Hit {
+impl Impact {
     fn of(name: &str) -> Self {
         Self {
             target: name.into(),
@@ -50,10 +50,10 @@ impl Hit {
 }
 
 impl<'a> Injector<'a> {
-    /// Brings a fault about, undoes it, and records it if it took effect.
-    pub async fn deal(&mut self, fault: Fault) -> Result<()> {
-        let from_ms = self.context.recorder.now_ms();
-        let hit = match fault {
+    /// Injects a fault, undoes it, and records it if it took effect.
+    pub async fn inject(&mut self, fault: Fault) -> Result<()> {
+        let from_ms = self.ctx.recorder.now_ms();
+        let impact = match fault {
             Fault::Kill => self.end(Signal::KILL, self.length).await?,
             Fault::Restart => self.end(Signal::TERM, Duration::ZERO).await?,
             Fault::Freeze => {
@@ -69,8 +69,8 @@ impl<'a> Injector<'a> {
             Fault::Upgrade => return self.change_binaries(Binary::New).await,
             Fault::Rollback => return self.change_binaries(Binary::Old).await,
         };
-        if let Some(Hit { target, harmed }) = hit {
-            self.context.recorder.fault(fault, target, harmed, from_ms);
+        if let Some(Impact { target, harmed }) = impact {
+            self.ctx.recorder.fault(fault, target, harmed, from_ms);
         }
         Ok(())
     }
@@ -78,7 +78,7 @@ impl<'a> Injector<'a> {
     /// Members or workers with equal odds, in the order in which to try them. Half of the time,
     /// the leader is the first of the members.
     fn candidates(&mut self, with_workers: bool) -> Vec<String> {
-        let cluster = &self.context.cluster;
+        let cluster = &self.ctx.cluster;
         match with_workers && self.random.random() {
             true => self.shuffled(cluster.workers()),
             false => self.shuffled(cluster.initial_members()),
@@ -89,32 +89,32 @@ impl<'a> Injector<'a> {
         let mut names = names.to_vec();
         names.shuffle(&mut self.random);
         if self.random.random() {
-            let leader = self.context.leader();
+            let leader = self.ctx.leader();
             names.sort_by_key(|name| Some(name) != leader.as_ref());
         }
         names
     }
 
     fn claim(&mut self, with_workers: bool) -> Option<Claim<'a>> {
-        let cluster = &self.context.cluster;
+        let cluster = &self.ctx.cluster;
         self.candidates(with_workers)
             .iter()
             .find_map(|name| cluster.claim(name))
     }
 
-    async fn end(&mut self, signal: Signal, absence: Duration) -> Result<Option<Hit>> {
-        let (cluster, Some(claim)) = (&self.context.cluster, self.claim(true)) else {
+    async fn end(&mut self, signal: Signal, downtime: Duration) -> Result<Option<Impact>> {
+        let (cluster, Some(claim)) = (&self.ctx.cluster, self.claim(true)) else {
             return Ok(None);
         };
         let ended = cluster.stop(&claim.name, signal).await;
-        sleep(absence).await;
+        sleep(downtime).await;
         cluster.start(&claim.name)?;
-        Ok(ended.then(|| Hit::of(&claim.name)))
+        Ok(ended.then(|| Impact::of(&claim.name)))
     }
 
-    /// Moves a member, and then a worker, to `binary`. Now and then it takes over from a crash.
+    /// Restarts a member, and then a worker, on `binary`: one time in three after SIGKILL.
     async fn change_binaries(&mut self, binary: Binary) -> Result<()> {
-        let cluster = &self.context.cluster;
+        let cluster = &self.ctx.cluster;
         let members = self.mixed_members.then_some(cluster.initial_members());
         let workers = (!cluster.has_custom_workers()).then_some(cluster.workers());
         for names in members.into_iter().chain(workers) {
@@ -125,82 +125,67 @@ impl<'a> Injector<'a> {
             let mut names = self.shuffled(names);
             names.retain(|name| cluster.binary(name) != binary);
             if let Some(claim) = names.iter().find_map(|name| cluster.claim(name)) {
-                upgrade::change_binary(self.context, &claim, binary, signal).await?;
+                upgrade::change_binary(self.ctx, &claim, binary, signal).await?;
             }
         }
         Ok(())
     }
 
-    /// Records the fault itself, since that ends before the claim does.
+    /// Records the fault itself, because a worker stays claimed for a while after it resumes.
     async fn freeze(&mut self) {
-        let (
-            RunContext {
-                cluster, recorder, ..
-            },
-            Some(claim),
-        ) = (self.context, self.claim(true))
-        else {
+        let (cluster, recorder) = (&self.ctx.cluster, &self.ctx.recorder);
+        let Some(claim) = self.claim(true) else {
             return;
         };
-        let (Hit { target, harmed }, from_ms) = (Hit::of(&claim.name), recorder.now_ms());
+        let (Impact { target, harmed }, from_ms) = (Impact::of(&claim.name), recorder.now_ms());
         cluster.signal(&claim.name, Signal::STOP);
         sleep(self.length).await;
         cluster.signal(&claim.name, Signal::CONT);
         recorder.fault(Fault::Freeze, target, harmed, from_ms);
         if cluster.is_worker(&claim.name) {
-            sleep(TIME_TO_WAKE).await;
+            sleep(TIME_TO_RESUME).await;
         }
     }
 
-    async fn partition(&mut self, one_way: bool) -> Option<Hit> {
+    async fn partition(&mut self, one_way: bool) -> Option<Impact> {
         let name = self.candidates(true).swap_remove(0);
-        let peer = self
-            .candidates(false)
-            .into_iter()
-            .find(|peer| *peer != name)?;
+        let members = self.candidates(false);
+        let peer = members.into_iter().find(|peer| *peer != name)?;
         let other = *[ANY, &peer].choose(&mut self.random)?;
         let mut ends = [name.as_str(), other];
         ends.shuffle(&mut self.random);
-        let ([a, b], flow, cluster) = (ends, self.cut(), &self.context.cluster);
+        let ([a, b], flow, cluster) = (ends, self.cut(), &self.ctx.cluster);
+        let network = cluster.network();
         let (rules, target) = match one_way {
-            true => (
-                vec![cluster.network().impose(a, b, flow)],
-                format!("{a} to {b}"),
-            ),
-            false => (
-                cluster.network().between(a, b, flow).into(),
-                format!("{a} and {b}"),
-            ),
+            true => (vec![network.impose(a, b, flow)], format!("{a} to {b}")),
+            false => (network.between(a, b, flow).into(), format!("{a} and {b}")),
         };
-        // A member loses nothing with its link to a worker.
+        // A member is not impaired by losing its link to a worker.
         let mut harmed = vec![name.clone()];
         harmed.extend((other != ANY && !cluster.is_worker(&name)).then(|| other.to_owned()));
-        self.hold(&rules, Hit { target, harmed }).await
+        self.hold(&rules, Impact { target, harmed }).await
     }
 
-    async fn isolate_leader(&mut self) -> Option<Hit> {
-        let (leader, flow, cluster) = (self.context.leader()?, self.cut(), &self.context.cluster);
+    async fn isolate_leader(&mut self) -> Option<Impact> {
+        let (leader, flow, cluster) = (self.ctx.leader()?, self.cut(), &self.ctx.cluster);
         let peers = cluster.members().into_iter().filter(|peer| *peer != leader);
         let rules = peers.flat_map(|peer| cluster.network().between(&leader, &peer, flow));
-        self.hold(&Vec::from_iter(rules), Hit::of(&leader)).await
+        self.hold(&Vec::from_iter(rules), Impact::of(&leader)).await
     }
 
-    async fn delay(&mut self) -> Option<Hit> {
+    async fn delay(&mut self) -> Option<Impact> {
         let name = self.candidates(true).swap_remove(0);
         let delay = Duration::from_millis(self.random.random_range(10..400));
-        let rules = self
-            .context
-            .cluster
-            .network()
-            .between(&name, ANY, Flow::Delay(delay));
-        let hit = Hit {
+        let network = self.ctx.cluster.network();
+        let rules = network.between(&name, ANY, Flow::Delay(delay));
+        let impact = Impact {
             target: format!("{name} by {delay:?}"),
             harmed: vec![name],
         };
-        self.hold(&rules, hit).await
+        self.hold(&rules, impact).await
     }
 
-    /// After a partition, connections are either broken or deliver what is long out of date.
+    /// After a partition, connections are either broken, or deliver stale data.
     fn cut(&mut self) -> Flow {
         if self.random.random() {
             Flow::Drop
@@ -209,17 +194,17 @@ impl<'a> Injector<'a> {
         }
     }
 
-    /// Rules that no traffic met have had no effect.
-    async fn hold(&self, rules: &[Arc<Rule>], hit: Hit) -> Option<Hit> {
+    /// Keeps the rules for the fault's length. Returns `None` if no traffic matched them.
+    async fn hold(&self, rules: &[Arc<Rule>], impact: Impact) -> Option<Impact> {
         sleep(self.length).await;
-        rules
-            .iter()
-            .for_each(|rule| self.context.cluster.network().lift(rule));
-        rules.iter().any(|rule| rule.hits() > 0).then_some(hit)
+        for rule in rules {
+            self.ctx.cluster.network().lift(rule);
+        }
+        rules.iter().any(|rule| rule.hits() > 0).then_some(impact)
     }
 
-    async fn wipe(&mut self) -> Result<Option<Hit>> {
-        let (cluster, Some(claim)) = (&self.context.cluster, self.claim(false)) else {
+    async fn wipe(&mut self) -> Result<Option<Impact>> {
+        let (cluster, Some(claim)) = (&self.ctx.cluster, self.claim(false)) else {
             return Ok(None);
         };
         cluster.stop(&claim.name, Signal::KILL).await;
@@ -228,8 +213,8 @@ impl<'a> Injector<'a> {
         Ok(self.until_ready(&claim.name).await)
     }
 
-    async fn grow_and_shrink(&mut self) -> Result<Option<Hit>> {
-        let (cluster, client) = (&self.context.cluster, &self.context.client);
+    async fn grow_and_shrink(&mut self) -> Result<Option<Impact>> {
+        let (cluster, client) = (&self.ctx.cluster, &self.ctx.client);
         let name = cluster.unused_member_id();
         if self.mixed_members && self.random.random() {
             cluster.set_binary(&name, Binary::Old);
@@ -245,7 +230,7 @@ impl<'a> Injector<'a> {
                 break;
             }
             if start.elapsed() > CLUSTER_TIMEOUT {
-                self.context
+                self.ctx
                     .recorder
                     .fail(format!("{name} could not be removed: {error}"));
                 break;
@@ -255,15 +240,15 @@ impl<'a> Injector<'a> {
         Ok(joined)
     }
 
-    async fn fall_behind(&mut self) -> Result<Option<Hit>> {
-        let (cluster, Some(claim)) = (&self.context.cluster, self.claim(false)) else {
+    async fn fall_behind(&mut self) -> Result<Option<Impact>> {
+        let (cluster, Some(claim)) = (&self.ctx.cluster, self.claim(false)) else {
             return Ok(None);
         };
         cluster.stop(&claim.name, Signal::KILL).await;
-        // Entries that change nothing, since the watchers must account for each revision.
-        let store = self.context.client.store();
+        // These entries change no key, because the check of watches must explain each revision.
+        let store = self.ctx.client.store();
         let filler = async || {
-            for _ in 0..2 * SNAPSHOT_ENTRIES / FILLERS {
+            for _ in 0..2 * SNAPSHOT_ENTRIES / FILLER_CLIENTS {
                 while store.delete("nothing").await.is_err() {
                     sleep(POLL_INTERVAL).await;
                 }
@@ -271,16 +256,16 @@ impl<'a> Injector<'a> {
         };
         let _ = timeout(
             CLUSTER_TIMEOUT / 3,
-            concurrently((0..FILLERS).map(|_| filler())),
+            concurrently((0..FILLER_CLIENTS).map(|_| filler())),
         )
         .await;
         cluster.start(&claim.name)?;
-        let hit = self.until_ready(&claim.name).await;
-        Ok(hit.filter(|_| cluster.has_logged(&claim.name, "installing a snapshot")))
+        let impact = self.until_ready(&claim.name).await;
+        Ok(impact.filter(|_| cluster.has_logged(&claim.name, "installing a snapshot")))
     }
 
-    async fn until_ready(&self, member: &str) -> Option<Hit> {
-        let ready = self.context.cluster.until_ready(member).await;
-        ready.then(|| Hit::of(member))
+    async fn until_ready(&self, member: &str) -> Option<Impact> {
+        let ready = self.ctx.cluster.until_ready(member).await;
+        ready.then(|| Impact::of(member))
     }
 }

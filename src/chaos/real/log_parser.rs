@@ -1,4 +1,4 @@
-//! Reads what the processes printed into the record.
+//! Parses the processes' logs and output into the record.
 
 use std::collections::BTreeMap;
 use std::time::UNIX_EPOCH;
@@ -11,11 +11,11 @@ use crate::chaos::history::{Channel, Entry, Event, History, Item, Process};
 use crate::model::{Kind, Token};
 use crate::testbed::read_log;
 
-/// A worker's event. Lines of any other form are the worker's own business.
+/// An event that a worker printed. Lines of any other form are ignored.
 #[derive(Deserialize)]
-struct Line {
+struct WorkerEvent {
     at_ms: u64,
-    event: Verb,
+    event: Action,
     kind: Kind,
     collection: String,
     channel: u32,
@@ -25,22 +25,22 @@ struct Line {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "lowercase")]
-enum Verb {
+enum Action {
     Acquired,
     Released,
     Lost,
 }
 
-/// Within one millisecond, what a worker lets go comes before what another takes up.
+/// The order within one millisecond: releases, then acquisitions, then the run's own events.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Turn {
-    Before,
-    After,
-    Director,
+enum Order {
+    Release,
+    Acquire,
+    Run,
 }
 
 pub(super) fn collect(cluster: &RecordedCluster, recorder: &Recorder) {
-    let (mut told, mut elections) = (Vec::new(), Vec::new());
+    let (mut entries, mut elections) = (Vec::new(), Vec::new());
     for run in cluster.all_runs() {
         let log = read_log(&cluster.file(&run, "log"));
         let first_with = |words| log.lines().find(|line| line.contains(words));
@@ -51,7 +51,7 @@ pub(super) fn collect(cluster: &RecordedCluster, recorder: &Recorder) {
         if cluster.is_worker(&run.node) {
             let checkpoints = log.lines().filter_map(checkpoint).collect();
             let output = read_log(&cluster.file(&run, "out"));
-            told.extend(events(&run, &output, &checkpoints, recorder));
+            entries.extend(events(&run, &output, &checkpoints, recorder));
         } else {
             elections.extend(log.lines().filter_map(|line| election(line, recorder)));
             if let Some(line) = first_with("ALARM") {
@@ -63,9 +63,9 @@ pub(super) fn collect(cluster: &RecordedCluster, recorder: &Recorder) {
     elections.dedup_by_key(|election| election.term);
     recorder.with(|record| {
         let ours = record.events.entries().iter();
-        told.extend(ours.map(|entry| (Turn::Director, entry.clone())));
-        told.sort_by_key(|(turn, entry)| (entry.at_ms, *turn));
-        record.events = History::from_iter(told.into_iter().map(|(_, entry)| entry));
+        entries.extend(ours.map(|entry| (Order::Run, entry.clone())));
+        entries.sort_by_key(|(order, entry)| (entry.at_ms, *order));
+        record.events = History::from_iter(entries.into_iter().map(|(_, entry)| entry));
         record.elections = elections;
     });
 }
@@ -84,10 +84,8 @@ fn election(line: &str, recorder: &Recorder) -> Option<Election> {
 
 /// From a line of a worker's log, where its hook prints what each owner started from.
 fn checkpoint(line: &str) -> Option<(Token, u64)> {
-    let (token, checkpoint) = line
-        .split_once("checkpoint of token ")?
-        .1
-        .split_once(": ")?;
+    let (_, rest) = line.split_once("checkpoint of token ")?;
+    let (token, checkpoint) = rest.split_once(": ")?;
     Some((Token(token.parse().ok()?), checkpoint.parse().ok()?))
 }
 
@@ -96,20 +94,17 @@ fn events(
     output: &str,
     checkpoints: &BTreeMap<Token, u64>,
     recorder: &Recorder,
-) -> Vec<(Turn, Entry)> {
+) -> Vec<(Order, Entry)> {
     let mut last_acquired_ms = None;
-    let event = |line: Line| {
+    let event = |line: WorkerEvent| {
         let (process, token) = (run.clone(), line.token);
         let item = Item {
             kind: line.kind,
-            channel: Channel {
-                collection: line.collection.into(),
-                number: line.channel,
-            },
+            channel: Channel::new(line.collection, line.channel),
             segment: line.segment.map(Into::into),
         };
         let event = match line.event {
-            Verb::Acquired => {
+            Action::Acquired => {
                 last_acquired_ms = Some(line.at_ms);
                 Event::Acquired {
                     process,
@@ -118,24 +113,16 @@ fn events(
                     checkpoint: token.and_then(|token| checkpoints.get(&token).copied()),
                 }
             }
-            Verb::Released => Event::Released { process, item },
-            Verb::Lost => Event::Lost { process, item },
+            Action::Released => Event::Released { process, item },
+            Action::Lost => Event::Lost { process, item },
         };
-        let turn = if last_acquired_ms == Some(line.at_ms) {
-            Turn::After
-        } else {
-            Turn::Before
+        let order = match last_acquired_ms == Some(line.at_ms) {
+            true => Order::Acquire,
+            false => Order::Release,
         };
-        let entry = Entry {
-            at_ms: recorder.since_start(line.at_ms),
-            since_ms: None,
-            event,
-        };
-        (turn, entry)
+        let at_ms = recorder.since_start(line.at_ms);
+        (order, Entry::new(None, at_ms, event))
     };
-    output
-        .lines()
-        .flat_map(serde_json::from_str)
-        .map(event)
-        .collect()
+    let lines = output.lines().flat_map(serde_json::from_str);
+    lines.map(event).collect()
 }

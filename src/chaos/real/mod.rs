@@ -1,5 +1,6 @@
-//! Real member and worker processes under faults. `run` directs: `stage` keeps the processes,
-//! `faults` harms them, `workload` calls them, `record` notes it all, and `evaluate` checks that.
+//! Real member and worker processes under faults. `run` drives the rest: `cluster` owns the
+//! processes, `injector` injects faults, `workload` calls the cluster, `record` stores what
+//! happened, and `evaluate` checks it.
 
 mod cluster;
 mod concurrently;

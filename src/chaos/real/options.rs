@@ -6,12 +6,12 @@ use std::time::Duration;
 use super::fault::Fault;
 
 pub(super) const LEASE: Duration = Duration::from_secs(3);
-/// How long the cluster may take over anything that it must do.
+/// The timeout for anything that the cluster must eventually do.
 pub(super) const CLUSTER_TIMEOUT: Duration = Duration::from_secs(90);
 
 pub(crate) struct Options {
     pub seed: u64,
-    /// How long faults go on beginning.
+    /// How long new faults are injected.
     pub duration: Duration,
     pub faults: Vec<Fault>,
     pub members: u8,

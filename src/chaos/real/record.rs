@@ -1,4 +1,4 @@
-//! What one run saw, as it is written to `history.json`. `evaluate` makes a history of it.
+//! What one run observed, as it is written to `history.json`. `evaluate` converts it to a history.
 
 use std::time::{Instant, SystemTime, UNIX_EPOCH};
 
@@ -26,7 +26,7 @@ pub(super) struct Record {
     pub lease_set_ms: u64,
     pub leaders: Vec<ObservedLeader>,
     pub elections: Vec<Election>,
-    /// In the order of their answers.
+    /// In the order of their responses.
     pub calls: Vec<Call>,
     /// For each watcher, the changes of keys that it was sent, in order.
     pub watches: Vec<Vec<Watched>>,
@@ -36,7 +36,7 @@ pub(super) struct Record {
     pub checkpoints: Vec<CheckpointRead>,
     pub routes: Vec<ObservedRoutes>,
     pub deaths: Vec<Death>,
-    /// Whether all members told their digest at one last index.
+    /// Whether all members reported their digest at one last index.
     pub digests_compared: bool,
     /// Processes that ended by themselves or raised an alarm, and faults that were never recovered from.
     #[serde(rename = "mishaps")]
@@ -48,7 +48,7 @@ pub(super) struct Record {
 pub(super) struct InjectedFault {
     pub fault: Fault,
     pub target: String,
-    /// The processes that it harmed.
+    /// The processes that it affected.
     pub harmed: Vec<String>,
     pub from_ms: u64,
     pub to_ms: u64,
@@ -71,7 +71,7 @@ pub(super) struct Start {
     pub at_ms: u64,
 }
 
-/// A time in which the host held the run up.
+/// An interval in which the host stalled.
 #[derive(Serialize)]
 pub(super) struct Stall {
     pub resource: Resource,
@@ -112,7 +112,7 @@ pub(super) struct Election {
 pub(super) struct Watched {
     #[serde(flatten)]
     pub change: Change,
-    /// The same for all that came in one answer.
+    /// The same for all changes in one response.
     pub seen_us: u64,
 }
 
@@ -148,7 +148,7 @@ pub(super) struct ObservedRoutes {
     pub channels: Vec<Vec<Server>>,
 }
 
-/// The cluster gave up a run of a worker, at some moment between the two times.
+/// The cluster declared a run of a worker dead, at some time between the two.
 #[derive(Serialize)]
 pub(super) struct Death {
     pub node: Text,
@@ -186,7 +186,7 @@ impl Recorder {
         self.start.elapsed().as_micros() as u64
     }
 
-    /// For all that is set beside the times that other processes tell.
+    /// For times that are compared with those that other processes print.
     pub fn now_ms(&self) -> u64 {
         let since_1970 = SystemTime::now().duration_since(UNIX_EPOCH);
         self.since_start(since_1970.unwrap_or_default().as_millis() as u64)

@@ -1,4 +1,4 @@
-//! Deals the faults out in a seeded order, in lanes that run side by side so that faults overlap.
+//! Schedules the faults in a seeded order, as three concurrent sequences so that faults overlap.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -24,45 +24,45 @@ const LONGEST: Duration = LEASE.saturating_mul(2);
 
 /// Begins faults for the run's duration, and returns when the last has been undone. With two
 /// binaries, the cluster version is raised after two thirds of it.
-pub(super) async fn run(context: &RunContext, options: &Options, mut random: StdRng) -> Result<()> {
+pub(super) async fn run(ctx: &RunContext, options: &Options, mut random: StdRng) -> Result<()> {
     let mut faults = options.faults.clone();
     for fault in &faults {
         let fault = fault.to_string().into();
-        context.recorder.note(Event::FaultAsked { fault });
+        ctx.recorder.note(Event::FaultAsked { fault });
     }
     faults.shuffle(&mut random);
-    if !context.cluster.has_two_binaries() {
-        let whole = Phase::new(context, options.duration, false);
+    if !ctx.cluster.has_two_binaries() {
+        let whole = Phase::new(ctx, options.duration, false);
         return whole.run(&faults, &mut random).await;
     }
-    let mixed = Phase::new(context, options.duration * 2 / 3, true);
+    let mixed = Phase::new(ctx, options.duration * 2 / 3, true);
     mixed.run(&faults, &mut random).await?;
-    upgrade::compare_binaries(context).await?;
+    upgrade::compare_binaries(ctx).await?;
 
     // From here on only workers change their binary, and the user's own have none to change.
-    faults.retain(|fault| !(fault.changes_binary() && context.cluster.has_custom_workers()));
-    // The raise needs an answer from every member, which surgery would put off for long.
+    faults.retain(|fault| !(fault.changes_binary() && ctx.cluster.has_custom_workers()));
+    // Raising the version needs a response from every member, which heavy faults would delay.
     let light = Vec::from_iter(
         faults
             .iter()
             .copied()
             .filter(|fault| !fault.needs_catch_up()),
     );
-    let raising = Phase::new(context, CLUSTER_TIMEOUT, false);
+    let raising = Phase::new(ctx, CLUSTER_TIMEOUT, false);
     let raise = async {
         let _over = raising.over.clone().drop_guard();
-        upgrade::raise_version(context).await
+        upgrade::raise_version(ctx).await
     };
     tokio::try_join!(raise, raising.run(&light, &mut random))?;
 
-    let raised = Phase::new(context, options.duration / 3, false);
+    let raised = Phase::new(ctx, options.duration / 3, false);
     raised.run(&faults, &mut random).await
 }
 
-/// A stretch of the run in which faults begin. Those that have yet to take effect at its end, as on
-/// a busy machine, get as long again.
+/// A part of the run in which faults are injected. It is extended by up to its own length for
+/// faults that have not yet taken effect, as on a busy machine.
 struct Phase<'a> {
-    context: &'a RunContext,
+    ctx: &'a RunContext,
     start: Instant,
     duration: Duration,
     /// Ends it early.
@@ -73,52 +73,51 @@ struct Phase<'a> {
 }
 
 impl<'a> Phase<'a> {
-    fn new(context: &'a RunContext, duration: Duration, mixed_members: bool) -> Self {
+    fn new(ctx: &'a RunContext, duration: Duration, mixed_members: bool) -> Self {
         Self {
-            context,
+            ctx,
             start: Instant::now(),
             duration,
             over: CancellationToken::new(),
-            earlier_faults: context.recorder.with(|record| record.faults.len()),
+            earlier_faults: ctx.recorder.with(|record| record.faults.len()),
             mixed_members,
         }
     }
 
     async fn run(&self, faults: &[Fault], random: &mut StdRng) -> Result<()> {
-        let (surgery, first): (Vec<Fault>, Vec<_>) =
+        let (heavy, first): (Vec<Fault>, Vec<_>) =
             faults.iter().copied().partition(|f| f.needs_catch_up());
-        // These two start at opposite ends, so that every fault soon has a turn.
+        // These two start at opposite ends, so that every kind of fault is tried early.
         let second = first.iter().rev().copied().collect();
-        let lanes = [surgery, first, second];
-        try_join_all(lanes.map(|deck| self.lane(deck.into(), StdRng::from_rng(random)))).await?;
+        let sequences = [heavy, first, second];
+        try_join_all(
+            sequences.map(|queue| self.run_sequence(queue.into(), StdRng::from_rng(random))),
+        )
+        .await?;
         Ok(())
     }
 
-    async fn lane(&self, mut deck: VecDeque<Fault>, mut random: StdRng) -> Result<()> {
-        let mut dealt = 0;
-        while let Some(fault) = self.draw(&mut deck) {
+    async fn run_sequence(&self, mut queue: VecDeque<Fault>, mut random: StdRng) -> Result<()> {
+        let mut count = 0;
+        while let Some(fault) = self.next_fault(&mut queue) {
             let longest = match self.has_fired(fault) {
                 true => LONGEST,
                 // So that even a short run has time for them all.
                 false => (self.duration / 12).clamp(SHORTEST, LONGEST),
             };
-            // Surgery takes a member away for long, so the cluster gets more rest from it.
-            let rest = if fault.needs_catch_up() {
-                3 * longest
-            } else {
-                longest
-            };
+            // These faults take a member away for long, so a longer pause follows them.
+            let rest = longest * if fault.needs_catch_up() { 3 } else { 1 };
             let pause = random.random_range(SHORTEST..=rest);
             let mut injector = Injector {
-                context: self.context,
+                ctx: self.ctx,
                 length: random.random_range(SHORTEST..=longest),
                 random: StdRng::from_rng(&mut random),
                 mixed_members: self.mixed_members,
             };
-            injector.deal(fault).await?;
-            dealt += 1;
-            if dealt % deck.len() == 0 {
-                deck.make_contiguous().shuffle(&mut random);
+            injector.inject(fault).await?;
+            count += 1;
+            if count % queue.len() == 0 {
+                queue.make_contiguous().shuffle(&mut random);
             }
             let left = self.duration.saturating_sub(self.start.elapsed());
             let pause = sleep(pause.min(left.max(SHORTEST)));
@@ -127,22 +126,22 @@ impl<'a> Phase<'a> {
         Ok(())
     }
 
-    /// The next fault, which goes to the bottom of the deck.
-    fn draw(&self, deck: &mut VecDeque<Fault>) -> Option<Fault> {
+    /// The next fault, which moves to the back of the queue.
+    fn next_fault(&self, queue: &mut VecDeque<Fault>) -> Option<Fault> {
         let elapsed = self.start.elapsed();
         let is_due = |&fault: &Fault| {
             elapsed < self.duration || elapsed < 2 * self.duration && !self.has_fired(fault)
         };
-        let place = deck.iter().position(is_due);
-        deck.rotate_left(place.filter(|_| !self.over.is_cancelled())? + 1);
-        deck.back().copied()
+        let place = queue.iter().position(is_due);
+        queue.rotate_left(place.filter(|_| !self.over.is_cancelled())? + 1);
+        queue.back().copied()
     }
 
-    /// A change of binary must have met members and workers, where it can.
+    /// An upgrade or a rollback must have affected both a member and a worker, where it can.
     fn has_fired(&self, fault: Fault) -> bool {
-        let cluster = &self.context.cluster;
+        let cluster = &self.ctx.cluster;
         let (mut members, mut workers) = (false, false);
-        self.context.recorder.with(|record| {
+        self.ctx.recorder.with(|record| {
             let ours = record.faults[self.earlier_faults..].iter();
             for injected in ours.filter(|injected| injected.fault == fault) {
                 let on_worker = cluster.is_worker(&injected.harmed[0]);

@@ -1,5 +1,4 @@
-//! Measures when the host itself holds the run up. That is a fault of every process, although
-//! nobody asked for it.
+//! Measures stalls of the host itself. The checks treat them as faults that nobody asked for.
 
 use std::fs::File;
 use std::io;

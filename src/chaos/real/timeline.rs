@@ -34,11 +34,8 @@ pub(super) fn page(record: &Record, seed: u64, verdicts: &[Verdict]) -> String {
             None => format!("<tr><td>{check}<td>held"),
             Some(found) => {
                 chart.rule(found.at_ms, RED);
-                format!(
-                    "<tr class=failed><td>{check}<td>at {}: {}",
-                    seconds(found.at_ms),
-                    escape(&found.message)
-                )
+                let (at, message) = (seconds(found.at_ms), escape(&found.message));
+                format!("<tr class=failed><td>{check}<td>at {at}: {message}")
             }
         };
     }
@@ -60,10 +57,8 @@ struct Chart {
 impl Chart {
     fn new(record: &Record) -> Self {
         let last_event = record.events.entries().last().map(|entry| entry.at_ms);
-        let end_ms = last_event
-            .max(record.routes.last().map(|last| last.seen_ms))
-            .unwrap_or(0)
-            .max(1);
+        let last_routes = record.routes.last().map(|last| last.seen_ms);
+        let end_ms = last_event.max(last_routes).unwrap_or(0).max(1);
         let width = (end_ms as f64 / 1000.0 * PIXELS_PER_SECOND).max(1000.0);
         Self {
             shapes: String::new(),
@@ -78,10 +73,8 @@ impl Chart {
     }
 
     fn text(&mut self, x: f64, y: f64, attributes: &str, text: &str) {
-        self.shapes += &format!(
-            "<text x='{x:.1}' y='{y:.1}' {attributes}>{}</text>",
-            escape(text)
-        );
+        let text = escape(text);
+        self.shapes += &format!("<text x='{x:.1}' y='{y:.1}' {attributes}>{text}</text>");
     }
 
     fn heading(&mut self, text: &str) {
@@ -96,12 +89,8 @@ impl Chart {
         for (from_ms, to_ms, label) in bars {
             let (x, width) = (self.x(from_ms), (self.x(to_ms) - self.x(from_ms)).max(1.5));
             let colour = COLOURS[label.bytes().map(usize::from).sum::<usize>() % COLOURS.len()];
-            let title = format!(
-                "{}: {} to {}",
-                escape(label),
-                seconds(from_ms),
-                seconds(to_ms)
-            );
+            let (from, to) = (seconds(from_ms), seconds(to_ms));
+            let title = format!("{}: {from} to {to}", escape(label));
             self.shapes += &format!(
                 "<rect x='{x:.1}' y='{y}' width='{width:.1}' height='17' fill='{colour}' stroke='white' \
                  stroke-width='.5'><title>{title}</title></rect>"
@@ -116,14 +105,9 @@ impl Chart {
     fn faults(&mut self, record: &Record) {
         self.heading("Faults");
         for fault in BTreeSet::from_iter(record.faults.iter().map(|injected| injected.fault)) {
-            let injected = record
-                .faults
-                .iter()
-                .filter(|injected| injected.fault == fault);
-            self.row(
-                &fault.to_string(),
-                injected.map(|e| (e.from_ms, e.to_ms, &*e.target)),
-            );
+            let injected = record.faults.iter().filter(|f| f.fault == fault);
+            let bars = injected.map(|f| (f.from_ms, f.to_ms, &*f.target));
+            self.row(&fault.to_string(), bars);
         }
         if !record.stalls.is_empty() {
             let stalls = record.stalls.iter().map(|stall| {
@@ -144,23 +128,14 @@ impl Chart {
 
     fn leaders(&mut self, record: &Record) {
         self.heading("Leader");
-        let ends = record
-            .leaders
-            .iter()
-            .skip(1)
-            .map(|next| next.from_ms)
-            .chain([self.end_ms]);
-        let reigns = record.leaders.iter().zip(ends);
-        self.row(
-            "as clients see it",
-            reigns.filter_map(|(reign, to_ms)| {
-                Some((reign.from_ms, to_ms, reign.leader.as_deref()?))
-            }),
-        );
+        let ends = record.leaders.iter().skip(1).map(|next| next.from_ms);
+        let spans = record.leaders.iter().zip(ends.chain([self.end_ms]));
+        let bars = spans.filter_map(|(seen, to)| Some((seen.from_ms, to, seen.leader.as_deref()?)));
+        self.row("as clients see it", bars);
     }
 
     fn owners(&mut self, record: &Record) {
-        self.heading("Owners, as the workers tell it");
+        self.heading("Owners, as the workers reported them");
         let (mut open, mut rows) = (BTreeMap::new(), BTreeMap::<u32, Vec<_>>::new());
         for entry in record.events.entries() {
             let (process, item) = match &entry.event {
@@ -178,19 +153,13 @@ impl Chart {
                 key.0 == process && item.is_none_or(|item| key.1 == item)
             });
             for ((process, item), from_ms) in ended {
-                rows.entry(item.channel.number).or_default().push((
-                    from_ms,
-                    entry.at_ms,
-                    &*process.node,
-                ));
+                let bar = (from_ms, entry.at_ms, &*process.node);
+                rows.entry(item.channel.number).or_default().push(bar);
             }
         }
         for ((process, item), from_ms) in open {
-            rows.entry(item.channel.number).or_default().push((
-                from_ms,
-                self.end_ms,
-                &*process.node,
-            ));
+            let bar = (from_ms, self.end_ms, &*process.node);
+            rows.entry(item.channel.number).or_default().push(bar);
         }
         for (channel, bars) in rows {
             self.row(&format!("channel {channel}"), bars);
@@ -204,60 +173,38 @@ impl Chart {
         let y = |micros: u64| {
             top + PLOT * (1.0 - ((micros.max(1) as f64).log10() - 2.0).clamp(0.0, 5.0) / 5.0)
         };
-        for (micros, label) in [
-            (1_000, "1 ms"),
-            (10_000, "10 ms"),
-            (100_000, "100 ms"),
-            (1_000_000, "1 s"),
-        ] {
-            self.text(10.0, y(micros) + 4.0, "", label);
-            self.shapes += &format!(
-                "<path d='M{LEFT} {:.0}h{}' stroke='#ddd'/>",
-                y(micros),
-                self.width
-            );
+        for (power, label) in (3..).zip(["1 ms", "10 ms", "100 ms", "1 s"]) {
+            let (y, width) = (y(10_u64.pow(power)), self.width);
+            self.text(10.0, y + 4.0, "", label);
+            self.shapes += &format!("<path d='M{LEFT} {y:.0}h{width}' stroke='#ddd'/>");
         }
         for (failed, colour) in [(false, COLOURS[0]), (true, RED)] {
             let calls = record.calls.iter();
-            let calls = calls.filter(|call| call.answer.is_failure() == failed);
-            let dots = calls.map(|call| {
-                (
-                    self.x(call.sent_us / 1000) as u64 & !1,
-                    y(call.answered_us - call.sent_us) as u64 & !1,
-                )
-            });
-            let path: String = BTreeSet::from_iter(dots)
-                .iter()
-                .map(|(x, y)| format!("M{x} {y}h2"))
-                .collect();
+            let calls = calls.filter(|call| call.response.is_failure() == failed);
+            let dots = BTreeSet::from_iter(calls.map(|call| {
+                let (x, y) = (self.x(call.sent_ms()), y(call.answered_us - call.sent_us));
+                (x as u64 & !1, y as u64 & !1)
+            }));
+            let path = String::from_iter(dots.iter().map(|(x, y)| format!("M{x} {y}h2")));
             self.shapes += &format!("<path d='{path}' stroke='{colour}' stroke-width='2'/>");
         }
         self.y += PLOT;
     }
 
     fn rule(&mut self, at_ms: u64, colour: &str) {
-        self.shapes += &format!(
-            "<path d='M{:.1} 0v{}' stroke='{colour}'/>",
-            self.x(at_ms),
-            self.y
-        );
+        let (x, height) = (self.x(at_ms), self.y);
+        self.shapes += &format!("<path d='M{x:.1} 0v{height}' stroke='{colour}'/>");
     }
 
     fn finish(mut self) -> String {
         for at_ms in (0..self.end_ms).step_by(5000) {
             self.rule(at_ms, "#0002");
-            self.text(
-                self.x(at_ms),
-                self.y + 14.0,
-                "text-anchor='middle'",
-                &format!("{} s", at_ms / 1000),
-            );
+            let label = format!("{} s", at_ms / 1000);
+            self.text(self.x(at_ms), self.y + 14.0, "text-anchor='middle'", &label);
         }
         let (width, height) = (LEFT + self.width + 20.0, self.y + 2.0 * ROW);
-        format!(
-            "<svg width='{width:.0}' height='{height:.0}'>{}</svg>",
-            self.shapes
-        )
+        let shapes = self.shapes;
+        format!("<svg width='{width:.0}' height='{height:.0}'>{shapes}</svg>")
     }
 }
 

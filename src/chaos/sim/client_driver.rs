@@ -21,7 +21,7 @@ struct LeaseHolder {
     ttl_ms: u64,
     renewals: u32,
     revoke: bool,
-    /// When it next renews or revokes.
+    /// When the holder next renews or revokes it.
     next_action_at: Duration,
     give_up_at: Duration,
     is_last: bool,
@@ -34,17 +34,17 @@ impl World {
         (1..=LEASE_HOLDERS).for_each(|client| self.take_lease(client));
     }
 
-    /// Runs until they have ended.
+    /// Runs until every client has ended.
     pub fn stop_clients(&mut self) {
         self.clients.stopping = true;
         self.run_until(3 * LONGEST_HOLD, |world| world.clients.running == 0);
         self.record_contents();
     }
 
-    /// Sends the answer to its caller.
-    pub fn respond(&mut self, id: CallId, answer: Response) {
+    /// Sends a response to its caller.
+    pub fn respond(&mut self, id: CallId, response: Response) {
         let delay = self.latency();
-        self.after(delay, move |world| world.end_call(id, answer));
+        self.after(delay, move |world| world.end_call(id, response));
     }
 
     /// The range is filled again at once, while the store may still be clearing it.
@@ -58,21 +58,25 @@ impl World {
         self.fill(keys.clone(), move |world, _| {
             let pause = world.millis(0..6000);
             world.after(pause, move |world| {
-                world.call(keys.clone(), Request::DeleteRange, move |world, answer| {
-                    let at = match answer {
-                        Response::Deleted { revision, .. } if world.chance(50) => {
-                            Some(revision - 1)
-                        }
-                        _ => None,
-                    };
-                    let count = Request::Count {
-                        at: at.filter(|&at| at > 0),
-                    };
-                    world.call(keys, count, move |world, _| match is_last {
-                        true => world.clients.running -= 1,
-                        false => world.fill_and_delete(),
-                    });
-                });
+                world.call(
+                    keys.clone(),
+                    Request::DeleteRange,
+                    move |world, response| {
+                        let at = match response {
+                            Response::Deleted { revision, .. } if world.chance(50) => {
+                                Some(revision - 1)
+                            }
+                            _ => None,
+                        };
+                        let count = Request::Count {
+                            at: at.filter(|&at| at > 0),
+                        };
+                        world.call(keys, count, move |world, _| match is_last {
+                            true => world.clients.running -= 1,
+                            false => world.fill_and_delete(),
+                        });
+                    },
+                );
             });
         });
     }
@@ -86,8 +90,8 @@ impl World {
         };
         let ttl_ms = self.pick(&[2000, 2000, 5000, 10_000]).unwrap_or(2000);
         let grant = Request::Grant { ttl_ms };
-        self.call(keys.clone(), grant, move |world, answer| {
-            if answer != Response::Done {
+        self.call(keys.clone(), grant, move |world, response| {
+            if response != Response::Done {
                 return world.next_lease(client, is_last);
             }
             world.fill(keys.clone(), move |world, _| {
@@ -128,12 +132,12 @@ impl World {
                 Request::Count { at: None }
             }
         };
-        self.call(holder.keys.clone(), request, move |world, answer| {
-            if matches!(answer, Response::Counted { count: 0, .. })
+        self.call(holder.keys.clone(), request, move |world, response| {
+            if matches!(response, Response::Counted { count: 0, .. })
                 || world.now() > holder.give_up_at
             {
                 let (client, is_last) = (holder.keys.client, holder.is_last);
-                // It must not come back.
+                // The lease must not come back.
                 return world.call(holder.keys, Request::Renew, move |world, _| {
                     world.next_lease(client, is_last);
                 });
@@ -146,7 +150,7 @@ impl World {
         });
     }
 
-    /// Some come about when the lease ends, and race with that.
+    /// Some renewals and revocations fall close to the expiry, and race with it.
     fn next_action_time(&mut self, ttl_ms: u64) -> Duration {
         self.now() + self.millis(ttl_ms / 10..ttl_ms * 23 / 20)
     }
@@ -172,7 +176,7 @@ impl World {
             answered_us: 0,
             key: keys.prefix.clone(),
             request,
-            answer: Response::Unknown,
+            response: Response::Unknown,
         };
         let id = self.clients.begin(call, Box::new(then));
         self.after(TIMEOUT, move |world| world.end_call(id, Response::Unknown));
@@ -184,11 +188,11 @@ impl World {
         }
     }
 
-    fn end_call(&mut self, id: CallId, answer: Response) {
+    fn end_call(&mut self, id: CallId, response: Response) {
         if let Some((mut call, then)) = self.clients.end(id) {
-            (call.answered_us, call.answer) = (self.now().as_micros() as u64, answer);
+            (call.answered_us, call.response) = (self.now().as_micros() as u64, response);
             self.record(Event::Store(StoreEvent::Call(call)));
-            then(self, answer);
+            then(self, response);
         }
     }
 }

@@ -7,7 +7,7 @@ const MILLION: u64 = 1_000_000;
 #[derive(Clone, Copy)]
 pub(super) struct Clock {
     started: Duration,
-    /// Its microseconds in a true second.
+    /// How many microseconds it advances in one true second.
     rate: u64,
 }
 

@@ -20,13 +20,13 @@ pub(crate) enum Fault {
     // A node's messages are lost, one way or both.
     Lose,
     KillLeader,
-    // If for long, a successor may be elected meanwhile.
+    // If the freeze is long, a successor may be elected meanwhile.
     FreezeLeader,
     // A successor is elected, while the leader still reaches workers and knows nothing of it.
     IsolateLeader,
     // Nothing is committed for a while. The term may outlast that.
     LoseQuorum,
-    // The leader's proposals lose their answers, and are made again.
+    // The leader's proposals lose their responses, and are retried.
     RepeatProposals,
     SlowLoads,
     FailLoads,

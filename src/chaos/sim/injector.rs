@@ -1,4 +1,4 @@
-//! The kinds of fault, and how each is brought about.
+//! Injects each kind of fault into the simulated cluster.
 
 use std::time::Duration;
 
@@ -12,8 +12,8 @@ use crate::chaos::history::Scope;
 pub(super) const LONGEST_FAULT: Duration = ms(40_000);
 
 impl World {
-    /// Returns `None` if there is nothing for the fault to strike just now. Those that only lie in
-    /// wait are recorded when they take effect.
+    /// Returns `None` if the fault has no target right now. A fault that waits for a later event,
+    /// such as a load, is recorded when it takes effect.
     pub fn inject(&mut self, fault: Fault) -> Option<()> {
         match fault {
             Fault::KillLeader
@@ -35,7 +35,7 @@ impl World {
         Some(())
     }
 
-    /// Often the last one's node again, since the worst comes of faults that meet.
+    /// Often picks the previous target's node again, since overlapping faults find the most bugs.
     fn pick_target(&mut self) -> Option<ProcessId> {
         let live = self.workers.live();
         let last = self.workers.last_target.map(|id| self.workers.node_of(id));
@@ -100,7 +100,7 @@ impl World {
         self.impaired(Fault::LoseQuorum, Scope::Leader, span);
     }
 
-    /// Elects a successor, of whom the leader hears after `span`.
+    /// Elects a successor. The old leader learns of it after `span`.
     pub fn depose(&mut self, term: u64, span: Duration) {
         let delay = self.millis(1..600);
         self.call_election(delay);

@@ -1,5 +1,4 @@
-//! The simulator's shell around the leader's core. Several may run at once: a deposed leader goes on
-//! until it hears of it.
+//! Runs the leader's core in the simulator: elections, its inputs and its effects.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -61,7 +60,7 @@ impl World {
         self.run_teardown(term);
     }
 
-    /// Until then, what the last leader proposed may still be committed.
+    /// Elects a leader after `delay`. Until then, the last leader's proposals may still commit.
     pub fn call_election(&mut self, delay: Duration) {
         self.leaders.elections_called += 1;
         let call = self.leaders.elections_called;
@@ -82,7 +81,7 @@ impl World {
         }
     }
 
-    /// The leader notices that it has no quorum, and sends its nodes away.
+    /// The leader notices that it has no quorum, and resets its nodes' streams.
     pub fn notice_quorum_loss(&mut self, term: u64) {
         self.streams_to(term)
             .into_iter()
@@ -98,7 +97,7 @@ impl World {
         }
     }
 
-    /// Asks the leader, and goes on without the answer.
+    /// Requests the leader's view, without waiting for it.
     pub fn request_view(&mut self) -> Option<ViewId> {
         let term = self.leader()?;
         let id = self.leaders.request_view(self.placement().meta.topology);
@@ -106,7 +105,7 @@ impl World {
         Some(id)
     }
 
-    /// Asks the leader, and runs until it answers.
+    /// Requests the leader's view, and runs until it arrives.
     pub fn leader_view(&mut self) -> Option<Arc<LeaderView>> {
         let id = self.request_view()?;
         self.run_until(ms(2000), |world| world.leaders.view(id).is_some());
@@ -117,7 +116,7 @@ impl World {
         (self.log.index(), Box::new(self.placement().clone()))
     }
 
-    /// Shows a leader the state, unless it has seen a later one, and then hands it `input`.
+    /// Gives a leader the state, unless it has a later one, and then `input`.
     pub fn publish_state(&mut self, term: u64, (index, placement): Applied, input: Option<Input>) {
         let Some(leader) = self.leaders.running.get_mut(&term) else {
             return;
@@ -206,7 +205,7 @@ impl World {
         });
     }
 
-    /// One of the leader's own commands, which it repeats if the answer is lost.
+    /// Proposes a command of the leader's own, and retries it if the response is lost.
     pub fn propose(&mut self, term: u64, command: Command, then: impl FnOnce(&mut Self) + 'static) {
         let again = (self.leaders.repeats > 0).then(|| command.clone());
         self.append(term, command, move |world, outcome| {

@@ -17,7 +17,7 @@ pub(super) struct LeaderProcess {
     timers: Timers,
     clock: Clock,
     applied_index: u64,
-    /// The state that it was last shown, and the one that it last planned on.
+    /// The latest state that the core was given, and the one that it last planned on.
     latest: Placement,
     planned_on: Placement,
 }
@@ -28,11 +28,11 @@ pub(super) struct Leaders {
     pub running: BTreeMap<u64, LeaderProcess>,
     /// Counts the elections that were called, so that only the latest is held.
     pub elections_called: u64,
-    /// How many new streams in a hundred may reach a deposed leader.
+    /// The percentage of new streams that may reach a deposed leader.
     pub stale_leader_percent: u32,
-    /// How many more proposals lose their answer, and so are made twice.
+    /// How many more proposals lose their response, and so are made twice.
     pub repeats: u32,
-    /// For each survey in flight, `Meta::topology` when it was asked for.
+    /// For each view request in flight, `Meta::topology` at the time of the request.
     view_requests: BTreeMap<ViewId, u64>,
     last_view_id: u64,
     last_view: Option<(ViewId, Option<Arc<LeaderView>>)>,

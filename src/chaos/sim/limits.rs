@@ -1,5 +1,5 @@
-//! The sizes of batches, budgets and steps. A simulated cluster is far smaller than the real ones,
-//! so most seeds shrink them, or their paths would never meet a fault.
+//! The sizes of batches, budgets and steps. A simulated cluster is far smaller than a real one, so
+//! most seeds shrink them. Otherwise the code that splits work would never meet a fault.
 
 use rand::Rng;
 use rand::rngs::SmallRng;
@@ -12,7 +12,7 @@ use crate::state::kv::STEP_KEYS;
 pub(super) struct Limits {
     pub leader: core::Limits,
     pub store_step_keys: u32,
-    /// `None` leaves workers as they ship.
+    /// `None` keeps the workers' default.
     pub reports_per_message: Option<usize>,
 }
 

@@ -1,4 +1,4 @@
-//! What Raft promises, in place of Raft: one committed log, and one term at a time that can add to it.
+//! The committed log, and the states of two members that apply it.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -9,16 +9,15 @@ use crate::state::{Loader, Outcome, Position, Proposal, State};
 #[derive(Default)]
 pub(super) struct Log {
     position: Position,
-    /// That of a member which has applied every entry.
+    /// The state of a member that never restarts.
     state: State,
     /// Nothing is committed or confirmed before this.
     pub quorum_at: Duration,
     pub restores: u64,
-    /// That of a member which reads entries from their bytes, and restarts from its records at
-    /// every election.
+    /// The state of a member that decodes entries from bytes, and restarts at every election.
     restarted: State,
     records: BTreeMap<Vec<u8>, Vec<u8>>,
-    /// What `records` are of.
+    /// The state that `records` hold.
     stored: State,
 }
 

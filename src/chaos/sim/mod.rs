@@ -1,7 +1,8 @@
 //! The shipped state machine, planner, leader core and worker core, on simulated time.
 //!
-//! Raft is not in here: `log` stands in for it with what it promises. Nothing reads a clock, a
-//! hash map's order or the system's randomness, so one seed gives one history.
+//! Raft itself is not simulated: `log` and `raft` model its guarantees. Nothing depends on a real
+//! clock, hash order or system randomness, so one seed gives one history. `World` holds the state
+//! of each part, and the `*_driver` files connect the parts to its event queue.
 
 mod client_driver;
 mod clients;

@@ -1,5 +1,5 @@
-//! Streams between workers and leaders. Each delivers in order, and one that loses a message loses
-//! all after it, as TCP does. Between streams there is no order at all.
+//! The streams between workers and leaders. Each delivers in order, and one that loses a message
+//! loses all later ones, as TCP does. Different streams are not ordered.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -14,7 +14,7 @@ pub(super) enum Direction {
     ToWorker,
 }
 
-/// What befalls a node's messages one way, on all its streams.
+/// The faults on a node's messages in one direction, on all its streams.
 #[derive(Clone, Copy, Default)]
 pub(super) struct LinkFaults {
     pub delayed_until: Duration,
@@ -25,7 +25,7 @@ struct Stream {
     process: ProcessId,
     term: u64,
     last_arrivals: [Option<Duration>; 2],
-    /// What was on its way is lost too.
+    /// Messages in flight are lost too.
     reset: bool,
 }
 

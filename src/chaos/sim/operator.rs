@@ -1,4 +1,4 @@
-//! Random commands of every kind, many of them unwise, and owners' commits.
+//! Random operator commands of every kind, many of them invalid or infeasible, and owners' commits.
 
 use std::collections::BTreeMap;
 
@@ -41,7 +41,7 @@ pub(super) fn load_edit(replicas: u32) -> LoadEdit {
 }
 
 impl World {
-    /// Gives the cluster something to lose.
+    /// Creates and loads the initial collections.
     pub fn create_collections(&mut self) {
         let _ = self.change(Change::CreateDatabase { name: name("shop") });
         for name in COLLECTIONS.map(collection) {
@@ -85,12 +85,12 @@ impl World {
             _ => self.cluster_change(),
         };
         if let Some(change) = change {
-            // Refusals are part of the trial, and are in the history.
+            // Refusals are expected, and are recorded in the history.
             let _ = self.change(change);
         }
     }
 
-    /// Makes all that is asked for possible, so that the cluster has no excuse not to settle.
+    /// Reduces the policy to what is feasible, so that the cluster must be able to settle.
     pub fn make_feasible(&mut self) {
         let placement = self.placement().clone();
         let mut changes = vec![Change::ResumeBalance];
@@ -146,7 +146,7 @@ impl World {
         }
     }
 
-    /// One that has owned a channel commits, whether or not it still does.
+    /// Commits as a recent owner of a channel, whose token may be stale.
     pub fn commit_as_owner(&mut self) -> Option<()> {
         let grants = self.workers.grants().to_vec();
         let load = self.pick(&grants)?;
@@ -245,7 +245,7 @@ impl World {
     }
 
     fn node_change(&mut self) -> Option<Change> {
-        // Most of what is done to a node is soon undone, or few would be left to work.
+        // Most drains and cordons are soon undone, or too few nodes would be left to work.
         let nodes = self.placement().nodes.values();
         let held = Vec::from_iter(nodes.filter(|n| n.drained || n.cordoned).cloned());
         if let Some(node) = self.pick(&held).filter(|_| self.chance(55)) {

@@ -93,7 +93,7 @@ impl World {
         self.record_changes();
     }
 
-    /// Restarts the second member from its records, and has both show their digests.
+    /// Restarts the second member from its records, and records both members' digests.
     pub fn compare_members(&mut self) {
         self.log.restart_member();
 

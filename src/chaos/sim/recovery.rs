@@ -1,4 +1,4 @@
-//! The end of a run: the faults stop, and the cluster must come to rest.
+//! The end of a run: the faults stop, and the cluster must settle.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -11,7 +11,7 @@ use crate::chaos::history::Event;
 use crate::model::change::{Change, NodeAction};
 use crate::model::{CollectionName, Kind, Name};
 
-/// A log that stands still for this long has stopped.
+/// The log counts as idle after this long without an entry.
 const IDLE_TIME: Duration = ms(45_000);
 /// For the moves to end, and again for settling.
 const TIMEOUT: Duration = ms(900_000);
@@ -22,7 +22,8 @@ impl World {
             return self.record(Event::Unsettled { blockers });
         }
         self.record(Event::Settled);
-        // Every node must have had a renewal of the last length, or it might not outlast an election.
+        // Every node needs one renewal at the final lease length, or it might not outlast an
+        // election.
         self.run_for(ms(5000));
         for _ in 0..2 {
             self.kill_leader(false);
@@ -30,7 +31,7 @@ impl World {
         }
     }
 
-    /// The error is what stood in the way.
+    /// The error lists what kept the cluster from settling.
     fn recover(&mut self) -> Result<(), Vec<String>> {
         self.run_for(LONGEST_FAULT);
         (self.workers.failures, self.workers.delays) = (0, 0);
@@ -47,7 +48,7 @@ impl World {
         self.lift_row_limits();
         self.settle(TIMEOUT)?;
         self.exercise_checks()?;
-        self.record(Event::Calm);
+        self.record(Event::FaultsEnded);
         self.settle(TIMEOUT)
     }
 
@@ -67,8 +68,8 @@ impl World {
         }
     }
 
-    /// Gives each check something to judge, however little the storm did: a commit, a drain of
-    /// the owner's node until it is safe to stop, and a restart of a node that serves reads.
+    /// Gives each check at least one case, however little the faults did: a commit, a drain of the
+    /// owner's node until it is safe to stop, and a restart of a node that serves reads.
     fn exercise_checks(&mut self) -> Result<(), Vec<String>> {
         let name = collection("calm");
         let mut edit = load_edit(1);
@@ -80,8 +81,8 @@ impl World {
             self.commit_under(&grant);
         }
         let owner = self.server_of(&name, Kind::Owner)?;
-        // A twin whose clock was set back is still waiting for the id, and no node with two
-        // processes counts as safe to stop.
+        // A second process whose clock was set back may still be waiting for the node's id, and a
+        // node with two processes never counts as safe to stop.
         for id in self.workers.live() {
             if id != owner && self.workers.node_of(id) == self.workers.node_of(owner) {
                 self.kill_worker(id, false);
@@ -123,7 +124,7 @@ impl World {
         false
     }
 
-    /// Does as `shardwright wait` does. The error is what still blocks it after `limit`.
+    /// Waits as `shardwright wait` does. The error lists what still blocks it after `limit`.
     pub(super) fn settle(&mut self, limit: Duration) -> Result<(), Vec<String>> {
         let (end, mut pause) = (self.now() + limit, ms(50));
         loop {

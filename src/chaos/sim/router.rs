@@ -1,4 +1,4 @@
-//! Writes into the history what a router that is never behind would see.
+//! Derives the events that a router with no lag would see from changes of the state.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -1,4 +1,4 @@
-//! One seeded run: a storm of faults and commands, then calm, then the checks.
+//! One seeded run: random faults and commands, then recovery, then the checks.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
@@ -26,7 +26,7 @@ const VIEW_GAP: Duration = ms(3000);
 const SEEDS_PER_UPGRADE: u64 = 3;
 /// One seed in this many keeps the real limits.
 const SEEDS_PER_FULL_SIZE: u64 = 4;
-/// The first nodes are of the plain kind, so that two replicas always fit.
+/// The first nodes have both roles and no row limit, so that two replicas always fit.
 const PLAIN_NODES: u32 = 3;
 
 #[derive(Clone, Debug)]
@@ -48,7 +48,7 @@ impl Default for Options {
     }
 }
 
-/// What came of a run. It is the same for the same seed and options.
+/// The result of a run. It is the same for the same seed and options.
 #[derive(Debug, Serialize)]
 pub(crate) struct Report {
     pub seed: u64,
@@ -58,7 +58,7 @@ pub(crate) struct Report {
     pub nodes: u32,
     /// The cluster version at the start, and at the end.
     pub versions: [u32; 2],
-    /// With the calm at the end.
+    /// Including the recovery after the faults.
     pub simulated_ms: u64,
     pub events: usize,
     pub faults: usize,
@@ -154,7 +154,7 @@ impl World {
         self.repeat_until(COMMIT_GAP, end, |world| _ = world.commit_as_owner());
         self.repeat_until(VIEW_GAP, end, |world| _ = world.request_view());
         if self.log.state().version() < ClusterVersion::LATEST {
-            // Past the end for some, which so stay at the old version throughout.
+            // In some runs this is past the end, so they stay at the old version throughout.
             let delay = self.millis(0..1 + options.duration.as_millis() as u64 * 5 / 4);
             self.after(delay, move |world| world.upgrade_before(end));
         }
@@ -163,7 +163,7 @@ impl World {
         while self.now() < end {
             let pause = self.pause(gap);
             self.run_for(pause.min(end - self.now()));
-            // Dealt like cards, so that every kind has its turn.
+            // Drawn without replacement, so that every kind of fault is used.
             if remaining.is_empty() {
                 remaining.clone_from(&options.faults);
                 remaining.shuffle(&mut self.rng);
@@ -181,7 +181,7 @@ impl World {
         for &fault in faults.iter().cycle().take(faults.len() * LAST_TRIES) {
             if !self.has_fired(fault) {
                 self.inject(fault);
-                // Some faults need a load or a proposal to strike.
+                // Some faults need a load or a proposal to take effect.
                 self.repeat_until(
                     COMMAND_GAP / 8,
                     self.now() + FAULT_GAP,
@@ -214,7 +214,7 @@ impl World {
         }
     }
 
-    /// About `mean` on average, but often next to nothing: most bugs need two things at once.
+    /// About `mean` on average, but often very short: most bugs need two things at once.
     fn pause(&mut self, mean: Duration) -> Duration {
         if self.chance(33) {
             self.latency() * 4

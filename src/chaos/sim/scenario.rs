@@ -1,4 +1,4 @@
-//! What the trials share: a small cluster, and questions about its history.
+//! Methods of `World` for scripted failure tests: steps by node name, and queries of the history.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -23,17 +23,17 @@ pub(super) const ELECTION: Duration = ms(600);
 pub(super) const SLACK: Duration = ms(700);
 
 impl World {
-    /// Runs a trial under several timings, and then the checks that hold in every run.
+    /// Runs a script under several seeds, each followed by the checks of placement.
     pub fn scenario(script: impl Fn(&mut Self)) {
         for seed in 0..4 {
             let mut world = Self::new(seed, ClusterVersion::LATEST);
             world.elect();
             script(&mut world);
-            world.record(Event::Calm);
+            world.record(Event::FaultsEnded);
             world.settled();
             world.record(Event::Settled);
             world.run_for(LEASE);
-            // A script gives work to only some of the checks, and asserts the rest of its point itself.
+            // A script exercises only some of the checks, so those that saw no case are skipped.
             let verdicts = checks::judge(&world.history, checks::PLACEMENT).into_iter();
             for verdict in verdicts.filter(|verdict| verdict.checked != Some(0)) {
                 assert_eq!(verdict.failure(), None, "with seed {seed}");
@@ -41,7 +41,7 @@ impl World {
         }
     }
 
-    /// Workers `w1` and on, settled with the collection `books`, which is loaded if it has segments.
+    /// Starts workers `w1`, `w2`..., creates the collection `books`, and waits until it settles.
     pub fn serve(&mut self, workers: u32, channels: u32, segments: u32) {
         (1..=workers).for_each(|number| self.start(&format!("w{number}")));
         self.create("books", channels, segments);
@@ -120,7 +120,7 @@ impl World {
         self.kill_worker(self.process(node), true);
     }
 
-    /// How many of `kind` each live worker holds now, by its own account.
+    /// How many items of `kind` each running worker holds, according to its own events.
     pub fn holders(&self, kind: Kind) -> BTreeMap<&str, usize> {
         let mut held = HeldItems::default();
         (self.history.entries().iter()).for_each(|entry| held.follow(&entry.event));
@@ -165,7 +165,7 @@ impl World {
             .count()
     }
 
-    /// A moment that no earlier event shares.
+    /// Advances the clock, and returns a time later than every event so far.
     pub fn mark(&mut self) -> Duration {
         self.run_for(ms(2));
         self.now()

@@ -1,5 +1,5 @@
-//! The simulator's shell around the key-value store: a leader serves calls, runs the lease timers
-//! and proposes steps of teardown, and two watchers follow every key.
+//! Runs the key-value store in the simulator: a leader serves calls, runs the lease timers and
+//! proposes steps of teardown, and two watchers follow every key.
 
 use std::time::Duration;
 
@@ -15,7 +15,7 @@ use crate::state::{self, Outcome};
 const TICK: Duration = ms(100);
 
 impl World {
-    /// Proposes what the leases call for, until the term ends.
+    /// Proposes lease expiries and checkpoints, until the term ends.
     pub fn run_lease_timers(&mut self, term: u64) {
         let due = self.with_timers(term, |timers| {
             timers.expiry().or_else(|| timers.checkpoint())
@@ -76,19 +76,19 @@ impl World {
             _ => unreachable!("no simulated client asks for {request:?}"),
         };
         self.append(term, state::Command::Kv(command), move |world, outcome| {
-            let (answer, delay) = (response_to(outcome), world.latency());
-            world.on_leader(term, delay, move |world| world.respond(call, answer));
+            let (response, delay) = (response_to(outcome), world.latency());
+            world.on_leader(term, delay, move |world| world.respond(call, response));
         });
     }
 
-    /// Lets the watchers read on, as a commit wakes them.
+    /// Has the watchers read the changes of a commit.
     pub fn wake_watchers(&mut self) {
         self.read_changes(0);
         let lag = self.millis(0..2000);
         self.after(lag, |world| world.read_changes(1));
     }
 
-    /// Once no call is in flight.
+    /// Records the final revision. No call may be in flight.
     pub fn record_contents(&mut self) {
         self.record(Event::Store(StoreEvent::Contents(Contents {
             revision: self.log.state().kv.revision(),
@@ -99,7 +99,7 @@ impl World {
     fn read_changes(&mut self, watcher: usize) {
         let store = self.log.members()[watcher].kv.clone();
         let mut events = Vec::new();
-        // A large revision comes in several batches, which a member joins into one answer.
+        // A large revision comes in several batches, which a member joins into one response.
         while self.watchers[watcher].revision() <= store.revision() {
             let (batch, next) = store
                 .events(&Watch::new(KeyRange::all()), &self.watchers[watcher])
@@ -118,13 +118,13 @@ impl World {
 
     fn count(&mut self, call: CallId, keys: &KeySet, at: Option<i64>) {
         let (get, mut budget) = (Get::prefix(&keys.prefix), Budget::FULL);
-        // The store counts in another way than it lists.
+        // Counting and listing are separate code paths in the store.
         let get = match self.chance(50) {
             true => get.count_only(),
             false => get,
         };
         let get = at.into_iter().fold(get, Get::at);
-        let answer = match self.log.state().kv.get(&get, &mut budget) {
+        let response = match self.log.state().kv.get(&get, &mut budget) {
             Ok(page) => Response::Counted {
                 revision: at.unwrap_or(page.revision),
                 count: match page.entries.len() {
@@ -134,7 +134,7 @@ impl World {
             },
             Err(_) => Response::NotApplied,
         };
-        self.respond(call, answer);
+        self.respond(call, response);
     }
 
     fn renew(&mut self, term: u64, call: CallId, id: LeaseId) {

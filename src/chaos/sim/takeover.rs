@@ -1,5 +1,5 @@
-//! Whether others could take over a stopping node's reads. It shares no code with the planner, which
-//! it judges, and says yes only in the plain cases.
+//! Whether other nodes could take over a stopping node's reads. It shares no code with the planner,
+//! which it is used to check, and says yes only in the clear cases.
 
 use std::collections::BTreeMap;
 
@@ -8,7 +8,7 @@ use crate::model::{Checker, Kind, Name};
 use crate::state::Placement;
 use crate::state::placement::{Collection, Item, NodeId};
 
-/// The channels of which all that `node` holds has somewhere else to go, in each of the `states`.
+/// The channels for which every copy on `node` could move to another node, in both `states`.
 pub(super) fn channels(node: &Name, states: [&Placement; 2]) -> Vec<Channel> {
     let mut channels = BTreeMap::new();
     for placement in states {

@@ -28,7 +28,7 @@ impl World {
     pub fn send_to_worker(&mut self, id: StreamId, message: Option<LeaderMessage>) {
         let (process, term) = (self.network.process_of(id), self.network.term_of(id));
         let is_batch = matches!(message, Some(LeaderMessage::Commands(_)));
-        // A transport may take a batch off the leader's hands at once, or only as it delivers it.
+        // A transport may report a batch as sent at once, or only when it is delivered.
         let buffered = is_batch && self.chance(50);
         if buffered {
             self.after(Duration::ZERO, move |world| {
@@ -44,7 +44,7 @@ impl World {
         });
     }
 
-    /// Breaks a stream, with what is on its way. Both ends hear of it.
+    /// Breaks a stream, and loses the messages in flight. Both ends are notified.
     pub fn reset(&mut self, id: StreamId) {
         self.network.reset(id);
         let (process, term) = (self.network.process_of(id), self.network.term_of(id));

@@ -1,4 +1,4 @@
-//! The simulator's shell around the worker's core, with user code that only takes time, or fails.
+//! Runs the worker's core in the simulator, with callbacks that only take time, or fail.
 
 use std::time::Duration;
 
@@ -20,7 +20,7 @@ impl World {
         self.start_worker_behind(spec, Duration::ZERO)
     }
 
-    /// Starts one whose wall clock is `behind`.
+    /// Starts a worker whose wall clock is `behind`.
     pub fn start_worker_behind(&mut self, spec: NodeSpec, behind: Duration) -> ProcessId {
         let clock = self.new_clock(spec.name.as_str());
         let wall_ms = self.wall_ms() - behind.as_millis() as u64;
@@ -34,7 +34,8 @@ impl World {
         self.tell_worker(id, None, Input::Stop(DRAIN_TIMEOUT));
     }
 
-    /// A leader that planned on `known` is calling the worker drained.
+    /// Notes which channels other nodes could take over, as a leader that planned on `known` sends
+    /// `Drained`.
     pub fn note_replaceable(&mut self, id: ProcessId, known: &Placement) {
         let channels = takeover::channels(self.workers.node_of(id), [known, self.placement()]);
         if let Some(process) = self.workers.get_mut(id) {
@@ -108,7 +109,7 @@ impl World {
             let process = self.workers.in_history(id);
             for channel in replaceable {
                 let process = process.clone();
-                self.record(Event::Relievable { process, channel });
+                self.record(Event::Replaceable { process, channel });
             }
             self.record(Event::Leaving { process });
         }

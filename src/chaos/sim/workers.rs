@@ -29,13 +29,13 @@ pub(super) struct Process {
     /// On its own clock, when its drain ends at the latest.
     stop_at: Option<Duration>,
     leaving: bool,
-    /// The channels that others could have taken over, when a leader last called it drained.
+    /// The channels that other nodes could have taken over when a leader last sent `Drained`.
     pub replaceable: Vec<Channel>,
     /// The fault that has made its present stream useless, and when.
     pub dead_stream: Option<(Fault, Duration)>,
 }
 
-/// How user code behaves on one node.
+/// The faults in one node's callbacks.
 #[derive(Clone, Copy, Default)]
 pub(super) struct CallbackFaults {
     pub failing_until: Duration,
@@ -55,7 +55,7 @@ pub(super) struct Workers {
     pub supervised: bool,
     grants: Vec<Arc<Load>>,
     pub last_target: Option<ProcessId>,
-    /// Of every process there has been.
+    /// Of every process so far, by id.
     specs: Vec<NodeSpec>,
     runs: BTreeMap<Incarnation, ProcessId>,
     live: BTreeMap<ProcessId, Process>,
@@ -158,7 +158,7 @@ impl Workers {
         self.runs[&incarnation]
     }
 
-    /// What the history calls the process.
+    /// The process's run number in the history.
     pub fn run_of(&self, incarnation: Incarnation) -> u64 {
         self.process_of(incarnation).0 as u64
     }

@@ -1,4 +1,4 @@
-//! Everything in one run, and the queue of what is to happen to it.
+//! The state of one simulated run, with its clock, its random numbers and its event queue.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -197,7 +197,7 @@ impl World {
         });
     }
 
-    /// Records what a fault may excuse: trouble with `scope`, during `span`.
+    /// Records that a fault impairs `scope` during `span`, which the checks allow for.
     pub fn impaired(&mut self, fault: Fault, scope: Scope, span: Range<Duration>) {
         let event = Event::Impaired {
             fault: fault.to_string().into(),
@@ -212,7 +212,7 @@ impl World {
             return Clock::new(self.now, 0);
         }
         self.fired(Fault::Drift, owner);
-        // The extremes are where a margin gives way.
+        // Favour the extremes, where a margin that is too small would show.
         let drift = self.rng.random_range(-2 * DRIFT_PPM..=2 * DRIFT_PPM);
         Clock::new(self.now, drift.clamp(-DRIFT_PPM, DRIFT_PPM))
     }
@@ -221,7 +221,7 @@ impl World {
         Duration::from_micros(self.rng.random_range(range.start * 1000..range.end * 1000))
     }
 
-    /// Of a message, a disk or a job: mostly short, with a tail in which races happen.
+    /// The latency of a message, a disk or a job: mostly short, with a tail that exposes races.
     pub fn latency(&mut self) -> Duration {
         let longest_us = match self.rng.random_range(0..100) {
             0 => 80_000,

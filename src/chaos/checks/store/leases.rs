@@ -2,7 +2,7 @@
 
 use super::observed::{self, Ranges};
 use super::range_deletes::check_counts;
-use crate::chaos::checks::{Check, Checked, violation};
+use crate::chaos::checks::verdict::{Check, Checked, violation};
 use crate::chaos::history::store::{Call, Request, Response, StoreEvent};
 use crate::chaos::history::{Event, History, Scope};
 
@@ -12,7 +12,7 @@ pub(super) const CHECK: Check = Check {
     run: check,
 };
 
-/// Beyond twice its TTL: the leader's margin, and the commit of the expiry.
+/// Allowed on top of twice the TTL: the leader's margin, and the commit of the expiry.
 const SLACK_MS: u64 = 2000;
 /// No time counts against a lease while a leader is being elected.
 const ELECTION_MS: u64 = 1000;
@@ -30,7 +30,7 @@ fn check(history: &History) -> Checked {
             ranges: &ranges,
         };
         expired += lease.is_not_early()?;
-        lease.takes_its_keys()?;
+        lease.deletes_its_keys()?;
         lease.ends(&delays)?;
     }
     Ok(expired)
@@ -49,12 +49,15 @@ fn starts_ttl(call: &Call) -> bool {
 
 impl Lease<'_> {
     /// When a caller was first told that it has ended.
-    fn end_told_us(&self) -> Option<u64> {
-        let tells = |call: &&&Call| {
-            call.answer == Response::NoLease
-                || call.request == Request::Revoke && call.answer == Response::Done
+    fn end_reported_us(&self) -> Option<u64> {
+        let reports_end = |call: &&&Call| {
+            call.response == Response::NoLease
+                || call.request == Request::Revoke && call.response == Response::Done
         };
-        self.calls.iter().find(tells).map(|call| call.answered_us)
+        self.calls
+            .iter()
+            .find(reports_end)
+            .map(|call| call.answered_us)
     }
 
     fn keys_gone_us(&self) -> Option<u64> {
@@ -65,32 +68,30 @@ impl Lease<'_> {
     /// Returns 1 if it expired with keys.
     fn is_not_early(&self) -> Checked {
         let (range, gone_us) = (self.range, self.keys_gone_us());
-        let Some(end_us) = gone_us.into_iter().chain(self.end_told_us()).min() else {
+        let Some(end_us) = gone_us.into_iter().chain(self.end_reported_us()).min() else {
             return Ok(0);
         };
         let revoked = self.calls.iter().any(|call| {
             call.request == Request::Revoke
                 && call.sent_us < end_us
-                && matches!(call.answer, Response::Done | Response::Unknown)
+                && matches!(call.response, Response::Done | Response::Unknown)
         });
         let renewals = self.calls.iter().filter(|call| starts_ttl(call));
-        let last = renewals.filter(|call| call.answer == Response::Done);
+        let last = renewals.filter(|call| call.response == Response::Done);
         let last_us = last.map(|call| call.sent_us).max().unwrap_or(0);
         let early_us = (last_us + self.ttl_ms * 1000).saturating_sub(end_us);
         let message = if last_us > end_us {
             format!("the lease on {range} was renewed after it had ended")
         } else if early_us > 0 && !revoked {
-            format!(
-                "the lease on {range} ended {} ms early",
-                early_us.div_ceil(1000)
-            )
+            let early_ms = early_us.div_ceil(1000);
+            format!("the lease on {range} ended {early_ms} ms early")
         } else {
             return Ok(usize::from(!revoked && gone_us.is_some()));
         };
         violation(end_us / 1000, message)
     }
 
-    fn takes_its_keys(&self) -> Checked {
+    fn deletes_its_keys(&self) -> Checked {
         let (range, steps) = (self.range, self.ranges.steps(self.range));
         let mut from_the_end = steps.iter().skip_while(|step| step.deleted == 0);
         if let Some(step) = from_the_end.find(|step| step.left > 0) {
@@ -99,8 +100,8 @@ impl Lease<'_> {
                 format!("{left} keys of {range} outlasted their lease at revision {revision}");
             return violation(step.seen_us / 1000, message);
         }
-        if let Some(told_us) = self.end_told_us()
-            && let Some(call) = self.showing_keys().find(|call| call.sent_us > told_us)
+        if let Some(reported_us) = self.end_reported_us()
+            && let Some(call) = self.showing_keys().find(|call| call.sent_us > reported_us)
         {
             let message = format!("keys of {range} were there after their lease had ended");
             return violation(call.sent_ms(), message);
@@ -112,16 +113,14 @@ impl Lease<'_> {
         self.calls
             .iter()
             .copied()
-            .filter(|call| match call.request {
-                Request::Count { at: None } => {
-                    matches!(call.answer, Response::Counted { count: 1.., .. })
-                }
-                _ => matches!(call.answer, Response::Written { .. }),
+            .filter(|call| match call.response {
+                Response::Counted { count: 1.., .. } => call.request == Request::Count { at: None },
+                other => matches!(other, Response::Written { .. }),
             })
     }
 
     fn ends(&self, delays: &Delays) -> Checked {
-        // A renewal may have counted, whatever its answer was, but not before it was sent.
+        // A renewal may have taken effect whatever its response was, but not before it was sent.
         let renewed_ms = |seen: &Call| {
             let calls = self.calls.iter();
             let earlier = calls.filter(|call| starts_ttl(call) && call.sent_us <= seen.answered_us);
@@ -134,22 +133,18 @@ impl Lease<'_> {
         let allowed_ms = 2 * self.ttl_ms + SLACK_MS;
         let is_late =
             |call: &&Call| delays.counted_ms(renewed_ms(call), call.sent_ms()) > allowed_ms;
-        match self.showing_keys().find(is_late) {
-            Some(call) => violation(
-                call.sent_ms(),
-                format!(
-                    "the lease on {}, with a TTL of {} ms, had not ended {} ms after its last renewal",
-                    self.range,
-                    self.ttl_ms,
-                    call.sent_ms() - renewed_ms(call)
-                ),
-            ),
-            None => Ok(1),
-        }
+        let Some(call) = self.showing_keys().find(is_late) else {
+            return Ok(1);
+        };
+        let (range, ttl_ms, after_ms) =
+            (self.range, self.ttl_ms, call.sent_ms() - renewed_ms(call));
+        let lease = format!("the lease on {range}, with a TTL of {ttl_ms} ms");
+        let message = format!("{lease}, had not ended {after_ms} ms after its last renewal");
+        violation(call.sent_ms(), message)
     }
 }
 
-/// All that may put off the end of a lease. Spans are in the order of their starts.
+/// Everything that may delay a lease's expiry. Spans are sorted by start time.
 #[derive(Default)]
 struct Delays {
     without_leader: Vec<(u64, u64)>,
@@ -207,32 +202,31 @@ impl Delays {
 
 #[cfg(test)]
 mod tests {
-    use super::super::story::*;
+    use super::super::fixtures::*;
     use super::*;
+    use crate::chaos::checks::fixtures::{elected, impaired};
 
     /// A lease of 10 s with three keys.
-    fn granted() -> Story {
+    fn granted() -> Fixture {
         let grant = Request::Grant { ttl_ms: 10_000 };
-        story().call(grant, Response::Done).filled()
+        fixture().call(grant, Response::Done).filled()
     }
 
-    fn then_gone(story: Story) -> Story {
-        story.watched(changes(3, 0..3, None))
+    fn then_gone(fixture: Fixture) -> Fixture {
+        fixture.watched(changes(3, 0..3, None))
     }
 
     #[test]
     fn a_lease_that_ends_before_its_ttl_fails_unless_it_was_revoked() {
-        let ends = |story| check(&then_gone(story).history);
+        let ends = |fixture| check(&then_gone(fixture).history);
         assert_eq!(ends(granted().wait(10_000)), Ok(1));
         assert!(ends(granted().wait(9000)).is_err());
-        let renewed = |answer| granted().wait(5000).call(Request::Renew, answer);
+        let renewed = |response| granted().wait(5000).call(Request::Renew, response);
         assert!(ends(renewed(Response::Done).wait(9000)).is_err());
         assert!(ends(renewed(Response::Unknown).wait(9000)).is_ok());
         assert!(check(&renewed(Response::NoLease).history).is_err());
-        assert_eq!(
-            ends(granted().call(Request::Revoke, Response::Unknown)),
-            Ok(0)
-        );
+        let maybe_revoked = granted().call(Request::Revoke, Response::Unknown);
+        assert_eq!(ends(maybe_revoked), Ok(0));
         assert!(ends(granted().call(Request::Revoke, Response::NotApplied)).is_err());
     }
 
@@ -248,15 +242,13 @@ mod tests {
     #[test]
     fn a_lease_that_outlives_changes_of_leader_fails_unless_they_are_known_to_restart_it() {
         let after_changes = |count: u64, event: &dyn Fn(u64) -> Event| {
-            let story =
-                (0..count).fold(granted(), |story, term| story.wait(5000).event(event(term)));
-            check(&story.counted(2, 3).history)
+            let fixture = (0..count).fold(granted(), |fixture, term| {
+                fixture.wait(5000).event(event(term))
+            });
+            check(&fixture.counted(2, 3).history)
         };
         let member = || "m1".into();
-        let elected = |term| Event::Elected {
-            member: member(),
-            term,
-        };
+        let elected = |term| elected("m1", term);
         assert!(after_changes(5, &elected).is_ok());
         assert!(after_changes(6, &elected).is_err());
         let restarted = |_| Event::Store(StoreEvent::LeasesRestarted { leader: member() });
@@ -272,11 +264,7 @@ mod tests {
     #[test]
     fn a_fault_puts_the_end_off_by_its_span_and_only_if_it_impairs_the_leader() {
         let alive_at = |ms, scope| {
-            let fault = Event::Impaired {
-                fault: "freeze".into(),
-                scope,
-                until_ms: 5000,
-            };
+            let fault = impaired(scope, 5000);
             check(&granted().event(fault).wait(ms).counted(2, 3).history)
         };
         assert!(alive_at(26_000, Scope::Leader).is_ok());
@@ -293,7 +281,7 @@ mod tests {
                 until_ms: 5000,
             })
         };
-        let alive_at = |story: Story, ms| check(&story.wait(ms).counted(2, 3).history);
+        let alive_at = |fixture: Fixture, ms| check(&fixture.wait(ms).counted(2, 3).history);
         let renewed = || held().call(Request::Renew, Response::Unknown);
         assert!(alive_at(renewed(), 26_000).is_ok());
         assert!(alive_at(renewed(), 28_000).is_err());

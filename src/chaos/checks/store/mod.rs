@@ -1,15 +1,15 @@
 //! The checks of the key-value store.
 
+#[cfg(test)]
+mod fixtures;
 mod leases;
 mod linearizable;
 mod no_lost_write;
 mod observed;
 mod range_deletes;
-#[cfg(test)]
-mod story;
 mod watches;
 
-use super::Check;
+use super::verdict::Check;
 
 /// For every run whose clients use keys, ranges and leases, and watch them.
 pub(crate) const STORE: [Check; 5] = [

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::observed;
-use crate::chaos::checks::{Check, Checked, violation};
+use crate::chaos::checks::verdict::{Check, Checked, violation};
 use crate::chaos::history::History;
 use crate::chaos::history::store::{Call, Response};
 
@@ -22,41 +22,38 @@ fn check(history: &History) -> Checked {
     for (key, mut writes) in observed::calls(history) {
         writes.retain(|call| call.request.is_on_one_key() && call.request.value().is_some());
         let at_ms = writes.first().map_or(0, |first| first.sent_ms());
-        let sure = writes.iter().filter_map(|call| revision(call)).count() as i64;
-        let unsure = writes
-            .iter()
-            .filter(|call| call.answer == Response::Unknown)
-            .count() as i64;
+        let certain = writes.iter().filter_map(|call| revision(call)).count() as i64;
+        let unknown = |call: &&&Call| call.response == Response::Unknown;
+        let uncertain = writes.iter().filter(unknown).count() as i64;
         let count = found.get(key).map_or(0, |(_, count)| *count);
-        if !(sure..=sure + unsure).contains(&count) {
-            let told = format!("{sure} were acknowledged and {unsure} had no answer");
-            return violation(at_ms, format!("{key} has had {count} writes, but {told}"));
+        if !(certain..=certain + uncertain).contains(&count) {
+            let expected = format!("{certain} were acknowledged and {uncertain} had no response");
+            return violation(
+                at_ms,
+                format!("{key} has had {count} writes, but {expected}"),
+            );
         }
-        acknowledged += sure as usize;
+        acknowledged += certain as usize;
         let Some((last, _)) = found.get(key) else {
             continue;
         };
         let newest = writes.iter().filter_map(|call| revision(call)).max();
         let is_last = |call: &&Call| {
-            let may_be = call.answer == Response::Unknown && newest < Some(last.revision);
+            let may_be = call.response == Response::Unknown && newest < Some(last.revision);
             let is = revision(call) == Some(last.revision) && newest == Some(last.revision);
             call.request.value() == Some(last.value) && (is || may_be)
         };
         if !writes.iter().any(is_last) {
-            return violation(
-                at_ms,
-                format!(
-                    "{key} ended as {}, which was not its last write",
-                    last.value
-                ),
-            );
+            let value = last.value;
+            let message = format!("{key} ended as {value}, which was not its last write");
+            return violation(at_ms, message);
         }
     }
     Ok(acknowledged)
 }
 
 fn revision(call: &Call) -> Option<i64> {
-    match call.answer {
+    match call.response {
         Response::Written { revision } => Some(revision),
         _ => None,
     }
@@ -64,25 +61,25 @@ fn revision(call: &Call) -> Option<i64> {
 
 #[cfg(test)]
 mod tests {
-    use super::super::story::*;
+    use super::super::fixtures::*;
     use super::*;
     use crate::chaos::history::store::Request;
 
     #[test]
     fn a_write_that_is_lost_or_applied_twice_fails() {
-        let ending = |last, writes| check(&story().put(2).put(3).ends(last, writes).history);
+        let ending = |last, writes| check(&fixture().put(2).put(3).ends(last, writes).history);
         assert_eq!(ending(3, 2), Ok(2));
         assert!(ending(3, 1).is_err());
         assert!(ending(3, 3).is_err());
         assert!(ending(2, 2).is_err());
-        assert_eq!(check(&story().put(2).history), Ok(0));
+        assert_eq!(check(&fixture().put(2).history), Ok(0));
     }
 
     #[test]
     fn a_refused_write_that_was_applied_fails() {
-        let third = |answer| {
-            let story = story().put(2).call(Request::Put { value: 3 }, answer);
-            check(&story.ends(3, 2).history)
+        let third = |response| {
+            let fixture = fixture().put(2).call(Request::Put { value: 3 }, response);
+            check(&fixture.ends(3, 2).history)
         };
         assert!(third(Response::Unknown).is_ok());
         assert!(third(Response::NotApplied).is_err());

@@ -13,7 +13,7 @@ fn events(history: &History) -> impl Iterator<Item = &StoreEvent> {
     })
 }
 
-/// The calls on each key or range, in the order of their answers.
+/// The calls on each key or range, in the order of their responses.
 pub(super) fn calls(history: &History) -> BTreeMap<&str, Vec<&Call>> {
     let mut calls = BTreeMap::<_, Vec<_>>::new();
     for event in events(history) {
@@ -31,7 +31,7 @@ pub(super) fn contents(history: &History) -> Option<&Contents> {
     })
 }
 
-/// The changes of one revision that came to a watcher in one answer.
+/// The changes of one revision that a watcher received in one response.
 pub(super) struct Delivery<'a> {
     pub revision: i64,
     pub seen_us: u64,
@@ -61,7 +61,7 @@ pub(super) fn watches(history: &History) -> BTreeMap<usize, Vec<Delivery<'_>>> {
 }
 
 /// What one revision did to one range.
-pub(super) struct Step {
+pub(super) struct RangeChange {
     pub revision: i64,
     /// When the first watcher heard of it.
     pub seen_us: u64,
@@ -70,9 +70,10 @@ pub(super) struct Step {
     pub left: u64,
 }
 
-/// Replays what the watchers were sent. That they all agree is the business of `watches`.
+/// The history of each range, replayed from the watchers' events. The check `watches` verifies that
+/// the watchers agree.
 pub(super) struct Ranges<'a> {
-    steps: BTreeMap<&'a str, Vec<Step>>,
+    steps: BTreeMap<&'a str, Vec<RangeChange>>,
     /// Nothing is known of later revisions.
     pub last_revision: i64,
 }
@@ -87,7 +88,7 @@ impl<'a> Ranges<'a> {
             }
         }
         let mut live = BTreeMap::<&str, BTreeSet<&str>>::new();
-        let mut steps = BTreeMap::<_, Vec<Step>>::new();
+        let mut steps = BTreeMap::<_, Vec<RangeChange>>::new();
         for (&revision, delivery) in &first {
             for change in delivery.changes {
                 let keys = live.entry(change.range()).or_default();
@@ -97,7 +98,7 @@ impl<'a> Ranges<'a> {
                 };
                 let steps = steps.entry(change.range()).or_default();
                 let before = steps.pop_if(|step| step.revision == revision);
-                steps.push(Step {
+                steps.push(RangeChange {
                     revision,
                     seen_us: delivery.seen_us,
                     deleted: before.map_or(0, |s| s.deleted) + u64::from(change.value.is_none()),
@@ -111,12 +112,12 @@ impl<'a> Ranges<'a> {
         }
     }
 
-    pub fn steps(&self, range: &str) -> &[Step] {
+    pub fn steps(&self, range: &str) -> &[RangeChange] {
         self.steps.get(range).map_or(&[], Vec::as_slice)
     }
 
     /// The range's last step up to `revision`.
-    pub fn at(&self, range: &str, revision: i64) -> Option<&Step> {
+    pub fn at(&self, range: &str, revision: i64) -> Option<&RangeChange> {
         let steps = self.steps(range);
         steps[..steps.partition_point(|step| step.revision <= revision)].last()
     }

@@ -1,8 +1,8 @@
-//! A range delete is one revision: watchers, readers and its own answer all show every key of the
-//! range until then, and none from then on.
+//! A range delete is one revision: watchers, readers and its own response all show every key of the
+//! range before that revision, and none from it on.
 
 use super::observed::{self, Ranges};
-use crate::chaos::checks::{Check, Checked, violation};
+use crate::chaos::checks::verdict::{Check, Checked, violation};
 use crate::chaos::history::History;
 use crate::chaos::history::store::{Call, Request, Response};
 
@@ -15,22 +15,18 @@ pub(super) const CHECK: Check = Check {
 fn check(history: &History) -> Checked {
     let (ranges, mut deletes) = (Ranges::of(history), 0);
     for (range, calls) in observed::calls(history) {
-        if !calls
-            .iter()
-            .any(|call| call.request == Request::DeleteRange)
-        {
+        let is_delete = |call: &&Call| call.request == Request::DeleteRange;
+        if !calls.iter().any(is_delete) {
             continue;
         }
-        let unsure = |call: &&&Call| {
-            call.request == Request::DeleteRange && call.answer == Response::Unknown
-        };
-        let mut unanswered = calls.iter().filter(unsure);
+        let uncertain = |call: &&&Call| is_delete(call) && call.response == Response::Unknown;
+        let mut unanswered = calls.iter().filter(uncertain);
         for step in ranges.steps(range).iter().filter(|step| step.deleted > 0) {
             let (revision, count, left) = (step.revision, step.deleted, step.left);
-            let answer = Response::Deleted { revision, count };
+            let response = Response::Deleted { revision, count };
             let what = if left > 0 {
                 format!("but left {left}")
-            } else if calls.iter().any(|call| call.answer == answer)
+            } else if calls.iter().any(|call| call.response == response)
                 || unanswered
                     .next()
                     .is_some_and(|call| call.sent_us <= step.seen_us)
@@ -38,7 +34,7 @@ fn check(history: &History) -> Checked {
                 deletes += usize::from(count > 1);
                 continue;
             } else {
-                "which no answer agrees with".to_owned()
+                "which no response agrees with".to_owned()
             };
             let message = format!("revision {revision} deleted {count} keys of {range}, {what}");
             return violation(step.seen_us / 1000, message);
@@ -50,13 +46,13 @@ fn check(history: &History) -> Checked {
 
 /// The calls on one range agree with what the watchers were sent, and none is out of date.
 pub(super) fn check_counts(ranges: &Ranges, calls: &[&Call]) -> Checked {
-    // When each answer came, and the highest revision that answers had shown by then.
+    // When each response came, and the highest revision that responses had shown by then.
     let mut known = Vec::<(u64, i64)>::new();
     for call in calls {
         let range = &call.key;
         let (Response::Written { revision }
         | Response::Counted { revision, .. }
-        | Response::Deleted { revision, .. }) = call.answer
+        | Response::Deleted { revision, .. }) = call.response
         else {
             continue;
         };
@@ -74,10 +70,9 @@ pub(super) fn check_counts(ranges: &Ranges, calls: &[&Call]) -> Checked {
 
         let step = ranges.at(range, revision);
         let left = step.map_or(0, |step| step.left);
-        let deleted = step
-            .filter(|s| s.revision == revision)
-            .map_or(0, |s| s.deleted);
-        let message = match call.answer {
+        let at_revision = step.filter(|step| step.revision == revision);
+        let deleted = at_revision.map_or(0, |step| step.deleted);
+        let message = match call.response {
             _ if revision > ranges.last_revision => continue,
             Response::Counted { count, .. } if count != left => {
                 format!(
@@ -98,11 +93,11 @@ pub(super) fn check_counts(ranges: &Ranges, calls: &[&Call]) -> Checked {
 
 #[cfg(test)]
 mod tests {
-    use super::super::story::*;
+    use super::super::fixtures::*;
     use super::*;
 
-    fn deleted(answer: Response) -> Story {
-        story().filled().call(Request::DeleteRange, answer)
+    fn deleted(response: Response) -> Fixture {
+        fixture().filled().call(Request::DeleteRange, response)
     }
 
     const ALL: Response = Response::Deleted {
@@ -120,16 +115,16 @@ mod tests {
 
     #[test]
     fn a_reader_that_sees_part_of_the_range_or_an_earlier_revision_fails() {
-        let story = deleted(ALL).watched(changes(3, 0..3, None));
-        let found = |revision, count| check(&story.clone().counted(revision, count).history);
+        let fixture = deleted(ALL).watched(changes(3, 0..3, None));
+        let found = |revision, count| check(&fixture.clone().counted(revision, count).history);
         assert!(found(3, 0).is_ok());
         assert!(found(3, 1).is_err());
         assert!(found(2, 3).is_err());
     }
 
     #[test]
-    fn keys_go_only_by_a_delete_that_counted_them_or_had_no_answer() {
-        let after = |answer| check(&deleted(answer).watched(changes(3, 0..3, None)).history);
+    fn keys_go_only_by_a_delete_that_counted_them_or_had_no_response() {
+        let after = |response| check(&deleted(response).watched(changes(3, 0..3, None)).history);
         assert!(after(Response::Unknown).is_ok());
         assert!(after(Response::NotApplied).is_err());
         let miscounted = Response::Deleted {

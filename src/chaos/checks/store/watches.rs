@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::observed::{self, Delivery};
-use crate::chaos::checks::{Check, Checked, violation};
+use crate::chaos::checks::verdict::{Check, Checked, violation};
 use crate::chaos::history::History;
 use crate::chaos::history::store::{Call, Change, FIRST_REVISION, Request, Response};
 
@@ -21,38 +21,34 @@ fn check(history: &History) -> Checked {
     let mut first = BTreeMap::<i64, &[Change]>::new();
     let mut deliveries = 0;
     for (watcher, watch) in observed::watches(history) {
-        let mut due = FIRST_REVISION;
+        let mut expected = FIRST_REVISION;
         for delivery in watch {
             let revision = delivery.revision;
-            let what = if revision != due {
-                format!("revision {revision} in place of {due}")
+            let what = if revision != expected {
+                format!("revision {revision} in place of {expected}")
             } else if let Some(Change { key, .. }) = calls.unexplained(&delivery) {
                 format!("a change of {key} at revision {revision}, which no call explains")
             } else if *first.entry(revision).or_insert(delivery.changes) != delivery.changes {
                 format!("other changes at revision {revision} than another watcher")
             } else {
-                (due, deliveries) = (due + 1, deliveries + 1);
+                (expected, deliveries) = (expected + 1, deliveries + 1);
                 continue;
             };
             let message = format!("watcher {watcher} was sent {what}");
             return violation(delivery.seen_us / 1000, message);
         }
-        if due <= contents.revision {
-            let message = format!("watcher {watcher} was never sent revision {due}");
+        if expected <= contents.revision {
+            let message = format!("watcher {watcher} was never sent revision {expected}");
             return violation(history.end_ms(), message);
         }
     }
     for (&value, write) in &calls.writes {
-        if let Response::Written { revision } = write.answer
+        if let Response::Written { revision } = write.response
             && deliveries > 0
-            && first
-                .get(&revision)
-                .is_none_or(|changes| changes[0].value != Some(value))
+            && first.get(&revision).map(|changes| changes[0].value) != Some(Some(value))
         {
-            let message = format!(
-                "no watcher was sent the write of {} at revision {revision}",
-                write.key
-            );
+            let key = &write.key;
+            let message = format!("no watcher was sent the write of {key} at revision {revision}");
             return violation(write.sent_ms(), message);
         }
     }
@@ -79,7 +75,7 @@ impl<'a> Calls<'a> {
     fn unexplained(&self, delivery: &Delivery<'a>) -> Option<&'a Change> {
         let is_explained = |change: &Change| match change.value {
             Some(value) => (self.writes.get(&value)).is_some_and(|w| wrote(w, change, delivery)),
-            // Whether it was the right moment is for `range-deletes` and `leases` to say.
+            // `range-deletes` and `leases` check whether it came at the right time.
             None => self.by_key.contains_key(change.range()),
         };
         delivery.changes.iter().find(|change| !is_explained(change))
@@ -96,12 +92,12 @@ fn wrote(write: &Call, change: &Change, delivery: &Delivery) -> bool {
     };
     write.key == key
         && keys == delivery.changes.len()
-        && [written, Response::Unknown].contains(&write.answer)
+        && [written, Response::Unknown].contains(&write.response)
 }
 
 #[cfg(test)]
 mod tests {
-    use super::super::story::*;
+    use super::super::fixtures::*;
     use super::*;
 
     fn put(revision: i64) -> Change {
@@ -113,15 +109,8 @@ mod tests {
     }
 
     fn watched(changes: Vec<Change>) -> Checked {
-        check(
-            &story()
-                .put(2)
-                .put(3)
-                .put(4)
-                .watched(changes)
-                .ends(4, 3)
-                .history,
-        )
+        let written = fixture().put(2).put(3).put(4);
+        check(&written.watched(changes).ends(4, 3).history)
     }
 
     #[test]
@@ -137,10 +126,10 @@ mod tests {
     }
 
     #[test]
-    fn a_revision_that_comes_in_two_answers_fails() {
-        let whole = story().filled().watched(changes(3, 0..3, None));
+    fn a_revision_that_comes_in_two_responses_fails() {
+        let whole = fixture().filled().watched(changes(3, 0..3, None));
         assert_eq!(check(&whole.ends(3, 0).history), Ok(2));
-        let split = story().filled().watched(changes(3, 0..1, None));
+        let split = fixture().filled().watched(changes(3, 0..1, None));
         assert!(check(&split.watched(changes(3, 1..3, None)).ends(3, 0).history).is_err());
     }
 }

@@ -1,12 +1,12 @@
-//! Sends requests to the store through either of its APIs, and records each with its answer.
+//! Sends requests to the store through either of its APIs, and records each with its response.
 
 use std::time::Duration;
 
 use super::etcd::Etcd;
-use crate::chaos::history::store::{Call, Request, Response};
+use crate::chaos::history::store::{Call, Request, Response, value_of};
 use crate::chaos::real::context::RunContext;
 use crate::client::Store;
-use crate::client::kv::{Comparison, Condition, Delete, Entry, Get, KeyRange, LeaseId, Put, Txn};
+use crate::client::kv::{Comparison, Condition, Delete, Get, KeyRange, LeaseId, Put, Txn};
 use crate::model::kv::limits::TXN_OPS;
 use crate::{Error, ErrorKind};
 
@@ -30,7 +30,7 @@ macro_rules! either {
 
 /// A client that makes one call at a time.
 pub(super) struct Caller<'a> {
-    pub context: &'a RunContext,
+    pub ctx: &'a RunContext,
     pub number: u32,
     api: Api,
     /// The lease that it was last granted.
@@ -39,9 +39,9 @@ pub(super) struct Caller<'a> {
 }
 
 impl<'a> Caller<'a> {
-    pub fn new(context: &'a RunContext, number: u32, api: Api) -> Self {
+    pub fn new(ctx: &'a RunContext, number: u32, api: Api) -> Self {
         Self {
-            context,
+            ctx,
             number,
             api,
             lease: None,
@@ -56,10 +56,10 @@ impl<'a> Caller<'a> {
     }
 
     pub async fn call(&mut self, key: &str, request: Request) -> Response {
-        let recorder = &self.context.recorder;
+        let recorder = &self.ctx.recorder;
         let sent_us = recorder.now_us();
-        let answer = match self.send(key, request).await {
-            Ok(answer) => answer,
+        let response = match self.send(key, request).await {
+            Ok(response) => response,
             Err(error) if error.kind() == ErrorKind::Unknown => Response::Unknown,
             Err(error) if error.kind() == ErrorKind::NotFound => Response::NoLease,
             Err(_) => Response::NotApplied,
@@ -70,10 +70,10 @@ impl<'a> Caller<'a> {
             answered_us: recorder.now_us(),
             key: key.into(),
             request,
-            answer,
+            response,
         };
         recorder.with(|record| record.calls.push(call));
-        answer
+        response
     }
 
     /// Puts `count` keys into a range, in as few transactions as can hold them. Returns whether all
@@ -81,8 +81,8 @@ impl<'a> Caller<'a> {
     pub async fn fill(&mut self, range: &str, count: u32) -> bool {
         for first in (0..count).step_by(TXN_OPS) {
             let (keys, value) = ((count - first).min(TXN_OPS as u32), self.fresh_value());
-            let answer = self.call(range, Request::Fill { first, keys, value }).await;
-            if !matches!(answer, Response::Written { .. }) {
+            let response = self.call(range, Request::Fill { first, keys, value }).await;
+            if !matches!(response, Response::Written { .. }) {
                 return false;
             }
         }
@@ -165,10 +165,4 @@ async fn transact(api: &Api, txn: Txn) -> Result<Response, Error> {
         },
         false => Response::Mismatch,
     })
-}
-
-/// A value that is no number reads as one that nobody wrote.
-pub(super) fn value_of(entry: &Entry) -> u64 {
-    let text = String::from_utf8_lossy(&entry.value);
-    text.parse().unwrap_or(u64::MAX)
 }

@@ -19,13 +19,13 @@ use crate::model::Token;
 
 /// Commits for one channel until `done`, and once more after it.
 pub(super) async fn run(
-    context: &RunContext,
+    ctx: &RunContext,
     channel: u32,
     done: &CancellationToken,
     mut random: StdRng,
 ) {
     let mut committer = Committer {
-        context,
+        ctx,
         channel,
         token: None,
         is_stale: false,
@@ -33,10 +33,10 @@ pub(super) async fn run(
     };
     loop {
         let is_last = done.is_cancelled();
-        context.may_write().await;
+        ctx.may_write().await;
         if let Err(error) = committer.step(random.random_ratio(1, 4)).await {
-            // Its outcome is unknown, so nothing later could be judged.
-            return context.recorder.fail(error.to_string());
+            // Its outcome is unknown, so later commits could not be checked.
+            return ctx.recorder.fail(error.to_string());
         }
         if is_last {
             return committer.read().await;
@@ -47,7 +47,7 @@ pub(super) async fn run(
 }
 
 struct Committer<'a> {
-    context: &'a RunContext,
+    ctx: &'a RunContext,
     channel: u32,
     token: Option<Token>,
     is_stale: bool,
@@ -71,38 +71,27 @@ impl Committer<'_> {
         }
         if read {
             self.read().await;
-            // So that a cluster which never refuses a token is found out too.
+            // This also catches a cluster that never refuses a stale token.
             self.is_stale |= self.owners_token().await > self.token;
         }
         Ok(())
     }
 
     async fn owners_token(&self) -> Option<Token> {
-        let routes = self.context.client.routes(COLLECTION).await.ok()?;
-        Some(
-            routes
-                .channels
-                .get(self.channel as usize)?
-                .owner
-                .as_ref()?
-                .token,
-        )
+        let routes = self.ctx.client.routes(COLLECTION).await.ok()?;
+        let route = routes.channels.get(self.channel as usize)?;
+        Some(route.owner.as_ref()?.token)
     }
 
-    /// Tries until it has an answer, as an owner does. Returns whether the commit was accepted.
+    /// Retries until it gets a response, as an owner does. Returns whether it was accepted.
     async fn commit(&mut self, token: Token) -> Result<bool> {
         self.commits += 1;
-        let (channel, recorder) = (self.channel, &self.context.recorder);
+        let (channel, recorder) = (self.channel, &self.ctx.recorder);
         let checkpoint = u64::from(channel) * 1_000_000_000 + self.commits;
         let commit = Commit::new(COLLECTION, channel, token, checkpoint.to_string());
         let sent_ms = recorder.now_ms();
-        let accepted = match self
-            .context
-            .client
-            .with_timeout(CLUSTER_TIMEOUT)
-            .commit(commit)
-            .await
-        {
+        let client = self.ctx.client.with_timeout(CLUSTER_TIMEOUT);
+        let accepted = match client.commit(commit).await {
             Ok(_) => true,
             Err(error) if error.kind() == ErrorKind::StaleToken => false,
             Err(error) => bail!("a commit for channel {channel} failed: {error}"),
@@ -120,9 +109,9 @@ impl Committer<'_> {
     }
 
     async fn read(&self) {
-        let (channel, recorder) = (self.channel, &self.context.recorder);
+        let (channel, recorder) = (self.channel, &self.ctx.recorder);
         let asked_ms = recorder.now_ms();
-        if let Ok(found) = self.context.client.checkpoint(COLLECTION, channel).await {
+        if let Ok(found) = self.ctx.client.checkpoint(COLLECTION, channel).await {
             let read = CheckpointRead {
                 channel,
                 checkpoint: String::from_utf8_lossy(&found.data).parse().ok(),

@@ -21,75 +21,76 @@ pub(in crate::chaos::real) const CALL_TIMEOUT: Duration = Duration::from_secs(2)
 
 type Clients<'a> = Vec<LocalBoxFuture<'a, ()>>;
 
-/// Those that only look. They never return.
-pub(in crate::chaos::real) fn readers(context: &RunContext) -> Result<Clients<'_>> {
-    let endpoints = context.cluster.endpoints();
+/// The read-only clients. They never return.
+pub(in crate::chaos::real) fn readers(ctx: &RunContext) -> Result<Clients<'_>> {
+    let endpoints = ctx.cluster.endpoints();
     let apis = [
-        loyal(&endpoints[0])?,
-        roaming(&endpoints)?,
+        pinned(&endpoints[0])?,
+        any_member(&endpoints)?,
         etcd(&endpoints)?,
     ];
-    let mut clients = Vec::from(apis.map(|api| watchers::run(context, api).boxed_local()));
-    clients.push(observer::run(context).boxed_local());
+    let mut clients = Vec::from(apis.map(|api| watchers::run(ctx, api).boxed_local()));
+    clients.push(observer::run(ctx).boxed_local());
     Ok(clients)
 }
 
-/// Those that change things. They return once the faults are over.
-pub(in crate::chaos::real) fn writers(
-    context: &RunContext,
-    mut seeds: StdRng,
-) -> Result<Clients<'_>> {
-    let endpoints = &context.cluster.endpoints();
+/// The clients that write. They return once the faults are over.
+pub(in crate::chaos::real) fn writers(ctx: &RunContext, mut seeds: StdRng) -> Result<Clients<'_>> {
+    let endpoints = &ctx.cluster.endpoints();
     let mut random = || StdRng::from_rng(&mut seeds);
     let mut number = 0;
     let mut caller = |api| {
         number += 1;
-        Caller::new(context, number, api)
+        Caller::new(ctx, number, api)
     };
     let mut clients = Clients::new();
 
-    let others = [roaming(endpoints), roaming(endpoints), etcd(endpoints)];
-    for api in endpoints.iter().map(|member| loyal(member)).chain(others) {
+    let others = [
+        any_member(endpoints),
+        any_member(endpoints),
+        etcd(endpoints),
+    ];
+    for api in endpoints.iter().map(|member| pinned(member)).chain(others) {
         clients.push(keys::run(caller(api?), random()).boxed_local());
     }
-    // A long lease sees the leader change.
+    // A long lease is likely to span a change of leader.
     for (api, ttl_secs) in [
-        (roaming(endpoints), 2..=3),
+        (any_member(endpoints), 2..=3),
         (etcd(endpoints), 2..=3),
-        (roaming(endpoints), 5..=10),
+        (any_member(endpoints), 5..=10),
     ] {
         clients.push(leases::run(caller(api?), ttl_secs, random()).boxed_local());
     }
-    let deleters = [caller(roaming(endpoints)?), caller(etcd(endpoints)?)];
+    let deleters = [caller(any_member(endpoints)?), caller(etcd(endpoints)?)];
     let numbers = deleters.iter().map(|deleter| deleter.number).collect();
-    clients.push(ranges::count(caller(loyal(&endpoints[1])?), numbers).boxed_local());
+    clients.push(ranges::count(caller(pinned(&endpoints[1])?), numbers).boxed_local());
     for deleter in deleters {
         clients.push(ranges::fill_and_delete(deleter, random()).boxed_local());
     }
-    clients.push(operate_and_commit(context, random()).boxed_local());
-    clients.push(digests::run(context).boxed_local());
+    clients.push(operate_and_commit(ctx, random()).boxed_local());
+    clients.push(digests::run(ctx).boxed_local());
     Ok(clients)
 }
 
 /// Commits go on for as long as the operator moves owners.
-async fn operate_and_commit(context: &RunContext, mut seeds: StdRng) {
+async fn operate_and_commit(ctx: &RunContext, mut seeds: StdRng) {
     let done = &CancellationToken::new();
     let random = StdRng::from_rng(&mut seeds);
     let operator = async {
-        operator::run(context, random).await;
+        operator::run(ctx, random).await;
         done.cancel();
     };
     let committers = (0..operator::CHANNELS)
-        .map(|channel| checkpoints::run(context, channel, done, StdRng::from_rng(&mut seeds)));
+        .map(|channel| checkpoints::run(ctx, channel, done, StdRng::from_rng(&mut seeds)));
     tokio::join!(concurrently(committers), operator);
 }
 
-/// It stays with one member, also when that is cut off.
-fn loyal(member: &str) -> Result<Api> {
+/// A client that stays with one member, even when that member is partitioned.
+fn pinned(member: &str) -> Result<Api> {
     native(ClientOptions::new([member]).discover(false))
 }
 
-fn roaming(endpoints: &[String]) -> Result<Api> {
+fn any_member(endpoints: &[String]) -> Result<Api> {
     native(ClientOptions::new(endpoints))
 }
 

@@ -1,5 +1,5 @@
-//! Gets the members' digests at one log index. A busy member seldom takes one, so the clients stop
-//! writing meanwhile.
+//! Collects the members' digests at one log index. A busy member seldom computes a digest, so the
+//! clients pause their writes meanwhile.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -19,44 +19,42 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(3);
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Compares those members that answer, now and then, until the faults are over.
-pub(super) async fn run(context: &RunContext) {
+pub(super) async fn run(ctx: &RunContext) {
     let compare = async {
         loop {
             sleep(COMPARE_EVERY).await;
-            let _pause = context.writes.write().await;
+            let _pause = ctx.writes.write().await;
             let level = async {
-                while members_at_one_index(context).await < 2 {
+                while members_at_one_index(ctx).await < 2 {
                     sleep(POLL_INTERVAL).await;
                 }
             };
             let _ = timeout(LONGEST_PAUSE, level).await;
         }
     };
-    context.calm.run_until_cancelled(compare).await;
+    ctx.faults_ended.run_until_cancelled(compare).await;
 }
 
 /// Returns whether all members came to one index in time.
-pub(in crate::chaos::real) async fn compare_all(context: &RunContext) -> bool {
-    let _pause = context.writes.write().await;
+pub(in crate::chaos::real) async fn compare_all(ctx: &RunContext) -> bool {
+    let _pause = ctx.writes.write().await;
     let members = Vec::from_iter(
-        context
-            .cluster
+        ctx.cluster
             .initial_members()
             .iter()
             .map(|id| id.as_str().into()),
     );
     let all = members.len();
-    context.recorder.note(Event::DigestsAwaited { members });
-    context
-        .until(async || members_at_one_index(context).await >= all)
+    ctx.recorder.note(Event::DigestsAwaited { members });
+    ctx.until(async || members_at_one_index(ctx).await >= all)
         .await
 }
 
 /// Records the digests of the members that answer. If all are of one index, which is the last that
 /// each has applied, returns how many there are.
-async fn members_at_one_index(context: &RunContext) -> usize {
-    let (cluster, asked_ms) = (&context.cluster, context.recorder.now_ms());
-    let mut members = context.client.members().await.unwrap_or_default();
+async fn members_at_one_index(ctx: &RunContext) -> usize {
+    let (cluster, asked_ms) = (&ctx.cluster, ctx.recorder.now_ms());
+    let mut members = ctx.client.members().await.unwrap_or_default();
     // One that has restarted meanwhile may have answered on its other binary.
     members.retain(|member| {
         member.role != MemberRole::Unreachable
@@ -65,17 +63,14 @@ async fn members_at_one_index(context: &RunContext) -> usize {
     let mut indexes = BTreeSet::new();
     for member in &members {
         let digest = digest(member);
-        indexes.insert(
-            digest
-                .map(|(index, _)| index)
-                .filter(|&index| index == member.applied),
-        );
+        let index = digest.map(|(index, _)| index);
+        indexes.insert(index.filter(|&index| index == member.applied));
         if let Some((index, digest)) = digest {
-            context.recorder.note(Event::Digest {
+            ctx.recorder.note(Event::Digest {
                 member: member.id.as_str().into(),
-                // Members of release 1 don't say. The cluster was founded at what they support.
+                // Members of release 1 don't report it. It is the cluster's initial version.
                 supports: match cluster.binary(&member.id) {
-                    Binary::Old => context.recorder.with(|record| record.first_version),
+                    Binary::Old => ctx.recorder.with(|record| record.first_version),
                     Binary::New => ClusterVersion::LATEST.0,
                 },
                 index,

@@ -41,7 +41,7 @@ impl Etcd {
         self.failures.set(self.failures.get() + 1);
     }
 
-    async fn answer<T>(
+    async fn response<T>(
         &self,
         call: impl Future<Output = Result<Response<T>, Status>>,
     ) -> Result<T, Error> {
@@ -51,7 +51,7 @@ impl Etcd {
             Err(_) => Status::deadline_exceeded("no answer"),
         };
         self.try_next_member();
-        // etcd's clients go by the text.
+        // etcd's clients tell errors apart by their text.
         Err(match (status.code(), status.message()) {
             (Code::NotFound, text) => Error::not_found(text),
             (Code::Unavailable, text @ "etcdserver: no leader") => Error::unavailable(text),
@@ -61,28 +61,30 @@ impl Etcd {
 
     pub async fn range(&self, get: Get) -> Result<Page, Error> {
         let (mut kv, request) = (KvClient::new(self.member()), pb::RangeRequest::from(get));
-        self.answer(kv.range(request)).await.map(Into::into)
+        self.response(kv.range(request)).await.map(Into::into)
     }
 
     pub async fn put_with(&self, put: Put) -> Result<Written, Error> {
         let (mut kv, request) = (KvClient::new(self.member()), pb::PutRequest::from(put));
-        self.answer(kv.put(request)).await.map(Into::into)
+        self.response(kv.put(request)).await.map(Into::into)
     }
 
     pub async fn txn(&self, txn: Txn) -> Result<TxnResult, Error> {
         let (mut kv, request) = (KvClient::new(self.member()), pb::TxnRequest::from(txn));
-        self.answer(kv.txn(request)).await.map(Into::into)
+        self.response(kv.txn(request)).await.map(Into::into)
     }
 
     pub async fn delete_with(&self, delete: Delete) -> Result<Deleted, Error> {
         let request = pb::DeleteRangeRequest::from(delete);
         let mut kv = KvClient::new(self.member());
-        self.answer(kv.delete_range(request)).await.map(Into::into)
+        self.response(kv.delete_range(request))
+            .await
+            .map(Into::into)
     }
 
     pub async fn grant(&self, ttl: Duration) -> Result<LeaseId, Error> {
         let (mut leases, ttl) = (LeaseClient::new(self.member()), ttl.as_secs().cast_signed());
-        let granted = self.answer(leases.lease_grant(pb::LeaseGrantRequest { ttl, id: 0 }));
+        let granted = self.response(leases.lease_grant(pb::LeaseGrantRequest { ttl, id: 0 }));
         LeaseId::new(granted.await?.id).ok_or_else(|| Error::unknown("a lease without an id"))
     }
 
@@ -90,19 +92,19 @@ impl Etcd {
         let mut leases = LeaseClient::new(self.member());
         let renewal = async {
             let requests = stream::iter([pb::LeaseKeepAliveRequest { id: id.get() }]);
-            let mut answers = leases.lease_keep_alive(requests).await?.into_inner();
-            match answers.message().await? {
-                Some(answer) if answer.ttl > 0 => Ok(Response::new(())),
+            let mut responses = leases.lease_keep_alive(requests).await?.into_inner();
+            match responses.message().await? {
+                Some(response) if response.ttl > 0 => Ok(Response::new(())),
                 Some(_) => Err(Status::not_found("the lease has ended")),
                 None => Err(Status::unknown("no answer")),
             }
         };
-        self.answer(renewal).await
+        self.response(renewal).await
     }
 
     pub async fn revoke(&self, id: LeaseId) -> Result<(), Error> {
         let mut leases = LeaseClient::new(self.member());
-        let revoked = self.answer(leases.lease_revoke(pb::LeaseRevokeRequest { id: id.get() }));
+        let revoked = self.response(leases.lease_revoke(pb::LeaseRevokeRequest { id: id.get() }));
         revoked.await.map(drop)
     }
 
@@ -116,6 +118,6 @@ impl Etcd {
         };
         let requests = stream::iter([request]).chain(stream::pending());
         let mut watches = WatchClient::new(self.member()).max_decoding_message_size(usize::MAX);
-        self.answer(watches.watch(requests)).await
+        self.response(watches.watch(requests)).await
     }
 }

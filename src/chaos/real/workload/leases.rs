@@ -18,12 +18,12 @@ const SHORT_TTL: Duration = Duration::from_secs(3);
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
 const LATE_TRIES: u32 = 10;
 
-/// Holds one lease after another, until the faults are over. The first is left to expire. If the
-/// faults let it have none, it tries a few more times after them.
+/// Holds one lease after another, until the faults are over. The first is left to expire. If no
+/// grant succeeded during the faults, it tries a few more times after them.
 pub(super) async fn run(mut caller: Caller<'_>, ttl_secs: RangeInclusive<u64>, mut random: StdRng) {
     let (mut granted, mut late_tries) = (0, 0);
     for round in 0.. {
-        late_tries += u32::from(!caller.context.may_write().await);
+        late_tries += u32::from(!caller.ctx.may_write().await);
         if late_tries > if granted > 0 { 0 } else { LATE_TRIES } {
             return;
         }
@@ -49,13 +49,13 @@ async fn hold(
     random: &mut StdRng,
 ) {
     let mut renewals = random.random_range(0..6_u32).saturating_sub(2);
-    // Some come about when the lease ends, and race with that.
-    let mut next_turn = || Instant::now() + ttl.mul_f64(random.random_range(0.1..1.15));
-    let (mut turn, mut calm_since) = (next_turn(), None);
+    // Some renewals and revocations fall close to the expiry, and race with it.
+    let mut next_action_time = || Instant::now() + ttl.mul_f64(random.random_range(0.1..1.15));
+    let (mut due_at, mut faults_ended_at) = (next_action_time(), None);
     loop {
         let count = caller.call(range, Request::Count { at: None }).await;
         if let Response::Counted { count: 0, .. } = count {
-            // It must not come back.
+            // The lease must not come back.
             let last = if revoke {
                 Request::Revoke
             } else {
@@ -64,21 +64,22 @@ async fn hold(
             caller.call(range, last).await;
             return;
         }
-        let calm = caller.context.calm.is_cancelled();
-        if calm && calm_since.get_or_insert_with(Instant::now).elapsed() > LONGEST_WAIT {
+        let faults_ended = caller.ctx.faults_ended.is_cancelled();
+        if faults_ended && faults_ended_at.get_or_insert_with(Instant::now).elapsed() > LONGEST_WAIT
+        {
             return;
         }
-        let is_due = turn <= Instant::now();
-        let answer = if is_due && renewals > 0 && !calm {
-            (renewals, turn) = (renewals - 1, next_turn());
+        let is_due = due_at <= Instant::now();
+        let response = if is_due && renewals > 0 && !faults_ended {
+            (renewals, due_at) = (renewals - 1, next_action_time());
             Some(caller.call(range, Request::Renew).await)
-        } else if is_due && revoke || calm && ttl > SHORT_TTL {
+        } else if is_due && revoke || faults_ended && ttl > SHORT_TTL {
             Some(caller.call(range, Request::Revoke).await)
         } else {
             None
         };
-        // After an answer the keys are counted at once.
-        if answer.is_none_or(Response::is_failure) || count.is_failure() {
+        // After a successful call the keys are counted at once.
+        if response.is_none_or(Response::is_failure) || count.is_failure() {
             sleep(COUNT_EVERY).await;
         }
     }

@@ -1,4 +1,4 @@
-//! Clients that only look: at routes, deaths and leaders.
+//! Read-only clients that record routes, node deaths and leaders.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -16,77 +16,70 @@ use crate::client::{ChannelRoute, MemberRole, Routes};
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 /// Never returns.
-pub(super) async fn run(context: &RunContext) {
+pub(super) async fn run(ctx: &RunContext) {
     concurrently([
-        follow_routes(context).boxed_local(),
-        read_routes(context).boxed_local(),
-        follow_nodes(context).boxed_local(),
-        follow_leader(context).boxed_local(),
+        follow_routes(ctx).boxed_local(),
+        read_routes(ctx).boxed_local(),
+        follow_nodes(ctx).boxed_local(),
+        follow_leader(ctx).boxed_local(),
     ])
     .await;
 }
 
 /// A watch sees even brief gaps.
-async fn follow_routes(context: &RunContext) {
+async fn follow_routes(ctx: &RunContext) {
     loop {
-        let (mut updates, mut last) = (context.client.watch_routes(COLLECTION), Vec::new());
+        let (mut updates, mut last) = (ctx.client.watch_routes(COLLECTION), Vec::new());
         while let Some(Ok(routes)) = updates.next().await {
             // Most updates bring only a checkpoint.
             let named = Vec::from_iter(routes.channels.iter().map(servers));
             if std::mem::replace(&mut last, named) != last {
-                sight(context, None, &routes);
+                record_routes(ctx, None, &routes);
             }
         }
         sleep(POLL_INTERVAL).await;
     }
 }
 
-/// A read says when what it saw was true.
-async fn read_routes(context: &RunContext) {
+/// Unlike a watch, a read bounds the time at which its result was true.
+async fn read_routes(ctx: &RunContext) {
     loop {
-        let asked_ms = context.recorder.now_ms();
-        if let Ok(routes) = context.client.routes(COLLECTION).await {
-            sight(context, Some(asked_ms), &routes);
+        let asked_ms = ctx.recorder.now_ms();
+        if let Ok(routes) = ctx.client.routes(COLLECTION).await {
+            record_routes(ctx, Some(asked_ms), &routes);
         }
         sleep(POLL_INTERVAL).await;
     }
 }
 
-fn sight(context: &RunContext, asked_ms: Option<u64>, routes: &Routes) {
+fn record_routes(ctx: &RunContext, asked_ms: Option<u64>, routes: &Routes) {
     let observed = ObservedRoutes {
         asked_ms,
-        seen_ms: context.recorder.now_ms(),
+        seen_ms: ctx.recorder.now_ms(),
         version: routes.version,
         channels: routes.channels.iter().map(servers).collect(),
     };
-    context.recorder.with(|record| record.routes.push(observed));
+    ctx.recorder.with(|record| record.routes.push(observed));
 }
 
 fn servers(channel: &ChannelRoute) -> Vec<Server> {
-    let server = |node: &str, segment: Option<&str>| Server {
-        node: node.into(),
-        segment: segment.map(Into::into),
-    };
     let mut servers = Vec::new();
     for reader in &channel.readers {
-        servers.push(server(&reader.node, None));
-        servers.extend(
-            reader
-                .segments
-                .iter()
-                .map(|segment| server(&segment.node, Some(&segment.id))),
-        );
+        servers.push(Server::new(&reader.node, None));
+        for segment in &reader.segments {
+            servers.push(Server::new(&segment.node, Some(&segment.id)));
+        }
     }
     servers
 }
 
-/// The cluster's own events tell when it registers a run of a worker, and when it gives one up.
-async fn follow_nodes(context: &RunContext) {
-    let (recorder, mut last) = (&context.recorder, 0);
+/// The cluster's events show when it registers a run of a worker, and when it declares one dead.
+async fn follow_nodes(ctx: &RunContext) {
+    let (recorder, mut last) = (&ctx.recorder, 0);
     // For each node, the run that registered last, and whether it is still up.
     let mut registered = BTreeMap::<Text, (u64, bool)>::new();
     loop {
-        let mut updates = context.client.follow_events();
+        let mut updates = ctx.client.follow_events();
         while let Some(Ok(event)) = updates.next().await {
             let Some(node) = event.node.filter(|_| event.id > last) else {
                 continue;
@@ -111,7 +104,7 @@ async fn follow_nodes(context: &RunContext) {
             }
             if *is_up {
                 if event.reason != "it is back in touch" {
-                    *run = context.cluster.run_at(&node, proposed_ms);
+                    *run = ctx.cluster.run_at(&node, proposed_ms);
                 }
                 recorder.note_since(proposed_ms, Event::Up { node, run: *run });
             }
@@ -120,21 +113,15 @@ async fn follow_nodes(context: &RunContext) {
     }
 }
 
-async fn follow_leader(context: &RunContext) {
-    let client = context.client.with_timeout(Duration::from_secs(1));
+async fn follow_leader(ctx: &RunContext) {
+    let client = ctx.client.with_timeout(Duration::from_secs(1));
     loop {
-        context.cluster.reap();
+        ctx.cluster.reap();
         let members = client.members().await.unwrap_or_default();
-        let leader = members
-            .iter()
-            .find(|member| member.role == MemberRole::Leader);
-        let (leader, from_ms) = (
-            leader.map(|member| member.id.clone()),
-            context.recorder.now_ms(),
-        );
-        if leader != context.leader() {
-            context
-                .recorder
+        let leader = members.into_iter().find(|m| m.role == MemberRole::Leader);
+        let (leader, from_ms) = (leader.map(|member| member.id), ctx.recorder.now_ms());
+        if leader != ctx.leader() {
+            ctx.recorder
                 .with(|record| record.leaders.push(ObservedLeader { from_ms, leader }));
         }
         sleep(POLL_INTERVAL).await;

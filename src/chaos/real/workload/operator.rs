@@ -12,7 +12,7 @@ use crate::Error;
 use crate::chaos::history::Event;
 use crate::chaos::real::context::RunContext;
 use crate::chaos::real::options::{CLUSTER_TIMEOUT, LEASE};
-use crate::client::{Changed, Client, LoadOptions, NewSegment, NodeState};
+use crate::client::{Client, LoadOptions, NewSegment, NodeState};
 
 pub(in crate::chaos::real) const COLLECTION: &str = "chaos";
 pub(in crate::chaos::real) const CHANNELS: u32 = 6;
@@ -39,44 +39,49 @@ pub(in crate::chaos::real) async fn set_up(client: &Client) -> Result<(), Error>
     Ok(())
 }
 
-/// Gives commands until the faults are over. If they let no drain finish, one more follows them.
-pub(super) async fn run(context: &RunContext, mut random: StdRng) {
-    let workers = context.cluster.workers();
+/// Gives commands until the faults are over. If no drain finished, it runs one more after them.
+pub(super) async fn run(ctx: &RunContext, mut random: StdRng) {
+    let workers = ctx.cluster.workers();
     let mut any_drained = false;
-    for turn in 0.. {
-        if !context.may_write().await {
+    for round in 0.. {
+        if !ctx.may_write().await {
             break;
         }
-        match turn % 3 {
+        match round % 3 {
             0 => {
                 let replicas = random.random_range(1..=workers.len().min(3) as u32);
-                let load = context
-                    .client
-                    .load_collection(COLLECTION, LoadOptions::new().replicas(replicas));
-                note(context, format!("load {replicas} replicas"), load.await);
+                load(ctx, replicas).await;
             }
             1 => {
                 let node = workers.choose(&mut random).expect("there are workers");
-                any_drained |= drain(context, node, LONGEST_DRAIN).await;
+                any_drained |= drain(ctx, node, LONGEST_DRAIN).await;
             }
-            _ => compact(context, &format!("t{turn}"), &mut random).await,
+            _ => compact(ctx, &format!("t{round}"), &mut random).await,
         }
         let pause = Duration::from_millis(random.random_range(200..2000));
-        context.calm.run_until_cancelled(sleep(pause)).await;
+        ctx.faults_ended.run_until_cancelled(sleep(pause)).await;
     }
     if !any_drained {
         // Each replica needs nodes of its own.
-        let load = context
-            .client
-            .load_collection(COLLECTION, LoadOptions::new().replicas(1));
-        note(context, "load 1 replicas".into(), load.await);
-        drain(context, &workers[0], CLUSTER_TIMEOUT).await;
+        load(ctx, 1).await;
+        drain(ctx, &workers[0], CLUSTER_TIMEOUT).await;
     }
 }
 
-fn note(context: &RunContext, command: String, result: Result<Changed, Error>) -> bool {
+async fn load(ctx: &RunContext, replicas: u32) {
+    let options = LoadOptions::new().replicas(replicas);
+    let result = ctx.client.load_collection(COLLECTION, options).await;
+    record(ctx, format!("load {replicas} replicas"), result);
+}
+
+/// Records a command with its result. Returns whether it succeeded.
+pub(in crate::chaos::real) fn record<T>(
+    ctx: &RunContext,
+    command: String,
+    result: Result<T, Error>,
+) -> bool {
     let error = result.as_ref().err().map(|error| error.message().into());
-    context.recorder.note(Event::Command {
+    ctx.recorder.note(Event::Command {
         command: command.into(),
         error,
     });
@@ -84,45 +89,35 @@ fn note(context: &RunContext, command: String, result: Result<Changed, Error>) -
 }
 
 /// Returns whether the node was called safe to stop within `limit`.
-async fn drain(context: &RunContext, node: &str, limit: Duration) -> bool {
-    let client = context.client.with_timeout(CLUSTER_TIMEOUT);
-    let draining = note(
-        context,
-        format!("drain {node}"),
-        client.drain_node(node).await,
-    );
+async fn drain(ctx: &RunContext, node: &str, limit: Duration) -> bool {
+    let client = ctx.client.with_timeout(CLUSTER_TIMEOUT);
+    let draining = record(ctx, format!("drain {node}"), client.drain_node(node).await);
     let (start, mut safe) = (Instant::now(), false);
     while draining && !safe && start.elapsed() < limit {
         let nodes = client.nodes().await.unwrap_or_default();
         let mut nodes = nodes.iter().filter(|info| info.id == node);
         safe = nodes.any(|info| info.state != NodeState::Down && info.safe_to_stop);
         if safe {
-            context
-                .recorder
-                .note(Event::SafeToStop { node: node.into() });
+            ctx.recorder.note(Event::SafeToStop { node: node.into() });
         }
-        // Also so that what the node takes up next is told as later.
+        // This also gives the node's next acquisitions a later timestamp.
         sleep(Duration::from_millis(100)).await;
     }
-    note(
-        context,
+    record(
+        ctx,
         format!("undrain {node}"),
         client.undrain_node(node).await,
     );
     safe
 }
 
-async fn compact(context: &RunContext, id: &str, random: &mut StdRng) {
-    let segments = context
-        .client
-        .segments(COLLECTION)
-        .await
-        .unwrap_or_default();
+async fn compact(ctx: &RunContext, id: &str, random: &mut StdRng) {
+    let segments = ctx.client.segments(COLLECTION).await.unwrap_or_default();
     if let Some(old) = segments.choose(random) {
         let new = NewSegment::new(id, old.channel, random.random_range(500..2000));
-        let edit = context
+        let edit = ctx
             .client
             .edit_segments(COLLECTION, vec![new], vec![old.id.clone()]);
-        note(context, format!("replace {} by {id}", old.id), edit.await);
+        record(ctx, format!("replace {} by {id}", old.id), edit.await);
     }
 }

@@ -27,11 +27,11 @@ fn prefix(caller: u32) -> String {
 
 /// The range is filled again as soon as it is deleted, while the store may still be clearing it.
 pub(super) async fn fill_and_delete(mut caller: Caller<'_>, mut random: StdRng) {
-    let (context, range) = (caller.context, prefix(caller.number));
+    let (ctx, range) = (caller.ctx, prefix(caller.number));
     loop {
         caller.fill(&range, size(&mut random)).await;
         sleep(Duration::from_millis(random.random_range(200..1500))).await;
-        let go_on = context.may_write().await;
+        let go_on = ctx.may_write().await;
         if let Response::Deleted { revision, .. } = caller.call(&range, Request::DeleteRange).await
         {
             for at in [Some(revision - 1).filter(|&before| before > 0), None] {
@@ -47,7 +47,7 @@ pub(super) async fn fill_and_delete(mut caller: Caller<'_>, mut random: StdRng) 
 /// Counts the ranges of the callers `writers`.
 pub(super) async fn count(mut caller: Caller<'_>, writers: Vec<u32>) {
     for range in writers.into_iter().map(prefix).cycle() {
-        if caller.context.calm.is_cancelled() {
+        if caller.ctx.faults_ended.is_cancelled() {
             return;
         }
         caller.call(&range, Request::Count { at: None }).await;

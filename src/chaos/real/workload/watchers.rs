@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::{sleep, timeout};
 
-use super::caller::{Api, value_of};
+use super::caller::Api;
 use super::etcd::Etcd;
 use crate::chaos::history::store::{Change, FIRST_REVISION};
 use crate::chaos::real::context::RunContext;
@@ -14,25 +14,21 @@ use crate::client::kv::{Event, Watch};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
 /// An etcd watch has no heartbeat, so after this much silence it is tried on another member.
-const SILENCE: Duration = Duration::from_secs(4);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
 
 /// Never returns.
-pub(super) async fn run(context: &RunContext, api: Api) {
-    let number = context.recorder.with(|record| {
+pub(super) async fn run(ctx: &RunContext, api: Api) {
+    let number = ctx.recorder.with(|record| {
         record.watches.push(Vec::new());
         record.watches.len() - 1
     });
     let note = |events: Vec<Event>| {
-        let seen_us = context.recorder.now_us();
+        let seen_us = ctx.recorder.now_us();
         let changes = events.iter().map(|event| Watched {
-            change: Change {
-                revision: event.revision(),
-                key: String::from_utf8_lossy(&event.entry.key).into_owned(),
-                value: (!event.is_delete()).then(|| value_of(&event.entry)),
-            },
+            change: Change::from(event),
             seen_us,
         });
-        let recorder = &context.recorder;
+        let recorder = &ctx.recorder;
         recorder.with(|record| record.watches[number].extend(changes));
     };
     match api {
@@ -61,9 +57,9 @@ async fn follow(store: &Store, note: impl Fn(Vec<Event>)) {
 async fn follow_etcd(etcd: &Etcd, note: impl Fn(Vec<Event>)) {
     let mut next = FIRST_REVISION;
     loop {
-        if let Ok(mut answers) = etcd.watch(Watch::prefix("").starting_at(next)).await {
-            while let Ok(Ok(Some(answer))) = timeout(SILENCE, answers.message()).await {
-                let events = Vec::from_iter(answer.events.into_iter().map(Event::from));
+        if let Ok(mut responses) = etcd.watch(Watch::prefix("").starting_at(next)).await {
+            while let Ok(Ok(Some(response))) = timeout(IDLE_TIMEOUT, responses.message()).await {
+                let events = Vec::from_iter(response.events.into_iter().map(Event::from));
                 next = events.last().map_or(next, |last| last.revision() + 1);
                 note(events);
             }

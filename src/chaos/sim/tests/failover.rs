@@ -88,9 +88,9 @@ fn a_node_that_has_not_reported_is_never_safe_to_stop() {
     });
 }
 
-/// Here the state has nothing on the node and only the node knows better.
+/// The state has no assignment on the node, and only the node knows that it still holds copies.
 #[test]
-fn a_node_that_still_has_strays_is_not_safe_to_stop() {
+fn a_node_that_still_has_orphans_is_not_safe_to_stop() {
     World::scenario(|world| {
         world.serve(2, 2, 10);
         world.freeze_worker(world.process("w1"), 2 * LEASE);
@@ -108,7 +108,7 @@ fn a_node_that_still_has_strays_is_not_safe_to_stop() {
     });
 }
 
-/// Here the node is given up for dead and routers have no other to read from.
+/// The node is declared dead, and routers have no other node to read from.
 #[test]
 fn a_node_that_is_down_is_safe_to_stop_only_once_its_channels_are_served_elsewhere() {
     World::scenario(|world| {
@@ -139,7 +139,7 @@ fn a_worker_that_dies_with_the_leader_is_replaced_one_lease_after_the_election()
 }
 
 #[test]
-fn a_death_amid_changes_of_leader_is_made_good_once_one_stays() {
+fn a_death_during_repeated_leader_changes_is_repaired_once_a_leader_stays() {
     World::scenario(|world| {
         world.serve(3, 9, 0);
         let start = world.mark();
@@ -165,9 +165,9 @@ fn a_leader_that_wakes_after_its_successor_was_elected_ends_no_lease() {
     });
 }
 
-/// Here the leader has no successor, as in a cluster of one.
+/// The leader has no successor, as in a cluster of one.
 #[test]
-fn a_leader_that_wakes_in_its_own_term_gives_nobody_up() {
+fn a_leader_that_wakes_in_its_own_term_declares_no_node_dead() {
     World::scenario(|world| {
         world.serve(5, 10, 10);
         let start = world.mark();
@@ -271,7 +271,7 @@ fn nodes_whose_leases_have_lapsed_reach_the_next_leader_before_it_declares_them_
     });
 }
 
-/// The checks see to it that nobody is granted what `w1` still owns.
+/// The checks verify that no other node is granted what `w1` still owns.
 #[test]
 fn an_expiry_from_an_earlier_term_ends_no_lease() {
     World::scenario(|world| {

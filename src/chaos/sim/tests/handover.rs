@@ -78,7 +78,7 @@ fn an_old_leaders_commands_change_nothing_however_often_they_come() {
         world.kill_leader(true);
         world.run_for(LEASE);
         world.settled();
-        // On the new stream too, where only their term tells them from the new leader's.
+        // Replay them on the new stream too, where only their term marks them as stale.
         let start = world.mark();
         let loads = before.holdings.values().flat_map(|holdings| &holdings.held);
         let loads: Vec<_> = loads
@@ -102,7 +102,7 @@ fn an_old_leaders_commands_change_nothing_however_often_they_come() {
     });
 }
 
-/// The checks see to it that every route is served throughout.
+/// The checks verify that every route is served throughout.
 #[test]
 fn a_move_warms_its_target_first_and_keeps_its_source_a_while_longer() {
     World::scenario(|world| {
@@ -144,7 +144,7 @@ fn a_dead_workers_channels_move_just_after_its_lease_and_nothing_else_does() {
 }
 
 #[test]
-fn a_twin_takes_over_as_soon_as_the_older_process_has_said_goodbye() {
+fn a_second_process_takes_over_as_soon_as_the_older_process_has_said_goodbye() {
     World::scenario(|world| {
         world.serve(1, 4, 0);
         let (start, older) = (world.mark(), world.process("w1"));

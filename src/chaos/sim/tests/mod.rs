@@ -1,4 +1,4 @@
-//! Seeded runs, and the failure trials that concern placement.
+//! Seeded random runs, and scripted failure scenarios.
 
 mod failover;
 mod handover;

@@ -1,4 +1,4 @@
-//! First placement, and moves that meet trouble.
+//! Initial placement, and moves that run into failures.
 
 use crate::chaos::history::Event;
 use crate::chaos::sim::operator::name;
@@ -50,7 +50,7 @@ fn a_drain_whose_target_dies_in_mid_load_ends_on_the_survivor() {
 }
 
 #[test]
-fn failing_loads_thin_out_and_recover_unaided() {
+fn failing_loads_back_off_and_recover_by_themselves() {
     World::scenario(|world| {
         for node in ["w1", "w2"] {
             world.workers.callbacks(&name(node)).failing_until = ms(32_000);
@@ -131,7 +131,7 @@ fn an_absent_worker_delays_placement_only_by_the_window() {
 }
 
 #[test]
-fn a_trickle_of_workers_holds_placement_up_for_five_windows_at_most() {
+fn a_steady_arrival_of_workers_delays_placement_for_five_windows_at_most() {
     World::scenario(|world| {
         world.create("books", 4, 0);
         for number in 0..10 {

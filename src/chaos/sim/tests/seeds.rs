@@ -46,7 +46,7 @@ fn one_seed_gives_one_history() {
 }
 
 #[test]
-fn a_fault_that_had_no_time_to_strike_gets_some() {
+fn a_fault_that_had_no_time_to_take_effect_is_retried() {
     let options = Options {
         duration: Duration::ZERO,
         nodes: Some(3),
@@ -56,7 +56,7 @@ fn a_fault_that_had_no_time_to_strike_gets_some() {
 }
 
 #[test]
-fn a_run_with_no_storm_at_all_still_gives_every_check_something_to_judge() {
+fn a_run_with_no_faults_still_gives_every_check_a_case() {
     let options = Options {
         duration: Duration::ZERO,
         nodes: None,

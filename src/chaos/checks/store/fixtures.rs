@@ -7,12 +7,12 @@ use crate::chaos::history::{Event, History};
 
 /// Steps one after another, 10 ms apart.
 #[derive(Clone, Default)]
-pub(super) struct Story {
+pub(super) struct Fixture {
     pub history: History,
     now_ms: u64,
 }
 
-impl Story {
+impl Fixture {
     pub fn wait(mut self, ms: u64) -> Self {
         self.now_ms += ms;
         self
@@ -28,14 +28,14 @@ impl Story {
     }
 
     /// A call on the key `k`, or on the range `r/`.
-    pub fn call(self, request: Request, answer: Response) -> Self {
+    pub fn call(self, request: Request, response: Response) -> Self {
         let call = Call {
             client: 1,
             sent_us: self.now_ms * 1000,
             answered_us: self.now_ms * 1000 + 5,
             key: if request.is_on_one_key() { "k" } else { "r/" }.into(),
             request,
-            answer,
+            response,
         };
         self.store(StoreEvent::Call(call))
     }
@@ -85,8 +85,8 @@ impl Story {
     }
 }
 
-pub(super) fn story() -> Story {
-    Story::default()
+pub(super) fn fixture() -> Fixture {
+    Fixture::default()
 }
 
 /// Changes of keys in the range `r/`.

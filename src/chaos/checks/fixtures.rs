@@ -4,7 +4,7 @@ use crate::chaos::history::{Channel, DownCause, Event, History, Item, Process, S
 use crate::model::{Kind, Token};
 
 /// The events, 10 ms apart.
-pub(super) fn story(events: impl IntoIterator<Item = Event>) -> History {
+pub(super) fn history_of(events: impl IntoIterator<Item = Event>) -> History {
     let mut history = History::default();
     for (at_ms, event) in (0..).step_by(10).zip(events) {
         history.record(at_ms, event);
@@ -13,17 +13,11 @@ pub(super) fn story(events: impl IntoIterator<Item = Event>) -> History {
 }
 
 pub(super) fn process(node: &str) -> Process {
-    Process {
-        node: node.into(),
-        run: 1,
-    }
+    Process::new(node, 1)
 }
 
 pub(super) fn channel() -> Channel {
-    Channel {
-        collection: "books".into(),
-        number: 0,
-    }
+    Channel::new("books", 0)
 }
 
 pub(super) fn item(kind: Kind) -> Item {
@@ -39,43 +33,43 @@ pub(super) fn owns(node: &str, token: u64) -> Event {
 }
 
 pub(super) fn owns_from(node: &str, token: u64, checkpoint: Option<u64>) -> Event {
-    let (process, item, token) = (process(node), item(Kind::Owner), Some(Token(token)));
-    Event::Acquired {
-        process,
-        item,
-        token,
-        checkpoint,
-    }
+    acquired(node, Kind::Owner, Some(Token(token)), checkpoint)
 }
 
 pub(super) fn reads(node: &str) -> Event {
-    let (process, item) = (process(node), item(Kind::Reader));
+    acquired(node, Kind::Reader, None, None)
+}
+
+pub(super) fn acquired(node: &str, kind: Kind, token: Option<Token>, from: Option<u64>) -> Event {
     Event::Acquired {
-        process,
-        item,
-        token: None,
-        checkpoint: None,
+        process: process(node),
+        item: item(kind),
+        token,
+        checkpoint: from,
+    }
+}
+
+pub(super) fn commit(token: u64, checkpoint: u64, acknowledged: bool) -> Event {
+    Event::Committed {
+        channel: channel(),
+        token: Token(token),
+        checkpoint,
+        acknowledged,
     }
 }
 
 pub(super) fn releases(node: &str, kind: Kind) -> Event {
-    Event::Released {
-        process: process(node),
-        item: item(kind),
-    }
+    let (process, item) = (process(node), item(kind));
+    Event::Released { process, item }
 }
 
 pub(super) fn ends(node: &str) -> Event {
-    Event::Ended {
-        process: process(node),
-    }
+    let process = process(node);
+    Event::Ended { process }
 }
 
 pub(super) fn routes(readers: &[&str]) -> Event {
-    let server = |&node: &&str| Server {
-        node: node.into(),
-        segment: None,
-    };
+    let server = |node: &&str| Server::new(node, None);
     Event::Routes {
         channel: channel(),
         version: 0,
@@ -84,16 +78,13 @@ pub(super) fn routes(readers: &[&str]) -> Event {
 }
 
 pub(super) fn leaves(node: &str) -> Event {
-    Event::Leaving {
-        process: process(node),
-    }
+    let process = process(node);
+    Event::Leaving { process }
 }
 
-pub(super) fn relievable(node: &str) -> Event {
-    Event::Relievable {
-        process: process(node),
-        channel: channel(),
-    }
+pub(super) fn replaceable(node: &str) -> Event {
+    let (process, channel) = (process(node), channel());
+    Event::Replaceable { process, channel }
 }
 
 pub(super) fn down(node: &str) -> Event {

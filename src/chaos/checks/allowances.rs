@@ -1,10 +1,10 @@
-//! What the faults of a history excuse, and for how long. Every excuse ends.
+//! How long the faults in a history allow the cluster to take to notice a dead node.
 
 use super::span::Span;
 use crate::chaos::history::{Event, History, Scope, Text};
 use crate::model::Settings;
 
-/// Beyond a lease and its margin: the grace that a stalled leader gives, and a few commits.
+/// Added to a lease and its margin: the grace period after a leader stalls, and a few commits.
 const SLACK_MS: u64 = 3000;
 
 /// A fault that impaired part of the cluster for a while.
@@ -31,13 +31,13 @@ struct LeaseLength {
     longest_ms: u64,
 }
 
-pub(super) struct Excuses<'a> {
-    /// In order of their beginnings.
+pub(super) struct Allowances<'a> {
+    /// Sorted by start time.
     pub impairments: Vec<Impairment<'a>>,
     leases: Vec<LeaseLength>,
 }
 
-impl<'a> Excuses<'a> {
+impl<'a> Allowances<'a> {
     pub fn of(history: &'a History) -> Self {
         let lease_ms = Settings::default().lease_ms;
         let mut impairments = Vec::new();
@@ -57,7 +57,7 @@ impl<'a> Excuses<'a> {
                     scope,
                     span: Span::new(entry.earliest_ms(), *until_ms),
                 }),
-                // A new leader starts every lease afresh.
+                // A new leader restarts every lease.
                 Event::Elected { .. } => impairments.push(Impairment {
                     fault: "election",
                     scope: &Scope::Leader,
@@ -81,9 +81,9 @@ impl<'a> Excuses<'a> {
         }
     }
 
-    /// The time by which a node that fell silent at `silent_ms` must have been given up. Each
-    /// fault that holds up the leader or the node's last messages meanwhile starts the count again.
-    pub fn given_up_by(&self, node: &Text, silent_ms: u64) -> u64 {
+    /// The time by which a node that went silent at `silent_ms` must have been declared dead. Each
+    /// fault that meanwhile delays the leader, or the node's last messages, restarts the wait.
+    pub fn declared_dead_by(&self, node: &Text, silent_ms: u64) -> u64 {
         let mut deadline_ms = self.lease_over_by(silent_ms);
         for impairment in &self.impairments {
             if impairment.span.from_ms > deadline_ms {
@@ -104,7 +104,7 @@ impl<'a> Excuses<'a> {
     }
 
     fn lease_over_by(&self, renewed_ms: u64) -> u64 {
-        // A heartbeat that is on its way gets the length in force when it is answered.
+        // A heartbeat in flight gets the lease length that is in force when it is answered.
         let leases = self.leases_in(Span::new(renewed_ms, renewed_ms + SLACK_MS));
         let lease_ms = leases.iter().map(|lease| lease.longest_ms).max();
         renewed_ms + lease_ms.unwrap_or(0) * 11 / 10 + SLACK_MS
