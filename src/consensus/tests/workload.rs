@@ -91,14 +91,14 @@ impl Client {
     }
 
     /// Calls within one step of the simulation count as concurrent.
-    fn record(&self, sent: Duration, request: Request, answer: Response) {
+    fn record(&self, sent: Duration, request: Request, response: Response) {
         let call = Call {
             client: self.number,
             sent_us: sent.as_micros() as u64,
             answered_us: self.clock.get().as_micros() as u64 + 1,
             key: KEY.to_owned(),
             request,
-            answer,
+            response,
         };
         let history = &mut self.shared.borrow_mut().history;
         history.record(call.answered_ms(), Event::Store(StoreEvent::Call(call)));
