@@ -31,7 +31,7 @@ pub(crate) mod store;
 mod verdict;
 
 pub(crate) use store::STORE;
-pub(crate) use verdict::{Check, Verdict, judge};
+pub(crate) use verdict::{Check, Verdict, run_checks};
 
 #[cfg(test)]
 pub(crate) use verdict::{Violation, assert_passes};

@@ -66,7 +66,7 @@ fn describe(held: &[Holding], at_ms: u64) -> String {
     match last.grace {
         None => format!("which {process} released at {gone_ms} ms"),
         Some(grace) => format!(
-            "though {process} {} at {gone_ms} ms, which excuses that only until {} ms",
+            "though {process} {} at {gone_ms} ms, which allows that only until {} ms",
             grace.fault, grace.span.to_ms
         ),
     }

@@ -39,7 +39,10 @@ impl Verdict {
     }
 }
 
-pub(crate) fn judge(history: &History, checks: impl IntoIterator<Item = Check>) -> Vec<Verdict> {
+pub(crate) fn run_checks(
+    history: &History,
+    checks: impl IntoIterator<Item = Check>,
+) -> Vec<Verdict> {
     let verdict = |check: Check| {
         let outcome = (check.run)(history);
         Verdict {
@@ -61,7 +64,7 @@ pub(crate) fn judge(history: &History, checks: impl IntoIterator<Item = Check>) 
 #[cfg(test)]
 #[track_caller]
 pub(crate) fn assert_passes(history: &History, checks: impl IntoIterator<Item = Check>) {
-    let verdicts = judge(history, checks);
+    let verdicts = run_checks(history, checks);
     let failures = Vec::from_iter(verdicts.iter().filter_map(Verdict::failure));
     assert!(failures.is_empty(), "{}", failures.join("\n"));
 }
@@ -78,7 +81,7 @@ mod tests {
     #[test]
     fn no_check_passes_a_history_in_which_nothing_happened() {
         let checks = [no_panic::CHECK, faults_fired::CHECK];
-        for verdict in judge(&History::default(), PLACEMENT.into_iter().chain(checks)) {
+        for verdict in run_checks(&History::default(), PLACEMENT.into_iter().chain(checks)) {
             assert_eq!(verdict.checked, Some(0), "{}", verdict.check);
             let message = verdict.violation.unwrap().message;
             assert!(message.starts_with("no verdict: it saw no "), "{message}");

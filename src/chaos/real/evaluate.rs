@@ -27,7 +27,7 @@ pub(super) fn verdicts(record: &Record, cluster: &RecordedCluster) -> Vec<Verdic
         digests_compared::CHECK,
         faults_fired::CHECK,
     ]);
-    checks::judge(&history(record, cluster.workers()), all)
+    checks::run_checks(&history(record, cluster.workers()), all)
 }
 
 fn history(record: &Record, workers: &[String]) -> History {
@@ -97,7 +97,7 @@ impl Entries {
                     && other.from_ms <= to_ms + RECOVERY_MS
                     && from_ms <= other.to_ms + RECOVERY_MS
             };
-            if harms_leader(record, injected) || on_members.iter().any(overlaps) {
+            if affects_leader(record, injected) || on_members.iter().any(overlaps) {
                 self.impaired(&fault, Scope::Leader, from_ms, to_ms);
             }
         }
@@ -235,7 +235,7 @@ impl Entries {
 /// The times at which `node` may have lost its lease, each with the worker that printed the loss. A
 /// worker that owns nothing prints none, so the losses of unaffected workers count for it too.
 fn lease_losses<'a>(record: &'a Record, node: &'a str) -> impl Iterator<Item = (&'a str, u64)> {
-    let was_harmed = move |worker: &str, at_ms: u64| {
+    let was_affected = move |worker: &str, at_ms: u64| {
         record.faults.iter().any(|injected| {
             (injected.from_ms..injected.to_ms + RECOVERY_MS).contains(&at_ms)
                 && injected.harmed.iter().any(|harmed| harmed == worker)
@@ -246,7 +246,7 @@ fn lease_losses<'a>(record: &'a Record, node: &'a str) -> impl Iterator<Item = (
         Event::Lost { process, .. } => Some((&*process.node, entry.at_ms)),
         _ => None,
     });
-    losses.filter(move |&(worker, at_ms)| worker == node || !was_harmed(worker, at_ms))
+    losses.filter(move |&(worker, at_ms)| worker == node || !was_affected(worker, at_ms))
 }
 
 /// When a worker that had no lease at `since_ms` was first seen to have one again.
@@ -264,7 +264,7 @@ fn has_lease_by(record: &Record, worker: &str, since_ms: u64) -> u64 {
     leased.unwrap_or(u64::MAX)
 }
 
-fn harms_leader(record: &Record, injected: &InjectedFault) -> bool {
+fn affects_leader(record: &Record, injected: &InjectedFault) -> bool {
     let begun_by = |at_ms| record.elections.partition_point(|e| e.at_ms <= at_ms);
     let first = begun_by(injected.from_ms).saturating_sub(1);
     let elections = record.elections.iter();

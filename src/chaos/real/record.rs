@@ -36,7 +36,7 @@ pub(super) struct Record {
     pub checkpoints: Vec<CheckpointRead>,
     pub routes: Vec<ObservedRoutes>,
     pub deaths: Vec<Death>,
-    /// Whether all members reported their digest at one last index.
+    /// Whether all members reported a digest at the same final index.
     pub digests_compared: bool,
     /// Processes that ended by themselves or raised an alarm, and faults that were never recovered from.
     #[serde(rename = "mishaps")]

@@ -103,7 +103,7 @@ pub(crate) fn run(seed: u64, options: &Options) -> Report {
         .chain(checks::PLACEMENT)
         .chain(checks::store::RANGES_AND_LEASES)
         .chain((!options.faults.is_empty()).then_some(checks::faults_fired::CHECK));
-    let checks = checks::judge(&history, checks);
+    let checks = checks::run_checks(&history, checks);
     let events = || history.entries().iter().map(|entry| &entry.event);
     let count = |is: fn(&Event) -> bool| events().filter(|event| is(event)).count();
     Report {

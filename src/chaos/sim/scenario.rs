@@ -34,7 +34,7 @@ impl World {
             world.record(Event::Settled);
             world.run_for(LEASE);
             // A script exercises only some of the checks, so those that saw no case are skipped.
-            let verdicts = checks::judge(&world.history, checks::PLACEMENT).into_iter();
+            let verdicts = checks::run_checks(&world.history, checks::PLACEMENT).into_iter();
             for verdict in verdicts.filter(|verdict| verdict.checked != Some(0)) {
                 assert_eq!(verdict.failure(), None, "with seed {seed}");
             }

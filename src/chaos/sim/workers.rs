@@ -24,7 +24,6 @@ pub(super) struct Process {
     core: Core,
     incarnation: Incarnation,
     pub clock: Clock,
-
     pub stream: Option<StreamId>,
     /// On its own clock, when its drain ends at the latest.
     stop_at: Option<Duration>,

@@ -231,7 +231,7 @@ fn a_drain_that_is_ended_while_others_could_take_over_fails_the_checks() {
     let stream = world.workers.stream_of(process).unwrap();
     world.run_leader_effect(1, Effect::Send(stream, LeaderMessage::Drained));
     world.run_for(LEASE);
-    let verdicts = checks::judge(&world.history, checks::PLACEMENT);
+    let verdicts = checks::run_checks(&world.history, checks::PLACEMENT);
     let routes_served = verdicts.iter().find(|v| v.check == "routes-served");
     assert!(routes_served.unwrap().violation.is_some());
 }
