@@ -1,4 +1,4 @@
-//! The channels of the attached nodes. Nothing here waits, so one slow node holds up no other.
+//! The channels of the attached nodes. Nothing here waits, so one slow node delays no other.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -7,59 +7,66 @@ use futures::stream::{self, BoxStream, SelectAll, StreamExt};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 
-use super::Attachment;
 use super::core::{Input, StreamId};
-use super::shell::not_leading;
 use crate::model::Error;
 use crate::model::protocol::{LeaderMessage, NodeMessage};
 
-/// When it is full, the node's transport waits.
+/// The queue from a node. When it is full, the node's transport waits.
 const TO_LEADER: usize = 8;
-/// A node that lets this fill up has read nothing for several leases, and loses its stream.
+/// The queue to a node. One that lets it fill up has read nothing for several leases, and loses its stream.
 const TO_NODE: usize = 32;
-/// The batches of commands that may wait in it. More would only hold up renewals.
+/// The batches of commands that may wait in it. More would only delay renewals.
 const BATCHES: usize = 2;
 
 type ToNode = mpsc::Sender<Result<LeaderMessage, Error>>;
 
 /// The leader's side of an [`Attachment`].
-pub(super) struct Ends {
-    to_node: ToNode,
+pub(super) struct LeaderSide {
+    sender: ToNode,
     from_node: mpsc::Receiver<NodeMessage>,
 }
 
-impl Ends {
-    pub fn new() -> (Self, Attachment) {
-        let ((to_leader, from_node), (to_node, from_leader)) =
-            (mpsc::channel(TO_LEADER), mpsc::channel(TO_NODE));
-        (
-            Self { to_node, from_node },
-            Attachment {
-                to_leader,
-                to_node: from_leader,
-            },
-        )
-    }
+/// One node's stream. Dropping either half ends it.
+pub(crate) struct Attachment {
+    /// For what the node sends after its hello.
+    pub to_leader: mpsc::Sender<NodeMessage>,
+    /// It ends without an error only after a goodbye or a dismissal. An error is the last item.
+    pub to_node: mpsc::Receiver<Result<LeaderMessage, Error>>,
+}
+
+pub(super) fn channels() -> (LeaderSide, Attachment) {
+    let (to_leader, from_node) = mpsc::channel(TO_LEADER);
+    let (sender, to_node) = mpsc::channel(TO_NODE);
+    let leader_side = LeaderSide { sender, from_node };
+    (leader_side, Attachment { to_leader, to_node })
+}
+
+pub(super) fn not_leading() -> Error {
+    Error::unavailable("this member does not lead the cluster: try again, or try another")
 }
 
 #[derive(Default)]
 pub(super) struct Streams {
     open: HashMap<StreamId, ToNode>,
-    /// What nodes send, and word of streams that have room again or have ended.
-    pub inputs: SelectAll<BoxStream<'static, Input>>,
+    /// What nodes send, and notices of streams that have room again or have ended.
+    inputs: SelectAll<BoxStream<'static, Input>>,
     last_id: u64,
 }
 
 impl Streams {
-    pub fn open(&mut self, ends: Ends) -> StreamId {
+    pub fn open(&mut self, LeaderSide { sender, from_node }: LeaderSide) -> StreamId {
         self.last_id += 1;
         let id = StreamId(self.last_id);
-        self.open.insert(id, ends.to_node);
-        let messages =
-            ReceiverStream::new(ends.from_node).map(move |message| Input::Message(id, message));
-        self.inputs
-            .push(messages.chain(stream::iter([Input::Closed(id)])).boxed());
+        self.open.insert(id, sender);
+        let messages = ReceiverStream::new(from_node).map(move |m| Input::Message(id, m));
+        let closed = stream::iter([Input::Closed(id)]);
+        self.inputs.push(messages.chain(closed).boxed());
         id
+    }
+
+    /// Safe to cancel.
+    pub async fn next_input(&mut self) -> Option<Input> {
+        self.inputs.next().await
     }
 
     pub fn send(&mut self, id: StreamId, message: LeaderMessage) {
@@ -67,16 +74,14 @@ impl Streams {
             return;
         };
         let is_batch = matches!(message, LeaderMessage::Commands(_));
-        // The last place is kept for the error that ends the stream.
+        // The last slot is kept for the error that ends the stream.
         if to_node.capacity() <= 1 || to_node.try_send(Ok(message)).is_err() {
-            self.close(
-                id,
-                Some(Error::unavailable("the node is not reading its stream")),
-            );
+            let error = Error::unavailable("the node is not reading its stream");
+            self.close(id, Some(error));
             self.inputs.push(stream::iter([Input::Closed(id)]).boxed());
         } else if is_batch {
-            self.inputs
-                .push(stream::once(room(id, to_node.clone())).boxed());
+            let writable = wait_until_writable(id, to_node.clone());
+            self.inputs.push(stream::once(writable).boxed());
         }
     }
 
@@ -86,7 +91,7 @@ impl Streams {
         }
     }
 
-    /// Sends the nodes off to find the leader. Returns the streams that were open.
+    /// Makes the nodes look for the leader again. Returns the streams that were open.
     pub fn close_all(&mut self) -> Vec<StreamId> {
         let ids: Vec<_> = self.open.keys().copied().collect();
         self.inputs.clear();
@@ -103,8 +108,8 @@ impl Drop for Streams {
 }
 
 /// Waits until the node has taken enough off its stream for another batch.
-async fn room(id: StreamId, to_node: ToNode) -> Input {
-    // Reserving the places would take them from renewals meanwhile, so look instead.
+async fn wait_until_writable(id: StreamId, to_node: ToNode) -> Input {
+    // Reserving capacity would keep it from renewals meanwhile, so poll instead.
     let mut pause = Duration::from_millis(1);
     while !to_node.is_closed() && to_node.max_capacity() - to_node.capacity() >= BATCHES {
         tokio::time::sleep(pause).await;

@@ -1,4 +1,4 @@
-//! The shell, on a real cluster of one.
+//! The driver, on a real cluster of one.
 
 use std::time::Duration;
 
@@ -29,17 +29,12 @@ fn hello(node: &str) -> Hello {
 
 async fn start() -> (TempDir, Consensus, Leader) {
     let dir = TempDir::new().unwrap();
-    let consensus = Consensus::start(Options::new("m1", "127.0.0.1:1"), dir.path())
-        .await
-        .unwrap();
+    let options = Options::new("m1", "127.0.0.1:1");
+    let consensus = Consensus::start(options, dir.path()).await.unwrap();
     let settings = vec![Setting::JoinWindowMs(0), Setting::LeaseMs(60_000)];
-    for change in [
-        Change::Configure { settings },
-        Change::CreateCollection {
-            name: "books".parse().unwrap(),
-            channels: 1,
-        },
-    ] {
+    let name = "books".parse().unwrap();
+    let create = Change::CreateCollection { name, channels: 1 };
+    for change in [Change::Configure { settings }, create] {
         let proposal = Proposal {
             at_ms: 0,
             request: None,
@@ -72,18 +67,11 @@ async fn join(leader: &Leader, node: &str) -> Attachment {
     let Some(Ok(LeaderMessage::Welcome(welcome))) = next(&mut stream).await else {
         panic!("no welcome")
     };
-    assert_eq!(
-        (welcome.lease.stamp, &welcome.members[..]),
-        (7, &["127.0.0.1:1".to_owned()][..])
-    );
-    stream
-        .to_leader
-        .send(NodeMessage::Holdings {
-            reports: Vec::new(),
-            more: false,
-        })
-        .await
-        .unwrap();
+    assert_eq!(welcome.lease.stamp, 7);
+    assert_eq!(welcome.members, ["127.0.0.1:1"]);
+    let (reports, more) = (Vec::new(), false);
+    let holdings = NodeMessage::Holdings { reports, more };
+    stream.to_leader.send(holdings).await.unwrap();
     stream
 }
 
@@ -91,43 +79,25 @@ async fn join(leader: &Leader, node: &str) -> Attachment {
 async fn a_node_is_given_a_channel_settles_and_says_goodbye() {
     let (_dir, consensus, leader) = start().await;
     let mut stream = join(&leader, "w1").await;
+    let view = async || eventually(async || leader.view().await.ok()).await;
     for status in [Status::Prepared, Status::Serving] {
         let Some(Ok(LeaderMessage::Commands(commands))) = next(&mut stream).await else {
             panic!("no load")
         };
         assert_eq!(commands.loads[0].token.is_some(), status == Status::Serving);
-        assert_ne!(
-            eventually(async || leader.view().await.ok())
-                .await
-                .blockers(None),
-            Ok(Vec::new())
-        );
+        assert_ne!(view().await.blockers(None), Ok(Vec::new()));
         let report = Report {
             id: commands.loads[0].id,
             status,
             version: 0,
         };
-        stream
-            .to_leader
-            .send(NodeMessage::Reports(vec![report]))
-            .await
-            .unwrap();
+        let reports = NodeMessage::Reports(vec![report]);
+        stream.to_leader.send(reports).await.unwrap();
     }
-    eventually(async || {
-        leader
-            .view()
-            .await
-            .ok()?
-            .blockers(None)
-            .unwrap()
-            .is_empty()
-            .then_some(())
-    })
-    .await;
-    assert_eq!(
-        (leader.metrics().streams, leader.metrics().loads_sent_total),
-        (1, 2)
-    );
+    let is_settled = async || view().await.blockers(None).unwrap().is_empty();
+    eventually(async || is_settled().await.then_some(())).await;
+    let metrics = leader.metrics();
+    assert_eq!((metrics.streams, metrics.loads_sent_total), (1, 2));
 
     stream.to_leader.send(NodeMessage::Goodbye).await.unwrap();
     assert_eq!(next(&mut stream).await, None);
@@ -141,11 +111,8 @@ async fn a_stream_is_forgotten_when_either_half_is_dropped() {
     let (_dir, consensus, leader) = start().await;
     let (first, second) = (join(&leader, "w1").await, join(&leader, "w2").await);
     drop((first.to_leader, second.to_node));
-    second
-        .to_leader
-        .send(NodeMessage::Heartbeat { stamp: 8 })
-        .await
-        .unwrap();
+    let heartbeat = NodeMessage::Heartbeat { stamp: 8 };
+    second.to_leader.send(heartbeat).await.unwrap();
     eventually(async || (leader.metrics().streams == 0).then_some(())).await;
     leader.shutdown().await;
     consensus.shutdown().await;
@@ -166,19 +133,10 @@ async fn streams_end_and_calls_are_refused_once_the_member_no_longer_leads() {
                 break error;
             }
         };
-        assert_eq!(error.kind(), ErrorKind::Unavailable);
-        assert_eq!(
-            leader
-                .attach(hello("w2"))
-                .await
-                .err()
-                .map(|error| error.kind()),
-            Some(ErrorKind::Unavailable)
-        );
-        assert_eq!(
-            leader.view().await.err().map(|error| error.kind()),
-            Some(ErrorKind::Unavailable)
-        );
+        let attach_error = leader.attach(hello("w2")).await.err().unwrap();
+        for error in [error, attach_error, leader.view().await.err().unwrap()] {
+            assert_eq!(error.kind(), ErrorKind::Unavailable);
+        }
         leader.shutdown().await;
         consensus.shutdown().await;
     }

@@ -1,210 +1,198 @@
-//! What becomes of a hello. It is judged only after a quorum check, since a deposed leader's state
-//! could turn the rightful incarnation away for good.
+//! Streams whose hello has no response yet. A hello is judged only after a quorum check, since a
+//! deposed leader's stale state could dismiss the current incarnation permanently.
 
 use std::cmp::Ordering;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::sessions::Session;
-use super::{Core, Effect, StreamId};
-use crate::model::protocol::{Dismissal, Hello, LeaderMessage, Lease, Welcome};
-use crate::model::{Error, ErrorKind, limits};
+use super::context::Context;
+use super::interface::{Effect, StreamId};
+use super::join_window::JoinWindow;
+use super::sessions::Sessions;
+use crate::model::protocol::{Dismissal, Hello, LeaderMessage, NodeMessage};
+use crate::model::{Error, Name, limits};
 use crate::state::Placement;
 use crate::state::placement::{Fact, NodeId, NodeStatus};
 
-/// Every node, with a second stream on its way in or out.
+/// Enough for every node to have a second stream that is opening or closing.
 const STREAMS: usize = 2 * limits::NODES;
 
-/// A stream that has not been answered.
-pub(super) struct Greeting {
-    pub hello: Box<Hello>,
+struct PendingHello {
+    hello: Box<Hello>,
     arrived: Duration,
-    pub checked: bool,
+    /// It has had its quorum check.
+    checked: bool,
 }
 
 enum Verdict {
+    /// A fact about the node is in flight, so the hello is judged again when that is recorded.
+    Wait,
     Welcome(NodeId),
     Register,
     Dismiss(NodeId, Dismissal),
-    Refuse(Error),
+    Reject(Error),
+    /// The node has seen history that this leader lacks.
+    Rollback,
 }
 
-fn judge(hello: &Hello, epoch: u64, placement: &Placement) -> Verdict {
-    let name = &hello.spec.name;
-    let register = || {
-        placement
-            .check_registration(&hello.spec)
-            .map_or_else(Verdict::Refuse, |()| Verdict::Register)
-    };
-    let Some(node) = placement.node_record(name.as_str()) else {
-        return register();
-    };
-    match (hello.incarnation.cmp(&node.incarnation), node.status) {
-        (Ordering::Equal, NodeStatus::Up) => Verdict::Welcome(node.id),
-        (Ordering::Equal, NodeStatus::Down) => register(),
-        (Ordering::Equal, NodeStatus::Removed) => Verdict::Dismiss(node.id, Dismissal::Removed),
-        // It was the record's once, so another has come since.
-        _ if hello.epoch == epoch => Verdict::Dismiss(node.id, Dismissal::Replaced),
-        // Its clock was set back, or this hello is from long ago. Time will tell which.
-        (Ordering::Less, NodeStatus::Up) => Verdict::Refuse(Error::unavailable(format!(
-            "node {name} is up as a process that started later: stop that one, or use another id"
-        ))),
-        _ => register(),
-    }
+#[derive(Default)]
+pub(super) struct Admission {
+    pending: BTreeMap<StreamId, PendingHello>,
+    registering: BTreeSet<Name>,
 }
 
-impl Core {
-    pub(super) fn open(&mut self, stream: StreamId, hello: Box<Hello>, now: Duration) {
-        if let Err(error) = self.check_hello(&hello) {
-            return self.effects.push(Effect::Close(stream, Some(error)));
-        }
-        if let Some(node) = self.present(&hello).filter(|_| !self.is_ahead(&hello)) {
-            self.leases
-                .extend((node, hello.incarnation), &self.placement.meta, now);
-        }
-        self.quorum.waiting.hellos.push(stream);
-        self.greetings.insert(
-            stream,
-            Greeting {
-                hello,
-                arrived: now,
-                checked: false,
-            },
-        );
+impl Admission {
+    pub fn streams(&self) -> usize {
+        self.pending.len()
     }
 
-    fn check_hello(&self, hello: &Hello) -> Result<(), Error> {
-        let (name, id, epoch) = (&hello.spec.name, &self.cluster_id, self.epoch);
-        let wrong = |message| Err(Error::new(ErrorKind::WrongCluster, message));
-        if !hello.cluster_id.is_empty() && hello.cluster_id != *id {
-            return wrong(format!(
-                "node {name} belongs to another cluster than {id}: check its endpoints, or restart it"
-            ));
+    /// The nodes whose registration has been proposed, and has yet to be recorded.
+    pub fn registering(&self) -> &BTreeSet<Name> {
+        &self.registering
+    }
+
+    pub fn registered(&mut self, name: &Name) {
+        self.registering.remove(name);
+    }
+
+    pub fn open(&mut self, id: StreamId, hello: Box<Hello>, sessions: &Sessions, cx: &mut Context) {
+        if let Err(error) = self.validate(&hello, sessions, cx) {
+            return cx.effects.push(Effect::Close(id, Some(error)));
         }
-        if hello.epoch > epoch {
-            return wrong(format!(
-                "cluster {id} has been restored since this member's epoch {epoch}: stop this member"
-            ));
+        if let Some(node) = current_node(&hello, cx.placement)
+            && !cx.history.is_node_ahead(&hello, cx.placement)
+        {
+            let holder = (node, hello.incarnation);
+            cx.leases.extend(holder, &cx.placement.meta, cx.now);
         }
-        if self.stream_count() >= STREAMS {
-            return Err(Error::unavailable(format!(
-                "the leader has {STREAMS} streams open, which is its limit"
-            )));
+        cx.quorum.add_hello(id);
+        let pending = PendingHello {
+            hello,
+            arrived: cx.now,
+            checked: false,
+        };
+        self.pending.insert(id, pending);
+    }
+
+    /// Before the welcome, holdings are an error and other messages are ignored.
+    pub fn receive(&mut self, stream: StreamId, message: &NodeMessage, cx: &mut Context) {
+        if matches!(message, NodeMessage::Holdings { .. }) && self.pending.contains_key(&stream) {
+            let error = Error::invalid("holdings came too early: wait for the welcome");
+            self.reject(stream, error, cx);
+        }
+    }
+
+    pub fn mark_checked(&mut self, streams: &[StreamId]) {
+        for &stream in streams {
+            self.pending.entry(stream).and_modify(|p| p.checked = true);
+        }
+    }
+
+    pub fn remove(&mut self, stream: StreamId) {
+        self.pending.remove(&stream);
+    }
+
+    pub fn reject(&mut self, stream: StreamId, error: Error, cx: &mut Context) {
+        if self.pending.remove(&stream).is_some() {
+            cx.effects.push(Effect::Close(stream, Some(error)));
+        }
+    }
+
+    /// Judges the hellos that have had their quorum check, and acts on each verdict.
+    pub fn admit(&mut self, sessions: &mut Sessions, window: &JoinWindow, cx: &mut Context) {
+        let checked = self.pending.iter().filter(|(_, pending)| pending.checked);
+        let mut opens_window = None;
+        for stream in checked.map(|(&stream, _)| stream).collect::<Vec<_>>() {
+            let PendingHello { hello, arrived, .. } = &self.pending[&stream];
+            match self.judge(hello, cx) {
+                Verdict::Wait => {}
+                Verdict::Welcome(node) => {
+                    sessions.open(stream, node, hello, *arrived, cx);
+                    self.remove(stream);
+                }
+                Verdict::Register => {
+                    let should_open = || {
+                        let connected = self.connected_nodes(sessions, cx.placement);
+                        window.should_open(connected, cx.placement, cx.now)
+                    };
+                    let opens_window = *opens_window.get_or_insert_with(should_open);
+                    cx.facts.push(Fact::Registered {
+                        spec: Box::new(hello.spec.clone()),
+                        incarnation: hello.incarnation,
+                        stopping: hello.stopping,
+                        opens_window,
+                    });
+                    self.registering.insert(hello.spec.name.clone());
+                }
+                Verdict::Dismiss(node, why) => {
+                    sessions.dismiss(stream, (node, hello.incarnation), why, cx);
+                    self.remove(stream);
+                }
+                Verdict::Reject(error) => self.reject(stream, error, cx),
+                Verdict::Rollback => {
+                    // A welcome with no lease shows the watermark, so the node stops owning at once.
+                    if hello.watermark.is_some() {
+                        let welcome = cx.history.welcome(hello, 0, cx.placement);
+                        cx.send(stream, LeaderMessage::Welcome(welcome));
+                    }
+                    let error = cx.history.record_rollback(&hello.spec.name);
+                    self.reject(stream, error, cx);
+                }
+            }
+        }
+    }
+
+    /// The checks that need no quorum.
+    fn validate(&self, hello: &Hello, sessions: &Sessions, cx: &Context) -> Result<(), Error> {
+        cx.history.check_cluster(hello)?;
+        if self.streams() + sessions.streams() >= STREAMS {
+            let message = format!("the leader has {STREAMS} streams open, which is its limit");
+            return Err(Error::unavailable(message));
         }
         hello.spec.check()
     }
 
-    /// The node whose present incarnation sent `hello`, if it is up.
-    fn present(&self, hello: &Hello) -> Option<NodeId> {
-        let node = self.placement.node_record(hello.spec.name.as_str())?;
-        (node.is_up() && node.incarnation == hello.incarnation).then_some(node.id)
-    }
-
-    /// Answers the hellos that have had their check, unless a fact about their node is in flight.
-    pub(super) fn admit(&mut self, now: Duration) {
-        let checked = self
-            .greetings
-            .iter()
-            .filter(|(_, greeting)| greeting.checked);
-        let mut crowd = None;
-        for stream in checked.map(|(&stream, _)| stream).collect::<Vec<_>>() {
-            let Some(Greeting { hello, .. }) = self.greetings.get(&stream) else {
-                continue;
-            };
-            if self.is_ahead(hello) {
-                self.refuse_ahead(stream, &hello.clone(), now);
-                continue;
-            }
-            let record = self.placement.node_record(hello.spec.name.as_str());
-            let incarnation = hello.incarnation;
-            let ending = record.is_some_and(|node| self.leases.is_ending((node.id, incarnation)));
-            if ending || self.registering.contains(&hello.spec.name) {
-                continue;
-            }
-            match judge(hello, self.epoch, &self.placement) {
-                Verdict::Welcome(node) => self.welcome(stream, node, now),
-                Verdict::Register => {
-                    let fact = Fact::Registered {
-                        spec: Box::new(hello.spec.clone()),
-                        incarnation,
-                        stopping: hello.stopping,
-                        opens_window: *crowd.get_or_insert_with(|| self.expects_a_crowd(now)),
-                    };
-                    self.registering.insert(hello.spec.name.clone());
-                    self.outbox.push(fact);
-                }
-                Verdict::Dismiss(node, why) => {
-                    self.greetings.remove(&stream);
-                    self.dismiss(stream, (node, incarnation), why, now);
-                }
-                Verdict::Refuse(error) => self.close(stream, Some(error), now),
-            }
+    fn judge(&self, hello: &Hello, cx: &Context) -> Verdict {
+        if cx.history.is_node_ahead(hello, cx.placement) {
+            return Verdict::Rollback;
         }
-    }
-
-    /// Whether at most half of the nodes that are up are here: after a full restart all are up until
-    /// their leases end. Nodes that are down may never return, so they don't count.
-    fn expects_a_crowd(&self, now: Duration) -> bool {
-        let up = self
-            .placement
-            .nodes
-            .values()
-            .filter(|node| node.is_up())
-            .count();
-        let greeters = self
-            .greetings
-            .values()
-            .filter_map(|greeting| self.present(&greeting.hello));
-        let here = self.sessions.len()
-            + greeters
-                .filter(|node| !self.sessions.contains_key(node))
-                .count();
-        self.placement.meta.settings.join_window_ms > 0
-            && 2 * here <= up
-            && self.window.may_open(now)
-    }
-
-    pub(super) fn welcome_for(&self, hello: &Hello, lease_ms: u64) -> Welcome {
-        Welcome {
-            cluster_id: self.cluster_id.clone(),
-            epoch: self.epoch,
-            lease: Lease {
-                stamp: hello.stamp,
-                length_ms: lease_ms,
-            },
-            members: Vec::new(),
-            version: Some(self.placement.version()),
-            watermark: Some(self.watermark()),
+        let name = &hello.spec.name;
+        let record = cx.placement.node_record(name.as_str());
+        let ending = record.is_some_and(|node| cx.leases.is_ending((node.id, hello.incarnation)));
+        if ending || self.registering.contains(name) {
+            return Verdict::Wait;
         }
-    }
-
-    fn welcome(&mut self, stream: StreamId, node: NodeId, now: Duration) {
-        let Some(Greeting { hello, arrived, .. }) = self.greetings.remove(&stream) else {
-            return;
+        let register = || match cx.placement.check_registration(&hello.spec) {
+            Ok(()) => Verdict::Register,
+            Err(error) => Verdict::Reject(error),
         };
-        let holder = (node, hello.incarnation);
-        let earlier = self
-            .sessions
-            .get(&node)
-            .map(|session| (session.stream, session.hello_stamp));
-        let replaced = || Some(Error::unavailable("the node has opened a newer stream"));
-        if earlier.is_some_and(|(_, stamp)| stamp > hello.stamp)
-            || !self.leases.extend(holder, &self.placement.meta, arrived)
-        {
-            return self.effects.push(Effect::Close(stream, replaced()));
-        }
-        if let Some((earlier, _)) = earlier {
-            self.close(earlier, replaced(), now);
-        }
-        let welcome = self.welcome_for(&hello, self.placement.meta.settings.lease_ms);
-        let mut session = Session::new(stream, holder, welcome.lease);
-        session.checks_holdings = hello.supported.is_none() && hello.epoch == self.epoch;
-        self.effects
-            .push(Effect::Send(stream, LeaderMessage::Welcome(welcome)));
-        self.metrics.renewals_total += 1;
-        self.sessions.insert(node, session);
-        self.session_nodes.insert(stream, node);
-        if hello.stopping {
-            self.note_stopping(node);
+        let Some(node) = record else {
+            return register();
+        };
+        match (hello.incarnation.cmp(&node.incarnation), node.status) {
+            (Ordering::Equal, NodeStatus::Up) => Verdict::Welcome(node.id),
+            (Ordering::Equal, NodeStatus::Down) => register(),
+            (Ordering::Equal, NodeStatus::Removed) => Verdict::Dismiss(node.id, Dismissal::Removed),
+            // This process was welcomed before, so the one on record has replaced it since.
+            _ if cx.history.is_same_epoch(hello) => Verdict::Dismiss(node.id, Dismissal::Replaced),
+            // Its clock was set back, or the hello is old. It can register once the node is down.
+            (Ordering::Less, NodeStatus::Up) => Verdict::Reject(Error::unavailable(format!(
+                "node {name} is up as a process that started later: stop that one, or use another id"
+            ))),
+            _ => register(),
         }
     }
+
+    /// How many of the nodes that are up have a session or a pending hello.
+    fn connected_nodes(&self, sessions: &Sessions, placement: &Placement) -> usize {
+        let hellos = self.pending.values();
+        let nodes = hellos.filter_map(|pending| current_node(&pending.hello, placement));
+        sessions.connected() + nodes.filter(|&node| !sessions.is_connected(node)).count()
+    }
+}
+
+/// The node that sent `hello`, if the state has that incarnation as up.
+fn current_node(hello: &Hello, placement: &Placement) -> Option<NodeId> {
+    let node = placement.node_record(hello.spec.name.as_str())?;
+    (node.is_up() && node.incarnation == hello.incarnation).then_some(node.id)
 }

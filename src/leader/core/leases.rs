@@ -1,19 +1,27 @@
-//! When each incarnation's lease is sure to be over. Waiting longer is always safe, so every time
-//! in here only ever moves later. docs/leases.md has the argument.
+//! The leader's timer for each node's lease, and which nodes are reachable. Waiting longer is always
+//! safe, so an expiry time only ever moves later. docs/leases.md has the safety argument.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use crate::model::Incarnation;
 use crate::state::Placement;
-use crate::state::placement::{Fact, Meta, NodeId};
+use crate::state::placement::{Fact, Meta, Node, NodeId};
 
-/// How long a node without a stream still counts as in touch: enough to find a new leader.
-const RECONNECTION: Duration = Duration::from_secs(1);
-/// The least that a long blind spell earns, since nodes without a lease retry slowly.
-const LEAST_FULL_GRACE: Duration = Duration::from_secs(2);
+/// How long a node without a stream still counts as reachable: enough to find a new leader.
+const RECONNECT_TIME: Duration = Duration::from_secs(1);
+/// Nodes drop a stream after a quarter of a lease without a response. So after a longer stall of
+/// the leader, missing heartbeats say nothing about the nodes.
+const STALL_FRACTION_OF_LEASE: u32 = 4;
+/// The least grace period after a long stall. Nodes with expired leases reconnect slowly.
+const MIN_FULL_GRACE: Duration = Duration::from_secs(2);
 
-pub(super) type Holder = (NodeId, Incarnation);
+/// One process of a node. Each has its own lease.
+pub(super) type LeaseHolder = (NodeId, Incarnation);
+
+pub(super) fn lease_length(meta: &Meta) -> Duration {
+    Duration::from_millis(meta.settings.lease_ms)
+}
 
 /// A lease with its margin: 5% for clocks that differ in rate, and 100 ms for a node to act.
 pub(super) fn with_margin(lease_ms: u64) -> Duration {
@@ -21,50 +29,49 @@ pub(super) fn with_margin(lease_ms: u64) -> Duration {
 }
 
 struct Lease {
-    over_at: Duration,
-    in_touch_until: Duration,
+    expires_at: Duration,
+    reachable_until: Duration,
     /// Its end has been proposed, so it must never be renewed.
     ending: bool,
 }
 
-pub(super) struct Leases {
-    leases: BTreeMap<Holder, Lease>,
-    /// Those whose registration has been applied, and who wait for the leader to hear that it has.
-    unwelcomed: Vec<Holder>,
-    /// No lease is over before this.
-    earliest: Duration,
-    /// None is ended before this, because the leader could not have heard the heartbeats.
-    grace_until: Duration,
-    /// A lease generation, and when the leases from before it are over; `None` once that is said.
-    former: Option<(u64, Option<Duration>)>,
+impl Lease {
+    fn new(expires_at: Duration, reachable_until: Duration) -> Self {
+        Self {
+            expires_at,
+            reachable_until,
+            ending: false,
+        }
+    }
 }
 
-impl Leases {
-    /// Starts afresh every lease that an earlier leader may have renewed.
+#[derive(Default)]
+pub(super) struct NodeLeases {
+    leases: BTreeMap<LeaseHolder, Lease>,
+    /// Nodes whose registration is applied, but whose welcome still waits for `Input::Recorded`.
+    registering: Vec<LeaseHolder>,
+    /// No lease expires before this.
+    earliest: Duration,
+    /// No lease is ended before this, because the leader could not have received the heartbeats.
+    grace_until: Duration,
+}
+
+impl NodeLeases {
+    /// Restarts, at its full length, every lease that an earlier leader may have renewed.
     pub fn new(placement: &Placement, now: Duration) -> Self {
-        let over_at = now + with_margin(placement.meta.longest_lease_ms());
+        let expires_at = now + with_margin(placement.meta.longest_lease_ms());
         let mut leases = BTreeMap::new();
         for node in placement.nodes.values() {
-            let present = node.is_up().then_some(node.incarnation);
-            for incarnation in placement
-                .fenced_incarnations(node.id)
-                .into_iter()
-                .chain(present)
-            {
-                let lease = Lease {
-                    over_at,
-                    in_touch_until: now + RECONNECTION,
-                    ending: false,
-                };
+            let fenced = placement.fenced_incarnations(node.id).into_iter();
+            for incarnation in fenced.chain(node.is_up().then_some(node.incarnation)) {
+                let lease = Lease::new(expires_at, now + RECONNECT_TIME);
                 leases.insert((node.id, incarnation), lease);
             }
         }
         Self {
             leases,
-            unwelcomed: Vec::new(),
-            earliest: over_at,
-            grace_until: now,
-            former: None,
+            earliest: expires_at,
+            ..Self::default()
         }
     }
 
@@ -72,110 +79,114 @@ impl Leases {
         self.leases.len()
     }
 
-    /// A node has come up. One that is `returning` may have copies to adopt, so it is given nothing
-    /// until it has said which.
-    pub fn begin(&mut self, holder: Holder, returning: bool, meta: &Meta, now: Duration) {
-        let in_touch_until = if returning { now } else { now + RECONNECTION };
-        self.leases.entry(holder).or_insert(Lease {
-            over_at: now,
-            in_touch_until,
-            ending: false,
-        });
+    /// Begins a lease if this change to a node's record brings a process up, and says whether it does.
+    pub fn begin_if_new(
+        &mut self,
+        before: Option<&Node>,
+        node: &Node,
+        registering: bool,
+        meta: &Meta,
+        now: Duration,
+    ) -> bool {
+        let same = before.filter(|b| b.incarnation == node.incarnation && b.name() == node.name());
+        if !node.is_up() || same.is_some_and(Node::is_up) {
+            return false;
+        }
+        // A process that returns may have copies to adopt, so it gets no work until it has listed them.
+        let reachable_until = same.map_or(now + RECONNECT_TIME, |_| now);
+        let (holder, lease) = (
+            (node.id, node.incarnation),
+            Lease::new(now, reachable_until),
+        );
+        self.leases.entry(holder).or_insert(lease);
         self.extend(holder, meta, now);
         self.earliest = self.earliest.min(now + with_margin(meta.settings.lease_ms));
-    }
-
-    pub fn await_welcome(&mut self, holder: Holder) {
-        self.unwelcomed.push(holder);
+        self.registering.extend(registering.then_some(holder));
+        true
     }
 
     /// A node can send no heartbeat before its welcome, so the wait for that must not use up its lease.
-    pub fn extend_unwelcomed(&mut self, meta: &Meta, now: Duration) {
-        for holder in self.unwelcomed.clone() {
+    pub fn extend_registering(&mut self, meta: &Meta, now: Duration) {
+        for holder in self.registering.clone() {
             self.extend(holder, meta, now);
         }
     }
 
-    /// The registrations in flight have been recorded, and can be answered.
-    pub fn end_wait_for_welcomes(&mut self, meta: &Meta, now: Duration) {
-        self.extend_unwelcomed(meta, now);
-        self.unwelcomed.clear();
+    pub fn registrations_recorded(&mut self, meta: &Meta, now: Duration) {
+        self.extend_registering(meta, now);
+        self.registering.clear();
     }
 
-    /// Makes room for a renewal of the present length, for a heartbeat that came at `arrived`.
-    /// Returns false if there must be none.
-    pub fn extend(&mut self, holder: Holder, meta: &Meta, arrived: Duration) -> bool {
+    /// Extends the timer to cover a renewal of a heartbeat that came at `arrived`. Returns false if
+    /// the lease must not be renewed.
+    pub fn extend(&mut self, holder: LeaseHolder, meta: &Meta, arrived: Duration) -> bool {
         let Some(lease) = self.leases.get_mut(&holder).filter(|lease| !lease.ending) else {
             return false;
         };
-        lease.over_at = lease
-            .over_at
-            .max(arrived + with_margin(meta.settings.lease_ms));
+        let expires_at = arrived + with_margin(meta.settings.lease_ms);
+        lease.expires_at = lease.expires_at.max(expires_at);
         true
     }
 
-    /// A node that takes commands was heard from. It is in touch until it misses two heartbeats.
-    pub fn touch(&mut self, holder: Holder, lease_ms: u64, now: Duration) {
+    /// The node stays reachable until it misses two heartbeats.
+    pub fn mark_reachable(&mut self, holder: LeaseHolder, lease_ms: u64, now: Duration) {
         if let Some(lease) = self.leases.get_mut(&holder) {
-            lease.in_touch_until = now + Duration::from_millis(lease_ms * 3 / 5);
+            lease.reachable_until = now + Duration::from_millis(lease_ms * 3 / 5);
         }
     }
 
-    pub fn disconnected(&mut self, holder: Holder, now: Duration) {
+    pub fn disconnected(&mut self, holder: LeaseHolder, now: Duration) {
         if let Some(lease) = self.leases.get_mut(&holder) {
-            lease.in_touch_until = lease.in_touch_until.min(now + RECONNECTION);
+            lease.reachable_until = lease.reachable_until.min(now + RECONNECT_TIME);
         }
     }
 
+    /// The nodes that are up in the state, but can't take commands.
     pub fn unreachable(&self, placement: &Placement, now: Duration) -> BTreeSet<NodeId> {
         let silent = self.leases.iter().filter(|&(&(node, _), lease)| {
             // A node that is back takes no commands until its teardown has ended.
-            lease.ending || lease.in_touch_until <= now || placement.is_lost(node)
+            lease.ending || lease.reachable_until <= now || placement.is_lost(node)
         });
-        silent
-            .filter(|(holder, _)| is_present(placement, **holder))
-            .map(|(&(node, _), _)| node)
-            .collect()
+        let up = silent.filter(|(holder, _)| is_current(placement, **holder));
+        up.map(|(&(node, _), _)| node).collect()
     }
 
-    /// The leader was frozen or without a quorum for `spell`, so nodes get as long again to be heard.
-    pub fn was_blind(&mut self, spell: Duration, meta: &Meta, now: Duration) {
-        let full = with_margin(meta.settings.lease_ms).max(LEAST_FULL_GRACE);
-        self.grace_until = self.grace_until.max(now + spell.min(full));
+    /// The leader was frozen or had no quorum from `since` on. If that was long, nodes get as long
+    /// again to reconnect.
+    pub fn allow_for_stall(&mut self, since: Duration, meta: &Meta, now: Duration) {
+        let stall = now.saturating_sub(since);
+        if stall > lease_length(meta) / STALL_FRACTION_OF_LEASE {
+            let full = with_margin(meta.settings.lease_ms).max(MIN_FULL_GRACE);
+            self.grace_until = self.grace_until.max(now + stall.min(full));
+        }
     }
 
-    /// No lease can be ended before this. At or before `now`, one can.
-    pub fn next_end(&mut self, now: Duration) -> Duration {
+    /// No lease can be ended before this time. If it is not after `now`, one can.
+    pub fn next_expiry(&mut self, now: Duration) -> Duration {
         if self.earliest.max(self.grace_until) <= now {
             let running = self.leases.values().filter(|lease| !lease.ending);
-            self.earliest = running
-                .map(|lease| lease.over_at)
-                .min()
-                .unwrap_or(Duration::MAX);
+            let times = running.map(|lease| lease.expires_at);
+            self.earliest = times.fold(Duration::MAX, Duration::min);
         }
         self.earliest.max(self.grace_until)
     }
 
-    /// Those that were over at `moment`, and whose end has not been proposed.
-    pub fn over(&self, moment: Duration) -> Vec<Holder> {
-        if self.earliest.max(self.grace_until) > moment {
+    /// The leases that had expired by `at`, and whose end has not been proposed.
+    pub fn expired(&self, at: Duration) -> Vec<LeaseHolder> {
+        if self.earliest.max(self.grace_until) > at {
             return Vec::new();
         }
-        let over = self
-            .leases
-            .iter()
-            .filter(|(_, lease)| !lease.ending && lease.over_at <= moment);
-        over.map(|(&holder, _)| holder).collect()
+        let running = self.leases.iter().filter(|(_, lease)| !lease.ending);
+        let expired = running.filter(|(_, lease)| lease.expires_at <= at);
+        expired.map(|(&holder, _)| holder).collect()
     }
 
-    /// Ends a lease, and returns the fact to record, unless nothing rests on the lease any more.
-    pub fn end(&mut self, holder: Holder, goodbye: bool, placement: &Placement) -> Option<Fact> {
+    /// Ends a lease. Returns the fact to record, unless nothing in the state depends on the lease.
+    pub fn end(&mut self, holder: LeaseHolder, goodbye: bool, state: &Placement) -> Option<Fact> {
         let (node, incarnation) = holder;
         let lease = self.leases.get_mut(&holder).filter(|lease| !lease.ending)?;
-        if !is_present(placement, holder)
-            && !placement.fenced_incarnations(node).contains(&incarnation)
-        {
-            self.leases.remove(&holder);
+        if !is_current(state, holder) && !state.fenced_incarnations(node).contains(&incarnation) {
+            self.remove(holder);
             return None;
         }
         lease.ending = true;
@@ -186,32 +197,18 @@ impl Leases {
         })
     }
 
-    pub fn is_ending(&self, holder: Holder) -> bool {
+    pub fn is_ending(&self, holder: LeaseHolder) -> bool {
         self.leases.get(&holder).is_some_and(|lease| lease.ending)
     }
 
-    /// The lease's end has been recorded.
-    pub fn forget(&mut self, holder: Holder) {
+    /// Call once the lease's end has been recorded.
+    pub fn remove(&mut self, holder: LeaseHolder) {
         self.leases.remove(&holder);
-    }
-
-    /// Says, once, that the leases from before the last lowering or restore are over.
-    pub fn former_passed(&mut self, meta: &Meta, now: Duration) -> Option<Fact> {
-        meta.former_lease_ms?;
-        let generation = meta.lease_generation;
-        let (_, over_at) = match &mut self.former {
-            Some(former) if former.0 == generation => former,
-            other => other.insert((generation, Some(now + with_margin(meta.longest_lease_ms())))),
-        };
-        over_at
-            .take_if(|at| *at <= now)
-            .map(|_| Fact::OldLeasesExpired { generation })
     }
 }
 
 /// Whether this is the incarnation that the state has as up.
-pub(super) fn is_present(placement: &Placement, (node, incarnation): Holder) -> bool {
-    placement
-        .node(node)
-        .is_some_and(|node| node.is_up() && node.incarnation == incarnation)
+pub(super) fn is_current(placement: &Placement, (node, incarnation): LeaseHolder) -> bool {
+    let node = placement.node(node);
+    node.is_some_and(|node| node.is_up() && node.incarnation == incarnation)
 }

@@ -1,4 +1,4 @@
-//! How much the core does at once. The simulator shrinks these, so that the paths for large work meet faults.
+//! How much the core does at once. The simulator shrinks these, to test the code for large work under faults.
 
 use crate::plan;
 
@@ -7,11 +7,11 @@ use crate::plan;
 pub(crate) struct Limits {
     /// The slots that one log entry tears down.
     pub teardown_step: u32,
-    /// The reports, holdings and commands that are worked on before heartbeats get their next turn.
+    /// The reports, holdings and commands that are processed before heartbeats are handled again.
     pub work_budget: usize,
-    /// Of one batch of commands to a node.
+    /// The size of one batch of commands to a node.
     pub command_bytes: usize,
-    /// Of the facts in one log entry.
+    /// The size of the facts in one log entry.
     pub fact_bytes: usize,
     pub plan: plan::Limits,
 }
@@ -19,7 +19,7 @@ pub(crate) struct Limits {
 impl Default for Limits {
     fn default() -> Self {
         Self {
-            // With `fact_bytes`, about 3,000 edits of slots: `apply` holds other writes for some milliseconds.
+            // With `fact_bytes`, about 3,000 edits of slots: `apply` delays other writes for some milliseconds.
             teardown_step: 1024,
             fact_bytes: 32 * 1024,
             work_budget: 8192,

@@ -1,29 +1,35 @@
-//! The leader's decisions in one term, without I/O or a clock, so that the simulator runs the code
-//! that ships.
+//! The leader's decisions in one term. There is no I/O and no clock here, so the simulator runs the
+//! code that ships. docs/leases.md lists the parts, and follows a failover through them.
 //!
-//! The driver makes a [`Core`] once all entries of earlier terms are applied, and keeps it for the
-//! whole term. It hands [`Core::handle`] each [`Input`], with a monotonic time read *after* the
-//! input arrived; carries out [`Core::take_effects`] in order; and hands it [`Input::Tick`] at
+//! The driver creates a [`Core`] once all entries of earlier terms are applied, and keeps it for the
+//! whole term. It passes each [`Input`] to [`Core::handle`], with a monotonic time read *after* the
+//! input arrived; executes [`Core::take_effects`] in order; and passes [`Input::Tick`] at
 //! [`Core::deadline`].
 
 mod admission;
-mod feed;
+mod context;
+mod expiry;
+mod fact_queue;
+mod history;
+mod interface;
+mod join_window;
 mod leases;
 mod limits;
-mod outbox;
+mod metrics;
+mod plan_job;
 mod planning;
 mod quorum;
+mod reconciler;
 mod refusals;
-mod rollback;
+mod session;
 mod sessions;
-mod signals;
-mod survey;
 mod term;
 #[cfg(test)]
 mod tests;
-mod window;
+mod view;
 
+pub(crate) use interface::{Effect, Input, StreamId, ViewId};
 pub(crate) use limits::Limits;
-pub(crate) use signals::{Effect, Input, Metrics, StreamId, ViewId};
-pub(crate) use survey::LeaderView;
+pub(crate) use metrics::Metrics;
 pub(crate) use term::Core;
+pub(crate) use view::LeaderView;

@@ -1,259 +1,250 @@
-//! The planner's turns. It runs as a job on a clone of the state, so that heartbeats never wait for
-//! it, and only once its last decision has been applied.
+//! The planning loop: runs a job when the planner's inputs change, and proposes its decision. The
+//! next job starts only once that decision has been applied or refused.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::survey::Sightings;
-use super::{Core, Effect, LeaderView, ViewId};
-use crate::model::{AssignmentId, Error, ErrorKind};
-use crate::plan::{self, Observations, Outage, Plan, Planner};
-use crate::state::Placement;
-use crate::state::placement::NodeId;
+use super::context::Context;
+use super::fact_queue::FactQueue;
+use super::interface::{Effect, ViewId};
+use super::plan_job::{PlanJob, PlanOutput};
+use super::reconciler::Orphans;
+use super::refusals::Refusals;
+use super::sessions::Sessions;
+use super::view::{LeaderView, Unrecorded};
+use crate::model::{Error, ErrorKind, Name};
+use crate::plan::{self, Observations, Outage, Planner};
+use crate::state::placement::{Meta, NodeId};
 
-const AFTER_PANIC: Duration = Duration::from_secs(1);
+const PAUSE_AFTER_PANIC: Duration = Duration::from_secs(1);
+/// `apply` skips a decision whose inputs have changed since. This many in a row, with no change of
+/// nodes or settings, count as a refusal.
+const MAX_SKIPPED_DECISIONS: u32 = 16;
 
-/// One run of the planner.
-pub(crate) struct Job {
-    planner: Planner,
-    placement: Placement,
-    seen: Observations,
-    stopping: Vec<NodeId>,
-}
-
-/// What came of a [`Job`].
-pub(crate) struct Planned {
-    planner: Planner,
-    plan: Plan,
-    seen: Observations,
-    /// Stopping nodes whose work no other node can take.
-    stranded: BTreeMap<NodeId, Outage>,
-}
-
-impl Job {
-    /// `wall_ms` is Unix time.
-    pub(crate) fn run(self: Box<Self>, wall_ms: u64) -> Box<Planned> {
-        let Self {
-            mut planner,
-            placement,
-            mut seen,
-            stopping,
-        } = *self;
-        seen.wall_ms = wall_ms;
-        let plan = planner.plan(&placement, &seen);
-        let planner_state = planner.planner_state();
-        let stranded = stopping
-            .into_iter()
-            .filter(|&node| planner_state.is_stranded(node))
-            .map(|node| (node, planner_state.outage_without(node)))
-            .collect();
-        Box::new(Planned {
-            planner,
-            plan,
-            seen,
-            stranded,
-        })
-    }
-}
-
-pub(super) struct Planning {
+#[derive(Default)]
+pub(super) struct PlanningLoop {
     /// `None` while a job has it.
     planner: Option<Planner>,
+    /// A decision is in flight.
     deciding: bool,
-    wake: Duration,
+    next_run: Duration,
     not_before: Duration,
-    /// As the planner was last told.
-    pub unreachable: BTreeSet<NodeId>,
+    refusals: Refusals,
+    skipped_decisions: u32,
+    unreachable: BTreeSet<NodeId>,
     /// The stopping nodes that the last job found stranded.
     stranded: BTreeSet<NodeId>,
-    /// Surveys that have had their quorum check, and wait for a job to begin.
-    pub surveys: Vec<ViewId>,
-    /// Those that the running job will answer.
-    answering: Option<(Vec<ViewId>, Sightings)>,
-    /// Strays that the planner is done with, kept until its decision has been applied.
-    passed_over: BTreeMap<NodeId, Arc<BTreeSet<AssignmentId>>>,
+    /// Requests for a view that have had their quorum check, and wait for a job to begin.
+    waiting_views: Vec<ViewId>,
+    /// The requests that the running job will serve.
+    running_views: Option<(Vec<ViewId>, Unrecorded)>,
+    /// Orphans that the planner has considered. They are kept until its decision has been applied.
+    considered: BTreeMap<NodeId, Orphans>,
 }
 
-impl Planning {
+impl PlanningLoop {
     pub fn new(limits: plan::Limits) -> Self {
         Self {
             planner: Some(Planner::with_limits(limits)),
-            deciding: false,
-            wake: Duration::ZERO,
-            not_before: Duration::ZERO,
-            unreachable: BTreeSet::new(),
-            stranded: BTreeSet::new(),
-            surveys: Vec::new(),
-            answering: None,
-            passed_over: BTreeMap::new(),
+            ..Self::default()
         }
     }
 
-    /// Something that the planner reads has changed.
-    pub fn stir(&mut self) {
-        self.wake = Duration::ZERO;
+    /// The unreachable nodes, as the planner was last told.
+    pub fn unreachable(&self) -> &BTreeSet<NodeId> {
+        &self.unreachable
     }
 
-    /// A node's holdings are in.
-    pub fn reported(&mut self, node: NodeId, with_strays: bool) {
-        if with_strays || self.unreachable.contains(&node) {
-            self.stir();
+    /// A sentence for each kind of proposal that the state machine is refusing.
+    pub fn refusals(&self, facts: &FactQueue) -> Vec<String> {
+        let decisions = self.refusals.describe("the planner's decision");
+        facts.refusal().into_iter().chain(decisions).collect()
+    }
+
+    /// Call when something that the planner reads has changed.
+    pub fn mark_dirty(&mut self) {
+        self.next_run = Duration::ZERO;
+    }
+
+    pub fn on_applied(&mut self, old: &Meta, new: &Meta) {
+        if old.topology != new.topology {
+            // The next decision will differ, and may be a failover, so it skips the back-off.
+            self.refusals.retry_now();
+            self.skipped_decisions = 0;
+        }
+        self.mark_dirty();
+    }
+
+    pub fn holdings_reported(&mut self, node: NodeId, has_orphans: bool) {
+        if has_orphans || self.unreachable.contains(&node) {
+            self.mark_dirty();
         }
     }
 
-    /// The decision took no effect, so neither did its adoptions, and the strays are kept.
-    pub fn abandon_decision(&mut self) {
-        self.deciding = false;
-        self.passed_over.clear();
-        self.stir();
+    pub fn add_views(&mut self, views: Vec<ViewId>) {
+        self.waiting_views.extend(views);
     }
 
-    /// Before `retry_at` no decision may be proposed, so a job runs only to answer surveys.
-    pub fn due(&self, retry_at: Duration) -> Duration {
+    /// When the next job should begin. During back-off, a job runs only to serve views.
+    pub fn due(&self) -> Duration {
         if self.planner.is_none() || self.deciding {
             Duration::MAX
-        } else if self.surveys.is_empty() {
-            self.wake.max(self.not_before).max(retry_at)
+        } else if self.waiting_views.is_empty() {
+            let wanted = self.next_run.max(self.refusals.retry_at());
+            wanted.max(self.not_before)
         } else {
             self.not_before
         }
     }
-}
 
-impl Core {
-    pub(super) fn begin_job(&mut self, now: Duration) {
-        let Some(planner) = self.planning.planner.take() else {
+    /// Gathers what only the leader knows, and hands it to the planner with the state.
+    pub fn begin_job(&mut self, joining: &BTreeSet<Name>, sessions: &Sessions, cx: &mut Context) {
+        let Some(planner) = self.planner.take() else {
             return;
         };
-        self.planning.wake = Duration::MAX;
-        self.planning.unreachable = self.leases.unreachable(&self.placement, now);
-        if !self.planning.surveys.is_empty() {
-            self.planning.answering =
-                Some((mem::take(&mut self.planning.surveys), self.sightings()));
+        self.next_run = Duration::MAX;
+        self.unreachable = cx.leases.unreachable(cx.placement, cx.now);
+        if !self.waiting_views.is_empty() {
+            let unrecorded = self.unrecorded(joining, sessions, cx);
+            self.running_views = Some((mem::take(&mut self.waiting_views), unrecorded));
         }
-        let strays = self
-            .sessions
-            .iter()
-            .filter_map(|(&node, session)| Some((node, session.feed.offered_strays()?)));
         let seen = Observations {
-            now,
+            now: cx.now,
             wall_ms: 0,
-            unreachable: self.planning.unreachable.clone(),
-            orphans: strays.map(|(node, ids)| (node, ids.clone())).collect(),
+            unreachable: self.unreachable.clone(),
+            orphans: sessions.orphans().collect(),
         };
-        let stopping = self
-            .placement
-            .nodes
-            .values()
-            .filter(|node| node.is_up() && node.stopping);
-        let stopping = stopping.map(|node| node.id).collect();
-        let job = Job {
+        cx.effects.push(Effect::Plan(Box::new(PlanJob {
             planner,
-            placement: self.placement.clone(),
+            placement: cx.placement.clone(),
             seen,
-            stopping,
-        };
-        self.effects.push(Effect::Plan(Box::new(job)));
+        })));
     }
 
-    pub(super) fn end_job(&mut self, planned: Planned, now: Duration) {
-        let Planned {
-            planner,
-            plan,
-            seen,
-            stranded,
-        } = planned;
-        let planner_state = planner.planner_state();
-        // A collection that awaits a node's teardown has not been looked at for copies to adopt.
-        let strays_done = plan.orphans_done && planner_state.placement().lost_nodes().is_empty();
-        self.metrics.plans_total += 1;
-        self.metrics.moves_waiting = planner_state.moves_waiting() as u64;
-        if let Some((surveys, sightings)) = self.planning.answering.take() {
-            self.answer(
-                surveys,
-                &Ok(Arc::new(LeaderView::new(planner_state, sightings))),
-            );
+    pub fn end_job(&mut self, output: PlanOutput, sessions: &mut Sessions, cx: &mut Context) {
+        let (plan, planner_state) = (output.plan, output.planner.planner_state());
+        self.planner = Some(output.planner);
+        self.next_run = self.next_run.min(plan.wake);
+        cx.metrics.plans_total += 1;
+        cx.metrics.moves_waiting = planner_state.moves_waiting() as u64;
+        // The planner looks for no orphans to adopt in a collection that waits for a node's teardown.
+        if plan.orphans_done && planner_state.placement().lost_nodes().is_empty() {
+            self.considered = output.seen.orphans;
         }
-        self.let_stranded_stop(stranded);
-        self.planning.planner = Some(planner);
-        self.planning.wake = self.planning.wake.min(plan.wake);
-        if strays_done {
-            self.planning.passed_over = seen.orphans;
+        if let Some((views, unrecorded)) = self.running_views.take() {
+            let view = Arc::new(LeaderView::new(planner_state, unrecorded));
+            let respond = |id| Effect::View(id, Ok(view.clone()));
+            cx.effects.extend(views.into_iter().map(respond));
         }
+        self.end_stranded_drains(output.stranded, sessions, cx);
         let Some(mut decision) = plan.decision else {
             // Nothing is left to be refused, unless the planner has more to look at.
-            if plan.wake > seen.now {
-                self.refusals.decision_accepted();
+            if plan.wake > output.seen.now {
+                self.clear_refusals();
             }
-            return self.release_passed_over();
+            return self.release_orphans(sessions);
         };
-        if now < self.refusals.decisions.retry_at {
-            return self.planning.abandon_decision();
+        if cx.now < self.refusals.retry_at() {
+            return self.abandon_decision();
         }
-        decision.term = self.term;
-        self.metrics.steps_total += decision.step_count() as u64;
-        self.planning.deciding = true;
-        self.effects.push(Effect::Decide(decision));
+        decision.term = cx.history.term();
+        cx.metrics.steps_total += decision.step_count() as u64;
+        self.deciding = true;
+        cx.effects.push(Effect::Decide(decision));
     }
 
-    /// The process ends whatever it is told, so waiting would only put off the outage.
-    fn let_stranded_stop(&mut self, stranded: BTreeMap<NodeId, Outage>) {
-        let known = mem::replace(
-            &mut self.planning.stranded,
-            stranded.keys().copied().collect(),
-        );
+    /// Starts over with a new planner, in case the old one's state caused the panic.
+    pub fn job_panicked(&mut self, limits: plan::Limits, cx: &mut Context) {
+        if let Some((views, _)) = self.running_views.take() {
+            let message = "the planner failed: see the leader's log";
+            let respond = |id| Effect::View(id, Err(Error::new(ErrorKind::Internal, message)));
+            cx.effects.extend(views.into_iter().map(respond));
+        }
+        self.planner = Some(Planner::with_limits(limits));
+        self.not_before = cx.now + PAUSE_AFTER_PANIC;
+        self.mark_dirty();
+    }
+
+    pub fn decision_applied(&mut self, sessions: &mut Sessions) {
+        self.deciding = false;
+        self.clear_refusals();
+        // Any steps that `apply` skipped must be planned again.
+        self.mark_dirty();
+        self.release_orphans(sessions);
+    }
+
+    pub fn decision_refused(&mut self, cause: &str, cx: &mut Context) {
+        cx.metrics.refusals_total += 1;
+        self.refusals.add(cause, cx.now);
+        self.abandon_decision();
+    }
+
+    pub fn decision_skipped(&mut self, cx: &mut Context) {
+        self.skipped_decisions = self.skipped_decisions.saturating_add(1);
+        if self.skipped_decisions < MAX_SKIPPED_DECISIONS {
+            self.abandon_decision();
+        } else {
+            self.decision_refused("none of its steps could be taken", cx);
+        }
+    }
+
+    /// The decision had no effect. Nor had its adoptions, so the orphans are not released.
+    fn abandon_decision(&mut self) {
+        self.deciding = false;
+        self.considered.clear();
+        self.mark_dirty();
+    }
+
+    fn clear_refusals(&mut self) {
+        (self.refusals, self.skipped_decisions) = (Refusals::default(), 0);
+    }
+
+    fn release_orphans(&mut self, sessions: &mut Sessions) {
+        for (node, orphans) in mem::take(&mut self.considered) {
+            if sessions.release_orphans(node, orphans) {
+                self.mark_dirty();
+            }
+        }
+    }
+
+    /// A stopping process exits whatever it is told, so making it wait would only delay the outage.
+    fn end_stranded_drains(
+        &mut self,
+        stranded: BTreeMap<NodeId, Outage>,
+        sessions: &mut Sessions,
+        cx: &mut Context,
+    ) {
+        let known = mem::replace(&mut self.stranded, stranded.keys().copied().collect());
         for (node, outage) in stranded {
             if !known.contains(&node) {
                 tracing::warn!(
-                    node = self.placement.node(node).map(|node| node.name().as_str()),
+                    node = cx.placement.node(node).map(|node| node.name().as_str()),
                     channels_losing_their_owner = outage.owners,
                     channels_losing_their_last_complete_route = outage.routes,
                     "a node is stopping, and no other node can take over its work"
                 );
             }
-            self.let_stop(node);
+            sessions.end_drain(node, cx);
         }
     }
 
-    /// Leases go on, and a planner that has forgotten everything may fare better.
-    pub(super) fn replace_planner(&mut self, now: Duration) {
-        if let Some((surveys, _)) = self.planning.answering.take() {
-            let error = Error::new(
-                ErrorKind::Internal,
-                "the planner failed: see the leader's log",
-            );
-            self.answer(surveys, &Err(error));
-        }
-        self.planning.planner = Some(Planner::with_limits(self.limits.plan));
-        self.planning.not_before = now + AFTER_PANIC;
-        self.planning.stir();
-    }
-
-    pub(super) fn end_decision(&mut self) {
-        self.planning.deciding = false;
-        self.refusals.decision_accepted();
-        // Its void steps, which changed nothing, must be decided again.
-        self.planning.stir();
-        self.release_passed_over();
-    }
-
-    fn release_passed_over(&mut self) {
-        for (node, offered) in mem::take(&mut self.planning.passed_over) {
-            if let Some(session) = self.sessions.get_mut(&node) {
-                session.feed.decline_strays(offered);
-                self.stirred.insert(node);
-                self.planning.stir();
+    fn unrecorded(&self, names: &BTreeSet<Name>, sessions: &Sessions, cx: &Context) -> Unrecorded {
+        let mut unrecorded = Unrecorded {
+            joining: names.clone(),
+            unreported: cx.facts.stopping_nodes().collect(),
+            unreachable: self.unreachable.clone(),
+            extras: BTreeMap::new(),
+            refusals: self.refusals(cx.facts),
+        };
+        for node in cx.placement.nodes.values().filter(|node| node.is_up()) {
+            match sessions.extras(node.id) {
+                Some(0) => {}
+                Some(extras) => _ = unrecorded.extras.insert(node.id, extras),
+                None => _ = unrecorded.unreported.insert(node.id),
             }
         }
-    }
-
-    pub(super) fn answer(&mut self, surveys: Vec<ViewId>, answer: &Result<Arc<LeaderView>, Error>) {
-        self.effects.extend(
-            surveys
-                .into_iter()
-                .map(|id| Effect::View(id, answer.clone())),
-        );
+        unrecorded
     }
 }

@@ -1,309 +1,248 @@
-//! The streams of nodes that have been welcomed or dismissed.
+//! The table of streams whose nodes have been welcomed or dismissed. A node has at most one session,
+//! which belongs to its current incarnation.
 
-use std::mem;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound::{Excluded, Unbounded};
 use std::time::Duration;
 
-use super::feed::Feed;
-use super::leases::{Holder, with_margin};
+use super::context::Context;
+use super::interface::{Effect, StreamId};
+use super::leases::{LeaseHolder, is_current, with_margin};
+use super::limits::Limits;
 use super::quorum::Heartbeat;
-use super::{Core, Effect, StreamId};
+use super::reconciler::Orphans;
+use super::session::Session;
 use crate::model::Error;
-use crate::model::protocol::{Commands, Dismissal, LeaderMessage, Lease, NodeMessage, Status};
-use crate::state::placement::{Fact, NodeId};
+use crate::model::protocol::{Dismissal, Hello, LeaderMessage, NodeMessage};
+use crate::state::placement::NodeId;
 
-/// How long past its lease a dismissed node may take over its goodbye.
-const PARTING: Duration = Duration::from_secs(5);
+/// How long past its lease a dismissed node has to say goodbye.
+const GOODBYE_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// The one stream of a node's present incarnation.
-pub(super) struct Session {
-    pub stream: StreamId,
-    pub holder: Holder,
-    pub hello_stamp: u64,
-    pub feed: Feed,
-    /// The node has been in this epoch before, and could not say how far it saw it come.
-    pub checks_holdings: bool,
-    /// The length of its last renewal, which sets the pace of its heartbeats.
-    lease_ms: u64,
-    writable: bool,
-    stopping: bool,
-    drained: bool,
+#[derive(Default)]
+pub(super) struct Sessions {
+    sessions: BTreeMap<NodeId, Session>,
+    nodes: BTreeMap<StreamId, NodeId>,
+    /// Streams that are kept only until a goodbye has been recorded, each with its deadline.
+    closing: BTreeMap<StreamId, (LeaseHolder, Duration)>,
+    /// The nodes whose reconcilers may have work. They run round-robin.
+    dirty: BTreeSet<NodeId>,
+    last_reconciled: Option<NodeId>,
+    /// The sequence number of the last batch of commands, on any stream.
+    sequence: u64,
 }
 
-/// A stream that is kept only until a goodbye has been recorded.
-pub(super) struct Parting {
-    pub holder: Holder,
-    pub until: Duration,
-}
-
-impl Session {
-    pub fn new(stream: StreamId, holder: Holder, lease: Lease) -> Self {
-        Self {
-            stream,
-            holder,
-            hello_stamp: lease.stamp,
-            feed: Feed::new(holder),
-            checks_holdings: false,
-            lease_ms: lease.length_ms,
-            writable: true,
-            stopping: false,
-            drained: false,
-        }
-    }
-}
-
-impl Core {
-    pub(super) fn stream_count(&self) -> usize {
-        self.greetings.len() + self.sessions.len() + self.partings.len()
+impl Sessions {
+    pub fn streams(&self) -> usize {
+        self.sessions.len() + self.closing.len()
     }
 
-    pub(super) fn receive(&mut self, stream: StreamId, message: NodeMessage, now: Duration) {
-        if message == NodeMessage::Goodbye {
-            return self.take_goodbye(stream, now);
-        }
-        if let NodeMessage::Holdings { reports, .. } = &message
-            && let Err(error) = self.check_holdings(stream, reports)
-        {
-            return self.close(stream, Some(error), now);
-        }
-        let node = self.session_nodes.get(&stream);
-        let Some(session) = node.and_then(|node| self.sessions.get_mut(node)) else {
-            if matches!(message, NodeMessage::Holdings { .. })
-                && self.greetings.contains_key(&stream)
-            {
-                self.close(
-                    stream,
-                    Some(Error::invalid(
-                        "holdings came too early: wait for the welcome",
-                    )),
-                    now,
-                );
-            }
-            return;
-        };
-        let holder = session.holder;
-        let taken = match message {
-            NodeMessage::Heartbeat { stamp } => {
-                self.leases.extend(holder, &self.placement.meta, now);
-                self.quorum.waiting.heartbeats.insert(
-                    stream,
-                    Heartbeat {
-                        stamp,
-                        arrived: now,
-                    },
-                );
-                if session.feed.has_reported() {
-                    self.leases.touch(holder, session.lease_ms, now);
-                }
-                return;
-            }
-            NodeMessage::Holdings { reports, more } => session.feed.take_holdings(reports, more),
-            NodeMessage::Reports(reports) => {
-                let failures = reports
-                    .iter()
-                    .filter(|report| matches!(report.status, Status::Failed(_)));
-                self.metrics.load_failures_total += failures.count() as u64;
-                session.feed.take_reports(reports)
-            }
-            NodeMessage::Stopping => return self.note_stopping(holder.0),
-            NodeMessage::Hello(_) | NodeMessage::Goodbye => {
-                Err(Error::invalid("a second hello on one stream: open another"))
-            }
-        };
-        match taken {
-            Ok(()) => _ = self.stirred.insert(holder.0),
-            Err(error) => self.close(stream, Some(error), now),
-        }
+    pub fn connected(&self) -> usize {
+        self.sessions.len()
     }
 
-    pub(super) fn renew(&mut self, stream: StreamId, heartbeat: Heartbeat) {
-        let (node, meta) = (self.session_nodes.get(&stream), &self.placement.meta);
-        // Again, since the lease may have been raised after the heartbeat came.
-        if let Some(session) = node.and_then(|node| self.sessions.get_mut(node))
-            && self.leases.extend(session.holder, meta, heartbeat.arrived)
-        {
-            session.lease_ms = meta.settings.lease_ms;
-            if session.feed.has_reported() {
-                self.leases
-                    .touch(session.holder, session.lease_ms, heartbeat.arrived);
-            }
-            let lease = Lease {
-                stamp: heartbeat.stamp,
-                length_ms: session.lease_ms,
-            };
-            self.effects
-                .push(Effect::Send(stream, LeaderMessage::Lease(lease)));
-            self.metrics.renewals_total += 1;
-        }
+    pub fn is_connected(&self, node: NodeId) -> bool {
+        self.sessions.contains_key(&node)
     }
 
-    pub(super) fn note_stopping(&mut self, node: NodeId) {
-        let Some(session) = self.sessions.get_mut(&node) else {
-            return;
-        };
-        let recorded = self.placement.node(node).is_some_and(|node| node.stopping);
-        if !mem::replace(&mut session.stopping, true) && !recorded {
-            self.outbox.push(Fact::Stopping {
-                node,
-                incarnation: session.holder.1,
-            });
-        }
-        self.stirred.insert(node);
-    }
-
-    pub(super) fn set_writable(&mut self, stream: StreamId) {
-        if let Some(session) = self
-            .session_nodes
-            .get(&stream)
-            .and_then(|node| self.sessions.get_mut(node))
-        {
-            session.writable = true;
-            self.stirred.insert(session.holder.0);
-        }
-    }
-
-    /// Does whatever is due on a node's stream, or as much of it as `budget` allows.
-    pub(super) fn tend(&mut self, node: NodeId, budget: &mut usize, now: Duration) {
-        let Some(session) = self.sessions.get_mut(&node) else {
-            return;
-        };
-        // What the state has on it is an earlier run's, so there is nothing to compare with yet.
-        if self.placement.is_lost(node) {
-            return;
-        }
-        let was_telling = session.feed.is_telling();
-        session
-            .feed
-            .listen(&self.placement, &mut self.outbox, budget);
-        if !was_telling && session.feed.has_reported() {
-            // Before its news is recorded, so that it can be given back what it has lost.
-            self.leases.touch(session.holder, session.lease_ms, now);
-            self.planning
-                .reported(node, session.feed.offered_strays().is_some());
-        }
-        if !session.feed.is_telling() {
-            return;
-        }
-        if session.writable && self.rollback.is_none() {
-            let (placement, bytes) = (&self.placement, self.limits.command_bytes);
-            let (loads, releases) =
-                session
-                    .feed
-                    .next_batch(placement, &mut self.outbox, bytes, budget);
-            if !loads.is_empty() || !releases.is_empty() {
-                session.writable = false;
-                self.sequence += 1;
-                self.metrics.loads_sent_total += loads.len() as u64;
-                self.metrics.releases_sent_total += releases.len() as u64;
-                let commands = Commands {
-                    term: self.term,
-                    sequence: self.sequence,
-                    loads,
-                    releases,
-                };
-                self.effects.push(Effect::Send(
-                    session.stream,
-                    LeaderMessage::Commands(commands),
-                ));
-            }
-        }
-        // Fenced grants are an earlier incarnation's, and strays go with the process.
-        let holdings = self.placement.holdings.get(&node);
-        if holdings.is_none_or(|holdings| holdings.held.len() as u64 == holdings.totals.fenced) {
-            self.let_stop(node);
-        }
-    }
-
-    /// Tells a node that is stopping that it need wait no longer.
-    pub(super) fn let_stop(&mut self, node: NodeId) {
-        if let Some(session) = self.sessions.get_mut(&node)
-            && session.stopping
-            && self.placement.node(node).is_some_and(|node| node.stopping)
-            && !mem::replace(&mut session.drained, true)
-        {
-            self.effects
-                .push(Effect::Send(session.stream, LeaderMessage::Drained));
-        }
-    }
-
-    pub(super) fn dismiss(
+    /// Welcomes a node whose hello came at `arrived`, and closes its older stream.
+    pub fn open(
         &mut self,
         stream: StreamId,
-        holder: Holder,
-        why: Dismissal,
-        now: Duration,
+        node: NodeId,
+        hello: &Hello,
+        arrived: Duration,
+        cx: &mut Context,
     ) {
-        self.effects
-            .push(Effect::Send(stream, LeaderMessage::Dismissed(why)));
-        self.part(stream, holder, now);
+        let (holder, meta) = ((node, hello.incarnation), &cx.placement.meta);
+        let existing = self.sessions.get(&node);
+        let replaced = || Some(Error::unavailable("the node has opened a newer stream"));
+        if existing.is_some_and(|session| session.is_newer_than(hello))
+            || !cx.leases.extend(holder, meta, arrived)
+        {
+            return cx.effects.push(Effect::Close(stream, replaced()));
+        }
+        if let Some(existing) = existing {
+            self.close(existing.stream(), replaced(), cx);
+        }
+        let session = Session::welcome(stream, holder, hello, cx);
+        self.nodes.insert(stream, node);
+        self.sessions.insert(node, session);
+        if hello.stopping {
+            self.receive(stream, NodeMessage::Stopping, cx);
+        }
     }
 
-    fn part(&mut self, stream: StreamId, holder: Holder, now: Duration) {
-        self.forget(stream, now);
-        let until = now + with_margin(self.placement.meta.longest_lease_ms()) + PARTING;
-        self.partings.insert(stream, Parting { holder, until });
-    }
-
-    fn take_goodbye(&mut self, stream: StreamId, now: Duration) {
-        let session = self
-            .session_nodes
-            .get(&stream)
-            .and_then(|node| self.sessions.get(node));
-        let parting = self.partings.get(&stream).map(|parting| parting.holder);
-        let Some(holder) = session.map(|session| session.holder).or(parting) else {
+    /// Takes any message but a goodbye. One that breaks the protocol closes the stream.
+    pub fn receive(&mut self, stream: StreamId, message: NodeMessage, cx: &mut Context) {
+        let Some(session) = self.on_stream(stream) else {
             return;
         };
-        self.part(stream, holder, now);
-        self.end_lease(holder, true, now);
-        if !self.leases.is_ending(holder) {
-            self.close(stream, None, now);
+        let (node, _) = session.holder();
+        let needs_reconciling = !matches!(message, NodeMessage::Heartbeat { .. });
+        match session.receive(message, cx) {
+            Ok(()) => self.mark_dirty(needs_reconciling.then_some(node)),
+            Err(error) => self.close(stream, Some(error), cx),
         }
     }
 
-    pub(super) fn end_lease(&mut self, holder: Holder, goodbye: bool, now: Duration) {
-        if let Some(fact) = self.leases.end(holder, goodbye, &self.placement) {
-            self.metrics.expiries_total += u64::from(!goodbye);
-            self.outbox.push(fact);
-            if self.placement.holdings.contains_key(&holder.0) {
-                self.window.begin_failover(now + self.lease());
+    pub fn renew(&mut self, stream: StreamId, heartbeat: Heartbeat, cx: &mut Context) {
+        if let Some(session) = self.on_stream(stream) {
+            session.renew(heartbeat, cx);
+        }
+    }
+
+    pub fn set_writable(&mut self, stream: StreamId) {
+        if let Some(session) = self.on_stream(stream) {
+            session.set_writable();
+            self.dirty.extend(self.nodes.get(&stream));
+        }
+    }
+
+    pub fn mark_dirty(&mut self, nodes: impl IntoIterator<Item = NodeId>) {
+        self.dirty.extend(nodes);
+    }
+
+    /// When [`Self::reconcile`] should run next.
+    pub fn due(&self, now: Duration) -> Duration {
+        self.dirty.first().map_or(Duration::MAX, |_| now)
+    }
+
+    /// Does a bounded amount of work for the dirty nodes, so that heartbeats never wait long. Returns
+    /// the nodes whose holdings have been compared with the state, and whether each has orphans.
+    pub fn reconcile(&mut self, limits: &Limits, cx: &mut Context) -> Vec<(NodeId, bool)> {
+        let (mut budget, mut reported) = (limits.work_budget, Vec::new());
+        while budget > 0
+            && let Some(node) = self.next_dirty()
+        {
+            // During a teardown the state still has an earlier process's assignments on the node.
+            if let Some(session) = self.sessions.get_mut(&node)
+                && !cx.placement.is_lost(node)
+            {
+                if session.process_reports(&mut budget, cx) {
+                    reported.push((node, session.orphans().is_some()));
+                }
+                session.send_commands(&mut self.sequence, limits.command_bytes, &mut budget, cx);
+            }
+            if budget > 0 {
+                self.dirty.remove(&node);
             }
         }
+        reported
+    }
+
+    /// By node, the orphans that the planner may adopt.
+    pub fn orphans(&self) -> impl Iterator<Item = (NodeId, Orphans)> {
+        let sessions = self.sessions.iter();
+        sessions.filter_map(|(&node, session)| Some((node, session.orphans()?.clone())))
+    }
+
+    /// Releases those of `orphans` that were not adopted. Returns whether the node has a session.
+    pub fn release_orphans(&mut self, node: NodeId, orphans: Orphans) -> bool {
+        let Some(session) = self.sessions.get_mut(&node) else {
+            return false;
+        };
+        session.release_orphans(orphans);
+        self.dirty.insert(node);
+        true
+    }
+
+    /// How many things the node holds that the state lacks. `None` until its holdings are recorded.
+    pub fn extras(&self, node: NodeId) -> Option<usize> {
+        self.sessions.get(&node)?.extras()
+    }
+
+    /// Tells a stopping node to stop waiting for its work to move.
+    pub fn end_drain(&mut self, node: NodeId, cx: &mut Context) {
+        if let Some(session) = self.sessions.get_mut(&node) {
+            session.end_drain(cx);
+        }
+    }
+
+    /// Dismisses the node's session if the state no longer has that incarnation as up.
+    pub fn node_changed(&mut self, node: NodeId, cx: &mut Context) {
+        self.dirty.insert(node);
+        if let Some((stream, holder)) = self.sessions.get(&node).map(|s| (s.stream(), s.holder()))
+            && !is_current(cx.placement, holder)
+        {
+            // It can't be a death, which closes the session when it is proposed.
+            let why = match cx.placement.node(node) {
+                Some(node) if node.incarnation != holder.1 => Dismissal::Replaced,
+                _ => Dismissal::Removed,
+            };
+            self.dismiss(stream, holder, why, cx);
+        }
+    }
+
+    pub fn dismiss(&mut self, id: StreamId, holder: LeaseHolder, why: Dismissal, cx: &mut Context) {
+        cx.send(id, LeaderMessage::Dismissed(why));
+        self.begin_closing(id, holder, cx);
+    }
+
+    /// Ends the stream's session. Returns whose lease the goodbye ends.
+    pub fn goodbye(&mut self, stream: StreamId, cx: &mut Context) -> Option<LeaseHolder> {
+        let holder = self.on_stream(stream).map(|session| session.holder());
+        let holder = holder.or(self.closing.get(&stream).map(|&(holder, _)| holder))?;
+        self.begin_closing(stream, holder, cx);
+        Some(holder)
+    }
+
+    pub fn lease_ended(&mut self, holder: LeaseHolder, cx: &mut Context) {
         if let Some(session) = self
             .sessions
             .get(&holder.0)
-            .filter(|session| session.holder == holder)
+            .filter(|s| s.holder() == holder)
         {
-            self.close(
-                session.stream,
-                Some(Error::unavailable("the node's lease has run out")),
-                now,
-            );
+            let error = Error::unavailable("the node's lease has run out");
+            self.close(session.stream(), Some(error), cx);
         }
     }
 
-    pub(super) fn close_partings(&mut self, over: impl Fn(&Parting) -> bool, now: Duration) {
-        let over = self.partings.iter().filter(|(_, parting)| over(parting));
-        for stream in over.map(|(&stream, _)| stream).collect::<Vec<_>>() {
-            self.close(stream, None, now);
-        }
+    pub fn lease_end_recorded(&mut self, holder: LeaseHolder, cx: &mut Context) {
+        let done = self
+            .closing
+            .extract_if(.., |_, (other, _)| *other == holder);
+        cx.effects
+            .extend(done.map(|(id, _)| Effect::Close(id, None)));
     }
 
-    pub(super) fn close(&mut self, stream: StreamId, error: Option<Error>, now: Duration) {
-        if self.forget(stream, now) {
-            self.effects.push(Effect::Close(stream, error));
+    pub fn close_overdue(&mut self, cx: &mut Context) {
+        let done = self.closing.extract_if(.., |_, (_, at)| *at <= cx.now);
+        cx.effects
+            .extend(done.map(|(id, _)| Effect::Close(id, None)));
+    }
+
+    pub fn close(&mut self, stream: StreamId, error: Option<Error>, cx: &mut Context) {
+        if self.remove(stream, cx) {
+            cx.effects.push(Effect::Close(stream, error));
         }
     }
 
     /// Returns whether the stream was known.
-    pub(super) fn forget(&mut self, stream: StreamId, now: Duration) -> bool {
-        self.quorum.waiting.heartbeats.remove(&stream);
-        if let Some(session) = self
-            .session_nodes
-            .remove(&stream)
-            .and_then(|node| self.sessions.remove(&node))
-        {
-            self.leases.disconnected(session.holder, now);
-            return true;
-        }
-        self.greetings.remove(&stream).is_some() || self.partings.remove(&stream).is_some()
+    pub fn remove(&mut self, stream: StreamId, cx: &mut Context) -> bool {
+        let node = self.nodes.remove(&stream);
+        let Some(session) = node.and_then(|node| self.sessions.remove(&node)) else {
+            return self.closing.remove(&stream).is_some();
+        };
+        cx.quorum.remove_heartbeat(stream);
+        cx.leases.disconnected(session.holder(), cx.now);
+        true
+    }
+
+    fn begin_closing(&mut self, stream: StreamId, holder: LeaseHolder, cx: &mut Context) {
+        self.remove(stream, cx);
+        let deadline = cx.now + with_margin(cx.placement.meta.longest_lease_ms()) + GOODBYE_TIMEOUT;
+        self.closing.insert(stream, (holder, deadline));
+    }
+
+    fn on_stream(&mut self, stream: StreamId) -> Option<&mut Session> {
+        self.sessions.get_mut(self.nodes.get(&stream)?)
+    }
+
+    fn next_dirty(&mut self) -> Option<NodeId> {
+        let start = self.last_reconciled.map_or(Unbounded, Excluded);
+        let later = self.dirty.range((start, Unbounded)).next();
+        self.last_reconciled = Some(*later.or(self.dirty.first())?);
+        self.last_reconciled
     }
 }

@@ -1,71 +1,71 @@
-//! The core itself: takes each input to the part that it concerns, and does what falls due.
+//! The core of one term: routes each input to the parts that it concerns, and runs what is due.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
-use std::ops::Bound;
 use std::time::Duration;
 
-use super::admission::Greeting;
-use super::leases::{Leases, is_present};
-use super::outbox::Outbox;
-use super::planning::Planning;
-use super::quorum::{Check, Quorum, Waiters};
-use super::refusals::{Refusals, Streak};
-use super::rollback::Rollback;
-use super::sessions::{Parting, Session};
-use super::window::Window;
-use super::{Effect, Input, Limits, Metrics, StreamId};
-use crate::model::protocol::Dismissal;
-use crate::model::{Error, Name};
+use super::admission::Admission;
+use super::context::Context;
+use super::expiry::ExpiryTimers;
+use super::fact_queue::FactQueue;
+use super::history::History;
+use super::interface::{Effect, Input, StreamId};
+use super::join_window::JoinWindow;
+use super::leases::{LeaseHolder, NodeLeases, lease_length};
+use super::limits::Limits;
+use super::metrics::Metrics;
+use super::planning::PlanningLoop;
+use super::quorum::{QuorumChecks, Readers};
+use super::sessions::Sessions;
+use crate::model::Error;
+use crate::model::protocol::NodeMessage;
 use crate::state::Placement;
-use crate::state::placement::{Fact, Facts, Node, NodeId};
+use crate::state::placement::Fact;
 use crate::state::record::differences;
 
-/// Nodes give a stream up after a quarter of a lease without an answer, so a leader that was away
-/// for longer than that can read nothing into their silence.
-const BLIND_PART_OF_LEASE: u32 = 4;
+/// A sweep checks the timers that need no exact deadline.
 const SWEEPS_PER_LEASE: u32 = 10;
-const LONGEST_SWEEP: Duration = Duration::from_millis(250);
+const MAX_SWEEP_INTERVAL: Duration = Duration::from_millis(250);
 
 const NO_QUORUM: &str = "the leader cannot reach a quorum: see that most members are up";
 const BEHIND: &str = "the leader is still applying its log: try again";
 
+/// A macro, because a method would borrow the whole core, including the part being called.
+macro_rules! context {
+    ($core:ident) => {
+        &mut Context {
+            now: $core.now,
+            placement: &$core.placement,
+            history: &mut $core.history,
+            leases: &mut $core.leases,
+            quorum: &mut $core.quorum,
+            facts: &mut $core.facts,
+            effects: &mut $core.effects,
+            metrics: &mut $core.metrics,
+        }
+    };
+}
+
 /// One term of leadership.
 pub(crate) struct Core {
-    pub(super) term: u64,
-    pub(super) nonce: u64,
-    pub(super) rollback: Option<Rollback>,
-    pub(super) cluster_id: String,
-    pub(super) epoch: u64,
-    pub(super) placement: Placement,
-    pub(super) limits: Limits,
+    /// The applied state and the time, as last passed in.
+    placement: Placement,
+    now: Duration,
+    limits: Limits,
 
-    // Each stream is in one of these three.
-    pub(super) greetings: BTreeMap<StreamId, Greeting>,
-    pub(super) sessions: BTreeMap<NodeId, Session>,
-    pub(super) partings: BTreeMap<StreamId, Parting>,
-    pub(super) session_nodes: BTreeMap<StreamId, NodeId>,
-    /// The nodes whose registration has yet to be recorded.
-    pub(super) registering: BTreeSet<Name>,
-    /// The nodes for whose streams something may be due.
-    pub(super) stirred: BTreeSet<NodeId>,
-    /// The stirred nodes take turns, and this one had the last.
-    tended: NodeId,
-    /// That of the last commands, on any stream.
-    pub(super) sequence: u64,
+    admission: Admission,
+    sessions: Sessions,
+    planning: PlanningLoop,
+    history: History,
+    leases: NodeLeases,
+    quorum: QuorumChecks,
+    facts: FactQueue,
+    window: JoinWindow,
+    expiry: ExpiryTimers,
 
-    pub(super) leases: Leases,
-    pub(super) quorum: Quorum,
-    pub(super) outbox: Outbox,
-    pub(super) planning: Planning,
-    pub(super) refusals: Refusals,
-    pub(super) window: Window,
-
-    awake_at: Duration,
     sweep_at: Duration,
     deadline: Duration,
-    pub(super) effects: Vec<Effect>,
-    pub(super) metrics: Metrics,
+    effects: Vec<Effect>,
+    metrics: Metrics,
 }
 
 impl Core {
@@ -77,31 +77,19 @@ impl Core {
         placement: Placement,
         now: Duration,
     ) -> Self {
-        let mut window = Window::default();
-        window.follow(&placement.meta, now);
         Self {
-            term,
-            nonce: 0,
-            rollback: None,
-            cluster_id,
-            epoch,
-            greetings: BTreeMap::new(),
-            sessions: BTreeMap::new(),
-            partings: BTreeMap::new(),
-            session_nodes: BTreeMap::new(),
-            registering: BTreeSet::new(),
-            stirred: BTreeSet::new(),
-            tended: NodeId(u32::MAX),
-            sequence: 0,
+            now,
             limits: Limits::default(),
-            refusals: Refusals::default(),
-            leases: Leases::new(&placement, now),
-            quorum: Quorum::default(),
-            outbox: Outbox::default(),
-            planning: Planning::new(Limits::default().plan),
-            window,
+            admission: Admission::default(),
+            sessions: Sessions::default(),
+            planning: PlanningLoop::new(Limits::default().plan),
+            history: History::new(cluster_id, epoch, term),
+            leases: NodeLeases::new(&placement, now),
+            quorum: QuorumChecks::default(),
+            facts: FactQueue::new(term),
+            window: JoinWindow::new(&placement.meta, now),
+            expiry: ExpiryTimers::default(),
             placement,
-            awake_at: now,
             sweep_at: now,
             deadline: now,
             effects: Vec::new(),
@@ -109,20 +97,23 @@ impl Core {
         }
     }
 
-    /// Counts on from the metrics of earlier terms.
-    pub(crate) fn counting_from(self, metrics: Metrics) -> Self {
+    /// Continues the counters of earlier terms.
+    pub(crate) fn with_metrics(self, metrics: Metrics) -> Self {
         Self { metrics, ..self }
     }
 
-    pub(crate) fn with_limits(self, limits: Limits) -> Self {
-        Self {
-            limits,
-            planning: Planning::new(limits.plan),
-            ..self
-        }
+    pub(crate) fn with_limits(mut self, limits: Limits) -> Self {
+        (self.limits, self.planning) = (limits, PlanningLoop::new(limits.plan));
+        self
     }
 
-    /// Whether `placement` is the one last handed in, in constant time. It may err towards no.
+    /// Sets the random number that tells this leader from another of the same term.
+    pub(crate) fn with_nonce(mut self, nonce: u64) -> Self {
+        self.history.set_nonce(nonce);
+        self
+    }
+
+    /// Whether `placement` is the one last passed in, in constant time. False negatives are possible.
     pub(crate) fn knows(&self, placement: &Placement) -> bool {
         let known = &self.placement;
         known.collections.ptr_eq(&placement.collections)
@@ -133,105 +124,93 @@ impl Core {
     }
 
     pub(crate) fn handle(&mut self, input: Input, now: Duration) {
-        self.wake(now);
+        self.advance_clock(now);
+        let cx = context!(self);
         match input {
             Input::Tick => {}
-            Input::Applied(placement) => self.follow(*placement, now),
-            Input::Opened(stream, hello) => self.open(stream, hello, now),
-            Input::Message(stream, message) => self.receive(stream, message, now),
-            Input::Writable(stream) => self.set_writable(stream),
-            Input::Closed(stream) => _ = self.forget(stream, now),
-            Input::QuorumLost => self.quorum.cut_off(now),
-            Input::QuorumChecked(confirmed) => match self.quorum.end(confirmed, now) {
-                Some(check) if confirmed => {
-                    let waiters = self.confirmed(check, now);
-                    self.caught_up(waiters, now);
-                }
-                Some(check) => self.turn_away(check.waiters, NO_QUORUM, now),
-                None => {}
-            },
-            Input::QuorumConfirmed(index) => {
-                if let Some(check) = self.quorum.end(true, now) {
-                    let waiters = self.confirmed(check, now);
-                    let unapplied = self.quorum.unapplied.entry(index).or_default();
-                    unapplied.hellos.extend(waiters.hellos);
-                    unapplied.surveys.extend(waiters.surveys);
+            Input::Applied(placement) => self.on_applied(*placement),
+
+            Input::Opened(stream, hello) => self.admission.open(stream, hello, &self.sessions, cx),
+            Input::Message(stream, NodeMessage::Goodbye) => self.on_goodbye(stream),
+            Input::Message(stream, message) => {
+                self.admission.receive(stream, &message, cx);
+                self.sessions.receive(stream, message, cx);
+            }
+            Input::Writable(stream) => self.sessions.set_writable(stream),
+            Input::Closed(stream) => {
+                self.admission.remove(stream);
+                self.sessions.remove(stream, cx);
+            }
+
+            Input::QuorumLost => self.quorum.mark_lost(now),
+            Input::QuorumChecked(true) => {
+                if let Some(readers) = self.on_quorum_confirmed() {
+                    self.serve(readers);
                 }
             }
-            Input::CaughtUp(index, applied) => match self.quorum.unapplied.remove(&index) {
-                Some(waiters) if applied => self.caught_up(waiters, now),
-                Some(waiters) => self.turn_away(waiters, BEHIND, now),
+            Input::QuorumChecked(false) => {
+                let readers = self.quorum.fail(now);
+                self.reject(readers, NO_QUORUM);
+            }
+            Input::QuorumConfirmed(index) => {
+                if let Some(readers) = self.on_quorum_confirmed() {
+                    self.quorum.wait_for_apply(index, readers);
+                }
+            }
+            Input::CaughtUp(index, applied) => match self.quorum.end_wait_for_apply(index) {
+                Some(readers) if applied => self.serve(readers),
+                Some(readers) => self.reject(readers, BEHIND),
                 None => {}
             },
-            Input::Recorded => self.recorded(now),
-            Input::Decided => self.end_decision(),
-            Input::FactsRefused(facts, error) => self.facts_refused(facts, &error, now),
-            Input::DecisionRefused(error) => self.decision_refused(error.message(), now),
-            Input::DecisionVoid => self.decision_void(now),
-            Input::Planned(Some(planned)) => self.end_job(*planned, now),
-            Input::Planned(None) => self.replace_planner(now),
-            Input::ViewRequested(id) => self.quorum.waiting.surveys.push(id),
+            Input::ViewRequested(id) => self.quorum.add_view(id),
+
+            Input::Recorded => self.on_recorded(),
+            Input::FactsRefused(facts, error) => {
+                self.metrics.refusals_total += 1;
+                self.facts.refused(facts, &error, now);
+            }
+
+            Input::Planned(Some(output)) => self.planning.end_job(*output, &mut self.sessions, cx),
+            Input::Planned(None) => self.planning.job_panicked(self.limits.plan, cx),
+            Input::Decided => self.planning.decision_applied(&mut self.sessions),
+            Input::DecisionRefused(error) => self.planning.decision_refused(error.message(), cx),
+            Input::DecisionSkipped => self.planning.decision_skipped(cx),
         }
     }
 
-    /// Commands, facts and checks are batched until this is called.
+    /// Commands, facts and quorum checks are batched until this is called.
     pub(crate) fn take_effects(&mut self, now: Duration) -> Vec<Effect> {
-        self.wake(now);
+        self.advance_clock(now);
         if self.sweep_at <= now {
-            self.sweep(now);
+            self.sweep();
         }
-        self.tend_stirred(now);
-        if self.sessions.is_empty() {
+        for (node, has_orphans) in self.sessions.reconcile(&self.limits, context!(self)) {
+            self.planning.holdings_reported(node, has_orphans);
+        }
+        if self.sessions.connected() == 0 {
             self.window.end_failover();
         }
         if self.window_due() <= now {
-            self.window.close();
-            self.outbox.push(Fact::WindowClosed);
+            self.facts.push(self.window.close());
         }
-        if self.check_due(now) <= now {
-            self.quorum.begin(now);
-            self.effects.push(Effect::CheckQuorum);
+        if self.check_due() <= now {
+            self.effects.push(self.quorum.begin(now));
         }
-        if let Some(facts) = self.outbox.next_batch(&self.placement, &self.limits) {
-            self.effects.push(Effect::Record(Facts {
-                term: self.term,
-                facts,
-            }));
-        }
-        let again = self.refusals.take_due_facts(now);
-        self.effects.extend(again.map(Effect::Record));
-        if self.planning_due() <= now {
-            self.begin_job(now);
+        let batch = self.facts.next_batch(&self.placement, &self.limits, now);
+        self.effects.extend(batch.map(Effect::Record));
+        if self.planning.due() <= now {
+            let (joining, cx) = (self.admission.registering(), context!(self));
+            self.planning.begin_job(joining, &self.sessions, cx);
         }
         let due = [
             self.window_due(),
-            self.check_due(now),
-            self.planning_due(),
-            self.refusals.facts_due(),
-            self.stirred.first().map_or(Duration::MAX, |_| now),
+            self.check_due(),
+            self.planning.due(),
+            self.facts.retry_due(),
+            self.sessions.due(now),
         ];
         self.deadline = due.into_iter().fold(self.sweep_at, Duration::min);
         mem::take(&mut self.effects)
-    }
-
-    /// Does a bounded amount of work on the nodes' streams, so that heartbeats never wait for much.
-    fn tend_stirred(&mut self, now: Duration) {
-        let mut budget = self.limits.work_budget;
-        while budget > 0 {
-            let mut later = (self.stirred).range((Bound::Excluded(self.tended), Bound::Unbounded));
-            let Some(&node) = later.next().or(self.stirred.first()) else {
-                return;
-            };
-            self.tended = node;
-            self.tend(node, &mut budget, now);
-            if budget > 0 {
-                self.stirred.remove(&node);
-            }
-        }
-    }
-
-    fn planning_due(&self) -> Duration {
-        self.planning.due(self.refusals.decisions.retry_at)
     }
 
     /// As of the last [`Self::take_effects`].
@@ -240,162 +219,149 @@ impl Core {
     }
 
     pub(crate) fn metrics(&self) -> Metrics {
+        let teardowns = self.placement.meta.teardowns.len() + self.placement.tearing_down.len();
         Metrics {
-            streams: self.stream_count() as u64,
+            streams: (self.admission.streams() + self.sessions.streams()) as u64,
             leases: self.leases.len() as u64,
-            unreachable: self.planning.unreachable.clone(),
-            facts_waiting: self.outbox.waiting() as u64,
-            teardowns: (self.placement.meta.teardowns.len() + self.placement.tearing_down.len())
-                as u64,
+            unreachable: self.planning.unreachable().clone(),
+            facts_waiting: self.facts.waiting() as u64,
+            teardowns: teardowns as u64,
             ..self.metrics
         }
     }
 
-    pub(super) fn lease(&self) -> Duration {
-        Duration::from_millis(self.placement.meta.settings.lease_ms)
+    /// The error to report, once a node has shown that the cluster's data was rolled back.
+    pub(crate) fn rollback(&self) -> Option<&Error> {
+        self.history.rollback()
+    }
+
+    /// A sentence for each kind of proposal that the state machine is refusing.
+    pub(crate) fn refusals(&self) -> Vec<String> {
+        self.planning.refusals(&self.facts)
     }
 
     fn window_due(&self) -> Duration {
-        self.window
-            .closes_at(&self.placement.meta, !self.registering.is_empty())
+        let joining = !self.admission.registering().is_empty();
+        self.window.closes_at(&self.placement.meta, joining)
     }
 
-    fn check_due(&mut self, now: Duration) -> Duration {
-        let next_end = self.leases.next_end(now);
-        self.quorum.due(self.lease(), next_end)
+    fn check_due(&mut self) -> Duration {
+        let lease = lease_length(&self.placement.meta);
+        self.quorum.due(lease, self.leases.next_expiry(self.now))
     }
 
-    /// Sweeps come often enough that a long gap between calls means that the process stood still.
-    fn wake(&mut self, now: Duration) {
-        let since = mem::replace(&mut self.awake_at, now);
-        self.allow_for_blindness(since, now);
+    /// Sweeps are frequent, so a long gap between two calls means that the process stalled.
+    fn advance_clock(&mut self, now: Duration) {
+        let (since, meta) = (mem::replace(&mut self.now, now), &self.placement.meta);
+        self.leases.allow_for_stall(since, meta, now);
     }
 
-    fn allow_for_blindness(&mut self, since: Duration, now: Duration) {
-        let spell = now.saturating_sub(since);
-        if spell > self.lease() / BLIND_PART_OF_LEASE {
-            self.leases.was_blind(spell, &self.placement.meta, now);
+    fn sweep(&mut self) {
+        let (now, meta) = (self.now, &self.placement.meta);
+        self.sweep_at = now + MAX_SWEEP_INTERVAL.min(lease_length(meta) / SWEEPS_PER_LEASE);
+        if self.leases.unreachable(&self.placement, now) != *self.planning.unreachable() {
+            self.planning.mark_dirty();
         }
+        self.expiry.propose_expired(meta, &mut self.facts, now);
+        self.sessions.close_overdue(context!(self));
     }
 
-    fn sweep(&mut self, now: Duration) {
-        self.sweep_at = now + LONGEST_SWEEP.min(self.lease() / SWEEPS_PER_LEASE);
-        if self.leases.unreachable(&self.placement, now) != self.planning.unreachable {
-            self.planning.stir();
-        }
-        if let Some(fact) = self.leases.former_passed(&self.placement.meta, now) {
-            self.outbox.push(fact);
-        }
-        self.close_partings(|parting| parting.until <= now, now);
-    }
-
-    fn follow(&mut self, placement: Placement, now: Duration) {
-        let old = mem::replace(&mut self.placement, placement.clone());
-        for (&id, before, after) in differences(&old.nodes, &placement.nodes) {
-            self.follow_node(id, before.map(AsRef::as_ref), after.map(AsRef::as_ref), now);
-        }
-        let changed = differences(&old.holdings, &placement.holdings);
-        self.stirred.extend(changed.map(|(&node, _, _)| node));
-        let changed = differences(&old.meta.teardowns, &placement.meta.teardowns);
-        self.stirred.extend(changed.map(|(&node, _, _)| node));
-        if old.meta.topology != placement.meta.topology {
-            self.refusals.topology_changed();
-        }
-        self.window.follow(&placement.meta, now);
-        self.planning.stir();
-    }
-
-    fn follow_node(
-        &mut self,
-        id: NodeId,
-        before: Option<&Node>,
-        after: Option<&Node>,
-        now: Duration,
-    ) {
-        self.stirred.insert(id);
-        if let Some(session) = self.sessions.get(&id)
-            && !is_present(&self.placement, session.holder)
-        {
-            // A death would have ended the session when it was proposed.
-            let replaced = after.is_some_and(|node| node.incarnation != session.holder.1);
-            let why = if replaced {
-                Dismissal::Replaced
-            } else {
-                Dismissal::Removed
-            };
-            self.dismiss(session.stream, session.holder, why, now);
-        }
-        let Some(after) = after else { return };
-        let same = before
-            .filter(|node| node.incarnation == after.incarnation && node.name() == after.name());
-        if after.is_up() && !same.is_some_and(Node::is_up) {
-            self.leases.begin(
-                (id, after.incarnation),
-                same.is_some(),
-                &self.placement.meta,
-                now,
-            );
-            if self.registering.contains(after.name()) {
-                self.leases.await_welcome((id, after.incarnation));
+    fn on_applied(&mut self, new: Placement) {
+        let old = mem::replace(&mut self.placement, new.clone());
+        for (&id, before, after) in differences(&old.nodes, &new.nodes) {
+            self.sessions.node_changed(id, context!(self));
+            let Some(after) = after else { continue };
+            let registering = self.admission.registering().contains(after.name());
+            let (before, leases) = (before.map(AsRef::as_ref), &mut self.leases);
+            if leases.begin_if_new(before, after, registering, &new.meta, self.now) {
+                self.window.node_joined(self.now);
             }
-            self.window.joined(now);
+        }
+        let holdings = differences(&old.holdings, &new.holdings).map(|(&node, ..)| node);
+        let teardowns = differences(&old.meta.teardowns, &new.meta.teardowns);
+        let changed = holdings.chain(teardowns.map(|(&node, ..)| node));
+        self.sessions.mark_dirty(changed);
+        self.window.on_applied(&new.meta, self.now);
+        self.planning.on_applied(&old.meta, &new.meta);
+    }
+
+    /// Renews and expires leases. Returns the requests that also need the applied state.
+    fn on_quorum_confirmed(&mut self) -> Option<Readers> {
+        let (check, now, meta) = (self.quorum.succeed()?, self.now, &self.placement.meta);
+        self.leases.allow_for_stall(check.waiting_since, meta, now);
+        for (stream, heartbeat) in check.heartbeats {
+            self.sessions.renew(stream, heartbeat, context!(self));
+        }
+        self.leases.extend_registering(meta, now);
+        // Only after a check: otherwise a death could sit in the log until a quorum returns.
+        for holder in self.leases.expired(check.began) {
+            self.end_lease(holder, false);
+        }
+        Some(check.readers)
+    }
+
+    fn serve(&mut self, readers: Readers) {
+        self.admission.mark_checked(&readers.hellos);
+        self.admit();
+        self.planning.add_views(readers.views);
+    }
+
+    /// The callers get `Unavailable`, so that they try another member.
+    fn reject(&mut self, readers: Readers, cause: &str) {
+        let (error, cx) = (Error::unavailable(cause), context!(self));
+        for stream in readers.hellos {
+            self.admission.reject(stream, error.clone(), cx);
+        }
+        let respond = |id| Effect::View(id, Err(error.clone()));
+        self.effects.extend(readers.views.into_iter().map(respond));
+    }
+
+    fn admit(&mut self) {
+        let cx = context!(self);
+        self.admission.admit(&mut self.sessions, &self.window, cx);
+    }
+
+    fn on_goodbye(&mut self, stream: StreamId) {
+        if let Some(holder) = self.sessions.goodbye(stream, context!(self)) {
+            self.end_lease(holder, true);
+            if !self.leases.is_ending(holder) {
+                self.sessions.close(stream, None, context!(self));
+            }
         }
     }
 
-    /// Renews and ends leases. Returns the waiters who need the state as well.
-    fn confirmed(&mut self, mut check: Check, now: Duration) -> Waiters {
-        self.allow_for_blindness(check.blind_since, now);
-        for (stream, heartbeat) in mem::take(&mut check.waiters.heartbeats) {
-            self.renew(stream, heartbeat);
+    /// Every lease ends here, whatever the cause.
+    fn end_lease(&mut self, holder: LeaseHolder, goodbye: bool) {
+        if let Some(fact) = self.leases.end(holder, goodbye, &self.placement) {
+            self.metrics.expiries_total += u64::from(!goodbye);
+            self.facts.push(fact);
+            self.window.node_left(holder.0, &self.placement, self.now);
         }
-        self.leases.extend_unwelcomed(&self.placement.meta, now);
-        // Not before the check, or a death could wait in the log for a quorum to come back.
-        for holder in self.leases.over(check.began) {
-            self.end_lease(holder, false, now);
-        }
-        check.waiters
+        self.sessions.lease_ended(holder, context!(self));
     }
 
-    fn caught_up(&mut self, waiters: Waiters, now: Duration) {
-        for stream in waiters.hellos {
-            self.greetings
-                .entry(stream)
-                .and_modify(|greeting| greeting.checked = true);
-        }
-        self.admit(now);
-        self.planning.surveys.extend(waiters.surveys);
-    }
-
-    /// Those who could do better with another member are turned away.
-    fn turn_away(&mut self, waiters: Waiters, why: &str, now: Duration) {
-        let error = Error::unavailable(why);
-        for stream in waiters.hellos {
-            self.close(stream, Some(error.clone()), now);
-        }
-        self.answer(waiters.surveys, &Err(error));
-    }
-
-    fn recorded(&mut self, now: Duration) {
-        let (facts, reporters) = self.outbox.recorded();
-        self.refusals.facts = Streak::default();
-        self.stirred.extend(reporters);
-        self.leases.end_wait_for_welcomes(&self.placement.meta, now);
+    fn on_recorded(&mut self) {
+        let (facts, reporters) = self.facts.recorded();
+        self.sessions.mark_dirty(reporters);
+        let (now, meta) = (self.now, &self.placement.meta);
+        self.leases.registrations_recorded(meta, now);
         for fact in facts {
             match fact {
-                Fact::Registered { spec, .. } => _ = self.registering.remove(&spec.name),
+                Fact::Registered { spec, .. } => self.admission.registered(&spec.name),
                 Fact::LeaseEnded {
                     node, incarnation, ..
                 } => {
-                    self.leases.forget((node, incarnation));
-                    self.close_partings(|parting| parting.holder == (node, incarnation), now);
+                    let holder = (node, incarnation);
+                    self.leases.remove(holder);
+                    self.sessions.lease_end_recorded(holder, context!(self));
                 }
-                Fact::WindowClosed => self.window.closed(&self.placement.meta, now),
+                Fact::WindowClosed => self.window.close_recorded(meta, now),
                 Fact::Stopping { .. }
                 | Fact::Reports { .. }
                 | Fact::OldLeasesExpired { .. }
                 | Fact::Teardown { .. } => {}
             }
         }
-        self.admit(now);
+        self.admit();
     }
 }

@@ -1,10 +1,10 @@
-//! The leader's care of the key-value store: it renews and expires leases, and finishes large
+//! The leader's work for the key-value store: it renews and expires leases, and finishes large
 //! deletions and compactions.
 
-mod keeper;
+mod lessor;
 #[cfg(test)]
 mod tests;
 mod timers;
 
-pub(crate) use keeper::Lessor;
+pub(crate) use lessor::Lessor;
 pub(crate) use timers::{LeaseStatus, Timers, next_step};

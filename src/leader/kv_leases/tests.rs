@@ -15,6 +15,11 @@ fn id(number: i64) -> LeaseId {
     LeaseId::new(number).unwrap()
 }
 
+fn live(remaining: Duration) -> LeaseStatus {
+    let ttl = TTL;
+    LeaseStatus::Live { ttl, remaining }
+}
+
 struct Leader {
     state: State,
     timers: Timers,
@@ -54,7 +59,7 @@ impl Leader {
         self.timers.advance(self.now, &self.state);
     }
 
-    fn change(&mut self) {
+    fn change_leader(&mut self) {
         self.position.term += 1;
         self.timers = Timers::new(self.position.term, self.now, &self.state);
     }
@@ -92,11 +97,9 @@ impl Leader {
         let start = self.now;
         while self.is_live() && self.now - start < TTL * 5 {
             self.run(TICK);
-            if (self.now - start)
-                .as_millis()
-                .is_multiple_of(term.as_millis())
-            {
-                self.change();
+            let elapsed = self.now - start;
+            if elapsed.as_millis().is_multiple_of(term.as_millis()) {
+                self.change_leader();
             }
         }
         self.now - start
@@ -107,10 +110,6 @@ impl Leader {
 fn a_lease_expires_a_margin_after_its_last_renewal_and_renewals_are_not_logged() {
     let mut leader = Leader::new(ClusterVersion::LATEST);
     leader.run(TTL * 4 / 5);
-    let live = |remaining| LeaseStatus::Live {
-        ttl: TTL,
-        remaining,
-    };
     assert_eq!(leader.timers.inspect(id(1)), live(TTL / 5));
     assert_eq!(leader.timers.renew(id(1)), live(TTL));
     leader.run(TTL + TICK);
@@ -120,7 +119,7 @@ fn a_lease_expires_a_margin_after_its_last_renewal_and_renewals_are_not_logged()
 }
 
 #[test]
-fn a_proposed_expiry_bars_renewal_and_is_repeated_until_committed() {
+fn a_proposed_expiry_prevents_renewal_and_is_repeated_until_committed() {
     let mut leader = Leader::new(ClusterVersion::LATEST);
     leader.wait(TTL * 2);
     let expiry = leader.timers.expiry().unwrap();
@@ -137,11 +136,11 @@ fn a_proposed_expiry_bars_renewal_and_is_repeated_until_committed() {
 #[test]
 fn an_id_that_is_granted_again_is_a_new_lease() {
     let mut leader = Leader::new(ClusterVersion::LATEST);
-    leader.change();
+    leader.change_leader();
     leader.run(TTL / 2);
     leader.commit(Command::Revoke(id(1)));
     leader.grant(1);
-    leader.change();
+    leader.change_leader();
     assert_eq!(leader.lasts(TTL * 5), TTL + TICK * 2);
 }
 
@@ -164,7 +163,7 @@ fn a_lease_ends_within_about_twice_its_length_however_often_the_leader_changes()
 }
 
 #[test]
-fn under_version_1_no_checkpoint_is_proposed_and_each_leader_starts_afresh() {
+fn under_version_1_no_checkpoint_is_proposed_and_each_leader_restarts_leases() {
     let mut leader = Leader::new(ClusterVersion::V1);
     assert_eq!(leader.lasts(TTL / 2), TTL * 5);
     assert_eq!(leader.position.index, 1);
@@ -173,7 +172,7 @@ fn under_version_1_no_checkpoint_is_proposed_and_each_leader_starts_afresh() {
 #[test]
 fn the_next_leader_honours_the_renewal_of_an_idle_lease() {
     let mut leader = Leader::new(ClusterVersion::LATEST);
-    leader.change();
+    leader.change_leader();
     leader.run(TTL * 4 / 5);
     leader.renew();
     let logged = leader.position.index;
@@ -185,43 +184,31 @@ fn the_next_leader_honours_the_renewal_of_an_idle_lease() {
         leader.position.index, logged,
         "only the first renewal is logged"
     );
-    leader.change();
+    leader.change_leader();
     assert!(leader.lasts(TTL / 5) > TTL);
 }
 
 #[test]
-fn a_checkpoint_that_a_renewal_overtakes_is_void() {
+fn a_checkpoint_that_a_renewal_overtakes_is_ignored() {
     let mut leader = Leader::new(ClusterVersion::LATEST);
     leader.grant(2);
-    leader.change();
+    leader.change_leader();
     leader.wait(TTL / 2);
     let late = leader.timers.checkpoint().unwrap();
     leader.renew();
     leader.commit(late);
-    leader.change();
-    assert_eq!(
-        leader.timers.inspect(id(1)),
-        LeaseStatus::Live {
-            ttl: TTL,
-            remaining: TTL
-        }
-    );
-    assert_eq!(
-        leader.timers.inspect(id(2)),
-        LeaseStatus::Live {
-            ttl: TTL,
-            remaining: TTL / 2
-        }
-    );
+    leader.change_leader();
+    assert_eq!(leader.timers.inspect(id(1)), live(TTL));
+    assert_eq!(leader.timers.inspect(id(2)), live(TTL / 2));
 }
 
 #[test]
-fn a_restore_starts_idle_leases_afresh() {
+fn a_restore_restarts_idle_leases() {
     let mut leader = Leader::new(ClusterVersion::LATEST);
-    leader.change();
+    leader.change_leader();
     leader.run(TTL / 2);
     leader.state.jump(1000);
-    leader.change();
+    leader.change_leader();
     assert!(leader.lasts(TTL * 5) > TTL);
 }
 
@@ -233,19 +220,16 @@ fn leases_that_run_out_together_end_in_entries_of_at_most_one_step() {
     for number in 2..=7 {
         leader.grant(number);
         for key in 0..if number == 7 { 30 } else { 4 } {
-            leader.commit(Command::Put(
-                Put::new(format!("{number}/{key}"), "").lease(id(number)),
-            ));
+            let put = Put::new(format!("{number}/{key}"), "").lease(id(number));
+            leader.commit(Command::Put(put));
         }
     }
     leader.wait(TTL * 2);
     let mut left = Vec::new();
     while let Some(expiry) = leader.timers.expiry() {
         leader.commit(expiry);
-        left.push((
-            leader.state.kv.lease_ids().len(),
-            leader.state.kv.keys_to_tear_down(),
-        ));
+        let store = &leader.state.kv;
+        left.push((store.lease_ids().len(), store.keys_to_tear_down()));
     }
     assert_eq!(left, [(4, 0), (2, 0), (1, 0), (0, 30)]);
     for _ in 0..3 {

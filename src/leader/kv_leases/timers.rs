@@ -1,8 +1,9 @@
-//! When each of the store's leases runs out, in one term. It is handed the state and the time.
+//! When each of the store's leases expires, in one term. The caller passes in the state and the time.
 //!
-//! Renewals are not logged, so a new leader has to give each lease its whole length again. Lest a
-//! run of new leaders do that for ever, each logs which leases it has not renewed, and how long it
-//! has led. The next one counts that time. Renewing a lease that is logged as idle is logged too.
+//! Renewals are not logged, so a new leader has to restart each lease at its full length. To keep a
+//! series of new leaders from doing that for ever, each logs a checkpoint: which leases it has not
+//! renewed (the idle ones), and how long it has led. The next leader counts that time against them.
+//! The renewal of a lease that is logged as idle is logged too.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -13,9 +14,9 @@ use crate::state::State;
 use crate::state::kv::{Lease, Store};
 
 /// The most that one gap between calls counts for. A leader that was paused or cut off could
-/// renew nothing meanwhile, and the holders are not to pay for that.
-const LONGEST_STEP: Duration = Duration::from_millis(500);
-/// Waited beyond a lease, with a hundredth of its length, for holders whose clocks run slow.
+/// renew nothing meanwhile, so that time is not counted against the leases.
+const MAX_CLOCK_STEP: Duration = Duration::from_millis(500);
+/// Added to a lease, along with 1% of its length, for holders whose clocks run slow.
 const MARGIN: Duration = Duration::from_millis(100);
 /// Leases in one command.
 const BATCH: usize = 512;
@@ -36,7 +37,7 @@ pub(crate) fn next_step(state: &State, keys: u32) -> Option<Command> {
 #[derive(Debug)]
 pub(crate) struct Timers {
     term: u64,
-    /// The state and the time last handed in.
+    /// The state and the time last passed in.
     store: Store,
     version: ClusterVersion,
     seen: Duration,
@@ -46,14 +47,14 @@ pub(crate) struct Timers {
     timers: BTreeMap<LeaseId, Timer>,
     by_deadline: BTreeSet<(Duration, LeaseId)>,
     /// Leases whose expiry may be in the log. They are never renewed.
-    doomed: BTreeSet<LeaseId>,
-    /// Leases that have not been renewed in this term, and that the state does not yet call idle.
+    expiring: BTreeSet<LeaseId>,
+    /// Leases that have not been renewed in this term, and that the state does not yet mark as idle.
     to_log_idle: BTreeSet<LeaseId>,
-    /// Leases that the log may call idle.
+    /// Leases that the log may mark as idle.
     idle: BTreeSet<LeaseId>,
-    /// Those of `idle` whose renewal waits for the log to say otherwise.
+    /// Those of `idle` whose renewal waits for a checkpoint to clear that mark.
     to_log_renewed: BTreeSet<LeaseId>,
-    /// The sequence of the last checkpoint that was handed out, and its renewals.
+    /// The sequence of the last checkpoint that was returned, and its renewals.
     sequence: u64,
     renewed: Vec<LeaseGrant>,
     next_checkpoint: Duration,
@@ -103,7 +104,7 @@ impl Timers {
             began,
             timers: BTreeMap::new(),
             by_deadline: BTreeSet::new(),
-            doomed: BTreeSet::new(),
+            expiring: BTreeSet::new(),
             to_log_idle: state.kv.lease_ids().collect(),
             idle: BTreeSet::new(),
             to_log_renewed: BTreeSet::new(),
@@ -119,14 +120,14 @@ impl Timers {
         self.term
     }
 
-    /// Takes in the time and the applied state.
+    /// Updates the timers to the time and the applied state.
     pub(crate) fn advance(&mut self, now: Duration, state: &State) {
-        self.clock += now.saturating_sub(self.seen).min(LONGEST_STEP);
+        self.clock += now.saturating_sub(self.seen).min(MAX_CLOCK_STEP);
         self.seen = self.seen.max(now);
         self.version = state.version();
         let old = std::mem::replace(&mut self.store, state.kv.clone());
         for (id, lease) in state.kv.lease_changes(&old) {
-            self.take_in(id, lease);
+            self.on_lease_changed(id, lease);
         }
         if state.kv.lease_clock().sequence == self.sequence {
             for grant in std::mem::take(&mut self.renewed) {
@@ -136,14 +137,14 @@ impl Timers {
         }
     }
 
-    fn take_in(&mut self, id: LeaseId, lease: Option<Lease>) {
+    fn on_lease_changed(&mut self, id: LeaseId, lease: Option<Lease>) {
         let grant = |lease: Lease| lease.granted_at;
         let known = self.timers.get(&id).map(|timer| grant(timer.lease));
         let idle_since = lease.and_then(|lease| lease.idle_since_ms);
         if known != lease.map(grant) {
             if known.is_some() {
                 for set in [
-                    &mut self.doomed,
+                    &mut self.expiring,
                     &mut self.to_log_idle,
                     &mut self.idle,
                     &mut self.to_log_renewed,
@@ -163,7 +164,7 @@ impl Timers {
     /// Renews a lease, unless its expiry has been proposed. A quorum check must have begun after
     /// the request arrived.
     pub(crate) fn renew(&mut self, id: LeaseId) -> LeaseStatus {
-        if !self.doomed.contains(&id)
+        if !self.expiring.contains(&id)
             && let Some(&timer) = self.timers.get(&id)
         {
             let renewed = self.clock;
@@ -180,7 +181,7 @@ impl Timers {
     pub(crate) fn inspect(&self, id: LeaseId) -> LeaseStatus {
         match self.timers.get(&id) {
             None => LeaseStatus::Gone,
-            Some(_) if self.doomed.contains(&id) => {
+            Some(_) if self.expiring.contains(&id) => {
                 LeaseStatus::Expired(self.expire(self.grants([&id])))
             }
             Some(timer) => LeaseStatus::Live {
@@ -193,18 +194,18 @@ impl Timers {
     /// The next expiry to propose: one lease, or several whose keys fit in one step. Each lease
     /// comes again until its end is committed.
     pub(crate) fn expiry(&mut self) -> Option<Command> {
-        while self.doomed.len() < BATCH
+        while self.expiring.len() < BATCH
             && let Some(&(deadline, id)) = self.by_deadline.first()
             && deadline <= self.clock
         {
             self.by_deadline.pop_first();
-            self.doomed.insert(id);
+            self.expiring.insert(id);
         }
-        // The longest overdue go first, so that none is passed over again and again.
-        let mut doomed = Vec::from_iter(&self.doomed);
-        doomed.sort_by_cached_key(|id| self.timers[*id].deadline());
+        // The longest overdue go first, so that none is starved.
+        let mut expiring = Vec::from_iter(&self.expiring);
+        expiring.sort_by_cached_key(|id| self.timers[*id].deadline());
         let mut keys = 0;
-        let fitting = doomed.into_iter().enumerate().take_while(|(at, id)| {
+        let fitting = expiring.into_iter().enumerate().take_while(|(at, id)| {
             keys += self.store.lease_key_count(**id);
             *at == 0 || keys <= self.store.step_keys().into()
         });
@@ -212,7 +213,7 @@ impl Timers {
         (!leases.is_empty()).then(|| self.expire(leases))
     }
 
-    /// The checkpoint to propose, if one is due. It makes void any earlier one that it overtakes.
+    /// The checkpoint to propose, if one is due. Once it is applied, any earlier one in flight is ignored.
     pub(crate) fn checkpoint(&mut self) -> Option<Command> {
         let due = self.clock >= self.next_checkpoint
             && !(self.idle.is_empty() && self.to_log_idle.is_empty());

@@ -1,11 +1,12 @@
-//! Nodes and collections that are large beside the core's limits.
+//! Nodes and collections that are large compared with the core's limits.
 
 use std::collections::BTreeSet;
 
-use super::*;
+use super::fixture::*;
 use crate::leader::core::Limits;
-use crate::model::ClusterVersion;
+use crate::model::AssignmentId;
 use crate::state::placement::Phase;
+use crate::state::{Command, State};
 
 const CHANNELS: u32 = 120;
 
@@ -18,37 +19,37 @@ fn small() -> Limits {
     }
 }
 
-impl Bench {
+impl Fixture {
     /// `w1` has been told to prepare every channel, and a new leader with small limits has yet to hear from it.
     fn large() -> (Self, Vec<Report>) {
-        let mut bench = Self::new(CHANNELS);
-        let loads = bench.take_loads(1).into_iter();
+        let mut leader = Self::new(CHANNELS);
+        let loads = leader.take_loads(1).into_iter();
         let holdings: Vec<_> = loads.map(|load| report(load.id, Status::Loading)).collect();
         assert_eq!(holdings.len(), CHANNELS as usize);
-        bench.elect();
-        bench.core = bench.core.with_limits(small());
-        (bench, holdings)
+        leader.elect();
+        leader.core = leader.core.with_limits(small());
+        (leader, holdings)
     }
 
-    /// Takes turns until no more are due at once, and returns how many.
-    fn finish_turns(&mut self) -> usize {
-        let mut turns = 0;
+    /// Ticks until no more are due at once, and returns how many.
+    fn finish_ticks(&mut self) -> usize {
+        let mut ticks = 0;
         while self.core.deadline() <= self.now {
-            self.hand_in(Input::Tick);
-            turns += 1;
+            self.handle(Input::Tick);
+            ticks += 1;
         }
-        turns
+        ticks
     }
 
     /// The sizes of the batches that come on a stream, with their loads and releases.
     fn drain(&mut self, stream: u64) -> (Vec<usize>, Vec<Load>, BTreeSet<AssignmentId>) {
         let (mut sizes, mut loads, mut releases) = (Vec::new(), Vec::new(), BTreeSet::new());
         loop {
-            self.hand_in(Input::Writable(StreamId(stream)));
-            self.finish_turns();
+            self.handle(Input::Writable(StreamId(stream)));
+            self.finish_ticks();
             let known = sizes.len();
-            for heard in self.take_heard(stream) {
-                if let Heard::Message(LeaderMessage::Commands(commands)) = heard {
+            for sent in self.take_sent(stream) {
+                if let Sent::Message(LeaderMessage::Commands(commands)) = sent {
                     sizes.push(commands.loads.len() + commands.releases.len());
                     loads.extend(commands.loads);
                     releases.extend(commands.releases);
@@ -69,40 +70,37 @@ impl Bench {
 }
 
 #[test]
-fn heartbeats_are_renewed_between_the_turns_that_large_holdings_take() {
-    let (mut bench, mut holdings) = Bench::large();
-    let strays: BTreeSet<_> = (10_000..10_100).map(AssignmentId).collect();
-    holdings.extend(strays.iter().map(|&id| report(id, Status::Serving)));
-    bench.attach(2, hello(10, 1, 200), holdings);
-    bench.pass(LEASE / 100);
-    bench.say(2, NodeMessage::Heartbeat { stamp: 1 });
-    assert_eq!(renewals(bench.take_heard(2)), [1]);
-    assert!(bench.finish_turns() > 20);
-    let (_, loads, releases) = bench.drain(2);
-    assert_eq!((loads, releases), (Vec::new(), strays));
+fn heartbeats_are_renewed_between_the_ticks_that_large_holdings_take() {
+    let (mut leader, mut holdings) = Fixture::large();
+    let orphans: BTreeSet<_> = (10_000..10_100).map(AssignmentId).collect();
+    holdings.extend(orphans.iter().map(|&id| report(id, Status::Serving)));
+    leader.attach(2, hello(10, 1, 200), holdings);
+    leader.pass(LEASE / 100);
+    leader.heartbeat(2, 1);
+    assert_eq!(leader.renewals(2), [1]);
+    assert!(leader.finish_ticks() > 20);
+    let (_, loads, releases) = leader.drain(2);
+    assert_eq!((loads, releases), (Vec::new(), orphans));
 }
 
 #[test]
-fn a_dropped_collection_is_released_in_steps_and_a_slow_node_is_told_all_of_it_in_bounded_turns() {
-    let (mut bench, holdings) = Bench::large();
-    bench.attach(2, hello(10, 1, 200), holdings.clone());
-    bench.finish_turns();
-    bench.holds = |effect| matches!(effect, Effect::Record(_));
+fn a_dropped_collection_is_released_in_steps_and_a_slow_node_gets_all_releases_in_bounded_batches()
+{
+    let (mut leader, holdings) = Fixture::large();
+    leader.attach(2, hello(10, 1, 200), holdings.clone());
+    leader.finish_ticks();
+    leader.holds = |effect| matches!(effect, Effect::Record(_));
     let name = "books".parse().unwrap();
-    bench.change(Change::DropCollection { name });
+    leader.change(Change::DropCollection { name });
     for step in 0..CHANNELS / small().teardown_step {
-        let held = bench
-            .state
-            .placement
-            .holdings
-            .values()
-            .flat_map(|h| h.held.values());
+        let nodes = leader.state.placement.holdings.values();
+        let held = nodes.flat_map(|holdings| holdings.held.values());
         let released = held.filter(|held| held.phase == Phase::Releasing).count();
         assert_eq!(released as u32, step * small().teardown_step);
-        bench.record_one_batch();
+        leader.record_one_batch();
     }
-    bench.let_through();
-    let (sizes, _, releases) = bench.drain(2);
+    leader.execute_held();
+    let (sizes, _, releases) = leader.drain(2);
     assert!(
         sizes.iter().all(|&size| size <= small().work_budget),
         "{sizes:?}"
@@ -113,45 +111,42 @@ fn a_dropped_collection_is_released_in_steps_and_a_slow_node_is_told_all_of_it_i
 
 #[test]
 fn a_restarted_node_has_a_lease_during_its_teardown_and_then_gets_its_work_back() {
-    let (mut bench, _) = Bench::large();
-    bench.holds = |effect| matches!(effect, Effect::Record(_));
-    bench.open(2, hello(11, 0, 200));
-    bench.record_one_batch();
-    let (reports, more) = (Vec::new(), false);
-    bench.say(2, NodeMessage::Holdings { reports, more });
-    bench.pass(LEASE / 100);
-    bench.say(2, NodeMessage::Heartbeat { stamp: 1 });
-    assert_eq!(renewals(bench.take_heard(2)), [1]);
-    assert_eq!(
-        (bench.drain(2).0, bench.core.metrics().teardowns),
-        (Vec::new(), 1)
-    );
-    bench.let_through();
-    let (_, loads, releases) = bench.drain(2);
+    let (mut leader, _) = Fixture::large();
+    leader.holds = |effect| matches!(effect, Effect::Record(_));
+    leader.open(2, hello(11, 0, 200));
+    leader.record_one_batch();
+    leader.receive(2, holdings(Vec::new(), false));
+    leader.pass(LEASE / 100);
+    leader.heartbeat(2, 1);
+    assert_eq!(leader.renewals(2), [1]);
+    assert_eq!(leader.drain(2).0, [0; 0]);
+    assert_eq!(leader.core.metrics().teardowns, 1);
+    leader.execute_held();
+    let (_, loads, releases) = leader.drain(2);
     assert_eq!((loads.len(), releases.len()), (CHANNELS as usize, 0));
 }
 
 #[test]
 fn a_new_leader_finishes_the_teardown_that_the_last_one_began() {
-    let (mut bench, _) = Bench::large();
-    bench.holds = |effect| matches!(effect, Effect::Record(_));
-    bench.pass(LEASE + LEASE / 10);
-    bench.record_one_batch();
-    assert!(!bench.is_up() && !bench.state.placement.holdings.is_empty());
-    bench.held.clear();
-    bench.let_through();
-    bench.elect();
-    bench.hand_in(Input::Tick);
-    assert!(bench.state.placement.holdings.is_empty() && !bench.state.placement.has_teardown());
+    let (mut leader, _) = Fixture::large();
+    leader.holds = |effect| matches!(effect, Effect::Record(_));
+    leader.pass(LEASE + LEASE / 10);
+    leader.record_one_batch();
+    assert!(!leader.is_up() && !leader.state.placement.holdings.is_empty());
+    leader.held.clear();
+    leader.execute_held();
+    leader.elect();
+    leader.handle(Input::Tick);
+    assert!(leader.state.placement.holdings.is_empty() && !leader.state.placement.has_teardown());
 }
 
 #[test]
 fn under_version_1_no_step_is_proposed() {
-    let mut bench = Bench::new(1);
-    bench.state = State::new(ClusterVersion::V1);
-    bench.elect();
-    // The bench fails on any proposal that is refused.
-    bench.attach(2, hello(10, 0, 200), Vec::new());
-    bench.say(2, NodeMessage::Goodbye);
-    assert!(!bench.is_up());
+    let mut leader = Fixture::new(1);
+    leader.state = State::new(ClusterVersion::V1);
+    leader.elect();
+    // The fixture panics on any proposal that is refused.
+    leader.attach(2, hello(10, 0, 200), Vec::new());
+    leader.receive(2, NodeMessage::Goodbye);
+    assert!(!leader.is_up());
 }

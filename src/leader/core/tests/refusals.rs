@@ -1,11 +1,11 @@
 //! Proposals that the state machine refuses.
 
-use super::*;
+use super::fixture::*;
 use crate::leader::core::ViewId;
-use crate::model::Error;
+use crate::model::{Error, Name};
 use crate::plan::Subject;
 
-impl Bench {
+impl Fixture {
     /// Refuses every proposal that is held back for ten seconds, and returns how many those were.
     fn refuse(&mut self, refusal: fn(Effect) -> Input) -> u64 {
         let mut count = 0;
@@ -13,9 +13,9 @@ impl Bench {
             while let Some(effect) = self.held.pop() {
                 count += 1;
                 assert!(count < 100, "it does not back off");
-                self.hand_in(refusal(effect));
+                self.handle(refusal(effect));
             }
-            self.say(1, NodeMessage::Heartbeat { stamp });
+            self.heartbeat(1, stamp);
             self.pass(Duration::from_millis(50));
         }
         count
@@ -23,19 +23,19 @@ impl Bench {
 
     fn explain(&mut self) -> String {
         let holds = std::mem::replace(&mut self.holds, |effect| matches!(effect, Effect::View(..)));
-        self.hand_in(Input::ViewRequested(ViewId(1)));
+        self.handle(Input::ViewRequested(ViewId(1)));
         self.holds = holds;
-        let Some(Effect::View(_, Ok(survey))) = self.held.pop() else {
-            panic!("no answer")
+        let Some(Effect::View(_, Ok(view))) = self.held.pop() else {
+            panic!("no view")
         };
         let node = Subject::Node(Name::parse("node", "w1").unwrap());
-        survey.explain(&node).unwrap().join("\n")
+        view.explain(&node).unwrap().join("\n")
     }
 
     fn recover(&mut self) {
-        self.let_through();
+        self.execute_held();
         for stamp in 200..206 {
-            self.say(1, NodeMessage::Heartbeat { stamp });
+            self.heartbeat(1, stamp);
             self.pass(LEASE / 5);
         }
         assert!(!self.explain().contains("refused"));
@@ -44,44 +44,34 @@ impl Bench {
 
 #[test]
 fn refused_facts_are_retried_with_back_off_counted_and_explained() {
-    let mut bench = Bench::new(1);
-    let id = bench.take_loads(1)[0].id;
-    bench.holds = |effect| matches!(effect, Effect::Record(_));
-    bench.say(1, NodeMessage::Reports(vec![report(id, Status::Prepared)]));
-    let count = bench.refuse(|effect| match effect {
+    let mut leader = Fixture::new(1);
+    let id = leader.take_loads(1)[0].id;
+    leader.holds = |effect| matches!(effect, Effect::Record(_));
+    leader.report(1, id, Status::Prepared);
+    let count = leader.refuse(|effect| match effect {
         Effect::Record(facts) => Input::FactsRefused(facts, Error::invalid("out of ink")),
         _ => unreachable!(),
     });
-    assert_eq!((count, bench.core.metrics().refusals_total), (8, 8));
-    assert!(
-        bench
-            .explain()
-            .contains("8 times in a row, and the leader keeps trying: out of ink")
-    );
-    bench.recover();
-    assert!(bench.take_loads(1)[0].token.is_some());
+    assert_eq!((count, leader.core.metrics().refusals_total), (8, 8));
+    let sentence = "8 times in a row, and the leader keeps trying: out of ink";
+    assert!(leader.explain().contains(sentence));
+    leader.recover();
+    assert!(leader.take_loads(1)[0].token.is_some());
 }
 
 #[test]
-fn refused_or_endlessly_void_decisions_are_made_again_with_back_off_counted_and_explained() {
-    type Refuse = fn(Effect) -> Input;
-    let refusals: [(Refuse, _); 2] = [
-        (
-            |_| Input::DecisionRefused(Error::invalid("out of ink")),
-            "out of ink",
-        ),
-        (|_| Input::DecisionVoid, "none of its steps"),
-    ];
-    for (refusal, cause) in refusals {
-        let mut bench = Bench::new(1);
-        bench.take_loads(1);
-        bench.holds = |effect| matches!(effect, Effect::Decide(_));
-        let name = "films".parse().unwrap();
-        bench.change(Change::CreateCollection { name, channels: 1 });
-        bench.refuse(refusal);
-        assert_eq!(bench.core.metrics().refusals_total, 8);
-        assert!(bench.explain().contains(cause));
-        bench.recover();
-        assert_eq!(bench.take_loads(1).len(), 1);
+fn refused_or_repeatedly_skipped_decisions_are_made_again_with_back_off_counted_and_explained() {
+    let refused: fn(_) -> _ = |_| Input::DecisionRefused(Error::invalid("out of ink"));
+    let skipped: fn(_) -> _ = |_| Input::DecisionSkipped;
+    for (refusal, cause) in [(refused, "out of ink"), (skipped, "none of its steps")] {
+        let mut leader = Fixture::new(1);
+        leader.take_loads(1);
+        leader.holds = |effect| matches!(effect, Effect::Decide(_));
+        leader.create("films", 1);
+        leader.refuse(refusal);
+        assert_eq!(leader.core.metrics().refusals_total, 8);
+        assert!(leader.explain().contains(cause));
+        leader.recover();
+        assert_eq!(leader.take_loads(1).len(), 1);
     }
 }

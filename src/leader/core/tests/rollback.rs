@@ -1,10 +1,7 @@
 //! Nodes that have seen more of the cluster's history than its leader has.
 
-use super::{Bench, Effect, Heard, Input, hello, renewals, report};
-use crate::model::protocol::{Hello, LeaderMessage, NodeMessage, Status, Watermark, Welcome};
-use crate::model::{AssignmentId, ClusterVersion, ErrorKind, Name, NodeSpec};
-
-const REFUSED: Heard = Heard::End(Some(ErrorKind::WrongCluster));
+use super::fixture::*;
+use crate::model::{AssignmentId, Name, NodeSpec};
 
 fn w2(epoch: u64, watermark: Option<Watermark>) -> Hello {
     Hello {
@@ -20,15 +17,15 @@ fn watermark(term: u64, nonce: u64, token: u64) -> Option<Watermark> {
 }
 
 /// In term 1 under nonce 11, with no token issued.
-fn bench() -> Bench {
-    let mut bench = Bench::new(1);
-    bench.core.nonce = 11;
-    bench
+fn with_nonce() -> Fixture {
+    let mut leader = Fixture::new(1);
+    leader.core = leader.core.with_nonce(11);
+    leader
 }
 
-fn welcome(heard: &Heard) -> &Welcome {
-    match heard {
-        Heard::Message(LeaderMessage::Welcome(welcome)) => welcome,
+fn welcome(sent: &Sent) -> &Welcome {
+    match sent {
+        Sent::Message(LeaderMessage::Welcome(welcome)) => welcome,
         other => panic!("{other:?}"),
     }
 }
@@ -36,56 +33,61 @@ fn welcome(heard: &Heard) -> &Welcome {
 #[test]
 fn a_node_that_is_ahead_gets_no_lease_and_no_other_gets_a_token() {
     for ahead in [watermark(2, 22, 0), watermark(1, 22, 0), watermark(0, 0, 1)] {
-        let mut bench = bench();
-        let id = bench.take_loads(1)[0].id;
-        bench.open(2, w2(1, ahead));
-        let heard = bench.take_heard(2);
-        assert_eq!(welcome(&heard[0]).lease.length_ms, 0);
-        assert_eq!(heard[1..], [REFUSED]);
-        assert!(bench.core.rollback().unwrap().message().contains("restore"));
+        let mut leader = with_nonce();
+        let id = leader.take_loads(1)[0].id;
+        leader.open(2, w2(1, ahead));
+        let sent = leader.take_sent(2);
+        assert_eq!(welcome(&sent[0]).lease.length_ms, 0);
+        assert_eq!(sent[1..], [WRONG_CLUSTER]);
+        assert!(
+            leader
+                .core
+                .rollback()
+                .unwrap()
+                .message()
+                .contains("restore")
+        );
 
-        bench.say(1, NodeMessage::Reports(vec![report(id, Status::Prepared)]));
-        assert_eq!(bench.take_loads(1), []);
-        bench.pass(super::LEASE / 5);
-        bench.say(1, NodeMessage::Heartbeat { stamp: 1 });
-        assert_eq!(renewals(bench.take_heard(1)), [1]);
+        leader.report(1, id, Status::Prepared);
+        assert_eq!(leader.take_loads(1), []);
+        leader.pass(LEASE / 5);
+        leader.heartbeat(1, 1);
+        assert_eq!(leader.renewals(1), [1]);
     }
 }
 
 #[test]
 fn a_deposed_leader_does_not_take_a_later_term_for_a_rollback() {
-    let mut bench = bench();
-    bench.holds = |effect| matches!(effect, Effect::CheckQuorum);
-    bench.open(2, w2(1, watermark(2, 22, 0)));
-    bench.hand_in(Input::QuorumChecked(false));
-    assert_eq!(
-        bench.take_heard(2),
-        [Heard::End(Some(ErrorKind::Unavailable))]
-    );
-    assert_eq!(bench.core.rollback(), None);
+    let mut leader = with_nonce();
+    leader.holds = |effect| matches!(effect, Effect::CheckQuorum);
+    leader.open(2, w2(1, watermark(2, 22, 0)));
+    leader.handle(Input::QuorumChecked(false));
+    assert_eq!(leader.take_sent(2), [UNAVAILABLE]);
+    assert_eq!(leader.core.rollback(), None);
 }
 
 #[test]
 fn a_watermark_from_before_a_restore_counts_for_nothing() {
-    let mut bench = bench();
-    bench.core.epoch = 2;
-    bench.open(2, w2(1, watermark(9, 99, 9)));
-    let heard = bench.take_heard(2);
-    let welcome = welcome(&heard[0]);
+    let mut leader = with_nonce();
+    let placement = leader.state.placement.clone();
+    leader.core = Core::new(1, "ours".into(), 2, placement, leader.now).with_nonce(11);
+    leader.open(2, w2(1, watermark(9, 99, 9)));
+    let sent = leader.take_sent(2);
+    let welcome = welcome(&sent[0]);
     assert_eq!(
         (welcome.lease.length_ms, welcome.version, welcome.watermark),
         (5000, Some(ClusterVersion::LATEST), watermark(1, 11, 0))
     );
-    assert_eq!(bench.core.rollback(), None);
+    assert_eq!(leader.core.rollback(), None);
 }
 
 #[test]
 fn a_node_of_release_1_shows_a_rollback_by_its_holdings_and_is_not_welcomed_again() {
-    let mut bench = bench();
-    let unmade = AssignmentId(bench.state.placement.meta.last_id + 1000);
-    bench.attach(2, w2(1, None), vec![report(unmade, Status::Serving)]);
-    assert_eq!(bench.take_heard(2)[1..], [REFUSED]);
-    assert!(bench.core.rollback().is_some());
-    bench.open(3, w2(1, None));
-    assert_eq!(bench.take_heard(3), [REFUSED]);
+    let mut leader = with_nonce();
+    let unissued = AssignmentId(leader.state.placement.meta.last_id + 1000);
+    leader.attach(2, w2(1, None), vec![report(unissued, Status::Serving)]);
+    assert_eq!(leader.take_sent(2)[1..], [WRONG_CLUSTER]);
+    assert!(leader.core.rollback().is_some());
+    leader.open(3, w2(1, None));
+    assert_eq!(leader.take_sent(3), [WRONG_CLUSTER]);
 }

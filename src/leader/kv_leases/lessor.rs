@@ -1,4 +1,4 @@
-//! Runs the lease timers while this member leads, and proposes what they, teardown and compaction call for.
+//! Runs the lease timers while this member leads, and proposes expiries, checkpoints and steps of teardown and compaction.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,18 +7,18 @@ use tokio::sync::Mutex;
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep};
 
-use super::{LeaseStatus, Timers, next_step};
-use crate::consensus::Consensus;
+use super::timers::{LeaseStatus, Timers, next_step};
+use crate::consensus::{Consensus, Leadership};
 use crate::model::Error;
 use crate::model::kv::{Command, LeaseId};
 use crate::state::kv::STEP_KEYS;
 use crate::state::{self, Proposal};
 
 const TICK: Duration = Duration::from_millis(100);
-/// The timers of more leases than this are set up on a thread where they hold nothing up.
+/// The timers of more leases than this are set up on a blocking thread.
 const FEW_LEASES: usize = 2048;
 
-/// Keeps the store's leases on the member that leads. Clones share their state.
+/// Renews and expires the store's leases on the member that leads. Clones share their state.
 #[derive(Clone)]
 pub(crate) struct Lessor {
     consensus: Consensus,
@@ -47,10 +47,10 @@ impl Lessor {
 
     /// Expires leases and proposes steps whenever this member leads. It never returns.
     pub(crate) async fn run(&self) {
-        tokio::join!(self.keep_leases(), self.take_steps());
+        tokio::join!(self.run_timers(), self.run_steps());
     }
 
-    async fn keep_leases(&self) {
+    async fn run_timers(&self) {
         let mut leadership = self.consensus.leadership();
         loop {
             let (current, leading) = {
@@ -58,32 +58,25 @@ impl Lessor {
                 (now.term, now.leading())
             };
             if let Some(term) = leading {
-                if self.tend(term).await != Ok(true) {
+                if self.propose_all_due(term).await != Ok(true) {
                     sleep(TICK).await;
                 }
                 continue;
             }
-            // A member that is only out of touch may lead in this term again, and must then
+            // A member that has only lost its quorum may lead in this term again, and must then
             // remember what it has proposed.
-            discard(
-                self.timers
-                    .lock()
-                    .await
-                    .take_if(|timers| timers.term() < current),
-            );
+            let is_stale = |timers: &mut Timers| timers.term() < current;
+            discard(self.timers.lock().await.take_if(is_stale));
             if leadership.changed().await.is_err() {
                 return std::future::pending().await;
             }
         }
     }
 
-    async fn take_steps(&self) {
+    async fn run_steps(&self) {
         let mut leadership = self.consensus.leadership();
-        while let Ok(term) = leadership
-            .wait_for(|now| now.leading().is_some())
-            .await
-            .map(|now| now.term)
-        {
+        let leads = |now: &Leadership| now.leading().is_some();
+        while let Ok(term) = leadership.wait_for(leads).await.map(|now| now.term) {
             let began = Instant::now();
             let step = self.consensus.read(|state, _| next_step(state, STEP_KEYS));
             let stepped = match step {
@@ -91,17 +84,13 @@ impl Lessor {
                 None => false,
             };
             // Steps take at most half of the time, so that followers and the disk keep up.
-            sleep(if stepped {
-                began.elapsed().min(TICK)
-            } else {
-                TICK
-            })
-            .await;
+            let pause = if stepped { began.elapsed() } else { TICK };
+            sleep(pause.min(TICK)).await;
         }
         std::future::pending().await
     }
 
-    /// Looks at a lease, and with `renew` restarts it. `None` means that it has ended.
+    /// Looks up a lease, and with `renew` restarts it. `None` means that it has ended.
     ///
     /// Fails with `Unavailable` unless this member leads in `term`.
     pub(crate) async fn look_up(
@@ -112,43 +101,39 @@ impl Lessor {
     ) -> Result<Option<LiveLease>, Error> {
         self.consensus.read_barrier_in_term(term).await?;
         let unavailable = |error: Error| Error::unavailable(error.message());
-        let look = |timers: &mut Timers| {
+        let status = |timers: &mut Timers| {
             if renew {
                 timers.renew(id)
             } else {
                 timers.inspect(id)
             }
         };
-        let mut turn = None;
+        let mut checkpoint_lock = None;
         loop {
-            match self.with_timers(term, look).await? {
+            match self.with_timers(term, status).await? {
                 LeaseStatus::Live { ttl, remaining } => {
                     return Ok(Some(LiveLease { ttl, remaining }));
                 }
                 LeaseStatus::Gone => return Ok(None),
                 LeaseStatus::Expired(expiry) => {
-                    return self
-                        .propose(term, expiry)
-                        .await
-                        .map(|()| None)
-                        .map_err(unavailable);
+                    self.propose(term, expiry).await.map_err(unavailable)?;
+                    return Ok(None);
                 }
-                LeaseStatus::NeedsCheckpoint if turn.is_none() => {
-                    turn = Some(self.checkpointing.lock().await)
+                LeaseStatus::NeedsCheckpoint if checkpoint_lock.is_none() => {
+                    checkpoint_lock = Some(self.checkpointing.lock().await)
                 }
                 LeaseStatus::NeedsCheckpoint => {
-                    self.propose_due(term, Timers::checkpoint)
-                        .await
-                        .map_err(unavailable)?;
+                    let proposed = self.propose_due(term, Timers::checkpoint).await;
+                    proposed.map_err(unavailable)?;
                 }
             }
         }
     }
 
     /// Proposes what is due, and says whether there was anything.
-    async fn tend(&self, term: u64) -> Result<bool, Error> {
+    async fn propose_all_due(&self, term: u64) -> Result<bool, Error> {
         let expired = self.propose_due(term, Timers::expiry).await?;
-        let _turn = self.checkpointing.lock().await;
+        let _checkpoint_lock = self.checkpointing.lock().await;
         Ok(self.propose_due(term, Timers::checkpoint).await? || expired)
     }
 
@@ -169,11 +154,11 @@ impl Lessor {
         term: u64,
         act: impl FnOnce(&mut Timers) -> T,
     ) -> Result<T, Error> {
-        let mut held = self.timers.lock().await;
-        if held.as_ref().is_none_or(|timers| timers.term() < term) {
-            discard(held.replace(self.start_timers(term).await?));
+        let mut guard = self.timers.lock().await;
+        if guard.as_ref().is_none_or(|timers| timers.term() < term) {
+            discard(guard.replace(self.start_timers(term).await?));
         }
-        let Some(timers) = held.as_mut().filter(|timers| timers.term() == term) else {
+        let Some(timers) = guard.as_mut().filter(|timers| timers.term() == term) else {
             return Err(Error::unavailable("the leader has changed: try again"));
         };
         let state = self.consensus.read(|state, _| state.clone());
@@ -185,10 +170,8 @@ impl Lessor {
         // An entry of an earlier term that is yet to be applied may hold a renewal.
         self.consensus.read_barrier_in_term(term).await?;
         let state = self.consensus.read(|state, _| state.clone());
-        let (few, now) = (
-            state.kv.lease_ids().len() <= FEW_LEASES,
-            self.started.elapsed(),
-        );
+        let few = state.kv.lease_ids().len() <= FEW_LEASES;
+        let now = self.started.elapsed();
         let start = move || Timers::new(term, now, &state);
         if few {
             return Ok(start());

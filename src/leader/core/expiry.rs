@@ -1,0 +1,30 @@
+//! Periods that are recorded in the state and timed by the leader. `apply` reads no clock, so the
+//! leader proposes the end of each as a fact. A new leader starts the timers again.
+
+use std::time::Duration;
+
+use super::fact_queue::FactQueue;
+use super::leases::with_margin;
+use crate::state::placement::{Fact, Meta};
+
+#[derive(Default)]
+pub(super) struct ExpiryTimers {
+    /// For the leases from before a restore, or before the setting was lowered: the generation that
+    /// replaced them, and when all have expired. The time is `None` once that has been proposed.
+    old_leases: Option<(u64, Option<Duration>)>,
+}
+
+impl ExpiryTimers {
+    /// Starts a timer for each new period, and proposes each expiry once.
+    pub fn propose_expired(&mut self, meta: &Meta, facts: &mut FactQueue, now: Duration) {
+        if meta.former_lease_ms.is_some() {
+            let generation = meta.lease_generation;
+            self.old_leases.take_if(|(timed, _)| *timed != generation);
+            let timer = (generation, Some(now + with_margin(meta.longest_lease_ms())));
+            let (_, expires_at) = self.old_leases.get_or_insert(timer);
+            if expires_at.take_if(|at| *at <= now).is_some() {
+                facts.push(Fact::OldLeasesExpired { generation });
+            }
+        }
+    }
+}

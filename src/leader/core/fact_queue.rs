@@ -1,0 +1,163 @@
+//! The queue of facts that the leader proposes, with one batch in flight at a time.
+//!
+//! A batch may be applied twice. So callers never add a fact that would undo one that is still
+//! here: a node is not registered while its death is queued, nor the other way round.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::time::Duration;
+
+use super::leases::LeaseHolder;
+use super::limits::Limits;
+use super::refusals::Refusals;
+use crate::model::{AssignmentId, Error, cbor};
+use crate::state::Placement;
+use crate::state::placement::{Fact, Facts, NodeId, Reported};
+
+const REPORT_BYTES: usize = 16;
+
+#[derive(Default)]
+pub(super) struct FactQueue {
+    term: u64,
+    /// Everything but reports. These go first, so that a death never waits behind many reports.
+    urgent: VecDeque<Fact>,
+    /// At most one for each assignment that the state has, which bounds them.
+    reports: BTreeMap<LeaseHolder, BTreeMap<AssignmentId, Reported>>,
+    /// The keys of `reports`, in round-robin order.
+    reporters: VecDeque<LeaseHolder>,
+    report_count: usize,
+    /// The batch in flight: its urgent facts, and the nodes whose reports it has.
+    in_flight: Option<(Vec<Fact>, BTreeSet<NodeId>)>,
+    /// That batch, while it waits for a retry. It holds deaths and reports, so it is never dropped.
+    refused: Option<Facts>,
+    refusals: Refusals,
+}
+
+impl FactQueue {
+    pub fn new(term: u64) -> Self {
+        Self {
+            term,
+            ..Self::default()
+        }
+    }
+
+    pub fn push(&mut self, fact: Fact) {
+        self.urgent.push_back(fact);
+    }
+
+    pub fn report(&mut self, holder: LeaseHolder, id: AssignmentId, reported: Reported) {
+        let reports = self.reports.entry(holder).or_insert_with(|| {
+            self.reporters.push_back(holder);
+            BTreeMap::new()
+        });
+        // The end of an assignment is final, whatever the node says of the id afterwards.
+        let earlier = reports.get(&id);
+        if !matches!(earlier, Some(Reported::Released | Reported::Failed(_))) {
+            self.report_count += usize::from(reports.insert(id, reported).is_none());
+        }
+    }
+
+    pub fn has_reports_of(&self, holder: LeaseHolder) -> bool {
+        let in_flight = self.in_flight.as_ref();
+        self.reports.contains_key(&holder)
+            || in_flight.is_some_and(|(_, nodes)| nodes.contains(&holder.0))
+    }
+
+    /// The nodes whose `Stopping` has yet to be recorded.
+    pub fn stopping_nodes(&self) -> impl Iterator<Item = NodeId> {
+        let in_flight = self.in_flight.iter().flat_map(|(facts, _)| facts);
+        in_flight.chain(&self.urgent).filter_map(|fact| match fact {
+            Fact::Stopping { node, .. } => Some(*node),
+            _ => None,
+        })
+    }
+
+    pub fn waiting(&self) -> usize {
+        self.urgent.len() + self.report_count
+    }
+
+    /// The next batch, or the refused one if its retry is due. While a teardown runs, each batch has
+    /// one step of it. So has a batch that may begin a teardown, so that a small one needs one entry.
+    pub fn next_batch(
+        &mut self,
+        state: &Placement,
+        limits: &Limits,
+        now: Duration,
+    ) -> Option<Facts> {
+        if self.in_flight.is_some() {
+            return self.refused.take_if(|_| self.refusals.retry_at() <= now);
+        }
+        if self.waiting() == 0 && !state.has_teardown() {
+            return None;
+        }
+        let (mut facts, mut bytes) = (Vec::new(), 0);
+        while let Some(fact) = self.urgent.pop_front_if(|_| bytes < limits.fact_bytes) {
+            bytes += cbor::encode(&fact).len();
+            facts.push(fact);
+        }
+        let may_begin =
+            |fact: &Fact| matches!(fact, Fact::LeaseEnded { .. } | Fact::Registered { .. });
+        if state.tears_down_in_steps() && (state.has_teardown() || facts.iter().any(may_begin)) {
+            let limit = limits.teardown_step;
+            facts.push(Fact::Teardown { limit });
+        }
+        let (urgent, mut nodes) = (facts.clone(), BTreeSet::new());
+        while let Some(holder) = self.reporters.pop_front_if(|_| bytes < limits.fact_bytes) {
+            let (node, incarnation) = holder;
+            let reports = self.take_reports(holder, &mut bytes, limits.fact_bytes);
+            facts.push(Fact::Reports {
+                node,
+                incarnation,
+                reports,
+            });
+            nodes.insert(node);
+        }
+        self.in_flight = Some((urgent, nodes));
+        let term = self.term;
+        Some(Facts { term, facts })
+    }
+
+    fn take_reports(
+        &mut self,
+        holder: LeaseHolder,
+        bytes: &mut usize,
+        limit: usize,
+    ) -> Vec<(AssignmentId, Reported)> {
+        let mut waiting = self.reports.remove(&holder).unwrap_or_default();
+        let mut taken = Vec::new();
+        while *bytes < limit
+            && let Some((id, reported)) = waiting.pop_first()
+        {
+            *bytes += REPORT_BYTES;
+            if let Reported::Failed(error) = &reported {
+                *bytes += error.len();
+            }
+            taken.push((id, reported));
+        }
+        self.report_count -= taken.len();
+        if !waiting.is_empty() {
+            self.reports.insert(holder, waiting);
+            self.reporters.push_back(holder);
+        }
+        taken
+    }
+
+    /// Returns the batch's urgent facts, and the nodes whose reports it had.
+    pub fn recorded(&mut self) -> (Vec<Fact>, BTreeSet<NodeId>) {
+        self.refusals = Refusals::default();
+        self.in_flight.take().unwrap_or_default()
+    }
+
+    pub fn refused(&mut self, facts: Facts, error: &Error, now: Duration) {
+        self.refusals.add(error.message(), now);
+        self.refused = Some(facts);
+    }
+
+    pub fn retry_due(&self) -> Duration {
+        let refused = self.refused.as_ref();
+        refused.map_or(Duration::MAX, |_| self.refusals.retry_at())
+    }
+
+    pub fn refusal(&self) -> Option<String> {
+        self.refusals.describe("the leader's reports on nodes")
+    }
+}

@@ -1,0 +1,41 @@
+//! One run of the planner. It works on a clone of the state, on another thread, so that heartbeats
+//! never wait for it.
+
+use std::collections::BTreeMap;
+
+use crate::plan::{Observations, Outage, Plan, Planner};
+use crate::state::Placement;
+use crate::state::placement::NodeId;
+
+pub(crate) struct PlanJob {
+    pub planner: Planner,
+    pub placement: Placement,
+    pub seen: Observations,
+}
+
+pub(crate) struct PlanOutput {
+    pub planner: Planner,
+    pub plan: Plan,
+    pub seen: Observations,
+    /// Stopping nodes whose work no other node can take.
+    pub stranded: BTreeMap<NodeId, Outage>,
+}
+
+impl PlanJob {
+    /// `wall_ms` is Unix time.
+    pub(crate) fn run(mut self: Box<Self>, wall_ms: u64) -> Box<PlanOutput> {
+        self.seen.wall_ms = wall_ms;
+        let plan = self.planner.plan(&self.placement, &self.seen);
+        let planner_state = self.planner.planner_state();
+        let stranded = (self.placement.nodes.values())
+            .filter(|node| node.is_up() && node.stopping && planner_state.is_stranded(node.id))
+            .map(|node| (node.id, planner_state.outage_without(node.id)))
+            .collect();
+        Box::new(PlanOutput {
+            planner: self.planner,
+            plan,
+            seen: self.seen,
+            stranded,
+        })
+    }
+}

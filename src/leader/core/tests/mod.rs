@@ -1,0 +1,10 @@
+//! Orders of events that the simulator reaches only by luck, scripted by hand.
+
+mod admission;
+mod fixture;
+mod join_window;
+mod large;
+mod leases;
+mod reconciler;
+mod refusals;
+mod rollback;

@@ -1,0 +1,142 @@
+//! What `wait`, `explain` and `node list` read: the state and the plan, with what only the leader knows.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::OnceLock;
+
+use crate::model::{CollectionName, Error, Name};
+use crate::plan::{PlannerState, Subject};
+use crate::state::Placement;
+use crate::state::placement::{Collection, Node, NodeId, NodeSet};
+
+/// How many teardowns, and how many nodes, a list of blockers names.
+const LISTED: usize = 10;
+
+/// The cluster as of one moment after it was asked for. Its methods may walk the whole placement,
+/// so call them off the runtime.
+pub(crate) struct LeaderView {
+    planner_state: PlannerState,
+    unrecorded: Unrecorded,
+    last_copy_holders: OnceLock<NodeSet>,
+}
+
+/// What the leader knows of the nodes, and the state does not.
+pub(super) struct Unrecorded {
+    pub joining: BTreeSet<Name>,
+    /// Nodes that are up, but whose holdings or whose `Stopping` have yet to be recorded.
+    pub unreported: BTreeSet<NodeId>,
+    /// The planner lists these among its own blockers.
+    pub unreachable: BTreeSet<NodeId>,
+    /// How many things each node holds that the state lacks.
+    pub extras: BTreeMap<NodeId, usize>,
+    /// A sentence for each kind of proposal that the state machine is refusing.
+    pub refusals: Vec<String>,
+}
+
+impl LeaderView {
+    pub(super) fn new(planner_state: PlannerState, unrecorded: Unrecorded) -> Self {
+        Self {
+            planner_state,
+            unrecorded,
+            last_copy_holders: OnceLock::new(),
+        }
+    }
+
+    pub(crate) fn placement(&self) -> &Placement {
+        self.planner_state.placement()
+    }
+
+    /// What the collection, or else the whole cluster, waits for. An empty list means that it has settled.
+    pub(crate) fn blockers(
+        &self,
+        collection: Option<&CollectionName>,
+    ) -> Result<Vec<String>, Error> {
+        let mut blockers = self.unrecorded.refusals.clone();
+        blockers.extend(self.planner_state.blockers(collection)?);
+        let placement = self.placement();
+        let scope = collection
+            .map(|name| placement.collection_named(name))
+            .transpose()?;
+        blockers.extend(self.teardowns(scope).take(LISTED));
+        let in_scope = |node: &&Node| {
+            let mut held = placement.held_by(node.id);
+            scope.is_none_or(|scope| held.any(|(_, held)| held.collection == scope.id()))
+        };
+        let known = &self.unrecorded;
+        let pending = (known.unreported.difference(&known.unreachable))
+            .chain(known.extras.keys().filter(|_| scope.is_none()))
+            .filter_map(|&node| placement.node(node))
+            .filter(in_scope)
+            .filter_map(|node| self.node_blocker(node));
+        let joining = known.joining.iter();
+        let mut nodes = (joining.map(|name| format!("node {name} is joining"))).chain(pending);
+        blockers.extend(nodes.by_ref().take(LISTED));
+        match nodes.count() {
+            0 => {}
+            more => blockers.push(format!("and {more} more nodes")),
+        }
+        Ok(blockers)
+    }
+
+    /// Why something is where it is, or what it waits for.
+    pub(crate) fn explain(&self, subject: &Subject) -> Result<Vec<String>, Error> {
+        let mut lines = self.planner_state.explain(subject)?;
+        if let Subject::Node(name) = subject {
+            let node = self.placement().node_named(name)?;
+            lines.extend(self.node_teardown(node.id));
+            lines.extend(self.node_blocker(node));
+        }
+        lines.extend(self.unrecorded.refusals.iter().cloned());
+        Ok(lines)
+    }
+
+    /// The teardowns that may concern the collection, or else all.
+    fn teardowns(&self, scope: Option<&Collection>) -> impl Iterator<Item = String> {
+        let (placement, scope) = (self.placement(), scope.map(Collection::id));
+        let collections = placement.tearing_down.iter();
+        let collections = collections
+            .filter(move |&&id| scope.is_none_or(|scope| scope == id))
+            .filter_map(|&id| placement.collection(id))
+            .map(|c| format!("{}: what was released is being torn down", c.name()));
+        let nodes = placement.meta.teardowns.keys();
+        nodes
+            .filter_map(|&node| self.node_teardown(node))
+            .chain(collections)
+    }
+
+    fn node_teardown(&self, id: NodeId) -> Option<String> {
+        self.placement().meta.teardowns.get(&id)?;
+        let name = self.placement().node(id)?.name();
+        Some(format!(
+            "the assignments that node {name} has lost are being torn down"
+        ))
+    }
+
+    /// Whether the node holds nothing, according to both the state and the node, and will be given nothing.
+    pub(crate) fn safe_to_stop(&self, id: NodeId) -> bool {
+        let placement = self.placement();
+        let idle = |node: &Node| !node.takes_work() && self.node_blocker(node).is_none();
+        !placement.holdings.contains_key(&id) && placement.node(id).is_some_and(idle)
+    }
+
+    fn node_blocker(&self, node: &Node) -> Option<String> {
+        let name = node.name();
+        if self.unrecorded.unreported.contains(&node.id) {
+            return Some(format!("the leader waits to hear from node {name}"));
+        }
+        let holders = || self.planner_state.last_copy_holders();
+        if !node.is_up()
+            && self
+                .last_copy_holders
+                .get_or_init(holders)
+                .contains(node.id)
+        {
+            return Some(format!(
+                "routers may still read from node {name}, until its channels have complete routes again"
+            ));
+        }
+        let extras = self.unrecorded.extras.get(&node.id)?;
+        Some(format!(
+            "node {name} still has {extras} assignments that have ended"
+        ))
+    }
+}
