@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use tokio_util::sync::CancellationToken;
 
-use super::Ownership;
+use super::ownership::Ownership;
 use crate::model::protocol::Load;
 use crate::model::{Kind, Token};
 
@@ -41,10 +41,7 @@ impl Assignment {
             collection: load.collection.to_string(),
             channel: load.channel,
             replica: load.replica.map(|replica| replica.0),
-            segment: load
-                .segment
-                .as_ref()
-                .map(|segment| segment.as_str().to_owned()),
+            segment: load.segment.as_ref().map(|id| id.as_str().to_owned()),
             rows: load.rows,
             token: load.token,
             checkpoint: load.checkpoint.clone(),

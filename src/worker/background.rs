@@ -1,4 +1,4 @@
-//! The threads of the library's own, which keep heartbeats out of reach of whatever the host's runtime is doing.
+//! The library's own threads, so that nothing on the host's runtime can delay a heartbeat.
 
 use std::sync::{Arc, Weak};
 
@@ -12,7 +12,7 @@ const CALL_THREADS: usize = 1024;
 
 /// One runtime for all the workers of a process. It ends with the last of them.
 pub(super) struct Background {
-    pub handle: Handle,
+    handle: Handle,
     runtime: Option<Runtime>,
 }
 
@@ -20,25 +20,22 @@ impl Background {
     /// Runs streams and timers.
     pub fn for_streams() -> Result<Arc<Self>, Error> {
         static SHARED: Mutex<Weak<Background>> = Mutex::new(Weak::new());
-        Self::shared(
-            &SHARED,
-            Builder::new_multi_thread()
-                .worker_threads(1)
-                .enable_all()
-                .thread_name("shardwright-node"),
-        )
+        let mut builder = Builder::new_multi_thread();
+        builder.worker_threads(1).enable_all();
+        Self::shared(&SHARED, builder.thread_name("shardwright-node"))
     }
 
-    /// Lends only its blocking threads. They are not those of [`Self::for_streams`], which resolves names on its own,
+    /// Only its blocking threads are used. They are not those of [`Self::for_streams`], which resolves names on its own,
     /// nor the host's, which a call may itself be waiting for.
     pub fn for_calls() -> Result<Arc<Self>, Error> {
         static SHARED: Mutex<Weak<Background>> = Mutex::new(Weak::new());
-        Self::shared(
-            &SHARED,
-            Builder::new_current_thread()
-                .max_blocking_threads(CALL_THREADS)
-                .thread_name("shardwright-call"),
-        )
+        let mut builder = Builder::new_current_thread();
+        builder.max_blocking_threads(CALL_THREADS);
+        Self::shared(&SHARED, builder.thread_name("shardwright-call"))
+    }
+
+    pub fn handle(&self) -> Handle {
+        self.handle.clone()
     }
 
     fn shared(slot: &Mutex<Weak<Self>>, builder: &mut Builder) -> Result<Arc<Self>, Error> {
@@ -47,10 +44,8 @@ impl Background {
             return Ok(running);
         }
         let runtime = builder.build().map_err(|cause| {
-            Error::new(
-                ErrorKind::Internal,
-                format!("can't start the worker's threads: {cause}"),
-            )
+            let message = format!("can't start the worker's threads: {cause}");
+            Error::new(ErrorKind::Internal, message)
         })?;
         let started = Arc::new(Self {
             handle: runtime.handle().clone(),

@@ -11,30 +11,23 @@ use tokio::runtime::Handle;
 use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
 
+use super::assignment::Assignment;
 use super::background::Background;
-use super::core::{Call, Input, Step, Ticket};
-use super::{Assignment, Handler, LoadError, Ownership};
+use super::core::{Call, Input, InstanceKey, Step};
+use super::handler::{Handler, LoadError};
+use super::ownership::Ownership;
 use crate::client::Client;
 use crate::model::limits;
 
-/// [`Input::Done`] from a call, or [`Input::Acting`] or [`Input::Failed`] from an owner.
-pub(super) type Answer = Input;
+type CallFuture<'a> = BoxFuture<'a, Result<(), LoadError>>;
 
 /// A [`Handler`] without its type, so that the driver is compiled once.
 pub(super) trait AnyHandler: Send + Sync {
-    fn call<'a>(
-        &'a self,
-        step: Step,
-        assignment: &'a Assignment,
-    ) -> BoxFuture<'a, Result<(), LoadError>>;
+    fn call<'a>(&'a self, step: Step, assignment: &'a Assignment) -> CallFuture<'a>;
 }
 
 impl<H: Handler> AnyHandler for H {
-    fn call<'a>(
-        &'a self,
-        step: Step,
-        assignment: &'a Assignment,
-    ) -> BoxFuture<'a, Result<(), LoadError>> {
+    fn call<'a>(&'a self, step: Step, assignment: &'a Assignment) -> CallFuture<'a> {
         Box::pin(async move {
             match step {
                 Step::Prepare => self.prepare(assignment).await?,
@@ -55,11 +48,11 @@ pub(super) struct Calls {
     /// `None` runs calls as the host's tasks.
     threads: Option<Arc<Background>>,
     client: Client,
-    /// It holds at most one answer for each running call, and two for each ownership.
-    answers: mpsc::UnboundedSender<Answer>,
-    running: HashMap<Ticket, (Step, CancellationToken)>,
+    /// It holds at most one `Done` for each running call, and an `Acting` and a `Failed` for each ownership.
+    results: mpsc::UnboundedSender<Input>,
+    running: HashMap<InstanceKey, (Step, CancellationToken)>,
     /// From an owner's `Load` to the end of its `Release`, or of its failed `Load`.
-    ownerships: HashMap<Ticket, Ownership>,
+    ownerships: HashMap<InstanceKey, Ownership>,
 }
 
 impl Calls {
@@ -68,20 +61,18 @@ impl Calls {
         host: Handle,
         threads: Option<Arc<Background>>,
         client: Client,
-    ) -> (Self, mpsc::UnboundedReceiver<Answer>) {
-        let (answers, answered) = mpsc::unbounded_channel();
-        (
-            Self {
-                handler,
-                host,
-                threads,
-                client,
-                answers,
-                running: HashMap::new(),
-                ownerships: HashMap::new(),
-            },
-            answered,
-        )
+    ) -> (Self, mpsc::UnboundedReceiver<Input>) {
+        let (results, receiver) = mpsc::unbounded_channel();
+        let calls = Self {
+            handler,
+            host,
+            threads,
+            client,
+            results,
+            running: HashMap::new(),
+            ownerships: HashMap::new(),
+        };
+        (calls, receiver)
     }
 
     /// The call begins once `gate`, if there is one, has resolved.
@@ -91,27 +82,23 @@ impl Calls {
         lease: &watch::Sender<Instant>,
         gate: Option<impl Future<Output = ()> + Send + 'static>,
     ) {
-        let Call { ticket, step, load } = call;
+        let Call { key, step, load } = call;
         let mut assignment = Assignment::new(&load);
         if let (Step::Load, Some(token)) = (step, load.token) {
-            let (client, answers) = (self.client.clone(), self.answers.clone());
-            self.ownerships.insert(
-                ticket,
-                Ownership::new(load, token, client, lease.subscribe(), ticket, answers),
-            );
+            let (client, results) = (self.client.clone(), self.results.clone());
+            let ownership = Ownership::new(load, token, client, lease.subscribe(), key, results);
+            self.ownerships.insert(key, ownership);
         }
-        assignment.ownership = self.ownerships.get(&ticket).cloned();
+        assignment.ownership = self.ownerships.get(&key).cloned();
         self.running
-            .insert(ticket, (step, assignment.cancellation.clone()));
+            .insert(key, (step, assignment.cancellation.clone()));
 
-        let (handler, mut reply) = (
-            self.handler.clone(),
-            Reply {
-                ticket,
-                answers: self.answers.clone(),
-                result: None,
-            },
-        );
+        let handler = self.handler.clone();
+        let mut reply = Reply {
+            key,
+            results: self.results.clone(),
+            result: None,
+        };
         let run = async move {
             if let Some(gate) = gate {
                 assignment.cancellation.run_until_cancelled(gate).await;
@@ -121,37 +108,35 @@ impl Calls {
         match self.threads.clone() {
             None => drop(self.host.spawn(run)),
             Some(threads) => {
-                let (host, pool) = (self.host.clone(), threads.handle.clone());
+                let (host, pool) = (self.host.clone(), threads.handle());
                 // The pool must outlive the worker if a call does.
                 pool.spawn_blocking(move || (host.block_on(run), drop(threads)));
             }
         }
     }
 
-    pub fn answered(&mut self, answer: &Answer) {
-        let Input::Done(ticket, result) = answer else {
+    pub fn on_result(&mut self, input: &Input) {
+        let Input::Done(key, result) = input else {
             return;
         };
-        let step = self.running.remove(ticket).map(|(step, _)| step);
+        let step = self.running.remove(key).map(|(step, _)| step);
         if (step == Some(Step::Release) || result.is_err())
-            && let Some(ownership) = self.ownerships.remove(ticket)
+            && let Some(ownership) = self.ownerships.remove(key)
         {
             ownership.end_by(Instant::now());
         }
     }
 
-    pub fn cancel(&self, ticket: Ticket) {
-        self.running
-            .get(&ticket)
-            .into_iter()
-            .for_each(|(_, cancellation)| cancellation.cancel());
+    pub fn cancel(&self, key: InstanceKey) {
+        if let Some((_, cancellation)) = self.running.get(&key) {
+            cancellation.cancel();
+        }
     }
 
-    pub fn disown(&self, ticket: Ticket, at: Instant) {
-        self.ownerships
-            .get(&ticket)
-            .into_iter()
-            .for_each(|ownership| ownership.end_by(at));
+    pub fn end_ownership(&self, key: InstanceKey, at: Instant) {
+        if let Some(ownership) = self.ownerships.get(&key) {
+            ownership.end_by(at);
+        }
     }
 
     pub fn are_running(&self) -> bool {
@@ -159,10 +144,10 @@ impl Calls {
     }
 }
 
-/// Answers when dropped, so that a call that the host's runtime drops is answered too.
+/// Sends `Done` when dropped, so that a call that the host's runtime drops gets one too.
 struct Reply {
-    ticket: Ticket,
-    answers: mpsc::UnboundedSender<Answer>,
+    key: InstanceKey,
+    results: mpsc::UnboundedSender<Input>,
     result: Option<Result<(), String>>,
 }
 
@@ -174,11 +159,9 @@ impl Reply {
 
 impl Drop for Reply {
     fn drop(&mut self) {
-        let result = self
-            .result
-            .take()
-            .unwrap_or_else(|| Err("the worker's runtime has shut down".to_owned()));
-        let _ = self.answers.send(Input::Done(self.ticket, result));
+        let shut_down = || Err("the worker's runtime has shut down".to_owned());
+        let result = self.result.take().unwrap_or_else(shut_down);
+        let _ = self.results.send(Input::Done(self.key, result));
     }
 }
 
@@ -193,29 +176,20 @@ async fn invoke(
     if too_late && matches!(step, Step::Prepare | Step::Load) {
         return Err("taken back, or out of lease, before the load began".to_owned());
     }
-    let mut error = match AssertUnwindSafe(handler.call(step, assignment))
-        .catch_unwind()
-        .await
-    {
+    let call = AssertUnwindSafe(handler.call(step, assignment));
+    let mut error = match call.catch_unwind().await {
         Ok(Ok(())) => return Ok(()),
         Ok(Err(error)) => with_causes(&*error),
         Err(panic) => {
-            let text = panic
-                .downcast_ref::<String>()
-                .map(String::as_str)
-                .or(panic.downcast_ref::<&str>().copied());
+            let text = panic.downcast_ref::<String>().map(String::as_str);
+            let text = text.or(panic.downcast_ref::<&str>().copied());
             format!("the worker panicked: {}", text.unwrap_or("no message"))
         }
     };
     error.truncate(error.floor_char_boundary(limits::LOAD_ERROR_BYTES));
     if !assignment.cancellation.is_cancelled() {
-        let Assignment {
-            kind,
-            collection,
-            channel,
-            segment,
-            ..
-        } = assignment;
+        let (kind, channel) = (assignment.kind, assignment.channel);
+        let (collection, segment) = (&assignment.collection, &assignment.segment);
         tracing::warn!(?step, %kind, collection, channel, segment, error, "a call of the worker failed");
     }
     Err(error)
@@ -237,7 +211,7 @@ fn with_causes(error: &(dyn std::error::Error + 'static)) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::worker::core::tests::owner;
+    use crate::worker::core::tests::fixture::owner;
 
     #[derive(Debug, thiserror::Error)]
     #[error("can't read the index")]

@@ -1,51 +1,77 @@
-//! The task that feeds one node's core with its stream, its calls' answers and the time, and carries out its effects.
+//! The task that feeds one node's core with its stream, its calls' results and the time, and executes its effects.
 
-use std::time::{Duration, Instant};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant, SystemTime};
 
 use tokio::sync::{mpsc, watch};
 
-use super::calls::{Answer, Calls};
-use super::core::{Core, Effect, Input, Step};
+use super::assignment::Assignment;
+use super::calls::Calls;
+use super::core::{Core, Effect, EventKind, Exit, Input, Step};
 use super::events::EventSink;
 use super::members::Members;
 use super::stream::NodeStream;
-use super::{Assignment, EventKind, Exit};
 use crate::client::Client;
 use crate::model::protocol::LeaderMessage;
-use crate::model::{Error, ErrorKind, Name};
+use crate::model::{Error, ErrorKind, Incarnation, Name, NodeSpec};
 use crate::wire::dial::Dialer;
 
-const ANSWERS_AT_ONCE: usize = 1024;
-/// A change of leader costs a few attempts, and is no news.
+const RESULTS_AT_ONCE: usize = 1024;
+/// A change of leader costs a few attempts, which are not worth a warning.
 const ATTEMPTS_BEFORE_WARNING: u32 = 12;
 
 pub(super) struct Driver {
-    pub name: Name,
+    name: Name,
     /// The core's time counts from here.
-    pub origin: Instant,
-    pub core: Core,
-    pub client: Client,
-    pub dialer: Dialer,
-    pub members: Members,
-    pub calls: Calls,
-    pub events: EventSink,
-    pub lease: watch::Sender<Instant>,
-    pub stream: Option<NodeStream>,
+    origin: Instant,
+    core: Core,
+    client: Client,
+    dialer: Dialer,
+    members: Members,
+    calls: Calls,
+    events: EventSink,
+    lease: watch::Sender<Instant>,
+    stream: Option<NodeStream>,
     /// Streams opened since the last welcome, and why the last one ended.
-    pub attempts: u32,
-    pub last_error: Option<Error>,
-    pub outcome: Option<Result<Exit, Error>>,
+    attempts: u32,
+    last_error: Option<Error>,
+    outcome: Option<Result<Exit, Error>>,
 }
 
 impl Driver {
+    pub fn new(
+        spec: NodeSpec,
+        client: &Client,
+        calls: Calls,
+        events: EventSink,
+    ) -> Result<Self, Error> {
+        let (options, origin) = (client.dial_options()?, Instant::now());
+        Ok(Self {
+            name: spec.name.clone(),
+            origin,
+            core: Core::new(spec, new_incarnation(), Duration::ZERO)
+                .in_cluster(options.cluster_id.unwrap_or_default()),
+            client: client.clone(),
+            dialer: options.dialer,
+            members: Members::new(options.endpoints, options.discover),
+            calls,
+            events,
+            lease: watch::Sender::new(origin),
+            stream: None,
+            attempts: 0,
+            last_error: None,
+            outcome: None,
+        })
+    }
+
     /// `stop` carries the drain timeout.
     pub async fn run(
         mut self,
-        mut answered: mpsc::UnboundedReceiver<Answer>,
+        mut queue: mpsc::UnboundedReceiver<Input>,
         mut stop: watch::Receiver<Duration>,
         outcome: watch::Sender<Option<Result<Exit, Error>>>,
     ) {
-        let mut answers = Vec::new();
+        let mut results = Vec::new();
         let timer = tokio::time::sleep(Duration::ZERO);
         tokio::pin!(timer);
         while self.outcome.is_none() {
@@ -64,34 +90,30 @@ impl Driver {
                     self.apply([Input::Stop(timeout)]);
                 }
                 Some(received) = async { Some(self.stream.as_mut()?.recv().await) } => self.receive(received),
-                1.. = answered.recv_many(&mut answers, ANSWERS_AT_ONCE), if !congested => self.answer(&mut answers),
+                1.. = queue.recv_many(&mut results, RESULTS_AT_ONCE), if !congested => self.on_results(&mut results),
                 () = &mut timer => {
                     self.apply([Input::Tick]);
-                    // The next tick may be due at once, and the connection's task must get to send.
+                    // The next tick may be due at once, and the connection's task must get time to send.
                     tokio::task::yield_now().await;
                 }
             }
         }
         outcome.send_replace(self.outcome.take());
-        self.release_stragglers(answered).await;
+        self.release_late_loads(queue).await;
     }
 
-    /// A load that outlasted the worker is still owed its release.
-    async fn release_stragglers(mut self, mut answered: mpsc::UnboundedReceiver<Answer>) {
+    /// A load that returns after the worker has exited must still be released.
+    async fn release_late_loads(mut self, mut queue: mpsc::UnboundedReceiver<Input>) {
         self.events = EventSink::new().0;
-        let mut answers = Vec::new();
-        while self.calls.are_running()
-            && answered.recv_many(&mut answers, ANSWERS_AT_ONCE).await > 0
-        {
-            self.answer(&mut answers);
+        let mut results = Vec::new();
+        while self.calls.are_running() && queue.recv_many(&mut results, RESULTS_AT_ONCE).await > 0 {
+            self.on_results(&mut results);
         }
     }
 
-    fn answer(&mut self, answers: &mut Vec<Answer>) {
-        answers
-            .iter()
-            .for_each(|answer| self.calls.answered(answer));
-        self.apply(answers.drain(..));
+    fn on_results(&mut self, results: &mut Vec<Input>) {
+        results.iter().for_each(|input| self.calls.on_result(input));
+        self.apply(results.drain(..));
     }
 
     fn receive(&mut self, received: Result<LeaderMessage, Error>) {
@@ -99,11 +121,9 @@ impl Driver {
             Ok(message) => message,
             Err(error) => return self.closed(error),
         };
+        let cluster_id = self.core.cluster_id();
         if let LeaderMessage::Welcome(welcome) = &message
-            && self
-                .core
-                .cluster_id()
-                .is_none_or(|id| id == welcome.cluster_id)
+            && cluster_id.is_none_or(|id| id == welcome.cluster_id)
         {
             if self.attempts >= ATTEMPTS_BEFORE_WARNING {
                 tracing::info!(node = %self.name, member = self.members.current(), "reached the cluster");
@@ -114,7 +134,7 @@ impl Driver {
         }
         let was_behind = self.core.leader_is_behind();
         if matches!(message, LeaderMessage::Welcome(_) | LeaderMessage::Lease(_)) {
-            // Judged and published under one lock, or an owner could see its lease over and then live again.
+            // Checked and published under one lock, or an owner could see its lease over and then live again.
             self.lease
                 .clone()
                 .send_modify(|end| *end = self.apply([Input::Message(message)]).unwrap_or(*end));
@@ -133,12 +153,12 @@ impl Driver {
     fn closed(&mut self, error: Error) {
         self.stream = None;
         tracing::debug!(node = %self.name, member = self.members.current(), %error, "the stream ended");
-        // A mistake in the options shows at the start. Once it has served, a worker outlasts any refusal.
-        let hopeless = matches!(
+        // A mistake in the options shows at the start. Once it has been welcomed, a worker retries after any refusal.
+        let permanent = matches!(
             error.kind(),
             ErrorKind::Invalid | ErrorKind::Unauthenticated | ErrorKind::Denied
         );
-        if hopeless && self.core.cluster_id().is_none() {
+        if permanent && self.core.cluster_id().is_none() {
             self.outcome = Some(Err(error));
             return;
         }
@@ -162,14 +182,13 @@ impl Driver {
                     }
                 }
                 Effect::Call(call) => {
-                    let gate = matches!(call.step, Step::Prepare | Step::Load)
-                        .then(|| self.events.backlog())
-                        .flatten();
+                    let loads = matches!(call.step, Step::Prepare | Step::Load);
+                    let gate = self.events.backlog().filter(|_| loads);
                     self.calls.start(call, &self.lease, gate);
                 }
-                Effect::Cancel(ticket) => self.calls.cancel(ticket),
+                Effect::Cancel(key) => self.calls.cancel(key),
                 Effect::Renewed(end) => renewed = Some(self.origin + end),
-                Effect::EndOwnership { ticket, at } => self.calls.disown(ticket, self.origin + at),
+                Effect::EndOwnership { key, at } => self.calls.end_ownership(key, self.origin + at),
                 Effect::Event { kind, at, load } => {
                     if kind == EventKind::Lost {
                         tracing::warn!(node = %self.name, collection = %load.collection, channel = load.channel, "lost a channel");
@@ -187,9 +206,19 @@ impl Driver {
         self.attempts = self.attempts.saturating_add(1);
         let cause = self.last_error.take();
         if self.attempts == ATTEMPTS_BEFORE_WARNING {
-            let cause = cause.as_ref().map_or("no answer", Error::message);
+            let cause = cause.as_ref().map_or("no response", Error::message);
             tracing::warn!(node = %self.name, member = self.members.current(), cause, "can't reach a leader; still trying");
         }
         self.stream = Some(NodeStream::open(&self.dialer, self.members.next()));
     }
+}
+
+/// The time, but higher than the last even if two workers start within a microsecond or the clock steps back.
+fn new_incarnation() -> Incarnation {
+    static LAST: AtomicU64 = AtomicU64::new(0);
+    let now = SystemTime::UNIX_EPOCH
+        .elapsed()
+        .map_or(0, |since| since.as_micros() as u64);
+    LAST.fetch_max(now, Ordering::Relaxed);
+    Incarnation(LAST.fetch_add(1, Ordering::Relaxed))
 }

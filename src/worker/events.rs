@@ -1,4 +1,4 @@
-//! The stream of what a node takes up and gives up.
+//! The stream of what a node acquires and releases.
 
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -7,13 +7,14 @@ use std::time::{Duration, Instant, SystemTime};
 use futures::{Stream, StreamExt};
 use tokio::sync::{mpsc, watch};
 
-use super::{Assignment, EventKind};
+use super::assignment::Assignment;
+use super::core::EventKind;
 
 /// Past this many unread events, new loads wait. Each held assignment can add one more, which bounds the queue
 /// without losing an event or delaying a heartbeat or a release.
 const BACKLOG: usize = 4096;
 
-/// Something that the node took up or gave up.
+/// Something that the node acquired, released or lost.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Event {
@@ -72,13 +73,11 @@ impl EventSink {
     pub fn new() -> (Self, Events) {
         let (sender, queue) = mpsc::unbounded_channel();
         let unread = watch::Sender::new(Some(0));
-        (
-            Self {
-                queue: sender,
-                unread: unread.clone(),
-            },
-            Events { queue, unread },
-        )
+        let sink = Self {
+            queue: sender,
+            unread: unread.clone(),
+        };
+        (sink, Events { queue, unread })
     }
 
     pub fn send(&self, kind: EventKind, at: Instant, assignment: impl FnOnce() -> Assignment) {
@@ -121,16 +120,13 @@ mod tests {
     use futures::FutureExt;
 
     use super::*;
-    use crate::worker::core::tests::owner;
+    use crate::worker::core::tests::fixture::owner;
 
     #[test]
-    fn a_reader_that_is_far_behind_holds_up_loads_until_it_reads_or_leaves() {
+    fn a_reader_that_is_far_behind_delays_loads_until_it_reads_or_leaves() {
         let (sink, mut events) = EventSink::new();
-        let send = || {
-            sink.send(EventKind::Acquired, Instant::now(), || {
-                Assignment::new(&owner(1, 1))
-            })
-        };
+        let assignment = || Assignment::new(&owner(1, 1));
+        let send = || sink.send(EventKind::Acquired, Instant::now(), assignment);
         (1..BACKLOG).for_each(|_| send());
         assert!(sink.backlog().is_none());
 

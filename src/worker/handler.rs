@@ -1,25 +1,25 @@
 //! The trait that users implement.
 
-use super::Assignment;
+use super::assignment::Assignment;
 
-/// Why an assignment could not be taken up. `explain` shows its text, with that of its causes.
+/// Why an assignment could not be loaded. `explain` shows its text, with that of its causes.
 pub type LoadError = Box<dyn std::error::Error + Send + Sync>;
 
 /// What a worker does with its assignments.
 ///
-/// Calls for different items run side by side. Calls for one item (one channel's owner, one channel's reader, or one
+/// Calls for different items run concurrently. Calls for one item (one channel's owner, one channel's reader, or one
 /// segment) never overlap, and none is ever dropped half-way. A call may take as long as it needs, and may block its
 /// thread: neither delays a heartbeat or another item. A panic counts as an error.
 pub trait Handler: Send + Sync + 'static {
-    /// Takes up an assignment, and returns once it serves. After an error the node must hold nothing of it; the
+    /// Loads an assignment, and returns once it serves. After an error the node must hold nothing of it; the
     /// cluster retries with back-off, and on other nodes.
     fn load(&self, assignment: &Assignment) -> impl Future<Output = Result<(), LoadError>> + Send;
 
-    /// Lets go, once after each successful [`load`](Self::load). An owner can still commit here, unless its ownership
+    /// Releases an assignment, once after each successful [`load`](Self::load). An owner can still commit here, unless its ownership
     /// was lost. If it takes longer than one lease, ownership ends without waiting for it.
     fn release(&self, assignment: &Assignment) -> impl Future<Output = ()> + Send;
 
-    /// Warms up for owning a channel while its present owner still acts, so that the gap between the two is short.
+    /// Warms up for owning a channel while its current owner still acts, so that the gap between the two is short.
     /// It comes before each owner's [`load`](Self::load), and has no token.
     fn prepare(
         &self,

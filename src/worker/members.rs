@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 pub(super) struct Members {
     /// What the user gave. They are never forgotten: they may be the only ones that this node can reach.
     seeds: Vec<String>,
-    /// Whether the addresses that members advertise are of use.
+    /// Whether the addresses that members advertise are tried too.
     discover: bool,
     order: VecDeque<String>,
 }
@@ -35,16 +35,16 @@ impl Members {
         if !self.discover {
             return;
         }
-        let suspects = [members.first().cloned(), self.order.back().cloned()];
+        let try_last = [members.first().cloned(), self.order.back().cloned()];
         self.order.clear();
         for address in self.seeds.iter().chain(members) {
             if !self.order.contains(address) {
                 self.order.push_back(address.clone());
             }
         }
-        for suspect in suspects.into_iter().flatten() {
-            self.order.retain(|address| *address != suspect);
-            self.order.push_back(suspect);
+        for last in try_last.into_iter().flatten() {
+            self.order.retain(|address| *address != last);
+            self.order.push_back(last);
         }
     }
 }
@@ -54,7 +54,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn one_seed_is_enough_and_the_suspects_are_tried_last() {
+    fn one_seed_is_enough_and_the_last_member_and_leader_are_tried_last() {
         let mut members = Members::new(vec!["b".into()], true);
         assert_eq!(members.next(), "b");
         members.learn(&["a".into(), "b".into(), "c".into()]);

@@ -2,25 +2,23 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::Duration;
 
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 
 use super::background::Background;
 use super::calls::{AnyHandler, Calls};
-use super::core::Core;
+use super::core::Exit;
 use super::driver::Driver;
-use super::events::EventSink;
-use super::members::Members;
-use super::{Events, Exit, Handler};
+use super::events::{EventSink, Events};
+use super::handler::Handler;
 use crate::client::Client;
-use crate::model::{Error, ErrorKind, Incarnation, Name, NodeSpec, Roles, STREAMING_LABEL};
+use crate::model::{Error, ErrorKind, Name, NodeSpec, Roles, STREAMING_LABEL};
 
 /// A running node. It registers, keeps its lease and follows the leader by itself, for as long as it takes.
 ///
-/// Dropping it lets go of everything without a drain.
+/// Dropping it releases everything without a drain.
 ///
 /// ```
 /// use shardwright::worker::{Assignment, Handler, LoadError, Worker};
@@ -81,7 +79,7 @@ impl Worker {
     }
 
     /// Has the cluster move the node's assignments elsewhere, and waits for the end. Once the drain timeout has passed,
-    /// or if no other node can take over, it lets go of what remains. The drain goes on if this future is dropped.
+    /// or if no other node can take over, it releases what remains. The drain goes on if this future is dropped.
     pub async fn stop(&self) -> Result<Exit, Error> {
         self.begin_stop(None);
         self.wait().await
@@ -96,19 +94,11 @@ impl Worker {
     /// Waits for the end, without asking for it. The error is the cluster's refusal of a worker that has never been
     /// accepted, such as for a bad credential; an unreachable cluster is no error.
     pub async fn wait(&self) -> Result<Exit, Error> {
-        let outcome = self
-            .outcome
-            .clone()
-            .wait_for(Option::is_some)
-            .await
-            .ok()
-            .and_then(|outcome| outcome.clone());
-        outcome.unwrap_or_else(|| {
-            Err(Error::new(
-                ErrorKind::Internal,
-                "the worker's task panicked; restart the process",
-            ))
-        })
+        let mut receiver = self.outcome.clone();
+        let outcome = receiver.wait_for(Option::is_some).await.ok();
+        let panicked = "the worker's task panicked; restart the process";
+        (outcome.and_then(|outcome| outcome.clone()))
+            .unwrap_or_else(|| Err(Error::new(ErrorKind::Internal, panicked)))
     }
 }
 
@@ -134,11 +124,9 @@ pub struct WorkerBuilder {
 
 impl WorkerBuilder {
     /// Where routers reach this node. The cluster only passes it on.
-    pub fn address(self, address: impl Into<String>) -> Self {
-        Self {
-            address: address.into(),
-            ..self
-        }
+    pub fn address(mut self, address: impl Into<String>) -> Self {
+        self.address = address.into();
+        self
     }
 
     /// Adds a label, which resource groups can filter by.
@@ -164,34 +152,28 @@ impl WorkerBuilder {
         self
     }
 
-    /// Its size beside the other nodes.
+    /// Its size relative to the other nodes.
     pub fn capacity(self, capacity: u32) -> Self {
         Self { capacity, ..self }
     }
 
     /// The most rows of segments that it may hold.
-    pub fn max_rows(self, rows: u64) -> Self {
-        Self {
-            max_rows: Some(rows),
-            ..self
-        }
+    pub fn max_rows(mut self, rows: u64) -> Self {
+        self.max_rows = Some(rows);
+        self
     }
 
     /// How long [`Worker::stop`] waits for other nodes to take over. Default: 30 s.
-    pub fn drain_timeout(self, drain_timeout: Duration) -> Self {
-        Self {
-            drain_timeout,
-            ..self
-        }
+    pub fn drain_timeout(mut self, drain_timeout: Duration) -> Self {
+        self.drain_timeout = drain_timeout;
+        self
     }
 
     /// By default each call of the handler has a thread to itself. With `false` the calls are plain tasks, which is
-    /// cheaper; one that blocks then holds up its runtime's thread, though still no heartbeat.
-    pub fn calls_may_block(self, calls_may_block: bool) -> Self {
-        Self {
-            calls_may_block,
-            ..self
-        }
+    /// cheaper; one that blocks then stalls its runtime's thread, though still no heartbeat.
+    pub fn calls_may_block(mut self, calls_may_block: bool) -> Self {
+        self.calls_may_block = calls_may_block;
+        self
     }
 
     /// Starts the node, and returns without waiting for the cluster. It takes the client's endpoints and credentials.
@@ -215,72 +197,36 @@ impl WorkerBuilder {
         client: &Client,
         handler: Arc<dyn AnyHandler>,
     ) -> Result<(Worker, Events), Error> {
-        let Self {
-            id,
-            address,
-            labels,
-            roles,
-            capacity,
-            max_rows,
-            drain_timeout,
-            calls_may_block,
-        } = self;
         let spec = NodeSpec {
-            name: Name::parse("node", &id)?,
-            address,
-            labels,
-            roles,
-            capacity,
-            max_rows,
+            name: Name::parse("node", &self.id)?,
+            address: self.address,
+            labels: self.labels,
+            roles: self.roles,
+            capacity: self.capacity,
+            max_rows: self.max_rows,
         };
         spec.check()?;
-        let dialing = client.dial_options()?;
         let host = Handle::try_current()
             .map_err(|_| Error::invalid("no tokio runtime here: start the worker inside one"))?;
         let background = Background::for_streams()?;
-        let threads = calls_may_block.then(Background::for_calls).transpose()?;
-        let (calls, answered) = Calls::new(handler, host, threads, client.clone());
+        let threads = self
+            .calls_may_block
+            .then(Background::for_calls)
+            .transpose()?;
+        let (calls, results) = Calls::new(handler, host, threads, client.clone());
         let (sink, events) = EventSink::new();
-        let origin = Instant::now();
-        let driver = Driver {
-            name: spec.name.clone(),
-            origin,
-            core: Core::new(spec, new_incarnation(), Duration::ZERO)
-                .in_cluster(dialing.cluster_id.unwrap_or_default()),
-            client: client.clone(),
-            dialer: dialing.dialer,
-            members: Members::new(dialing.endpoints, dialing.discover),
-            calls,
-            events: sink,
-            lease: watch::Sender::new(origin),
-            stream: None,
-            attempts: 0,
-            last_error: None,
-            outcome: None,
-        };
-        let ((stop, stopped), (ended, outcome)) =
-            (watch::channel(Duration::MAX), watch::channel(None));
-        background.handle.clone().spawn(async move {
-            driver.run(answered, stopped, ended).await;
+        let driver = Driver::new(spec, client, calls, sink)?;
+        let (stop, stopped) = watch::channel(Duration::MAX);
+        let (ended, outcome) = watch::channel(None);
+        background.handle().spawn(async move {
+            driver.run(results, stopped, ended).await;
             drop(background);
         });
-        Ok((
-            Worker {
-                drain_timeout,
-                stop,
-                outcome,
-            },
-            events,
-        ))
+        let worker = Worker {
+            drain_timeout: self.drain_timeout,
+            stop,
+            outcome,
+        };
+        Ok((worker, events))
     }
-}
-
-/// The time, but higher than the last even if two workers start within a microsecond or the clock steps back.
-fn new_incarnation() -> Incarnation {
-    static LAST: AtomicU64 = AtomicU64::new(0);
-    let now = SystemTime::UNIX_EPOCH
-        .elapsed()
-        .map_or(0, |since| since.as_micros() as u64);
-    LAST.fetch_max(now, Ordering::Relaxed);
-    Incarnation(LAST.fetch_add(1, Ordering::Relaxed))
 }

@@ -8,12 +8,12 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use tokio::sync::{mpsc, watch};
 
-use super::core::{Input, Ticket};
+use super::core::{Input, InstanceKey};
 use crate::client::{Client, Commit};
 use crate::model::protocol::Load;
 use crate::model::{Error, ErrorKind, Token, limits};
 
-/// Far longer than a lease outlasts a cluster that takes no writes.
+/// In effect no timeout: if the cluster takes no writes, the lease ends long before this.
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
 
 /// The right to act for one channel, under one token. Clones share it.
@@ -31,7 +31,7 @@ struct Inner {
     lease: watch::Receiver<Instant>,
     /// Set once the ownership is revoked or over, and before any later renewal shows in `lease`.
     limit: watch::Sender<Option<Instant>>,
-    ticket: Ticket,
+    key: InstanceKey,
     core: mpsc::UnboundedSender<Input>,
     failed: AtomicBool,
 }
@@ -42,7 +42,7 @@ impl Ownership {
         token: Token,
         client: Client,
         lease: watch::Receiver<Instant>,
-        ticket: Ticket,
+        key: InstanceKey,
         core: mpsc::UnboundedSender<Input>,
     ) -> Self {
         Self(Arc::new(Inner {
@@ -51,16 +51,15 @@ impl Ownership {
             client,
             lease,
             limit: watch::Sender::new(None),
-            ticket,
+            key,
             core,
             failed: AtomicBool::new(false),
         }))
     }
 
     pub(super) fn end_by(&self, at: Instant) {
-        self.0
-            .limit
-            .send_modify(|limit| *limit = Some(limit.map_or(at, |earlier| earlier.min(at))));
+        let lower = |limit: &mut Option<Instant>| *limit = Some(limit.unwrap_or(at).min(at));
+        self.0.limit.send_modify(lower);
     }
 
     /// Higher than the token of every earlier owner.
@@ -70,13 +69,9 @@ impl Ownership {
 
     /// Until when no other node can own the channel, unless `release` returns first. `None` is final.
     pub fn live_until(&self) -> Option<Instant> {
-        // The clock is read under the lock that a renewal is judged under, so none can undo a `None`.
+        // The clock is read under the lock that a renewal is checked under, so none can undo a `None`.
         let lease = self.0.lease.borrow();
-        let until = self
-            .0
-            .limit
-            .borrow()
-            .map_or(*lease, |limit| limit.min(*lease));
+        let until = self.0.limit.borrow().unwrap_or(*lease).min(*lease);
         (Instant::now() < until).then_some(until)
     }
 
@@ -110,30 +105,28 @@ impl Ownership {
         }
     }
 
-    /// Gives the channel up after a successful `load`, when its work has broken down. `release` is called, and the
+    /// Gives the channel up after a successful `load`, when its work has failed. `release` is called, and the
     /// cluster then treats it as a failed load: `explain` shows the reason, and other nodes are tried. It does nothing
     /// if the channel is already being released.
     pub fn fail(&self, reason: impl fmt::Display) {
         let mut reason = reason.to_string();
         reason.truncate(reason.floor_char_boundary(limits::LOAD_ERROR_BYTES));
         if !self.0.failed.swap(true, Ordering::Relaxed) {
-            let _ = self.0.core.send(Input::Failed(self.0.ticket, reason));
+            let _ = self.0.core.send(Input::Failed(self.0.key, reason));
         }
     }
 
     /// Has the `Acquired` event sent now, for an owner that starts to act before its `load` returns.
     #[cfg(feature = "cli")]
     pub(crate) fn announce(&self) {
-        let _ = self.0.core.send(Input::Acting(self.0.ticket));
+        let _ = self.0.core.send(Input::Acting(self.0.key));
     }
 
     /// Reads the channel's latest committed checkpoint from the cluster.
     pub async fn checkpoint(&self) -> Result<Bytes, Error> {
         let Inner { load, client, .. } = &*self.0;
-        Ok(client
-            .checkpoint(&load.collection.to_string(), load.channel)
-            .await?
-            .data)
+        let collection = load.collection.to_string();
+        Ok(client.checkpoint(&collection, load.channel).await?.data)
     }
 
     /// Commits a new version of the channel, all or nothing: a checkpoint of at most 16 KiB, the segments that it gains
@@ -141,7 +134,7 @@ impl Ownership {
     ///
     /// It goes on trying for as long as the ownership is live, through elections and lost connections. It fails with
     /// [`ErrorKind::StaleToken`] if the ownership is over. It fails with [`ErrorKind::Unknown`] if that ends during the
-    /// call, or if an answer was lost and the cluster has since forgotten it.
+    /// call, or if a response was lost and the cluster has since forgotten it.
     ///
     /// After `Unknown`, or if the future is dropped, the commit may have counted, and one that is still on its way may
     /// count until the cluster has ended the ownership. So keep the files of both versions: only the next owner's
@@ -152,12 +145,7 @@ impl Ownership {
         add: &[(&str, u64)],
         drop: &[&str],
     ) -> Result<u64, Error> {
-        let Inner {
-            load,
-            token,
-            client,
-            ..
-        } = &*self.0;
+        let (load, token) = (&self.0.load, self.0.token);
         if !self.is_live() {
             let message = format!(
                 "token {token} no longer owns channel {} of {}: stop acting for it",
@@ -165,22 +153,17 @@ impl Ownership {
             );
             return Err(Error::new(ErrorKind::StaleToken, message));
         }
-        let commit = Commit::new(
-            load.collection.to_string(),
-            load.channel,
-            *token,
-            checkpoint,
-        );
-        let commit = add
-            .iter()
-            .fold(commit, |commit, (id, rows)| commit.add_segment(*id, *rows));
-        let commit = drop
-            .iter()
-            .fold(commit, |commit, id| commit.drop_segment(*id));
-        let client = client.with_timeout(COMMIT_TIMEOUT);
+        let mut commit = Commit::new(load.collection.to_string(), load.channel, token, checkpoint);
+        for &(id, rows) in add {
+            commit = commit.add_segment(id, rows);
+        }
+        for &id in drop {
+            commit = commit.drop_segment(id);
+        }
+        let client = self.0.client.with_timeout(COMMIT_TIMEOUT);
         tokio::select! {
             biased;
-            answer = client.commit(commit) => answer,
+            result = client.commit(commit) => result,
             () = self.ended() => Err(Error::unknown(format!("token {token} ended during a commit: the next owner's checkpoint shows whether it counted"))),
         }
     }

@@ -10,7 +10,7 @@ use crate::model::protocol::{LeaderMessage, NodeMessage};
 use crate::wire::dial::Dialer;
 use crate::wire::v1::{self, workers_client::WorkersClient};
 
-/// Messages on their way out. Past half of this the node holds its reports back; at all of it the stream fails.
+/// The length of the queue of outgoing messages. Past half of this the node holds its reports back; at all of it the stream fails.
 const QUEUE: usize = 4096;
 /// A batch of commands can carry many checkpoints.
 const MESSAGE_BYTES: usize = 256 << 20;
@@ -31,13 +31,8 @@ impl NodeStream {
         let channel = dialer.dial(address);
         let attach = async move {
             let mut client = WorkersClient::new(channel?).max_decoding_message_size(MESSAGE_BYTES);
-            Ok::<_, Error>(
-                client
-                    .attach(queue)
-                    .await?
-                    .into_inner()
-                    .map_err(Error::from),
-            )
+            let response = client.attach(queue).await?;
+            Ok::<_, Error>(response.into_inner().map_err(Error::from))
         };
         let incoming = stream::once(attach)
             .try_flatten()
@@ -67,10 +62,8 @@ impl NodeStream {
 
     /// Any error is the stream's end. Safe to cancel.
     pub async fn recv(&mut self) -> Result<LeaderMessage, Error> {
-        self.incoming
-            .next()
-            .await
-            .unwrap_or_else(|| Err(Error::unavailable("the member ended the stream")))
+        let ended = || Err(Error::unavailable("the member ended the stream"));
+        self.incoming.next().await.unwrap_or_else(ended)
     }
 }
 
@@ -99,24 +92,16 @@ mod tests {
             more,
         };
         let heartbeat = NodeMessage::Heartbeat { stamp: 1 };
-        for message in [
+        let mut messages = [
             holdings(true),
             holdings(false),
-            heartbeat.clone(),
-            NodeMessage::Goodbye,
-        ] {
-            stream.send(message);
-        }
-        drop(stream);
-        let expected = [
             heartbeat,
-            holdings(true),
-            holdings(false),
             NodeMessage::Goodbye,
         ];
-        assert_eq!(
-            queue.collect::<Vec<_>>().await,
-            expected.map(v1::NodeMessage::from)
-        );
+        messages.iter().for_each(|sent| stream.send(sent.clone()));
+        drop(stream);
+        messages[..3].rotate_right(1);
+        let expected = messages.map(v1::NodeMessage::from);
+        assert_eq!(queue.collect::<Vec<_>>().await, expected);
     }
 }

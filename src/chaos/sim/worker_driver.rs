@@ -188,9 +188,9 @@ impl World {
             self.fired(Fault::FailLoads, node.as_str());
             result = Err("the simulator failed this load".to_owned());
         }
-        let ticket = call.ticket;
+        let key = call.key;
         self.after(delay, move |world| {
-            world.tell_worker(id, None, Input::Done(ticket, result))
+            world.tell_worker(id, None, Input::Done(key, result))
         });
     }
 

@@ -24,7 +24,7 @@ struct PendingHello {
     checked: bool,
 }
 
-enum Verdict {
+enum HelloAction {
     /// A fact about the node is in flight, so the hello is judged again when that is recorded.
     Wait,
     Welcome(NodeId),
@@ -98,19 +98,19 @@ impl Admission {
         }
     }
 
-    /// Judges the hellos that have had their quorum check, and acts on each verdict.
+    /// Judges the hellos that have had their quorum check, and acts on each.
     pub fn admit(&mut self, sessions: &mut Sessions, window: &JoinWindow, cx: &mut Context) {
         let checked = self.pending.iter().filter(|(_, pending)| pending.checked);
         let mut opens_window = None;
         for stream in checked.map(|(&stream, _)| stream).collect::<Vec<_>>() {
             let PendingHello { hello, arrived, .. } = &self.pending[&stream];
             match self.judge(hello, cx) {
-                Verdict::Wait => {}
-                Verdict::Welcome(node) => {
+                HelloAction::Wait => {}
+                HelloAction::Welcome(node) => {
                     sessions.open(stream, node, hello, *arrived, cx);
                     self.remove(stream);
                 }
-                Verdict::Register => {
+                HelloAction::Register => {
                     let should_open = || {
                         let connected = self.connected_nodes(sessions, cx.placement);
                         window.should_open(connected, cx.placement, cx.now)
@@ -124,12 +124,12 @@ impl Admission {
                     });
                     self.registering.insert(hello.spec.name.clone());
                 }
-                Verdict::Dismiss(node, why) => {
+                HelloAction::Dismiss(node, why) => {
                     sessions.dismiss(stream, (node, hello.incarnation), why, cx);
                     self.remove(stream);
                 }
-                Verdict::Reject(error) => self.reject(stream, error, cx),
-                Verdict::Rollback => {
+                HelloAction::Reject(error) => self.reject(stream, error, cx),
+                HelloAction::Rollback => {
                     // A welcome with no lease shows the watermark, so the node stops owning at once.
                     if hello.watermark.is_some() {
                         let welcome = cx.history.welcome(hello, 0, cx.placement);
@@ -152,31 +152,35 @@ impl Admission {
         hello.spec.check()
     }
 
-    fn judge(&self, hello: &Hello, cx: &Context) -> Verdict {
+    fn judge(&self, hello: &Hello, cx: &Context) -> HelloAction {
         if cx.history.is_node_ahead(hello, cx.placement) {
-            return Verdict::Rollback;
+            return HelloAction::Rollback;
         }
         let name = &hello.spec.name;
         let record = cx.placement.node_record(name.as_str());
         let ending = record.is_some_and(|node| cx.leases.is_ending((node.id, hello.incarnation)));
         if ending || self.registering.contains(name) {
-            return Verdict::Wait;
+            return HelloAction::Wait;
         }
         let register = || match cx.placement.check_registration(&hello.spec) {
-            Ok(()) => Verdict::Register,
-            Err(error) => Verdict::Reject(error),
+            Ok(()) => HelloAction::Register,
+            Err(error) => HelloAction::Reject(error),
         };
         let Some(node) = record else {
             return register();
         };
         match (hello.incarnation.cmp(&node.incarnation), node.status) {
-            (Ordering::Equal, NodeStatus::Up) => Verdict::Welcome(node.id),
+            (Ordering::Equal, NodeStatus::Up) => HelloAction::Welcome(node.id),
             (Ordering::Equal, NodeStatus::Down) => register(),
-            (Ordering::Equal, NodeStatus::Removed) => Verdict::Dismiss(node.id, Dismissal::Removed),
+            (Ordering::Equal, NodeStatus::Removed) => {
+                HelloAction::Dismiss(node.id, Dismissal::Removed)
+            }
             // This process was welcomed before, so the one on record has replaced it since.
-            _ if cx.history.is_same_epoch(hello) => Verdict::Dismiss(node.id, Dismissal::Replaced),
+            _ if cx.history.is_same_epoch(hello) => {
+                HelloAction::Dismiss(node.id, Dismissal::Replaced)
+            }
             // Its clock was set back, or the hello is old. It can register once the node is down.
-            (Ordering::Less, NodeStatus::Up) => Verdict::Reject(Error::unavailable(format!(
+            (Ordering::Less, NodeStatus::Up) => HelloAction::Reject(Error::unavailable(format!(
                 "node {name} is up as a process that started later: stop that one, or use another id"
             ))),
             _ => register(),

@@ -1,11 +1,12 @@
-//! What the node holds, and which call of user code each assignment is due next.
+//! What the node holds, and which call of user code each assignment needs next.
 
 use std::cmp::Ordering;
 use std::collections::{BTreeMap, BTreeSet};
+use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::signals::{Call, Effect, EventKind, Step, Ticket};
+use super::interface::{Call, Effect, EventKind, InstanceKey, Step};
 use crate::model::protocol::{Load, Report, Status};
 use crate::model::{AssignmentId, Kind, Token};
 
@@ -17,12 +18,13 @@ enum Stage {
     Loaded,
 }
 
+/// An assignment, from its load command until user code has released it.
 #[derive(Clone, Debug)]
-struct Stay {
+struct Instance {
     load: Arc<Load>,
     stage: Stage,
     running: Option<Step>,
-    /// Set once it is on its way out, to what the leader is told in the end.
+    /// Set once it is being released, to the status that is reported when that ends.
     leaving: Option<Status>,
     /// It has had its `Acquired` event, and no other yet.
     announced: bool,
@@ -30,7 +32,7 @@ struct Stay {
     outdated: bool,
 }
 
-impl Stay {
+impl Instance {
     fn report(&self) -> Report {
         let status = match self.stage {
             _ if self.leaving.is_some() => Status::Releasing,
@@ -58,19 +60,15 @@ impl Stay {
     }
 }
 
-/// An assignment as user code tells it from others: whatever its id, token or replica.
+/// What user code sees as one thing: it compares equal whatever the id, token or replica.
 #[derive(Clone, Debug)]
 struct Item(Arc<Load>);
 
 impl Ord for Item {
     fn cmp(&self, other: &Self) -> Ordering {
         let (a, b) = (&self.0, &other.0);
-        (a.channel, a.kind, &a.segment, &a.collection).cmp(&(
-            b.channel,
-            b.kind,
-            &b.segment,
-            &b.collection,
-        ))
+        let key = (a.channel, a.kind, &a.segment, &a.collection);
+        key.cmp(&(b.channel, b.kind, &b.segment, &b.collection))
     }
 }
 
@@ -90,68 +88,67 @@ impl Eq for Item {}
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Holdings {
-    stays: BTreeMap<Ticket, Stay>,
-    /// The stays that the leader knows of. The rest are over, but for user code.
-    known: BTreeMap<AssignmentId, Ticket>,
-    /// Only an item's oldest stay gets calls, so those for one item never overlap.
-    turns: BTreeSet<(Item, Ticket)>,
-    /// When revoked owners are ended, if user code hasn't let go.
-    limits: BTreeSet<(Duration, Ticket)>,
-    /// While everything is being released, the newest stay that has yet to be.
-    unreleased: Option<Ticket>,
-    issued: u64,
+    instances: BTreeMap<InstanceKey, Instance>,
+    /// The instances that the leader knows of. The rest have ended, and only wait for user code.
+    known: BTreeMap<AssignmentId, InstanceKey>,
+    /// Only an item's oldest instance gets calls, so those for one item never overlap.
+    by_item: BTreeSet<(Item, InstanceKey)>,
+    /// When revoked owners are ended, if user code hasn't released them.
+    deadlines: BTreeSet<(Duration, InstanceKey)>,
+    /// While everything is being released, the newest instance that has yet to be.
+    unreleased: Option<InstanceKey>,
+    last_key: u64,
     highest_token: Option<Token>,
-    /// Tokens rise across the cluster, so one at or below this was granted under a lease that has lapsed.
-    void_token: Option<Token>,
-    pub effects: Vec<Effect>,
-    pub reports: Vec<Report>,
+    /// Tokens rise across the cluster, so one at or below this was granted under a lease that has expired.
+    expired_token: Option<Token>,
+    effects: Vec<Effect>,
+    reports: Vec<Report>,
 }
 
 impl Holdings {
     pub fn is_empty(&self) -> bool {
-        self.stays.is_empty()
+        self.instances.is_empty()
+    }
+
+    pub fn move_effects(&mut self, to: &mut Vec<Effect>) {
+        to.append(&mut self.effects);
+    }
+
+    pub fn take_reports(&mut self) -> Vec<Report> {
+        mem::take(&mut self.reports)
     }
 
     /// Up to `count` of what the node holds, from the id `from` on, and the id that comes next.
     pub fn page(&self, from: AssignmentId, count: usize) -> (Vec<Report>, Option<AssignmentId>) {
         let mut known = self.known.range(from..);
-        let stays = known
-            .by_ref()
-            .take(count)
-            .filter_map(|(_, ticket)| self.stays.get(ticket));
-        (
-            stays.map(Stay::report).collect(),
-            known.next().map(|(&id, _)| id),
-        )
+        let page = known.by_ref().take(count);
+        let page = page.filter_map(|(_, key)| Some(self.instances.get(key)?.report()));
+        (page.collect(), known.next().map(|(&id, _)| id))
     }
 
     pub fn deadline(&self) -> Option<Duration> {
-        let limit = self.limits.first().map(|(at, _)| *at);
-        self.unreleased.map(|_| Duration::ZERO).or(limit)
+        let deadline = self.deadlines.first().map(|(at, _)| *at);
+        self.unreleased.map(|_| Duration::ZERO).or(deadline)
     }
 
     pub fn load(&mut self, load: Load, now: Duration) {
-        if let Some(&ticket) = self.known.get(&load.id) {
-            let held = self.stays.get(&ticket).and_then(|stay| stay.load.token);
+        if let Some(&key) = self.known.get(&load.id) {
+            let held = self.instances.get(&key).and_then(|entry| entry.load.token);
             if held.is_none() || load.token <= held {
-                return self.amend(ticket, load, now);
+                return self.update(key, load, now);
             }
             // A second grant of one id means that the leader counts the first as over.
-            self.end(ticket, now, now);
+            self.end(key, now, now);
         }
-        if load.token.is_some() && load.token <= self.void_token {
-            return self.reports.push(Report {
-                id: load.id,
-                status: Status::Released,
-                version: 0,
-            });
+        if load.token.is_some() && load.token <= self.expired_token {
+            return self.reports.push(final_report(load.id, Status::Released));
         }
         self.highest_token = self.highest_token.max(load.token);
-        self.issued += 1;
-        let (ticket, load) = (Ticket(self.issued), Arc::new(load));
-        self.known.insert(load.id, ticket);
-        self.turns.insert((Item(load.clone()), ticket));
-        let stay = Stay {
+        self.last_key += 1;
+        let (key, load) = (InstanceKey(self.last_key), Arc::new(load));
+        self.known.insert(load.id, key);
+        self.by_item.insert((Item(load.clone()), key));
+        let entry = Instance {
             load,
             stage: Stage::Empty,
             running: None,
@@ -159,64 +156,54 @@ impl Holdings {
             announced: false,
             outdated: false,
         };
-        self.stays.insert(ticket, stay);
-        self.advance(ticket, now);
+        self.instances.insert(key, entry);
+        self.advance(key, now);
     }
 
     /// Takes what is new in a repeated load: an owner's token, or a reader's checkpoint.
-    fn amend(&mut self, ticket: Ticket, load: Load, now: Duration) {
-        let Some(stay) = self.stays.get_mut(&ticket) else {
+    fn update(&mut self, key: InstanceKey, load: Load, now: Duration) {
+        let Some(entry) = self.instances.get_mut(&key) else {
             return;
         };
-        let is_new = match stay.load.kind {
-            Kind::Owner => stay.load.token.is_none() && load.token.is_some(),
-            Kind::Reader => stay.load.version != load.version,
+        let is_new = match entry.load.kind {
+            Kind::Owner => entry.load.token.is_none() && load.token.is_some(),
+            Kind::Reader => entry.load.version != load.version,
             Kind::Segment => false,
         };
-        if is_new && stay.leaving.is_none() {
-            if load.token.is_some() && load.token <= self.void_token {
-                return self.revoke(ticket, Status::Released, now, now);
+        if is_new && entry.leaving.is_none() {
+            if load.token.is_some() && load.token <= self.expired_token {
+                return self.revoke(key, Status::Released, now, now);
             }
             self.highest_token = self.highest_token.max(load.token);
-            let Load {
-                token,
-                checkpoint,
-                version,
-                ..
-            } = load;
-            stay.load = Arc::new(Load {
-                token,
-                checkpoint,
-                version,
-                ..Load::clone(&stay.load)
-            });
-            stay.outdated = stay.load.kind == Kind::Reader;
+            let known = Arc::make_mut(&mut entry.load);
+            (known.token, known.version) = (load.token, load.version);
+            known.checkpoint = load.checkpoint;
+            entry.outdated = entry.load.kind == Kind::Reader;
         }
-        let report = stay.report();
+        let report = entry.report();
         if report.status != Status::Loading {
             self.reports.push(report);
         }
-        self.advance(ticket, now);
+        self.advance(key, now);
     }
 
-    /// An owner is ended at `limit` at the latest.
-    pub fn release(&mut self, id: AssignmentId, limit: Duration, now: Duration) {
+    /// An owner is ended at `deadline` at the latest.
+    pub fn release(&mut self, id: AssignmentId, deadline: Duration, now: Duration) {
         match self.known.get(&id) {
-            Some(&ticket) => self.revoke(ticket, Status::Released, limit, now),
-            None => self.reports.push(Report {
-                id,
-                status: Status::Released,
-                version: 0,
-            }),
+            Some(&key) => self.revoke(key, Status::Released, deadline, now),
+            None => self.reports.push(final_report(id, Status::Released)),
         }
     }
 
-    /// Releases `count` stays and every owner now. [`Self::release_more`] does the rest.
-    pub fn release_all(&mut self, count: usize, limit: Duration, now: Duration) {
+    /// Releases `count` instances and every owner now. [`Self::release_more`] does the rest.
+    pub fn release_all(&mut self, count: usize, deadline: Duration, now: Duration) {
         let served = |kind| {
-            let stays = self.stays.values().filter(|stay| stay.load.kind == kind);
-            stays
-                .filter(|stay| stay.stage == Stage::Loaded && stay.leaving.is_none())
+            let instances = self
+                .instances
+                .values()
+                .filter(|entry| entry.load.kind == kind);
+            instances
+                .filter(|entry| entry.stage == Stage::Loaded && entry.leaving.is_none())
                 .count()
         };
         let [owners, readers, segments] = [Kind::Owner, Kind::Reader, Kind::Segment].map(served);
@@ -228,201 +215,187 @@ impl Holdings {
                 "stopping with work that was not handed over: its channels may have no owner, or no complete route, until another node loads it"
             );
         }
-        self.unreleased = Some(Ticket(self.issued));
-        self.release_more(count, limit, now);
-        for ticket in self.owners() {
-            self.revoke(ticket, Status::Released, limit, now);
+        self.unreleased = Some(InstanceKey(self.last_key));
+        self.release_more(count, deadline, now);
+        for key in self.owners() {
+            self.revoke(key, Status::Released, deadline, now);
         }
     }
 
-    pub fn release_more(&mut self, count: usize, limit: Duration, now: Duration) {
+    pub fn release_more(&mut self, count: usize, deadline: Duration, now: Duration) {
         let Some(newest) = self.unreleased else {
             return;
         };
-        // Newest first, or a stay that waits for its turn would get it.
-        let mut tickets = self.stays.range(..=newest).rev().map(|(&ticket, _)| ticket);
-        let batch: Vec<_> = tickets.by_ref().take(count).collect();
-        self.unreleased = tickets.next();
-        for ticket in batch {
-            self.revoke(ticket, Status::Released, limit, now);
+        // Newest first, or an instance that waits for an older one would start loading.
+        let mut keys = self.instances.range(..=newest).rev().map(|(&key, _)| key);
+        let batch: Vec<_> = keys.by_ref().take(count).collect();
+        self.unreleased = keys.next();
+        for key in batch {
+            self.revoke(key, Status::Released, deadline, now);
         }
     }
 
     /// Newest first.
-    fn owners(&self) -> Vec<Ticket> {
-        let stays = self.stays.iter().rev();
-        let owners = stays.filter(|(_, stay)| stay.load.kind == Kind::Owner);
-        owners.map(|(&ticket, _)| ticket).collect()
+    fn owners(&self) -> Vec<InstanceKey> {
+        let instances = self.instances.iter().rev();
+        let owners = instances.filter(|(_, entry)| entry.load.kind == Kind::Owner);
+        owners.map(|(&key, _)| key).collect()
     }
 
-    /// Ends every owner as of `at`, with no word to the leader: they are missing from the next holdings.
-    pub fn void_owners(&mut self, at: Duration, now: Duration) {
-        self.void_token = self.highest_token;
-        for ticket in self.owners() {
-            self.end(ticket, at, now);
+    /// Ends every owner as of `at`, without a report to the leader: they are missing from the next holdings.
+    pub fn end_owners(&mut self, at: Duration, now: Duration) {
+        self.expired_token = self.highest_token;
+        for key in self.owners() {
+            self.end(key, at, now);
         }
     }
 
-    /// Ends the owners whose time to let go is up.
-    pub fn enforce_limits(&mut self, now: Duration) {
-        while let Some(&(at, ticket)) = self.limits.first().filter(|(at, _)| *at <= now) {
-            self.limits.pop_first();
-            self.report_gone(ticket);
-            self.end(ticket, at, now);
+    /// Ends the owners whose release is overdue.
+    pub fn enforce_deadlines(&mut self, now: Duration) {
+        while let Some(&(at, key)) = self.deadlines.first().filter(|(at, _)| *at <= now) {
+            self.deadlines.pop_first();
+            self.report_gone(key);
+            self.end(key, at, now);
         }
     }
 
     pub fn done(
         &mut self,
-        ticket: Ticket,
+        key: InstanceKey,
         result: Result<(), String>,
-        limit: Duration,
+        deadline: Duration,
         now: Duration,
     ) {
-        let Some(stay) = self.stays.get_mut(&ticket) else {
+        let Some(entry) = self.instances.get_mut(&key) else {
             return;
         };
-        let Some(step) = stay.running.take() else {
+        let Some(step) = entry.running.take() else {
             return;
         };
         match (step, result) {
             (Step::Prepare | Step::Load, Err(error)) => {
-                return self.revoke(ticket, Status::Failed(error), limit, now);
+                return self.revoke(key, Status::Failed(error), deadline, now);
             }
-            (Step::Prepare, Ok(())) => stay.stage = Stage::Prepared,
-            (Step::Load, Ok(())) => stay.stage = Stage::Loaded,
-            (Step::Discard | Step::Release, _) => stay.stage = Stage::Empty,
+            (Step::Prepare, Ok(())) => entry.stage = Stage::Prepared,
+            (Step::Load, Ok(())) => entry.stage = Stage::Loaded,
+            (Step::Discard | Step::Release, _) => entry.stage = Stage::Empty,
             (Step::Update, _) => {}
         }
-        let report = stay.report();
+        let report = entry.report();
         if step == Step::Load {
-            self.announce(ticket, now);
+            self.announce(key, now);
         }
         if step != Step::Update && matches!(report.status, Status::Prepared | Status::Serving) {
             self.reports.push(report);
         }
-        self.advance(ticket, now);
+        self.advance(key, now);
     }
 
-    /// Gives a stay its one `Acquired` event, unless it is over.
-    pub fn announce(&mut self, ticket: Ticket, now: Duration) {
-        if let Some(stay) = self.stays.get_mut(&ticket)
-            && self.known.get(&stay.load.id) == Some(&ticket)
-            && !std::mem::replace(&mut stay.announced, true)
+    /// Gives an instance its one `Acquired` event, unless it has ended.
+    pub fn announce(&mut self, key: InstanceKey, now: Duration) {
+        if let Some(entry) = self.instances.get_mut(&key)
+            && self.known.get(&entry.load.id) == Some(&key)
+            && !mem::replace(&mut entry.announced, true)
         {
-            self.effects.push(Effect::Event {
-                kind: EventKind::Acquired,
-                at: now,
-                load: stay.load.clone(),
-            });
+            let (kind, at, load) = (EventKind::Acquired, now, entry.load.clone());
+            self.effects.push(Effect::Event { kind, at, load });
         }
     }
 
-    /// It changes nothing for an assignment that is already on its way out.
-    pub fn fail(&mut self, ticket: Ticket, error: String, limit: Duration, now: Duration) {
-        self.revoke(ticket, Status::Failed(error), limit, now);
+    /// It changes nothing for an assignment that is already being released.
+    pub fn fail(&mut self, key: InstanceKey, error: String, deadline: Duration, now: Duration) {
+        self.revoke(key, Status::Failed(error), deadline, now);
     }
 
-    fn revoke(&mut self, ticket: Ticket, outcome: Status, limit: Duration, now: Duration) {
-        let Some(stay) = self.stays.get_mut(&ticket) else {
+    fn revoke(&mut self, key: InstanceKey, outcome: Status, deadline: Duration, now: Duration) {
+        let Some(entry) = self.instances.get_mut(&key) else {
             return;
         };
-        if stay.leaving.is_none() {
-            stay.leaving = Some(outcome);
-            if stay.running.is_some() {
-                self.effects.push(Effect::Cancel(ticket));
+        if entry.leaving.is_none() {
+            entry.leaving = Some(outcome);
+            if entry.running.is_some() {
+                self.effects.push(Effect::Cancel(key));
             }
-            if stay.load.kind == Kind::Owner && limit > now {
-                self.limits.insert((limit, ticket));
+            if entry.load.kind == Kind::Owner && deadline > now {
+                self.deadlines.insert((deadline, key));
                 self.effects
-                    .push(Effect::EndOwnership { ticket, at: limit });
+                    .push(Effect::EndOwnership { key, at: deadline });
             }
         }
-        self.advance(ticket, now);
+        self.advance(key, now);
     }
 
-    /// Ends an ownership without waiting for user code, which is still called to let go.
-    fn end(&mut self, ticket: Ticket, at: Duration, now: Duration) {
-        self.forget(ticket, EventKind::Lost, at);
-        self.revoke(ticket, Status::Released, now, now);
+    /// Ends an ownership without waiting for user code, which is still called to release it.
+    fn end(&mut self, key: InstanceKey, at: Duration, now: Duration) {
+        self.forget(key, EventKind::Lost, at);
+        self.revoke(key, Status::Released, now, now);
     }
 
-    /// Closes a stay for everyone but user code.
-    fn forget(&mut self, ticket: Ticket, kind: EventKind, at: Duration) {
-        let Some(stay) = self.stays.get_mut(&ticket) else {
+    /// Ends an instance as the leader and the events see it. User code may still hold it.
+    fn forget(&mut self, key: InstanceKey, kind: EventKind, at: Duration) {
+        let Some(entry) = self.instances.get_mut(&key) else {
             return;
         };
-        if self.known.get(&stay.load.id) != Some(&ticket) {
+        if self.known.get(&entry.load.id) != Some(&key) {
             return;
         }
-        self.known.remove(&stay.load.id);
-        if stay.load.token.is_some() {
-            self.effects.push(Effect::EndOwnership { ticket, at });
+        self.known.remove(&entry.load.id);
+        if entry.load.token.is_some() {
+            self.effects.push(Effect::EndOwnership { key, at });
         }
-        if std::mem::take(&mut stay.announced) {
-            self.effects.push(Effect::Event {
-                kind,
-                at,
-                load: stay.load.clone(),
-            });
+        if mem::take(&mut entry.announced) {
+            let load = entry.load.clone();
+            self.effects.push(Effect::Event { kind, at, load });
         }
     }
 
-    fn report_gone(&mut self, ticket: Ticket) {
-        if let Some(Stay {
-            load,
-            leaving: Some(status),
-            ..
-        }) = self.stays.get(&ticket)
-            && self.known.get(&load.id) == Some(&ticket)
+    fn report_gone(&mut self, key: InstanceKey) {
+        if let Some(Instance { load, leaving, .. }) = self.instances.get(&key)
+            && let Some(status) = leaving
+            && self.known.get(&load.id) == Some(&key)
         {
-            self.reports.push(Report {
-                id: load.id,
-                status: status.clone(),
-                version: 0,
-            });
+            self.reports.push(final_report(load.id, status.clone()));
         }
     }
 
-    /// Makes the stay's next call; or, if it is over, removes it and turns to the next stay of its item.
-    fn advance(&mut self, ticket: Ticket, now: Duration) {
-        let mut next = Some(ticket);
-        while let Some(ticket) = next {
-            let Some(stay) = self
-                .stays
-                .get_mut(&ticket)
-                .filter(|stay| stay.running.is_none())
-            else {
+    /// Makes the instance's next call; or, if it has ended, removes it and goes on to the next instance of its item.
+    fn advance(&mut self, key: InstanceKey, now: Duration) {
+        let mut next = Some(key);
+        while let Some(key) = next {
+            let entry = self.instances.get_mut(&key);
+            let Some(entry) = entry.filter(|entry| entry.running.is_none()) else {
                 return;
             };
-            let item = Item(stay.load.clone());
-            if let Some(step) = stay.next_step() {
-                if stay.stage != Stage::Empty || first_turn(&self.turns, &item) == Some(ticket) {
-                    (stay.running, stay.outdated) = (Some(step), false);
-                    self.effects.push(Effect::Call(Call {
-                        ticket,
-                        step,
-                        load: item.0,
-                    }));
+            let item = Item(entry.load.clone());
+            if let Some(step) = entry.next_step() {
+                if entry.stage != Stage::Empty || oldest(&self.by_item, &item) == Some(key) {
+                    (entry.running, entry.outdated) = (Some(step), false);
+                    let load = item.0;
+                    self.effects.push(Effect::Call(Call { key, step, load }));
                 }
                 return;
             }
-            if stay.leaving.is_none() {
+            if entry.leaving.is_none() {
                 return;
             }
-            self.report_gone(ticket);
-            self.forget(ticket, EventKind::Released, now);
-            self.stays.remove(&ticket);
-            self.turns.remove(&(item.clone(), ticket));
-            next = first_turn(&self.turns, &item);
+            self.report_gone(key);
+            self.forget(key, EventKind::Released, now);
+            self.instances.remove(&key);
+            self.by_item.remove(&(item.clone(), key));
+            next = oldest(&self.by_item, &item);
         }
     }
 }
 
-fn first_turn(turns: &BTreeSet<(Item, Ticket)>, item: &Item) -> Option<Ticket> {
-    turns
-        .range((item.clone(), Ticket(0))..)
-        .next()
-        .filter(|(other, _)| other == item)
-        .map(|(_, ticket)| *ticket)
+fn oldest(by_item: &BTreeSet<(Item, InstanceKey)>, item: &Item) -> Option<InstanceKey> {
+    let (other, key) = by_item.range((item.clone(), InstanceKey(0))..).next()?;
+    (other == item).then_some(*key)
+}
+
+fn final_report(id: AssignmentId, status: Status) -> Report {
+    Report {
+        id,
+        status,
+        version: 0,
+    }
 }

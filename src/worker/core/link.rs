@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
+use super::lease::NodeLease;
+
 const HEARTBEATS_PER_LEASE: u32 = 5;
 /// After the first unanswered heartbeat, this leaves time to try two more members within the lease.
-const PATIENCES_PER_LEASE: u32 = 4;
+const TIMEOUTS_PER_LEASE: u32 = 4;
 const FIRST_RETRY: Duration = Duration::from_millis(10);
-/// After this many hellos in a row without an answer, the leader counts as slow rather than gone.
+/// After this many hellos in a row without a response, the leader counts as slow rather than gone.
 const UNANSWERED_UNTIL_SLOW: u32 = 16;
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -15,16 +17,17 @@ enum State {
     Down {
         retry_at: Duration,
     },
-    /// `Hello` is out.
-    Greeting {
+    /// `Hello` has been sent.
+    Connecting {
         give_up_at: Duration,
     },
+    /// `due` is the time of the next heartbeat.
     Up {
-        heartbeat_at: Duration,
+        due: Duration,
         give_up_at: Option<Duration>,
     },
     /// The stream is kept only for a `Goodbye`, and none follows it.
-    Parting,
+    Closing,
     Ended,
 }
 
@@ -38,21 +41,23 @@ pub(super) enum Due {
 #[derive(Clone, Debug)]
 pub(super) struct Link {
     state: State,
-    /// The length of the last renewal; before the first, the cluster's default.
-    pub lease: Duration,
-    /// Streams lost since the last renewal that a heartbeat earned.
+    /// Streams lost since the last renewal of a heartbeat.
     failures: u32,
-    /// Hellos in a row that were given up without an answer.
+    /// Hellos in a row that were given up without a response.
     unanswered: u32,
     /// Keeps nodes that lost their streams together from retrying together.
     jitter: u32,
+}
+
+/// How long the node waits for the response to a hello or a heartbeat.
+pub(super) fn response_timeout(lease: &NodeLease) -> Duration {
+    lease.length() / TIMEOUTS_PER_LEASE
 }
 
 impl Link {
     pub fn new(now: Duration, seed: u64) -> Self {
         Self {
             state: State::Down { retry_at: now },
-            lease: 5 * SECOND,
             failures: 0,
             unanswered: 0,
             jitter: (seed % 64) as u32,
@@ -63,122 +68,104 @@ impl Link {
         !matches!(self.state, State::Down { .. } | State::Ended)
     }
 
-    pub fn is_greeting(&self) -> bool {
-        matches!(self.state, State::Greeting { .. })
+    pub fn is_connecting(&self) -> bool {
+        matches!(self.state, State::Connecting { .. })
     }
 
     pub fn is_up(&self) -> bool {
         matches!(self.state, State::Up { .. })
     }
 
-    pub fn is_parting(&self) -> bool {
-        self.state == State::Parting
+    pub fn is_closing(&self) -> bool {
+        self.state == State::Closing
     }
 
     pub fn is_ended(&self) -> bool {
         self.state == State::Ended
     }
 
-    pub fn patience(&self) -> Duration {
-        self.lease / PATIENCES_PER_LEASE
-    }
-
     pub fn next(&self) -> Option<(Duration, Due)> {
         match self.state {
             State::Down { retry_at } => Some((retry_at, Due::Connect)),
-            State::Greeting { give_up_at } => Some((give_up_at, Due::GiveUp)),
-            State::Up {
-                heartbeat_at,
-                give_up_at: Some(at),
-            } if at <= heartbeat_at => Some((at, Due::GiveUp)),
-            State::Up { heartbeat_at, .. } => Some((heartbeat_at, Due::Heartbeat)),
-            State::Parting | State::Ended => None,
+            State::Connecting { give_up_at } => Some((give_up_at, Due::GiveUp)),
+            State::Up { due, give_up_at } => match give_up_at {
+                Some(at) if at <= due => Some((at, Due::GiveUp)),
+                _ => Some((due, Due::Heartbeat)),
+            },
+            State::Closing | State::Ended => None,
         }
     }
 
-    pub fn greeted(&mut self, now: Duration, leased: bool) {
-        // With no lease to save, haste only adds to the load of a leader that is slow to answer.
-        let unhurried = SECOND * (1 + self.failures.min(4));
-        let wait = if leased {
-            self.patience()
+    pub fn sent_hello(&mut self, now: Duration, lease: &NodeLease) {
+        // With no lease to save, quick retries only add to the load of a slow leader.
+        let slow_wait = SECOND * (1 + self.failures.min(4));
+        let wait = if lease.end().is_some() {
+            response_timeout(lease)
         } else if self.unanswered < UNANSWERED_UNTIL_SLOW {
             // If the member has died, the next leader waits only one lease before it declares us dead.
-            unhurried.min(self.lease - self.patience())
+            slow_wait.min(lease.length() - response_timeout(lease))
         } else {
-            unhurried
+            slow_wait
         };
-        self.state = State::Greeting {
-            give_up_at: now + wait,
-        };
+        let give_up_at = now + wait;
+        self.state = State::Connecting { give_up_at };
     }
 
-    pub fn welcomed(&mut self, greeted_at: Duration) {
+    pub fn welcomed(&mut self, hello_at: Duration, lease: &NodeLease) {
         self.state = State::Up {
-            heartbeat_at: greeted_at + self.lease / HEARTBEATS_PER_LEASE,
+            due: hello_at + lease.length() / HEARTBEATS_PER_LEASE,
             give_up_at: None,
         };
     }
 
-    pub fn sent_heartbeat(&mut self, now: Duration) {
-        if let State::Up { give_up_at, .. } = self.state {
-            let give_up_at = give_up_at.or(Some(now + self.patience()));
-            self.state = State::Up {
-                heartbeat_at: now + self.lease / HEARTBEATS_PER_LEASE,
-                give_up_at,
-            };
+    pub fn sent_heartbeat(&mut self, now: Duration, lease: &NodeLease) {
+        if let State::Up { due, give_up_at } = &mut self.state {
+            *due = now + lease.length() / HEARTBEATS_PER_LEASE;
+            give_up_at.get_or_insert(now + response_timeout(lease));
         }
     }
 
-    pub fn renewed(&mut self, asked_at: Duration) {
-        if let State::Up { heartbeat_at, .. } = self.state {
+    pub fn renewed(&mut self, requested_at: Duration, lease: &NodeLease) {
+        if let State::Up { due, give_up_at } = &mut self.state {
             // The lease may just have been shortened.
-            let heartbeat_at = heartbeat_at.min(asked_at + self.lease / HEARTBEATS_PER_LEASE);
-            self.state = State::Up {
-                heartbeat_at,
-                give_up_at: None,
-            };
+            *due = (*due).min(requested_at + lease.length() / HEARTBEATS_PER_LEASE);
+            *give_up_at = None;
             self.failures = 0;
         }
     }
 
     /// Commands are arriving, so the renewal is queued behind them, and another stream would be no quicker.
-    pub fn heard(&mut self, now: Duration) {
-        let patience = self.patience();
-        if let State::Up {
-            give_up_at: Some(at),
-            ..
-        } = &mut self.state
-        {
-            *at = now + patience;
+    pub fn received_commands(&mut self, now: Duration, lease: &NodeLease) {
+        if let State::Up { give_up_at, .. } = &mut self.state {
+            *give_up_at = give_up_at.map(|_| now + response_timeout(lease));
         }
     }
 
-    pub fn lost(&mut self, now: Duration, leased: bool) {
-        if matches!(self.state, State::Parting | State::Ended) {
+    pub fn lost(&mut self, now: Duration, lease: &NodeLease) {
+        if matches!(self.state, State::Closing | State::Ended) {
             self.state = State::Ended;
             return;
         }
         self.unanswered = match self.state {
-            State::Greeting { give_up_at } if give_up_at <= now => {
+            State::Connecting { give_up_at } if give_up_at <= now => {
                 self.unanswered.saturating_add(1)
             }
             _ => 0,
         };
-        let longest = if leased {
-            SECOND.min(self.lease / 20)
+        let longest = if lease.end().is_some() {
+            SECOND.min(lease.length() / 20)
         } else {
-            (SECOND / 2).min(self.lease / 10)
+            (SECOND / 2).min(lease.length() / 10)
         };
         let backoff = longest.min(FIRST_RETRY * ((1 << self.failures.min(8)) - 1));
-        self.state = State::Down {
-            retry_at: now + backoff * (64 + self.jitter) / 128,
-        };
+        let retry_at = now + backoff * (64 + self.jitter) / 128;
+        self.state = State::Down { retry_at };
         self.failures = self.failures.saturating_add(1);
     }
 
-    pub fn part(&mut self) {
+    pub fn begin_closing(&mut self) {
         self.state = if self.is_open() {
-            State::Parting
+            State::Closing
         } else {
             State::Ended
         };
@@ -188,29 +175,21 @@ impl Link {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    /// The time from each hello to the next, when none is answered.
-    fn pauses(link: &mut Link) -> impl Iterator<Item = Duration> {
-        std::iter::repeat_with(|| {
-            let (hello_at, _) = link.next().unwrap();
-            link.greeted(hello_at, false);
-            link.lost(link.next().unwrap().0, false);
-            link.next().unwrap().0 - hello_at
-        })
-    }
+    use crate::model::protocol::Lease;
 
     #[test]
     fn a_node_without_a_lease_leaves_a_silent_member_within_a_lease_until_the_leader_seems_slow() {
-        let mut link = Link::new(Duration::ZERO, 63);
-        link.lease = SECOND;
-        let pauses = Vec::from_iter(pauses(&mut link).take(20));
-        assert!(
-            pauses[..16].iter().all(|&pause| pause < SECOND),
-            "{pauses:?}"
-        );
-        assert!(
-            pauses[16..].iter().all(|&pause| pause > 5 * SECOND),
-            "{pauses:?}"
-        );
+        let (mut link, mut lease) = (Link::new(Duration::ZERO, 63), NodeLease::new());
+        let (stamp, length_ms) = (0, 1000);
+        lease.renew(Lease { stamp, length_ms }, Duration::ZERO);
+        lease.take_expired(SECOND);
+        for hellos in 0..20 {
+            let (hello_at, _) = link.next().unwrap();
+            link.sent_hello(hello_at, &lease);
+            link.lost(link.next().unwrap().0, &lease);
+            let pause = link.next().unwrap().0 - hello_at;
+            assert!(hellos >= 16 || pause < SECOND, "{hellos}: {pause:?}");
+            assert!(hellos < 16 || pause > 5 * SECOND, "{hellos}: {pause:?}");
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! The task that does one consumer's I/O, so that a slow seek or read holds up nothing else.
+//! The task that does one consumer's I/O, so that a slow seek or read delays nothing else.
 
 use std::io;
 use std::sync::Arc;
@@ -27,10 +27,7 @@ impl<S: Source> ConsumerTask<S> {
         loop {
             let from = self.position;
             let Err(error) = self.consume().await;
-            if matches!(
-                error.kind(),
-                io::ErrorKind::InvalidInput | io::ErrorKind::InvalidData
-            ) {
+            if let io::ErrorKind::InvalidInput | io::ErrorKind::InvalidData = error.kind() {
                 // Whatever was read before the fault is delivered first.
                 self.wanted.notified().await;
                 return self.report(Report::Unreadable(error.to_string())).await;

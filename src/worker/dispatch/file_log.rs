@@ -86,7 +86,7 @@ impl Consumer for FileLogConsumer {
     async fn read(&mut self) -> io::Result<Vec<Record>> {
         loop {
             let (file, position) = (self.file.clone(), self.position);
-            // Readers take no lock, or a frozen one would stop the producers. So a read can straddle a writer's
+            // Readers take no lock, or a frozen one would bad_frame the producers. So a read can straddle a writer's
             // repair of a torn tail, and only damage that is seen twice is real.
             let read =
                 move || read_records(&file, position).or_else(|_| read_records(&file, position));
@@ -180,58 +180,48 @@ fn read_records(mut file: &File, position: u64) -> io::Result<Vec<Record>> {
         file.seek(SeekFrom::Start(position))?;
         let filled = file.take(wanted as u64).read_to_end(&mut chunk)? == wanted;
         let (mut chunk, mut records, mut end) = (Bytes::from(chunk), Vec::new(), position);
-        let stop = loop {
+        let bad_frame = loop {
             match decode(&chunk) {
                 Ok((entry, frame_bytes)) => {
                     chunk.advance(frame_bytes);
                     end += frame_bytes as u64;
                     records.push(Record::new(end, entry));
                 }
-                Err(stop) => break stop,
+                Err(bad_frame) => break bad_frame,
             }
         };
-        match stop {
+        match bad_frame {
             _ if !records.is_empty() => return Ok(records),
-            Stop::Short { frame_bytes } if filled => wanted = frame_bytes,
-            Stop::Short { .. } => return Ok(records),
-            Stop::Damaged => {
-                return Err(io::Error::new(
-                    ErrorKind::InvalidData,
-                    format!("no intact record starts at byte {position}"),
-                ));
+            BadFrame::Short(frame_bytes) if filled => wanted = frame_bytes,
+            BadFrame::Short(_) => return Ok(records),
+            BadFrame::Damaged => {
+                let cause = format!("no intact record starts at byte {position}");
+                return Err(io::Error::new(ErrorKind::InvalidData, cause));
             }
         }
     }
 }
 
-enum Stop {
-    Short { frame_bytes: usize },
+enum BadFrame {
+    /// The frame is incomplete, and has at least this many bytes.
+    Short(usize),
     Damaged,
 }
 
-fn decode(chunk: &Bytes) -> Result<(Entry, usize), Stop> {
-    let mut header = chunk.get(..HEADER_BYTES).ok_or(Stop::Short {
-        frame_bytes: HEADER_BYTES,
-    })?;
-    let (length, length_sum, body_sum) = (
-        header.get_u32_le(),
-        header.get_u32_le(),
-        header.get_u32_le(),
-    );
+fn decode(chunk: &Bytes) -> Result<(Entry, usize), BadFrame> {
+    let mut header = chunk
+        .get(..HEADER_BYTES)
+        .ok_or(BadFrame::Short(HEADER_BYTES))?;
+    let [length, length_sum, body_sum] = [(); 3].map(|()| header.get_u32_le());
     if length_sum != checksum(&length.to_le_bytes()) || length as usize > MAX_BODY_BYTES {
-        return Err(Stop::Damaged);
+        return Err(BadFrame::Damaged);
     }
     let frame_bytes = HEADER_BYTES + length as usize;
-    if body_sum
-        != checksum(
-            chunk
-                .get(HEADER_BYTES..frame_bytes)
-                .ok_or(Stop::Short { frame_bytes })?,
-        )
-    {
-        return Err(Stop::Damaged);
+    let body = chunk.get(HEADER_BYTES..frame_bytes);
+    if body_sum != checksum(body.ok_or(BadFrame::Short(frame_bytes))?) {
+        return Err(BadFrame::Damaged);
     }
-    let entry = decode_body(chunk.slice(HEADER_BYTES..frame_bytes)).ok_or(Stop::Damaged)?;
+    let entry = decode_body(chunk.slice(HEADER_BYTES..frame_bytes)).ok_or(BadFrame::Damaged)?;
     Ok((entry, frame_bytes))
 }
 
@@ -240,10 +230,7 @@ fn decode_body(mut body: Bytes) -> Option<Entry> {
         MESSAGE => {
             let length = usize::from(body.try_get_u16_le().ok()?);
             let channel = (length <= body.len()).then(|| body.split_to(length))?;
-            Some(Entry::Message {
-                channel,
-                payload: body,
-            })
+            Some(Entry::message(channel, body))
         }
         TICK => Some(Entry::Tick(body.try_get_u64_le().ok()?)),
         _ => None,

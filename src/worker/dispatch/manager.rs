@@ -1,4 +1,4 @@
-//! The dispatcher's handle, and the delivery task behind it. They meet only in a lock-free queue and in atomics.
+//! The dispatcher's handle, and the delivery task behind it. They share only a lock-free queue and atomics.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -14,63 +14,13 @@ use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::consumer::ConsumerTask;
-use super::core::{ConsumerId, Core, Order, Report};
+use super::core::{ConsumerId, Core, Effect, Report};
+use super::options::{DispatcherOptions, DispatcherStats};
 use super::source::Source;
 use super::subscription::{DispatchError, Notice, Subscription};
 
-/// How many notices delivery takes in before it turns to records again.
+/// How many notices delivery handles before it delivers records again.
 const NOTICE_BATCH: usize = 1024;
-
-/// How a [`Dispatcher`] trades memory and consumers against delay.
-///
-/// ```
-/// let mut options = shardwright::worker::dispatch::DispatcherOptions::default();
-/// options.queue = 64;
-/// ```
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct DispatcherOptions {
-    /// Records queued for one channel, at most. Default: 1,024.
-    pub queue: usize,
-    /// A channel whose queue is full, and hasn't been empty for this long, is split off. Default: 200 ms.
-    pub patience: Duration,
-    /// Channels that need a new consumer within this time of each other share it. Default: 20 ms.
-    pub gather: Duration,
-    /// Consumers open at once, at most. Further channels that are behind wait for one. Default: 8, and at least 2.
-    pub max_consumers: usize,
-    /// Subscriptions at once, at most. Default: 1,000,000.
-    pub max_channels: usize,
-}
-
-impl Default for DispatcherOptions {
-    fn default() -> Self {
-        Self {
-            queue: 1024,
-            patience: Duration::from_millis(200),
-            gather: Duration::from_millis(20),
-            max_consumers: 8,
-            max_channels: 1_000_000,
-        }
-    }
-}
-
-/// What a [`Dispatcher`] is doing, and has done since it started.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct DispatcherStats {
-    /// Subscriptions now.
-    pub channels: usize,
-    /// Those of them that are not on the foremost consumer.
-    pub behind: usize,
-    /// Consumers open or opening now.
-    pub consumers: usize,
-    /// Consumers ever opened.
-    pub seeks: u64,
-    /// Times that a slow channel was split off.
-    pub splits: u64,
-    /// Times that two consumers met and became one.
-    pub merges: u64,
-}
 
 /// Reads one stream for many channels. Clones share it; dropping the last one ends every subscription.
 ///
@@ -90,13 +40,13 @@ pub struct DispatcherStats {
 #[derive(Clone, Debug)]
 pub struct Dispatcher {
     options: DispatcherOptions,
-    shared: Arc<Shared>,
+    counters: Arc<Counters>,
     notices: mpsc::UnboundedSender<Notice>,
     _delivery: Arc<AbortOnDropHandle<()>>,
 }
 
 #[derive(Debug, Default)]
-struct Shared {
+struct Counters {
     next_id: AtomicU64,
     /// Subscriptions whose `Deregister` delivery has yet to see. Bounding this bounds the queue of notices.
     channels: AtomicUsize,
@@ -120,16 +70,12 @@ impl Dispatcher {
         options.patience = options.patience.min(LONGEST_WAIT);
         options.gather = options.gather.min(LONGEST_WAIT);
         let (notices, inbox) = mpsc::unbounded_channel();
-        let shared = Arc::new(Shared::default());
-        let delivery = tokio::spawn(deliver(
-            Arc::new(source),
-            Core::new(options.clone()),
-            inbox,
-            shared.clone(),
-        ));
+        let counters = Arc::new(Counters::default());
+        let core = Core::new(options.clone());
+        let delivery = tokio::spawn(deliver(Arc::new(source), core, inbox, counters.clone()));
         Self {
             options,
-            shared,
+            counters,
             notices,
             _delivery: Arc::new(AbortOnDropHandle::new(delivery)),
         }
@@ -146,11 +92,11 @@ impl Dispatcher {
     ) -> Result<Subscription, DispatchError> {
         let limit = self.options.max_channels;
         let admit = |channels| (channels < limit).then_some(channels + 1);
-        self.shared
+        self.counters
             .channels
             .fetch_update(Relaxed, Relaxed, admit)
             .map_err(|_| DispatchError::Full(limit))?;
-        let id = self.shared.next_id.fetch_add(1, Relaxed);
+        let id = self.counters.next_id.fetch_add(1, Relaxed);
         let (subscription, outlet) =
             Subscription::new(id, self.options.queue, self.notices.clone());
         let notice = Notice::Register {
@@ -165,9 +111,9 @@ impl Dispatcher {
         Ok(subscription)
     }
 
-    /// The figures as of delivery's last step, which a registration may not have reached yet.
+    /// The statistics as of delivery's last step, which a registration may not have reached yet.
     pub fn stats(&self) -> DispatcherStats {
-        **self.shared.stats.load()
+        **self.counters.stats.load()
     }
 }
 
@@ -175,7 +121,7 @@ async fn deliver<S: Source>(
     source: Arc<S>,
     mut core: Core,
     mut inbox: mpsc::UnboundedReceiver<Notice>,
-    shared: Arc<Shared>,
+    counters: Arc<Counters>,
 ) {
     let start = Instant::now();
     let (reports, mut reported) = mpsc::channel(16);
@@ -188,7 +134,7 @@ async fn deliver<S: Source>(
             1.. = inbox.recv_many(&mut notices, NOTICE_BATCH) => {
                 let now = start.elapsed();
                 let left = notices.iter().filter(|notice| matches!(notice, Notice::Deregister(_))).count();
-                shared.channels.fetch_sub(left, Relaxed);
+                counters.channels.fetch_sub(left, Relaxed);
                 notices.drain(..).for_each(|notice| core.on_notice(notice, now));
             }
             Some((id, report)) = reported.recv() => core.on_report(id, report, start.elapsed()),
@@ -202,9 +148,9 @@ async fn deliver<S: Source>(
             }
             () = tokio::time::sleep_until(start + deadline.unwrap_or_default()), if deadline.is_some() => {}
         }
-        for order in core.advance(start.elapsed()) {
-            match order {
-                Order::Seek(id, position) => {
+        for effect in core.advance(start.elapsed()) {
+            match effect {
+                Effect::Seek(id, position) => {
                     let wanted = Arc::new(Notify::new());
                     let (source, reports) = (source.clone(), reports.clone());
                     let task = ConsumerTask {
@@ -216,16 +162,16 @@ async fn deliver<S: Source>(
                     };
                     consumers.insert(id, (tasks.spawn(task.run()), wanted));
                 }
-                Order::Read(id) => consumers
+                Effect::Read(id) => consumers
                     .get(&id)
                     .into_iter()
                     .for_each(|(_, wanted)| wanted.notify_one()),
-                Order::Close(id) => consumers
+                Effect::Close(id) => consumers
                     .remove(&id)
                     .into_iter()
                     .for_each(|(task, _)| task.abort()),
             }
         }
-        shared.stats.store(Arc::new(core.stats()));
+        counters.stats.store(Arc::new(core.stats()));
     }
 }

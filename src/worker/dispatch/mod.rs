@@ -8,12 +8,14 @@ mod core;
 mod file_log;
 mod group;
 mod manager;
+mod options;
 mod source;
 mod subscription;
 #[cfg(test)]
 mod tests;
 
 pub use file_log::{FileLog, FileLogConsumer, FileLogWriter};
-pub use manager::{Dispatcher, DispatcherOptions, DispatcherStats};
+pub use manager::Dispatcher;
+pub use options::{DispatcherOptions, DispatcherStats};
 pub use source::{Consumer, Entry, Record, Source};
 pub use subscription::{DispatchError, Subscription};

@@ -16,7 +16,7 @@ pub enum DispatchError {
     /// The dispatcher has as many subscriptions as its options allow.
     #[error("the dispatcher already has {0} channels; drop a subscription or raise max_channels")]
     Full(usize),
-    /// The source can't be read from where this channel stands.
+    /// The source can't be read from this channel's position.
     #[error(
         "the stream can't be read at position {position}: {cause}; register from a position that it holds"
     )]
@@ -24,7 +24,7 @@ pub enum DispatchError {
     Unreadable {
         /// Where reading failed.
         position: u64,
-        /// The source's own words.
+        /// The source's error message.
         cause: String,
     },
     /// The dispatcher was dropped, or its runtime stopped.
@@ -48,7 +48,7 @@ pub(super) enum Notice {
 
 /// The bound on a queue. It is kept here because tokio's bounded channel takes a lock, and its unbounded one doesn't.
 #[derive(Debug)]
-struct Level {
+struct QueueLevel {
     capacity: usize,
     queued: AtomicUsize,
     /// Delivery found the queue full, and wants a [`Notice::Room`] once it is half empty.
@@ -60,7 +60,7 @@ struct Level {
 pub struct Subscription {
     id: SubscriberId,
     records: mpsc::UnboundedReceiver<Result<Record, DispatchError>>,
-    level: Arc<Level>,
+    level: Arc<QueueLevel>,
     notices: mpsc::UnboundedSender<Notice>,
 }
 
@@ -71,42 +71,36 @@ impl Subscription {
         notices: mpsc::UnboundedSender<Notice>,
     ) -> (Self, Outlet) {
         let (sender, records) = mpsc::unbounded_channel();
-        let level = Arc::new(Level {
+        let level = Arc::new(QueueLevel {
             capacity,
             queued: AtomicUsize::new(0),
             awaited: AtomicBool::new(false),
         });
-        (
-            Self {
-                id,
-                records,
-                level: level.clone(),
-                notices,
-            },
-            Outlet { sender, level },
-        )
+        let subscription = Self {
+            id,
+            records,
+            level: level.clone(),
+            notices,
+        };
+        (subscription, Outlet { sender, level })
     }
 
     /// Waits for the next record. An error ends the subscription. Cancelling the call loses nothing.
     pub async fn recv(&mut self) -> Result<Record, DispatchError> {
-        let record = self
-            .records
-            .recv()
-            .await
-            .unwrap_or(Err(DispatchError::Stopped))?;
-        Ok(self.took(record))
+        let record = self.records.recv().await.ok_or(DispatchError::Stopped)?;
+        Ok(self.count_taken(record?))
     }
 
     /// The next record, if one is queued.
     pub fn try_recv(&mut self) -> Result<Option<Record>, DispatchError> {
         match self.records.try_recv() {
-            Ok(record) => Ok(Some(self.took(record?))),
+            Ok(record) => Ok(Some(self.count_taken(record?))),
             Err(mpsc::error::TryRecvError::Empty) => Ok(None),
             Err(mpsc::error::TryRecvError::Disconnected) => Err(DispatchError::Stopped),
         }
     }
 
-    fn took(&self, record: Record) -> Record {
+    fn count_taken(&self, record: Record) -> Record {
         let left = self.level.queued.fetch_sub(1, SeqCst) - 1;
         if left <= self.level.capacity / 2 && self.level.awaited.swap(false, SeqCst) {
             // A stopped dispatcher shows in the next `recv`.
@@ -125,7 +119,7 @@ impl Drop for Subscription {
 /// Delivery's end of a queue.
 pub(super) struct Outlet {
     sender: mpsc::UnboundedSender<Result<Record, DispatchError>>,
-    level: Arc<Level>,
+    level: Arc<QueueLevel>,
 }
 
 impl Outlet {
@@ -138,7 +132,7 @@ impl Outlet {
         let has_room = || self.level.queued.load(SeqCst) < self.level.capacity;
         has_room() || {
             self.level.awaited.store(true, SeqCst);
-            // The reader may have emptied the queue just before the flag was up.
+            // The reader may have emptied the queue just before the flag was set.
             has_room()
         }
     }

@@ -6,7 +6,7 @@ pub(super) use crate::leader::core::{Core, Effect, Input, StreamId};
 pub(super) use crate::model::change::Change;
 pub(super) use crate::model::protocol::*;
 use crate::model::{AssignmentId, Incarnation, Name, NodeSpec, Setting};
-pub use crate::model::{ClusterVersion, ErrorKind};
+pub(super) use crate::model::{ClusterVersion, ErrorKind};
 use crate::state::{Command, Position, Proposal, State};
 
 pub const LEASE: Duration = Duration::from_secs(5);

@@ -1,4 +1,4 @@
-//! Drives the core by hand, so that every order of registering, reading, stalling and seeking can happen.
+//! Drives the core directly, so that every order of registering, reading, stalling and seeking can happen.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -7,7 +7,7 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 use tokio::sync::mpsc;
 
-use crate::worker::dispatch::core::{ConsumerId, Core, Order, Report};
+use crate::worker::dispatch::core::{ConsumerId, Core, Effect, Report};
 use crate::worker::dispatch::subscription::Notice;
 use crate::worker::dispatch::{DispatcherOptions, DispatcherStats, Entry, Record, Subscription};
 
@@ -117,11 +117,7 @@ impl World {
             }
             Step::Wait(millis) => {
                 self.now += Duration::from_millis(millis);
-                if self
-                    .core
-                    .deadline()
-                    .is_some_and(|deadline| deadline <= self.now)
-                {
+                if self.core.deadline().is_some_and(|at| at <= self.now) {
                     self.advance();
                 }
             }
@@ -130,25 +126,21 @@ impl World {
     }
 
     fn advance(&mut self) {
-        for order in self.core.advance(self.now) {
-            match order {
-                Order::Seek(id, position) => {
+        for effect in self.core.advance(self.now) {
+            match effect {
+                Effect::Seek(id, position) => {
                     assert!(self.consumers.insert(id, (position, false)).is_none())
                 }
-                Order::Read(id) => assert!(!std::mem::replace(
+                Effect::Read(id) => assert!(!std::mem::replace(
                     &mut self.consumers.get_mut(&id).unwrap().1,
                     true
                 )),
-                Order::Close(id) => assert!(self.consumers.remove(&id).is_some()),
+                Effect::Close(id) => assert!(self.consumers.remove(&id).is_some()),
             }
         }
         assert!(self.consumers.len() <= MAX_CONSUMERS);
-        assert!(
-            self.core
-                .deadline()
-                .is_none_or(|deadline| deadline > self.now),
-            "the delivery task would spin"
-        );
+        let spins = self.core.deadline().is_some_and(|at| at <= self.now);
+        assert!(!spins, "the delivery task would spin");
     }
 
     fn register(&mut self, channel: u8, position: u64) {
@@ -193,13 +185,8 @@ impl World {
             return;
         };
         self.core.on_report(id, Report::Opened, self.now);
-        let records: Vec<_> = self
-            .stream
-            .iter()
-            .filter(|record| record.end > *position)
-            .take(count)
-            .cloned()
-            .collect();
+        let unread = self.stream.iter().filter(|record| record.end > *position);
+        let records: Vec<_> = unread.take(count).cloned().collect();
         if let Some(last) = records.last().filter(|_| *wanted) {
             (*position, *wanted) = (last.end, false);
             self.core.on_report(id, Report::Records(records), self.now);
@@ -217,10 +204,8 @@ impl World {
             while !self.notices.1.is_empty() {
                 self.run(Step::HandleNotice);
             }
-            if running
-                .iter()
-                .all(|reader| self.due(&self.readers[*reader]).is_none())
-            {
+            let is_done = |&reader: &usize| self.due(&self.readers[reader]).is_none();
+            if running.iter().all(is_done) {
                 return;
             }
             (0..MAX_CONSUMERS).for_each(|consumer| self.consume(consumer, 8));
@@ -262,7 +247,7 @@ fn every_channel_gets_its_records_once_and_in_order_and_all_end_on_one_consumer(
     outcome.unwrap();
     assert!(
         seen.get().splits > 400 && seen.get().merges > 400,
-        "the histories are too tame: {:?}",
+        "the histories have too few splits or merges: {:?}",
         seen.get()
     );
 }

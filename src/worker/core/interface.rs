@@ -1,4 +1,4 @@
-//! What goes into the core and what comes out, as comparable data. Times count from any fixed moment.
+//! The inputs and the effects of the core, as comparable data. Times count from any fixed moment.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,12 +16,13 @@ pub(crate) enum Input {
     /// That stream ended, or could not be opened.
     Closed,
     /// A [`Call`] returned. Only `Prepare` and `Load` can fail.
-    Done(Ticket, Result<(), String>),
-    /// An owner acts already, though its `Load` has yet to return. It is announced now, and reported as serving then.
+    Done(InstanceKey, Result<(), String>),
+    /// An owner acts already, though its `Load` has yet to return. It gets its `Acquired` event now, and
+    /// is reported as serving when the `Load` returns.
     #[cfg_attr(not(feature = "cli"), allow(dead_code))]
-    Acting(Ticket),
-    /// What a `Load` started has broken down. It is released, and then reported as failed.
-    Failed(Ticket, String),
+    Acting(InstanceKey),
+    /// What a `Load` started has failed. It is released, and then reported as failed.
+    Failed(InstanceKey, String),
     /// Drain, for this long at most, and then exit. A second one can only shorten the time.
     Stop(Duration),
 }
@@ -33,15 +34,15 @@ pub(crate) enum Effect {
     /// Drop the stream, with all that it has yet to deliver to the node.
     Disconnect,
     Send(NodeMessage),
-    /// Run user code, and answer with [`Input::Done`].
+    /// Run user code, and respond with [`Input::Done`].
     Call(Call),
-    /// The running call's assignment is no longer wanted. The call is still to be answered.
-    Cancel(Ticket),
+    /// The running call's assignment is no longer wanted. The call must still get its `Done`.
+    Cancel(InstanceKey),
     /// The lease now ends at this time.
     Renewed(Duration),
-    /// No renewal carries this ownership past `at`.
+    /// This ownership ends by `at`, whatever renewals follow.
     EndOwnership {
-        ticket: Ticket,
+        key: InstanceKey,
         at: Duration,
     },
     Event {
@@ -49,17 +50,17 @@ pub(crate) enum Effect {
         at: Duration,
         load: Arc<Load>,
     },
-    /// The node is gone. If calls are still running, their answers can yet bring the calls that undo them.
+    /// The node is gone. If calls are still running, their results can still cause the calls that undo them.
     Exit(Exit),
 }
 
-/// One stay of an assignment on this node. An id can come back while user code is still letting go of it.
+/// One instance of an assignment on this node. An id can be loaded again while user code is still releasing it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct Ticket(pub u64);
+pub(crate) struct InstanceKey(pub u64);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Call {
-    pub ticket: Ticket,
+    pub key: InstanceKey,
     pub step: Step,
     pub load: Arc<Load>,
 }
@@ -85,9 +86,9 @@ pub(crate) enum Step {
 pub enum EventKind {
     /// It was loaded.
     Acquired,
-    /// It was let go in good order.
+    /// It was released normally.
     Released,
-    /// Ownership ended first: the lease ran out, or letting go took longer than a lease.
+    /// Ownership ended first: the lease ran out, or releasing it took longer than a lease.
     Lost,
 }
 
