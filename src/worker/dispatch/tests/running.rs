@@ -1,6 +1,7 @@
 //! The whole dispatcher on simulated time, over a source in memory whose seeks can be made to hang or fail.
 
 use std::io;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
@@ -53,22 +54,14 @@ impl Source for Stream {
 
 impl Consumer for StreamConsumer {
     async fn read(&mut self) -> io::Result<Vec<Record>> {
-        let entries = self
-            .entries
-            .wait_for(|entries| entries.len() > self.next)
-            .await
-            .map_err(io::Error::other)?;
-        if self
-            .failing_reads
-            .fetch_update(SeqCst, SeqCst, |left| left.checked_sub(1))
-            .is_ok()
-        {
+        let more = self.entries.wait_for(|entries| entries.len() > self.next);
+        let entries = more.await.map_err(io::Error::other)?;
+        if self.failing_reads.load(SeqCst) > 0 {
+            self.failing_reads.fetch_sub(1, SeqCst);
             return Err(io::ErrorKind::ConnectionReset.into());
         }
         let records = entries.iter().zip(1..).skip(self.next).take(64);
-        let records: Vec<_> = records
-            .map(|(entry, end)| Record::new(end, entry.clone()))
-            .collect();
+        let records = Vec::from_iter(records.map(|(entry, end)| Record::new(end, entry.clone())));
         self.next += records.len();
         Ok(records)
     }
@@ -83,12 +76,14 @@ impl Stream {
 
 async fn expect_ends(subscription: &mut Subscription, ends: impl IntoIterator<Item = u64>) {
     for end in ends {
-        let record = timeout(Duration::from_secs(60), subscription.recv())
-            .await
-            .expect("no record came")
-            .unwrap();
-        assert_eq!(record.end, end);
+        let record = timeout(Duration::from_secs(60), subscription.recv()).await;
+        assert_eq!(record.expect("no record came").unwrap().end, end);
     }
+}
+
+async fn expect_on_all(subscriptions: &mut [Subscription], ends: RangeInclusive<u64>) {
+    let each = subscriptions.iter_mut();
+    futures::future::join_all(each.map(|one| expect_ends(one, ends.clone()))).await;
 }
 
 async fn idle() {
@@ -96,13 +91,11 @@ async fn idle() {
 }
 
 fn with_queue(stream: &Stream, queue: usize) -> Dispatcher {
-    Dispatcher::with_options(
-        stream.clone(),
-        DispatcherOptions {
-            queue,
-            ..DispatcherOptions::default()
-        },
-    )
+    let options = DispatcherOptions {
+        queue,
+        ..DispatcherOptions::default()
+    };
+    Dispatcher::with_options(stream.clone(), options)
 }
 
 #[tokio::test(start_paused = true)]
@@ -115,7 +108,7 @@ async fn a_thousand_channels_from_different_positions_settle_to_one_consumer() {
     let dispatcher = with_queue(&stream, 16);
     let mut readers = Vec::new();
     for channel in 0..1000u64 {
-        // Ten crowds, each from further back than the last.
+        // Ten batches, each from further back than the last.
         let from = 2999 - channel * 3;
         let mut subscription = dispatcher.register(channel.to_string(), from).unwrap();
         let ends = [channel + 1, channel + 1001, channel + 2001, 3001, 3002]
@@ -133,22 +126,15 @@ async fn a_thousand_channels_from_different_positions_settle_to_one_consumer() {
     let subscriptions = futures::future::try_join_all(readers).await.unwrap();
     idle().await;
     let stats = dispatcher.stats();
-    assert_eq!(
-        (stats.channels, stats.behind, stats.consumers, stats.seeks),
-        (1000, 0, 1, 10)
-    );
+    assert_eq!((stats.channels, stats.behind), (1000, 0));
+    assert_eq!((stats.consumers, stats.seeks), (1, 10));
     // The test and the dispatcher each hold one.
     assert_eq!(Arc::strong_count(&stream.open) - 2, 1);
 
     drop(subscriptions);
     idle().await;
-    assert_eq!(
-        (
-            dispatcher.stats().channels,
-            Arc::strong_count(&stream.open) - 2
-        ),
-        (0, 0)
-    );
+    assert_eq!(dispatcher.stats().channels, 0);
+    assert_eq!(Arc::strong_count(&stream.open) - 2, 0);
 }
 
 #[tokio::test(start_paused = true)]
@@ -163,33 +149,24 @@ async fn stalled_channels_delay_the_others_only_until_they_are_split_off_and_lat
 
     let start = Instant::now();
     stream.tick(100);
-    futures::future::join_all(others.iter_mut().map(|other| expect_ends(other, 1..=100))).await;
+    expect_on_all(&mut others, 1..=100).await;
     assert_eq!(start.elapsed(), DispatcherOptions::default().patience);
-    assert_eq!(
-        (dispatcher.stats().splits, dispatcher.stats().behind),
-        (3, 3)
-    );
+    let stats = dispatcher.stats();
+    assert_eq!((stats.splits, stats.behind), (3, 3));
 
     let start = Instant::now();
     stream.tick(100);
-    futures::future::join_all(others.iter_mut().map(|other| expect_ends(other, 101..=200))).await;
+    expect_on_all(&mut others, 101..=200).await;
     assert_eq!(start.elapsed(), Duration::ZERO);
 
-    futures::future::join_all(
-        stalled
-            .iter_mut()
-            .map(|channel| expect_ends(channel, 1..=200)),
-    )
-    .await;
+    expect_on_all(&mut stalled, 1..=200).await;
     let stats = dispatcher.stats();
-    assert_eq!(
-        (stats.behind, stats.consumers, stats.seeks, stats.merges),
-        (0, 1, 2, 1)
-    );
+    assert_eq!((stats.behind, stats.consumers), (0, 1));
+    assert_eq!((stats.seeks, stats.merges), (2, 1));
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_seek_that_hangs_holds_up_no_other_channel() {
+async fn a_seek_that_hangs_delays_no_other_channel() {
     let stream = Stream::default();
     stream.tick(100);
     stream.seeks_hang_below.store(10, SeqCst);
@@ -226,13 +203,9 @@ async fn an_expired_position_fails_only_the_channel_that_needs_it() {
     let dispatcher = Dispatcher::new(stream.clone());
     let mut old = dispatcher.register("old", 3).unwrap();
     let mut recent = dispatcher.register("recent", 20).unwrap();
-    assert_eq!(
-        old.recv().await,
-        Err(DispatchError::Unreadable {
-            position: 3,
-            cause: "expired".into()
-        })
-    );
+    let (position, cause) = (3, "expired".into());
+    let unreadable = DispatchError::Unreadable { position, cause };
+    assert_eq!(old.recv().await, Err(unreadable));
     expect_ends(&mut recent, 21..=30).await;
 }
 
@@ -244,10 +217,8 @@ async fn registration_past_the_limit_is_refused_and_a_dropped_dispatcher_ends_it
     };
     let dispatcher = Dispatcher::with_options(Stream::default(), options);
     let first = dispatcher.register("a", 0).unwrap();
-    assert_eq!(
-        dispatcher.register("b", 0).unwrap_err(),
-        DispatchError::Full(1)
-    );
+    let refused = dispatcher.register("b", 0).unwrap_err();
+    assert_eq!(refused, DispatchError::Full(1));
     drop(first);
     idle().await;
     let mut second = dispatcher.register("b", 0).unwrap();
