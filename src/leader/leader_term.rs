@@ -243,7 +243,7 @@ impl LeaderTerm {
             Effect::Decide(decision) => {
                 let steps = decision.step_count() as u64;
                 self.propose(Command::Decide(decision), move |outcome| match outcome {
-                    Ok(Reply::Decided { skipped: void }) if void == steps => Input::DecisionSkipped,
+                    Ok(Reply::Decided { skipped }) if skipped == steps => Input::DecisionSkipped,
                     Ok(_) => Input::Decided,
                     Err(error) => Input::DecisionRefused(error),
                 });
@@ -312,14 +312,10 @@ impl LeaderTerm {
         match *fact {
             Fact::Registered { ref spec, .. } => tracing::info!(node = %spec.name, "a node joins"),
             Fact::Stopping { node, .. } => tracing::info!(node = name(node), "a node is stopping"),
-            Fact::LeaseEnded {
-                node,
-                goodbye: true,
-                ..
-            } => tracing::info!(node = name(node), "a node has stopped"),
-            Fact::LeaseEnded { node, .. } => {
-                tracing::warn!(node = name(node), "a node's lease has run out")
-            }
+            Fact::LeaseEnded { node, goodbye, .. } => match goodbye {
+                true => tracing::info!(node = name(node), "a node has stopped"),
+                false => tracing::warn!(node = name(node), "a node's lease has run out"),
+            },
             Fact::Reports { .. }
             | Fact::WindowClosed
             | Fact::OldLeasesExpired { .. }

@@ -5,11 +5,12 @@ use std::time::Duration;
 use tempfile::TempDir;
 use tokio::time::{sleep, timeout};
 
+use super::core::tests::fixture::{self, holdings, report};
 use super::{Attachment, Leader};
 use crate::consensus::{Consensus, Options};
 use crate::model::change::Change;
-use crate::model::protocol::{Hello, LeaderMessage, NodeMessage, Report, Status};
-use crate::model::{Error, ErrorKind, Incarnation, Name, NodeSpec, Setting};
+use crate::model::protocol::{Hello, LeaderMessage, NodeMessage, Status};
+use crate::model::{Error, ErrorKind, Name, NodeSpec, Setting};
 use crate::state::{Command, Proposal};
 
 const DEADLINE: Duration = Duration::from_secs(60);
@@ -17,13 +18,8 @@ const DEADLINE: Duration = Duration::from_secs(60);
 fn hello(node: &str) -> Hello {
     Hello {
         spec: NodeSpec::new(Name::parse("node", node).unwrap()),
-        incarnation: Incarnation(1),
-        cluster_id: String::new(),
-        epoch: 0,
-        stamp: 7,
-        stopping: false,
         supported: None,
-        watermark: None,
+        ..fixture::hello(1, 0, 7)
     }
 }
 
@@ -69,8 +65,7 @@ async fn join(leader: &Leader, node: &str) -> Attachment {
     };
     assert_eq!(welcome.lease.stamp, 7);
     assert_eq!(welcome.members, ["127.0.0.1:1"]);
-    let (reports, more) = (Vec::new(), false);
-    let holdings = NodeMessage::Holdings { reports, more };
+    let holdings = holdings(Vec::new(), false);
     stream.to_leader.send(holdings).await.unwrap();
     stream
 }
@@ -86,12 +81,7 @@ async fn a_node_is_given_a_channel_settles_and_says_goodbye() {
         };
         assert_eq!(commands.loads[0].token.is_some(), status == Status::Serving);
         assert_ne!(view().await.blockers(None), Ok(Vec::new()));
-        let report = Report {
-            id: commands.loads[0].id,
-            status,
-            version: 0,
-        };
-        let reports = NodeMessage::Reports(vec![report]);
+        let reports = NodeMessage::Reports(vec![report(commands.loads[0].id, status)]);
         stream.to_leader.send(reports).await.unwrap();
     }
     let is_settled = async || view().await.blockers(None).unwrap().is_empty();

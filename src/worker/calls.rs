@@ -103,7 +103,8 @@ impl Calls {
             if let Some(gate) = gate {
                 assignment.cancellation.run_until_cancelled(gate).await;
             }
-            reply.set(invoke(&*handler, step, &assignment).await);
+            reply.result = Some(invoke(&*handler, step, &assignment).await);
+            drop(reply);
         };
         match self.threads.clone() {
             None => drop(self.host.spawn(run)),
@@ -149,12 +150,6 @@ struct Reply {
     key: InstanceKey,
     results: mpsc::UnboundedSender<Input>,
     result: Option<Result<(), String>>,
-}
-
-impl Reply {
-    fn set(&mut self, result: Result<(), String>) {
-        self.result = Some(result);
-    }
 }
 
 impl Drop for Reply {

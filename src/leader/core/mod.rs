@@ -25,7 +25,7 @@ mod session;
 mod sessions;
 mod term;
 #[cfg(test)]
-mod tests;
+pub(super) mod tests;
 mod view;
 
 pub(crate) use interface::{Effect, Input, StreamId, ViewId};

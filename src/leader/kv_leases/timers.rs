@@ -143,14 +143,10 @@ impl Timers {
         let idle_since = lease.and_then(|lease| lease.idle_since_ms);
         if known != lease.map(grant) {
             if known.is_some() {
-                for set in [
-                    &mut self.expiring,
-                    &mut self.to_log_idle,
-                    &mut self.idle,
-                    &mut self.to_log_renewed,
-                ] {
-                    set.remove(&id);
-                }
+                self.expiring.remove(&id);
+                self.to_log_idle.remove(&id);
+                self.idle.remove(&id);
+                self.to_log_renewed.remove(&id);
             }
             let renewed = idle_since.map_or(self.clock, Duration::from_millis);
             self.set_timer(id, lease.map(|lease| Timer { lease, renewed }));

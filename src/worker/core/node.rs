@@ -128,14 +128,8 @@ impl Core {
         };
         let page = self.next_page.map(|_| Duration::ZERO);
         let link = self.link.next().map(|(at, _)| at);
-        let due = [
-            phase,
-            self.lease.end(),
-            page,
-            self.holdings.deadline(),
-            link,
-        ];
-        due.into_iter().flatten().min()
+        let due = [phase, self.lease.end(), page, link].into_iter();
+        due.chain([self.holdings.deadline()]).flatten().min()
     }
 
     /// The cluster that welcomed the node, if one has.
@@ -213,18 +207,15 @@ impl Core {
     }
 
     fn receive(&mut self, message: LeaderMessage, now: Duration) {
+        let (is_connecting, is_up) = (self.link.is_connecting(), self.link.is_up());
         match message {
-            LeaderMessage::Welcome(welcome) if self.link.is_connecting() => {
-                self.welcome(welcome, now)
-            }
-            LeaderMessage::Lease(lease) if self.link.is_up() => {
+            LeaderMessage::Welcome(welcome) if is_connecting => self.welcome(welcome, now),
+            LeaderMessage::Lease(lease) if is_up => {
                 if let Some(requested_at) = self.renew(lease, now) {
                     self.link.renewed(requested_at, &self.lease);
                 }
             }
-            LeaderMessage::Commands(commands) if self.link.is_up() => {
-                self.on_commands(commands, now)
-            }
+            LeaderMessage::Commands(commands) if is_up => self.on_commands(commands, now),
             LeaderMessage::Drained if matches!(self.phase, Phase::Draining { .. }) => {
                 self.release_all(Exit::Stopped, now)
             }

@@ -84,8 +84,7 @@ fn heartbeats_are_renewed_between_the_ticks_that_large_holdings_take() {
 }
 
 #[test]
-fn a_dropped_collection_is_released_in_steps_and_a_slow_node_gets_all_releases_in_bounded_batches()
-{
+fn a_dropped_collection_is_released_in_steps_and_a_slow_node_gets_them_in_bounded_batches() {
     let (mut leader, holdings) = Fixture::large();
     leader.attach(2, hello(10, 1, 200), holdings.clone());
     leader.finish_ticks();

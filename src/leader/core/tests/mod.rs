@@ -1,7 +1,7 @@
 //! Orders of events that the simulator reaches only by luck, scripted by hand.
 
 mod admission;
-mod fixture;
+pub mod fixture;
 mod join_window;
 mod large;
 mod leases;

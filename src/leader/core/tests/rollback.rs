@@ -39,14 +39,8 @@ fn a_node_that_is_ahead_gets_no_lease_and_no_other_gets_a_token() {
         let sent = leader.take_sent(2);
         assert_eq!(welcome(&sent[0]).lease.length_ms, 0);
         assert_eq!(sent[1..], [WRONG_CLUSTER]);
-        assert!(
-            leader
-                .core
-                .rollback()
-                .unwrap()
-                .message()
-                .contains("restore")
-        );
+        let error = leader.core.rollback().unwrap();
+        assert!(error.message().contains("restore"));
 
         leader.report(1, id, Status::Prepared);
         assert_eq!(leader.take_loads(1), []);

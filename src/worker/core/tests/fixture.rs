@@ -126,6 +126,10 @@ impl Node {
         }
     }
 
+    pub fn stop(&mut self, timeout_ms: u64) -> String {
+        self.input(Input::Stop(Duration::from_millis(timeout_ms)))
+    }
+
     pub fn command(&mut self, loads: &[Load], releases: &[u64]) -> String {
         self.sequence += 1;
         self.command_at((2, self.sequence), loads, releases)

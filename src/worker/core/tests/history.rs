@@ -39,10 +39,8 @@ fn a_leader_that_has_lost_history_gives_no_lease_and_ends_every_ownership() {
         watermark(3, 33, 6),
     ] {
         let mut node = reconnecting_owner();
-        assert_eq!(
-            node.welcome_at("c", 1, behind),
-            "lost 1 at 100, release(1), disconnect"
-        );
+        let effects = node.welcome_at("c", 1, behind);
+        assert_eq!(effects, "lost 1 at 100, release(1), disconnect");
         assert!(node.core.leader_is_behind());
 
         // A restore begins a new history.
@@ -55,10 +53,8 @@ fn a_leader_that_has_lost_history_gives_no_lease_and_ends_every_ownership() {
 #[test]
 fn the_same_leader_a_later_one_and_one_of_release_1_all_keep_an_owner() {
     for sound in [watermark(2, 22, 7), watermark(3, 33, 7), None] {
-        assert_eq!(
-            reconnecting_owner().welcome_at("c", 1, sound),
-            "lease 5100, holdings [1 serving]"
-        );
+        let effects = reconnecting_owner().welcome_at("c", 1, sound);
+        assert_eq!(effects, "lease 5100, holdings [1 serving]");
     }
 }
 
@@ -78,8 +74,9 @@ fn only_a_later_epoch_of_the_same_cluster_is_accepted_and_it_ends_every_ownershi
     node.input(Input::Closed);
     assert_eq!(node.welcome("other", 5), "disconnect");
     node.at(100);
+    let effects = node.welcome("c", 2);
     assert_eq!(
-        node.welcome("c", 2),
+        effects,
         "lost 1 at 100, release(1), lease 5100, holdings [2 serving]"
     );
     node.sequence = 0;

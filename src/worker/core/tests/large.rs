@@ -30,11 +30,9 @@ fn holdings_go_out_one_page_per_tick_with_heartbeats_and_renewals_between() {
 #[test]
 fn a_node_that_stops_releases_its_owners_at_once_and_the_rest_in_batches() {
     let mut node = large_node();
-    node.input(Input::Stop(Duration::from_secs(60)));
-    assert_eq!(
-        node.receive(LeaderMessage::Drained),
-        "release(5), release(4), release(0)"
-    );
+    node.stop(60_000);
+    let effects = node.receive(LeaderMessage::Drained);
+    assert_eq!(effects, "release(5), release(4), release(0)");
     assert_eq!(node.at(0), "release(3), release(2)");
     assert_eq!(node.at(0), "release(1)");
     assert_ne!(node.core.deadline(), Some(Duration::ZERO));

@@ -9,7 +9,7 @@ use tokio::sync::mpsc;
 
 use crate::worker::dispatch::core::{ConsumerId, Core, Effect, Report};
 use crate::worker::dispatch::subscription::Notice;
-use crate::worker::dispatch::{DispatcherOptions, DispatcherStats, Entry, Record, Subscription};
+use crate::worker::dispatch::{DispatcherOptions, Entry, Record, Subscription};
 
 const CHANNELS: u8 = 4;
 const MAX_CONSUMERS: usize = 3;
@@ -18,19 +18,13 @@ const MAX_CONSUMERS: usize = 3;
 enum Step {
     /// A message for this channel, or a tick, which takes this many positions.
     Produce(Option<u8>, u64),
-    Register {
-        channel: u8,
-        from: usize,
-    },
+    /// A channel, from a position.
+    Register(u8, usize),
     Deregister(usize),
-    Receive {
-        reader: usize,
-        count: usize,
-    },
-    Consume {
-        consumer: usize,
-        count: usize,
-    },
+    /// A reader takes up to this many records.
+    Receive(usize, usize),
+    /// A consumer reads up to this many records.
+    Consume(usize, usize),
     HandleNotice,
     Wait(u64),
 }
@@ -38,10 +32,10 @@ enum Step {
 fn step() -> impl Strategy<Value = Step> {
     prop_oneof![
         8 => (proptest::option::weighted(0.7, 0..CHANNELS), 1..4u64).prop_map(|(channel, width)| Step::Produce(channel, width)),
-        2 => (0..CHANNELS, any::<usize>()).prop_map(|(channel, from)| Step::Register { channel, from }),
+        2 => (0..CHANNELS, any::<usize>()).prop_map(|(channel, from)| Step::Register(channel, from)),
         1 => any::<usize>().prop_map(Step::Deregister),
-        6 => (any::<usize>(), 1..6usize).prop_map(|(reader, count)| Step::Receive { reader, count }),
-        6 => (any::<usize>(), 1..8usize).prop_map(|(consumer, count)| Step::Consume { consumer, count }),
+        6 => (any::<usize>(), 1..6usize).prop_map(|(reader, count)| Step::Receive(reader, count)),
+        6 => (any::<usize>(), 1..8usize).prop_map(|(consumer, count)| Step::Consume(consumer, count)),
         5 => Just(Step::HandleNotice),
         3 => (1..150u64).prop_map(Step::Wait),
     ]
@@ -96,16 +90,14 @@ impl World {
                 });
                 self.stream.push(Record::new(end, entry));
             }
-            Step::Register { channel, from } => {
-                self.register(channel, from as u64 % (self.end() + 1))
-            }
+            Step::Register(channel, from) => self.register(channel, from as u64 % (self.end() + 1)),
             Step::Deregister(reader) if !self.readers.is_empty() => {
                 drop(self.readers.remove(reader % self.readers.len()))
             }
-            Step::Receive { reader, count } if !self.readers.is_empty() => {
+            Step::Receive(reader, count) if !self.readers.is_empty() => {
                 self.receive(reader % self.readers.len(), count)
             }
-            Step::Consume { consumer, count } if !self.consumers.is_empty() => {
+            Step::Consume(consumer, count) if !self.consumers.is_empty() => {
                 self.consume(consumer % self.consumers.len(), count)
             }
             Step::HandleNotice => {
@@ -227,7 +219,7 @@ fn every_channel_gets_its_records_once_and_in_order_and_all_end_on_one_consumer(
         failure_persistence: None,
         ..Config::default()
     };
-    let seen = std::cell::Cell::new(DispatcherStats::default());
+    let seen = std::cell::Cell::new((0, 0));
     let history = (proptest::collection::vec(step(), 1..400), any::<u64>());
     let outcome = TestRunner::new(config).run(&history, |(steps, stalled)| {
         let mut world = World::new();
@@ -237,17 +229,11 @@ fn every_channel_gets_its_records_once_and_in_order_and_all_end_on_one_consumer(
         let stats = world.core.stats();
         assert_eq!((stats.channels, stats.behind), (world.readers.len(), 0));
         assert_eq!(world.consumers.len(), world.readers.len().min(1));
-        seen.set(DispatcherStats {
-            splits: seen.get().splits + stats.splits,
-            merges: seen.get().merges + stats.merges,
-            ..stats
-        });
+        let (splits, merges) = seen.get();
+        seen.set((splits + stats.splits, merges + stats.merges));
         Ok(())
     });
     outcome.unwrap();
-    assert!(
-        seen.get().splits > 400 && seen.get().merges > 400,
-        "the histories have too few splits or merges: {:?}",
-        seen.get()
-    );
+    let (splits, merges) = seen.get();
+    assert!(splits > 400 && merges > 400, "too few: {splits}, {merges}");
 }
