@@ -84,7 +84,7 @@ pub(crate) struct Identity {
 pub(crate) struct RestoreOptions {
     /// Initial members that override those on the command line. An empty map means a cluster of one.
     #[n(0)]
-    pub founders: Option<BTreeMap<String, String>>,
+    pub initial_members: Option<BTreeMap<String, String>>,
     /// How far tokens and revisions jump. If `None`, it is derived from the clock.
     #[n(1)]
     pub jump: Option<u64>,
@@ -104,11 +104,11 @@ impl Identity {
 
     /// Whether the directory holds what no backup can replace: a running cluster's data, or what `recover` saved.
     pub(super) fn has_data(&self) -> bool {
-        let founders = self
+        let initial_members = self
             .restoring
             .as_ref()
-            .and_then(|options| options.founders.as_ref());
-        self.cluster.is_some() || founders.is_some_and(BTreeMap::is_empty)
+            .and_then(|options| options.initial_members.as_ref());
+        self.cluster.is_some() || initial_members.is_some_and(BTreeMap::is_empty)
     }
 }
 

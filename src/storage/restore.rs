@@ -55,7 +55,7 @@ pub(crate) fn restore(
     backup: &Path,
     path: &Path,
     id: &str,
-    founders: Option<BTreeMap<String, String>>,
+    initial_members: Option<BTreeMap<String, String>>,
     jump: Option<u64>,
 ) -> Result<(DataSummary, u64), StorageError> {
     let contents = read_backup(backup)?;
@@ -65,7 +65,16 @@ pub(crate) fn restore(
         return Err(StorageError::NotEmpty(path.to_owned()));
     }
     let (cluster, image) = (contents.cluster, &contents.image);
-    write_seed(&dir, id, cluster, image, RestoreOptions { founders, jump })?;
+    write_seed(
+        &dir,
+        id,
+        cluster,
+        image,
+        RestoreOptions {
+            initial_members,
+            jump,
+        },
+    )?;
     Ok((DataSummary::of(cluster, image), contents.taken_s))
 }
 
@@ -97,8 +106,11 @@ pub(crate) fn recover(
         jump,
     };
     origin.wait(unix_time())?;
-    let founders = Some(BTreeMap::new());
-    let options = RestoreOptions { founders, jump };
+    let initial_members = Some(BTreeMap::new());
+    let options = RestoreOptions {
+        initial_members,
+        jump,
+    };
     write_seed(&dir, &identity.id, cluster, &image, options)?;
     Ok((DataSummary::of(cluster, &image), identity.id))
 }

@@ -39,7 +39,7 @@ impl Seed {
 
     /// The initial members that were given with the seed. An empty map means a cluster of one.
     pub fn founders(&self) -> Option<&BTreeMap<String, String>> {
-        self.restoring.founders.as_ref()
+        self.restoring.initial_members.as_ref()
     }
 
     fn origin(&self) -> RestoreSource {
