@@ -2,7 +2,6 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures::stream::{self, BoxStream};
@@ -16,46 +15,47 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::Status;
 
 use super::convert;
-use super::peers::{Lane, Peer, Peers};
+use super::peer::{ConnectionKind, Peer};
+use super::peers::Peers;
 use crate::storage::types::{Types, payload_size};
 use crate::wire::peer as pb;
 
-/// The most requests that await their replies. Entries that come meanwhile share the next one.
+/// The most requests that can await a reply. Entries that arrive meanwhile are batched into the next one.
 const WINDOW: usize = 8;
 
 /// A link slower than this counts as stalled.
 const SLOWEST_BYTES_PER_MS: u64 = 128;
 
-struct Sent {
-    due: Instant,
+struct PendingRequest {
+    deadline: Instant,
     committed: Option<u64>,
 }
 
-/// One gRPC stream. It outlives openraft's sessions, which are as short as one heartbeat.
-struct Open {
+/// One gRPC stream. It is reused across openraft's `stream_append` sessions, which can be as short as one heartbeat.
+struct AppendStream {
     requests: mpsc::Sender<pb::AppendRequest>,
     /// Never locked: the mutex only makes it `Sync`, which openraft asks of a network.
     replies: Mutex<BoxStream<'static, Result<pb::AppendReply, Status>>>,
-    sent: VecDeque<Sent>,
+    sent: VecDeque<PendingRequest>,
     /// How many of `sent` belong to sessions that have ended.
-    orphans: usize,
+    abandoned: usize,
 }
 
 pub(super) struct Appender {
     peers: Arc<Peers>,
     peer: Arc<Peer>,
-    lane: Lane,
-    open: Option<Open>,
+    kind: ConnectionKind,
+    open: Option<AppendStream>,
 }
 
-type Appended = Result<StreamAppendResult<Types>, Status>;
+type AppendResult = Result<StreamAppendResult<Types>, Status>;
 
 impl Appender {
-    pub fn new(peers: Arc<Peers>, peer: Arc<Peer>, lane: Lane) -> Self {
+    pub fn new(peers: Arc<Peers>, peer: Arc<Peer>, kind: ConnectionKind) -> Self {
         Self {
             peers,
             peer,
-            lane,
+            kind,
             open: None,
         }
     }
@@ -64,12 +64,12 @@ impl Appender {
     ///
     /// `requests` is polled from the returned stream and not handed to tonic, because it holds a lock of
     /// openraft's that must be free as soon as the session is dropped.
-    pub fn session<S>(&mut self, requests: S) -> impl Stream<Item = Appended> + Send + '_
+    pub fn session<S>(&mut self, requests: S) -> impl Stream<Item = AppendResult> + Send + '_
     where
         S: Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin + 'static,
     {
         if let Some(open) = &mut self.open {
-            open.orphans = open.sent.len();
+            open.abandoned = open.sent.len();
         }
         stream::unfold((self, requests.fuse()), |(this, mut requests)| async move {
             let reply = this.next_reply(&mut requests).await?;
@@ -81,16 +81,16 @@ impl Appender {
         })
     }
 
-    async fn next_reply<S>(&mut self, requests: &mut stream::Fuse<S>) -> Option<Appended>
+    async fn next_reply<S>(&mut self, requests: &mut stream::Fuse<S>) -> Option<AppendResult>
     where
         S: Stream<Item = AppendEntriesRequest<Types>> + Unpin,
     {
         loop {
-            let (sent, orphans) = self
+            let (sent, abandoned) = self
                 .open
                 .as_ref()
-                .map_or((0, 0), |open| (open.sent.len(), open.orphans));
-            if requests.is_done() && sent == orphans {
+                .map_or((0, 0), |open| (open.sent.len(), open.abandoned));
+            if requests.is_done() && sent == abandoned {
                 return None;
             }
             let has_room = sent < WINDOW && !requests.is_done();
@@ -100,7 +100,7 @@ impl Appender {
                     Ok(Some(result)) => return Some(Ok(result)),
                     Ok(None) => {}
                     Err(status) => {
-                        self.peer.hang_up(self.lane);
+                        self.peer.disconnect(self.kind);
                         return Some(Err(status));
                     }
                 },
@@ -119,65 +119,56 @@ impl Appender {
             None => self.connect()?,
         };
         let open = self.open.insert(open);
-        let bytes: u64 = request
-            .entries
-            .iter()
-            .map(|entry| payload_size(&entry.payload))
-            .sum();
-        let soonest = Instant::now() + self.peers.timing.patience();
+        let entries = request.entries.iter();
+        let bytes: u64 = entries.map(|entry| payload_size(&entry.payload)).sum();
+        let soonest = Instant::now() + self.peers.timing.request_timeout();
         let after = open
             .sent
             .back()
-            .map_or(soonest, |sent| sent.due.max(soonest));
-        let due = after + Duration::from_millis(bytes / SLOWEST_BYTES_PER_MS);
-        open.sent.push_back(Sent {
-            due,
+            .map_or(soonest, |sent| sent.deadline.max(soonest));
+        let deadline = after + Duration::from_millis(bytes / SLOWEST_BYTES_PER_MS);
+        open.sent.push_back(PendingRequest {
+            deadline,
             committed: request.leader_commit.index(),
         });
-        // If the call has ended, its replies say why.
-        let _ = open.requests.try_send(convert::append_out(
-            request,
-            self.peers.adrift.load(Relaxed),
-        ));
+        // If the stream has ended, the error arrives through `replies`.
+        let _ = open
+            .requests
+            .try_send(convert::append_out(request, self.peers.quorum_lost()));
         Ok(())
     }
 
-    fn connect(&self) -> Result<Open, Status> {
+    fn connect(&self) -> Result<AppendStream, Status> {
         let (requests, queue) = mpsc::channel(WINDOW);
-        let mut client = self.peers.client(&self.peer, self.lane)?;
+        let mut client = self.peers.client(&self.peer, self.kind)?;
         let request = self.peers.request(&self.peer, ReceiverStream::new(queue));
-        let call = async move {
-            client
-                .append(request)
-                .await
-                .map(tonic::Response::into_inner)
-        }
-        .boxed();
+        let call = async move { client.append(request).await }.boxed();
         let replies = stream::once(call)
+            .map_ok(tonic::Response::into_inner)
             .try_flatten()
             .take_until(self.peer.broken().cancelled_owned())
             .boxed();
-        Ok(Open {
+        Ok(AppendStream {
             requests,
             replies: Mutex::new(replies),
             sent: VecDeque::new(),
-            orphans: 0,
+            abandoned: 0,
         })
     }
 }
 
 /// The next reply, or `None` for one that no session waits for.
 async fn receive(
-    open: &mut Option<Open>,
+    open: &mut Option<AppendStream>,
     peer: &Peer,
 ) -> Result<Option<StreamAppendResult<Types>>, Status> {
     let Some(open) = open else {
         return std::future::pending().await;
     };
-    let due = open.sent.front().map(|sent| sent.due);
+    let deadline = open.sent.front().map(|sent| sent.deadline);
     let overdue = async {
-        match due {
-            Some(due) => sleep_until(due).await,
+        match deadline {
+            Some(deadline) => sleep_until(deadline).await,
             None => std::future::pending().await,
         }
     };
@@ -189,13 +180,13 @@ async fn receive(
     let sent = open
         .sent
         .pop_front()
-        .ok_or_else(|| Status::internal("a reply came unasked"))?;
+        .ok_or_else(|| Status::internal("a reply matches no request"))?;
     // An entry that is both stored there and committed can never leave that member's log.
-    if let Some(floor) = reply.matched.map(|id| id.index).min(sent.committed) {
-        peer.floor.fetch_max(floor, Relaxed);
+    if let Some(stored) = reply.matched.map(|id| id.index).min(sent.committed) {
+        peer.raise_stored_index(stored);
     }
-    if open.orphans > 0 {
-        open.orphans -= 1;
+    if open.abandoned > 0 {
+        open.abandoned -= 1;
         return Ok(None);
     }
     Ok(Some(convert::appended_in(reply)))

@@ -1,4 +1,4 @@
-//! openraft's messages to and from the peer protocol's.
+//! Converts between openraft's types and the peer protocol's messages. `_out` encodes, and `_in` decodes.
 
 use openraft::raft::{AppendEntriesRequest, StreamAppendError, StreamAppendResult};
 use tonic::Status;
@@ -28,11 +28,11 @@ pub(super) fn cluster_in(cluster: pb::Cluster) -> ClusterId {
     }
 }
 
-pub(super) fn seat_in(seat: &pb::Seat) -> MemberRecord {
+pub(super) fn member_in(member: &pb::Seat) -> MemberRecord {
     MemberRecord {
-        id: seat.id.clone(),
-        address: seat.address.clone(),
-        supported: ClusterVersion(seat.level),
+        id: member.id.clone(),
+        address: member.address.clone(),
+        supported: ClusterVersion(member.level),
     }
 }
 
@@ -107,13 +107,16 @@ fn entry_in(entry: pb::Entry) -> Result<Entry, Status> {
     })
 }
 
-pub(super) fn append_out(request: AppendEntriesRequest<Types>, adrift: bool) -> pb::AppendRequest {
+pub(super) fn append_out(
+    request: AppendEntriesRequest<Types>,
+    quorum_lost: bool,
+) -> pb::AppendRequest {
     pb::AppendRequest {
         vote: vote_out(request.vote),
         previous: request.prev_log_id.map(log_id_out),
         entries: request.entries.into_iter().map(entry_out).collect(),
         committed: request.leader_commit.map(log_id_out),
-        adrift,
+        adrift: quorum_lost,
     }
 }
 

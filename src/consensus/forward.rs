@@ -1,155 +1,124 @@
-//! A follower's proposals, in batches over one stream to the leader. Each large one has a stream of its own, on
-//! another connection.
+//! The follower's end of forwarding proposals to the leader. Small ones are batched on one shared stream. Each large
+//! one has a stream of its own, on another connection.
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
 
-use futures::stream::{self, FuturesUnordered};
-use futures::{FutureExt, Stream, StreamExt};
+use futures::{FutureExt, Stream, StreamExt, stream};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
-use tonic::{Status, Streaming};
+use tonic::Status;
 
-use super::core::Core;
-use super::monitor::Target;
-use super::peers::{Lane, Outgoing};
-use super::propose::Proposed;
+use super::in_flight::Proposed;
+use super::leader_tracker::Target;
+use super::peer::ConnectionKind;
+use super::peers::{Outgoing, Peers};
 use super::{convert, errors};
 use crate::model::{Error, limits};
 use crate::state::Position;
 use crate::storage::types::Command;
 use crate::wire::peer as pb;
 
-/// When this many proposals wait to be sent, or to be answered, the next waits.
-const QUEUE: usize = 8192;
-const BATCH_BYTES: usize = 1 << 20;
-/// The leader reads no more of a stream while it holds this much of it. A follower of release 1 sets no limit itself.
-const PENDING_BYTES: usize = 8 << 20;
-/// How long one follower's large reply may keep the next from being encoded. That follower may be paused.
-const RELAY_TURN: Duration = Duration::from_secs(1);
+/// The most proposals that wait on one stream, to be sent or to be committed. Further callers block.
+pub(super) const QUEUE: usize = 8192;
+pub(super) const BATCH_BYTES: usize = 1 << 20;
 
-/// Those who wait for an answer, by tag. `None` once the stream has ended.
+/// The callers that wait for a response, by tag. `None` once the stream has ended.
 type Waiters = Arc<Mutex<Option<HashMap<u64, oneshot::Sender<Proposed>>>>>;
 
-/// One stream. Those who wait on it keep it alive after it has been replaced.
-struct Link {
+/// One stream to the leader. Its waiting callers keep it alive after it has been replaced.
+pub(super) struct ProposalStream {
     target: Target,
     queue: mpsc::Sender<(Command, oneshot::Sender<Proposed>)>,
     reader: AbortOnDropHandle<()>,
 }
 
-#[derive(Default)]
-pub(super) struct Forwarder {
-    link: Mutex<Option<Arc<Link>>>,
-    opening: tokio::sync::Mutex<()>,
-    /// Held by the leader from the encoding of a large reply until it has been sent, or its turn is over.
-    relaying: tokio::sync::Mutex<()>,
-}
-
-/// An answer on the leader, with what is held for it.
-struct Answered {
-    answer: pb::Answer,
-    command_bytes: usize,
-    /// Dropped once a large reply has been sent.
-    relaying: Option<oneshot::Sender<()>>,
-}
-
-/// A buffer that refuses to grow past the size of a small message.
-struct SmallBuffer(Vec<u8>);
-
-impl minicbor::encode::Write for SmallBuffer {
-    type Error = ();
-
-    fn write_all(&mut self, bytes: &[u8]) -> Result<(), ()> {
-        let fits = self.0.len() + bytes.len() <= limits::SMALL_MESSAGE_BYTES;
-        fits.then(|| self.0.extend_from_slice(bytes)).ok_or(())
+impl ProposalStream {
+    pub async fn propose(&self, command: Command) -> Proposed {
+        let (done, result) = oneshot::channel();
+        let queued = self.queue.send((command, done)).await;
+        queued.map_err(|_| errors::not_leading())?;
+        let broken = |_| errors::outcome_unknown("the connection to the leader broke");
+        result.await.map_err(broken)?
     }
+}
+
+pub(super) struct Forwarder {
+    peers: Arc<Peers>,
+    /// The stream that small proposals share.
+    shared: Mutex<Option<Arc<ProposalStream>>>,
+    opening: tokio::sync::Mutex<()>,
 }
 
 impl Forwarder {
-    fn current(&self, target: Target) -> Option<Arc<Link>> {
-        self.link
-            .lock()
-            .clone()
-            .filter(|link| link.target == target && !link.reader.is_finished())
+    pub fn new(peers: Arc<Peers>) -> Self {
+        Self {
+            peers,
+            shared: Mutex::default(),
+            opening: tokio::sync::Mutex::default(),
+        }
+    }
+
+    /// The open stream to `target`, if there is one and proposals on this kind of connection share it.
+    pub fn shared_stream(
+        &self,
+        target: Target,
+        kind: ConnectionKind,
+    ) -> Option<Arc<ProposalStream>> {
+        let stream = self.shared.lock().clone()?;
+        let usable =
+            kind == ConnectionKind::Data && stream.target == target && !stream.reader.is_finished();
+        usable.then_some(stream)
+    }
+
+    pub async fn connect(
+        &self,
+        target: Target,
+        kind: ConnectionKind,
+    ) -> Result<Arc<ProposalStream>, Error> {
+        let open = match kind {
+            ConnectionKind::Data => self.open_shared(target).boxed(),
+            _ => self.open(target, kind).boxed(),
+        };
+        timeout(self.peers.timing.request_timeout(), open)
+            .await
+            .map_err(|_| errors::not_leading())?
+            .map_err(|status| errors::leader_unreachable(&status))
     }
 
     pub fn close(&self) {
-        self.link.lock().take();
-    }
-}
-
-impl Core {
-    pub async fn forward(&self, target: Target, lane: Lane, command: Command) -> Proposed {
-        let open = || match lane {
-            Lane::Data => self.share_link(target).boxed(),
-            _ => self.open_link(target, lane).boxed(),
-        };
-        let link = match self
-            .forwarder
-            .current(target)
-            .filter(|_| lane == Lane::Data)
-        {
-            Some(link) => link,
-            // Nothing is sent until the leader has answered the call, so a failure here applies nothing.
-            None => tokio::select! {
-                link = timeout(self.options.timing.patience(), open()) => {
-                    link.map_err(|_| errors::not_leading())?.map_err(|status| errors::leader_unreachable(&status))?
-                }
-                () = self.deposed(target) => return Err(errors::not_leading()),
-            },
-        };
-        let _counted = self.in_flight();
-        let (done, answer) = oneshot::channel();
-        let outcome = async {
-            link.queue
-                .send((command, done))
-                .await
-                .map_err(|_| errors::not_leading())?;
-            answer
-                .await
-                .map_err(|_| errors::undecided("the connection to the leader broke"))?
-        };
-        self.await_outcome(target, outcome).await
+        self.shared.lock().take();
     }
 
-    async fn share_link(&self, target: Target) -> Result<Arc<Link>, Status> {
-        let _turn = self.forwarder.opening.lock().await;
-        if let Some(link) = self.forwarder.current(target) {
-            return Ok(link);
+    async fn open_shared(&self, target: Target) -> Result<Arc<ProposalStream>, Status> {
+        let _guard = self.opening.lock().await;
+        if let Some(stream) = self.shared_stream(target, ConnectionKind::Data) {
+            return Ok(stream);
         }
-        let link = self.open_link(target, Lane::Data).await?;
-        *self.forwarder.link.lock() = Some(link.clone());
-        Ok(link)
+        let stream = self.open(target, ConnectionKind::Data).await?;
+        *self.shared.lock() = Some(stream.clone());
+        Ok(stream)
     }
 
-    async fn open_link(&self, target: Target, lane: Lane) -> Result<Arc<Link>, Status> {
-        let peer = self
-            .peers
-            .find(target.raft_id)
-            .ok_or_else(|| Status::unavailable("it has left"))?;
+    async fn open(
+        &self,
+        target: Target,
+        kind: ConnectionKind,
+    ) -> Result<Arc<ProposalStream>, Status> {
+        let peer = self.peers.require(target.raft_id)?;
         let (queue, queued) = mpsc::channel(QUEUE);
         let waiters: Waiters = Arc::new(Mutex::new(Some(HashMap::new())));
-        let request = self
-            .peers
-            .request(&peer, Outgoing(batches(queued, waiters.clone()).boxed()));
-        let broken = peer.broken();
-        let answers = self
-            .peers
-            .client(&peer, lane)?
-            // A reply is as large as the state machine allows.
-            .max_decoding_message_size(usize::MAX)
-            .forward(request)
-            .await?
-            .into_inner();
-        let reader = tokio::spawn(deliver(
-            answers.take_until(broken.cancelled_owned()).boxed(),
-            waiters,
-        ));
-        Ok(Arc::new(Link {
+        let proposals = Outgoing(batches(queued, waiters.clone()).boxed());
+        let request = self.peers.request(&peer, proposals);
+        let broken = peer.broken().cancelled_owned();
+        let client = self.peers.client(&peer, kind)?;
+        // A reply is as large as the state machine allows.
+        let mut client = client.max_decoding_message_size(usize::MAX);
+        let answers = client.forward(request).await?.into_inner();
+        let reader = tokio::spawn(deliver(answers.take_until(broken).boxed(), waiters));
+        Ok(Arc::new(ProposalStream {
             target,
             queue,
             reader: AbortOnDropHandle::new(reader),
@@ -157,7 +126,7 @@ impl Core {
     }
 }
 
-/// Whatever has queued by the time that the connection asks for more makes one message.
+/// Batches all proposals that have queued by the time that the connection asks for its next message.
 fn batches(
     queued: mpsc::Receiver<(Command, oneshot::Sender<Proposed>)>,
     waiters: Waiters,
@@ -194,14 +163,14 @@ async fn deliver(
     waiters: Waiters,
 ) {
     while let Some(Ok(batch)) = answers.next().await {
-        for answer in batch.answers {
+        for response in batch.answers {
             let done = waiters
                 .lock()
                 .as_mut()
-                .and_then(|waiters| waiters.remove(&answer.tag));
+                .and_then(|waiters| waiters.remove(&response.tag));
             let Some(done) = done else { continue };
-            let small = answer.result.len() <= limits::SMALL_MESSAGE_BYTES;
-            let deliver = move || drop(done.send(answer_in(&answer)));
+            let small = response.result.len() <= limits::SMALL_MESSAGE_BYTES;
+            let deliver = move || drop(done.send(decode_response(&response)));
             if small {
                 deliver();
             } else {
@@ -212,147 +181,13 @@ async fn deliver(
     waiters.lock().take();
 }
 
-fn answer_in(answer: &pb::Answer) -> Proposed {
-    let unreadable = |_| errors::undecided("the leader's answer cannot be read");
-    match answer.at {
-        Some(at) => Ok((
-            Position {
-                index: at.index,
-                term: at.term,
-            },
-            minicbor::decode(&answer.result).map_err(unreadable)?,
-        )),
-        None => Err(minicbor::decode::<Error>(&answer.result).map_err(unreadable)?),
-    }
-}
-
-fn encode<W: minicbor::encode::Write>(result: &Proposed, mut buffer: W) -> Option<W> {
-    let written = match result {
-        Ok((_, outcome)) => minicbor::encode(outcome, &mut buffer),
-        Err(error) => minicbor::encode(error, &mut buffer),
-    };
-    written.ok().map(|()| buffer)
-}
-
-/// The leader's end of the stream.
-pub(super) fn serve(
-    core: Arc<Core>,
-    requests: Streaming<pb::Proposals>,
-) -> impl Stream<Item = pb::Answers> {
-    let start = (core, requests.fuse(), FuturesUnordered::new(), 0, None);
-    stream::unfold(
-        start,
-        |(core, mut requests, mut pending, mut bytes, sent)| async move {
-            // The connection asks for more only when it has taken the last batch.
-            drop::<Option<oneshot::Sender<()>>>(sent);
-            loop {
-                let has_room = pending.len() < QUEUE && bytes < PENDING_BYTES;
-                tokio::select! {
-                    biased;
-                    Some(first) = pending.next(), if !pending.is_empty() => {
-                        let (mut answers, mut relaying) = (Vec::new(), None);
-                        for answered in gather(first, &mut pending) {
-                            bytes -= answered.command_bytes;
-                            relaying = relaying.or(answered.relaying);
-                            answers.push(answered.answer);
-                        }
-                        return Some((pb::Answers { answers }, (core, requests, pending, bytes, relaying)));
-                    }
-                    batch = requests.next(), if !requests.is_done() && has_room => match batch {
-                        Some(Ok(batch)) => for one in batch.proposals {
-                            bytes += command_bytes(&one);
-                            pending.push(answer(core.clone(), one));
-                        },
-                        Some(Err(_)) => return None,
-                        None => {}
-                    },
-                    else => return None,
-                }
-            }
-        },
-    )
-}
-
-fn command_bytes(proposal: &pb::Proposal) -> usize {
-    proposal
-        .command
-        .as_ref()
-        .map_or(0, prost::Message::encoded_len)
-}
-
-/// `first`, and whichever other answers are ready.
-fn gather(first: Answered, pending: &mut (impl Stream<Item = Answered> + Unpin)) -> Vec<Answered> {
-    let mut bytes = first.answer.result.len();
-    let mut answers = vec![first];
-    while bytes < BATCH_BYTES
-        && let Some(Some(next)) = pending.next().now_or_never()
-    {
-        bytes += next.answer.result.len();
-        answers.push(next);
-    }
-    answers
-}
-
-async fn submit(core: Arc<Core>, proposal: pb::Proposal) -> Proposed {
-    let command = proposal
-        .command
-        .map(convert::command_in)
-        .ok_or_else(|| Error::invalid("the proposal has no command"))?;
-    let _permit = core.large_proposals.admit(&command).await?;
-    let term = core
-        .leadership
-        .borrow()
-        .leading()
-        .ok_or_else(errors::not_leading)?;
-    core.submit(term, command).await?.await
-}
-
-async fn encode_in_turn(
-    core: Arc<Core>,
-    proposed: Proposed,
-    done: oneshot::Sender<Vec<u8>>,
-    sent: oneshot::Receiver<()>,
-) {
-    let _turn = core.forwarder.relaying.lock().await;
-    if done.is_closed() {
-        return;
-    }
-    let encoded = tokio::task::spawn_blocking(move || encode(&proposed, Vec::new()));
-    if let Ok(Some(encoded)) = encoded.await
-        && done.send(encoded).is_ok()
-    {
-        let _ = timeout(RELAY_TURN, sent).await;
-    }
-}
-
-async fn answer(core: Arc<Core>, proposal: pb::Proposal) -> Answered {
-    let _counted = core.in_flight();
-    let (tag, command_bytes) = (proposal.tag, command_bytes(&proposal));
-    let outcome = submit(core.clone(), proposal);
-    // Whatever holds something that other followers need runs in a task of its own, because this stream is not polled
-    // while its follower does not read.
-    let proposed = if command_bytes <= limits::SMALL_MESSAGE_BYTES {
-        outcome.await
-    } else {
-        let stopped = |_| Err(errors::undecided("the leader stopped"));
-        tokio::spawn(outcome).await.unwrap_or_else(stopped)
-    };
-    let at = proposed.as_ref().ok().map(|(at, _)| pb::LogId {
-        term: at.term,
-        index: at.index,
-    });
-    let (result, relaying) = match encode(&proposed, SmallBuffer(Vec::new())) {
-        Some(SmallBuffer(result)) => (Some(result), None),
-        None => {
-            let ((done, encoded), (sending, sent)) = (oneshot::channel(), oneshot::channel());
-            tokio::spawn(encode_in_turn(core.clone(), proposed, done, sent));
-            (encoded.await.ok(), Some(sending))
+fn decode_response(response: &pb::Answer) -> Proposed {
+    let unreadable = |_| errors::outcome_unknown("the leader's answer cannot be read");
+    match response.at {
+        Some(pb::LogId { term, index }) => {
+            let outcome = minicbor::decode(&response.result).map_err(unreadable)?;
+            Ok((Position { index, term }, outcome))
         }
-    };
-    let result = result.unwrap_or_default().into();
-    Answered {
-        answer: pb::Answer { tag, at, result },
-        command_bytes,
-        relaying,
+        None => Err(minicbor::decode::<Error>(&response.result).map_err(unreadable)?),
     }
 }

@@ -8,30 +8,35 @@ use tokio::sync::{mpsc, watch};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::core::Core;
+use super::options::{Options, Timing};
+use super::peer::ConnectionKind;
 use super::service::PeerService;
-use super::{
-    Leadership, MemberInfo, MemberStatus, Metrics, Options, Timing, Transport, Upgrade, errors,
-};
+use super::transport::Transport;
+use super::views::{Leadership, MemberInfo, MemberStatus, Metrics, Upgrade};
+use super::watchdog::LeaderLoopProgress;
+use super::{errors, startup};
 use crate::model::Error;
 use crate::state::{Outcome, Position, Proposal, State};
 use crate::storage::{self, ClusterId, Stores};
+use crate::wire::peer::order::Order as AdminCommand;
 use crate::wire::peer::peer_server::PeerServer;
 
 /// One member's part in the replicated log. Clones are cheap; dropping the last one stops the member.
 ///
-/// Every call ends by itself. An error of kind `Unavailable` means that nothing was applied, and one of kind
-/// `Unknown` that it may have been or may yet be.
+/// Every call has a timeout. An error of kind `Unavailable` means that nothing was applied. One of kind `Unknown` means
+/// that the change may have been applied, or may still be.
 #[derive(Clone)]
 pub(crate) struct Consensus {
     pub(super) core: Arc<Core>,
+    leader_loop: LeaderLoopProgress,
     _stop_on_drop: Arc<DropGuard>,
 }
 
 impl Consensus {
     /// Opens the data directory, creating it if need be, and starts the member.
     ///
-    /// This waits for no other member: serve [`Self::peer_service`] next, and founding or joining goes on in the
-    /// background. A member that founds a cluster of one has done so on return.
+    /// This waits for no other member: serve [`Self::peer_service`] next, and bootstrapping or joining continues in the
+    /// background. A new cluster of one exists on return.
     pub async fn start(options: Options, data_dir: &Path) -> Result<Self, Error> {
         options.check()?;
         let stores = storage::open(data_dir, &options.id)
@@ -42,10 +47,12 @@ impl Consensus {
 
     /// Starts the member on stores that are already open.
     pub async fn start_on(options: Options, stores: Stores) -> Result<Self, Error> {
-        let core = Core::start(options, stores).await?;
-        let guard = core.stop.clone().drop_guard();
+        let leader_loop = LeaderLoopProgress::default();
+        let core = startup::start(options, stores, leader_loop.clone()).await?;
+        let guard = core.lifecycle.stop_on_drop();
         Ok(Self {
             core,
+            leader_loop,
             _stop_on_drop: Arc::new(guard),
         })
     }
@@ -59,13 +66,21 @@ impl Consensus {
     ///
     /// A follower may not have applied the entry itself on return: see [`Self::wait_applied`].
     pub async fn propose(&self, proposal: Proposal) -> Result<(Position, Outcome), Error> {
-        self.core.propose(&proposal).await
+        self.core.propose(ConnectionKind::Data, &proposal).await
+    }
+
+    /// Like [`Self::propose`], but forwarded on a separate connection, so that a large reply delays no other.
+    pub async fn propose_with_large_reply(
+        &self,
+        proposal: Proposal,
+    ) -> Result<(Position, Outcome), Error> {
+        self.core.propose(ConnectionKind::Bulk, &proposal).await
     }
 
     /// Commits and applies a proposal only if this member leads in `term`. It is never forwarded.
     ///
-    /// Proposals enter the log in the order in which their futures are first polled. `Unavailable` can also be
-    /// passing, while `term` lasts: the leader takes no writes while a quorum's acknowledgements are late.
+    /// Proposals enter the log in the order in which their futures are first polled. `Unavailable` can be transient
+    /// within `term`: the leader takes no writes while a quorum's acknowledgements are late.
     pub async fn propose_in_term(
         &self,
         term: u64,
@@ -79,20 +94,20 @@ impl Consensus {
         self.core.read_barrier().await
     }
 
-    /// The same, but only if a quorum check that began after the call found this member leading in `term`.
-    /// All entries of earlier terms are then applied. `Unavailable` can be passing, as for `propose_in_term`.
+    /// Like [`Self::read_barrier`], but only if a quorum check that began after the call found this member leading in
+    /// `term`. All entries of earlier terms are then applied. `Unavailable` can be transient.
     pub async fn read_barrier_in_term(&self, term: u64) -> Result<u64, Error> {
         self.core.read_barrier_in_term(term).await
     }
 
-    /// That quorum check alone. Returns the commit index, which may not be applied yet.
+    /// Checks with a quorum that this member leads in `term`. Returns the commit index, which may not be applied yet.
     pub async fn confirm_term(&self, term: u64) -> Result<u64, Error> {
         self.core.confirm_term(term).await
     }
 
-    /// Looks at the applied state and the position of its last entry. It takes no lock.
-    pub fn read<T>(&self, look: impl FnOnce(&State, Position) -> T) -> T {
-        self.core.stores.applied.read(look)
+    /// Reads the applied state and the position of its last entry. It takes no lock.
+    pub fn read<T>(&self, read: impl FnOnce(&State, Position) -> T) -> T {
+        self.core.stores.applied.read(read)
     }
 
     /// A clone of the applied state, in constant time.
@@ -100,17 +115,17 @@ impl Consensus {
         self.read(|state, position| (state.clone(), position))
     }
 
-    /// The index of the last applied entry. It changes once for each batch, and leaps when a snapshot is installed.
+    /// The index of the last applied entry. It changes once for each batch, and jumps when a snapshot is installed.
     pub fn applied(&self) -> watch::Receiver<u64> {
         self.core.stores.applied.watch()
     }
 
-    /// Waits until this member has applied `index`. It fails if the member is out of touch or stops.
+    /// Waits until this member has applied `index`. It fails if the member cannot reach a quorum, or stops.
     pub async fn wait_applied(&self, index: u64) -> Result<(), Error> {
         self.core.wait_applied(index).await
     }
 
-    /// Who leads. After the member has stopped or failed, it says out of touch for good.
+    /// Who leads. After the member has stopped or failed, it permanently reports no leader and no quorum.
     pub fn leadership(&self) -> watch::Receiver<Leadership> {
         self.core.leadership.subscribe()
     }
@@ -125,7 +140,7 @@ impl Consensus {
         self.core.peers.me.raft_id
     }
 
-    /// The cluster's id and epoch, once this member has founded or joined it. They then never change while it runs.
+    /// The cluster's id and epoch, once this member has created or joined it. They then never change while it runs.
     pub fn cluster(&self) -> Option<ClusterId> {
         self.core.peers.cluster()
     }
@@ -144,7 +159,7 @@ impl Consensus {
         self.core.members()
     }
 
-    /// Asks every member how it is. It needs no quorum, and takes two election timeouts at most.
+    /// Probes every member for its status. It needs no quorum, and takes two election timeouts at most.
     pub async fn member_statuses(&self) -> Vec<MemberStatus> {
         self.core.member_statuses().await
     }
@@ -156,26 +171,32 @@ impl Consensus {
 
     /// Takes the member `id` out of the cluster, unless that would lose the quorum. It works on any member.
     pub async fn remove_member(&self, id: &str) -> Result<(), Error> {
-        self.core.remove_member(id).await
+        self.core
+            .run_admin(AdminCommand::Remove(id.to_owned()))
+            .await
     }
 
     /// Raises the cluster version to the highest that every member supports. It works on any member, and needs an
     /// answer from all of them.
     pub async fn upgrade(&self, dry_run: bool) -> Result<Upgrade, Error> {
-        self.core.upgrade(dry_run).await
+        let upgrade = self.core.plan_upgrade().await?;
+        if upgrade.to > upgrade.from && !dry_run {
+            self.core
+                .run_admin(AdminCommand::Upgrade(upgrade.to.0))
+                .await?;
+        }
+        Ok(upgrade)
     }
 
     /// The bytes of a backup file that holds all that was committed before the call, in chunks of about 256 KiB.
     pub async fn backup(&self) -> Result<mpsc::Receiver<Bytes>, Error> {
         self.read_barrier().await?;
         let cluster = self.cluster().ok_or_else(|| self.core.no_leader())?;
-        Ok(storage::snapshot::stream(
-            cluster,
-            self.core.stores.applied.image(),
-        ))
+        let image = self.core.stores.applied.image();
+        Ok(storage::snapshot::stream(cluster, image))
     }
 
-    /// `Ok` if this member votes, is in touch with a leader, has caught up, and has a working disk. Otherwise why not.
+    /// `Ok` if this member votes, can reach a leader, has caught up, and has a working disk. Otherwise the reason.
     pub fn readiness(&self) -> Result<(), Error> {
         self.core.readiness()
     }
@@ -183,11 +204,7 @@ impl Consensus {
     /// Logs, once in a term, that a node has seen history which the cluster has lost. The member is not ready for the
     /// rest of that term.
     pub fn report_rollback(&self, term: u64, error: &Error) {
-        let mut known = self.core.rollback.lock();
-        if known.as_ref().is_none_or(|(known, _)| *known != term) {
-            tracing::error!("{error}");
-            *known = Some((term, error.clone()));
-        }
+        self.core.alarms.report_rollback(term, error);
     }
 
     /// Wraps a task that must run until `stop` is cancelled. If it panics or returns before that, the member fails,
@@ -198,26 +215,30 @@ impl Consensus {
         stop: &CancellationToken,
         task: F,
     ) -> impl Future<Output = ()> + use<F> {
-        self.core.clone().supervised(name, stop.clone(), task)
+        self.core
+            .lifecycle
+            .clone()
+            .supervised(name, stop.clone(), task)
     }
 
-    /// Has the member give way as leader, and not be ready, while `progress` stands still. Only the first call counts.
+    /// Registers the leader loop's progress counter with the watchdog. While it stops rising, the member transfers
+    /// leadership away and is not ready. Only the first call counts.
     pub fn watch_leader_loop(&self, progress: impl Fn() -> u64 + Send + Sync + 'static) {
-        let _ = self.core.leader_progress.set(Box::new(progress));
+        let _ = self.leader_loop.set(Box::new(progress));
     }
 
     pub fn metrics(&self) -> Metrics {
         self.core.metrics()
     }
 
-    /// Resolves if the member can go on no longer: its disk failed, it was removed, or it was refused. The error
-    /// names the remedy. Call `shutdown` next. It stays pending through an ordinary shutdown.
+    /// Resolves if the member cannot continue: its disk failed, it was removed, or its join was refused. The error says
+    /// what to do. Call `shutdown` next. It stays pending through an ordinary shutdown.
     pub async fn failed(&self) -> Error {
-        self.core.failed().await
+        self.core.lifecycle.failed().await
     }
 
-    /// Hands leadership over, stops, and frees the data directory and the threads. It may be called more than once.
+    /// Transfers leadership, stops, and frees the data directory and the threads. It may be called more than once.
     pub async fn shutdown(&self) {
-        self.core.shutdown().await;
+        self.core.lifecycle.shutdown().await;
     }
 }

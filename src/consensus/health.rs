@@ -1,97 +1,82 @@
-//! How this member and the others are: readiness, the list of members, and metrics for metrics.
+//! Reports on health: this member's readiness, the status of every member, and metrics.
 
 use std::sync::atomic::Ordering::Relaxed;
 
 use futures::future::join_all;
 use openraft::LogIdOptionExt;
 
+use super::alarms::Alarm;
 use super::core::Core;
-use super::{MemberInfo, MemberStatus, Metrics, Role, errors};
+use super::errors;
+use super::views::{MemberInfo, MemberStatus, Metrics, Role};
 use crate::model::{ClusterVersion, Error};
 use crate::storage::types::MemberRecord;
 
-/// A follower that has more than this many committed entries to apply is not ready.
-const READY_LAG: u64 = 50_000;
-
 impl Core {
-    /// Why there is no leader to call.
+    /// The error for a call that found no leader, with the most likely cause.
     pub fn no_leader(&self) -> Error {
         let (id, membership) = (&self.options.id, self.membership());
-        if let Some(failure) = self.failure() {
+        if let Some(failure) = self.lifecycle.failure() {
             return Error::unavailable(failure.message());
         }
-        if self.halted.is_cancelled() {
+        if self.lifecycle.is_halted() {
             return errors::stopped();
         }
         if membership.get_node(&self.peers.me.raft_id).is_none() {
-            let reason = self.waiting.lock().reason.clone();
+            let reason = self.bootstrap.borrow().reason.clone();
             return Error::unavailable(format!(
                 "member {id} {}",
                 reason.as_deref().unwrap_or("has no cluster yet")
             ));
         }
-        let silent = membership
+        let unreachable = membership
             .voter_ids()
             .filter_map(|raft_id| self.peers.find(raft_id));
-        let mut silent: Vec<String> = silent
-            .filter(|peer| peer.silent.load(Relaxed))
+        let mut unreachable: Vec<String> = unreachable
+            .filter(|peer| peer.is_unreachable())
             .map(|peer| peer.id.clone())
             .collect();
-        silent.sort();
-        Error::unavailable(match &silent[..] {
+        unreachable.sort();
+        Error::unavailable(match &unreachable[..] {
             [] => format!(
                 "member {id} knows no leader yet, and may have no quorum; try again, and check the members"
             ),
             _ => format!(
                 "the cluster has no quorum: member {id} knows no leader and cannot reach {}; bring a majority of the \
                  members up",
-                silent.join(", ")
+                unreachable.join(", ")
             ),
         })
     }
 
     pub fn readiness(&self) -> Result<(), Error> {
-        let unready = |why: &str| {
-            Err(Error::unavailable(format!(
-                "member {} {why}",
-                self.options.id
-            )))
-        };
-        if self.stop.is_cancelled() {
+        let id = &self.options.id;
+        let unready = |why: &str| Err(Error::unavailable(format!("member {id} {why}")));
+        if self.lifecycle.is_stopping() {
             return Err(errors::stopped());
         }
-        if self.disk_stalled.load(Relaxed) {
+        if self.alarms.is_raised(Alarm::DiskStalled) {
             return unready("has a stalled disk");
         }
-        if self.leader_stalled.load(Relaxed) {
+        if self.alarms.is_raised(Alarm::LeaderLoopStalled) {
             return unready("has a stalled leader loop, and cannot lead");
         }
         let target = self
+            .leadership
             .target()
-            .filter(|_| self.failure().is_none())
+            .filter(|_| self.lifecycle.failure().is_none())
             .ok_or_else(|| self.no_leader())?;
-        if let Some((term, error)) = &*self.rollback.lock()
-            && *term == target.term
-        {
+        if let Some(error) = self.alarms.rollback_in(target.term) {
             return Err(Error::unavailable(error.message()));
         }
-        let committed = self.raft_metrics(|metrics| metrics.committed_membership_config.clone());
+        let committed = self.committed_membership();
         let me = self.peers.me.raft_id;
-        if !committed
-            .get_joint_config()
-            .iter()
-            .all(|voters| voters.contains(&me))
-        {
+        let voter_sets = committed.get_joint_config();
+        if !voter_sets.iter().all(|voters| voters.contains(&me)) {
             return unready("is a learner, and will vote once it has caught up");
         }
         let applied = self.stores.applied.read(|_, position| position);
-        let behind = !target.is_self
-            && self.heard.lock().is_none_or(|heard| {
-                applied.index
-                    < heard
-                        .catch_up_to
-                        .max(heard.committed.saturating_sub(READY_LAG))
-            });
+        let behind = !target.is_self && !self.leadership.is_caught_up(applied.index);
         if behind || applied.term < target.term {
             unready("is catching up")
         } else {
@@ -103,17 +88,17 @@ impl Core {
         let membership = self.membership();
         let mut members: Vec<MemberInfo> = membership
             .nodes()
-            .map(|(raft_id, seat)| MemberInfo {
-                id: seat.id.clone(),
+            .map(|(raft_id, member)| MemberInfo {
+                id: member.id.clone(),
                 address: if *raft_id == self.peers.me.raft_id {
                     &self.options.address
                 } else {
-                    &seat.address
+                    &member.address
                 }
                 .clone(),
                 raft_id: *raft_id,
                 voter: membership.voter_ids().any(|voter| voter == *raft_id),
-                supported: seat.supported,
+                supported: member.supported,
             })
             .collect();
         // A member that is being rebuilt shows as the learner, and not as the voter whose disk is gone.
@@ -127,51 +112,41 @@ impl Core {
     }
 
     async fn status_of(&self, mut info: MemberInfo) -> MemberStatus {
-        let seat = MemberRecord {
+        let member = MemberRecord {
             id: info.id.clone(),
             address: info.address.clone(),
             supported: info.supported,
         };
-        let answered = self.ask(info.raft_id, &seat).await;
-        if let Some(seat) = answered.as_ref().and_then(|reply| reply.seat.as_ref()) {
-            info.supported = ClusterVersion(seat.level);
+        let reply = self.probe_member(info.raft_id, &member).await;
+        if let Some(member) = reply.as_ref().and_then(|reply| reply.seat.as_ref()) {
+            info.supported = ClusterVersion(member.level);
         }
-        let role = match answered {
+        let leader = self.leadership.target().map(|target| target.raft_id);
+        let role = match reply {
             None => Role::Unreachable,
-            Some(_)
-                if self
-                    .target()
-                    .is_some_and(|target| target.raft_id == info.raft_id) =>
-            {
-                Role::Leader
-            }
+            Some(_) if leader == Some(info.raft_id) => Role::Leader,
             Some(_) if info.voter => Role::Follower,
             Some(_) => Role::Learner,
         };
-        let report = answered.or_else(|| {
-            self.peers
-                .find(info.raft_id)?
-                .report
-                .lock()
-                .clone()
-                .map(|(_, reply)| reply)
-        });
-        let digests = report
-            .as_ref()
-            .map(|reply| reply.digests.clone())
-            .unwrap_or_default();
+        let last_reply = || Some(self.peers.find(info.raft_id)?.last_reply()?.1);
+        let reply = reply.or_else(last_reply).unwrap_or_default();
         MemberStatus {
             info,
             role,
-            applied: report.map_or(0, |reply| reply.applied),
-            digests,
+            applied: reply.applied,
+            digests: reply.digests,
         }
     }
 
     pub fn metrics(&self) -> Metrics {
-        let (stats, bounds, counters) =
-            (&self.stores.stats, self.stores.log.bounds(), &self.counters);
-        let (view, membership) = (self.leadership.borrow().clone(), self.membership());
+        let (stats, bounds) = (&self.stores.stats, self.stores.log.bounds());
+        let (view, membership) = (
+            self.leadership.subscribe().borrow().clone(),
+            self.membership(),
+        );
+        let [proposals_in_flight, proposals_total, proposals_failed_total] =
+            self.proposals.counts();
+        let applied_index = self.stores.applied.index();
         let snapshot_index = stats.snapshot.lock().index().unwrap_or(0);
         let digest = stats.digests.lock().back().copied();
         Metrics {
@@ -181,27 +156,23 @@ impl Core {
             voters: membership.voter_ids().count() as u64,
             learners: membership.membership().learner_ids().count() as u64,
             last_index: bounds.last.index().unwrap_or(0),
-            committed_index: bounds
-                .committed
-                .index()
-                .unwrap_or(0)
-                .max(self.stores.applied.index()),
-            applied_index: self.stores.applied.index(),
+            committed_index: bounds.committed.index().unwrap_or(0).max(applied_index),
+            applied_index,
             snapshot_index,
             purged_index: bounds.purged.index().unwrap_or(0),
-            leader_changes_total: counters.leader_changes.load(Relaxed),
-            proposals_total: counters.proposals.load(Relaxed),
-            proposals_failed_total: counters.proposals_failed.load(Relaxed),
-            proposals_in_flight: counters.in_flight.load(Relaxed),
-            quorum_checks_total: counters.quorum_checks.load(Relaxed),
+            leader_changes_total: self.leadership.leader_changes(),
+            proposals_total,
+            proposals_failed_total,
+            proposals_in_flight,
+            quorum_checks_total: self.reads.checks(),
             log_syncs_total: stats.log_syncs.load(Relaxed),
             log_sync_seconds_total: stats.log_sync_micros.load(Relaxed) as f64 / 1e6,
             log_bytes: stats.log_bytes.load(Relaxed),
             snapshots_total: stats.snapshots.load(Relaxed),
             snapshot_bytes: stats.snapshot_bytes.load(Relaxed),
             sled_bytes: stats.sled_bytes.load(Relaxed),
-            disk_stalled: self.disk_stalled.load(Relaxed),
-            digest_mismatch: self.digest_mismatch.load(Relaxed),
+            disk_stalled: self.alarms.is_raised(Alarm::DiskStalled),
+            digest_mismatch: self.alarms.is_raised(Alarm::DigestMismatch),
             digest,
         }
     }

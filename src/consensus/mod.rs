@@ -1,31 +1,45 @@
 //! openraft, the peer transport, proposals and membership. It does not know what a command means.
+//!
+//! Start at `handle`, the interface. `core` lists the parts that hold state, and `startup` the background tasks.
 
+mod admin;
+mod alarms;
 mod append;
+mod bootstrap;
+mod clone_check;
 mod convert;
-mod copies;
 mod core;
 mod errors;
 mod forward;
-mod founding;
+mod forward_server;
 mod handle;
 mod health;
+mod in_flight;
+mod leader_retry;
+mod leader_tracker;
+mod leader_transfer;
+mod lifecycle;
+mod log_purge;
 mod membership;
+mod membership_reconciler;
 mod monitor;
 mod network;
 mod options;
+mod peer;
 mod peers;
 mod probe;
 mod propose;
+mod raft_view;
 mod read;
-mod seating;
+mod read_queue;
 mod service;
-mod succession;
-mod tasks;
+mod snapshot_trigger;
+mod startup;
+mod state_flush;
 #[cfg(all(test, feature = "chaos"))]
 mod tests;
 mod transport;
 mod upgrade;
-mod upkeep;
 mod views;
 mod watchdog;
 

@@ -1,7 +1,6 @@
-//! openraft's calls to other members.
+//! Implements openraft's network traits over the peer protocol.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use futures::future::BoxFuture;
 use futures::stream::BoxStream;
@@ -19,7 +18,8 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::Status;
 
 use super::append::Appender;
-use super::peers::{Lane, Outgoing, Peer, Peers};
+use super::peer::{ConnectionKind, Peer};
+use super::peers::{Outgoing, Peers};
 use super::{convert, errors};
 use crate::storage::snapshot;
 use crate::storage::types::{Image, MemberRecord, Snapshot, Types, Vote, position};
@@ -28,10 +28,10 @@ use crate::wire::peer as pb;
 pub(super) struct Network(pub Arc<Peers>);
 
 impl Network {
-    fn link(&self, raft_id: u64, seat: &MemberRecord, lane: Lane) -> Link {
-        let peer = self.0.get(raft_id, seat);
-        Link {
-            appender: Appender::new(self.0.clone(), peer.clone(), lane),
+    fn client(&self, raft_id: u64, member: &MemberRecord, kind: ConnectionKind) -> RaftClient {
+        let peer = self.0.get(raft_id, member);
+        RaftClient {
+            appender: Appender::new(self.0.clone(), peer.clone(), kind),
             peers: self.0.clone(),
             peer,
         }
@@ -39,18 +39,18 @@ impl Network {
 }
 
 impl RaftNetworkFactory<Types> for Network {
-    type Network = Link;
+    type Network = RaftClient;
 
-    async fn new_client(&mut self, raft_id: u64, seat: &MemberRecord) -> Link {
-        self.link(raft_id, seat, Lane::Data)
+    async fn new_client(&mut self, raft_id: u64, member: &MemberRecord) -> RaftClient {
+        self.client(raft_id, member, ConnectionKind::Data)
     }
 
-    async fn new_heartbeat_client(&mut self, raft_id: u64, seat: &MemberRecord) -> Link {
-        self.link(raft_id, seat, Lane::Control)
+    async fn new_heartbeat_client(&mut self, raft_id: u64, member: &MemberRecord) -> RaftClient {
+        self.client(raft_id, member, ConnectionKind::Control)
     }
 }
 
-pub(super) struct Link {
+pub(super) struct RaftClient {
     peers: Arc<Peers>,
     peer: Arc<Peer>,
     appender: Appender,
@@ -64,24 +64,22 @@ fn rpc_error(status: Status) -> RPCError<Types> {
     RPCError::Unreachable(unreachable(status))
 }
 
-// openraft puts its own deadline on votes and on `give_way`.
-impl Link {
-    async fn ask_vote(
+// openraft sets its own deadline on votes and on leader transfers.
+impl RaftClient {
+    async fn send_vote(
         &mut self,
-        ask: VoteRequest<Types>,
+        rpc: VoteRequest<Types>,
         pre_vote: bool,
     ) -> Result<VoteResponse<Types>, Status> {
         let message = pb::VoteRequest {
-            vote: convert::vote_out(ask.vote),
-            last: ask.last_log_id.map(convert::log_id_out),
+            vote: convert::vote_out(rpc.vote),
+            last: rpc.last_log_id.map(convert::log_id_out),
             pre_vote,
-            invited: ask.leadership_transfer,
+            invited: rpc.leadership_transfer,
         };
-        let mut client = self.peers.client(&self.peer, Lane::Control)?;
-        let reply = client
-            .request_vote(self.peers.request(&self.peer, message))
-            .await?
-            .into_inner();
+        let mut client = self.peers.client(&self.peer, ConnectionKind::Control)?;
+        let request = self.peers.request(&self.peer, message);
+        let reply = client.request_vote(request).await?.into_inner();
         Ok(VoteResponse::new(
             convert::vote_in(reply.vote)?,
             reply.last.map(convert::log_id_in),
@@ -89,20 +87,19 @@ impl Link {
         ))
     }
 
-    async fn give_way(&mut self, ask: TransferLeaderRequest<Types>) -> Result<(), Status> {
+    async fn send_transfer(&mut self, rpc: TransferLeaderRequest<Types>) -> Result<(), Status> {
         let message = pb::GiveWayRequest {
-            vote: convert::vote_out(*ask.from_leader()),
-            to: *ask.to_node_id(),
-            last: ask.last_log_id().copied().map(convert::log_id_out),
+            vote: convert::vote_out(*rpc.from_leader()),
+            to: *rpc.to_node_id(),
+            last: rpc.last_log_id().copied().map(convert::log_id_out),
         };
-        let mut client = self.peers.client(&self.peer, Lane::Control)?;
-        client
-            .give_way(self.peers.request(&self.peer, message))
-            .await
-            .map(drop)
+        let mut client = self.peers.client(&self.peer, ConnectionKind::Control)?;
+        let request = self.peers.request(&self.peer, message);
+        client.give_way(request).await.map(drop)
     }
 
-    /// It has no deadline, since no size or link is too slow. It ends if the peer stops answering probes.
+    /// It has no deadline, since a large snapshot on a slow link can take any time. It ends if the peer becomes
+    /// unreachable.
     async fn send_snapshot(&mut self, vote: Vote, image: Image) -> Result<Vote, Status> {
         let cluster = self
             .peers
@@ -113,19 +110,14 @@ impl Link {
                 "this member has since followed another leader",
             ));
         }
-        self.peer.snapshot_sent.store(image.index(), Relaxed);
-        // Encoding the state is wasted on a member that is down.
-        let mut client = self.peers.client(&self.peer, Lane::Snapshot)?;
+        self.peer.set_snapshot_sent(image.index());
+        // Probe first, so that the state is not encoded for a member that is down.
+        let mut client = self.peers.client(&self.peer, ConnectionKind::Snapshot)?;
         let broken = self.peer.broken();
         let send = async {
-            let reply = client
-                .probe(self.peers.request(&self.peer, pb::ProbeRequest::default()))
-                .await?
-                .into_inner();
-            if reply
-                .seat
-                .is_none_or(|seat| seat.raft_id != self.peer.raft_id)
-            {
+            let probe = self.peers.request(&self.peer, pb::ProbeRequest::default());
+            let reply = client.probe(probe).await?.into_inner();
+            if reply.seat.map(|member| member.raft_id) != Some(self.peer.raft_id) {
                 return Err(Status::unavailable("another member is at its address"));
             }
             if self.peer.snapshot_notice.is_due() {
@@ -142,27 +134,22 @@ impl Link {
                 })
                 .take_until(broken.clone().cancelled_owned())
                 .boxed();
-            convert::vote_in(
-                client
-                    .install_snapshot(self.peers.request(&self.peer, Outgoing(chunks)))
-                    .await?
-                    .into_inner()
-                    .vote,
-            )
+            let request = self.peers.request(&self.peer, Outgoing(chunks));
+            convert::vote_in(client.install_snapshot(request).await?.into_inner().vote)
         };
         let sent = broken.run_until_cancelled(send.boxed()).await;
-        self.peer.hang_up(Lane::Snapshot);
+        self.peer.disconnect(ConnectionKind::Snapshot);
         sent.unwrap_or_else(|| Err(Status::unavailable("it has stopped answering")))
     }
 }
 
-impl NetBackoff<Types> for Link {
+impl NetBackoff<Types> for RaftClient {
     fn backoff(&self) -> Option<Backoff> {
         None
     }
 }
 
-impl NetStreamAppend<Types> for Link {
+impl NetStreamAppend<Types> for RaftClient {
     fn stream_append<'s, S>(
         &'s mut self,
         requests: S,
@@ -174,44 +161,40 @@ impl NetStreamAppend<Types> for Link {
     where
         S: Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin + 'static,
     {
-        std::future::ready(Ok(self
-            .appender
-            .session(requests)
-            .map_err(rpc_error)
-            .boxed()))
-        .boxed()
+        let replies = self.appender.session(requests).map_err(rpc_error);
+        std::future::ready(Ok(replies.boxed())).boxed()
     }
 }
 
-impl NetVote<Types> for Link {
+impl NetVote<Types> for RaftClient {
     async fn vote(
         &mut self,
-        ask: VoteRequest<Types>,
+        rpc: VoteRequest<Types>,
         _: RPCOption,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        self.ask_vote(ask, false).await.map_err(rpc_error)
+        self.send_vote(rpc, false).await.map_err(rpc_error)
     }
 
     async fn pre_vote(
         &mut self,
-        ask: VoteRequest<Types>,
+        rpc: VoteRequest<Types>,
         _: RPCOption,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        self.ask_vote(ask, true).await.map_err(rpc_error)
+        self.send_vote(rpc, true).await.map_err(rpc_error)
     }
 }
 
-impl NetTransferLeader<Types> for Link {
+impl NetTransferLeader<Types> for RaftClient {
     async fn transfer_leader(
         &mut self,
-        ask: TransferLeaderRequest<Types>,
+        rpc: TransferLeaderRequest<Types>,
         _: RPCOption,
     ) -> Result<TransferLeaderResponse<Types>, RPCError<Types>> {
-        self.give_way(ask).await.map(Ok).map_err(rpc_error)
+        self.send_transfer(rpc).await.map(Ok).map_err(rpc_error)
     }
 }
 
-impl NetSnapshot<Types> for Link {
+impl NetSnapshot<Types> for RaftClient {
     type SnapshotData = Image;
 
     async fn full_snapshot(

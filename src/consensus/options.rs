@@ -1,4 +1,4 @@
-//! What a member is told at its start.
+//! The start-up options of consensus, their validation, and the Raft configuration that follows from them.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use openraft::SnapshotPolicy;
 
-use super::Transport;
+use super::transport::Transport;
 use crate::model::{ClusterVersion, Error};
 use crate::wire::dial::Dialer;
 
@@ -45,7 +45,7 @@ impl Options {
         self.timing.check()?;
         match &self.bootstrap {
             Bootstrap::Alone => Ok(()),
-            Bootstrap::Members(founders) => check_initial_members(&self.id, founders),
+            Bootstrap::Members(initial_members) => check_initial_members(&self.id, initial_members),
             Bootstrap::Join(_) if self.address.is_empty() => Err(Error::invalid(
                 "a member that joins a cluster needs an address; give it one to listen on",
             )),
@@ -54,12 +54,12 @@ impl Options {
     }
 }
 
-/// How a member with an empty data directory comes by its cluster. One that has data only takes addresses from this.
+/// How a member with an empty data directory gets a cluster. A member that has data uses only the addresses.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Bootstrap {
-    /// Found a cluster of one.
+    /// Create a cluster of one.
     Alone,
-    /// Found a cluster with these members (id to address, this one included), or rejoin the one that they have founded.
+    /// Create a cluster with these initial members (id to address, this one included), or rejoin it if it exists.
     Members(BTreeMap<String, String>),
     /// Join the cluster that has a member at this address.
     Join(String),
@@ -68,9 +68,9 @@ pub(crate) enum Bootstrap {
 /// Raft's timing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Timing {
-    /// How often a leader tells the others that it lives.
+    /// How often a leader sends heartbeats.
     pub heartbeat_interval: Duration,
-    /// A follower stands for election after this much silence, plus up to a third more.
+    /// A follower starts an election after this long without a heartbeat, plus up to a third more.
     pub election_timeout: Duration,
 }
 
@@ -104,38 +104,38 @@ impl Timing {
         Ok(())
     }
 
-    /// A heartbeat whose answer takes longer than this does not count.
-    pub(super) fn round_trip(&self) -> Duration {
+    /// A heartbeat whose reply takes longer than this does not count.
+    pub(super) fn heartbeat_timeout(&self) -> Duration {
         self.election_timeout / 3
     }
 
-    /// How long without word from a quorum before a member says that it is out of touch.
-    pub(super) fn touch(&self) -> Duration {
+    /// How long a member goes without hearing from a quorum before it reports the quorum as lost.
+    pub(super) fn quorum_timeout(&self) -> Duration {
         self.election_timeout * 2
     }
 
-    /// How long a call waits for a leader, a peer or the disk before it gives that up.
-    pub(super) fn patience(&self) -> Duration {
+    /// How long a call waits for a leader, a peer or the disk.
+    pub(super) fn request_timeout(&self) -> Duration {
         (self.election_timeout * 4).max(Duration::from_secs(2))
     }
 
     /// A follower waits out openraft's leader lease (`election_timeout_max`) and then a random timeout, so the
     /// two bounds are a third and two thirds of ours.
     pub(super) fn raft_config(&self) -> Result<openraft::Config, Error> {
-        let third = self.round_trip().as_millis() as u64;
+        let third = self.heartbeat_timeout().as_millis() as u64;
         let config = openraft::Config {
             election_timeout_min: third,
             election_timeout_max: third * 2,
-            // openraft also uses this as the deadline of a heartbeat, so it is as long as it may be, and
-            // `monitor` triggers the heartbeats.
+            // openraft also uses this as the timeout of a heartbeat, so it is set to the largest allowed value, and
+            // `monitor` triggers the heartbeats instead.
             heartbeat_interval: third - 1,
             enable_heartbeat: false,
             enable_pre_vote: Some(true),
             // A leader that lost its unsynced tail would reuse log ids.
             enable_leader_restore: Some(false),
-            // A follower on an old disk must not panic the leader. `peers` shuts such a follower out.
+            // A follower on an old copy of its data must not panic the leader. `probe` stops such a follower.
             allow_log_reversion: Some(true),
-            // `upkeep` decides both, by bytes as well as by entries.
+            // `snapshot_trigger` and `log_purge` decide these, by bytes as well as by entries.
             snapshot_policy: SnapshotPolicy::Never,
             max_in_snapshot_log_to_keep: u64::MAX,
             max_payload_entries: 4096,
@@ -150,7 +150,7 @@ impl Timing {
     }
 }
 
-/// How much log may pile up before a snapshot replaces it.
+/// How much the log may grow before a snapshot is taken.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct SnapshotLimits {
     pub entries: u64,
@@ -175,7 +175,7 @@ pub(crate) fn check_member_id(id: &str) -> Result<(), Error> {
         return Ok(());
     }
     Err(Error::invalid(format!(
-        "{id:?} is no member id; use 1 to 128 letters, digits, '-', '_' and '.'"
+        "{id:?} is not a valid member id; use 1 to 128 letters, digits, '-', '_' and '.'"
     )))
 }
 
@@ -183,27 +183,27 @@ pub(super) fn check_address(address: &str) -> Result<(), Error> {
     match address.parse::<http::uri::Authority>() {
         Ok(authority) if authority.port_u16().is_some() && !authority.host().is_empty() => Ok(()),
         _ => Err(Error::invalid(format!(
-            "{address:?} is no member address; write it as host:port"
+            "{address:?} is not a valid member address; write it as host:port"
         ))),
     }
 }
 
 pub(crate) fn check_initial_members(
     id: &str,
-    founders: &BTreeMap<String, String>,
+    initial_members: &BTreeMap<String, String>,
 ) -> Result<(), Error> {
-    if !founders.contains_key(id) {
+    if !initial_members.contains_key(id) {
         return Err(Error::invalid(format!(
             "the list of members lacks this member, {id}; add it, or join with --join"
         )));
     }
     let mut owners = BTreeMap::new();
-    for (founder, address) in founders {
-        check_member_id(founder)?;
+    for (member_id, address) in initial_members {
+        check_member_id(member_id)?;
         check_address(address)?;
-        if let Some(other) = owners.insert(address, founder) {
+        if let Some(other) = owners.insert(address, member_id) {
             return Err(Error::invalid(format!(
-                "members {other} and {founder} both have the address {address}; give each its own"
+                "members {other} and {member_id} both have the address {address}; give each its own"
             )));
         }
     }

@@ -1,42 +1,27 @@
-//! Linearizable reads. One quorum check runs at a time, and serves all who were waiting when it began.
+//! Linearizable reads, by Raft's read index: get a commit index that a quorum has confirmed, and wait to apply it.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use openraft::LinearizerOption;
-use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 use tonic::Status;
 
 use super::core::Core;
 use super::errors;
-use super::monitor::Target;
-use super::peers::Lane;
+use super::leader_retry::LeaderRetry;
+use super::leader_tracker::Target;
+use super::peer::ConnectionKind;
+use super::read_queue::{Confirmed, Readers};
 use crate::model::Error;
 use crate::wire::peer as pb;
 
-/// When this many readers wait for the next check, more wait for the one after.
-pub(super) const QUEUE: usize = 16_384;
-
-/// A commit index, and the leader that a quorum confirmed for it.
-type Confirmed = Result<(Target, u64), Error>;
-
-pub(super) type Waiter = oneshot::Sender<Confirmed>;
-
-pub(super) async fn run(core: Arc<Core>, mut queue: mpsc::Receiver<Waiter>) {
-    let mut waiters = Vec::new();
-    while queue.recv_many(&mut waiters, QUEUE).await > 0 {
-        core.counters.quorum_checks.fetch_add(1, Relaxed);
-        let confirmed = check(&core).await;
-        for waiter in waiters.drain(..) {
-            let _ = waiter.send(confirmed.clone());
-        }
-    }
+pub(super) async fn run(core: Arc<Core>, readers: Readers) {
+    core.reads.serve(readers, || check_quorum(&core)).await;
 }
 
-async fn check(core: &Core) -> Confirmed {
-    let target = core.target().ok_or_else(errors::not_leading)?;
+async fn check_quorum(core: &Core) -> Confirmed {
+    let target = core.leadership.target().ok_or_else(errors::not_leading)?;
     let ask = async {
         match target.is_self {
             true => ask_quorum(core, target.term).await,
@@ -47,18 +32,18 @@ async fn check(core: &Core) -> Confirmed {
     };
     tokio::select! {
         biased;
-        index = timeout(core.options.timing.patience(), ask) => Ok((target, index.map_err(|_| errors::not_leading())??)),
-        () = core.deposed(target) => Err(errors::not_leading()),
+        index = timeout(core.options.timing.request_timeout(), ask) => Ok((target, index.map_err(|_| errors::not_leading())??)),
+        () = core.leadership.changed_from(target) => Err(errors::not_leading()),
     }
 }
 
 async fn ask_quorum(core: &Core, term: u64) -> Result<u64, Error> {
-    // No acknowledgement from before now counts: reads do not rest on clocks.
-    let afresh = LinearizerOption::new(Some(Duration::ZERO), true)
-        .with_wait_timeout(core.options.timing.touch());
+    // Only acknowledgements that arrive from now on count, so that reads do not depend on clocks.
+    let options = LinearizerOption::new(Some(Duration::ZERO), true)
+        .with_wait_timeout(core.options.timing.quorum_timeout());
     let linearizer = core
         .raft
-        .get_read_linearizer(afresh)
+        .get_read_linearizer(options)
         .await
         .map_err(|_| errors::not_leading())?;
     let read = linearizer.read_log_id();
@@ -70,28 +55,20 @@ async fn ask_quorum(core: &Core, term: u64) -> Result<u64, Error> {
 }
 
 async fn ask_leader(core: &Core, target: Target) -> Result<u64, Status> {
-    let peer = core
-        .peers
-        .find(target.raft_id)
-        .ok_or_else(|| Status::unavailable("it has left"))?;
+    let peer = core.peers.require(target.raft_id)?;
     let request = core.peers.request(&peer, pb::ReadIndexRequest {});
-    Ok(core
-        .peers
-        .client(&peer, Lane::Control)?
-        .read_index(request)
-        .await?
-        .into_inner()
-        .index)
+    let mut client = core.peers.client(&peer, ConnectionKind::Control)?;
+    Ok(client.read_index(request).await?.into_inner().index)
 }
 
 impl Core {
     pub async fn read_barrier(&self) -> Result<u64, Error> {
-        let mut search = self.search();
+        let mut retry = LeaderRetry::new(self);
         loop {
-            search.next().await?;
-            match self.confirm().await {
+            retry.next().await?;
+            match self.reads.confirm().await {
                 Ok((_, index)) => return self.wait_applied(index).await.map(|()| index),
-                Err(error) => search.refused(error),
+                Err(error) => retry.failed(error),
             }
         }
     }
@@ -103,22 +80,13 @@ impl Core {
 
     /// The commit index, once a quorum has confirmed that this member leads in `term`.
     pub async fn confirm_term(&self, term: u64) -> Result<u64, Error> {
-        match self.confirm().await? {
+        match self.reads.confirm().await? {
             (target, index) if target.is_self && target.term == term => Ok(index),
             _ => Err(errors::not_leading()),
         }
     }
 
-    async fn confirm(&self) -> Confirmed {
-        let (waiter, confirmed) = oneshot::channel();
-        self.readers
-            .send(waiter)
-            .await
-            .map_err(|_| errors::stopped())?;
-        confirmed.await.map_err(|_| errors::stopped())?
-    }
-
-    /// Gives up when the member is out of touch, or has applied nothing for a while.
+    /// Fails when the member cannot reach a quorum, or has applied nothing for the request timeout.
     pub async fn wait_applied(&self, index: u64) -> Result<(), Error> {
         if self.stores.applied.index() >= index {
             return Ok(());
@@ -131,10 +99,10 @@ impl Core {
                 continue;
             }
             idle += step;
-            if !self.leadership.borrow().has_quorum {
+            if !self.leadership.subscribe().borrow().has_quorum {
                 return Err(self.no_leader());
             }
-            if idle > self.options.timing.patience() {
+            if idle > self.options.timing.request_timeout() {
                 return Err(Error::unavailable(format!(
                     "member {} is still catching up; use another",
                     self.options.id

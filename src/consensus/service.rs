@@ -11,17 +11,20 @@ use tokio::time::timeout;
 use tonic::metadata::MetadataMap;
 use tonic::{Request, Response, Status, Streaming};
 
+use super::clone_check;
 use super::convert::{self, required};
-use super::copies::{self, Process};
 use super::core::Core;
-use super::errors::{self, to_status};
-use super::forward;
+use super::errors::{self, check_cluster, to_status};
+use super::forward_server::{self, LargeReplyLock};
+use super::peer::Process;
 use super::peers::{ENVELOPE, MESSAGE_BYTES};
 use crate::model::{Error, ErrorKind};
+use crate::storage::Image;
 use crate::storage::snapshot::Decoder;
 use crate::storage::types::{Vote, position};
-use crate::storage::{ClusterId, Image};
+use crate::wire::LogThrottle;
 use crate::wire::peer as pb;
+use crate::wire::peer::order::Order as AdminCommand;
 use crate::wire::peer::peer_server::{Peer, PeerServer};
 
 /// How long a snapshot's sender may go without delivering a chunk.
@@ -32,35 +35,26 @@ type Replies<T> = BoxStream<'static, Result<T, Status>>;
 
 pub(crate) struct PeerService {
     core: Arc<Core>,
+    large_reply: LargeReplyLock,
+    refusal_warning: Arc<LogThrottle>,
 }
 
 fn stopped<E>(_: E) -> Status {
     to_status(errors::stopped())
 }
 
-pub(super) fn check_cluster(ours: ClusterId, theirs: ClusterId) -> Result<(), Error> {
-    let message = if ours.id != theirs.id {
-        format!(
-            "this member belongs to cluster {ours}, and the caller to cluster {theirs}; check the members' addresses"
-        )
-    } else if ours.epoch != theirs.epoch {
-        format!(
-            "this member is in epoch {} of the cluster, and the caller in epoch {}; the earlier was shut out by a restore",
-            ours.epoch, theirs.epoch
-        )
-    } else {
-        return Ok(());
-    };
-    Err(Error::new(ErrorKind::WrongCluster, message))
-}
-
 impl PeerService {
     pub(super) fn server(core: Arc<Core>) -> PeerServer<Self> {
-        PeerServer::new(Self { core }).max_decoding_message_size(MESSAGE_BYTES)
+        let service = Self {
+            core,
+            large_reply: Arc::default(),
+            refusal_warning: Arc::default(),
+        };
+        PeerServer::new(service).max_decoding_message_size(MESSAGE_BYTES)
     }
 
-    /// Lets a call in only if it is meant for this very data directory, in this cluster and epoch.
-    async fn admit(&self, metadata: &MetadataMap) -> Result<(), Status> {
+    /// Accepts a call only if it is addressed to this cluster, epoch and Raft id, and its sender is not a clone.
+    async fn check_envelope(&self, metadata: &MetadataMap) -> Result<(), Status> {
         let core = &self.core;
         let bytes = metadata
             .get_bin(ENVELOPE)
@@ -80,7 +74,8 @@ impl PeerService {
             );
             return Err(to_status(Error::new(ErrorKind::WrongCluster, message)));
         }
-        // The caller can know this Raft id only from our own offer to found or to join.
+        // The caller can know this Raft id only from this member's own bootstrap or join, so its cluster is the right
+        // one.
         check_cluster(core.adopt(theirs).await.map_err(to_status)?, theirs).map_err(to_status)?;
         if let Some(peer) = core.peers.find(envelope.from) {
             let caller = Process {
@@ -89,12 +84,14 @@ impl PeerService {
             };
             core.check_caller(&peer, caller).await.map_err(to_status)?;
         }
-        core.check_floor(envelope.floor).await.map_err(to_status)?;
+        core.check_stored_index(envelope.floor)
+            .await
+            .map_err(to_status)?;
         self.check_running()
     }
 
     fn check_running(&self) -> Result<(), Status> {
-        if self.core.halted.is_cancelled() {
+        if self.core.lifecycle.is_halted() {
             Err(stopped(()))
         } else {
             Ok(())
@@ -103,7 +100,7 @@ impl PeerService {
 
     /// An open stream must not keep a stopped member's listener waiting.
     fn until_halted<S: Stream>(&self, stream: S) -> impl Stream<Item = S::Item> + use<S> {
-        stream.take_until(self.core.halted.clone().cancelled_owned())
+        stream.take_until(self.core.lifecycle.halted())
     }
 
     async fn receive_snapshot(
@@ -139,20 +136,21 @@ impl PeerService {
 impl Peer for PeerService {
     async fn probe(&self, request: Request<pb::ProbeRequest>) -> Reply<pb::ProbeReply> {
         if request.metadata().get_bin(ENVELOPE).is_some() {
-            match self.admit(request.metadata()).await {
-                Ok(()) => self.core.learn_floors(&request.get_ref().floors),
-                Err(status) if copies::refusal(&status).is_some() => return Err(status),
-                // A stranger is answered too, so that it can tell whom it has reached.
+            match self.check_envelope(request.metadata()).await {
+                Ok(()) => self.core.learn_stored_indexes(&request.get_ref().floors),
+                Err(status) if clone_check::refusal(&status).is_some() => return Err(status),
+                // Any other caller gets a reply too, so that it can tell which member it has reached.
                 Err(_) => {}
             }
         }
         self.check_running()?;
-        Ok(Response::new(self.core.report()))
+        Ok(Response::new(self.core.probe_reply()))
     }
 
     async fn join(&self, request: Request<pb::JoinRequest>) -> Reply<pb::Done> {
         let request = request.into_inner();
-        // Not why it is waiting: that may quote the caller's own reason, which would then quote this one.
+        // The error leaves out why this member is waiting. Two members that join through each other would otherwise
+        // nest each other's errors without end.
         let ours = self.core.peers.cluster().ok_or_else(|| {
             let id = &self.core.options.id;
             to_status(Error::unavailable(format!(
@@ -162,10 +160,8 @@ impl Peer for PeerService {
         if let Some(theirs) = request.cluster {
             check_cluster(ours, convert::cluster_in(theirs)).map_err(to_status)?;
         }
-        self.core
-            .order(pb::order::Order::Admit(required(request.seat, "seat")?))
-            .await
-            .map_err(to_status)?;
+        let command = AdminCommand::Admit(required(request.seat, "seat")?);
+        self.core.run_admin(command).await.map_err(to_status)?;
         Ok(Response::new(pb::Done {}))
     }
 
@@ -175,26 +171,26 @@ impl Peer for PeerService {
         &self,
         request: Request<Streaming<pb::AppendRequest>>,
     ) -> Reply<Self::AppendStream> {
-        self.admit(request.metadata()).await?;
-        let core = self.core.clone();
-        let requests = tokio_stream::StreamExt::map_while(
-            self.until_halted(request.into_inner()),
-            move |request| {
-                let request = request.ok()?;
-                let adrift = request.adrift;
-                let request = convert::append_in(request)
-                    .inspect_err(|status| {
-                        if core.refusal_warning.is_due() {
-                            tracing::warn!(%status, "refusing entries");
-                        }
-                    })
-                    .ok()?;
-                if !adrift {
-                    core.hear_leader(&request);
+        self.check_envelope(request.metadata()).await?;
+        let (core, warning) = (self.core.clone(), self.refusal_warning.clone());
+        let decode = move |request: Result<pb::AppendRequest, Status>| {
+            let request = request.ok()?;
+            let leader_has_quorum = !request.adrift;
+            let request = convert::append_in(request).inspect_err(|status| {
+                if warning.is_due() {
+                    tracing::warn!(%status, "refusing entries");
                 }
-                Some(request)
-            },
-        );
+            });
+            let request = request.ok()?;
+            let (term, vote) = (request.vote.leader_id.term, core.stores.log.bounds().vote);
+            if leader_has_quorum && vote.is_none_or(|vote| vote.leader_id.term <= term) {
+                let committed = request.leader_commit.map_or(0, |id| id.index);
+                core.leadership.record_contact(term, committed);
+            }
+            Some(request)
+        };
+        let requests = self.until_halted(request.into_inner());
+        let requests = tokio_stream::StreamExt::map_while(requests, decode);
         let replies = self
             .core
             .raft
@@ -204,23 +200,23 @@ impl Peer for PeerService {
     }
 
     async fn request_vote(&self, request: Request<pb::VoteRequest>) -> Reply<pb::VoteReply> {
-        self.admit(request.metadata()).await?;
+        self.check_envelope(request.metadata()).await?;
         let request = request.into_inner();
-        let ask = VoteRequest {
+        let request = VoteRequest {
             vote: convert::vote_in(request.vote)?,
             last_log_id: request.last.map(convert::log_id_in),
             leadership_transfer: request.invited,
         };
-        let answer = match request.pre_vote {
-            true => self.core.raft.pre_vote(ask).await,
-            false => self.core.raft.vote(ask).await,
+        let response = match request.pre_vote {
+            true => self.core.raft.pre_vote(request).await,
+            false => self.core.raft.vote(request).await,
         };
-        let answer = answer.map_err(stopped)?;
-        let last = answer.last_log_id.map(convert::log_id_out);
+        let response = response.map_err(stopped)?;
+        let last = response.last_log_id.map(convert::log_id_out);
         Ok(Response::new(pb::VoteReply {
-            vote: convert::vote_out(answer.vote),
+            vote: convert::vote_out(response.vote),
             last,
-            granted: answer.vote_granted,
+            granted: response.vote_granted,
         }))
     }
 
@@ -228,36 +224,29 @@ impl Peer for PeerService {
         &self,
         request: Request<Streaming<pb::SnapshotChunk>>,
     ) -> Reply<pb::SnapshotReply> {
-        self.admit(request.metadata()).await?;
+        self.check_envelope(request.metadata()).await?;
         let (vote, image) = self.receive_snapshot(request.into_inner()).await?;
         tracing::info!(
             index = image.index(),
             "installing a snapshot from the leader"
         );
-        let answer = self
-            .core
-            .raft
-            .install_full_snapshot(vote, image.into_snapshot())
-            .await
-            .map_err(stopped)?;
+        let (raft, snapshot) = (&self.core.raft, image.into_snapshot());
+        let response = raft.install_full_snapshot(vote, snapshot).await;
+        let response = response.map_err(stopped)?;
         Ok(Response::new(pb::SnapshotReply {
-            vote: convert::vote_out(answer.vote),
+            vote: convert::vote_out(response.vote),
         }))
     }
 
     async fn give_way(&self, request: Request<pb::GiveWayRequest>) -> Reply<pb::Done> {
-        self.admit(request.metadata()).await?;
+        self.check_envelope(request.metadata()).await?;
         let request = request.into_inner();
         let vote = convert::leader_vote_in(request.vote)?;
-        let ask =
+        let request =
             TransferLeaderRequest::new(vote, request.to, request.last.map(convert::log_id_in));
-        let answer = self
-            .core
-            .raft
-            .handle_transfer_leader(ask)
-            .await
-            .map_err(stopped)?;
-        answer
+        let response = self.core.raft.handle_transfer_leader(request).await;
+        response
+            .map_err(stopped)?
             .map(|()| Response::new(pb::Done {}))
             .map_err(|error| Status::aborted(error.to_string()))
     }
@@ -268,8 +257,9 @@ impl Peer for PeerService {
         &self,
         request: Request<Streaming<pb::Proposals>>,
     ) -> Reply<Self::ForwardStream> {
-        self.admit(request.metadata()).await?;
-        let answers = forward::serve(self.core.clone(), request.into_inner());
+        self.check_envelope(request.metadata()).await?;
+        let (core, large_reply) = (self.core.clone(), self.large_reply.clone());
+        let answers = forward_server::serve(core, large_reply, request.into_inner());
         Ok(Response::new(self.until_halted(answers).map(Ok).boxed()))
     }
 
@@ -277,21 +267,16 @@ impl Peer for PeerService {
         &self,
         request: Request<pb::ReadIndexRequest>,
     ) -> Reply<pb::ReadIndexReply> {
-        self.admit(request.metadata()).await?;
-        let term = self
-            .core
-            .leadership
-            .borrow()
-            .leading()
-            .ok_or_else(|| to_status(errors::not_leading()))?;
+        self.check_envelope(request.metadata()).await?;
+        let term = self.core.leadership.own_term().map_err(to_status)?;
         let index = self.core.confirm_term(term).await.map_err(to_status)?;
         Ok(Response::new(pb::ReadIndexReply { index }))
     }
 
     async fn administer(&self, request: Request<pb::Order>) -> Reply<pb::Done> {
-        self.admit(request.metadata()).await?;
-        let order = required(request.into_inner().order, "order of a known kind")?;
-        self.core.obey(&order).await.map_err(to_status)?;
+        self.check_envelope(request.metadata()).await?;
+        let command = required(request.into_inner().order, "order of a known kind")?;
+        self.core.execute_admin(&command).await.map_err(to_status)?;
         Ok(Response::new(pb::Done {}))
     }
 }

@@ -5,10 +5,10 @@ use crate::wire::dial::{Channel, Dialer};
 
 /// The one place where calls between members get their connection and their credentials.
 pub(crate) trait Transport: Send + Sync + 'static {
-    /// A connection of its own to the member `id` at `address`, made at its first use. `id` is empty for the
-    /// address that a new member joins through.
+    /// A new connection to the member `id` at `address`, which connects at its first use. `id` is empty for the address
+    /// that a new member joins through.
     ///
-    /// Consensus keeps a few for each peer, and asks for new ones when a peer falls silent.
+    /// Consensus keeps a few for each peer, and asks for new ones when a peer becomes unreachable.
     fn connect(&self, id: &str, address: &str) -> Result<Channel, Error>;
 }
 

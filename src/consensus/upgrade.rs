@@ -5,19 +5,14 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use futures::future::join_all;
 
 use super::core::Core;
-use super::{Upgrade, errors};
+use super::views::Upgrade;
 use crate::model::{ClusterVersion, Error};
 use crate::state::Proposal;
 use crate::storage::types::StoredMembership;
-use crate::wire::peer::order::Order;
 
 impl Core {
-    /// The cluster version in force, as far as this member has applied the log.
-    pub fn version(&self) -> ClusterVersion {
-        self.stores.applied.read(|state, _| state.version())
-    }
-
-    pub async fn upgrade(&self, dry_run: bool) -> Result<Upgrade, Error> {
+    /// The version in force, and the one that an upgrade would raise it to.
+    pub async fn plan_upgrade(&self) -> Result<Upgrade, Error> {
         self.read_barrier().await?;
         let from = self.version();
         let supported = self.ask_versions(&self.membership()).await?;
@@ -25,15 +20,13 @@ impl Core {
         let to = versions().min().unwrap_or(from).max(from);
         let highest = versions().max().unwrap_or(to);
         if to == from && highest > from {
-            return Err(behind(&supported, highest));
+            return Err(unsupported_version(&supported, highest));
         }
-        if to > from && !dry_run {
-            self.order(Order::Upgrade(to.0)).await?;
-        }
+
         Ok(Upgrade { from, to })
     }
 
-    /// On the leader, while no change of the members can begin.
+    /// Runs on the leader, under the membership lock.
     pub async fn raise_version(
         &self,
         membership: &StoredMembership,
@@ -44,42 +37,39 @@ impl Core {
         }
         let supported = self.ask_versions(membership).await?;
         if supported.iter().any(|&(_, theirs)| theirs < version) {
-            return Err(behind(&supported, version));
+            return Err(unsupported_version(&supported, version));
         }
-        let term = self.leadership.borrow().leading();
         let now = SystemTime::now().duration_since(UNIX_EPOCH);
         let proposal = Proposal::upgrade(now.unwrap_or_default().as_millis() as u64, version);
-        let term = term.ok_or_else(errors::not_leading)?;
+        let term = self.leadership.own_term()?;
         self.propose_in_term(term, &proposal).await?.1?;
         tracing::info!(%version, "the cluster version has been raised");
         Ok(())
     }
 
-    /// What each member, learners too, supports now. The membership's record will not do: a member that is down may
-    /// come back as an older build.
+    /// Asks every member, learners too, which version it supports. The version recorded in the membership is not
+    /// enough: a member that is down may come back as an older build.
     async fn ask_versions(
         &self,
         membership: &StoredMembership,
     ) -> Result<Vec<(String, ClusterVersion)>, Error> {
-        let asked = membership.nodes().map(|(raft_id, seat)| async move {
-            let answer = self.ask(*raft_id, seat).await.and_then(|reply| reply.seat);
-            let answer = answer.ok_or_else(|| {
+        let asked = membership.nodes().map(|(raft_id, member)| async move {
+            let response = self.probe_member(*raft_id, member).await.and_then(|reply| reply.seat);
+            let response = response.ok_or_else(|| {
                 Error::conflict(format!(
                     "member {0} does not answer, and might come back as an older build: start it, or take it out \
                      with `shardwright member remove {0}`",
-                    seat.id
+                    member.id
                 ))
             })?;
-            Ok((seat.id.clone(), ClusterVersion(answer.level)))
+            Ok((member.id.clone(), ClusterVersion(response.level)))
         });
-        join_all(asked.collect::<Vec<_>>())
-            .await
-            .into_iter()
-            .collect()
+        let versions = join_all(asked.collect::<Vec<_>>()).await;
+        versions.into_iter().collect()
     }
 }
 
-fn behind(supported: &[(String, ClusterVersion)], wanted: ClusterVersion) -> Error {
+fn unsupported_version(supported: &[(String, ClusterVersion)], wanted: ClusterVersion) -> Error {
     let older = supported.iter().filter(|&&(_, version)| version < wanted);
     let mut older: Vec<&str> = older.map(|(id, _)| id.as_str()).collect();
     older.sort_unstable();

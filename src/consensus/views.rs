@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::model::ClusterVersion;
+use crate::storage::ClusterId;
 
 /// Who leads, as far as this member can tell.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -48,7 +49,7 @@ pub(crate) struct MemberInfo {
     pub supported: ClusterVersion,
 }
 
-/// One member, as it answered just now.
+/// One member, as a probe found it just now.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct MemberStatus {
     pub info: MemberInfo,
@@ -67,6 +68,16 @@ pub(crate) enum Role {
     Unreachable,
 }
 
+/// What a member that is not in a cluster yet reports in probe replies and errors.
+#[derive(Default)]
+pub(super) struct BootstrapStatus {
+    pub initial_members: Vec<String>,
+    /// The cluster whose backup this member was restored from.
+    pub seed: Option<ClusterId>,
+    /// What it is waiting for.
+    pub reason: Option<String>,
+}
+
 /// The cluster version before and after an upgrade.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Upgrade {
@@ -74,7 +85,7 @@ pub(crate) struct Upgrade {
     pub to: ClusterVersion,
 }
 
-/// Metrics for metrics. Those named `_total` count from this member's start.
+/// The metrics of consensus. Those named `_total` count from this member's start.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Metrics {
     pub term: u64,
@@ -99,7 +110,7 @@ pub(crate) struct Metrics {
     pub snapshot_bytes: u64,
     pub sled_bytes: u64,
     pub disk_stalled: bool,
-    /// The alarm: another member had a different state at an equal index.
+    /// Another member had a different state at the same log index.
     pub digest_mismatch: bool,
     /// The latest index at which the state's digest was taken, and that digest.
     pub digest: Option<(u64, u64)>,

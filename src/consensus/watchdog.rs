@@ -1,23 +1,25 @@
-//! Notices the parts of a member that hang: the log's writer, the leader loop and sled.
+//! Detects a hang in the log's writer, the leader loop or sled. The first two make the member give up leadership, and
+//! the third stops it.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use tokio::time::sleep;
 
+use super::alarms::Alarm;
 use super::core::Core;
 
 const TICK: Duration = Duration::from_millis(100);
 
-/// sled can miss the news that a write has failed, and then waits for ever. No snapshot is written meanwhile.
+/// sled can miss the failure of a write, and then waits for ever. No snapshot is written meanwhile.
 const SLED_HANGS_AFTER: Duration = Duration::from_secs(30);
 
-/// Reads a count that rises for as long as a loop runs.
-pub(super) type Progress = Box<dyn Fn() -> u64 + Send + Sync>;
+/// Reads a counter that rises while the leader loop runs. It is set once that loop has started.
+pub(super) type LeaderLoopProgress = Arc<OnceLock<Box<dyn Fn() -> u64 + Send + Sync>>>;
 
-/// For how long something has made no progress, though it had work. That is counted in ticks, so that a pause of the
-/// whole process is blamed on none of its parts.
+/// How long a component has had work and made no progress. It is counted in ticks, so that a pause of the whole process
+/// does not count as a stall.
 #[derive(Default)]
 struct Stall {
     progress: u64,
@@ -36,11 +38,11 @@ impl Stall {
     }
 }
 
-pub(super) async fn run(core: Arc<Core>) {
-    let (stats, patience) = (&core.stores.stats, core.options.timing.patience());
+pub(super) async fn run(core: Arc<Core>, leader_loop: LeaderLoopProgress) {
+    let (stats, limit) = (&core.stores.stats, core.options.timing.request_timeout());
     let [mut log, mut leader, mut sled]: [Stall; 3] = Default::default();
-    // The length of the stall at which leadership is next offered to another member.
-    let mut give_way_at = Duration::ZERO;
+    // The length of the stall at which the next leader transfer is attempted.
+    let mut transfer_at = Duration::ZERO;
     loop {
         sleep(TICK).await;
         if stats.failure.lock().is_some() {
@@ -48,18 +50,18 @@ pub(super) async fn run(core: Arc<Core>) {
         }
         let done = stats.log_ops_done.load(Relaxed);
         let log_stall = log.tick(done, stats.log_ops_sent.load(Relaxed) > done);
-        let turns = core.leader_progress.get().map(|progress| progress());
-        // The loop ends first in a shutdown.
+        let iterations = leader_loop.get().map(|progress| progress());
+        // A shutdown ends the leader loop before the watchdog, and that is no stall.
         let leader_stall = leader.tick(
-            turns.unwrap_or(0),
-            turns.is_some() && !core.stop.is_cancelled(),
+            iterations.unwrap_or(0),
+            iterations.is_some() && !core.lifecycle.is_stopping(),
         );
 
         // A disk that hangs is waited for, so that time does not count against sled.
-        let writing = stats.sled_writing.load(Relaxed) && log_stall < patience;
+        let writing = stats.sled_writing.load(Relaxed) && log_stall < limit;
         if sled.tick(stats.sled_progress.load(Relaxed), writing) >= SLED_HANGS_AFTER {
             // So that the shutdown does not wait for it.
-            core.disk_stalled.store(true, Relaxed);
+            core.alarms.set(Alarm::DiskStalled, true);
             core.fail_on_disk(&format_args!(
                 "a write to sled has hung for {SLED_HANGS_AFTER:?}, as it can when the disk is full"
             ));
@@ -67,31 +69,32 @@ pub(super) async fn run(core: Arc<Core>) {
         }
 
         let stall = log_stall.max(leader_stall);
-        if stall < patience {
-            give_way_at = Duration::ZERO;
-        } else if stall >= give_way_at {
-            // Again and again, since there may be nobody to take over at first.
-            give_way_at = stall + patience;
-            let giver = core.clone();
-            core.spawn("leader transfer", async move { giver.hand_over().await });
+        if stall < limit {
+            transfer_at = Duration::ZERO;
+        } else if stall >= transfer_at {
+            // Repeated, since at first no other member may be able to take over.
+            transfer_at = stall + limit;
+            let this = core.clone();
+            core.lifecycle
+                .spawn("leader transfer", async move { this.step_down().await });
         }
-        for (flag, stalled, part) in [
-            (&core.disk_stalled, log_stall >= patience, "the disk"),
+        for (alarm, stalled, part) in [
+            (Alarm::DiskStalled, log_stall >= limit, "the disk"),
             (
-                &core.leader_stalled,
-                leader_stall >= patience,
+                Alarm::LeaderLoopStalled,
+                leader_stall >= limit,
                 "the leader loop",
             ),
         ] {
-            if flag.swap(stalled, Relaxed) == stalled {
+            if !core.alarms.set(alarm, stalled) {
                 continue;
             }
-            let may_lead = stall < patience && !core.stop.is_cancelled();
+            let may_lead = stall < limit && !core.lifecycle.is_stopping();
             core.raft.runtime_config().elect(may_lead);
             if stalled {
-                tracing::error!("{part} has stalled; this member will not lead until it answers");
+                tracing::error!("{part} has stalled; this member will not lead until it recovers");
             } else {
-                tracing::info!("{part} answers again");
+                tracing::info!("{part} has recovered");
             }
         }
     }
