@@ -1,4 +1,4 @@
-//! When a call is tried again, and what its failure means in the end.
+//! The retry policy of one call: timeouts, back-off, and which error it ends with.
 
 use std::time::Duration;
 
@@ -6,11 +6,11 @@ use tokio::time::{Instant, sleep_until};
 
 use crate::model::{Error, ErrorCode, ErrorKind};
 
-/// How long the first attempt may take. Each one that runs out doubles it, so that a silent member
-/// is left quickly and a slow call still gets through.
-const FIRST_PATIENCE: Duration = Duration::from_secs(2);
+/// The timeout of the first attempt. It doubles after each attempt that times out, so that the client soon leaves an
+/// unresponsive member, and a slow call still succeeds.
+const FIRST_ATTEMPT_TIMEOUT: Duration = Duration::from_secs(2);
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
-const MOST_PAUSE: Duration = Duration::from_millis(250);
+const MAX_PAUSE: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Mode {
@@ -21,17 +21,17 @@ pub(crate) enum Mode {
     Write,
 }
 
-/// The course of one call.
+/// The retry state of one call.
 pub(crate) struct Attempts {
     pub(super) mode: Mode,
     timeout: Duration,
     deadline: Instant,
-    patience: Duration,
+    attempt_timeout: Duration,
     pause: Duration,
     maybe_applied: bool,
-    /// The request's id was turned away, and no attempt under it can have been applied.
+    /// The request's id was refused as too old, and no attempt under it can have been applied.
     needs_new_id: bool,
-    /// The last thing that went wrong in its own right, which says more than a passed deadline.
+    /// The last error, to report in place of a plain timeout when the deadline passes.
     cause: Option<Error>,
 }
 
@@ -41,7 +41,7 @@ impl Attempts {
             mode,
             timeout,
             deadline: after(timeout),
-            patience: FIRST_PATIENCE,
+            attempt_timeout: FIRST_ATTEMPT_TIMEOUT,
             pause: FIRST_PAUSE,
             maybe_applied: false,
             needs_new_id: false,
@@ -49,25 +49,26 @@ impl Attempts {
         }
     }
 
-    /// For a call that may take long by its nature. Only keep-alives then find a silent member.
-    pub(crate) fn patient(self) -> Self {
+    /// Lets one attempt use the whole timeout, for a call that is slow by design. Only keep-alives then detect an
+    /// unresponsive member.
+    pub(crate) fn without_attempt_timeout(self) -> Self {
         Self {
-            patience: self.timeout,
+            attempt_timeout: self.timeout,
             ..self
         }
     }
 
-    /// For a call that must leave a silent member within `patience`, to have time for another.
-    pub(super) fn hasty(self, patience: Duration) -> Self {
+    /// Shortens the first attempt, for a call that must have time left to try another member.
+    pub(super) fn with_attempt_timeout(self, attempt_timeout: Duration) -> Self {
         Self {
-            patience: self.patience.min(patience),
+            attempt_timeout: self.attempt_timeout.min(attempt_timeout),
             ..self
         }
     }
 
-    /// When the attempt that starts now is given up.
+    /// The deadline of an attempt that starts now.
     pub(super) fn attempt_deadline(&self) -> Instant {
-        self.deadline.min(after(self.patience))
+        self.deadline.min(after(self.attempt_timeout))
     }
 
     pub(super) fn deadline(&self) -> Instant {
@@ -75,8 +76,8 @@ impl Attempts {
     }
 
     /// The error of an attempt that `who` did not answer in time.
-    pub(super) fn silence(&mut self, kind: ErrorKind, who: &str) -> Error {
-        self.patience = self.patience.saturating_mul(2);
+    pub(super) fn timed_out(&mut self, kind: ErrorKind, who: &str) -> Error {
+        self.attempt_timeout = self.attempt_timeout.saturating_mul(2);
         match &self.cause {
             Some(cause) if Instant::now() >= self.deadline => Error::new(kind, cause.message()),
             _ => Error::new(kind, format!("{who} did not answer in time")),
@@ -93,25 +94,25 @@ impl Attempts {
                 ));
             }
             Some(ErrorCode::RequestTooOld | ErrorCode::ResponseGone) => return Err(error),
-            // The member queues a call for a part of the attempt's time, so the next keeps its place for longer.
-            Some(ErrorCode::Overloaded) => self.patience = self.patience.saturating_mul(2),
+            // The member queues a call for a share of the attempt's timeout, so a longer one lets it queue for longer.
+            Some(ErrorCode::Overloaded) => {
+                self.attempt_timeout = self.attempt_timeout.saturating_mul(2)
+            }
             Some(ErrorCode::OverBudget) | None => {}
         }
-        self.note(&error);
+        self.record(&error);
         if !matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Unknown) {
-            return Err(self.verdict(error));
+            return Err(self.final_error(error));
         }
         let next = after(self.pause.mul_f64(rand::random_range(0.5..1.0)));
         if next >= self.deadline {
             let waited =
                 humantime::format_duration(Duration::from_millis(self.timeout.as_millis() as u64));
-            return Err(self.verdict(Error::new(
-                error.kind(),
-                format!("gave up after {waited}: {error}"),
-            )));
+            let message = format!("gave up after {waited}: {error}");
+            return Err(self.final_error(Error::new(error.kind(), message)));
         }
         self.cause = Some(error);
-        self.pause = (self.pause * 2).min(MOST_PAUSE);
+        self.pause = (self.pause * 2).min(MAX_PAUSE);
         sleep_until(next).await;
         Ok(())
     }
@@ -123,25 +124,25 @@ impl Attempts {
 
     /// The error that the call ends with, if `error` was its last attempt.
     pub(super) fn give_up(&mut self, error: Error) -> Error {
-        self.note(&error);
-        self.verdict(error)
+        self.record(&error);
+        self.final_error(error)
     }
 
-    fn note(&mut self, error: &Error) {
+    fn record(&mut self, error: &Error) {
         self.maybe_applied |= self.mode == Mode::Write && error.kind() == ErrorKind::Unknown;
     }
 
-    /// Once an attempt may have been applied, only the state machine's own answer can say that the
-    /// write was not: a refusal at the door speaks for one attempt alone.
-    fn verdict(&self, error: Error) -> Error {
+    /// Once an attempt may have been applied, only a response from the state machine proves that the write was not. An
+    /// error from before that point says nothing about earlier attempts.
+    fn final_error(&self, error: Error) -> Error {
         use ErrorKind::{Denied, Internal, Unauthenticated, Unavailable, Unknown, WrongCluster};
-        let at_the_door = error.code() == Some(ErrorCode::OverBudget)
+        let before_apply = error.code() == Some(ErrorCode::OverBudget)
             || matches!(
                 error.kind(),
                 Unavailable | Unknown | WrongCluster | Unauthenticated | Denied | Internal
             );
         match error.kind() {
-            _ if at_the_door && self.maybe_applied => Error::unknown(format!(
+            _ if before_apply && self.maybe_applied => Error::unknown(format!(
                 "{error}; the change may have been applied, so look before repeating it"
             )),
             Unknown => Error::unavailable(error.message()),
@@ -173,17 +174,15 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_write_is_unavailable_only_if_no_attempt_can_have_been_applied() {
-        assert_eq!(outcome(Mode::Write, &[Unavailable]).await, Unavailable);
-        assert_eq!(outcome(Mode::Write, &[Unavailable, Denied]).await, Denied);
-        assert_eq!(outcome(Mode::Write, &[Unknown, Unavailable]).await, Unknown);
-        assert_eq!(
-            outcome(Mode::Write, &[Unknown, WrongCluster]).await,
-            Unknown
-        );
-        assert_eq!(
-            outcome(Mode::Write, &[Unknown, AlreadyExists]).await,
-            AlreadyExists
-        );
+        for (failures, kind) in [
+            (&[Unavailable][..], Unavailable),
+            (&[Unavailable, Denied], Denied),
+            (&[Unknown, Unavailable], Unknown),
+            (&[Unknown, WrongCluster], Unknown),
+            (&[Unknown, AlreadyExists], AlreadyExists),
+        ] {
+            assert_eq!(outcome(Mode::Write, failures).await, kind, "{failures:?}");
+        }
         assert_eq!(outcome(Mode::Read, &[Unknown]).await, Unavailable);
     }
 
@@ -196,7 +195,7 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_refusal_for_lack_of_memory_speaks_for_one_attempt_alone() {
+    async fn a_refusal_for_lack_of_memory_says_nothing_about_earlier_attempts() {
         for (first, kind) in [(Unavailable, Limit), (Unknown, Unknown)] {
             let mut attempts = Attempts::new(Mode::Write, Duration::from_secs(5));
             attempts.failed(Error::new(first, "trouble")).await.unwrap();
@@ -206,7 +205,7 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_write_whose_answer_is_gone_is_not_sent_again() {
+    async fn a_write_whose_response_is_gone_is_not_sent_again() {
         let mut attempts = Attempts::new(Mode::Write, Duration::from_secs(5));
         let gone = Error::unknown("in any words").with_code(ErrorCode::ResponseGone);
         assert_eq!(attempts.failed(gone.clone()).await, Err(gone));

@@ -1,95 +1,38 @@
 //! Makes one call, over gRPC or on a member of this process, until it succeeds or its time is up.
 
+use std::borrow::Borrow;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
-use futures::future::BoxFuture;
-use prost::Message;
-use tokio::time::{timeout, timeout_at};
-use tokio_util::sync::CancellationToken;
-use tonic::{Request, Response, Status};
+use tokio::time::timeout;
 
-use super::Client;
 use super::attempts::{Attempts, Mode};
-use super::handle::Target;
-use super::remote::{Link, Remote};
-use crate::model::{Error, ErrorKind};
-use crate::wire::{Pages, etcd, raw, v1 as pb};
+use super::connection::Connection;
+use super::handle::{Backend, Client};
+use super::remote::Remote;
+use super::rpc::{Proto, Rpc};
+use crate::model::Error;
+use crate::wire::{Pages, raw, v1 as pb};
 
-type Placement = dyn pb::placement_server::Placement<
-        ListNodesStream = Pages<pb::NodePage>,
-        ListGroupsStream = Pages<pb::GroupPage>,
-        ListDatabasesStream = Pages<pb::DatabasePage>,
-        ListCollectionsStream = Pages<pb::CollectionPage>,
-        ListSegmentsStream = Pages<pb::SegmentPage>,
-        ListAssignmentsStream = Pages<pb::AssignmentPage>,
-        ListEventsStream = Pages<pb::EventPage>,
-        GetRoutesStream = Pages<pb::RoutesUpdate>,
-    >;
-
-type Answer<'a, A> = BoxFuture<'a, Result<Response<A>, Status>>;
-
-/// The services of a member of this process.
-pub(crate) struct Local {
-    pub placement: Arc<Placement>,
-    pub cluster: Arc<dyn pb::cluster_server::Cluster<BackupStream = Pages<pb::BackupChunk>>>,
-    pub store:
-        Arc<dyn etcd::store::store_server::Store<WatchStream = Pages<etcd::pb::WatchResponse>>>,
-    /// `None` for a member with no port.
-    pub dialing: Option<super::DialOptions>,
-    /// Cancelled when the member shuts down, after which no attempt can succeed.
-    pub stopped: CancellationToken,
-}
-
-/// One method, both ways of calling it. `A` is its answer, or [`Pages`] of them.
-pub(crate) struct Rpc<Q, A> {
-    pub path: &'static str,
-    pub local: for<'a> fn(&'a Local, Request<Q>) -> Answer<'a, A>,
-}
-
-impl<Q, A> Clone for Rpc<Q, A> {
-    fn clone(&self) -> Self {
-        *self
-    }
-}
-
-impl<Q, A> Copy for Rpc<Q, A> {}
-
-/// `rpc!(field of Local, Service / Method, method)`.
-macro_rules! rpc {
-    ($field:ident, $service:ident / $name:ident, $method:ident) => {
-        $crate::client::call::Rpc {
-            path: concat!(
-                "/shardwright.v1.",
-                stringify!($service),
-                "/",
-                stringify!($name)
-            ),
-            local: |local, request| local.$field.$method(request),
-        }
-    };
-}
-pub(crate) use rpc;
-
-/// An open stream of answers.
-pub(crate) struct Feed<A> {
+/// An open stream of responses.
+pub(crate) struct ResponseStream<A> {
     pages: Pages<A>,
-    through: Option<(Arc<Remote>, Link)>,
+    through: Option<(Arc<Remote>, Connection)>,
 }
 
-impl<A> Feed<A> {
-    /// The next answer, unless none comes for `silence`. After an error, open a new feed: it will
-    /// go through another member if this one is at fault.
-    pub(crate) async fn next(&mut self, silence: Duration) -> Result<Option<A>, Error> {
-        let error = match timeout(silence, self.pages.next()).await {
+impl<A> ResponseStream<A> {
+    /// The next response. It fails if none arrives within `idle_timeout`. After an error, open a new stream: that goes
+    /// through another member if this one was at fault.
+    pub(crate) async fn next(&mut self, idle_timeout: Duration) -> Result<Option<A>, Error> {
+        let error = match timeout(idle_timeout, self.pages.next()).await {
             Ok(Some(Ok(page))) => return Ok(Some(page)),
             Ok(None) => return Ok(None),
             Ok(Some(Err(status))) => Error::from(status),
-            Err(_) => Error::unknown("the member fell silent"),
+            Err(_) => Error::unknown("the member stopped responding"),
         };
         Err(match &self.through {
-            Some((remote, link)) => remote.blame(link, error),
+            Some((remote, connection)) => remote.report_failure(connection, error),
             None => error,
         })
     }
@@ -113,160 +56,112 @@ impl Client {
     /// For a change of placement, which may be a dry run.
     pub(super) fn change_attempts(&self) -> Attempts {
         if self.dry_run {
-            self.attempts(Mode::Read).patient()
+            self.attempts(Mode::Read).without_attempt_timeout()
         } else {
             self.attempts(Mode::Write)
         }
     }
 
     /// Sends a write so that it is applied at most once. `identify` puts an id into the request.
-    pub(super) async fn write<Q, A>(
+    pub(super) async fn write<Q: Proto, A: Proto>(
         &self,
         rpc: Rpc<Q, A>,
         mut request: Q,
         mut attempts: Attempts,
         identify: impl Fn(&mut Q, pb::RequestId),
-    ) -> Result<A, Error>
-    where
-        Q: Message + Clone,
-        A: Message + Default,
-    {
-        let _turn = self.sessions.turn(attempts.deadline()).await?;
+    ) -> Result<A, Error> {
+        let _permit = self.sessions.turn(attempts.deadline()).await?;
         loop {
-            self.hear_index(&mut attempts).await?;
+            self.refresh_log_index(&mut attempts).await?;
             let write = self.sessions.begin();
             identify(&mut request, write.id());
-            let error = match self.send(rpc, &request, &mut attempts).await {
+            let error = match self.call(rpc, &request, &mut attempts).await {
                 Err(error) if attempts.take_needs_new_id() => error,
-                answer => return answer,
+                response => return response,
             };
-            write.outdate();
+            write.expire_log_index();
             attempts.failed(error).await?;
         }
     }
 
-    /// A request names a recent log index, so that the cluster can tell a new id from a forgotten one.
-    async fn hear_index(&self, attempts: &mut Attempts) -> Result<(), Error> {
+    /// Makes sure that a recent log index is known. A request id carries it, so that the cluster can tell a new id from
+    /// one that it has forgotten.
+    async fn refresh_log_index(&self, attempts: &mut Attempts) -> Result<(), Error> {
         while !self.sessions.is_fresh() {
-            match &self.target {
-                Target::Remote(remote) => match remote.link(attempts).await {
+            match &self.backend {
+                Backend::Remote(remote) => match remote.connection(attempts).await {
                     Ok(_) => break,
                     Err(error) => attempts.failed(error).await?,
                 },
-                Target::Local(local) => {
-                    let described = local.cluster.describe(Request::new(pb::DescribeRequest {}));
-                    match timeout_at(attempts.deadline(), described)
-                        .await
-                        .map(|answer| answer.map(Response::into_inner))
-                    {
-                        Ok(Ok(pb::Description {
-                            index: Some(index), ..
-                        })) => self.sessions.heard(index),
-                        Ok(Ok(description)) => {
-                            local
-                                .failed(attempts, Error::unavailable(description.trouble))
-                                .await?
-                        }
-                        Ok(Err(status)) => local.failed(attempts, status.into()).await?,
-                        Err(_) => {
-                            let error = attempts.silence(ErrorKind::Unavailable, "the member");
-                            local.failed(attempts, error).await?;
-                        }
-                    }
-                }
+                Backend::Local(local) => match local.log_index(attempts).await {
+                    Ok(index) => self.sessions.set_log_index(index),
+                    Err(error) => local.failed(attempts, error).await?,
+                },
             }
         }
         Ok(())
     }
 
-    pub(crate) async fn read<Q, A>(&self, rpc: Rpc<Q, A>, request: Q) -> Result<A, Error>
-    where
-        Q: Message + Clone,
-        A: Message + Default,
-    {
+    pub(crate) async fn read<Q: Proto, A: Proto>(
+        &self,
+        rpc: Rpc<Q, A>,
+        request: Q,
+    ) -> Result<A, Error> {
         self.call(rpc, request, &mut self.attempts(Mode::Read))
             .await
     }
 
-    pub(crate) async fn call<Q, A>(
+    pub(crate) async fn call<Q: Proto, A: Proto>(
         &self,
         rpc: Rpc<Q, A>,
-        request: Q,
+        request: impl Borrow<Q>,
         attempts: &mut Attempts,
-    ) -> Result<A, Error>
-    where
-        Q: Message + Clone,
-        A: Message + Default,
-    {
-        self.send(rpc, &request, attempts).await
-    }
-
-    async fn send<Q, A>(
-        &self,
-        rpc: Rpc<Q, A>,
-        request: &Q,
-        attempts: &mut Attempts,
-    ) -> Result<A, Error>
-    where
-        Q: Message + Clone,
-        A: Message + Default,
-    {
-        match &self.target {
-            Target::Remote(remote) => {
-                let answer = remote
-                    .unary(rpc.path, raw::encode(request), attempts)
-                    .await?;
-                Ok(raw::decode(answer)?)
+    ) -> Result<A, Error> {
+        match &self.backend {
+            Backend::Remote(remote) => {
+                let response = remote.unary(rpc.path, raw::encode(request.borrow()), attempts);
+                Ok(raw::decode(response.await?)?)
             }
-            Target::Local(local) => local.call(rpc, request, attempts).await,
+            Backend::Local(local) => local.call(rpc, request.borrow(), attempts).await,
         }
     }
 
     /// Opens a stream.
-    pub(crate) async fn open<Q, A>(
+    pub(crate) async fn open<Q: Proto, A: Proto>(
         &self,
         rpc: Rpc<Q, Pages<A>>,
         request: Q,
         attempts: &mut Attempts,
-    ) -> Result<Feed<A>, Error>
-    where
-        Q: Message + Clone,
-        A: Message + Default + 'static,
-    {
-        match &self.target {
-            Target::Remote(remote) => {
-                let (link, pages) = remote
-                    .stream(rpc.path, raw::encode(&request), attempts)
-                    .await?;
+    ) -> Result<ResponseStream<A>, Error> {
+        match &self.backend {
+            Backend::Remote(remote) => {
+                let opened = remote.stream(rpc.path, raw::encode(&request), attempts);
+                let (connection, pages) = opened.await?;
                 let pages = pages.map(|page| raw::decode(page?)).boxed();
-                Ok(Feed {
+                Ok(ResponseStream {
                     pages,
-                    through: Some((remote.clone(), link)),
+                    through: Some((remote.clone(), connection)),
                 })
             }
-            Target::Local(local) => Ok(Feed {
+            Backend::Local(local) => Ok(ResponseStream {
                 pages: local.call(rpc, &request, attempts).await?,
                 through: None,
             }),
         }
     }
 
-    /// A whole listing. One that breaks off starts again, so that all of it is of one moment.
-    pub(super) async fn pages<Q, A>(
+    /// All pages of a listing. If the stream breaks it starts again, so that all pages show the same moment.
+    pub(super) async fn pages<Q: Proto, A: Proto>(
         &self,
         rpc: Rpc<Q, Pages<A>>,
         request: Q,
-    ) -> Result<Vec<A>, Error>
-    where
-        Q: Message + Clone,
-        A: Message + Default + 'static,
-    {
+    ) -> Result<Vec<A>, Error> {
         let mut attempts = self.attempts(Mode::Read);
         loop {
-            let mut feed = self.open(rpc, request.clone(), &mut attempts).await?;
+            let mut responses = self.open(rpc, request.clone(), &mut attempts).await?;
             let mut pages = Vec::new();
             let error = loop {
-                match feed.next(self.timeout()).await {
+                match responses.next(self.timeout()).await {
                     Ok(Some(page)) => pages.push(page),
                     Ok(None) => return Ok(pages),
                     Err(error) => break error,
@@ -274,32 +169,5 @@ impl Client {
             };
             attempts.failed(error).await?;
         }
-    }
-}
-
-impl Local {
-    async fn call<Q: Clone, A>(
-        &self,
-        rpc: Rpc<Q, A>,
-        request: &Q,
-        attempts: &mut Attempts,
-    ) -> Result<A, Error> {
-        loop {
-            // There is no other member to turn to, so an attempt may take all the time there is.
-            let answer = (rpc.local)(self, Request::new(request.clone()));
-            let error = match timeout_at(attempts.deadline(), answer).await {
-                Ok(Ok(answer)) => return Ok(answer.into_inner()),
-                Ok(Err(status)) => status.into(),
-                Err(_) => attempts.silence(ErrorKind::Unknown, "the member"),
-            };
-            self.failed(attempts, error).await?;
-        }
-    }
-
-    async fn failed(&self, attempts: &mut Attempts, error: Error) -> Result<(), Error> {
-        if self.stopped.is_cancelled() {
-            return Err(attempts.give_up(error));
-        }
-        attempts.failed(error).await
     }
 }

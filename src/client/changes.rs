@@ -1,22 +1,24 @@
-//! The calls that change something.
+//! The calls that change placement or leadership.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::call::rpc;
-use super::{Changed, Client, Commit, GroupOptions, LoadOptions, Manifest, NewSegment, Selection};
+use super::handle::Client;
+use super::requests::{Commit, GroupOptions, LoadOptions, Manifest, NewSegment, Selection};
+use super::rpc::rpc;
 use crate::model::Error;
+use crate::model::view::Changed;
 use crate::wire::v1 as pb;
 
-/// Makes a change: `change!(client, Method, method, Request { field, field: value })`.
+/// Sends a change of placement: `change! { self.method(Request { field, field: value }) as GrpcMethod }`.
 macro_rules! change {
-    ($client:ident, $name:ident, $method:ident, $request:ident { $($field:ident $(: $value:expr)?),* $(,)? }) => {{
+    ($client:ident.$method:ident($request:ident { $($field:ident $(: $value:expr)?),* }) as $name:ident) => {{
         let (request, dry_run) = (pb::$request { options: None, $($field $(: $value)?),* }, $client.dry_run);
         let rpc = rpc!(placement, Placement / $name, $method);
-        let answer = $client.write(rpc, request, $client.change_attempts(), move |request, id| {
+        let response = $client.write(rpc, request, $client.change_attempts(), move |request, id| {
             request.options = Some(pb::ChangeOptions { request_id: Some(id), dry_run })
         });
-        crate::wire::FromWire::from_wire(answer.await?)
+        crate::wire::FromWire::from_wire(response.await?)
     }};
 }
 
@@ -25,99 +27,65 @@ macro_rules! change {
 impl Client {
     /// Creates a database.
     pub async fn create_database(&self, name: &str) -> Result<Changed, Error> {
-        change!(
-            self,
-            CreateDatabase,
-            create_database,
-            CreateDatabaseRequest { name: name.into() }
-        )
+        change! {
+            self.create_database(CreateDatabaseRequest { name: name.into() })
+            as CreateDatabase
+        }
     }
 
     /// Changes a database's level of the load configuration.
     pub async fn alter_database(&self, name: &str, load: LoadOptions) -> Result<Changed, Error> {
         let (name, inherit, load) = (name.into(), load.inherit, Some(load.into_wire()));
-        change!(
-            self,
-            AlterDatabase,
-            alter_database,
-            AlterDatabaseRequest {
-                name,
-                load,
-                inherit
-            }
-        )
+        change! {
+            self.alter_database(AlterDatabaseRequest { name, load, inherit })
+            as AlterDatabase
+        }
     }
 
     /// Drops an empty database.
     pub async fn drop_database(&self, name: &str) -> Result<Changed, Error> {
-        change!(
-            self,
-            DropDatabase,
-            drop_database,
-            DropDatabaseRequest { name: name.into() }
-        )
+        change! { self.drop_database(DropDatabaseRequest { name: name.into() }) as DropDatabase }
     }
 
     /// Creates the collection `C` or `DB/C`, whose channels then get owners.
     pub async fn create_collection(&self, name: &str, channels: u32) -> Result<Changed, Error> {
         let name = name.into();
-        change!(
-            self,
-            CreateCollection,
-            create_collection,
-            CreateCollectionRequest { name, channels }
-        )
+        change! {
+            self.create_collection(CreateCollectionRequest { name, channels })
+            as CreateCollection
+        }
     }
 
     /// Gives a collection replicas, or changes those that it has while they serve.
     pub async fn load_collection(&self, name: &str, load: LoadOptions) -> Result<Changed, Error> {
         let (name, inherit, load) = (name.into(), load.inherit, Some(load.into_wire()));
-        change!(
-            self,
-            LoadCollection,
-            load_collection,
-            LoadCollectionRequest {
-                name,
-                load,
-                inherit
-            }
-        )
+        change! {
+            self.load_collection(LoadCollectionRequest { name, load, inherit })
+            as LoadCollection
+        }
     }
 
     /// Changes a collection's own level of the load configuration, whether it is loaded or not.
     pub async fn alter_collection(&self, name: &str, load: LoadOptions) -> Result<Changed, Error> {
         let (name, inherit, load) = (name.into(), load.inherit, Some(load.into_wire()));
-        change!(
-            self,
-            AlterCollection,
-            alter_collection,
-            AlterCollectionRequest {
-                name,
-                load,
-                inherit
-            }
-        )
+        change! {
+            self.alter_collection(AlterCollectionRequest { name, load, inherit })
+            as AlterCollection
+        }
     }
 
     /// Releases all of a collection's replicas. Its owners stay.
     pub async fn release_collection(&self, name: &str) -> Result<Changed, Error> {
         let name = name.into();
-        change!(
-            self,
-            ReleaseCollection,
-            release_collection,
-            ReleaseCollectionRequest { name }
-        )
+        change! { self.release_collection(ReleaseCollectionRequest { name }) as ReleaseCollection }
     }
 
     /// Drops a collection, with its segments and checkpoints.
     pub async fn drop_collection(&self, name: &str) -> Result<Changed, Error> {
-        change!(
-            self,
-            DropCollection,
-            drop_collection,
-            DropCollectionRequest { name: name.into() }
-        )
+        change! {
+            self.drop_collection(DropCollectionRequest { name: name.into() })
+            as DropCollection
+        }
     }
 
     /// Adds and drops segments in one commit, which each route shows all at once.
@@ -131,16 +99,10 @@ impl Client {
             .into_iter()
             .map(|NewSegment { id, channel, rows }| pb::Segment { id, channel, rows });
         let (collection, add) = (collection.into(), add.collect());
-        change!(
-            self,
-            EditSegments,
-            edit_segments,
-            EditSegmentsRequest {
-                collection,
-                add,
-                drop
-            }
-        )
+        change! {
+            self.edit_segments(EditSegmentsRequest { collection, add, drop })
+            as EditSegments
+        }
     }
 
     /// Moves `count` of a collection's replicas from one group to another.
@@ -152,94 +114,52 @@ impl Client {
         count: u32,
     ) -> Result<Changed, Error> {
         let (collection, from, to) = (collection.into(), from.into(), to.into());
-        change!(
-            self,
-            TransferReplicas,
-            transfer_replicas,
-            TransferReplicasRequest {
-                collection,
-                from,
-                to,
-                count
-            }
-        )
+        change! {
+            self.transfer_replicas(TransferReplicasRequest { collection, from, to, count })
+            as TransferReplicas
+        }
     }
 
     /// Creates a group, or replaces its configuration.
     pub async fn set_group(&self, name: &str, group: GroupOptions) -> Result<Changed, Error> {
         let (name, config) = (name.into(), Some(group.into_wire()));
-        change!(self, SetGroup, set_group, SetGroupRequest { name, config })
+        change! { self.set_group(SetGroupRequest { name, config }) as SetGroup }
     }
 
     /// Drops a group that nothing names.
     pub async fn drop_group(&self, name: &str) -> Result<Changed, Error> {
-        change!(
-            self,
-            DropGroup,
-            drop_group,
-            DropGroupRequest { name: name.into() }
-        )
+        change! { self.drop_group(DropGroupRequest { name: name.into() }) as DropGroup }
     }
 
     /// Moves `count` nodes between groups, by rewriting the requests and limits of both.
     pub async fn transfer_nodes(&self, from: &str, to: &str, count: u32) -> Result<Changed, Error> {
         let (from, to) = (from.into(), to.into());
-        change!(
-            self,
-            TransferNodes,
-            transfer_nodes,
-            TransferNodesRequest { from, to, count }
-        )
+        change! { self.transfer_nodes(TransferNodesRequest { from, to, count }) as TransferNodes }
     }
 
     /// Moves everything off a node, and gives it nothing until it is undrained.
     pub async fn drain_node(&self, node: &str) -> Result<Changed, Error> {
-        change!(
-            self,
-            DrainNode,
-            drain_node,
-            NodeRequest { node: node.into() }
-        )
+        change! { self.drain_node(NodeRequest { node: node.into() }) as DrainNode }
     }
 
     /// Ends a drain.
     pub async fn undrain_node(&self, node: &str) -> Result<Changed, Error> {
-        change!(
-            self,
-            UndrainNode,
-            undrain_node,
-            NodeRequest { node: node.into() }
-        )
+        change! { self.undrain_node(NodeRequest { node: node.into() }) as UndrainNode }
     }
 
     /// Gives a node nothing new, and leaves it what it has.
     pub async fn cordon_node(&self, node: &str) -> Result<Changed, Error> {
-        change!(
-            self,
-            CordonNode,
-            cordon_node,
-            NodeRequest { node: node.into() }
-        )
+        change! { self.cordon_node(NodeRequest { node: node.into() }) as CordonNode }
     }
 
     /// Ends a cordon.
     pub async fn uncordon_node(&self, node: &str) -> Result<Changed, Error> {
-        change!(
-            self,
-            UncordonNode,
-            uncordon_node,
-            NodeRequest { node: node.into() }
-        )
+        change! { self.uncordon_node(NodeRequest { node: node.into() }) as UncordonNode }
     }
 
-    /// Dismisses a node and forgets it.
+    /// Removes a node from the cluster, and deletes its record.
     pub async fn remove_node(&self, node: &str) -> Result<Changed, Error> {
-        change!(
-            self,
-            RemoveNode,
-            remove_node,
-            NodeRequest { node: node.into() }
-        )
+        change! { self.remove_node(NodeRequest { node: node.into() }) as RemoveNode }
     }
 
     /// Sets and removes labels of a node. The edits outlast its restarts.
@@ -251,12 +171,7 @@ impl Client {
     ) -> Result<Changed, Error> {
         let (node, set) = (node.into(), owned(set));
         let remove = remove.iter().map(|&key| key.into()).collect();
-        change!(
-            self,
-            LabelNode,
-            label_node,
-            LabelNodeRequest { node, set, remove }
-        )
+        change! { self.label_node(LabelNodeRequest { node, set, remove }) as LabelNode }
     }
 
     /// Moves what `from` holds to `to`, or to a node of the planner's choice, and pins it there.
@@ -275,129 +190,71 @@ impl Client {
             Selection::All => What::All(true),
         });
         let (collection, from, to) = (collection.into(), from.into(), to.map(Into::into));
-        change!(
-            self,
-            MoveAssignments,
-            move_assignments,
-            MoveAssignmentsRequest {
-                collection,
-                what,
-                from,
-                to
-            }
-        )
+        change! {
+            self.move_assignments(MoveAssignmentsRequest { collection, what, from, to })
+            as MoveAssignments
+        }
     }
 
     /// Hands a collection's moved items back to the balancer.
     pub async fn unpin(&self, collection: &str) -> Result<Changed, Error> {
-        change!(
-            self,
-            Unpin,
-            unpin,
-            UnpinRequest {
-                collection: collection.into()
-            }
-        )
+        change! { self.unpin(UnpinRequest { collection: collection.into() }) as Unpin }
     }
 
-    /// Holds balancing moves back, for a time or until resumed. Recovery and drains go on.
+    /// Pauses balancing moves, for a time or until resumed. Recovery and drains continue.
     pub async fn pause_balance(&self, duration: Option<Duration>) -> Result<Changed, Error> {
         let for_ms = duration.map(|duration| duration.as_millis().try_into().unwrap_or(u64::MAX));
-        change!(
-            self,
-            PauseBalance,
-            pause_balance,
-            PauseBalanceRequest { for_ms }
-        )
+        change! { self.pause_balance(PauseBalanceRequest { for_ms }) as PauseBalance }
     }
 
     /// Ends a pause.
     pub async fn resume_balance(&self) -> Result<Changed, Error> {
-        change!(self, ResumeBalance, resume_balance, ResumeBalanceRequest {})
+        change! { self.resume_balance(ResumeBalanceRequest {}) as ResumeBalance }
     }
 
     /// Turns one of the leader's checkers on or off.
     pub async fn set_checker(&self, name: &str, enabled: bool) -> Result<Changed, Error> {
-        change!(
-            self,
-            SetChecker,
-            set_checker,
-            SetCheckerRequest {
-                name: name.into(),
-                enabled
-            }
-        )
+        change! { self.set_checker(SetCheckerRequest { name: name.into(), enabled }) as SetChecker }
     }
 
     /// Changes settings, such as `("lease", "3s")`, in one commit.
     pub async fn set_config(&self, settings: &[(&str, &str)]) -> Result<Changed, Error> {
-        change!(
-            self,
-            SetConfig,
-            set_config,
-            SetConfigRequest {
-                settings: owned(settings)
-            }
-        )
+        change! { self.set_config(SetConfigRequest { settings: owned(settings) }) as SetConfig }
     }
 
-    /// Brings about all of a manifest in one commit.
+    /// Applies a whole manifest in one commit.
     pub async fn apply(&self, manifest: Manifest) -> Result<Changed, Error> {
-        let collections = manifest.collections.into_iter().map(|(name, collection)| {
-            let (channels, loaded) = (collection.channels, collection.loaded);
-            (
-                name,
-                pb::CollectionConfig {
-                    channels,
-                    load: Some(collection.load.into_wire()),
-                    loaded,
-                },
-            )
+        let settings = manifest.settings;
+        let groups = map_values(manifest.groups, GroupOptions::into_wire);
+        let databases = map_values(manifest.databases, LoadOptions::into_wire);
+        let collections = map_values(manifest.collections, |collection| pb::CollectionConfig {
+            channels: collection.channels,
+            load: Some(collection.load.into_wire()),
+            loaded: collection.loaded,
         });
-        change!(
-            self,
-            Apply,
-            apply,
-            ApplyRequest {
-                settings: manifest.settings,
-                groups: manifest
-                    .groups
-                    .into_iter()
-                    .map(|(name, group)| (name, group.into_wire()))
-                    .collect(),
-                databases: manifest
-                    .databases
-                    .into_iter()
-                    .map(|(name, load)| (name, load.into_wire()))
-                    .collect(),
-                collections: collections.collect(),
-            }
-        )
+        change! { self.apply(ApplyRequest { settings, groups, databases, collections }) as Apply }
     }
 
     /// Commits an owner's checkpoint and segments, and returns the channel's new version.
     /// It fails with [`StaleToken`](crate::ErrorKind::StaleToken) for any but the present owner.
     pub async fn commit(&self, commit: Commit) -> Result<u64, Error> {
+        let segment = |(id, rows)| pb::commit_request::NewSegment { id, rows };
         let request = pb::CommitRequest {
             request_id: None,
             collection: commit.collection,
             channel: commit.channel,
             token: commit.token.0,
             checkpoint: commit.checkpoint,
-            add: commit
-                .add
-                .into_iter()
-                .map(|(id, rows)| pb::commit_request::NewSegment { id, rows })
-                .collect(),
+            add: commit.add.into_iter().map(segment).collect(),
             drop: commit.drop,
         };
-        let answer = self.write(
+        let response = self.write(
             rpc!(placement, Placement / Commit, commit),
             request,
             self.write_attempts()?,
             |request, id| request.request_id = Some(id),
         );
-        Ok(answer.await?.version)
+        Ok(response.await?.version)
     }
 
     /// Makes the member `id` the leader, and returns once it is.
@@ -408,6 +265,10 @@ impl Client {
             .await
             .map(drop)
     }
+}
+
+fn map_values<T, U>(map: BTreeMap<String, T>, convert: fn(T) -> U) -> BTreeMap<String, U> {
+    map.into_iter().map(|(k, v)| (k, convert(v))).collect()
 }
 
 fn owned(pairs: &[(&str, &str)]) -> BTreeMap<String, String> {
@@ -429,19 +290,12 @@ impl LoadOptions {
 
 impl GroupOptions {
     fn into_wire(self) -> pb::GroupConfig {
-        let Self {
-            requests,
-            limits,
-            labels,
-            transfer_from,
-            transfer_to,
-        } = self;
         pb::GroupConfig {
-            requests,
-            limits,
-            labels,
-            transfer_from,
-            transfer_to,
+            requests: self.requests,
+            limits: self.limits,
+            labels: self.labels,
+            transfer_from: self.transfer_from,
+            transfer_to: self.transfer_to,
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Streams that carry on through another member when theirs fails.
+//! Watches of routes and events, which reconnect to another member when theirs fails.
 
 use std::fmt;
 use std::pin::Pin;
@@ -9,14 +9,16 @@ use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt, TryStreamExt};
 
 use super::attempts::{Attempts, Mode};
-use super::call::{Feed, rpc};
+use super::call::ResponseStream;
+use super::handle::Client;
+use super::rpc::rpc;
 use super::table::Table;
-use super::{Client, Event, Routes};
 use crate::model::Error;
+use crate::model::view::{Event, Routes};
 use crate::wire::{FromWire, v1 as pb};
 
-/// A member sends something twice a second, so one that is silent for this long is lost.
-const SILENCE: Duration = Duration::from_secs(3);
+/// A member sends an update twice a second, so a stream that is idle for this long is broken.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// A stream that outlives the member that it comes through. It ends, with an error, only when no
 /// member has served it for the client's timeout, or when what it follows is gone.
@@ -51,43 +53,42 @@ impl Client {
     /// A collection's routes now, and again after each change. Changes in quick succession may
     /// show as one.
     pub fn watch_routes(&self, collection: &str) -> Updates<Routes> {
-        Updates::new(stream::try_unfold(
-            RouteFeed::new(self, collection),
-            |mut feed| async move {
-                let mut attempts = feed.client.attempts(Mode::Read);
-                loop {
-                    match feed.step(&mut attempts).await? {
-                        Step::Changed => return Ok(Some((feed.table.clone().into_routes(), feed))),
-                        Step::Same => attempts = feed.client.attempts(Mode::Read),
-                        Step::Broken(error) => attempts.failed(error).await?,
-                    }
+        let watch = RouteWatch::new(self, collection);
+        Updates::new(stream::try_unfold(watch, |mut watch| async move {
+            let mut attempts = watch.client.attempts(Mode::Read);
+            loop {
+                match watch.step(&mut attempts).await? {
+                    Step::Changed => break,
+                    Step::Same => attempts = watch.client.attempts(Mode::Read),
+                    Step::Broken(error) => attempts.failed(error).await?,
                 }
-            },
-        ))
+            }
+            Ok(Some((watch.table.clone().into_routes(), watch)))
+        }))
     }
 
     /// Recent decisions, and then each new one as it is made.
     pub fn follow_events(&self) -> Updates<Event> {
-        let feed = EventFeed {
+        let watch = EventWatch {
             client: self.clone(),
-            feed: None,
+            responses: None,
             epoch: 0,
             after: 0,
         };
-        let pages = stream::try_unfold(feed, |mut feed| async move {
-            let events = feed.next().await?;
-            Ok::<_, Error>(Some((stream::iter(events).map(Ok), feed)))
+        let pages = stream::try_unfold(watch, |mut watch| async move {
+            let events = watch.next().await?;
+            Ok::<_, Error>(Some((stream::iter(events).map(Ok), watch)))
         });
         Updates::new(pages.try_flatten())
     }
 }
 
-/// Keeps a table in step with the cluster.
-pub(super) struct RouteFeed {
+/// Keeps a table of routes up to date.
+pub(super) struct RouteWatch {
     pub client: Client,
     pub table: Table,
     collection: String,
-    feed: Option<Feed<pb::RoutesUpdate>>,
+    responses: Option<ResponseStream<pb::RoutesUpdate>>,
 }
 
 pub(super) enum Step {
@@ -97,20 +98,20 @@ pub(super) enum Step {
     Broken(Error),
 }
 
-impl RouteFeed {
+impl RouteWatch {
     pub(super) fn new(client: &Client, collection: &str) -> Self {
         Self {
             client: client.clone(),
             table: Table::default(),
             collection: collection.into(),
-            feed: None,
+            responses: None,
         }
     }
 
-    /// Takes in one update. If this is cancelled, the next step opens a new stream.
+    /// Receives and applies one update. If this is cancelled, the next step opens a new stream.
     pub(super) async fn step(&mut self, attempts: &mut Attempts) -> Result<Step, Error> {
-        let (mut feed, silence) = match self.feed.take() {
-            Some(feed) => (feed, SILENCE),
+        let (mut responses, idle_timeout) = match self.responses.take() {
+            Some(responses) => (responses, IDLE_TIMEOUT),
             None => {
                 let request = pb::GetRoutesRequest {
                     collection: self.collection.clone(),
@@ -118,47 +119,44 @@ impl RouteFeed {
                 };
                 let rpc = rpc!(placement, Placement / GetRoutes, get_routes);
                 // The whole table may take a while to gather.
+                let idle_timeout = IDLE_TIMEOUT.max(self.client.timeout());
                 (
                     self.client.open(rpc, request, attempts).await?,
-                    SILENCE.max(self.client.timeout()),
+                    idle_timeout,
                 )
             }
         };
         let mut parts: Vec<pb::RoutesUpdate> = Vec::new();
         while parts.last().is_none_or(|part| part.more) {
-            match feed
-                .next(silence)
-                .await
-                .and_then(|part| part.ok_or_else(ended))
-            {
+            match next_update(&mut responses, idle_timeout).await {
                 Ok(part) => parts.push(part),
                 Err(error) => return Ok(Step::Broken(error)),
             }
         }
         let changed = self.table.apply(parts)?;
-        self.feed = Some(feed);
+        self.responses = Some(responses);
         Ok(if changed { Step::Changed } else { Step::Same })
     }
 
     /// Makes the next step start from a new read of the whole table.
     pub(super) fn reopen(&mut self) {
-        self.feed = None;
+        self.responses = None;
     }
 }
 
-struct EventFeed {
+struct EventWatch {
     client: Client,
-    feed: Option<Feed<pb::EventPage>>,
+    responses: Option<ResponseStream<pb::EventPage>>,
     epoch: u64,
     after: u64,
 }
 
-impl EventFeed {
+impl EventWatch {
     async fn next(&mut self) -> Result<Vec<Event>, Error> {
         let mut attempts = self.client.attempts(Mode::Read);
         loop {
-            let mut feed = match self.feed.take() {
-                Some(feed) => feed,
+            let mut responses = match self.responses.take() {
+                Some(responses) => responses,
                 None => {
                     let request = pb::ListEventsRequest {
                         after: self.after,
@@ -168,18 +166,14 @@ impl EventFeed {
                     self.client.open(rpc, request, &mut attempts).await?
                 }
             };
-            match feed
-                .next(SILENCE)
-                .await
-                .and_then(|page| page.ok_or_else(ended))
-            {
+            match next_update(&mut responses, IDLE_TIMEOUT).await {
                 // A restored cluster has another history, which is read from its start.
                 Ok(page) if page.epoch != self.epoch && self.after > 0 => {
                     (self.epoch, self.after) = (page.epoch, 0)
                 }
                 Ok(page) => {
                     self.after = page.events.last().map_or(self.after, |event| event.id);
-                    (self.epoch, self.feed) = (page.epoch, Some(feed));
+                    (self.epoch, self.responses) = (page.epoch, Some(responses));
                     return FromWire::from_wire(page.events);
                 }
                 Err(error) => attempts.failed(error).await?,
@@ -188,6 +182,11 @@ impl EventFeed {
     }
 }
 
-fn ended() -> Error {
-    Error::unavailable("the member ended the stream")
+/// A watch has no normal end, so the end of its stream is an error.
+async fn next_update<A>(
+    responses: &mut ResponseStream<A>,
+    idle_timeout: Duration,
+) -> Result<A, Error> {
+    let update = responses.next(idle_timeout).await?;
+    update.ok_or_else(|| Error::unavailable("the member ended the stream"))
 }

@@ -1,16 +1,15 @@
-//! The client's handle.
+//! [`Client`] itself: how it is made and configured. Other files add its calls.
 
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::ClientOptions;
-use super::call::Local;
+use super::options::{ClientOptions, DialOptions};
 use super::remote::Remote;
+use super::rpc::LocalServices;
 use super::sessions::Sessions;
 use crate::model::Error;
 use crate::model::protocol::Welcome;
-use crate::wire::dial::Dialer;
 
 /// Changes and inspects a cluster's placement. Clones are cheap, and share one connection.
 ///
@@ -33,29 +32,20 @@ use crate::wire::dial::Dialer;
 /// ```
 #[derive(Clone)]
 pub struct Client {
-    pub(super) target: Target,
+    pub(super) backend: Backend,
     pub(super) sessions: Arc<Sessions>,
     timeout: Duration,
     pub(super) dry_run: bool,
 }
 
 #[derive(Clone)]
-pub(super) enum Target {
+pub(super) enum Backend {
     Remote(Arc<Remote>),
     #[cfg_attr(
         not(feature = "server"),
         expect(dead_code, reason = "only a member makes one")
     )]
-    Local(Arc<Local>),
-}
-
-/// What it takes to make connections of one's own to a client's cluster.
-#[derive(Clone)]
-pub(crate) struct DialOptions {
-    pub dialer: Dialer,
-    pub endpoints: Vec<String>,
-    pub discover: bool,
-    pub cluster_id: Option<String>,
+    Local(Arc<LocalServices>),
 }
 
 impl Client {
@@ -64,13 +54,13 @@ impl Client {
         Self::with_options(ClientOptions::new(endpoints))
     }
 
-    /// The same, with credentials or other options.
+    /// Like [`Client::new`], with credentials or other options.
     pub fn with_options(options: ClientOptions) -> Result<Self, Error> {
         let sessions = Arc::new(Sessions::default());
         let timeout = options.timeout;
-        let target = Target::Remote(Arc::new(Remote::new(options, sessions.clone())?));
+        let backend = Backend::Remote(Arc::new(Remote::new(options, sessions.clone())?));
         Ok(Self {
-            target,
+            backend,
             sessions,
             timeout,
             dry_run: false,
@@ -79,9 +69,9 @@ impl Client {
 
     /// A client that calls a member of this process directly.
     #[cfg(feature = "server")]
-    pub(crate) fn local(local: Local) -> Self {
+    pub(crate) fn local(local: LocalServices) -> Self {
         Self {
-            target: Target::Local(Arc::new(local)),
+            backend: Backend::Local(Arc::new(local)),
             sessions: Arc::default(),
             timeout: super::options::DEFAULT_TIMEOUT,
             dry_run: false,
@@ -89,18 +79,18 @@ impl Client {
     }
 
     pub(crate) fn dial_options(&self) -> Result<DialOptions, Error> {
-        match &self.target {
-            Target::Remote(remote) => Ok(remote.dial_options()),
-            Target::Local(local) => local.dialing.clone().ok_or_else(|| {
+        match &self.backend {
+            Backend::Remote(remote) => Ok(remote.dial_options()),
+            Backend::Local(local) => local.dial_options.clone().ok_or_else(|| {
                 Error::invalid("this member has no port for a worker to connect to: give it an address to listen on")
             }),
         }
     }
 
-    /// Takes in what a worker has learned, so that an owner's commit finds the cluster even if the
-    /// endpoints that were given have gone before the client's first call.
+    /// Adopts the cluster id and member addresses from a worker's welcome. An owner's commit then finds the cluster
+    /// even if the given endpoints were removed before this client's first call.
     pub(crate) fn learn_from_welcome(&self, welcome: &Welcome) {
-        if let Target::Remote(remote) = &self.target {
+        if let Backend::Remote(remote) = &self.backend {
             remote.learn_from_welcome(welcome);
         }
     }

@@ -1,4 +1,4 @@
-//! The requests and answers of the key-value [`Store`](super::Store).
+//! The requests and responses of the key-value [`Store`](super::Store).
 
 pub use super::store::{Lease, Watcher};
 pub use crate::model::kv::{

@@ -2,9 +2,9 @@
 
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
-use super::Client;
 use super::attempts::Mode;
-use super::call::rpc;
+use super::handle::Client;
+use super::rpc::rpc;
 use crate::model::view::Upgraded;
 use crate::model::{Error, ErrorKind};
 use crate::wire::FromWire;
@@ -19,9 +19,9 @@ impl Client {
         let rpc = rpc!(cluster, Cluster / RemoveMember, remove_member);
         let request = pb::RemoveMemberRequest { id: id.into() };
         match self.call(rpc, request, &mut attempts).await {
-            // An earlier attempt did it, and its answer was lost.
+            // An earlier attempt removed it, and the response was lost.
             Err(error) if was_member && error.kind() == ErrorKind::NotFound => Ok(()),
-            answer => answer.map(drop),
+            response => response.map(drop),
         }
     }
 
@@ -45,21 +45,17 @@ impl Client {
     /// After an error, discard what was written.
     pub async fn backup(&self, to: &mut (impl AsyncWrite + Unpin)) -> Result<u64, Error> {
         let unwritable = |cause: std::io::Error| {
-            Error::new(
-                ErrorKind::Internal,
-                format!("cannot write the backup: {cause}"),
-            )
+            let message = format!("cannot write the backup: {cause}");
+            Error::new(ErrorKind::Internal, message)
         };
-        let (rpc, mut attempts) = (
-            rpc!(cluster, Cluster / Backup, backup),
-            self.attempts(Mode::Read),
-        );
-        let mut feed = self.open(rpc, pb::BackupRequest {}, &mut attempts).await?;
+        let rpc = rpc!(cluster, Cluster / Backup, backup);
+        let mut attempts = self.attempts(Mode::Read);
+        let mut responses = self.open(rpc, pb::BackupRequest {}, &mut attempts).await?;
         let broke = |error: Error| {
             Error::unavailable(format!("the backup broke off ({error}): take it again"))
         };
         let mut bytes = 0;
-        while let Some(chunk) = feed.next(self.timeout()).await.map_err(broke)? {
+        while let Some(chunk) = responses.next(self.timeout()).await.map_err(broke)? {
             to.write_all(&chunk.data).await.map_err(unwritable)?;
             bytes += chunk.data.len() as u64;
         }

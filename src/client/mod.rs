@@ -1,9 +1,10 @@
 //! The client library: [`Client`] changes and inspects placement, [`Router`] follows routes, and
 //! [`Store`] reads and writes keys.
 
-pub(crate) mod attempts;
-pub(crate) mod call;
+mod attempts;
+mod call;
 mod changes;
+mod connection;
 mod follow;
 mod handle;
 pub mod kv;
@@ -14,20 +15,28 @@ mod queries;
 mod remote;
 mod requests;
 mod router;
+mod rpc;
 mod sessions;
 mod store;
 mod table;
 
 pub use follow::Updates;
 pub use handle::Client;
-pub(crate) use handle::DialOptions;
+pub(crate) use options::DialOptions;
 pub use options::{ClientOptions, DEFAULT_ENDPOINT};
 pub use requests::{
     AssignmentFilter, CollectionOptions, Commit, GroupOptions, LoadOptions, Manifest, NewSegment,
     Selection, Subject,
 };
 pub use router::{Picked, Router};
+#[cfg(feature = "server")]
+pub(crate) use rpc::LocalServices;
 pub use store::Store;
 pub use table::channel_of;
 
-pub use crate::model::view::*;
+pub use crate::model::view::{
+    Assignment, AssignmentState, Changed, ChannelRoute, CheckerInfo, Checkpoint, CollectionInfo,
+    Config, DatabaseInfo, Digest, Event, Finding, GroupInfo, Level, MemberInfo, MemberRole, Move,
+    NodeInfo, NodeState, OwnerRoute, Progress, ReaderRoute, ReplicaInfo, ReplicaState, Routes,
+    SegmentInfo, SegmentRoute, Status, Upgraded, Versions,
+};

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::wire::dial::Credentials;
+use crate::wire::dial::{Credentials, Dialer};
 
 /// Where a member listens unless told otherwise.
 pub const DEFAULT_ENDPOINT: &str = "127.0.0.1:7400";
@@ -56,4 +56,13 @@ impl ClientOptions {
         self.cluster_id = Some(id.into());
         self
     }
+}
+
+/// What a worker needs to open its own connections to a client's cluster.
+#[derive(Clone)]
+pub(crate) struct DialOptions {
+    pub dialer: Dialer,
+    pub endpoints: Vec<String>,
+    pub discover: bool,
+    pub cluster_id: Option<String>,
 }

@@ -7,62 +7,67 @@ use futures::stream::FuturesUnordered;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::attempts::{Attempts, after};
-use super::remote::Link;
+use super::connection::Connection;
 use crate::model::{Error, ErrorKind};
 use crate::wire::{raw, v1 as pb};
 
-/// How long one address is asked alone before the next is asked as well.
-const HEAD_START: Duration = Duration::from_millis(150);
+/// The delay before the next address is tried in parallel.
+const STAGGER: Duration = Duration::from_millis(150);
 
-pub(super) struct Found {
-    pub link: Link,
+pub(super) struct ProbedMember {
+    pub connection: Connection,
     pub description: pb::Description,
 }
 
-/// The first member that is in touch with a quorum, or else any that answered.
-pub(super) async fn probe(links: Vec<Link>, attempts: &mut Attempts) -> Result<Found, Error> {
-    let addresses: Vec<_> = links.iter().map(|link| &*link.address).collect();
+/// The first member that can reach a quorum, or else any that responded.
+pub(super) async fn probe(
+    connections: Vec<Connection>,
+    attempts: &mut Attempts,
+) -> Result<ProbedMember, Error> {
+    let addresses: Vec<_> = connections
+        .iter()
+        .map(|connection| &*connection.address)
+        .collect();
     let addresses = addresses.join(", ");
-    let (mut waiting, mut asked) = (links.into_iter(), FuturesUnordered::new());
+    let (mut waiting, mut asked) = (connections.into_iter(), FuturesUnordered::new());
     let (mut fallback, mut errors) = (None, Vec::new());
     let mut deadline = attempts.attempt_deadline();
     loop {
         asked.extend(waiting.next().map(describe));
         tokio::select! {
-            answer = asked.next() => match answer {
+            response = asked.next() => match response {
                 Some(Ok(found)) if found.description.index.is_some() => return Ok(found),
                 Some(Ok(found)) => {
-                    // Leave the caller time to use this member, should the others be silent.
+                    // Leave the caller time to use this member, in case the others never respond.
                     deadline = deadline.min(after(deadline.saturating_duration_since(Instant::now()) / 2));
                     fallback.get_or_insert(found);
                 }
                 Some(Err(error)) => errors.push(error),
-                None => return fallback.ok_or_else(|| most_telling(errors, &addresses)),
+                None => return fallback.ok_or_else(|| most_specific(errors, &addresses)),
             },
-            () = sleep(HEAD_START), if waiting.len() > 0 => {}
+            () = sleep(STAGGER), if waiting.len() > 0 => {}
             () = sleep_until(deadline) => {
-                return fallback.ok_or_else(|| attempts.silence(ErrorKind::Unavailable, &addresses));
+                return fallback.ok_or_else(|| attempts.timed_out(ErrorKind::Unavailable, &addresses));
             }
         }
     }
 }
 
-async fn describe(link: Link) -> Result<Found, Error> {
-    let request = link.request(raw::encode(&pb::DescribeRequest {}));
-    let answer = raw::unary(
-        link.channel.clone(),
-        "/shardwright.v1.Cluster/Describe",
-        request,
-    )
-    .await;
-    match answer.and_then(raw::decode) {
-        Ok(description) => Ok(Found { link, description }),
-        Err(status) => Err(Error::from(status).about(&link.address)),
+async fn describe(connection: Connection) -> Result<ProbedMember, Error> {
+    let request = connection.request(raw::encode(&pb::DescribeRequest {}));
+    let path = "/shardwright.v1.Cluster/Describe";
+    let response = raw::unary(connection.channel.clone(), path, request).await;
+    match response.and_then(raw::decode) {
+        Ok(description) => Ok(ProbedMember {
+            connection,
+            description,
+        }),
+        Err(status) => Err(Error::from(status).about(&connection.address)),
     }
 }
 
 /// A refusal, such as that of another cluster, says more than an address where nothing listens.
-fn most_telling(mut errors: Vec<Error>, addresses: &str) -> Error {
+fn most_specific(mut errors: Vec<Error>, addresses: &str) -> Error {
     let refusal =
         |error: &Error| !matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Unknown);
     if let Some(at) = errors.iter().position(refusal) {

@@ -1,21 +1,22 @@
-//! The calls that only look.
+//! The calls that only read.
 
 use std::time::Duration;
 
 use tokio::time::Instant;
 
 use super::attempts::{Attempts, Mode, after};
-use super::call::rpc;
+use super::handle::Client;
+use super::requests::{AssignmentFilter, Subject};
+use super::rpc::rpc;
 use super::table::Table;
-use super::{
-    Assignment, AssignmentFilter, CheckerInfo, Checkpoint, Client, CollectionInfo, Config,
-    DatabaseInfo, Event, Finding, GroupInfo, MemberInfo, NodeInfo, Progress, ReplicaInfo, Routes,
-    SegmentInfo, Status, Subject,
+use crate::model::view::{
+    Assignment, CheckerInfo, Checkpoint, CollectionInfo, Config, DatabaseInfo, Event, Finding,
+    GroupInfo, MemberInfo, NodeInfo, Progress, ReplicaInfo, Routes, SegmentInfo, Status,
 };
 use crate::model::{Error, ErrorKind};
 use crate::wire::{FromWire, v1 as pb};
 
-/// How long the leader may hold one `Wait` call, and so how often progress is told.
+/// How long the leader may hold one `Wait` call, and so how often progress is reported.
 const PROGRESS_EVERY: Duration = Duration::from_millis(250);
 
 /// Reads. Each shows all that was committed before the call, whichever member answers.
@@ -31,54 +32,43 @@ impl Client {
     pub async fn members(&self) -> Result<Vec<MemberInfo>, Error> {
         let rpc = rpc!(cluster, Cluster / ListMembers, list_members);
         let attempts = &mut self.attempts(Mode::AnyMember);
-        FromWire::from_wire(
-            self.call(rpc, pb::ListMembersRequest {}, attempts)
-                .await?
-                .members,
-        )
+        let listed = self.call(rpc, pb::ListMembersRequest {}, attempts).await?;
+        FromWire::from_wire(listed.members)
     }
 
     /// The nodes, in order of id.
     pub async fn nodes(&self) -> Result<Vec<NodeInfo>, Error> {
         let rpc = rpc!(placement, Placement / ListNodes, list_nodes);
-        joined(self.pages(rpc, pb::ListNodesRequest {}).await?, |page| {
-            page.nodes
-        })
+        let pages = self.pages(rpc, pb::ListNodesRequest {}).await?;
+        joined(pages, |page| page.nodes)
     }
 
     /// The resource groups, in order of name.
     pub async fn groups(&self) -> Result<Vec<GroupInfo>, Error> {
         let rpc = rpc!(placement, Placement / ListGroups, list_groups);
-        joined(self.pages(rpc, pb::ListGroupsRequest {}).await?, |page| {
-            page.groups
-        })
+        let pages = self.pages(rpc, pb::ListGroupsRequest {}).await?;
+        joined(pages, |page| page.groups)
     }
 
     /// The databases, in order of name.
     pub async fn databases(&self) -> Result<Vec<DatabaseInfo>, Error> {
         let rpc = rpc!(placement, Placement / ListDatabases, list_databases);
-        joined(
-            self.pages(rpc, pb::ListDatabasesRequest {}).await?,
-            |page| page.databases,
-        )
+        let pages = self.pages(rpc, pb::ListDatabasesRequest {}).await?;
+        joined(pages, |page| page.databases)
     }
 
     /// The collections, in order of database and name.
     pub async fn collections(&self) -> Result<Vec<CollectionInfo>, Error> {
         let rpc = rpc!(placement, Placement / ListCollections, list_collections);
-        joined(
-            self.pages(rpc, pb::ListCollectionsRequest {}).await?,
-            |page| page.collections,
-        )
+        let pages = self.pages(rpc, pb::ListCollectionsRequest {}).await?;
+        joined(pages, |page| page.collections)
     }
 
     /// One collection.
     pub async fn collection(&self, name: &str) -> Result<CollectionInfo, Error> {
         let rpc = rpc!(placement, Placement / GetCollection, get_collection);
-        FromWire::from_wire(
-            self.read(rpc, pb::GetCollectionRequest { name: name.into() })
-                .await?,
-        )
+        let request = pb::GetCollectionRequest { name: name.into() };
+        FromWire::from_wire(self.read(rpc, request).await?)
     }
 
     /// A channel's latest checkpoint.
@@ -175,17 +165,9 @@ impl Client {
         if progress.settled {
             return Ok(());
         }
-        let shown: Vec<_> = progress
-            .blockers
-            .iter()
-            .take(3)
-            .map(Finding::to_string)
-            .collect();
-        let more = if progress.blockers.len() > shown.len() {
-            "; and more"
-        } else {
-            ""
-        };
+        let blockers = &progress.blockers;
+        let shown: Vec<_> = blockers.iter().take(3).map(Finding::to_string).collect();
+        let more = if blockers.len() > 3 { "; and more" } else { "" };
         let waited = humantime::format_duration(timeout);
         Err(Error::unavailable(format!(
             "not settled after {waited}: {}{more}",
@@ -193,8 +175,8 @@ impl Client {
         )))
     }
 
-    /// As [`Client::wait`], but tells `on_progress` several times a second how far it has come,
-    /// and returns the last progress, settled or not. With no `timeout` at all, it looks once.
+    /// Like [`Client::wait`], but calls `on_progress` several times a second, and returns the last progress, settled or
+    /// not. With a zero `timeout`, it checks once.
     pub async fn wait_with(
         &self,
         collection: Option<&str>,
@@ -211,31 +193,23 @@ impl Client {
                 collection: collection.map(Into::into),
                 wait_ms: hold.as_millis() as u32,
             };
-            // The last look needs time to come back.
+            // The last call needs time for its response to arrive.
             let grace = if timeout.is_zero() {
                 self.timeout()
             } else {
                 self.timeout().min(Duration::from_secs(1))
             };
-            let attempts = &mut Attempts::new(
-                Mode::Read,
-                end.saturating_duration_since(Instant::now()) + grace,
-            );
-            let progress = match self
-                .call(rpc!(placement, Placement / Wait, wait), request, attempts)
-                .await
-            {
+            let left = end.saturating_duration_since(Instant::now());
+            let attempts = &mut Attempts::new(Mode::Read, left + grace);
+            let rpc = rpc!(placement, Placement / Wait, wait);
+            let progress = match self.call(rpc, request, attempts).await {
                 Ok(progress) => Progress::from_wire(progress)?,
                 Err(error) if error.kind() == ErrorKind::Unavailable => {
                     let Some(mut last): Option<Progress> = last else {
                         return Err(error);
                     };
-                    last.blockers.insert(
-                        0,
-                        Finding {
-                            message: error.to_string(),
-                        },
-                    );
+                    let message = error.to_string();
+                    last.blockers.insert(0, Finding { message });
                     return Ok(last);
                 }
                 Err(error) => return Err(error),
@@ -250,9 +224,6 @@ impl Client {
 }
 
 fn joined<P, T: FromWire>(pages: Vec<P>, items: fn(P) -> Vec<T::Wire>) -> Result<Vec<T>, Error> {
-    pages
-        .into_iter()
-        .flat_map(items)
-        .map(T::from_wire)
-        .collect()
+    let items = pages.into_iter().flat_map(items);
+    items.map(T::from_wire).collect()
 }

@@ -12,9 +12,10 @@ use tokio::time::{Instant, timeout_at};
 use tonic::{Code, Request, Status, Streaming};
 
 use super::attempts::{Attempts, Mode};
-use super::probe::{Found, probe};
+use super::connection::Connection;
+use super::options::{ClientOptions, DialOptions};
+use super::probe::{ProbedMember, probe};
 use super::sessions::Sessions;
-use super::{ClientOptions, DialOptions};
 use crate::model::protocol::Welcome;
 use crate::model::{Error, ErrorKind, limits};
 use crate::wire::dial::{Channel, Dialer};
@@ -25,49 +26,32 @@ pub(super) struct Remote {
     given: Vec<String>,
     discover: bool,
     sessions: Arc<Sessions>,
-    known: Mutex<Known>,
-    /// Held while looking for a member, so that a crowd of calls looks once.
+    known: Mutex<KnownMembers>,
+    /// Held while looking for a member, so that concurrent calls share one search.
     searching: tokio::sync::Mutex<()>,
 }
 
 #[derive(Default)]
-struct Known {
-    stamp: Option<ClusterHeader>,
-    /// The members' own addresses, as last heard.
+struct KnownMembers {
+    cluster_header: Option<ClusterHeader>,
+    /// The addresses that the members advertise, as last reported.
     advertised: Vec<String>,
     channels: HashMap<String, Channel>,
-    current: Option<Link>,
-    /// The member that failed last, which is therefore asked last.
-    suspect: Option<Arc<str>>,
+    current: Option<Connection>,
+    /// The member that failed most recently. It is tried last.
+    last_failed: Option<Arc<str>>,
 }
 
-/// A connection to one member.
-#[derive(Clone)]
-pub(super) struct Link {
-    pub address: Arc<str>,
-    pub channel: Channel,
-    pub stamp: Option<ClusterHeader>,
-}
-
-impl Link {
-    pub(super) fn request(&self, body: Bytes) -> Request<Bytes> {
-        let mut request = Request::new(body);
-        if let Some(stamp) = &self.stamp {
-            stamp.write(request.metadata_mut());
-        }
-        request
-    }
-}
-
-/// Starts an attempt that will be given up at the instant.
-type Start<T> =
+/// Starts one attempt, with its deadline.
+type StartAttempt<T> =
     fn(Channel, &'static str, Request<Bytes>, Instant) -> BoxFuture<'static, Result<T, Status>>;
 
-/// Tells the member how long the attempt has, so that an overloaded one refuses it in time, and its outcome is known.
+/// Sends the attempt's timeout, so that an overloaded member refuses the call in time. The client then knows that it
+/// was not applied.
 fn with_timeout(mut request: Request<Bytes>, deadline: Instant) -> Request<Bytes> {
     let left = deadline.saturating_duration_since(Instant::now());
     if left < Duration::from_secs(2 * limits::MEMORY_WAIT_SECONDS) {
-        // Rounded, so that the header compresses, and upwards, since tonic also gives the call up at this time.
+        // Rounded so that the header compresses, and rounded up because tonic also cancels the call at this time.
         let millis = (left.as_millis() as u64 + 50).next_multiple_of(100);
         request.set_timeout(Duration::from_millis(millis));
     }
@@ -81,22 +65,19 @@ impl Remote {
                 "no endpoint: name at least one member as host:port",
             ));
         }
-        options
-            .endpoints
-            .iter()
-            .try_for_each(|endpoint| check_address(endpoint).map(drop))?;
-        let stamp = options
-            .cluster_id
-            .map(|id| ClusterHeader::new(&id, 0))
-            .transpose()?;
+        for endpoint in &options.endpoints {
+            check_address(endpoint)?;
+        }
+        let cluster_header = options.cluster_id.map(|id| ClusterHeader::new(&id, 0));
+        let cluster_header = cluster_header.transpose()?;
         Ok(Self {
             dialer: Dialer::new(&options.credentials)?,
             given: options.endpoints,
             discover: options.discover,
             sessions,
-            known: Mutex::new(Known {
-                stamp,
-                ..Known::default()
+            known: Mutex::new(KnownMembers {
+                cluster_header,
+                ..KnownMembers::default()
             }),
             searching: tokio::sync::Mutex::default(),
         })
@@ -104,25 +85,28 @@ impl Remote {
 
     pub(super) fn dial_options(&self) -> DialOptions {
         let known = self.known.lock();
-        let learned = known
-            .advertised
-            .iter()
-            .filter(|address| !self.given.contains(address));
+        let advertised = known.advertised.iter();
+        let learned = advertised.filter(|address| !self.given.contains(address));
         DialOptions {
             dialer: self.dialer.clone(),
             endpoints: self.given.iter().chain(learned).cloned().collect(),
             discover: self.discover,
-            cluster_id: known.stamp.map(|stamp| stamp.cluster_text()),
+            cluster_id: known
+                .cluster_header
+                .map(|cluster_header| cluster_header.cluster_text()),
         }
     }
 
     pub(super) fn learn_from_welcome(&self, welcome: &Welcome) {
-        let Ok(stamp) = ClusterHeader::new(&welcome.cluster_id, welcome.epoch) else {
+        let Ok(cluster_header) = ClusterHeader::new(&welcome.cluster_id, welcome.epoch) else {
             return;
         };
         let mut known = self.known.lock();
-        let own = *known.stamp.get_or_insert(stamp);
-        if self.discover && own.cluster == stamp.cluster && own.epoch <= stamp.epoch {
+        let own = *known.cluster_header.get_or_insert(cluster_header);
+        if self.discover
+            && own.cluster == cluster_header.cluster
+            && own.epoch <= cluster_header.epoch
+        {
             known.advertised.clone_from(&welcome.members);
         }
     }
@@ -133,7 +117,7 @@ impl Remote {
         body: Bytes,
         attempts: &'a mut Attempts,
     ) -> BoxFuture<'a, Result<Bytes, Error>> {
-        let start: Start<_> = |channel, path, request, deadline| {
+        let start: StartAttempt<_> = |channel, path, request, deadline| {
             raw::unary(channel, path, with_timeout(request, deadline))
         };
         self.retry(start, path, body, attempts)
@@ -146,36 +130,39 @@ impl Remote {
         path: &'static str,
         body: Bytes,
         attempts: &'a mut Attempts,
-    ) -> BoxFuture<'a, Result<(Link, Streaming<Bytes>), Error>> {
-        let start: Start<_> = |channel, path, request, _| raw::stream(channel, path, request);
+    ) -> BoxFuture<'a, Result<(Connection, Streaming<Bytes>), Error>> {
+        let start: StartAttempt<_> =
+            |channel, path, request, _| raw::stream(channel, path, request);
         self.retry(start, path, body, attempts).boxed()
     }
 
     async fn retry<T>(
         &self,
-        start: Start<T>,
+        start: StartAttempt<T>,
         path: &'static str,
         body: Bytes,
         attempts: &mut Attempts,
-    ) -> Result<(Link, T), Error> {
+    ) -> Result<(Connection, T), Error> {
         loop {
-            let error = match self.link(attempts).await {
-                Ok(link) => {
-                    let (request, deadline) =
-                        (link.request(body.clone()), attempts.attempt_deadline());
-                    let answer = start(link.channel.clone(), path, request, deadline);
-                    let error = match timeout_at(deadline, answer).await {
+            let error = match self.connection(attempts).await {
+                Ok(connection) => {
+                    let (request, deadline) = (
+                        connection.request(body.clone()),
+                        attempts.attempt_deadline(),
+                    );
+                    let response = start(connection.channel.clone(), path, request, deadline);
+                    let error = match timeout_at(deadline, response).await {
                         // After a pause of this process, tonic's own timer may fire first.
                         Ok(Err(status))
                             if status.code() == Code::Cancelled && Instant::now() >= deadline =>
                         {
-                            attempts.silence(ErrorKind::Unknown, "the member")
+                            attempts.timed_out(ErrorKind::Unknown, "the member")
                         }
-                        Ok(Ok(answer)) => return Ok((link, answer)),
+                        Ok(Ok(response)) => return Ok((connection, response)),
                         Ok(Err(status)) => status.into(),
-                        Err(_) => attempts.silence(ErrorKind::Unknown, "the member"),
+                        Err(_) => attempts.timed_out(ErrorKind::Unknown, "the member"),
                     };
-                    self.blame(&link, error)
+                    self.report_failure(&connection, error)
                 }
                 Err(error) => error,
             };
@@ -183,9 +170,9 @@ impl Remote {
         }
     }
 
-    /// Leaves a member if `error` is its fault and not the request's. Another cluster at its
-    /// address is then no more than a member that is away.
-    pub(super) fn blame(&self, link: &Link, error: Error) -> Error {
+    /// Stops using a member if `error` is its fault and not the request's. A member of another cluster at its address
+    /// is treated as unavailable.
+    pub(super) fn report_failure(&self, connection: &Connection, error: Error) -> Error {
         let kind = match error.kind() {
             // Each code is about the request, and comes from a member that works.
             _ if error.code().is_some() => return error,
@@ -194,50 +181,44 @@ impl Remote {
             _ => return error,
         };
         let mut known = self.known.lock();
-        if known
-            .current
-            .take_if(|current| current.address == link.address)
-            .is_some()
-        {
-            known.suspect = Some(link.address.clone());
+        let is_failed = |current: &mut Connection| current.address == connection.address;
+        if known.current.take_if(is_failed).is_some() {
+            known.last_failed = Some(connection.address.clone());
             if kind == ErrorKind::Unknown {
-                known.channels.remove(&*link.address);
+                known.channels.remove(&*connection.address);
             }
         }
-        Error::new(kind, format!("{}: {error}", link.address))
+        Error::new(kind, format!("{}: {error}", connection.address))
     }
 
-    /// A member that has lately shown that it can serve. No error of this is `Unknown`.
-    pub(super) async fn link(&self, attempts: &mut Attempts) -> Result<Link, Error> {
-        if let Some(link) = self.fresh_link() {
-            return Ok(link);
+    /// A connection to a member that has recently shown that it can serve. It never fails as `Unknown`.
+    pub(super) async fn connection(&self, attempts: &mut Attempts) -> Result<Connection, Error> {
+        if let Some(connection) = self.fresh_connection() {
+            return Ok(connection);
         }
         let Ok(_searching) = timeout_at(attempts.deadline(), self.searching.lock()).await else {
-            return Err(attempts.silence(ErrorKind::Unavailable, &self.given.join(", ")));
+            return Err(attempts.timed_out(ErrorKind::Unavailable, &self.given.join(", ")));
         };
-        if let Some(link) = self.fresh_link() {
-            return Ok(link);
+        if let Some(connection) = self.fresh_connection() {
+            return Ok(connection);
         }
         let found = probe(self.candidates()?, attempts).await;
         let found = found.inspect_err(|_| self.known.lock().channels.clear())?;
         // Even a member that is cut off knows where the others are, for the next attempt.
-        let link = self.learn(&found)?;
+        let connection = self.learn(&found)?;
         if found.description.index.is_none() && attempts.mode != Mode::AnyMember {
             return Err(Error::unavailable(found.description.trouble));
         }
-        Ok(link)
+        Ok(connection)
     }
 
-    fn fresh_link(&self) -> Option<Link> {
-        self.known
-            .lock()
-            .current
-            .clone()
-            .filter(|_| self.sessions.is_fresh())
+    fn fresh_connection(&self) -> Option<Connection> {
+        let current = self.known.lock().current.clone();
+        current.filter(|_| self.sessions.is_fresh())
     }
 
     /// Every known member: the one in use first, and the one that failed last at the end.
-    fn candidates(&self) -> Result<Vec<Link>, Error> {
+    fn candidates(&self) -> Result<Vec<Connection>, Error> {
         let known = &mut *self.known.lock();
         let mut addresses: Vec<&String> = Vec::new();
         for address in self.given.iter().chain(&known.advertised) {
@@ -245,65 +226,68 @@ impl Remote {
                 addresses.push(address);
             }
         }
-        let current = known.current.as_ref().map(|link| &*link.address);
+        let current = known
+            .current
+            .as_ref()
+            .map(|connection| &*connection.address);
         addresses.sort_by_key(|address| {
             (
                 current != Some(address),
-                known.suspect.as_deref() == Some(address),
+                known.last_failed.as_deref() == Some(address),
             )
         });
         known
             .channels
             .retain(|address, _| addresses.contains(&address));
-        let (mut links, mut refusal) = (Vec::new(), None);
+        let (mut connections, mut refusal) = (Vec::new(), None);
         for address in addresses {
-            match known
-                .channels
-                .get(address)
-                .cloned()
-                .map_or_else(|| self.dialer.dial(address), Ok)
-            {
+            let open = known.channels.get(address).cloned();
+            match open.map_or_else(|| self.dialer.dial(address), Ok) {
                 Ok(channel) => {
                     known.channels.insert(address.clone(), channel.clone());
-                    links.push(Link {
+                    connections.push(Connection {
                         address: address.as_str().into(),
                         channel,
-                        stamp: known.stamp,
+                        cluster_header: known.cluster_header,
                     });
                 }
                 Err(error) => refusal = Some(error),
             }
         }
         match refusal {
-            Some(error) if links.is_empty() => Err(error),
-            _ => Ok(links),
+            Some(error) if connections.is_empty() => Err(error),
+            _ => Ok(connections),
         }
     }
 
-    /// Takes in what a member said, and stays with it if it can serve.
-    fn learn(&self, Found { link, description }: &Found) -> Result<Link, Error> {
+    /// Records a member's description of the cluster, and keeps using that member if it can serve.
+    fn learn(
+        &self,
+        ProbedMember {
+            connection,
+            description,
+        }: &ProbedMember,
+    ) -> Result<Connection, Error> {
         let mut known = self.known.lock();
         if !description.cluster_id.is_empty() {
-            known.stamp = Some(ClusterHeader::new(
-                &description.cluster_id,
-                description.epoch,
-            )?);
+            let cluster_header = ClusterHeader::new(&description.cluster_id, description.epoch)?;
+            known.cluster_header = Some(cluster_header);
             if self.discover {
                 known.advertised = description.addresses.clone();
             }
         }
-        let link = Link {
-            stamp: known.stamp,
-            ..link.clone()
+        let connection = Connection {
+            cluster_header: known.cluster_header,
+            ..connection.clone()
         };
         known.current = None;
         if let Some(index) = description.index {
-            self.sessions.heard(index);
-            known.current = Some(link.clone());
+            self.sessions.set_log_index(index);
+            known.current = Some(connection.clone());
             known
                 .channels
-                .retain(|address, _| **address == *link.address);
+                .retain(|address, _| **address == *connection.address);
         }
-        Ok(link)
+        Ok(connection)
     }
 }

@@ -55,9 +55,9 @@ pub struct GroupOptions {
     pub limits: u32,
     /// A node must carry all of these.
     pub labels: BTreeMap<String, String>,
-    /// Preferred donors.
+    /// The groups that it prefers to take nodes from.
     pub transfer_from: Vec<String>,
-    /// Preferred receivers.
+    /// The groups that it prefers to give nodes to.
     pub transfer_to: Vec<String>,
 }
 
@@ -79,13 +79,13 @@ impl GroupOptions {
         self
     }
 
-    /// Adds a preferred donor.
+    /// Adds a group to take nodes from first.
     pub fn transfer_from(mut self, group: impl Into<String>) -> Self {
         self.transfer_from.push(group.into());
         self
     }
 
-    /// Adds a preferred receiver.
+    /// Adds a group to give nodes to first.
     pub fn transfer_to(mut self, group: impl Into<String>) -> Self {
         self.transfer_to.push(group.into());
         self
@@ -173,8 +173,7 @@ impl AssignmentFilter {
     }
 }
 
-/// Policy to bring about in one commit. What it names is created or made to match, and the rest
-/// is left alone.
+/// Policy to apply in one commit. What it names is created or updated to match, and the rest is left alone.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Manifest {
@@ -211,7 +210,7 @@ impl CollectionOptions {
     }
 }
 
-/// An owner's new version of its channel: a checkpoint, and the segments that come and go with it.
+/// An owner's new version of its channel: a checkpoint, and the segments to add and drop with it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct Commit {

@@ -11,12 +11,13 @@ use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::attempts::Mode;
-use super::follow::{RouteFeed, Step};
-use super::table::Table;
-use super::{ChannelRoute, Client, OwnerRoute, ReaderRoute, Routes, channel_of};
+use super::follow::{RouteWatch, Step};
+use super::handle::Client;
+use super::table::{Table, channel_of};
+use crate::model::view::{ChannelRoute, OwnerRoute, ReaderRoute, Routes};
 use crate::model::{Error, ErrorKind};
 
-/// Between tries while the cluster is away or the collection is gone.
+/// The pause between attempts while the cluster is unreachable or the collection does not exist.
 const RETRY_EVERY: Duration = Duration::from_millis(250);
 
 /// Finds the nodes that serve a key, with no call and no lock.
@@ -40,23 +41,23 @@ const RETRY_EVERY: Duration = Duration::from_millis(250);
 /// ```
 #[derive(Clone)]
 pub struct Router {
-    view: Arc<ArcSwap<View>>,
+    view: Arc<ArcSwap<RouterView>>,
     changes: watch::Receiver<()>,
     /// Counts requests for a refresh.
-    asked: watch::Sender<u64>,
-    /// The last of them that has been met.
+    requested: watch::Sender<u64>,
+    /// The number of the last refresh that has completed.
     refreshed: watch::Receiver<u64>,
     timeout: Duration,
     _task: Arc<AbortOnDropHandle<()>>,
 }
 
 #[derive(Clone, Default)]
-struct View {
+struct RouterView {
     table: Table,
-    /// For each channel, the last route that had a reader. It differs from the table's only while
-    /// the collection is loaded and that has none.
+    /// For each channel, the last route that had a reader. It differs from the table's only while the collection is
+    /// loaded and the channel has no reader.
     readable: Vec<Arc<ChannelRoute>>,
-    cut_off: bool,
+    disconnected: bool,
 }
 
 /// One replica's complete route for a channel. It derefs to [`ReaderRoute`].
@@ -86,31 +87,29 @@ impl Deref for Picked {
 impl Client {
     /// A router for a collection, once it has its first table.
     pub async fn router(&self, collection: &str) -> Result<Router, Error> {
-        let mut feed = RouteFeed::new(self, collection);
+        let mut routes = RouteWatch::new(self, collection);
         let mut attempts = self.attempts(Mode::Read);
-        while let Step::Broken(error) = feed.step(&mut attempts).await? {
+        while let Step::Broken(error) = routes.step(&mut attempts).await? {
             attempts.failed(error).await?;
         }
-        let view = Arc::new(ArcSwap::from_pointee(View::default().updated(&feed.table)));
-        let (changes, asked, refreshed) = (
-            watch::Sender::new(()),
-            watch::Sender::new(0),
-            watch::Sender::new(0),
-        );
-        let follower = Follower {
-            feed,
+        let view = Arc::new(ArcSwap::from_pointee(
+            RouterView::default().updated(&routes.table),
+        ));
+        let requested = watch::Sender::new(0);
+        let task = RouterTask {
+            routes,
             view: view.clone(),
-            changes,
-            asked: asked.subscribe(),
-            refreshed,
+            changes: watch::Sender::new(()),
+            requested: requested.subscribe(),
+            refreshed: watch::Sender::new(0),
         };
         Ok(Router {
             view,
-            changes: follower.changes.subscribe(),
-            asked,
-            refreshed: follower.refreshed.subscribe(),
+            changes: task.changes.subscribe(),
+            requested,
+            refreshed: task.refreshed.subscribe(),
             timeout: self.timeout(),
-            _task: Arc::new(AbortOnDropHandle::new(tokio::spawn(follower.run()))),
+            _task: Arc::new(AbortOnDropHandle::new(tokio::spawn(task.run()))),
         })
     }
 }
@@ -128,13 +127,8 @@ impl Router {
 
     /// The node that owns a channel, if one does.
     pub fn owner(&self, channel: u32) -> Option<OwnerRoute> {
-        self.view
-            .load()
-            .table
-            .channels
-            .get(channel as usize)?
-            .owner
-            .clone()
+        let view = self.view.load();
+        view.table.channels.get(channel as usize)?.owner.clone()
     }
 
     /// One of the replicas that serve a channel, at random. If none does, it is the last route
@@ -147,7 +141,8 @@ impl Router {
     pub fn replicas(&self, channel: u32) -> impl Iterator<Item = Picked> + use<> {
         let view = self.view.load();
         let found = view.readable.get(channel as usize).map(|route| {
-            let stale = view.cut_off || view.table.channels[channel as usize].readers.is_empty();
+            let stale =
+                view.disconnected || view.table.channels[channel as usize].readers.is_empty();
             (route.clone(), stale)
         });
         found.into_iter().flat_map(|(route, stale)| {
@@ -161,9 +156,9 @@ impl Router {
         })
     }
 
-    /// Whether the router has lost touch with the cluster, so that its table may be out of date.
+    /// Whether the router has lost its connection to the cluster, so that its table may be out of date.
     pub fn is_stale(&self) -> bool {
-        self.view.load().cut_off
+        self.view.load().disconnected
     }
 
     /// The table as the cluster last stated it, without stale routes.
@@ -181,13 +176,13 @@ impl Router {
     /// Waits until the table holds all that was committed before the call. Call it when a node
     /// answers "not here", and then try again. Calls made together share one read.
     pub async fn refresh(&self) -> Result<(), Error> {
-        let mut ticket = 0;
-        self.asked.send_modify(|asked| {
-            *asked += 1;
-            ticket = *asked;
+        let mut request = 0;
+        self.requested.send_modify(|requested| {
+            *requested += 1;
+            request = *requested;
         });
         let mut refreshed = self.refreshed.clone();
-        match timeout(self.timeout, refreshed.wait_for(|&done| done >= ticket)).await {
+        match timeout(self.timeout, refreshed.wait_for(|&done| done >= request)).await {
             Ok(Ok(_)) => Ok(()),
             _ => Err(Error::unavailable(
                 "the routes cannot be read now; the router keeps its last table",
@@ -201,12 +196,12 @@ impl fmt::Debug for Router {
         let view = self.view.load();
         f.debug_struct("Router")
             .field("version", &view.table.version)
-            .field("stale", &view.cut_off)
+            .field("stale", &view.disconnected)
             .finish_non_exhaustive()
     }
 }
 
-impl View {
+impl RouterView {
     fn updated(&self, table: &Table) -> Self {
         let comparable = table.loaded && self.readable.len() == table.channels.len();
         let keep = |(channel, route): (usize, &Arc<ChannelRoute>)| {
@@ -221,68 +216,68 @@ impl View {
         Self {
             table: table.clone(),
             readable,
-            cut_off: false,
+            disconnected: false,
         }
     }
 }
 
-/// The router's task.
-struct Follower {
-    feed: RouteFeed,
-    view: Arc<ArcSwap<View>>,
+/// Keeps the router's view up to date, and serves its refresh requests.
+struct RouterTask {
+    routes: RouteWatch,
+    view: Arc<ArcSwap<RouterView>>,
     changes: watch::Sender<()>,
-    asked: watch::Receiver<u64>,
+    requested: watch::Receiver<u64>,
     refreshed: watch::Sender<u64>,
 }
 
-impl Follower {
+impl RouterTask {
     async fn run(mut self) {
         loop {
-            let ticket = *self.asked.borrow_and_update();
-            let owed = ticket > *self.refreshed.borrow();
-            if owed {
-                self.feed.reopen();
+            let request = *self.requested.borrow_and_update();
+            let refresh_pending = request > *self.refreshed.borrow();
+            if refresh_pending {
+                self.routes.reopen();
             }
-            let mut attempts = self.feed.client.attempts(Mode::Read);
+            let mut attempts = self.routes.client.attempts(Mode::Read);
             let step = tokio::select! {
-                step = self.feed.step(&mut attempts) => step,
+                step = self.routes.step(&mut attempts) => step,
                 // A read that is under way is finished first, or a stream of requests would starve it.
-                Ok(()) = self.asked.changed(), if !owed && !self.view.load().cut_off => continue,
+                Ok(()) = self.requested.changed(), if !refresh_pending && !self.view.load().disconnected => continue,
             };
             match step {
                 Ok(Step::Changed) => self.publish(),
-                Ok(Step::Same) if self.view.load().cut_off => self.publish(),
+                Ok(Step::Same) if self.view.load().disconnected => self.publish(),
                 Ok(Step::Same) => {}
                 Ok(Step::Broken(error)) | Err(error) => {
-                    self.recover_from(&error, ticket).await;
+                    self.recover_from(&error, request).await;
                     continue;
                 }
             }
-            self.refreshed.send_replace(ticket);
+            self.refreshed.send_replace(request);
         }
     }
 
     fn publish(&self) {
         self.view
-            .store(Arc::new(self.view.load().updated(&self.feed.table)));
+            .store(Arc::new(self.view.load().updated(&self.routes.table)));
         self.changes.send_replace(());
     }
 
-    async fn recover_from(&mut self, error: &Error, ticket: u64) {
+    async fn recover_from(&mut self, error: &Error, request: u64) {
         let view = self.view.load_full();
-        if error.kind() == ErrorKind::NotFound {
+        if error.kind() == ErrorKind::NotProbedMember {
             // A dropped collection has no routes, but one of its name may be created again.
-            let was = self.feed.table.clone();
-            self.feed.table.clear();
-            if view.cut_off || was != self.feed.table {
+            let was = self.routes.table.clone();
+            self.routes.table.clear();
+            if view.disconnected || was != self.routes.table {
                 self.publish();
             }
-            self.refreshed.send_replace(ticket);
-        } else if !view.cut_off {
+            self.refreshed.send_replace(request);
+        } else if !view.disconnected {
             tracing::debug!(%error, "the router lost its stream");
-            self.view.store(Arc::new(View {
-                cut_off: true,
-                ..View::clone(&view)
+            self.view.store(Arc::new(RouterView {
+                disconnected: true,
+                ..RouterView::clone(&view)
             }));
             self.changes.send_replace(());
             return;

@@ -9,28 +9,28 @@ use tokio::time::{Instant, timeout_at};
 use crate::model::Error;
 use crate::wire::v1 as pb;
 
-/// How long a log index that was heard of stays good for new requests.
-const INDEX_LIFE: Duration = Duration::from_secs(5);
-/// Further writes wait. It is well below the number of ids that the cluster remembers, so that one
-/// client's burst cannot push out the answers that its own retries need.
+/// How long new requests may carry a log index after it was read from a member.
+const INDEX_TTL: Duration = Duration::from_secs(5);
+/// Further writes wait. It is well below the number of ids that the cluster remembers, so that one client's burst
+/// cannot evict the responses that its own retries need.
 const WRITES_IN_FLIGHT: usize = 1024;
 
-/// The cluster keeps one answer for each id, so every write in flight has an id of its own.
+/// The cluster keeps one response for each id, so every write in flight has an id of its own.
 pub(super) struct Sessions {
-    pool: Mutex<Pool>,
-    turns: Semaphore,
+    pool: Mutex<IdPool>,
+    permits: Semaphore,
 }
 
 #[derive(Default)]
-struct Pool {
-    /// Ids with their last sequence. It is no longer than the most writes ever in flight.
+struct IdPool {
+    /// Unused ids, each with its last sequence number. There are never more than `WRITES_IN_FLIGHT`.
     idle: Vec<(u64, u64)>,
     index: u64,
-    heard_at: Option<Instant>,
+    index_read_at: Option<Instant>,
 }
 
 /// One request id, through all of its attempts.
-pub(super) struct Write<'a> {
+pub(super) struct PendingWrite<'a> {
     id: pb::RequestId,
     sessions: &'a Sessions,
 }
@@ -39,28 +39,26 @@ impl Default for Sessions {
     fn default() -> Self {
         Self {
             pool: Mutex::default(),
-            turns: Semaphore::new(WRITES_IN_FLIGHT),
+            permits: Semaphore::new(WRITES_IN_FLIGHT),
         }
     }
 }
 
 impl Sessions {
-    pub(super) fn heard(&self, index: u64) {
+    pub(super) fn set_log_index(&self, index: u64) {
         let mut pool = self.pool.lock();
-        (pool.index, pool.heard_at) = (index, Some(Instant::now()));
+        (pool.index, pool.index_read_at) = (index, Some(Instant::now()));
     }
 
     pub(super) fn is_fresh(&self) -> bool {
-        self.pool
-            .lock()
-            .heard_at
-            .is_some_and(|at| at.elapsed() < INDEX_LIFE)
+        let read_at = self.pool.lock().index_read_at;
+        read_at.is_some_and(|at| at.elapsed() < INDEX_TTL)
     }
 
     /// Waits until there is room for one more write.
-    pub(super) async fn turn(&self, deadline: Instant) -> Result<SemaphorePermit<'_>, Error> {
-        match timeout_at(deadline, self.turns.acquire()).await {
-            Ok(Ok(turn)) => Ok(turn),
+    pub(super) async fn permit(&self, deadline: Instant) -> Result<SemaphorePermit<'_>, Error> {
+        match timeout_at(deadline, self.permits.acquire()).await {
+            Ok(Ok(permit)) => Ok(permit),
             _ => Err(Error::unavailable(format!(
                 "{WRITES_IN_FLIGHT} earlier writes of this client are still unanswered: \
                  send fewer at once, or allow more time"
@@ -68,7 +66,7 @@ impl Sessions {
         }
     }
 
-    pub(super) fn begin(&self) -> Write<'_> {
+    pub(super) fn begin(&self) -> PendingWrite<'_> {
         let mut pool = self.pool.lock();
         let (client, last) = pool.idle.pop().unwrap_or_else(|| (rand::random(), 0));
         let id = pb::RequestId {
@@ -76,30 +74,27 @@ impl Sessions {
             sequence: last + 1,
             seen: pool.index,
         };
-        Write { id, sessions: self }
+        PendingWrite { id, sessions: self }
     }
 }
 
-impl Write<'_> {
+impl PendingWrite<'_> {
     pub(super) fn id(&self) -> pb::RequestId {
         self.id
     }
 
-    /// Has the next write ask for a newer index than this one named.
-    pub(super) fn outdate(self) {
+    /// Makes the next write read a newer log index than this one carried.
+    pub(super) fn expire_log_index(self) {
         let mut pool = self.sessions.pool.lock();
         if pool.index == self.id.seen {
-            pool.heard_at = None;
+            pool.index_read_at = None;
         }
     }
 }
 
-impl Drop for Write<'_> {
+impl Drop for PendingWrite<'_> {
     fn drop(&mut self) {
-        self.sessions
-            .pool
-            .lock()
-            .idle
-            .push((self.id.client, self.id.sequence));
+        let mut pool = self.sessions.pool.lock();
+        pool.idle.push((self.id.client, self.id.sequence));
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{ChannelRoute, Routes};
+use crate::model::view::{ChannelRoute, Routes};
 use crate::model::{Error, ErrorKind, limits};
 use crate::wire::{FromWire, v1 as pb};
 
@@ -46,10 +46,8 @@ impl Table {
             (self.epoch, self.version, self.loaded) = (part.epoch, part.version, part.loaded);
             for route in part.channels {
                 let route = ChannelRoute::from_wire(route)?;
-                let slot = self
-                    .channels
-                    .get_mut(route.channel as usize)
-                    .ok_or_else(malformed)?;
+                let slot = self.channels.get_mut(route.channel as usize);
+                let slot = slot.ok_or_else(malformed)?;
                 if **slot != route {
                     (*slot, changed) = (Arc::new(route), true);
                 }
@@ -70,15 +68,11 @@ impl Table {
     }
 
     pub(super) fn into_routes(self) -> Routes {
-        let channels = self
-            .channels
-            .into_iter()
-            .map(Arc::unwrap_or_clone)
-            .collect();
+        let channels = self.channels.into_iter().map(Arc::unwrap_or_clone);
         Routes {
             version: self.version,
             epoch: self.epoch,
-            channels,
+            channels: channels.collect(),
         }
     }
 }

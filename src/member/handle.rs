@@ -1,4 +1,4 @@
-//! Starts a member's parts, and stops them in order.
+//! Starts a member's components, and stops them in order.
 
 use std::fmt;
 use std::net::SocketAddr;
@@ -8,18 +8,20 @@ use std::time::Duration;
 use tokio::net::TcpListener;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::{LeadershipChanges, MemberOptions};
+use super::address::{advertised, bind};
+use super::leadership::LeadershipChanges;
+use super::options::MemberOptions;
 use crate::api::etcd::Keyspace;
 use crate::api::listener::{Listener, Services};
 use crate::api::security::CredentialStore;
 use crate::api::{Api, Monitor};
-use crate::client::call::Local;
-use crate::client::{Client, DialOptions, Store};
+
+use crate::client::{Client, DialOptions, LocalServices, Store};
 use crate::consensus::{self, Consensus, Transport};
 use crate::leader::Leader;
 use crate::model::{Error, ErrorKind};
 
-/// How long calls in flight get to send their answers at shutdown.
+/// How long calls in flight get to send their responses at shutdown.
 const GRACE: Duration = Duration::from_secs(1);
 
 /// One coordinator, running in the host's tokio runtime.
@@ -53,25 +55,25 @@ impl Member {
     /// member: see [`Member::ready`].
     pub async fn start(options: MemberOptions) -> Result<Self, Error> {
         options.bootstrap()?;
-        let guard = CredentialStore::new(&options.security)?;
+        let credentials = CredentialStore::new(&options.security)?;
         // The port comes first, so that a member that cannot have it leaves no directory behind.
         let socket = match &options.listen {
-            Some(address) => Some(bind(address, &guard).await?),
+            Some(address) => Some(bind(address, &credentials).await?),
             None => None,
         };
-        let transport = Arc::new(guard.dialer());
-        Self::assemble(options, socket, guard, transport).await
+        let transport = Arc::new(credentials.dialer());
+        Self::assemble(options, socket, credentials, transport).await
     }
 
     pub(super) async fn assemble(
         options: MemberOptions,
         socket: Option<TcpListener>,
-        guard: CredentialStore,
+        credentials: CredentialStore,
         transport: Arc<dyn Transport>,
     ) -> Result<Self, Error> {
         let bootstrap = options.bootstrap()?;
         if bootstrap != consensus::Bootstrap::Alone {
-            guard.check_peer_credential()?;
+            credentials.check_peer_credential()?;
         }
         let local_addr = socket.as_ref().map(TcpListener::local_addr).transpose();
         let local_addr =
@@ -88,15 +90,15 @@ impl Member {
         };
         let consensus = Consensus::start(raft, &options.data_dir).await?;
         let leader = Leader::start(consensus.clone());
-        let watched = leader.clone();
-        consensus.watch_leader_loop(move || watched.progress());
+        let leader_loop = leader.clone();
+        consensus.watch_leader_loop(move || leader_loop.progress());
 
         let (stop, stopped) = (CancellationToken::new(), CancellationToken::new());
         let api = Api::new(consensus.clone(), leader.clone(), stop.clone());
-        let keyspace = Keyspace::new(api.clone(), guard.acceptor().is_some());
+        let keyspace = Keyspace::new(api.clone(), credentials.acceptor().is_some());
         tokio::spawn(consensus.supervised("watch and lease loop", &stop, keyspace.clone().run()));
-        let dialing = address.clone().map(|address| DialOptions {
-            dialer: guard.dialer(),
+        let dial_options = address.clone().map(|address| DialOptions {
+            dialer: credentials.dialer(),
             endpoints: vec![address],
             discover: true,
             cluster_id: None,
@@ -104,22 +106,22 @@ impl Member {
         let listener = socket.map(|socket| {
             let services = Services::default().add_service(consensus.peer_service());
             let services = keyspace.mount(api.mount(services));
-            let monitor = Monitor::new(api.clone(), keyspace.clone(), guard.clone());
-            Listener::start(socket, monitor.mount(services), guard)
+            let monitor = Monitor::new(api.clone(), keyspace.clone(), credentials.clone());
+            Listener::start(socket, monitor.mount(services), credentials)
         });
-        let client = Client::local(Local {
+        let client = Client::local(LocalServices {
             placement: Arc::new(api.clone()),
             cluster: Arc::new(api),
             store: Arc::new(keyspace),
-            dialing,
+            dial_options,
             stopped: stop.clone(),
         });
-        let parts = Parts {
+        let components = Components {
             consensus: consensus.clone(),
             leader,
             listener,
         };
-        tokio::spawn(parts.run(stop.clone(), stopped.clone().drop_guard()));
+        tokio::spawn(components.run(stop.clone(), stopped.clone().drop_guard()));
         Ok(Self {
             consensus,
             client,
@@ -156,8 +158,8 @@ impl Member {
         self.client.store()
     }
 
-    /// Waits until this member votes, is in touch with a leader and has caught up. It fails only if
-    /// the member fails or is shut down first.
+    /// Waits until this member votes, can reach a leader and has caught up. It fails only if the member fails or is
+    /// shut down first.
     pub async fn ready(&self) -> Result<(), Error> {
         let ready = async {
             while self.consensus.readiness().is_err()
@@ -179,14 +181,14 @@ impl Member {
         LeadershipChanges::new(self.consensus.leadership(), self.stop.clone())
     }
 
-    /// Resolves if the member can go on no longer: its disk or one of its tasks failed, or the
-    /// cluster removed or refused it. The error names the remedy. Shut it down next.
+    /// Resolves if the member cannot continue: its disk or one of its tasks failed, or the cluster removed or refused
+    /// it. The error says what to do. Shut it down next.
     pub async fn failed(&self) -> Error {
         self.consensus.failed().await
     }
 
-    /// Hands leadership over, ends open streams with an error, and frees the port, the data
-    /// directory and the threads. It goes on if the future is dropped, and may be called again.
+    /// Transfers leadership, ends open streams with an error, and frees the port, the data directory and the threads.
+    /// It continues if the future is dropped, and may be called again.
     pub async fn shutdown(&self) {
         self.stop.cancel();
         self.stopped.cancelled().await;
@@ -203,13 +205,13 @@ impl fmt::Debug for Member {
 }
 
 /// What has to be stopped.
-struct Parts {
+struct Components {
     consensus: Consensus,
     leader: Leader,
     listener: Option<Listener>,
 }
 
-impl Parts {
+impl Components {
     async fn run(mut self, stop: CancellationToken, _stopped: DropGuard) {
         if let Some(listener) = &mut self.listener {
             let listening = self
@@ -219,54 +221,10 @@ impl Parts {
         }
         stop.cancelled().await;
         self.leader.shutdown().await;
-        // The hand-over of leadership needs the port.
+        // Consensus stops before the listener, because the leader transfer needs the port.
         self.consensus.shutdown().await;
         if let Some(listener) = &self.listener {
             listener.shutdown(GRACE).await;
         }
     }
-}
-
-async fn bind(address: &str, guard: &CredentialStore) -> Result<TcpListener, Error> {
-    let resolved = tokio::net::lookup_host(address)
-        .await
-        .ok()
-        .and_then(|mut found| found.next());
-    let socket = resolved.ok_or_else(|| {
-        Error::invalid(format!(
-            "cannot listen on {address:?}: write it as host:port, with a host of this machine"
-        ))
-    })?;
-    guard.check_exposure(socket)?;
-    TcpListener::bind(socket)
-        .await
-        .map_err(|cause| match cause.kind() {
-            std::io::ErrorKind::AddrInUse => Error::conflict(format!(
-                "{address} is already in use: stop what listens there, or choose another port"
-            )),
-            _ => Error::invalid(format!(
-                "cannot listen on {address}: {cause}; choose another address"
-            )),
-        })
-}
-
-fn advertised(options: &MemberOptions, bound: SocketAddr) -> Result<String, Error> {
-    if let Some(address) = options.given_address() {
-        crate::wire::check_address(address)?;
-        return Ok(address.clone());
-    }
-    if bound.ip().is_unspecified() {
-        return Err(Error::invalid(format!(
-            "others cannot reach this member at {bound}: also give an address to advertise (--advertise)"
-        )));
-    }
-    // A name is kept, since a certificate may be for the name and not for its address.
-    let host = options
-        .listen
-        .as_deref()
-        .and_then(|listen| listen.rsplit_once(':'));
-    Ok(host.map_or_else(
-        || bound.to_string(),
-        |(host, _)| format!("{host}:{}", bound.port()),
-    ))
 }

@@ -24,8 +24,8 @@ pub struct Leadership {
     pub fencing_token: Option<u64>,
 }
 
-/// The present [`Leadership`], and then each change. A slow reader skips to the latest. When the
-/// member shuts down, it says that nobody leads, and then ends.
+/// The current [`Leadership`], and then each change. A slow reader skips to the latest. When the member shuts down, it
+/// reports no leader, and then ends.
 ///
 /// ```
 /// # use shardwright::member::{Member, MemberOptions};
@@ -49,7 +49,7 @@ impl LeadershipChanges {
         source: watch::Receiver<consensus::Leadership>,
         stopped: CancellationToken,
     ) -> Self {
-        let over = Leadership {
+        let no_leader = Leadership {
             leader: None,
             fencing_token: None,
         };
@@ -59,7 +59,7 @@ impl LeadershipChanges {
                 leader: now.leader.map(|leader| leader.id),
             })
             .take_until(stopped.cancelled_owned())
-            .chain(stream::iter([over]));
+            .chain(stream::iter([no_leader]));
         let mut last = None;
         let is_new =
             move |now: &Leadership| future::ready(last.replace(now.clone()).as_ref() != Some(now));

@@ -1,6 +1,7 @@
 //! Assembles a member: the entry point for embedding. [`Member`] runs one in the host's runtime,
 //! and [`TestCluster`] runs several for a test.
 
+mod address;
 mod handle;
 mod leadership;
 mod options;

@@ -1,14 +1,14 @@
-//! What a member is told at its start.
+//! A member's start-up options, and their validation.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::Security;
+use crate::api::security::Security;
 use crate::consensus::{Bootstrap, SnapshotLimits, Timing};
 use crate::model::Error;
 
-/// What a [`Member`](super::Member) is told at its start.
+/// The start-up options of a [`Member`](super::Member).
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct MemberOptions {
@@ -52,8 +52,8 @@ impl MemberOptions {
         self
     }
 
-    /// The founders' ids and addresses, this member's included. Give all of them the same list, and
-    /// start them in any order.
+    /// The initial members' ids and addresses, this member's included. Give all of them the same list, and start them
+    /// in any order.
     pub fn members(
         mut self,
         members: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>,
@@ -71,19 +71,19 @@ impl MemberOptions {
         self
     }
 
-    /// How often a leader tells the others that it lives.
+    /// How often a leader sends heartbeats.
     pub fn heartbeat_interval(mut self, interval: Duration) -> Self {
         self.timing.heartbeat_interval = interval;
         self
     }
 
-    /// How long a follower waits for its leader before it stands for election.
+    /// How long a follower waits for its leader before it starts an election.
     pub fn election_timeout(mut self, timeout: Duration) -> Self {
         self.timing.election_timeout = timeout;
         self
     }
 
-    /// How many log entries may pile up before a snapshot replaces them.
+    /// How many log entries may accumulate before a snapshot replaces them.
     pub fn snapshot_entries(mut self, entries: u64) -> Self {
         self.snapshots.entries = entries;
         self
@@ -96,21 +96,24 @@ impl MemberOptions {
     }
 
     pub(super) fn bootstrap(&self) -> Result<Bootstrap, Error> {
-        let mut founders = BTreeMap::new();
+        let mut initial_members = BTreeMap::new();
         for (id, address) in &self.members {
-            if founders.insert(id.clone(), address.clone()).is_some() {
+            if initial_members
+                .insert(id.clone(), address.clone())
+                .is_some()
+            {
                 return Err(Error::invalid(format!(
                     "the member {id} is listed twice: give each an id of its own"
                 )));
             }
         }
-        let bootstrap = match (&self.join, founders.is_empty()) {
+        let bootstrap = match (&self.join, initial_members.is_empty()) {
             (None, true) => Bootstrap::Alone,
-            (None, false) => Bootstrap::Members(founders),
+            (None, false) => Bootstrap::Members(initial_members),
             (Some(address), true) => Bootstrap::Join(address.clone()),
             (Some(_), false) => {
                 return Err(Error::invalid(
-                    "a member either founds a cluster or joins one: give the members, or an address to join",
+                    "a member either creates a cluster or joins one: give the members, or an address to join",
                 ));
             }
         };

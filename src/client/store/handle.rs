@@ -2,20 +2,20 @@
 
 use std::time::Duration;
 
-use super::rpc;
-use crate::client::Client;
 use crate::client::attempts::Mode;
+use crate::client::handle::Client;
+use crate::client::rpc::store_rpc;
+use crate::model::Error;
 use crate::model::kv::{
     Delete, Deleted, Entry, Get, KeyRange, OpResult, Page, Put, Revision, Txn, TxnResult, Written,
 };
-use crate::model::{Error, ErrorKind};
 use crate::wire::etcd::store::{self, read_request::Read, write_request::Write, write_response};
 
 /// The cluster's key-value store. Get one from [`Client::store`] or from an embedded member.
 /// Clones are cheap.
 ///
 /// A call goes on trying until its timeout, and a write is applied at most once. If a write fails
-/// as [`Unknown`](ErrorKind::Unknown) it may have been applied, and with any other error it was not.
+/// as [`Unknown`](crate::ErrorKind::Unknown) it may have been applied, and with any other error it was not.
 ///
 /// ```
 /// use shardwright::client::kv::{Condition, Put, Txn};
@@ -56,11 +56,8 @@ impl Store {
 
     /// One key's newest entry.
     pub async fn get(&self, key: impl AsRef<[u8]>) -> Result<Option<Entry>, Error> {
-        Ok(self
-            .range(Get::new(KeyRange::key(key)))
-            .await?
-            .entries
-            .pop())
+        let mut page = self.range(Get::new(KeyRange::key(key))).await?;
+        Ok(page.entries.pop())
     }
 
     /// A range of entries, all as of one revision.
@@ -108,10 +105,8 @@ impl Store {
     pub async fn txn(&self, txn: Txn) -> Result<TxnResult, Error> {
         txn.check()?;
         if txn.is_read_only() {
-            return match self
-                .read(txn.accepts_stale(), Read::Txn(txn.into()))
-                .await?
-            {
+            let stale = txn.accepts_stale();
+            return match self.read(stale, Read::Txn(txn.into())).await? {
                 OpResult::Txn(result) => Ok(result),
                 _ => Err(mismatch()),
             };
@@ -122,33 +117,24 @@ impl Store {
         }
     }
 
-    /// Gives up the revisions below `revision`. It fails as [`Compacted`](ErrorKind::Compacted) if
-    /// they are gone already.
+    /// Discards the revisions below `revision`. It fails as [`Compacted`](crate::ErrorKind::Compacted) if they are gone
+    /// already.
     pub async fn compact(&self, revision: Revision) -> Result<(), Error> {
         let request = store::CompactRequest { id: None, revision };
         let attempts = self.client.write_attempts()?;
-        self.client
-            .write(rpc!(Compact, compact), request, attempts, |request, id| {
-                request.id = Some(id)
-            })
-            .await
-            .map(drop)
+        let rpc = store_rpc!(Compact, compact);
+        let set_id = |request: &mut store::CompactRequest, id| request.id = Some(id);
+        self.client.write(rpc, request, attempts, set_id).await?;
+        Ok(())
     }
 
     async fn read(&self, stale: bool, read: Read) -> Result<OpResult, Error> {
-        let mut attempts = self
-            .client
-            .attempts(if stale { Mode::AnyMember } else { Mode::Read });
+        let mode = if stale { Mode::AnyMember } else { Mode::Read };
+        let (rpc, attempts) = (store_rpc!(Read, read), &mut self.client.attempts(mode));
         let request = store::ReadRequest { read: Some(read) };
-        let response = self
-            .client
-            .call(rpc!(Read, read), request, &mut attempts)
-            .await?;
-        response
-            .result
-            .and_then(|op| op.response)
-            .map(Into::into)
-            .ok_or_else(mismatch)
+        let response = self.client.call(rpc, request, attempts).await?;
+        let result = response.result.and_then(|op| op.response);
+        result.map(Into::into).ok_or_else(mismatch)
     }
 
     pub(super) async fn write(&self, write: Write) -> Result<write_response::Result, Error> {
@@ -157,19 +143,13 @@ impl Store {
             write: Some(write),
         };
         let attempts = self.client.write_attempts()?;
-        let response = self
-            .client
-            .write(rpc!(Write, write), request, attempts, |request, id| {
-                request.id = Some(id)
-            })
-            .await?;
+        let rpc = store_rpc!(Write, write);
+        let set_id = |request: &mut store::WriteRequest, id| request.id = Some(id);
+        let response = self.client.write(rpc, request, attempts, set_id).await?;
         response.result.ok_or_else(mismatch)
     }
 }
 
 pub(super) fn mismatch() -> Error {
-    Error::new(
-        ErrorKind::Unknown,
-        "the member's answer is not of the kind that was asked for",
-    )
+    Error::unknown("the member's response does not match the request")
 }

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until, timeout_at};
 
-use super::handle::mismatch;
-use super::{Store, rpc};
+use super::handle::{Store, mismatch};
 use crate::client::attempts::{Attempts, Mode};
+use crate::client::rpc::store_rpc;
 use crate::model::Error;
 use crate::model::kv::{LeaseId, LeaseStatus, Refusal, limits};
 use crate::wire::etcd::pb;
@@ -18,7 +18,7 @@ pub struct Lease {
     id: LeaseId,
     ttl: Duration,
     /// When the request was first sent, which is before the leader began to count.
-    asked: Instant,
+    requested_at: Instant,
 }
 
 impl Lease {
@@ -32,11 +32,11 @@ impl Lease {
         self.ttl
     }
 
-    fn new(id: LeaseId, ttl_secs: i64, asked: Instant) -> Self {
+    fn new(id: LeaseId, ttl_secs: i64, requested_at: Instant) -> Self {
         Self {
             id,
             ttl: seconds(ttl_secs),
-            asked,
+            requested_at,
         }
     }
 }
@@ -45,40 +45,29 @@ impl Store {
     /// Grants a lease. Its length is rounded up to whole seconds, and is 2 s at least.
     pub async fn grant(&self, ttl: Duration) -> Result<Lease, Error> {
         let ttl = i64::try_from(ttl.as_nanos().div_ceil(1_000_000_000)).unwrap_or(i64::MAX);
-        let asked = Instant::now();
-        match self
-            .write(Write::Grant(pb::LeaseGrantRequest { ttl, id: 0 }))
-            .await?
-        {
-            write_response::Result::Grant(granted) => Ok(Lease::new(
-                LeaseId::new(granted.id).ok_or_else(mismatch)?,
-                granted.ttl,
-                asked,
-            )),
-            _ => Err(mismatch()),
-        }
+        let requested_at = Instant::now();
+        let request = Write::Grant(pb::LeaseGrantRequest { ttl, id: 0 });
+        let write_response::Result::Grant(granted) = self.write(request).await? else {
+            return Err(mismatch());
+        };
+        let id = LeaseId::new(granted.id).ok_or_else(mismatch)?;
+        Ok(Lease::new(id, granted.ttl, requested_at))
     }
 
-    /// Starts a lease afresh. It fails as [`NotFound`](crate::ErrorKind::NotFound) if it has ended.
+    /// Renews a lease for its full TTL. It fails as [`NotFound`](crate::ErrorKind::NotFound) if it has ended.
     pub async fn renew(&self, id: LeaseId) -> Result<Lease, Error> {
         self.renew_by(id, self.client.attempts(Mode::Read)).await
     }
 
     async fn renew_by(&self, id: LeaseId, mut attempts: Attempts) -> Result<Lease, Error> {
-        let (request, asked) = (
-            LeaseRequest {
-                id: id.get(),
-                keys: false,
-            },
-            Instant::now(),
-        );
-        match self
-            .client
-            .call(rpc!(RenewLease, renew_lease), request, &mut attempts)
-            .await?
-        {
+        let request = LeaseRequest {
+            id: id.get(),
+            keys: false,
+        };
+        let (rpc, requested_at) = (store_rpc!(RenewLease, renew_lease), Instant::now());
+        match self.client.call(rpc, request, &mut attempts).await? {
             renewed if renewed.ttl < 0 => Err(Refusal::LeaseNotFound.into()),
-            renewed => Ok(Lease::new(id, renewed.granted_ttl, asked)),
+            renewed => Ok(Lease::new(id, renewed.granted_ttl, requested_at)),
         }
     }
 
@@ -86,11 +75,11 @@ impl Store {
     /// or can no longer be counted on, and at the latest when it would run out.
     pub async fn keep_alive(&self, mut lease: Lease) -> Error {
         loop {
-            sleep_until(lease.asked + lease.ttl / 3).await;
-            // Two thirds are left, and a silent member must not use them up.
-            let attempts = Attempts::new(Mode::Read, lease.ttl).hasty(lease.ttl / 4);
+            sleep_until(lease.requested_at + lease.ttl / 3).await;
+            // Two thirds of the TTL are left, and one unresponsive member must not use them up.
+            let attempts = Attempts::new(Mode::Read, lease.ttl).with_attempt_timeout(lease.ttl / 4);
             let renewal = self.renew_by(lease.id, attempts);
-            lease = match timeout_at(lease.asked + lease.ttl, renewal).await {
+            lease = match timeout_at(lease.requested_at + lease.ttl, renewal).await {
                 Ok(Ok(renewed)) => renewed,
                 Ok(Err(error)) => return error,
                 Err(_) => {
@@ -110,16 +99,14 @@ impl Store {
             .map(drop)
     }
 
-    /// Looks at a lease without renewing it. `None` if it has ended.
+    /// Reads a lease without renewing it. `None` if it has ended.
     pub async fn lease_status(&self, id: LeaseId) -> Result<Option<LeaseStatus>, Error> {
         let request = LeaseRequest {
             id: id.get(),
             keys: true,
         };
-        let found = self
-            .client
-            .read(rpc!(InspectLease, inspect_lease), request)
-            .await?;
+        let rpc = store_rpc!(InspectLease, inspect_lease);
+        let found = self.client.read(rpc, request).await?;
         Ok((found.ttl >= 0).then(|| LeaseStatus {
             ttl: seconds(found.granted_ttl),
             remaining: seconds(found.ttl),

@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::Store;
+use super::handle::Store;
 use crate::model::Error;
 use crate::model::kv::{Condition, Entry, Put, Revision, Txn};
 

@@ -1,12 +1,13 @@
-//! A watch that outlives the member that it comes through.
+//! A watch of keys, which resumes through another member when its own fails.
 
 use std::{fmt, mem};
 
+use super::handle::Store;
 use super::responses::Responses;
-use super::{Store, rpc};
-use crate::client::Client;
+use crate::client::rpc::store_rpc;
+
 use crate::client::attempts::{Attempts, Mode};
-use crate::client::handle::Target;
+use crate::client::handle::{Backend, Client};
 use crate::model::Error;
 use crate::model::kv::{Event, Refusal, Revision, Watch};
 use crate::wire::etcd::{self, pb};
@@ -16,7 +17,7 @@ pub struct Watcher {
     client: Client,
     /// Its start is kept at the first revision that has not been yielded.
     watch: Watch,
-    feed: Option<Responses>,
+    responses: Option<Responses>,
     /// The events of a response that is still arriving in fragments.
     partial: Vec<Event>,
 }
@@ -28,7 +29,7 @@ impl Store {
         let mut watcher = Watcher {
             client: self.client.clone(),
             watch,
-            feed: None,
+            responses: None,
             partial: Vec::new(),
         };
         let mut attempts = self.client.attempts(Mode::Read);
@@ -59,39 +60,37 @@ impl Watcher {
         self.watch.start.map_or(0, |start| start.saturating_sub(1))
     }
 
-    /// Takes in one response. `None` means that the stream broke, and that there is time for another.
+    /// Processes one response. `None` means that the stream broke, and that there is time to open another.
     async fn step(&mut self, attempts: &mut Attempts) -> Result<Option<Vec<Event>>, Error> {
-        let feed = match &mut self.feed {
-            Some(feed) => feed,
+        let responses = match &mut self.responses {
+            Some(responses) => responses,
             None => {
                 self.partial.clear();
                 let request = pb::WatchCreateRequest::from(self.watch.clone());
-                let feed = self
-                    .client
-                    .open(rpc!(Watch, watch), request, attempts)
-                    .await?;
-                self.feed.insert(match self.client.target {
-                    Target::Local(_) => Responses::Direct(feed),
-                    Target::Remote(_) => Responses::read_ahead(feed),
+                let rpc = store_rpc!(Watch, watch);
+                let responses = self.client.open(rpc, request, attempts).await?;
+                self.responses.insert(match self.client.backend {
+                    Backend::Local(_) => Responses::Direct(responses),
+                    Backend::Remote(_) => Responses::read_ahead(responses),
                 })
             }
         };
-        match feed.next().await {
-            Ok(Some(response)) => self.take_in(response).map(Some),
+        match responses.next().await {
+            Ok(Some(response)) => self.process(response).map(Some),
             Ok(None) => {
-                self.feed = None;
+                self.responses = None;
                 Ok(None)
             }
             Err(error) => {
-                self.feed = None;
+                self.responses = None;
                 attempts.failed(error).await.map(|()| None)
             }
         }
     }
 
-    fn take_in(&mut self, response: pb::WatchResponse) -> Result<Vec<Event>, Error> {
+    fn process(&mut self, response: pb::WatchResponse) -> Result<Vec<Event>, Error> {
         if response.canceled {
-            self.feed = None;
+            self.responses = None;
             return Err(Refusal::Compacted.into());
         }
         let after_header = etcd::revision(response.header).saturating_add(1);

@@ -2,15 +2,14 @@
 
 use tempfile::TempDir;
 
-use crate::consensus::{Consensus, Options, Timing};
+use crate::consensus::{Consensus, Options};
 use crate::model::ErrorKind;
 use crate::storage::tests::put;
 use crate::storage::{recover, restore};
 
-async fn start(dir: &TempDir) -> Consensus {
-    Consensus::start(Options::new("m1", ""), dir.path())
-        .await
-        .unwrap()
+pub(super) async fn start(dir: &TempDir) -> Consensus {
+    let options = Options::new("m1", "");
+    Consensus::start(options, dir.path()).await.unwrap()
 }
 
 async fn revision(member: &Consensus) -> i64 {
@@ -26,10 +25,8 @@ async fn a_member_restarts_on_its_directory_with_no_pause() {
         assert_eq!(revision(&member).await, 1 + round);
         member.propose(put("k", b"v")).await.unwrap().1.unwrap();
         member.shutdown().await;
-        assert_eq!(
-            member.propose(put("k", b"v")).await.unwrap_err().kind(),
-            ErrorKind::Unavailable
-        );
+        let error = member.propose(put("k", b"v")).await.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Unavailable);
     }
 }
 
@@ -53,8 +50,8 @@ async fn a_restore_and_a_recovery_keep_the_id_and_raise_the_epoch_the_term_and_t
     for dir in [&old, &new, &old, &new] {
         let member = start(dir).await;
         assert!(revision(&member).await > issued);
-        let reborn = member.cluster().unwrap();
-        assert!(reborn.id == cluster.id && reborn.epoch > cluster.epoch);
+        let restored = member.cluster().unwrap();
+        assert!(restored.id == cluster.id && restored.epoch > cluster.epoch);
         assert!(member.state().1.term > later.term && member.state().1.index > later.index);
         member.shutdown().await;
     }
@@ -63,22 +60,11 @@ async fn a_restore_and_a_recovery_keep_the_id_and_raise_the_epoch_the_term_and_t
 #[tokio::test]
 async fn unusable_options_are_refused_before_the_directory_is_touched() {
     let dir = TempDir::new().unwrap();
-    let hasty = Timing {
-        election_timeout: Timing::default().heartbeat_interval,
-        ..Timing::default()
-    };
-    for options in [
-        Options::new("m 1", ""),
-        Options {
-            timing: hasty,
-            ..Options::new("m1", "")
-        },
-    ] {
-        let error = Consensus::start(options, &dir.path().join("data"))
-            .await
-            .err()
-            .unwrap();
-        assert_eq!(error.kind(), ErrorKind::Invalid);
+    let mut too_short = Options::new("m1", "");
+    too_short.timing.election_timeout = too_short.timing.heartbeat_interval;
+    for options in [Options::new("m 1", ""), too_short] {
+        let started = Consensus::start(options, &dir.path().join("data")).await;
+        assert_eq!(started.err().unwrap().kind(), ErrorKind::Invalid);
     }
     assert!(!dir.path().join("data").exists());
 }

@@ -1,14 +1,15 @@
-//! Members that come, go, move and are upgraded.
+//! Adding, removing, rebuilding and moving members.
 
 use std::collections::BTreeMap;
 
 use super::net::{Net, ms};
+use super::observe::assert_says;
 use super::workload::Workload;
 use crate::consensus::Bootstrap;
 use crate::model::{Error, ErrorKind};
 
 fn join(net: &mut Net, id: &str, through: &str) {
-    net.add(id, Bootstrap::Join(format!("{through}:7400")));
+    net.add_joiner(id, through);
     net.start(id);
 }
 
@@ -31,25 +32,15 @@ fn a_cluster_grows_from_one_to_five_and_shrinks_again_while_it_serves() {
     for id in ["m1", "m2", "m3", "m4"] {
         remove(&mut net, "m5", id).unwrap();
         workload.run(&mut net, ms(300));
-        net.until("the removed member to stop", |net| {
-            net.failure(id).is_some()
-        });
+        net.until_stopped(id);
     }
-    assert_eq!(
-        remove(&mut net, "m5", "m5").unwrap_err().kind(),
-        ErrorKind::Conflict
-    );
-    workload.finish(&mut net, &["m5"]);
+    let error = remove(&mut net, "m5", "m5").unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Conflict);
+    workload.finish(&["m5"], &mut net);
 
     net.start("m1");
-    assert!(
-        net.member("m1").is_none()
-            && net
-                .failure("m1")
-                .unwrap()
-                .message()
-                .contains("has been removed")
-    );
+    assert!(net.running("m1").is_none());
+    net.assert_stopped("m1", "has been removed");
 }
 
 #[test]
@@ -59,59 +50,45 @@ fn a_removal_that_would_lose_the_quorum_is_refused() {
     let others = net.others(&leader);
     net.crash(&others[0]);
     let error = remove(&mut net, &leader, &others[1]).unwrap_err();
-    assert!(error.message().contains("would lose the quorum"), "{error}");
-    assert_eq!(
-        remove(&mut net, &others[1], "m9").unwrap_err().kind(),
-        ErrorKind::NotFound
-    );
+    assert_says(&error, "would lose the quorum");
+    let error = remove(&mut net, &others[1], "m9").unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::NotFound);
 
     remove(&mut net, &others[1], &others[0]).unwrap();
     net.start(&others[0]);
-    net.until("the removed member to learn it", |net| {
-        net.failure(&others[0]).is_some()
-    });
+    net.until_stopped(&others[0]);
 }
 
 #[test]
 fn a_second_member_under_a_running_members_id_is_refused() {
     let mut net = Net::started(3);
-    net.add("twin", Bootstrap::Join("m1:7400".to_owned()));
+    net.add_joiner("twin", "m1");
     net.host("twin").options.id = "m2".to_owned();
     net.start("twin");
-    net.until("the refusal", |net| net.failure("twin").is_some());
-    assert_eq!(
-        net.failure("twin").unwrap().kind(),
-        ErrorKind::AlreadyExists
-    );
+    assert_eq!(net.until_stopped("twin").kind(), ErrorKind::AlreadyExists);
     net.agreed(&["m1", "m2", "m3"]);
 }
 
-/// F26, with an empty disk.
 #[test]
 fn a_member_that_lost_its_disk_is_rebuilt_as_a_learner_before_it_votes() {
     let mut net = Net::started(3);
     net.write("m1", 100, 10);
     for id in [net.follower(), net.leader()] {
-        let before = net.member(&id).unwrap().raft_id();
+        let before = net.member(&id).raft_id();
         net.wipe(&id);
         net.start(&id);
         net.until("a vote", |net| {
-            net.voters(&id).contains(&id) && net.member(&id).unwrap().readiness().is_ok()
+            net.voters(&id).contains(&id) && net.readiness(&id).is_ok()
         });
         assert_eq!(net.agreed(&net.ids()).kv.revision(), 101);
-        assert!(
-            net.member("m1")
-                .unwrap()
-                .members()
-                .iter()
-                .all(|member| member.raft_id != before)
-        );
+        let members = net.members("m1");
+        assert!(members.iter().all(|member| member.raft_id != before));
     }
 }
 
-/// F26, with an old disk. The leader that saw the later state is gone, but has told the other member.
+/// The leader that saw the later log is down, but its probes have told the other member how much was stored.
 #[test]
-fn a_member_on_an_old_copy_of_its_disk_is_shut_out_and_names_the_remedy() {
+fn a_member_on_an_old_copy_of_its_disk_stops_and_says_how_to_rejoin() {
     let mut net = Net::started(3);
     let (leader, id) = (net.leader(), net.follower());
     let old = net.host(&id).disk.content.lock().clone();
@@ -121,13 +98,10 @@ fn a_member_on_an_old_copy_of_its_disk_is_shut_out_and_names_the_remedy() {
     net.crash(&leader);
     *net.host(&id).disk.content.lock() = old;
     net.start(&id);
-    net.until("the refusal", |net| net.failure(&id).is_some());
+    net.until_stopped(&id);
     net.start(&id);
-    let error = net.failure(&id).unwrap();
-    assert!(
-        error.message().contains("old copy") && error.message().contains("--join"),
-        "{error}"
-    );
+    net.assert_stopped(&id, "old copy");
+    net.assert_stopped(&id, "--join");
 
     net.start(&leader);
     net.wipe(&id);
@@ -136,7 +110,7 @@ fn a_member_on_an_old_copy_of_its_disk_is_shut_out_and_names_the_remedy() {
 }
 
 #[test]
-fn a_leader_on_an_old_copy_of_its_disk_is_shut_out_too() {
+fn a_leader_on_an_old_copy_of_its_disk_stops_too() {
     let mut net = Net::started(3);
     let leader = net.leader();
     let old = net.host(&leader).disk.content.lock().clone();
@@ -148,8 +122,7 @@ fn a_leader_on_an_old_copy_of_its_disk_is_shut_out_too() {
     *net.host(&leader).disk.content.lock() = old;
     net.start(&leader);
     net.run_for(ms(2000));
-    let error = net.failure(&leader).expect("it should have stopped");
-    assert!(error.message().contains("old copy"), "{error}");
+    net.assert_stopped(&leader, "old copy");
 }
 
 #[test]
@@ -161,16 +134,15 @@ fn a_member_that_restarts_just_after_its_removal_does_not_join_again() {
         net.run_for(ms(pause));
         net.start(&id);
         net.run_for(ms(1500));
-        assert_eq!(net.member(&leader).unwrap().members().len(), 2);
+        assert_eq!(net.members(&leader).len(), 2);
         assert!(net.failure(&id).is_some());
     }
 }
 
-/// F27.
 #[test]
 fn restarts_never_change_the_voters() {
     let (mut net, mut workload) = (Net::started(3), Workload::new(0));
-    let members = net.member("m1").unwrap().members();
+    let members = net.members("m1");
     for id in net.ids() {
         workload.run(&mut net, ms(200));
         net.call(&id, async |member| member.shutdown().await);
@@ -181,20 +153,15 @@ fn restarts_never_change_the_voters() {
     net.crash("m2");
     workload.run(&mut net, ms(5000));
     net.start("m2");
-    workload.finish(&mut net, &["m2", "m3"]);
-    assert_eq!(net.member("m3").unwrap().members(), members);
+    workload.finish(&["m2", "m3"], &mut net);
+    assert_eq!(net.members("m3"), members);
 }
 
-/// F28, first part.
 #[test]
 fn members_that_all_return_on_new_addresses_find_each_other() {
     let (mut net, mut workload) = (Net::started(3), Workload::new(0));
     workload.run(&mut net, ms(500));
-    let moved: BTreeMap<String, String> = net
-        .ids()
-        .into_iter()
-        .map(|id| (id.clone(), format!("{id}:7500")))
-        .collect();
+    let moved = BTreeMap::from(["m1", "m2", "m3"].map(|id| (id.to_owned(), format!("{id}:7500"))));
     for (id, address) in &moved {
         net.crash(id);
         let mut host = net.host(id);
@@ -206,16 +173,13 @@ fn members_that_all_return_on_new_addresses_find_each_other() {
         workload.run(&mut net, ms(500));
     }
     net.until("the new addresses to be recorded", |net| {
-        net.member("m2")
-            .unwrap()
-            .members()
-            .iter()
-            .all(|member| member.address == moved[&member.id])
+        let recorded = net.members("m2");
+        recorded.iter().all(|one| one.address == moved[&one.id])
     });
     let writes = workload.writes();
     workload.run(&mut net, ms(1000));
     assert!(workload.writes() > writes);
-    workload.finish(&mut net, &["m1", "m2", "m3"]);
+    workload.finish(&["m1", "m2", "m3"], &mut net);
 }
 
 #[test]
@@ -224,25 +188,25 @@ fn one_member_can_move_without_the_others_being_told() {
     net.host("m3").options.address = "m3:7500".to_owned();
     net.start("m3");
     net.until("the new address to be recorded", |net| {
-        net.member("m1").unwrap().members()[2].address == "m3:7500"
+        net.members("m1")[2].address == "m3:7500"
     });
     net.agreed(&net.ids());
 }
 
 #[test]
 fn a_distant_learner_gets_a_vote_only_where_the_leader_will_not_depend_on_it() {
-    for (founders, voters) in [(1, 1), (3, 4)] {
-        let (mut net, founder) = (Net::started(founders), "m1");
-        net.add("m9", Bootstrap::Join("m1:7400".to_owned()));
+    for (initial_members, voters) in [(1, 1), (3, 4)] {
+        let mut net = Net::started(initial_members);
+        net.add_joiner("m9", "m1");
         net.others("m9")
             .iter()
             .for_each(|id| net.sim.set_link_latency("m9", id.as_str(), ms(250)));
         net.start("m9");
         for _ in 0..80 {
-            net.write(founder, 1, 1);
+            net.write("m1", 1, 1);
             net.run_for(ms(100));
         }
-        assert_eq!(net.voters(founder).len(), voters);
+        assert_eq!(net.voters("m1").len(), voters);
         assert!(net.state("m9").kv.revision() > 60);
     }
 }

@@ -1,13 +1,14 @@
 //! The real openraft and tonic, on turmoil's network and clock and a simulated disk.
 
 mod alone;
-mod copies;
+mod bootstrap;
+mod clones;
 mod disks;
-mod founding;
-mod leading;
+mod elections;
 mod members;
 mod net;
-mod storm;
+mod observe;
+mod random_faults;
 mod tasks;
 mod upgrade;
 mod workload;

@@ -1,4 +1,5 @@
-//! A simulated cluster that a test steps through.
+//! Members of consensus on turmoil: machines, a network and disks that can fail, and a clock that the test steps. Every
+//! step checks that no term has two leaders. `observe` has the queries and waits.
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
@@ -18,9 +19,7 @@ use crate::chaos::checks::{assert_passes, one_leader};
 use crate::chaos::history::{Event, History};
 use crate::consensus::{Bootstrap, Consensus, Options, Transport};
 use crate::model::Error;
-use crate::state::State;
 use crate::storage::tests::disk::{Disk, Health};
-use crate::storage::tests::put;
 use crate::wire::dial::Channel;
 
 const WINDOW_BYTES: u32 = 4 << 20;
@@ -33,7 +32,7 @@ thread_local! {
     static PANICKED: Cell<bool> = const { Cell::new(false) };
 }
 
-/// tokio swallows the panic of a task, and with it any check that fails there.
+/// Records panics, since tokio catches those of a task, and a failed assertion there would go unnoticed.
 fn note_panics() {
     static HOOK: Once = Once::new();
     HOOK.call_once(|| {
@@ -46,9 +45,9 @@ fn note_panics() {
     PANICKED.set(false);
 }
 
-struct Simulated;
+struct SimulatedTransport;
 
-impl Transport for Simulated {
+impl Transport for SimulatedTransport {
     fn connect(&self, _id: &str, address: &str) -> Result<Channel, Error> {
         let address = address.to_owned();
         let endpoint = Endpoint::from_shared(format!("http://{address}")).unwrap();
@@ -75,15 +74,15 @@ pub(super) struct Net {
     hosts: BTreeMap<String, Rc<RefCell<Host>>>,
     /// The time at which the present step began, for jobs to read.
     pub clock: Rc<Cell<Duration>>,
-    /// Each cluster, term and Raft id of which a member has said that it leads.
+    /// Each cluster, term and Raft id for which a member has reported itself as leader.
     leaders: BTreeSet<(u64, u64, u64)>,
-    /// By cluster.
+    /// The elections of each cluster, by cluster id.
     elections: BTreeMap<u64, History>,
 }
 
 impl Net {
-    /// Founders `m1` and so on, which are yet to be started.
-    pub fn new(seed: u64, founders: usize) -> Self {
+    /// Initial members `m1`, `m2` and so on, which are not started yet.
+    pub fn new(seed: u64, size: usize) -> Self {
         note_panics();
         let sim = turmoil::Builder::new()
             .rng_seed(seed)
@@ -100,7 +99,7 @@ impl Net {
             leaders: BTreeSet::new(),
             elections: BTreeMap::new(),
         };
-        let all: BTreeMap<String, String> = (1..=founders)
+        let all: BTreeMap<String, String> = (1..=size)
             .map(|n| (format!("m{n}"), format!("m{n}:7400")))
             .collect();
         for id in all.keys() {
@@ -109,17 +108,29 @@ impl Net {
         net
     }
 
-    /// A founded cluster whose members are all ready.
-    pub fn started(founders: usize) -> Self {
-        let mut net = Self::new(0, founders);
+    /// A cluster whose members are all ready.
+    pub fn started(size: usize) -> Self {
+        Self::started_with(0, size, |_| {})
+    }
+
+    pub fn started_with(seed: u64, size: usize, mut adjust: impl FnMut(&mut Options)) -> Self {
+        let mut net = Self::new(seed, size);
+        for id in net.ids() {
+            adjust(&mut net.host(&id).options);
+        }
         net.start_all();
         net
+    }
+
+    /// Adds a machine whose member will join through the machine `through`.
+    pub fn add_joiner(&mut self, id: &str, through: &str) {
+        self.add(id, Bootstrap::Join(format!("{through}:7400")));
     }
 
     pub fn add(&mut self, id: &str, bootstrap: Bootstrap) {
         let options = Options {
             bootstrap,
-            transport: Arc::new(Simulated),
+            transport: Arc::new(SimulatedTransport),
             ..Options::new(id, format!("{id}:7400"))
         };
         let disk = Disk::default();
@@ -140,31 +151,36 @@ impl Net {
     }
 
     pub fn others(&self, id: &str) -> Vec<String> {
-        self.hosts
-            .keys()
-            .filter(|other| *other != id)
-            .cloned()
-            .collect()
+        self.ids().into_iter().filter(|other| other != id).collect()
     }
 
     pub fn host(&self, id: &str) -> std::cell::RefMut<'_, Host> {
         self.hosts[id].borrow_mut()
     }
 
-    /// Starts the member on a sound disk, after a power cut if it is running.
+    /// Starts the member on a working disk, after a power cut if it is running.
     pub fn start(&mut self, id: &str) {
         self.crash(id);
         self.host(id).failure = None;
-        *self.host(id).disk.health.lock() = Health::Sound;
+        self.set_disk(id, Health::Sound);
         self.sim.bounce(id);
         self.until("the start", |net| {
-            net.member(id).is_some() || net.failure(id).is_some()
+            net.running(id).is_some() || net.failure(id).is_some()
         });
     }
 
-    pub fn start_all(&mut self) {
+    pub fn boot_all(&mut self) {
         self.ids().iter().for_each(|id| self.start(id));
+    }
+
+    /// Starts every member, and waits until all are ready.
+    pub fn start_all(&mut self) {
+        self.boot_all();
         self.until_ready(&self.ids());
+    }
+
+    pub fn set_disk(&self, id: &str, health: Health) {
+        *self.host(id).disk.health.lock() = health;
     }
 
     pub fn crash(&mut self, id: &str) {
@@ -191,74 +207,34 @@ impl Net {
         }
     }
 
-    pub fn member(&self, id: &str) -> Option<Consensus> {
-        self.host(id)
-            .running
-            .as_ref()
-            .map(|(member, _)| member.clone())
+    pub fn running(&self, id: &str) -> Option<Consensus> {
+        Some(self.host(id).running.as_ref()?.0.clone())
     }
 
     pub fn failure(&self, id: &str) -> Option<Error> {
         self.host(id).failure.clone()
     }
 
-    pub fn state(&self, id: &str) -> State {
-        self.member(id).unwrap().state().0
-    }
-
-    /// The member that leads in the highest term.
-    pub fn leading(&self) -> Option<String> {
-        let terms = self.hosts.keys().filter_map(|id| {
-            Some((
-                self.member(id)?.leadership().borrow().leading()?,
-                id.clone(),
-            ))
-        });
-        terms.max().map(|(_, id)| id)
-    }
-
-    pub fn leader(&mut self) -> String {
-        self.until("a leader", |net| net.leading().is_some());
-        self.leading().unwrap()
-    }
-
-    pub fn follower(&mut self) -> String {
-        let leader = self.leader();
-        self.others(&leader).remove(0)
-    }
-
-    pub fn voters(&self, id: &str) -> Vec<String> {
-        self.member(id)
-            .unwrap()
-            .members()
-            .into_iter()
-            .filter(|member| member.voter)
-            .map(|member| member.id)
-            .collect()
-    }
-
     fn step(&mut self) {
         self.sim.step().unwrap();
         self.clock.set(self.sim.elapsed());
         assert!(!PANICKED.get(), "a task has panicked");
-        for member in self
-            .hosts
-            .values()
-            .filter_map(|host| Some(host.borrow().running.as_ref()?.0.clone()))
-        {
-            if let Some(term) = member.leadership().borrow().leading() {
-                let (cluster, raft_id) = (member.cluster().unwrap().id, member.raft_id());
-                if self.leaders.insert((cluster, term, raft_id)) {
-                    let member = format!("{} ({raft_id})", member.id()).into();
-                    let (history, now) = (
-                        self.elections.entry(cluster).or_default(),
-                        self.sim.elapsed(),
-                    );
-                    history.record(now.as_millis() as u64, Event::Elected { member, term });
-                    assert_passes(history, [one_leader::CHECK]);
-                }
-            }
+        for id in self.ids() {
+            self.check_one_leader(&id);
         }
+    }
+
+    fn check_one_leader(&mut self, id: &str) -> Option<()> {
+        let member = self.running(id)?;
+        let term = member.leadership().borrow().leading()?;
+        let (cluster, raft_id) = (member.cluster().unwrap().id, member.raft_id());
+        self.leaders.insert((cluster, term, raft_id)).then(|| {
+            let member = format!("{} ({raft_id})", member.id()).into();
+            let history = self.elections.entry(cluster).or_default();
+            let now = self.sim.elapsed().as_millis() as u64;
+            history.record(now, Event::Elected { member, term });
+            assert_passes(history, [one_leader::CHECK]);
+        })
     }
 
     pub fn run_for(&mut self, time: Duration) {
@@ -286,53 +262,11 @@ impl Net {
     fn describe(&self) -> String {
         let line = |id: &String| {
             let seen = self
-                .member(id)
+                .running(id)
                 .map(|member| (member.readiness(), member.members(), member.metrics()));
             format!("{id}: {:?} {seen:?}\n", self.failure(id))
         };
         self.hosts.keys().map(line).collect()
-    }
-
-    #[track_caller]
-    pub fn until_ready(&mut self, ids: &[impl AsRef<str>]) {
-        self.until("readiness", |net| {
-            ids.iter().all(|id| {
-                net.member(id.as_ref())
-                    .is_some_and(|member| member.readiness().is_ok())
-            })
-        });
-    }
-
-    /// Waits until the members have applied the same entries.
-    #[track_caller]
-    pub fn until_caught_up(&mut self, ids: &[impl AsRef<str>]) {
-        self.until_ready(ids);
-        self.until("equal indexes", |net| {
-            let metrics: Vec<_> = ids
-                .iter()
-                .map(|id| net.member(id.as_ref()).unwrap().metrics())
-                .collect();
-            metrics.iter().all(|one| {
-                (one.applied_index, one.last_index)
-                    == (metrics[0].last_index, metrics[0].last_index)
-            })
-        });
-    }
-
-    /// The same, and returns the state, which they must agree on.
-    #[track_caller]
-    pub fn agreed(&mut self, ids: &[impl AsRef<str>]) -> State {
-        self.until_caught_up(ids);
-        let state = self.state(ids[0].as_ref());
-        for id in ids {
-            assert!(
-                self.state(id.as_ref()) == state,
-                "{} has another state than {}",
-                id.as_ref(),
-                ids[0].as_ref()
-            );
-        }
-        state
     }
 
     /// Runs `job` on the member's machine, until it ends or the machine crashes.
@@ -341,11 +275,11 @@ impl Net {
         id: &str,
         job: impl FnOnce(Consensus) -> F + 'static,
     ) -> bool {
+        let job: Job = Box::new(|member| job(member).boxed_local());
         let host = self.host(id);
-        host.running.as_ref().is_some_and(|(_, jobs)| {
-            jobs.send(Box::new(|member| job(member).boxed_local()))
-                .is_ok()
-        })
+        let running = host.running.as_ref();
+
+        running.is_some_and(|(_, jobs)| jobs.send(job).is_ok())
     }
 
     #[track_caller]
@@ -356,28 +290,10 @@ impl Net {
     ) -> T {
         let result = Rc::new(RefCell::new(None));
         let slot = result.clone();
-        assert!(
-            self.spawn(id, async move |member| drop(
-                slot.replace(Some(job(member).await))
-            )),
-            "{id} is down"
-        );
+        let job = async move |member| drop(slot.replace(Some(job(member).await)));
+        assert!(self.spawn(id, job), "{id} is down");
         self.until("a call", |_| result.borrow().is_some());
         result.take().unwrap()
-    }
-
-    /// Puts `count` keys at once through one member.
-    #[track_caller]
-    pub fn write(&mut self, id: &str, count: usize, value_bytes: usize) {
-        let now = self.sim.elapsed().as_millis();
-        let outcomes = self.call(id, async move |member| {
-            let puts = (0..count)
-                .map(|n| member.propose(put(&format!("{now}/{n}"), &vec![7; value_bytes])));
-            futures::future::join_all(puts).await
-        });
-        for outcome in outcomes {
-            outcome.unwrap().1.unwrap();
-        }
     }
 }
 
@@ -393,6 +309,7 @@ async fn serve(host: Rc<RefCell<Host>>) -> turmoil::Result {
             return Ok(());
         }
     };
+    let service = member.peer_service();
     let (jobs, mut queue) = mpsc::unbounded_channel::<Job>();
     host.borrow_mut().running = Some((member.clone(), jobs));
     loop {
@@ -403,7 +320,7 @@ async fn serve(host: Rc<RefCell<Host>>) -> turmoil::Result {
                 let connection = hyper::server::conn::http2::Builder::new(TokioExecutor::new())
                     .initial_stream_window_size(WINDOW_BYTES)
                     .initial_connection_window_size(WINDOW_BYTES)
-                    .serve_connection(TokioIo::new(tcp), TowerToHyperService::new(member.peer_service()));
+                    .serve_connection(TokioIo::new(tcp), TowerToHyperService::new(service.clone()));
                 tokio::spawn(connection);
             }
         }

@@ -1,20 +1,16 @@
 //! The cluster version. A member that supports only version 1 stands in for release 1.
 
 use super::net::{Net, ms};
-use crate::consensus::Bootstrap;
+use super::observe::assert_says;
 use crate::model::{ClusterVersion, Error, ErrorKind};
 use crate::storage::types::Command;
 
 const V1: ClusterVersion = ClusterVersion::V1;
 const V2: ClusterVersion = ClusterVersion::V2;
 
-fn founded_by(versions: [ClusterVersion; 3]) -> Net {
-    let mut net = Net::new(0, 3);
-    for (id, version) in net.ids().iter().zip(versions) {
-        net.host(id).options.supported = version;
-    }
-    net.start_all();
-    net
+fn started_at(versions: [ClusterVersion; 3]) -> Net {
+    let mut versions = versions.into_iter();
+    Net::started_with(0, 3, |options| options.supported = versions.next().unwrap())
 }
 
 fn install(net: &mut Net, id: &str, version: ClusterVersion) {
@@ -23,9 +19,9 @@ fn install(net: &mut Net, id: &str, version: ClusterVersion) {
     net.until_ready(&net.ids());
 }
 
-/// Founded at version 1, which is still in force, though every member supports 2.
+/// A cluster that was created at version 1, which is still in force, though every member supports 2.
 fn rolled_forward() -> Net {
-    let mut net = founded_by([V1, V2, V2]);
+    let mut net = started_at([V1, V2, V2]);
     install(&mut net, "m1", V2);
     net.run_for(ms(2000));
     net
@@ -46,14 +42,14 @@ fn refused_because_of(net: &mut Net, id: &str) {
     for dry_run in [true, false] {
         let error = upgrade(net, dry_run).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Conflict);
-        assert!(error.message().contains(id), "{error}");
+        assert_says(&error, id);
     }
 }
 
 #[test]
-fn a_cluster_starts_at_the_highest_version_that_all_founders_support() {
-    assert_eq!(in_force(&mut founded_by([V2, V1, V2])), V1);
-    assert_eq!(in_force(&mut founded_by([V2, V2, V2])), V2);
+fn a_cluster_starts_at_the_highest_version_that_all_initial_members_support() {
+    assert_eq!(in_force(&mut started_at([V2, V1, V2])), V1);
+    assert_eq!(in_force(&mut started_at([V2, V2, V2])), V2);
 }
 
 #[test]
@@ -90,11 +86,9 @@ fn a_member_that_is_down_blocks_the_upgrade() {
 #[test]
 fn a_learner_that_is_down_blocks_the_upgrade() {
     let mut net = rolled_forward();
-    net.add("m4", Bootstrap::Join("m1:7400".to_owned()));
+    net.add_joiner("m4", "m1");
     net.start("m4");
-    net.until("a learner", |net| {
-        net.member("m1").unwrap().members().len() == 4
-    });
+    net.until("a learner", |net| net.members("m1").len() == 4);
     net.crash("m4");
     net.run_for(ms(1000));
     assert_eq!(net.voters("m1").len(), 3);
@@ -103,17 +97,16 @@ fn a_learner_that_is_down_blocks_the_upgrade() {
 
 #[test]
 fn a_member_that_does_not_support_the_version_in_force_cannot_join() {
-    let mut net = founded_by([V2; 3]);
-    net.add("m4", Bootstrap::Join("m1:7400".to_owned()));
+    let mut net = started_at([V2; 3]);
+    net.add_joiner("m4", "m1");
     net.host("m4").options.supported = V1;
     net.start("m4");
-    net.until("the refusal", |net| net.failure("m4").is_some());
-    assert!(net.failure("m4").unwrap().message().contains("upgrade"));
+    assert_says(&net.until_stopped("m4"), "upgrade");
 }
 
 #[test]
 fn the_leader_appends_no_proposal_that_it_cannot_read() {
-    let mut net = founded_by([V2; 3]);
+    let mut net = started_at([V2; 3]);
     let leader = net.leader();
     let refusal = net.call(&leader, async |member| {
         let term = member.leadership().borrow().leading().unwrap();

@@ -1,7 +1,7 @@
-//! Clients that write and read one key through any member, and retry with the same request id. What
-//! they are told goes into a history, which the suite of checks judges.
+//! Clients that write and read one key through any member, and retry with the same request id. Their responses go into
+//! a history, on which the chaos checks run.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, RefCell, RefMut};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
@@ -27,32 +27,32 @@ const READERS: u32 = 8;
 const KEY: &str = "register";
 
 #[derive(Default)]
-struct Shared {
+struct ClientLog {
     history: History,
     /// Each writer's last acknowledged sequence number, and the revision that it was told.
     acknowledged: BTreeMap<u32, (u64, i64)>,
     /// When each write was first sent, by its value.
     first_sent: BTreeMap<u64, Duration>,
-    answer_changed: bool,
+    response_changed: bool,
 }
 
 /// One of the clients, on some member's machine.
 struct Client {
     number: u32,
-    shared: Rc<RefCell<Shared>>,
+    log: Rc<RefCell<ClientLog>>,
     clock: Rc<Cell<Duration>>,
 }
 
 impl Client {
+    fn log(&self) -> RefMut<'_, ClientLog> {
+        self.log.borrow_mut()
+    }
+
     /// Returns whether it was acknowledged.
     async fn write(&self, member: &Consensus, sequence: u64) -> bool {
         let value = u64::from(self.number) << 32 | sequence;
-        let sent = *self
-            .shared
-            .borrow_mut()
-            .first_sent
-            .entry(value)
-            .or_insert(self.clock.get());
+        let now = self.clock.get();
+        let sent = *self.log().first_sent.entry(value).or_insert(now);
         let proposal = Proposal {
             request: Some(RequestId {
                 client: self.number.into(),
@@ -69,12 +69,11 @@ impl Client {
             other => panic!("a put was answered with {other:?}"),
         };
         let last = self
-            .shared
-            .borrow_mut()
+            .log()
             .acknowledged
             .insert(self.number, (sequence, revision));
         match last.filter(|&(done, _)| done == sequence) {
-            Some((_, first)) => self.shared.borrow_mut().answer_changed |= first != revision,
+            Some((_, first)) => self.log.borrow_mut().response_changed |= first != revision,
             None => self.record(sent, Request::Put { value }, Response::Written { revision }),
         }
         true
@@ -100,7 +99,7 @@ impl Client {
             request,
             response,
         };
-        let history = &mut self.shared.borrow_mut().history;
+        let history = &mut self.log.borrow_mut().history;
         history.record(call.answered_ms(), Event::Store(StoreEvent::Call(call)));
     }
 }
@@ -118,36 +117,36 @@ fn stored(state: &State) -> Option<(Stored, i64)> {
 }
 
 pub(super) struct Workload {
-    shared: Rc<RefCell<Shared>>,
+    log: Rc<RefCell<ClientLog>>,
     /// A client is busy while a task holds a clone of its token. A crash drops that too.
     busy: Vec<Rc<()>>,
     rng: StdRng,
     /// Each client stops after this many writes.
     pub writes_each: u64,
-    pub most_pause_ms: u64,
+    pub max_pause_ms: u64,
 }
 
 impl Workload {
     pub fn new(seed: u64) -> Self {
         Self {
-            shared: Rc::default(),
+            log: Rc::default(),
             busy: (0..WRITERS + READERS).map(|_| Rc::new(())).collect(),
             rng: StdRng::seed_from_u64(seed),
             writes_each: u64::MAX,
-            most_pause_ms: 80,
+            max_pause_ms: 80,
         }
     }
 
     fn client(&self, net: &Net, number: u32) -> Client {
         Client {
             number,
-            shared: self.shared.clone(),
+            log: self.log.clone(),
             clock: net.clock.clone(),
         }
     }
 
     fn done(&self, writer: u32) -> u64 {
-        let acknowledged = &self.shared.borrow().acknowledged;
+        let acknowledged = &self.log.borrow().acknowledged;
         acknowledged
             .get(&writer)
             .map_or(0, |(sequence, _)| *sequence)
@@ -159,7 +158,7 @@ impl Workload {
 
     fn record(&self, net: &Net, event: Event) {
         let at_ms = net.sim.elapsed().as_millis() as u64;
-        self.shared.borrow_mut().history.record(at_ms, event);
+        self.log.borrow_mut().history.record(at_ms, event);
     }
 
     pub fn run(&mut self, net: &mut Net, time: Duration) {
@@ -169,11 +168,8 @@ impl Workload {
                 .zip(&self.busy)
                 .filter(|(_, token)| Rc::strong_count(token) == 1)
             {
-                let (token, client, sequence) = (
-                    token.clone(),
-                    self.client(net, number),
-                    self.done(number) + 1,
-                );
+                let (token, client) = (token.clone(), self.client(net, number));
+                let sequence = self.done(number) + 1;
                 let writes = number < WRITERS && sequence <= self.writes_each;
                 if writes || self.rng.random_ratio(1, 10) {
                     net.spawn(ids.choose(&mut self.rng).unwrap(), async move |member| {
@@ -186,13 +182,13 @@ impl Workload {
                     });
                 }
             }
-            net.run_for(ms(self.rng.random_range(5..self.most_pause_ms)));
+            net.run_for(ms(self.rng.random_range(5..self.max_pause_ms)));
         }
         self.record_digests(net);
     }
 
     fn record_digests(&self, net: &Net) {
-        for member in net.ids().iter().filter_map(|id| net.member(id)) {
+        for member in net.ids().iter().filter_map(|id| net.running(id)) {
             let (index, digest) = member.read(|state, at| (at.index, digest(state)));
             // A member with no entry has yet to learn the cluster's version.
             if index > 0 {
@@ -207,19 +203,16 @@ impl Workload {
         }
     }
 
-    /// Finishes each client's open write, or repeats its last, and judges the history. Returns how
-    /// many writes there were.
+    /// Finishes each client's open write, or repeats its last, and checks the history. Returns the number of writes.
     #[track_caller]
-    pub fn finish(self, net: &mut Net, ids: &[impl AsRef<str>]) -> u64 {
+    pub fn finish(self, ids: &[impl AsRef<str>], net: &mut Net) -> u64 {
         net.until_ready(ids);
         net.until("the clients to pause", |_| {
             self.busy.iter().all(|token| Rc::strong_count(token) == 1)
         });
         for writer in 0..WRITERS {
-            let (client, sequence) = (
-                self.client(net, writer),
-                (self.done(writer) + 1).min(self.writes_each),
-            );
+            let client = self.client(net, writer);
+            let sequence = (self.done(writer) + 1).min(self.writes_each);
             net.call(ids[0].as_ref(), async move |member| {
                 while !client.write(&member, sequence).await {}
             });
@@ -233,14 +226,9 @@ impl Workload {
         };
         self.record(net, Event::Store(StoreEvent::Contents(contents)));
         let compared = (ids.len() > 1).then_some(equal_digests::CHECK);
-        assert_passes(
-            &self.shared.borrow().history,
-            store::KEYS.into_iter().chain(compared),
-        );
-        assert!(
-            !self.shared.borrow().answer_changed,
-            "a repeat got another answer"
-        );
+        let log = self.log.borrow();
+        assert_passes(&log.history, store::KEYS.into_iter().chain(compared));
+        assert!(!log.response_changed, "a retry got a different response");
         self.writes()
     }
 }

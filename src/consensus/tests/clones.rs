@@ -10,12 +10,12 @@ const LIVE: [&str; 3] = ["m1", "m2", "m3"];
 /// Adds the machines `c1` and so on, each with a copy of a member's disk and a list of the copies' addresses.
 fn copy_disks(net: &mut Net, members: &[&str]) -> Vec<String> {
     let machine = |id: &str| id.replace('m', "c");
-    let founders: BTreeMap<_, _> = members
+    let initial_members: BTreeMap<_, _> = members
         .iter()
         .map(|id| (id.to_string(), format!("{}:7400", machine(id))))
         .collect();
     for id in members {
-        net.add(&machine(id), Bootstrap::Members(founders.clone()));
+        net.add(&machine(id), Bootstrap::Members(initial_members.clone()));
         let content = net.host(id).disk.content.lock().clone();
         let mut copy = net.host(&machine(id));
         *copy.disk.content.lock() = content;
@@ -25,10 +25,7 @@ fn copy_disks(net: &mut Net, members: &[&str]) -> Vec<String> {
 }
 
 fn assert_copies_stop(net: &mut Net, copies: &[String], live: &[&str]) {
-    let view = |net: &Net| {
-        let member = net.member("m1").unwrap();
-        (member.members(), member.leadership().borrow().clone())
-    };
+    let view = |net: &Net| (net.members("m1"), net.view("m1"));
     let before = view(net);
     copies.iter().for_each(|copy| net.start(copy));
     net.run_for(ms(4000));
@@ -36,10 +33,9 @@ fn assert_copies_stop(net: &mut Net, copies: &[String], live: &[&str]) {
     net.write("m1", 5, 1);
     net.agreed(live);
     for copy in copies {
-        let error = net.failure(copy).expect("the copy should have stopped");
-        assert!(error.message().contains("shardwright restore"), "{error}");
+        net.assert_stopped(copy, "shardwright restore");
         net.start(copy);
-        assert!(net.member(copy).is_none(), "{copy} started again");
+        assert!(net.running(copy).is_none(), "{copy} started again");
     }
 }
 
@@ -68,7 +64,7 @@ fn a_copy_that_cannot_reach_its_original_is_refused_by_the_others() {
 }
 
 #[test]
-fn a_disk_can_move_to_another_machine_though_the_old_address_swallows_calls() {
+fn a_disk_can_move_to_another_machine_though_calls_to_the_old_address_hang() {
     let mut net = Net::started(3);
     net.crash("m3");
     copy_disks(&mut net, &["m3"]);
@@ -77,7 +73,7 @@ fn a_disk_can_move_to_another_machine_though_the_old_address_swallows_calls() {
     }
     net.start("c3");
     net.until("the new address to be recorded", |net| {
-        net.member("m1").unwrap().members()[2].address == "c3:7400"
+        net.members("m1")[2].address == "c3:7400"
     });
     net.agreed(&["m1", "m2", "c3"]);
 }

@@ -1,8 +1,9 @@
-//! Elections, hand-overs, and what proposals and reads are told through them.
+//! Elections and leader transfers, and the results of proposals and reads during them.
 
 use futures::future::join_all;
 
 use super::net::{Net, ms};
+use super::observe::assert_says;
 use super::workload::Workload;
 use crate::model::ErrorKind;
 use crate::storage::tests::put;
@@ -18,29 +19,27 @@ fn writes_resume_soon_after_the_leader_crashes() {
 }
 
 #[test]
-fn a_leader_that_shuts_down_hands_over_first() {
+fn a_leader_that_shuts_down_transfers_leadership_first() {
     let mut net = Net::started(3);
     let leader = net.leader();
     net.spawn(&leader, async |member| member.shutdown().await);
-    let took = net.until("a new leader", |net| {
-        net.leading().is_some_and(|id| id != leader)
-    });
+    let took = net.until_replaced(&leader);
     assert!(took < ms(100), "{took:?}");
 }
 
 #[test]
 fn leadership_goes_to_a_member_that_answers_and_to_no_other() {
     let mut net = Net::started(3);
-    let (old, heir) = (net.leader(), net.follower());
-    let named = heir.clone();
-    net.call(&heir, async move |member| {
+    let (old, successor) = (net.leader(), net.follower());
+    let named = successor.clone();
+    net.call(&successor, async move |member| {
         member.transfer_leader(&named).await
     })
     .unwrap();
-    assert_eq!(net.leader(), heir);
+    assert_eq!(net.leader(), successor);
 
     net.crash(&old);
-    let refused = net.call(&heir, async move |member| {
+    let refused = net.call(&successor, async move |member| {
         [
             member.transfer_leader(&old).await,
             member.transfer_leader("m9").await,
@@ -48,14 +47,14 @@ fn leadership_goes_to_a_member_that_answers_and_to_no_other() {
         .map(|result| result.unwrap_err().kind())
     });
     assert_eq!(refused, [ErrorKind::Conflict, ErrorKind::NotFound]);
-    net.write(&heir, 1, 1);
+    net.write(&successor, 1, 1);
 }
 
 #[test]
 fn a_leader_that_is_cut_off_stops_claiming_to_lead_and_serves_no_read() {
     let mut net = Net::started(3);
     let leader = net.leader();
-    let term = net.member(&leader).unwrap().leadership().borrow().term;
+    let term = net.view(&leader).term;
     net.isolate(&leader);
     let (write, read) = net.call(&leader, async move |member| {
         tokio::join!(
@@ -65,19 +64,13 @@ fn a_leader_that_is_cut_off_stops_claiming_to_lead_and_serves_no_read() {
     });
     assert_eq!(write.unwrap_err().kind(), ErrorKind::Unknown);
     assert_eq!(read.unwrap_err().kind(), ErrorKind::Unavailable);
-    assert!(
-        !net.member(&leader)
-            .unwrap()
-            .leadership()
-            .borrow()
-            .has_quorum
-    );
+    assert!(!net.view(&leader).has_quorum);
 
     let error = net.call(&leader, async |member| {
         member.propose(put("k", b"")).await.unwrap_err()
     });
     assert_eq!(error.kind(), ErrorKind::Unavailable);
-    assert!(error.message().contains("no quorum"), "{error}");
+    assert_says(&error, "no quorum");
     net.heal();
     net.agreed(&net.ids());
     let stale = net.call(&leader, async move |member| {
@@ -87,7 +80,7 @@ fn a_leader_that_is_cut_off_stops_claiming_to_lead_and_serves_no_read() {
 }
 
 #[test]
-fn a_follower_that_hears_only_a_leader_without_a_quorum_is_out_of_touch() {
+fn a_follower_that_hears_only_a_leader_without_a_quorum_reports_no_quorum() {
     let mut net = Net::started(5);
     let (leader, follower) = (net.leader(), net.follower());
     for other in net.others(&leader).iter().filter(|id| **id != follower) {
@@ -95,35 +88,31 @@ fn a_follower_that_hears_only_a_leader_without_a_quorum_is_out_of_touch() {
         net.sim.partition(follower.as_str(), other.as_str());
     }
     let took = net.until("the follower to notice", |net| {
-        !net.member(&follower)
-            .unwrap()
-            .leadership()
-            .borrow()
-            .has_quorum
+        !net.view(&follower).has_quorum
     });
     assert!(took < ms(2000), "{took:?}");
 }
 
 #[test]
-fn a_follower_that_was_cut_off_does_not_depose_the_leader() {
+fn a_follower_that_was_cut_off_does_not_disrupt_the_leader() {
     let mut net = Net::started(3);
     let (leader, follower) = (net.leader(), net.follower());
-    let before = net.member(&leader).unwrap().leadership().borrow().clone();
+    let before = net.view(&leader);
     net.isolate(&follower);
     net.run_for(ms(4000));
-    assert!(net.member(&follower).unwrap().readiness().is_err());
+    assert!(net.readiness(&follower).is_err());
     net.heal();
     net.agreed(&net.ids());
-    assert_eq!(*net.member(&leader).unwrap().leadership().borrow(), before);
+    assert_eq!(net.view(&leader), before);
 }
 
 #[test]
 fn an_idle_cluster_adds_nothing_to_its_log() {
     let mut net = Net::started(3);
     net.agreed(&net.ids());
-    let last = net.member("m1").unwrap().metrics().last_index;
+    let last = net.metrics("m1").last_index;
     net.run_for(ms(5000));
-    assert_eq!(net.member("m1").unwrap().metrics().last_index, last);
+    assert_eq!(net.metrics("m1").last_index, last);
 }
 
 #[test]
@@ -131,12 +120,8 @@ fn readers_that_wait_together_share_a_quorum_check() {
     let mut net = Net::started(3);
     let follower = net.follower();
     let checks = net.call(&follower, async |member| {
-        assert!(
-            join_all((0..500).map(|_| member.read_barrier()))
-                .await
-                .iter()
-                .all(Result::is_ok)
-        );
+        let reads = join_all((0..500).map(|_| member.read_barrier())).await;
+        assert!(reads.iter().all(Result::is_ok));
         member.metrics().quorum_checks_total
     });
     assert!(checks < 10, "{checks}");
@@ -154,19 +139,14 @@ fn a_leader_that_crashes_before_its_own_sync_and_restarts_at_once_forks_nothing(
         net.start(&leader);
         workload.run(&mut net, ms(300));
     }
-    let ids = net.ids();
-    assert!(workload.finish(&mut net, &ids) > 20);
+    assert!(workload.finish(&net.ids(), &mut net) > 20);
 }
 
-/// F30.
 #[test]
 fn increments_that_are_retried_through_flapping_partitions_and_snapshots_count_once() {
-    let (mut net, mut workload) = (Net::new(30, 5), Workload::new(30));
-    net.ids()
-        .iter()
-        .for_each(|id| net.host(id).options.snapshots.entries = 16);
-    net.start_all();
-    (workload.writes_each, workload.most_pause_ms) = (125, 15);
+    let mut net = Net::started_with(30, 5, |options| options.snapshots.entries = 16);
+    let mut workload = Workload::new(30);
+    (workload.writes_each, workload.max_pause_ms) = (125, 15);
     while workload.writes() < 500 {
         workload.run(&mut net, ms(400));
         let leader = net.leader();
@@ -174,7 +154,6 @@ fn increments_that_are_retried_through_flapping_partitions_and_snapshots_count_o
         workload.run(&mut net, ms(1200));
         net.heal();
     }
-    let ids = net.ids();
-    assert_eq!(workload.finish(&mut net, &ids), 500);
-    assert!(net.member("m1").unwrap().metrics().purged_index > 0);
+    assert_eq!(workload.finish(&net.ids(), &mut net), 500);
+    assert!(net.metrics("m1").purged_index > 0);
 }

@@ -1,0 +1,26 @@
+//! A connection to one member, whose requests name the cluster that they are meant for.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use tonic::Request;
+
+use crate::wire::ClusterHeader;
+use crate::wire::dial::Channel;
+
+#[derive(Clone)]
+pub(super) struct Connection {
+    pub address: Arc<str>,
+    pub channel: Channel,
+    pub cluster_header: Option<ClusterHeader>,
+}
+
+impl Connection {
+    pub(super) fn request(&self, body: Bytes) -> Request<Bytes> {
+        let mut request = Request::new(body);
+        if let Some(cluster_header) = &self.cluster_header {
+            cluster_header.write(request.metadata_mut());
+        }
+        request
+    }
+}
