@@ -70,7 +70,7 @@ impl Client {
         mut attempts: Attempts,
         identify: impl Fn(&mut Q, pb::RequestId),
     ) -> Result<A, Error> {
-        let _permit = self.sessions.turn(attempts.deadline()).await?;
+        let _permit = self.sessions.permit(attempts.deadline()).await?;
         loop {
             self.refresh_log_index(&mut attempts).await?;
             let write = self.sessions.begin();

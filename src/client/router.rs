@@ -265,7 +265,7 @@ impl RouterTask {
 
     async fn recover_from(&mut self, error: &Error, request: u64) {
         let view = self.view.load_full();
-        if error.kind() == ErrorKind::NotProbedMember {
+        if error.kind() == ErrorKind::NotFound {
             // A dropped collection has no routes, but one of its name may be created again.
             let was = self.routes.table.clone();
             self.routes.table.clear();

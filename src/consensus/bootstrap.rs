@@ -77,7 +77,7 @@ pub(super) async fn begin(
             return Ok(());
         }
         Bootstrap::Alone => BTreeMap::new(),
-        Bootstrap::Members(initial_members) => founders
+        Bootstrap::Members(initial_members) => initial_members
             .into_iter()
             .filter(|(id, _)| *id != core.options.id)
             .collect(),

@@ -77,7 +77,7 @@ pub(super) fn serve(
                         for completed in take_ready(first, &mut pending) {
                             bytes -= completed.command_bytes;
                             release_lock = release_lock.or(completed.release_lock);
-                            answers.push(completed.answer);
+                            answers.push(completed.response);
                         }
                         return Some((pb::Answers { answers }, (respond, requests, pending, bytes, release_lock)));
                     }
@@ -108,12 +108,12 @@ fn take_ready(
     first: Completed,
     pending: &mut (impl Stream<Item = Completed> + Unpin),
 ) -> Vec<Completed> {
-    let mut bytes = first.answer.result.len();
+    let mut bytes = first.response.result.len();
     let mut answers = vec![first];
     while bytes < BATCH_BYTES
         && let Some(Some(next)) = pending.next().now_or_never()
     {
-        bytes += next.answer.result.len();
+        bytes += next.response.result.len();
         answers.push(next);
     }
     answers

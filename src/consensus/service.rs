@@ -202,12 +202,13 @@ impl Peer for PeerService {
     async fn request_vote(&self, request: Request<pb::VoteRequest>) -> Reply<pb::VoteReply> {
         self.check_envelope(request.metadata()).await?;
         let request = request.into_inner();
+        let pre_vote = request.pre_vote;
         let request = VoteRequest {
             vote: convert::vote_in(request.vote)?,
             last_log_id: request.last.map(convert::log_id_in),
             leadership_transfer: request.invited,
         };
-        let response = match request.pre_vote {
+        let response = match pre_vote {
             true => self.core.raft.pre_vote(request).await,
             false => self.core.raft.vote(request).await,
         };
