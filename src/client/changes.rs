@@ -248,12 +248,9 @@ impl Client {
             add: commit.add.into_iter().map(segment).collect(),
             drop: commit.drop,
         };
-        let response = self.write(
-            rpc!(placement, Placement / Commit, commit),
-            request,
-            self.write_attempts()?,
-            |request, id| request.request_id = Some(id),
-        );
+        let rpc = rpc!(placement, Placement / Commit, commit);
+        let set_id = |request: &mut pb::CommitRequest, id| request.request_id = Some(id);
+        let response = self.write(rpc, request, self.write_attempts()?, set_id);
         Ok(response.await?.version)
     }
 
@@ -272,10 +269,7 @@ fn map_values<T, U>(map: BTreeMap<String, T>, convert: fn(T) -> U) -> BTreeMap<S
 }
 
 fn owned(pairs: &[(&str, &str)]) -> BTreeMap<String, String> {
-    pairs
-        .iter()
-        .map(|&(key, value)| (key.into(), value.into()))
-        .collect()
+    pairs.iter().map(|&(k, v)| (k.into(), v.into())).collect()
 }
 
 impl LoadOptions {

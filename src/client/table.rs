@@ -89,10 +89,8 @@ fn unserved(channels: u32) -> Vec<Arc<ChannelRoute>> {
 }
 
 fn malformed() -> Error {
-    Error::new(
-        ErrorKind::Internal,
-        "the member sent a route for a channel that does not exist",
-    )
+    let message = "the member sent a route for a channel that does not exist";
+    Error::new(ErrorKind::Internal, message)
 }
 
 #[cfg(test)]
@@ -116,11 +114,8 @@ mod tests {
     }
 
     fn owned(table: &Table) -> Vec<bool> {
-        table
-            .channels
-            .iter()
-            .map(|route| route.owner.is_some())
-            .collect()
+        let routes = table.channels.iter();
+        routes.map(|route| route.owner.is_some()).collect()
     }
 
     #[test]

@@ -1,5 +1,4 @@
-//! Sends an admin command (add or remove a member, transfer leadership, upgrade) to the leader, which runs one at a
-//! time.
+//! Sends admin commands (membership changes, leader transfers, upgrades) to the leader, which runs one at a time.
 
 use tokio::time::timeout;
 use tonic::Status;
@@ -58,10 +57,8 @@ impl Core {
             let order = Some(command.clone());
             let request = self.peers.request(&peer, pb::Order { order });
             let mut client = self.peers.client(&peer, ConnectionKind::Control)?;
-            let response = peer
-                .broken()
-                .run_until_cancelled(client.administer(request))
-                .await;
+            let broken = peer.broken();
+            let response = broken.run_until_cancelled(client.administer(request)).await;
             response.unwrap_or_else(|| Err(Status::cancelled("it has stopped answering")))
         };
         call.await
@@ -74,11 +71,8 @@ impl Core {
     }
 
     pub async fn execute_admin(&self, command: &AdminCommand) -> Result<(), Error> {
-        let guard = timeout(
-            self.options.timing.request_timeout(),
-            self.lock_membership(),
-        )
-        .await;
+        let wait = self.options.timing.request_timeout();
+        let guard = timeout(wait, self.lock_membership()).await;
         let _guard = guard.map_err(|_| {
             Error::unavailable("another change of the members is under way; try again")
         })?;

@@ -86,10 +86,8 @@ impl Appender {
         S: Stream<Item = AppendEntriesRequest<Types>> + Unpin,
     {
         loop {
-            let (sent, abandoned) = self
-                .open
-                .as_ref()
-                .map_or((0, 0), |open| (open.sent.len(), open.abandoned));
+            let open = self.open.as_ref();
+            let (sent, abandoned) = open.map_or((0, 0), |open| (open.sent.len(), open.abandoned));
             if requests.is_done() && sent == abandoned {
                 return None;
             }
@@ -122,19 +120,16 @@ impl Appender {
         let entries = request.entries.iter();
         let bytes: u64 = entries.map(|entry| payload_size(&entry.payload)).sum();
         let soonest = Instant::now() + self.peers.timing.request_timeout();
-        let after = open
-            .sent
-            .back()
-            .map_or(soonest, |sent| sent.deadline.max(soonest));
+        let previous = open.sent.back().map(|sent| sent.deadline);
+        let after = previous.map_or(soonest, |previous| previous.max(soonest));
         let deadline = after + Duration::from_millis(bytes / SLOWEST_BYTES_PER_MS);
         open.sent.push_back(PendingRequest {
             deadline,
             committed: request.leader_commit.index(),
         });
         // If the stream has ended, the error arrives through `replies`.
-        let _ = open
-            .requests
-            .try_send(convert::append_out(request, self.peers.quorum_lost()));
+        let request = convert::append_out(request, self.peers.quorum_lost());
+        let _ = open.requests.try_send(request);
         Ok(())
     }
 
@@ -177,10 +172,8 @@ async fn receive(
         reply = open.replies.get_mut().next() => reply.ok_or_else(|| Status::unavailable("the stream has ended"))??,
         () = overdue => return Err(Status::deadline_exceeded("it has stopped answering")),
     };
-    let sent = open
-        .sent
-        .pop_front()
-        .ok_or_else(|| Status::internal("a reply matches no request"))?;
+    let sent = open.sent.pop_front();
+    let sent = sent.ok_or_else(|| Status::internal("a reply matches no request"))?;
     // An entry that is both stored there and committed can never leave that member's log.
     if let Some(stored) = reply.matched.map(|id| id.index).min(sent.committed) {
         peer.raise_stored_index(stored);

@@ -46,18 +46,14 @@ pub(super) async fn begin(
         return Ok(());
     }
     let seed = core.stores.take_seed();
-    let bootstrap = match (&seed, &core.options.bootstrap) {
-        (Some(seed), given) => match (seed.founders(), given) {
-            (Some(initial_members), _) if initial_members.is_empty() => Bootstrap::Alone,
-            (Some(initial_members), _) => Bootstrap::Members(initial_members.clone()),
-            (None, Bootstrap::Join(_)) => {
-                return Err(Error::conflict(
-                    "this data directory was restored from a backup; start it without --join",
-                ));
-            }
-            (None, given) => given.clone(),
-        },
-        (None, given) => given.clone(),
+    let bootstrap = match (seed.as_ref().map(Seed::founders), &core.options.bootstrap) {
+        (Some(Some(members)), _) => Bootstrap::Members(members.clone()),
+        (Some(None), Bootstrap::Join(_)) => {
+            return Err(Error::conflict(
+                "this data directory was restored from a backup; start it without --join",
+            ));
+        }
+        (_, given) => given.clone(),
     };
     let mut bootstrapper = Bootstrapper {
         core: core.clone(),
@@ -67,7 +63,7 @@ pub(super) async fn begin(
         logged: String::new(),
         throttle: LogThrottle::default(),
     };
-    let others = match bootstrap {
+    let mut others = match bootstrap {
         Bootstrap::Join(address) if address == core.options.address => {
             return Err(own_address(&address));
         }
@@ -77,19 +73,16 @@ pub(super) async fn begin(
             return Ok(());
         }
         Bootstrap::Alone => BTreeMap::new(),
-        Bootstrap::Members(initial_members) => initial_members
-            .into_iter()
-            .filter(|(id, _)| *id != core.options.id)
-            .collect(),
+        Bootstrap::Members(members) => members,
     };
+    others.remove(&core.options.id);
     if others.is_empty() && bootstrapper.seed.is_none() && core.peers.cluster().is_none() {
         return bootstrapper.create_cluster(&[]).await;
     }
-    let mut initial_members: Vec<String> =
-        others.keys().chain([&core.options.id]).cloned().collect();
+    let mut initial_members = Vec::from_iter(others.keys().chain([&core.options.id]).cloned());
     initial_members.sort();
     bootstrapper.status.send_replace(BootstrapStatus {
-        initial_members: initial_members,
+        initial_members,
         seed: bootstrapper.seed.as_ref().map(Seed::cluster),
         reason: None,
     });
@@ -200,10 +193,8 @@ impl Bootstrapper {
                 ));
             }
         } else if !absent.is_empty() {
-            self.wait_for(format!(
-                "is waiting to bootstrap the cluster with {}",
-                absent.join(", ")
-            ));
+            let absent = absent.join(", ");
+            self.wait_for(format!("is waiting to bootstrap the cluster with {absent}"));
         } else if let Some(reason) = self.reason_to_wait(&present) {
             self.wait_for(reason);
         } else if core.peers.cluster().is_none() {
@@ -222,10 +213,9 @@ impl Bootstrapper {
         let mine = (status.seed.is_none(), &self.core.options.id);
         for (_, member, reply) in present {
             if reply.founders != status.initial_members {
-                let theirs = reply.founders.join(",");
+                let (id, theirs) = (&member.id, reply.founders.join(","));
                 return Some(format!(
-                    "cannot bootstrap the cluster: {} has the members [{theirs}]; give every member the same list",
-                    member.id
+                    "cannot bootstrap the cluster: {id} has the members [{theirs}]; give every member the same list"
                 ));
             }
             let seeds = status.seed.zip(reply.seed);
@@ -262,10 +252,8 @@ impl Bootstrapper {
         let Some(seed) = self.seed.take() else {
             let cluster = ClusterId::generate();
             if core.adopt(cluster).await? == cluster {
-                core.raft
-                    .initialize(members)
-                    .await
-                    .map_err(|error| core.fail_on_disk(&error))?;
+                let initialized = core.raft.initialize(members).await;
+                initialized.map_err(|error| core.fail_on_disk(&error))?;
             }
             return Ok(());
         };
@@ -277,10 +265,8 @@ impl Bootstrapper {
         if core.adopt(cluster).await? == cluster {
             // As if from a leader that no longer exists, so that an ordinary election follows.
             let vote = types::vote(types::position(image.last).term, 0, true);
-            core.raft
-                .install_full_snapshot(vote, image.into_snapshot())
-                .await
-                .map_err(|error| core.fail_on_disk(&error))?;
+            let installed = core.raft.install_full_snapshot(vote, image.into_snapshot());
+            installed.await.map_err(|error| core.fail_on_disk(&error))?;
         }
         Ok(())
     }
@@ -313,10 +299,8 @@ impl Bootstrapper {
                 true
             }
             _ => {
-                self.wait_for(format!(
-                    "is waiting to join through {address} ({})",
-                    errors::cause(&status)
-                ));
+                let cause = errors::cause(&status);
+                self.wait_for(format!("is waiting to join through {address} ({cause})"));
                 false
             }
         }

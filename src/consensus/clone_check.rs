@@ -30,10 +30,7 @@ impl Core {
     /// this Raft id responds. This member calls no other until the check has passed.
     pub async fn check_self(&self) {
         let (me, peers) = (&self.peers.me, &self.peers);
-        let membership = self
-            .raft
-            .with_raft_state(|state| state.membership_state.effective().clone());
-        let recorded = membership.await.ok().and_then(|membership| {
+        let recorded = self.latest_membership().await.and_then(|membership| {
             let address = &membership.get_node(&me.raft_id)?.address;
             let sole_member_not_moved = membership.nodes().count() == 1 && *address == me.address;
             (!sole_member_not_moved && !address.is_empty()).then(|| address.clone())

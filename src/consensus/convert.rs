@@ -56,7 +56,11 @@ pub(super) fn vote_out(vote: Vote) -> Option<pb::Vote> {
 }
 
 pub(super) fn vote_in(vote: Option<pb::Vote>) -> Result<Vote, Status> {
-    required(vote, "vote").map(|vote| types::vote(vote.term, vote.raft_id, vote.committed))
+    required(vote, "vote").map(decode_vote)
+}
+
+fn decode_vote(vote: pb::Vote) -> Vote {
+    types::vote(vote.term, vote.raft_id, vote.committed)
 }
 
 /// The vote of a leader. openraft asserts that it is committed.
@@ -101,10 +105,8 @@ fn entry_in(entry: pb::Entry) -> Result<Entry, Status> {
             Payload::Membership(types::decode_membership(&bytes)?)
         }
     };
-    Ok(Entry {
-        log_id: types::log_id(entry.term, entry.index),
-        payload,
-    })
+    let log_id = types::log_id(entry.term, entry.index);
+    Ok(Entry { log_id, payload })
 }
 
 pub(super) fn append_out(
@@ -122,51 +124,32 @@ pub(super) fn append_out(
 
 pub(super) fn append_in(request: pb::AppendRequest) -> Result<AppendEntriesRequest<Types>, Status> {
     let first = request.previous.map_or(0, |id| id.index.wrapping_add(1));
-    if request
-        .entries
-        .iter()
-        .enumerate()
-        .any(|(offset, entry)| entry.index.checked_sub(first) != Some(offset as u64))
-    {
+    let mut entries = (0..).zip(&request.entries);
+    if entries.any(|(offset, entry)| entry.index.checked_sub(first) != Some(offset)) {
         return Err(Status::invalid_argument("the entries are not consecutive"));
     }
+    let entries = request.entries.into_iter().map(entry_in);
     Ok(AppendEntriesRequest {
         vote: leader_vote_in(request.vote)?,
         prev_log_id: request.previous.map(log_id_in),
-        entries: request
-            .entries
-            .into_iter()
-            .map(entry_in)
-            .collect::<Result<_, _>>()?,
+        entries: entries.collect::<Result<_, _>>()?,
         leader_commit: request.committed.map(log_id_in),
     })
 }
 
 pub(super) fn appended_out(result: StreamAppendResult<Types>) -> pb::AppendReply {
-    let reply = pb::AppendReply::default();
+    let mut reply = pb::AppendReply::default();
     match result {
-        Ok(matched) => pb::AppendReply {
-            matched: matched.map(log_id_out),
-            ..reply
-        },
-        Err(StreamAppendError::Conflict(id)) => pb::AppendReply {
-            conflict: Some(log_id_out(id)),
-            ..reply
-        },
-        Err(StreamAppendError::HigherVote(vote)) => pb::AppendReply {
-            higher_vote: vote_out(vote),
-            ..reply
-        },
+        Ok(matched) => reply.matched = matched.map(log_id_out),
+        Err(StreamAppendError::Conflict(id)) => reply.conflict = Some(log_id_out(id)),
+        Err(StreamAppendError::HigherVote(vote)) => reply.higher_vote = vote_out(vote),
     }
+    reply
 }
 
 pub(super) fn appended_in(reply: pb::AppendReply) -> StreamAppendResult<Types> {
     match (reply.higher_vote, reply.conflict) {
-        (Some(vote), _) => Err(StreamAppendError::HigherVote(types::vote(
-            vote.term,
-            vote.raft_id,
-            vote.committed,
-        ))),
+        (Some(vote), _) => Err(StreamAppendError::HigherVote(decode_vote(vote))),
         (None, Some(id)) => Err(StreamAppendError::Conflict(log_id_in(id))),
         (None, None) => Ok(reply.matched.map(log_id_in)),
     }

@@ -83,6 +83,13 @@ impl Core {
         self.raft_metrics(|metrics| metrics.membership_config.clone())
     }
 
+    /// The same, read from Raft's own state, which its metrics can lag behind. `None` if Raft has stopped.
+    pub async fn latest_membership(&self) -> Option<Arc<StoredMembership>> {
+        let raft = &self.raft;
+        let latest = raft.with_raft_state(|state| state.membership_state.effective().clone());
+        latest.await.ok()
+    }
+
     pub fn committed_membership(&self) -> Arc<StoredMembership> {
         self.raft_metrics(|metrics| metrics.committed_membership_config.clone())
     }

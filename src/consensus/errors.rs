@@ -56,11 +56,8 @@ pub(super) fn to_status(error: Error) -> Status {
         ErrorKind::Invalid => Code::InvalidArgument,
         _ => Code::FailedPrecondition,
     };
-    Status::with_details(
-        code,
-        error.message(),
-        minicbor::to_vec(&error).unwrap_or_default().into(),
-    )
+    let details = minicbor::to_vec(&error).unwrap_or_default();
+    Status::with_details(code, error.message(), details.into())
 }
 
 /// The error that a peer returned. `None` if the call failed in transit.

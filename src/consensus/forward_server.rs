@@ -20,11 +20,11 @@ use crate::wire::peer as pb;
 /// itself.
 const PENDING_BYTES: usize = 8 << 20;
 
-/// How long proposal follower's large reply may keep the next from being encoded. That follower may be paused.
+/// How long one follower's large reply may keep the next from being encoded. That follower may be paused.
 const LARGE_REPLY_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// Shared by all followers' streams, so that proposal large reply is in memory at a time. It is held from the encoding of a
-/// reply until that has been sent, or for `LARGE_REPLY_TIMEOUT` at most.
+/// Shared by all followers' streams, so that only one large reply is encoded at a time. It is held until that reply has
+/// been sent, or for `LARGE_REPLY_TIMEOUT` at most.
 pub(super) type LargeReplyLock = Arc<Mutex<()>>;
 
 /// The response to one proposal, and the resources to free once it is sent.
@@ -97,10 +97,8 @@ pub(super) fn serve(
 }
 
 fn command_bytes(proposal: &pb::Proposal) -> usize {
-    proposal
-        .command
-        .as_ref()
-        .map_or(0, prost::Message::encoded_len)
+    let command = proposal.command.as_ref();
+    command.map_or(0, prost::Message::encoded_len)
 }
 
 /// `first`, and the other responses that are ready, up to the size of a batch.
@@ -120,10 +118,8 @@ fn take_ready(
 }
 
 async fn submit(core: Arc<Core>, proposal: pb::Proposal) -> Proposed {
-    let command = proposal
-        .command
-        .map(convert::command_in)
-        .ok_or_else(|| Error::invalid("the proposal has no command"))?;
+    let command = proposal.command.map(convert::command_in);
+    let command = command.ok_or_else(|| Error::invalid("the proposal has no command"))?;
     let _permit = core.proposals.admit(&command).await?;
     let term = core.leadership.own_term()?;
     core.submit(term, command).await?.await
@@ -147,11 +143,7 @@ async fn encode_large_reply(
     }
 }
 
-async fn respond(
-    core: Arc<Core>,
-    large_reply: LargeReplyLock,
-    proposal: pb::Proposal,
-) -> Completed {
+async fn respond(core: Arc<Core>, lock: LargeReplyLock, proposal: pb::Proposal) -> Completed {
     let _counted = core.proposals.track();
     let (tag, command_bytes) = (proposal.tag, command_bytes(&proposal));
     let outcome = submit(core.clone(), proposal);
@@ -171,7 +163,7 @@ async fn respond(
         Some(SmallBuffer(result)) => (Some(result), None),
         None => {
             let ((done, encoded), (sending, sent)) = (oneshot::channel(), oneshot::channel());
-            tokio::spawn(encode_large_reply(large_reply, proposed, done, sent));
+            tokio::spawn(encode_large_reply(lock, proposed, done, sent));
             (encoded.await.ok(), Some(sending))
         }
     };

@@ -24,15 +24,12 @@ impl Core {
         }
         if membership.get_node(&self.peers.me.raft_id).is_none() {
             let reason = self.bootstrap.borrow().reason.clone();
-            return Error::unavailable(format!(
-                "member {id} {}",
-                reason.as_deref().unwrap_or("has no cluster yet")
-            ));
+            let reason = reason.as_deref().unwrap_or("has no cluster yet");
+            return Error::unavailable(format!("member {id} {reason}"));
         }
-        let unreachable = membership
+        let mut unreachable: Vec<String> = membership
             .voter_ids()
-            .filter_map(|raft_id| self.peers.find(raft_id));
-        let mut unreachable: Vec<String> = unreachable
+            .filter_map(|raft_id| self.peers.find(raft_id))
             .filter(|peer| peer.is_unreachable())
             .map(|peer| peer.id.clone())
             .collect();
@@ -61,11 +58,9 @@ impl Core {
         if self.alarms.is_raised(Alarm::LeaderLoopStalled) {
             return unready("has a stalled leader loop, and cannot lead");
         }
-        let target = self
-            .leadership
-            .target()
-            .filter(|_| self.lifecycle.failure().is_none())
-            .ok_or_else(|| self.no_leader())?;
+        let (Some(target), None) = (self.leadership.target(), self.lifecycle.failure()) else {
+            return Err(self.no_leader());
+        };
         if let Some(error) = self.alarms.rollback_in(target.term) {
             return Err(Error::unavailable(error.message()));
         }
@@ -78,10 +73,9 @@ impl Core {
         let applied = self.stores.applied.read(|_, position| position);
         let behind = !target.is_self && !self.leadership.is_caught_up(applied.index);
         if behind || applied.term < target.term {
-            unready("is catching up")
-        } else {
-            Ok(())
+            return unready("is catching up");
         }
+        Ok(())
     }
 
     pub fn members(&self) -> Vec<MemberInfo> {
@@ -90,12 +84,10 @@ impl Core {
             .nodes()
             .map(|(raft_id, member)| MemberInfo {
                 id: member.id.clone(),
-                address: if *raft_id == self.peers.me.raft_id {
-                    &self.options.address
-                } else {
-                    &member.address
-                }
-                .clone(),
+                address: match *raft_id == self.peers.me.raft_id {
+                    true => self.options.address.clone(),
+                    false => member.address.clone(),
+                },
                 raft_id: *raft_id,
                 voter: membership.voter_ids().any(|voter| voter == *raft_id),
                 supported: member.supported,
@@ -140,10 +132,8 @@ impl Core {
 
     pub fn metrics(&self) -> Metrics {
         let (stats, bounds) = (&self.stores.stats, self.stores.log.bounds());
-        let (view, membership) = (
-            self.leadership.subscribe().borrow().clone(),
-            self.membership(),
-        );
+        let view = self.leadership.subscribe().borrow().clone();
+        let membership = self.membership();
         let [proposals_in_flight, proposals_total, proposals_failed_total] =
             self.proposals.counts();
         let applied_index = self.stores.applied.index();

@@ -24,14 +24,9 @@ impl Core {
     /// The membership, after completing any joint configuration that an earlier leader or call left behind.
     pub async fn settled_membership(&self) -> Result<Arc<StoredMembership>, Error> {
         let current = async || {
-            let asked = self
-                .raft
-                .with_raft_state(|state| state.membership_state.effective().clone());
-            let result = timeout(self.options.timing.request_timeout(), asked).await;
-            result
-                .ok()
-                .and_then(Result::ok)
-                .ok_or_else(errors::not_leading)
+            let wait = self.options.timing.request_timeout();
+            let latest = timeout(wait, self.latest_membership()).await;
+            latest.ok().flatten().ok_or_else(errors::not_leading)
         };
         let membership = current().await?;
         let [_, goal] = &membership.get_joint_config()[..] else {
@@ -61,8 +56,9 @@ impl Core {
         if membership.get_node(&member.raft_id).is_some() {
             return Ok(());
         }
-        check_member_id(&member.id)?;
-        check_address(&member.address)?;
+        let (id, address) = (&member.id, &member.address);
+        check_member_id(id)?;
+        check_address(address)?;
         if member.raft_id == 0 {
             return Err(Error::invalid("a member's Raft id cannot be 0"));
         }
@@ -73,7 +69,7 @@ impl Core {
                 member.level
             )));
         }
-        let earlier = raft_ids_of(membership, &member.id);
+        let earlier = raft_ids_of(membership, id);
         if earlier.is_empty() && self.members().len() >= MAX_MEMBERS {
             return Err(Error::limit(format!(
                 "the cluster has {MAX_MEMBERS} members, which is the limit; remove one first"
@@ -81,18 +77,13 @@ impl Core {
         }
         if !self.healthy_members(membership, &earlier).await.is_empty() {
             let message = format!(
-                "a member with the id {} is running; give this one another id, or stop that one",
-                member.id
+                "a member with the id {id} is running; give this one another id, or stop that one"
             );
             return Err(Error::new(ErrorKind::AlreadyExists, message));
         }
         // An earlier voter with this id stays in the membership until the new learner has caught up.
         self.drop_learners(membership, &earlier).await?;
-        tracing::info!(
-            member = member.id,
-            address = member.address,
-            "adding a learner"
-        );
+        tracing::info!(member = id, address, "adding a learner");
         let learner = BTreeMap::from([(member.raft_id, convert::member_in(member))]);
         self.change(Change::AddNodes(learner)).await
     }
@@ -104,10 +95,9 @@ impl Core {
     ) -> Result<(), Error> {
         let learners = learners_among(membership, among);
         if learners.is_empty() {
-            Ok(())
-        } else {
-            self.change(Change::RemoveNodes(learners)).await
+            return Ok(());
         }
+        self.change(Change::RemoveNodes(learners)).await
     }
 
     pub async fn remove(&self, membership: &StoredMembership, id: &str) -> Result<(), Error> {
@@ -139,9 +129,8 @@ impl Core {
         tracing::info!(member = id, "removing a member");
         self.drop_learners(membership, &leaving).await?;
         if staying == voters {
-            Ok(())
-        } else {
-            self.change(Change::ReplaceAllVoters(staying)).await
+            return Ok(());
         }
+        self.change(Change::ReplaceAllVoters(staying)).await
     }
 }

@@ -57,26 +57,19 @@ fn next_change(core: &Core, metrics: &RaftMetrics<Types>, caught_up_at: u64) -> 
             .filter(|voter| !replaced.contains(voter))
             .chain([learner])
             .collect();
-        has_responsive_quorum(core, metrics, &voters).then_some(Change::ReplaceAllVoters(voters))
+        is_responsive(core, metrics, &voters).then_some(Change::ReplaceAllVoters(voters))
     };
     let update = |(raft_id, member): (&u64, &MemberRecord)| {
         let now = reported(core, *raft_id).filter(|now| now != member)?;
         Some(Change::SetNodes(BTreeMap::from([(*raft_id, now)])))
     };
-    membership
-        .membership()
-        .learner_ids()
-        .find_map(promotion)
-        .or_else(|| membership.nodes().find_map(update))
+    let promoted = membership.membership().learner_ids().find_map(promotion);
+    promoted.or_else(|| membership.nodes().find_map(update))
 }
 
 /// Whether a majority of `voters` responds within the heartbeat timeout. A leader whose quorum needed a slower voter
 /// could commit nothing more, not even that voter's removal.
-fn has_responsive_quorum(
-    core: &Core,
-    metrics: &RaftMetrics<Types>,
-    voters: &BTreeSet<u64>,
-) -> bool {
+fn is_responsive(core: &Core, metrics: &RaftMetrics<Types>, voters: &BTreeSet<u64>) -> bool {
     let deadline = core.options.timing.heartbeat_timeout();
     let responsive = |voter: &&u64| {
         **voter == metrics.id || ack_age(metrics, **voter).is_some_and(|age| age < deadline)
@@ -92,9 +85,5 @@ fn reported(core: &Core, raft_id: u64) -> Option<MemberRecord> {
     let peer = core.peers.find(raft_id)?;
     let (at, reply) = peer.last_reply()?;
     let recent = !peer.is_unreachable() && at.elapsed() < core.options.timing.quorum_timeout();
-    reply
-        .seat
-        .as_ref()
-        .filter(|_| recent)
-        .map(convert::member_in)
+    recent.then_some(convert::member_in(&reply.seat?))
 }

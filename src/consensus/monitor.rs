@@ -53,11 +53,9 @@ impl Monitor<'_> {
         let (core, now, term) = (self.core, Instant::now(), metrics.current_term);
         let (me, membership) = (core.peers.me.raft_id, &metrics.membership_config);
         // The initial membership is the first entry of every log, so it can be treated as committed.
-        let is_initial = membership.log_id().index() == Some(0);
-        let committed = if is_initial {
-            membership
-        } else {
-            &metrics.committed_membership_config
+        let committed = match membership.log_id().index() {
+            Some(0) => membership,
+            _ => &metrics.committed_membership_config,
         };
         if committed.get_node(&me).is_some() {
             core.peers
@@ -68,14 +66,11 @@ impl Monitor<'_> {
         if leads {
             // Winning an election counts as an acknowledgement from a quorum.
             let fresh = self.leader_term != Some(term) || membership.voter_ids().eq([me]);
-            let acked = metrics
+            let age = metrics
                 .last_quorum_acked
-                .and_then(|at| now.checked_sub(at.into_inner().elapsed()));
-            self.quorum_at = if fresh {
-                Some(now)
-            } else {
-                self.quorum_at.max(acked)
-            };
+                .map(|at| at.into_inner().elapsed());
+            let acked = age.and_then(|age| now.checked_sub(age));
+            self.quorum_at = self.quorum_at.max(if fresh { Some(now) } else { acked });
         }
         self.leader_term = leads.then_some(term);
 
@@ -92,10 +87,9 @@ impl Monitor<'_> {
         let leader = leader.and_then(|raft_id| {
             let member = membership.get_node(&raft_id)?;
             let is_self = raft_id == me;
-            let address = if is_self {
-                core.options.address.clone()
-            } else {
-                core.peers.get(raft_id, member).address()
+            let address = match is_self {
+                true => core.options.address.clone(),
+                false => core.peers.get(raft_id, member).address(),
             };
             Some(Leader {
                 id: member.id.clone(),

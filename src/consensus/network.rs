@@ -101,10 +101,8 @@ impl RaftClient {
     /// It has no deadline, since a large snapshot on a slow link can take any time. It ends if the peer becomes
     /// unreachable.
     async fn send_snapshot(&mut self, vote: Vote, image: Image) -> Result<Vote, Status> {
-        let cluster = self
-            .peers
-            .cluster()
-            .ok_or_else(|| Status::aborted("this member has no cluster"))?;
+        let cluster = self.peers.cluster();
+        let cluster = cluster.ok_or_else(|| Status::aborted("this member has no cluster"))?;
         if position(image.last).term > vote.leader_id.term {
             return Err(Status::aborted(
                 "this member has since followed another leader",
@@ -121,11 +119,8 @@ impl RaftClient {
                 return Err(Status::unavailable("another member is at its address"));
             }
             if self.peer.snapshot_notice.is_due() {
-                tracing::info!(
-                    member = self.peer.id,
-                    index = image.index(),
-                    "sending a snapshot"
-                );
+                let index = image.index();
+                tracing::info!(member = self.peer.id, index, "sending a snapshot");
             }
             let chunks = ReceiverStream::new(snapshot::stream(cluster, image))
                 .map(move |frame| pb::SnapshotChunk {

@@ -168,10 +168,8 @@ impl Default for SnapshotLimits {
 }
 
 pub(crate) fn check_member_id(id: &str) -> Result<(), Error> {
-    let plain = id
-        .bytes()
-        .all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
-    if plain && (1..=128).contains(&id.len()) {
+    let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
+    if id.bytes().all(allowed) && (1..=128).contains(&id.len()) {
         return Ok(());
     }
     Err(Error::invalid(format!(

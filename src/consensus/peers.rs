@@ -150,10 +150,8 @@ impl Peers {
     }
 
     pub fn dial(&self, id: &str, address: &str) -> Result<Client, Status> {
-        let channel = self
-            .transport
-            .connect(id, address)
-            .map_err(errors::to_status)?;
+        let channel = self.transport.connect(id, address);
+        let channel = channel.map_err(errors::to_status)?;
         Ok(PeerClient::new(channel).max_decoding_message_size(MESSAGE_BYTES))
     }
 
@@ -175,10 +173,8 @@ impl Peers {
             process: self.process,
         };
         let mut request = Request::new(message);
-        request.metadata_mut().insert_bin(
-            ENVELOPE,
-            MetadataValue::from_bytes(&envelope.encode_to_vec()),
-        );
+        let value = MetadataValue::from_bytes(&envelope.encode_to_vec());
+        request.metadata_mut().insert_bin(ENVELOPE, value);
         request
     }
 }

@@ -66,10 +66,8 @@ impl Core {
     }
 
     pub async fn propose_in_term(&self, term: u64, proposal: &Proposal) -> Proposed {
-        let target = self
-            .leadership
-            .target()
-            .filter(|target| target.is_self && target.term == term);
+        let target = self.leadership.target();
+        let target = target.filter(|target| target.is_self && target.term == term);
         let target = target.ok_or_else(errors::not_leading)?;
         self.proposals
             .record(self.propose_locally(target, encode(proposal)?).await)

@@ -9,11 +9,8 @@ use crate::storage::types::{StoredMembership, Types};
 
 /// The Raft ids that have this member id. There are two while a member is being rebuilt after losing its disk.
 pub(super) fn raft_ids_of(membership: &StoredMembership, id: &str) -> BTreeSet<u64> {
-    membership
-        .nodes()
-        .filter(|(_, member)| member.id == id)
-        .map(|(raft_id, _)| *raft_id)
-        .collect()
+    let members = membership.nodes().filter(|(_, member)| member.id == id);
+    members.map(|(raft_id, _)| *raft_id).collect()
 }
 
 pub(super) fn learners_among(

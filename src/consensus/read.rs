@@ -41,11 +41,8 @@ async fn ask_quorum(core: &Core, term: u64) -> Result<u64, Error> {
     // Only acknowledgements that arrive from now on count, so that reads do not depend on clocks.
     let options = LinearizerOption::new(Some(Duration::ZERO), true)
         .with_wait_timeout(core.options.timing.quorum_timeout());
-    let linearizer = core
-        .raft
-        .get_read_linearizer(options)
-        .await
-        .map_err(|_| errors::not_leading())?;
+    let linearizer = core.raft.get_read_linearizer(options).await;
+    let linearizer = linearizer.map_err(|_| errors::not_leading())?;
     let read = linearizer.read_log_id();
     if read.committed_leader_id().term == term {
         Ok(read.index())

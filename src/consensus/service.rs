@@ -56,13 +56,9 @@ impl PeerService {
     /// Accepts a call only if it is addressed to this cluster, epoch and Raft id, and its sender is not a clone.
     async fn check_envelope(&self, metadata: &MetadataMap) -> Result<(), Status> {
         let core = &self.core;
-        let bytes = metadata
-            .get_bin(ENVELOPE)
-            .and_then(|value| value.to_bytes().ok());
-        let envelope = required(
-            bytes.and_then(|bytes| pb::Envelope::decode(bytes).ok()),
-            "envelope",
-        )?;
+        let bytes = metadata.get_bin(ENVELOPE).map(|value| value.to_bytes());
+        let envelope = bytes.and_then(|bytes| pb::Envelope::decode(bytes.ok()?).ok());
+        let envelope = required(envelope, "envelope")?;
         let theirs = convert::cluster_in(required(envelope.cluster, "cluster")?);
         if let Some(ours) = core.peers.cluster() {
             check_cluster(ours, theirs).map_err(to_status)?;
@@ -74,8 +70,7 @@ impl PeerService {
             );
             return Err(to_status(Error::new(ErrorKind::WrongCluster, message)));
         }
-        // The caller can know this Raft id only from this member's own bootstrap or join, so its cluster is the right
-        // one.
+        // Only this member's own bootstrap or join can have told the caller this Raft id, so its cluster is right.
         check_cluster(core.adopt(theirs).await.map_err(to_status)?, theirs).map_err(to_status)?;
         if let Some(peer) = core.peers.find(envelope.from) {
             let caller = Process {
@@ -91,10 +86,9 @@ impl PeerService {
     }
 
     fn check_running(&self) -> Result<(), Status> {
-        if self.core.lifecycle.is_halted() {
-            Err(stopped(()))
-        } else {
-            Ok(())
+        match self.core.lifecycle.is_halted() {
+            true => Err(stopped(())),
+            false => Ok(()),
         }
     }
 
@@ -118,10 +112,8 @@ impl PeerService {
             let push = move || decoder.push(&chunk.frame).map(|()| decoder);
             decoder = tokio::task::spawn_blocking(push).await.map_err(stopped)??;
         }
-        let image = tokio::task::spawn_blocking(move || decoder.finish())
-            .await
-            .map_err(stopped)??
-            .image;
+        let finished = tokio::task::spawn_blocking(move || decoder.finish());
+        let image = finished.await.map_err(stopped)??.image;
         let vote = convert::leader_vote_in(vote)?;
         if image.last.is_none() || position(image.last).term > vote.leader_id.term {
             return Err(Status::invalid_argument(
@@ -152,10 +144,8 @@ impl Peer for PeerService {
         // The error leaves out why this member is waiting. Two members that join through each other would otherwise
         // nest each other's errors without end.
         let ours = self.core.peers.cluster().ok_or_else(|| {
-            let id = &self.core.options.id;
-            to_status(Error::unavailable(format!(
-                "member {id} has no cluster yet"
-            )))
+            let message = format!("member {} has no cluster yet", self.core.options.id);
+            to_status(Error::unavailable(message))
         })?;
         if let Some(theirs) = request.cluster {
             check_cluster(ours, convert::cluster_in(theirs)).map_err(to_status)?;
@@ -191,11 +181,8 @@ impl Peer for PeerService {
         };
         let requests = self.until_halted(request.into_inner());
         let requests = tokio_stream::StreamExt::map_while(requests, decode);
-        let replies = self
-            .core
-            .raft
-            .stream_append(requests)
-            .map(|result| result.map(convert::appended_out).map_err(stopped));
+        let results = self.core.raft.stream_append(requests);
+        let replies = results.map(|result| result.map(convert::appended_out).map_err(stopped));
         Ok(Response::new(self.until_halted(replies).boxed()))
     }
 
@@ -227,16 +214,12 @@ impl Peer for PeerService {
     ) -> Reply<pb::SnapshotReply> {
         self.check_envelope(request.metadata()).await?;
         let (vote, image) = self.receive_snapshot(request.into_inner()).await?;
-        tracing::info!(
-            index = image.index(),
-            "installing a snapshot from the leader"
-        );
+        let index = image.index();
+        tracing::info!(index, "installing a snapshot from the leader");
         let (raft, snapshot) = (&self.core.raft, image.into_snapshot());
         let response = raft.install_full_snapshot(vote, snapshot).await;
-        let response = response.map_err(stopped)?;
-        Ok(Response::new(pb::SnapshotReply {
-            vote: convert::vote_out(response.vote),
-        }))
+        let vote = convert::vote_out(response.map_err(stopped)?.vote);
+        Ok(Response::new(pb::SnapshotReply { vote }))
     }
 
     async fn give_way(&self, request: Request<pb::GiveWayRequest>) -> Reply<pb::Done> {

@@ -29,10 +29,9 @@ struct Stall {
 impl Stall {
     fn tick(&mut self, progress: u64, has_work: bool) -> Duration {
         let stuck = std::mem::replace(&mut self.progress, progress) == progress && has_work;
-        self.length = if stuck {
-            self.length + TICK
-        } else {
-            Duration::ZERO
+        self.length = match stuck {
+            true => self.length + TICK,
+            false => Duration::ZERO,
         };
         self.length
     }
@@ -52,10 +51,8 @@ pub(super) async fn run(core: Arc<Core>, leader_loop: LeaderLoopProgress) {
         let log_stall = log.tick(done, stats.log_ops_sent.load(Relaxed) > done);
         let iterations = leader_loop.get().map(|progress| progress());
         // A shutdown ends the leader loop before the watchdog, and that is no stall.
-        let leader_stall = leader.tick(
-            iterations.unwrap_or(0),
-            iterations.is_some() && !core.lifecycle.is_stopping(),
-        );
+        let running = iterations.is_some() && !core.lifecycle.is_stopping();
+        let leader_stall = leader.tick(iterations.unwrap_or(0), running);
 
         // A disk that hangs is waited for, so that time does not count against sled.
         let writing = stats.sled_writing.load(Relaxed) && log_stall < limit;
@@ -78,14 +75,11 @@ pub(super) async fn run(core: Arc<Core>, leader_loop: LeaderLoopProgress) {
             core.lifecycle
                 .spawn("leader transfer", async move { this.step_down().await });
         }
-        for (alarm, stalled, part) in [
-            (Alarm::DiskStalled, log_stall >= limit, "the disk"),
-            (
-                Alarm::LeaderLoopStalled,
-                leader_stall >= limit,
-                "the leader loop",
-            ),
+        for (alarm, length, part) in [
+            (Alarm::DiskStalled, log_stall, "the disk"),
+            (Alarm::LeaderLoopStalled, leader_stall, "the leader loop"),
         ] {
+            let stalled = length >= limit;
             if !core.alarms.set(alarm, stalled) {
                 continue;
             }

@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
 use tokio::net::TcpListener;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
@@ -116,12 +117,9 @@ impl Member {
             dial_options,
             stopped: stop.clone(),
         });
-        let components = Components {
-            consensus: consensus.clone(),
-            leader,
-            listener,
-        };
-        tokio::spawn(components.run(stop.clone(), stopped.clone().drop_guard()));
+        let shutdown = run_until_stopped(consensus.clone(), leader, listener, stop.clone());
+        let guard = stopped.clone().drop_guard();
+        tokio::spawn(shutdown.map(|()| drop(guard)));
         Ok(Self {
             consensus,
             client,
@@ -204,27 +202,22 @@ impl fmt::Debug for Member {
     }
 }
 
-/// What has to be stopped.
-struct Components {
+/// Waits for `stop`, and then shuts the components down.
+async fn run_until_stopped(
     consensus: Consensus,
     leader: Leader,
-    listener: Option<Listener>,
-}
-
-impl Components {
-    async fn run(mut self, stop: CancellationToken, _stopped: DropGuard) {
-        if let Some(listener) = &mut self.listener {
-            let listening = self
-                .consensus
-                .supervised("listener", &stop, listener.ended());
-            stop.run_until_cancelled(listening).await;
-        }
-        stop.cancelled().await;
-        self.leader.shutdown().await;
-        // Consensus stops before the listener, because the leader transfer needs the port.
-        self.consensus.shutdown().await;
-        if let Some(listener) = &self.listener {
-            listener.shutdown(GRACE).await;
-        }
+    mut listener: Option<Listener>,
+    stop: CancellationToken,
+) {
+    if let Some(listener) = &mut listener {
+        let listening = consensus.supervised("listener", &stop, listener.ended());
+        stop.run_until_cancelled(listening).await;
+    }
+    stop.cancelled().await;
+    leader.shutdown().await;
+    // Consensus stops before the listener, because the leader transfer needs the port.
+    consensus.shutdown().await;
+    if let Some(listener) = &listener {
+        listener.shutdown(GRACE).await;
     }
 }

@@ -58,10 +58,8 @@ impl MemberOptions {
         mut self,
         members: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>,
     ) -> Self {
-        self.members = members
-            .into_iter()
-            .map(|(id, address)| (id.into(), address.into()))
-            .collect();
+        let owned = members.into_iter().map(|(id, at)| (id.into(), at.into()));
+        self.members = owned.collect();
         self
     }
 

@@ -61,11 +61,9 @@ impl Store {
 impl Put {
     /// Sets `key` to `value` as JSON.
     pub fn json<T: Serialize + ?Sized>(key: impl AsRef<[u8]>, value: &T) -> Result<Self, Error> {
-        let json = serde_json::to_vec(value);
-        Ok(Self::new(
-            key,
-            json.map_err(|cause| Error::invalid(format!("the value has no JSON form: {cause}")))?,
-        ))
+        let json = serde_json::to_vec(value)
+            .map_err(|cause| Error::invalid(format!("the value has no JSON form: {cause}")))?;
+        Ok(Self::new(key, json))
     }
 }
 

@@ -104,10 +104,8 @@ impl Watcher {
             return Ok(Vec::new());
         }
         // With events, the header may be ahead of them; without, it says how far the watch has come.
-        let next = self
-            .partial
-            .last()
-            .map_or(after_header, |event| event.revision().saturating_add(1));
+        let last = self.partial.last();
+        let next = last.map_or(after_header, |event| event.revision().saturating_add(1));
         self.watch.start = self.watch.start.max(Some(next));
         Ok(mem::take(&mut self.partial))
     }

@@ -4,7 +4,6 @@ use super::net::{Net, ms};
 use super::observe::assert_says;
 use crate::consensus::Bootstrap;
 use crate::model::ErrorKind;
-use crate::storage::tests::put;
 
 fn restart_as_its_own_cluster(net: &mut Net, id: &str) {
     net.wipe(id);
@@ -18,8 +17,7 @@ fn initial_members_wait_for_each_other_and_say_for_whom() {
     net.start("m3");
     net.start("m1");
     net.run_for(ms(3000));
-    let result = net.call("m1", async |member| member.propose(put("k", b"")).await);
-    let error = result.unwrap_err();
+    let error = net.failed_write("m1");
     assert_eq!(error.kind(), ErrorKind::Unavailable);
     assert_says(&error, "to bootstrap the cluster with m2 at m2:7400");
     assert_eq!(net.member("m3").cluster(), None);

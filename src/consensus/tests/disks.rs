@@ -82,9 +82,7 @@ fn the_log_is_kept_for_a_member_that_is_being_sent_a_snapshot() {
     let learner = net.metrics("m2");
     assert_eq!(learner.snapshots_total, 1);
     assert!(learner.applied_index > 500, "{learner:?}");
-    net.until("the log to be purged again", |net| {
-        net.metrics("m1").purged_index > 500
-    });
+    net.until("a later purge", |net| net.metrics("m1").purged_index > 500);
 }
 
 #[test]

@@ -31,22 +31,19 @@ fn a_leader_that_shuts_down_transfers_leadership_first() {
 fn leadership_goes_to_a_member_that_answers_and_to_no_other() {
     let mut net = Net::started(3);
     let (old, successor) = (net.leader(), net.follower());
-    let named = successor.clone();
-    net.call(&successor, async move |member| {
-        member.transfer_leader(&named).await
-    })
-    .unwrap();
+    let transfer = |net: &mut Net, to: &str| {
+        let to = to.to_owned();
+        let result = net.call(&successor, async move |member| {
+            member.transfer_leader(&to).await
+        });
+        result.map_err(|error| error.kind())
+    };
+    assert_eq!(transfer(&mut net, &successor), Ok(()));
     assert_eq!(net.leader(), successor);
 
     net.crash(&old);
-    let refused = net.call(&successor, async move |member| {
-        [
-            member.transfer_leader(&old).await,
-            member.transfer_leader("m9").await,
-        ]
-        .map(|result| result.unwrap_err().kind())
-    });
-    assert_eq!(refused, [ErrorKind::Conflict, ErrorKind::NotFound]);
+    assert_eq!(transfer(&mut net, &old), Err(ErrorKind::Conflict));
+    assert_eq!(transfer(&mut net, "m9"), Err(ErrorKind::NotFound));
     net.write(&successor, 1, 1);
 }
 
@@ -57,18 +54,14 @@ fn a_leader_that_is_cut_off_stops_claiming_to_lead_and_serves_no_read() {
     let term = net.view(&leader).term;
     net.isolate(&leader);
     let (write, read) = net.call(&leader, async move |member| {
-        tokio::join!(
-            member.propose(put("k", b"")),
-            member.read_barrier_in_term(term)
-        )
+        let write = member.propose(put("k", b""));
+        tokio::join!(write, member.read_barrier_in_term(term))
     });
     assert_eq!(write.unwrap_err().kind(), ErrorKind::Unknown);
     assert_eq!(read.unwrap_err().kind(), ErrorKind::Unavailable);
     assert!(!net.view(&leader).has_quorum);
 
-    let error = net.call(&leader, async |member| {
-        member.propose(put("k", b"")).await.unwrap_err()
-    });
+    let error = net.failed_write(&leader);
     assert_eq!(error.kind(), ErrorKind::Unavailable);
     assert_says(&error, "no quorum");
     net.heal();
@@ -87,9 +80,7 @@ fn a_follower_that_hears_only_a_leader_without_a_quorum_reports_no_quorum() {
         net.sim.partition(leader.as_str(), other.as_str());
         net.sim.partition(follower.as_str(), other.as_str());
     }
-    let took = net.until("the follower to notice", |net| {
-        !net.view(&follower).has_quorum
-    });
+    let took = net.until("quorum loss", |net| !net.view(&follower).has_quorum);
     assert!(took < ms(2000), "{took:?}");
 }
 

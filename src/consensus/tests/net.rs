@@ -194,9 +194,9 @@ impl Net {
     }
 
     pub fn isolate(&self, id: &str) {
-        self.others(id)
-            .iter()
-            .for_each(|other| self.sim.partition(id, other.as_str()));
+        for other in self.others(id) {
+            self.sim.partition(id, other);
+        }
     }
 
     pub fn heal(&self) {
@@ -261,9 +261,8 @@ impl Net {
 
     fn describe(&self) -> String {
         let line = |id: &String| {
-            let seen = self
-                .running(id)
-                .map(|member| (member.readiness(), member.members(), member.metrics()));
+            let describe = |it: Consensus| (it.readiness(), it.members(), it.metrics());
+            let seen = self.running(id).map(describe);
             format!("{id}: {:?} {seen:?}\n", self.failure(id))
         };
         self.hosts.keys().map(line).collect()

@@ -110,6 +110,13 @@ impl Net {
         state
     }
 
+    /// Proposes one put through a member, and returns the error that it must fail with.
+    #[track_caller]
+    pub fn failed_write(&mut self, id: &str) -> Error {
+        let result = self.call(id, async |member| member.propose(put("k", b"")).await);
+        result.unwrap_err()
+    }
+
     /// Puts `count` keys at once through one member.
     #[track_caller]
     pub fn write(&mut self, id: &str, count: usize, value_bytes: usize) {
