@@ -133,21 +133,16 @@ impl Client {
         request: Q,
         attempts: &mut Attempts,
     ) -> Result<ResponseStream<A>, Error> {
-        match &self.backend {
+        let (pages, through) = match &self.backend {
             Backend::Remote(remote) => {
                 let opened = remote.stream(rpc.path, raw::encode(&request), attempts);
                 let (connection, pages) = opened.await?;
                 let pages = pages.map(|page| raw::decode(page?)).boxed();
-                Ok(ResponseStream {
-                    pages,
-                    through: Some((remote.clone(), connection)),
-                })
+                (pages, Some((remote.clone(), connection)))
             }
-            Backend::Local(local) => Ok(ResponseStream {
-                pages: local.call(rpc, &request, attempts).await?,
-                through: None,
-            }),
-        }
+            Backend::Local(local) => (local.call(rpc, &request, attempts).await?, None),
+        };
+        Ok(ResponseStream { pages, through })
     }
 
     /// All pages of a listing. If the stream breaks it starts again, so that all pages show the same moment.

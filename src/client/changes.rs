@@ -95,10 +95,8 @@ impl Client {
         add: Vec<NewSegment>,
         drop: Vec<String>,
     ) -> Result<Changed, Error> {
-        let add = add
-            .into_iter()
-            .map(|NewSegment { id, channel, rows }| pb::Segment { id, channel, rows });
-        let (collection, add) = (collection.into(), add.collect());
+        let segment = |NewSegment { id, channel, rows }| pb::Segment { id, channel, rows };
+        let (collection, add) = (collection.into(), add.into_iter().map(segment).collect());
         change! {
             self.edit_segments(EditSegmentsRequest { collection, add, drop })
             as EditSegments
@@ -258,9 +256,8 @@ impl Client {
     pub async fn transfer_leader(&self, id: &str) -> Result<(), Error> {
         let rpc = rpc!(cluster, Cluster / TransferLeader, transfer_leader);
         let request = pb::TransferLeaderRequest { id: id.into() };
-        self.call(rpc, request, &mut self.write_attempts()?)
-            .await
-            .map(drop)
+        self.call(rpc, request, &mut self.write_attempts()?).await?;
+        Ok(())
     }
 }
 

@@ -111,9 +111,8 @@ impl Lifecycle {
         name: &'static str,
         task: impl Future<Output = ()> + Send + 'static,
     ) {
-        let run = self.clone().supervised(name, self.halted.clone(), task);
-        self.tasks
-            .spawn(self.halted.clone().run_until_cancelled_owned(run));
+        let (this, halted) = (self.clone(), self.halted.clone());
+        self.spawn(name, this.supervised(name, halted, task));
     }
 
     /// Runs `task`, which may return only once `stop` is cancelled.

@@ -62,12 +62,8 @@ async fn check_peer(
         Err(_) if core.lifecycle.failure().is_some() => {}
         Err(status) => {
             if peer.set_unreachable(true) {
-                tracing::warn!(
-                    member = peer.id,
-                    address,
-                    cause = errors::cause(&status),
-                    "a member is unreachable"
-                );
+                let cause = errors::cause(&status);
+                tracing::warn!(member = peer.id, address, cause, "a member is unreachable");
             }
             // It may have announced a new address meanwhile.
             if peer.address() == address {
@@ -139,14 +135,9 @@ impl Core {
         // Include this member's own index: no other member can know what a leader has stored.
         let mut indexes = self.peers.stored_indexes();
         indexes.insert(self.peers.me.raft_id, self.stores.stats.floor.load(Relaxed));
-        let request = self
-            .peers
-            .request(peer, pb::ProbeRequest { floors: indexes });
-        let response = self
-            .peers
-            .client(peer, ConnectionKind::Control)?
-            .probe(request)
-            .await;
+        let message = pb::ProbeRequest { floors: indexes };
+        let mut client = self.peers.client(peer, ConnectionKind::Control)?;
+        let response = client.probe(self.peers.request(peer, message)).await;
         if let Some(error) = response.as_ref().err().and_then(clone_check::refusal) {
             self.stop_permanently(error.message()).await;
         }
@@ -168,9 +159,8 @@ impl Core {
             ));
         };
         if theirs.id == ours.id && theirs.epoch > ours.epoch {
-            return Err(self
-                .exclude("has data from before the cluster was restored or recovered")
-                .await);
+            let cause = "has data from before the cluster was restored or recovered";
+            return Err(self.exclude(cause).await);
         }
         check_cluster(theirs, ours)?;
         if self.peers.shows_own_removal(reply) {

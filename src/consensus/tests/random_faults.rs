@@ -55,10 +55,8 @@ fn inject(net: &mut Net, fault: Fault, rng: &mut StdRng) -> String {
     let ids = net.ids();
     let running = Vec::from_iter(ids.iter().filter(|id| net.running(id).is_some()));
     let anyone = (*running.choose(rng).unwrap()).clone();
-    let victim = net
-        .leading()
-        .filter(|_| rng.random_bool(0.6))
-        .unwrap_or(anyone);
+    let leader = net.leading().filter(|_| rng.random_bool(0.6));
+    let victim = leader.unwrap_or(anyone);
     let other = net.others(&victim).choose(rng).unwrap().clone();
     match fault {
         Crash => net.crash(&victim),
@@ -92,11 +90,8 @@ fn until_all_vote(net: &mut Net) {
     let sees_all = |net: &Net, id: &str| {
         let committed = net.member(id).core.committed_membership();
         let voters = Vec::from_iter(committed.voter_ids());
-        net.readiness(id).is_ok()
-            && committed.nodes().count() == ids.len()
-            && ids
-                .iter()
-                .all(|id| voters.contains(&net.member(id).raft_id()))
+        let votes = |id: &String| voters.contains(&net.member(id).raft_id());
+        net.readiness(id).is_ok() && committed.nodes().count() == ids.len() && ids.iter().all(votes)
     };
     net.until("all to vote", |net| ids.iter().all(|id| sees_all(net, id)));
 }

@@ -1,7 +1,7 @@
 //! Clients that write and read one key through any member, and retry with the same request id. Their responses go into
 //! a history, on which the chaos checks run.
 
-use std::cell::{Cell, RefCell, RefMut};
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
@@ -44,15 +44,11 @@ struct Client {
 }
 
 impl Client {
-    fn log(&self) -> RefMut<'_, ClientLog> {
-        self.log.borrow_mut()
-    }
-
     /// Returns whether it was acknowledged.
     async fn write(&self, member: &Consensus, sequence: u64) -> bool {
         let value = u64::from(self.number) << 32 | sequence;
         let now = self.clock.get();
-        let sent = *self.log().first_sent.entry(value).or_insert(now);
+        let sent = *self.log.borrow_mut().first_sent.entry(value).or_insert(now);
         let proposal = Proposal {
             request: Some(RequestId {
                 client: self.number.into(),
@@ -68,10 +64,12 @@ impl Client {
             }
             other => panic!("a put was answered with {other:?}"),
         };
+        let write = (sequence, revision);
         let last = self
-            .log()
+            .log
+            .borrow_mut()
             .acknowledged
-            .insert(self.number, (sequence, revision));
+            .insert(self.number, write);
         match last.filter(|&(done, _)| done == sequence) {
             Some((_, first)) => self.log.borrow_mut().response_changed |= first != revision,
             None => self.record(sent, Request::Put { value }, Response::Written { revision }),
@@ -82,9 +80,7 @@ impl Client {
     async fn read(&self, member: &Consensus) {
         let sent = self.clock.get();
         if member.read_barrier().await.is_ok() {
-            let found = member
-                .read(|state, _| stored(state))
-                .map(|(last, _)| last.value);
+            let found = member.read(|state, _| Some(stored(state)?.0.value));
             self.record(sent, Request::Get, Response::Read { found });
         }
     }
@@ -147,9 +143,7 @@ impl Workload {
 
     fn done(&self, writer: u32) -> u64 {
         let acknowledged = &self.log.borrow().acknowledged;
-        acknowledged
-            .get(&writer)
-            .map_or(0, |(sequence, _)| *sequence)
+        acknowledged.get(&writer).map_or(0, |last| last.0)
     }
 
     pub fn writes(&self) -> u64 {
@@ -164,10 +158,8 @@ impl Workload {
     pub fn run(&mut self, net: &mut Net, time: Duration) {
         let (ids, end) = (net.ids(), net.sim.elapsed() + time);
         while net.sim.elapsed() < end {
-            for (number, token) in (0..)
-                .zip(&self.busy)
-                .filter(|(_, token)| Rc::strong_count(token) == 1)
-            {
+            let clients = (0..).zip(&self.busy);
+            for (number, token) in clients.filter(|(_, token)| Rc::strong_count(token) == 1) {
                 let (token, client) = (token.clone(), self.client(net, number));
                 let sequence = self.done(number) + 1;
                 let writes = number < WRITERS && sequence <= self.writes_each;
