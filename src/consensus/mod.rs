@@ -48,4 +48,4 @@ pub(crate) use options::{
     Bootstrap, Options, SnapshotLimits, Timing, check_initial_members, check_member_id,
 };
 pub(crate) use transport::Transport;
-pub(crate) use views::{Leadership, MemberInfo, MemberStatus, Metrics, Role};
+pub(crate) use views::{Leadership, MemberStatus, Metrics, Role};

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use super::net::Net;
-use crate::consensus::{Consensus, Leadership, MemberInfo, Metrics};
+use crate::consensus::Consensus;
+use crate::consensus::views::{Leadership, MemberInfo, Metrics};
 use crate::model::Error;
 use crate::state::State;
 use crate::storage::tests::put;
