@@ -1,18 +1,19 @@
-//! Tells what a change would move, by running the planner on a copy with instant loads.
+//! Reports what a change would move, by running the planner on a copy with instant loads.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use imbl::OrdMap;
 
-use super::{Observations, Planner, PlannerState};
+use super::observations::Observations;
+use super::planner::Planner;
+use super::planner_state::PlannerState;
 use crate::model::{CollectionName, Kind, Name, ReplicaId};
 use crate::state::Placement;
 use crate::state::placement::{Collection, Fact, Phase, Reported, Slot};
 use crate::state::record::differences;
 
-/// Far more calls than the largest cluster needs. It only guards against a fault in the planner.
-const MAX_CALLS: usize = 100_000;
+/// Far more rounds than the largest cluster needs. It only guards against a fault in the planner.
+const MAX_ROUNDS: usize = 100_000;
 const MAX_UNDONE: usize = 10;
 
 #[derive(Debug)]
@@ -38,20 +39,21 @@ pub(crate) struct Move {
 
 /// `after` is `before` with the change applied. What would move or wait anyway is not listed.
 pub(crate) fn dry_run(before: &Placement, after: &Placement, wall_ms: u64) -> DryRun {
-    let (before, after) = (at_rest(before, wall_ms), at_rest(after, wall_ms));
+    let (before, after) = (
+        run_until_settled(before, wall_ms),
+        run_until_settled(after, wall_ms),
+    );
     DryRun {
-        moves: moves(&before.placement, &after.placement),
+        moves: moves(before.placement(), after.placement()),
         undone: undone(&before, &after),
     }
 }
 
 fn undone(before: &PlannerState, after: &PlannerState) -> Vec<String> {
-    let waiting: BTreeSet<_> = after.restless().collect();
-    let waiting = waiting
-        .into_iter()
-        .filter_map(|id| after.placement.collection(id));
+    let waiting = after.unsettled().into_iter();
+    let waiting = waiting.filter_map(|id| after.placement().collection(id));
     let mut sentences = waiting.flat_map(|collection| {
-        let old = before.placement.collection(collection.id());
+        let old = before.placement().collection(collection.id());
         let known = old.map_or(Vec::new(), |old| before.collection_blockers(old));
         let blockers = after.collection_blockers(collection).into_iter();
         blockers
@@ -59,11 +61,9 @@ fn undone(before: &PlannerState, after: &PlannerState) -> Vec<String> {
             .map(move |sentence| format!("{}: {sentence}", collection.name()))
     });
     let mut listed: Vec<_> = sentences.by_ref().take(MAX_UNDONE).collect();
-    listed.extend(
-        sentences
-            .next()
-            .map(|_| "and more would be left waiting".to_owned()),
-    );
+    if sentences.next().is_some() {
+        listed.push("and more would be left waiting".to_owned());
+    }
     listed
 }
 
@@ -100,36 +100,30 @@ fn holder(placement: &Placement, slot: Option<&Slot>) -> Option<Name> {
     Some(placement.node(slot?.target()?.node)?.name().clone())
 }
 
-fn at_rest(placement: &Placement, wall_ms: u64) -> PlannerState {
+fn run_until_settled(placement: &Placement, wall_ms: u64) -> PlannerState {
     let mut placement = placement.clone();
-    // Time is skipped in here, which must not end a pause.
+    // The loop below skips time, which must not end a pause.
     if let Some(pause) = &mut placement.meta.balance_paused {
         pause.until_ms = None;
     }
     let generation = placement.meta.lease_generation;
-    placement.observe(
+    let facts = vec![Fact::WindowClosed, Fact::OldLeasesExpired { generation }];
+    placement.observe(wall_ms, facts);
+    let mut planner = Planner::new();
+    let mut seen = Observations {
         wall_ms,
-        vec![Fact::WindowClosed, Fact::OldLeasesExpired { generation }],
-    );
-    let (mut planner, mut seen) = (
-        Planner::new(),
-        Observations {
-            wall_ms,
-            ..Observations::default()
-        },
-    );
-    let mut answered = Placement::default();
-    for _ in 0..MAX_CALLS {
+        ..Observations::default()
+    };
+    let mut reported = Placement::default();
+    for _ in 0..MAX_ROUNDS {
         placement.finish_teardown();
-        let answers = answers(&answered, &placement);
-        answered = placement.clone();
-        let quiet = answers.is_empty();
-        placement.observe(wall_ms, answers);
+        let facts = reports_since(&reported, &placement);
+        reported = placement.clone();
+        let quiet = facts.is_empty();
+        placement.observe(wall_ms, facts);
         placement.finish_teardown();
-        match (
-            planner.plan(&placement, &seen).decision,
-            planner.next_work(),
-        ) {
+        let decision = planner.plan(&placement, &seen).decision;
+        match (decision, planner.next_work()) {
             (Some(decision), _) => _ = placement.decide(wall_ms, decision),
             (None, _) if !quiet => {}
             (None, Some(time)) => seen.now = time,
@@ -140,7 +134,7 @@ fn at_rest(placement: &Placement, wall_ms: u64) -> PlannerState {
 }
 
 /// What perfect nodes would report of the assignments that have changed since `old`.
-fn answers(old: &Placement, new: &Placement) -> Vec<Fact> {
+fn reports_since(old: &Placement, new: &Placement) -> Vec<Fact> {
     let none = OrdMap::new();
     let mut facts = Vec::new();
     for (&node, before, after) in differences(&old.holdings, &new.holdings) {

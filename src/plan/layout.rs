@@ -65,7 +65,7 @@ pub(crate) fn plan_layout<'a>(
                 ))
             }),
     });
-    let mut families = [BalanceGroup {
+    let mut groups = [BalanceGroup {
         nodes: (0..nodes.len() as u32).collect(),
         items: items.collect::<Result<_, _>>()?,
         ..BalanceGroup::default()
@@ -77,18 +77,15 @@ pub(crate) fn plan_layout<'a>(
             ..Node::with_capacity(node.capacity)
         })
         .collect();
-    for (home, rows) in families[0]
-        .items
-        .iter()
-        .filter_map(|item| Some((item.home?, item.rows)))
-    {
+    let items = groups[0].items.iter();
+    for (home, rows) in items.filter_map(|item| Some((item.home?, item.rows))) {
         let room = &mut pool[home as usize].room;
         *room = room.saturating_sub(rows);
     }
-    solve(Objective::of(balancer), &pool, &mut families, Effort::Trade);
+    solve(Objective::of(balancer), &pool, &mut groups, Effort::Trade);
 
     let mut plan = LayoutPlan::default();
-    for (segment, item) in segments.iter().zip(&families[0].items) {
+    for (segment, item) in segments.iter().zip(&groups[0].items) {
         match item.at {
             None => plan.unplaced.push(segment.id),
             Some(node) if item.at != item.home => plan.moves.push(LayoutMove {
@@ -127,9 +124,7 @@ fn index_nodes<'a>(nodes: &[LayoutNode<'a>]) -> Result<HashMap<&'a str, u32>, Er
 
 fn check_segments(segments: &[LayoutSegment<'_>]) -> Result<(), Error> {
     limits::check("segments", segments.len(), u32::MAX as usize)?;
-    let total = segments
-        .iter()
-        .fold(0, |total: u64, segment| total.saturating_add(segment.rows));
+    let total = segments.iter().map(|s| s.rows).fold(0, u64::saturating_add);
     if total > TOTAL_ROWS {
         return Err(Error::limit(format!(
             "too many rows in all: the limit is {TOTAL_ROWS}"
@@ -137,10 +132,7 @@ fn check_segments(segments: &[LayoutSegment<'_>]) -> Result<(), Error> {
     }
     // Sorting hashes is several times faster than a set of millions of ids.
     let hasher = RandomState::new();
-    let mut hashes: Vec<u64> = segments
-        .iter()
-        .map(|segment| hasher.hash_one(segment.id))
-        .collect();
+    let mut hashes: Vec<u64> = segments.iter().map(|s| hasher.hash_one(s.id)).collect();
     hashes.sort_unstable();
     if hashes.windows(2).all(|pair| pair[0] != pair[1]) {
         return Ok(());

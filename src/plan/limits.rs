@@ -1,10 +1,10 @@
-//! How much the planner does at once. The simulator shrinks these.
+//! How much the planner does at once. The simulator shrinks these limits.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Limits {
     /// About how many items the solver is given at once, which takes it some milliseconds.
     pub batch_items: usize,
-    /// About how many items one call looks at.
+    /// About how many items one round (one call of `Planner::plan`) looks at.
     pub round_items: usize,
     /// About how many steps one decision has, so that it commits quickly.
     pub decision_steps: usize,
@@ -18,4 +18,10 @@ impl Default for Limits {
             decision_steps: 4_096,
         }
     }
+}
+
+/// How many more items the current round may look at.
+pub(super) struct Budget {
+    pub left: usize,
+    pub batch_items: usize,
 }

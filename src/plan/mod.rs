@@ -1,43 +1,41 @@
 //! Decides what goes where. Nothing here reads a clock or does any input or output.
 //!
-//! The [`Planner`] compares the placement with the one it saw last (`wake`), runs the checkers on
-//! what changed (`check`), and has every choice of a node made by one solver (`batch`, `balance`).
-//! Those choices wait on the `agenda` until their nodes have room for another load (`issue`). What it knows
-//! is its [`PlannerState`], which also answers users' questions (`blockers`, `explain`).
+//! In each round, the [`Planner`] updates its `view` of the cluster and marks what changed as
+//! `dirty` (`invalidate`). It runs the checkers (`check`) on the dirty collections (`schedule`),
+//! and then the `balancer`. The `rules` say which nodes an item may use, and the solver (`assign`,
+//! `balance`) picks one. The move waits until that node can start another load (`dispatch`), and
+//! then becomes a step of the round's `decision`. A [`PlannerState`] is a snapshot of all this,
+//! from which `explain` answers users' questions.
 
-mod agenda;
-mod backoff;
+mod assign;
 mod balance;
-mod batch;
-mod blockers;
+mod balancer;
 mod check;
-mod crashes;
-mod draft;
+mod decision;
+mod dirty;
+mod dispatch;
 mod dry_run;
 mod explain;
-mod issue;
+mod invalidate;
 mod layout;
 mod limits;
+mod lingering;
 mod observations;
 mod pause;
-mod placing;
 mod planner;
 mod planner_state;
-mod roster;
-mod spread;
+mod rules;
+mod schedule;
 mod sweep;
 #[cfg(test)]
 mod tests;
-mod waiting;
-mod wake;
-mod warnings;
+mod unsettled;
+mod view;
 
 pub(crate) use dry_run::{DryRun, Move, dry_run};
-pub(crate) use explain::Subject;
+pub(crate) use explain::{Subject, warnings, why_replica_waits};
 pub(crate) use layout::{LayoutMove, LayoutNode, LayoutPlan, LayoutSegment, plan_layout};
 pub(crate) use limits::Limits;
 pub(crate) use observations::Observations;
 pub(crate) use planner::{Plan, Planner};
 pub(crate) use planner_state::{Outage, PlannerState};
-pub(crate) use waiting::why_replica_waits;
-pub(crate) use warnings::warnings;

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use super::Observations;
+use super::observations::Observations;
 use crate::model::ClusterVersion;
 use crate::state::Placement;
 use crate::state::placement::ClusterStep;
@@ -15,21 +15,21 @@ const INTERVALS: u32 = 50;
 
 #[derive(Debug, Default)]
 pub(super) struct PauseTimer {
-    running: Option<Running>,
+    running: Option<TimedPause>,
     /// False until the first call, whose pause may have begun under an earlier leader.
     started: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Running {
-    /// Tells one pause from the next.
+struct TimedPause {
+    /// Identifies the pause.
     until_ms: u64,
     began: Duration,
     length: Duration,
     next_record: Duration,
 }
 
-impl Running {
+impl TimedPause {
     fn end(&self) -> Duration {
         self.began.saturating_add(self.length)
     }
@@ -51,7 +51,7 @@ impl PauseTimer {
             let left_ms = pause
                 .left_ms
                 .unwrap_or_else(|| left_in_version_1(placement, until_ms, seen, inherited));
-            Running {
+            TimedPause {
                 until_ms,
                 began: now,
                 length: Duration::from_millis(left_ms),
@@ -77,8 +77,8 @@ impl PauseTimer {
     }
 }
 
-/// Version 1 stores only the end, but the pause's event has its start by the same clock. Of a pause
-/// that it inherits, a leader can only ask its own clock how much has passed.
+/// Version 1 stores only the end, but the pause's event has its start by the same clock. For a pause
+/// that began under an earlier leader, only this member's wall clock says how much has passed.
 fn left_in_version_1(
     placement: &Placement,
     until_ms: u64,

@@ -1,38 +1,37 @@
-//! The loop over the checkers: what runs when, and how much of it in one call.
+//! One round of planning: what runs, in which order, and how much of it.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::agenda::Lanes;
+use super::balancer::BalanceScheduler;
 use super::check;
-use super::check::balance::Balancer;
-use super::check::route::Lingerers;
-use super::draft::Turn;
+use super::decision::DecisionBuilder;
+use super::dirty::{DirtySets, Work};
+use super::dispatch::MoveDispatcher;
+use super::invalidate::Invalidation;
+use super::limits::{Budget, Limits};
+use super::lingering::LingeringCopies;
+use super::observations::Observations;
 use super::pause::PauseTimer;
-use super::planner_state::{PlannerState, Work};
+use super::planner_state::PlannerState;
+use super::schedule::CollectionPass;
 use super::sweep::Sweep;
-use super::{Limits, Observations};
-use crate::model::{AssignmentId, Checker};
+use super::unsettled::Unsettled;
+use super::view::ClusterView;
+use crate::model::Checker;
 use crate::state::Placement;
-use crate::state::placement::{ClusterStep, CollectionId, Decision, Item, NodeId, Step};
+use crate::state::placement::{ClusterStep, Decision, Step};
 
 /// One for each term of leadership. Given the same calls, it makes the same decisions.
 #[derive(Debug, Default)]
 pub(crate) struct Planner {
-    pub(super) planner_state: PlannerState,
-    pub(super) lanes: Lanes,
-    pub(super) balancer: Balancer,
-    pub(super) lingerers: Lingerers,
-    /// The collections that have lost something. They are looked at first.
-    pub(super) urgent: BTreeSet<CollectionId>,
-    /// The last decision's placements.
-    pub(super) issued: Vec<(CollectionId, Item, NodeId)>,
-    /// When back-offs end.
-    pub(super) retries: BTreeSet<(Duration, CollectionId, Item)>,
-    /// Until when each newly seen node's first report is waited for.
-    pub(super) awaited: BTreeMap<NodeId, Duration>,
-    pub(super) orphans: BTreeMap<NodeId, Arc<BTreeSet<AssignmentId>>>,
+    limits: Limits,
+    view: ClusterView,
+    dirty: DirtySets,
+    unsettled: Unsettled,
+    balancer: BalanceScheduler,
+    dispatcher: MoveDispatcher,
+    lingering: LingeringCopies,
     sweep: Sweep,
     pause: PauseTimer,
 }
@@ -44,173 +43,165 @@ pub(crate) struct Plan {
     /// Call again at this `Observations::now` at the latest, which may be at once, and whenever
     /// the placement or the observations have changed.
     pub wake: Duration,
-    /// Every stray has been adopted or is not wanted, so the leader may release those that the
+    /// Every orphan has been adopted or is not wanted, so the leader may release those that the
     /// state lacks, and forget them.
     pub orphans_done: bool,
 }
 
 impl Planner {
     pub(crate) fn new() -> Self {
-        Self::with_limits(Limits::default())
+        Self::default()
     }
 
     pub(crate) fn with_limits(limits: Limits) -> Self {
-        let mut planner = Self::default();
-        planner.planner_state.limits = limits;
-        planner
+        Self {
+            limits,
+            ..Self::default()
+        }
     }
 
-    /// The placement and observations of the last call, with what the planner still means to do.
+    /// A snapshot as of the last round.
     pub(crate) fn planner_state(&self) -> PlannerState {
-        self.planner_state.clone()
+        PlannerState::new(&self.view, &self.dirty, &self.unsettled)
     }
 
-    /// Call it again only once its last decision has been applied, refused or lost. It sees in
-    /// `placement` which of those happened.
+    /// Runs one round. Call it again only once its last decision has been applied, refused or
+    /// lost. It sees in `placement` which of those happened.
     pub(crate) fn plan(&mut self, placement: &Placement, seen: &Observations) -> Plan {
-        let limits = self.planner_state.limits;
-        let least = limits.round_items.div_ceil(32);
+        let full = self.limits.round_items;
+        let reduced = full.div_ceil(32);
         // Solving far ahead of what can be committed would only fill the memory.
-        let saturated =
-            self.issued.len() > least && self.planner_state.agenda.len() > limits.round_items;
-        self.catch_up(placement, seen);
-        let next_slice = self.sweep.tick(&mut self.planner_state);
-        let budget = if saturated && self.urgent.is_empty() {
-            least
-        } else {
-            limits.round_items
+        let saturated = self.dispatcher.started().len() > reduced && self.view.moves().len() > full;
+        self.update(placement, seen);
+        let next_sweep = self.sweep.tick(&mut self.view, &mut self.dirty);
+        let throttled = saturated && !self.dirty.has_urgent();
+        let mut budget = Budget {
+            left: if throttled { reduced } else { full },
+            batch_items: self.limits.batch_items,
         };
-        let mut turn = Turn::new(budget, limits.decision_steps);
 
-        turn.draft.cluster = self.check_groups();
-        if turn.draft.cluster.is_empty() {
-            self.check_collections(&mut turn, seen);
-            if self.planner_state.due.is_empty()
-                && !turn.again.values().any(|work| work.has(Work::REPLICAS))
-            {
-                self.balancer
-                    .run(&mut self.planner_state, &mut self.lanes, &mut turn.budget);
+        let mut decision = DecisionBuilder::new(self.limits.decision_steps);
+        let mut cluster_steps = self.check_groups();
+        // Everything else depends on the groups, so their steps get a decision of their own.
+        if cluster_steps.is_empty() {
+            self.place(&mut decision, &mut budget);
+            if self.view.runs(Checker::Route) {
+                self.release_lingering(&mut decision);
+                self.advance_routes(&mut decision);
             }
-            self.issue(&mut turn);
-            self.check_routes(&mut turn);
         }
-        turn.draft.cluster.extend(self.pause.tick(placement, seen));
+        cluster_steps.extend(self.pause.tick(placement, seen));
 
-        turn.again
-            .into_iter()
-            .for_each(|(id, work)| self.planner_state.wake(id, work));
-        self.planner_state.balance_due = self.balancer.wake(&self.planner_state).is_some();
+        let balancing = self.balancer.next_run(&self.view).is_some();
+        self.dirty.set_balance(balancing);
+        let decision = decision.finish(cluster_steps, placement, &mut self.dirty);
+        let timers = self.next_work().into_iter().chain(self.pause.next_tick());
         Plan {
-            decision: turn.draft.finish(placement),
-            wake: self
-                .next_work()
-                .into_iter()
-                .chain(self.pause.next_tick())
-                .fold(next_slice, Duration::min),
-            orphans_done: !placement.meta.window_open
-                && !self.planner_state.groups_due
-                && self.planner_state.due.is_empty(),
+            decision,
+            wake: timers.fold(next_sweep, Duration::min),
+            orphans_done: !self.view.join_window_open() && !self.has_checks_due(),
         }
     }
 
-    /// When there is more to do even if nothing changes, the sweep aside.
+    /// When there is more to do even if nothing changes, not counting the sweep.
     pub(super) fn next_work(&self) -> Option<Duration> {
-        let planner_state = &self.planner_state;
-        let (now, routes) = (
-            planner_state.now,
-            planner_state.placement.meta.runs(Checker::Route),
-        );
-        let busy = planner_state.groups_due
-            || !planner_state.due.is_empty()
-            || (routes && !planner_state.routes_due.is_empty())
-            || !self.issued.is_empty();
+        let (view, now) = (&self.view, self.view.now());
+        let routes = view.runs(Checker::Route);
+        let busy = self.has_checks_due()
+            || (routes && !self.dirty.routes().is_empty())
+            || !self.dispatcher.started().is_empty();
+        let release = self.lingering.releases(view).next().filter(|_| routes);
         let times = [
             busy.then_some(now),
-            self.balancer.wake(planner_state),
-            self.lingerers
-                .oldest()
-                .filter(|_| routes)
-                .map(|since| since + self.release_delay()),
-            self.retries.first().map(|&(time, ..)| time),
-            planner_state.backoff.next_pardon(now),
-            planner_state.crashes.next_expiry(now),
-            planner_state
-                .unreachable
-                .iter()
-                .filter_map(|node| self.awaited.get(&node).copied())
-                .min(),
+            self.balancer.next_run(view),
+            release.map(|(time, ..)| time),
+            view.backoff().next_timer(now),
+            view.health().next_change(now),
         ];
         times.into_iter().flatten().min().map(|time| time.max(now))
     }
 
-    fn release_delay(&self) -> Duration {
-        Duration::from_millis(self.planner_state.placement.meta.settings.release_delay_ms)
+    fn has_checks_due(&self) -> bool {
+        self.dirty.groups() || !self.dirty.collections().is_empty()
     }
 
-    /// Everything else depends on the groups, so their steps make a decision of their own.
-    fn check_groups(&mut self) -> Vec<ClusterStep> {
-        let placement = &self.planner_state.placement;
-        let runs = self.planner_state.groups_due
-            && placement.meta.runs(Checker::Group)
-            && !placement.meta.window_open;
-        let steps = if runs {
-            check::group::check(placement)
-        } else {
-            Vec::new()
+    fn update(&mut self, placement: &Placement, seen: &Observations) {
+        let old = self.view.advance(placement, seen.now);
+        self.dispatcher.confirm(&mut self.view, &mut self.dirty);
+        let mut invalidation = Invalidation {
+            view: &mut self.view,
+            dirty: &mut self.dirty,
+            unsettled: &mut self.unsettled,
+            balancer: &mut self.balancer,
+            lingering: &mut self.lingering,
         };
-        self.planner_state.groups_due = !steps.is_empty();
+        invalidation.run(&old, placement, seen);
+    }
+
+    fn check_groups(&mut self) -> Vec<ClusterStep> {
+        let view = &self.view;
+        let mut steps = Vec::new();
+        if self.dirty.groups() && view.runs(Checker::Group) && !view.join_window_open() {
+            steps = check::group::check(view.placement());
+        }
+        self.dirty.set_groups(!steps.is_empty());
         steps
     }
 
-    fn check_routes(&mut self, turn: &mut Turn) {
-        if !self.planner_state.placement.meta.runs(Checker::Route) {
-            return;
+    /// Plans the moves that are needed, then balancing moves, and starts as many as it can.
+    fn place(&mut self, decision: &mut DecisionBuilder, budget: &mut Budget) {
+        let (view, dirty) = (&mut self.view, &mut self.dirty);
+        let mut pass = CollectionPass {
+            view,
+            dirty,
+            unsettled: &mut self.unsettled,
+            balancer: &mut self.balancer,
+            decision,
+        };
+        pass.run(budget);
+        if dirty.collections().is_empty() && !decision.will_recheck_any(Work::REPLICAS) {
+            self.balancer.run(view, budget);
         }
-        // However much there is to place, what is loaded gets into the routes.
-        turn.draft.make_room();
-        let revived: BTreeSet<_> = self
-            .issued
-            .iter()
-            .map(|&(id, item, _)| (id, item))
-            .collect();
-        for (id, item, assignment) in self
-            .lingerers
-            .overdue(self.release_delay(), self.planner_state.now)
-        {
-            if turn.draft.is_full() {
+        self.dispatcher.dispatch(view, dirty, decision);
+    }
+
+    fn release_lingering(&self, decision: &mut DecisionBuilder) {
+        decision.make_room();
+        // This decision may place an item back on its lingering copy.
+        let started = self.dispatcher.started().iter();
+        let started: BTreeSet<_> = started.map(|&(id, item, _)| (id, item)).collect();
+        for (time, id, (collection, item)) in self.lingering.releases(&self.view) {
+            if time > self.view.now() || decision.is_full() {
                 break;
             }
-            if !revived.contains(&(id, item)) {
-                turn.draft.add(
-                    id,
-                    [Step::Release {
-                        item,
-                        id: assignment,
-                    }],
-                );
+            if !started.contains(&(collection, item)) {
+                decision.add(collection, [Step::Release { item, id }]);
             }
         }
-        turn.draft.make_room();
-        let mut later = Vec::new();
-        let mut budget = self.planner_state.limits.round_items;
+    }
+
+    fn advance_routes(&mut self, decision: &mut DecisionBuilder) {
+        // However much there is to place, what has been loaded must get into the routes.
+        decision.make_room();
+        let placement = self.view.placement();
+        let (mut recheck, mut budget) = (Vec::new(), self.limits.round_items);
         while budget > 0
-            && !turn.draft.is_full()
-            && let Some((id, channel)) = self.planner_state.routes_due.remove_min()
+            && !decision.is_full()
+            && let Some((id, channel)) = self.dirty.pop_route()
         {
-            let Some(collection) = self.planner_state.placement.collection(id) else {
+            let Some(collection) = placement.collection(id) else {
                 continue;
             };
-            budget = budget.saturating_sub(
-                1 + collection.segments.len() / collection.info.channels.max(1) as usize,
-            );
-            let steps = check::route::advance(&self.planner_state.placement, collection, channel);
+            let segments = collection.segments.len() / collection.info.channels.max(1) as usize;
+            budget = budget.saturating_sub(1 + segments);
+            let steps = check::route::advance(placement, collection, channel);
             if !steps.is_empty() {
-                later.push((id, channel));
+                recheck.push((id, channel));
             }
-            if !turn.awaits(id, Work::REPLICAS) {
-                turn.draft.add(id, steps);
+            if !decision.will_recheck(id, Work::REPLICAS) {
+                decision.add(id, steps);
             }
         }
-        self.planner_state.routes_due.extend(later);
+        self.dirty.mark_routes(recheck);
     }
 }

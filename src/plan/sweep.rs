@@ -1,52 +1,40 @@
-//! The slow pass over everything. It backs up the waking of checkers, and finds loads that hang.
+//! A periodic check of every collection. It is a safety net for `invalidate`, and finds slow loads.
 
-use std::collections::VecDeque;
 use std::ops::Bound;
 use std::time::Duration;
 
-use super::planner_state::{PlannerState, Work};
+use super::dirty::{DirtySets, Work};
+use super::view::ClusterView;
 use crate::state::placement::CollectionId;
 
-/// One slice is taken this often, so every collection is seen in five minutes.
-const EVERY: Duration = Duration::from_secs(10);
+/// One slice is checked this often, so every collection is checked once in five minutes.
+const INTERVAL: Duration = Duration::from_secs(10);
 const SLICES: usize = 30;
-/// A load that has run for this long is tried on another node.
-const PATIENCE: Duration = Duration::from_secs(15 * 60);
 
 #[derive(Debug, Default)]
 pub(super) struct Sweep {
     next: Option<Duration>,
     after: Option<CollectionId>,
-    /// The last id given out by each recent slice. Ids rise, so this dates every assignment.
-    ids: VecDeque<(Duration, u64)>,
 }
 
 impl Sweep {
-    /// Wakes the next slice of collections if it is time, and returns when it next is.
-    pub(super) fn tick(&mut self, planner_state: &mut PlannerState) -> Duration {
-        let now = planner_state.now;
-        let next = *self.next.get_or_insert(now + EVERY);
+    /// Marks the next slice of collections as dirty if it is due. Returns when to call again.
+    pub(super) fn tick(&mut self, view: &mut ClusterView, dirty: &mut DirtySets) -> Duration {
+        let (now, last_id) = (view.now(), view.placement().meta.last_id);
+        let next = *self.next.get_or_insert(now + INTERVAL);
         if next > now {
             return next;
         }
-        self.ids
-            .push_back((now, planner_state.placement.meta.last_id));
-        while let Some((_, id)) = self.ids.pop_front_if(|(time, _)| *time + PATIENCE <= now) {
-            planner_state.hung_up_to = id;
-        }
+        view.slow_loads_mut().sample(now, last_id);
 
-        let all = planner_state.placement.collections.clone();
-        let rest = all.range((
-            self.after.take().map_or(Bound::Unbounded, Bound::Excluded),
-            Bound::Unbounded,
-        ));
+        let all = &view.placement().collections;
+        let start = self.after.take().map_or(Bound::Unbounded, Bound::Excluded);
+        let rest = all.range((start, Bound::Unbounded));
         for (&id, collection) in rest.take(all.len().div_ceil(SLICES)) {
             self.after = Some(id);
-            planner_state.wake(id, Work::ALL);
-            planner_state
-                .routes_due
-                .extend(collection.routes.keys().map(|&(_, channel)| (id, channel)));
+            dirty.mark(id, Work::ALL);
+            dirty.mark_routes(collection.routes.keys().map(|&(_, channel)| (id, channel)));
         }
-        *self.next.insert(now + EVERY)
+        *self.next.insert(now + INTERVAL)
     }
 }

@@ -7,153 +7,133 @@ use crate::model::{Group, Name};
 use crate::state::Placement;
 use crate::state::placement::{ClusterStep, Node, NodeId, Reason};
 
-pub(in crate::plan) fn check(placement: &Placement) -> Vec<ClusterStep> {
-    let mut pools = Pools::of(placement);
-    let misfits = placement
-        .nodes
-        .values()
-        .filter(|node| node.is_up() && node.joins_groups() && !fits(placement, node));
-    for node in misfits {
-        let reason = if node.group.is_some() {
-            Reason::GroupLabels
-        } else {
-            Reason::GroupJoin
+pub(crate) fn check(placement: &Placement) -> Vec<ClusterStep> {
+    let mut groups = Groups::of(placement);
+    let up = placement.nodes.values().filter(|node| node.is_up());
+    for node in up.filter(|node| node.joins_groups() && !fits(placement, node)) {
+        let reason = match node.group {
+            Some(_) => Reason::GroupLabels,
+            None => Reason::GroupJoin,
         };
-        let from = node.group.as_ref().and_then(|group| pools.position(group));
-        let to = pools.receiver(node, from).unwrap_or(pools.default);
-        pools.join(node, to, reason);
+        let from = node.group.as_ref().and_then(|group| groups.position(group));
+        let to = groups.receiver(node, from).unwrap_or(groups.default);
+        groups.join(node, to, reason);
     }
-    // What a group must shed goes to those that are short before they ask anyone else.
-    let mut order: Vec<_> = (0..pools.all.len()).collect();
-    order.sort_by_key(|&group| group == pools.default);
+    // Groups over their limits give nodes away first, so that short groups take fewer from others.
+    let mut order: Vec<_> = (0..groups.all.len()).collect();
+    order.sort_by_key(|&group| group == groups.default);
     loop {
         let mut changed = false;
         for &group in &order {
-            while pools.shed(group) {
+            while groups.give_node(group) {
                 changed = true;
             }
         }
         for &group in &order {
-            while pools.recruit(group) {
+            while groups.take_node(group) {
                 changed = true;
             }
         }
         if !changed {
-            return pools.steps();
+            return groups.steps();
         }
     }
 }
 
 fn fits(placement: &Placement, node: &Node) -> bool {
-    let group = node
-        .group
-        .as_ref()
-        .and_then(|group| placement.groups.get(group));
+    let group = node.group.as_ref().and_then(|g| placement.groups.get(g));
     group.is_some_and(|group| group.admits(node.labels()))
 }
 
-struct Pool<'a> {
+struct GroupNodes<'a> {
     name: &'a Name,
     config: &'a Group,
-    /// The cheapest to give away comes last. A draining node is not among them, so that a group
-    /// finds it a replacement, to which its work can go.
+    /// The cheapest to give away comes last. Draining nodes are left out, so that the group gets
+    /// a replacement to which their work can go.
     nodes: Vec<&'a Node>,
 }
 
-impl Pool<'_> {
-    fn lacks(&self) -> usize {
+impl GroupNodes<'_> {
+    fn shortfall(&self) -> usize {
         (self.config.requests as usize).saturating_sub(self.nodes.len())
     }
 
-    fn spares(&self) -> usize {
-        self.nodes
-            .len()
-            .saturating_sub(self.config.requests as usize)
+    fn surplus(&self) -> usize {
+        (self.nodes.len()).saturating_sub(self.config.requests as usize)
     }
 
     fn has_room(&self) -> bool {
         self.nodes.len() < self.config.limits as usize
     }
 
-    fn overflows(&self) -> bool {
+    fn is_over_limit(&self) -> bool {
         self.nodes.len() > self.config.limits as usize
     }
 
-    /// The position of the node that it would rather give to `other`.
+    /// The position of the node that is cheapest to give to `other`.
     fn offer(&self, other: &Self) -> Option<usize> {
-        self.nodes
-            .iter()
-            .rposition(|node| other.config.admits(node.labels()))
+        (self.nodes.iter()).rposition(|node| other.config.admits(node.labels()))
     }
 }
 
-struct Pools<'a> {
+struct Groups<'a> {
     /// By name.
-    all: Vec<Pool<'a>>,
+    all: Vec<GroupNodes<'a>>,
     default: usize,
     moves: BTreeMap<NodeId, (&'a Node, usize, Reason)>,
 }
 
-impl<'a> Pools<'a> {
+impl<'a> Groups<'a> {
     fn of(placement: &'a Placement) -> Self {
-        let all = placement.groups.iter().map(|(name, config)| Pool {
+        let all = placement.groups.iter().map(|(name, config)| GroupNodes {
             name,
             config,
             nodes: Vec::new(),
         });
-        let mut pools = Self {
+        let mut groups = Self {
             all: all.collect(),
             default: 0,
             moves: BTreeMap::new(),
         };
-        pools.default = pools.position(&Name::default_name()).unwrap_or(0);
-        for node in placement
-            .nodes
-            .values()
-            .filter(|node| node.is_up() && !node.is_draining() && fits(placement, node))
-        {
-            if let Some(group) = node.group.as_ref().and_then(|group| pools.position(group)) {
-                pools.all[group].nodes.push(node);
+        groups.default = groups.position(&Name::default_name()).unwrap_or(0);
+        let up = placement.nodes.values().filter(|node| node.is_up());
+        for node in up.filter(|node| !node.is_draining() && fits(placement, node)) {
+            if let Some(group) = node.group.as_ref().and_then(|group| groups.position(group)) {
+                groups.all[group].nodes.push(node);
             }
         }
-        // Sorting is most of the cost, and most calls find nothing to mend.
-        if pools
-            .all
-            .iter()
-            .any(|pool| pool.lacks() > 0 || pool.overflows())
-        {
-            for pool in &mut pools.all {
-                pool.nodes.sort_by_cached_key(|node| {
+        // Sorting is most of the cost, and most calls find nothing to change.
+        if (groups.all.iter()).any(|entry| entry.shortfall() > 0 || entry.is_over_limit()) {
+            for entry in &mut groups.all {
+                entry.nodes.sort_by_cached_key(|node| {
                     let totals = placement.totals(node.id);
-                    (
-                        !node.cordoned,
-                        Reverse((totals.rows, totals.segments, totals.readers)),
-                    )
+                    let load = (totals.rows, totals.segments, totals.readers);
+                    (!node.cordoned, Reverse(load))
                 });
             }
         }
-        pools
+        groups
     }
 
     fn position(&self, name: &Name) -> Option<usize> {
-        self.all.binary_search_by(|pool| pool.name.cmp(name)).ok()
+        self.all.binary_search_by(|entry| entry.name.cmp(name)).ok()
     }
 
     /// The group that should get a node which `from` can't keep, or which has no group.
     fn receiver(&self, node: &Node, from: Option<usize>) -> Option<usize> {
         let preferred = from.map_or(&[][..], |from| &self.all[from].config.transfer_to);
-        let willing = (self.all.iter().enumerate()).filter(|&(group, pool)| {
-            Some(group) != from && pool.has_room() && pool.config.admits(node.labels())
+        let suitable = (self.all.iter().enumerate()).filter(|&(group, entry)| {
+            Some(group) != from && entry.has_room() && entry.config.admits(node.labels())
         });
-        let best = willing.min_by_key(|&(group, pool)| {
-            let (named, selective) = (preferred.contains(pool.name), pool.config.labels.len());
+        let best = suitable.min_by_key(|&(group, entry)| {
+            let (named, selective) = (preferred.contains(entry.name), entry.config.labels.len());
             (
                 !named,
-                pool.lacks() == 0,
+                entry.shortfall() == 0,
                 Reverse(selective),
-                Reverse(pool.lacks()),
+                Reverse(entry.shortfall()),
                 group != self.default,
-                pool.nodes.len(),
+                entry.nodes.len(),
             )
         });
         best.map(|(group, _)| group)
@@ -161,34 +141,31 @@ impl<'a> Pools<'a> {
 
     /// A group that can spare a node for `to`, and that node's position.
     fn donor(&self, to: usize) -> Option<(usize, usize)> {
-        let needy = &self.all[to];
-        let able = self
-            .all
-            .iter()
-            .enumerate()
-            .filter(|&(group, pool)| group != to && pool.spares() > 0);
-        let offers = able.filter_map(|(group, pool)| Some((group, pool.offer(needy)?)));
+        let receiver = &self.all[to];
+        let all = self.all.iter().enumerate();
+        let donors = all.filter(|&(group, entry)| group != to && entry.surplus() > 0);
+        let offers = donors.filter_map(|(group, entry)| Some((group, entry.offer(receiver)?)));
         offers.min_by_key(|&(group, _)| {
-            let pool = &self.all[group];
+            let entry = &self.all[group];
             (
-                !needy.config.transfer_from.contains(pool.name),
-                !pool.overflows(),
+                !receiver.config.transfer_from.contains(entry.name),
+                !entry.is_over_limit(),
                 group != self.default,
-                Reverse(pool.spares()),
+                Reverse(entry.surplus()),
             )
         })
     }
 
     /// Gives one node away if the group is over its limit. `default` keeps what nobody takes.
-    fn shed(&mut self, from: usize) -> bool {
-        let pool = &self.all[from];
-        if !pool.overflows() {
+    fn give_node(&mut self, from: usize) -> bool {
+        let entry = &self.all[from];
+        if !entry.is_over_limit() {
             return false;
         }
-        let mut cheapest_first = pool.nodes.iter().enumerate().rev();
+        let mut cheapest_first = entry.nodes.iter().enumerate().rev();
         let taken = cheapest_first
             .find_map(|(position, node)| Some((position, self.receiver(node, Some(from))?)));
-        let overflow = (from != self.default).then(|| (pool.nodes.len() - 1, self.default));
+        let overflow = (from != self.default).then(|| (entry.nodes.len() - 1, self.default));
         let Some((position, to)) = taken.or(overflow) else {
             return false;
         };
@@ -198,8 +175,8 @@ impl<'a> Pools<'a> {
 
     /// Takes one node if the group is short. A group with none to spare still gives up a node
     /// whose labels are needed, if it can get another.
-    fn recruit(&mut self, to: usize) -> bool {
-        if self.all[to].lacks() == 0 {
+    fn take_node(&mut self, to: usize) -> bool {
+        if self.all[to].shortfall() == 0 {
             return false;
         }
         if let Some((from, position)) = self.donor(to) {
@@ -208,11 +185,8 @@ impl<'a> Pools<'a> {
         }
         let mut others = (0..self.all.len()).filter(|&other| other != to);
         let exchange = others.find_map(|middle| {
-            Some((
-                middle,
-                self.all[middle].offer(&self.all[to])?,
-                self.donor(middle)?,
-            ))
+            let offered = self.all[middle].offer(&self.all[to])?;
+            Some((middle, offered, self.donor(middle)?))
         });
         let Some((middle, offered, (from, position))) = exchange else {
             return false;

@@ -3,65 +3,56 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use crate::model::Balancer;
+use super::evaluator::ItemEvaluator;
+use super::item_set::{Entry, Findings, ItemSet, Requirement};
+use crate::model::{Balancer, Kind};
 use crate::plan::balance::Mobility;
-use crate::plan::planner_state::PlannerState;
-use crate::plan::roster::Pool;
-use crate::plan::spread::{Assessor, Entry, Findings, Need, Spread};
+use crate::plan::rules;
+use crate::plan::view::{ClusterView, Pool};
 use crate::state::placement::{Collection, Item, NodeId, NodeSet, Reason, Replica, Step};
 
 /// With fewer nodes for each channel, `channel-level` is the same as `score`.
 const NODES_PER_CHANNEL: usize = 4;
 
-pub(in crate::plan) fn segments(planner_state: &PlannerState, collection: &Collection) -> Findings {
-    let mut findings = Findings::default();
-    for replica in collection
-        .replicas
-        .values()
-        .filter(|replica| !replica.retiring)
+pub(super) fn check(
+    view: &ClusterView,
+    collection: &Collection,
+    replica: &Replica,
+    findings: &mut Findings,
+) {
+    let candidates = rules::candidates(view, collection, Kind::Segment, Some(replica));
+    let evaluator = ItemEvaluator::new(view, collection.id(), &candidates);
+    let entries = entries(&evaluator, collection, replica, &mut findings.steps);
+    let set = |(nodes, entries): (NodeSet, Vec<Entry>)| ItemSet {
+        collection: collection.id(),
+        replica: Some(replica.id),
+        pool: Pool::Segments(replica.group.clone()),
+        nodes,
+        entries,
+    };
+    let channels = collection.info.channels;
+    if view.placement().meta.settings.balancer == Balancer::ChannelLevel
+        && let Some(shares) = nodes_by_channel(&candidates.accepting, channels, &entries)
     {
-        let allowed = replica
-            .rw
-            .intersection(&planner_state.roster.staying)
-            .difference(&planner_state.roster.streaming);
-        let open = planner_state.open_for(collection.id(), &allowed);
-        let assessor = Assessor {
-            planner_state,
+        let parts = split(
+            &evaluator,
             collection,
-            allowed: &allowed,
-            open: &open,
-        };
-        let entries = entries(&assessor, replica, &mut findings.steps);
-        let spread = |open, entries| Spread {
-            collection: collection.id(),
-            replica: Some(replica.id),
-            pool: Pool::Segments(replica.group.clone()),
-            open,
+            &candidates.preferred,
+            shares,
             entries,
-            limited_by_pool: false,
-        };
-        let working = allowed.intersection(&planner_state.roster.working);
-        let by_channel = planner_state.placement.meta.settings.balancer == Balancer::ChannelLevel;
-        match by_channel
-            .then(|| nodes_by_channel(&working, collection.info.channels, &entries))
-            .flatten()
-        {
-            Some(shares) => {
-                let parts = split(&assessor, shares, entries);
-                findings.spreads.extend(
-                    parts
-                        .into_iter()
-                        .map(|(open, entries)| spread(open, entries)),
-                );
-            }
-            None => findings.spreads.push(spread(open, entries)),
-        }
+        );
+        findings.sets.extend(parts.into_iter().map(set));
+    } else {
+        findings.sets.push(set((candidates.preferred, entries)));
     }
-    findings
 }
 
-fn entries(assessor: &Assessor<'_>, replica: &Replica, steps: &mut Vec<Step>) -> Vec<Entry> {
-    let collection = assessor.collection;
+fn entries(
+    evaluator: &ItemEvaluator<'_>,
+    collection: &Collection,
+    replica: &Replica,
+    steps: &mut Vec<Step>,
+) -> Vec<Entry> {
     let mut entries = Vec::with_capacity(collection.segments.len());
     // Both maps are in the order of channel and key, so one walk serves for both.
     let mut slots = collection.segment_slots(replica.id).peekable();
@@ -77,7 +68,7 @@ fn entries(assessor: &Assessor<'_>, replica: &Replica, steps: &mut Vec<Step>) ->
             .map(|(_, slot)| slot);
         let wanted = collection.wants(replica.id, channel, segment);
         let earlier_steps = steps.len();
-        let mut entry = assessor.assess(item, segment.rows, slot, steps);
+        let mut entry = evaluator.evaluate(item, segment.rows, slot, steps);
         if !wanted {
             steps.truncate(earlier_steps);
             steps.extend(entry.target.map(|_| Step::Retire {
@@ -85,33 +76,29 @@ fn entries(assessor: &Assessor<'_>, replica: &Replica, steps: &mut Vec<Step>) ->
                 reason: Reason::Unwanted,
             }));
         }
-        if !wanted || (segment.dropped.is_some() && matches!(entry.need, Need::Nothing(_))) {
-            entry.need = Need::Disregard;
+        if !wanted || (segment.dropped.is_some() && matches!(entry.needs, Requirement::Stay(_))) {
+            entry.needs = Requirement::Ignore;
         }
         entries.push(entry);
     }
     entries
 }
 
-/// Splits `nodes` among the channels to within one, each node going to the channel that it holds
-/// most of where it can. So the split needs no record, and a node that joins disturbs no other.
-pub(in crate::plan) fn nodes_by_channel(
-    nodes: &NodeSet,
-    channels: u32,
-    entries: &[Entry],
-) -> Option<Vec<NodeSet>> {
-    let (each, mut odd) = (
-        nodes.len() / channels as usize,
-        nodes.len() % channels as usize,
-    );
+/// Splits `nodes` among the channels to within one, giving each node, where possible, the channel
+/// that it holds most of. So the split is not stored, and a node that joins disturbs no other.
+fn nodes_by_channel(nodes: &NodeSet, channels: u32, entries: &[Entry]) -> Option<Vec<NodeSet>> {
+    let (count, channels) = (nodes.len(), channels as usize);
+    let (each, mut odd) = (count / channels, count % channels);
     if each < NODES_PER_CHANNEL {
         return None;
     }
     let mut held: BTreeMap<(NodeId, u32), u64> = BTreeMap::new();
-    for entry in entries
-        .iter()
-        .filter(|entry| !matches!(entry.need, Need::Nothing(Mobility::Fixed) | Need::Node(..)))
-    {
+    for entry in entries.iter().filter(|entry| {
+        !matches!(
+            entry.needs,
+            Requirement::Stay(Mobility::Fixed) | Requirement::Node(..)
+        )
+    }) {
         if let Some(node) = entry.planned().filter(|&node| nodes.contains(node)) {
             *held.entry((node, entry.item.channel())).or_default() += entry.rows.max(1);
         }
@@ -119,7 +106,7 @@ pub(in crate::plan) fn nodes_by_channel(
     let mut claims: Vec<_> = held.into_iter().collect();
     claims.sort_by_key(|&(_, rows)| Reverse(rows));
 
-    let mut shares = vec![NodeSet::default(); channels as usize];
+    let mut shares = vec![NodeSet::default(); channels];
     let mut left = nodes.clone();
     for ((node, channel), _) in claims {
         let share = &mut shares[channel as usize];
@@ -143,36 +130,30 @@ pub(in crate::plan) fn nodes_by_channel(
 
 /// Each channel's nodes and entries. A segment on another channel's node is the balancer's to move.
 fn split(
-    assessor: &Assessor<'_>,
+    evaluator: &ItemEvaluator<'_>,
+    collection: &Collection,
+    preferred: &NodeSet,
     shares: Vec<NodeSet>,
     entries: Vec<Entry>,
 ) -> Vec<(NodeSet, Vec<Entry>)> {
-    let usable = |share: &NodeSet| {
-        let usable = share.intersection(assessor.open);
-        if usable.is_empty() {
-            assessor.open.clone()
-        } else {
-            usable
-        }
+    let part = |share: &NodeSet| match share.intersection(preferred) {
+        usable if usable.is_empty() => (preferred.clone(), Vec::new()),
+        usable => (usable, Vec::new()),
     };
-    let mut parts: Vec<_> = shares
-        .iter()
-        .map(|share| (usable(share), Vec::new()))
-        .collect();
+    let mut parts: Vec<_> = shares.iter().map(part).collect();
     for mut entry in entries {
-        let (open, part) = &mut parts[entry.item.channel() as usize];
-        let astray = entry
+        let (nodes, part) = &mut parts[entry.item.channel() as usize];
+        let misplaced = entry
             .target
-            .is_some_and(|node| assessor.open.contains(node) && !open.contains(node));
-        let reason = match entry.need {
-            Need::Nothing(Mobility::Movable | Mobility::Busy) if astray => Some(Reason::Balance),
-            Need::AnyNode { reason, .. } if !matches!(reason, Reason::Slow | Reason::Pinned) => {
-                Some(reason)
+            .is_some_and(|node| preferred.contains(node) && !nodes.contains(node));
+        let reason = match entry.needs {
+            Requirement::Stay(Mobility::Movable | Mobility::Busy) if misplaced => {
+                Some(Reason::Balance)
             }
-            _ => None,
+            _ => (entry.reason_to_move()).filter(|r| !matches!(r, Reason::Slow | Reason::Pinned)),
         };
-        if let (Some(reason), Some(slot)) = (reason, assessor.collection.slots.get(&entry.item)) {
-            entry.need = Assessor { open, ..*assessor }.any_node(&entry, slot, reason);
+        if let (Some(reason), Some(slot)) = (reason, collection.slots.get(&entry.item)) {
+            entry.needs = evaluator.limited_to(nodes).any_node(&entry, slot, reason);
         }
         part.push(entry);
     }

@@ -5,73 +5,62 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::replica::is_complete;
-use crate::model::{Kind, Name};
-use crate::plan::planner_state::PlannerState;
-use crate::plan::roster::Pool;
+use super::serving::is_complete;
+use crate::model::Name;
+use crate::plan::rules;
+use crate::plan::view::{ClusterView, Pool};
 use crate::state::placement::{Collection, NodeId, NodeSet, Replica};
 
-/// One pass: turns nodes ro, takes back ro nodes and hands out free ones. No node leaves a replica.
-pub(in crate::plan) fn split(
-    planner_state: &PlannerState,
-    collection: &Collection,
-    replicas: &mut [Replica],
-) {
-    let roster = &planner_state.roster;
+/// One pass: turns nodes ro, takes back ro nodes and assigns free ones. No node leaves a replica.
+pub(crate) fn split(view: &ClusterView, collection: &Collection, replicas: &mut [Replica]) {
+    let index = view.nodes();
     let taken = replicas.iter().fold(NodeSet::default(), |taken, replica| {
         taken.union(&replica.nodes())
     });
     for replica in replicas.iter_mut() {
-        let nobody = NodeSet::default();
+        let none = NodeSet::default();
         let (group, streaming) = if replica.retiring {
-            (&nobody, &nobody)
+            (&none, &none)
         } else {
-            (roster.group(&replica.group), &roster.streaming)
+            (index.group(&replica.group), index.members(&Pool::Streaming))
         };
-        Side::Ordinary.demote(replica, &replica.rw.difference(group));
-        Side::Streaming.demote(replica, &replica.rw_streaming.difference(streaming));
+        NodeKind::Ordinary.demote(replica, &replica.rw.difference(group));
+        NodeKind::Streaming.demote(replica, &replica.rw_streaming.difference(streaming));
     }
-    let reliable = roster.working.difference(&planner_state.crashing);
-    let groups: BTreeSet<Name> = replicas
-        .iter()
-        .map(|replica| replica.group.clone())
-        .collect();
-    for pool in groups
-        .into_iter()
-        .map(Pool::Segments)
-        .chain([Pool::Streaming])
-    {
-        let members = roster.members(&pool);
+    let groups: BTreeSet<Name> = replicas.iter().map(|r| r.group.clone()).collect();
+    let pools = groups.into_iter().map(Pool::Segments);
+    for pool in pools.chain([Pool::Streaming]) {
+        let accepting = rules::pool_candidates(view, Some(collection), &pool).accepting;
+        let members = index.members(&pool);
         let sharing = replicas.iter_mut().filter(|replica| {
             !replica.retiring && pool.group().is_none_or(|group| *group == replica.group)
         });
         let splitter = Splitter {
-            planner_state,
+            view,
             collection,
-            side: if pool == Pool::Streaming {
-                Side::Streaming
-            } else {
-                Side::Ordinary
+            kind: match pool {
+                Pool::Streaming => NodeKind::Streaming,
+                _ => NodeKind::Ordinary,
             },
             members,
             // A cordoned node keeps its place, and gets no new one.
-            free: members.difference(&taken).intersection(&roster.working),
-            reliable: &reliable,
+            free: accepting.difference(&taken),
+            reliable: accepting.difference(view.health().crash_looping()),
             pool: &pool,
         };
         if !members.is_empty() {
-            splitter.share_out(sharing.collect());
+            splitter.distribute(sharing.collect());
         }
     }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Side {
+enum NodeKind {
     Ordinary,
     Streaming,
 }
 
-impl Side {
+impl NodeKind {
     fn rw(self, replica: &Replica) -> &NodeSet {
         match self {
             Self::Ordinary => &replica.rw,
@@ -105,80 +94,73 @@ impl Side {
 }
 
 struct Splitter<'a> {
-    planner_state: &'a PlannerState,
+    view: &'a ClusterView,
     collection: &'a Collection,
     pool: &'a Pool,
-    side: Side,
+    kind: NodeKind,
     members: &'a NodeSet,
     free: NodeSet,
     /// The nodes that take work. One that keeps dying counts as cordoned.
-    reliable: &'a NodeSet,
+    reliable: NodeSet,
 }
 
 impl Splitter<'_> {
-    fn share_out(mut self, mut replicas: Vec<&mut Replica>) {
+    fn distribute(mut self, mut replicas: Vec<&mut Replica>) {
         if let [only] = &mut replicas[..] {
-            return self
-                .side
-                .promote(only, &self.reclaimable(only).union(&self.free));
+            let nodes = self.reclaimable(only).union(&self.free);
+            return self.kind.promote(only, &nodes);
         }
         // A node that a replica of another pool has yet to empty is not counted on.
         let claims =
-            |replica: &Replica| self.side.rw(replica).len() + self.reclaimable(replica).len();
-        let total = self.free.len()
-            + replicas
-                .iter()
-                .map(|replica| claims(replica))
-                .sum::<usize>();
-        // The odd nodes go where they are already, or were, or are needed to empty others.
+            |replica: &Replica| self.kind.rw(replica).len() + self.reclaimable(replica).len();
+        let total = self.free.len() + replicas.iter().map(|r| claims(r)).sum::<usize>();
+        // The odd nodes (the remainder of the division) go to the replicas that already have them,
+        // had them before, or need them to empty their ro nodes.
         replicas.sort_by_cached_key(|replica| {
             let returning = replica.former.intersection(&self.free).len();
             let emptying = !replica.ro.is_empty() || !replica.ro_streaming.is_empty();
-            Reverse((
-                self.side.rw(replica).len(),
-                claims(replica) + returning,
-                emptying,
-            ))
+            let size = self.kind.rw(replica).len();
+            Reverse((size, claims(replica) + returning, emptying))
         });
         let count = replicas.len();
         let mut quotas: Vec<_> = (0..count)
             .map(|rank| total / count + usize::from(rank < total % count))
             .collect();
-        self.relieve(&replicas, &mut quotas);
+        self.pass_on_odd_nodes(&replicas, &mut quotas);
 
         for (replica, &quota) in replicas.iter_mut().zip(&quotas) {
-            let size = self.side.rw(replica).len();
+            let size = self.kind.rw(replica).len();
             if size > quota {
                 let surplus = self.surplus(replica, size - quota);
-                self.side.demote(replica, &surplus);
+                self.kind.demote(replica, &surplus);
             } else if size < quota {
-                let own = self
-                    .cheapest_first(replica, &self.reclaimable(replica))
-                    .rev();
+                let own = self.reclaimable(replica);
+                let own = self.cheapest_first(replica, &own).rev();
                 let returning = replica.former.intersection(&self.free);
                 let taken: NodeSet = own.chain(returning.iter()).take(quota - size).collect();
-                self.side.promote(replica, &taken);
+                self.kind.promote(replica, &taken);
                 self.free = self.free.difference(&taken);
             }
         }
-        self.deal(&mut replicas, &quotas);
+        self.assign_free_nodes(&mut replicas, &quotas);
     }
 
-    /// Passes an odd node to each replica that is cornered, from a sibling that can do without it.
-    fn relieve(&self, replicas: &[&mut Replica], quotas: &mut [usize]) {
+    /// Passes an odd node to each replica that lacks a reliable one, from a sibling that can spare it.
+    fn pass_on_odd_nodes(&self, replicas: &[&mut Replica], quotas: &mut [usize]) {
         // The quotas fall by rank, so the last is that of a replica with no odd node.
         let Some(&even) = quotas.last() else { return };
-        let claimed = |replica: &Replica| self.side.rw(replica).union(&self.reclaimable(replica));
+        let claimed = |replica: &Replica| self.kind.rw(replica).union(&self.reclaimable(replica));
         // It has a working node to give and one to keep, or has yet to get its odd node.
         let can_spare = |replica: &Replica| {
             let nodes = claimed(replica);
-            let working = nodes.intersection(self.reliable).len();
-            !self.is_cornered(replica) && (working > 1 || (working == 1 && nodes.len() <= even))
+            let working = nodes.intersection(&self.reliable).len();
+            !self.lacks_reliable_node(replica)
+                && (working > 1 || (working == 1 && nodes.len() <= even))
         };
         for (taker, replica) in replicas.iter().enumerate() {
             if quotas[taker] == even
                 && replica.rw.len() == even
-                && self.is_cornered(replica)
+                && self.lacks_reliable_node(replica)
                 && claimed(replica).len() == even
                 && let Some(giver) = (replicas.iter().zip(quotas.iter()))
                     .rposition(|(sibling, &quota)| quota > even && can_spare(sibling))
@@ -190,23 +172,21 @@ impl Splitter<'_> {
 
     /// Whether none of the replica's rw nodes is reliable, and it has something to place, or will
     /// have at the next death.
-    fn is_cornered(&self, replica: &Replica) -> bool {
-        self.side == Side::Ordinary
+    fn lacks_reliable_node(&self, replica: &Replica) -> bool {
+        let crash_looping = self.view.health().crash_looping();
+        self.kind == NodeKind::Ordinary
             && !replica.rw.is_empty()
-            && replica.rw.intersection(self.reliable).is_empty()
+            && replica.rw.intersection(&self.reliable).is_empty()
             && (!replica.ro.is_empty()
-                || !replica
-                    .rw
-                    .intersection(&self.planner_state.crashing)
-                    .is_empty()
+                || !replica.rw.intersection(crash_looping).is_empty()
                 || !is_complete(self.collection, replica.id))
     }
 
-    /// A cordoned node is to keep what it has, and no other replica could use it. It goes only
-    /// where the replica would else have no node left to take what the others give up.
+    /// The `count` nodes to turn ro. A cordoned node should keep what it has, and no other replica
+    /// could use it, so it goes only if the replica would otherwise have no node that takes work.
     fn surplus(&self, replica: &Replica, count: usize) -> NodeSet {
         let (mut working, cordoned): (Vec<_>, Vec<_>) = self
-            .cheapest_first(replica, self.side.rw(replica))
+            .cheapest_first(replica, self.kind.rw(replica))
             .partition(|&node| self.reliable.contains(node));
         let last = working.pop();
         let order = working.into_iter().chain(cordoned).chain(last);
@@ -215,15 +195,11 @@ impl Splitter<'_> {
 
     /// The replica's own ro nodes that belong in this pool. A streaming node never has segments.
     fn reclaimable(&self, replica: &Replica) -> NodeSet {
-        let mut nodes = replica
-            .ro
-            .union(&replica.ro_streaming)
-            .intersection(self.members);
-        if self.side == Side::Streaming && !nodes.intersection(&replica.ro).is_empty() {
-            let copies = self
-                .collection
-                .segment_slots(replica.id)
-                .flat_map(|(_, slot)| &slot.assignments);
+        let ro = replica.ro.union(&replica.ro_streaming);
+        let mut nodes = ro.intersection(self.members);
+        if self.kind == NodeKind::Streaming && !nodes.intersection(&replica.ro).is_empty() {
+            let slots = self.collection.segment_slots(replica.id);
+            let copies = slots.flat_map(|(_, slot)| &slot.assignments);
             copies.for_each(|copy| nodes.remove(copy.node));
         }
         nodes
@@ -239,72 +215,57 @@ impl Splitter<'_> {
             nodes.iter().map(|node| (node, (0, 0))).collect();
         if !held.is_empty() {
             for (&item, slot) in self.collection.replica_slots(replica.id) {
-                if let Some((rows, count)) =
-                    slot.target().and_then(|target| held.get_mut(&target.node))
-                {
+                if let Some((rows, count)) = slot.target().and_then(|a| held.get_mut(&a.node)) {
                     *count += 1;
-                    if item.kind() == Kind::Segment {
-                        *rows += self
-                            .collection
-                            .segment(item)
-                            .map_or(0, |segment| segment.rows);
-                    }
+                    *rows += self.collection.segment(item).map_or(0, |s| s.rows);
                 }
             }
         }
         let mut nodes: Vec<_> = held.into_iter().collect();
-        nodes.sort_by_key(|&(node, held)| (self.reliable.contains(node), held, self.shuffle(node)));
+        nodes.sort_by_key(|&(node, held)| {
+            (self.reliable.contains(node), held, self.tie_breaker(node))
+        });
         nodes.into_iter().map(|(node, _)| node)
     }
 
-    /// Deals the free nodes, the best first, each to the replica that has least so far. A replica
-    /// with fewer nodes loads each of them more, so it is served first.
-    fn deal(&self, replicas: &mut [&mut Replica], quotas: &[usize]) {
-        let roster = &self.planner_state.roster;
+    /// Gives each free node, the best first, to the replica with the least capacity so far. A
+    /// replica with a smaller quota puts more load on each node, so it wins a tie.
+    fn assign_free_nodes(&self, replicas: &mut [&mut Replica], quotas: &[usize]) {
+        let index = self.view.nodes();
         let mut free: Vec<_> = self.free.iter().collect();
         if free.is_empty() {
             return;
         }
         free.sort_by_cached_key(|&node| {
-            let readers = self.planner_state.weight(&Pool::Streaming, node);
+            let readers = self.view.weight(&Pool::Streaming, node);
             (
-                Reverse(roster.capacity(node)),
-                self.planner_state.weight(self.pool, node),
+                Reverse(index.capacity(node)),
+                self.view.weight(self.pool, node),
                 readers,
-                self.shuffle(node),
+                self.tie_breaker(node),
             )
         });
-        let capacity = |nodes: &NodeSet| {
-            nodes
-                .iter()
-                .map(|node| u64::from(roster.capacity(node)))
-                .sum::<u64>()
-        };
-        let hands = replicas.iter().map(|replica| self.side.rw(replica));
-        let mut hands: Vec<_> = hands
-            .map(|rw| (rw.len(), capacity(rw), NodeSet::default()))
-            .collect();
+        let rw = replicas.iter().map(|replica| self.kind.rw(replica));
+        let shares = rw.map(|rw| (rw.len(), index.total_capacity(rw), NodeSet::default()));
+        let mut shares: Vec<_> = shares.collect();
         for node in free {
-            let short = hands
-                .iter_mut()
-                .zip(quotas)
-                .filter(|(hand, quota)| hand.0 < **quota);
-            let Some(((size, capacity, dealt), _)) =
-                short.min_by_key(|(hand, quota)| (hand.1, **quota))
-            else {
+            let short = shares.iter_mut().zip(quotas);
+            let short = short.filter(|(share, quota)| share.0 < **quota);
+            let smallest = short.min_by_key(|(share, quota)| (share.1, **quota));
+            let Some(((size, capacity, added), _)) = smallest else {
                 break;
             };
             *size += 1;
-            *capacity += u64::from(roster.capacity(node));
-            dealt.insert(node);
+            *capacity += u64::from(index.capacity(node));
+            added.insert(node);
         }
-        for (replica, (.., dealt)) in replicas.iter_mut().zip(hands) {
-            self.side.promote(replica, &dealt);
+        for (replica, (.., added)) in replicas.iter_mut().zip(shares) {
+            self.kind.promote(replica, &added);
         }
     }
 
     /// Breaks ties differently for each collection, or all would pick the same node.
-    fn shuffle(&self, node: NodeId) -> u64 {
+    fn tie_breaker(&self, node: NodeId) -> u64 {
         xxh3_64_with_seed(&node.0.to_le_bytes(), self.collection.id().0)
     }
 }

@@ -49,7 +49,7 @@ fn explain_says_what_a_drain_waits_for() {
         cluster.explain(Subject::Node(name("w1"))),
         [
             "node w1 is draining, and gets no work until `node undrain`",
-            "the drain has 1 assignment to go",
+            "the drain has 1 assignment left",
             "c: the owner of channel 0 has to leave w1: no other node with the role data is up, in touch, and neither draining nor cordoned",
             "it is in group default",
             "it has 1 owner, 0 readers and 0 segments, with 0 rows",

@@ -112,7 +112,11 @@ fn one_pass_over_the_node_sets_disturbs_as_little_as_it_can() {
             .map(|(id, &sets)| replica(&cluster, id, sets))
             .collect();
         let mut after = before.clone();
-        sets::split(&cluster.planner_state(), cluster.collection(C), &mut after);
+        sets::split(
+            cluster.planner_state().view(),
+            cluster.collection(C),
+            &mut after,
+        );
         for ((before, after), &(rw, ro)) in before.iter().zip(&after).zip(expected) {
             assert_eq!((after.rw.len(), after.ro.len()), (rw, ro.len()), "{case}");
             let mut named = ro.iter().filter(|&&number| number != ANY);

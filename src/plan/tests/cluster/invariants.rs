@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::values::sorted;
-use crate::plan::check::replica::is_complete;
+use crate::plan::check::serving::is_complete;
 use crate::state::Placement;
 use crate::state::placement::{Collection, NodeId, NodeSet, Step};
 

@@ -1,31 +1,26 @@
-//! What a change that is accepted will not bring about, and why. These are worked out beside the
-//! log, so they are no part of a stored answer.
+//! Warnings for a change that is accepted but cannot take full effect. They are computed outside
+//! `apply`, so they are not part of the stored response.
 
 use std::collections::BTreeMap;
 
-use super::check;
-use super::explain::counted;
+use super::text::{MAX_LISTED, counted};
 use crate::model::change::{Change, Manifest, NodeAction};
 use crate::model::{Checker, Group, Name};
+use crate::plan::check;
 use crate::state::Placement;
 use crate::state::placement::{Decision, Node};
-
-const GROUPS_LISTED: usize = 10;
 
 /// `placement` is the one before the change. This looks at nodes and groups, never at assignments.
 pub(crate) fn warnings(placement: &Placement, change: &Change) -> Vec<String> {
     match change {
         Change::Node { name, action } => {
-            let warning = placement
-                .node_named(name)
-                .ok()
-                .and_then(|node| match action {
-                    NodeAction::Drain => why_not_emptied(placement, node),
-                    NodeAction::Undrain => why_no_work(placement, node, false, node.cordoned),
-                    NodeAction::Uncordon => why_no_work(placement, node, node.drained, false),
-                    NodeAction::Cordon | NodeAction::Remove | NodeAction::Label(_) => None,
-                });
-            Vec::from_iter(warning)
+            let node = placement.node_named(name).ok();
+            Vec::from_iter(node.and_then(|node| match action {
+                NodeAction::Drain => why_not_emptied(placement, node),
+                NodeAction::Undrain => why_no_work(placement, node, false, node.cordoned),
+                NodeAction::Uncordon => why_no_work(placement, node, node.drained, false),
+                NodeAction::Cordon | NodeAction::Remove | NodeAction::Label(_) => None,
+            }))
         }
         Change::ResumeBalance if !placement.meta.runs(Checker::Balance) => {
             vec!["nothing is balanced until `checker enable balance`".to_owned()]
@@ -93,7 +88,7 @@ fn why_not_emptied(placement: &Placement, node: &Node) -> Option<String> {
 /// Those of `groups` that stay below their requests once the group checker has done what it can.
 fn short_groups(placement: &Placement, groups: &BTreeMap<Name, Group>) -> Vec<String> {
     let mut after = placement.clone();
-    // Collections have no say in it, and checking them would take time.
+    // Collections do not affect the result, and validating them would take time.
     after.collection_ids.clear();
     let manifest = Manifest {
         groups: groups.clone(),
@@ -121,5 +116,5 @@ fn short_groups(placement: &Placement, groups: &BTreeMap<Name, Group>) -> Vec<St
             format!("group {name} gets {size} of the {requested} that it requests: {why}")
         })
     });
-    short.take(GROUPS_LISTED).collect()
+    short.take(MAX_LISTED).collect()
 }

@@ -1,0 +1,305 @@
+//! Hands the item sets of one pool to the solver, and turns its result into pending moves.
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+use super::balance::{self, BalanceGroup, Effort, Mobility};
+use super::check::{Entry, ItemSet, Requirement};
+use super::rules;
+use super::view::{ClusterView, PlannedMove, Pool};
+use crate::state::placement::{CollectionId, NodeId, NodeSet, Reason};
+
+/// An index that no node has. Excluding it tells the solver that an item's loads may fail.
+const NO_NODE: u32 = u32::MAX;
+
+#[derive(Default)]
+pub(super) struct Solved {
+    /// Whether any pending move was added, changed or removed.
+    pub changed: bool,
+    /// The collections that only the pool's totals keep from getting more even.
+    pub limited_by_pool: Vec<CollectionId>,
+}
+
+/// Updates the pending moves, both in the view and in the entries.
+pub(super) fn plan_moves(
+    view: &mut ClusterView,
+    pool: &Pool,
+    sets: &mut [ItemSet],
+    effort: Effort,
+) -> Solved {
+    let mut solved = Solved::default();
+    for set in sets.iter_mut() {
+        for entry in &mut set.entries {
+            let to = known_destination(entry, &set.nodes);
+            solved.changed |= record(view, set.collection, entry, to);
+        }
+    }
+    let mut sets: Vec<_> = (sets.iter_mut())
+        .filter(|set| !set.nodes.is_empty())
+        .filter(|set| effort > Effort::Place || set.entries.iter().any(Entry::awaits_solver))
+        .collect();
+    if sets.is_empty() {
+        return solved;
+    }
+
+    let mut problem = Problem::new(view, pool, &sets);
+    let (mut groups, entry_indexes): (Vec<_>, Vec<_>) =
+        sets.iter().map(|set| problem.group(set, effort)).unzip();
+    let retries = match effort {
+        Effort::Place => Vec::new(),
+        _ => problem.retries(&sets, &entry_indexes),
+    };
+    problem.solve(&mut groups, &retries, effort);
+
+    for ((set, group), indexes) in sets.iter_mut().zip(groups).zip(entry_indexes) {
+        if group.limited_by_pool {
+            solved.limited_by_pool.push(set.collection);
+        }
+        let items = group.items.iter().zip(indexes);
+        for (item, index) in items.filter(|(item, _)| item.mobility != Mobility::Fixed) {
+            let entry = &mut set.entries[index];
+            let reason = entry.reason_to_move().unwrap_or(Reason::Balance);
+            let node = item.at.map(|at| problem.ids[at as usize]);
+            let to = node.filter(|_| node != entry.target).zip(Some(reason));
+            solved.changed |= record(view, set.collection, entry, to);
+        }
+    }
+    solved
+}
+
+/// Where an entry goes without asking the solver: to the node that it requires, or to that of its
+/// pending move if that still suits.
+fn known_destination(entry: &Entry, nodes: &NodeSet) -> Option<(NodeId, Reason)> {
+    let pending = entry.pending.filter(|pending| nodes.contains(pending.node));
+    match &entry.needs {
+        &Requirement::Node(node, reason) => Some((node, reason)),
+        Requirement::AnyNode {
+            reason, excluded, ..
+        } => Some((pending?.node, *reason)).filter(|(node, _)| !excluded.contains(node)),
+        Requirement::Stay(mobility) if *mobility != Mobility::Fixed => {
+            let pending = pending.filter(PlannedMove::is_balancing)?;
+            (nodes.contains(entry.target?)).then_some((pending.node, pending.reason))
+        }
+        _ => None,
+    }
+}
+
+/// Sets or removes the entry's pending move. Returns whether that changed it.
+fn record(
+    view: &mut ClusterView,
+    id: CollectionId,
+    entry: &mut Entry,
+    to: Option<(NodeId, Reason)>,
+) -> bool {
+    let planned = to.map(|(node, reason)| PlannedMove {
+        node,
+        from: entry.target,
+        rows: entry.rows,
+        reason,
+    });
+    let changed = std::mem::replace(&mut entry.pending, planned) != planned;
+    if changed {
+        view.moves_mut().set(id, entry.item, planned);
+    }
+    changed
+}
+
+/// An item that the balancer may move, although that move will probably fail.
+struct Retry {
+    group: usize,
+    item: usize,
+    /// Where it stays if the move fails.
+    served_at: u32,
+}
+
+/// Cancels each retry to a node that another retry has yet to leave, unless none would be left.
+fn postpone_dependent(groups: &mut [BalanceGroup], retries: &[Retry]) {
+    let moves = retries.iter().filter_map(|retry| {
+        let to = groups[retry.group].items[retry.item].at?;
+        (to != retry.served_at).then_some((retry, to))
+    });
+    let moves: Vec<_> = moves.collect();
+    let sources: BTreeSet<_> = moves.iter().map(|(retry, _)| retry.served_at).collect();
+    if moves.iter().all(|(_, to)| sources.contains(to)) {
+        return;
+    }
+    for (retry, _) in moves.iter().filter(|(_, to)| sources.contains(to)) {
+        let group = &mut groups[retry.group];
+        group.items[retry.item].at = group.items[retry.item].home;
+        group.limited_by_pool = true;
+    }
+}
+
+/// The pool in the solver's terms, where a node is an index.
+struct Problem {
+    objective: balance::Objective,
+    nodes: Vec<balance::Node>,
+    ids: Vec<NodeId>,
+    /// By node id.
+    indexes: Vec<u32>,
+    /// The previous set's nodes and their indexes. Neighbouring sets mostly have the same nodes.
+    last_nodes: (NodeSet, Rc<[u32]>),
+}
+
+impl Problem {
+    fn new(view: &ClusterView, pool: &Pool, sets: &[&mut ItemSet]) -> Self {
+        let members = rules::pool_candidates(view, None, pool).preferred;
+        let all = sets.iter().fold(members, |all, set| all.union(&set.nodes));
+        let ids: Vec<_> = all.iter().collect();
+        let mut indexes = vec![NO_NODE; view.nodes().id_bound()];
+        let nodes = (0..).zip(&ids).map(|(index, &id)| {
+            indexes[id.0 as usize] = index;
+            balance::Node {
+                capacity: view.nodes().capacity(id),
+                background: view.weight(pool, id),
+                room: rules::room(view, id),
+            }
+        });
+        Self {
+            objective: view.objective(pool),
+            nodes: nodes.collect(),
+            ids,
+            indexes,
+            last_nodes: Default::default(),
+        }
+    }
+
+    fn index(&self, node: NodeId) -> Option<u32> {
+        let index = *self.indexes.get(node.0 as usize)?;
+        (index != NO_NODE).then_some(index)
+    }
+
+    fn retries(&self, sets: &[&mut ItemSet], entry_indexes: &[Vec<usize>]) -> Vec<Retry> {
+        let mut retries = Vec::new();
+        for (group, (set, indexes)) in sets.iter().zip(entry_indexes).enumerate() {
+            retries.extend(indexes.iter().enumerate().filter_map(|(item, &index)| {
+                let entry = &set.entries[index];
+                let Requirement::Stay(Mobility::Movable | Mobility::Busy) = entry.needs else {
+                    return None;
+                };
+                let node = Some(entry.stuck_on?).filter(|&node| set.nodes.contains(node));
+                let served_at = self.index(node.or(entry.target)?)?;
+                Some(Retry {
+                    group,
+                    item,
+                    served_at,
+                })
+            }));
+        }
+        retries
+    }
+
+    /// Solves first as if every retry failed, and then for the retries alone. A move that helped
+    /// only together with a retry would be undone after each failure, and redone at the next try.
+    fn solve(&self, groups: &mut [BalanceGroup], retries: &[Retry], effort: Effort) {
+        if retries.is_empty() {
+            return balance::solve(self.objective, &self.nodes, groups, effort);
+        }
+        let given = groups.to_vec();
+        for retry in retries {
+            let (item, at) = (&mut groups[retry.group].items[retry.item], retry.served_at);
+            (item.mobility, item.home, item.at) = (Mobility::Fixed, Some(at), Some(at));
+        }
+        balance::solve(self.objective, &self.nodes, groups, effort);
+
+        let limited: Vec<_> = groups.iter().map(|group| group.limited_by_pool).collect();
+        let items = groups.iter_mut().flat_map(|group| &mut group.items);
+        for item in items.filter(|item| item.mobility != Mobility::Unplaced) {
+            item.mobility = Mobility::Fixed;
+        }
+        for retry in retries {
+            let mut item = given[retry.group].items[retry.item];
+            item.at = item.home;
+            groups[retry.group].items[retry.item] = item;
+        }
+        balance::solve(self.objective, &self.nodes, groups, effort);
+        postpone_dependent(groups, retries);
+
+        for ((group, given), limited) in groups.iter_mut().zip(given).zip(limited) {
+            group.limited_by_pool |= limited;
+            for (item, given) in group.items.iter_mut().zip(given.items) {
+                item.mobility = given.mobility;
+            }
+        }
+    }
+
+    /// The set as a balance group, and the index of the entry behind each of the group's items.
+    fn group(&mut self, set: &ItemSet, effort: Effort) -> (BalanceGroup, Vec<usize>) {
+        if self.last_nodes.0 != set.nodes {
+            let indexes = set.nodes.iter().filter_map(|node| self.index(node));
+            self.last_nodes = (set.nodes.clone(), indexes.collect());
+        }
+        let mut group = BalanceGroup {
+            nodes: self.last_nodes.1.clone(),
+            ..BalanceGroup::default()
+        };
+        let mut entry_indexes = Vec::with_capacity(set.entries.len());
+        for (index, entry) in set.entries.iter().enumerate() {
+            let retried = effort > Effort::Place && entry.reason_to_move() == Some(Reason::Retry);
+            let item = self.item(entry, &set.nodes, effort).filter(|_| !retried);
+            if item.is_some() || retried || entry.needs == Requirement::Ignore {
+                self.remove_from_background(entry, item.is_some());
+            }
+            let Some(item) = item else { continue };
+            let number = entry_indexes.len() as u32;
+            if let Requirement::AnyNode { excluded, .. } = &entry.needs {
+                let nodes = excluded.iter().filter_map(|&node| self.index(node));
+                group.excluded.extend(nodes.map(|node| (number, node)));
+            }
+            if entry.failed || entry.stuck_on.is_some() {
+                group.excluded.push((number, NO_NODE));
+            }
+            group.items.push(item);
+            entry_indexes.push(index);
+        }
+        group.excluded.sort_unstable();
+        (group, entry_indexes)
+    }
+
+    /// `None` for an entry that the solver may not move, and that is on none of the set's nodes.
+    fn item(&self, entry: &Entry, nodes: &NodeSet, effort: Effort) -> Option<balance::Item> {
+        let index = |node: Option<NodeId>| self.index(node.filter(|&node| nodes.contains(node))?);
+        let (rows, home) = (entry.rows, index(entry.target));
+        Some(match entry.needs {
+            Requirement::Ignore => return None,
+            Requirement::Stay(mobility) => balance::Item {
+                rows,
+                mobility,
+                home: Some(home?),
+                at: index(entry.planned()),
+            },
+            Requirement::Node(..) | Requirement::FullNode(_) | Requirement::BackOff => {
+                balance::Item {
+                    rows,
+                    mobility: Mobility::Fixed,
+                    home,
+                    at: Some(index(entry.planned())?),
+                }
+            }
+            // Only the balancer plans balancing moves, and it plans no others.
+            Requirement::AnyNode { reason, .. }
+                if entry.pending.is_none()
+                    && (reason == Reason::Balance) == (effort == Effort::Place) =>
+            {
+                return None;
+            }
+            Requirement::AnyNode { preferred, .. } => balance::Item {
+                at: index(entry.pending.map(|pending| pending.node)),
+                ..balance::Item::unplaced(rows, index(preferred))
+            },
+        })
+    }
+
+    /// If the solver gets the entry, it also accounts for the room that its pending move takes.
+    fn remove_from_background(&mut self, entry: &Entry, solved: bool) {
+        let Some(index) = entry.planned().and_then(|node| self.index(node)) else {
+            return;
+        };
+        let weight = self.objective.weight(entry.rows);
+        let node = &mut self.nodes[index as usize];
+        node.background = node.background.saturating_sub(weight);
+        if solved && entry.pending.is_some() {
+            node.room = node.room.saturating_add(entry.rows);
+        }
+    }
+}

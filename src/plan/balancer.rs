@@ -1,0 +1,262 @@
+//! The `balance` checker. It has the solver balance the collections that changed, and then any pool
+//! whose totals are out of bounds. A large pool is done in batches, over several rounds.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::hash::Hasher;
+use std::ops::Bound;
+use std::time::Duration;
+
+use xxhash_rust::xxh3::Xxh3Default;
+
+use super::balance::{Band, Effort};
+use super::check::{self, ItemSet};
+use super::limits::Budget;
+use super::view::{ClusterView, Pool};
+use super::{assign, rules};
+use crate::model::Name;
+use crate::state::placement::{Collection, CollectionId};
+
+/// The least time between two checks of a pool that each take more than a batch.
+const COOLDOWN: Duration = Duration::from_secs(2);
+/// Rechecking more collections than this is also followed by the cooldown.
+const MANY: usize = 256;
+
+#[derive(Debug, Default)]
+pub(super) struct BalanceScheduler {
+    tasks: BTreeMap<Pool, PoolTask>,
+    last_checks: BTreeMap<Pool, LastCheck>,
+    /// The collections that have a replica in each group.
+    by_group: BTreeMap<Name, BTreeSet<CollectionId>>,
+}
+
+/// What is left to do for one pool.
+#[derive(Debug, Default)]
+struct PoolTask {
+    changed: BTreeSet<CollectionId>,
+    pass: Option<Pass>,
+    /// The totals may have changed since the last check.
+    recheck: bool,
+}
+
+/// The result of the last check of a pool's totals.
+#[derive(Debug, Default)]
+struct LastCheck {
+    /// A hash of the totals for which nothing is left to do.
+    totals: Option<u64>,
+    not_before: Duration,
+    /// The collections that only the pool's totals keep from getting more even.
+    limited_by_pool: BTreeSet<CollectionId>,
+}
+
+/// A walk over all of a pool's collections.
+#[derive(Clone, Copy, Debug)]
+struct Pass {
+    effort: Effort,
+    after: Option<CollectionId>,
+    found_moves: bool,
+}
+
+impl Pass {
+    fn at(effort: Effort) -> Self {
+        Self {
+            effort,
+            after: None,
+            found_moves: false,
+        }
+    }
+}
+
+impl BalanceScheduler {
+    pub(super) fn collections_in(&self, group: &Name) -> impl Iterator<Item = CollectionId> {
+        self.by_group.get(group).into_iter().flatten().copied()
+    }
+
+    /// Keeps [`Self::collections_in`] up to date with a collection's replicas.
+    pub(super) fn track_groups(
+        &mut self,
+        id: CollectionId,
+        old: Option<&Collection>,
+        new: Option<&Collection>,
+    ) {
+        if (old.zip(new)).is_some_and(|(old, new)| old.replicas.ptr_eq(&new.replicas)) {
+            return;
+        }
+        let [old, new] = [old, new].map(|collection| {
+            let replicas = collection.into_iter().flat_map(|c| c.replicas.values());
+            BTreeSet::from_iter(replicas.map(|replica| &replica.group))
+        });
+        for &group in old.difference(&new) {
+            let ids = self.by_group.entry(group.clone()).or_default();
+            ids.remove(&id);
+            if ids.is_empty() {
+                self.by_group.remove(group);
+            }
+        }
+        for &group in new.difference(&old) {
+            self.by_group.entry(group.clone()).or_default().insert(id);
+        }
+    }
+
+    pub(super) fn collection_changed(&mut self, pool: &Pool, id: CollectionId) {
+        self.constraints_changed(pool).changed.insert(id);
+    }
+
+    pub(super) fn totals_changed(&mut self, pool: Pool) {
+        self.tasks.entry(pool).or_default().recheck = true;
+    }
+
+    /// The pool's nodes have changed, and with them every collection's share of each node.
+    pub(super) fn nodes_changed(&mut self, pool: &Pool) {
+        self.constraints_changed(pool).pass = Some(Pass::at(Effort::Group));
+    }
+
+    /// A move may have become possible, even if the totals are the same.
+    fn constraints_changed(&mut self, pool: &Pool) -> &mut PoolTask {
+        self.last_checks.entry(pool.clone()).or_default().totals = None;
+        let task = self.tasks.entry(pool.clone()).or_default();
+        task.recheck = true;
+        task
+    }
+
+    /// When there is next something to do.
+    pub(super) fn next_run(&self, view: &ClusterView) -> Option<Duration> {
+        let tasks = self.tasks.iter().filter(|(pool, _)| view.may_balance(pool));
+        let times = tasks.map(|(pool, task)| match self.last_checks.get(pool) {
+            Some(last) if task.changed.is_empty() && task.pass.is_none() => last.not_before,
+            _ => Duration::ZERO,
+        });
+        Some(times.min()?.max(view.now()))
+    }
+
+    pub(super) fn run(&mut self, view: &mut ClusterView, budget: &mut Budget) {
+        self.tasks.retain(|pool, task| {
+            if !view.may_balance(pool) {
+                return true;
+            }
+            let mut run = PoolRun {
+                view,
+                budget,
+                pool,
+                in_group: pool.group().and_then(|group| self.by_group.get(group)),
+                last: self.last_checks.entry(pool.clone()).or_default(),
+            };
+            while run.budget.left > 0 && run.step(task) {}
+            task.recheck || task.pass.is_some() || !task.changed.is_empty()
+        });
+        if self.tasks.is_empty() {
+            let exists = |group: &Name| view.placement().groups.contains_key(group);
+            (self.last_checks).retain(|pool, _| pool.group().is_none_or(exists));
+        }
+    }
+}
+
+/// One round's work on one pool.
+struct PoolRun<'a> {
+    view: &'a mut ClusterView,
+    budget: &'a mut Budget,
+    pool: &'a Pool,
+    in_group: Option<&'a BTreeSet<CollectionId>>,
+    last: &'a mut LastCheck,
+}
+
+impl PoolRun<'_> {
+    /// Returns whether there may be more to do now.
+    fn step(&mut self, task: &mut PoolTask) -> bool {
+        if !task.changed.is_empty() {
+            let (sets, _) = self.next_batch(std::iter::from_fn(|| task.changed.pop_first()));
+            self.solve(sets, Effort::Group);
+            return true;
+        }
+        let ((even, totals), now) = (self.totals(), self.view.now());
+        let last = &mut *self.last;
+        match task.pass {
+            Some(pass) if even && pass.effort > Effort::Group => {
+                (task.pass, task.recheck) = (None, true)
+            }
+            Some(pass) => task.pass = self.advance(pass, task.recheck),
+            None if !task.recheck => return false,
+            None if last.totals == Some(totals) || (even && last.limited_by_pool.is_empty()) => {
+                task.recheck = false
+            }
+            None if last.not_before > now => return false,
+            None if even => {
+                task.changed.clone_from(&last.limited_by_pool);
+                last.totals = Some(totals);
+                last.not_before = now + COOLDOWN * u32::from(task.changed.len() > MANY);
+            }
+            None => (task.pass, task.recheck) = (Some(Pass::at(Effort::Extremes)), false),
+        }
+        true
+    }
+
+    /// Solves the next batch, and returns what is left of the pass.
+    fn advance(&mut self, mut pass: Pass, totals_changed: bool) -> Option<Pass> {
+        let start = pass.after.map_or(Bound::Unbounded, Bound::Excluded);
+        let (rest, in_group) = ((start, Bound::Unbounded), self.in_group);
+        let all = self.view.placement().collections.clone();
+        let (sets, stopped_at) = match self.pool.group() {
+            Some(_) => self.next_batch(in_group.iter().flat_map(|ids| ids.range(rest)).copied()),
+            None => self.next_batch(all.range(rest).map(|(&id, _)| id)),
+        };
+        let whole = pass.after.is_none() && stopped_at.is_none();
+        pass.found_moves |= self.solve(sets, if whole { Effort::Trade } else { pass.effort });
+        pass.after = stopped_at;
+        match pass.effort.next() {
+            _ if stopped_at.is_some() => Some(pass),
+            Some(next) if !whole => Some(Pass::at(next)),
+            None if !whole && pass.found_moves => Some(Pass::at(pass.effort)),
+            _ => {
+                // Earlier batches have not seen what changed after them.
+                self.last.totals = (whole || !totals_changed).then(|| self.totals().1);
+                self.last.not_before = self.view.now() + COOLDOWN * u32::from(!whole);
+                None
+            }
+        }
+    }
+
+    fn solve(&mut self, mut sets: Vec<ItemSet>, effort: Effort) -> bool {
+        let solved = assign::plan_moves(self.view, self.pool, &mut sets, effort);
+        self.last.limited_by_pool.extend(solved.limited_by_pool);
+        solved.changed
+    }
+
+    /// The item sets of as many collections as make a batch, and the last of those if it is full.
+    fn next_batch(
+        &mut self,
+        ids: impl Iterator<Item = CollectionId>,
+    ) -> (Vec<ItemSet>, Option<CollectionId>) {
+        let (view, kind) = (&*self.view, self.pool.kind());
+        let (mut sets, mut size) = (Vec::new(), 0);
+        for id in ids {
+            self.last.limited_by_pool.remove(&id);
+            let Some(collection) = view.placement().collection(id) else {
+                continue;
+            };
+            if collection.info.dropped || rules::why_blocked(view, collection, kind).is_some() {
+                continue;
+            }
+            let found = check::items(view, collection, kind).sets;
+            let cost = 1 + found.iter().map(ItemSet::size).sum::<usize>();
+            (size, self.budget.left) = (size + cost, self.budget.left.saturating_sub(cost));
+            sets.extend(found.into_iter().filter(|set| set.pool == *self.pool));
+            if size >= self.budget.batch_items {
+                return (sets, Some(id));
+            }
+        }
+        (sets, None)
+    }
+
+    /// Whether every node is within its band of the pool, and a hash of the nodes' totals.
+    fn totals(&self) -> (bool, u64) {
+        let (view, pool) = (&*self.view, self.pool);
+        let nodes = rules::pool_candidates(view, None, pool).preferred;
+        let weights: Vec<_> = nodes.iter().map(|node| view.weight(pool, node)).collect();
+        let (total, capacity) = (weights.iter().sum(), view.nodes().total_capacity(&nodes));
+        let mut band = Band::by_capacity(total, capacity, view.objective(pool).by_rows);
+        let mut loads = nodes.iter().zip(&weights);
+        let even = loads.all(|(node, &weight)| band(view.nodes().capacity(node)).holds(weight));
+        let mut hasher = Xxh3Default::new();
+        weights.iter().for_each(|&weight| hasher.write_u64(weight));
+        (even, hasher.finish())
+    }
+}

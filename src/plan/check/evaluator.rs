@@ -1,0 +1,246 @@
+//! Works out what one item needs, from its slot, its pin and its failed loads.
+
+use super::item_set::{Entry, Requirement};
+use crate::model::ClusterVersion;
+use crate::plan::balance::Mobility;
+use crate::plan::rules::{self, Candidates};
+use crate::plan::view::{Attempts, ClusterView};
+use crate::state::placement::{
+    Assignment, CollectionId, Item, NodeId, NodeSet, Phase, Pin, Reason, Slot, Step,
+};
+
+/// Evaluates items of one collection that have the same candidate nodes.
+pub(super) struct ItemEvaluator<'a> {
+    view: &'a ClusterView,
+    id: CollectionId,
+    candidates: &'a Candidates,
+    /// Where the solver may send the items: some or all of the preferred candidates.
+    nodes: &'a NodeSet,
+}
+
+impl<'a> ItemEvaluator<'a> {
+    pub(super) fn new(view: &'a ClusterView, id: CollectionId, candidates: &'a Candidates) -> Self {
+        let nodes = &candidates.preferred;
+        Self {
+            view,
+            id,
+            candidates,
+            nodes,
+        }
+    }
+
+    pub(super) fn limited_to(&self, nodes: &'a NodeSet) -> Self {
+        Self { nodes, ..*self }
+    }
+
+    /// Adds to `steps` what the item needs without the solver, such as an unpin.
+    pub(super) fn evaluate(
+        &self,
+        item: Item,
+        rows: u64,
+        slot: Option<&Slot>,
+        steps: &mut Vec<Step>,
+    ) -> Entry {
+        let vacant = Slot::default();
+        let slot = slot.unwrap_or(&vacant);
+        let failed = slot.failure.is_some();
+        let may_fail = failed || self.view.backoff().may_still_fail(self.id, item);
+        let mut entry = Entry {
+            item,
+            rows,
+            target: slot.target().map(|target| target.node),
+            pending: self.view.moves().get(self.id, item),
+            needs: Requirement::Stay(Mobility::Movable),
+            failed,
+            stuck_on: slot.active().filter(|_| may_fail).map(|copy| copy.node),
+        };
+        entry.needs = self.requirement(&entry, slot, steps);
+        if matches!(entry.needs, Requirement::Stay(_)) && self.failure_is_stale(&entry, slot) {
+            steps.push(Step::ClearFailure { item });
+        }
+        entry
+    }
+
+    fn attempts(&self, item: Item, slot: &Slot) -> Option<&Attempts> {
+        slot.failure.as_ref()?;
+        self.view.backoff().attempts(self.id, item)
+    }
+
+    fn requirement(&self, entry: &Entry, slot: &Slot, steps: &mut Vec<Step>) -> Requirement {
+        let (item, now) = (entry.item, self.view.now());
+        let allowed = |copy: &Assignment| self.candidates.allowed.contains(copy.node);
+        let (incoming, active) = (slot.incoming().map(allowed), slot.active().map(allowed));
+        if (incoming, active) == (Some(false), Some(true)) {
+            let reason = Reason::Drain;
+            steps.push(Step::Cancel { item, reason });
+            return Requirement::Ignore;
+        }
+        let attempts = self.attempts(item, slot);
+        let in_backoff = attempts.is_some_and(|attempts| attempts.retry_at > now);
+        if let Some(pinned) = self.pinned(entry, slot, in_backoff, steps) {
+            return pinned;
+        }
+        match slot.target() {
+            Some(target) if allowed(target) => match target.phase {
+                Phase::Loading if active != Some(true) && self.is_too_slow(item, target) => {
+                    Requirement::AnyNode {
+                        reason: Reason::Slow,
+                        preferred: None,
+                        excluded: vec![target.node],
+                    }
+                }
+                _ if entry.failed && active.is_none() => Requirement::Ignore,
+                _ if attempts.is_some_and(|attempts| attempts.balance_at > now) => {
+                    Requirement::Stay(Mobility::Fixed)
+                }
+                Phase::Serving => Requirement::Stay(Mobility::Movable),
+                _ => Requirement::Stay(Mobility::Busy),
+            },
+            _ if in_backoff => Requirement::BackOff,
+            Some(_) => self.any_node(entry, slot, Reason::Drain),
+            None if entry.failed => self.any_node(entry, slot, Reason::Retry),
+            None if slot.last.is_some() => self.any_node(entry, slot, Reason::Recovery),
+            None => self.any_node(entry, slot, Reason::Unplaced),
+        }
+    }
+
+    fn is_too_slow(&self, item: Item, load: &Assignment) -> bool {
+        self.view.slow_loads().should_restart((self.id, item), load)
+            && self.nodes.iter().any(|node| node != load.node)
+    }
+
+    /// `None` if the item has no pin, or is placed as if it had none.
+    fn pinned(
+        &self,
+        entry: &Entry,
+        slot: &Slot,
+        in_backoff: bool,
+        steps: &mut Vec<Step>,
+    ) -> Option<Requirement> {
+        let (pin, item, candidates) = (slot.pin?, entry.item, self.candidates);
+        let home = entry.target.filter(|&n| candidates.allowed.contains(n));
+        let mut accepting = candidates.accepting.clone();
+        let possible = match pin {
+            Pin::To(node) if home == Some(node) => return Some(Requirement::Stay(Mobility::Fixed)),
+            Pin::To(node) => accepting.contains(node),
+            Pin::AwayFrom(node) => {
+                accepting.remove(node);
+                !accepting.is_empty() && home.is_none_or(|n| n == node || accepting.contains(n))
+            }
+        };
+        if !possible {
+            steps.push(Step::Unpin { item });
+            return None;
+        }
+        let fits = |node| self.fits(entry, slot, node);
+        let failed = |node| self.failed_on(item, slot, node);
+        let postponed = |node| !candidates.eligible.contains(node);
+        let node = match (pin, home) {
+            // A pin is not worth leaving the item unserved for.
+            (Pin::To(node), None) if failed(node) || postponed(node) || !fits(node) => return None,
+            (Pin::AwayFrom(_), None) => return None,
+            // It was already moving away. Placing it there again pins it to its new node.
+            (Pin::AwayFrom(node), Some(home)) if home != node => home,
+            _ if in_backoff => return Some(Requirement::BackOff),
+            (Pin::To(node), _) => node,
+            (Pin::AwayFrom(node), _) if self.nodes.iter().any(|other| other != node) => {
+                return Some(self.any_node(entry, slot, Reason::Pinned));
+            }
+            // The solver has no other node, as for a reader on its replica's only streaming node.
+            (Pin::AwayFrom(_), _) => {
+                let readers = |node| self.view.placement().totals(node).readers;
+                (accepting.iter()).min_by_key(|&n| (failed(n), postponed(n), readers(n)))?
+            }
+        };
+        Some(match fits(node) {
+            true => Requirement::Node(node, Reason::Pinned),
+            false => Requirement::FullNode(node),
+        })
+    }
+
+    /// Whether a served item's failed moves no longer matter: the nodes that failed have gone or
+    /// restarted, or the move has not been wanted for a while.
+    fn failure_is_stale(&self, entry: &Entry, slot: &Slot) -> bool {
+        let attempts = self.attempts(entry.item, slot);
+        let Some((failure, attempts)) = slot.failure.as_ref().zip(attempts) else {
+            return false;
+        };
+        let unchanged = |&node: &NodeId| {
+            let node = self.view.nodes().get(node);
+            node.is_some_and(|node| node.is_up() && node.since <= attempts.topology)
+        };
+        self.view.placement().version() >= ClusterVersion::V2
+            && slot.is_stable()
+            && entry.pending.is_none()
+            && (attempts.stale_at() <= self.view.now() || !failure.nodes.iter().any(unchanged))
+    }
+
+    /// The requirement of an item that has to go to some node, with the nodes that it must avoid.
+    pub(super) fn any_node(&self, entry: &Entry, slot: &Slot, reason: Reason) -> Requirement {
+        let away_from = match slot.pin {
+            Some(Pin::AwayFrom(node)) if reason == Reason::Pinned => Some(node),
+            _ => None,
+        };
+        let mut excluded = Vec::from_iter(away_from);
+        let next = self.next_to_try(entry, slot, reason, away_from);
+        if !next.is_empty() {
+            if next.intersection(self.nodes).is_empty() {
+                let planned = entry.planned().filter(|&node| next.contains(node));
+                let position = entry.item.channel() as usize % next.len();
+                if let Some(node) = planned.or_else(|| next.iter().nth(position)) {
+                    return Requirement::Node(node, reason);
+                }
+            }
+            excluded.extend(self.nodes.difference(&next).iter());
+        }
+        let mut copies = slot.assignments.iter();
+        let lingering = copies.find(|a| a.phase == Phase::Lingering).map(|a| a.node);
+        let preferred = lingering.or(slot.last.as_ref().map(|last| last.node));
+        let preferred = preferred.filter(|node| !excluded.contains(node));
+        Requirement::AnyNode {
+            reason,
+            preferred,
+            excluded,
+        }
+    }
+
+    /// The nodes that should try a failed item next: those with room that have not failed it, or
+    /// else the one that did so longest ago. An item that must be placed also tries nodes that are
+    /// avoided, such as those in back-off. Empty if it has no failure, or no node has room.
+    fn next_to_try(
+        &self,
+        entry: &Entry,
+        slot: &Slot,
+        reason: Reason,
+        except: Option<NodeId>,
+    ) -> NodeSet {
+        let Some(failure) = &slot.failure else {
+            return NodeSet::default();
+        };
+        let nodes = match reason {
+            Reason::Retry | Reason::Drain => &self.candidates.eligible,
+            _ => self.nodes,
+        };
+        let attempts = self.attempts(entry.item, slot);
+        let rank = |node: NodeId| {
+            let tried = attempts.is_some_and(|attempts| attempts.tried.contains(node));
+            (tried, failure.nodes.iter().position(|&n| n == node))
+        };
+        let suits = |&node: &NodeId| Some(node) != except && self.fits(entry, slot, node);
+        let best = nodes.iter().filter(suits).map(rank).min();
+        let suitable = nodes.iter().filter(suits);
+        suitable.filter(|&node| Some(rank(node)) == best).collect()
+    }
+
+    fn fits(&self, entry: &Entry, slot: &Slot, node: NodeId) -> bool {
+        entry.planned() == Some(node)
+            || slot.on(node).is_some()
+            || rules::room(self.view, node) >= entry.rows
+    }
+
+    pub(super) fn failed_on(&self, item: Item, slot: &Slot, node: NodeId) -> bool {
+        let attempts = self.attempts(item, slot);
+        (slot.failure.as_ref()).is_some_and(|failure| failure.nodes.contains(&node))
+            || attempts.is_some_and(|attempts| attempts.tried.contains(node))
+    }
+}

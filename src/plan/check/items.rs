@@ -1,0 +1,18 @@
+//! Runs the checker that is responsible for one kind of item.
+
+use super::item_set::Findings;
+use super::{channel, segment};
+use crate::model::Kind;
+use crate::plan::view::ClusterView;
+use crate::state::placement::Collection;
+
+pub(crate) fn items(view: &ClusterView, collection: &Collection, kind: Kind) -> Findings {
+    let mut findings = Findings::default();
+    let replicas = collection.replicas.values().filter(|r| !r.retiring);
+    match kind {
+        Kind::Owner => channel::owners(view, collection, &mut findings),
+        Kind::Reader => replicas.for_each(|r| channel::readers(view, collection, r, &mut findings)),
+        Kind::Segment => replicas.for_each(|r| segment::check(view, collection, r, &mut findings)),
+    }
+    findings
+}

@@ -1,0 +1,151 @@
+//! Starts as many pending moves as each node has room for, most urgent first.
+
+use std::collections::BTreeMap;
+
+use super::decision::DecisionBuilder;
+use super::dirty::{DirtySets, Work};
+use super::rules;
+use super::view::{ClusterView, PlannedMove, Pool, Priority};
+use crate::state::placement::{CollectionId, Item, NodeId, Phase, Pin, Slot, Step};
+
+/// One in this many of `max-loads-per-node` is reserved for lost owners. A channel takes no writes
+/// until it has an owner, and other loads can take minutes.
+const RESERVED_PART: u64 = 8;
+
+/// A move stays pending until the next round sees it in the placement.
+#[derive(Debug, Default)]
+pub(super) struct MoveDispatcher {
+    started: Vec<(CollectionId, Item, NodeId)>,
+}
+
+impl MoveDispatcher {
+    /// The moves in the latest decision.
+    pub(super) fn started(&self) -> &[(CollectionId, Item, NodeId)] {
+        &self.started
+    }
+
+    /// Removes the moves that the last decision made from the pending ones, and rechecks the rest.
+    pub(super) fn confirm(&mut self, view: &mut ClusterView, dirty: &mut DirtySets) {
+        for (id, item, node) in std::mem::take(&mut self.started) {
+            let collection = view.placement().collection(id);
+            let slot = collection.and_then(|collection| collection.slots.get(&item));
+            let slot = slot.filter(|slot| !matches!(slot.pin, Some(Pin::AwayFrom(_))));
+            if slot.and_then(Slot::target).is_some_and(|a| a.node == node) {
+                view.moves_mut().set(id, item, None);
+            } else {
+                dirty.mark(id, Work::on(item.kind()));
+            }
+        }
+    }
+
+    pub(super) fn dispatch(
+        &mut self,
+        view: &mut ClusterView,
+        dirty: &mut DirtySets,
+        decision: &mut DecisionBuilder,
+    ) {
+        let mut allowances = BTreeMap::new();
+        let (mut busy, mut invalid) = (Vec::new(), Vec::new());
+        for (&(priority, node), queue) in view.moves().queues() {
+            if view.health().unreachable().contains(node)
+                || view.join_window_open()
+                || (priority == Priority::Balance && !view.balancing_is_on())
+            {
+                continue;
+            }
+            let on_hold = match priority {
+                Priority::Balance => kinds_on_hold(view, node),
+                _ => Work::NONE,
+            };
+            let left = allowances.entry(node);
+            let left = left.or_insert_with(|| Allowance::of(view, node));
+            let reserved = match priority {
+                Priority::LostOwner => 0,
+                _ => left.reserved,
+            };
+            for &(id, item) in queue {
+                if left.loads <= reserved || decision.is_full() {
+                    break;
+                }
+                let work = Work::on(item.kind());
+                let waits = on_hold.has(work) || decision.will_recheck(id, Work::REPLICAS | work);
+                let Some(planned) = view.moves().get(id, item).filter(|_| !waits) else {
+                    continue;
+                };
+                match readiness(view, id, item, planned) {
+                    MoveReadiness::Ready { rows } if rows <= left.rows => {
+                        (left.loads, left.rows) = (left.loads - 1, left.rows - rows);
+                        let reason = planned.reason;
+                        decision.add(id, [Step::Place { item, node, reason }]);
+                        self.started.push((id, item, node));
+                    }
+                    MoveReadiness::Busy => busy.push((id, item)),
+                    _ => invalid.push((id, item)),
+                }
+            }
+        }
+        for (id, item) in busy {
+            view.moves_mut().suspend(id, item);
+        }
+        for (id, item) in invalid {
+            view.moves_mut().set(id, item, None);
+            dirty.mark(id, Work::on(item.kind()));
+        }
+    }
+}
+
+/// The kinds of item that the balancer may not move to `node` now.
+fn kinds_on_hold(view: &ClusterView, node: NodeId) -> Work {
+    let pools = view.nodes().get(node).into_iter().flat_map(Pool::of);
+    let on_hold = pools.filter(|pool| !view.may_balance(pool));
+    on_hold.fold(Work::NONE, |kinds, pool| kinds | Work::on(pool.kind()))
+}
+
+/// What a node can still be given in this decision.
+struct Allowance {
+    loads: u64,
+    /// How many of `loads` only lost owners may use.
+    reserved: u64,
+    rows: u64,
+}
+
+impl Allowance {
+    fn of(view: &ClusterView, id: NodeId) -> Self {
+        let (node, totals) = (view.nodes().get(id), view.placement().totals(id));
+        let max_loads = u64::from(view.placement().meta.settings.max_loads_per_node);
+        let may_own = node.is_some_and(|node| node.spec.roles.data);
+        let limit = node.and_then(rules::row_limit);
+        Self {
+            loads: max_loads.saturating_sub(totals.loading),
+            reserved: u64::from(may_own) * (max_loads / RESERVED_PART),
+            rows: limit.map_or(u64::MAX, |(max, _)| max.saturating_sub(totals.held_rows)),
+        }
+    }
+}
+
+enum MoveReadiness {
+    /// It can start, and adds this many rows to the node.
+    Ready { rows: u64 },
+    /// It cannot start until the item's slot changes.
+    Busy,
+    /// The node may no longer hold the item.
+    Invalid,
+}
+
+fn readiness(view: &ClusterView, id: CollectionId, item: Item, to: PlannedMove) -> MoveReadiness {
+    let placement = view.placement();
+    let both = placement.collection(id).zip(view.nodes().get(to.node));
+    let Some((collection, _)) = both.filter(|(c, node)| placement.may_hold(c, item, node)) else {
+        return MoveReadiness::Invalid;
+    };
+    let slot = collection.slots.get(&item);
+    let target = slot.and_then(Slot::target);
+    let in_flight = target.is_some_and(|target| target.phase != Phase::Serving);
+    match slot.and_then(|slot| slot.on(to.node)) {
+        // A node can't load what it is still releasing, and the balancer interrupts no load.
+        Some(copy) if copy.phase == Phase::Releasing => MoveReadiness::Busy,
+        _ if in_flight && to.is_balancing() => MoveReadiness::Busy,
+        Some(_) => MoveReadiness::Ready { rows: 0 },
+        None => MoveReadiness::Ready { rows: to.rows },
+    }
+}

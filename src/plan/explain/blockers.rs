@@ -1,0 +1,110 @@
+//! What keeps a collection, or the cluster, from being settled. `wait` ends when nothing does.
+
+use super::items::item_blockers;
+use super::replicas::replica_blockers;
+use crate::model::Checker;
+use crate::plan::check;
+use crate::plan::dirty::DirtySets;
+use crate::plan::rules::crash_loop;
+use crate::plan::unsettled::Unsettled;
+use crate::plan::view::ClusterView;
+use crate::state::placement::Collection;
+
+const MAX_SENTENCES: usize = 20;
+const NODES_LISTED: usize = 5;
+
+/// For one collection, or for the whole cluster. A balancing move in back-off blocks nothing.
+pub(in crate::plan) fn blockers(
+    view: &ClusterView,
+    dirty: &DirtySets,
+    unsettled: &Unsettled,
+    scope: Option<&Collection>,
+) -> Vec<String> {
+    let mut sentences = cluster_blockers(view, dirty, scope);
+    // Moves follow the end of a back-off. A node that never stays up that long would block
+    // `wait COLLECTION` for ever, so it blocks only a wait for the whole cluster.
+    let recovering = crash_loop::avoided(view, scope).filter(|&node| {
+        let record = view.health().crashes().get(node);
+        scope.is_none() || record.is_some_and(|record| !record.died_in_backoff)
+    });
+    let recovering = recovering.filter_map(|node| crash_loop::describe(view, node));
+    sentences.extend(recovering.take(NODES_LISTED));
+
+    let mut ids = scope.map_or_else(|| unsettled.all(view), |c| [c.id()].into());
+    if scope.is_none() {
+        ids.extend(dirty.collections().keys());
+        ids.extend(dirty.routes().iter().map(|&(id, _)| id));
+    }
+    let mut collections = ids.iter().filter_map(|&id| view.placement().collection(id));
+    while sentences.len() < MAX_SENTENCES
+        && let Some(collection) = collections.next()
+    {
+        let blockers = collection_blockers(view, dirty, collection).into_iter();
+        sentences.extend(blockers.map(|sentence| format!("{}: {sentence}", collection.name())));
+    }
+    let more = sentences.len().saturating_sub(MAX_SENTENCES) + collections.count();
+    sentences.truncate(MAX_SENTENCES);
+    sentences.extend((more > 0).then(|| format!("and about {more} more")));
+    sentences
+}
+
+/// What concerns more than one collection. With a `scope`, only what affects that one.
+pub(super) fn cluster_blockers(
+    view: &ClusterView,
+    dirty: &DirtySets,
+    scope: Option<&Collection>,
+) -> Vec<String> {
+    let (health, mut sentences) = (view.health(), Vec::new());
+    if view.join_window_open() {
+        let why = "nodes are still joining, and placement waits for the join window to close";
+        sentences.push(why.to_owned());
+    }
+    let unreachable = match scope {
+        Some(c) => (health.unreachable_for_owners()).union(&health.unreachable_for_replicas(c)),
+        None => health.unreachable().clone(),
+    };
+    if !unreachable.is_empty() {
+        let names = view.nodes().names(&unreachable);
+        sentences.push(format!("the leader is waiting to hear from {names}"));
+    }
+    if dirty.groups() {
+        sentences.push("nodes are changing groups".to_owned());
+    }
+    if dirty.balance() {
+        sentences.push("the balancer is still looking for moves".to_owned());
+    }
+    sentences
+}
+
+pub(in crate::plan) fn collection_blockers(
+    view: &ClusterView,
+    dirty: &DirtySets,
+    collection: &Collection,
+) -> Vec<String> {
+    if collection.info.dropped {
+        let left = collection.slots.len();
+        let why = format!("it is dropped, and nodes have yet to release {left} of its parts");
+        return vec![why];
+    }
+    let mut sentences = replica_blockers(view, collection);
+    sentences.extend(item_blockers(view, collection, None));
+    // A route that is about to advance is worth mentioning only if nothing else blocks.
+    if sentences.is_empty() || !view.runs(Checker::Route) {
+        sentences.extend(route_blocker(view, collection));
+    }
+    if sentences.is_empty() && dirty.collections().contains_key(&collection.id()) {
+        sentences.push("the planner has not checked it yet".to_owned());
+    }
+    sentences
+}
+
+fn route_blocker(view: &ClusterView, collection: &Collection) -> Option<String> {
+    let channel = (0..collection.info.channels).find(|&channel| {
+        !check::route::advance(view.placement(), collection, channel).is_empty()
+    })?;
+    let why = match view.runs(Checker::Route) {
+        true => "is about to advance",
+        false => "can't advance: the route checker is disabled",
+    };
+    Some(format!("the route of channel {channel} {why}"))
+}

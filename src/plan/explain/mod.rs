@@ -1,0 +1,17 @@
+//! Tells users, in sentences, why something is where it is and what it waits for. It reruns the
+//! checkers, and takes its reasons from the placement rules.
+
+mod blockers;
+mod collection;
+mod items;
+mod node;
+mod replicas;
+mod subject;
+mod text;
+mod warnings;
+
+pub(super) use blockers::{blockers, collection_blockers};
+pub(crate) use replicas::why_replica_waits;
+pub(crate) use subject::Subject;
+pub(super) use subject::explain;
+pub(crate) use warnings::warnings;

@@ -1,0 +1,281 @@
+//! Compares the placement with the previous round's, and marks as dirty only what that affects.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use imbl::OrdMap;
+
+use super::balancer::BalanceScheduler;
+use super::dirty::{DirtySets, Work};
+use super::lingering::LingeringCopies;
+use super::observations::Observations;
+use super::rules;
+use super::unsettled::Unsettled;
+use super::view::{ClusterView, Pool};
+use crate::model::Kind;
+use crate::state::Placement;
+use crate::state::placement::{Collection, CollectionId, Item, Node, NodeId, Slot, Totals};
+use crate::state::record::differences;
+
+/// The arguments of [`Self::run`]: the parts of the planner that follow the placement.
+pub(super) struct Invalidation<'a> {
+    pub view: &'a mut ClusterView,
+    pub dirty: &'a mut DirtySets,
+    pub unsettled: &'a mut Unsettled,
+    pub balancer: &'a mut BalanceScheduler,
+    pub lingering: &'a mut LingeringCopies,
+}
+
+impl Invalidation<'_> {
+    /// The view must already have advanced to `new`.
+    pub(super) fn run(&mut self, old: &Placement, new: &Placement, seen: &Observations) {
+        if self.view.topology_differs(old) {
+            self.topology_changed(old, new);
+        }
+        for (&id, old, new) in differences(&old.collections, &new.collections) {
+            self.collection_changed(id, old.map(Arc::as_ref), new.map(Arc::as_ref));
+        }
+        for (name, ..) in differences(&old.dropped, &new.dropped) {
+            let successor = new.collection_ids.get(name).copied();
+            self.dirty.mark_all(successor, Work::ALL);
+        }
+        for (&node, old, new) in differences(&old.holdings, &new.holdings) {
+            let [old, new] = [old, new].map(|held| held.map(|h| h.totals).unwrap_or_default());
+            self.totals_changed(node, old, new);
+        }
+        self.observe(seen);
+        while let Some(id) = self.view.backoff_mut().pop_due_collection(seen.now) {
+            self.candidates_changed(id);
+        }
+        while let Some((id, item)) = self.view.backoff_mut().pop_due_item(seen.now) {
+            self.dirty.mark(id, Work::on(item.kind()));
+        }
+    }
+
+    fn topology_changed(&mut self, old: &Placement, new: &Placement) {
+        self.dirty.set_groups(true);
+        let all = new.collections.keys().copied();
+        if global_inputs(old) != global_inputs(new) {
+            self.dirty.mark_all(all, Work::ALL);
+        }
+        let mut pools = BTreeSet::new();
+        for (&id, old, new) in differences(&old.nodes, &new.nodes) {
+            pools.extend(old.into_iter().chain(new).flat_map(|node| Pool::of(node)));
+            self.node_changed(id, old.map(Arc::as_ref), new.map(Arc::as_ref));
+        }
+        self.pools_changed(&pools);
+    }
+
+    fn node_changed(&mut self, id: NodeId, old: Option<&Node>, new: Option<&Node>) {
+        if old.map(|node| node.since) != new.map(|node| node.since) {
+            self.view.liveness_changed(id, old, new);
+            for (collection, item) in self.view.backoff().failed_on(id) {
+                self.dirty.mark(collection, Work::on(item.kind()));
+            }
+        }
+        // In the first round every collection is new, and so is dirty anyway.
+        if old.is_some() {
+            for (_, held) in self.view.placement().held_by(id) {
+                self.dirty.mark(held.collection, Work::on(held.item.kind()));
+            }
+        }
+    }
+
+    /// The nodes that a collection may use have changed.
+    fn candidates_changed(&mut self, id: CollectionId) {
+        // Balancing moves that have not started may no longer help.
+        let moves = self.view.moves_mut();
+        moves.cancel_if(id, |_, planned| planned.is_balancing());
+        self.dirty.mark(id, Work::ALL);
+    }
+
+    /// Nodes of these pools have joined, left, or changed in what they may be given.
+    fn pools_changed(&mut self, pools: &BTreeSet<Pool>) {
+        for id in self.unsettled.all(self.view) {
+            self.candidates_changed(id);
+        }
+        for pool in pools {
+            self.balancer.nodes_changed(pool);
+            match pool {
+                Pool::Owners | Pool::Readers(_) => {}
+                Pool::Streaming => {
+                    let all = self.view.placement().collections.keys().copied();
+                    self.dirty.mark_all(all, Work::REPLICAS | Work::READERS);
+                }
+                Pool::Segments(group) => {
+                    let users = self.balancer.collections_in(group);
+                    self.dirty.mark_all(users, Work::REPLICAS);
+                }
+            }
+        }
+    }
+
+    fn totals_changed(&mut self, node: NodeId, old: Totals, new: Totals) {
+        let Some(node) = self.view.nodes().get(node) else {
+            return;
+        };
+        let gained_room = new.held_rows < old.held_rows && rules::row_limit(node).is_some();
+        for pool in Pool::of(node) {
+            match pool.kind() {
+                Kind::Segment if gained_room => self.balancer.nodes_changed(&pool),
+                Kind::Segment if (old.rows, old.segments) == (new.rows, new.segments) => {}
+                Kind::Reader if old.readers == new.readers => {}
+                Kind::Owner if old.owners == new.owners => {}
+                _ => self.balancer.totals_changed(pool),
+            }
+        }
+        if gained_room {
+            for &(id, kind) in self.unsettled.unschedulable().keys() {
+                self.dirty.mark(id, Work::on(kind));
+            }
+        }
+    }
+
+    fn observe(&mut self, seen: &Observations) {
+        let change = self.view.update_health(seen);
+        if !change.nodes.is_empty() {
+            let nodes = change.nodes.iter();
+            let nodes = nodes.filter_map(|id| self.view.nodes().get(id));
+            let pools = nodes.flat_map(Pool::of).collect();
+            self.pools_changed(&pools);
+        }
+        if self.view.update_orphans(seen) {
+            let unsettled = self.unsettled.all(self.view);
+            self.dirty.mark_all(unsettled, Work::ALL);
+        } else if change.unblocked {
+            // A release without a replacement waits until the nodes involved are reachable.
+            self.dirty.mark_all(self.unsettled.waiting(), Work::ALL);
+        }
+    }
+
+    fn collection_changed(
+        &mut self,
+        id: CollectionId,
+        old: Option<&Collection>,
+        new: Option<&Collection>,
+    ) {
+        let (no_slots, vacant) = (OrdMap::new(), Slot::default());
+        let [old_slots, new_slots] = [old, new].map(|c| c.map_or(&no_slots, |c| &c.slots));
+        let (mut work, mut progressed) = (Work::NONE, false);
+        let mut channels = BTreeSet::new();
+        for (&item, old, new) in differences(old_slots, new_slots) {
+            let (old, new) = (old.unwrap_or(&vacant), new.unwrap_or(&vacant));
+            work = work | self.slot_changed(id, item, old, new);
+            progressed |= !item.is_owner();
+            if !item.is_owner() && (old.assignments.is_empty() || new.serving().is_some()) {
+                channels.insert(item.channel());
+            }
+        }
+        self.balancer.track_groups(id, old, new);
+        let Some(new) = new.filter(|collection| !collection.info.dropped) else {
+            // A dropped collection's assignments are released without the planner.
+            let now = self.view.now();
+            self.view.moves_mut().cancel_if(id, |_, _| true);
+            self.view.backoff_mut().reset_collection(id, now);
+            self.dirty.remove(id);
+            return self.unsettled.collection_dropped(id);
+        };
+
+        work = work | old.map_or(Work::ALL, |old| structural_work(old, new, &mut channels));
+        progressed |= old.is_some_and(|old| !old.routes.ptr_eq(&new.routes));
+        if progressed && self.unsettled.is_reshaping(id) {
+            // One replica's progress may let another release, or a node leave.
+            let stuck = |kind| self.unsettled.unschedulable().contains_key(&(id, kind));
+            work = match stuck(Kind::Reader) || stuck(Kind::Segment) {
+                true => work | Work::LOADED,
+                false => work | Work::REPLICAS,
+            };
+        }
+        self.dirty.mark(id, work);
+        (self.dirty).mark_routes(channels.into_iter().map(|channel| (id, channel)));
+    }
+
+    /// Returns the checks that the change calls for.
+    fn slot_changed(&mut self, id: CollectionId, item: Item, old: &Slot, new: &Slot) -> Work {
+        let (key, own_kind) = ((id, item), Work::on(item.kind()));
+        let (now, topology) = (self.view.now(), self.view.placement().meta.topology);
+        self.unsettled.slot_changed(id, old, new);
+        self.lingering.slot_changed(key, old, new, now);
+        self.view.slow_loads_mut().slot_changed(key, old, new);
+        let backoff = self.view.backoff_mut();
+        if backoff.slot_changed(key, (old, new), topology, now) {
+            self.dirty.mark(id, own_kind);
+        }
+
+        let failed = old.failure != new.failure;
+        let target = |slot: &Slot| slot.target().map(|target| (target.id, target.node));
+        let retargeted = target(old) != target(new);
+        if (failed || retargeted) && self.view.moves().get(id, item).is_some() {
+            self.view.moves_mut().set(id, item, None);
+            return own_kind;
+        }
+        self.view.moves_mut().resume(id, item);
+        // A new assignment is no loss: the planner made it, and has already counted it.
+        let replaced = new.target().is_some_and(|a| old.get(a.id).is_none());
+        let lost = retargeted && old.target().is_some() && !replaced;
+        if lost && new.target().is_none() && new.last.is_some() {
+            self.dirty.mark_urgent(id);
+        }
+        let mut work = Work::NONE;
+        if lost || failed || old.pin != new.pin {
+            work = own_kind;
+        }
+        // On streaming nodes, readers follow their channel's owner.
+        let holder = |slot: &Slot| slot.active().map(|active| active.node);
+        let streaming = self.view.nodes().members(&Pool::Streaming);
+        if item.is_owner() && !streaming.is_empty() && (lost || holder(old) != holder(new)) {
+            work = work | Work::READERS;
+        }
+        work
+    }
+}
+
+/// The settings that affect every collection. A rule that reads another must add it here.
+fn global_inputs(placement: &Placement) -> impl PartialEq {
+    let (meta, settings) = (&placement.meta, &placement.meta.settings);
+    (
+        (meta.window_open, meta.owners_on_hold),
+        &meta.disabled_checkers,
+        (settings.replicas, &settings.groups, settings.balancer),
+        &placement.databases,
+    )
+}
+
+/// The checks that changes outside the slots call for. Adds the channels whose routes may advance.
+fn structural_work(old: &Collection, new: &Collection, channels: &mut BTreeSet<u32>) -> Work {
+    let mut work = Work::NONE;
+    if (&old.info.load, old.info.loaded) != (&new.info.load, new.info.loaded)
+        || old.is_releasing() != new.is_releasing()
+    {
+        work = Work::LOADED;
+    }
+    for (_, before, after) in differences(&old.replicas, &new.replicas) {
+        let Some((before, after)) = before.zip(after) else {
+            work = work | Work::LOADED;
+            continue;
+        };
+        // A node's death takes it out of every replica. One that had nothing on it needs no new
+        // placement, and the balancer's pass over the pool rebalances it.
+        let mut sets = before.sets().into_iter().zip(after.sets());
+        let only_deaths = sets.all(|(before, now)| before.difference(&after.former) == *now)
+            && (&before.group, before.retiring) == (&after.group, after.retiring);
+        work = match only_deaths {
+            true => work | Work::REPLICAS,
+            false => work | Work::LOADED,
+        };
+        if before.retiring && !after.retiring {
+            channels.extend(0..new.info.channels);
+        }
+    }
+    if new.replicas.is_empty() {
+        return work;
+    }
+    let versions = differences(&old.channel_versions, &new.channel_versions);
+    channels.extend(versions.map(|(&channel, ..)| channel));
+    let frees_segments = |channel| new.segments_of(channel).any(|(_, s)| s.dropped.is_some());
+    let mut advanced = differences(&old.routes, &new.routes).map(|(&(_, channel), ..)| channel);
+    if old.segments != new.segments || advanced.any(frees_segments) {
+        work = work | Work::SEGMENTS;
+    }
+    work
+}

@@ -1,0 +1,32 @@
+//! A node on which one collection's loads keep failing is avoided for that collection.
+
+use super::rule::{Effect, Filter, Rule};
+use crate::plan::view::ClusterView;
+use crate::state::placement::{Collection, NodeSet};
+
+pub(super) const RULE: Rule = Rule::Filter(Filter {
+    effect: Effect::Avoid,
+    retain: |scope, nodes| match scope.collection {
+        Some(collection) => nodes.difference(&failing(scope.view, collection)),
+        None => nodes,
+    },
+    reason: |scope, _| scope.collection.map(reason).unwrap_or_default(),
+    condition: None,
+    notes: Some(|view, collection| {
+        let names = view.nodes().names(&failing(view, collection));
+        Vec::from_iter((!names.is_empty()).then(|| {
+            format!("its loads keep failing on {names}, which for now gets only what no other node can take")
+        }))
+    }),
+});
+
+fn failing(view: &ClusterView, collection: &Collection) -> NodeSet {
+    view.backoff().failing_for(collection.id(), view.now())
+}
+
+pub(crate) fn reason(collection: &Collection) -> String {
+    let name = collection.name();
+    format!(
+        "keeps failing loads of {name}, and for now gets only those that no other node can take"
+    )
+}

@@ -1,0 +1,48 @@
+//! The forms that a placement rule can take.
+
+use crate::model::Kind;
+use crate::plan::view::ClusterView;
+use crate::state::placement::{Collection, Node, NodeSet, Replica};
+
+pub(super) enum Rule {
+    /// Holds back all of a collection's items of one kind, whatever the nodes, and says why.
+    Gate(fn(&ClusterView, &Collection, Kind) -> Option<&'static str>),
+    /// Keeps items off some nodes.
+    Filter(Filter),
+    /// Caps the rows on a node. The string names the limit in messages.
+    RowLimit(&'static str, fn(&Node) -> Option<u64>),
+}
+
+pub(super) struct Filter {
+    pub effect: Effect,
+    /// Returns the nodes that pass. It runs once for a whole set of items, never for each item.
+    pub retain: fn(&Scope, NodeSet) -> NodeSet,
+    /// Why a node does not pass. It completes "node w1 ...".
+    pub reason: fn(&Scope, &Node) -> String,
+    /// What a node must be to pass. It completes "no node is ...", when an item has no candidate.
+    pub condition: Option<&'static str>,
+    /// Sentences that `explain` adds for a collection.
+    pub notes: Option<fn(&ClusterView, &Collection) -> Vec<String>>,
+}
+
+/// What follows for a node that does not pass a filter, from the strongest effect to the weakest.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Effect {
+    /// Its items are moved away, and it gets no more.
+    Evict,
+    /// It keeps its items and gets no more. A pin that would bring it one is dropped.
+    Refuse,
+    /// It gets no more items for now. A pin to it is kept.
+    Postpone,
+    /// It gets only the items that no other node can take.
+    Avoid,
+}
+
+/// What a filter is asked about. It must let every node pass if the scope lacks what it needs.
+pub(super) struct Scope<'a> {
+    pub view: &'a ClusterView,
+    /// `None` for a pool's totals, and for a node by itself.
+    pub collection: Option<&'a Collection>,
+    /// The kind of the items, and their replica unless they are owners. `None` for all items.
+    pub items: Option<(Kind, Option<&'a Replica>)>,
+}

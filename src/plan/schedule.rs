@@ -1,0 +1,161 @@
+//! Runs the checkers on the dirty collections, a batch at a time, and plans the moves they need.
+
+use std::collections::BTreeMap;
+
+use super::balance::Effort;
+use super::balancer::BalanceScheduler;
+use super::check::node::StuckItem;
+use super::check::{self, ItemSet};
+use super::decision::DecisionBuilder;
+use super::dirty::{DirtySets, Work};
+use super::limits::Budget;
+use super::unsettled::Unsettled;
+use super::view::{ClusterView, Pool};
+use super::{assign, rules};
+use crate::model::{Checker, Kind};
+use crate::state::Placement;
+use crate::state::placement::{Collection, CollectionId, Item};
+
+const KINDS: [Kind; 3] = [Kind::Owner, Kind::Reader, Kind::Segment];
+/// With more dirty collections than this, the urgent ones get a round of their own, so that
+/// recovery does not wait for the rest. Fewer are solved together, which gives a better balance.
+const MAX_WITH_URGENT: usize = 32;
+
+/// Has an entry where some item got no node. It lists those that should leave their present node.
+type Unplaced = BTreeMap<(CollectionId, Kind), Vec<StuckItem>>;
+
+/// The arguments of [`Self::run`]: the parts of the planner that checking a collection updates.
+pub(super) struct CollectionPass<'a> {
+    pub view: &'a mut ClusterView,
+    pub dirty: &'a mut DirtySets,
+    pub unsettled: &'a mut Unsettled,
+    pub balancer: &'a mut BalanceScheduler,
+    pub decision: &'a mut DecisionBuilder,
+}
+
+impl CollectionPass<'_> {
+    pub(super) fn run(&mut self, budget: &mut Budget) {
+        let placement = self.view.placement().clone();
+        while budget.left > 0 && !self.decision.is_full() && !self.dirty.collections().is_empty() {
+            let recovering = self.dirty.has_urgent();
+            let mut batch = self.next_batch(&placement, budget);
+            for (collection, work) in batch.iter_mut().filter(|(_, work)| work.has(Work::LOADED)) {
+                if placement.awaits_teardown(collection) {
+                    // The teardown rule makes it unschedulable, and the teardown's end marks it.
+                    *work = *work | Work::LOADED;
+                } else if self.check_replicas(collection, *work) {
+                    *work = work.only(Work::OWNERS);
+                }
+            }
+            let mut unplaced = Unplaced::new();
+            for kind in KINDS {
+                self.check_items(&batch, kind, &mut unplaced);
+            }
+            for (collection, work) in batch {
+                self.handle_unplaced(collection, work, &unplaced);
+            }
+            if recovering && self.dirty.collections().len() > MAX_WITH_URGENT {
+                return;
+            }
+        }
+    }
+
+    fn next_batch<'a>(
+        &mut self,
+        placement: &'a Placement,
+        budget: &mut Budget,
+    ) -> Vec<(&'a Collection, Work)> {
+        let (mut batch, mut size) = (Vec::new(), 0);
+        let many = self.dirty.collections().len() > MAX_WITH_URGENT;
+        let urgent_only = many && self.dirty.has_urgent();
+        while size < budget.batch_items.min(budget.left)
+            && let Some((id, work)) = self.dirty.pop(urgent_only)
+        {
+            if let Some(collection) = placement.collection(id).filter(|c| !c.info.dropped) {
+                size += estimated_size(collection, work);
+                batch.push((collection, work));
+            }
+        }
+        budget.left = budget.left.saturating_sub(size);
+        batch
+    }
+
+    /// Returns whether it added steps, which the replicas' contents must then wait for.
+    fn check_replicas(&mut self, collection: &Collection, work: Work) -> bool {
+        let id = collection.id();
+        if work.has(Work::REPLICAS) {
+            let reshaping = check::replica::is_reshaping(self.view.placement(), collection);
+            self.unsettled.set_reshaping(id, reshaping);
+            if self.view.runs(Checker::Replica) {
+                let steps = check::replica::check(self.view, collection);
+                if self.decision.add_and_recheck(id, steps, work) {
+                    return true;
+                }
+            }
+        }
+        let steps = check::node::adopt(self.view, collection);
+        self.decision.add_and_recheck(id, steps, Work::LOADED)
+    }
+
+    /// Finds nodes for the items of one kind that need them, for the whole batch together.
+    fn check_items(&mut self, batch: &[(&Collection, Work)], kind: Kind, unplaced: &mut Unplaced) {
+        let mut pools: BTreeMap<Pool, Vec<ItemSet>> = BTreeMap::new();
+        let work = Work::on(kind);
+        for &(collection, _) in batch.iter().filter(|(_, due)| due.has(work)) {
+            let id = collection.id();
+            let blocked = rules::why_blocked(self.view, collection, kind).is_some();
+            self.view.moves_mut().cancel_if(id, |item, _| {
+                item.kind() == kind && (blocked || !is_wanted(collection, item))
+            });
+            if blocked {
+                unplaced.entry((id, kind)).or_default();
+                continue;
+            }
+            let findings = check::items(self.view, collection, kind);
+            self.decision.add_and_recheck(id, findings.steps, work);
+            for set in findings.sets {
+                pools.entry(set.pool.clone()).or_default().push(set);
+            }
+        }
+        for (pool, mut sets) in pools {
+            assign::plan_moves(self.view, &pool, &mut sets, Effort::Place);
+            for set in &sets {
+                self.balancer.collection_changed(&pool, set.collection);
+                for entry in set.entries.iter().filter(|entry| entry.is_unschedulable()) {
+                    let stuck = unplaced.entry((set.collection, kind)).or_default();
+                    stuck.extend(StuckItem::of(entry));
+                }
+            }
+        }
+    }
+
+    /// Runs after all kinds have been checked, since whether one replica has to release without a
+    /// replacement depends on what could be planned for the others.
+    fn handle_unplaced(&mut self, collection: &Collection, work: Work, unplaced: &Unplaced) {
+        let id = collection.id();
+        let stuck = KINDS.iter().filter_map(|&kind| unplaced.get(&(id, kind)));
+        let mut result = check::node::release_stuck(self.view, collection, stuck.flatten());
+        (self.decision).add_and_recheck(id, result.steps, Work::LOADED);
+        for kind in KINDS.into_iter().filter(|&kind| work.has(Work::on(kind))) {
+            let stranded = result.stranded.remove(&kind).unwrap_or_default();
+            let stranded = unplaced.contains_key(&(id, kind)).then_some(stranded);
+            self.unsettled.set_unschedulable((id, kind), stranded);
+        }
+    }
+}
+
+/// An estimate of `ItemSet::size` for the collection, made without looking at its items.
+fn estimated_size(collection: &Collection, work: Work) -> usize {
+    let channels = collection.info.channels as usize;
+    let replicas = collection.replicas.values();
+    let replicas = replicas.filter(|_| work.has(Work::READERS | Work::SEGMENTS));
+    let sizes = replicas.map(|replica| channels + collection.segments.len() + replica.rw.len() / 2);
+    8 + channels + sizes.sum::<usize>()
+}
+
+/// Whether `item` still exists, in a replica that is not retiring.
+fn is_wanted(collection: &Collection, item: Item) -> bool {
+    let staying = |id| collection.replicas.get(&id).is_some_and(|r| !r.retiring);
+    item.replica().is_none_or(staying)
+        && (item.kind() != Kind::Segment || collection.segment(item).is_some())
+}

@@ -1,0 +1,149 @@
+//! The placement, together with what the leader knows about it that is not in the log.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::backoff::LoadBackoff;
+use super::health::{HealthChange, NodeHealth};
+use super::moves::PendingMoves;
+use super::nodes::{NodeIndex, Pool};
+use super::slow_loads::SlowLoads;
+use crate::model::{AssignmentId, Checker, Kind};
+use crate::plan::balance::Objective;
+use crate::plan::observations::Observations;
+use crate::state::Placement;
+use crate::state::placement::{Node, NodeId};
+
+/// A clone is cheap.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct ClusterView {
+    placement: Placement,
+    now: Duration,
+    nodes: Arc<NodeIndex>,
+    health: NodeHealth,
+    orphans: BTreeMap<NodeId, Arc<BTreeSet<AssignmentId>>>,
+    backoff: LoadBackoff,
+    slow_loads: SlowLoads,
+    moves: PendingMoves,
+}
+
+impl ClusterView {
+    /// A view with no observations and no pending moves.
+    pub(crate) fn of(placement: &Placement) -> Self {
+        let mut view = Self::default();
+        view.advance(placement, Duration::ZERO);
+        view
+    }
+
+    /// Takes in the current placement and time. Returns the previous placement.
+    pub(crate) fn advance(&mut self, placement: &Placement, now: Duration) -> Placement {
+        let old = std::mem::replace(&mut self.placement, placement.clone());
+        self.now = now;
+        if self.topology_differs(&old) {
+            self.nodes = Arc::new(NodeIndex::of(placement));
+        }
+        old
+    }
+
+    pub(crate) fn topology_differs(&self, old: &Placement) -> bool {
+        old.meta.topology != self.placement.meta.topology
+            || !old.nodes.ptr_eq(&self.placement.nodes)
+    }
+
+    /// Records that a node has started, died or been removed.
+    pub(crate) fn liveness_changed(&mut self, id: NodeId, old: Option<&Node>, new: Option<&Node>) {
+        self.backoff.reset_node(id, self.now);
+        self.health.liveness_changed(id, old, new, self.now);
+    }
+
+    pub(crate) fn update_health(&mut self, seen: &Observations) -> HealthChange {
+        let failing = self.backoff.failing_nodes(self.now);
+        self.health.update(seen, &failing, &self.placement)
+    }
+
+    /// Returns whether some node reports other orphans than before.
+    pub(crate) fn update_orphans(&mut self, seen: &Observations) -> bool {
+        let old = std::mem::replace(&mut self.orphans, seen.orphans.clone());
+        (seen.orphans.iter()).any(|(node, orphans)| old.get(node) != Some(orphans))
+    }
+
+    pub(crate) fn placement(&self) -> &Placement {
+        &self.placement
+    }
+
+    pub(crate) fn now(&self) -> Duration {
+        self.now
+    }
+
+    pub(crate) fn nodes(&self) -> &NodeIndex {
+        &self.nodes
+    }
+
+    pub(crate) fn health(&self) -> &NodeHealth {
+        &self.health
+    }
+
+    pub(crate) fn orphans(&self) -> &BTreeMap<NodeId, Arc<BTreeSet<AssignmentId>>> {
+        &self.orphans
+    }
+
+    pub(crate) fn backoff(&self) -> &LoadBackoff {
+        &self.backoff
+    }
+
+    pub(crate) fn backoff_mut(&mut self) -> &mut LoadBackoff {
+        &mut self.backoff
+    }
+
+    pub(crate) fn slow_loads(&self) -> &SlowLoads {
+        &self.slow_loads
+    }
+
+    pub(crate) fn slow_loads_mut(&mut self) -> &mut SlowLoads {
+        &mut self.slow_loads
+    }
+
+    pub(crate) fn moves(&self) -> &PendingMoves {
+        &self.moves
+    }
+
+    pub(crate) fn moves_mut(&mut self) -> &mut PendingMoves {
+        &mut self.moves
+    }
+
+    pub(crate) fn runs(&self, checker: Checker) -> bool {
+        self.placement.meta.runs(checker)
+    }
+
+    pub(crate) fn join_window_open(&self) -> bool {
+        self.placement.meta.window_open
+    }
+
+    pub(crate) fn balancing_is_on(&self) -> bool {
+        self.placement.meta.balance_paused.is_none() && self.runs(Checker::Balance)
+    }
+
+    pub(crate) fn may_balance(&self, pool: &Pool) -> bool {
+        self.balancing_is_on() && !self.join_window_open() && !self.health.is_on_hold(pool)
+    }
+
+    pub(crate) fn objective(&self, pool: &Pool) -> Objective {
+        match pool {
+            Pool::Segments(_) => Objective::of(self.placement.meta.settings.balancer),
+            Pool::Owners | Pool::Streaming | Pool::Readers(_) => Objective::COUNTS,
+        }
+    }
+
+    /// The load of `node` in `pool` once all running and pending moves are done.
+    pub(crate) fn weight(&self, pool: &Pool, node: NodeId) -> u64 {
+        let (totals, delta) = (self.placement.totals(node), self.moves.delta(node));
+        match pool.kind() {
+            Kind::Owner => totals.owners.saturating_add_signed(delta.owners),
+            Kind::Reader => totals.readers.saturating_add_signed(delta.readers),
+            Kind::Segment if self.objective(pool).by_rows => (totals.rows + totals.empty_segments)
+                .saturating_add_signed(delta.rows + delta.empty_segments),
+            Kind::Segment => totals.segments.saturating_add_signed(delta.segments),
+        }
+    }
+}
