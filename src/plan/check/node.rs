@@ -7,7 +7,6 @@ use std::collections::BTreeMap;
 use super::item_set::Entry;
 use super::serving::{is_complete, is_served_elsewhere, siblings};
 use crate::model::{Kind, ReplicaId};
-
 use crate::plan::view::ClusterView;
 use crate::state::placement::{
     Assignment, Collection, Item, NodeId, NodeSet, Phase, Reason, Replica, Step,
