@@ -34,6 +34,7 @@ impl PlannerState {
         }
     }
 
+    #[cfg(test)]
     pub(super) fn view(&self) -> &ClusterView {
         &self.view
     }
