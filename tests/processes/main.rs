@@ -14,5 +14,6 @@ mod python;
 mod runbook;
 mod security;
 mod simulate;
+mod tutorial;
 mod upgrade;
 mod worker_commands;
