@@ -46,7 +46,10 @@ pub(super) async fn begin(
         return Ok(());
     }
     let seed = core.stores.take_seed();
-    let bootstrap = match (seed.as_ref().map(Seed::founders), &core.options.bootstrap) {
+    let bootstrap = match (
+        seed.as_ref().map(Seed::initial_members),
+        &core.options.bootstrap,
+    ) {
         (Some(Some(members)), _) => Bootstrap::Members(members.clone()),
         (Some(None), Bootstrap::Join(_)) => {
             return Err(Error::conflict(

@@ -38,7 +38,7 @@ impl Seed {
     }
 
     /// The initial members that were given with the seed. An empty map means a cluster of one.
-    pub fn founders(&self) -> Option<&BTreeMap<String, String>> {
+    pub fn initial_members(&self) -> Option<&BTreeMap<String, String>> {
         self.restoring.initial_members.as_ref()
     }
 
