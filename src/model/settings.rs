@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use minicbor::{Decode, Encode};
 
-use super::{Balancer, Error, Name, limits};
+use super::{Balancer, Error, Name, check_label, limits};
 
 const HOUR_MS: u64 = 3_600_000;
 
@@ -43,6 +43,12 @@ pub(crate) struct Settings {
     /// Revisions that automatic compaction leaves; 0 leaves all that fit.
     #[n(8)]
     pub kv_history: u64,
+    /// The label whose values are the zones. Absent while nothing is spread.
+    #[n(9)]
+    pub spread_by: Option<String>,
+    /// How long a replica that has lost its zone waits for it, while another is complete. Absent if 0.
+    #[n(10)]
+    pub rebuild_delay_ms: Option<u64>,
 }
 
 impl Default for Settings {
@@ -57,6 +63,8 @@ impl Default for Settings {
             max_loads_per_node: 32,
             kv_quota: 1 << 30,
             kv_history: 100_000,
+            spread_by: None,
+            rebuild_delay_ms: None,
         }
     }
 }
@@ -82,6 +90,10 @@ pub(crate) enum Setting {
     KvQuota(#[n(0)] u64),
     #[n(8)]
     KvHistory(#[n(0)] u64),
+    #[n(9)]
+    SpreadBy(#[n(0)] Option<String>),
+    #[n(10)]
+    RebuildDelayMs(#[n(0)] u64),
 }
 
 impl Setting {
@@ -100,6 +112,8 @@ impl Setting {
             "max-loads-per-node" => number(value, 1..=100_000).map(Self::MaxLoadsPerNode),
             "kv-quota" => number(value, 1..=1 << 40).map(Self::KvQuota),
             "kv-history" => number(value, 0..=1 << 40).map(Self::KvHistory),
+            "spread-by" => label_key(value).map(Self::SpreadBy),
+            "rebuild-delay" => millis(value, 0..=24 * HOUR_MS).map(Self::RebuildDelayMs),
             _ => {
                 let keys = Settings::default().entries().map(|(key, _)| key).join(", ");
                 return Err(Error::invalid(format!(
@@ -123,11 +137,13 @@ impl Settings {
             Setting::MaxLoadsPerNode(value) => self.max_loads_per_node = value,
             Setting::KvQuota(value) => self.kv_quota = value,
             Setting::KvHistory(value) => self.kv_history = value,
+            Setting::SpreadBy(label) => self.spread_by = label,
+            Setting::RebuildDelayMs(ms) => self.rebuild_delay_ms = Some(ms).filter(|&ms| ms > 0),
         }
     }
 
     /// Every key with its value, formatted so that [`Setting::parse`] reads it back.
-    pub(crate) fn entries(&self) -> [(&'static str, String); 9] {
+    pub(crate) fn entries(&self) -> [(&'static str, String); 11] {
         let groups: Vec<_> = self.groups.iter().map(Name::as_str).collect();
         [
             ("lease", duration_text(self.lease_ms)),
@@ -139,6 +155,11 @@ impl Settings {
             ("max-loads-per-node", self.max_loads_per_node.to_string()),
             ("kv-quota", self.kv_quota.to_string()),
             ("kv-history", self.kv_history.to_string()),
+            ("spread-by", self.spread_by.clone().unwrap_or_default()),
+            (
+                "rebuild-delay",
+                duration_text(self.rebuild_delay_ms.unwrap_or(0)),
+            ),
         ]
     }
 }
@@ -178,6 +199,15 @@ where
         })
 }
 
+/// Empty text stands for no label.
+fn label_key(text: &str) -> Result<Option<String>, Error> {
+    if text.is_empty() {
+        return Ok(None);
+    }
+    check_label(text, "")?;
+    Ok(Some(text.to_owned()))
+}
+
 fn names(text: &str) -> Result<Vec<Name>, Error> {
     text.split_terminator(',')
         .map(|name| Name::parse("group", name.trim()))
@@ -195,6 +225,8 @@ mod tests {
             ("lease", "1500ms"),
             ("groups", "a, b"),
             ("balancer", "row-count"),
+            ("spread-by", "topology.kubernetes.io/zone"),
+            ("rebuild-delay", "10m"),
         ] {
             changed.set(Setting::parse(key, value).unwrap());
         }

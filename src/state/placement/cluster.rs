@@ -188,6 +188,13 @@ impl Placement {
         nodes.filter(move |node| node.is_up() && node.group.as_ref() == Some(group))
     }
 
+    /// The node's value of the label that `spread-by` names, or `None` while that is not set. Nodes without the label
+    /// form the zone "".
+    pub(crate) fn zone_of<'a>(&self, node: &'a Node) -> Option<&'a str> {
+        let label = self.meta.settings.spread_by.as_ref()?;
+        Some(node.labels().get(label).map_or("", String::as_str))
+    }
+
     pub(crate) fn totals(&self, node: NodeId) -> Totals {
         self.holdings
             .get(&node)

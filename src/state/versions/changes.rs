@@ -139,6 +139,7 @@ impl NeedsVersion for Setting {
             | Self::MaxLoadsPerNode(_)
             | Self::KvQuota(_)
             | Self::KvHistory(_) => V1,
+            Self::SpreadBy(_) | Self::RebuildDelayMs(_) => ClusterVersion::V2,
             Self::Balancer(
                 Balancer::Score
                 | Balancer::RowCount

@@ -29,6 +29,11 @@ pub(super) fn latest() -> Script {
     script.observe(Fact::Teardown { limit: 1 });
     script.decide(vec![ClusterStep::PauseLeft { left_ms: 30_000 }], Vec::new());
     script.step("books", Step::ClearFailure { item: reader(0) });
+    let settings = vec![
+        Setting::SpreadBy(Some("zone".into())),
+        Setting::RebuildDelayMs(60_000),
+    ];
+    script.run(Command::Change(Box::new(Change::Configure { settings })));
     pending_deletions(&mut script);
     script
 }
