@@ -149,7 +149,6 @@ impl Load {
 /// A change to the replicas and groups of a collection or a database.
 #[derive(clap::Args)]
 #[group(skip)]
-#[command(group = clap::ArgGroup::new("edit").args(["replicas", "groups", "inherit"]).required(true).multiple(true))]
 pub(super) struct Alter {
     #[command(flatten)]
     load: Load,
@@ -159,6 +158,12 @@ pub(super) struct Alter {
 }
 
 impl Alter {
+    /// Requires at least one of these flags.
+    pub(super) fn group() -> clap::ArgGroup {
+        let group = clap::ArgGroup::new("edit").required(true).multiple(true);
+        group.args(["replicas", "groups", "inherit"])
+    }
+
     pub(super) fn options(self) -> LoadOptions {
         LoadOptions {
             inherit: self.inherit,

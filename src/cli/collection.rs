@@ -6,6 +6,7 @@ use super::change::{Alter, ChangeFlags, Load};
 use super::failure::Usage;
 use super::global::Global;
 use super::output::{counted, fields, list, table, yes_no};
+use super::properties::PropertyFlags;
 use super::wait::Goal;
 use crate::client::{Client, CollectionInfo, ReplicaState};
 
@@ -25,6 +26,8 @@ pub(super) enum Args {
         /// The database to create it in [default: default]
         #[arg(long)]
         database: Option<String>,
+        #[command(flatten)]
+        properties: PropertyFlags,
     },
     /// Load a collection's replicas, or change them while they serve
     Load {
@@ -33,12 +36,15 @@ pub(super) enum Args {
         #[command(flatten)]
         load: Load,
     },
-    /// Change a collection's own load configuration, whether it is loaded or not
+    /// Change a collection's own load configuration or its properties, whether it is loaded or not
+    #[command(group = Alter::group().args(PropertyFlags::ids()))]
     Alter {
         #[command(flatten)]
         target: Target,
         #[command(flatten)]
         alter: Alter,
+        #[command(flatten)]
+        properties: PropertyFlags,
     },
     /// Release a collection's replicas; its owners stay
     Release(Target),
@@ -69,11 +75,14 @@ pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
             target: Target { name, flags },
             channels,
             database,
+            properties,
         } => {
             let name = full_name(name, database)?;
             let goal = Goal::Collection(&name);
             let done = format!("Created collection {name}.");
-            let change = async |c: &Client| c.create_collection(&name, channels).await;
+            let properties = properties.properties();
+            let change =
+                async |c: &Client| c.create_collection_with(&name, channels, properties).await;
             flags.run(global, goal, done, change).await
         }
         Args::Load {
@@ -92,10 +101,12 @@ pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
         Args::Alter {
             target: Target { name, flags },
             alter,
+            properties,
         } => {
             let goal = Goal::Collection(&name);
             let done = format!("Altered collection {name}.");
-            let change = async |c: &Client| c.alter_collection(&name, alter.options()).await;
+            let (load, properties) = (alter.options(), properties.properties());
+            let change = async |c: &Client| c.alter_collection_with(&name, load, properties).await;
             flags.run(global, goal, done, change).await
         }
         Args::Release(Target { name, flags }) => {
@@ -142,6 +153,7 @@ fn overview(collections: &[CollectionInfo]) -> String {
         "LOADED",
         "REPLICAS",
         "GROUPS",
+        "SERVICE",
     ];
     let rows = collections.iter().map(|collection| {
         [
@@ -152,6 +164,7 @@ fn overview(collections: &[CollectionInfo]) -> String {
             yes_no(collection.loaded),
             collection.replicas.to_string(),
             list(&collection.groups),
+            collection.service.clone(),
         ]
     });
     table(header, rows)
@@ -164,7 +177,9 @@ fn details(collection: &CollectionInfo) -> String {
     fields([
         ("Collection", collection.name.clone()),
         ("Database", collection.database.clone()),
+        ("Service", collection.service.clone()),
         ("Channels", collection.channels.to_string()),
+        ("Owners", yes_no(collection.owners)),
         ("Segments", collection.segments.to_string()),
         ("Rows", collection.rows.to_string()),
         ("Loaded", yes_no(collection.loaded)),

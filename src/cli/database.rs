@@ -15,6 +15,7 @@ pub(super) enum Args {
     /// Create a database
     Create(Target),
     /// Change the load configuration that a database's collections inherit
+    #[command(group = Alter::group())]
     Alter {
         #[command(flatten)]
         target: Target,

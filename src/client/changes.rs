@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::handle::Client;
+use super::properties::CollectionProperties;
 use super::requests::{Commit, GroupOptions, LoadOptions, Manifest, NewSegment, Selection};
 use super::rpc::rpc;
-use crate::model::Error;
 use crate::model::view::Changed;
+use crate::model::{ClusterVersion, Error, Properties};
 use crate::wire::v1 as pb;
 
 /// Sends a change of placement: `change! { self.method(Request { field, field: value }) as GrpcMethod }`.
@@ -49,9 +50,22 @@ impl Client {
 
     /// Creates the collection `C` or `DB/C`, whose channels then get owners.
     pub async fn create_collection(&self, name: &str, channels: u32) -> Result<Changed, Error> {
-        let name = name.into();
+        self.create_collection_with(name, channels, CollectionProperties::new())
+            .await
+    }
+
+    /// Like [`Self::create_collection`], with properties such as its service.
+    pub async fn create_collection_with(
+        &self,
+        name: &str,
+        channels: u32,
+        properties: CollectionProperties,
+    ) -> Result<Changed, Error> {
+        let (name, properties) = (name.into(), Some(properties.into_wire()));
+        self.check_properties(Vec::from_iter(properties.clone()))
+            .await?;
         change! {
-            self.create_collection(CreateCollectionRequest { name, channels })
+            self.create_collection(CreateCollectionRequest { name, channels, properties })
             as CreateCollection
         }
     }
@@ -67,11 +81,46 @@ impl Client {
 
     /// Changes a collection's own level of the load configuration, whether it is loaded or not.
     pub async fn alter_collection(&self, name: &str, load: LoadOptions) -> Result<Changed, Error> {
+        self.alter_collection_with(name, load, CollectionProperties::new())
+            .await
+    }
+
+    /// Like [`Self::alter_collection`], and also replaces the properties that are set.
+    pub async fn alter_collection_with(
+        &self,
+        name: &str,
+        load: LoadOptions,
+        properties: CollectionProperties,
+    ) -> Result<Changed, Error> {
         let (name, inherit, load) = (name.into(), load.inherit, Some(load.into_wire()));
+        let properties = Some(properties.into_wire());
+        self.check_properties(Vec::from_iter(properties.clone()))
+            .await?;
         change! {
-            self.alter_collection(AlterCollectionRequest { name, load, inherit })
+            self.alter_collection(AlterCollectionRequest { name, load, inherit, properties })
             as AlterCollection
         }
+    }
+
+    async fn check_properties(&self, all: Vec<pb::CollectionProperties>) -> Result<(), Error> {
+        for properties in all {
+            if !Properties::from_request(Some(properties))?
+                .without_defaults()
+                .is_empty()
+            {
+                return self.require_version(ClusterVersion::V2).await;
+            }
+        }
+        Ok(())
+    }
+
+    /// Call it before sending a field that release 1 lacks, since its members ignore the field and apply the rest.
+    pub(super) async fn require_version(&self, needed: ClusterVersion) -> Result<(), Error> {
+        let in_force = ClusterVersion(self.status().await?.version.in_force);
+        if in_force < needed {
+            return Err(Error::needs_version(needed, in_force));
+        }
+        Ok(())
     }
 
     /// Releases all of a collection's replicas. Its owners stay.
@@ -229,7 +278,13 @@ impl Client {
             channels: collection.channels,
             load: Some(collection.load.into_wire()),
             loaded: collection.loaded,
+            properties: Some(collection.properties.into_wire()),
         });
+        let properties = collections
+            .values()
+            .filter_map(|c| c.properties.clone())
+            .collect();
+        self.check_properties(properties).await?;
         change! { self.apply(ApplyRequest { settings, groups, databases, collections }) as Apply }
     }
 

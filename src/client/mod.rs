@@ -11,6 +11,7 @@ pub mod kv;
 mod maintenance;
 mod options;
 mod probe;
+mod properties;
 mod queries;
 mod remote;
 mod requests;
@@ -24,6 +25,7 @@ pub use follow::Updates;
 pub use handle::Client;
 pub(crate) use options::DialOptions;
 pub use options::{ClientOptions, DEFAULT_ENDPOINT};
+pub use properties::CollectionProperties;
 pub use requests::{
     AssignmentFilter, CollectionOptions, Commit, GroupOptions, LoadOptions, Manifest, NewSegment,
     Selection, Subject,

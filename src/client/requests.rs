@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 
+use super::properties::CollectionProperties;
 use crate::model::Token;
 
 /// One level of the load configuration, or a change to it. What is `None` is not set.
@@ -197,6 +198,8 @@ pub struct CollectionOptions {
     pub load: LoadOptions,
     /// Whether it is loaded. `None` leaves that as it is.
     pub loaded: Option<bool>,
+    /// All of its properties: one that is not set here returns to its default.
+    pub properties: CollectionProperties,
 }
 
 impl CollectionOptions {
@@ -206,6 +209,7 @@ impl CollectionOptions {
             channels,
             load: LoadOptions::default(),
             loaded: None,
+            properties: CollectionProperties::default(),
         }
     }
 }

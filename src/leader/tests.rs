@@ -29,7 +29,11 @@ async fn start() -> (TempDir, Consensus, Leader) {
     let consensus = Consensus::start(options, dir.path()).await.unwrap();
     let settings = vec![Setting::JoinWindowMs(0), Setting::LeaseMs(60_000)];
     let name = "books".parse().unwrap();
-    let create = Change::CreateCollection { name, channels: 1 };
+    let create = Change::CreateCollection {
+        name,
+        channels: 1,
+        properties: Default::default(),
+    };
     for change in [Change::Configure { settings }, create] {
         let proposal = Proposal {
             at_ms: 0,

@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use minicbor::{Decode, Encode};
 
-use super::{Checker, CollectionName, Group, LoadConfig, Name, Setting, Token, cbor};
+use super::{
+    Checker, CollectionName, Group, LoadConfig, Name, Properties, Setting, Token, cbor, properties,
+};
 
 /// A change of policy.
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
@@ -33,6 +35,9 @@ pub(crate) enum Change {
         name: CollectionName,
         #[n(1)]
         channels: u32,
+        #[n(2)]
+        #[cbor(with = "properties::optional", has_nil)]
+        properties: Properties,
     },
     #[n(4)]
     LoadCollection {
@@ -47,6 +52,9 @@ pub(crate) enum Change {
         name: CollectionName,
         #[n(1)]
         edit: LoadEdit,
+        #[n(2)]
+        #[cbor(with = "properties::optional", has_nil)]
+        properties: Properties,
     },
     #[n(6)]
     ReleaseCollection {
@@ -234,6 +242,10 @@ pub(crate) struct CollectionSpec {
     /// `None` leaves it loaded or released, as it is.
     #[n(2)]
     pub loaded: Option<bool>,
+    /// All of its properties: one that is not set here returns to its default.
+    #[n(3)]
+    #[cbor(with = "properties::optional", has_nil)]
+    pub properties: Properties,
 }
 
 /// An owner's new version of its channel.

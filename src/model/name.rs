@@ -3,7 +3,7 @@
 use std::borrow::Borrow;
 use std::fmt;
 use std::str::FromStr;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use minicbor::{Decode, Decoder, Encode, Encoder, decode, encode};
 
@@ -11,7 +11,7 @@ use super::{Error, limits};
 
 const DEFAULT: &str = "default";
 
-/// The name of a member, node, database, collection, group or segment. It allows only characters that are safe in a
+/// The name of a member, node, database, collection, group, service or segment. It allows only characters that are safe in a
 /// path, a URL, a header and a shell word.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Name(Arc<str>);
@@ -34,9 +34,15 @@ impl Name {
         Ok(Self(text.into()))
     }
 
-    /// The name of the database and of the group that always exist.
+    /// The name of the database, the group and the service that always exist.
     pub(crate) fn default_name() -> Self {
         Self(DEFAULT.into())
+    }
+
+    /// The name, or `default` if there is none.
+    pub(crate) fn or_default(name: &Option<Self>) -> &Self {
+        static NAME: LazyLock<Name> = LazyLock::new(Name::default_name);
+        name.as_ref().unwrap_or(&NAME)
     }
 
     pub(crate) fn is_default(&self) -> bool {

@@ -36,6 +36,9 @@ pub(crate) struct NodeSpec {
     pub capacity: u32,
     #[n(5)]
     pub max_rows: Option<u64>,
+    /// Absent for the service `default`.
+    #[n(6)]
+    pub service: Option<Name>,
 }
 
 impl NodeSpec {
@@ -51,7 +54,18 @@ impl NodeSpec {
             },
             capacity: 1,
             max_rows: None,
+            service: None,
         }
+    }
+
+    pub(crate) fn service(&self) -> &Name {
+        Name::or_default(&self.service)
+    }
+
+    /// Parses a value for [`Self::service`]. Empty text means `default`.
+    pub(crate) fn parse_service(text: &str) -> Result<Option<Name>, Error> {
+        let name = (!text.is_empty()).then(|| Name::parse("service", text));
+        Ok(name.transpose()?.filter(|name| !name.is_default()))
     }
 
     pub(crate) fn check(&self) -> Result<(), Error> {

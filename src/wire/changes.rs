@@ -6,7 +6,9 @@ use super::v1::{self as pb, move_assignments_request::What};
 use crate::model::change::{
     Change, CollectionSpec, Commit, LoadEdit, Manifest, NewSegment, NodeAction, Selection,
 };
-use crate::model::{Checker, Error, Group, LoadConfig, Name, RequestId, Setting, Token, limits};
+use crate::model::{
+    Checker, Error, Group, LoadConfig, Name, Properties, RequestId, Setting, Token, limits,
+};
 
 /// A request for one change of placement.
 pub(crate) trait ChangeRequest {
@@ -29,12 +31,14 @@ changes! {
     AlterDatabaseRequest { name, load, inherit } =>
         Change::AlterDatabase { name: database(&name)?, edit: edit(load, inherit)? };
     DropDatabaseRequest { name } => Change::DropDatabase { name: database(&name)? };
-    CreateCollectionRequest { name, channels } =>
-        Change::CreateCollection { name: name.parse()?, channels };
+    CreateCollectionRequest { name, channels, properties } => Change::CreateCollection {
+        name: name.parse()?, channels, properties: Properties::from_request(properties)?.without_defaults(),
+    };
     LoadCollectionRequest { name, load, inherit } =>
         Change::LoadCollection { name: name.parse()?, edit: edit(load, inherit)? };
-    AlterCollectionRequest { name, load, inherit } =>
-        Change::AlterCollection { name: name.parse()?, edit: edit(load, inherit)? };
+    AlterCollectionRequest { name, load, inherit, properties } => Change::AlterCollection {
+        name: name.parse()?, edit: edit(load, inherit)?, properties: Properties::from_request(properties)?,
+    };
     ReleaseCollectionRequest { name } => Change::ReleaseCollection { name: name.parse()? };
     DropCollectionRequest { name } => Change::DropCollection { name: name.parse()? };
     EditSegmentsRequest { collection, add, drop } => edit_segments(&collection, add, &drop)?;
@@ -166,7 +170,19 @@ fn collection_spec(config: pb::CollectionConfig) -> Result<CollectionSpec, Error
         channels: config.channels,
         load,
         loaded: config.loaded,
+        properties: Properties::from_request(config.properties)?.without_defaults(),
     })
+}
+
+impl Properties {
+    pub(crate) fn from_request(wire: Option<pb::CollectionProperties>) -> Result<Self, Error> {
+        let wire = wire.unwrap_or_default();
+        let service = wire.service.map(|name| Name::parse("service", &name));
+        Ok(Self {
+            service: service.transpose()?,
+            owners: wire.owners,
+        })
+    }
 }
 
 fn group_config(config: pb::GroupConfig) -> Result<Group, Error> {

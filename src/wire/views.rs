@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::v1 as pb;
 use crate::model::view::*;
-use crate::model::{Error, Kind, Token};
+use crate::model::{Error, Kind, Name, Token};
 
 /// A type that is converted from a protobuf type.
 pub(crate) trait FromWire: Sized {
@@ -71,9 +71,6 @@ structs! {
     ChannelRoute = ChannelRoute { channel, owner, readers }
     CheckerInfo = Checker { name, enabled }
     Checkpoint = Checkpoint { data, version }
-    CollectionInfo = Collection {
-        name, database, channels, segments, rows, loaded, replicas, replicas_from, groups, groups_from
-    }
     Config = Config { settings, balance_paused, balance_paused_until_ms }
     Digest = Digest { index, value }
     Event = Event { id, at_ms, collection, node, message, reason }
@@ -173,6 +170,32 @@ impl FromWire for NodeInfo {
             capacity, max_rows, owners, readers, segments, rows,
         })
     }
+}
+
+impl FromWire for CollectionInfo {
+    type Wire = pb::Collection;
+
+    fn from_wire(wire: pb::Collection) -> Result<Self, Error> {
+        Ok(Self {
+            name: wire.name,
+            database: wire.database,
+            channels: wire.channels,
+            segments: wire.segments,
+            rows: wire.rows,
+            loaded: wire.loaded,
+            replicas: wire.replicas,
+            replicas_from: Level::from_wire(wire.replicas_from)?,
+            groups: wire.groups,
+            groups_from: Level::from_wire(wire.groups_from)?,
+            service: service_or_default(wire.service),
+            owners: wire.owners.unwrap_or(true),
+        })
+    }
+}
+
+/// A member of release 1 names no service.
+fn service_or_default(service: Option<String>) -> String {
+    service.unwrap_or_else(|| Name::default_name().to_string())
 }
 
 impl FromWire for DatabaseInfo {

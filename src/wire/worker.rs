@@ -61,6 +61,12 @@ impl From<Hello> for pb::Hello {
     fn from(hello: Hello) -> Self {
         Self {
             node: hello.spec.name.to_string(),
+            service: hello
+                .spec
+                .service
+                .as_ref()
+                .map(Name::to_string)
+                .unwrap_or_default(),
             incarnation: hello.incarnation.0,
             cluster_id: hello.cluster_id,
             epoch: hello.epoch,
@@ -92,6 +98,7 @@ impl TryFrom<pb::Hello> for Hello {
             },
             capacity: hello.capacity.max(1),
             max_rows: hello.max_rows,
+            service: NodeSpec::parse_service(&hello.service)?,
         };
         spec.check()?;
         limits::check(

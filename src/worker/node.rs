@@ -73,6 +73,7 @@ impl Worker {
             },
             capacity: 1,
             max_rows: None,
+            service: None,
             drain_timeout: Duration::from_secs(30),
             calls_may_block: true,
         }
@@ -118,6 +119,7 @@ pub struct WorkerBuilder {
     roles: Roles,
     capacity: u32,
     max_rows: Option<u64>,
+    service: Option<String>,
     drain_timeout: Duration,
     calls_may_block: bool,
 }
@@ -126,6 +128,13 @@ impl WorkerBuilder {
     /// Where routers reach this node. The cluster only passes it on.
     pub fn address(mut self, address: impl Into<String>) -> Self {
         self.address = address.into();
+        self
+    }
+
+    /// The service that it runs: it gets only the assignments of that service's collections. Default: `default`. In any
+    /// other service it waits, with no work, until cluster version 2 is in force.
+    pub fn service(mut self, service: impl Into<String>) -> Self {
+        self.service = Some(service.into());
         self
     }
 
@@ -197,6 +206,8 @@ impl WorkerBuilder {
         client: &Client,
         handler: Arc<dyn AnyHandler>,
     ) -> Result<(Worker, Events), Error> {
+        let service = self.service.map(|name| Name::parse("service", &name));
+        let service = service.transpose()?;
         let spec = NodeSpec {
             name: Name::parse("node", &self.id)?,
             address: self.address,
@@ -204,6 +215,7 @@ impl WorkerBuilder {
             roles: self.roles,
             capacity: self.capacity,
             max_rows: self.max_rows,
+            service: service.filter(|service| !service.is_default()),
         };
         spec.check()?;
         let host = Handle::try_current()

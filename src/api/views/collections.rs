@@ -67,6 +67,8 @@ pub(in crate::api) fn collection(placement: &Placement, collection: &Collection)
         replicas_from: level(wanted.replicas_from),
         groups: texts(wanted.groups),
         groups_from: level(wanted.groups_from),
+        service: Some(collection.info.service().to_string()),
+        owners: Some(collection.info.has_owners()),
     }
 }
 

@@ -105,8 +105,15 @@ mod tests {
     fn a_death_changes_routes_at_once_and_its_teardown_changes_none() {
         let mut now = Placement::new(ClusterVersion::V2);
         let name = "books".parse().unwrap();
-        now.change(0, Change::CreateCollection { name, channels: 1 })
-            .unwrap();
+        now.change(
+            0,
+            Change::CreateCollection {
+                name,
+                channels: 1,
+                properties: Default::default(),
+            },
+        )
+        .unwrap();
         let (collection, node, incarnation) = (CollectionId(1), NodeId(0), Incarnation(1));
         let spec = Box::new(NodeSpec::new(Name::parse("node", "w1").unwrap()));
         let registered = Fact::Registered {

@@ -55,6 +55,7 @@ impl World {
         let _ = self.change(Change::CreateCollection {
             name: name.clone(),
             channels,
+            properties: Default::default(),
         });
         let add = self.new_segments(channels, 8);
         self.load(name, add, edit);
@@ -136,6 +137,7 @@ impl World {
                 channels: collection.info.channels,
                 load,
                 loaded: None,
+                properties: Default::default(),
             };
             manifest.collections.insert(collection.name().clone(), spec);
         }
@@ -187,6 +189,7 @@ impl World {
             return Some(Change::CreateCollection {
                 name,
                 channels: self.rng.random_range(1..=8),
+                properties: Default::default(),
             });
         };
         Some(match self.rng.random_range(0..20) {
@@ -201,6 +204,7 @@ impl World {
             3..6 => Change::AlterCollection {
                 name,
                 edit: self.load_edit(),
+                properties: Default::default(),
             },
             6 => Change::ReleaseCollection { name },
             7 => Change::DropCollection { name },
@@ -322,6 +326,7 @@ impl World {
                     channels: 2,
                     load: self.load_edit().set,
                     loaded: self.pick(&[None, Some(true), Some(false)])?,
+                    properties: Default::default(),
                 };
                 let manifest = Manifest {
                     settings: vec![self.setting()?],

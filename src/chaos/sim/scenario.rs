@@ -57,6 +57,7 @@ impl World {
         let create = Change::CreateCollection {
             name: collection(text),
             channels,
+            properties: Default::default(),
         };
         self.change(create).unwrap();
         let segment = |n| NewSegment {

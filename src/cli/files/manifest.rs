@@ -10,7 +10,7 @@ use toml::{Spanned, Value};
 use super::Text;
 use super::json::{count, optional_count};
 use super::words::{Words, word};
-use crate::client::{CollectionOptions, GroupOptions, LoadOptions, Manifest};
+use crate::client::{CollectionOptions, CollectionProperties, GroupOptions, LoadOptions, Manifest};
 use crate::model::{CollectionName, Error, Name, Setting};
 
 pub(in crate::cli) const LIMIT_MIB: u64 = 16;
@@ -49,7 +49,8 @@ struct DatabaseEntry {
 }
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a table such as [collections.NAME]")]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+#[serde(expecting = "a table such as [collections.NAME]")]
 struct CollectionEntry {
     #[serde(deserialize_with = "count")]
     channels: u32,
@@ -57,6 +58,8 @@ struct CollectionEntry {
     replicas: Option<u32>,
     groups: Option<Words>,
     loaded: Option<bool>,
+    service: Option<String>,
+    owners: Option<bool>,
 }
 
 pub(in crate::cli) fn parse(text: &Text) -> Result<Manifest> {
@@ -125,10 +128,15 @@ fn database(name: &str, entry: DatabaseEntry) -> Result<(String, LoadOptions), E
 }
 
 fn collection(name: &str, entry: CollectionEntry) -> Result<(String, CollectionOptions), Error> {
+    let service = entry.service.map(|name| Name::parse("service", &name));
     let options = CollectionOptions {
         channels: entry.channels,
         load: load(entry.replicas, entry.groups)?,
         loaded: entry.loaded,
+        properties: CollectionProperties {
+            service: service.transpose()?.map(|name| name.to_string()),
+            owners: entry.owners,
+        },
     };
     Ok((name.parse::<CollectionName>()?.to_string(), options))
 }

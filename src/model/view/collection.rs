@@ -43,6 +43,10 @@ pub struct CollectionInfo {
     pub groups: Vec<String>,
     /// The level that sets `groups`.
     pub groups_from: Level,
+    /// The service whose nodes hold it.
+    pub service: String,
+    /// Whether its channels have owners. If not, it only serves reads.
+    pub owners: bool,
 }
 
 string_enum! {

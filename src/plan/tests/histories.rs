@@ -123,6 +123,7 @@ impl<'a> History<'a> {
             0..=2 => Change::CreateCollection {
                 name: collection,
                 channels: rng.random_range(1..=5),
+                properties: Default::default(),
             },
             3..=8 => {
                 let replicas = rng.random_range(1..=3);

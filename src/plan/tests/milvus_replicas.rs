@@ -355,6 +355,7 @@ fn alter(groups: &[&str]) -> Change {
     Change::AlterCollection {
         name: named(C),
         edit: config(Some(groups.len() as u32), groups),
+        properties: Default::default(),
     }
 }
 

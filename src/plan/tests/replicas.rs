@@ -34,6 +34,7 @@ fn one_to_three_to_two_replicas_by_each_of_the_four_ways() {
         |count| Change::AlterCollection {
             name: named(C),
             edit: config(Some(count), &[]),
+            properties: Default::default(),
         },
         |count| Change::AlterDatabase {
             name: name("default"),

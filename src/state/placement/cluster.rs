@@ -8,8 +8,8 @@ use minicbor::{Decode, Encode};
 
 use super::teardown::{self, NodeTeardown};
 use super::{
-    Assignment, Collection, CollectionId, Event, Holdings, Item, Node, NodeId, NodeSet, Slot,
-    Totals,
+    Assignment, Collection, CollectionId, Event, Holdings, Item, Node, NodeId, NodeSet, Service,
+    Slot, Totals,
 };
 use crate::model::{
     Checker, ClusterVersion, CollectionName, Error, ErrorKind, Group, LoadConfig, Name, Settings,
@@ -23,6 +23,8 @@ pub(crate) struct Placement {
     pub nodes: OrdMap<NodeId, Arc<Node>>,
     pub groups: OrdMap<Name, Group>,
     pub databases: OrdMap<Name, LoadConfig>,
+    /// Only the services whose record differs from the default.
+    pub services: OrdMap<Name, Service>,
     /// Includes dropped ones, until their assignments have ended and they are torn down.
     pub collections: OrdMap<CollectionId, Arc<Collection>>,
     /// The most recent events, by sequence number.
@@ -116,6 +118,7 @@ impl Default for Placement {
             nodes: OrdMap::new(),
             groups: OrdMap::unit(Name::default_name(), Group::catch_all()),
             databases: OrdMap::unit(Name::default_name(), LoadConfig::default()),
+            services: OrdMap::new(),
             collections: OrdMap::new(),
             events: OrdMap::new(),
             node_ids: OrdMap::new(),

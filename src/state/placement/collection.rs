@@ -9,7 +9,7 @@ use super::teardown::CollectionTeardown;
 use super::{
     ChannelVersion, CollectionId, Item, Replica, RouteProgress, Segment, SegmentKey, Slot,
 };
-use crate::model::{CollectionName, Error, LoadConfig, Name, ReplicaId};
+use crate::model::{CollectionName, Error, LoadConfig, Name, Properties, ReplicaId, properties};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Collection {
@@ -51,6 +51,20 @@ pub(crate) struct CollectionInfo {
     pub last_replica: u32,
     #[n(8)]
     pub teardown: Option<CollectionTeardown>,
+    #[n(9)]
+    #[cbor(with = "properties::optional", has_nil)]
+    pub properties: Properties,
+}
+
+impl CollectionInfo {
+    pub(crate) fn service(&self) -> &Name {
+        self.properties.service()
+    }
+
+    /// False for a collection that only serves reads.
+    pub(crate) fn has_owners(&self) -> bool {
+        self.properties.has_owners()
+    }
 }
 
 impl Collection {

@@ -60,6 +60,10 @@ impl Node {
         &self.spec.name
     }
 
+    pub(crate) fn service(&self) -> &Name {
+        self.spec.service()
+    }
+
     pub(crate) fn labels(&self) -> &Labels {
         &self.spec.labels
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::packing::pack;
 use super::{
     ChannelVersion, Collection, CollectionId, CollectionInfo, Event, Node, Placement, Replica,
-    RouteProgress, Segment, Slot, holdings,
+    RouteProgress, Segment, Service, Slot, holdings,
 };
 use crate::model::{Error, Group, LoadConfig, cbor};
 use crate::state::record::{Sink, Table, decode_key, differences};
@@ -15,6 +15,7 @@ const NODES: Table = Table(0x02);
 const GROUPS: Table = Table(0x03);
 const DATABASES: Table = Table(0x04);
 pub(in crate::state) const EVENTS: Table = Table(0x05);
+const SERVICES: Table = Table(0x06);
 // A collection's own record sorts before those of its parts.
 const COLLECTIONS: Table = Table(0x10);
 const CHANNEL_VERSIONS: Table = Table(0x11);
@@ -28,6 +29,7 @@ impl Placement {
         META.single(&old.meta, &self.meta, sink);
         NODES.map::<Node, _, _>(&old.nodes, &self.nodes, sink);
         EVENTS.map::<Event, _, _>(&old.events, &self.events, sink);
+        SERVICES.map::<Service, _, _>(&old.services, &self.services, sink);
 
         // The group and the database `default` are not stored while they have their initial values.
         let fresh = Self::default();
@@ -73,6 +75,9 @@ impl Placement {
             Some(DATABASES) => {
                 self.databases
                     .insert(decode_key(key)?, cbor::decode(value)?);
+            }
+            Some(SERVICES) => {
+                self.services.insert(decode_key(key)?, cbor::decode(value)?);
             }
             Some(EVENTS) => {
                 self.events

@@ -42,6 +42,7 @@ fn create(channels: usize) -> Change {
     Change::CreateCollection {
         name: "films".parse().unwrap(),
         channels: channels as u32,
+        properties: Default::default(),
     }
 }
 
@@ -153,6 +154,7 @@ fn the_last_collection_fits_and_the_next_is_refused() {
         let next = Change::CreateCollection {
             name: "next".parse().unwrap(),
             channels: 1,
+            properties: Default::default(),
         };
         assert_eq!(log.change(next).unwrap_err().kind(), ErrorKind::Limit);
     }

@@ -38,7 +38,11 @@ fn books() -> CollectionName {
 
 fn create_books(channels: u32) -> Change {
     let name = books();
-    Change::CreateCollection { name, channels }
+    Change::CreateCollection {
+        name,
+        channels,
+        properties: Default::default(),
+    }
 }
 
 fn load_books(edit: LoadEdit) -> Change {

@@ -35,6 +35,7 @@ fn each_field_comes_from_the_narrowest_level_whatever_the_order() {
         Change::AlterCollection {
             name: books(),
             edit: edit(Some(2), None),
+            properties: Default::default(),
         },
     ];
     for _ in 0..changes.len() {
@@ -57,6 +58,7 @@ fn each_field_comes_from_the_narrowest_level_whatever_the_order() {
         log.change(Change::AlterCollection {
             name: books(),
             edit,
+            properties: Default::default(),
         })
         .unwrap();
         assert_eq!(log.state.placement.wanted(log.books()).replicas, 4);

@@ -4,7 +4,7 @@ use super::needs::{NeedsVersion, V1, highest};
 use crate::model::change::{
     Change, CollectionSpec, Commit, LoadEdit, Manifest, NewSegment, NodeAction, Selection,
 };
-use crate::model::{Balancer, Checker, ClusterVersion, Group, LoadConfig, Setting};
+use crate::model::{Balancer, Checker, ClusterVersion, Group, LoadConfig, Properties, Setting};
 
 impl NeedsVersion for Change {
     #[rustfmt::skip]
@@ -12,7 +12,6 @@ impl NeedsVersion for Change {
         match self {
             Self::CreateDatabase { name: _ }
             | Self::DropDatabase { name: _ }
-            | Self::CreateCollection { name: _, channels: _ }
             | Self::ReleaseCollection { name: _ }
             | Self::DropCollection { name: _ }
             | Self::TransferReplicas { collection: _, from: _, to: _, count: _ }
@@ -22,8 +21,9 @@ impl NeedsVersion for Change {
             | Self::PauseBalance { for_ms: _ }
             | Self::ResumeBalance => V1,
             Self::AlterDatabase { name: _, edit }
-            | Self::LoadCollection { name: _, edit }
-            | Self::AlterCollection { name: _, edit } => edit.needs(),
+            | Self::LoadCollection { name: _, edit } => edit.needs(),
+            Self::CreateCollection { name: _, channels: _, properties } => properties.needs(),
+            Self::AlterCollection { name: _, edit, properties } => edit.needs().max(properties.needs()),
             Self::EditSegments { collection: _, add, drop: _ } => highest(add),
             Self::SetGroup { name: _, group } => group.needs(),
             Self::Node { name: _, action } => action.needs(),
@@ -57,8 +57,19 @@ impl NeedsVersion for Manifest {
 impl NeedsVersion for CollectionSpec {
     #[rustfmt::skip]
     fn needs(&self) -> ClusterVersion {
-        let Self { channels: _, load, loaded: _ } = self;
-        load.needs()
+        let Self { channels: _, load, loaded: _, properties } = self;
+        load.needs().max(properties.needs())
+    }
+}
+
+impl NeedsVersion for Properties {
+    /// Release 1 has no property.
+    fn needs(&self) -> ClusterVersion {
+        if self.is_empty() {
+            V1
+        } else {
+            ClusterVersion::V2
+        }
     }
 }
 

@@ -124,7 +124,11 @@ impl NeedsVersion for NodeSpec {
     fn needs(&self) -> ClusterVersion {
         let Self {
             name: _, address: _, labels: _, roles: Roles { data: _, query: _ }, capacity: _, max_rows: _,
+            service,
         } = self;
+        if service.is_some() {
+            return ClusterVersion::V2;
+        }
         V1
     }
 }

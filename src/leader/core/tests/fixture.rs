@@ -85,7 +85,11 @@ impl Fixture {
 
     pub fn create(&mut self, name: &str, channels: u32) {
         let name = name.parse().unwrap();
-        self.change(Change::CreateCollection { name, channels });
+        self.change(Change::CreateCollection {
+            name,
+            channels,
+            properties: Default::default(),
+        });
     }
 
     pub fn change(&mut self, change: Change) {

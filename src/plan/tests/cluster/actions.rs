@@ -133,7 +133,11 @@ impl Cluster {
 
     pub fn create(&mut self, collection: &str, channels: u32) {
         let name = named(collection);
-        self.change(Change::CreateCollection { name, channels });
+        self.change(Change::CreateCollection {
+            name,
+            channels,
+            properties: Default::default(),
+        });
     }
 
     pub fn load(&mut self, collection: &str, replicas: u32, groups: &[&str]) {

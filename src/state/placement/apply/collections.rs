@@ -5,7 +5,7 @@ use std::sync::Arc;
 use imbl::OrdMap;
 
 use crate::model::change::{CollectionSpec, LoadEdit};
-use crate::model::{CollectionName, Error, LoadConfig, Name, ReplicaId, limits};
+use crate::model::{CollectionName, Error, LoadConfig, Name, Properties, ReplicaId, limits};
 use crate::state::placement::teardown::CollectionTeardown;
 use crate::state::placement::{Collection, CollectionId, CollectionInfo, Item, Placement, Slot};
 
@@ -14,6 +14,7 @@ impl Placement {
         &mut self,
         name: CollectionName,
         channels: u32,
+        properties: Properties,
     ) -> Result<(), Error> {
         self.database_named(&name.database)?;
         if self.collection_ids.contains_key(&name) {
@@ -45,8 +46,45 @@ impl Placement {
             version: 0,
             last_replica: 0,
             teardown: None,
+            properties: properties.without_defaults(),
         };
         self.collections.insert(id, Arc::new(Collection::new(info)));
+        Ok(())
+    }
+
+    /// Replaces the properties that `edit` sets.
+    pub(super) fn edit_properties(
+        &mut self,
+        name: &CollectionName,
+        edit: Properties,
+    ) -> Result<(), Error> {
+        let properties = self.collection_named(name)?.info.properties.clone();
+        self.set_properties(name, properties.edited(edit))
+    }
+
+    fn set_properties(&mut self, name: &CollectionName, new: Properties) -> Result<(), Error> {
+        let collection = self.collection_named(name)?;
+        let (old, new) = (&collection.info.properties, new.without_defaults());
+        if *old == new {
+            return Ok(());
+        }
+        if old.service() != new.service() {
+            return Err(Error::conflict(format!(
+                "collection {name} belongs to the service {}, not {}, and that can't be changed: \
+                 create another collection there",
+                old.service(),
+                new.service()
+            )));
+        }
+        if old.has_owners() != new.has_owners() {
+            let with = if old.has_owners() { "with" } else { "without" };
+            return Err(Error::conflict(format!(
+                "collection {name} was created {with} owners, and that can't be changed"
+            )));
+        }
+        if let Some(collection) = self.bump_collection(collection.id()) {
+            collection.info.properties = new;
+        }
         Ok(())
     }
 
@@ -207,14 +245,14 @@ impl Placement {
         spec: CollectionSpec,
     ) -> Result<(), Error> {
         match self.collection_named(name).map(|c| c.info.channels) {
-            Err(_) => self.create_collection(name.clone(), spec.channels)?,
+            Err(_) => self.create_collection(name.clone(), spec.channels, spec.properties)?,
             Ok(channels) if channels != spec.channels => {
                 return Err(Error::conflict(format!(
                     "collection {name} has {channels} channels, not {}, and that can't be changed",
                     spec.channels
                 )));
             }
-            Ok(_) => {}
+            Ok(_) => self.set_properties(name, spec.properties)?,
         }
         let edit = LoadEdit {
             inherit: true,

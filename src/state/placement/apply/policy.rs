@@ -31,9 +31,20 @@ impl Placement {
             Change::CreateDatabase { name } => self.create_database(name),
             Change::AlterDatabase { name, edit } => self.alter_database(name, edit),
             Change::DropDatabase { name } => self.drop_database(&name),
-            Change::CreateCollection { name, channels } => self.create_collection(name, channels),
+            Change::CreateCollection {
+                name,
+                channels,
+                properties,
+            } => self.create_collection(name, channels, properties),
             Change::LoadCollection { name, edit } => self.alter_collection(&name, edit, true),
-            Change::AlterCollection { name, edit } => self.alter_collection(&name, edit, false),
+            Change::AlterCollection {
+                name,
+                edit,
+                properties,
+            } => {
+                self.edit_properties(&name, properties)?;
+                self.alter_collection(&name, edit, false)
+            }
             Change::ReleaseCollection { name } => self.release_collection(&name),
             Change::DropCollection { name } => self.drop_collection(&name),
             Change::EditSegments {

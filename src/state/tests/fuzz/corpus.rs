@@ -61,9 +61,9 @@ fn collections() -> Vec<Change> {
         Change::CreateDatabase { name: name("shop") },
         Change::AlterDatabase { name: name("default"), edit: edit() },
         Change::DropDatabase { name: name("shop") },
-        Change::CreateCollection { name: other(), channels: 2 },
+        Change::CreateCollection { name: other(), channels: 2, properties: Default::default() },
         Change::LoadCollection { name: books(), edit: edit() },
-        Change::AlterCollection { name: books(), edit: edit() },
+        Change::AlterCollection { name: books(), edit: edit(), properties: Default::default() },
         Change::ReleaseCollection { name: other() },
         Change::DropCollection { name: other() },
         Change::EditSegments { collection: books(), add, drop: vec![] },
@@ -92,7 +92,7 @@ fn nodes_and_groups() -> Vec<Change> {
 fn settings() -> Vec<Change> {
     let parse = |(key, value): (&str, String)| Setting::parse(key, &value).unwrap();
     let settings = Vec::from(Settings::default().entries().map(parse));
-    let spec = CollectionSpec { channels: 2, load: load(), loaded: Some(true) };
+    let spec = CollectionSpec { channels: 2, load: load(), loaded: Some(true), properties: Default::default() };
     let manifest = Manifest {
         settings: settings.clone(),
         groups: [(name("g"), group())].into(),

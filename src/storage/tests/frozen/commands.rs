@@ -136,7 +136,7 @@ fn opening(s: &mut Script) {
     let group = Group { requests: 1, limits: 2, labels: labels(), transfer_from: vec![name("default")], transfer_to: vec![] };
     s.change(Change::SetGroup { name: name("fast"), group });
     s.change(Change::CreateDatabase { name: name("shop") });
-    s.change(Change::CreateCollection { name: full("books"), channels: 2 });
+    s.change(Change::CreateCollection { name: full("books"), channels: 2, properties: Default::default() });
     let add = [("s0", 0, 100), ("s1", 1, 200)].map(|(id, channel, rows)| NewSegment { name: name(id), channel, rows });
     s.change(Change::EditSegments { collection: full("books"), add: add.into(), drop: vec![] });
     s.change(Change::LoadCollection { name: full("books"), edit: edit(1, &["default"]) });
@@ -167,7 +167,7 @@ fn settings(s: &mut Script) {
     s.change(Change::PauseBalance { for_ms: Some(60_000) });
     s.change(Change::SetChecker { checker: Checker::Balance, enabled: false });
     let slow = Group { limits: 3, transfer_to: vec![name("fast")], ..Group::default() };
-    let mice = CollectionSpec { channels: 3, load: load(4, &[]), loaded: Some(false) };
+    let mice = CollectionSpec { channels: 3, load: load(4, &[]), loaded: Some(false), properties: Default::default() };
     s.change(Change::Apply { manifest: Manifest {
         settings: vec![Setting::LeaseMs(3000)],
         groups: [(name("slow"), slow)].into(),
@@ -182,17 +182,17 @@ fn collections(s: &mut Script) {
     s.change(Change::CreateDatabase { name: name("old") });
     s.change(Change::DropDatabase { name: name("old") });
     s.change(Change::AlterDatabase { name: name("shop"), edit: edit(3, &["fast"]) });
-    s.change(Change::CreateCollection { name: toys(), channels: 1 });
+    s.change(Change::CreateCollection { name: toys(), channels: 1, properties: Default::default() });
     s.change(Change::LoadCollection { name: toys(), edit: edit(1, &["slow"]) });
-    s.change(Change::AlterCollection { name: toys(), edit: LoadEdit { inherit: true, set: load(2, &[]) } });
+    s.change(Change::AlterCollection { name: toys(), edit: LoadEdit { inherit: true, set: load(2, &[]) }, properties: Default::default() });
     s.change(Change::TransferReplicas { collection: toys(), from: name("fast"), to: name("default"), count: 1 });
     s.step("shop/toys", set_replica(Replica::new(REPLICA, name("fast"))));
     s.step("shop/toys", set_replica(Replica::new(ReplicaId(2), name("default"))));
     s.change(Change::ReleaseCollection { name: toys() });
     s.step("shop/toys", Step::RemoveReplica { replica: REPLICA });
-    s.change(Change::CreateCollection { name: full("gone"), channels: 1 });
+    s.change(Change::CreateCollection { name: full("gone"), channels: 1, properties: Default::default() });
     s.change(Change::DropCollection { name: full("gone") });
-    let again = Change::CreateCollection { name: toys(), channels: 5 };
+    let again = Change::CreateCollection { name: toys(), channels: 5, properties: Default::default() };
     s.attempt(Command::Change(Box::new(again))).unwrap_err();
 }
 

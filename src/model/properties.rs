@@ -1,0 +1,77 @@
+//! A collection's properties: what `collection create`, `collection alter` and the manifest set, apart from its
+//! channels and its load configuration.
+
+use minicbor::{Decode, Encode};
+
+use super::Name;
+
+/// In a collection's record, `None` means the default. In a change, `None` leaves the property as it is.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
+pub(crate) struct Properties {
+    /// The service whose nodes hold the collection. It is fixed at creation.
+    #[n(0)]
+    pub service: Option<Name>,
+    /// Whether its channels have owners. It is fixed at creation.
+    #[n(1)]
+    pub owners: Option<bool>,
+}
+
+impl Properties {
+    /// Replaces each property that `edit` sets.
+    pub(crate) fn edited(self, edit: Self) -> Self {
+        Self {
+            service: edit.service.or(self.service),
+            owners: edit.owners.or(self.owners),
+        }
+    }
+
+    /// Unsets each property that has its default value, so that one meaning has one encoding.
+    pub(crate) fn without_defaults(self) -> Self {
+        Self {
+            service: self.service.filter(|service| !service.is_default()),
+            owners: self.owners.filter(|owners| !owners),
+        }
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    pub(crate) fn service(&self) -> &Name {
+        Name::or_default(&self.service)
+    }
+
+    pub(crate) fn has_owners(&self) -> bool {
+        self.owners.unwrap_or(true)
+    }
+}
+
+/// For `#[cbor(with = "properties::optional", has_nil)]`. Empty properties are omitted, so that the record or command
+/// is encoded as in release 1.
+pub(crate) mod optional {
+    use minicbor::decode::{self, Decoder};
+    use minicbor::encode::{self, Encoder};
+
+    use super::Properties;
+
+    pub(crate) fn encode<C, W: encode::Write>(
+        properties: &Properties,
+        e: &mut Encoder<W>,
+        ctx: &mut C,
+    ) -> Result<(), encode::Error<W::Error>> {
+        e.encode_with(properties, ctx)?.ok()
+    }
+
+    pub(crate) fn decode<C>(d: &mut Decoder<'_>, ctx: &mut C) -> Result<Properties, decode::Error> {
+        d.decode_with::<C, Option<Properties>>(ctx)
+            .map(Option::unwrap_or_default)
+    }
+
+    pub(crate) fn nil() -> Option<Properties> {
+        Some(Properties::default())
+    }
+
+    pub(crate) fn is_nil(properties: &Properties) -> bool {
+        properties.is_empty()
+    }
+}
