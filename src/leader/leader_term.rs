@@ -319,6 +319,7 @@ impl LeaderTerm {
             Fact::Reports { .. }
             | Fact::WindowClosed
             | Fact::OldLeasesExpired { .. }
+            | Fact::Weights { .. }
             | Fact::Teardown { .. } => {}
         }
     }

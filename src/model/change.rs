@@ -6,7 +6,8 @@ use bytes::Bytes;
 use minicbor::{Decode, Encode};
 
 use super::{
-    Checker, CollectionName, Group, LoadConfig, Name, Properties, Setting, Token, cbor, properties,
+    Amounts, Checker, CollectionName, Group, LoadConfig, Name, Properties, Setting, Token, cbor,
+    properties,
 };
 
 /// A change of policy.
@@ -188,6 +189,9 @@ pub(crate) struct NewSegment {
     pub channel: u32,
     #[n(2)]
     pub rows: u64,
+    /// What each copy is expected to use, until it reports.
+    #[n(3)]
+    pub uses: Amounts,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]

@@ -8,6 +8,10 @@ pub(crate) const LABELS_PER_NODE: usize = 64;
 pub(crate) const LABEL_KEY_BYTES: usize = 128;
 pub(crate) const LABEL_VALUE_BYTES: usize = 256;
 pub(crate) const CAPACITY: usize = 1_000_000_000;
+/// The resources that one node may declare and report, or one item use.
+pub(crate) const RESOURCES: usize = 16;
+/// The largest amount of a resource.
+pub(crate) const AMOUNT: u64 = 1_000_000_000_000_000_000;
 pub(crate) const NODES: usize = 16_384;
 pub(crate) const HOLDINGS_PER_NODE: usize = 4_000_000;
 pub(crate) const GROUPS: usize = 1_024;

@@ -1,5 +1,6 @@
 //! Ids, names, records and limits: the types that all other layers share.
 
+mod amounts;
 pub(crate) mod cbor;
 pub(crate) mod change;
 mod choices;
@@ -19,6 +20,7 @@ pub(crate) mod view;
 pub use error::{Error, ErrorKind};
 pub use ids::{Kind, Token};
 
+pub(crate) use amounts::{Amount, Amounts};
 pub(crate) use choices::{Balancer, Checker};
 pub(crate) use error::ErrorCode;
 pub(crate) use group::Group;

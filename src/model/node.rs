@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use minicbor::{Decode, Encode};
 
-use super::{Error, Name, limits};
+use super::{Amounts, Error, Name, limits};
 
 /// A query node with this label, of any value, is a streaming node.
 pub(crate) const STREAMING_LABEL: &str = "QUERYNODE_STREAMING-EMBEDDED";
@@ -39,6 +39,9 @@ pub(crate) struct NodeSpec {
     /// Absent for the service `default`.
     #[n(6)]
     pub service: Option<Name>,
+    /// How much it has of each resource that it declares.
+    #[n(7)]
+    pub resources: Amounts,
 }
 
 impl NodeSpec {
@@ -54,6 +57,7 @@ impl NodeSpec {
             },
             capacity: 1,
             max_rows: None,
+            resources: Amounts::NONE,
             service: None,
         }
     }
@@ -74,6 +78,11 @@ impl NodeSpec {
         self.labels
             .iter()
             .try_for_each(|(key, value)| check_label(key, value))?;
+        if let Some((resource, _)) = self.resources.iter().find(|&(_, amount)| amount == 0) {
+            return Err(Error::invalid(format!(
+                "the node's amount of {resource} is 0: use at least 0.000001"
+            )));
+        }
         if !self.roles.data && !self.roles.query {
             return Err(Error::invalid(
                 "a node needs a role: give it data, query or both",

@@ -3,7 +3,7 @@
 
 use minicbor::{Decode, Encode};
 
-use super::Name;
+use super::{Amounts, Name};
 
 /// In a collection's record, `None` means the default. In a change, `None` leaves the property as it is.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
@@ -14,6 +14,9 @@ pub(crate) struct Properties {
     /// Whether its channels have owners. It is fixed at creation.
     #[n(1)]
     pub owners: Option<bool>,
+    /// What the owner and each reader of one channel are expected to use, until they report.
+    #[n(4)]
+    pub uses: Option<Amounts>,
 }
 
 impl Properties {
@@ -22,6 +25,7 @@ impl Properties {
         Self {
             service: edit.service.or(self.service),
             owners: edit.owners.or(self.owners),
+            uses: edit.uses.or(self.uses),
         }
     }
 
@@ -30,6 +34,7 @@ impl Properties {
         Self {
             service: self.service.filter(|service| !service.is_default()),
             owners: self.owners.filter(|owners| !owners),
+            uses: self.uses.filter(|uses| !uses.is_empty()),
         }
     }
 

@@ -9,6 +9,7 @@ use minicbor::{Decode, Encode};
 use super::{Balancer, Error, Name, check_label, limits};
 
 const HOUR_MS: u64 = 3_600_000;
+const LOAD_HALF_LIFE_MS: u64 = 60_000;
 
 /// One level (cluster, database or collection) of the load configuration. An unset field comes
 /// from the next wider level.
@@ -49,6 +50,9 @@ pub(crate) struct Settings {
     /// How long a replica that has lost its zone waits for it, while another is complete. Absent if 0.
     #[n(10)]
     pub rebuild_delay_ms: Option<u64>,
+    /// Absent while it has its default value. Read it with [`Self::load_half_life`].
+    #[n(11)]
+    pub load_half_life_ms: Option<u64>,
 }
 
 impl Default for Settings {
@@ -65,6 +69,7 @@ impl Default for Settings {
             kv_history: 100_000,
             spread_by: None,
             rebuild_delay_ms: None,
+            load_half_life_ms: None,
         }
     }
 }
@@ -94,6 +99,8 @@ pub(crate) enum Setting {
     SpreadBy(#[n(0)] Option<String>),
     #[n(10)]
     RebuildDelayMs(#[n(0)] u64),
+    #[n(11)]
+    LoadHalfLifeMs(#[n(0)] u64),
 }
 
 impl Setting {
@@ -114,6 +121,7 @@ impl Setting {
             "kv-history" => number(value, 0..=1 << 40).map(Self::KvHistory),
             "spread-by" => label_key(value).map(Self::SpreadBy),
             "rebuild-delay" => millis(value, 0..=24 * HOUR_MS).map(Self::RebuildDelayMs),
+            "load-half-life" => millis(value, 500..=24 * HOUR_MS).map(Self::LoadHalfLifeMs),
             _ => {
                 let keys = Settings::default().entries().map(|(key, _)| key).join(", ");
                 return Err(Error::invalid(format!(
@@ -137,13 +145,16 @@ impl Settings {
             Setting::MaxLoadsPerNode(value) => self.max_loads_per_node = value,
             Setting::KvQuota(value) => self.kv_quota = value,
             Setting::KvHistory(value) => self.kv_history = value,
+            Setting::LoadHalfLifeMs(ms) => {
+                self.load_half_life_ms = Some(ms).filter(|&ms| ms != LOAD_HALF_LIFE_MS)
+            }
             Setting::SpreadBy(label) => self.spread_by = label,
             Setting::RebuildDelayMs(ms) => self.rebuild_delay_ms = Some(ms).filter(|&ms| ms > 0),
         }
     }
 
     /// Every key with its value, formatted so that [`Setting::parse`] reads it back.
-    pub(crate) fn entries(&self) -> [(&'static str, String); 11] {
+    pub(crate) fn entries(&self) -> [(&'static str, String); 12] {
         let groups: Vec<_> = self.groups.iter().map(Name::as_str).collect();
         [
             ("lease", duration_text(self.lease_ms)),
@@ -160,7 +171,16 @@ impl Settings {
                 "rebuild-delay",
                 duration_text(self.rebuild_delay_ms.unwrap_or(0)),
             ),
+            (
+                "load-half-life",
+                duration_text(self.load_half_life().as_millis() as u64),
+            ),
         ]
+    }
+
+    /// The half-life of the averages of reported load. Every other time that concerns load is a multiple of it.
+    pub(crate) fn load_half_life(&self) -> Duration {
+        Duration::from_millis(self.load_half_life_ms.unwrap_or(LOAD_HALF_LIFE_MS))
     }
 }
 

@@ -8,10 +8,11 @@ use imbl::OrdMap;
 use super::balancer::BalanceScheduler;
 use super::dirty::{DirtySets, Work};
 use super::lingering::LingeringCopies;
+use super::load_monitor::{self, LoadMonitor};
 use super::observations::Observations;
 use super::rules;
 use super::unsettled::Unsettled;
-use super::view::{ClusterView, Pool};
+use super::view::{ClusterView, NodeUsage, Pool};
 use crate::model::Kind;
 use crate::state::Placement;
 use crate::state::placement::{Collection, CollectionId, Item, Node, NodeId, Slot, Totals};
@@ -24,11 +25,14 @@ pub(super) struct Invalidation<'a> {
     pub unsettled: &'a mut Unsettled,
     pub balancer: &'a mut BalanceScheduler,
     pub lingering: &'a mut LingeringCopies,
+    pub load: &'a mut LoadMonitor,
 }
 
 impl Invalidation<'_> {
     /// The view must already have advanced to `new`.
     pub(super) fn run(&mut self, old: &Placement, new: &Placement, seen: &Observations) {
+        let usage = self.view.usage().nodes().clone();
+        self.measurements_changed(seen);
         if self.view.topology_differs(old) {
             self.topology_changed(old, new);
         }
@@ -44,6 +48,7 @@ impl Invalidation<'_> {
             self.totals_changed(node, old, new);
         }
         self.observe(seen);
+        self.usage_changed(&usage);
         while let Some(id) = self.view.backoff_mut().pop_due_collection(seen.now) {
             self.candidates_changed(id);
         }
@@ -91,6 +96,7 @@ impl Invalidation<'_> {
 
     /// Nodes of these pools have joined, left, or changed in what they may be given.
     fn pools_changed(&mut self, pools: &BTreeSet<Pool>) {
+        self.load.force_check();
         for id in self.unsettled.all(self.view) {
             self.candidates_changed(id);
         }
@@ -125,6 +131,34 @@ impl Invalidation<'_> {
             }
         }
         if gained_room {
+            for &(id, kind) in self.unsettled.unschedulable().keys() {
+                self.dirty.mark(id, Work::on(kind));
+            }
+        }
+    }
+
+    fn measurements_changed(&mut self, seen: &Observations) {
+        let new = &seen.measurements;
+        let old = self.view.usage_mut().set_measurements(new);
+        for (&(id, item), ..) in differences(&old.averages, &new.averages) {
+            self.view.recount_use(id, item);
+        }
+        if old.awaited != new.awaited {
+            self.load.force_check();
+        }
+    }
+
+    /// What fitted on no node may fit once a node's load has fallen.
+    fn usage_changed(&mut self, old: &OrdMap<NodeId, NodeUsage>) {
+        let view = &*self.view;
+        let gained_room = |node: NodeId, old: &NodeUsage| {
+            let mut amounts = view.amounts(node).iter();
+            amounts.any(|(name, _)| view.held(node).get(name) < old.held.get(name))
+        };
+        let mut changes = differences(old, view.usage().nodes());
+        if !self.unsettled.unschedulable().is_empty()
+            && changes.any(|(&node, old, _)| old.is_some_and(|old| gained_room(node, old)))
+        {
             for &(id, kind) in self.unsettled.unschedulable().keys() {
                 self.dirty.mark(id, Work::on(kind));
             }
@@ -176,6 +210,17 @@ impl Invalidation<'_> {
             return self.unsettled.collection_dropped(id);
         };
 
+        if old.is_some_and(|old| old.info.properties.uses != new.info.properties.uses) {
+            for &item in new
+                .slots
+                .keys()
+                .take_while(|item| item.kind() != Kind::Segment)
+            {
+                self.view.recount_use(id, item);
+            }
+            self.load.force_check();
+            work = Work::ALL;
+        }
         work = work | old.map_or(Work::ALL, |old| structural_work(old, new, &mut channels));
         progressed |= old.is_some_and(|old| !old.routes.ptr_eq(&new.routes));
         if progressed && self.unsettled.is_reshaping(id) {
@@ -194,6 +239,8 @@ impl Invalidation<'_> {
     fn slot_changed(&mut self, id: CollectionId, item: Item, old: &Slot, new: &Slot) -> Work {
         let (key, own_kind) = ((id, item), Work::on(item.kind()));
         let (now, topology) = (self.view.now(), self.view.placement().meta.topology);
+        self.view.recount_use(id, item);
+        load_monitor::slot_changed(self.view, id, item, old, new);
         self.unsettled.slot_changed(id, old, new);
         self.lingering.slot_changed(key, old, new, now);
         self.view.slow_loads_mut().slot_changed(key, old, new);

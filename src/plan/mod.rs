@@ -20,6 +20,7 @@ mod invalidate;
 mod layout;
 mod limits;
 mod lingering;
+mod load_monitor;
 mod observations;
 mod pause;
 mod planner;

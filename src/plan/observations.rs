@@ -4,8 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::model::AssignmentId;
-use crate::state::placement::NodeId;
+use imbl::OrdMap;
+
+use crate::model::{Amounts, AssignmentId};
+use crate::state::placement::{CollectionId, Item, NodeId};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Observations {
@@ -19,4 +21,16 @@ pub(crate) struct Observations {
     /// Readers and segments that a node serves although the state no longer has them there.
     /// The planner adopts those that are still wanted.
     pub orphans: BTreeMap<NodeId, Arc<BTreeSet<AssignmentId>>>,
+    pub measurements: Measurements,
+}
+
+/// What nodes have reported to this leader about their load. A clone is cheap.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Measurements {
+    pub averages: OrdMap<(CollectionId, Item), Amounts>,
+    /// Nodes that reported to an earlier leader, and have yet to report to this one. Load is not
+    /// balanced in their pools until they have, or have become silent.
+    pub awaited: BTreeSet<NodeId>,
+    /// Nodes that have stopped reporting, so their figures are old.
+    pub silent: BTreeSet<NodeId>,
 }

@@ -11,6 +11,7 @@ use super::dispatch::MoveDispatcher;
 use super::invalidate::Invalidation;
 use super::limits::{Budget, Limits};
 use super::lingering::LingeringCopies;
+use super::load_monitor::LoadMonitor;
 use super::observations::Observations;
 use super::pause::PauseTimer;
 use super::planner_state::PlannerState;
@@ -32,6 +33,7 @@ pub(crate) struct Planner {
     balancer: BalanceScheduler,
     dispatcher: MoveDispatcher,
     lingering: LingeringCopies,
+    load: LoadMonitor,
     sweep: Sweep,
     pause: PauseTimer,
 }
@@ -114,6 +116,7 @@ impl Planner {
         let times = [
             busy.then_some(now),
             self.balancer.next_run(view),
+            self.load.next_check(view),
             release.map(|(time, ..)| time),
             view.backoff().next_timer(now),
             view.health().next_change(now),
@@ -134,8 +137,10 @@ impl Planner {
             unsettled: &mut self.unsettled,
             balancer: &mut self.balancer,
             lingering: &mut self.lingering,
+            load: &mut self.load,
         };
         invalidation.run(&old, placement, seen);
+        self.load.run(&mut self.view, &mut self.balancer);
     }
 
     fn check_groups(&mut self) -> Vec<ClusterStep> {

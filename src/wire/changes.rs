@@ -181,6 +181,7 @@ impl Properties {
         Ok(Self {
             service: service.transpose()?,
             owners: wire.owners,
+            uses: None,
         })
     }
 }
@@ -207,6 +208,7 @@ fn edit_segments(
     check_segment_count(add.len() + drop.len())?;
     let new = |pb::Segment { id, channel, rows }| {
         Ok(NewSegment {
+            uses: Default::default(),
             name: Name::parse("segment", &id)?,
             channel,
             rows,

@@ -98,6 +98,7 @@ impl TryFrom<pb::Hello> for Hello {
             },
             capacity: hello.capacity.max(1),
             max_rows: hello.max_rows,
+            resources: Default::default(),
             service: NodeSpec::parse_service(&hello.service)?,
         };
         spec.check()?;

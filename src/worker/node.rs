@@ -215,6 +215,7 @@ impl WorkerBuilder {
             roles: self.roles,
             capacity: self.capacity,
             max_rows: self.max_rows,
+            resources: Default::default(),
             service: service.filter(|service| !service.is_default()),
         };
         spec.check()?;

@@ -64,6 +64,7 @@ impl World {
             name: name(&format!("s{n}")),
             channel: n % channels,
             rows: 100,
+            uses: Default::default(),
         };
         if segments > 0 {
             let add = (0..segments).map(segment).collect();

@@ -115,6 +115,7 @@ impl PlanningLoop {
             wall_ms: 0,
             unreachable: self.unreachable.clone(),
             orphans: sessions.orphans().collect(),
+            measurements: Default::default(),
         };
         cx.effects.push(Effect::Plan(Box::new(PlanJob {
             planner,

@@ -358,6 +358,7 @@ impl Core {
                 Fact::WindowClosed => self.window.close_recorded(meta, now),
                 Fact::Stopping { .. }
                 | Fact::Reports { .. }
+                | Fact::Weights { .. }
                 | Fact::OldLeasesExpired { .. }
                 | Fact::Teardown { .. } => {}
             }

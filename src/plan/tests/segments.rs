@@ -21,6 +21,7 @@ fn a_compaction_shows_all_at_once_and_its_inputs_outlast_the_release_delay() {
         name: name("merged"),
         channel: 0,
         rows: 20,
+        uses: Default::default(),
     }];
     cluster.change(segments_change(C, add, &["s0", "s1"]));
     cluster.decide_all();

@@ -8,12 +8,14 @@ use super::backoff::LoadBackoff;
 use super::health::{HealthChange, NodeHealth};
 use super::moves::PendingMoves;
 use super::nodes::{NodeIndex, Pool};
+use super::relief::Relief;
 use super::slow_loads::SlowLoads;
-use crate::model::{AssignmentId, Checker, Kind};
+use super::usage::{UsageIndex, Weighed};
+use crate::model::{Amounts, AssignmentId, Checker, Kind};
 use crate::plan::balance::Objective;
 use crate::plan::observations::Observations;
 use crate::state::Placement;
-use crate::state::placement::{Node, NodeId};
+use crate::state::placement::{Collection, CollectionId, Item, Node, NodeId};
 
 /// A clone is cheap.
 #[derive(Clone, Debug, Default)]
@@ -26,6 +28,8 @@ pub(crate) struct ClusterView {
     backoff: LoadBackoff,
     slow_loads: SlowLoads,
     moves: PendingMoves,
+    usage: UsageIndex,
+    relief: Relief,
 }
 
 impl ClusterView {
@@ -145,5 +149,68 @@ impl ClusterView {
                 .saturating_add_signed(delta.rows + delta.empty_segments),
             Kind::Segment => totals.segments.saturating_add_signed(delta.segments),
         }
+    }
+}
+
+// Resources and load. The nodes' sums leave out pending moves.
+impl ClusterView {
+    pub(crate) fn load_half_life(&self) -> Duration {
+        self.placement.meta.settings.load_half_life()
+    }
+
+    /// What the node has declared. It has no limit in any other resource.
+    pub(crate) fn amounts(&self, node: NodeId) -> &Amounts {
+        static NONE: Amounts = Amounts::NONE;
+        self.nodes.get(node).map_or(&NONE, |n| &n.spec.resources)
+    }
+
+    /// The best figure for an item. Without one, it is balanced by count or rows.
+    pub(crate) fn uses(&self, collection: &Collection, item: Item) -> Option<Amounts> {
+        self.usage.uses(collection, item)
+    }
+
+    /// The node's load once all running moves are done.
+    pub(crate) fn used(&self, node: NodeId) -> &Amounts {
+        &self.usage.node(node).used
+    }
+
+    /// The node's load with every item that is arriving or leaving.
+    pub(crate) fn held(&self, node: NodeId) -> &Amounts {
+        &self.usage.node(node).held
+    }
+
+    pub(crate) fn weighed(&self, node: NodeId) -> Weighed {
+        self.usage.node(node).weighed
+    }
+
+    /// Whether the balancer should act on the node's load now.
+    pub(crate) fn is_due(&self, node: NodeId) -> bool {
+        self.relief.is_due(node)
+    }
+
+    /// Whether the item has moved too recently to be balanced again.
+    pub(crate) fn is_resting(&self, id: CollectionId, item: Item) -> bool {
+        (self.relief.rests_until(id, item)).is_some_and(|until| self.now < until)
+    }
+
+    pub(crate) fn usage(&self) -> &UsageIndex {
+        &self.usage
+    }
+
+    pub(crate) fn usage_mut(&mut self) -> &mut UsageIndex {
+        &mut self.usage
+    }
+
+    /// Call when an item's slot or its use may have changed.
+    pub(crate) fn recount_use(&mut self, id: CollectionId, item: Item) {
+        self.usage.recount(&self.placement, id, item);
+    }
+
+    pub(crate) fn relief(&self) -> &Relief {
+        &self.relief
+    }
+
+    pub(crate) fn relief_mut(&mut self) -> &mut Relief {
+        &mut self.relief
     }
 }

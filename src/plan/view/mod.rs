@@ -6,9 +6,13 @@ mod crashes;
 mod health;
 mod moves;
 mod nodes;
+mod relief;
+mod shares;
 mod slow_loads;
+mod usage;
 
 pub(super) use backoff::Attempts;
 pub(super) use cluster::ClusterView;
 pub(super) use moves::{PlannedMove, Priority};
 pub(super) use nodes::Pool;
+pub(super) use usage::NodeUsage;

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use minicbor::{Decode, Encode};
 
-use crate::model::{Name, cbor};
+use crate::model::{Amounts, Name, cbor};
 
 /// One committed version of a channel.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
@@ -27,6 +27,9 @@ pub(crate) struct Segment {
     /// The first version that no longer has it.
     #[n(3)]
     pub dropped: Option<std::num::NonZeroU64>,
+    /// What each copy is expected to use, until it reports.
+    #[n(4)]
+    pub uses: Amounts,
 }
 
 impl Segment {

@@ -9,7 +9,9 @@ use super::teardown::CollectionTeardown;
 use super::{
     ChannelVersion, CollectionId, Item, Replica, RouteProgress, Segment, SegmentKey, Slot,
 };
-use crate::model::{CollectionName, Error, LoadConfig, Name, Properties, ReplicaId, properties};
+use crate::model::{
+    Amounts, CollectionName, Error, LoadConfig, Name, Properties, ReplicaId, properties,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Collection {
@@ -123,6 +125,16 @@ impl Collection {
             } => self.segments.get(&(channel, segment)),
             Item::Owner { .. } | Item::Reader { .. } => None,
         }
+    }
+
+    /// What users have declared that `item` will use.
+    pub(crate) fn expected_use(&self, item: Item) -> &Amounts {
+        static NONE: Amounts = Amounts::NONE;
+        let declared = match item {
+            Item::Segment { .. } => self.segment(item).map(|segment| &segment.uses),
+            _ => self.info.properties.uses.as_ref(),
+        };
+        declared.unwrap_or(&NONE)
     }
 
     /// The channel and key of a segment that has not been dropped.

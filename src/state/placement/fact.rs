@@ -3,8 +3,8 @@
 
 use minicbor::{Decode, Encode};
 
-use super::NodeId;
-use crate::model::{AssignmentId, Incarnation, NodeSpec};
+use super::{CollectionId, Item, NodeId};
+use crate::model::{Amounts, AssignmentId, Incarnation, NodeSpec};
 
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 pub(crate) struct Facts {
@@ -74,6 +74,12 @@ pub(crate) enum Fact {
     Teardown {
         #[n(0)]
         limit: u32,
+    },
+    /// New values for `Slot::weight`. An item that no node is to hold is skipped.
+    #[n(16)]
+    Weights {
+        #[n(0)]
+        weights: Vec<(CollectionId, Item, Amounts)>,
     },
 }
 

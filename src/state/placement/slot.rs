@@ -4,7 +4,7 @@ use minicbor::{Decode, Encode};
 use smallvec::SmallVec;
 
 use super::{ChannelVersion, NodeId, SegmentKey};
-use crate::model::{AssignmentId, Incarnation, Kind, ReplicaId, Token};
+use crate::model::{Amounts, AssignmentId, Incarnation, Kind, ReplicaId, Token};
 
 /// A part of a collection that needs exactly one node. The sort order groups a replica's readers together, and its
 /// segments by channel.
@@ -148,6 +148,9 @@ pub(crate) struct Slot {
     /// Cleared when a load succeeds, or by `Step::ClearFailure`.
     #[n(3)]
     pub failure: Option<Box<Failure>>,
+    /// A coarse figure of what the item was reported to use. It stays when the item moves.
+    #[n(4)]
+    pub weight: Amounts,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]

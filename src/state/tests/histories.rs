@@ -56,6 +56,7 @@ fn random_change(rng: &mut StdRng) -> Change {
                 name: segment,
                 channel: rng.random_range(0..3),
                 rows: 7,
+                uses: Default::default(),
             }];
             Change::EditSegments {
                 collection: books(),

@@ -66,6 +66,7 @@ fn edit_segments(add: impl IntoIterator<Item = Name>, rows: u64, drop: &[&str]) 
         name,
         channel: 0,
         rows,
+        uses: Default::default(),
     };
     Change::EditSegments {
         collection: books(),

@@ -91,8 +91,8 @@ impl NeedsVersion for LoadConfig {
 impl NeedsVersion for NewSegment {
     #[rustfmt::skip]
     fn needs(&self) -> ClusterVersion {
-        let Self { name: _, channel: _, rows: _ } = self;
-        V1
+        let Self { name: _, channel: _, rows: _, uses } = self;
+        if uses.is_empty() { V1 } else { ClusterVersion::V2 }
     }
 }
 
@@ -150,7 +150,9 @@ impl NeedsVersion for Setting {
             | Self::MaxLoadsPerNode(_)
             | Self::KvQuota(_)
             | Self::KvHistory(_) => V1,
-            Self::SpreadBy(_) | Self::RebuildDelayMs(_) => ClusterVersion::V2,
+            Self::LoadHalfLifeMs(_) | Self::SpreadBy(_) | Self::RebuildDelayMs(_) => {
+                ClusterVersion::V2
+            }
             Self::Balancer(
                 Balancer::Score
                 | Balancer::RowCount

@@ -114,6 +114,7 @@ impl NeedsVersion for Fact {
             | Self::LeaseEnded { node: _, incarnation: _, goodbye: _ }
             | Self::WindowClosed
             | Self::OldLeasesExpired { generation: _ } => V1,
+            Self::Weights { weights: _ } => ClusterVersion::V2,
             Self::Teardown { limit: _ } => ClusterVersion::V2,
         }
     }
@@ -123,10 +124,10 @@ impl NeedsVersion for NodeSpec {
     #[rustfmt::skip]
     fn needs(&self) -> ClusterVersion {
         let Self {
-            name: _, address: _, labels: _, roles: Roles { data: _, query: _ }, capacity: _, max_rows: _,
+            name: _, address: _, labels: _, roles: Roles { data: _, query: _ }, capacity: _, max_rows: _, resources,
             service,
         } = self;
-        if service.is_some() {
+        if !resources.is_empty() || service.is_some() {
             return ClusterVersion::V2;
         }
         V1

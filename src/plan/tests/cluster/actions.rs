@@ -157,6 +157,7 @@ impl Cluster {
             name: name(&format!("s{number}")),
             channel: (number % u64::from(existing.info.channels)) as u32,
             rows,
+            uses: Default::default(),
         });
         self.change(segments_change(collection, add.collect(), &[]));
     }

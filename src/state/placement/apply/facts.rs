@@ -1,8 +1,8 @@
 //! Applies facts: node registrations, expired leases and nodes' reports.
 
-use crate::model::{AssignmentId, Incarnation, limits};
+use crate::model::{Amounts, AssignmentId, Incarnation, limits};
 use crate::state::placement::{
-    AssignmentRef, Event, Fact, NodeId, Phase, Placement, Reported, Slot,
+    AssignmentRef, CollectionId, Event, Fact, Item, NodeId, Phase, Placement, Reported, Slot,
 };
 
 /// How many of the nodes that failed to load an item are recorded.
@@ -51,6 +51,7 @@ impl Placement {
                         self.bump_topology();
                     }
                 }
+                Fact::Weights { weights } => self.set_weights(weights),
                 Fact::Teardown { limit } => self.tear_down(limit as usize),
                 Fact::Reports { .. } | Fact::WindowClosed | Fact::OldLeasesExpired { .. } => {}
             }
@@ -86,6 +87,15 @@ impl Placement {
                 self.edit_slot(collection, item, |slot| slot.end(id));
             }
             (Reported::Prepared | Reported::Serving, _, _) => {}
+        }
+    }
+
+    fn set_weights(&mut self, weights: Vec<(CollectionId, Item, Amounts)>) {
+        for (id, item, weight) in weights {
+            let slot = self.collection(id).and_then(|c| c.slots.get(&item));
+            if slot.is_some_and(|slot| slot.target().is_some()) {
+                self.edit_slot(id, item, |slot| slot.weight = weight);
+            }
         }
     }
 

@@ -136,5 +136,6 @@ impl Slot {
         self.last = None;
         self.pin = None;
         self.failure = None;
+        self.weight = Default::default();
     }
 }

@@ -36,6 +36,7 @@ impl Placement {
                 name,
                 channel,
                 rows,
+                uses: Default::default(),
             })
             .collect();
         // A copy, since a slice would keep the whole buffer that it arrived in alive.
@@ -98,6 +99,7 @@ impl Placement {
                     rows: new.rows,
                     added,
                     dropped: None,
+                    uses: new.uses,
                 };
                 collection.segments.insert(place, segment);
             }
@@ -153,7 +155,12 @@ impl Collection {
             return Ok(true);
         };
         let problem = match there.dropped {
-            None if (place.0, there.rows) == (channel, rows) => return Ok(false),
+            None if (place.0, there.rows, &there.uses) == (channel, rows, &new.uses) => {
+                return Ok(false);
+            }
+            None if (place.0, there.rows) == (channel, rows) => {
+                "exists with another expected use".to_owned()
+            }
             None => format!("exists in channel {} with {} rows", place.0, there.rows),
             Some(_) => "is dropped, but nodes may still hold it".to_owned(),
         };

@@ -55,7 +55,7 @@ fn group() -> Group {
 fn collections() -> Vec<Change> {
     let edit = || LoadEdit { inherit: false, set: load() };
     let other = || "shop/a".parse().unwrap();
-    let add = ["s0", "s1"].map(|id| NewSegment { name: name(id), channel: 0, rows: 9 }).into();
+    let add = ["s0", "s1"].map(|id| NewSegment { name: name(id), channel: 0, rows: 9, uses: Default::default() }).into();
     let moved = |what| Change::Move { collection: books(), what, from: name("a"), to: Some(name("b")) };
     vec![
         Change::CreateDatabase { name: name("shop") },

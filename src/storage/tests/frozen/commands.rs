@@ -27,6 +27,9 @@ pub(super) fn latest() -> Script {
     let mut script = v1();
     script.run(Command::Upgrade(ClusterVersion::V2));
     script.observe(Fact::Teardown { limit: 1 });
+    script.observe(Fact::Weights {
+        weights: Vec::new(),
+    });
     script.decide(vec![ClusterStep::PauseLeft { left_ms: 30_000 }], Vec::new());
     script.step("books", Step::ClearFailure { item: reader(0) });
     let settings = vec![
@@ -137,7 +140,7 @@ fn opening(s: &mut Script) {
     s.change(Change::SetGroup { name: name("fast"), group });
     s.change(Change::CreateDatabase { name: name("shop") });
     s.change(Change::CreateCollection { name: full("books"), channels: 2, properties: Default::default() });
-    let add = [("s0", 0, 100), ("s1", 1, 200)].map(|(id, channel, rows)| NewSegment { name: name(id), channel, rows });
+    let add = [("s0", 0, 100), ("s1", 1, 200)].map(|(id, channel, rows)| NewSegment { name: name(id), channel, rows, uses: Default::default() });
     s.change(Change::EditSegments { collection: full("books"), add: add.into(), drop: vec![] });
     s.change(Change::LoadCollection { name: full("books"), edit: edit(1, &["default"]) });
     s.step("books", set_replica(Replica { rw: set(s, &["a", "b", "c"]), ..Replica::new(REPLICA, name("default")) }));
@@ -268,7 +271,7 @@ fn versions(s: &mut Script) {
     s.step("books", Step::AdvanceRoute { replica: REPLICA, channel: 0 });
     s.place(segment(s, "s2"), "a", Reason::Unplaced, &[]);
     pin(s, Selection::Segment(name("s2")), "a", None);
-    let add = vec![NewSegment { name: name("s4"), channel: 1, rows: 0 }];
+    let add = vec![NewSegment { name: name("s4"), channel: 1, rows: 0, uses: Default::default() }];
     s.change(Change::EditSegments { collection: full("books"), add, drop: vec![name("s3")] });
 }
 
