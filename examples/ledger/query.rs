@@ -1,8 +1,8 @@
 //! The client: an account's sum is that of one route's segments, plus the reader's tail after that route's checkpoint.
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use futures::future::try_join_all;
-use shardwright::client::{ReaderRoute, Router};
+use shardwright::client::{Picked, Router};
 
 use super::logs::Logs;
 use super::rpc::{Request, ask};
@@ -12,28 +12,12 @@ use super::segments::Checkpoint;
 pub async fn sum(router: &Router, logs: &Logs, account: &str) -> Result<i128> {
     let channel = router.channel_of(account);
     let through = logs.end(channel)?;
-    if let Ok(sum) = ask_replicas(router, channel, through, account).await {
-        return Ok(sum);
-    }
-    // What we asked for may have moved.
-    router.refresh().await?;
-    ask_replicas(router, channel, through, account).await
+    // The router tries another replica when one fails or hangs.
+    let ask = |route| ask_route(route, channel, through, account);
+    router.read(channel, ask).await
 }
 
-async fn ask_replicas(router: &Router, channel: u32, through: u64, account: &str) -> Result<i128> {
-    let mut outcome = Err(anyhow!(
-        "channel {channel} has no route: load the collection, and start a node"
-    ));
-    for route in router.replicas(channel) {
-        outcome = ask_route(&route, channel, through, account).await;
-        if outcome.is_ok() {
-            break;
-        }
-    }
-    outcome
-}
-
-async fn ask_route(route: &ReaderRoute, channel: u32, through: u64, account: &str) -> Result<i128> {
+async fn ask_route(route: Picked, channel: u32, through: u64, account: &str) -> Result<i128> {
     let after = Checkpoint::parse(&route.checkpoint)?.position;
     let tail = ask(
         &route.address,

@@ -6,19 +6,22 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
+use smallvec::SmallVec;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::attempts::Mode;
-use super::follow::{RouteWatch, Step};
-use super::handle::Client;
-use super::table::{Table, channel_of};
+use super::order::ReplicaOrder;
+use crate::client::attempts::Mode;
+use crate::client::follow::{RouteWatch, Step};
+use crate::client::handle::Client;
+use crate::client::table::{Table, channel_of};
 use crate::model::view::{ChannelRoute, OwnerRoute, ReaderRoute, Routes};
 use crate::model::{Error, ErrorKind};
 
 /// The pause between attempts while the cluster is unreachable or the collection does not exist.
 const RETRY_EVERY: Duration = Duration::from_millis(250);
+const HEDGE_AFTER: Duration = Duration::from_millis(200);
 
 /// Finds the nodes that serve a key, with no call and no lock.
 ///
@@ -47,7 +50,9 @@ pub struct Router {
     requested: watch::Sender<u64>,
     /// The number of the last refresh that has completed.
     refreshed: watch::Receiver<u64>,
-    timeout: Duration,
+    pub(super) timeout: Duration,
+    pub(super) hedge_after: Duration,
+    pub(super) order: ReplicaOrder,
     _task: Arc<AbortOnDropHandle<()>>,
 }
 
@@ -73,6 +78,13 @@ impl Picked {
     /// cluster, or the channel has no complete route now. Its nodes may still answer.
     pub fn is_stale(&self) -> bool {
         self.stale
+    }
+
+    /// The id and the zone of the reader's node, and then of each segment's.
+    pub(super) fn nodes(&self) -> impl Iterator<Item = (&str, Option<&str>)> {
+        let segments = self.segments.iter();
+        std::iter::once((&*self.node, self.zone.as_deref()))
+            .chain(segments.map(|segment| (&*segment.node, segment.zone.as_deref())))
     }
 }
 
@@ -109,12 +121,35 @@ impl Client {
             requested,
             refreshed: task.refreshed.subscribe(),
             timeout: self.timeout(),
+            hedge_after: HEDGE_AFTER,
+            order: ReplicaOrder::default(),
             _task: Arc::new(AbortOnDropHandle::new(tokio::spawn(task.run()))),
         })
     }
 }
 
 impl Router {
+    /// Prefers replicas whose nodes are in the caller's zone, which is a value of the label that the setting
+    /// `spread-by` names. While that is not set, routes have no zones and this changes nothing.
+    #[must_use]
+    pub fn prefer_zone(mut self, zone: impl Into<String>) -> Self {
+        self.order.prefer_zone(zone.into());
+        self
+    }
+
+    /// How long [`read`](Self::read) waits for one replica before it also asks the next. The default is 200 ms. Keep
+    /// it above the time that a healthy replica takes, or requests are sent twice.
+    #[must_use]
+    pub fn hedge_after(mut self, delay: Duration) -> Self {
+        self.hedge_after = delay;
+        self
+    }
+
+    /// Puts the routes through a node last for a second, in every clone. [`read`](Self::read) does this by itself.
+    pub fn report_failure(&self, node: &str) {
+        self.order.failed([node]);
+    }
+
     /// How many channels the collection has.
     pub fn channels(&self) -> u32 {
         self.view.load().table.channels.len() as u32
@@ -131,14 +166,21 @@ impl Router {
         view.table.channels.get(channel as usize)?.owner.clone()
     }
 
-    /// One of the replicas that serve a channel, at random. If none does, it is the last route
+    /// The first of [`replicas`](Self::replicas). If no replica serves the channel, it is the last route
     /// that was known, marked stale; `None` means that there was none since the collection was loaded.
     pub fn pick(&self, channel: u32) -> Option<Picked> {
         self.replicas(channel).next()
     }
 
-    /// All replicas that serve a channel, starting from a random one: the order in which to try them.
+    /// All replicas that serve a channel, in the order in which to try them: those with a node that has just failed
+    /// last, the [preferred zone](Self::prefer_zone) first, and otherwise from a random one on.
     pub fn replicas(&self, channel: u32) -> impl Iterator<Item = Picked> + use<> {
+        let mut routes: SmallVec<[Picked; 4]> = self.replicas_at_random(channel).collect();
+        self.order.sort(&mut routes);
+        routes.into_iter()
+    }
+
+    fn replicas_at_random(&self, channel: u32) -> impl Iterator<Item = Picked> + use<> {
         let view = self.view.load();
         let found = view.readable.get(channel as usize).map(|route| {
             let stale =
@@ -283,5 +325,26 @@ impl RouterTask {
             return;
         }
         sleep(RETRY_EVERY).await;
+    }
+}
+
+#[cfg(test)]
+impl Router {
+    /// A router whose table never changes, and whose refreshes succeed at once.
+    pub(super) fn fixed(route: ChannelRoute) -> Self {
+        let table = Table {
+            channels: vec![Arc::new(route)],
+            ..Table::default()
+        };
+        Self {
+            view: Arc::new(ArcSwap::from_pointee(RouterView::default().updated(&table))),
+            changes: watch::channel(()).1,
+            requested: watch::Sender::new(0),
+            refreshed: watch::channel(u64::MAX).1,
+            timeout: Duration::from_secs(10),
+            hedge_after: HEDGE_AFTER,
+            order: ReplicaOrder::default(),
+            _task: Arc::new(AbortOnDropHandle::new(tokio::spawn(async {}))),
+        }
     }
 }

@@ -1,0 +1,9 @@
+//! The router: a local table of routes, and reads that fail over between replicas.
+
+mod handle;
+mod order;
+mod read;
+#[cfg(test)]
+mod tests;
+
+pub use handle::{Picked, Router};
