@@ -14,6 +14,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::Parser;
 use shardwright::Client;
+use shardwright::worker::Worker;
 
 pub(crate) const COLLECTION: &str = "ledger";
 
@@ -32,6 +33,9 @@ pub(crate) struct Args {
     /// The folder that all processes share, in place of a message queue and an object store
     #[arg(long, global = true, default_value = "ledger-data")]
     dir: PathBuf,
+    /// This process's zone: a node's label `zone`, and where a client prefers to read
+    #[arg(long, global = true)]
+    zone: Option<String>,
     #[command(subcommand)]
     command: Command,
 }
@@ -44,6 +48,12 @@ enum Command {
         id: String,
         #[arg(long, default_value = "127.0.0.1:0")]
         listen: String,
+        /// The service that the collection was created in
+        #[arg(long, default_value = "default")]
+        service: String,
+        /// A label; repeat for more
+        #[arg(long = "label", value_name = "KEY=VALUE", value_parser = label)]
+        labels: Vec<(String, String)>,
     },
     /// Append an amount to an account
     Add {
@@ -55,21 +65,42 @@ enum Command {
     Sum { account: String },
 }
 
+fn label(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = text.split_once('=').ok_or("write KEY=VALUE")?;
+    Ok((key.into(), value.into()))
+}
+
 #[tokio::main]
 pub(crate) async fn run(args: Args) -> Result<()> {
     let client = Client::new(args.endpoints)?;
     let logs = logs::Logs::open(&args.dir)?;
     match args.command {
-        Command::Node { id, listen } => node::run(&client, &id, &listen, &args.dir, logs).await?,
+        Command::Node {
+            id,
+            listen,
+            service,
+            labels,
+        } => {
+            let mut worker = Worker::builder(&id).service(service);
+            let zone = args.zone.map(|zone| ("zone".into(), zone));
+            for (key, value) in labels.into_iter().chain(zone) {
+                worker = worker.label(key, value);
+            }
+            let exit = node::run(&client, worker, &listen, &args.dir, logs).await?;
+            eprintln!("{id}: {exit:?}");
+        }
         Command::Add { account, amount } => {
             let channel = client.router(COLLECTION).await?.channel_of(&account);
             logs.producer()?
                 .append(channel, &logs::Posting { account, amount })?;
         }
-        Command::Sum { account } => println!(
-            "{}",
-            query::sum(&client.router(COLLECTION).await?, &logs, &account).await?
-        ),
+        Command::Sum { account } => {
+            let mut router = client.router(COLLECTION).await?;
+            if let Some(zone) = args.zone {
+                router = router.prefer_zone(zone);
+            }
+            println!("{}", query::sum(&router, &logs, &account).await?);
+        }
     }
     Ok(())
 }

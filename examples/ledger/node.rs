@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use parking_lot::Mutex;
-use shardwright::worker::{Assignment, Handler, LoadError, Worker};
+use shardwright::worker::{Assignment, Exit, Handler, LoadError, WorkerBuilder};
 use shardwright::{Client, Kind};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::signal::unix::{SignalKind, signal};
@@ -19,7 +19,13 @@ use super::reader::Reader;
 use super::rpc::{self, Request};
 use super::segments::{Checkpoint, SegmentFiles, Sums};
 
-pub async fn run(client: &Client, id: &str, listen: &str, dir: &Path, logs: Logs) -> Result<()> {
+pub async fn run(
+    client: &Client,
+    worker: WorkerBuilder,
+    listen: &str,
+    dir: &Path,
+    logs: Logs,
+) -> Result<Exit> {
     let (mut terminate, mut interrupt) = (
         signal(SignalKind::terminate())?,
         signal(SignalKind::interrupt())?,
@@ -37,15 +43,14 @@ pub async fn run(client: &Client, id: &str, listen: &str, dir: &Path, logs: Logs
         files: SegmentFiles::open(dir).await?,
         held,
     };
-    let worker = Worker::builder(id).address(address).start(client, node)?;
+    let worker = worker.address(address).start(client, node)?;
     tokio::select! {
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
         _ = worker.wait() => {}
     }
     // Clients are answered until other nodes have taken over.
-    eprintln!("{id}: {:?}", worker.stop().await?);
-    Ok(())
+    Ok(worker.stop().await?)
 }
 
 #[derive(Default)]

@@ -1,7 +1,7 @@
 //! Proposes changes and commits, or previews them.
 
 use super::{Api, now_ms, views};
-use crate::model::change::Change;
+use crate::model::change::{Change, Commit};
 use crate::model::{Error, ErrorKind};
 use crate::plan;
 use crate::state::{Command, Proposal, Reply};
@@ -36,9 +36,13 @@ impl Api {
     pub(super) async fn commit_version(
         &self,
         request: pb::CommitRequest,
+        expected: Option<u64>,
     ) -> Result<pb::Committed, Error> {
         let id = request.request_id;
-        let command = Command::Commit(Box::new(request.try_into()?));
+        let command = Command::Commit(Box::new(Commit {
+            expected,
+            ..request.try_into()?
+        }));
         match self.propose(id, command).await? {
             Reply::Committed { version } => Ok(pb::Committed { version }),
             _ => Err(id_reused()),

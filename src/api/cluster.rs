@@ -6,8 +6,8 @@ use tokio_stream::wrappers::ReceiverStream;
 
 use tonic::{Request, Response};
 
-use super::Api;
 use super::errors::RpcResult;
+use super::{Api, views};
 use crate::consensus::{MemberStatus, Role};
 use crate::model::Error;
 use crate::wire::Pages;
@@ -48,7 +48,10 @@ impl Cluster for Api {
                 .await;
             Some((leader.id, progress.is_ok_and(|progress| progress.settled)))
         };
-        let (members, quorum) = tokio::join!(self.members(), quorum);
+        let (statuses, quorum) = tokio::join!(self.consensus.member_statuses(), quorum);
+        let voters = statuses.iter().filter(|status| status.info.voter);
+        let warnings = views::quorum_warnings(voters.map(|status| status.zone.as_deref()));
+        let members: Vec<_> = statuses.into_iter().map(member).collect();
         let (placement, _) = self.applied();
         let nodes = placement.nodes.values();
         let in_force = placement.version().0;
@@ -69,6 +72,7 @@ impl Cluster for Api {
             nodes_up: placement.nodes.values().filter(|node| node.is_up()).count() as u32,
             collections: placement.collection_ids.len() as u32,
             version: Some(version),
+            warnings,
         }))
     }
 
@@ -152,6 +156,7 @@ fn member(status: MemberStatus) -> pb::Member {
         id: status.info.id,
         address: status.info.address,
         role: role.into(),
+        zone: status.zone,
         applied: status.applied,
         supported_version: Some(status.info.supported.0),
         digest: digest.map(|(&index, value)| pb::Digest {

@@ -38,6 +38,7 @@ impl Placement for Api {
     type ListGroupsStream = Pages<pb::GroupPage>;
     type ListDatabasesStream = Pages<pb::DatabasePage>;
     type ListCollectionsStream = Pages<pb::CollectionPage>;
+    type ListChannelsStream = Pages<pb::ChannelPage>;
     type ListSegmentsStream = Pages<pb::SegmentPage>;
     type ListAssignmentsStream = Pages<pb::AssignmentPage>;
     type GetRoutesStream = Pages<pb::RoutesUpdate>;
@@ -60,6 +61,7 @@ impl Placement for Api {
         label_node(LabelNodeRequest),
         move_assignments(MoveAssignmentsRequest),
         unpin(UnpinRequest),
+        set_checkpoint(SetCheckpointRequest),
         pause_balance(PauseBalanceRequest),
         resume_balance(ResumeBalanceRequest),
         set_checker(SetCheckerRequest),
@@ -74,7 +76,15 @@ impl Placement for Api {
 
     async fn commit(&self, request: Request<pb::CommitRequest>) -> RpcResult<pb::Committed> {
         let request = self.admitted(request)?;
-        Ok(Response::new(self.commit_version(request).await?))
+        Ok(Response::new(self.commit_version(request, None).await?))
+    }
+
+    async fn commit_if(&self, request: Request<pb::CommitIfRequest>) -> RpcResult<pb::Committed> {
+        let request = self.admitted(request)?;
+        let (commit, expected) = (request.commit.unwrap_or_default(), request.expected_version);
+        Ok(Response::new(
+            self.commit_version(commit, Some(expected)).await?,
+        ))
     }
 
     async fn get_checkpoint(
@@ -141,6 +151,16 @@ impl Placement for Api {
             Ok(views::collection(&placement, collection))
         });
         Ok(Response::new(collection.await?))
+    }
+
+    async fn list_channels(
+        &self,
+        request: Request<pb::ListChannelsRequest>,
+    ) -> RpcResult<Pages<pb::ChannelPage>> {
+        let name: CollectionName = self.admitted(request)?.collection.parse()?;
+        let page = |channels| pb::ChannelPage { channels };
+        let pages = self.listing(move |placement| views::channels(placement, &name), page);
+        Ok(Response::new(pages.await?))
     }
 
     async fn list_segments(

@@ -61,16 +61,18 @@ impl Api {
                 .zip(now.collections.get(&id))
                 .is_some_and(|(a, b)| Arc::ptr_eq(a, b))
                 // A death ends routes before the collection changes.
-                && sent.as_ref().is_some_and(|sent| sent.lost_nodes() == now.lost_nodes());
+                && sent.as_ref().is_some_and(|sent| {
+                    sent.lost_nodes() == now.lost_nodes() && !views::zones_differ(sent, &now)
+                });
             let was_loaded = before.map(|before| before.info.loaded);
             let (channels, charge) = if unchanged {
                 (Vec::new(), None)
             } else {
                 // Estimate the size. The first update has every channel, and one after a node's death may. For any
                 // other, assume one channel, and correct the charge once it is built.
-                let whole = sent
-                    .as_ref()
-                    .is_none_or(|sent| sent.lost_nodes() != now.lost_nodes());
+                let whole = sent.as_ref().is_none_or(|sent| {
+                    sent.lost_nodes() != now.lost_nodes() || views::zones_differ(sent, &now)
+                });
                 let share = if whole { 1 } else { channel_count.max(1) };
                 let mut charge = match collection.slots.len() * ROUTE_BYTES / share as usize {
                     ..=SMALL_UPDATE_BYTES => None,

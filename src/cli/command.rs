@@ -43,6 +43,9 @@ pub(super) enum Command {
     /// List, create, load, alter, release and drop collections
     #[command(subcommand)]
     Collection(collection::Args),
+    /// List a collection's channels, and seed or reset a checkpoint
+    #[command(subcommand)]
+    Channel(channel::Args),
     /// List, create, alter and drop databases
     #[command(subcommand)]
     Database(database::Args),
@@ -112,6 +115,7 @@ impl Command {
             Self::Explain(args) => explain::run(args, global).await,
             Self::Events(args) => events::run(args, global).await,
             Self::Collection(args) => collection::run(args, global).await,
+            Self::Channel(args) => channel::run(args, global).await,
             Self::Database(args) => database::run(args, global).await,
             Self::Segment(args) => segment::run(args, global).await,
             Self::Replica(args) => replica::run(args, global).await,

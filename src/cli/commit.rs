@@ -22,6 +22,9 @@ pub(super) struct Args {
     /// Drop a segment in the same commit; repeat for more
     #[arg(long, value_name = "ID")]
     drop: Vec<String>,
+    /// Refuse unless the channel is at this version, which is 0 before its first commit
+    #[arg(long, value_name = "N")]
+    expect_version: Option<u64>,
     /// The channel's collection
     #[arg(long, env = "SHARDWRIGHT_COLLECTION", value_name = "C")]
     collection: String,
@@ -37,6 +40,9 @@ pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
     let (collection, channel) = (&args.collection, args.channel);
     let (token, checkpoint) = (Token(args.owner_token), args.checkpoint.into_vec());
     let mut commit = Commit::new(collection, channel, token, checkpoint);
+    if let Some(version) = args.expect_version {
+        commit = commit.expect_version(version);
+    }
     for (id, rows) in args.add {
         commit = commit.add_segment(id, rows);
     }

@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::global::Global;
-use super::output::table;
+use super::output::{optional, table};
 use crate::client::MemberInfo;
 
 #[derive(clap::Subcommand)]
@@ -47,7 +47,11 @@ pub(super) fn text(members: &[MemberInfo]) -> String {
             member
                 .supported_version
                 .map_or("-".into(), |version| version.to_string()),
+            optional(&member.zone),
         ]
     });
-    table(["MEMBER", "ADDRESS", "ROLE", "APPLIED", "SUPPORTS"], rows)
+    table(
+        ["MEMBER", "ADDRESS", "ROLE", "APPLIED", "SUPPORTS", "ZONE"],
+        rows,
+    )
 }

@@ -21,6 +21,7 @@ mod apply;
 mod assignments;
 mod backup;
 mod balance;
+mod channel;
 #[cfg(feature = "chaos")]
 mod chaos;
 mod checker;

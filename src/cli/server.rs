@@ -11,6 +11,7 @@ use super::security::SecurityArgs;
 use super::signals::Stop;
 use crate::client::DEFAULT_ENDPOINT;
 use crate::member::{Member, MemberOptions};
+use crate::model::Name;
 use crate::wire::dial::check_address;
 
 /// The delay before the first warning that a member is not ready, and the interval between later ones.
@@ -40,6 +41,9 @@ pub(super) struct Args {
     #[arg(long, env = "SHARDWRIGHT_JOIN", value_name = "HOST:PORT", value_parser = host_port,
           conflicts_with = "members")]
     join: Option<String>,
+    /// The zone that it runs in; `status` warns if losing one zone would cost the quorum
+    #[arg(long, env = "SHARDWRIGHT_ZONE", value_parser = zone)]
+    zone: Option<String>,
     /// A TOML file whose keys are these flags; flags and the environment override it. SIGHUP
     /// reloads its `log`
     #[arg(long, env = "SHARDWRIGHT_CONFIG", value_name = "FILE")]
@@ -119,6 +123,9 @@ fn options(args: Args, global: &Global) -> Result<MemberOptions> {
     if let Some(address) = args.join {
         options = options.join(address);
     }
+    if let Some(zone) = args.zone {
+        options = options.zone(zone);
+    }
     if let Some(interval) = args.heartbeat_interval {
         options = options.heartbeat_interval(interval);
     }
@@ -142,6 +149,10 @@ pub(super) fn initial_member(text: &str) -> Result<(String, String), &'static st
 fn host_port(text: &str) -> Result<String, &'static str> {
     check_address(text.trim()).map_err(|_| "write one address, as HOST:PORT")?;
     Ok(text.trim().into())
+}
+
+fn zone(text: &str) -> Result<String, crate::Error> {
+    Name::parse("zone", text.trim()).map(|zone| zone.to_string())
 }
 
 /// Each node and client takes a descriptor, and the usual soft limit is 1,024.

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::global::Global;
 use super::member;
-use super::output::fields;
+use super::output::{fields, plain};
 use crate::client::{Status, Versions};
 
 pub(super) async fn run(global: &Global) -> Result<()> {
@@ -41,7 +41,10 @@ pub(super) fn text(status: &Status) -> String {
         ("Placement", placement.into()),
         ("Balancing", balancing.into()),
     ]);
-    format!("{summary}\n\n{}", member::text(&status.members))
+    let warnings = status.warnings.iter();
+    let warnings = warnings.map(|warning| format!("Warning: {}", plain(warning)));
+    let parts = [summary, member::text(&status.members)];
+    Vec::from_iter(parts.into_iter().chain(warnings)).join("\n\n")
 }
 
 fn version(versions: Versions) -> String {

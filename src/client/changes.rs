@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use bytes::Bytes;
+
 use super::handle::Client;
 use super::properties::CollectionProperties;
 use super::requests::{Commit, GroupOptions, LoadOptions, Manifest, NewSegment, Selection};
@@ -301,10 +303,41 @@ impl Client {
             add: commit.add.into_iter().map(segment).collect(),
             drop: commit.drop,
         };
-        let rpc = rpc!(placement, Placement / Commit, commit);
-        let set_id = |request: &mut pb::CommitRequest, id| request.request_id = Some(id);
-        let response = self.write(rpc, request, self.write_attempts()?, set_id);
-        Ok(response.await?.version)
+        let attempts = self.write_attempts()?;
+        let Some(expected_version) = commit.expected else {
+            let rpc = rpc!(placement, Placement / Commit, commit);
+            let set_id = |request: &mut pb::CommitRequest, id| request.request_id = Some(id);
+            return Ok(self.write(rpc, request, attempts, set_id).await?.version);
+        };
+        let request = pb::CommitIfRequest {
+            commit: Some(request),
+            expected_version,
+        };
+        let rpc = rpc!(placement, Placement / CommitIf, commit_if);
+        let set_id = |request: &mut pb::CommitIfRequest, id| {
+            request.commit.get_or_insert_default().request_id = Some(id)
+        };
+        Ok(self.write(rpc, request, attempts, set_id).await?.version)
+    }
+
+    /// Seeds or resets a channel's checkpoint, as an operator. Its segments stay. If the channel has an owner, that one
+    /// can commit no more and is released, and the next starts from this checkpoint. Readers are reloaded, and the
+    /// channel has no route until they are.
+    ///
+    /// With an `expected_version`, it fails as [`Conflict`](crate::ErrorKind::Conflict) if the channel is at another.
+    pub async fn set_checkpoint(
+        &self,
+        collection: &str,
+        channel: u32,
+        checkpoint: impl Into<Bytes>,
+        expected_version: Option<u64>,
+    ) -> Result<Changed, Error> {
+        let (collection, checkpoint) = (collection.into(), checkpoint.into());
+        self.require_version(ClusterVersion::V2).await?;
+        change! {
+            self.set_checkpoint(SetCheckpointRequest { collection, channel, checkpoint, expected_version })
+            as SetCheckpoint
+        }
     }
 
     /// Makes the member `id` the leader, and returns once it is.

@@ -37,8 +37,8 @@ pub use store::Store;
 pub use table::channel_of;
 
 pub use crate::model::view::{
-    Assignment, AssignmentState, Changed, ChannelRoute, CheckerInfo, Checkpoint, CollectionInfo,
-    Config, DatabaseInfo, Digest, Event, Finding, GroupInfo, Level, MemberInfo, MemberRole, Move,
-    NodeInfo, NodeState, OwnerRoute, Progress, ReaderRoute, ReplicaInfo, ReplicaState, Routes,
-    SegmentInfo, SegmentRoute, Status, Upgraded, Versions,
+    Assignment, AssignmentState, Changed, ChannelInfo, ChannelRoute, CheckerInfo, Checkpoint,
+    CollectionInfo, Config, DatabaseInfo, Digest, Event, Finding, GroupInfo, Level, MemberInfo,
+    MemberRole, Move, NodeInfo, NodeState, OwnerRoute, Progress, ReaderRoute, ReplicaInfo,
+    ReplicaState, Routes, SegmentInfo, SegmentRoute, Status, Upgraded, Versions,
 };

@@ -10,8 +10,8 @@ use super::requests::{AssignmentFilter, Subject};
 use super::rpc::rpc;
 use super::table::Table;
 use crate::model::view::{
-    Assignment, CheckerInfo, Checkpoint, CollectionInfo, Config, DatabaseInfo, Event, Finding,
-    GroupInfo, MemberInfo, NodeInfo, Progress, ReplicaInfo, Routes, SegmentInfo, Status,
+    Assignment, ChannelInfo, CheckerInfo, Checkpoint, CollectionInfo, Config, DatabaseInfo, Event,
+    Finding, GroupInfo, MemberInfo, NodeInfo, Progress, ReplicaInfo, Routes, SegmentInfo, Status,
 };
 use crate::model::{Error, ErrorKind};
 use crate::wire::{FromWire, v1 as pb};
@@ -79,6 +79,15 @@ impl Client {
             channel,
         };
         FromWire::from_wire(self.read(rpc, request).await?)
+    }
+
+    /// A collection's channels, each with its owner, checkpoint and pin.
+    pub async fn channels(&self, collection: &str) -> Result<Vec<ChannelInfo>, Error> {
+        let rpc = rpc!(placement, Placement / ListChannels, list_channels);
+        let request = pb::ListChannelsRequest {
+            collection: collection.into(),
+        };
+        joined(self.pages(rpc, request).await?, |page| page.channels)
     }
 
     /// A collection's segments.

@@ -224,6 +224,7 @@ pub struct Commit {
     pub(super) checkpoint: Bytes,
     pub(super) add: Vec<(String, u64)>,
     pub(super) drop: Vec<String>,
+    pub(super) expected: Option<u64>,
 }
 
 impl Commit {
@@ -241,7 +242,15 @@ impl Commit {
             checkpoint: checkpoint.into(),
             add: Vec::new(),
             drop: Vec::new(),
+            expected: None,
         }
+    }
+
+    /// Makes the commit fail as [`Conflict`](crate::ErrorKind::Conflict) unless the channel is at this version, which
+    /// is 0 before its first commit. It needs cluster version 2, and is refused without it.
+    pub fn expect_version(mut self, version: u64) -> Self {
+        self.expected = Some(version);
+        self
     }
 
     /// Adds a segment to the channel.

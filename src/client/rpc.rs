@@ -21,6 +21,7 @@ type Placement = dyn pb::placement_server::Placement<
         ListGroupsStream = Pages<pb::GroupPage>,
         ListDatabasesStream = Pages<pb::DatabasePage>,
         ListCollectionsStream = Pages<pb::CollectionPage>,
+        ListChannelsStream = Pages<pb::ChannelPage>,
         ListSegmentsStream = Pages<pb::SegmentPage>,
         ListAssignmentsStream = Pages<pb::AssignmentPage>,
         ListEventsStream = Pages<pb::EventPage>,

@@ -127,6 +127,7 @@ impl Core {
             role,
             applied: reply.applied,
             digests: reply.digests,
+            zone: reply.zone,
         }
     }
 

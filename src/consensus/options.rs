@@ -7,7 +7,7 @@ use std::time::Duration;
 use openraft::SnapshotPolicy;
 
 use super::transport::Transport;
-use crate::model::{ClusterVersion, Error};
+use crate::model::{ClusterVersion, Error, Name};
 use crate::wire::dial::Dialer;
 
 /// Who this member is, and how it finds the others.
@@ -17,6 +17,8 @@ pub(crate) struct Options {
     pub id: String,
     /// Where the others reach it, as `host:port`. Empty for a member with no port.
     pub address: String,
+    /// Its failure domain, which it tells the others in probe replies.
+    pub zone: Option<String>,
     /// What to do if the data directory is empty.
     pub bootstrap: Bootstrap,
     pub timing: Timing,
@@ -32,6 +34,7 @@ impl Options {
         Self {
             id: id.into(),
             address: address.into(),
+            zone: None,
             bootstrap: Bootstrap::Alone,
             timing: Timing::default(),
             snapshots: SnapshotLimits::default(),
@@ -42,6 +45,9 @@ impl Options {
 
     pub(super) fn check(&self) -> Result<(), Error> {
         check_member_id(&self.id)?;
+        if let Some(zone) = &self.zone {
+            Name::parse("zone", zone)?;
+        }
         self.timing.check()?;
         match &self.bootstrap {
             Bootstrap::Alone => Ok(()),

@@ -99,6 +99,7 @@ impl Core {
             digests: self.stores.stats.digests.lock().iter().copied().collect(),
             disk_stalled: self.alarms.is_raised(Alarm::DiskStalled),
             process: self.peers.process,
+            zone: self.options.zone.clone(),
         }
     }
 

@@ -58,6 +58,8 @@ pub(crate) struct MemberStatus {
     pub applied: u64,
     /// The latest digests of its state, by index. An idle member takes one of its last index within a second.
     pub digests: BTreeMap<u64, u64>,
+    /// The zone that it last reported.
+    pub zone: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -84,6 +84,7 @@ impl Member {
             .transpose()?;
         let raft = consensus::Options {
             bootstrap,
+            zone: options.zone.clone(),
             timing: options.timing,
             snapshots: options.snapshots,
             transport,

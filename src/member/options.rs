@@ -18,6 +18,7 @@ pub struct MemberOptions {
     pub(super) advertise: Option<String>,
     members: Vec<(String, String)>,
     join: Option<String>,
+    pub(super) zone: Option<String>,
     pub(super) timing: Timing,
     pub(super) snapshots: SnapshotLimits,
     pub(super) security: Security,
@@ -33,6 +34,7 @@ impl MemberOptions {
             advertise: None,
             members: Vec::new(),
             join: None,
+            zone: None,
             timing: Timing::default(),
             snapshots: SnapshotLimits::default(),
             security: Security::default(),
@@ -66,6 +68,13 @@ impl MemberOptions {
     /// Joins the running cluster that has a member at `address`.
     pub fn join(mut self, address: impl Into<String>) -> Self {
         self.join = Some(address.into());
+        self
+    }
+
+    /// The zone that this member runs in, such as a rack or an availability zone. The cluster's status warns if
+    /// losing one zone would cost the quorum.
+    pub fn zone(mut self, zone: impl Into<String>) -> Self {
+        self.zone = Some(zone.into());
         self
     }
 

@@ -129,6 +129,20 @@ pub(crate) enum Change {
         #[n(3)]
         to: Option<Name>,
     },
+    /// Gives a channel a new version with this checkpoint, and restarts its owner and readers from it.
+    #[n(40)]
+    SetCheckpoint {
+        #[n(0)]
+        collection: CollectionName,
+        #[n(1)]
+        channel: u32,
+        #[n(2)]
+        #[cbor(with = "cbor::bytes")]
+        checkpoint: Bytes,
+        /// The version that the channel must be at.
+        #[n(3)]
+        expected: Option<u64>,
+    },
     #[n(15)]
     Unpin {
         #[n(0)]
@@ -269,4 +283,7 @@ pub(crate) struct Commit {
     pub add: Vec<(Name, u64)>,
     #[n(5)]
     pub drop: Vec<Name>,
+    /// The version that the channel must be at.
+    #[n(6)]
+    pub expected: Option<u64>,
 }

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use bytes::Bytes;
+
 use super::v1::{self as pb, move_assignments_request::What};
 use crate::model::change::{
     Change, CollectionSpec, Commit, LoadEdit, Manifest, NewSegment, NodeAction, Selection,
@@ -58,6 +60,9 @@ changes! {
         from: Name::parse("node", &from)?,
         to: to.map(|to| Name::parse("node", &to)).transpose()?,
     };
+    SetCheckpointRequest { collection, channel, checkpoint, expected_version } => Change::SetCheckpoint {
+        collection: collection.parse()?, channel, checkpoint: checked(checkpoint)?, expected: expected_version,
+    };
     UnpinRequest { collection } => Change::Unpin { collection: collection.parse()? };
     PauseBalanceRequest { for_ms } => Change::PauseBalance { for_ms };
     ResumeBalanceRequest {} => Change::ResumeBalance;
@@ -96,11 +101,6 @@ impl TryFrom<pb::CommitRequest> for Commit {
     type Error = Error;
 
     fn try_from(request: pb::CommitRequest) -> Result<Self, Error> {
-        limits::check(
-            "bytes in the checkpoint",
-            request.checkpoint.len(),
-            limits::CHECKPOINT_BYTES,
-        )?;
         check_segment_count(request.add.len() + request.drop.len())?;
         let add = request
             .add
@@ -112,9 +112,15 @@ impl TryFrom<pb::CommitRequest> for Commit {
             token: Token(request.token),
             add: add.collect::<Result<_, Error>>()?,
             drop: names("segment", &request.drop)?,
-            checkpoint: request.checkpoint,
+            checkpoint: checked(request.checkpoint)?,
+            expected: None,
         })
     }
+}
+
+fn checked(checkpoint: Bytes) -> Result<Bytes, Error> {
+    let what = "bytes in the checkpoint";
+    limits::check(what, checkpoint.len(), limits::CHECKPOINT_BYTES).map(|()| checkpoint)
 }
 
 fn database(name: &str) -> Result<Name, Error> {

@@ -68,6 +68,7 @@ enums! {
 structs! {
     Assignment = Assignment { kind, collection, channel, segment, replica, node, state, token }
     Changed = Changed { dry_run, warnings, moves, moves_omitted }
+    ChannelInfo = ChannelInfo { channel, owner, token, version, checkpoint, pin, pinned_away_from }
     ChannelRoute = ChannelRoute { channel, owner, readers }
     CheckerInfo = Checker { name, enabled }
     Checkpoint = Checkpoint { data, version }
@@ -76,19 +77,19 @@ structs! {
     Event = Event { id, at_ms, collection, node, message, reason }
     Finding = Finding { message }
     GroupInfo = Group { name, requests, limits, nodes, labels, transfer_from, transfer_to }
-    MemberInfo = Member { id, address, role, applied, digest, supported_version }
+    MemberInfo = Member { id, address, role, applied, digest, supported_version, zone }
     Move = Move { kind, collection, channel, segment, replica, from, to }
-    OwnerRoute = OwnerRoute { node, address, token }
+    OwnerRoute = OwnerRoute { node, address, token, zone }
     Progress = Progress { settled, served, wanted, blockers }
-    ReaderRoute = ReaderRoute { replica, node, address, version, checkpoint, segments }
+    ReaderRoute = ReaderRoute { replica, node, address, version, checkpoint, segments, zone }
     ReplicaInfo = Replica {
         id, group, state, reason, rw, ro, rw_streaming, ro_streaming, served, wanted
     }
     SegmentInfo = Segment { id, channel, rows }
-    SegmentRoute = SegmentRoute { id, node, address }
+    SegmentRoute = SegmentRoute { id, node, address, zone }
     Status = ClusterStatus {
         cluster_id, epoch, leader, settled, members, balance_paused, nodes, nodes_up, collections,
-        version
+        warnings, version
     }
     Upgraded = Upgraded { dry_run, from, to }
 }

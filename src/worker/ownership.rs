@@ -145,6 +145,31 @@ impl Ownership {
         add: &[(&str, u64)],
         drop: &[&str],
     ) -> Result<u64, Error> {
+        self.send_commit(None, checkpoint.into(), add, drop).await
+    }
+
+    /// Like [`Self::commit`], but fails with [`ErrorKind::Conflict`] unless the channel is at `expected_version`. So a
+    /// commit that was given up and arrives late cannot overwrite a newer one. The first version to expect is
+    /// [`Assignment::version`](super::Assignment::version); an operator's edit of the channel's segments raises it too.
+    /// It needs cluster version 2, and is refused without it.
+    pub async fn commit_if(
+        &self,
+        expected_version: u64,
+        checkpoint: impl Into<Bytes>,
+        add: &[(&str, u64)],
+        drop: &[&str],
+    ) -> Result<u64, Error> {
+        self.send_commit(Some(expected_version), checkpoint.into(), add, drop)
+            .await
+    }
+
+    async fn send_commit(
+        &self,
+        expected_version: Option<u64>,
+        checkpoint: Bytes,
+        add: &[(&str, u64)],
+        drop: &[&str],
+    ) -> Result<u64, Error> {
         let (load, token) = (&self.0.load, self.0.token);
         if !self.is_live() {
             let message = format!(
@@ -154,6 +179,9 @@ impl Ownership {
             return Err(Error::new(ErrorKind::StaleToken, message));
         }
         let mut commit = Commit::new(load.collection.to_string(), load.channel, token, checkpoint);
+        if let Some(version) = expected_version {
+            commit = commit.expect_version(version);
+        }
         for &(id, rows) in add {
             commit = commit.add_segment(id, rows);
         }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use shardwright::client::{LoadOptions, NewSegment, Router, Routes, channel_of};
+use shardwright::client::{LoadOptions, NewSegment, Picked, Router, Routes, channel_of};
 use shardwright::member::TestCluster;
 use shardwright::{Client, ErrorKind};
 
@@ -187,4 +187,54 @@ async fn a_stream_on_a_member_that_is_cut_off_fails_and_resumes_elsewhere() {
 
     cluster.heal();
     caught_up(&pinned, &client).await;
+}
+
+#[tokio::test]
+async fn routes_follow_zones_and_a_read_leaves_its_own_zone_only_when_that_fails() {
+    let (_cluster, client) = TestCluster::quick(1).await;
+    let _fleet = Fleet::start(&client, 2, Duration::ZERO).await;
+    create(&client, "books", 1).await;
+    load(&client, "books", LoadOptions::new().replicas(2)).await;
+    let router = client.router("books").await.unwrap().prefer_zone("a");
+    assert_eq!(router.pick(0).unwrap().zone, None);
+
+    client
+        .label_node("w1", &[("zone", "a")], &[])
+        .await
+        .unwrap();
+    client
+        .label_node("w2", &[("zone", "b")], &[])
+        .await
+        .unwrap();
+    client.set_config(&[("spread-by", "zone")]).await.unwrap();
+    let in_zone_a = async |node| {
+        until("the router has the zones", async || {
+            let first = router.pick(0).unwrap();
+            first.node == node && first.zone.as_deref() == Some("a")
+        })
+        .await
+    };
+    in_zone_a("w1").await;
+    let read = async |failing| {
+        let ask = |route: Picked| async move {
+            match route.node == failing {
+                true => Err(Box::<dyn std::error::Error>::from("refused")),
+                false => Ok(route.node.clone()),
+            }
+        };
+        router.read(0, ask).await.unwrap()
+    };
+    assert_eq!(read("w2").await, "w1");
+    assert_eq!(read("w1").await, "w2");
+    in_zone_a("w1").await;
+
+    client
+        .label_node("w1", &[("zone", "c")], &[])
+        .await
+        .unwrap();
+    client
+        .label_node("w2", &[("zone", "a")], &[])
+        .await
+        .unwrap();
+    in_zone_a("w2").await;
 }

@@ -1,14 +1,18 @@
 //! Pure functions that convert placement to protobuf messages.
 
 mod assignments;
+mod channels;
 mod cluster;
 mod collections;
+mod members;
 mod routes;
 
 pub(super) use assignments::{assignments, planned_move};
+pub(super) use channels::channels;
 pub(super) use cluster::{checkers, config, events, findings, groups, nodes};
 pub(super) use collections::{collection, collections, databases, progress, replicas, segments};
-pub(super) use routes::changed_routes;
+pub(super) use members::quorum_warnings;
+pub(super) use routes::{changed_routes, zones_differ};
 
 use crate::model::Name;
 use crate::state::Placement;

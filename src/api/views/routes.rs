@@ -31,6 +31,7 @@ pub(in crate::api) fn changed_routes(
     // A death or a release ends routes before any slot changes.
     if before.lost_nodes() != now.lost_nodes()
         || old.is_releasing() != new.is_releasing()
+        || zones_differ(before, now)
         || nodes.any(|(_, old, new)| {
             old.zip(new)
                 .is_some_and(|(old, new)| old.spec.address != new.spec.address)
@@ -42,6 +43,14 @@ pub(in crate::api) fn changed_routes(
     routes
         .filter(|new| *new != route(before, old, new.channel))
         .collect()
+}
+
+/// Whether some node's zone has changed, which changes routes though no collection does.
+pub(in crate::api) fn zones_differ(before: &Placement, now: &Placement) -> bool {
+    let label = &now.meta.settings.spread_by;
+    let mut nodes = differences(&before.nodes, &now.nodes).filter_map(|(_, old, new)| old.zip(new));
+    *label != before.meta.settings.spread_by
+        || label.is_some() && nodes.any(|(old, new)| now.zone_of(old) != now.zone_of(new))
 }
 
 /// The part of a slot that appears in a route. Comparing only this keeps teardown steps from rebuilding routes.
@@ -57,6 +66,10 @@ fn route(placement: &Placement, collection: &Collection, channel: u32) -> pb::Ch
         spec.map(|spec| (spec.name.to_string(), spec.address.clone()))
             .unwrap_or_default()
     };
+    let zone = |id: NodeId| {
+        let zone = placement.zone_of(placement.node(id)?)?;
+        (!zone.is_empty()).then(|| zone.to_owned())
+    };
     let owner = placement
         .live_owner(collection, channel)
         .map(|(owner, token)| {
@@ -65,6 +78,7 @@ fn route(placement: &Placement, collection: &Collection, channel: u32) -> pb::Ch
                 node,
                 address,
                 token: token.0,
+                zone: zone(owner),
             }
         });
     let readers = collection.replicas.keys().filter_map(|&replica| {
@@ -73,6 +87,7 @@ fn route(placement: &Placement, collection: &Collection, channel: u32) -> pb::Ch
             let (node, address) = place(holder);
             pb::SegmentRoute {
                 id: segment.name.to_string(),
+                zone: zone(holder),
                 node,
                 address,
             }
@@ -85,6 +100,7 @@ fn route(placement: &Placement, collection: &Collection, channel: u32) -> pb::Ch
             version: complete.channel_version.version,
             checkpoint: complete.channel_version.checkpoint.clone(),
             segments: segments.collect(),
+            zone: zone(complete.reader),
         })
     });
     pb::ChannelRoute {

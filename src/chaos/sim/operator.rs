@@ -171,6 +171,7 @@ impl World {
             checkpoint: Bytes::copy_from_slice(&checkpoint.to_be_bytes()),
             add: add.into_iter().map(|new| (new.name, new.rows)).collect(),
             drop,
+            expected: None,
         };
         self.commit(Command::Commit(Box::new(commit))).ok()?;
         self.record(Event::Committed {

@@ -23,15 +23,18 @@ fn router(replicas: &[&[&str]]) -> Router {
         address: String::new(),
         zone: zone(node),
     };
-    let readers = replicas.iter().zip(1..).map(|(nodes, replica)| ReaderRoute {
-        replica,
-        node: nodes[0].into(),
-        address: String::new(),
-        version: 0,
-        checkpoint: Default::default(),
-        segments: nodes[1..].iter().map(segment).collect(),
-        zone: zone(nodes[0]),
-    });
+    let readers = replicas
+        .iter()
+        .zip(1..)
+        .map(|(nodes, replica)| ReaderRoute {
+            replica,
+            node: nodes[0].into(),
+            address: String::new(),
+            version: 0,
+            checkpoint: Default::default(),
+            segments: nodes[1..].iter().map(segment).collect(),
+            zone: zone(nodes[0]),
+        });
     let route = ChannelRoute {
         channel: 0,
         owner: None,

@@ -30,6 +30,8 @@ pub struct Status {
     pub collections: u32,
     /// The cluster version.
     pub version: Versions,
+    /// What an operator should look into, such as a zone that holds a majority of the members.
+    pub warnings: Vec<String>,
 }
 
 /// The cluster version says which commands exist, and what applying them does.
@@ -72,6 +74,8 @@ pub struct MemberInfo {
     pub digest: Option<Digest>,
     /// The highest cluster version that it supports. `None` if a member of release 1 was asked.
     pub supported_version: Option<u32>,
+    /// Its zone. `None` if it has none, or has not answered since the member that was asked started.
+    pub zone: Option<String>,
 }
 
 /// A hash of a member's state. All members have the same digest at the same log index.

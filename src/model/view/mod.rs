@@ -1,5 +1,6 @@
 //! The types that queries return. Their serialized form is the command line's JSON output.
 
+mod channel;
 mod cluster;
 mod collection;
 mod decision;
@@ -7,6 +8,7 @@ mod node;
 mod route;
 mod string_enum;
 
+pub use channel::ChannelInfo;
 pub use cluster::{
     CheckerInfo, Config, Digest, MemberInfo, MemberRole, Status, Upgraded, Versions,
 };

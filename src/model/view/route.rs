@@ -39,6 +39,9 @@ pub struct OwnerRoute {
     pub address: String,
     /// The token that it owns the channel under.
     pub token: Token,
+    /// Its value of the label that `spread-by` names. `None` while that is not set, or the node lacks the label.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub zone: Option<String>,
 }
 
 /// A complete route: a serving reader, and every segment of one version of the channel.
@@ -58,6 +61,9 @@ pub struct ReaderRoute {
     pub checkpoint: Bytes,
     /// Where each segment is served.
     pub segments: Vec<SegmentRoute>,
+    /// The reader's zone, as in [`OwnerRoute::zone`].
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub zone: Option<String>,
 }
 
 /// Where one segment is served.
@@ -70,4 +76,7 @@ pub struct SegmentRoute {
     pub node: String,
     /// That node's address.
     pub address: String,
+    /// That node's zone, as in [`OwnerRoute::zone`].
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub zone: Option<String>,
 }

@@ -224,7 +224,9 @@ impl Placement {
             .ok()
             .and_then(|collection| collection.slots.get(&Item::Owner { channel }));
         let owns = |a: &Assignment| {
-            a.grant.as_ref().is_some_and(|grant| grant.token == token)
+            a.grant
+                .as_ref()
+                .is_some_and(|grant| grant.token == token && grant.superseded_at.is_none())
                 && !(self.meta.teardowns.get(&a.node)).is_some_and(|t| t.has_ended(a))
         };
         if slot.is_some_and(|slot| slot.assignments.iter().any(owns)) {

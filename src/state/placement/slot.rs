@@ -131,6 +131,10 @@ pub(crate) struct Grant {
     /// The channel's latest version at the time of the grant.
     #[n(2)]
     pub channel_version: ChannelVersion,
+    /// The channel's version at which an operator set its checkpoint. From then on the token is refused, so that the
+    /// owner cannot overwrite it.
+    #[n(3)]
+    pub superseded_at: Option<u64>,
 }
 
 /// One item's assignments, pin and failures. An empty slot is not stored.

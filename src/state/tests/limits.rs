@@ -109,6 +109,7 @@ fn a_checkpoint_is_bounded() {
             token,
             checkpoint,
             add,
+            expected: None,
             drop,
         }))
     });

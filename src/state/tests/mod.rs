@@ -1,5 +1,6 @@
 //! Tests of `apply`, with the test playing both planner and nodes.
 
+mod checkpoints;
 mod fuzz;
 mod histories;
 mod limits;

@@ -13,6 +13,7 @@ fn commit(log: &mut Log, token: u64, checkpoint: &'static str) -> Outcome {
         token: Token(token),
         checkpoint: Bytes::from(checkpoint),
         add: Vec::new(),
+        expected: None,
         drop: Vec::new(),
     };
     log.apply(None, Command::Commit(Box::new(commit)))

@@ -29,6 +29,7 @@ impl NeedsVersion for Change {
             Self::Node { name: _, action } => action.needs(),
             Self::Move { collection: _, what, from: _, to: _ } => what.needs(),
             Self::SetChecker { checker, enabled: _ } => checker.needs(),
+            Self::SetCheckpoint { collection: _, channel: _, checkpoint: _, expected: _ } => ClusterVersion::V2,
             Self::Configure { settings } => highest(settings),
             Self::Apply { manifest } => manifest.needs(),
         }
@@ -38,8 +39,8 @@ impl NeedsVersion for Change {
 impl NeedsVersion for Commit {
     #[rustfmt::skip]
     fn needs(&self) -> ClusterVersion {
-        let Self { collection: _, channel: _, token: _, checkpoint: _, add: _, drop: _ } = self;
-        V1
+        let Self { collection: _, channel: _, token: _, checkpoint: _, add: _, drop: _, expected } = self;
+        expected.map_or(V1, |_| ClusterVersion::V2)
     }
 }
 

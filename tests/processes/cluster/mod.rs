@@ -3,6 +3,7 @@
 mod dev;
 mod durability;
 mod failover;
+mod member_zones;
 mod placement;
 mod refusals;
 mod workers;

@@ -1,6 +1,7 @@
 //! The commands, as users type them.
 
 mod blocked;
+mod channels;
 mod files;
 mod placement;
 mod signals;

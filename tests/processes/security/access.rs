@@ -40,6 +40,7 @@ fn least_role(path: &str) -> Option<&'static str> {
     let writes = [
         "Attach",
         "Commit",
+        "CommitIf",
         "Write",
         "RenewLease",
         "Put",

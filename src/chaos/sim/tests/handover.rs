@@ -25,6 +25,7 @@ fn commit(world: &mut World, token: Token) -> Result<(), ErrorKind> {
         checkpoint: Bytes::new(),
         add: Vec::new(),
         drop: Vec::new(),
+        expected: None,
     };
     let outcome = world.commit(Command::Commit(Box::new(commit)));
     outcome.map(drop).map_err(|error| error.kind())

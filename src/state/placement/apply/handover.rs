@@ -32,6 +32,7 @@ impl Placement {
             owner.grant = Some(Box::new(Grant {
                 token: Token(self.meta.last_token),
                 incarnation: node.incarnation,
+                superseded_at: None,
                 channel_version: collection.latest_version(item.channel()),
             }));
         }

@@ -1,5 +1,6 @@
 //! All code that modifies placement.
 
+mod checkpoints;
 mod collections;
 mod events;
 mod facts;

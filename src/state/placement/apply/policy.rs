@@ -15,7 +15,7 @@ impl Placement {
         let mut next = self.clone();
         let affected = Affected::of(&change);
         let event = describe(at_ms, &change, self.version());
-        let warning = self.no_op_warning(&change);
+        let warning = self.warning(&change);
         next.apply_change(at_ms, change)?;
         let mut warnings = next.check_affected(&affected)?;
         warnings.extend(warning);
@@ -70,6 +70,12 @@ impl Placement {
                 from,
                 to,
             } => self.pin(&collection, &what, &from, to.as_ref()),
+            Change::SetCheckpoint {
+                collection,
+                channel,
+                checkpoint,
+                expected,
+            } => self.set_checkpoint(&collection, channel, &checkpoint, expected),
             Change::Unpin { collection } => self.unpin(&collection),
             Change::PauseBalance { for_ms } => self.pause_balance(Some(Pause {
                 until_ms: for_ms.map(|ms| at_ms.saturating_add(ms)),
@@ -229,12 +235,17 @@ impl Placement {
         warnings
     }
 
-    /// A warning for a change that is accepted but has no effect.
-    fn no_op_warning(&self, change: &Change) -> Option<String> {
+    /// A warning for a change that is accepted, but has no effect or interrupts something.
+    fn warning(&self, change: &Change) -> Option<String> {
         match change {
             Change::DropGroup { name } if !self.groups.contains_key(name) => {
                 Some(format!("there was no group {name}"))
             }
+            Change::SetCheckpoint {
+                collection,
+                channel,
+                ..
+            } => self.checkpoint_warning(collection, *channel),
             _ => None,
         }
     }
@@ -314,6 +325,11 @@ fn describe(at_ms: u64, change: &Change, version: ClusterVersion) -> Option<Even
             let to = to.as_ref().map_or("another node", Name::as_str);
             event(format!("move {items} from {from} and pin to {to}")).within(collection)
         }
+        Change::SetCheckpoint {
+            collection,
+            channel,
+            ..
+        } => event(format!("set the checkpoint of {collection}/{channel}")).within(collection),
         Change::Unpin { collection } => on_collection("unpin", collection),
         Change::SetGroup { name, .. } => event(format!("set group {name}")),
         Change::DropGroup { name } => event(format!("drop group {name}")),

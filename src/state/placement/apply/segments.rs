@@ -23,6 +23,7 @@ impl Placement {
             limits::CHECKPOINT_BYTES,
         )?;
         let collection = self.collection_named(&name)?;
+        collection.check_version(channel, commit.expected)?;
         for segment in &drop {
             if collection.segment_named(segment)?.0 != channel {
                 return Err(Error::conflict(format!(

@@ -19,6 +19,7 @@ pub(super) fn commands(log: &Log) -> Vec<Command> {
         checkpoint: "k".into(),
         add: vec![(name(&format!("t{}", log.index)), 5), (name("s1"), 5)],
         drop: vec![name("s0")],
+        expected: None,
     };
     let bare = Commit {
         add: vec![],
@@ -72,6 +73,7 @@ fn collections() -> Vec<Change> {
         moved(Selection::Owner(0)),
         moved(Selection::Reader(0)),
         moved(Selection::Segment(name("s0"))),
+        Change::SetCheckpoint { collection: books(), channel: 0, checkpoint: "c".into(), expected: None },
         Change::Unpin { collection: books() },
     ]
 }

@@ -37,6 +37,12 @@ pub(super) fn latest() -> Script {
         Setting::RebuildDelayMs(60_000),
     ];
     script.run(Command::Change(Box::new(Change::Configure { settings })));
+    script.change(Change::SetCheckpoint {
+        collection: full("books"),
+        channel: 1,
+        checkpoint: "offset 7".into(),
+        expected: None,
+    });
     pending_deletions(&mut script);
     script
 }
@@ -266,7 +272,7 @@ fn moves(s: &mut Script) {
 fn versions(s: &mut Script) {
     s.run(Command::Commit(Box::new(Commit {
         collection: full("books"), channel: 0, token: Token(1), checkpoint: "offset 42".into(),
-        add: vec![(name("s2"), 300), (name("s3"), 400)], drop: vec![name("s0")],
+        add: vec![(name("s2"), 300), (name("s3"), 400)], drop: vec![name("s0")], expected: None,
     })));
     s.step("books", Step::AdvanceRoute { replica: REPLICA, channel: 0 });
     s.place(segment(s, "s2"), "a", Reason::Unplaced, &[]);

@@ -1,0 +1,36 @@
+//! A collection's channels, each with its owner, checkpoint and pin.
+
+use super::node_name;
+use crate::api::streams::Items;
+use crate::model::{CollectionName, Error};
+use crate::state::Placement;
+use crate::state::placement::{Item, Pin};
+use crate::wire::v1 as pb;
+
+pub(in crate::api) fn channels<'a>(
+    placement: &'a Placement,
+    name: &CollectionName,
+) -> Result<Items<'a, pb::ChannelInfo>, Error> {
+    let collection = placement.collection_named(name)?;
+    Ok(Box::new((0..collection.info.channels).map(
+        move |channel| {
+            let owner = placement.live_owner(collection, channel);
+            let latest = collection.latest_version(channel);
+            let slot = collection.slots.get(&Item::Owner { channel });
+            let (pin, pinned_away_from) = match slot.and_then(|slot| slot.pin) {
+                Some(Pin::To(node)) => (Some(node_name(placement, node)), None),
+                Some(Pin::AwayFrom(node)) => (None, Some(node_name(placement, node))),
+                None => (None, None),
+            };
+            pb::ChannelInfo {
+                channel,
+                owner: owner.map(|(node, _)| node_name(placement, node)),
+                token: owner.map(|(_, token)| token.0),
+                version: latest.version,
+                checkpoint: latest.checkpoint,
+                pin,
+                pinned_away_from,
+            }
+        },
+    )))
+}

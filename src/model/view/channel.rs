@@ -1,0 +1,36 @@
+//! A collection's channels.
+
+use bytes::Bytes;
+use serde::ser::SerializeMap;
+use serde::{Serialize, Serializer};
+
+use crate::model::Token;
+
+/// One channel: its owner, its checkpoint and its pin.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct ChannelInfo {
+    /// Its number.
+    pub channel: u32,
+    /// The node that serves as its owner. `None` while there is none, as during a hand-over.
+    pub owner: Option<String>,
+    /// That owner's token.
+    pub token: Option<Token>,
+    /// Its latest version: 0 until something is committed.
+    pub version: u64,
+    /// That version's checkpoint. The JSON has it as `checkpoint_hex`, and as the text `checkpoint`, which is null
+    /// unless it is UTF-8.
+    #[serde(flatten, serialize_with = "text_and_hex")]
+    pub checkpoint: Bytes,
+    /// The node that its owner is pinned to.
+    pub pin: Option<String>,
+    /// The node that its owner must leave, until the planner has chosen the one to pin it to.
+    pub pinned_away_from: Option<String>,
+}
+
+fn text_and_hex<S: Serializer>(checkpoint: &Bytes, serializer: S) -> Result<S::Ok, S::Error> {
+    let mut map = serializer.serialize_map(Some(2))?;
+    map.serialize_entry("checkpoint", &str::from_utf8(checkpoint).ok())?;
+    map.serialize_entry("checkpoint_hex", &format!("{checkpoint:x}"))?;
+    map.end()
+}

@@ -1,0 +1,104 @@
+//! Checkpoints that an operator sets, and commits that expect a version.
+
+use super::*;
+use crate::model::change::Commit;
+use crate::model::{ErrorKind, Token};
+
+fn commit(log: &mut Log, token: u64, expected: Option<u64>) -> Result<Reply, ErrorKind> {
+    let commit = Commit {
+        collection: books(),
+        channel: 0,
+        token: Token(token),
+        checkpoint: "the owner's".into(),
+        add: Vec::new(),
+        drop: Vec::new(),
+        expected,
+    };
+    let outcome = log.apply(None, Command::Commit(Box::new(commit)));
+    outcome.map_err(|error| error.kind())
+}
+
+fn set(expected: Option<u64>) -> Change {
+    Change::SetCheckpoint {
+        collection: books(),
+        channel: 0,
+        checkpoint: "the operator's".into(),
+        expected,
+    }
+}
+
+/// The checkpoint in the load command for the node's only assignment.
+fn sent_to(log: &Log, node: &str) -> bytes::Bytes {
+    let placement = &log.state.placement;
+    let (id, held) = placement.held_by(log.id(node)).next().unwrap();
+    placement.load_command(id, held).unwrap().checkpoint
+}
+
+#[test]
+fn a_write_that_expects_another_version_changes_nothing() {
+    let mut log = Log::with_nodes(&["a"]);
+    log.own("a");
+    assert_eq!(
+        commit(&mut log, 1, Some(0)),
+        Ok(Reply::Committed { version: 1 })
+    );
+    let before = log.state.clone();
+    assert_eq!(commit(&mut log, 1, Some(0)), Err(ErrorKind::Conflict));
+    assert_eq!(commit(&mut log, 1, Some(2)), Err(ErrorKind::Conflict));
+    let error = log.change(set(Some(0))).unwrap_err();
+    assert!(error.message().contains("version 1, not 0"), "{error}");
+    assert_eq!(log.state, before);
+}
+
+#[test]
+fn version_1_refuses_both_and_does_not_ignore_the_expected_version() {
+    let mut log = Log::at(ClusterVersion::V1).having(&["a"]);
+    log.own("a");
+    assert_eq!(commit(&mut log, 1, Some(0)), Err(ErrorKind::Conflict));
+    let error = log.change(set(None)).unwrap_err();
+    assert!(error.message().contains("cluster upgrade"), "{error}");
+    assert_eq!(log.books().latest_version(0).version, 0);
+}
+
+#[test]
+fn a_live_owner_cannot_overwrite_a_set_checkpoint_and_the_next_starts_from_it() {
+    let mut log = Log::with_nodes(&["a", "b"]);
+    log.own("a");
+    log.change(set(None)).unwrap();
+    assert_eq!(commit(&mut log, 1, None), Err(ErrorKind::StaleToken));
+    log.place(OWNER, "b");
+    log.report("b", Phase::Loading, Reported::Prepared);
+    assert_eq!(log.show(OWNER), ["a Releasing 1", "b Prepared"]);
+    log.report("a", Phase::Releasing, Reported::Released);
+    assert_eq!(sent_to(&log, "b"), "the operator's");
+    assert!(commit(&mut log, 2, Some(1)).is_ok());
+}
+
+#[test]
+fn nor_can_the_owner_of_a_process_that_has_been_replaced() {
+    let mut log = Log::with_nodes(&["a"]);
+    log.own("a");
+    log.register("a", 2);
+    log.change(set(None)).unwrap();
+    assert_eq!(log.show(OWNER), ["a Fenced 1"]);
+    assert_eq!(commit(&mut log, 1, None), Err(ErrorKind::StaleToken));
+}
+
+#[test]
+fn readers_reload_from_a_set_checkpoint_and_an_old_one_is_not_adopted() {
+    for dies in [false, true] {
+        let mut log = Log::with_nodes(&["a", "b"]);
+        log.change(load_books(LoadEdit::default())).unwrap();
+        assert!(log.set_replica(1, &["a", "b"]) && log.place(READER, "a"));
+        log.report("a", Phase::Loading, Reported::Serving);
+        assert!(log.advance_route());
+        if dies {
+            log.register("a", 2);
+        }
+        log.change(set(None)).unwrap();
+        assert_eq!(log.books().complete_route(REPLICA, 0), None);
+        assert!(!log.adopt(READER, "a"));
+        assert!(log.place(READER, "b"));
+        assert_eq!(sent_to(&log, "b"), "the operator's");
+    }
+}

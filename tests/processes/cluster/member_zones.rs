@@ -1,0 +1,25 @@
+//! Members' zones.
+
+use serde_json::json;
+
+use crate::harness::*;
+
+#[test]
+fn status_warns_of_a_zone_that_holds_a_majority_also_while_a_member_is_down() {
+    let cluster = Cluster::start_with(3, "--zone a");
+    let expect_warning = || {
+        let status = cluster.json("status");
+        assert_eq!(column(&status["members"], "zone"), json!(["a", "a", "a"]));
+        assert!(
+            status["warnings"][0]
+                .as_str()
+                .unwrap()
+                .contains("zone a holds a majority")
+        );
+    };
+    expect_warning();
+    assert!(cluster.run("status").contains("Warning: zone a"));
+    cluster.kill("m3");
+    expect_warning();
+    attempt("server --id m1 --data-dir unused --zone a,b").usage_error("bad zone name");
+}
