@@ -72,6 +72,11 @@ impl Cluster for Api {
             nodes_up: placement.nodes.values().filter(|node| node.is_up()).count() as u32,
             collections: placement.collection_ids.len() as u32,
             version: Some(version),
+            services: Vec::from_iter(
+                super::views::services(&placement)
+                    .into_iter()
+                    .map(|s| s.name),
+            ),
             warnings,
         }))
     }

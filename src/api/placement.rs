@@ -110,6 +110,16 @@ impl Placement for Api {
         Ok(Response::new(self.nodes(request).await?))
     }
 
+    async fn list_services(
+        &self,
+        request: Request<pb::ListServicesRequest>,
+    ) -> RpcResult<pb::ServiceList> {
+        self.admit(&request)?;
+        let (placement, _) = self.current().await?;
+        let services = run_blocking(move || Ok(views::services(&placement))).await?;
+        Ok(Response::new(pb::ServiceList { services }))
+    }
+
     async fn list_groups(
         &self,
         request: Request<pb::ListGroupsRequest>,

@@ -61,6 +61,9 @@ pub(super) enum Command {
     /// List, drain, cordon, label and remove nodes
     #[command(subcommand)]
     Node(node::Args),
+    /// List and configure the services
+    #[command(subcommand)]
+    Service(service::Args),
     /// Move an owner, a reader or a segment to another node, and pin it there
     Move(pins::MoveArgs),
     /// Remove a collection's pins, so that the balancer may move its assignments again
@@ -121,6 +124,7 @@ impl Command {
             Self::Replica(args) => replica::run(args, global).await,
             Self::Group(args) => group::run(args, global).await,
             Self::Node(args) => node::run(args, global).await,
+            Self::Service(args) => service::run(args, global).await,
             Self::Move(args) => pins::pin(args, global).await,
             Self::Unpin(args) => pins::unpin(args, global).await,
             Self::Balance(args) => balance::run(args, global).await,

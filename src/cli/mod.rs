@@ -14,6 +14,7 @@ mod output;
 mod properties;
 mod reload;
 mod security;
+mod service;
 mod signals;
 
 // The commands.

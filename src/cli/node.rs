@@ -107,7 +107,8 @@ fn edit(text: &str) -> Result<(String, Option<String>), &'static str> {
 
 pub(super) fn text(nodes: &[NodeInfo]) -> String {
     let header = [
-        "NODE", "STATE", "ROLES", "GROUP", "OWNERS", "READERS", "SEGMENTS", "ROWS", "LABELS",
+        "NODE", "STATE", "SERVICE", "ROLES", "GROUP", "OWNERS", "READERS", "SEGMENTS", "ROWS",
+        "LABELS",
     ];
     let rows = nodes.iter().map(|node| {
         let marks = [
@@ -126,6 +127,7 @@ pub(super) fn text(nodes: &[NodeInfo]) -> String {
         [
             node.id.clone(),
             list([state].into_iter().chain(marks)),
+            node.service.clone(),
             list(node.roles.iter().map(String::as_str).chain(streaming)),
             optional(&node.group),
             node.owners.to_string(),

@@ -37,6 +37,7 @@ pub(super) fn text(status: &Status) -> String {
             "Nodes",
             format!("{} of {} up", status.nodes_up, status.nodes),
         ),
+        ("Services", super::output::list(&status.services)),
         ("Collections", status.collections.to_string()),
         ("Placement", placement.into()),
         ("Balancing", balancing.into()),

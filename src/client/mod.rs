@@ -40,5 +40,5 @@ pub use crate::model::view::{
     Assignment, AssignmentState, Changed, ChannelInfo, ChannelRoute, CheckerInfo, Checkpoint,
     CollectionInfo, Config, DatabaseInfo, Digest, Event, Finding, GroupInfo, Level, MemberInfo,
     MemberRole, Move, NodeInfo, NodeState, OwnerRoute, Progress, ReaderRoute, ReplicaInfo,
-    ReplicaState, Routes, SegmentInfo, SegmentRoute, Status, Upgraded, Versions,
+    ReplicaState, Routes, SegmentInfo, SegmentRoute, ServiceInfo, Status, Upgraded, Versions,
 };

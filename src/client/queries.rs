@@ -11,9 +11,10 @@ use super::rpc::rpc;
 use super::table::Table;
 use crate::model::view::{
     Assignment, ChannelInfo, CheckerInfo, Checkpoint, CollectionInfo, Config, DatabaseInfo, Event,
-    Finding, GroupInfo, MemberInfo, NodeInfo, Progress, ReplicaInfo, Routes, SegmentInfo, Status,
+    Finding, GroupInfo, MemberInfo, NodeInfo, Progress, ReplicaInfo, Routes, SegmentInfo,
+    ServiceInfo, Status,
 };
-use crate::model::{Error, ErrorKind};
+use crate::model::{Error, ErrorKind, Name};
 use crate::wire::{FromWire, v1 as pb};
 
 /// How long the leader may hold one `Wait` call, and so how often progress is reported.
@@ -41,6 +42,26 @@ impl Client {
         let rpc = rpc!(placement, Placement / ListNodes, list_nodes);
         let pages = self.pages(rpc, pb::ListNodesRequest {}).await?;
         joined(pages, |page| page.nodes)
+    }
+
+    /// The services, in order of name.
+    pub async fn services(&self) -> Result<Vec<ServiceInfo>, Error> {
+        let rpc = rpc!(placement, Placement / ListServices, list_services);
+        let services = match self.read(rpc, pb::ListServicesRequest {}).await {
+            // A member of release 1 lacks the call, and has everything in `default`.
+            Err(error) if error.kind() == ErrorKind::Invalid => {
+                let status = self.status().await?;
+                vec![pb::Service {
+                    name: Name::default_name().to_string(),
+                    nodes: status.nodes,
+                    nodes_up: status.nodes_up,
+                    collections: status.collections,
+                    ..pb::Service::default()
+                }]
+            }
+            listed => listed?.services,
+        };
+        FromWire::from_wire(services)
     }
 
     /// The resource groups, in order of name.

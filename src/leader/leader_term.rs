@@ -318,6 +318,7 @@ impl LeaderTerm {
             },
             Fact::Reports { .. }
             | Fact::WindowClosed
+            | Fact::ServiceWindowClosed { .. }
             | Fact::OldLeasesExpired { .. }
             | Fact::Weights { .. }
             | Fact::Teardown { .. } => {}

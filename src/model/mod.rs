@@ -14,6 +14,7 @@ mod node;
 pub(crate) mod properties;
 pub(crate) mod protocol;
 mod settings;
+mod spelling;
 mod version;
 pub(crate) mod view;
 
@@ -29,4 +30,5 @@ pub(crate) use name::{CollectionName, Name};
 pub(crate) use node::{Labels, NodeSpec, Roles, STREAMING_LABEL, check_label};
 pub(crate) use properties::Properties;
 pub(crate) use settings::{LoadConfig, Setting, Settings};
+pub(crate) use spelling::{is_misspelling, nearest};
 pub(crate) use version::ClusterVersion;

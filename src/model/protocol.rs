@@ -111,6 +111,10 @@ pub(crate) struct Welcome {
     /// The cluster version in force.
     pub version: Option<ClusterVersion>,
     pub watermark: Option<Watermark>,
+    /// The service that the node is registered in. Absent for `default`, the only one that release 1 has.
+    pub service: Option<Name>,
+    /// A sentence for the node's log.
+    pub warning: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

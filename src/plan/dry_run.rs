@@ -5,8 +5,8 @@ use std::sync::Arc;
 use imbl::OrdMap;
 
 use super::observations::Observations;
-use super::planner::Planner;
-use super::planner_state::PlannerState;
+use super::questions::PlannerState;
+use super::services::Planner;
 use crate::model::{CollectionName, Kind, Name, ReplicaId};
 use crate::state::Placement;
 use crate::state::placement::{Collection, Fact, Phase, Reported, Slot};
@@ -50,12 +50,17 @@ pub(crate) fn dry_run(before: &Placement, after: &Placement, wall_ms: u64) -> Dr
 }
 
 fn undone(before: &PlannerState, after: &PlannerState) -> Vec<String> {
-    let waiting = after.unsettled().into_iter();
+    let waiting = after.services().flat_map(|service| service.unsettled());
     let waiting = waiting.filter_map(|id| after.placement().collection(id));
     let mut sentences = waiting.flat_map(|collection| {
         let old = before.placement().collection(collection.id());
-        let known = old.map_or(Vec::new(), |old| before.collection_blockers(old));
-        let blockers = after.collection_blockers(collection).into_iter();
+        let known = old.map_or(Vec::new(), |old| {
+            before.of_collection(old).collection_blockers(old)
+        });
+        let blockers = after
+            .of_collection(collection)
+            .collection_blockers(collection)
+            .into_iter();
         blockers
             .filter(move |sentence| !known.contains(sentence))
             .map(move |sentence| format!("{}: {sentence}", collection.name()))
@@ -107,7 +112,8 @@ fn run_until_settled(placement: &Placement, wall_ms: u64) -> PlannerState {
         pause.until_ms = None;
     }
     let generation = placement.meta.lease_generation;
-    let facts = vec![Fact::WindowClosed, Fact::OldLeasesExpired { generation }];
+    let mut facts = Vec::from_iter(placement.open_windows().map(Fact::window_closed));
+    facts.push(Fact::OldLeasesExpired { generation });
     placement.observe(wall_ms, facts);
     let mut planner = Planner::new();
     let mut seen = Observations {

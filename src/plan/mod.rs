@@ -1,6 +1,7 @@
 //! Decides what goes where. Nothing here reads a clock or does any input or output.
 //!
-//! In each round, the [`Planner`] updates its `view` of the cluster and marks what changed as
+//! In each round, the [`Planner`] splits the placement by service (`partition`), and gives each
+//! service's `planner` a turn. That updates its `view` of the service and marks what changed as
 //! `dirty` (`invalidate`). It runs the checkers (`check`) on the dirty collections (`schedule`),
 //! and then the `balancer`. The `rules` say which nodes an item may use, and the solver (`assign`,
 //! `balance`) picks one. The move waits until that node can start another load (`dispatch`), and
@@ -22,11 +23,14 @@ mod limits;
 mod lingering;
 mod load_monitor;
 mod observations;
+mod partition;
 mod pause;
 mod planner;
 mod planner_state;
+mod questions;
 mod rules;
 mod schedule;
+mod services;
 mod sweep;
 #[cfg(test)]
 mod tests;
@@ -38,5 +42,6 @@ pub(crate) use explain::{Subject, warnings, why_replica_waits};
 pub(crate) use layout::{LayoutMove, LayoutNode, LayoutPlan, LayoutSegment, plan_layout};
 pub(crate) use limits::Limits;
 pub(crate) use observations::Observations;
-pub(crate) use planner::{Plan, Planner};
-pub(crate) use planner_state::{Outage, PlannerState};
+pub(crate) use planner_state::Outage;
+pub(crate) use questions::PlannerState;
+pub(crate) use services::{Plan, Planner};

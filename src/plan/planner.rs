@@ -1,4 +1,4 @@
-//! One round of planning: what runs, in which order, and how much of it.
+//! One service's turn in a round of planning: what runs, in which order, and how much of it.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -13,8 +13,7 @@ use super::limits::{Budget, Limits};
 use super::lingering::LingeringCopies;
 use super::load_monitor::LoadMonitor;
 use super::observations::Observations;
-use super::pause::PauseTimer;
-use super::planner_state::PlannerState;
+use super::planner_state::ServiceState;
 use super::schedule::CollectionPass;
 use super::sweep::Sweep;
 use super::unsettled::Unsettled;
@@ -23,9 +22,9 @@ use crate::model::Checker;
 use crate::state::Placement;
 use crate::state::placement::{ClusterStep, Decision, Step};
 
-/// One for each term of leadership. Given the same calls, it makes the same decisions.
+/// It is given only its own service's part of the placement, so nothing below here knows of services.
 #[derive(Debug, Default)]
-pub(crate) struct Planner {
+pub(super) struct ServicePlanner {
     limits: Limits,
     view: ClusterView,
     dirty: DirtySets,
@@ -35,26 +34,20 @@ pub(crate) struct Planner {
     lingering: LingeringCopies,
     load: LoadMonitor,
     sweep: Sweep,
-    pause: PauseTimer,
 }
 
-#[derive(Debug)]
-pub(crate) struct Plan {
-    /// At most a few thousand steps. The leader fills in its term.
+/// The result of one service's turn.
+pub(super) struct Turn {
     pub decision: Option<Decision>,
-    /// Call again at this `Observations::now` at the latest, which may be at once, and whenever
-    /// the placement or the observations have changed.
+    /// When it needs another turn at the latest.
     pub wake: Duration,
-    /// Every orphan has been adopted or is not wanted, so the leader may release those that the
-    /// state lacks, and forget them.
+    /// Every orphan has been adopted or is not wanted.
     pub orphans_done: bool,
+    /// About how many items it looked at.
+    pub items: usize,
 }
 
-impl Planner {
-    pub(crate) fn new() -> Self {
-        Self::default()
-    }
-
+impl ServicePlanner {
     pub(crate) fn with_limits(limits: Limits) -> Self {
         Self {
             limits,
@@ -63,13 +56,17 @@ impl Planner {
     }
 
     /// A snapshot as of the last round.
-    pub(crate) fn planner_state(&self) -> PlannerState {
-        PlannerState::new(&self.view, &self.dirty, &self.unsettled)
+    pub(crate) fn state(&self) -> ServiceState {
+        ServiceState::new(&self.view, &self.dirty, &self.unsettled)
     }
 
-    /// Runs one round. Call it again only once its last decision has been applied, refused or
-    /// lost. It sees in `placement` which of those happened.
-    pub(crate) fn plan(&mut self, placement: &Placement, seen: &Observations) -> Plan {
+    /// Takes in what has changed, so that its state is current, and plans nothing.
+    pub(super) fn skip_turn(&mut self, placement: &Placement, seen: &Observations) {
+        self.update(placement, seen);
+        (self.dirty).set_balance(self.balancer.next_run(&self.view).is_some());
+    }
+
+    pub(super) fn plan(&mut self, placement: &Placement, seen: &Observations) -> Turn {
         let full = self.limits.round_items;
         let reduced = full.div_ceil(32);
         // Solving far ahead of what can be committed would only fill the memory.
@@ -77,13 +74,14 @@ impl Planner {
         self.update(placement, seen);
         let next_sweep = self.sweep.tick(&mut self.view, &mut self.dirty);
         let throttled = saturated && !self.dirty.has_urgent();
+        let allowed = if throttled { reduced } else { full };
         let mut budget = Budget {
-            left: if throttled { reduced } else { full },
+            left: allowed,
             batch_items: self.limits.batch_items,
         };
 
         let mut decision = DecisionBuilder::new(self.limits.decision_steps);
-        let mut cluster_steps = self.check_groups();
+        let cluster_steps = self.check_groups();
         // Everything else depends on the groups, so their steps get a decision of their own.
         if cluster_steps.is_empty() {
             self.place(&mut decision, &mut budget);
@@ -92,15 +90,16 @@ impl Planner {
                 self.advance_routes(&mut decision);
             }
         }
-        cluster_steps.extend(self.pause.tick(placement, seen));
 
         let balancing = self.balancer.next_run(&self.view).is_some();
         self.dirty.set_balance(balancing);
         let decision = decision.finish(cluster_steps, placement, &mut self.dirty);
-        let timers = self.next_work().into_iter().chain(self.pause.next_tick());
-        Plan {
+        Turn {
             decision,
-            wake: timers.fold(next_sweep, Duration::min),
+            wake: self
+                .next_work()
+                .map_or(next_sweep, |time| time.min(next_sweep)),
+            items: allowed - budget.left,
             orphans_done: !self.view.join_window_open() && !self.has_checks_due(),
         }
     }

@@ -1,4 +1,4 @@
-//! A snapshot of the planner, which answers the leader's and users' questions.
+//! A snapshot of one service's planner, which answers the leader's and users' questions.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -19,13 +19,13 @@ pub(crate) struct Outage {
 
 /// It is cheap to make, and can be queried on another thread.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct PlannerState {
+pub(crate) struct ServiceState {
     view: ClusterView,
     dirty: DirtySets,
     unsettled: Unsettled,
 }
 
-impl PlannerState {
+impl ServiceState {
     pub(super) fn new(view: &ClusterView, dirty: &DirtySets, unsettled: &Unsettled) -> Self {
         Self {
             view: view.clone(),

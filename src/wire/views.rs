@@ -87,7 +87,9 @@ structs! {
     }
     SegmentInfo = Segment { id, channel, rows }
     SegmentRoute = SegmentRoute { id, node, address, zone }
+    ServiceInfo = Service { name, nodes, nodes_up, collections, joining }
     Status = ClusterStatus {
+        services,
         cluster_id, epoch, leader, settled, members, balance_paused, nodes, nodes_up, collections,
         warnings, version
     }
@@ -161,12 +163,14 @@ impl FromWire for NodeInfo {
     #[rustfmt::skip]
     fn from_wire(wire: pb::Node) -> Result<Self, Error> {
         let pb::Node {
+            service,
             id, state, group, labels, cordoned, safe_to_stop, drained, address, roles, streaming,
             capacity, max_rows, owners, readers, segments, rows,
         } = wire;
         let state = NodeState::from_wire(state)?;
         let drained = drained.unwrap_or(state == NodeState::Draining && safe_to_stop);
         Ok(Self {
+            service: service_or_default(service),
             id, state, group, labels, cordoned, safe_to_stop, drained, address, roles, streaming,
             capacity, max_rows, owners, readers, segments, rows,
         })

@@ -205,6 +205,11 @@ impl From<LeaderMessage> for pb::LeaderMessage {
                 epoch: welcome.epoch,
                 lease: Some(encode(welcome.lease)),
                 members: welcome.members,
+                service: welcome
+                    .service
+                    .map(|name| name.to_string())
+                    .unwrap_or_default(),
+                warning: welcome.warning,
                 cluster_version: welcome.version.map_or(0, |version| version.0),
                 watermark: welcome.watermark.map(Into::into),
             }),
@@ -248,6 +253,8 @@ impl TryFrom<pb::LeaderMessage> for Option<LeaderMessage> {
                 epoch: welcome.epoch,
                 lease: decode(welcome.lease.unwrap_or_default()),
                 members: welcome.members,
+                service: NodeSpec::parse_service(&welcome.service)?,
+                warning: welcome.warning,
                 version: known_version(welcome.cluster_version),
                 watermark: welcome.watermark.map(Into::into),
             }),
@@ -420,6 +427,8 @@ mod tests {
                 lease,
                 members: vec!["m".into()],
                 version: Some(ClusterVersion::V1),
+                service: Some(Name::parse("service", "search").unwrap()),
+                warning: Some("why".into()),
                 watermark: Some(WATERMARK),
             }),
             LeaderMessage::Lease(lease),

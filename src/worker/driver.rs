@@ -19,9 +19,14 @@ use crate::wire::dial::Dialer;
 const RESULTS_AT_ONCE: usize = 1024;
 /// A change of leader costs a few attempts, which are not worth a warning.
 const ATTEMPTS_BEFORE_WARNING: u32 = 12;
+const WRONG_SERVICE: &str = "a member of release 1 ignored the node's service: upgrade every member, then run \
+                             `shardwright cluster upgrade`";
 
 pub(super) struct Driver {
     name: Name,
+    service: Option<Name>,
+    /// The last reason for having no work that was logged.
+    warned: Option<String>,
     /// The core's time counts from here.
     origin: Instant,
     core: Core,
@@ -48,6 +53,8 @@ impl Driver {
         let (options, origin) = (client.dial_options()?, Instant::now());
         Ok(Self {
             name: spec.name.clone(),
+            service: spec.service.clone(),
+            warned: None,
             origin,
             core: Core::new(spec, new_incarnation(), Duration::ZERO)
                 .in_cluster(options.cluster_id.unwrap_or_default()),
@@ -121,6 +128,10 @@ impl Driver {
             Ok(message) => message,
             Err(error) => return self.closed(error),
         };
+        if let LeaderMessage::Welcome(welcome) = &message {
+            let wrong_service = (welcome.service != self.service).then_some(WRONG_SERVICE);
+            self.warn_once(wrong_service.or(welcome.warning.as_deref()));
+        }
         let cluster_id = self.core.cluster_id();
         if let LeaderMessage::Welcome(welcome) = &message
             && cluster_id.is_none_or(|id| id == welcome.cluster_id)
@@ -162,8 +173,22 @@ impl Driver {
             self.outcome = Some(Err(error));
             return;
         }
+        if error.kind() == ErrorKind::Conflict {
+            // A leader has responded, and the node waits until it is let in.
+            self.warn_once(Some(error.message()));
+            self.attempts = 0;
+        }
         self.last_error = Some(error);
         self.apply([Input::Closed]);
+    }
+
+    fn warn_once(&mut self, cause: Option<&str>) {
+        if self.warned.as_deref() != cause {
+            self.warned = cause.map(str::to_owned);
+            if let Some(cause) = cause {
+                tracing::warn!(node = %self.name, cause, "this node has no work for now");
+            }
+        }
     }
 
     /// Returns the lease's new end, if it was renewed.

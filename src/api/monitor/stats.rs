@@ -46,8 +46,9 @@ impl ClusterStats {
     ) {
         let channels = u64::from(collection.info.channels);
         let owned = self.count(placement, collection.owner_slots(), unreachable);
-        self.wanted += channels;
-        self.channels_without_owner += channels.saturating_sub(owned);
+        let owners = channels * u64::from(collection.info.has_owners());
+        self.wanted += owners;
+        self.channels_without_owner += owners.saturating_sub(owned);
         let segments = collection.segments.values();
         let full_copy = channels + segments.filter(|s| s.dropped.is_none()).count() as u64;
         let live = |&(&item, _): &(&Item, &Slot)| {
@@ -79,10 +80,11 @@ impl ClusterStats {
     }
 }
 
-/// The highest ratio of owned channels to fair share, among the nodes that may own channels.
+/// The highest ratio of owned channels to fair share, among the nodes that may own channels. A share is of
+/// the node's own service.
 pub(super) fn owner_imbalance(placement: &Placement) -> f64 {
     let nodes = schedulable_nodes(placement).filter(|node| node.spec.roles.data);
-    imbalance(nodes.map(|node| share(placement, node, |totals| totals.owners)))
+    worst_imbalance(placement, nodes.collect(), |totals| totals.owners)
 }
 
 /// The same ratio for rows, by group. Empty groups are included, so that a series does not vanish with its nodes.
@@ -91,14 +93,24 @@ pub(super) fn row_imbalance(placement: &Placement) -> BTreeMap<&Name, f64> {
     let mut groups: BTreeMap<_, Vec<_>> = names.map(|name| (name, Vec::new())).collect();
     for node in schedulable_nodes(placement) {
         if let Some(group) = &node.group {
-            let rows = share(placement, node, |totals| totals.rows);
-            groups.entry(group).or_default().push(rows);
+            groups.entry(group).or_default().push(node);
         }
     }
     groups
         .into_iter()
-        .map(|(group, shares)| (group, imbalance(shares)))
+        .map(|(group, nodes)| {
+            (
+                group,
+                worst_imbalance(placement, nodes, |totals| totals.rows),
+            )
+        })
         .collect()
+}
+
+fn worst_imbalance(placement: &Placement, nodes: Vec<&Node>, held: fn(Totals) -> u64) -> f64 {
+    let services = placement.split_by_service(nodes, |node| placement.service_of_node(node.id));
+    let of = |nodes: Vec<&Node>| imbalance(nodes.iter().map(|node| share(placement, node, held)));
+    services.into_iter().map(of).fold(1.0, f64::max)
 }
 
 fn schedulable_nodes(placement: &Placement) -> impl Iterator<Item = &Node> {

@@ -73,7 +73,7 @@ const GRPC: Table = &[
         "shardwright.v1.Placement",
         &[
             (READ, &["GetCheckpoint", "GetCollection", "GetConfig", "ListCheckers", "ListReplicas"]),
-            (READ, &["Wait", "Explain"]),
+            (READ, &["ListServices", "Wait", "Explain"]),
             (WATCH, &["ListNodes", "ListGroups", "ListDatabases", "ListCollections", "ListSegments"]),
             (WATCH, &["ListAssignments", "ListEvents", "GetRoutes"]),
             (WATCH, &["ListChannels"]),

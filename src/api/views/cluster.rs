@@ -33,6 +33,7 @@ pub(in crate::api) fn nodes<'a>(
         let roles = [("data", spec.roles.data), ("query", spec.roles.query)];
         pb::Node {
             id: spec.name.to_string(),
+            service: Some(node.service().to_string()),
             state: state.into(),
             group: node.group.as_ref().map(Name::to_string),
             labels: spec.labels.clone(),

@@ -156,7 +156,8 @@ pub(in crate::api) fn progress(
             true => placement.wanted(collection).replicas,
             false => 0,
         };
-        channels + u64::from(replicas) * (channels + collection.segments.len() as u64)
+        let owners = channels * u64::from(collection.info.has_owners());
+        owners + u64::from(replicas) * (channels + collection.segments.len() as u64)
     };
     let (served, wanted): (u64, u64) = match only {
         Some(name) => {

@@ -6,6 +6,7 @@ mod cluster;
 mod collections;
 mod members;
 mod routes;
+mod services;
 
 pub(super) use assignments::{assignments, planned_move};
 pub(super) use channels::channels;
@@ -13,6 +14,7 @@ pub(super) use cluster::{checkers, config, events, findings, groups, nodes};
 pub(super) use collections::{collection, collections, databases, progress, replicas, segments};
 pub(super) use members::quorum_warnings;
 pub(super) use routes::{changed_routes, zones_differ};
+pub(super) use services::services;
 
 use crate::model::Name;
 use crate::state::Placement;

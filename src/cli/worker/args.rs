@@ -12,6 +12,9 @@ pub(in crate::cli) struct Args {
     /// The node's stable id
     #[arg(long)]
     id: String,
+    /// The service that it runs; it gets only the work of that service's collections
+    #[arg(long, default_value = "default")]
+    service: String,
     /// Where routers reach this node
     #[arg(long, value_name = "ADDR")]
     address: Option<String>,
@@ -80,6 +83,7 @@ impl Args {
 
     pub(super) fn builder(&self, id: &str) -> WorkerBuilder {
         let mut builder = Worker::builder(id)
+            .service(&self.service)
             .address(self.address.clone().unwrap_or_default())
             .data(self.roles.contains(&Role::Data))
             .query(self.roles.contains(&Role::Query))

@@ -2,12 +2,12 @@
 //! deposed leader's stale state could dismiss the current incarnation permanently.
 
 use std::cmp::Ordering;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::context::Context;
 use super::interface::{Effect, StreamId};
-use super::join_window::JoinWindow;
+use super::join_window::JoinWindows;
 use super::sessions::Sessions;
 use crate::model::protocol::{Dismissal, Hello, LeaderMessage, NodeMessage};
 use crate::model::{Error, Name, limits};
@@ -38,7 +38,7 @@ enum HelloAction {
 #[derive(Default)]
 pub(super) struct Admission {
     pending: BTreeMap<StreamId, PendingHello>,
-    registering: BTreeSet<Name>,
+    registering: BTreeMap<Name, Name>,
 }
 
 impl Admission {
@@ -46,9 +46,13 @@ impl Admission {
         self.pending.len()
     }
 
-    /// The nodes whose registration has been proposed, and has yet to be recorded.
-    pub fn registering(&self) -> &BTreeSet<Name> {
+    /// The nodes whose registration has been proposed, and has yet to be recorded, each with its service.
+    pub fn registering(&self) -> &BTreeMap<Name, Name> {
         &self.registering
+    }
+
+    pub fn is_registering_in(&self, service: &Name) -> bool {
+        self.registering.values().any(|other| other == service)
     }
 
     pub fn registered(&mut self, name: &Name) {
@@ -99,9 +103,9 @@ impl Admission {
     }
 
     /// Judges the hellos that have had their quorum check, and acts on each.
-    pub fn admit(&mut self, sessions: &mut Sessions, window: &JoinWindow, cx: &mut Context) {
+    pub fn admit(&mut self, sessions: &mut Sessions, window: &JoinWindows, cx: &mut Context) {
         let checked = self.pending.iter().filter(|(_, pending)| pending.checked);
-        let mut opens_window = None;
+        let mut opens_window = BTreeMap::new();
         for stream in checked.map(|(&stream, _)| stream).collect::<Vec<_>>() {
             let PendingHello { hello, arrived, .. } = &self.pending[&stream];
             match self.judge(hello, cx) {
@@ -111,18 +115,22 @@ impl Admission {
                     self.remove(stream);
                 }
                 HelloAction::Register => {
+                    let service = hello.spec.service();
                     let should_open = || {
-                        let connected = self.connected_nodes(sessions, cx.placement);
-                        window.should_open(connected, cx.placement, cx.now)
+                        let connected = self.connected_nodes(service, sessions, cx.placement);
+                        window.should_open(service, connected, cx.placement, cx.now)
                     };
-                    let opens_window = *opens_window.get_or_insert_with(should_open);
+                    let opens_window = *opens_window
+                        .entry(service.clone())
+                        .or_insert_with(should_open);
                     cx.facts.push(Fact::Registered {
                         spec: Box::new(hello.spec.clone()),
                         incarnation: hello.incarnation,
                         stopping: hello.stopping,
                         opens_window,
                     });
-                    self.registering.insert(hello.spec.name.clone());
+                    self.registering
+                        .insert(hello.spec.name.clone(), service.clone());
                 }
                 HelloAction::Dismiss(node, why) => {
                     sessions.dismiss(stream, (node, hello.incarnation), why, cx);
@@ -159,7 +167,7 @@ impl Admission {
         let name = &hello.spec.name;
         let record = cx.placement.node_record(name.as_str());
         let ending = record.is_some_and(|node| cx.leases.is_ending((node.id, hello.incarnation)));
-        if ending || self.registering.contains(name) {
+        if ending || self.registering.contains_key(name) {
             return HelloAction::Wait;
         }
         let register = || match cx.placement.check_registration(&hello.spec) {
@@ -170,6 +178,10 @@ impl Admission {
             return register();
         };
         match (hello.incarnation.cmp(&node.incarnation), node.status) {
+            // A member of release 1 has relayed an earlier hello, and dropped its service.
+            (Ordering::Equal, NodeStatus::Up) if node.service() != hello.spec.service() => {
+                register()
+            }
             (Ordering::Equal, NodeStatus::Up) => HelloAction::Welcome(node.id),
             (Ordering::Equal, NodeStatus::Down) => register(),
             (Ordering::Equal, NodeStatus::Removed) => {
@@ -187,16 +199,20 @@ impl Admission {
         }
     }
 
-    /// How many of the nodes that are up have a session or a pending hello.
-    fn connected_nodes(&self, sessions: &Sessions, placement: &Placement) -> usize {
-        let hellos = self.pending.values();
+    /// How many of the service's nodes that are up have a session or a pending hello.
+    fn connected_nodes(&self, service: &Name, sessions: &Sessions, placement: &Placement) -> usize {
+        let hellos = self
+            .pending
+            .values()
+            .filter(|p| p.hello.spec.service() == service);
         let nodes = hellos.filter_map(|pending| current_node(&pending.hello, placement));
-        sessions.connected() + nodes.filter(|&node| !sessions.is_connected(node)).count()
+        sessions.connected(service) + nodes.filter(|&node| !sessions.is_connected(node)).count()
     }
 }
 
-/// The node that sent `hello`, if the state has that incarnation as up.
+/// The node that sent `hello`, if the state has that incarnation as up in that service.
 fn current_node(hello: &Hello, placement: &Placement) -> Option<NodeId> {
     let node = placement.node_record(hello.spec.name.as_str())?;
-    (node.is_up() && node.incarnation == hello.incarnation).then_some(node.id)
+    let same = node.incarnation == hello.incarnation && node.service() == hello.spec.service();
+    (node.is_up() && same).then_some(node.id)
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::leases::LeaseHolder;
 use super::limits::Limits;
 use super::refusals::Refusals;
-use crate::model::{AssignmentId, Error, cbor};
+use crate::model::{AssignmentId, Error, Name, cbor};
 use crate::state::Placement;
 use crate::state::placement::{Fact, Facts, NodeId, Reported};
 
@@ -22,7 +22,7 @@ pub(super) struct FactQueue {
     urgent: VecDeque<Fact>,
     /// At most one for each assignment that the state has, which bounds them.
     reports: BTreeMap<LeaseHolder, BTreeMap<AssignmentId, Reported>>,
-    /// The keys of `reports`, in round-robin order.
+    /// The keys of `reports`, in round-robin order. Each service gets an equal part of a batch.
     reporters: VecDeque<LeaseHolder>,
     report_count: usize,
     /// The batch in flight: its urgent facts, and the nodes whose reports it has.
@@ -90,6 +90,9 @@ impl FactQueue {
             return None;
         }
         let (mut facts, mut bytes) = (Vec::new(), 0);
+        if state.has_several_services() {
+            self.interleave_urgent(state);
+        }
         while let Some(fact) = self.urgent.pop_front_if(|_| bytes < limits.fact_bytes) {
             bytes += cbor::encode(&fact).len();
             facts.push(fact);
@@ -101,19 +104,43 @@ impl FactQueue {
             facts.push(Fact::Teardown { limit });
         }
         let (urgent, mut nodes) = (facts.clone(), BTreeSet::new());
-        while let Some(holder) = self.reporters.pop_front_if(|_| bytes < limits.fact_bytes) {
-            let (node, incarnation) = holder;
-            let reports = self.take_reports(holder, &mut bytes, limits.fact_bytes);
-            facts.push(Fact::Reports {
-                node,
-                incarnation,
-                reports,
-            });
-            nodes.insert(node);
+        // Reports always get some room, since a failover needs them while another service's nodes keep joining.
+        let limit = limits.fact_bytes.max(bytes + limits.fact_bytes.div_ceil(4));
+        let reporters = std::mem::take(&mut self.reporters);
+        let services = state.split_by_service(reporters, |holder| state.service_of_node(holder.0));
+        let count = services.len();
+        for (done, reporters) in services.into_iter().enumerate() {
+            let until = bytes + (limit.saturating_sub(bytes) / (count - done)).max(1);
+            let mut reporters = VecDeque::from(reporters);
+            while let Some(holder) = reporters.pop_front_if(|_| bytes < until) {
+                let (node, incarnation) = holder;
+                let reports = self.take_reports(holder, &mut bytes, until);
+                facts.push(Fact::Reports {
+                    node,
+                    incarnation,
+                    reports,
+                });
+                nodes.insert(node);
+                reporters.extend(self.reports.contains_key(&holder).then_some(holder));
+            }
+            self.reporters.append(&mut reporters);
         }
         self.in_flight = Some((urgent, nodes));
         let term = self.term;
         Some(Facts { term, facts })
+    }
+
+    /// Lets the services' urgent facts alternate. Those of one service keep their order.
+    fn interleave_urgent(&mut self, state: &Placement) {
+        let mut counts = BTreeMap::<Name, usize>::new();
+        let ranked = self.urgent.drain(..).map(|fact| {
+            let count = counts.entry(service_of(&fact, state).clone()).or_default();
+            *count += 1;
+            (*count, fact)
+        });
+        let mut ranked: Vec<_> = ranked.collect();
+        ranked.sort_by_key(|&(rank, _)| rank);
+        self.urgent.extend(ranked.into_iter().map(|(_, fact)| fact));
     }
 
     fn take_reports(
@@ -136,7 +163,6 @@ impl FactQueue {
         self.report_count -= taken.len();
         if !waiting.is_empty() {
             self.reports.insert(holder, waiting);
-            self.reporters.push_back(holder);
         }
         taken
     }
@@ -159,5 +185,17 @@ impl FactQueue {
 
     pub fn refusal(&self) -> Option<String> {
         self.refusals.describe("the leader's reports on nodes")
+    }
+}
+
+/// The service that a fact concerns, or `default` if it concerns no single one.
+fn service_of<'a>(fact: &'a Fact, state: &'a Placement) -> &'a Name {
+    match fact {
+        Fact::Registered { spec, .. } => spec.service(),
+        Fact::ServiceWindowClosed { service } => service,
+        Fact::Stopping { node, .. }
+        | Fact::LeaseEnded { node, .. }
+        | Fact::Reports { node, .. } => state.service_of_node(*node),
+        _ => Name::or_default(&None),
     }
 }

@@ -75,6 +75,8 @@ impl History {
             members: Vec::new(),
             version: Some(placement.version()),
             watermark: Some(self.watermark(placement)),
+            service: hello.spec.service.clone(),
+            warning: placement.why_service_seems_misspelled(hello.spec.service()),
         }
     }
 

@@ -1,87 +1,137 @@
-//! When the join window opens and closes. While it is open the planner waits, so that the first
-//! node of a starting fleet does not get all the work.
+//! When each service's join window opens and closes. While it is open the planner waits, so that the
+//! first node of a starting fleet does not get all the work.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::leases::lease_length;
+use crate::model::Name;
 use crate::state::Placement;
 use crate::state::placement::{Fact, Meta, NodeId};
 
 /// However many nodes keep joining, the window closes after this many times its length.
 const MAX_LENGTHS: u32 = 5;
 
-#[derive(Default)]
-pub(super) struct JoinWindow {
+struct OpenWindow {
     /// When this leader first saw it open.
-    opened: Option<Duration>,
+    opened: Duration,
     last_join: Duration,
     /// Its closing has been proposed.
     closing: bool,
-    /// Until then a dead node's work is moving to the others, which the window must not delay.
-    failover_until: Duration,
 }
 
-impl JoinWindow {
-    pub fn new(meta: &Meta, now: Duration) -> Self {
-        let mut window = Self::default();
-        window.on_applied(meta, now);
-        window
+#[derive(Default)]
+pub(super) struct JoinWindows {
+    open: BTreeMap<Name, OpenWindow>,
+    /// Until then a dead node's work is moving to the service's others, which its window must not delay.
+    failovers: BTreeMap<Name, Duration>,
+}
+
+impl JoinWindows {
+    pub fn new(placement: &Placement, now: Duration) -> Self {
+        let mut windows = Self::default();
+        windows.on_applied(placement, now);
+        windows
     }
 
-    pub fn on_applied(&mut self, meta: &Meta, now: Duration) {
-        self.opened = meta.window_open.then(|| self.opened.unwrap_or(now));
-    }
-
-    /// Whether a registration opens the window: at most half of the nodes that are up are connected.
-    /// After a full restart all are up until their leases end. Nodes that are down may never return,
-    /// so they don't count.
-    pub fn should_open(&self, connected: usize, placement: &Placement, now: Duration) -> bool {
-        let up = placement.nodes.values().filter(|node| node.is_up()).count();
-        let enabled = placement.meta.settings.join_window_ms > 0;
-        enabled && 2 * connected <= up && self.failover_until <= now
-    }
-
-    pub fn node_joined(&mut self, now: Duration) {
-        self.last_join = now;
-    }
-
-    /// If the node held anything, this closes the window and keeps it closed for one lease.
-    pub fn node_left(&mut self, node: NodeId, placement: &Placement, now: Duration) {
-        if placement.holdings.contains_key(&node) {
-            self.failover_until = now + lease_length(&placement.meta);
+    pub fn on_applied(&mut self, placement: &Placement, now: Duration) {
+        self.open
+            .retain(|service, _| placement.window_open(service));
+        for service in placement.open_windows() {
+            self.open.entry(service.clone()).or_insert(OpenWindow {
+                opened: now,
+                last_join: now,
+                closing: false,
+            });
         }
     }
 
-    /// Call when no node is left to fail over to: the next ones to join are a starting fleet.
-    pub fn end_failover(&mut self) {
-        self.failover_until = Duration::ZERO;
+    /// Whether a registration opens the window: at most half of the service's nodes that are up are
+    /// connected. After a full restart all are up until their leases end. Nodes that are down may never
+    /// return, so they don't count.
+    pub fn should_open(
+        &self,
+        service: &Name,
+        connected: usize,
+        placement: &Placement,
+        now: Duration,
+    ) -> bool {
+        let nodes = placement.nodes.values();
+        let up = nodes
+            .filter(|n| n.is_up() && n.service() == service)
+            .count();
+        let enabled = placement.meta.settings.join_window_ms > 0;
+        enabled && 2 * connected <= up && self.failover_until(service) <= now
     }
 
-    /// `joining` says that a node's registration has yet to be recorded.
-    pub fn closes_at(&self, meta: &Meta, joining: bool) -> Duration {
-        let Some(opened) = self.opened.filter(|_| !self.closing) else {
+    pub fn node_joined(&mut self, service: &Name, now: Duration) {
+        if let Some(window) = self.open.get_mut(service) {
+            window.last_join = now;
+        }
+    }
+
+    /// If the node held anything, this closes its service's window and keeps it closed for one lease.
+    pub fn node_left(&mut self, node: NodeId, placement: &Placement, now: Duration) {
+        if placement.holdings.contains_key(&node) {
+            let service = placement.service_of_node(node).clone();
+            self.failovers
+                .insert(service, now + lease_length(&placement.meta));
+        }
+    }
+
+    /// A failover ends early in a service with no node left to fail over to: the next ones to join are
+    /// a starting fleet.
+    pub fn end_failovers(&mut self, has_nodes: impl Fn(&Name) -> bool) {
+        self.failovers.retain(|service, _| has_nodes(service));
+    }
+
+    /// When the next window closes. `joining` says whether a registration has yet to be recorded.
+    pub fn next_close(&self, meta: &Meta, joining: impl Fn(&Name) -> bool) -> Duration {
+        let services = self.open.keys();
+        let times = services.map(|service| self.closes_at(service, meta, joining(service)));
+        times.min().unwrap_or(Duration::MAX)
+    }
+
+    /// The facts that close the windows which are due.
+    pub fn close_due(
+        &mut self,
+        meta: &Meta,
+        joining: impl Fn(&Name) -> bool,
+        now: Duration,
+    ) -> Vec<Fact> {
+        let is_due = |service: &&Name| self.closes_at(service, meta, joining(service)) <= now;
+        let due: Vec<_> = self.open.keys().filter(is_due).cloned().collect();
+        for service in &due {
+            self.open
+                .entry(service.clone())
+                .and_modify(|w| w.closing = true);
+        }
+        due.iter().map(Fact::window_closed).collect()
+    }
+
+    /// A registration right after the closing may have opened the window again.
+    pub fn close_recorded(&mut self, service: &Name, placement: &Placement, now: Duration) {
+        self.open.remove(service);
+        self.on_applied(placement, now);
+    }
+
+    fn closes_at(&self, service: &Name, meta: &Meta, joining: bool) -> Duration {
+        let Some(window) = self.open.get(service).filter(|window| !window.closing) else {
             return Duration::MAX;
         };
-        if opened < self.failover_until {
+        if window.opened < self.failover_until(service) {
             return Duration::ZERO;
         }
         let length = Duration::from_millis(meta.settings.join_window_ms);
         let quiet_at = if joining {
             Duration::MAX
         } else {
-            self.last_join.max(opened) + length
+            window.last_join + length
         };
-        quiet_at.min(opened + length * MAX_LENGTHS)
+        quiet_at.min(window.opened + length * MAX_LENGTHS)
     }
 
-    pub fn close(&mut self) -> Fact {
-        self.closing = true;
-        Fact::WindowClosed
-    }
-
-    /// A registration right after the closing may have opened the window again.
-    pub fn close_recorded(&mut self, meta: &Meta, now: Duration) {
-        (self.closing, self.opened) = (false, None);
-        self.on_applied(meta, now);
+    fn failover_until(&self, service: &Name) -> Duration {
+        self.failovers.get(service).copied().unwrap_or_default()
     }
 }

@@ -8,6 +8,7 @@
 
 mod admission;
 mod context;
+mod dirty_nodes;
 mod expiry;
 mod fact_queue;
 mod history;

@@ -100,7 +100,12 @@ impl PlanningLoop {
     }
 
     /// Gathers what only the leader knows, and hands it to the planner with the state.
-    pub fn begin_job(&mut self, joining: &BTreeSet<Name>, sessions: &Sessions, cx: &mut Context) {
+    pub fn begin_job(
+        &mut self,
+        joining: &BTreeMap<Name, Name>,
+        sessions: &Sessions,
+        cx: &mut Context,
+    ) {
         let Some(planner) = self.planner.take() else {
             return;
         };
@@ -130,10 +135,8 @@ impl PlanningLoop {
         self.next_run = self.next_run.min(plan.wake);
         cx.metrics.plans_total += 1;
         cx.metrics.moves_waiting = planner_state.moves_waiting() as u64;
-        // The planner looks for no orphans to adopt in a collection that waits for a node's teardown.
-        if plan.orphans_done && planner_state.placement().lost_nodes().is_empty() {
-            self.considered = output.seen.orphans;
-        }
+        self.considered = output.seen.orphans;
+        (self.considered).retain(|&node, _| plan.orphans_done.contains(node));
         if let Some((views, unrecorded)) = self.running_views.take() {
             let view = Arc::new(LeaderView::new(planner_state, unrecorded));
             let respond = |id| Effect::View(id, Ok(view.clone()));
@@ -231,7 +234,12 @@ impl PlanningLoop {
         }
     }
 
-    fn unrecorded(&self, names: &BTreeSet<Name>, sessions: &Sessions, cx: &Context) -> Unrecorded {
+    fn unrecorded(
+        &self,
+        names: &BTreeMap<Name, Name>,
+        sessions: &Sessions,
+        cx: &Context,
+    ) -> Unrecorded {
         let mut unrecorded = Unrecorded {
             joining: names.clone(),
             unreported: cx.facts.stopping_nodes().collect(),

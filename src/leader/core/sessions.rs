@@ -2,18 +2,18 @@
 //! which belongs to its current incarnation.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Bound::{Excluded, Unbounded};
 use std::time::Duration;
 
 use super::context::Context;
+use super::dirty_nodes::DirtyNodes;
 use super::interface::{Effect, StreamId};
 use super::leases::{LeaseHolder, is_current, with_margin};
 use super::limits::Limits;
 use super::quorum::Heartbeat;
 use super::reconciler::Orphans;
 use super::session::Session;
-use crate::model::Error;
 use crate::model::protocol::{Dismissal, Hello, LeaderMessage, NodeMessage};
+use crate::model::{Error, Name};
 use crate::state::placement::NodeId;
 
 /// How long past its lease a dismissed node has to say goodbye.
@@ -25,9 +25,10 @@ pub(super) struct Sessions {
     nodes: BTreeMap<StreamId, NodeId>,
     /// Streams that are kept only until a goodbye has been recorded, each with its deadline.
     closing: BTreeMap<StreamId, (LeaseHolder, Duration)>,
-    /// The nodes whose reconcilers may have work. They run round-robin.
-    dirty: BTreeSet<NodeId>,
-    last_reconciled: Option<NodeId>,
+    /// The nodes that have a session, by service.
+    services: BTreeMap<Name, BTreeSet<NodeId>>,
+    /// The nodes whose reconcilers may have work, in the order of their turns.
+    dirty: DirtyNodes,
     /// The sequence number of the last batch of commands, on any stream.
     sequence: u64,
 }
@@ -37,8 +38,8 @@ impl Sessions {
         self.sessions.len() + self.closing.len()
     }
 
-    pub fn connected(&self) -> usize {
-        self.sessions.len()
+    pub fn connected(&self, service: &Name) -> usize {
+        self.services.get(service).map_or(0, BTreeSet::len)
     }
 
     pub fn is_connected(&self, node: NodeId) -> bool {
@@ -68,6 +69,8 @@ impl Sessions {
         let session = Session::welcome(stream, holder, hello, cx);
         self.nodes.insert(stream, node);
         self.sessions.insert(node, session);
+        let service = hello.spec.service().clone();
+        self.services.entry(service).or_default().insert(node);
         if hello.stopping {
             self.receive(stream, NodeMessage::Stopping, cx);
         }
@@ -95,7 +98,7 @@ impl Sessions {
     pub fn set_writable(&mut self, stream: StreamId) {
         if let Some(session) = self.on_stream(stream) {
             session.set_writable();
-            self.dirty.extend(self.nodes.get(&stream));
+            self.dirty.extend(self.nodes.get(&stream).copied());
         }
     }
 
@@ -105,7 +108,11 @@ impl Sessions {
 
     /// When [`Self::reconcile`] should run next.
     pub fn due(&self, now: Duration) -> Duration {
-        self.dirty.first().map_or(Duration::MAX, |_| now)
+        if self.dirty.is_empty() {
+            Duration::MAX
+        } else {
+            now
+        }
     }
 
     /// Does a bounded amount of work for the dirty nodes, so that heartbeats never wait long. Returns
@@ -113,7 +120,7 @@ impl Sessions {
     pub fn reconcile(&mut self, limits: &Limits, cx: &mut Context) -> Vec<(NodeId, bool)> {
         let (mut budget, mut reported) = (limits.work_budget, Vec::new());
         while budget > 0
-            && let Some(node) = self.next_dirty()
+            && let Some(node) = self.dirty.next(cx.placement)
         {
             // During a teardown the state still has an earlier process's assignments on the node.
             if let Some(session) = self.sessions.get_mut(&node)
@@ -125,7 +132,7 @@ impl Sessions {
                 session.send_commands(&mut self.sequence, limits.command_bytes, &mut budget, cx);
             }
             if budget > 0 {
-                self.dirty.remove(&node);
+                self.dirty.remove(node);
             }
         }
         reported
@@ -224,6 +231,10 @@ impl Sessions {
         let Some(session) = node.and_then(|node| self.sessions.remove(&node)) else {
             return self.closing.remove(&stream).is_some();
         };
+        self.services.retain(|_, nodes| {
+            nodes.remove(&session.holder().0);
+            !nodes.is_empty()
+        });
         cx.quorum.remove_heartbeat(stream);
         cx.leases.disconnected(session.holder(), cx.now);
         true
@@ -237,12 +248,5 @@ impl Sessions {
 
     fn on_stream(&mut self, stream: StreamId) -> Option<&mut Session> {
         self.sessions.get_mut(self.nodes.get(&stream)?)
-    }
-
-    fn next_dirty(&mut self) -> Option<NodeId> {
-        let start = self.last_reconciled.map_or(Unbounded, Excluded);
-        let later = self.dirty.range((start, Unbounded)).next();
-        self.last_reconciled = Some(*later.or(self.dirty.first())?);
-        self.last_reconciled
     }
 }

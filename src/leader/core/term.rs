@@ -9,15 +9,15 @@ use super::expiry::ExpiryTimers;
 use super::fact_queue::FactQueue;
 use super::history::History;
 use super::interface::{Effect, Input, StreamId};
-use super::join_window::JoinWindow;
+use super::join_window::JoinWindows;
 use super::leases::{LeaseHolder, NodeLeases, lease_length};
 use super::limits::Limits;
 use super::metrics::Metrics;
 use super::planning::PlanningLoop;
 use super::quorum::{QuorumChecks, Readers};
 use super::sessions::Sessions;
-use crate::model::Error;
 use crate::model::protocol::NodeMessage;
+use crate::model::{Error, Name};
 use crate::state::Placement;
 use crate::state::placement::Fact;
 use crate::state::record::differences;
@@ -59,7 +59,7 @@ pub(crate) struct Core {
     leases: NodeLeases,
     quorum: QuorumChecks,
     facts: FactQueue,
-    window: JoinWindow,
+    window: JoinWindows,
     expiry: ExpiryTimers,
 
     sweep_at: Duration,
@@ -87,7 +87,7 @@ impl Core {
             leases: NodeLeases::new(&placement, now),
             quorum: QuorumChecks::default(),
             facts: FactQueue::new(term),
-            window: JoinWindow::new(&placement.meta, now),
+            window: JoinWindows::new(&placement, now),
             expiry: ExpiryTimers::default(),
             placement,
             sweep_at: now,
@@ -119,6 +119,7 @@ impl Core {
         known.collections.ptr_eq(&placement.collections)
             && known.nodes.ptr_eq(&placement.nodes)
             && known.groups.ptr_eq(&placement.groups)
+            && known.services.ptr_eq(&placement.services)
             && known.databases.ptr_eq(&placement.databases)
             && known.meta == placement.meta
     }
@@ -187,11 +188,10 @@ impl Core {
         for (node, has_orphans) in self.sessions.reconcile(&self.limits, context!(self)) {
             self.planning.holdings_reported(node, has_orphans);
         }
-        if self.sessions.connected() == 0 {
-            self.window.end_failover();
-        }
-        if self.window_due() <= now {
-            self.facts.push(self.window.close());
+        (self.window).end_failovers(|service| self.sessions.connected(service) > 0);
+        let joining = |service: &Name| self.admission.is_registering_in(service);
+        for fact in self.window.close_due(&self.placement.meta, joining, now) {
+            self.facts.push(fact);
         }
         if self.check_due() <= now {
             self.effects.push(self.quorum.begin(now));
@@ -241,8 +241,8 @@ impl Core {
     }
 
     fn window_due(&self) -> Duration {
-        let joining = !self.admission.registering().is_empty();
-        self.window.closes_at(&self.placement.meta, joining)
+        let joining = |service: &Name| self.admission.is_registering_in(service);
+        self.window.next_close(&self.placement.meta, joining)
     }
 
     fn check_due(&mut self) -> Duration {
@@ -271,17 +271,17 @@ impl Core {
         for (&id, before, after) in differences(&old.nodes, &new.nodes) {
             self.sessions.node_changed(id, context!(self));
             let Some(after) = after else { continue };
-            let registering = self.admission.registering().contains(after.name());
+            let registering = self.admission.registering().contains_key(after.name());
             let (before, leases) = (before.map(AsRef::as_ref), &mut self.leases);
             if leases.begin_if_new(before, after, registering, &new.meta, self.now) {
-                self.window.node_joined(self.now);
+                self.window.node_joined(after.service(), self.now);
             }
         }
         let holdings = differences(&old.holdings, &new.holdings).map(|(&node, ..)| node);
         let teardowns = differences(&old.meta.teardowns, &new.meta.teardowns);
         let changed = holdings.chain(teardowns.map(|(&node, ..)| node));
         self.sessions.mark_dirty(changed);
-        self.window.on_applied(&new.meta, self.now);
+        self.window.on_applied(&new, self.now);
         self.planning.on_applied(&old.meta, &new.meta);
     }
 
@@ -355,7 +355,12 @@ impl Core {
                     self.leases.remove(holder);
                     self.sessions.lease_end_recorded(holder, context!(self));
                 }
-                Fact::WindowClosed => self.window.close_recorded(meta, now),
+                Fact::WindowClosed => {
+                    (self.window).close_recorded(&Name::default_name(), &self.placement, now);
+                }
+                Fact::ServiceWindowClosed { service } => {
+                    self.window.close_recorded(&service, &self.placement, now);
+                }
                 Fact::Stopping { .. }
                 | Fact::Reports { .. }
                 | Fact::Weights { .. }

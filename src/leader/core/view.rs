@@ -21,7 +21,8 @@ pub(crate) struct LeaderView {
 
 /// What the leader knows of the nodes, and the state does not.
 pub(super) struct Unrecorded {
-    pub joining: BTreeSet<Name>,
+    /// Each with its service.
+    pub joining: BTreeMap<Name, Name>,
     /// Nodes that are up, but whose holdings or whose `Stopping` have yet to be recorded.
     pub unreported: BTreeSet<NodeId>,
     /// The planner lists these among its own blockers.
@@ -68,7 +69,9 @@ impl LeaderView {
             .filter(in_scope)
             .filter_map(|node| self.node_blocker(node));
         let joining = known.joining.iter();
-        let mut nodes = (joining.map(|name| format!("node {name} is joining"))).chain(pending);
+        let joining =
+            joining.filter(|(_, service)| scope.is_none_or(|c| c.info.service() == *service));
+        let mut nodes = (joining.map(|(name, _)| format!("node {name} is joining"))).chain(pending);
         blockers.extend(nodes.by_ref().take(LISTED));
         match nodes.count() {
             0 => {}
@@ -91,6 +94,7 @@ impl LeaderView {
 
     /// The teardowns that may concern the collection, or else all.
     fn teardowns(&self, scope: Option<&Collection>) -> impl Iterator<Item = String> {
+        let service = scope.map(|collection| collection.info.service().clone());
         let (placement, scope) = (self.placement(), scope.map(Collection::id));
         let collections = placement.tearing_down.iter();
         let collections = collections
@@ -99,6 +103,11 @@ impl LeaderView {
             .map(|c| format!("{}: what was released is being torn down", c.name()));
         let nodes = placement.meta.teardowns.keys();
         nodes
+            .filter(move |&&node| {
+                service
+                    .as_ref()
+                    .is_none_or(|s| s == placement.service_of_node(node))
+            })
             .filter_map(|&node| self.node_teardown(node))
             .chain(collections)
     }

@@ -30,6 +30,8 @@ pub struct Status {
     pub collections: u32,
     /// The cluster version.
     pub version: Versions,
+    /// The services' names. Empty if a member of release 1 responded.
+    pub services: Vec<String>,
     /// What an operator should look into, such as a zone that holds a majority of the members.
     pub warnings: Vec<String>,
 }

@@ -6,6 +6,7 @@ mod collection;
 mod decision;
 mod node;
 mod route;
+mod service;
 mod string_enum;
 
 pub use channel::ChannelInfo;
@@ -18,3 +19,4 @@ pub use collection::{
 pub use decision::{Changed, Event, Finding, Move, Progress};
 pub use node::{Assignment, AssignmentState, GroupInfo, NodeInfo, NodeState};
 pub use route::{ChannelRoute, OwnerRoute, ReaderRoute, Routes, SegmentRoute};
+pub use service::ServiceInfo;

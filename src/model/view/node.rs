@@ -13,6 +13,8 @@ use crate::model::{Kind, Token};
 pub struct NodeInfo {
     /// Its stable id.
     pub id: String,
+    /// The service that it runs.
+    pub service: String,
     /// Whether the node is up, draining or down.
     pub state: NodeState,
     /// Its group. `None` for a streaming node, a node without the role `query`, or one whose labels match no group.

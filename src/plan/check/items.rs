@@ -10,6 +10,7 @@ pub(crate) fn items(view: &ClusterView, collection: &Collection, kind: Kind) -> 
     let mut findings = Findings::default();
     let replicas = collection.replicas.values().filter(|r| !r.retiring);
     match kind {
+        Kind::Owner if !collection.info.has_owners() => {}
         Kind::Owner => channel::owners(view, collection, &mut findings),
         Kind::Reader => replicas.for_each(|r| channel::readers(view, collection, r, &mut findings)),
         Kind::Segment => replicas.for_each(|r| segment::check(view, collection, r, &mut findings)),

@@ -60,6 +60,7 @@ pub(super) fn cluster_blockers(
         sentences.push(why.to_owned());
     }
     let unreachable = match scope {
+        Some(c) if !c.info.has_owners() => health.unreachable_for_replicas(c),
         Some(c) => (health.unreachable_for_owners()).union(&health.unreachable_for_replicas(c)),
         None => health.unreachable().clone(),
     };

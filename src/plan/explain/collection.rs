@@ -30,6 +30,8 @@ pub(super) fn explain_collection(
             Vec::from_iter(groups).join(","),
             wanted.groups_from.name()
         )
+    } else if !collection.info.has_owners() {
+        format!("{name} is not loaded and has no owners, so nothing of it is placed")
     } else {
         format!("{name} is not loaded, so its channels have owners and no readers")
     }];
@@ -71,6 +73,12 @@ pub(super) fn explain_channel(
     collection.check_channel(channel)?;
     let in_channel = |item: Item| item.channel() == channel;
     let mut sentences = explain_items(view, collection, Kind::Owner, in_channel);
+    if !collection.info.has_owners() {
+        let name = collection.name();
+        sentences.push(format!(
+            "channel {channel} has no owner, because {name} only serves reads"
+        ));
+    }
     sentences.extend(explain_items(view, collection, Kind::Reader, in_channel));
     let latest = collection.latest_version(channel).version;
     for &id in collection.replicas.keys() {

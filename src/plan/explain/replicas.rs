@@ -14,7 +14,7 @@ pub(crate) fn why_replica_waits(
     collection: &Collection,
     replica: &Replica,
 ) -> Option<String> {
-    let view = &ClusterView::of(placement);
+    let view = &ClusterView::of(&placement.with_only_nodes_of(collection.info.service()));
     let missing = Missing::of(collection, replica);
     // Streaming nodes take no segments, so a replica that has only those still waits for a node.
     if replica.rw.is_empty() && (replica.rw_streaming.is_empty() || missing.smallest.is_some()) {

@@ -1,11 +1,11 @@
 //! Warnings for a change that is accepted but cannot take full effect. They are computed outside
 //! `apply`, so they are not part of the stored response.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::text::{MAX_LISTED, counted};
 use crate::model::change::{Change, Manifest, NodeAction};
-use crate::model::{Checker, Group, Name};
+use crate::model::{Checker, Group, Name, limits};
 use crate::plan::check;
 use crate::state::Placement;
 use crate::state::placement::{Decision, Node};
@@ -34,7 +34,17 @@ pub(crate) fn warnings(placement: &Placement, change: &Change) -> Vec<String> {
         Change::SetGroup { name, group } => {
             short_groups(placement, &BTreeMap::from([(name.clone(), group.clone())]))
         }
-        Change::Apply { manifest } => short_groups(placement, &manifest.groups),
+        Change::CreateCollection { properties, .. } => {
+            Vec::from_iter(placement.why_service_has_no_nodes(properties.service()))
+        }
+        Change::Apply { manifest } => {
+            let specs = manifest.collections.values();
+            let services = BTreeSet::from_iter(specs.map(|spec| spec.properties.service()));
+            let services = services.into_iter().take(limits::SERVICES);
+            let empty = services.filter_map(|name| placement.why_service_has_no_nodes(name));
+            let short = short_groups(placement, &manifest.groups);
+            empty.take(MAX_LISTED).chain(short).collect()
+        }
         _ => Vec::new(),
     }
 }
@@ -68,7 +78,9 @@ fn why_not_emptied(placement: &Placement, node: &Node) -> Option<String> {
     let (name, totals) = (node.name(), placement.totals(node.id));
     let others = || {
         let nodes = placement.nodes.values();
-        nodes.filter(|other| other.id != node.id && other.takes_work())
+        nodes.filter(|other| {
+            other.id != node.id && other.service() == node.service() && other.takes_work()
+        })
     };
     let why = if totals.owners + totals.readers + totals.segments == 0 {
         return None;
@@ -85,7 +97,7 @@ fn why_not_emptied(placement: &Placement, node: &Node) -> Option<String> {
     Some(format!("node {name} can't be emptied for now: {why}"))
 }
 
-/// Those of `groups` that stay below their requests once the group checker has done what it can.
+/// Those of `groups` that stay below their requests, in every service, once the group checker has done what it can.
 fn short_groups(placement: &Placement, groups: &BTreeMap<Name, Group>) -> Vec<String> {
     let mut after = placement.clone();
     // Collections do not affect the result, and validating them would take time.
@@ -98,9 +110,11 @@ fn short_groups(placement: &Placement, groups: &BTreeMap<Name, Group>) -> Vec<St
         return Vec::new();
     }
     let why = if after.meta.runs(Checker::Group) {
+        let services = after.service_names().into_iter();
+        let steps = services.flat_map(|name| check::group::check(&after.with_only_nodes_of(name)));
         let decision = Decision {
             topology: after.meta.topology,
-            cluster: check::group::check(&after),
+            cluster: steps.collect(),
             ..Decision::default()
         };
         after.decide(0, decision);
@@ -109,8 +123,9 @@ fn short_groups(placement: &Placement, groups: &BTreeMap<Name, Group>) -> Vec<St
         "the group checker is disabled"
     };
     let short = groups.iter().filter_map(|(name, group)| {
-        let members = after.group_members(name);
-        let size = members.filter(|node| !node.is_draining()).count();
+        let members = after.group_members(name).filter(|node| !node.is_draining());
+        let services = after.split_by_service(members, |node| after.service_of_node(node.id));
+        let size = services.last().map_or(0, Vec::len);
         (size < group.requests as usize).then(|| {
             let requested = counted(group.requests.into(), "node");
             format!("group {name} gets {size} of the {requested} that it requests: {why}")

@@ -113,7 +113,10 @@ fn one_pass_over_the_node_sets_disturbs_as_little_as_it_can() {
             .collect();
         let mut after = before.clone();
         sets::split(
-            cluster.planner_state().view(),
+            cluster
+                .planner_state()
+                .of_collection(cluster.collection(C))
+                .view(),
             cluster.collection(C),
             &mut after,
         );

@@ -245,7 +245,7 @@ fn returning_nodes_rejoin_their_replicas_and_their_copies_are_adopted() {
             .map(|(id, _)| id)
             .collect();
         cluster.seen.orphans.insert(node.id, Arc::new(copies));
-        assert!(!cluster.plan().orphans_done);
+        assert!(cluster.plan().orphans_done.is_empty());
     }
     cluster.observe(Fact::WindowClosed);
     let known = cluster.placed.len();
@@ -254,7 +254,7 @@ fn returning_nodes_rejoin_their_replicas_and_their_copies_are_adopted() {
         plan.decision
             .into_iter()
             .for_each(|decision| cluster.apply(decision));
-        if plan.orphans_done {
+        if !plan.orphans_done.is_empty() {
             break;
         }
     }

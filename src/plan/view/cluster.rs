@@ -53,6 +53,7 @@ impl ClusterView {
     pub(crate) fn topology_differs(&self, old: &Placement) -> bool {
         old.meta.topology != self.placement.meta.topology
             || !old.nodes.ptr_eq(&self.placement.nodes)
+            || old.groups != self.placement.groups
     }
 
     /// Records that a node has started, died or been removed.

@@ -34,6 +34,8 @@ pub(crate) struct Placement {
     pub node_ids: OrdMap<Name, NodeId>,
     /// Leaves out dropped collections.
     pub collection_ids: OrdMap<CollectionName, CollectionId>,
+    /// By service. Includes dropped ones, and has no entry for a service with none.
+    pub collection_counts: OrdMap<Name, usize>,
     /// The dropped collections that still have assignments.
     pub dropped: OrdMap<CollectionName, CollectionId>,
     /// Has no entry for a node without assignments.
@@ -48,7 +50,7 @@ pub(crate) struct Meta {
     #[n(0)]
     pub settings: Settings,
     /// Rises with each change to a node, a group, a database or anything in this record that the planner reads. A
-    /// decision based on an earlier value is skipped.
+    /// step is skipped if its service has seen such a change since it was decided: see `Placement::topology_of`.
     #[n(1)]
     pub topology: u64,
     /// The last id given to a collection, a segment or an assignment.
@@ -56,7 +58,7 @@ pub(crate) struct Meta {
     pub last_id: u64,
     #[n(3)]
     pub last_token: u64,
-    /// While the join window is open, the planner makes no decision that chooses a node.
+    /// The join window of the service `default`: see `Placement::window_open`.
     #[n(4)]
     pub window_open: bool,
     #[n(5)]
@@ -80,6 +82,9 @@ pub(crate) struct Meta {
     #[n(11)]
     #[cbor(with = "teardown::by_node", has_nil)]
     pub teardowns: OrdMap<NodeId, NodeTeardown>,
+    /// `topology` at the last change that concerned every service. Absent if that was the last change of all.
+    #[n(12)]
+    pub shared_topology: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
@@ -99,6 +104,10 @@ impl Meta {
         self.settings
             .lease_ms
             .max(self.former_lease_ms.unwrap_or(0))
+    }
+
+    pub(crate) fn shared_topology(&self) -> u64 {
+        self.shared_topology.unwrap_or(self.topology)
     }
 
     pub(crate) fn runs(&self, checker: Checker) -> bool {
@@ -123,6 +132,7 @@ impl Default for Placement {
             events: OrdMap::new(),
             node_ids: OrdMap::new(),
             collection_ids: OrdMap::new(),
+            collection_counts: OrdMap::new(),
             dropped: OrdMap::new(),
             holdings: OrdMap::new(),
             tearing_down: OrdSet::new(),

@@ -4,7 +4,7 @@
 use minicbor::{Decode, Encode};
 
 use super::{CollectionId, Item, NodeId};
-use crate::model::{Amounts, AssignmentId, Incarnation, NodeSpec};
+use crate::model::{Amounts, AssignmentId, Incarnation, Name, NodeSpec};
 
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 pub(crate) struct Facts {
@@ -60,8 +60,15 @@ pub(crate) enum Fact {
         #[n(2)]
         reports: Vec<(AssignmentId, Reported)>,
     },
+    /// The join window of the service `default` has closed.
     #[n(4)]
     WindowClosed,
+    /// That of another service has.
+    #[n(8)]
+    ServiceWindowClosed {
+        #[n(0)]
+        service: Name,
+    },
     /// Every lease given out before `Meta::lease_generation` became `generation` has ended.
     /// Clears `former_lease_ms` and `owners_on_hold`, unless the generation has risen since.
     #[n(5)]
@@ -81,6 +88,17 @@ pub(crate) enum Fact {
         #[n(0)]
         weights: Vec<(CollectionId, Item, Amounts)>,
     },
+}
+
+impl Fact {
+    pub(crate) fn window_closed(service: &Name) -> Self {
+        match service.is_default() {
+            true => Self::WindowClosed,
+            false => Self::ServiceWindowClosed {
+                service: service.clone(),
+            },
+        }
+    }
 }
 
 /// The status that a node reported for one assignment.

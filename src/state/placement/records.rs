@@ -88,6 +88,10 @@ impl Placement {
                 if !info.dropped {
                     self.collection_ids.insert(info.name.clone(), info.id);
                 }
+                *self
+                    .collection_counts
+                    .entry(info.service().clone())
+                    .or_default() += 1;
                 if info.teardown.is_some() {
                     self.tearing_down.insert(info.id);
                 }

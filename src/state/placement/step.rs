@@ -51,6 +51,16 @@ pub(crate) enum ClusterStep {
     },
 }
 
+impl ClusterStep {
+    /// The node that it concerns, or `None` if it concerns every service.
+    pub(super) fn node(&self) -> Option<NodeId> {
+        match self {
+            Self::SetGroup { node, .. } => Some(*node),
+            Self::ResumeBalance | Self::PauseLeft { .. } => None,
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 pub(crate) struct CollectionPlan {
     #[n(0)]
@@ -68,7 +78,7 @@ pub(crate) enum Step {
     /// Makes `node` the item's target, and cancels any other load of it. If the item is served elsewhere, that is a
     /// move, and `apply` hands it over as the nodes report. A copy that lingers on `node` serves again at once.
     ///
-    /// The node must take work, have the role, be rw in the item's replica, and not be releasing the item. The step is
+    /// The node must run the collection's service, take work, have the role, be rw in the item's replica, and not be releasing the item. The step is
     /// also skipped while the node is being torn down, while a dropped collection of the same name has assignments, and
     /// for an owner while `Meta::owners_on_hold` is set.
     #[n(0)]

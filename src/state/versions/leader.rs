@@ -115,6 +115,7 @@ impl NeedsVersion for Fact {
             | Self::WindowClosed
             | Self::OldLeasesExpired { generation: _ } => V1,
             Self::Weights { weights: _ } => ClusterVersion::V2,
+            Self::ServiceWindowClosed { service: _ } => ClusterVersion::V2,
             Self::Teardown { limit: _ } => ClusterVersion::V2,
         }
     }

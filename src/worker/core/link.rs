@@ -10,6 +10,8 @@ const TIMEOUTS_PER_LEASE: u32 = 4;
 const FIRST_RETRY: Duration = Duration::from_millis(10);
 /// After this many hellos in a row without a response, the leader counts as slow rather than gone.
 const UNANSWERED_UNTIL_SLOW: u32 = 16;
+/// Each attempt registers the node in the wrong service for a moment, which that service's nodes notice.
+const RETRY_AFTER_WRONG_SERVICE: Duration = Duration::from_secs(3);
 const SECOND: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,6 +27,10 @@ enum State {
     Up {
         due: Duration,
         give_up_at: Option<Duration>,
+    },
+    /// It was welcomed into another service than its own, and waits for the leader to take its `Goodbye`.
+    Declining {
+        give_up_at: Duration,
     },
     /// The stream is kept only for a `Goodbye`, and none follows it.
     Closing,
@@ -87,7 +93,9 @@ impl Link {
     pub fn next(&self) -> Option<(Duration, Due)> {
         match self.state {
             State::Down { retry_at } => Some((retry_at, Due::Connect)),
-            State::Connecting { give_up_at } => Some((give_up_at, Due::GiveUp)),
+            State::Connecting { give_up_at } | State::Declining { give_up_at } => {
+                Some((give_up_at, Due::GiveUp))
+            }
             State::Up { due, give_up_at } => match give_up_at {
                 Some(at) if at <= due => Some((at, Due::GiveUp)),
                 _ => Some((due, Due::Heartbeat)),
@@ -118,6 +126,11 @@ impl Link {
         };
     }
 
+    pub fn welcomed_elsewhere(&mut self, now: Duration) {
+        let give_up_at = now + SECOND;
+        self.state = State::Declining { give_up_at };
+    }
+
     pub fn sent_heartbeat(&mut self, now: Duration, lease: &NodeLease) {
         if let State::Up { due, give_up_at } = &mut self.state {
             *due = now + lease.length() / HEARTBEATS_PER_LEASE;
@@ -144,6 +157,11 @@ impl Link {
     pub fn lost(&mut self, now: Duration, lease: &NodeLease) {
         if matches!(self.state, State::Closing | State::Ended) {
             self.state = State::Ended;
+            return;
+        }
+        if matches!(self.state, State::Declining { .. }) {
+            let retry_at = now + RETRY_AFTER_WRONG_SERVICE * (64 + self.jitter) / 128;
+            self.state = State::Down { retry_at };
             return;
         }
         self.unanswered = match self.state {

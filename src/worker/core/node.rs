@@ -232,6 +232,11 @@ impl Core {
     }
 
     fn welcome(&mut self, welcome: Welcome, now: Duration) {
+        if welcome.service != self.spec.service {
+            // The goodbye ends its lease in that service at once, so that no work waits for it there.
+            self.send(NodeMessage::Goodbye);
+            return self.link.welcomed_elsewhere(now);
+        }
         match self.history.on_welcome(&welcome) {
             HistoryCheck::Accepted => {}
             // The new epoch's renewals must not extend the grants of the old one.

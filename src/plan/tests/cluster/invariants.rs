@@ -9,7 +9,8 @@ use crate::state::placement::{Collection, NodeId, NodeSet, Step};
 
 /// A step places nothing in the join window, or past `max-loads-per-node` or `max-rows`.
 pub(crate) fn assert_may_place(before: &Placement, after: &Placement, node: NodeId, step: &Step) {
-    assert!(!before.meta.window_open, "{step:?}");
+    let service = before.service_of_node(node);
+    assert!(!before.window_open(service), "{step:?}");
     let (old, new) = (before.totals(node), after.totals(node));
     let max_loads = before.meta.settings.max_loads_per_node;
     assert!(new.loading <= max_loads.into(), "too many loads: {step:?}");

@@ -33,9 +33,14 @@ impl Placement {
             limits::CHANNELS_PER_COLLECTION,
         )?;
         self.check_room_for_collection()?;
+        self.check_room_for_service(properties.service())?;
 
         let id = CollectionId(self.meta.next_id());
         self.collection_ids.insert(name.clone(), id);
+        *self
+            .collection_counts
+            .entry(properties.service().clone())
+            .or_default() += 1;
         let info = CollectionInfo {
             id,
             name,
@@ -177,7 +182,7 @@ impl Placement {
         let Some(collection) = self.collection(id).filter(ended) else {
             return;
         };
-        let name = collection.name().clone();
+        let (name, service) = (collection.name().clone(), collection.info.service().clone());
         let is_empty = collection.segments.is_empty()
             && collection.routes.is_empty()
             && collection.channel_versions.is_empty();
@@ -186,6 +191,7 @@ impl Placement {
         }
         if is_empty || !self.tears_down_in_steps() {
             self.collections.remove(&id);
+            self.uncount_collection(&service);
             self.tearing_down.remove(&id);
         } else {
             self.set_teardown(id, Some(CollectionTeardown::Records));

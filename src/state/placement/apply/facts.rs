@@ -1,6 +1,6 @@
 //! Applies facts: node registrations, expired leases and nodes' reports.
 
-use crate::model::{Amounts, AssignmentId, Incarnation, limits};
+use crate::model::{Amounts, AssignmentId, Incarnation, Name, limits};
 use crate::state::placement::{
     AssignmentRef, CollectionId, Event, Fact, Item, NodeId, Phase, Placement, Reported, Slot,
 };
@@ -18,8 +18,9 @@ impl Placement {
                     stopping,
                     opens_window,
                 } => {
+                    let service = spec.service().clone();
                     if self.register(at_ms, *spec, incarnation, stopping) && opens_window {
-                        self.meta.window_open = true;
+                        self.set_window(&service, true);
                     }
                 }
                 Fact::Stopping { node, incarnation } => self.begin_stop(at_ms, node, incarnation),
@@ -39,10 +40,8 @@ impl Placement {
                         self.apply_report(at_ms, node, id, reported);
                     }
                 }
-                Fact::WindowClosed if self.meta.window_open => {
-                    self.meta.window_open = false;
-                    self.bump_topology();
-                }
+                Fact::WindowClosed => self.close_window(&Name::default_name()),
+                Fact::ServiceWindowClosed { service } => self.close_window(&service),
                 Fact::OldLeasesExpired { generation }
                     if generation == self.meta.lease_generation =>
                 {
@@ -53,7 +52,7 @@ impl Placement {
                 }
                 Fact::Weights { weights } => self.set_weights(weights),
                 Fact::Teardown { limit } => self.tear_down(limit as usize),
-                Fact::Reports { .. } | Fact::WindowClosed | Fact::OldLeasesExpired { .. } => {}
+                Fact::Reports { .. } | Fact::OldLeasesExpired { .. } => {}
             }
         }
     }

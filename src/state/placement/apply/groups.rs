@@ -1,6 +1,6 @@
 //! Applies changes to groups: set, drop and transfer nodes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::events::REQUESTED;
 use crate::model::{Error, Group, Name, limits};
@@ -75,16 +75,16 @@ impl Placement {
             .map(|collection| format!("collection {}", collection.name()))
     }
 
-    /// Estimates how many usable nodes a group will have after the group checker has run. The current count is too low
-    /// while nodes are joining, or if the group was just created.
-    pub(super) fn expected_size(&self, name: &Name) -> usize {
+    /// Estimates how many of a service's usable nodes a group will have after the group checker has run. The current
+    /// count is too low while nodes are joining, or if the group was just created.
+    pub(super) fn expected_size(&self, service: &Name, name: &Name) -> usize {
         let Some(group) = self.groups.get(name) else {
             return 0;
         };
         // For each group: how many nodes it has, and how many of those match this group's labels.
         let mut counts: BTreeMap<Option<&Name>, (usize, usize)> = BTreeMap::new();
         for node in self.nodes.values() {
-            if node.takes_work() && node.joins_groups() {
+            if node.takes_work() && node.joins_groups() && node.service() == service {
                 let (all, admitted) = counts.entry(node.group.as_ref()).or_default();
                 *all += 1;
                 *admitted += usize::from(group.admits(node.labels()));
@@ -125,6 +125,13 @@ impl Placement {
         count: u32,
     ) -> Result<(), Error> {
         self.check_transfer(from, to, count)?;
+        let members = self.group_members(from).chain(self.group_members(to));
+        if BTreeSet::from_iter(members.map(|node| node.service())).len() > 1 {
+            return Err(Error::conflict(format!(
+                "groups {from} and {to} have nodes of several services, and their requests count for each: \
+                 change them with `group set`"
+            )));
+        }
         let mut source = self.group_named(from)?.clone();
         let mut target = self.group_named(to)?.clone();
         let mut nodes: Vec<_> = self

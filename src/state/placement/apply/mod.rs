@@ -11,6 +11,7 @@ mod pins;
 mod policy;
 mod restore;
 mod segments;
+mod services;
 mod steps;
 mod teardown;
 mod upgrade;

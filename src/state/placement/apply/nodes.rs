@@ -13,6 +13,7 @@ const MAX_INACTIVE_NODES: usize = 256;
 impl Placement {
     pub(crate) fn check_registration(&self, spec: &NodeSpec) -> Result<(), Error> {
         spec.check()?;
+        self.check_service_of(spec)?;
         let new = usize::from(!self.node_ids.contains_key(&spec.name));
         limits::check("nodes", self.nodes.len() + new, limits::NODES)
     }
@@ -36,6 +37,7 @@ impl Placement {
         }
         let reason = match (&known, same) {
             (None, _) => "it is new",
+            (Some(node), _) if node.service() != spec.service() => "it now runs another service",
             (_, Some(_)) => "it is back in touch",
             (_, None) => "it has restarted",
         };
@@ -49,13 +51,16 @@ impl Placement {
         } else if self.holdings.contains_key(&id) {
             self.begin_node_teardown(id);
         }
+        let service = spec.service().clone();
+        let former = known.as_ref().map(|node| node.service().clone());
+        let former = former.filter(|former| *former != service);
         let kept = known.filter(|node| !node.is_removed());
         let mut node = Node {
             id,
             spec,
             incarnation,
             status: NodeStatus::Up,
-            since: self.bump_topology(),
+            since: self.bump_service(&service),
             stopping,
             cordoned: kept.as_ref().is_some_and(|node| node.cordoned),
             drained: kept.as_ref().is_some_and(|node| node.drained),
@@ -65,6 +70,10 @@ impl Placement {
         node.apply_label_edits();
         self.node_ids.insert(node.name().clone(), id);
         self.nodes.insert(id, Arc::new(node));
+        if let Some(former) = former {
+            self.edit_node(id, |node| node.group = None);
+            self.node_left_service(&former);
+        }
         true
     }
 
@@ -79,6 +88,7 @@ impl Placement {
         {
             self.nodes.remove(&oldest.id);
             self.node_ids.remove(oldest.name());
+            self.node_left_service(oldest.service());
         }
         let taken = (0..)
             .zip(self.nodes.keys())
@@ -118,7 +128,7 @@ impl Placement {
 
     /// Marks a node down or removed. Its grants stay, fenced, until its lease is known to have expired.
     fn take_out_of_service(&mut self, id: NodeId, status: NodeStatus) {
-        let since = self.bump_topology();
+        let since = self.bump_service_of(id);
         self.edit_node(id, |node| (node.status, node.since) = (status, since));
         if self.tears_down_in_steps() {
             return self.begin_node_teardown(id);
@@ -232,12 +242,13 @@ impl Placement {
     pub(super) fn edit_node(&mut self, id: NodeId, edit: impl FnOnce(&mut Node)) {
         if let Some(node) = self.nodes.get_mut(&id) {
             edit(Arc::make_mut(node));
-            self.bump_topology();
+            self.bump_service_of(id);
         }
     }
 
-    /// Raises `Meta::topology`, which invalidates the decisions in flight.
+    /// Raises `Meta::topology`, which invalidates the decisions in flight for every service.
     pub(super) fn bump_topology(&mut self) -> u64 {
+        self.meta.shared_topology = None;
         self.meta.topology = self.meta.topology.wrapping_add(1);
         self.meta.topology
     }

@@ -13,6 +13,11 @@ impl Placement {
         to: Option<&Name>,
     ) -> Result<(), Error> {
         let collection = self.collection_named(name)?;
+        if matches!(what, Selection::Owner(_)) && !collection.info.has_owners() {
+            return Err(Error::conflict(format!(
+                "collection {name} was created without owners: move a reader or a segment"
+            )));
+        }
         let from = self.node_named(from)?;
         let to = to.map(|to| self.node_named(to)).transpose()?;
         let items = self.select(collection, what, from)?;
@@ -95,8 +100,13 @@ impl Placement {
         from: &Node,
         to: &Node,
     ) -> Result<(), Error> {
+        let (theirs, ours) = (to.service(), collection.info.service());
+        let other_service;
         let problem = if to.id == from.id {
             "it is there already"
+        } else if theirs != ours {
+            other_service = format!("that node runs the service {theirs}, not {ours}");
+            &other_service
         } else if !to.takes_work() {
             "that node is down, draining or cordoned"
         } else if self.may_hold(collection, item, to) {

@@ -213,17 +213,17 @@ impl Placement {
     fn shortage_warnings(
         &self,
         collection: &Collection,
-        sizes: &mut BTreeMap<Name, usize>,
+        sizes: &mut BTreeMap<(Name, Name), usize>,
     ) -> Vec<String> {
         let mut wanted = BTreeMap::new();
         for group in self.wanted(collection).group_of_each_replica() {
             *wanted.entry(group).or_insert(0) += 1;
         }
-        let mut warnings = Vec::new();
+        let (mut warnings, service) = (Vec::new(), collection.info.service());
         for (group, replicas) in wanted {
             let nodes = *sizes
-                .entry(group.clone())
-                .or_insert_with(|| self.expected_size(&group));
+                .entry((service.clone(), group.clone()))
+                .or_insert_with(|| self.expected_size(service, &group));
             if nodes < replicas {
                 warnings.push(format!(
                     "collection {} wants {replicas} replicas in group {group}, which has nodes \

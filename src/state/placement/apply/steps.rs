@@ -24,13 +24,12 @@ struct DecisionOutcome {
 
 impl Placement {
     /// Returns how many steps were skipped.
-    pub(crate) fn decide(&mut self, at_ms: u64, decision: Decision) -> u64 {
-        if decision.topology != self.meta.topology {
-            return decision.step_count() as u64;
-        }
+    pub(crate) fn decide(&mut self, at_ms: u64, mut decision: Decision) -> u64 {
+        let steps = decision.step_count();
+        self.remove_outdated_steps(&mut decision);
         let mut outcome = DecisionOutcome {
             at_ms,
-            skipped: 0,
+            skipped: (steps - decision.step_count()) as u64,
             events: 0,
         };
         for step in decision.cluster {
@@ -45,6 +44,19 @@ impl Placement {
             self.record(Event::new(at_ms, what, reason));
         }
         outcome.skipped
+    }
+
+    /// Keeps only the steps of the services whose topology is as the planner saw it.
+    fn remove_outdated_steps(&self, decision: &mut Decision) {
+        let seen = decision.topology;
+        let is_current = |changed_at: u64| (changed_at..=self.meta.topology).contains(&seen);
+        decision.cluster.retain(|step| match step.node() {
+            Some(node) => is_current(self.topology_of(self.service_of_node(node))),
+            None => is_current(self.meta.shared_topology()),
+        });
+        decision.collections.retain(|plan| {
+            is_current(self.topology_of(self.service_of_collection(plan.collection)))
+        });
     }
 
     fn apply_cluster_step(&mut self, at_ms: u64, step: ClusterStep) -> Option<()> {
@@ -184,7 +196,7 @@ impl Placement {
         self.collection(id)?.slots.get(&item)
     }
 
-    /// Whether `item` exists, and `node` has the role and the place in the replica to hold it.
+    /// Whether `item` exists, and `node` has the service, the role and the place in the replica to hold it.
     pub(crate) fn may_hold(&self, collection: &Collection, item: Item, node: &Node) -> bool {
         let replica = item
             .replica()
@@ -195,7 +207,8 @@ impl Placement {
             (Kind::Segment, Some(r)) => r.rw.contains(node.id) && !node.is_streaming(),
             (_, None) => false,
         };
-        suits && node.takes_work() && collection.has(item)
+        let in_service = node.service() == collection.info.service();
+        in_service && suits && node.takes_work() && collection.has(item)
     }
 
     fn place(&mut self, id: CollectionId, item: Item, node: NodeId) -> Option<()> {
@@ -298,6 +311,7 @@ impl Placement {
         let free = |node| {
             self.node(node)
                 .is_some_and(|node| node.is_up() && node.spec.roles.query)
+                && self.service_of_node(node) == collection.info.service()
                 && !collection.replicas.values().any(|r| r.contains(node))
         };
         let abandons_assignments = !leaving.is_empty()
@@ -366,6 +380,7 @@ impl Collection {
             self.info.loaded && !self.is_releasing() && self.replicas.contains_key(&replica)
         };
         item.channel() < self.info.channels
+            && (!item.is_owner() || self.info.has_owners())
             && item.replica().is_none_or(in_replica)
             && (item.kind() != Kind::Segment || self.segment(item).is_some())
     }

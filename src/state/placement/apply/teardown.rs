@@ -17,6 +17,12 @@ const RECORDS_PER_SLOT: usize = 8;
 
 const FIRST_OWNER: NodeStage = NodeStage::Owners(AssignmentId(0));
 
+#[derive(Clone, Copy)]
+enum Subject {
+    Node(NodeId),
+    Collection(CollectionId),
+}
+
 impl Placement {
     /// Starts tearing down all of `node`'s assignments. They count as lost from now on.
     pub(super) fn begin_node_teardown(&mut self, node: NodeId) {
@@ -57,27 +63,40 @@ impl Placement {
         }
     }
 
-    /// Takes one step. Owners go first, because their channels accept no writes until they are reassigned. The other
-    /// teardowns share the rest of the step, so that a large one does not delay a small one.
+    /// Takes one step, of which each service gets an equal part.
     pub(super) fn tear_down(&mut self, limit: usize) {
         let mut left = limit.min(MAX_STEP);
-        let nodes = self.meta.teardowns.clone();
+        let nodes = self.meta.teardowns.keys().map(|&node| Subject::Node(node));
+        let collections = self.tearing_down.iter().map(|&id| Subject::Collection(id));
+        let services = self.split_by_service(nodes.chain(collections), |subject| match *subject {
+            Subject::Node(node) => self.service_of_node(node),
+            Subject::Collection(id) => self.service_of_collection(id),
+        });
+        divide_work(&mut left, services.len(), services, |subjects, share| {
+            self.step_service(subjects, share)
+        });
+    }
+
+    /// Owners go first, because their channels accept no writes until they are reassigned. The other teardowns share
+    /// the rest, so that a large one does not delay a small one. Returns how much of `limit` that took.
+    fn step_service(&mut self, mut subjects: Vec<Subject>, limit: usize) -> usize {
+        let mut left = limit;
         let is_at_owners = |teardown: &NodeTeardown| matches!(teardown.next, NodeStage::Owners(_));
-        let urgent = nodes.iter().filter(|(_, t)| is_at_owners(t));
-        let urgent: Vec<_> = urgent.map(|(&node, _)| node).collect();
+        let urgent = subjects.iter().map_while(|subject| match *subject {
+            Subject::Node(node) => Some(node),
+            Subject::Collection(_) => None,
+        });
+        let urgent = urgent.filter(|node| self.meta.teardowns.get(node).is_some_and(is_at_owners));
+        let urgent: Vec<_> = urgent.collect();
         divide_work(&mut left, urgent.len(), urgent, |node, share| {
             self.step_node(node, share)
         });
 
-        enum Subject {
-            Node(NodeId),
-            Collection(CollectionId),
-        }
-        let (nodes, collections) = (self.meta.teardowns.clone(), self.tearing_down.clone());
-        let subjects = (nodes.keys().map(|&node| Subject::Node(node)))
-            .chain(collections.iter().map(|&id| Subject::Collection(id)));
-        let count = nodes.len() + collections.len();
-        divide_work(&mut left, count, subjects, |subject, share| {
+        subjects.retain(|&subject| match subject {
+            Subject::Node(node) => self.meta.teardowns.contains_key(&node),
+            Subject::Collection(_) => true,
+        });
+        divide_work(&mut left, subjects.len(), subjects, |subject, share| {
             let mut used = 0;
             while used < share {
                 let rest = share - used;
@@ -93,6 +112,7 @@ impl Placement {
             }
             used
         });
+        limit - left
     }
 
     /// Works on one stage, and returns how much of `limit` that took.
@@ -133,7 +153,7 @@ impl Placement {
                 self.meta.teardowns.remove(&node);
                 if lost {
                     // Triggers the planner, which skips a node during its teardown.
-                    self.bump_topology();
+                    self.bump_service_of(node);
                 }
             }
         }

@@ -43,6 +43,13 @@ pub(super) fn latest() -> Script {
         checkpoint: "offset 7".into(),
         expected: None,
     });
+    let service = name("search");
+    let spec = NodeSpec {
+        service: Some(service.clone()),
+        ..node("s")
+    };
+    script.register(spec, 31);
+    script.observe(Fact::ServiceWindowClosed { service });
     pending_deletions(&mut script);
     script
 }

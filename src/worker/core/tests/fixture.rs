@@ -110,6 +110,8 @@ impl Node {
             lease: renewal(self.now_ms),
             members: Vec::new(),
             version: None,
+            service: None,
+            warning: None,
             watermark,
         }))
     }

@@ -1,0 +1,127 @@
+//! A snapshot of every service's planner. It passes each question to the service that it concerns.
+
+use std::collections::BTreeMap;
+
+use super::explain::Subject;
+use super::planner_state::{Outage, ServiceState};
+use crate::model::{CollectionName, Error, Name};
+use crate::state::Placement;
+use crate::state::placement::{Collection, NodeId, NodeSet};
+
+/// However many services are unsettled, a list of blockers stays about this short.
+const MAX_BLOCKERS: usize = 40;
+
+/// It is cheap to make, and can be queried on another thread.
+#[derive(Clone, Debug)]
+pub(crate) struct PlannerState {
+    placement: Placement,
+    services: BTreeMap<Name, ServiceState>,
+    /// For a service with no node and no collection.
+    empty: ServiceState,
+}
+
+impl PlannerState {
+    pub(super) fn new(placement: Placement, services: BTreeMap<Name, ServiceState>) -> Self {
+        Self {
+            placement,
+            services,
+            empty: ServiceState::default(),
+        }
+    }
+
+    /// The whole placement.
+    pub(crate) fn placement(&self) -> &Placement {
+        &self.placement
+    }
+
+    pub(super) fn services(&self) -> impl Iterator<Item = &ServiceState> {
+        self.services.values()
+    }
+
+    pub(super) fn of_service(&self, service: &Name) -> &ServiceState {
+        self.services.get(service).unwrap_or(&self.empty)
+    }
+
+    pub(super) fn of_node(&self, node: NodeId) -> &ServiceState {
+        self.of_service(self.placement.service_of_node(node))
+    }
+
+    pub(super) fn of_collection(&self, collection: &Collection) -> &ServiceState {
+        self.of_service(collection.info.service())
+    }
+
+    /// The number of moves and first placements that are planned and have not started.
+    pub(crate) fn moves_waiting(&self) -> usize {
+        self.services().map(ServiceState::moves_waiting).sum()
+    }
+
+    /// Why the subject is where it is, or what it waits for, in sentences.
+    pub(crate) fn explain(&self, subject: &Subject) -> Result<Vec<String>, Error> {
+        let placement = &self.placement;
+        let (service, warning) = match subject {
+            Subject::Node(name) => {
+                let service = placement.node_named(name)?.service();
+                (service, placement.why_service_seems_misspelled(service))
+            }
+            Subject::Collection(name) | Subject::Channel(name, _) | Subject::Segment(name, _) => {
+                let service = placement.collection_named(name)?.info.service();
+                (service, placement.why_service_has_no_nodes(service))
+            }
+        };
+        let mut sentences = self.of_service(service).explain(subject)?;
+        if placement.has_several_services() {
+            sentences.push(format!("it is in the service {service}"));
+        }
+        sentences.extend(warning);
+        Ok(sentences)
+    }
+
+    /// What keeps a collection, or the cluster, from being settled. Empty if it is settled.
+    pub(crate) fn blockers(&self, name: Option<&CollectionName>) -> Result<Vec<String>, Error> {
+        if let Some(name) = name {
+            let service = self.placement.collection_named(name)?.info.service();
+            return self.service_blockers(service, Some(name));
+        }
+        let mut all = Vec::new();
+        for service in self.services.keys() {
+            if all.len() >= MAX_BLOCKERS {
+                break;
+            }
+            let sentences = self.service_blockers(service, None)?.into_iter();
+            all.extend(sentences.map(|sentence| match self.services.len() {
+                1 => sentence,
+                _ => format!("service {service}: {sentence}"),
+            }));
+        }
+        Ok(all)
+    }
+
+    fn service_blockers(
+        &self,
+        service: &Name,
+        collection: Option<&CollectionName>,
+    ) -> Result<Vec<String>, Error> {
+        let mut sentences = self.of_service(service).blockers(collection)?;
+        if !sentences.is_empty()
+            && let Some(cause) = self.placement.why_service_has_no_nodes(service)
+        {
+            sentences.insert(0, cause);
+        }
+        Ok(sentences)
+    }
+
+    /// Whether a draining node still holds something, and no other node can take any of it.
+    pub(crate) fn is_stranded(&self, node: NodeId) -> bool {
+        self.of_node(node).is_stranded(node)
+    }
+
+    pub(crate) fn outage_without(&self, node: NodeId) -> Outage {
+        self.of_node(node).outage_without(node)
+    }
+
+    /// See [`ServiceState::last_copy_holders`].
+    pub(crate) fn last_copy_holders(&self) -> NodeSet {
+        let holders = self.services().map(ServiceState::last_copy_holders);
+        holders.fold(NodeSet::default(), |all, nodes| all.union(&nodes))
+    }
+}
