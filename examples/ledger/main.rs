@@ -10,11 +10,13 @@ mod rpc;
 mod segments;
 
 use std::path::PathBuf;
+use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::Parser;
 use shardwright::Client;
-use shardwright::worker::Worker;
+use shardwright::worker::{Health, Worker};
+use tokio::net::TcpListener;
 
 pub(crate) const COLLECTION: &str = "ledger";
 
@@ -54,6 +56,15 @@ enum Command {
         /// A label; repeat for more
         #[arg(long = "label", value_name = "KEY=VALUE", value_parser = label)]
         labels: Vec<(String, String)>,
+        /// A local folder for the lock that lets a crashed node resume at once
+        #[arg(long)]
+        state_dir: Option<PathBuf>,
+        /// How long an owner may take to let go
+        #[arg(long, value_parser = humantime::parse_duration)]
+        release_timeout: Option<Duration>,
+        /// Where to serve /healthz, /readyz and /metrics
+        #[arg(long, value_name = "ADDR")]
+        health: Option<String>,
     },
     /// Append an amount to an account
     Add {
@@ -80,11 +91,27 @@ pub(crate) async fn run(args: Args) -> Result<()> {
             listen,
             service,
             labels,
+            state_dir,
+            release_timeout,
+            health,
         } => {
             let mut worker = Worker::builder(&id).service(service);
             let zone = args.zone.map(|zone| ("zone".into(), zone));
             for (key, value) in labels.into_iter().chain(zone) {
                 worker = worker.label(key, value);
+            }
+            if let Some(dir) = state_dir {
+                worker = worker.state_dir(dir);
+            }
+            if let Some(timeout) = release_timeout {
+                worker = worker.release_timeout(timeout);
+            }
+            if let Some(address) = health {
+                let listener = TcpListener::bind(&address).await;
+                let listener = listener.with_context(|| format!("can't listen on {address}"))?;
+                let health = Health::new();
+                worker = worker.health(&health);
+                tokio::spawn(health.serve(listener));
             }
             let exit = node::run(&client, worker, &listen, &args.dir, logs).await?;
             eprintln!("{id}: {exit:?}");

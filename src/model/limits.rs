@@ -15,6 +15,7 @@ pub(crate) const AMOUNT: u64 = 1_000_000_000_000_000_000;
 pub(crate) const NODES: usize = 16_384;
 pub(crate) const HOLDINGS_PER_NODE: usize = 4_000_000;
 pub(crate) const SERVICES: usize = 256;
+pub(crate) const PREDECESSORS: usize = 8;
 pub(crate) const GROUPS: usize = 1_024;
 pub(crate) const DATABASES: usize = 4_096;
 pub(crate) const COLLECTIONS: usize = 65_536;

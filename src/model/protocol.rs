@@ -33,6 +33,8 @@ pub(crate) enum LeaderMessage {
     Commands(Commands),
     Drained,
     Dismissed(Dismissal),
+    /// Whether the node serves all that it should, or why not.
+    Readiness(Result<(), String>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -50,6 +52,16 @@ pub(crate) struct Hello {
     pub supported: Option<ClusterVersion>,
     /// The highest watermark that the node has seen in `epoch`.
     pub watermark: Option<Watermark>,
+    pub predecessors: Vec<Predecessor>,
+    pub wants_readiness: bool,
+}
+
+/// An earlier process of a node, which is proven to be gone with all that it started.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Predecessor {
+    pub cluster_id: String,
+    pub epoch: u64,
+    pub incarnation: Incarnation,
 }
 
 /// The highest term and token of one epoch. Nodes use it to detect a leader that was started on an old copy of its

@@ -2,8 +2,8 @@
 
 use super::v1::{self as pb, leader_message, node_message};
 use crate::model::protocol::{
-    Commands, Dismissal, Hello, LeaderMessage, Lease, Load, NodeMessage, Report, Status, Watermark,
-    Welcome,
+    Commands, Dismissal, Hello, LeaderMessage, Lease, Load, NodeMessage, Predecessor, Report,
+    Status, Watermark, Welcome,
 };
 use crate::model::{
     AssignmentId, ClusterVersion, Error, Incarnation, Kind, Name, NodeSpec, ReplicaId, Roles,
@@ -79,6 +79,8 @@ impl From<Hello> for pb::Hello {
             max_rows: hello.spec.max_rows,
             stopping: hello.stopping,
             supported_version: hello.supported.map_or(0, |version| version.0),
+            predecessors: hello.predecessors.into_iter().map(Into::into).collect(),
+            wants_readiness: hello.wants_readiness,
             watermark: hello.watermark.map(Into::into),
         }
     }
@@ -107,6 +109,8 @@ impl TryFrom<pb::Hello> for Hello {
             hello.cluster_id.len(),
             limits::NAME_BYTES,
         )?;
+        let predecessors = hello.predecessors.len();
+        limits::check("predecessors", predecessors, limits::PREDECESSORS)?;
         if hello.incarnation == 0 {
             return Err(Error::invalid(
                 "the node has no incarnation: send its start time, in microseconds since 1970",
@@ -120,6 +124,8 @@ impl TryFrom<pb::Hello> for Hello {
             stamp: hello.stamp,
             stopping: hello.stopping,
             supported: known_version(hello.supported_version),
+            predecessors: hello.predecessors.into_iter().map(Into::into).collect(),
+            wants_readiness: hello.wants_readiness,
             watermark: hello.watermark.map(Into::into),
         })
     }
@@ -131,6 +137,26 @@ fn try_convert<A, B: TryFrom<A, Error = Error>>(all: Vec<A>) -> Result<Vec<B>, E
 
 fn known_version(version: u32) -> Option<ClusterVersion> {
     (version > 0).then_some(ClusterVersion(version))
+}
+
+impl From<Predecessor> for pb::Predecessor {
+    fn from(predecessor: Predecessor) -> Self {
+        Self {
+            cluster_id: predecessor.cluster_id,
+            epoch: predecessor.epoch,
+            incarnation: predecessor.incarnation.0,
+        }
+    }
+}
+
+impl From<pb::Predecessor> for Predecessor {
+    fn from(predecessor: pb::Predecessor) -> Self {
+        Self {
+            cluster_id: predecessor.cluster_id,
+            epoch: predecessor.epoch,
+            incarnation: Incarnation(predecessor.incarnation),
+        }
+    }
 }
 
 impl From<Watermark> for pb::Watermark {
@@ -221,6 +247,10 @@ impl From<LeaderMessage> for pb::LeaderMessage {
                 releases: batch.releases.into_iter().map(|id| id.0).collect(),
             }),
             LeaderMessage::Drained => Message::Drained(pb::Drained {}),
+            LeaderMessage::Readiness(readiness) => Message::Readiness(pb::Readiness {
+                ready: readiness.is_ok(),
+                reason: readiness.err().unwrap_or_default(),
+            }),
             LeaderMessage::Dismissed(dismissal) => {
                 let reason = match dismissal {
                     Dismissal::Replaced => pb::DismissalReason::Replaced,
@@ -266,6 +296,9 @@ impl TryFrom<pb::LeaderMessage> for Option<LeaderMessage> {
                 releases: batch.releases.into_iter().map(AssignmentId).collect(),
             }),
             Message::Drained(_) => LeaderMessage::Drained,
+            Message::Readiness(pb::Readiness { ready, reason }) => {
+                LeaderMessage::Readiness(if ready { Ok(()) } else { Err(reason) })
+            }
             Message::Dismissed(dismissed) => LeaderMessage::Dismissed(match dismissed.reason() {
                 pb::DismissalReason::Replaced => Dismissal::Replaced,
                 pb::DismissalReason::Removed | pb::DismissalReason::Unspecified => {
@@ -362,6 +395,12 @@ mod tests {
             stamp: 6,
             stopping: true,
             supported: Some(ClusterVersion(3)),
+            predecessors: vec![Predecessor {
+                cluster_id: "c".into(),
+                epoch: 2,
+                incarnation: Incarnation(1),
+            }],
+            wants_readiness: true,
             watermark: Some(WATERMARK),
         }
     }
@@ -439,6 +478,8 @@ mod tests {
                 releases: vec![AssignmentId(9)],
             }),
             LeaderMessage::Drained,
+            LeaderMessage::Readiness(Ok(())),
+            LeaderMessage::Readiness(Err("loading".into())),
             LeaderMessage::Dismissed(Dismissal::Replaced),
             LeaderMessage::Dismissed(Dismissal::Removed),
         ] {
@@ -473,6 +514,10 @@ mod tests {
         for bad in [
             pb::Hello {
                 node: "a b".into(),
+                ..good.clone()
+            },
+            pb::Hello {
+                predecessors: vec![pb::Predecessor::default(); limits::PREDECESSORS + 1],
                 ..good.clone()
             },
             pb::Hello {

@@ -53,6 +53,9 @@ pub(super) struct Calls {
     running: HashMap<InstanceKey, (Step, CancellationToken)>,
     /// From an owner's `Load` to the end of its `Release`, or of its failed `Load`.
     ownerships: HashMap<InstanceKey, Ownership>,
+    /// How many of `running` are loads or preparations, and how many of those have failed so far.
+    loads_running: usize,
+    load_failures: u64,
 }
 
 impl Calls {
@@ -71,6 +74,8 @@ impl Calls {
             results,
             running: HashMap::new(),
             ownerships: HashMap::new(),
+            loads_running: 0,
+            load_failures: 0,
         };
         (calls, receiver)
     }
@@ -93,6 +98,7 @@ impl Calls {
         self.running
             .insert(key, (step, assignment.cancellation.clone()));
 
+        self.loads_running += usize::from(matches!(step, Step::Prepare | Step::Load));
         let handler = self.handler.clone();
         let mut reply = Reply {
             key,
@@ -120,7 +126,12 @@ impl Calls {
         let Input::Done(key, result) = input else {
             return;
         };
-        let step = self.running.remove(key).map(|(step, _)| step);
+        let (step, cancellation) = self.running.remove(key).unzip();
+        if matches!(step, Some(Step::Prepare | Step::Load)) {
+            let wanted = cancellation.is_some_and(|cancellation| !cancellation.is_cancelled());
+            self.loads_running -= 1;
+            self.load_failures += u64::from(wanted && result.is_err());
+        }
         if (step == Some(Step::Release) || result.is_err())
             && let Some(ownership) = self.ownerships.remove(key)
         {
@@ -138,6 +149,19 @@ impl Calls {
         if let Some(ownership) = self.ownerships.get(&key) {
             ownership.end_by(at);
         }
+    }
+
+    /// Passes the core an input from another task.
+    pub fn inputs(&self) -> mpsc::UnboundedSender<Input> {
+        self.results.clone()
+    }
+
+    pub fn loads_running(&self) -> usize {
+        self.loads_running
+    }
+
+    pub fn load_failures(&self) -> u64 {
+        self.load_failures
     }
 
     pub fn are_running(&self) -> bool {

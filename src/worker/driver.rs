@@ -1,18 +1,23 @@
 //! The task that feeds one node's core with its stream, its calls' results and the time, and executes its effects.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant, SystemTime};
 
+use parking_lot::Mutex;
 use tokio::sync::{mpsc, watch};
 
 use super::assignment::Assignment;
 use super::calls::Calls;
 use super::core::{Core, Effect, EventKind, Exit, Input, Step};
 use super::events::EventSink;
+use super::health::{NodeStatus, Progress};
 use super::members::Members;
+use super::options::Options;
+use super::state_dir::StateDir;
 use super::stream::NodeStream;
 use crate::client::Client;
-use crate::model::protocol::LeaderMessage;
+use crate::model::protocol::{LeaderMessage, Predecessor, Welcome};
 use crate::model::{Error, ErrorKind, Incarnation, Name, NodeSpec};
 use crate::wire::dial::Dialer;
 
@@ -41,22 +46,36 @@ pub(super) struct Driver {
     attempts: u32,
     last_error: Option<Error>,
     outcome: Option<Result<Exit, Error>>,
+    incarnation: Incarnation,
+    /// Dropped with the driver, which outlasts every ownership and every call.
+    state_dir: Option<StateDir>,
+    status: Option<Arc<Mutex<NodeStatus>>>,
 }
 
 impl Driver {
     pub fn new(
         spec: NodeSpec,
+        node: Options,
         client: &Client,
         calls: Calls,
         events: EventSink,
     ) -> Result<Self, Error> {
         let (options, origin) = (client.dial_options()?, Instant::now());
+        let state_dir = node.state_dir.map(|dir| StateDir::open(&dir, &spec));
+        let state_dir = state_dir.transpose()?;
+        let predecessors = state_dir.as_ref().map(StateDir::predecessors);
+        let predecessors = predecessors.unwrap_or_default();
+        let incarnation = new_incarnation(&predecessors);
+        let status = node.health.map(|health| health.add(spec.name.clone()));
         Ok(Self {
             name: spec.name.clone(),
             service: spec.service.clone(),
             warned: None,
             origin,
-            core: Core::new(spec, new_incarnation(), Duration::ZERO)
+            core: Core::new(spec, incarnation, Duration::ZERO)
+                .with_predecessors(predecessors)
+                .with_release_timeout(node.release_timeout)
+                .with_readiness(status.is_some())
                 .in_cluster(options.cluster_id.unwrap_or_default()),
             client: client.clone(),
             dialer: options.dialer,
@@ -68,6 +87,9 @@ impl Driver {
             attempts: 0,
             last_error: None,
             outcome: None,
+            incarnation,
+            state_dir,
+            status,
         })
     }
 
@@ -78,6 +100,9 @@ impl Driver {
         mut stop: watch::Receiver<Duration>,
         outcome: watch::Sender<Option<Result<Exit, Error>>>,
     ) {
+        if let Some(state_dir) = &self.state_dir {
+            state_dir.start(self.incarnation, self.calls.inputs());
+        }
         let mut results = Vec::new();
         let timer = tokio::time::sleep(Duration::ZERO);
         tokio::pin!(timer);
@@ -105,6 +130,7 @@ impl Driver {
                 }
             }
         }
+        self.status = None;
         outcome.send_replace(self.outcome.take());
         self.release_late_loads(queue).await;
     }
@@ -143,6 +169,16 @@ impl Driver {
             self.client.learn_from_welcome(welcome);
             self.attempts = 0;
         }
+        let mut welcome = None;
+        match (&message, &self.status) {
+            (LeaderMessage::Welcome(new), _) if !self.core.is_connected() => {
+                welcome = Some(new.clone())
+            }
+            (LeaderMessage::Readiness(verdict), Some(status)) => {
+                status.lock().on_verdict(verdict.clone())
+            }
+            _ => {}
+        }
         let was_behind = self.core.leader_is_behind();
         if matches!(message, LeaderMessage::Welcome(_) | LeaderMessage::Lease(_)) {
             // Checked and published under one lock, or an owner could see its lease over and then live again.
@@ -152,6 +188,9 @@ impl Driver {
         } else {
             self.apply([Input::Message(message)]);
         }
+        if let Some(welcome) = welcome.filter(|_| self.core.is_connected()) {
+            self.on_welcomed(&welcome);
+        }
         if self.core.leader_is_behind() && !was_behind {
             tracing::error!(
                 node = %self.name,
@@ -159,6 +198,27 @@ impl Driver {
                  (`shardwright restore`)"
             );
         }
+    }
+
+    fn on_welcomed(&self, welcome: &Welcome) {
+        if let Some(state_dir) = &self.state_dir {
+            state_dir.on_welcome(welcome);
+        }
+        if let Some(status) = &self.status {
+            status.lock().on_welcome(welcome.version.is_some());
+        }
+    }
+
+    fn publish_progress(&self) {
+        let Some(status) = &self.status else { return };
+        let progress = Progress {
+            connected: self.core.is_connected(),
+            stopping: self.core.is_stopping(),
+            lease_end: self.core.lease_end().map(|end| self.origin + end),
+            loads_running: self.calls.loads_running(),
+            load_failures: self.calls.load_failures(),
+        };
+        status.lock().on_progress(progress, Instant::now());
     }
 
     fn closed(&mut self, error: Error) {
@@ -215,6 +275,9 @@ impl Driver {
                 Effect::Renewed(end) => renewed = Some(self.origin + end),
                 Effect::EndOwnership { key, at } => self.calls.end_ownership(key, self.origin + at),
                 Effect::Event { kind, at, load } => {
+                    if let Some(status) = &self.status {
+                        status.lock().on_event(kind, load.kind);
+                    }
                     if kind == EventKind::Lost {
                         tracing::warn!(node = %self.name, collection = %load.collection, channel = load.channel, "lost a channel");
                     }
@@ -224,6 +287,7 @@ impl Driver {
                 Effect::Exit(exit) => self.outcome = Some(Ok(exit)),
             }
         }
+        self.publish_progress();
         renewed
     }
 
@@ -238,12 +302,15 @@ impl Driver {
     }
 }
 
-/// The time, but higher than the last even if two workers start within a microsecond or the clock steps back.
-fn new_incarnation() -> Incarnation {
+/// The time, but higher than the last and than each predecessor's, even if two workers start within a microsecond or the clock steps back.
+fn new_incarnation(predecessors: &[Predecessor]) -> Incarnation {
     static LAST: AtomicU64 = AtomicU64::new(0);
     let now = SystemTime::UNIX_EPOCH
         .elapsed()
         .map_or(0, |since| since.as_micros() as u64);
-    LAST.fetch_max(now, Ordering::Relaxed);
+    let next = predecessors
+        .iter()
+        .map(|p| p.incarnation.0.saturating_add(1));
+    LAST.fetch_max(next.fold(now, u64::max), Ordering::Relaxed);
     Incarnation(LAST.fetch_add(1, Ordering::Relaxed))
 }

@@ -16,7 +16,8 @@ pub trait Handler: Send + Sync + 'static {
     fn load(&self, assignment: &Assignment) -> impl Future<Output = Result<(), LoadError>> + Send;
 
     /// Releases an assignment, once after each successful [`load`](Self::load). An owner can still commit here, unless its ownership
-    /// was lost. If it takes longer than one lease, ownership ends without waiting for it.
+    /// was lost. If it takes longer than the [release timeout](super::WorkerBuilder::release_timeout), ownership ends without
+    /// waiting for it.
     fn release(&self, assignment: &Assignment) -> impl Future<Output = ()> + Send;
 
     /// Warms up for owning a channel while its current owner still acts, so that the gap between the two is short.

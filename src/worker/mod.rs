@@ -9,14 +9,18 @@ pub mod dispatch;
 mod driver;
 mod events;
 mod handler;
+mod health;
 mod members;
 mod node;
+mod options;
 mod ownership;
+mod state_dir;
 mod stream;
 
 pub use self::core::{EventKind, Exit};
 pub use assignment::Assignment;
 pub use events::{Event, Events};
 pub use handler::{Handler, LoadError};
+pub use health::{Health, NotReady};
 pub use node::{Worker, WorkerBuilder};
 pub use ownership::Ownership;

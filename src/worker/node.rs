@@ -1,6 +1,7 @@
 //! How a worker is started and stopped.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,6 +14,8 @@ use super::core::Exit;
 use super::driver::Driver;
 use super::events::{EventSink, Events};
 use super::handler::Handler;
+use super::health::Health;
+use super::options::Options;
 use crate::client::Client;
 use crate::model::{Error, ErrorKind, Name, NodeSpec, Roles, STREAMING_LABEL};
 
@@ -76,6 +79,7 @@ impl Worker {
             service: None,
             drain_timeout: Duration::from_secs(30),
             calls_may_block: true,
+            options: Options::default(),
         }
     }
 
@@ -122,6 +126,7 @@ pub struct WorkerBuilder {
     service: Option<String>,
     drain_timeout: Duration,
     calls_may_block: bool,
+    options: Options,
 }
 
 impl WorkerBuilder {
@@ -178,6 +183,33 @@ impl WorkerBuilder {
         self
     }
 
+    /// How long an owner's [`release`](Handler::release) may take while the lease is renewed. It can commit meanwhile,
+    /// and the channel's next owner waits. After that the ownership is lost. Default: one lease. A shorter timeout ends
+    /// no ownership before the time that [`live_until`](super::Ownership::live_until) gave at its revocation.
+    ///
+    /// [`Worker::stop`] can take the drain timeout and then this one.
+    pub fn release_timeout(mut self, release_timeout: Duration) -> Self {
+        self.options.release_timeout = Some(release_timeout);
+        self
+    }
+
+    /// A directory on a local disk, created if need be, in which the node keeps the lock file `ID.lock`. A process that
+    /// takes that lock after a crash has proof that its predecessor is gone, and gets its channels back without waiting
+    /// for the lease to end. Without proof it starts all the same, and logs why. Proof needs Linux.
+    ///
+    /// Child processes that start after the worker inherit the lock, unless they close its descriptor. Nothing else may
+    /// act for a channel once this process is gone.
+    pub fn state_dir(mut self, dir: impl Into<PathBuf>) -> Self {
+        self.options.state_dir = Some(dir.into());
+        self
+    }
+
+    /// Reports the node's liveness, readiness and metrics to `health`, which several workers can share.
+    pub fn health(mut self, health: &Health) -> Self {
+        self.options.health = Some(health.clone());
+        self
+    }
+
     /// By default each call of the handler has a thread to itself. With `false` the calls are plain tasks, which is
     /// cheaper; one that blocks then stalls its runtime's thread, though still no heartbeat.
     pub fn calls_may_block(mut self, calls_may_block: bool) -> Self {
@@ -228,7 +260,7 @@ impl WorkerBuilder {
             .transpose()?;
         let (calls, results) = Calls::new(handler, host, threads, client.clone());
         let (sink, events) = EventSink::new();
-        let driver = Driver::new(spec, client, calls, sink)?;
+        let driver = Driver::new(spec, self.options, client, calls, sink)?;
         let (stop, stopped) = watch::channel(Duration::MAX);
         let (ended, outcome) = watch::channel(None);
         background.handle().spawn(async move {

@@ -17,3 +17,4 @@ mod simulate;
 mod tutorial;
 mod upgrade;
 mod worker_commands;
+mod worker_restarts;

@@ -114,6 +114,9 @@ impl World {
             Fault::KillWorker => self.kill_worker(process, coin),
             Fault::StopWorker => self.stop_worker(process),
             Fault::FreezeWorker => self.freeze_worker(process, span),
+            Fault::TwinWorker if coin && self.workers.state_dirs.enabled => {
+                self.start_worker_beside(process);
+            }
             Fault::TwinWorker => {
                 let behind = ms(if self.chance(25) { 3_600_000 } else { 0 });
                 self.start_worker_behind(self.workers.spec_of(process).clone(), behind);

@@ -140,6 +140,9 @@ impl World {
         }
         self.drifting = options.faults.contains(&Fault::Drift);
         self.workers.supervised = true;
+        self.workers.state_dirs.enabled = self.chance(50);
+        let release_timeouts = [None, None, Some(ms(100)), Some(ms(8000)), Some(ms(20_000))];
+        self.workers.release_timeout = self.pick(&release_timeouts).flatten();
         self.leaders.stale_leader_percent = 50;
         self.workers.load_ms = self.pick(&[1..5, 1..200, 100..2000]).unwrap_or(1..5);
         for number in 1..=nodes {

@@ -22,9 +22,25 @@ impl World {
 
     /// Starts a worker whose wall clock is `behind`.
     pub fn start_worker_behind(&mut self, spec: NodeSpec, behind: Duration) -> ProcessId {
+        self.launch_worker(spec, behind, None)
+    }
+
+    /// Starts the node of `other`, which may have ended, on the same machine and with the same state directory.
+    pub fn start_worker_beside(&mut self, other: ProcessId) -> ProcessId {
+        let spec = self.workers.spec_of(other).clone();
+        self.launch_worker(spec, Duration::ZERO, Some(other))
+    }
+
+    fn launch_worker(
+        &mut self,
+        spec: NodeSpec,
+        behind: Duration,
+        beside: Option<ProcessId>,
+    ) -> ProcessId {
         let clock = self.new_clock(spec.name.as_str());
         let wall_ms = self.wall_ms() - behind.as_millis() as u64;
         let id = self.workers.add(spec, wall_ms, clock, &self.limits);
+        self.open_state_dir(id, beside);
         self.tell_worker(id, None, Input::Tick);
         id
     }
@@ -74,6 +90,7 @@ impl World {
         if let Some(stream) = stream.filter(|_| !silently) {
             self.send_to_leader(stream, None);
         }
+        self.close_state_dir(id, silently);
         self.remove_worker(id);
     }
 
@@ -196,6 +213,7 @@ impl World {
 
     fn remove_worker(&mut self, id: ProcessId) {
         self.leave_stream(id);
+        self.close_state_dir(id, false);
         self.workers.remove(id);
         self.remove_actor(Actor::Worker(id));
         self.record(Event::Ended {
@@ -210,7 +228,7 @@ impl World {
             self.after(delay, move |world| {
                 let spec = world.workers.spec_of(id).clone();
                 if world.workers.live_on(spec.name.as_str()).is_empty() {
-                    world.start_worker(spec);
+                    world.start_worker_beside(id);
                 }
             });
         }

@@ -8,6 +8,7 @@ use std::time::Duration;
 use super::clock::Clock;
 use super::fault::Fault;
 use super::limits::Limits;
+use super::state_dirs::StateDirs;
 use crate::chaos::history::{self, Channel};
 use crate::leader::core::StreamId;
 use crate::model::protocol::{LeaderMessage, Load};
@@ -23,6 +24,8 @@ pub(super) struct ProcessId(usize);
 pub(super) struct Process {
     core: Core,
     incarnation: Incarnation,
+    /// The cluster and the epoch of its last welcome.
+    welcome: Option<(String, u64)>,
     pub clock: Clock,
     pub stream: Option<StreamId>,
     /// On its own clock, when its drain ends at the latest.
@@ -52,6 +55,9 @@ pub(super) struct Workers {
     pub delays: u32,
     /// Whether a node whose last process has ended gets a new one.
     pub supervised: bool,
+    /// For the processes that start from now on.
+    pub release_timeout: Option<Duration>,
+    pub state_dirs: StateDirs,
     grants: Vec<Arc<Load>>,
     pub last_target: Option<ProcessId>,
     /// Of every process so far, by id.
@@ -79,12 +85,14 @@ impl Workers {
         let id = ProcessId(self.specs.len());
         let incarnation = Incarnation(wall_ms * 1000 + id.0 as u64 % 1000);
         let mut core = Core::new(spec.clone(), incarnation, Duration::ZERO);
+        core = core.with_release_timeout(self.release_timeout);
         if let Some(reports) = limits.reports_per_message {
             core = core.with_reports_per_message(reports);
         }
         let process = Process {
             core,
             incarnation,
+            welcome: None,
             clock,
             stream: None,
             stop_at: None,
@@ -175,6 +183,9 @@ impl Process {
         match input {
             Input::Stop(timeout) => _ = self.stop_at.get_or_insert(now + timeout),
             Input::Closed => self.stream = None,
+            Input::Message(LeaderMessage::Welcome(ref welcome)) => {
+                self.welcome = Some((welcome.cluster_id.clone(), welcome.epoch));
+            }
             _ => {}
         }
         let leaves = match input {
@@ -187,6 +198,11 @@ impl Process {
         self.leaving |= leaves.is_some();
         self.core.handle(input, now);
         (self.core.take_effects(), leaves)
+    }
+
+    /// What its state directory records.
+    pub fn identity(&self) -> (Incarnation, Option<(String, u64)>) {
+        (self.incarnation, self.welcome.clone())
     }
 
     /// When it wants its next tick.

@@ -1,7 +1,9 @@
 //! The flags of `worker`.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
+use super::child::release_timeout_for_kill;
 use super::credentials::CredentialVariables;
 use crate::cli::global::{duration, pair};
 use crate::model::limits;
@@ -41,6 +43,17 @@ pub(in crate::cli) struct Args {
     /// On SIGTERM, wait this long for other nodes to take over
     #[arg(long, value_name = "DURATION", value_parser = duration, default_value = "30s")]
     drain_timeout: Duration,
+    /// How long an owner may take to let go while its lease is renewed: for an --exec child, the time between SIGTERM
+    /// and SIGKILL [default: one lease]
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    pub(super) release_timeout: Option<Duration>,
+    /// Keep a lock file in this local directory, so that a worker which is started again after a crash can prove that
+    /// its predecessor is gone, and need not wait out its lease
+    #[arg(long, value_name = "DIR")]
+    state_dir: Option<PathBuf>,
+    /// Serve /healthz, /readyz and /metrics over HTTP on this address
+    #[arg(long, value_name = "ADDR")]
+    pub(super) health: Option<String>,
     /// Keep this shell command running for each owned channel, with SHARDWRIGHT_COLLECTION, _CHANNEL, _OWNER_TOKEN
     /// and _CHECKPOINT set
     #[arg(long, value_name = "CMD")]
@@ -90,6 +103,15 @@ impl Args {
             .capacity(self.capacity)
             .drain_timeout(self.drain_timeout)
             .calls_may_block(false);
+        if let Some(dir) = &self.state_dir {
+            builder = builder.state_dir(dir);
+        }
+        if let Some(timeout) = self.release_timeout {
+            builder = builder.release_timeout(match self.exec {
+                Some(_) => release_timeout_for_kill(timeout),
+                None => timeout,
+            });
+        }
         if self.streaming {
             builder = builder.streaming();
         }

@@ -22,6 +22,8 @@ const MIN_BACKOFF: Duration = Duration::from_millis(100);
 const MAX_BACKOFF: Duration = Duration::from_secs(10);
 /// The minimum time left for a SIGKILL to take effect before the lease ends.
 const MIN_KILL_MARGIN: Duration = Duration::from_millis(75);
+/// The most time left for that during a release with a timeout.
+const RELEASE_KILL_MARGIN: Duration = Duration::from_millis(200);
 /// The assignment fails at this many crashes in a row. Exit status 0, a new checkpoint, or a run longer than
 /// [`MAX_BACKOFF`] starts the count again.
 const CRASHES_TO_FAIL: u32 = 3;
@@ -31,6 +33,11 @@ const ASSUME_READY_AFTER: Duration = Duration::from_millis(250);
 
 /// Reports the result of the child's start to the waiting load. `None` once that is done.
 type Startup = Option<oneshot::Sender<Result<(), String>>>;
+
+/// The ownership's release timeout that gives a child all of `timeout`, and still has it killed before the ownership ends.
+pub(super) fn release_timeout_for_kill(timeout: Duration) -> Duration {
+    timeout.saturating_add(2 * RELEASE_KILL_MARGIN)
+}
 
 pub(super) struct Child {
     stop: CancellationToken,
@@ -43,6 +50,7 @@ impl Child {
     pub fn start(
         command: String,
         signals_ready: bool,
+        release_timeout: Option<Duration>,
         environment: Environment,
         ownership: Ownership,
     ) -> (Self, impl Future<Output = Result<(), String>>) {
@@ -51,6 +59,7 @@ impl Child {
         let supervisor = ChildSupervisor {
             command,
             signals_ready,
+            release_timeout,
             environment,
             ownership,
             stop: stop.clone(),
@@ -83,6 +92,8 @@ enum RunResult {
 struct ChildSupervisor {
     command: String,
     signals_ready: bool,
+    /// Without one, a child that is stopped has what is left of the lease.
+    release_timeout: Option<Duration>,
     environment: Environment,
     ownership: Ownership,
     stop: CancellationToken,
@@ -249,17 +260,32 @@ impl ChildSupervisor {
         Ok(command)
     }
 
-    /// Sends the guard new deadlines at each lease renewal, and closes the pipe when the child should stop. Returns
-    /// once the guard should have killed the child.
+    /// Sends the guard new deadlines at each lease renewal, through a release too if that has a timeout, and then closes
+    /// the pipe. Returns once the guard should have killed the child.
     async fn send_deadlines(&self, mut guard_input: ChildStdin, origin: Instant) {
         let mut overdue = Instant::now();
         let mut until = self.ownership.live_until();
-        while let Some(end) = until.filter(|_| !self.stop.is_cancelled()) {
-            let margin = MIN_KILL_MARGIN.max(end.saturating_duration_since(Instant::now()) / 10);
+        let mut release_ends = None;
+        while let Some(end) = until {
+            if self.stop.is_cancelled() && release_ends.is_none() {
+                let Some(timeout) = self.release_timeout else {
+                    break;
+                };
+                // The guard's deadlines come a little early, which must not shorten the timeout.
+                release_ends = Some((origin.elapsed() + MIN_KILL_MARGIN).saturating_add(timeout));
+            }
+            let mut margin =
+                MIN_KILL_MARGIN.max(end.saturating_duration_since(Instant::now()) / 10);
             let left = end.saturating_duration_since(origin);
-            let deadlines = Deadlines {
-                terminate: left.saturating_sub(2 * margin),
-                kill: left.saturating_sub(margin),
+            let deadlines = match release_ends {
+                None => Deadlines {
+                    terminate: left.saturating_sub(2 * margin),
+                    kill: left.saturating_sub(margin),
+                },
+                Some(release_ends) => {
+                    margin = margin.min(RELEASE_KILL_MARGIN);
+                    Deadlines::releasing(left.saturating_sub(margin).min(release_ends))
+                }
             };
             if guard_input
                 .write_all(deadlines.to_line().as_bytes())
@@ -270,12 +296,10 @@ impl ChildSupervisor {
             }
             overdue = end - margin / 2;
             let renewal = tokio::time::timeout_at(overdue.into(), self.ownership.moved_from(end));
-            until = self
-                .stop
-                .run_until_cancelled(renewal)
-                .await
-                .and_then(Result::ok)
-                .flatten();
+            until = tokio::select! {
+                renewed = renewal => renewed.ok().flatten(),
+                () = self.stop.cancelled(), if release_ends.is_none() => self.ownership.live_until(),
+            };
         }
         drop(guard_input);
         tokio::time::sleep_until(overdue.into()).await;

@@ -2,7 +2,8 @@
 //! lease ends, even if the worker is frozen or dead.
 //!
 //! It prints [`Report`]s and reads [`Deadlines`] from standard input. The first deadlines start the child, and the end
-//! of input stops it.
+//! of input stops it. The guard inherits the worker's lock on its state directory, and so holds that until the last
+//! descendant is gone.
 
 use std::ffi::OsStr;
 use std::io::{self, PipeReader, Read, Write};
@@ -70,6 +71,12 @@ pub(super) struct Deadlines {
 }
 
 impl Deadlines {
+    /// For a release: SIGTERM now, and a SIGKILL that later deadlines of this kind can put off.
+    pub fn releasing(kill: Duration) -> Self {
+        let terminate = Duration::ZERO;
+        Self { terminate, kill }
+    }
+
     pub fn to_line(self) -> String {
         format!("{} {}\n", self.terminate.as_millis(), self.kill.as_millis())
     }
@@ -169,8 +176,14 @@ fn supervise(
     }
     let _ = kill_process_group(child, Signal::TERM);
     // The shell may die at once, while the program under it is still saving its work.
-    while !matches!(next(deadlines.kill), None | Some(GuardEvent::AllEnded)) {}
-    None
+    loop {
+        match next(deadlines.kill) {
+            None | Some(GuardEvent::AllEnded) => return None,
+            // Only a release has an end of its own. Plain renewals would keep a child that ignores SIGTERM for ever.
+            Some(GuardEvent::Renewed(later)) if later.terminate.is_zero() => deadlines = later,
+            Some(_) => {}
+        }
+    }
 }
 
 /// Kills descendants that left the child's process group. On Linux the guard is a subreaper, so they become its

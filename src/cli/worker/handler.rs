@@ -1,7 +1,7 @@
 //! The ready-made worker's `Handler`: runs `--hook` and `--exec`, and applies `--load-delay` and `--fail-loads`.
 
 use std::collections::HashMap;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use wildmatch::WildMatch;
@@ -24,6 +24,7 @@ pub(super) struct CommandHandler {
     hook: Option<String>,
     exec: Option<String>,
     ready_timeout: Option<Duration>,
+    release_timeout: Option<Duration>,
     children: Mutex<HashMap<Token, Child>>,
 }
 
@@ -38,6 +39,7 @@ impl CommandHandler {
             hook: args.hook.clone(),
             exec: args.exec.clone(),
             ready_timeout: args.ready_timeout,
+            release_timeout: args.release_timeout,
             children: Mutex::default(),
         }
     }
@@ -61,6 +63,7 @@ impl CommandHandler {
         let (child, startup) = Child::start(
             command.clone(),
             self.ready_timeout.is_some(),
+            self.release_timeout,
             self.environment(assignment),
             ownership.clone(),
         );
@@ -126,7 +129,20 @@ impl Handler for CommandHandler {
             .token
             .and_then(|token| self.children.lock().remove(&token));
         if let Some(child) = child {
+            let began = Instant::now();
             child.stop().await;
+            if let Some(timeout) = self
+                .release_timeout
+                .filter(|&timeout| began.elapsed() >= timeout)
+            {
+                let (collection, channel) = (&assignment.collection, assignment.channel);
+                tracing::warn!(
+                    node = self.node,
+                    collection,
+                    channel,
+                    "the child was killed, {timeout:?} after SIGTERM (--release-timeout)"
+                );
+            }
         }
         let Some(command) = &self.hook else { return };
         let (environment, never) = (self.environment(assignment), std::future::pending());

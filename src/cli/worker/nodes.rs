@@ -3,8 +3,9 @@
 use std::pin::pin;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use futures::future::join_all;
+use tokio::net::TcpListener;
 
 use super::args::Args;
 use super::handler::CommandHandler;
@@ -13,21 +14,31 @@ use crate::cli::global::Global;
 use crate::cli::output;
 use crate::cli::server::raise_open_file_limit;
 use crate::cli::signals::Stop;
-use crate::worker::{Exit, Worker};
+use crate::worker::{Exit, Health, Worker};
 
 pub(in crate::cli) async fn run(args: Args, global: &Global) -> Result<()> {
     let mut stop = Stop::listen_as_service()?;
     raise_open_file_limit();
     let client = global.client()?;
     let ids = args.ids();
+    let probes = match &args.health {
+        Some(address) => Some((Health::new(), listen(address).await?)),
+        None => None,
+    };
     let (mut workers, mut streams) = (Vec::new(), Vec::new());
     // The longest id first, so that if one is refused, no node has started.
     for id in ids.iter().rev() {
-        let (worker, events) = args
-            .builder(id)
-            .start_with_events(&client, CommandHandler::new(id, &args, &client))?;
+        let mut builder = args.builder(id);
+        if let Some((health, _)) = &probes {
+            builder = builder.health(health);
+        }
+        let (worker, events) =
+            builder.start_with_events(&client, CommandHandler::new(id, &args, &client))?;
         workers.push(worker);
         streams.push((id.clone(), events));
+    }
+    if let Some((health, listener)) = probes {
+        tokio::spawn(health.serve(listener));
     }
     let mut printing = printer::start(streams, global.json);
 
@@ -65,4 +76,11 @@ pub(in crate::cli) async fn run(args: Args, global: &Global) -> Result<()> {
         }
     }
     printed?
+}
+
+async fn listen(address: &str) -> Result<TcpListener> {
+    let listener = TcpListener::bind(address).await;
+    let listener = listener.with_context(|| format!("can't listen on {address:?} (--health)"))?;
+    tracing::info!(address = %listener.local_addr()?, "serving /healthz, /readyz and /metrics");
+    Ok(listener)
 }

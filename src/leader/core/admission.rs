@@ -8,6 +8,8 @@ use std::time::Duration;
 use super::context::Context;
 use super::interface::{Effect, StreamId};
 use super::join_window::JoinWindows;
+use super::leases::LeaseHolder;
+use super::predecessors::Predecessors;
 use super::sessions::Sessions;
 use crate::model::protocol::{Dismissal, Hello, LeaderMessage, NodeMessage};
 use crate::model::{Error, Name, limits};
@@ -39,6 +41,7 @@ enum HelloAction {
 pub(super) struct Admission {
     pending: BTreeMap<StreamId, PendingHello>,
     registering: BTreeMap<Name, Name>,
+    predecessors: Predecessors,
 }
 
 impl Admission {
@@ -53,6 +56,11 @@ impl Admission {
 
     pub fn is_registering_in(&self, service: &Name) -> bool {
         self.registering.values().any(|other| other == service)
+    }
+
+    /// The leases that end because a hello has proved that their holders are gone.
+    pub fn take_gone(&mut self, sessions: &Sessions) -> Vec<LeaseHolder> {
+        self.predecessors.take_gone(sessions)
     }
 
     pub fn registered(&mut self, name: &Name) {
@@ -111,18 +119,22 @@ impl Admission {
             match self.judge(hello, cx) {
                 HelloAction::Wait => {}
                 HelloAction::Welcome(node) => {
+                    self.predecessors.accept(hello, cx);
                     sessions.open(stream, node, hello, *arrived, cx);
                     self.remove(stream);
                 }
                 HelloAction::Register => {
                     let service = hello.spec.service();
+                    // It takes its own work back, so it has no other nodes to wait for.
+                    let resumes = self.predecessors.accept(hello, cx);
                     let should_open = || {
                         let connected = self.connected_nodes(service, sessions, cx.placement);
                         window.should_open(service, connected, cx.placement, cx.now)
                     };
-                    let opens_window = *opens_window
-                        .entry(service.clone())
-                        .or_insert_with(should_open);
+                    let opens_window = !resumes
+                        && *opens_window
+                            .entry(service.clone())
+                            .or_insert_with(should_open);
                     cx.facts.push(Fact::Registered {
                         spec: Box::new(hello.spec.clone()),
                         incarnation: hello.incarnation,
@@ -131,6 +143,9 @@ impl Admission {
                     });
                     self.registering
                         .insert(hello.spec.name.clone(), service.clone());
+                    // The proof is judged once, against the record that this registration replaces.
+                    let pending = self.pending.entry(stream);
+                    pending.and_modify(|pending| pending.hello.predecessors.clear());
                 }
                 HelloAction::Dismiss(node, why) => {
                     sessions.dismiss(stream, (node, hello.incarnation), why, cx);

@@ -49,6 +49,10 @@ impl History {
         hello.epoch == self.epoch
     }
 
+    pub fn is_epoch(&self, cluster_id: &str, epoch: u64) -> bool {
+        self.cluster_id == cluster_id && self.epoch == epoch
+    }
+
     /// Refuses a node of another cluster, or of a later epoch of this one.
     pub fn check_cluster(&self, hello: &Hello) -> Result<(), Error> {
         let (name, id, epoch) = (&hello.spec.name, &self.cluster_id, self.epoch);

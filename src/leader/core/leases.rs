@@ -197,6 +197,10 @@ impl NodeLeases {
         })
     }
 
+    pub fn contains(&self, holder: LeaseHolder) -> bool {
+        self.leases.contains_key(&holder)
+    }
+
     pub fn is_ending(&self, holder: LeaseHolder) -> bool {
         self.leases.get(&holder).is_some_and(|lease| lease.ending)
     }

@@ -19,6 +19,7 @@ mod limits;
 mod metrics;
 mod plan_job;
 mod planning;
+mod predecessors;
 mod quorum;
 mod reconciler;
 mod refusals;

@@ -46,6 +46,13 @@ impl Sessions {
         self.sessions.contains_key(&node)
     }
 
+    /// Whether this process has a session, or a stream that is kept for its goodbye.
+    pub fn has_stream(&self, holder: LeaseHolder) -> bool {
+        let session = self.sessions.get(&holder.0);
+        session.is_some_and(|session| session.holder() == holder)
+            || self.closing.values().any(|&(other, _)| other == holder)
+    }
+
     /// Welcomes a node whose hello came at `arrived`, and closes its older stream.
     pub fn open(
         &mut self,

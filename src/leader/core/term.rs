@@ -185,6 +185,10 @@ impl Core {
         if self.sweep_at <= now {
             self.sweep();
         }
+        // After the successor's registration, so that the node is never down and keeps its place.
+        for holder in self.admission.take_gone(&self.sessions) {
+            self.end_lease(holder, true);
+        }
         for (node, has_orphans) in self.sessions.reconcile(&self.limits, context!(self)) {
             self.planning.holdings_reported(node, has_orphans);
         }

@@ -47,7 +47,7 @@ pub(crate) enum Fact {
         node: NodeId,
         #[n(1)]
         incarnation: Incarnation,
-        /// True if the node sent `Goodbye`, and false if its lease expired.
+        /// True if the node sent `Goodbye` or its successor proved it gone, and false if its lease expired.
         #[n(2)]
         goodbye: bool,
     },

@@ -131,6 +131,11 @@ impl Holdings {
         self.unreleased.map(|_| Duration::ZERO).or(deadline)
     }
 
+    /// The latest time that a revoked owner has been given.
+    pub fn last_deadline(&self) -> Duration {
+        self.deadlines.last().map_or(Duration::ZERO, |(at, _)| *at)
+    }
+
     pub fn load(&mut self, load: Load, now: Duration) {
         if let Some(&key) = self.known.get(&load.id) {
             let held = self.instances.get(&key).and_then(|entry| entry.load.token);

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use crate::model::protocol::{LeaderMessage, Load, NodeMessage};
+use crate::model::protocol::{LeaderMessage, Load, NodeMessage, Predecessor};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Input {
@@ -23,6 +23,8 @@ pub(crate) enum Input {
     Acting(InstanceKey),
     /// What a `Load` started has failed. It is released, and then reported as failed.
     Failed(InstanceKey, String),
+    /// These earlier processes of the node are now proven to be gone.
+    Proof(Vec<Predecessor>),
     /// Drain, for this long at most, and then exit. A second one can only shorten the time.
     Stop(Duration),
 }
@@ -88,7 +90,7 @@ pub enum EventKind {
     Acquired,
     /// It was released normally.
     Released,
-    /// Ownership ended first: the lease ran out, or releasing it took longer than a lease.
+    /// Ownership ended first: the lease ran out, or releasing it took longer than the release timeout.
     Lost,
 }
 

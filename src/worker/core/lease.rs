@@ -13,12 +13,21 @@ pub(super) struct NodeLease {
     length: Duration,
     /// `None` before the first renewal, and after an expiry.
     end: Option<Duration>,
+    /// `None` is one lease.
+    release_timeout: Option<Duration>,
 }
 
 impl NodeLease {
     pub fn new() -> Self {
-        let length = Duration::from_secs(5);
-        Self { length, end: None }
+        Self {
+            length: Duration::from_secs(5),
+            end: None,
+            release_timeout: None,
+        }
+    }
+
+    pub fn set_release_timeout(&mut self, timeout: Option<Duration>) {
+        self.release_timeout = timeout.map(|timeout| timeout.min(MAX_DURATION));
     }
 
     pub fn length(&self) -> Duration {
@@ -46,9 +55,10 @@ impl NodeLease {
         self.end.take_if(|end| *end <= now)
     }
 
-    /// By when a revoked owner must have released: one lease from now, and never before an end that
-    /// the owner may have been told.
+    /// By when a revoked owner must have released: after the release timeout, and never before an end
+    /// that the owner may have been told. With no lease, no owner is left that could use a long timeout.
     pub fn release_deadline(&self, now: Duration) -> Duration {
-        self.end.unwrap_or_default().max(now + self.length)
+        let timeout = self.end.and(self.release_timeout).unwrap_or(self.length);
+        self.end.unwrap_or_default().max(now + timeout)
     }
 }

@@ -4,6 +4,7 @@
 //! executes [`Core::take_effects`] in order; and passes [`Input::Tick`] at [`Core::deadline`].
 
 mod history;
+mod holders;
 mod holdings;
 mod interface;
 mod lease;
@@ -12,6 +13,7 @@ mod node;
 #[cfg(test)]
 pub(super) mod tests;
 
+pub(crate) use holders::Holders;
 pub(crate) use interface::{Call, Effect, Input, InstanceKey, Step};
 pub use interface::{EventKind, Exit};
 pub(crate) use node::Core;

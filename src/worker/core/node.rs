@@ -10,7 +10,7 @@ use super::interface::{Effect, Exit, Input};
 use super::lease::{MAX_DURATION, NodeLease};
 use super::link::{Due, Link, response_timeout};
 use crate::model::protocol::{
-    Commands, Dismissal, Hello, LeaderMessage, Lease, NodeMessage, Welcome,
+    Commands, Dismissal, Hello, LeaderMessage, Lease, NodeMessage, Predecessor, Welcome,
 };
 use crate::model::{AssignmentId, ClusterVersion, Incarnation, NodeSpec};
 
@@ -37,6 +37,8 @@ enum Phase {
 pub(crate) struct Core {
     spec: NodeSpec,
     incarnation: Incarnation,
+    predecessors: Vec<Predecessor>,
+    wants_readiness: bool,
     history: SeenHistory,
     lease: NodeLease,
     phase: Phase,
@@ -58,6 +60,8 @@ impl Core {
         Self {
             spec,
             incarnation,
+            predecessors: Vec::new(),
+            wants_readiness: false,
             history: SeenHistory::default(),
             lease: NodeLease::new(),
             phase: Phase::Running,
@@ -73,6 +77,24 @@ impl Core {
     /// Accepts commands only from the cluster with this id. If it is empty, that is the first to respond.
     pub(crate) fn in_cluster(mut self, cluster_id: String) -> Self {
         self.history.set_cluster(cluster_id);
+        self
+    }
+
+    /// The earlier processes of the node that are proven to be gone at its start.
+    pub(crate) fn with_predecessors(mut self, predecessors: Vec<Predecessor>) -> Self {
+        self.predecessors = predecessors;
+        self
+    }
+
+    /// How long a revoked owner has to release, while the lease is renewed. `None` is one lease.
+    pub(crate) fn with_release_timeout(mut self, timeout: Option<Duration>) -> Self {
+        self.lease.set_release_timeout(timeout);
+        self
+    }
+
+    /// Whether to ask leaders for [`LeaderMessage::Readiness`], which is for the driver to read.
+    pub(crate) fn with_readiness(mut self, wanted: bool) -> Self {
+        self.wants_readiness = wanted;
         self
     }
 
@@ -99,6 +121,7 @@ impl Core {
             Input::Acting(key) => self.holdings.announce(key, now),
             Input::Failed(key, error) => self.holdings.fail(key, error, deadline, now),
             Input::Stop(timeout) => self.stop(now + timeout.min(MAX_DURATION)),
+            Input::Proof(predecessors) => self.prove(predecessors, now),
             Input::Tick => {
                 self.send_holdings();
                 self.release_more(self.reports_per_message, now);
@@ -138,6 +161,18 @@ impl Core {
         (epoch > 0).then_some(cluster_id)
     }
 
+    pub(crate) fn lease_end(&self) -> Option<Duration> {
+        self.lease.end()
+    }
+
+    pub(crate) fn is_connected(&self) -> bool {
+        self.link.is_up()
+    }
+
+    pub(crate) fn is_stopping(&self) -> bool {
+        self.phase != Phase::Running
+    }
+
     /// Whether the last leader that showed its history had lost a part that this node has seen.
     pub(crate) fn leader_is_behind(&self) -> bool {
         self.history.leader_is_behind()
@@ -167,6 +202,14 @@ impl Core {
         if self.link.is_open() {
             self.emit(Effect::Disconnect);
             self.link.lost(now, &self.lease);
+        }
+    }
+
+    /// Only a hello carries a proof, so it takes a new stream.
+    fn prove(&mut self, predecessors: Vec<Predecessor>, now: Duration) {
+        self.predecessors = predecessors;
+        if self.takes_work() && !self.predecessors.is_empty() {
+            self.disconnect(now);
         }
     }
 
@@ -200,6 +243,8 @@ impl Core {
                         stopping: self.phase != Phase::Running,
                         supported: Some(ClusterVersion::LATEST),
                         watermark: Some(watermark),
+                        predecessors: self.predecessors.clone(),
+                        wants_readiness: self.wants_readiness,
                     }));
                 }
             }
@@ -326,7 +371,8 @@ impl Core {
     }
 
     fn release_all(&mut self, exit: Exit, now: Duration) {
-        let until = self.lease.release_deadline(now);
+        // An owner that was revoked under a longer lease keeps the time that it was given.
+        let until = (self.lease.release_deadline(now)).max(self.holdings.last_deadline());
         self.phase = Phase::Releasing { until, exit };
         self.holdings
             .release_all(self.reports_per_message, until, now);
@@ -344,7 +390,7 @@ impl Core {
             && (until <= now || self.holdings.is_empty())
         {
             self.release_more(usize::MAX, now);
-            // A goodbye frees our channels at once, and an owner revoked under a longer lease may still be here.
+            // A goodbye frees our channels at once, so no owner may outlast it.
             self.holdings.end_owners(now, now);
             let until = now + response_timeout(&self.lease).min(MAX_GOODBYE_WAIT);
             self.phase = Phase::Leaving { until, exit };

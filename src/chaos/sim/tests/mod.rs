@@ -1,7 +1,9 @@
 //! Seeded random runs, and scripted failure scenarios.
 
+mod crashes;
 mod failover;
 mod handover;
 mod placement;
+mod release_timeout;
 mod rollback;
 mod seeds;

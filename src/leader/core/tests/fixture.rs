@@ -41,6 +41,8 @@ pub fn hello(incarnation: u64, epoch: u64, stamp: u64) -> Hello {
         epoch,
         stamp,
         stopping: false,
+        predecessors: Vec::new(),
+        wants_readiness: false,
         supported: Some(ClusterVersion::LATEST),
         watermark: None,
     }

@@ -5,6 +5,7 @@ pub mod fixture;
 mod join_window;
 mod large;
 mod leases;
+mod predecessors;
 mod reconciler;
 mod refusals;
 mod rollback;

@@ -6,4 +6,5 @@ mod history;
 mod large;
 mod lease;
 mod random;
+mod release_timeout;
 mod shutdown;

@@ -1,0 +1,202 @@
+//! One node's status, and the rule for its readiness.
+
+use std::time::{Duration, Instant};
+
+use crate::model::Kind;
+use crate::worker::core::EventKind;
+
+/// Where the leader gives no verdict, a node that serves something is ready once it has loaded nothing for this long.
+const QUIET: Duration = Duration::from_secs(1);
+/// The same for a node that serves nothing, or whose last load failed. It outlasts the default join window.
+const LONG_QUIET: Duration = Duration::from_secs(10);
+
+/// What the driver knows after each input.
+#[derive(Clone, Copy, Debug, Default)]
+pub(in crate::worker) struct Progress {
+    pub connected: bool,
+    pub stopping: bool,
+    pub lease_end: Option<Instant>,
+    pub loads_running: usize,
+    pub load_failures: u64,
+}
+
+#[derive(Clone, Debug, Default)]
+enum Verdict {
+    /// No leader has welcomed the node.
+    #[default]
+    None,
+    /// It has been welcomed, and the leader's first verdict has yet to come.
+    Awaited,
+    Given(Result<(), String>),
+    /// A member of release 1 leads or relays the stream, so none will come.
+    Unavailable,
+}
+
+#[derive(Debug, Default)]
+pub(in crate::worker) struct NodeStatus {
+    pub(super) progress: Progress,
+    pub(super) owners: u64,
+    pub(super) readers: u64,
+    pub(super) segments: u64,
+    pub(super) ownerships_lost: u64,
+    verdict: Verdict,
+    /// The lease has run out since the verdict, which so counts owners that are gone.
+    outdated: bool,
+    /// When a load last ran or the lease began, and whether a load failed then.
+    last_busy: Option<(Instant, bool)>,
+}
+
+impl NodeStatus {
+    pub fn on_progress(&mut self, new: Progress, now: Instant) {
+        let old = std::mem::replace(&mut self.progress, new);
+        self.outdated |= old.lease_end.is_some() && new.lease_end.is_none();
+        let leased = old.lease_end.is_none() && new.lease_end.is_some();
+        if leased || old.loads_running + new.loads_running > 0 {
+            self.last_busy = Some((now, new.load_failures > old.load_failures));
+        }
+    }
+
+    /// The last verdict stands through a change of leader, so that an election takes no node out of service.
+    pub fn on_welcome(&mut self, gives_verdicts: bool) {
+        match self.verdict {
+            _ if !gives_verdicts => (self.verdict, self.outdated) = (Verdict::Unavailable, false),
+            Verdict::None => self.verdict = Verdict::Awaited,
+            _ => {}
+        }
+    }
+
+    pub fn on_verdict(&mut self, verdict: Result<(), String>) {
+        (self.verdict, self.outdated) = (Verdict::Given(verdict), false);
+    }
+
+    pub fn on_event(&mut self, event: EventKind, kind: Kind) {
+        let count = match kind {
+            Kind::Owner => &mut self.owners,
+            Kind::Reader => &mut self.readers,
+            Kind::Segment => &mut self.segments,
+        };
+        *count = match event {
+            EventKind::Acquired => *count + 1,
+            EventKind::Released | EventKind::Lost => count.saturating_sub(1),
+        };
+        self.ownerships_lost += u64::from(event == EventKind::Lost);
+    }
+
+    /// The error completes the sentence "the node is not ready:".
+    pub(super) fn readiness(&self, now: Instant) -> Result<(), String> {
+        if self.progress.stopping {
+            return Err("it is stopping".into());
+        }
+        let verdict = match &self.verdict {
+            Verdict::None => return Err("no leader has welcomed it yet".into()),
+            Verdict::Awaited => Err("the leader has yet to plan its work".into()),
+            Verdict::Given(verdict) => verdict.clone(),
+            Verdict::Unavailable => self.own_verdict(now),
+        };
+        let leased = self.progress.lease_end.is_some_and(|end| now < end);
+        // Reads outlast the quorum. If every node failed its probe then, a load balancer would end them.
+        let serves_reads = verdict.is_ok() && self.readers + self.segments > 0;
+        if serves_reads || (leased && !self.outdated) {
+            verdict
+        } else if leased {
+            Err("its lease ran out, and the leader has yet to plan its work again".into())
+        } else {
+            Err("it has no lease: it can't reach a leader, or the cluster has no quorum".into())
+        }
+    }
+
+    fn own_verdict(&self, now: Instant) -> Result<(), String> {
+        let (since, failed) = self.last_busy.unwrap_or((now, false));
+        let is_empty = self.owners + self.readers + self.segments == 0;
+        let quiet = if failed || is_empty {
+            LONG_QUIET
+        } else {
+            QUIET
+        };
+        match self.progress.loads_running {
+            0 if now >= since + quiet => Ok(()),
+            0 if failed => Err("a load has failed".into()),
+            0 => Err("it waits for more work, since a member of release 1 can't say what it should serve".into()),
+            count => Err(format!("{count} of its assignments are loading")),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LEASE: Duration = Duration::from_secs(60);
+
+    fn leased(now: Instant) -> Progress {
+        Progress {
+            lease_end: Some(now + LEASE),
+            ..Progress::default()
+        }
+    }
+
+    fn welcomed(gives_verdicts: bool, now: Instant) -> NodeStatus {
+        let mut status = NodeStatus::default();
+        assert!(status.readiness(now).is_err());
+        status.on_progress(leased(now), now);
+        status.on_welcome(gives_verdicts);
+        assert!(status.readiness(now).is_err());
+        status
+    }
+
+    #[test]
+    fn the_leaders_verdict_counts_and_stands_through_an_election_but_not_a_stop() {
+        let now = Instant::now();
+        let mut status = welcomed(true, now);
+        status.on_verdict(Err("loading".into()));
+        assert_eq!(status.readiness(now), Err("loading".into()));
+        status.on_verdict(Ok(()));
+        status.on_welcome(true);
+        assert_eq!(status.readiness(now), Ok(()));
+        let mut stopping = leased(now);
+        stopping.stopping = true;
+        status.on_progress(stopping, now);
+        assert_eq!(status.readiness(now), Err("it is stopping".into()));
+    }
+
+    #[test]
+    fn without_a_lease_only_a_node_that_was_ready_and_serves_reads_stays_ready() {
+        for (kind, verdict, stays) in [
+            (Kind::Segment, Ok(()), true),
+            (Kind::Segment, Err(String::new()), false),
+            (Kind::Owner, Ok(()), false),
+        ] {
+            let now = Instant::now();
+            let mut status = welcomed(true, now);
+            status.on_event(EventKind::Acquired, kind);
+            status.on_verdict(verdict);
+            let now = now + LEASE;
+            assert_eq!(status.readiness(now).is_ok(), stays);
+            status.on_progress(Progress::default(), now);
+            status.on_progress(leased(now), now);
+            status.on_welcome(true);
+            assert_eq!(status.readiness(now).is_ok(), stays);
+            status.on_verdict(Ok(()));
+            assert_eq!(status.readiness(now), Ok(()));
+        }
+    }
+
+    #[test]
+    fn under_release_1_a_node_is_ready_once_its_loads_have_ended() {
+        let now = Instant::now();
+        let mut status = welcomed(false, now);
+        assert!(status.readiness(now + QUIET).is_err());
+        assert_eq!(status.readiness(now + LONG_QUIET), Ok(()));
+        let mut progress = leased(now);
+        for (failures, quiet) in [(0, QUIET), (1, LONG_QUIET)] {
+            progress.loads_running = 1;
+            status.on_progress(progress, now);
+            assert!(status.readiness(now + LONG_QUIET).is_err());
+            status.on_event(EventKind::Acquired, Kind::Owner);
+            (progress.loads_running, progress.load_failures) = (0, failures);
+            status.on_progress(progress, now);
+            assert!(status.readiness(now + quiet / 2).is_err());
+            assert_eq!(status.readiness(now + quiet), Ok(()));
+        }
+    }
+}
