@@ -1,13 +1,14 @@
-//! The reads that need the leader's view of the nodes: `Wait`, `Explain` and `ListNodes`.
+//! The reads that need the leader's view of the nodes: `Wait`, `Explain`, `ListNodes` and `ListChannels`.
 
 use std::time::Duration;
 
 use futures::FutureExt;
+use prost::Message;
 use tokio::time::{Instant, sleep_until};
 use tonic::Request;
 
 use super::blocking::run_blocking;
-use super::forward::from_leader;
+use super::forward::{RemoteLeader, from_leader};
 use super::{Api, views};
 use crate::model::{CollectionName, Error, Name};
 use crate::plan::Subject;
@@ -19,6 +20,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 const WAIT: &str = "/shardwright.v1.Placement/Wait";
 const EXPLAIN: &str = "/shardwright.v1.Placement/Explain";
+const LIST_CHANNELS: &str = "/shardwright.v1.Placement/ListChannels";
 const LIST_NODES: &str = "/shardwright.v1.Placement/ListNodes";
 
 impl Api {
@@ -86,16 +88,45 @@ impl Api {
                     let safe = |node| safe.contains(node);
                     let page = |nodes, _| pb::NodePage { nodes };
                     let nodes = views::nodes(view.placement(), &safe);
+                    let nodes = nodes.map(|node| views::with_resources(node, &view));
+                    let nodes = Box::new(nodes);
                     out.pages(nodes, page).await
                 }
                 .boxed()
             }));
         };
-        let request = remote.request(raw::encode(request.get_ref()));
-        Ok(self.stream(|api, out| {
+        Ok(self.relay_pages(remote, LIST_NODES, request.get_ref()))
+    }
+
+    pub(super) async fn channels(
+        &self,
+        request: Request<pb::ListChannelsRequest>,
+    ) -> Result<Pages<pb::ChannelPage>, Error> {
+        let name: CollectionName = request.get_ref().collection.parse()?;
+        if let Some(remote) = self.remote_leader(request.metadata()).await? {
+            return Ok(self.relay_pages(remote, LIST_CHANNELS, request.get_ref()));
+        }
+        let view = self.leader.view().await?;
+        Ok(self.stream(|_, out| {
+            async move {
+                let page = |channels, _| pb::ChannelPage { channels };
+                out.pages(views::channels(&view, &name)?, page).await
+            }
+            .boxed()
+        }))
+    }
+
+    fn relay_pages<P: Message + Default + 'static>(
+        &self,
+        remote: RemoteLeader,
+        path: &'static str,
+        request: &impl Message,
+    ) -> Pages<P> {
+        let request = remote.request(raw::encode(request));
+        self.stream(|api, out| {
             async move {
                 let relay = async {
-                    let pages = raw::stream(remote.channel, LIST_NODES, request);
+                    let pages = raw::stream(remote.channel, path, request);
                     let mut pages = pages.await.map_err(from_leader)?;
                     while let Some(page) = pages.message().await.map_err(from_leader)? {
                         out.send(raw::decode(page)?).await?;
@@ -108,7 +139,7 @@ impl Api {
                 }
             }
             .boxed()
-        }))
+        })
     }
 }
 

@@ -16,6 +16,7 @@ pub(crate) mod monitor;
 mod placement;
 pub(crate) mod security;
 mod streams;
+mod usage;
 mod views;
 mod watches;
 mod workers;

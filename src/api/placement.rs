@@ -87,6 +87,14 @@ impl Placement for Api {
         ))
     }
 
+    async fn report_usage(
+        &self,
+        request: Request<pb::ReportUsageRequest>,
+    ) -> RpcResult<pb::UsageReported> {
+        self.admit(&request)?;
+        Ok(Response::new(self.usage_reported(request).await?))
+    }
+
     async fn get_checkpoint(
         &self,
         request: Request<pb::GetCheckpointRequest>,
@@ -167,10 +175,8 @@ impl Placement for Api {
         &self,
         request: Request<pb::ListChannelsRequest>,
     ) -> RpcResult<Pages<pb::ChannelPage>> {
-        let name: CollectionName = self.admitted(request)?.collection.parse()?;
-        let page = |channels| pb::ChannelPage { channels };
-        let pages = self.listing(move |placement| views::channels(placement, &name), page);
-        Ok(Response::new(pages.await?))
+        self.admit(&request)?;
+        Ok(Response::new(self.channels(request).await?))
     }
 
     async fn list_segments(

@@ -7,6 +7,7 @@ use anyhow::Result;
 use bytes::Bytes;
 use clap::ArgGroup;
 
+use super::amounts::uses_text;
 use super::change::ChangeFlags;
 use super::global::Global;
 use super::output::{optional, table};
@@ -18,7 +19,7 @@ const SHOWN_BYTES: usize = 48;
 
 #[derive(clap::Subcommand)]
 pub(super) enum Args {
-    /// List a collection's channels, each with its owner, checkpoint and pin
+    /// List a collection's channels, each with its owner, checkpoint, load and pin
     List { collection: String },
     /// Seed or reset a channel's checkpoint. Its owner and readers restart from it
     SetCheckpoint(SetCheckpoint),
@@ -71,12 +72,21 @@ fn text(channels: &[ChannelInfo]) -> String {
             optional(&channel.owner),
             optional(&channel.token),
             optional(&pin),
+            uses_text(&channel.load),
             channel.version.to_string(),
             shown(&channel.checkpoint),
         ]
     });
     table(
-        ["CHANNEL", "OWNER", "TOKEN", "PIN", "VERSION", "CHECKPOINT"],
+        [
+            "CHANNEL",
+            "OWNER",
+            "TOKEN",
+            "PIN",
+            "LOAD",
+            "VERSION",
+            "CHECKPOINT",
+        ],
         rows,
     )
 }

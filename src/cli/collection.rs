@@ -2,10 +2,11 @@
 
 use anyhow::{Result, bail};
 
+use super::amounts::uses_text;
 use super::change::{Alter, ChangeFlags, Load};
 use super::failure::Usage;
 use super::global::Global;
-use super::output::{counted, fields, list, table, yes_no};
+use super::output::{counted, fields, list, optional, table, yes_no};
 use super::properties::PropertyFlags;
 use super::wait::Goal;
 use crate::client::{Client, CollectionInfo, ReplicaState};
@@ -80,7 +81,7 @@ pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
             let name = full_name(name, database)?;
             let goal = Goal::Collection(&name);
             let done = format!("Created collection {name}.");
-            let properties = properties.properties();
+            let properties = properties.properties()?;
             let change =
                 async |c: &Client| c.create_collection_with(&name, channels, properties).await;
             flags.run(global, goal, done, change).await
@@ -105,7 +106,7 @@ pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
         } => {
             let goal = Goal::Collection(&name);
             let done = format!("Altered collection {name}.");
-            let (load, properties) = (alter.options(), properties.properties());
+            let (load, properties) = (alter.options(), properties.properties()?);
             let change = async |c: &Client| c.alter_collection_with(&name, load, properties).await;
             flags.run(global, goal, done, change).await
         }
@@ -185,5 +186,9 @@ fn details(collection: &CollectionInfo) -> String {
         ("Loaded", yes_no(collection.loaded)),
         ("Replicas", replicas),
         ("Groups", groups),
+        (
+            "Uses",
+            optional(&Some(uses_text(&collection.uses)).filter(|uses| !uses.is_empty())),
+        ),
     ])
 }

@@ -26,6 +26,8 @@ pub(super) enum Command {
     Worker(worker::Args),
     /// Commit a channel's checkpoint and segments, as its owner
     Commit(commit::Args),
+    /// Report what a channel uses, as its owner
+    Report(report::Args),
     #[command(hide = true)]
     Guard,
     /// Show the members, the leader, and whether placement has settled
@@ -144,6 +146,7 @@ impl Command {
             Self::Chaos(args) => chaos::run(args, global).await,
             Self::Worker(args) => worker::run(args, global).await,
             Self::Commit(args) => commit::run(args, global).await,
+            Self::Report(args) => report::run(args, global).await,
             Self::Guard => worker::guard::run(),
             Self::Completions(args) => completions::run(args, Cli::command()),
         }

@@ -25,20 +25,27 @@ pub(super) struct Args {
     /// Refuse unless the channel is at this version, which is 0 before its first commit
     #[arg(long, value_name = "N")]
     expect_version: Option<u64>,
+    #[command(flatten)]
+    owned: OwnedChannel,
+}
+
+/// The flags that `worker --exec` sets for its child.
+#[derive(clap::Args)]
+pub(super) struct OwnedChannel {
     /// The channel's collection
     #[arg(long, env = "SHARDWRIGHT_COLLECTION", value_name = "C")]
-    collection: String,
+    pub collection: String,
     /// The channel
     #[arg(long, env = "SHARDWRIGHT_CHANNEL", value_name = "N")]
-    channel: u32,
+    pub channel: u32,
     /// The fencing token that the channel's owner was given
     #[arg(long, env = "SHARDWRIGHT_OWNER_TOKEN", value_name = "N")]
-    owner_token: u64,
+    pub owner_token: u64,
 }
 
 pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
-    let (collection, channel) = (&args.collection, args.channel);
-    let (token, checkpoint) = (Token(args.owner_token), args.checkpoint.into_vec());
+    let (collection, channel) = (&args.owned.collection, args.owned.channel);
+    let (token, checkpoint) = (Token(args.owned.owner_token), args.checkpoint.into_vec());
     let mut commit = Commit::new(collection, channel, token, checkpoint);
     if let Some(version) = args.expect_version {
         commit = commit.expect_version(version);

@@ -18,6 +18,7 @@ mod service;
 mod signals;
 
 // The commands.
+mod amounts;
 mod apply;
 mod assignments;
 mod backup;
@@ -42,6 +43,7 @@ mod node;
 mod pins;
 mod plan;
 mod replica;
+mod report;
 mod restore;
 mod routes;
 mod segment;

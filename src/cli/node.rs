@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 
+use super::amounts::resources_text;
 use super::change::ChangeFlags;
 use super::global::Global;
 use super::output::{labels, list, optional, table};
@@ -107,8 +108,17 @@ fn edit(text: &str) -> Result<(String, Option<String>), &'static str> {
 
 pub(super) fn text(nodes: &[NodeInfo]) -> String {
     let header = [
-        "NODE", "STATE", "SERVICE", "ROLES", "GROUP", "OWNERS", "READERS", "SEGMENTS", "ROWS",
+        "NODE",
+        "STATE",
+        "SERVICE",
+        "ROLES",
+        "GROUP",
+        "OWNERS",
+        "READERS",
+        "SEGMENTS",
+        "ROWS",
         "LABELS",
+        "RESOURCES",
     ];
     let rows = nodes.iter().map(|node| {
         let marks = [
@@ -135,6 +145,7 @@ pub(super) fn text(nodes: &[NodeInfo]) -> String {
             node.segments.to_string(),
             node.rows.to_string(),
             labels(&node.labels),
+            resources_text(&node.resources),
         ]
     });
     table(header, rows)

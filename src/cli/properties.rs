@@ -2,7 +2,9 @@
 
 use clap::{Args, Command, Id};
 
+use super::amounts::{checked, name_and_amount};
 use crate::client::CollectionProperties;
+use crate::model::Error;
 
 #[derive(Args)]
 #[group(skip)]
@@ -13,6 +15,12 @@ pub(super) struct PropertyFlags {
     /// Give its channels no owners, so that it only serves reads; this cannot be changed later
     #[arg(long)]
     no_owners: bool,
+    /// What the owner and each reader of one channel are expected to use, until they report; repeat for more
+    #[arg(long, value_name = "NAME=AMOUNT", value_delimiter = ',', value_parser = name_and_amount)]
+    uses: Vec<(String, f64)>,
+    /// Expect no use, so that its channels are balanced by count until they report
+    #[arg(long, conflicts_with = "uses")]
+    no_uses: bool,
 }
 
 impl PropertyFlags {
@@ -25,10 +33,11 @@ impl PropertyFlags {
             .collect()
     }
 
-    pub(super) fn properties(self) -> CollectionProperties {
-        CollectionProperties {
+    pub(super) fn properties(self) -> Result<CollectionProperties, Error> {
+        Ok(CollectionProperties {
             service: self.service,
             owners: self.no_owners.then_some(false),
-        }
+            uses: Some(checked(self.uses)?).filter(|uses| self.no_uses || !uses.is_empty()),
+        })
     }
 }

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
+use super::amounts::{checked, name_and_amount, uses_text};
 use super::change::ChangeFlags;
 use super::files::{Text, segments};
 use super::global::Global;
@@ -35,8 +36,11 @@ pub(super) struct Add {
     /// The channel that they belong to
     #[arg(long, value_name = "N", required_unless_present = "file")]
     channel: Option<u32>,
-    /// JSON Lines of {"id", "channel", "rows"}; `-` reads standard input
-    #[arg(long, short, conflicts_with_all = ["segments", "channel"])]
+    /// What each copy of them is expected to use, until it reports; repeat for more
+    #[arg(long, value_name = "NAME=AMOUNT", value_delimiter = ',', value_parser = name_and_amount)]
+    uses: Vec<(String, f64)>,
+    /// JSON Lines of {"id", "channel", "rows"}, each with optional "uses"; `-` reads standard input
+    #[arg(long, short, conflicts_with_all = ["segments", "channel", "uses"])]
     file: Option<PathBuf>,
     /// Drop these segments in the same commit, as a compaction does
     #[arg(long, value_name = "ID,...", value_delimiter = ',', value_parser = super::global::trimmed)]
@@ -54,9 +58,12 @@ pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
                     segment.id.clone(),
                     segment.channel.to_string(),
                     segment.rows.to_string(),
+                    uses_text(&segment.uses),
                 ]
             });
-            global.show(&segments, || table(["SEGMENT", "CHANNEL", "ROWS"], rows))
+            global.show(&segments, || {
+                table(["SEGMENT", "CHANNEL", "ROWS", "USES"], rows)
+            })
         }
         Args::Add(args) => add(args, global).await,
         Args::Drop {
@@ -77,7 +84,11 @@ async fn add(args: Add, global: &Global) -> Result<()> {
     let new: Vec<_> = match (args.file, args.channel) {
         (Some(path), _) => segments::parse(&Text::read(&path, segments::LIMIT_MIB)?)?,
         (None, channel) => {
-            let segment = |(id, rows)| NewSegment::new(id, channel.unwrap_or_default(), rows);
+            let uses = checked(args.uses)?;
+            let segment = |(id, rows)| NewSegment {
+                uses: uses.clone(),
+                ..NewSegment::new(id, channel.unwrap_or_default(), rows)
+            };
             args.segments.into_iter().map(segment).collect()
         }
     };

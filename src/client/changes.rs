@@ -10,8 +10,8 @@ use super::properties::CollectionProperties;
 use super::requests::{Commit, GroupOptions, LoadOptions, Manifest, NewSegment, Selection};
 use super::rpc::rpc;
 use crate::model::view::Changed;
-use crate::model::{ClusterVersion, Error, Properties};
-use crate::wire::v1 as pb;
+use crate::model::{ClusterVersion, Error, Properties, Token};
+use crate::wire::{numbers, v1 as pb};
 
 /// Sends a change of placement: `change! { self.method(Request { field, field: value }) as GrpcMethod }`.
 macro_rules! change {
@@ -146,7 +146,20 @@ impl Client {
         add: Vec<NewSegment>,
         drop: Vec<String>,
     ) -> Result<Changed, Error> {
-        let segment = |NewSegment { id, channel, rows }| pb::Segment { id, channel, rows };
+        if add.iter().any(|segment| !segment.uses.is_empty()) {
+            self.require_version(ClusterVersion::V2).await?;
+        }
+        let segment = |NewSegment {
+                           id,
+                           channel,
+                           rows,
+                           uses,
+                       }| pb::Segment {
+            id,
+            channel,
+            rows,
+            uses: numbers(uses),
+        };
         let (collection, add) = (collection.into(), add.into_iter().map(segment).collect());
         change! {
             self.edit_segments(EditSegmentsRequest { collection, add, drop })
@@ -338,6 +351,37 @@ impl Client {
             self.set_checkpoint(SetCheckpointRequest { collection, channel, checkpoint, expected_version })
             as SetCheckpoint
         }
+    }
+
+    /// Reports what a channel's owner uses now, from a process other than its worker. A worker has the cheaper
+    /// [`Assignment::report`](crate::worker::Assignment::report). It fails with
+    /// [`StaleToken`](crate::ErrorKind::StaleToken) for any but the present owner.
+    pub async fn report(
+        &self,
+        collection: &str,
+        channel: u32,
+        token: Token,
+        uses: &[(&str, f64)],
+    ) -> Result<(), Error> {
+        let request = pb::ReportUsageRequest {
+            collection: collection.into(),
+            channel,
+            token: token.0,
+            uses: uses
+                .iter()
+                .map(|&(name, amount)| (name.into(), amount))
+                .collect(),
+        };
+        if request.uses.len() < uses.len() {
+            return Err(Error::invalid("a resource is given twice: give each once"));
+        }
+        // It changes nothing in the log, so it is as safe to repeat as a read.
+        self.read(
+            rpc!(placement, Placement / ReportUsage, report_usage),
+            request,
+        )
+        .await?;
+        Ok(())
     }
 
     /// Makes the member `id` the leader, and returns once it is.

@@ -39,6 +39,7 @@ pub use table::channel_of;
 pub use crate::model::view::{
     Assignment, AssignmentState, Changed, ChannelInfo, ChannelRoute, CheckerInfo, Checkpoint,
     CollectionInfo, Config, DatabaseInfo, Digest, Event, Finding, GroupInfo, Level, MemberInfo,
-    MemberRole, Move, NodeInfo, NodeState, OwnerRoute, Progress, ReaderRoute, ReplicaInfo,
-    ReplicaState, Routes, SegmentInfo, SegmentRoute, ServiceInfo, Status, Upgraded, Versions,
+    MemberRole, Move, NodeInfo, NodeState, OwnerRoute, Progress, Quantity, ReaderRoute,
+    ReplicaInfo, ReplicaState, ResourceUse, Routes, SegmentInfo, SegmentRoute, ServiceInfo, Status,
+    Upgraded, Versions,
 };

@@ -1,6 +1,9 @@
 //! A collection's properties, as callers give them.
 
-use crate::wire::v1 as pb;
+use std::collections::BTreeMap;
+
+use crate::model::view::Quantity;
+use crate::wire::{numbers, v1 as pb};
 
 /// A collection's properties, or a change to them. What is `None` is not set. Any value other than the default needs
 /// cluster version 2.
@@ -12,6 +15,9 @@ pub struct CollectionProperties {
     pub service: Option<String>,
     /// Whether its channels have owners, as they do by default. It is fixed at creation.
     pub owners: Option<bool>,
+    /// What the owner and each reader of one channel are expected to use, until they report. It replaces the whole
+    /// list, so an empty one clears it.
+    pub uses: Option<BTreeMap<String, Quantity>>,
 }
 
 impl CollectionProperties {
@@ -32,10 +38,21 @@ impl CollectionProperties {
         self
     }
 
+    /// Adds a resource to those that each channel is expected to use.
+    pub fn uses(mut self, resource: impl Into<String>, amount: f64) -> Self {
+        self.uses
+            .get_or_insert_default()
+            .insert(resource.into(), amount.into());
+        self
+    }
+
     pub(super) fn into_wire(self) -> pb::CollectionProperties {
         pb::CollectionProperties {
             service: self.service,
             owners: self.owners,
+            uses: self.uses.map(|uses| pb::Amounts {
+                amounts: numbers(uses),
+            }),
         }
     }
 }

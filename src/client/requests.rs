@@ -6,6 +6,7 @@ use bytes::Bytes;
 
 use super::properties::CollectionProperties;
 use crate::model::Token;
+use crate::model::view::Quantity;
 
 /// One level of the load configuration, or a change to it. What is `None` is not set.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -103,6 +104,8 @@ pub struct NewSegment {
     pub channel: u32,
     /// Its size.
     pub rows: u64,
+    /// What each copy is expected to use, until it reports. It needs cluster version 2.
+    pub uses: BTreeMap<String, Quantity>,
 }
 
 impl NewSegment {
@@ -112,7 +115,15 @@ impl NewSegment {
             id: id.into(),
             channel,
             rows,
+            uses: BTreeMap::new(),
         }
+    }
+
+    /// Adds a resource to those that each copy is expected to use.
+    #[must_use]
+    pub fn uses(mut self, resource: impl Into<String>, amount: f64) -> Self {
+        self.uses.insert(resource.into(), amount.into());
+        self
     }
 }
 

@@ -13,7 +13,8 @@ use super::streams::{self, Attachment, not_leading};
 use super::telemetry::Telemetry;
 use crate::consensus::Consensus;
 use crate::model::Error;
-use crate::model::protocol::Hello;
+use crate::model::protocol::{Hello, Usage};
+use crate::state::placement::NodeId;
 
 /// Requests that may be queued. Further callers wait.
 const REQUESTS: usize = 1024;
@@ -59,6 +60,12 @@ impl Leader {
     /// The cluster as of a moment after the call. `Unavailable` unless this member leads a quorum.
     pub async fn view(&self) -> Result<Arc<LeaderView>, Error> {
         self.call(Request::View).await?
+    }
+
+    /// Queues reports of a node's load, or counts refused ones. `Unavailable` if this member does not lead.
+    pub async fn report_usage(&self, node: Option<NodeId>, usage: Usage) -> Result<(), Error> {
+        self.call(|accepted| Request::Usage(node, usage, accepted))
+            .await
     }
 
     pub fn metrics(&self) -> Metrics {

@@ -15,9 +15,9 @@ use super::core::{Core, Effect, Input, LeaderView, ViewId};
 use super::streams::{LeaderSide, Streams};
 use super::telemetry::Telemetry;
 use crate::consensus::{Consensus, Leadership};
-use crate::model::protocol::{Hello, LeaderMessage};
+use crate::model::protocol::{Hello, LeaderMessage, Usage};
 use crate::model::{Error, ErrorKind};
-use crate::state::placement::Fact;
+use crate::state::placement::{Fact, NodeId};
 use crate::state::{Command, Outcome, Placement, Proposal, Reply};
 
 const FIRST_RETRY: Duration = Duration::from_millis(50);
@@ -36,6 +36,7 @@ type ViewSender = oneshot::Sender<Result<Arc<LeaderView>, Error>>;
 /// Dropping a request refuses it.
 pub(super) enum Request {
     Attach(Box<Hello>, LeaderSide, oneshot::Sender<()>),
+    Usage(Option<NodeId>, Usage, oneshot::Sender<()>),
     View(ViewSender),
 }
 
@@ -132,6 +133,10 @@ impl LeaderTerm {
             Request::Attach(hello, channels, accepted) => {
                 let _ = accepted.send(());
                 Input::Opened(self.streams.open(channels), hello)
+            }
+            Request::Usage(node, usage, accepted) => {
+                let _ = accepted.send(());
+                Input::Usage(node, usage)
             }
             Request::View(caller) if self.views.len() >= VIEW_REQUESTS => {
                 let message = "the leader has too many requests waiting: try again";
@@ -321,6 +326,7 @@ impl LeaderTerm {
             | Fact::ServiceWindowClosed { .. }
             | Fact::OldLeasesExpired { .. }
             | Fact::Weights { .. }
+            | Fact::Resources { .. }
             | Fact::Teardown { .. } => {}
         }
     }

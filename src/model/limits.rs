@@ -12,6 +12,9 @@ pub(crate) const CAPACITY: usize = 1_000_000_000;
 pub(crate) const RESOURCES: usize = 16;
 /// The largest amount of a resource.
 pub(crate) const AMOUNT: u64 = 1_000_000_000_000_000_000;
+pub(crate) const LOAD_REPORTS_PER_MESSAGE: usize = 4_096;
+/// Reports that the leader has yet to average. Further ones are dropped.
+pub(crate) const WAITING_LOAD_REPORTS: usize = 262_144;
 pub(crate) const NODES: usize = 16_384;
 pub(crate) const HOLDINGS_PER_NODE: usize = 4_000_000;
 pub(crate) const SERVICES: usize = 256;

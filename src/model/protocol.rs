@@ -4,8 +4,8 @@
 use bytes::Bytes;
 
 use super::{
-    AssignmentId, ClusterVersion, CollectionName, Incarnation, Kind, Name, NodeSpec, ReplicaId,
-    Token,
+    Amounts, AssignmentId, ClusterVersion, CollectionName, Error, Incarnation, Kind, Name,
+    NodeSpec, ReplicaId, Token,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -22,6 +22,7 @@ pub(crate) enum NodeMessage {
         stamp: u64,
     },
     Reports(Vec<Report>),
+    Usage(Usage),
     Stopping,
     Goodbye,
 }
@@ -112,6 +113,25 @@ pub(crate) enum Status {
     Releasing,
     Released,
     Failed(String),
+}
+
+/// What assignments use now.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Usage {
+    /// The oldest first.
+    pub reports: Vec<(AssignmentId, Amounts)>,
+    /// How many others were refused on their way here.
+    pub refused: u32,
+}
+
+impl Usage {
+    /// Checks one report.
+    pub fn parse<N: AsRef<str>>(
+        uses: impl IntoIterator<Item = (N, f64)>,
+    ) -> Result<Amounts, Error> {
+        let uses = Some(Amounts::parse(uses)?).filter(|uses| !uses.is_empty());
+        uses.ok_or_else(|| Error::invalid("the report is empty: name at least one resource"))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -143,7 +143,7 @@ impl Invalidation<'_> {
         for (&(id, item), ..) in differences(&old.averages, &new.averages) {
             self.view.recount_use(id, item);
         }
-        if old.awaited != new.awaited {
+        if (&old.reporting, &old.provisional) != (&new.reporting, &new.provisional) {
             self.load.force_check();
         }
     }

@@ -34,6 +34,8 @@ pub(super) struct LoadMonitor {
     checked: OrdMap<NodeId, NodeUsage>,
     not_before: Duration,
     forced: bool,
+    /// Set while a pool waits for fresh reports.
+    awaits_until: Option<Duration>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -64,6 +66,7 @@ impl LoadMonitor {
         let changed = self.has_news(view).then_some(self.not_before);
         waits
             .chain(changed)
+            .chain(self.awaits_until)
             .chain(view.relief().next_rest_end())
             .min()
     }
@@ -90,6 +93,7 @@ impl LoadMonitor {
         let interval = MAX_CHECK_INTERVAL.min(half_life / CHECKS_PER_HALF_LIFE);
         self.not_before = now + interval * u32::from(measured);
 
+        self.awaits_until = None;
         let before = std::mem::take(&mut self.uneven);
         let mut announced = std::mem::take(&mut self.announced);
         let mut all_due = NodeSet::default();
@@ -119,17 +123,21 @@ impl LoadMonitor {
         before: &BTreeMap<(Pool, NodeId), Stage>,
     ) -> NodeSet {
         let nodes = rules::pool_candidates(view, None, pool).preferred;
-        let mut awaited = view.usage().measurements().awaited.iter();
-        if awaited.any(|&node| nodes.contains(node)) {
+        let (now, half_life) = (view.now(), view.load_half_life());
+        let measurements = view.usage().measurements();
+        if now < measurements.awaited_until && nodes.iter().any(|node| view.usage().is_old(node)) {
+            self.awaits_until = Some(measurements.awaited_until);
             return NodeSet::default();
         }
-        let (now, half_life) = (view.now(), view.load_half_life());
         let noisy = nodes.iter().any(|node| view.weighed(node).measured > 0);
         let wait = Stage::Waiting {
             until: now + half_life * ACT_HALF_LIVES,
         };
         let distances = distances(view, &nodes);
-        let mut due: NodeSet = nodes.iter().filter(|&n| view.is_overloaded(n)).collect();
+        let overloaded = nodes.iter().filter(|&node| view.is_overloaded(node));
+        let mut due: NodeSet = overloaded
+            .filter(|node| !measurements.provisional.contains(node))
+            .collect();
         for (&node, distance) in &distances {
             let key = (pool.clone(), node);
             let far = distance.far_above || distance.far_below;

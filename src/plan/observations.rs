@@ -28,9 +28,10 @@ pub(crate) struct Observations {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Measurements {
     pub averages: OrdMap<(CollectionId, Item), Amounts>,
-    /// Nodes that reported to an earlier leader, and have yet to report to this one. Load is not
-    /// balanced in their pools until they have, or have become silent.
-    pub awaited: BTreeSet<NodeId>,
-    /// Nodes that have stopped reporting, so their figures are old.
-    pub silent: BTreeSet<NodeId>,
+    /// The nodes that have reported recently. The figures of any other are old.
+    pub reporting: BTreeSet<NodeId>,
+    /// Nodes with an item that has just begun to report, so that one wild figure may be in their sum.
+    pub provisional: BTreeSet<NodeId>,
+    /// Until then, a new leader balances no load in a pool that has old figures.
+    pub awaited_until: Duration,
 }

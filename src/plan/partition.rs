@@ -93,8 +93,9 @@ impl Partition {
             orphans: orphans.map(|(&node, ids)| (node, ids.clone())).collect(),
             measurements: Measurements {
                 averages: part.averages.clone(),
-                awaited: own(&seen.measurements.awaited),
-                silent: own(&seen.measurements.silent),
+                reporting: own(&seen.measurements.reporting),
+                provisional: own(&seen.measurements.provisional),
+                awaited_until: seen.measurements.awaited_until,
             },
         };
         Some((placement, seen))

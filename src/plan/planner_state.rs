@@ -4,11 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::dirty::DirtySets;
 use super::explain::{self, Subject};
+use super::node_load::NodeLoad;
 use super::unsettled::Unsettled;
 use super::view::ClusterView;
-use crate::model::{CollectionName, Error};
+use crate::model::{Amounts, CollectionName, Error};
 use crate::state::Placement;
-use crate::state::placement::{Collection, CollectionId, NodeId, NodeSet};
+use crate::state::placement::{Collection, CollectionId, Item, NodeId, NodeSet};
 
 /// How many channels lose their owner, and their last complete route, when a node goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,6 +47,15 @@ impl ServiceState {
     /// The number of moves and first placements that are planned and have not started.
     pub(crate) fn moves_waiting(&self) -> usize {
         self.view.moves().len()
+    }
+
+    pub(crate) fn node_load(&self, node: NodeId) -> NodeLoad {
+        NodeLoad::of(&self.view, node)
+    }
+
+    /// What the item uses, or is expected to.
+    pub(crate) fn uses(&self, collection: &Collection, item: Item) -> Amounts {
+        self.view.uses(collection, item).unwrap_or_default()
     }
 
     /// Why the subject is where it is, or what it waits for, in sentences.

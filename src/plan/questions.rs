@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 
 use super::explain::Subject;
+use super::node_load::NodeLoad;
 use super::planner_state::{Outage, ServiceState};
-use crate::model::{CollectionName, Error, Name};
+use crate::model::{Amounts, CollectionName, Error, Name};
 use crate::state::Placement;
-use crate::state::placement::{Collection, NodeId, NodeSet};
+use crate::state::placement::{Collection, Item, NodeId, NodeSet};
 
 /// However many services are unsettled, a list of blockers stays about this short.
 const MAX_BLOCKERS: usize = 40;
@@ -53,6 +54,15 @@ impl PlannerState {
     /// The number of moves and first placements that are planned and have not started.
     pub(crate) fn moves_waiting(&self) -> usize {
         self.services().map(ServiceState::moves_waiting).sum()
+    }
+
+    pub(crate) fn node_load(&self, node: NodeId) -> NodeLoad {
+        self.of_node(node).node_load(node)
+    }
+
+    /// What the item uses, or is expected to.
+    pub(crate) fn uses(&self, collection: &Collection, item: Item) -> Amounts {
+        self.of_collection(collection).uses(collection, item)
     }
 
     /// Why the subject is where it is, or what it waits for, in sentences.

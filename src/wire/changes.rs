@@ -9,7 +9,7 @@ use crate::model::change::{
     Change, CollectionSpec, Commit, LoadEdit, Manifest, NewSegment, NodeAction, Selection,
 };
 use crate::model::{
-    Checker, Error, Group, LoadConfig, Name, Properties, RequestId, Setting, Token, limits,
+    Amounts, Checker, Error, Group, LoadConfig, Name, Properties, RequestId, Setting, Token, limits,
 };
 
 /// A request for one change of placement.
@@ -187,7 +187,10 @@ impl Properties {
         Ok(Self {
             service: service.transpose()?,
             owners: wire.owners,
-            uses: None,
+            uses: wire
+                .uses
+                .map(|uses| Amounts::parse(uses.amounts))
+                .transpose()?,
         })
     }
 }
@@ -212,9 +215,14 @@ fn edit_segments(
     drop: &[String],
 ) -> Result<Change, Error> {
     check_segment_count(add.len() + drop.len())?;
-    let new = |pb::Segment { id, channel, rows }| {
+    let new = |pb::Segment {
+                   id,
+                   channel,
+                   rows,
+                   uses,
+               }| {
         Ok(NewSegment {
-            uses: Default::default(),
+            uses: Amounts::parse(uses)?,
             name: Name::parse("segment", &id)?,
             channel,
             rows,

@@ -68,7 +68,7 @@ enums! {
 structs! {
     Assignment = Assignment { kind, collection, channel, segment, replica, node, state, token }
     Changed = Changed { dry_run, warnings, moves, moves_omitted }
-    ChannelInfo = ChannelInfo { channel, owner, token, version, checkpoint, pin, pinned_away_from }
+    ChannelInfo = ChannelInfo { channel, owner, token, version, checkpoint, pin, pinned_away_from, load }
     ChannelRoute = ChannelRoute { channel, owner, readers }
     CheckerInfo = Checker { name, enabled }
     Checkpoint = Checkpoint { data, version }
@@ -85,7 +85,7 @@ structs! {
     ReplicaInfo = Replica {
         id, group, state, reason, rw, ro, rw_streaming, ro_streaming, served, wanted
     }
-    SegmentInfo = Segment { id, channel, rows }
+    SegmentInfo = Segment { id, channel, rows, uses }
     SegmentRoute = SegmentRoute { id, node, address, zone }
     ServiceInfo = Service { name, nodes, nodes_up, collections, joining }
     Status = ClusterStatus {
@@ -165,11 +165,12 @@ impl FromWire for NodeInfo {
         let pb::Node {
             service,
             id, state, group, labels, cordoned, safe_to_stop, drained, address, roles, streaming,
-            capacity, max_rows, owners, readers, segments, rows,
+            capacity, max_rows, owners, readers, segments, rows, resources,
         } = wire;
         let state = NodeState::from_wire(state)?;
         let drained = drained.unwrap_or(state == NodeState::Draining && safe_to_stop);
         Ok(Self {
+            resources: resources.into_iter().map(|(name, used)| (name, used.into())).collect(),
             service: service_or_default(service),
             id, state, group, labels, cordoned, safe_to_stop, drained, address, roles, streaming,
             capacity, max_rows, owners, readers, segments, rows,
@@ -194,6 +195,7 @@ impl FromWire for CollectionInfo {
             groups_from: Level::from_wire(wire.groups_from)?,
             service: service_or_default(wire.service),
             owners: wire.owners.unwrap_or(true),
+            uses: FromWire::from_wire(wire.uses)?,
         })
     }
 }

@@ -6,8 +6,8 @@ use crate::model::protocol::{
     Status, Watermark, Welcome,
 };
 use crate::model::{
-    AssignmentId, ClusterVersion, Error, Incarnation, Kind, Name, NodeSpec, ReplicaId, Roles,
-    Token, limits,
+    Amounts, AssignmentId, ClusterVersion, Error, Incarnation, Kind, Name, NodeSpec, ReplicaId,
+    Roles, Token, limits,
 };
 
 impl From<NodeMessage> for pb::NodeMessage {
@@ -24,6 +24,7 @@ impl From<NodeMessage> for pb::NodeMessage {
             NodeMessage::Reports(reports) => Message::Reports(pb::Reports {
                 reports: encode(reports),
             }),
+            NodeMessage::Usage(usage) => Message::Usage(usage.into()),
             NodeMessage::Stopping => Message::Stopping(pb::Stopping {}),
             NodeMessage::Goodbye => Message::Goodbye(pb::Goodbye {}),
         };
@@ -51,6 +52,7 @@ impl TryFrom<pb::NodeMessage> for NodeMessage {
             },
             Message::Heartbeat(pb::Heartbeat { stamp }) => Self::Heartbeat { stamp },
             Message::Reports(pb::Reports { reports }) => Self::Reports(try_convert(reports)?),
+            Message::Usage(usage) => Self::Usage(usage.into()),
             Message::Stopping(_) => Self::Stopping,
             Message::Goodbye(_) => Self::Goodbye,
         })
@@ -77,6 +79,7 @@ impl From<Hello> for pb::Hello {
             query: hello.spec.roles.query,
             capacity: hello.spec.capacity,
             max_rows: hello.spec.max_rows,
+            resources: hello.spec.resources.to_numbers(),
             stopping: hello.stopping,
             supported_version: hello.supported.map_or(0, |version| version.0),
             predecessors: hello.predecessors.into_iter().map(Into::into).collect(),
@@ -100,7 +103,7 @@ impl TryFrom<pb::Hello> for Hello {
             },
             capacity: hello.capacity.max(1),
             max_rows: hello.max_rows,
-            resources: Default::default(),
+            resources: Amounts::parse(hello.resources)?,
             service: NodeSpec::parse_service(&hello.service)?,
         };
         spec.check()?;
@@ -385,6 +388,7 @@ mod tests {
             },
             capacity: 3,
             max_rows: Some(0),
+            resources: Amounts::parse([("cpu", 0.5)]).unwrap(),
             ..NodeSpec::new(Name::parse("node", "w1").unwrap())
         };
         Hello {

@@ -4,8 +4,9 @@ use bytes::Bytes;
 use tokio_util::sync::CancellationToken;
 
 use super::ownership::Ownership;
+use super::usage::Reporter;
 use crate::model::protocol::Load;
-use crate::model::{Kind, Token};
+use crate::model::{Error, ErrorKind, Kind, Token};
 
 /// One thing on this node: a channel to own, a channel's reads to serve, or a segment to hold.
 #[derive(Clone, Debug)]
@@ -31,6 +32,7 @@ pub struct Assignment {
     /// The version of the channel that the checkpoint belongs to.
     pub version: u64,
     pub(super) ownership: Option<Ownership>,
+    pub(super) reporter: Option<Reporter>,
     pub(super) cancellation: CancellationToken,
 }
 
@@ -47,6 +49,7 @@ impl Assignment {
             checkpoint: load.checkpoint.clone(),
             version: load.version,
             ownership: None,
+            reporter: None,
             cancellation: CancellationToken::new(),
         }
     }
@@ -55,6 +58,23 @@ impl Assignment {
     /// [`release`](super::Handler::release). Clone it to keep it.
     pub fn ownership(&self) -> Option<&Ownership> {
         self.ownership.as_ref()
+    }
+
+    /// Reports what this assignment uses now, such as `&[("cpu", 0.5), ("memory", 2e9)]`. Keep a clone of the assignment
+    /// that [`load`](super::Handler::load) was given, and call this every second or so. It never waits.
+    ///
+    /// The cluster averages the median of the last three reports of each resource, and balances by that. A report is
+    /// refused if a number is negative, not finite or above 1e18, if it makes more than 16 resources, or if the node no
+    /// longer holds the assignment.
+    pub fn report(&self, uses: &[(&str, f64)]) -> Result<(), Error> {
+        match (&self.ownership, &self.reporter) {
+            (Some(ownership), _) => ownership.report(uses),
+            (None, Some(reporter)) => reporter.report(uses),
+            (None, None) => Err(Error::new(
+                ErrorKind::Invalid,
+                "this assignment can't report: use the one that the handler's `load` was given",
+            )),
+        }
     }
 
     /// Resolves if the assignment is taken back during this call of `prepare`, `load` or `update`. A slow call can

@@ -16,6 +16,7 @@ use super::background::Background;
 use super::core::{Call, Input, InstanceKey, Step};
 use super::handler::{Handler, LoadError};
 use super::ownership::Ownership;
+use super::usage::{Reporter, UsageBuffer};
 use crate::client::Client;
 use crate::model::limits;
 
@@ -56,6 +57,9 @@ pub(super) struct Calls {
     /// How many of `running` are loads or preparations, and how many of those have failed so far.
     loads_running: usize,
     load_failures: u64,
+    usage: Arc<UsageBuffer>,
+    /// For the same time as `ownerships`, and for every kind of assignment.
+    reporters: HashMap<InstanceKey, Reporter>,
 }
 
 impl Calls {
@@ -74,6 +78,8 @@ impl Calls {
             results,
             running: HashMap::new(),
             ownerships: HashMap::new(),
+            usage: Arc::default(),
+            reporters: HashMap::new(),
             loads_running: 0,
             load_failures: 0,
         };
@@ -89,9 +95,23 @@ impl Calls {
     ) {
         let Call { key, step, load } = call;
         let mut assignment = Assignment::new(&load);
-        if let (Step::Load, Some(token)) = (step, load.token) {
+        if step == Step::Load {
+            self.reporters
+                .insert(key, Reporter::new(load.id, self.usage.clone()));
+        }
+        assignment.reporter = self.reporters.get(&key).cloned();
+        if let (Step::Load, Some(token), Some(reporter)) = (step, load.token, &assignment.reporter)
+        {
             let (client, results) = (self.client.clone(), self.results.clone());
-            let ownership = Ownership::new(load, token, client, lease.subscribe(), key, results);
+            let ownership = Ownership::new(
+                load,
+                token,
+                client,
+                lease.subscribe(),
+                key,
+                results,
+                reporter.clone(),
+            );
             self.ownerships.insert(key, ownership);
         }
         assignment.ownership = self.ownerships.get(&key).cloned();
@@ -132,9 +152,13 @@ impl Calls {
             self.loads_running -= 1;
             self.load_failures += u64::from(wanted && result.is_err());
         }
-        if (step == Some(Step::Release) || result.is_err())
-            && let Some(ownership) = self.ownerships.remove(key)
-        {
+        if step != Some(Step::Release) && result.is_ok() {
+            return;
+        }
+        if let Some(reporter) = self.reporters.remove(key) {
+            reporter.end();
+        }
+        if let Some(ownership) = self.ownerships.remove(key) {
             ownership.end_by(Instant::now());
         }
     }
@@ -162,6 +186,10 @@ impl Calls {
 
     pub fn load_failures(&self) -> u64 {
         self.load_failures
+    }
+
+    pub fn usage(&self) -> Arc<UsageBuffer> {
+        self.usage.clone()
     }
 
     pub fn are_running(&self) -> bool {

@@ -21,6 +21,8 @@ use crate::model::protocol::{LeaderMessage, Predecessor, Welcome};
 use crate::model::{Error, ErrorKind, Incarnation, Name, NodeSpec};
 use crate::wire::dial::Dialer;
 
+/// Reports of load are sent at most this often, in one message of bounded size.
+const USAGE_INTERVAL: Duration = Duration::from_millis(100);
 const RESULTS_AT_ONCE: usize = 1024;
 /// A change of leader costs a few attempts, which are not worth a warning.
 const ATTEMPTS_BEFORE_WARNING: u32 = 12;
@@ -106,6 +108,7 @@ impl Driver {
         let mut results = Vec::new();
         let timer = tokio::time::sleep(Duration::ZERO);
         tokio::pin!(timer);
+        let (usage, mut next_usage) = (self.calls.usage(), tokio::time::Instant::now());
         while self.outcome.is_none() {
             let deadline: tokio::time::Instant =
                 (self.origin + self.core.deadline().unwrap_or_default()).into();
@@ -113,6 +116,14 @@ impl Driver {
                 timer.as_mut().reset(deadline);
             }
             let congested = self.stream.as_ref().is_some_and(NodeStream::is_congested);
+            let may_report = !congested && self.core.is_connected();
+            let usage = &usage;
+            let reported = async move {
+                if tokio::time::Instant::now() < next_usage {
+                    tokio::time::sleep_until(next_usage).await;
+                }
+                usage.filled().await;
+            };
             // In this order, so that a renewal that is already here counts before a timer gives up on it. Every input
             // does what is due, so none can starve the timer.
             tokio::select! {
@@ -127,6 +138,10 @@ impl Driver {
                     self.apply([Input::Tick]);
                     // The next tick may be due at once, and the connection's task must get time to send.
                     tokio::task::yield_now().await;
+                }
+                () = reported, if may_report => {
+                    self.apply([Input::Usage(usage.take())]);
+                    next_usage = tokio::time::Instant::now() + USAGE_INTERVAL;
                 }
             }
         }

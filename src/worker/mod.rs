@@ -16,6 +16,7 @@ mod options;
 mod ownership;
 mod state_dir;
 mod stream;
+mod usage;
 
 pub use self::core::{EventKind, Exit};
 pub use assignment::Assignment;

@@ -17,7 +17,7 @@ use super::handler::Handler;
 use super::health::Health;
 use super::options::Options;
 use crate::client::Client;
-use crate::model::{Error, ErrorKind, Name, NodeSpec, Roles, STREAMING_LABEL};
+use crate::model::{Amounts, Error, ErrorKind, Name, NodeSpec, Roles, STREAMING_LABEL};
 
 /// A running node. It registers, keeps its lease and follows the leader by itself, for as long as it takes.
 ///
@@ -76,6 +76,7 @@ impl Worker {
             },
             capacity: 1,
             max_rows: None,
+            resources: Vec::new(),
             service: None,
             drain_timeout: Duration::from_secs(30),
             calls_may_block: true,
@@ -123,6 +124,7 @@ pub struct WorkerBuilder {
     roles: Roles,
     capacity: u32,
     max_rows: Option<u64>,
+    resources: Vec<(String, f64)>,
     service: Option<String>,
     drain_timeout: Duration,
     calls_may_block: bool,
@@ -174,6 +176,14 @@ impl WorkerBuilder {
     /// The most rows of segments that it may hold.
     pub fn max_rows(mut self, rows: u64) -> Self {
         self.max_rows = Some(rows);
+        self
+    }
+
+    /// Declares how much it has of a resource, such as 8 of `cpu`, in the unit that its assignments
+    /// [report](super::Assignment::report). It is given no more than fits, and a share in proportion to this. A node may
+    /// declare 16 resources. They take effect once cluster version 2 is in force.
+    pub fn resource(mut self, name: impl Into<String>, amount: f64) -> Self {
+        self.resources.push((name.into(), amount));
         self
     }
 
@@ -247,7 +257,7 @@ impl WorkerBuilder {
             roles: self.roles,
             capacity: self.capacity,
             max_rows: self.max_rows,
-            resources: Default::default(),
+            resources: Amounts::parse(self.resources)?,
             service: service.filter(|service| !service.is_default()),
         };
         spec.check()?;

@@ -9,6 +9,7 @@ use bytes::Bytes;
 use tokio::sync::{mpsc, watch};
 
 use super::core::{Input, InstanceKey};
+use super::usage::Reporter;
 use crate::client::{Client, Commit};
 use crate::model::protocol::Load;
 use crate::model::{Error, ErrorKind, Token, limits};
@@ -34,6 +35,7 @@ struct Inner {
     key: InstanceKey,
     core: mpsc::UnboundedSender<Input>,
     failed: AtomicBool,
+    reporter: Reporter,
 }
 
 impl Ownership {
@@ -44,6 +46,7 @@ impl Ownership {
         lease: watch::Receiver<Instant>,
         key: InstanceKey,
         core: mpsc::UnboundedSender<Input>,
+        reporter: Reporter,
     ) -> Self {
         Self(Arc::new(Inner {
             load,
@@ -54,6 +57,7 @@ impl Ownership {
             key,
             core,
             failed: AtomicBool::new(false),
+            reporter,
         }))
     }
 
@@ -122,6 +126,26 @@ impl Ownership {
         let _ = self.0.core.send(Input::Acting(self.0.key));
     }
 
+    /// Reports what the owner uses now, as [`Assignment::report`](super::Assignment::report) does. It fails with
+    /// [`ErrorKind::StaleToken`] if the ownership is over.
+    pub fn report(&self, uses: &[(&str, f64)]) -> Result<(), Error> {
+        let reporter = &self.0.reporter;
+        self.check_live().map_err(|error| reporter.refuse(error))?;
+        reporter.report(uses)
+    }
+
+    fn check_live(&self) -> Result<(), Error> {
+        if self.is_live() {
+            return Ok(());
+        }
+        let Inner { load, token, .. } = &*self.0;
+        let message = format!(
+            "token {token} no longer owns channel {} of {}: stop acting for it",
+            load.channel, load.collection
+        );
+        Err(Error::new(ErrorKind::StaleToken, message))
+    }
+
     /// Reads the channel's latest committed checkpoint from the cluster.
     pub async fn checkpoint(&self) -> Result<Bytes, Error> {
         let Inner { load, client, .. } = &*self.0;
@@ -171,13 +195,7 @@ impl Ownership {
         drop: &[&str],
     ) -> Result<u64, Error> {
         let (load, token) = (&self.0.load, self.0.token);
-        if !self.is_live() {
-            let message = format!(
-                "token {token} no longer owns channel {} of {}: stop acting for it",
-                load.channel, load.collection
-            );
-            return Err(Error::new(ErrorKind::StaleToken, message));
-        }
+        self.check_live()?;
         let mut commit = Commit::new(load.collection.to_string(), load.channel, token, checkpoint);
         if let Some(version) = expected_version {
             commit = commit.expect_version(version);

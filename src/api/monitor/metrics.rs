@@ -17,7 +17,7 @@ use super::stats::{self, ClusterStats};
 use crate::api::listener::Traffic;
 use crate::api::memory::Pool;
 use crate::api::security::CredentialStore;
-use crate::model::{Checker, ClusterVersion};
+use crate::model::{Amounts, Checker, ClusterVersion};
 use crate::state::placement::{Node, NodeId};
 use crate::state::{Placement, State};
 use crate::{consensus, leader};
@@ -39,6 +39,7 @@ pub(super) async fn serve(
         raft(&mut page, &metrics);
         disk(&mut page, &metrics);
         leader_metrics(&mut page, &leader);
+        load(&mut page, &state.placement, &leader);
         nodes(&mut page, &state.placement, metrics.has_leader);
         assignments(&mut page, &state.placement, unreachable);
         store(&mut page, &state, keyspace.watches());
@@ -115,6 +116,25 @@ fn leader_metrics(page: &mut MetricsPage, f: &leader::Metrics) {
     page.counter("loads_sent", f.loads_sent_total, "Load commands sent to nodes");
     page.counter("releases_sent", f.releases_sent_total, "Release commands sent to nodes");
     page.counter("load_failures", f.load_failures_total, "Loads that nodes reported as failed");
+}
+
+#[rustfmt::skip]
+fn load(page: &mut MetricsPage, placement: &Placement, f: &leader::Metrics) {
+    let (mut used, mut amounts, mut old) = (Vec::new(), Vec::new(), 0u64);
+    for (node, load) in f.node_loads.iter().filter_map(|(&id, load)| Some((placement.node(id)?, load))) {
+        old += u64::from(load.old);
+        for (resource, in_use, amount) in load.resources() {
+            let labels = [("node", node.name().to_string()), ("resource", resource.to_string())];
+            amounts.extend(amount.map(|amount| (labels.clone(), Amounts::to_number(amount))));
+            used.push((labels, Amounts::to_number(in_use)));
+        }
+    }
+    page.labelled_gauges("node_resource_used", used, "A node's average use of a resource");
+    page.labelled_gauges("node_resource_amount", amounts, "How much of a resource a node has declared");
+    page.gauge("nodes_with_old_load", old, "Nodes that have stopped reporting their load");
+    page.counter("load_reports", f.load_reports_total, "Reports of an assignment's use that were accepted");
+    page.counter("load_reports_refused", f.load_reports_refused_total, "Reports of use that were out of range, or for something that the node does not hold");
+    page.counter("load_reports_dropped", f.load_reports_dropped_total, "Reports of use that were dropped because too many were waiting");
 }
 
 #[rustfmt::skip]

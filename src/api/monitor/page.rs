@@ -55,9 +55,22 @@ impl MetricsPage {
         values: impl IntoIterator<Item = (impl ToString, f64)>,
         help: &str,
     ) {
+        let labelled = values
+            .into_iter()
+            .map(|(key, value)| ([(label, key.to_string())], value));
+        self.labelled_gauges(name, labelled, help);
+    }
+
+    /// Like [`Self::gauges`], with several labels.
+    pub(super) fn labelled_gauges<const N: usize>(
+        &mut self,
+        name: &str,
+        values: impl IntoIterator<Item = ([(&'static str, String); N], f64)>,
+        help: &str,
+    ) {
         let family = Family::<_, Gauge<f64, AtomicU64>>::default();
-        for (key, value) in values {
-            family.get_or_create(&[(label, key.to_string())]).set(value);
+        for (labels, value) in values {
+            family.get_or_create(&labels).set(value);
         }
         self.add(name, help, family);
     }

@@ -77,7 +77,7 @@ const GRPC: Table = &[
             (WATCH, &["ListNodes", "ListGroups", "ListDatabases", "ListCollections", "ListSegments"]),
             (WATCH, &["ListAssignments", "ListEvents", "GetRoutes"]),
             (WATCH, &["ListChannels"]),
-            (WRITE, &["Commit", "CommitIf"]),
+            (WRITE, &["Commit", "ReportUsage", "CommitIf"]),
             (ADMIN, &["SetCheckpoint"]),
             (ADMIN, &["CreateDatabase", "AlterDatabase", "DropDatabase", "CreateCollection"]),
             (ADMIN, &["LoadCollection", "AlterCollection", "ReleaseCollection", "DropCollection"]),

@@ -1,16 +1,17 @@
-//! A collection's channels, each with its owner, checkpoint and pin.
+//! A collection's channels, each with its owner, checkpoint, load and pin.
 
 use super::node_name;
 use crate::api::streams::Items;
+use crate::leader::core::LeaderView;
 use crate::model::{CollectionName, Error};
-use crate::state::Placement;
 use crate::state::placement::{Item, Pin};
 use crate::wire::v1 as pb;
 
 pub(in crate::api) fn channels<'a>(
-    placement: &'a Placement,
+    view: &'a LeaderView,
     name: &CollectionName,
 ) -> Result<Items<'a, pb::ChannelInfo>, Error> {
+    let placement = view.placement();
     let collection = placement.collection_named(name)?;
     Ok(Box::new((0..collection.info.channels).map(
         move |channel| {
@@ -30,6 +31,7 @@ pub(in crate::api) fn channels<'a>(
                 checkpoint: latest.checkpoint,
                 pin,
                 pinned_away_from,
+                load: view.uses(collection, Item::Owner { channel }).to_numbers(),
             }
         },
     )))

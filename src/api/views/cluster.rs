@@ -5,7 +5,8 @@ use std::ops::Bound;
 
 use super::texts;
 use crate::api::streams::Items;
-use crate::model::{Checker, Name};
+use crate::leader::core::LeaderView;
+use crate::model::{Amounts, Checker, Name};
 use crate::state::Placement;
 use crate::state::placement::{Node, NodeId};
 use crate::wire::v1 as pb;
@@ -55,8 +56,24 @@ pub(in crate::api) fn nodes<'a>(
             readers: totals.readers,
             segments: totals.segments,
             rows: totals.rows,
+            resources: BTreeMap::new(),
         }
     }))
+}
+
+/// Adds what only the leader knows.
+pub(in crate::api) fn with_resources(mut node: pb::Node, view: &LeaderView) -> pb::Node {
+    let id = view.placement().node_ids.get(node.id.as_str());
+    let load = id.map(|&id| view.node_load(id)).unwrap_or_default();
+    for (name, used, amount) in load.resources() {
+        let resource = pb::ResourceUse {
+            used: Amounts::to_number(used),
+            amount: amount.map(Amounts::to_number),
+            old: load.old,
+        };
+        node.resources.insert(name.to_string(), resource);
+    }
+    node
 }
 
 pub(in crate::api) fn groups(placement: &Placement) -> Items<'_, pb::Group> {

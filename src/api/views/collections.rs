@@ -69,6 +69,13 @@ pub(in crate::api) fn collection(placement: &Placement, collection: &Collection)
         groups_from: level(wanted.groups_from),
         service: Some(collection.info.service().to_string()),
         owners: Some(collection.info.has_owners()),
+        uses: collection
+            .info
+            .properties
+            .uses
+            .clone()
+            .unwrap_or_default()
+            .to_numbers(),
     }
 }
 
@@ -81,6 +88,7 @@ pub(in crate::api) fn segments<'a>(
         id: segment.name.to_string(),
         channel,
         rows: segment.rows,
+        uses: segment.uses.to_numbers(),
     })))
 }
 

@@ -10,7 +10,7 @@ mod services;
 
 pub(super) use assignments::{assignments, planned_move};
 pub(super) use channels::channels;
-pub(super) use cluster::{checkers, config, events, findings, groups, nodes};
+pub(super) use cluster::{checkers, config, events, findings, groups, nodes, with_resources};
 pub(super) use collections::{collection, collections, databases, progress, replicas, segments};
 pub(super) use members::quorum_warnings;
 pub(super) use routes::{changed_routes, zones_differ};

@@ -8,6 +8,7 @@ use serde::Deserialize;
 use toml::{Spanned, Value};
 
 use super::Text;
+use super::amounts::AmountTable;
 use super::json::{count, optional_count};
 use super::words::{Words, word};
 use crate::client::{CollectionOptions, CollectionProperties, GroupOptions, LoadOptions, Manifest};
@@ -60,6 +61,7 @@ struct CollectionEntry {
     loaded: Option<bool>,
     service: Option<String>,
     owners: Option<bool>,
+    uses: Option<AmountTable>,
 }
 
 pub(in crate::cli) fn parse(text: &Text) -> Result<Manifest> {
@@ -136,6 +138,7 @@ fn collection(name: &str, entry: CollectionEntry) -> Result<(String, CollectionO
         properties: CollectionProperties {
             service: service.transpose()?.map(|name| name.to_string()),
             owners: entry.owners,
+            uses: entry.uses.map(AmountTable::checked).transpose()?,
         },
     };
     Ok((name.parse::<CollectionName>()?.to_string(), options))

@@ -1,5 +1,6 @@
 //! Parsers for the files that users write, one module for each format, and the output file of `backup`.
 
+mod amounts;
 pub(super) mod config;
 mod json;
 pub(super) mod layout;
@@ -9,5 +10,6 @@ pub(super) mod segments;
 mod text;
 mod words;
 
+pub(super) use amounts::AmountTable;
 pub(super) use partial::PartialFile;
 pub(super) use text::Text;

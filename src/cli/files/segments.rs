@@ -1,16 +1,17 @@
-//! Segments to add: JSON Lines of `{"id", "channel", "rows"}`.
+//! Segments to add: JSON Lines of `{"id", "channel", "rows"}`, each with an optional `"uses"`.
 
 use anyhow::{Result, ensure};
 use serde::Deserialize;
 
 use super::Text;
+use super::amounts::AmountTable;
 use super::json::{Id, cause, count};
 use crate::client::NewSegment;
 use crate::model::{Name, limits};
 
 pub(in crate::cli) const LIMIT_MIB: u64 = 64;
 
-/// Unknown keys are ignored. A misspelt key is still caught, because all three are required.
+/// Unknown keys are ignored. A misspelt key is still caught, because the first three are required.
 #[derive(Deserialize)]
 #[serde(expecting = "an object with id, channel and rows")]
 struct Line<'a> {
@@ -20,6 +21,7 @@ struct Line<'a> {
     channel: u32,
     #[serde(deserialize_with = "count")]
     rows: u64,
+    uses: Option<AmountTable>,
 }
 
 pub(in crate::cli) fn parse(text: &Text) -> Result<Vec<NewSegment>> {
@@ -39,10 +41,21 @@ fn segment(line: &str) -> Result<NewSegment, String> {
     if line.trim_start().starts_with('[') {
         return Err(format!("found a JSON array; {FORM}, as `jq -c '.[]'` does"));
     }
-    let Line { id, channel, rows } =
-        serde_json::from_str(line).map_err(|error| format!("{}; {FORM}", cause(&error, line)))?;
+    let Line {
+        id,
+        channel,
+        rows,
+        uses,
+    } = serde_json::from_str(line).map_err(|error| format!("{}; {FORM}", cause(&error, line)))?;
     let name = Name::parse("segment", &id.text).map_err(|error| error.to_string())?;
-    Ok(NewSegment::new(name.as_str(), channel, rows))
+    let uses = uses
+        .unwrap_or_default()
+        .checked()
+        .map_err(|error| error.to_string())?;
+    Ok(NewSegment {
+        uses,
+        ..NewSegment::new(name.as_str(), channel, rows)
+    })
 }
 
 #[cfg(test)]

@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use super::child::release_timeout_for_kill;
 use super::credentials::CredentialVariables;
+use super::meter::Meter;
+use crate::cli::amounts::name_and_amount;
 use crate::cli::global::{duration, pair};
 use crate::model::limits;
 use crate::worker::{Worker, WorkerBuilder};
@@ -40,6 +42,13 @@ pub(in crate::cli) struct Args {
     /// The most rows of segments to hold
     #[arg(long, value_name = "N")]
     max_rows: Option<u64>,
+    /// How much the node has of a resource, such as cpu=8 or memory=16Gi; up to 16 of them. With --exec, each child's
+    /// `cpu` (in cores) and `memory` (in bytes) are measured and reported, if they are declared here
+    #[arg(long = "resource", value_name = "NAME=AMOUNT", num_args = 1.., value_delimiter = ',', value_parser = name_and_amount)]
+    resources: Vec<(String, f64)>,
+    /// Do not measure the children's cpu and memory, because they call `report` for those
+    #[arg(long, requires = "exec")]
+    no_measure: bool,
     /// On SIGTERM, wait this long for other nodes to take over
     #[arg(long, value_name = "DURATION", value_parser = duration, default_value = "30s")]
     drain_timeout: Duration,
@@ -76,6 +85,9 @@ pub(in crate::cli) struct Args {
     /// are wildcards
     #[arg(long, value_name = "PATTERN", help_heading = "Testing")]
     pub(super) fail_loads: Option<String>,
+    /// Report owners' use from this JSON file of {"C/CHANNEL": {NAME: AMOUNT}}, which is read twice a second
+    #[arg(long, value_name = "FILE", help_heading = "Testing")]
+    pub(super) loads: Option<PathBuf>,
     #[command(flatten)]
     pub(super) credentials: CredentialVariables,
 }
@@ -91,6 +103,15 @@ impl Args {
         match self.count {
             None => vec![self.id.clone()],
             Some(count) => (1..=count).map(|n| format!("{}-{n}", self.id)).collect(),
+        }
+    }
+
+    pub(super) fn meter(&self) -> Meter {
+        let measures = self.loads.is_none() && !self.no_measure;
+        let declares = |resource| self.resources.iter().any(|(name, _)| name == resource);
+        Meter {
+            cpu: measures && declares("cpu"),
+            memory: measures && declares("memory"),
         }
     }
 
@@ -117,6 +138,9 @@ impl Args {
         }
         if let Some(rows) = self.max_rows {
             builder = builder.max_rows(rows);
+        }
+        for (name, amount) in &self.resources {
+            builder = builder.resource(name, *amount);
         }
         self.labels
             .iter()

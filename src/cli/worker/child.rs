@@ -16,6 +16,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::environment::Environment;
 use super::guard::{COMMAND_VARIABLE, Deadlines, READY_FD, READY_VARIABLE, Report};
+use super::meter::Meter;
 use crate::worker::Ownership;
 
 const MIN_BACKOFF: Duration = Duration::from_millis(100);
@@ -53,6 +54,7 @@ impl Child {
         release_timeout: Option<Duration>,
         environment: Environment,
         ownership: Ownership,
+        meter: Meter,
     ) -> (Self, impl Future<Output = Result<(), String>>) {
         let stop = CancellationToken::new();
         let (startup, outcome) = oneshot::channel();
@@ -62,6 +64,7 @@ impl Child {
             release_timeout,
             environment,
             ownership,
+            meter,
             stop: stop.clone(),
         };
         let supervisor = tokio::spawn(supervisor.run(Some(startup)));
@@ -96,6 +99,7 @@ struct ChildSupervisor {
     release_timeout: Option<Duration>,
     environment: Environment,
     ownership: Ownership,
+    meter: Meter,
     stop: CancellationToken,
 }
 
@@ -201,6 +205,7 @@ impl ChildSupervisor {
         let ended = tokio::select! {
             ended = self.watch(&mut reports, &mut group, startup) => ended,
             () = self.send_deadlines(guard_input, origin) => None,
+            () = self.meter.run(guard.id(), &self.ownership) => None,
         };
         if let Some(end) = ended {
             guard.wait().await?;

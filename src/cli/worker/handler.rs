@@ -11,6 +11,8 @@ use super::child::Child;
 use super::credentials::CredentialVariables;
 use super::environment::Environment;
 use super::hook;
+use super::loads::LoadsFile;
+use super::meter::Meter;
 use crate::client::Client;
 use crate::model::{Kind, Token};
 use crate::worker::{Assignment, Handler, LoadError};
@@ -25,11 +27,13 @@ pub(super) struct CommandHandler {
     exec: Option<String>,
     ready_timeout: Option<Duration>,
     release_timeout: Option<Duration>,
+    meter: Meter,
+    loads: Option<LoadsFile>,
     children: Mutex<HashMap<Token, Child>>,
 }
 
 impl CommandHandler {
-    pub fn new(node: &str, args: &Args, client: &Client) -> Self {
+    pub fn new(node: &str, args: &Args, client: &Client, loads: Option<LoadsFile>) -> Self {
         Self {
             node: node.to_owned(),
             client: client.clone(),
@@ -40,6 +44,8 @@ impl CommandHandler {
             exec: args.exec.clone(),
             ready_timeout: args.ready_timeout,
             release_timeout: args.release_timeout,
+            meter: args.meter(),
+            loads,
             children: Mutex::default(),
         }
     }
@@ -66,6 +72,7 @@ impl CommandHandler {
             self.release_timeout,
             self.environment(assignment),
             ownership.clone(),
+            self.meter,
         );
         self.children.lock().insert(ownership.token(), child);
         let timeout = self.ready_timeout.unwrap_or_default();
@@ -120,6 +127,9 @@ impl Handler for CommandHandler {
             // The library does not release a failed load, so stop the child and run the release hook here.
             self.release(assignment).await;
             return Err(error.into());
+        }
+        if let (Some(loads), Kind::Owner) = (&self.loads, assignment.kind) {
+            tokio::spawn(loads.clone().report(assignment.clone()));
         }
         Ok(())
     }

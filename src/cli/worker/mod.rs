@@ -7,6 +7,8 @@ mod environment;
 pub(super) mod guard;
 mod handler;
 mod hook;
+mod loads;
+mod meter;
 mod nodes;
 mod printer;
 

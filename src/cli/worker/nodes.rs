@@ -9,6 +9,7 @@ use tokio::net::TcpListener;
 
 use super::args::Args;
 use super::handler::CommandHandler;
+use super::loads::LoadsFile;
 use super::printer;
 use crate::cli::global::Global;
 use crate::cli::output;
@@ -21,6 +22,7 @@ pub(in crate::cli) async fn run(args: Args, global: &Global) -> Result<()> {
     raise_open_file_limit();
     let client = global.client()?;
     let ids = args.ids();
+    let loads = args.loads.clone().map(LoadsFile::watch);
     let probes = match &args.health {
         Some(address) => Some((Health::new(), listen(address).await?)),
         None => None,
@@ -32,8 +34,10 @@ pub(in crate::cli) async fn run(args: Args, global: &Global) -> Result<()> {
         if let Some((health, _)) = &probes {
             builder = builder.health(health);
         }
-        let (worker, events) =
-            builder.start_with_events(&client, CommandHandler::new(id, &args, &client))?;
+        let (worker, events) = builder.start_with_events(
+            &client,
+            CommandHandler::new(id, &args, &client, loads.clone()),
+        )?;
         workers.push(worker);
         streams.push((id.clone(), events));
     }

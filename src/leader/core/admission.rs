@@ -12,7 +12,7 @@ use super::leases::LeaseHolder;
 use super::predecessors::Predecessors;
 use super::sessions::Sessions;
 use crate::model::protocol::{Dismissal, Hello, LeaderMessage, NodeMessage};
-use crate::model::{Error, Name, limits};
+use crate::model::{Amounts, ClusterVersion, Error, Name, limits};
 use crate::state::Placement;
 use crate::state::placement::{Fact, NodeId, NodeStatus};
 
@@ -135,8 +135,13 @@ impl Admission {
                         && *opens_window
                             .entry(service.clone())
                             .or_insert_with(should_open);
+                    let mut spec = Box::new(hello.spec.clone());
+                    if cx.placement.version() < ClusterVersion::V2 {
+                        // Its session logs them once the version is raised.
+                        spec.resources = Amounts::NONE;
+                    }
                     cx.facts.push(Fact::Registered {
-                        spec: Box::new(hello.spec.clone()),
+                        spec,
                         incarnation: hello.incarnation,
                         stopping: hello.stopping,
                         opens_window,

@@ -25,6 +25,9 @@ pub(super) struct FactQueue {
     /// The keys of `reports`, in round-robin order. Each service gets an equal part of a batch.
     reporters: VecDeque<LeaseHolder>,
     report_count: usize,
+    /// A `Fact::Weights`, which goes last.
+    weights: Option<Fact>,
+    weights_in_flight: bool,
     /// The batch in flight: its urgent facts, and the nodes whose reports it has.
     in_flight: Option<(Vec<Fact>, BTreeSet<NodeId>)>,
     /// That batch, while it waits for a retry. It holds deaths and reports, so it is never dropped.
@@ -54,6 +57,15 @@ impl FactQueue {
         if !matches!(earlier, Some(Reported::Released | Reported::Failed(_))) {
             self.report_count += usize::from(reports.insert(id, reported).is_none());
         }
+    }
+
+    /// Call only while [`Self::has_weights`] is false.
+    pub fn push_weights(&mut self, fact: Fact) {
+        self.weights = Some(fact);
+    }
+
+    pub fn has_weights(&self) -> bool {
+        self.weights.is_some() || self.weights_in_flight
     }
 
     pub fn has_reports_of(&self, holder: LeaseHolder) -> bool {
@@ -86,7 +98,7 @@ impl FactQueue {
         if self.in_flight.is_some() {
             return self.refused.take_if(|_| self.refusals.retry_at() <= now);
         }
-        if self.waiting() == 0 && !state.has_teardown() {
+        if self.waiting() == 0 && self.weights.is_none() && !state.has_teardown() {
             return None;
         }
         let (mut facts, mut bytes) = (Vec::new(), 0);
@@ -125,6 +137,9 @@ impl FactQueue {
             }
             self.reporters.append(&mut reporters);
         }
+        let weights = self.weights.take_if(|_| bytes < limits.fact_bytes);
+        self.weights_in_flight = weights.is_some();
+        facts.extend(weights);
         self.in_flight = Some((urgent, nodes));
         let term = self.term;
         Some(Facts { term, facts })
@@ -170,6 +185,7 @@ impl FactQueue {
     /// Returns the batch's urgent facts, and the nodes whose reports it had.
     pub fn recorded(&mut self) -> (Vec<Fact>, BTreeSet<NodeId>) {
         self.refusals = Refusals::default();
+        self.weights_in_flight = false;
         self.in_flight.take().unwrap_or_default()
     }
 
@@ -195,6 +211,7 @@ fn service_of<'a>(fact: &'a Fact, state: &'a Placement) -> &'a Name {
         Fact::ServiceWindowClosed { service } => service,
         Fact::Stopping { node, .. }
         | Fact::LeaseEnded { node, .. }
+        | Fact::Resources { node, .. }
         | Fact::Reports { node, .. } => state.service_of_node(*node),
         _ => Name::or_default(&None),
     }

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use super::plan_job::{PlanJob, PlanOutput};
 use super::view::LeaderView;
 use crate::model::Error;
-use crate::model::protocol::{Hello, LeaderMessage, NodeMessage};
+use crate::model::protocol::{Hello, LeaderMessage, NodeMessage, Usage};
 use crate::state::Placement;
-use crate::state::placement::{Decision, Facts};
+use crate::state::placement::{Decision, Facts, NodeId};
 
 /// The driver's number for a node's stream, never used again within a term.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -24,6 +24,8 @@ pub(crate) enum Input {
     Applied(Box<Placement>),
     Opened(StreamId, Box<Hello>),
     Message(StreamId, NodeMessage),
+    /// Reports of load that came by a call, and not on a stream. Those without a node are only counted as refused.
+    Usage(Option<NodeId>, Usage),
     /// The stream has room for more commands. It follows each batch, and the next batch waits for it.
     Writable(StreamId),
     Closed(StreamId),

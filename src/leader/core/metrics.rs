@@ -1,7 +1,9 @@
 //! The leader's gauges and counters.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
+use crate::plan::NodeLoad;
 use crate::state::placement::NodeId;
 
 /// Those named `_total` count from the member's start. The others are zero unless it leads.
@@ -15,6 +17,11 @@ pub(crate) struct Metrics {
     pub moves_waiting: u64,
     /// Nodes and collections that are being torn down.
     pub teardowns: u64,
+    /// The nodes that have declared a resource or have a load.
+    pub node_loads: Arc<BTreeMap<NodeId, NodeLoad>>,
+    pub load_reports_total: u64,
+    pub load_reports_refused_total: u64,
+    pub load_reports_dropped_total: u64,
     pub renewals_total: u64,
     pub expiries_total: u64,
     pub loads_sent_total: u64,
@@ -37,6 +44,7 @@ impl Metrics {
             facts_waiting: 0,
             moves_waiting: 0,
             teardowns: 0,
+            node_loads: Arc::default(),
             ..*self
         }
     }

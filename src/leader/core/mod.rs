@@ -16,6 +16,7 @@ mod interface;
 mod join_window;
 mod leases;
 mod limits;
+mod load;
 mod metrics;
 mod plan_job;
 mod planning;

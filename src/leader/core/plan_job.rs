@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 
+use super::load::{LoadBatch, LoadOutput, LoadTracker};
 use crate::plan::{Observations, Outage, Plan, Planner};
 use crate::state::Placement;
 use crate::state::placement::NodeId;
@@ -11,6 +12,8 @@ pub(crate) struct PlanJob {
     pub planner: Planner,
     pub placement: Placement,
     pub seen: Observations,
+    pub tracker: LoadTracker,
+    pub reports: LoadBatch,
 }
 
 pub(crate) struct PlanOutput {
@@ -19,14 +22,21 @@ pub(crate) struct PlanOutput {
     pub seen: Observations,
     /// Stopping nodes whose work no other node can take.
     pub stranded: BTreeMap<NodeId, Outage>,
+    pub tracker: LoadTracker,
+    pub load: LoadOutput,
 }
 
 impl PlanJob {
     /// `wall_ms` is Unix time.
     pub(crate) fn run(mut self: Box<Self>, wall_ms: u64) -> Box<PlanOutput> {
         self.seen.wall_ms = wall_ms;
+        let load = self
+            .tracker
+            .update(&self.reports, &self.placement, self.seen.now);
+        self.seen.measurements = self.tracker.measurements();
         let plan = self.planner.plan(&self.placement, &self.seen);
         let planner_state = self.planner.planner_state();
+        self.tracker.read_nodes(&self.placement, &planner_state);
         let stranded = (self.placement.nodes.values())
             .filter(|node| node.is_up() && node.stopping && planner_state.is_stranded(node.id))
             .map(|node| (node.id, planner_state.outage_without(node.id)))
@@ -35,6 +45,8 @@ impl PlanJob {
             planner: self.planner,
             plan,
             seen: self.seen,
+            tracker: self.tracker,
+            load,
             stranded,
         })
     }

@@ -9,12 +9,14 @@ use std::time::Duration;
 use super::context::Context;
 use super::fact_queue::FactQueue;
 use super::interface::{Effect, ViewId};
+use super::load::{LoadInbox, LoadTracker};
 use super::plan_job::{PlanJob, PlanOutput};
 use super::reconciler::Orphans;
 use super::refusals::Refusals;
 use super::sessions::Sessions;
 use super::view::{LeaderView, Unrecorded};
-use crate::model::{Error, ErrorKind, Name};
+use crate::model::protocol::Usage;
+use crate::model::{ClusterVersion, Error, ErrorKind, Name};
 use crate::plan::{self, Observations, Outage, Planner};
 use crate::state::placement::{Meta, NodeId};
 
@@ -27,6 +29,9 @@ const MAX_SKIPPED_DECISIONS: u32 = 16;
 pub(super) struct PlanningLoop {
     /// `None` while a job has it.
     planner: Option<Planner>,
+    /// A job has this too.
+    tracker: LoadTracker,
+    load_reports: LoadInbox,
     /// A decision is in flight.
     deciding: bool,
     next_run: Duration,
@@ -83,6 +88,13 @@ impl PlanningLoop {
         }
     }
 
+    /// Cluster version 1 knows no load, so reports are ignored under it.
+    pub fn add_usage(&mut self, node: Option<NodeId>, usage: Usage, cx: &mut Context) {
+        if cx.placement.version() >= ClusterVersion::V2 {
+            self.load_reports.push(node, usage, cx.now, cx.metrics);
+        }
+    }
+
     pub fn add_views(&mut self, views: Vec<ViewId>) {
         self.waiting_views.extend(views);
     }
@@ -92,7 +104,10 @@ impl PlanningLoop {
         if self.planner.is_none() || self.deciding {
             Duration::MAX
         } else if self.waiting_views.is_empty() {
-            let wanted = self.next_run.max(self.refusals.retry_at());
+            let wanted = self
+                .next_run
+                .min(self.load_reports.due())
+                .max(self.refusals.retry_at());
             wanted.max(self.not_before)
         } else {
             self.not_before
@@ -126,6 +141,8 @@ impl PlanningLoop {
             planner,
             placement: cx.placement.clone(),
             seen,
+            tracker: mem::take(&mut self.tracker),
+            reports: self.load_reports.take(cx.now, !cx.facts.has_weights()),
         })));
     }
 
@@ -133,6 +150,14 @@ impl PlanningLoop {
         let (plan, planner_state) = (output.plan, output.planner.planner_state());
         self.planner = Some(output.planner);
         self.next_run = self.next_run.min(plan.wake);
+        self.next_run = self.next_run.min(output.load.wake.unwrap_or(Duration::MAX));
+        self.tracker = output.tracker;
+        cx.metrics.node_loads = self.tracker.nodes();
+        cx.metrics.load_reports_total += output.load.accepted;
+        cx.metrics.load_reports_refused_total += output.load.refused;
+        if let Some(weights) = output.load.weights {
+            cx.facts.push_weights(weights);
+        }
         cx.metrics.plans_total += 1;
         cx.metrics.moves_waiting = planner_state.moves_waiting() as u64;
         self.considered = output.seen.orphans;

@@ -8,14 +8,16 @@ use super::interface::StreamId;
 use super::leases::LeaseHolder;
 use super::quorum::Heartbeat;
 use super::reconciler::{NodeReconciler, Orphans};
-use crate::model::Error;
 use crate::model::protocol::{Commands, Hello, LeaderMessage, Lease, NodeMessage, Status};
+use crate::model::{Amounts, ClusterVersion, Error};
 use crate::state::placement::Fact;
 
 pub(super) struct Session {
     stream: StreamId,
     holder: LeaseHolder,
     hello_stamp: u64,
+    /// As in its hello.
+    resources: Amounts,
     reconciler: NodeReconciler,
     /// The node has been in this epoch before and sent no watermark, so only its holdings can show
     /// a rollback.
@@ -40,12 +42,30 @@ impl Session {
             stream,
             holder,
             hello_stamp: hello.stamp,
+            resources: hello.spec.resources.clone(),
             reconciler: NodeReconciler::new(holder),
             checks_holdings: hello.supported.is_none() && cx.history.is_same_epoch(hello),
             lease_ms,
             writable: true,
             stopping: false,
             drained: false,
+        }
+    }
+
+    /// Logs the node's amounts, if it registered under a cluster version that had no room for them.
+    pub fn record_resources(&self, cx: &mut Context) {
+        let (node, incarnation) = self.holder;
+        let recorded = cx.placement.node(node).map(|node| &node.spec.resources);
+        if cx.placement.version() >= ClusterVersion::V2
+            && !self.resources.is_empty()
+            && recorded != Some(&self.resources)
+        {
+            let resources = self.resources.clone();
+            cx.facts.push(Fact::Resources {
+                node,
+                incarnation,
+                resources,
+            });
         }
     }
 
@@ -98,6 +118,8 @@ impl Session {
                 cx.metrics.load_failures_total += failures.count() as u64;
                 self.reconciler.queue_reports(reports)?;
             }
+            // The core queues these before they get here.
+            NodeMessage::Usage(_) => {}
             NodeMessage::Stopping => {
                 if !mem::replace(&mut self.stopping, true) && !self.is_stop_recorded(cx) {
                     cx.facts.push(Fact::Stopping { node, incarnation });

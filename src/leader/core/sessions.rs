@@ -53,6 +53,17 @@ impl Sessions {
             || self.closing.values().any(|&(other, _)| other == holder)
     }
 
+    pub fn node_on(&self, stream: StreamId) -> Option<NodeId> {
+        self.nodes.get(&stream).copied()
+    }
+
+    /// Call when the cluster version has been raised.
+    pub fn record_resources(&self, cx: &mut Context) {
+        for session in self.sessions.values() {
+            session.record_resources(cx);
+        }
+    }
+
     /// Welcomes a node whose hello came at `arrived`, and closes its older stream.
     pub fn open(
         &mut self,
@@ -74,6 +85,7 @@ impl Sessions {
             self.close(existing.stream(), replaced(), cx);
         }
         let session = Session::welcome(stream, holder, hello, cx);
+        session.record_resources(cx);
         self.nodes.insert(stream, node);
         self.sessions.insert(node, session);
         let service = hello.spec.service().clone();

@@ -133,6 +133,12 @@ impl Core {
 
             Input::Opened(stream, hello) => self.admission.open(stream, hello, &self.sessions, cx),
             Input::Message(stream, NodeMessage::Goodbye) => self.on_goodbye(stream),
+            Input::Message(stream, NodeMessage::Usage(usage)) => {
+                if let Some(node) = self.sessions.node_on(stream) {
+                    self.planning.add_usage(Some(node), usage, cx);
+                }
+            }
+            Input::Usage(node, usage) => self.planning.add_usage(node, usage, cx),
             Input::Message(stream, message) => {
                 self.admission.receive(stream, &message, cx);
                 self.sessions.receive(stream, message, cx);
@@ -230,7 +236,7 @@ impl Core {
             unreachable: self.planning.unreachable().clone(),
             facts_waiting: self.facts.waiting() as u64,
             teardowns: teardowns as u64,
-            ..self.metrics
+            ..self.metrics.clone()
         }
     }
 
@@ -285,6 +291,9 @@ impl Core {
         let teardowns = differences(&old.meta.teardowns, &new.meta.teardowns);
         let changed = holdings.chain(teardowns.map(|(&node, ..)| node));
         self.sessions.mark_dirty(changed);
+        if old.version() != new.version() {
+            self.sessions.record_resources(context!(self));
+        }
         self.window.on_applied(&new, self.now);
         self.planning.on_applied(&old.meta, &new.meta);
     }
@@ -368,6 +377,7 @@ impl Core {
                 Fact::Stopping { .. }
                 | Fact::Reports { .. }
                 | Fact::Weights { .. }
+                | Fact::Resources { .. }
                 | Fact::OldLeasesExpired { .. }
                 | Fact::Teardown { .. } => {}
             }

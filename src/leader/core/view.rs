@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::OnceLock;
 
-use crate::model::{CollectionName, Error, Name};
-use crate::plan::{PlannerState, Subject};
+use crate::model::{Amounts, CollectionName, Error, Name};
+use crate::plan::{NodeLoad, PlannerState, Subject};
 use crate::state::Placement;
-use crate::state::placement::{Collection, Node, NodeId, NodeSet};
+use crate::state::placement::{Collection, Item, Node, NodeId, NodeSet};
 
 /// How many teardowns, and how many nodes, a list of blockers names.
 const LISTED: usize = 10;
@@ -44,6 +44,15 @@ impl LeaderView {
 
     pub(crate) fn placement(&self) -> &Placement {
         self.planner_state.placement()
+    }
+
+    pub(crate) fn node_load(&self, node: NodeId) -> NodeLoad {
+        self.planner_state.node_load(node)
+    }
+
+    /// What the item uses, or is expected to.
+    pub(crate) fn uses(&self, collection: &Collection, item: Item) -> Amounts {
+        self.planner_state.uses(collection, item)
     }
 
     /// What the collection, or else the whole cluster, waits for. An empty list means that it has settled.

@@ -1,9 +1,12 @@
 //! A collection's channels.
 
+use std::collections::BTreeMap;
+
 use bytes::Bytes;
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 
+use super::quantity::Quantity;
 use crate::model::Token;
 
 /// One channel: its owner, its checkpoint and its pin.
@@ -26,6 +29,8 @@ pub struct ChannelInfo {
     pub pin: Option<String>,
     /// The node that its owner must leave, until the planner has chosen the one to pin it to.
     pub pinned_away_from: Option<String>,
+    /// What its owner uses: the average of its reports, or else the collection's expected use.
+    pub load: BTreeMap<String, Quantity>,
 }
 
 fn text_and_hex<S: Serializer>(checkpoint: &Bytes, serializer: S) -> Result<S::Ok, S::Error> {

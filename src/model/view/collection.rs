@@ -1,8 +1,11 @@
 //! Databases, collections, their segments and their replicas.
 
+use std::collections::BTreeMap;
+
 use bytes::Bytes;
 use serde::Serialize;
 
+use super::quantity::Quantity;
 use super::string_enum::string_enum;
 
 /// A database, and the load configuration that its collections inherit.
@@ -47,6 +50,8 @@ pub struct CollectionInfo {
     pub service: String,
     /// Whether its channels have owners. If not, it only serves reads.
     pub owners: bool,
+    /// What the owner and each reader of one channel are expected to use, until they report.
+    pub uses: BTreeMap<String, Quantity>,
 }
 
 string_enum! {
@@ -81,6 +86,9 @@ pub struct SegmentInfo {
     pub channel: u32,
     /// Its size, in rows.
     pub rows: u64,
+    /// What each copy is expected to use, until it reports.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub uses: BTreeMap<String, Quantity>,
 }
 
 /// One full readable copy of a collection.

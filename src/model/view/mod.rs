@@ -5,6 +5,7 @@ mod cluster;
 mod collection;
 mod decision;
 mod node;
+mod quantity;
 mod route;
 mod service;
 mod string_enum;
@@ -18,5 +19,6 @@ pub use collection::{
 };
 pub use decision::{Changed, Event, Finding, Move, Progress};
 pub use node::{Assignment, AssignmentState, GroupInfo, NodeInfo, NodeState};
+pub use quantity::{Quantity, ResourceUse};
 pub use route::{ChannelRoute, OwnerRoute, ReaderRoute, Routes, SegmentRoute};
 pub use service::ServiceInfo;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
+use super::quantity::ResourceUse;
 use super::string_enum::string_enum;
 use crate::model::{Kind, Token};
 
@@ -45,6 +46,8 @@ pub struct NodeInfo {
     pub segments: u64,
     /// The sum of those segments' rows.
     pub rows: u64,
+    /// Each resource that it has declared or uses.
+    pub resources: BTreeMap<String, ResourceUse>,
 }
 
 string_enum! {

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::blockers::collection_blockers;
 use super::items::{describe_failure, describe_wait};
+use super::load::{describe_set_load, describe_use};
 use super::text::{MAX_LISTED, range, seconds};
 use crate::model::{Error, Kind, Name};
 use crate::plan::balance::{Band, Mobility};
@@ -48,6 +49,10 @@ pub(super) fn explain_collection(
         let sets = check::items(view, collection, kind).sets;
         let described = sets.iter().filter_map(|set| describe_balance(view, set));
         sentences.extend(described.take(MAX_LISTED));
+        let loads = sets
+            .iter()
+            .flat_map(|set| describe_set_load(view, collection, set));
+        sentences.extend(loads.take(MAX_LISTED));
     }
     let blockers = collection_blockers(view, dirty, collection);
     if blockers.is_empty() {
@@ -124,6 +129,7 @@ fn explain_items(
         for entry in set.entries.iter().filter(|entry| which(entry.item)) {
             let wait = describe_wait(view, collection, &set, entry);
             sentences.extend(wait.or_else(|| describe_stay(view, collection, &set, entry)));
+            sentences.extend(describe_use(view, collection, entry.item));
         }
     }
     sentences
@@ -147,6 +153,8 @@ fn describe_stay(
         format!("no move is tried for {left}, since {failure}")
     } else if set.pool == Pool::Streaming && entry.needs == Requirement::Stay(Mobility::Fixed) {
         "that streaming node owns the channel".to_owned()
+    } else if set.nodes.contains(node) && view.uses(collection, entry.item).is_some() {
+        "it is balanced by load, so it stays until a node is over an amount or well away from its share".to_owned()
     } else if set.nodes.contains(node) {
         describe_share(view, set, node)
     } else if let Some(node) = view.nodes().get(node)

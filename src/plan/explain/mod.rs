@@ -4,6 +4,7 @@
 mod blockers;
 mod collection;
 mod items;
+mod load;
 mod node;
 mod replicas;
 mod subject;

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::blockers::collection_blockers;
 use super::items::item_blockers;
+use super::load::describe_node_load;
 use super::replicas::replica_blockers;
 use super::text::{MAX_LISTED, counted};
 use crate::plan::check;
@@ -49,6 +50,7 @@ pub(super) fn explain_node(view: &ClusterView, dirty: &DirtySets, node: &Node) -
         counted(totals.rows, "row"),
         limit.unwrap_or_default()
     ));
+    sentences.extend(describe_node_load(view, node));
     if !node.spec.roles.data {
         sentences.push("it lacks the role data, so it owns no channels".to_owned());
     }

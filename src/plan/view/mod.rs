@@ -15,4 +15,5 @@ pub(super) use backoff::Attempts;
 pub(super) use cluster::ClusterView;
 pub(super) use moves::{PlannedMove, Priority};
 pub(super) use nodes::Pool;
+pub(super) use shares::Share;
 pub(super) use usage::NodeUsage;

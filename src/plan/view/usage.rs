@@ -98,6 +98,11 @@ impl UsageIndex {
         self.nodes.get(&node).unwrap_or(&IDLE)
     }
 
+    /// Whether some of the node's figures were reported, and it is not reporting now.
+    pub(crate) fn is_old(&self, node: NodeId) -> bool {
+        self.node(node).weighed.measured > 0 && !self.measurements.reporting.contains(&node)
+    }
+
     /// The leader's average, or else the weight in the log.
     pub(crate) fn measured<'a>(
         &'a self,

@@ -88,6 +88,16 @@ pub(crate) enum Fact {
         #[n(0)]
         weights: Vec<(CollectionId, Item, Amounts)>,
     },
+    /// The amounts of a node that registered while cluster version 1, which has none, was in force.
+    #[n(17)]
+    Resources {
+        #[n(0)]
+        node: NodeId,
+        #[n(1)]
+        incarnation: Incarnation,
+        #[n(2)]
+        resources: Amounts,
+    },
 }
 
 impl Fact {

@@ -114,7 +114,7 @@ impl NeedsVersion for Fact {
             | Self::LeaseEnded { node: _, incarnation: _, goodbye: _ }
             | Self::WindowClosed
             | Self::OldLeasesExpired { generation: _ } => V1,
-            Self::Weights { weights: _ } => ClusterVersion::V2,
+            Self::Weights { weights: _ } | Self::Resources { node: _, incarnation: _, resources: _ } => ClusterVersion::V2,
             Self::ServiceWindowClosed { service: _ } => ClusterVersion::V2,
             Self::Teardown { limit: _ } => ClusterVersion::V2,
         }

@@ -126,6 +126,11 @@ impl Holdings {
         (page.collect(), known.next().map(|(&id, _)| id))
     }
 
+    /// Whether the node has the assignment, even if it is releasing it.
+    pub fn has(&self, id: AssignmentId) -> bool {
+        self.known.contains_key(&id)
+    }
+
     pub fn deadline(&self) -> Option<Duration> {
         let deadline = self.deadlines.first().map(|(at, _)| *at);
         self.unreleased.map(|_| Duration::ZERO).or(deadline)

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use crate::model::protocol::{LeaderMessage, Load, NodeMessage, Predecessor};
+use crate::model::protocol::{LeaderMessage, Load, NodeMessage, Predecessor, Usage};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Input {
@@ -25,6 +25,8 @@ pub(crate) enum Input {
     Failed(InstanceKey, String),
     /// These earlier processes of the node are now proven to be gone.
     Proof(Vec<Predecessor>),
+    /// User code has reported what assignments use. It is dropped unless the node has a stream.
+    Usage(Usage),
     /// Drain, for this long at most, and then exit. A second one can only shorten the time.
     Stop(Duration),
 }

@@ -10,7 +10,7 @@ use super::interface::{Effect, Exit, Input};
 use super::lease::{MAX_DURATION, NodeLease};
 use super::link::{Due, Link, response_timeout};
 use crate::model::protocol::{
-    Commands, Dismissal, Hello, LeaderMessage, Lease, NodeMessage, Predecessor, Welcome,
+    Commands, Dismissal, Hello, LeaderMessage, Lease, NodeMessage, Predecessor, Usage, Welcome,
 };
 use crate::model::{AssignmentId, ClusterVersion, Incarnation, NodeSpec};
 
@@ -43,6 +43,8 @@ pub(crate) struct Core {
     lease: NodeLease,
     phase: Phase,
     said_goodbye: bool,
+    /// False on a stream through release 1, which would end it at a report of load.
+    leader_takes_usage: bool,
     /// The id from which holdings have yet to be sent. Each tick sends one page, so that heartbeats
     /// and renewals are handled in between.
     next_page: Option<AssignmentId>,
@@ -66,6 +68,7 @@ impl Core {
             lease: NodeLease::new(),
             phase: Phase::Running,
             said_goodbye: false,
+            leader_takes_usage: false,
             next_page: None,
             link: Link::new(now, seed),
             holdings: Holdings::default(),
@@ -122,6 +125,7 @@ impl Core {
             Input::Failed(key, error) => self.holdings.fail(key, error, deadline, now),
             Input::Stop(timeout) => self.stop(now + timeout.min(MAX_DURATION)),
             Input::Proof(predecessors) => self.prove(predecessors, now),
+            Input::Usage(usage) => self.send_usage(usage),
             Input::Tick => {
                 self.send_holdings();
                 self.release_more(self.reports_per_message, now);
@@ -195,6 +199,14 @@ impl Core {
             reports
                 .chunks(self.reports_per_message)
                 .for_each(|part| self.send(NodeMessage::Reports(part.to_vec())));
+        }
+    }
+
+    /// User code may report an assignment just as it ends, which is no fault, so that is not counted as refused.
+    fn send_usage(&mut self, mut usage: Usage) {
+        usage.reports.retain(|&(id, _)| self.holdings.has(id));
+        if self.link.is_up() && self.leader_takes_usage && usage != Usage::default() {
+            self.send(NodeMessage::Usage(usage));
         }
     }
 
@@ -292,6 +304,7 @@ impl Core {
         let Some(hello_at) = self.renew(welcome.lease, now) else {
             return self.disconnect(now);
         };
+        self.leader_takes_usage = welcome.version.is_some();
         self.link.welcomed(hello_at, &self.lease);
         self.holdings.take_reports();
         self.next_page = Some(AssignmentId(0));

@@ -50,6 +50,11 @@ impl Placement {
                         self.bump_topology();
                     }
                 }
+                Fact::Resources {
+                    node,
+                    incarnation,
+                    resources,
+                } => self.set_resources(node, incarnation, resources),
                 Fact::Weights { weights } => self.set_weights(weights),
                 Fact::Teardown { limit } => self.tear_down(limit as usize),
                 Fact::Reports { .. } | Fact::OldLeasesExpired { .. } => {}
@@ -86,6 +91,13 @@ impl Placement {
                 self.edit_slot(collection, item, |slot| slot.end(id));
             }
             (Reported::Prepared | Reported::Serving, _, _) => {}
+        }
+    }
+
+    fn set_resources(&mut self, id: NodeId, incarnation: Incarnation, resources: Amounts) {
+        let differs = self.node(id).is_some_and(|n| n.spec.resources != resources);
+        if differs && self.is_live(id, incarnation) {
+            self.edit_node(id, |node| node.spec.resources = resources);
         }
     }
 

@@ -9,10 +9,12 @@ use crate::model::kv::{
     self, Comparison, Condition, Delete, Get, KeyRange, LeaseId, Order, Put, SortBy, Txn,
 };
 use crate::model::{
-    Balancer, Checker, ClusterVersion, CollectionName, Group, LoadConfig, NodeSpec, ReplicaId,
-    STREAMING_LABEL, Setting, Token,
+    Amounts, Balancer, Checker, ClusterVersion, CollectionName, Group, Incarnation, LoadConfig,
+    NodeSpec, ReplicaId, STREAMING_LABEL, Setting, Token,
 };
-use crate::state::placement::{ClusterStep, Fact, Item, NodeSet, Reason, Replica, Reported, Step};
+use crate::state::placement::{
+    ClusterStep, Fact, Item, NodeId, NodeSet, Reason, Replica, Reported, Step,
+};
 use crate::state::{Command, Position};
 
 /// The last entry of the snapshot, and of sled. All up to it are of term 1.
@@ -27,9 +29,7 @@ pub(super) fn latest() -> Script {
     let mut script = v1();
     script.run(Command::Upgrade(ClusterVersion::V2));
     script.observe(Fact::Teardown { limit: 1 });
-    script.observe(Fact::Weights {
-        weights: Vec::new(),
-    });
+    reported_load(&mut script);
     script.decide(vec![ClusterStep::PauseLeft { left_ms: 30_000 }], Vec::new());
     script.step("books", Step::ClearFailure { item: reader(0) });
     let settings = vec![
@@ -52,6 +52,20 @@ pub(super) fn latest() -> Script {
     script.observe(Fact::ServiceWindowClosed { service });
     pending_deletions(&mut script);
     script
+}
+
+fn reported_load(script: &mut Script) {
+    let cpu = |amount| Amounts::parse([("cpu", amount)]).unwrap();
+    let books = script.collection("books");
+    let weights = vec![(books.id(), Item::Owner { channel: 0 }, cpu(0.25))];
+    script.observe(Fact::Weights { weights });
+    script.observe(Fact::Resources {
+        node: NodeId(0),
+        incarnation: Incarnation(11),
+        resources: cpu(4.0),
+    });
+    let settings = vec![Setting::LoadHalfLifeMs(30_000)];
+    script.run(Command::Change(Box::new(Change::Configure { settings })));
 }
 
 pub(super) fn v1() -> Script {

@@ -1,0 +1,56 @@
+//! `ReportUsage`: a report of load from a process other than the node's own.
+
+use tonic::Request;
+
+use super::Api;
+use crate::model::protocol::Usage;
+use crate::model::{Amounts, AssignmentId, ClusterVersion, Error, ErrorKind, Token};
+use crate::state::Placement;
+use crate::state::placement::{Item, NodeId};
+use crate::wire::v1 as pb;
+
+const REPORT_USAGE: &str = "/shardwright.v1.Placement/ReportUsage";
+
+impl Api {
+    pub(super) async fn usage_reported(
+        &self,
+        request: Request<pb::ReportUsageRequest>,
+    ) -> Result<pb::UsageReported, Error> {
+        let forwarded = self.forward(REPORT_USAGE, request.metadata(), request.get_ref());
+        if let Some(response) = forwarded.await? {
+            return Ok(response);
+        }
+        // No quorum check: a deposed leader's figures are never used, and this one has sent the token itself.
+        let checked = check(&self.applied().0, request.into_inner());
+        let (node, reports) = checked.clone().ok().unzip();
+        let usage = Usage {
+            refused: u32::from(checked.is_err()),
+            reports: Vec::from_iter(reports),
+        };
+        self.leader.report_usage(node, usage).await?;
+        checked.map(|_| pb::UsageReported {})
+    }
+}
+
+fn check(
+    placement: &Placement,
+    request: pb::ReportUsageRequest,
+) -> Result<(NodeId, (AssignmentId, Amounts)), Error> {
+    if placement.version() < ClusterVersion::V2 {
+        return Err(Error::needs_version(
+            ClusterVersion::V2,
+            placement.version(),
+        ));
+    }
+    let (name, channel) = (request.collection.parse()?, request.channel);
+    let uses = Usage::parse(request.uses)?;
+    placement.check_token(&name, channel, Token(request.token))?;
+    let slot = placement
+        .collection_named(&name)?
+        .slots
+        .get(&Item::Owner { channel });
+    let owner = slot.and_then(|slot| slot.assignments.iter().find(|a| a.grant.is_some()));
+    let owner =
+        owner.ok_or_else(|| Error::new(ErrorKind::StaleToken, "the channel has no owner"))?;
+    Ok((owner.node, (owner.id, uses)))
+}

@@ -1,0 +1,76 @@
+//! The reports of load that wait for a planning job.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use crate::leader::core::metrics::Metrics;
+use crate::model::protocol::Usage;
+use crate::model::{Amounts, AssignmentId, limits};
+use crate::state::placement::NodeId;
+
+/// Reports alone start a job at most this often.
+pub(super) const JOB_INTERVAL: Duration = Duration::from_millis(100);
+/// One job takes about this many, so that it does not hold up a failover.
+const REPORTS_PER_JOB: usize = 16_384;
+
+/// A node's reports, and when they arrived.
+type Arrival = (NodeId, Duration, Vec<(AssignmentId, Amounts)>);
+
+/// What a job is given.
+pub(crate) struct LoadBatch {
+    pub(super) arrivals: Vec<Arrival>,
+    /// False while earlier weights have yet to be applied.
+    pub(super) may_log: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct LoadInbox {
+    arrivals: VecDeque<Arrival>,
+    waiting: usize,
+    not_before: Duration,
+}
+
+impl LoadInbox {
+    /// When it is full, reports are dropped. The next ones replace them.
+    pub fn push(
+        &mut self,
+        node: Option<NodeId>,
+        usage: Usage,
+        now: Duration,
+        metrics: &mut Metrics,
+    ) {
+        let Usage { reports, refused } = usage;
+        metrics.load_reports_refused_total += u64::from(refused);
+        match node {
+            _ if reports.is_empty() => {}
+            None => metrics.load_reports_refused_total += reports.len() as u64,
+            Some(_) if self.waiting + reports.len() > limits::WAITING_LOAD_REPORTS => {
+                metrics.load_reports_dropped_total += reports.len() as u64;
+            }
+            Some(node) => {
+                self.waiting += reports.len();
+                self.arrivals.push_back((node, now, reports));
+            }
+        }
+    }
+
+    /// When a job should take the waiting reports.
+    pub fn due(&self) -> Duration {
+        match self.waiting {
+            0 => Duration::MAX,
+            REPORTS_PER_JOB.. => Duration::ZERO,
+            _ => self.not_before,
+        }
+    }
+
+    pub fn take(&mut self, now: Duration, may_log: bool) -> LoadBatch {
+        let (mut arrivals, mut taken) = (Vec::new(), 0);
+        while let Some(arrival) = self.arrivals.pop_front_if(|_| taken < REPORTS_PER_JOB) {
+            taken += arrival.2.len();
+            arrivals.push(arrival);
+        }
+        self.waiting -= taken;
+        self.not_before = now + JOB_INTERVAL;
+        LoadBatch { arrivals, may_log }
+    }
+}

@@ -1,0 +1,236 @@
+//! Turns reports into each item's averages, and decides which of those enter the log.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use imbl::OrdMap;
+
+use super::average::Average;
+use super::inbox::{JOB_INTERVAL, LoadBatch};
+use crate::model::{Amount, Amounts, AssignmentId, Name, limits};
+use crate::plan::{Measurements, NodeLoad, PlannerState};
+use crate::state::Placement;
+use crate::state::placement::{CollectionId, Fact, Item, NodeId, Phase, Slot};
+use crate::state::record::differences;
+
+/// A node's figures are old once it has reported nothing for this long.
+const SILENCE_HALF_LIVES: u32 = 3;
+const MIN_SILENCE: Duration = Duration::from_secs(2);
+/// A weight is logged again when the average has moved this far from it.
+const CHANGE_PERCENT: Amount = 25;
+/// It is corrected once more if it is this far off after the average has had time to settle.
+const SETTLED_PERCENT: Amount = 5;
+const SETTLE_HALF_LIVES: u32 = 3;
+const ENTRIES_PER_HALF_LIFE: u32 = 4;
+const MAX_ENTRY_INTERVAL: Duration = Duration::from_secs(1);
+const WEIGHTS_PER_ENTRY: usize = 256;
+
+type Key = (CollectionId, Item);
+
+/// What a job returns.
+#[derive(Default)]
+pub(crate) struct LoadOutput {
+    pub accepted: u64,
+    pub refused: u64,
+    pub weights: Option<Fact>,
+    /// When the next job should run, even if no report comes.
+    pub wake: Option<Duration>,
+}
+
+/// Averages belong to items, not to nodes, so they travel with a move.
+#[derive(Default)]
+pub(crate) struct LoadTracker {
+    /// As of the last job, while there are items.
+    known: Option<Placement>,
+    items: BTreeMap<Key, Tracked>,
+    /// The items whose weight is to be logged.
+    changed: BTreeSet<Key>,
+    next_entry: Duration,
+    last_reports: BTreeMap<NodeId, Duration>,
+    /// When each node last had an item with fewer than three reports.
+    provisional: BTreeMap<NodeId, Duration>,
+    started: Option<Duration>,
+    measurements: Measurements,
+    nodes: Arc<BTreeMap<NodeId, NodeLoad>>,
+}
+
+#[derive(Default)]
+struct Tracked {
+    averages: Vec<(Name, Average)>,
+    /// Set when a change is logged, until the weight has had its second look.
+    settles_at: Option<Duration>,
+}
+
+impl LoadTracker {
+    pub fn measurements(&self) -> Measurements {
+        self.measurements.clone()
+    }
+
+    /// The nodes that have declared a resource or have a load, as of the last job.
+    pub fn nodes(&self) -> Arc<BTreeMap<NodeId, NodeLoad>> {
+        self.nodes.clone()
+    }
+
+    pub fn update(
+        &mut self,
+        batch: &LoadBatch,
+        placement: &Placement,
+        now: Duration,
+    ) -> LoadOutput {
+        let half_life = placement.meta.settings.load_half_life();
+        let silence = MIN_SILENCE.max(half_life * SILENCE_HALF_LIVES);
+        self.forget_ended(placement);
+        let mut output = LoadOutput::default();
+        for (node, at, reports) in &batch.arrivals {
+            for (id, uses) in reports {
+                match self.add(placement, (*node, *id), uses, *at) {
+                    Some(()) => output.accepted += 1,
+                    None => output.refused += 1,
+                }
+            }
+        }
+        self.known = (!self.items.is_empty()).then(|| placement.clone());
+        if batch.may_log && self.next_entry <= now && !self.changed.is_empty() {
+            output.weights = Some(self.take_weights());
+            let interval = MAX_ENTRY_INTERVAL.min(half_life / ENTRIES_PER_HALF_LIFE);
+            self.next_entry = now + interval * u32::from(self.changed.is_empty());
+        }
+
+        self.last_reports.retain(|_, at| now < *at + silence);
+        self.provisional.retain(|_, at| now < *at + half_life);
+        let measurements = &mut self.measurements;
+        measurements.reporting = self.last_reports.keys().copied().collect();
+        measurements.provisional = self.provisional.keys().copied().collect();
+        measurements.awaited_until = *self.started.get_or_insert(now) + silence;
+        let timers = [
+            (!self.changed.is_empty()).then(|| self.next_entry.max(now + JOB_INTERVAL)),
+            self.last_reports.values().min().map(|&at| at + silence),
+            self.provisional.values().min().map(|&at| at + half_life),
+        ];
+        output.wake = timers.into_iter().flatten().min();
+        output
+    }
+
+    /// Call after the planner has seen the measurements.
+    pub fn read_nodes(&mut self, placement: &Placement, planner: &PlannerState) {
+        let nodes = placement.nodes.values().filter(|node| node.is_up());
+        let loads = nodes.map(|node| (node.id, planner.node_load(node.id)));
+        self.nodes = Arc::new(loads.filter(|(_, load)| !load.is_empty()).collect());
+    }
+
+    /// `None` if the report is refused.
+    fn add(
+        &mut self,
+        placement: &Placement,
+        (node, id): (NodeId, AssignmentId),
+        uses: &Amounts,
+        at: Duration,
+    ) -> Option<()> {
+        let held = placement.holdings.get(&node)?.held.get(&id);
+        let held = held.filter(|held| held.phase != Phase::Fenced)?;
+        let key = (held.collection, held.item);
+        let slot = slot(placement, key)?;
+        // A copy that is arriving or leaving is not doing the item's work.
+        if slot.active().or(slot.incoming()).is_none_or(|a| a.id != id) {
+            return Some(());
+        }
+        let known = self.measurements.averages.get(&key).unwrap_or(&slot.weight);
+        if uses.or(known).iter().count() > limits::RESOURCES {
+            return None;
+        }
+        let half_life = placement.meta.settings.load_half_life();
+        let tracked = self.items.entry(key).or_default();
+        if tracked.add(uses, &slot.weight, at, half_life) {
+            self.provisional.insert(node, at);
+        }
+        self.last_reports.insert(node, at);
+
+        let average = tracked.amounts().or(&slot.weight);
+        let load = self.nodes.get(&node);
+        let is_off = |percent| is_off(&average, &slot.weight, load, percent);
+        if is_off(CHANGE_PERCENT) {
+            tracked.settles_at = Some(at + half_life * SETTLE_HALF_LIVES);
+            self.changed.insert(key);
+        } else if tracked.settles_at.take_if(|time| *time <= at).is_some()
+            && is_off(SETTLED_PERCENT)
+        {
+            self.changed.insert(key);
+        } else if tracked.settles_at.is_some() {
+            // The change has been logged since it was noticed.
+            self.changed.remove(&key);
+        }
+        if *known != average {
+            self.measurements.averages.insert(key, average);
+        }
+        Some(())
+    }
+
+    fn take_weights(&mut self) -> Fact {
+        let keys = std::iter::from_fn(|| self.changed.pop_first()).take(WEIGHTS_PER_ENTRY);
+        let averages = &self.measurements.averages;
+        let weight = |(id, item): Key| Some((id, item, averages.get(&(id, item))?.clone()));
+        Fact::Weights {
+            weights: keys.filter_map(weight).collect(),
+        }
+    }
+
+    /// Forgets the items whose slots have been deleted since the last job.
+    fn forget_ended(&mut self, placement: &Placement) {
+        let Some(known) = self.known.take() else {
+            return;
+        };
+        let no_slots = OrdMap::new();
+        for (&id, old, new) in differences(&known.collections, &placement.collections) {
+            let [old, new] = [old, new].map(|c| c.map_or(&no_slots, |c| &c.slots));
+            for (&item, ..) in differences(old, new).filter(|(.., new)| new.is_none()) {
+                if self.items.remove(&(id, item)).is_some() {
+                    self.changed.remove(&(id, item));
+                    self.measurements.averages.remove(&(id, item));
+                }
+            }
+        }
+    }
+}
+
+impl Tracked {
+    /// Returns whether any of these resources had fewer than three reports.
+    fn add(&mut self, uses: &Amounts, logged: &Amounts, at: Duration, half_life: Duration) -> bool {
+        let mut provisional = false;
+        for (name, amount) in uses.iter() {
+            let report = Amounts::to_number(amount);
+            if let Some((_, average)) = self.averages.iter_mut().find(|(known, _)| known == name) {
+                provisional |= average.is_provisional();
+                average.add(report, at, half_life);
+            } else {
+                let average = Average::new(report, logged.get(name).map(Amounts::to_number), at);
+                self.averages.reserve_exact(1);
+                self.averages.push((name.clone(), average));
+                provisional = true;
+            }
+        }
+        provisional
+    }
+
+    fn amounts(&self) -> Amounts {
+        let amount = |(name, average): &(Name, Average)| {
+            let value = average.value().clamp(0.0, limits::AMOUNT as f64);
+            (name.clone(), Amounts::from_number(value).unwrap_or(0))
+        };
+        self.averages.iter().map(amount).collect()
+    }
+}
+
+fn slot(placement: &Placement, (id, item): Key) -> Option<&Slot> {
+    placement.collection(id)?.slots.get(&item)
+}
+
+/// Whether `average` is more than `percent` from `logged` in some resource. A small item is measured
+/// against half of its node's mean item, or the noise of the nearly idle would fill the log.
+fn is_off(average: &Amounts, logged: &Amounts, node: Option<&NodeLoad>, percent: Amount) -> bool {
+    average.iter().any(|(name, amount)| {
+        let floor = node.map_or(0, |node| node.mean_item(name) / 2);
+        let is_near = |logged: Amount| amount.abs_diff(logged) * 100 <= logged.max(floor) * percent;
+        !logged.get(name).is_some_and(is_near)
+    })
+}
