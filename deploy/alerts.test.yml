@@ -36,6 +36,22 @@ tests:
           - exp_labels: { job: shardwright, group: hot, severity: warning }
             exp_annotations:
               summary: A node of the group hot has over 1.5 times its share of rows.
+  - name: a service without nodes is raised only if it has collections
+    interval: 1m
+    input_series:
+      - { series: 'shardwright_service_collections{job="shardwright", instance="m1", service="search"}', values: 2x10 }
+      - { series: 'shardwright_service_nodes_up{job="shardwright", instance="m1", service="search"}', values: 0x10 }
+      - { series: 'shardwright_service_collections{job="shardwright", instance="m1", service="ledger"}', values: 2x10 }
+      - { series: 'shardwright_service_nodes_up{job="shardwright", instance="m1", service="ledger"}', values: 1x10 }
+      - { series: 'shardwright_service_collections{job="shardwright", instance="m1", service="default"}', values: 0x10 }
+      - { series: 'shardwright_service_nodes_up{job="shardwright", instance="m1", service="default"}', values: 0x10 }
+    alert_rule_test:
+      - alertname: ShardwrightServiceWithoutNodes
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: { job: shardwright, service: search, severity: critical }
+            exp_annotations:
+              summary: The service search has collections, and no node that is up.
   - name: one member that answers is no outage, and none is, whatever other clusters do
     interval: 1m
     input_series:

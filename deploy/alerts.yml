@@ -63,6 +63,15 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: Some channels have no owner.
+      - alert: ShardwrightServiceWithoutNodes
+        expr: |
+          last_over_time(max by (job, service) (
+            shardwright_service_collections * (shardwright_service_nodes_up == bool 0)
+          )[5m:15s]) > 0
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: The service {{ $labels.service }} has collections, and no node that is up.
       - alert: ShardwrightNotServed
         expr: |
           last_over_time(max by (job) (

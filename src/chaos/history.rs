@@ -63,6 +63,12 @@ pub(crate) enum Event {
     Dropped { collection: Text },
     /// An operator released or dropped a collection.
     Unloaded { collection: Text },
+    /// A worker runs this service. One with no such event runs `default`.
+    Runs { process: Process, service: Text },
+    /// Every collection of this name belongs to this service. Any other belongs to `default`.
+    Belongs { collection: Text, service: Text },
+    /// This service is in trouble until `until_ms`, and nothing else is.
+    Trouble { service: Text, until_ms: u64 },
     /// A worker acquired an item. An owner has its token, and the checkpoint that it starts from.
     Acquired {
         process: Process,

@@ -166,6 +166,9 @@ fn assignments(page: &mut MetricsPage, placement: &Placement, unreachable: Optio
         page.gauge("assignments_served", stats.served, "Wanted assignments that a reachable node serves");
         page.gauge("channels_without_owner", stats.channels_without_owner, "Channels that no reachable owner serves");
     }
+    if let Some(unreachable) = unreachable {
+        super::services::write(page, placement, unreachable);
+    }
     page.gauge("moves_in_flight", stats.moving, "Items that are being loaded, handed over or released");
     page.flag("balance_paused", meta.balance_paused.is_some(), "Whether balancing is paused");
     let checkers = Checker::ALL.map(|checker| (checker.name(), f64::from(meta.runs(checker))));

@@ -8,6 +8,7 @@ mod mount;
 mod page;
 pub(crate) mod process;
 mod reflection;
+mod services;
 mod state;
 mod stats;
 

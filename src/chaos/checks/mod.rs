@@ -18,6 +18,7 @@ mod no_read_gap;
 #[cfg(test)]
 pub(crate) mod one_leader;
 mod one_owner;
+pub(crate) mod own_service;
 pub(crate) mod owners_told;
 mod rising_tokens;
 mod routes;
@@ -28,6 +29,7 @@ mod span;
 mod stays_put;
 pub(crate) mod stays_up;
 pub(crate) mod store;
+pub(crate) mod trouble_contained;
 mod verdict;
 
 pub(crate) use store::STORE;
@@ -49,3 +51,6 @@ pub(crate) const PLACEMENT: [Check; 10] = [
     settles::CHECK,
     stays_put::CHECK,
 ];
+
+/// For a run that has several services, and puts one of them in trouble.
+pub(crate) const SERVICES: [Check; 2] = [own_service::CHECK, trouble_contained::CHECK];

@@ -21,6 +21,7 @@ mod router;
 mod run;
 #[cfg(test)]
 mod scenario;
+mod services;
 mod state_dirs;
 mod store_driver;
 mod takeover;

@@ -68,7 +68,8 @@ impl World {
     }
 
     /// An operator's command.
-    pub fn change(&mut self, change: Change) -> Result<(), Error> {
+    pub fn change(&mut self, mut change: Change) -> Result<(), Error> {
+        self.assign_services(&mut change);
         let command = format!("{change:?}").into();
         let before = self.placement().clone();
         let outcome = self.commit(Command::Change(Box::new(change)));

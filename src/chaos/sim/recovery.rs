@@ -47,6 +47,9 @@ impl World {
         self.make_feasible();
         self.lift_row_limits();
         self.settle(TIMEOUT)?;
+        if self.has_second_service {
+            self.trouble_second_service(TIMEOUT)?;
+        }
         self.exercise_checks()?;
         self.record(Event::FaultsEnded);
         self.settle(TIMEOUT)

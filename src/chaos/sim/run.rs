@@ -26,6 +26,8 @@ const VIEW_GAP: Duration = ms(3000);
 const SEEDS_PER_UPGRADE: u64 = 3;
 /// One seed in this many keeps the real limits.
 const SEEDS_PER_FULL_SIZE: u64 = 4;
+/// Of the seeds that start at version 2, this many in a hundred have a second service.
+const SERVICES_PERCENT: u32 = 50;
 /// The first nodes have both roles and no row limit, so that two replicas always fit.
 const PLAIN_NODES: u32 = 3;
 
@@ -101,6 +103,11 @@ pub(crate) fn run(seed: u64, options: &Options) -> Report {
     let checks = [checks::no_panic::CHECK]
         .into_iter()
         .chain(checks::PLACEMENT)
+        .chain(
+            checks::SERVICES
+                .into_iter()
+                .filter(|_| world.has_second_service),
+        )
         .chain(checks::store::RANGES_AND_LEASES)
         .chain((!options.faults.is_empty()).then_some(checks::faults_fired::CHECK));
     let checks = checks::run_checks(&history, checks);
@@ -148,6 +155,10 @@ impl World {
         for number in 1..=nodes {
             let (spec, delay) = (self.node_spec(number), self.millis(0..1500));
             self.after(delay, move |world| _ = world.start_worker(spec));
+        }
+        if self.log.state().version() >= ClusterVersion::V2 && self.chance(SERVICES_PERCENT) {
+            let specs = (1..=PLAIN_NODES).map(|n| self.node_spec(n)).collect();
+            self.start_second_service(specs);
         }
         self.create_collections();
         self.start_clients();

@@ -41,6 +41,7 @@ impl World {
         let wall_ms = self.wall_ms() - behind.as_millis() as u64;
         let id = self.workers.add(spec, wall_ms, clock, &self.limits);
         self.open_state_dir(id, beside);
+        self.record_service(id);
         self.tell_worker(id, None, Input::Tick);
         id
     }
@@ -227,7 +228,9 @@ impl World {
             };
             self.after(delay, move |world| {
                 let spec = world.workers.spec_of(id).clone();
-                if world.workers.live_on(spec.name.as_str()).is_empty() {
+                if world.workers.live_on(spec.name.as_str()).is_empty()
+                    && !world.restart_in_other_service(id)
+                {
                     world.start_worker_beside(id);
                 }
             });

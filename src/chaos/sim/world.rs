@@ -64,6 +64,7 @@ pub(super) struct World {
     pub watchers: [Cursor; 2],
     /// Whether new processes get clocks that run fast or slow.
     pub drifting: bool,
+    pub has_second_service: bool,
     /// The kinds of fault that have taken effect.
     fired: BTreeSet<Fault>,
     mailboxes: BTreeMap<Actor, Mailbox>,
@@ -88,6 +89,7 @@ impl World {
             clients: Clients::new(),
             watchers: [FIRST_REVISION; 2].map(Cursor::at),
             drifting: false,
+            has_second_service: false,
             fired: BTreeSet::new(),
             mailboxes: BTreeMap::new(),
             queue: BTreeMap::new(),

@@ -12,4 +12,5 @@ mod owners;
 mod pauses;
 mod replicas;
 mod segments;
+mod services;
 mod warnings;

@@ -8,6 +8,7 @@ mod ownership;
 mod policy;
 mod requests;
 mod routes;
+mod services;
 mod teardown;
 
 use super::placement::{

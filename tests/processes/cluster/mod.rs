@@ -6,4 +6,5 @@ mod failover;
 mod member_zones;
 mod placement;
 mod refusals;
+mod services;
 mod workers;

@@ -87,7 +87,8 @@ function measure(nodes) {
 const most = (nodes, of) => nodes.reduce((top, node) => Math.max(top, of(node)), 0) || 1;
 const labels = (node) => Object.entries(node.labels).map(([key, value]) => `${key}=${value}`);
 const states = (node) => [node.drained ? "drained" : node.state, ...(node.cordoned ? ["cordoned"] : [])];
-const pool = (node) => (node.streaming ? "streaming" : node.group ?? "");
+const pool = (node) =>
+  [node.service !== "default" && node.service, node.streaming ? "streaming" : node.group].filter(Boolean).join(" / ");
 
 function matching(nodes, filter) {
   const words = filter.toLowerCase().split(/\s+/);

@@ -7,3 +7,4 @@ mod placement;
 mod release_timeout;
 mod rollback;
 mod seeds;
+mod services;

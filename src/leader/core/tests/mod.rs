@@ -9,3 +9,4 @@ mod predecessors;
 mod reconciler;
 mod refusals;
 mod rollback;
+mod services;

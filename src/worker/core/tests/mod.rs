@@ -7,4 +7,5 @@ mod large;
 mod lease;
 mod random;
 mod release_timeout;
+mod services;
 mod shutdown;
