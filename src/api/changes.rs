@@ -1,8 +1,10 @@
 //! Proposes changes and commits, or previews them.
 
+use std::sync::Arc;
+
 use super::{Api, now_ms, views};
 use crate::model::change::{Change, Commit};
-use crate::model::{Error, ErrorKind};
+use crate::model::{Error, ErrorKind, Scope};
 use crate::plan;
 use crate::state::{Command, Proposal, Reply};
 use crate::wire::v1 as pb;
@@ -15,16 +17,17 @@ impl Api {
         &self,
         options: pb::ChangeOptions,
         change: Change,
+        scope: Option<Arc<Scope>>,
     ) -> Result<pb::Changed, Error> {
         // A leader that has just lost its quorum would append the change to its log, and the outcome would be unknown.
         // A quorum check first turns nearly all of those cases into a definite error.
         self.barrier().await?;
         if options.dry_run {
-            return self.preview(change).await;
+            return self.preview(change, scope).await;
         }
         let unmet = plan::warnings(&self.applied().0, &change);
         let command = Command::Change(Box::new(change));
-        match self.propose(options.request_id, command).await? {
+        match self.propose(options.request_id, command, scope).await? {
             Reply::Changed { warnings } => Ok(pb::Changed {
                 warnings: [warnings, unmet].concat(),
                 ..Default::default()
@@ -37,13 +40,14 @@ impl Api {
         &self,
         request: pb::CommitRequest,
         expected: Option<u64>,
+        scope: Option<Arc<Scope>>,
     ) -> Result<pb::Committed, Error> {
         let id = request.request_id;
         let command = Command::Commit(Box::new(Commit {
             expected,
             ..request.try_into()?
         }));
-        match self.propose(id, command).await? {
+        match self.propose(id, command, scope).await? {
             Reply::Committed { version } => Ok(pb::Committed { version }),
             _ => Err(id_reused()),
         }
@@ -53,19 +57,28 @@ impl Api {
         &self,
         request: Option<pb::RequestId>,
         command: Command,
+        scope: Option<Arc<Scope>>,
     ) -> Result<Reply, Error> {
         let proposal = Proposal {
             at_ms: now_ms(),
             request: request.map(Into::into),
             command,
+            scope: scope.as_deref().cloned().map(Box::new),
         };
         self.consensus.propose(proposal).await?.1
     }
 
-    async fn preview(&self, change: Change) -> Result<pb::Changed, Error> {
+    async fn preview(
+        &self,
+        change: Change,
+        scope: Option<Arc<Scope>>,
+    ) -> Result<pb::Changed, Error> {
         let api = self.clone();
         let preview = move || {
             let (before, _) = api.applied();
+            if let Some(scope) = scope {
+                before.authorize(&scope, &change)?;
+            }
             let (now, mut after) = (now_ms(), before.clone());
             let unmet = plan::warnings(&before, &change);
             let warnings = after.change(now, change)?;

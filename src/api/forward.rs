@@ -7,7 +7,7 @@ use tonic::{Request, Status};
 
 use super::{Api, shutting_down};
 use crate::model::{Error, ErrorKind};
-use crate::wire::dial::Channel;
+use crate::wire::dial::{Channel, REFUSED_HEADER};
 use crate::wire::{ClusterHeader, raw};
 
 /// Marks a forwarded call, so that it is never forwarded twice.
@@ -100,8 +100,11 @@ impl Api {
 /// credentials or request.
 pub(super) fn from_leader(status: Status) -> Error {
     use ErrorKind::{Denied, Unauthenticated, Unknown};
+    // The leader's listener refuses the member, and a handler refuses the caller.
+    let refused_member = status.metadata().contains_key(REFUSED_HEADER);
     let error = Error::from(status);
     match error.kind() {
+        Denied if !refused_member => error,
         Unknown | Unauthenticated | Denied => {
             Error::unavailable(format!("the member cannot reach its leader: {error}"))
         }

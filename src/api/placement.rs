@@ -5,6 +5,7 @@ use tonic::{Request, Response};
 
 use super::blocking::run_blocking;
 use super::errors::RpcResult;
+use super::security::scope_of;
 use super::{Api, views};
 use crate::model::CollectionName;
 use crate::model::change::NodeAction;
@@ -13,8 +14,11 @@ use crate::wire::{ChangeRequest, Pages};
 
 impl Api {
     async fn changed(&self, request: Request<impl ChangeRequest>) -> RpcResult<pb::Changed> {
+        let scope = scope_of(&request);
         let (options, change) = self.admitted(request)?.into_change()?;
-        Ok(Response::new(Box::pin(self.change(options, change)).await?))
+        Ok(Response::new(
+            Box::pin(self.change(options, change, scope)).await?,
+        ))
     }
 }
 
@@ -75,15 +79,17 @@ impl Placement for Api {
     }
 
     async fn commit(&self, request: Request<pb::CommitRequest>) -> RpcResult<pb::Committed> {
-        let request = self.admitted(request)?;
-        Ok(Response::new(self.commit_version(request, None).await?))
+        let (scope, request) = (scope_of(&request), self.admitted(request)?);
+        Ok(Response::new(
+            self.commit_version(request, None, scope).await?,
+        ))
     }
 
     async fn commit_if(&self, request: Request<pb::CommitIfRequest>) -> RpcResult<pb::Committed> {
-        let request = self.admitted(request)?;
+        let (scope, request) = (scope_of(&request), self.admitted(request)?);
         let (commit, expected) = (request.commit.unwrap_or_default(), request.expected_version);
         Ok(Response::new(
-            self.commit_version(commit, Some(expected)).await?,
+            self.commit_version(commit, Some(expected), scope).await?,
         ))
     }
 

@@ -3,6 +3,7 @@
 use tonic::Request;
 
 use super::Api;
+use super::security::scope_of;
 use crate::model::protocol::Usage;
 use crate::model::{Amounts, AssignmentId, ClusterVersion, Error, ErrorKind, Token};
 use crate::state::Placement;
@@ -16,6 +17,13 @@ impl Api {
         &self,
         request: Request<pb::ReportUsageRequest>,
     ) -> Result<pb::UsageReported, Error> {
+        // Checked here, since the leader sees only this member's credential.
+        if let Some(scope) = scope_of(&request) {
+            let name = request.get_ref().collection.parse()?;
+            let (placement, _) = self.current().await?;
+            placement.collection_named(&name)?;
+            placement.authorize_collection(&scope, &name)?;
+        }
         let forwarded = self.forward(REPORT_USAGE, request.metadata(), request.get_ref());
         if let Some(response) = forwarded.await? {
             return Ok(response);

@@ -33,7 +33,7 @@ fn encode(proposal: &Proposal) -> Result<Command, Error> {
         )));
     }
     Ok(Command {
-        version: proposal.command.needs(),
+        version: proposal.needs(),
         bytes: bytes.into(),
     })
 }
@@ -43,9 +43,9 @@ impl Core {
     pub async fn propose(self: &Arc<Self>, kind: ConnectionKind, proposal: &Proposal) -> Proposed {
         // Checked here too, since a leader of release 1 does not know the version in force. The barrier is needed
         // because this member may not have applied a recent upgrade yet.
-        if proposal.command.check_version(self.version()).is_err() {
+        if proposal.check_version(self.version()).is_err() {
             self.read_barrier().await?;
-            proposal.command.check_version(self.version())?;
+            proposal.check_version(self.version())?;
         }
         let command = encode(proposal)?;
         let Some(permit) = self.proposals.admit(&command).await? else {
@@ -110,11 +110,11 @@ impl Core {
     /// Refuses what a member could not apply, since a committed entry that cannot be read would stop them all. The
     /// entry is stamped with the version in force, so that a build that would apply it differently stops instead.
     fn validate(&self, Command { bytes, .. }: Command) -> Result<Command, Error> {
-        let Proposal { command, .. } = minicbor::decode(&bytes)
+        let proposal: Proposal = minicbor::decode(&bytes)
             .map_err(|error| Error::invalid(format!("the command cannot be read: {error}")))?;
         let in_force = self.version();
-        command.check_version(in_force)?;
-        let version = in_force.max(command.needs());
+        proposal.check_version(in_force)?;
+        let version = in_force.max(proposal.needs());
         Ok(Command { version, bytes })
     }
 

@@ -55,6 +55,8 @@ pub(super) struct LeaderTerm {
     /// When the running job of the planner began.
     planning_since: Option<Instant>,
     warned_at: Option<Instant>,
+    /// How many services' rollbacks have been logged.
+    rollbacks_logged: usize,
     consensus: Consensus,
     telemetry: Arc<Telemetry>,
     tasks: TaskTracker,
@@ -85,6 +87,7 @@ impl LeaderTerm {
             last_view: 0,
             planning_since: None,
             warned_at: None,
+            rollbacks_logged: 0,
             consensus: consensus.clone(),
             telemetry: telemetry.clone(),
             tasks: tasks.clone(),
@@ -184,6 +187,10 @@ impl LeaderTerm {
         if let Some(error) = self.core.rollback() {
             self.consensus.report_rollback(self.term, error);
         }
+        let rollbacks = self.core.service_rollbacks();
+        if rollbacks.len() > std::mem::replace(&mut self.rollbacks_logged, rollbacks.len()) {
+            rollbacks.for_each(|error| tracing::error!("{error}"));
+        }
         let (mut new, mut metrics) = (self.core.metrics(), self.telemetry.metrics());
         let refused = new.refusals_total > metrics.refusals_total;
         new.plan_seconds_total = metrics.plan_seconds_total;
@@ -278,6 +285,7 @@ impl LeaderTerm {
     fn propose(&mut self, command: Command, done: impl FnOnce(Outcome) -> Input + Send + 'static) {
         let (consensus, term) = (self.consensus.clone(), self.term);
         let proposal = Proposal {
+            scope: None,
             at_ms: wall_ms(),
             request: None,
             command,

@@ -130,7 +130,7 @@ pub(crate) enum Change {
         to: Option<Name>,
     },
     /// Gives a channel a new version with this checkpoint, and restarts its owner and readers from it.
-    #[n(40)]
+    #[n(50)]
     SetCheckpoint {
         #[n(0)]
         collection: CollectionName,

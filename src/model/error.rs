@@ -71,7 +71,7 @@ pub enum ErrorKind {
     /// The caller gave no credential, or a bad one.
     #[n(9)]
     Unauthenticated,
-    /// The caller's role does not allow the call.
+    /// The caller's role, or the service or prefix that its credential is limited to, does not allow the call.
     #[n(10)]
     Denied,
     /// A fault of the member or its machine, such as a damaged file.
@@ -128,6 +128,10 @@ impl Error {
 
     pub(crate) fn conflict(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Conflict, message)
+    }
+
+    pub(crate) fn denied(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Denied, message)
     }
 
     pub(crate) fn limit(message: impl Into<String>) -> Self {

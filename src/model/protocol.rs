@@ -51,6 +51,8 @@ pub(crate) struct Hello {
     /// The highest cluster version whose messages the node understands. Like each optional field
     /// of a hello or a welcome, it is unknown if release 1 sent or relayed the message.
     pub supported: Option<ClusterVersion>,
+    /// The node's credential is limited to its service. The member that checked the credential sets this.
+    pub limited: bool,
     /// The highest watermark that the node has seen in `epoch`.
     pub watermark: Option<Watermark>,
     pub predecessors: Vec<Predecessor>,

@@ -4,7 +4,7 @@ use minicbor::{Decode, Encode};
 
 use super::placement::{Decision, Facts};
 use crate::model::change::{Change, Commit};
-use crate::model::{ClusterVersion, Error, RequestId, kv};
+use crate::model::{ClusterVersion, Error, RequestId, Scope, kv};
 
 /// A log entry's index and term.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -22,6 +22,9 @@ pub(crate) struct Proposal {
     pub request: Option<RequestId>,
     #[n(2)]
     pub command: Command,
+    /// The limits of the proposer's credential, if it has any.
+    #[n(3)]
+    pub scope: Option<Box<Scope>>,
 }
 
 impl Proposal {
@@ -30,6 +33,7 @@ impl Proposal {
         Self {
             at_ms,
             request: None,
+            scope: None,
             command: Command::Upgrade(version),
         }
     }

@@ -28,23 +28,26 @@ impl State {
     }
 
     pub(crate) fn apply(&mut self, position: Position, proposal: Proposal) -> Outcome {
-        let (at_ms, request, command) = (proposal.at_ms, proposal.request, proposal.command);
         // Checked before the request id is recorded, because an older release that cannot decode the command records
         // nothing either.
-        command.check_version(self.version())?;
-        let Some(request) = request else {
-            return self.run(position, at_ms, command);
+        proposal.check_version(self.version())?;
+        let Some(request) = proposal.request else {
+            return self.run(position, proposal);
         };
         if let Some(response) = self.sessions.previous_outcome(request) {
             return response;
         }
-        let outcome = self.run(position, at_ms, command);
+        let outcome = self.run(position, proposal);
         self.sessions.record(request, position.index, &outcome);
         outcome
     }
 
-    fn run(&mut self, position: Position, at_ms: u64, command: Command) -> Outcome {
-        match command {
+    fn run(&mut self, position: Position, proposal: Proposal) -> Outcome {
+        let (at_ms, scope) = (proposal.at_ms, proposal.scope.as_deref());
+        if let Some(scope) = scope {
+            self.authorize(scope, &proposal.command)?;
+        }
+        match proposal.command {
             Command::Change(change) => {
                 let warnings = self.placement.change(at_ms, *change)?;
                 Ok(Reply::Changed { warnings })
@@ -66,7 +69,7 @@ impl State {
             }
             Command::Kv(command) => self
                 .kv
-                .apply(position, at_ms, command, &self.placement)
+                .apply(position, at_ms, command, scope, &self.placement)
                 .map(Reply::Kv),
             Command::Upgrade(version) => {
                 self.placement.upgrade(at_ms, version);

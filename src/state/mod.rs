@@ -9,6 +9,7 @@ pub(crate) mod kv;
 mod machine;
 pub(crate) mod placement;
 pub(crate) mod record;
+mod scope;
 mod sessions;
 #[cfg(test)]
 mod tests;

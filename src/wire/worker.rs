@@ -126,6 +126,7 @@ impl TryFrom<pb::Hello> for Hello {
             epoch: hello.epoch,
             stamp: hello.stamp,
             stopping: hello.stopping,
+            limited: false,
             supported: known_version(hello.supported_version),
             predecessors: hello.predecessors.into_iter().map(Into::into).collect(),
             wants_readiness: hello.wants_readiness,
@@ -398,6 +399,7 @@ mod tests {
             epoch: 5,
             stamp: 6,
             stopping: true,
+            limited: false,
             supported: Some(ClusterVersion(3)),
             predecessors: vec![Predecessor {
                 cluster_id: "c".into(),

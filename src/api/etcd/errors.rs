@@ -2,7 +2,7 @@
 
 use tonic::{Code, Status};
 
-use crate::api::listener::too_many_requests;
+use crate::api::listener::{permission_denied, too_many_requests};
 use crate::model::kv::Refusal;
 use crate::model::{Error, ErrorCode, ErrorKind};
 
@@ -42,6 +42,7 @@ impl StoreError {
             Self::Refused(refusal) => refused(refusal),
             Self::Failed(error) => match error.kind() {
                 _ if error.code() == Some(ErrorCode::Overloaded) => too_many_requests(),
+                ErrorKind::Denied => permission_denied(),
                 ErrorKind::Unavailable => Status::unavailable(NO_LEADER),
                 ErrorKind::Unknown => Status::unavailable("etcdserver: request timed out"),
                 _ => error.into(),

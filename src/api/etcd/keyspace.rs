@@ -14,7 +14,7 @@ use crate::api::memory::{Call, compute, reserve_response};
 use crate::consensus::{Consensus, Leadership};
 use crate::leader::kv_leases::Lessor;
 use crate::model::kv::{Command, Entry, Get, Page, Refusal, Reply, Revision, Txn, TxnResult};
-use crate::model::{Error, RequestId, limits};
+use crate::model::{Error, RequestId, Scope, limits};
 use crate::state::kv::{Budget, Store, check_fences, reads_of_command, reads_of_txn};
 use crate::state::{self, Proposal};
 use crate::wire::etcd::{pb, store};
@@ -111,8 +111,11 @@ impl Keyspace {
         &self,
         request: Option<RequestId>,
         command: Command,
+        scope: Option<&Scope>,
     ) -> Result<(u64, Reply), StoreError> {
         command.check()?;
+        // `apply` checks this again, but a refusal below could reveal the size of a range.
+        scope.map_or(Ok(()), |scope| scope.check_keys(&command))?;
         let response_bytes = match reads_of_command(&command) {
             reads if reads.is_empty() => 0,
             reads => reserve(self.store(), reads).await?,
@@ -121,6 +124,7 @@ impl Keyspace {
             at_ms: crate::api::now_ms(),
             request,
             command: state::Command::Kv(command),
+            scope: scope.cloned().map(Box::new),
         };
         let (position, outcome) = match response_bytes {
             ..=limits::SMALL_MESSAGE_BYTES => self.consensus.propose(proposal).await?,
@@ -138,9 +142,11 @@ impl Keyspace {
     pub(super) async fn get<A: Send + 'static>(
         &self,
         get: Get,
+        scope: Option<&Scope>,
         encode: fn(Page) -> A,
     ) -> Result<A, StoreError> {
         get.check()?;
+        scope.map_or(Ok(()), |scope| scope.check_range(&get.range))?;
         self.catch_up(get.stale).await?;
         if get.range.is_single() {
             let page = self
@@ -160,13 +166,18 @@ impl Keyspace {
     pub(super) async fn read_txn<A: Send + 'static>(
         &self,
         txn: Txn,
+        scope: Option<&Scope>,
         encode: fn(TxnResult) -> A,
     ) -> Result<A, StoreError> {
         txn.check()?;
+        scope.map_or(Ok(()), |scope| scope.check_txn(&txn))?;
         self.catch_up(txn.accepts_stale()).await?;
-        let store = self
-            .consensus
-            .read(|state, _| check_fences(&txn, &state.placement).map(|()| state.kv.clone()))?;
+        let store = self.consensus.read(|state, _| {
+            scope.map_or(Ok(()), |scope| {
+                state.placement.authorize_fences(scope, &txn)
+            })?;
+            check_fences(&txn, &state.placement).map(|()| state.kv.clone())
+        })?;
         if Call::current().is_some() {
             reserve(store.clone(), reads_of_txn(&txn)).await?;
         }

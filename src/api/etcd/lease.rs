@@ -13,8 +13,9 @@ use super::errors::{StoreError, etcd_status, refused, wrong_reply};
 use super::keyspace::read;
 use crate::api::errors::RpcResult;
 use crate::api::memory::reserve_response;
-use crate::model::kv::{Command, LeaseId, Refusal, Reply};
-use crate::model::{Error, ErrorKind};
+use crate::api::security::scope_of;
+use crate::model::kv::{Command, LeaseId, Refusal, Reply, Revision};
+use crate::model::{Error, ErrorKind, Scope};
 use crate::wire::etcd::store::LeaseRequest;
 use crate::wire::etcd::{self, pb};
 
@@ -58,8 +59,45 @@ impl Keyspace {
         })
     }
 
-    /// Inspects or renews a lease, on the leader.
+    /// Inspects or renews a lease. The caller's limits are applied here, since the leader sees only this member's
+    /// credential.
     pub(super) async fn lease(
+        &self,
+        metadata: &MetadataMap,
+        request: LeaseRequest,
+        renew: bool,
+        scope: Option<&Scope>,
+    ) -> Result<pb::LeaseTimeToLiveResponse, Error> {
+        let scope = scope.filter(|scope| scope.prefix.is_some());
+        let Some((scope, id)) = scope.zip(LeaseId::new(request.id)) else {
+            return self.lease_on_leader(metadata, request, renew).await;
+        };
+        let authorize = || {
+            self.consensus
+                .read(|state, _| state.kv.authorize_lease(scope, id))
+        };
+        if authorize() != Ok(true) {
+            // This member may not have applied the grant yet.
+            self.barrier().await?;
+            if !authorize()? {
+                return Ok(self.ended(request.id, self.revision()));
+            }
+        }
+        let mut lease = self.lease_on_leader(metadata, request, renew).await?;
+        lease.keys.retain(|key| scope.has_key(key));
+        Ok(lease)
+    }
+
+    fn ended(&self, id: i64, revision: Revision) -> pb::LeaseTimeToLiveResponse {
+        pb::LeaseTimeToLiveResponse {
+            header: self.header(revision),
+            id,
+            ttl: -1,
+            ..Default::default()
+        }
+    }
+
+    async fn lease_on_leader(
         &self,
         metadata: &MetadataMap,
         request: LeaseRequest,
@@ -84,11 +122,6 @@ impl Keyspace {
         request: LeaseRequest,
         renew: bool,
     ) -> Result<pb::LeaseTimeToLiveResponse, Error> {
-        let expired = pb::LeaseTimeToLiveResponse {
-            id: request.id,
-            ttl: -1,
-            ..Default::default()
-        };
         let timer = match LeaseId::new(request.id) {
             Some(id) => self
                 .lessor
@@ -100,7 +133,7 @@ impl Keyspace {
         let store = self.store();
         let header = self.header(store.revision());
         let Some((id, timer)) = timer else {
-            return Ok(pb::LeaseTimeToLiveResponse { header, ..expired });
+            return Ok(self.ended(request.id, store.revision()));
         };
         let mut keys = Vec::new();
         if request.keys {
@@ -122,11 +155,12 @@ impl Keyspace {
         id: i64,
         keys: bool,
         renew: bool,
+        scope: Option<&Scope>,
     ) -> Result<pb::LeaseTimeToLiveResponse, Status> {
         let deadline = Instant::now() + self.consensus.timing().election_timeout * 4;
         let lease = loop {
             let request = LeaseRequest { id, keys };
-            match self.lease(&MetadataMap::new(), request, renew).await {
+            match self.lease(&MetadataMap::new(), request, renew, scope).await {
                 Err(error)
                     if error.kind() == ErrorKind::Unavailable && Instant::now() < deadline =>
                 {
@@ -150,7 +184,8 @@ impl pb::lease_server::Lease for Keyspace {
         &self,
         request: Request<pb::LeaseGrantRequest>,
     ) -> RpcResult<pb::LeaseGrantResponse> {
-        let reply = self.etcd_write(grant(request.into_inner())).await?;
+        let scope = scope_of(&request);
+        let reply = self.etcd_write(grant(request.into_inner()), scope).await?;
         self.granted(reply)
             .map(Response::new)
             .map_err(StoreError::into_etcd)
@@ -160,8 +195,9 @@ impl pb::lease_server::Lease for Keyspace {
         &self,
         request: Request<pb::LeaseRevokeRequest>,
     ) -> RpcResult<pb::LeaseRevokeResponse> {
+        let scope = scope_of(&request);
         let command = revoke(request.into_inner()).map_err(refused)?;
-        let Reply::Done(revision) = self.etcd_write(command).await? else {
+        let Reply::Done(revision) = self.etcd_write(command, scope).await? else {
             return Err(wrong_reply().into_etcd());
         };
         Ok(Response::new(pb::LeaseRevokeResponse {
@@ -173,11 +209,14 @@ impl pb::lease_server::Lease for Keyspace {
         &self,
         request: Request<Streaming<pb::LeaseKeepAliveRequest>>,
     ) -> RpcResult<Self::LeaseKeepAliveStream> {
+        let scope = scope_of(&request);
         let keyspace = self.clone();
         let renewals = request.into_inner().map_ok(move |request| {
-            let keyspace = keyspace.clone();
+            let (keyspace, scope) = (keyspace.clone(), scope.clone());
             async move {
-                let lease = keyspace.lease_for_etcd(request.id, false, true).await?;
+                let lease = keyspace
+                    .lease_for_etcd(request.id, false, true, scope.as_deref())
+                    .await?;
                 Ok(pb::LeaseKeepAliveResponse {
                     header: lease.header,
                     id: lease.id,
@@ -201,16 +240,17 @@ impl pb::lease_server::Lease for Keyspace {
         &self,
         request: Request<pb::LeaseTimeToLiveRequest>,
     ) -> RpcResult<pb::LeaseTimeToLiveResponse> {
-        let request = request.into_inner();
-        self.lease_for_etcd(request.id, request.keys, false)
+        let (scope, request) = (scope_of(&request), request.into_inner());
+        self.lease_for_etcd(request.id, request.keys, false, scope.as_deref())
             .await
             .map(Response::new)
     }
 
     async fn lease_leases(
         &self,
-        _: Request<pb::LeaseLeasesRequest>,
+        request: Request<pb::LeaseLeasesRequest>,
     ) -> RpcResult<pb::LeaseLeasesResponse> {
+        let scope = scope_of(&request).unwrap_or_default();
         self.barrier().await.map_err(etcd_status)?;
         let store = self.store();
         let header = self.header(store.revision());
@@ -220,7 +260,7 @@ impl pb::lease_server::Lease for Keyspace {
         let leases = read(move |mut budget| {
             budget.visit(store.lease_ids().len())?;
             Ok(store
-                .lease_ids()
+                .lease_ids_in(&scope)
                 .map(|id| pb::LeaseStatus { id: id.get() })
                 .collect())
         });

@@ -1,5 +1,7 @@
 //! The native `Store` service, which the client library calls. Unlike etcd's API, it has request ids.
 
+use std::sync::Arc;
+
 use futures::{StreamExt, TryStreamExt, stream};
 use tonic::{Request, Response, Status};
 
@@ -9,22 +11,27 @@ use super::watches::LazyResponse;
 use super::{Keyspace, lease};
 use crate::api::errors::RpcResult;
 use crate::api::memory::metered;
+use crate::api::security::scope_of;
 use crate::model::kv::{Command, OpResult, Reply, Txn};
-use crate::model::{Error, RequestId};
+use crate::model::{Error, RequestId, Scope};
 use crate::wire::Pages;
 use crate::wire::etcd::pb::{self, watch_request::RequestUnion};
 use crate::wire::etcd::store::{self, read_request::Read, write_request::Write, write_response};
 
 impl Keyspace {
-    async fn serve_read(&self, read: Option<Read>) -> Result<pb::ResponseOp, StoreError> {
+    async fn serve_read(
+        &self,
+        read: Option<Read>,
+        scope: Option<&Scope>,
+    ) -> Result<pb::ResponseOp, StoreError> {
         match read.ok_or_else(|| Error::invalid("the request holds no read"))? {
             Read::Range(range) => {
-                self.get(range.try_into()?, |page| OpResult::Get(page).into())
+                self.get(range.try_into()?, scope, |page| OpResult::Get(page).into())
                     .await
             }
             Read::Txn(txn) => match Txn::try_from(txn)? {
                 txn if txn.is_read_only() => {
-                    self.read_txn(txn, |result| OpResult::Txn(result).into())
+                    self.read_txn(txn, scope, |result| OpResult::Txn(result).into())
                         .await
                 }
                 _ => Err(Error::invalid("the transaction writes: send it to Write").into()),
@@ -36,8 +43,9 @@ impl Keyspace {
         &self,
         id: Option<RequestId>,
         command: Command,
+        scope: Option<Arc<Scope>>,
     ) -> Result<store::WriteResponse, StoreError> {
-        let (index, reply) = self.write(id, command).await?;
+        let (index, reply) = self.write(id, command, scope.as_deref()).await?;
         let result = match reply {
             Reply::Put(written) => write_response::Result::Put(written.into()),
             Reply::Delete(deleted) => write_response::Result::Delete(deleted.into()),
@@ -71,7 +79,10 @@ impl store::store_server::Store for Keyspace {
 
     async fn read(&self, request: Request<store::ReadRequest>) -> RpcResult<store::ReadResponse> {
         self.api.admit(&request)?;
-        let result = self.serve_read(request.into_inner().read).await;
+        let scope = scope_of(&request);
+        let result = self
+            .serve_read(request.into_inner().read, scope.as_deref())
+            .await;
         let result = Some(result.map_err(StoreError::into_native)?);
         Ok(Response::new(store::ReadResponse { result }))
     }
@@ -81,9 +92,10 @@ impl store::store_server::Store for Keyspace {
         request: Request<store::WriteRequest>,
     ) -> RpcResult<store::WriteResponse> {
         self.api.admit(&request)?;
+        let scope = scope_of(&request);
         let store::WriteRequest { id, write } = request.into_inner();
         let command = command(write).map_err(StoreError::into_native)?;
-        let response = self.serve_write(id.map(Into::into), command).await;
+        let response = self.serve_write(id.map(Into::into), command, scope).await;
         response.map(Response::new).map_err(StoreError::into_native)
     }
 
@@ -92,9 +104,10 @@ impl store::store_server::Store for Keyspace {
         request: Request<store::CompactRequest>,
     ) -> RpcResult<store::WriteResponse> {
         self.api.admit(&request)?;
+        let scope = scope_of(&request);
         let store::CompactRequest { id, revision } = request.into_inner();
         let response = self
-            .serve_write(id.map(Into::into), Command::Compact(revision))
+            .serve_write(id.map(Into::into), Command::Compact(revision), scope)
             .await;
         response.map(Response::new).map_err(StoreError::into_native)
     }
@@ -104,13 +117,14 @@ impl store::store_server::Store for Keyspace {
         request: Request<pb::WatchCreateRequest>,
     ) -> RpcResult<Self::WatchStream> {
         self.api.admit(&request)?;
+        let scope = scope_of(&request);
         let create = pb::WatchCreateRequest {
             progress_notify: true,
             fragment: true,
             ..request.into_inner()
         };
         let requests = stream::iter([Ok(RequestUnion::CreateRequest(create))]);
-        let session = WatchSession::new(self.clone(), ClientKind::Native, requests);
+        let session = WatchSession::new(self.clone(), ClientKind::Native, scope, requests);
         let responses = metered(session.responses().map_err(Status::from).boxed());
         Ok(Response::new(
             responses.map_ok(LazyResponse::into_response).boxed(),
@@ -122,7 +136,13 @@ impl store::store_server::Store for Keyspace {
         request: Request<store::LeaseRequest>,
     ) -> RpcResult<pb::LeaseTimeToLiveResponse> {
         self.api.admit(&request)?;
-        let lease = self.lease(request.metadata(), *request.get_ref(), true);
+        let scope = scope_of(&request);
+        let lease = self.lease(
+            request.metadata(),
+            *request.get_ref(),
+            true,
+            scope.as_deref(),
+        );
         Ok(Response::new(lease.await?))
     }
 
@@ -131,7 +151,13 @@ impl store::store_server::Store for Keyspace {
         request: Request<store::LeaseRequest>,
     ) -> RpcResult<pb::LeaseTimeToLiveResponse> {
         self.api.admit(&request)?;
-        let lease = self.lease(request.metadata(), *request.get_ref(), false);
+        let scope = scope_of(&request);
+        let lease = self.lease(
+            request.metadata(),
+            *request.get_ref(),
+            false,
+            scope.as_deref(),
+        );
         Ok(Response::new(lease.await?))
     }
 }

@@ -12,6 +12,7 @@ use super::watch_session::{ClientKind, WatchSession};
 use super::watches::LazyResponse;
 use crate::api::errors::RpcResult;
 use crate::api::memory::metered;
+use crate::api::security::scope_of;
 use crate::model::{Error, ErrorKind};
 use crate::wire::etcd::pb;
 
@@ -43,10 +44,12 @@ impl pb::watch_server::Watch for Keyspace {
             .metadata()
             .get("hasleader")
             .is_some_and(|value| value == "true");
+        let scope = scope_of(&request);
         // A request that can't be decoded must end the stream, or the client would wait for ever.
         let requests = request.into_inner().map_err(Error::from);
         let requests = requests.try_filter_map(|request| async { Ok(request.request_union) });
-        let responses = WatchSession::new(self.clone(), ClientKind::Etcd, requests).responses();
+        let responses =
+            WatchSession::new(self.clone(), ClientKind::Etcd, scope, requests).responses();
         let keyspace = self.clone();
         let responses = responses.or_else(move |error| {
             // On this error text etcd's client cancels its watches. On any other it resumes them on another member.

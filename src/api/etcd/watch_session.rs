@@ -10,12 +10,15 @@ use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at};
 
 use super::Keyspace;
 use super::watches::{Delivery, LazyResponse, RestOfRevision, Serial, Subscription, run_limited};
-use crate::model::Error;
 use crate::model::kv::{Event, Refusal, Revision, Watch, limits};
+use crate::model::{Error, Scope};
 use crate::wire::etcd::pb::{WatchCreateRequest, WatchResponse, watch_request::RequestUnion};
 
 /// The id in a response that is not about one watch.
 const NO_WATCH: i64 = -1;
+/// etcd's reason for cancelling a watch that the caller may not make.
+const WATCH_DENIED: &str =
+    "rpc error: code = PermissionDenied desc = etcdserver: permission denied";
 /// With one more event, a fragment stays under the 4 MiB that gRPC clients accept.
 const FRAGMENT_BYTES: usize = 768 << 10;
 
@@ -30,6 +33,7 @@ pub(crate) enum ClientKind {
 pub(crate) struct WatchSession {
     keyspace: Keyspace,
     client: ClientKind,
+    scope: Option<Arc<Scope>>,
     requests: BoxStream<'static, Result<RequestUnion, Error>>,
     subscription: Subscription,
     watches: HashMap<Serial, OpenWatch>,
@@ -61,12 +65,14 @@ impl WatchSession {
     pub(crate) fn new(
         keyspace: Keyspace,
         client: ClientKind,
+        scope: Option<Arc<Scope>>,
         requests: impl Stream<Item = Result<RequestUnion, Error>> + Send + 'static,
     ) -> Self {
         Self {
             subscription: keyspace.hub.subscribe(),
             keyspace,
             client,
+            scope,
             requests: requests.chain(stream::pending()).boxed(),
             watches: HashMap::new(),
             by_id: BTreeMap::new(),
@@ -107,6 +113,11 @@ impl WatchSession {
     async fn handle_request(&mut self, request: RequestUnion) -> Result<(), Error> {
         match request {
             RequestUnion::CreateRequest(request) => {
+                if let Some(scope) = &self.scope
+                    && let Err(error) = scope.check_range(&Watch::from(&request).range)
+                {
+                    return self.deny(error);
+                }
                 // A watch without a start revision must start at the cluster's revision, even if this member lags.
                 self.keyspace.barrier().await?;
                 match self.create(&request) {
@@ -317,6 +328,15 @@ impl WatchSession {
     fn send_compacted(&mut self, id: i64, compacted: Revision) {
         let response = self.send(id, 0);
         (response.canceled, response.compact_revision) = (true, compacted);
+    }
+
+    /// An etcd client's other watches on the stream go on.
+    fn deny(&mut self, error: Error) -> Result<(), Error> {
+        if self.client == ClientKind::Native {
+            return Err(error);
+        }
+        self.refuse(WATCH_DENIED.into());
+        Ok(())
     }
 
     fn refuse(&mut self, reason: String) {

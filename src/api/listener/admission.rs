@@ -8,6 +8,7 @@ use http::Version;
 use http::header::CONTENT_TYPE;
 use http_body_util::BodyExt;
 use tonic::body::Body;
+use tonic::{Code, Status};
 
 use super::authenticate::{Transport, authenticate};
 use super::pending::PendingConnections;
@@ -18,7 +19,7 @@ use super::services::{Request, Response, Route, Services};
 use super::traffic::Traffic;
 use crate::api::memory::{Call, Charge, Pool};
 use crate::api::security::rules::TrafficClass;
-use crate::api::security::{Access, CredentialStore, ReadOnly, Role};
+use crate::api::security::{Access, Credential, CredentialStore, Role};
 
 /// The memory overhead of a connection, a call and a stream. Messages of more than a few KiB are charged separately.
 const CONNECTION_BYTES: usize = 26 << 10;
@@ -103,7 +104,8 @@ impl Caller {
             Ok(admitted) => admitted,
             Err(rejection) => {
                 let (path, reason) = (request.uri().path(), rejection.reason());
-                tracing::debug!(?path, ?rejection, "refused a request");
+                let caller = caller_name(&request);
+                tracing::debug!(?path, ?rejection, ?caller, "refused a request");
                 traffic.refused.get_or_create(&[("reason", reason)]).inc();
                 let response = rejection.into_response(path, is_grpc(&request));
                 return (response, OnStall::End);
@@ -112,7 +114,7 @@ impl Caller {
         if !route.grpc {
             request.extensions_mut().insert(traffic.clone());
         }
-        let (started, class) = (Instant::now(), route.rule.class);
+        let (started, class, caller) = (Instant::now(), route.rule.class, caller_name(&request));
         // A renewal is never shed, but the list of keys that it may ask for counts against the memory budget.
         let budgeted = matches!(class, TrafficClass::Call | TrafficClass::Stream)
             || route.path.ends_with("/RenewLease");
@@ -122,6 +124,11 @@ impl Caller {
             let Ok(response) = (route.handler)(request).await;
             response
         };
+        if is_denied(&response) {
+            tracing::debug!(path = ?route.path, ?caller, "denied a request");
+            let reason = Rejection::Limited.reason();
+            traffic.refused.get_or_create(&[("reason", reason)]).inc();
+        }
         let labels = || [("path", route.path.clone())];
         let series = || traffic.seconds.get_or_create_owned(&labels());
         let seconds = started.elapsed().as_secs_f64();
@@ -158,18 +165,13 @@ impl Caller {
             return Err(Rejection::NoTls);
         }
         let credentials = &self.admission.credentials;
-        let role = authenticate(credentials, self.transport, request.headers_mut());
+        let credential = authenticate(credentials, &self.transport, request.headers_mut());
         let Some(route) = self.admission.services.find(request.uri().path()) else {
-            return Err(role.err().unwrap_or(Rejection::NoSuchPath));
+            return Err(credential.err().unwrap_or(Rejection::NoSuchPath));
         };
-        if let Access::AtLeast(needs) = route.rule.access {
-            let has = role?;
-            if has < needs {
-                return Err(Rejection::Denied { has, needs });
-            }
-            if has == Role::ReadOnly {
-                request.extensions_mut().insert(ReadOnly);
-            }
+        let authenticated = credential.is_ok();
+        if let Access::AtLeast(needs) | Access::Unlimited(needs) = route.rule.access {
+            authorize(request, credential?, needs, route.rule.access)?;
         }
         // Prevents cross-site request forgery: a browser can post anywhere with the user's credentials, but not with
         // this content type. tonic does not check it.
@@ -181,7 +183,7 @@ impl Caller {
         {
             self.member.store(true, Ordering::Relaxed);
         }
-        Ok((route, self.reserve(route.rule.class, role.is_ok())?))
+        Ok((route, self.reserve(route.rule.class, authenticated)?))
     }
 
     fn reserve(
@@ -245,6 +247,35 @@ impl Caller {
         }
         Ok(())
     }
+}
+
+/// Checks what the path alone decides, and leaves the credential in the request if its handler has more to check.
+fn authorize(
+    request: &mut Request,
+    credential: Credential,
+    needs: Role,
+    access: Access,
+) -> Result<(), Rejection> {
+    let (has, limited) = (credential.role, credential.scope.is_some());
+    let verdict = match access {
+        _ if has < needs => Err(Rejection::Denied { has, needs }),
+        Access::Unlimited(_) if limited => Err(Rejection::Limited),
+        _ => Ok(()),
+    };
+    if verdict.is_err() || has == Role::ReadOnly || limited {
+        request.extensions_mut().insert(credential);
+    }
+    verdict
+}
+
+/// The name of a caller that may be denied something.
+fn caller_name(request: &Request) -> Option<Arc<str>> {
+    request.extensions().get::<Credential>()?.name.clone()
+}
+
+fn is_denied(response: &Response) -> bool {
+    let code = response.headers().get(Status::GRPC_STATUS);
+    code.is_some_and(|code| Code::from_bytes(code.as_bytes()) == Code::PermissionDenied)
 }
 
 fn is_grpc(request: &Request) -> bool {

@@ -61,8 +61,8 @@ impl Connection {
         // Boxed, so that connections without TLS do not pay for its buffers.
         Box::pin(async {
             let tls = timeout(PENDING_TIMEOUT, acceptor.accept(tcp)).await??;
-            let role = CredentialStore::role_of_certificate(tls.get_ref().1);
-            self.serve(tls, Transport::Tls(role)).await
+            let credential = CredentialStore::of_certificate(tls.get_ref().1);
+            self.serve(tls, Transport::Tls(credential)).await
         })
         .await
     }

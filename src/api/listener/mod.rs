@@ -15,7 +15,7 @@ mod tests;
 mod traffic;
 
 pub(crate) use accept::Listener;
-pub(crate) use rejection::too_many_requests;
+pub(crate) use rejection::{permission_denied, too_many_requests};
 pub(crate) use request_body::REQUEST_BYTES;
 pub(crate) use services::Services;
 pub(crate) use traffic::Traffic;

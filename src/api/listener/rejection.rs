@@ -14,16 +14,29 @@ pub(super) enum Rejection {
     NoTls,
     NoCredential,
     BadToken,
-    Denied { has: Role, needs: Role },
+    Denied {
+        has: Role,
+        needs: Role,
+    },
+    /// The call concerns the whole cluster, and the credential is limited.
+    Limited,
     NoSuchPath,
     NotGrpc,
-    Overloaded { what: &'static str, limit: usize },
+    Overloaded {
+        what: &'static str,
+        limit: usize,
+    },
     OutOfMemory,
 }
 
 /// How etcd says that it is overloaded.
 pub(crate) fn too_many_requests() -> Status {
     Status::resource_exhausted("etcdserver: too many requests")
+}
+
+/// How etcd denies a call.
+pub(crate) fn permission_denied() -> Status {
+    Status::permission_denied("etcdserver: permission denied")
 }
 
 impl Rejection {
@@ -34,7 +47,7 @@ impl Rejection {
         let [unauthenticated, denied, malformed, overloaded] = Self::REASONS;
         match self {
             Self::NoTls | Self::NoCredential | Self::BadToken => unauthenticated,
-            Self::Denied { .. } => denied,
+            Self::Denied { .. } | Self::Limited => denied,
             Self::NoSuchPath | Self::NotGrpc => malformed,
             Self::Overloaded { .. } | Self::OutOfMemory => overloaded,
         }
@@ -62,7 +75,7 @@ impl Rejection {
             Self::NoCredential | Self::BadToken => {
                 (Code::Unauthenticated, StatusCode::UNAUTHORIZED)
             }
-            Self::Denied { .. } => (Code::PermissionDenied, StatusCode::FORBIDDEN),
+            Self::Denied { .. } | Self::Limited => (Code::PermissionDenied, StatusCode::FORBIDDEN),
             Self::NoSuchPath => (Code::Unimplemented, StatusCode::NOT_FOUND),
             Self::NotGrpc => (Code::InvalidArgument, StatusCode::UNSUPPORTED_MEDIA_TYPE),
             Self::Overloaded { .. } | Self::OutOfMemory => {
@@ -77,12 +90,16 @@ impl Rejection {
                 "this member speaks only TLS: give its CA (--tls-ca), or use https".into()
             }
             Self::NoCredential => "this member needs an access token (--token-file) or a client \
-                                   certificate whose OU names a role (--tls-cert)"
+                                   certificate whose OU names a role, with any limits in that same \
+                                   OU (--tls-cert)"
                 .into(),
             Self::BadToken => "this member does not know that access token".into(),
             Self::Denied { has, needs } => {
                 format!("the role {has} may not make this call: it needs the role {needs}")
             }
+            Self::Limited => "this credential is limited to a service or a prefix, and this call \
+                              concerns the whole cluster"
+                .into(),
             Self::NoSuchPath => "this member serves nothing at that path".into(),
             Self::NotGrpc => "that path takes only gRPC over HTTP/2".into(),
             Self::Overloaded { what, limit } => {
@@ -99,7 +116,7 @@ impl Rejection {
         Some(match self {
             Self::NoCredential => Status::invalid_argument("etcdserver: user name is empty"),
             Self::BadToken => Status::unauthenticated("etcdserver: invalid auth token"),
-            Self::Denied { .. } => Status::permission_denied("etcdserver: permission denied"),
+            Self::Denied { .. } | Self::Limited => permission_denied(),
             Self::Overloaded { .. } | Self::OutOfMemory => too_many_requests(),
             Self::NoTls | Self::NoSuchPath | Self::NotGrpc => return None,
         })

@@ -15,7 +15,7 @@ use xxhash_rust::xxh3::Xxh3;
 
 use super::options::{TlsFiles, TokensSource};
 use super::tokens::Tokens;
-use super::{Role, Security, certificate};
+use super::{Credential, Role, Security, certificate};
 use crate::model::{Error, limits};
 use crate::wire::dial::{Bearer, Credentials, Dialer, pem};
 
@@ -141,13 +141,13 @@ impl CredentialStore {
         Some(loaded.tls.as_ref()?.config.clone().into())
     }
 
-    pub(crate) fn role_of_token(&self, token: &[u8]) -> Option<Role> {
-        self.0.loaded.load().tokens.role(token)
+    pub(crate) fn of_token(&self, token: &[u8]) -> Option<Credential> {
+        self.0.loaded.load().tokens.credential(token)
     }
 
-    /// The role in the client certificate, which the handshake has verified.
-    pub(crate) fn role_of_certificate(connection: &ServerConnection) -> Option<Role> {
-        certificate::role(connection.peer_certificates()?.first()?)
+    /// What the client certificate says, which the handshake has verified.
+    pub(crate) fn of_certificate(connection: &ServerConnection) -> Option<Credential> {
+        certificate::credential(connection.peer_certificates()?.first()?)
     }
 
     /// When the certificate being served expires, in seconds since 1970.
@@ -247,7 +247,8 @@ fn load_tls(files: &TlsFiles, options: &Security) -> Result<ServerTls, Error> {
     };
     let identity = pem::identity(&files.cert, &files.key)?;
     let leaf = identity.end_entity_cert().map_err(pem::setup_failed)?;
-    let (role, not_after) = (certificate::role(leaf), certificate::not_after(leaf));
+    let role = certificate::credential(leaf).map(|own| own.role);
+    let not_after = certificate::not_after(leaf);
     let mut config = ServerConfig::builder_with_provider(pem::provider())
         .with_safe_default_protocol_versions()
         .map_err(pem::setup_failed)?
@@ -330,8 +331,8 @@ mod tests {
             std::fs::write(path, bad).unwrap();
             credentials.reload();
             assert!(credentials.reload_failed(), "{path:?}");
-            let role = credentials.role_of_token(b"pppppppppppppppp");
-            assert_eq!(role, Some(Role::Peer));
+            let peer = credentials.of_token(b"pppppppppppppppp");
+            assert_eq!(peer, Some(Credential::of(Role::Peer)));
             std::fs::write(path, good).unwrap();
             credentials.reload();
             assert!(!credentials.reload_failed(), "{path:?}");

@@ -28,7 +28,7 @@ impl Auth for Login {
                 "etcdserver: authentication is not enabled",
             ));
         }
-        match self.0.role_of_token(token.as_bytes()) {
+        match self.0.of_token(token.as_bytes()) {
             Some(_) => Ok(Response::new(AuthenticateResponse { token })),
             None => Err(Status::invalid_argument(
                 "etcdserver: authentication failed, invalid user ID or password",

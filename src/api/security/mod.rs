@@ -1,6 +1,7 @@
 //! Who a caller is, and what each role may call.
 
 mod certificate;
+mod credential;
 mod credential_store;
 mod etcd_login;
 mod options;
@@ -10,6 +11,7 @@ mod tokens;
 
 pub use options::Security;
 
+pub(crate) use credential::{Credential, may_write, scope_of};
 pub(crate) use credential_store::CredentialStore;
 pub(crate) use etcd_login::etcd_login;
-pub(crate) use role::{Access, ReadOnly, Role, may_write};
+pub(crate) use role::{Access, Role};

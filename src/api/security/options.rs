@@ -76,7 +76,7 @@ impl Security {
 
     /// Turns authentication on, and accepts client certificates from the authorities in this PEM
     /// file. A certificate's organisational unit (`OU`) names its role: `admin`, `worker`,
-    /// `read-only` or `peer`. The member shows its own certificate to the other members.
+    /// `read-only` or `peer`, followed by any limits, as in [`tokens_file`](Self::tokens_file). The member shows its own certificate to the other members.
     #[must_use]
     pub fn client_ca(mut self, path: impl Into<PathBuf>) -> Self {
         self.client_ca = Some(path.into());
@@ -84,7 +84,8 @@ impl Security {
     }
 
     /// Turns authentication on, and accepts the access tokens in this file: a role and a token on
-    /// each line. The member shows the first `peer` token to the other members.
+    /// each line, and then any of `name=NAME`, `service=NAME` and `prefix=KEY`. The last two limit it to one service's
+    /// nodes and collections, and to the store's keys that begin with `KEY`. The member shows the first `peer` token to the other members.
     #[must_use]
     pub fn tokens_file(mut self, path: impl Into<PathBuf>) -> Self {
         self.tokens = Some(TokensSource::File(path.into()));

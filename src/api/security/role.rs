@@ -2,8 +2,6 @@
 
 use std::fmt;
 
-use tonic::Status;
-
 /// Each role may do all that the roles before it may.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Role {
@@ -42,16 +40,6 @@ impl fmt::Display for Role {
 pub(crate) enum Access {
     Public,
     AtLeast(Role),
-}
-
-/// A request extension that marks a read-only caller.
-#[derive(Clone, Copy)]
-pub(crate) struct ReadOnly;
-
-/// Refuses a read-only caller. For transactions, whose path does not show whether they write.
-pub(crate) fn may_write(extensions: &http::Extensions) -> Result<(), Status> {
-    match extensions.get::<ReadOnly>() {
-        Some(_) => Err(Status::permission_denied("etcdserver: permission denied")),
-        None => Ok(()),
-    }
+    /// The same, and not limited to a service or a prefix.
+    Unlimited(Role),
 }

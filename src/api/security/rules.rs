@@ -42,7 +42,17 @@ const READ: Rule = rule(Role::ReadOnly, TrafficClass::Call);
 const WATCH: Rule = rule(Role::ReadOnly, TrafficClass::Stream);
 const WRITE: Rule = rule(Role::Worker, TrafficClass::Call);
 const HEARTBEAT: Rule = rule(Role::Worker, TrafficClass::Critical);
+/// For a `Change`, which `apply` checks against the limits of the credential.
 const ADMIN: Rule = rule(Role::Admin, TrafficClass::Call);
+/// For any other change, which no limited credential may make.
+const CLUSTER_ADMIN: Rule = Rule {
+    access: Access::Unlimited(Role::Admin),
+    class: TrafficClass::Call,
+};
+const BACKUP: Rule = Rule {
+    class: TrafficClass::Stream,
+    ..CLUSTER_ADMIN
+};
 
 pub(crate) const HTTP: &[(&str, Rule)] = &[
     ("/healthz", LIVENESS),
@@ -65,8 +75,8 @@ const GRPC: Table = &[
             // Clients use it to find a member, so it must work in overload.
             (PROBE, &["Describe"]),
             (READ, &["GetStatus", "ListMembers"]),
-            (ADMIN, &["TransferLeader", "RemoveMember", "Upgrade"]),
-            (rule(Role::Admin, TrafficClass::Stream), &["Backup"]),
+            (CLUSTER_ADMIN, &["TransferLeader", "RemoveMember", "Upgrade"]),
+            (BACKUP, &["Backup"]),
         ],
     ),
     (
@@ -95,7 +105,7 @@ const GRPC: Table = &[
             (WATCH, &["Watch"]),
             (WRITE, &["Write"]),
             (HEARTBEAT, &["RenewLease"]),
-            (ADMIN, &["Compact"]),
+            (CLUSTER_ADMIN, &["Compact"]),
         ],
     ),
     (
@@ -104,7 +114,7 @@ const GRPC: Table = &[
             // The handler refuses a read-only caller's transaction if it holds a write.
             (READ, &["Range", "Txn"]),
             (WRITE, &["Put", "DeleteRange"]),
-            (ADMIN, &["Compact"]),
+            (CLUSTER_ADMIN, &["Compact"]),
         ],
     ),
     ("etcdserverpb.Watch", &[(WATCH, &["Watch"])]),

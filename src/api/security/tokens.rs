@@ -4,14 +4,15 @@ use std::collections::BTreeMap;
 
 use ring::digest::{SHA256, digest};
 
-use super::Role;
+use super::credential::mentions_option;
+use super::{Credential, Role};
 use crate::model::{Error, limits};
 use crate::wire::dial::Secret;
 
 /// Tokens are stored by digest, so that the timing of a look-up reveals nothing about them.
 #[derive(Default)]
 pub(super) struct Tokens {
-    roles: BTreeMap<Vec<u8>, Role>,
+    credentials: BTreeMap<Vec<u8>, Credential>,
     /// The token that this member sends to other members.
     pub own: Option<Secret>,
 }
@@ -26,7 +27,7 @@ impl Tokens {
                 .add(line)
                 .map_err(|error| error.about(format_args!("line {number}")))?;
         }
-        if tokens.roles.is_empty() {
+        if tokens.credentials.is_empty() {
             return Err(Error::invalid("no token: write `ROLE TOKEN` on each line"));
         }
         Ok(tokens)
@@ -35,14 +36,19 @@ impl Tokens {
     fn add(&mut self, line: &str) -> Result<(), Error> {
         let words = line.split_whitespace();
         let words: Vec<_> = words.take_while(|word| !word.starts_with('#')).collect();
-        let (role, token) = match words[..] {
+        // Release 1 refuses a file that has a line of more than two words, so it never ignores a limit.
+        let (credential, token) = match &words[..] {
             [] => return Ok(()),
-            [role, token] => (role, token),
-            _ => return Err(Error::invalid("write a role, a space and a token")),
+            [role, token, options @ ..] if !looks_like_option(token) => {
+                (Credential::parse(role, options)?, *token)
+            }
+            _ => {
+                return Err(Error::invalid(
+                    "write a role, a space and a token, and then any name=, service= or prefix=, with spaces between",
+                ));
+            }
         };
-        let role = Role::named(role).ok_or_else(|| {
-            Error::invalid("the first word must be admin, worker, read-only or peer")
-        })?;
+        let role = credential.role;
         let (min, max) = (limits::MIN_ACCESS_TOKEN_BYTES, limits::ACCESS_TOKEN_BYTES);
         if !(min..=max).contains(&token.len()) || !token.bytes().all(|b| b.is_ascii_graphic()) {
             return Err(Error::invalid(format!(
@@ -51,7 +57,7 @@ impl Tokens {
             )));
         }
         let key = digest(&SHA256, token.as_bytes()).as_ref().to_vec();
-        if self.roles.insert(key, role).is_some() {
+        if self.credentials.insert(key, credential).is_some() {
             return Err(Error::invalid("an earlier line has the same token"));
         }
         if role == Role::Peer && self.own.is_none() {
@@ -60,9 +66,16 @@ impl Tokens {
         Ok(())
     }
 
-    pub(super) fn role(&self, token: &[u8]) -> Option<Role> {
-        self.roles.get(digest(&SHA256, token).as_ref()).copied()
+    pub(super) fn credential(&self, token: &[u8]) -> Option<Credential> {
+        self.credentials
+            .get(digest(&SHA256, token).as_ref())
+            .cloned()
     }
+}
+
+/// Whether an option has taken the token's place, or is joined to it. The `=` that pads base64 is no sign of that.
+fn looks_like_option(token: &str) -> bool {
+    mentions_option(token.trim_end_matches('='))
 }
 
 #[cfg(test)]
@@ -74,10 +87,29 @@ mod tests {
         let text = "\u{feff}# staff\r\n\r\nadmin\taaaaaaaaaaaaaaaa # on call\r\n\
                     peer pppppppppppppppp\npeer qqqqqqqqqqqqqqqq";
         let tokens = Tokens::parse(text).unwrap();
-        assert_eq!(tokens.role(b"aaaaaaaaaaaaaaaa"), Some(Role::Admin));
-        assert_eq!(tokens.role(b"qqqqqqqqqqqqqqqq"), Some(Role::Peer));
-        assert_eq!(tokens.role(b"aaaaaaaaaaaaaaa"), None);
+        assert_eq!(
+            tokens.credential(b"aaaaaaaaaaaaaaaa"),
+            Some(Credential::of(Role::Admin))
+        );
+        assert_eq!(
+            tokens.credential(b"qqqqqqqqqqqqqqqq"),
+            Some(Credential::of(Role::Peer))
+        );
+        assert_eq!(tokens.credential(b"aaaaaaaaaaaaaaa"), None);
         assert_eq!(tokens.own.unwrap().0, "pppppppppppppppp");
+    }
+
+    #[test]
+    fn a_name_and_limits_follow_the_token_in_any_order() {
+        let text = "worker aaaaaaaaaaaname=\tprefix=/a=b/ name=ci  service=search # note\r\n\
+                    peer pppppppppppppppp name=members";
+        let tokens = Tokens::parse(text).unwrap();
+        let limited = tokens.credential(b"aaaaaaaaaaaname=").unwrap();
+        let scope = limited.scope.unwrap();
+        assert_eq!(limited.name.as_deref(), Some("ci"));
+        assert_eq!(scope.service.as_ref().unwrap().as_str(), "search");
+        assert_eq!(scope.prefix.as_deref(), Some("/a=b/"));
+        assert_eq!(tokens.credential(b"pppppppppppppppp").unwrap().scope, None);
     }
 
     #[test]
@@ -89,6 +121,18 @@ mod tests {
             "admin hunter2hunter2hunter2 more",
             "admin hunter2hunter2hunter2é",
             "worker hunter2hunter2hunter2!",
+            "admin service=hunter2hunter2hunter2",
+            "admin hunter2hunter2hunter2,service=a",
+            "admin hunter2hunter2hunter2 servce=a",
+            "admin hunter2hunter2hunter2 service = a",
+            "admin hunter2hunter2hunter2 service=",
+            "admin hunter2hunter2hunter2 service=a,hunter2",
+            "admin hunter2hunter2hunter2 service=a service=b",
+            "admin hunter2hunter2hunter2 prefix=",
+            "admin hunter2hunter2hunter2 prefix=\"/a/\"",
+            "admin hunter2hunter2hunter2 prefix=/a/*",
+            "admin hunter2hunter2hunter2 prefix=/a/,service=a",
+            "peer hunter2hunter2hunter2 service=a",
         ] {
             let text = format!("admin hunter2hunter2hunter2!\n{bad}");
             let error = Tokens::parse(&text).err().unwrap().to_string();

@@ -33,6 +33,7 @@ impl World {
     /// Commits and applies a command at once, whoever leads.
     pub fn commit(&mut self, command: Command) -> Outcome {
         let proposal = Proposal {
+            scope: None,
             at_ms: self.wall_ms(),
             request: None,
             command,

@@ -163,7 +163,7 @@ impl Admission {
                         let welcome = cx.history.welcome(hello, 0, cx.placement);
                         cx.send(stream, LeaderMessage::Welcome(welcome));
                     }
-                    let error = cx.history.record_rollback(&hello.spec.name);
+                    let error = cx.history.record_rollback(&hello.spec, hello.limited);
                     self.reject(stream, error, cx);
                 }
             }
@@ -181,6 +181,9 @@ impl Admission {
     }
 
     fn judge(&self, hello: &Hello, cx: &Context) -> HelloAction {
+        if let Err(error) = check_id_is_own(hello, cx.placement) {
+            return HelloAction::Reject(error);
+        }
         if cx.history.is_node_ahead(hello, cx.placement) {
             return HelloAction::Rollback;
         }
@@ -228,6 +231,23 @@ impl Admission {
         let nodes = hellos.filter_map(|pending| current_node(&pending.hello, placement));
         sessions.connected(service) + nodes.filter(|&node| !sessions.is_connected(node)).count()
     }
+}
+
+/// A limited credential may not use the id of another service's node, even one that is down, until that node has been
+/// removed and holds nothing. Only this leader's facts change whose an id is, and a hello waits for those in flight.
+fn check_id_is_own(hello: &Hello, placement: &Placement) -> Result<(), Error> {
+    let (name, service) = (&hello.spec.name, hello.spec.service());
+    let Some(node) = placement.node_record(name.as_str()) else {
+        return Ok(());
+    };
+    let free = node.is_removed() && !placement.holdings.contains_key(&node.id);
+    if !hello.limited || node.service() == service || free {
+        return Ok(());
+    }
+    Err(Error::denied(format!(
+        "this credential is limited to the service {service}, and node {name} is in the service {}: use another id",
+        node.service()
+    )))
 }
 
 /// The node that sent `hello`, if the state has that incarnation as up in that service.

@@ -3,13 +3,17 @@
 //! A node that has seen later history shows a rollback: the members were started on old copies of
 //! their data. Any new token might then repeat an earlier one, so the leader sends no more commands
 //! in this term. The other nodes keep their leases, and the cluster can still be backed up.
+//!
+//! The leader cannot verify what a node says that it has seen. So a node whose credential is limited to a service stops
+//! the commands of that service alone.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::leases::LeaseHolder;
 use crate::model::protocol::{Hello, Lease, Report, Watermark, Welcome};
-use crate::model::{Error, ErrorKind, Incarnation, Name};
+use crate::model::{Error, ErrorKind, Incarnation, Name, NodeSpec};
 use crate::state::Placement;
+use crate::state::placement::Node;
 
 #[derive(Default)]
 pub(super) struct History {
@@ -18,6 +22,8 @@ pub(super) struct History {
     term: u64,
     nonce: u64,
     rollback: Option<Error>,
+    /// The rollbacks that only nodes with limited credentials have shown, by service.
+    service_rollbacks: BTreeMap<Name, Error>,
     /// The nodes whose holdings showed the rollback. Their hellos don't, but must get no lease.
     known_ahead: BTreeSet<(Name, Incarnation)>,
 }
@@ -42,6 +48,15 @@ impl History {
 
     pub fn rollback(&self) -> Option<&Error> {
         self.rollback.as_ref()
+    }
+
+    pub fn service_rollbacks(&self) -> &BTreeMap<Name, Error> {
+        &self.service_rollbacks
+    }
+
+    pub fn stops_commands(&self, node: Option<&Node>) -> bool {
+        let stopped = |node: &Node| self.service_rollbacks.contains_key(node.service());
+        self.rollback.is_some() || node.is_some_and(stopped)
     }
 
     /// Whether the node has been welcomed before in this epoch.
@@ -96,6 +111,7 @@ impl History {
     pub fn check_holdings(
         &mut self,
         (node, incarnation): LeaseHolder,
+        limited: bool,
         reports: &[Report],
         placement: &Placement,
     ) -> Result<(), Error> {
@@ -104,11 +120,22 @@ impl History {
             return Ok(());
         };
         self.known_ahead.insert((node.name().clone(), incarnation));
-        Err(self.record_rollback(node.name()))
+        Err(self.record_rollback(&node.spec, limited))
     }
 
     /// Returns the error, which names the first node that showed the rollback.
-    pub fn record_rollback(&mut self, node: &Name) -> Error {
+    pub fn record_rollback(&mut self, spec: &NodeSpec, limited: bool) -> Error {
+        let (node, service) = (&spec.name, spec.service());
+        if limited {
+            let message = format!(
+                "node {node} reports later history than the cluster has, so the service {service} gets no more \
+                 work: if the members were started on old data, take a `backup` and go on from it with \
+                 `shardwright restore`; otherwise stop that node, and run `shardwright member transfer-leader`"
+            );
+            let error = Error::new(ErrorKind::WrongCluster, message);
+            let recorded = self.service_rollbacks.entry(service.clone());
+            return recorded.or_insert(error).clone();
+        }
         let message = format!(
             "the cluster runs on an old copy of its data: node {node} has seen later history, so nodes \
              get no more work; take a `backup`, and go on from it with `shardwright restore`"

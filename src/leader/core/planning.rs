@@ -271,6 +271,7 @@ impl PlanningLoop {
             unreachable: self.unreachable.clone(),
             extras: BTreeMap::new(),
             refusals: self.refusals(cx.facts),
+            service_rollbacks: cx.history.service_rollbacks().clone(),
         };
         for node in cx.placement.nodes.values().filter(|node| node.is_up()) {
             match sessions.extras(node.id) {

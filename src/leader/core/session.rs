@@ -22,6 +22,8 @@ pub(super) struct Session {
     /// The node has been in this epoch before and sent no watermark, so only its holdings can show
     /// a rollback.
     checks_holdings: bool,
+    /// Its credential is limited to its service.
+    limited: bool,
     /// The length of its last renewal, which sets the interval of its heartbeats.
     lease_ms: u64,
     /// The stream has room for a batch of commands.
@@ -45,6 +47,7 @@ impl Session {
             resources: hello.spec.resources.clone(),
             reconciler: NodeReconciler::new(holder),
             checks_holdings: hello.supported.is_none() && cx.history.is_same_epoch(hello),
+            limited: hello.limited,
             lease_ms,
             writable: true,
             stopping: false,
@@ -108,7 +111,8 @@ impl Session {
             }
             NodeMessage::Holdings { reports, more } => {
                 if self.checks_holdings {
-                    cx.history.check_holdings(holder, &reports, placement)?;
+                    cx.history
+                        .check_holdings(holder, self.limited, &reports, placement)?;
                 }
                 self.reconciler.queue_holdings(reports, more)?;
             }
@@ -169,7 +173,7 @@ impl Session {
         if !reconciler.is_synced() {
             return;
         }
-        if self.writable && cx.history.rollback().is_none() {
+        if self.writable && !cx.history.stops_commands(cx.placement.node(self.holder.0)) {
             let (loads, releases) = reconciler.next_batch(cx.placement, cx.facts, bytes, budget);
             if !loads.is_empty() || !releases.is_empty() {
                 self.writable = false;

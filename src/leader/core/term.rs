@@ -245,6 +245,11 @@ impl Core {
         self.history.rollback()
     }
 
+    /// The same, for each service that only nodes with limited credentials have shown it in.
+    pub(crate) fn service_rollbacks(&self) -> impl ExactSizeIterator<Item = &Error> {
+        self.history.service_rollbacks().values()
+    }
+
     /// A sentence for each kind of proposal that the state machine is refusing.
     pub(crate) fn refusals(&self) -> Vec<String> {
         self.planning.refusals(&self.facts)

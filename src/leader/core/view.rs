@@ -31,6 +31,8 @@ pub(super) struct Unrecorded {
     pub extras: BTreeMap<NodeId, usize>,
     /// A sentence for each kind of proposal that the state machine is refusing.
     pub refusals: Vec<String>,
+    /// The services whose commands have been stopped, each with the cause.
+    pub service_rollbacks: BTreeMap<Name, Error>,
 }
 
 impl LeaderView {
@@ -66,6 +68,7 @@ impl LeaderView {
         let scope = collection
             .map(|name| placement.collection_named(name))
             .transpose()?;
+        blockers.splice(..0, self.rollbacks(scope.map(|c| c.info.service())));
         blockers.extend(self.teardowns(scope).take(LISTED));
         let in_scope = |node: &&Node| {
             let mut held = placement.held_by(node.id);
@@ -96,9 +99,23 @@ impl LeaderView {
             let node = self.placement().node_named(name)?;
             lines.extend(self.node_teardown(node.id));
             lines.extend(self.node_blocker(node));
+            lines.extend(self.rollbacks(Some(node.service())));
+        } else if let Subject::Collection(name)
+        | Subject::Channel(name, _)
+        | Subject::Segment(name, _) = subject
+        {
+            let collection = self.placement().collection_named(name)?;
+            lines.extend(self.rollbacks(Some(collection.info.service())));
         }
         lines.extend(self.unrecorded.refusals.iter().cloned());
         Ok(lines)
+    }
+
+    /// Why the service, or else any service, gets no commands.
+    fn rollbacks(&self, service: Option<&Name>) -> Vec<String> {
+        let all = self.unrecorded.service_rollbacks.iter();
+        let own = all.filter(|(name, _)| service.is_none_or(|service| service == *name));
+        own.map(|(_, error)| error.to_string()).collect()
     }
 
     /// The teardowns that may concern the collection, or else all.

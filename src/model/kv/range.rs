@@ -88,6 +88,13 @@ impl KeyRange {
         self.contains(start) && other.contains(start)
     }
 
+    /// Whether its start and every key that it can hold begin with `prefix`.
+    pub(crate) fn is_within(&self, prefix: &[u8]) -> bool {
+        let all = Self::prefix(prefix);
+        let ends_inside = all.is_open() || !self.is_open() && self.end <= all.end;
+        self.start.starts_with(prefix) && (self.is_single() || ends_inside)
+    }
+
     pub(crate) fn is_single(&self) -> bool {
         self.end.is_empty()
     }
@@ -157,6 +164,29 @@ mod tests {
             keys.extend([0, 1, 254, 255].map(|byte| [&prefix[..], &[byte]].concat()));
         }
         keys
+    }
+
+    #[test]
+    fn a_range_is_within_a_prefix_exactly_if_it_can_hold_no_other_key() {
+        let keys = keys();
+        let short = &keys[..21];
+        for (start, end) in short[1..]
+            .iter()
+            .flat_map(|a| short.iter().map(move |b| (a, b)))
+        {
+            let (start, end) = (start.clone().into(), end.clone().into());
+            let range = KeyRange { start, end };
+            for prefix in short[1..]
+                .iter()
+                .filter(|prefix| range.start.starts_with(prefix))
+            {
+                let next = KeyRange::prefix(prefix).end.to_vec();
+                let mut held = keys.iter().chain([&next]).filter(|key| range.contains(key));
+                let inside = held.all(|key| key.starts_with(prefix));
+                assert_eq!(range.is_within(prefix), inside, "{range:?} {prefix:?}");
+            }
+        }
+        assert!(!KeyRange::between("a", "b/").is_within(b"b"));
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use super::write::Writer;
 use super::{Budget, Command, Lease, Reply, STEP_KEYS, Store};
 use crate::model::kv::{Refusal, Txn};
-use crate::model::{ClusterVersion, Error, Settings};
+use crate::model::{ClusterVersion, Error, Scope, Settings};
 use crate::state::{Placement, Position};
 
 /// How many changes compaction examines after each command under version 1, and for a `Sweep`.
@@ -18,13 +18,20 @@ impl Store {
         position: Position,
         at_ms: u64,
         command: Command,
+        scope: Option<&Scope>,
         placement: &Placement,
     ) -> Result<Reply, Error> {
         if let Command::Txn(txn) = &command {
             check_fences(txn, placement)?;
         }
         let settings = &placement.meta.settings;
-        Ok(self.execute(position, at_ms, command, settings, placement.version()))
+        let reply = self.execute(position, at_ms, command, settings, placement.version());
+        if let (Reply::Granted { id, .. }, Some(scope)) = (&reply, scope)
+            && let Some(lease) = self.leases.get_mut(id)
+        {
+            lease.prefix_hash = Lease::prefix_hash(scope);
+        }
+        Ok(reply)
     }
 
     pub(super) fn execute(
@@ -82,6 +89,7 @@ impl Store {
                     ttl_secs: *ttl_secs,
                     granted_at: position.index,
                     idle_since_ms: None,
+                    prefix_hash: None,
                 };
                 return self.grant(id, lease, quota);
             }

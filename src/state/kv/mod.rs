@@ -10,6 +10,7 @@ mod pending;
 mod read;
 mod records;
 mod response_size;
+mod scope;
 mod store;
 mod teardown;
 #[cfg(test)]

@@ -68,6 +68,9 @@ pub(crate) struct Lease {
     /// A time on the lease clock since which no renewal has been acknowledged, if one is known.
     #[n(2)]
     pub(crate) idle_since_ms: Option<u64>,
+    /// A hash of the prefix that the granting credential was limited to, if it was.
+    #[n(3)]
+    pub(crate) prefix_hash: Option<u64>,
 }
 
 /// The lease clock: the total time for which there has been a leader to renew leases, as last logged.

@@ -8,6 +8,7 @@ mod ownership;
 mod policy;
 mod requests;
 mod routes;
+mod scopes;
 mod services;
 mod teardown;
 
@@ -120,6 +121,7 @@ impl Log {
         let outcome = self.state.apply(
             position,
             Proposal {
+                scope: None,
                 at_ms: self.index,
                 request,
                 command,

@@ -1,7 +1,7 @@
 //! The trait that gives a command its version, and the check against the version in force.
 
-use crate::model::{ClusterVersion, Error};
-use crate::state::Command;
+use crate::model::{ClusterVersion, Error, Scope};
+use crate::state::{Command, Proposal};
 
 pub(super) const V1: ClusterVersion = ClusterVersion::V1;
 
@@ -30,11 +30,23 @@ impl NeedsVersion for Command {
     }
 }
 
-impl Command {
+impl NeedsVersion for Proposal {
+    /// Release 1 would skip the scope, and apply the command with no limit.
+    #[rustfmt::skip]
+    fn needs(&self) -> ClusterVersion {
+        let Self { at_ms: _, request: _, command, scope } = self;
+        match scope.as_deref() {
+            Some(Scope { service: _, prefix: _ }) => command.needs().max(ClusterVersion::V2),
+            None => command.needs(),
+        }
+    }
+}
+
+impl Proposal {
     /// Refuses a command that does not exist in the version in force. An upgrade is always allowed.
     pub(crate) fn check_version(&self, in_force: ClusterVersion) -> Result<(), Error> {
         let needed = self.needs();
-        if needed <= in_force || matches!(self, Self::Upgrade(_)) {
+        if needed <= in_force || matches!(self.command, Command::Upgrade(_)) {
             return Ok(());
         }
         Err(Error::needs_version(needed, in_force))

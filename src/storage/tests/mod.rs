@@ -15,6 +15,7 @@ use crate::state::{Command, Proposal};
 
 pub(crate) fn put(key: &str, value: &[u8]) -> Proposal {
     Proposal {
+        scope: None,
         at_ms: 0,
         request: None,
         command: Command::Kv(kv::Command::Put(kv::Put::new(key, value))),

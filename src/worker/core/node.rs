@@ -253,6 +253,7 @@ impl Core {
                         epoch,
                         stamp,
                         stopping: self.phase != Phase::Running,
+                        limited: false,
                         supported: Some(ClusterVersion::LATEST),
                         watermark: Some(watermark),
                         predecessors: self.predecessors.clone(),

@@ -6,6 +6,7 @@ mod etcdctl;
 mod large;
 mod leases;
 mod overload;
+mod prefixes;
 mod proto;
 mod streams;
 mod watches;

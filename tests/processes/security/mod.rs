@@ -5,5 +5,6 @@ mod exposure;
 mod fuzz;
 mod limits;
 mod rotation;
+mod scopes;
 mod secrets;
 mod tools;

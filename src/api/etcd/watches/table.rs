@@ -253,7 +253,7 @@ mod tests {
 
     fn apply(store: &mut Store, command: Command, placement: &Placement) {
         let position = Position { index: 1, term: 1 };
-        store.apply(position, 0, command, placement).unwrap();
+        store.apply(position, 0, command, None, placement).unwrap();
     }
 
     fn put(store: &mut Store, key: &str) {

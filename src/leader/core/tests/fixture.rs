@@ -43,6 +43,7 @@ pub fn hello(incarnation: u64, epoch: u64, stamp: u64) -> Hello {
         stopping: false,
         predecessors: Vec::new(),
         wants_readiness: false,
+        limited: false,
         supported: Some(ClusterVersion::LATEST),
         watermark: None,
     }
@@ -101,6 +102,7 @@ impl Fixture {
     pub fn commit(&mut self, command: Command, done: Input) {
         let (index, term) = (1, self.term);
         let proposal = Proposal {
+            scope: None,
             at_ms: 0,
             request: None,
             command,

@@ -85,3 +85,60 @@ fn a_node_of_release_1_shows_a_rollback_by_its_holdings_and_is_not_welcomed_agai
     leader.open(3, w2(1, None));
     assert_eq!(leader.take_sent(3), [WRONG_CLUSTER]);
 }
+
+/// From a node of the service `search`, whose credential is limited to that.
+fn limited(mut hello: Hello) -> Hello {
+    hello.spec.service = Name::parse("service", "search").ok();
+    hello.limited = true;
+    hello
+}
+
+#[test]
+fn a_node_with_a_limited_credential_stops_the_commands_of_its_own_service_alone() {
+    for by_holdings in [false, true] {
+        let mut leader = with_nonce();
+        let id = leader.take_loads(1)[0].id;
+        let mut sibling = limited(hello(30, 0, 100));
+        sibling.spec.name = Name::parse("node", "w3").unwrap();
+        leader.attach(3, sibling, Vec::new());
+        if by_holdings {
+            let unissued = report(AssignmentId(u64::MAX), Status::Serving);
+            leader.attach(2, limited(w2(1, None)), vec![unissued]);
+        } else {
+            leader.open(2, limited(w2(1, watermark(9, 99, 9))));
+        }
+        assert_eq!(leader.take_sent(2).last(), Some(&WRONG_CLUSTER));
+        assert_eq!(leader.core.rollback(), None);
+        assert_eq!(leader.core.service_rollbacks().len(), 1);
+
+        leader.report(1, id, Status::Prepared);
+        assert!(leader.take_loads(1)[0].token.is_some());
+        let properties = crate::model::Properties {
+            service: Name::parse("service", "search").ok(),
+            ..Default::default()
+        };
+        let (name, channels) = ("index".parse().unwrap(), 2);
+        leader.change(Change::CreateCollection {
+            name,
+            channels,
+            properties,
+        });
+        let placement = &leader.state.placement;
+        assert!(placement.held_by(placement.node_ids["w3"]).next().is_some());
+        assert_eq!(leader.take_loads(3), []);
+    }
+}
+
+#[test]
+fn a_limited_credential_cannot_pose_as_or_replace_a_node_of_another_service() {
+    let denied = || [Sent::End(Some(ErrorKind::Denied))];
+    let mut leader = with_nonce();
+    for (stream, incarnation) in [(2, 10), (3, 11)] {
+        leader.open(stream, limited(hello(incarnation, 1, 200)));
+        assert_eq!(leader.take_sent(stream), denied());
+    }
+    leader.pass(LEASE * 2);
+    assert!(!leader.state.placement.node_record("w1").unwrap().is_up());
+    leader.open(4, limited(hello(12, 0, 300)));
+    assert_eq!(leader.take_sent(4), denied());
+}

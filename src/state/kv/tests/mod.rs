@@ -295,6 +295,7 @@ fn a_transaction_under_a_token_that_no_owner_holds_runs_neither_branch() {
         Position { index: 1, term: 1 },
         0,
         Command::Txn(txn),
+        None,
         &Placement::default(),
     );
     assert_eq!(outcome.unwrap_err().kind(), ErrorKind::StaleToken);

@@ -8,7 +8,7 @@ use crate::model::{Checker, Group, LoadConfig, Setting, Settings, Token};
 use crate::state::Command;
 use crate::state::tests::{Log, OWNER, TERM, books, name};
 
-pub(super) fn commands(log: &Log) -> Vec<Command> {
+pub(in crate::state::tests) fn commands(log: &Log) -> Vec<Command> {
     let books_now = log.state.placement.collection_named(&books()).ok();
     let grant = books_now.and_then(|books| books.slots.get(&OWNER)?.grant());
     let token = grant.map_or(Token(1), |grant| grant.token);

@@ -1,7 +1,7 @@
 //! Seeded fuzzing of the decoders of proposals, responses and records, and of `apply`. `SHARDWRIGHT_FUZZ_SEEDS` makes
 //! it run longer.
 
-mod corpus;
+pub(super) mod corpus;
 mod mutate;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -37,6 +37,7 @@ fn damaged(log: &Log, rng: &mut StdRng) -> Option<Proposal> {
         seen: log.index,
     };
     let mut bytes = cbor::encode(&Proposal {
+        scope: None,
         at_ms: log.index,
         request: rng.random_bool(0.3).then_some(request),
         command: commands.choose(rng).unwrap().clone(),

@@ -19,7 +19,7 @@ use crate::storage::{Image, restore, snapshot};
 
 fn entry_of(line: &Line) -> Entry {
     let command = Command {
-        version: line.proposal.command.needs(),
+        version: line.proposal.needs(),
         bytes: cbor::encode(&line.proposal).into(),
     };
     let at = line.position;
