@@ -115,3 +115,19 @@ tests:
       - expr: count(ALERTS{alertstate="firing", alertname="ShardwrightImbalanced"})
         eval_time: 60m
         exp_samples: [{ labels: "{}", value: 1 }]
+  - name: a node over an amount, and reports that keep being refused
+    interval: 1m
+    input_series:
+      - { series: 'up{job="shardwright", instance="m1"}', values: 1x30 }
+      - { series: 'shardwright_node_resource_used{job="shardwright", instance="m1", node="w1", resource="cpu"}', values: 5x30 }
+      - { series: 'shardwright_node_resource_used{job="shardwright", instance="m1", node="w2", resource="cpu"}', values: 4x30 }
+      - { series: 'shardwright_node_resource_amount{job="shardwright", instance="m1", node="w1", resource="cpu"}', values: 4x30 }
+      - { series: 'shardwright_node_resource_amount{job="shardwright", instance="m1", node="w2", resource="cpu"}', values: 4x30 }
+      - { series: 'shardwright_load_reports_refused_total{job="shardwright", instance="m1"}', values: 0+2x30 }
+    promql_expr_test:
+      - expr: count by (node) (ALERTS{alertstate="firing", alertname="ShardwrightNodeOverloaded"})
+        eval_time: 20m
+        exp_samples: [{ labels: '{node="w1"}', value: 1 }]
+      - expr: count(ALERTS{alertstate="firing", alertname="ShardwrightLoadReportsRefused"})
+        eval_time: 20m
+        exp_samples: [{ labels: "{}", value: 1 }]

@@ -99,6 +99,21 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "A node of the group {{ $labels.group }} has over 1.5 times its share of rows."
+      - alert: ShardwrightNodeOverloaded
+        expr: |
+          last_over_time(max by (job, node, resource) (
+            shardwright_node_resource_used / shardwright_node_resource_amount
+          )[5m:15s]) > 1
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "The node {{ $labels.node }} uses more {{ $labels.resource }} than it has."
+      - alert: ShardwrightLoadReportsRefused
+        expr: sum by (job) (rate(shardwright_load_reports_refused_total[5m])) > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: Workers' reports of load are being refused.
       - alert: ShardwrightShedding
         expr: rate(shardwright_requests_refused_total{reason="overloaded"}[5m]) > 0
         for: 10m

@@ -54,15 +54,24 @@ impl Logs {
 pub struct Producer(Vec<FileLogWriter>);
 
 impl Producer {
-    /// The tick after the posting tells every other channel of the file that it has missed nothing.
     pub fn append(&mut self, channel: u32, posting: &Posting) -> Result<()> {
+        self.write(channel, posting)?;
+        Ok(self.0[channel as usize % STREAMS].sync()?)
+    }
+
+    pub fn sync(&mut self) -> Result<()> {
+        Ok(self.0.iter_mut().try_for_each(|writer| writer.sync())?)
+    }
+
+    /// The tick after the posting tells every other channel of the file that it has missed nothing.
+    pub fn write(&mut self, channel: u32, posting: &Posting) -> Result<()> {
         let message = Entry::message(channel.to_string(), serde_json::to_vec(posting)?);
         let writer = &mut self.0[channel as usize % STREAMS];
         writer.append(&[
             message,
             Entry::Tick(UNIX_EPOCH.elapsed()?.as_millis() as u64),
         ])?;
-        Ok(writer.sync()?)
+        Ok(())
     }
 }
 

@@ -8,6 +8,7 @@ pub(crate) mod query;
 mod reader;
 mod rpc;
 mod segments;
+mod traffic;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -74,6 +75,14 @@ enum Command {
     },
     /// Print an account's sum
     Sum { account: String },
+    /// Append postings, a few accounts getting most of them
+    Traffic {
+        /// Postings a second
+        #[arg(long, default_value_t = 400)]
+        rate: u32,
+        #[arg(long, default_value_t = 60)]
+        seconds: u32,
+    },
 }
 
 fn label(text: &str) -> Result<(String, String), &'static str> {
@@ -120,6 +129,9 @@ pub(crate) async fn run(args: Args) -> Result<()> {
             let channel = client.router(COLLECTION).await?.channel_of(&account);
             logs.producer()?
                 .append(channel, &logs::Posting { account, amount })?;
+        }
+        Command::Traffic { rate, seconds } => {
+            traffic::run(&client.router(COLLECTION).await?, &logs, rate, seconds).await?
         }
         Command::Sum { account } => {
             let mut router = client.router(COLLECTION).await?;

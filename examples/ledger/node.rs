@@ -19,6 +19,9 @@ use super::reader::Reader;
 use super::rpc::{self, Request};
 use super::segments::{Checkpoint, SegmentFiles, Sums};
 
+/// What one node can take.
+const POSTINGS_PER_SECOND: f64 = 5000.0;
+
 pub async fn run(
     client: &Client,
     worker: WorkerBuilder,
@@ -43,7 +46,10 @@ pub async fn run(
         files: SegmentFiles::open(dir).await?,
         held,
     };
-    let worker = worker.address(address).start(client, node)?;
+    let worker = worker
+        .address(address)
+        .resource("postings", POSTINGS_PER_SECOND)
+        .start(client, node)?;
     tokio::select! {
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}

@@ -2,7 +2,7 @@
 //! wherever an owner dies, the next one counts each posting exactly once.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use shardwright::worker::Ownership;
@@ -14,6 +14,7 @@ use super::segments::{Checkpoint, SegmentFiles, Sums};
 /// Far fewer than in real use, so that a short run seals and compacts.
 const POSTINGS_PER_SEGMENT: usize = 20;
 const SEGMENTS_PER_CHANNEL: usize = 4;
+const REPORT_INTERVAL: Duration = Duration::from_millis(500);
 
 pub struct Owner {
     pub channel: u32,
@@ -49,12 +50,25 @@ impl Owner {
             .consumers
             .follow(self.channel, self.committed.position)?;
         let (mut sums, mut postings) = (Sums::new(), 0);
+        let (mut counted, mut counted_since) = (0, Instant::now());
         loop {
-            let record = records.recv().await?;
+            let elapsed = counted_since.elapsed();
+            if elapsed >= REPORT_INTERVAL {
+                // The cluster averages these, and moves channels off a node that has more than its share.
+                let rate = f64::from(counted) / elapsed.as_secs_f64();
+                self.ownership.report(&[("postings", rate)])?;
+                (counted, counted_since) = (0, Instant::now());
+            }
+            let next_report = counted_since + REPORT_INTERVAL;
+            let Ok(record) = tokio::time::timeout_at(next_report.into(), records.recv()).await
+            else {
+                continue;
+            };
+            let record = record?;
             if let Entry::Message { payload, .. } = record.entry {
                 let Posting { account, amount } = serde_json::from_slice(&payload)?;
                 *sums.entry(account).or_default() += i128::from(amount);
-                postings += 1;
+                (postings, counted) = (postings + 1, counted + 1);
             }
             if postings == POSTINGS_PER_SEGMENT {
                 self.seal(std::mem::take(&mut sums), record.end).await?;

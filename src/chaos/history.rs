@@ -129,6 +129,16 @@ pub(crate) enum Event {
     },
     /// The run paused its writes, to wait until these members report a digest at the same index.
     DigestsAwaited { members: Vec<Text> },
+    /// The planner gave a node more to hold. `held` counts every assignment, also those that arrive or leave.
+    Filled {
+        node: Text,
+        held: f64,
+        amount: f64,
+        /// It was given an owner that had no node.
+        forced: bool,
+    },
+    /// The load has long been steady, so nothing should have moved in the last `quiet_ms`.
+    LoadWasSteady { quiet_ms: u64 },
     /// What a client of the key-value store saw.
     Store(store::StoreEvent),
     /// A process ended by itself or raised an alarm, or never recovered from a fault.

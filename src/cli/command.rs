@@ -101,6 +101,9 @@ pub(super) enum Command {
     /// Simulate a cluster under faults, and check its guarantees
     #[cfg(feature = "chaos")]
     Simulate(simulate::Args),
+    /// Replay a trace of requests on simulated time, and show how evenly the balancer spreads it
+    #[cfg(feature = "chaos")]
+    Replay(replay::Args),
     /// Run real members and workers under faults, and check the cluster's guarantees
     #[cfg(feature = "chaos")]
     Chaos(chaos::Args),
@@ -142,6 +145,8 @@ impl Command {
             Self::Plan(args) => plan::run(args, global),
             #[cfg(feature = "chaos")]
             Self::Simulate(args) => simulate::run(args, global).await,
+            #[cfg(feature = "chaos")]
+            Self::Replay(args) => replay::run(args, global).await,
             #[cfg(feature = "chaos")]
             Self::Chaos(args) => chaos::run(args, global).await,
             Self::Worker(args) => worker::run(args, global).await,

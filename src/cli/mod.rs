@@ -42,6 +42,8 @@ mod member;
 mod node;
 mod pins;
 mod plan;
+#[cfg(feature = "chaos")]
+mod replay;
 mod replica;
 mod report;
 mod restore;

@@ -125,7 +125,9 @@ impl LoadMonitor {
         let nodes = rules::pool_candidates(view, None, pool).preferred;
         let (now, half_life) = (view.now(), view.load_half_life());
         let measurements = view.usage().measurements();
-        if now < measurements.awaited_until && nodes.iter().any(|node| view.usage().is_old(node)) {
+        let is_fresh =
+            |node| !view.usage().is_old(node) && !measurements.provisional.contains(&node);
+        if now < measurements.awaited_until && !nodes.iter().all(is_fresh) {
             self.awaits_until = Some(measurements.awaited_until);
             return NodeSet::default();
         }

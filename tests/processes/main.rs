@@ -8,6 +8,7 @@ mod commands;
 mod conventions;
 mod etcd;
 mod ledger;
+mod load;
 mod monitoring;
 mod power;
 mod python;

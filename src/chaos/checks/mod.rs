@@ -12,6 +12,7 @@ pub(crate) mod faults_fired;
 mod fixtures;
 pub(crate) mod held;
 mod holdings;
+pub(crate) mod load_settles;
 mod no_false_death;
 pub(crate) mod no_panic;
 mod no_read_gap;
@@ -31,6 +32,7 @@ pub(crate) mod stays_up;
 pub(crate) mod store;
 pub(crate) mod trouble_contained;
 mod verdict;
+pub(crate) mod within_amounts;
 
 pub(crate) use store::STORE;
 pub(crate) use verdict::{Check, Verdict, run_checks};

@@ -17,6 +17,7 @@ mod network;
 mod operator;
 mod raft;
 mod recovery;
+mod replay;
 mod router;
 mod run;
 #[cfg(test)]
@@ -27,10 +28,12 @@ mod store_driver;
 mod takeover;
 #[cfg(test)]
 mod tests;
+mod traffic;
 mod transport;
 mod worker_driver;
 mod workers;
 mod world;
 
 pub(crate) use fault::Fault;
+pub(crate) use replay::replay;
 pub(crate) use run::{Options, Report, run};

@@ -414,7 +414,7 @@ impl World {
             name: name(&format!("s{}-{n}", self.log.index())),
             channel: self.rng.random_range(0..channels),
             rows: self.rng.random_range(0..40u64).pow(3),
-            uses: Default::default(),
+            uses: self.draw_expected_use(),
         };
         (0..count).map(segment).collect()
     }

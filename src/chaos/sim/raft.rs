@@ -59,7 +59,12 @@ impl World {
         let delay = self.latency();
         self.at(self.log.quorum_at.max(self.now()) + delay, move |world| {
             if world.has_quorum(term) {
+                let before =
+                    matches!(command, Command::Decide(_)).then(|| world.placement().clone());
                 let outcome = world.commit(command);
+                if let Some(before) = before {
+                    world.record_room(&before);
+                }
                 world.record_changes();
                 then(world, outcome);
             } else if world.log.term() == term {

@@ -33,6 +33,7 @@ impl World {
 
     /// The error lists what kept the cluster from settling.
     fn recover(&mut self) -> Result<(), Vec<String>> {
+        self.steady_traffic();
         self.run_for(LONGEST_FAULT);
         (self.workers.failures, self.workers.delays) = (0, 0);
         self.leaders.repeats = 0;
@@ -52,16 +53,17 @@ impl World {
         }
         self.exercise_checks()?;
         self.record(Event::FaultsEnded);
+        self.wait_for_balance();
         self.settle(TIMEOUT)
     }
 
-    /// Replaces the processes that have a `max-rows`, under which not everything need fit.
+    /// Replaces the processes that have a `max-rows` or an amount, under which not everything need fit.
     fn lift_row_limits(&mut self) {
         self.workers.supervised = false;
         let mut specs = BTreeMap::new();
         for id in self.workers.live() {
             let mut spec = self.workers.spec_of(id).clone();
-            if spec.max_rows.take().is_some() {
+            if spec.max_rows.take().is_some() | !std::mem::take(&mut spec.resources).is_empty() {
                 self.kill_worker(id, false);
                 specs.insert(spec.name.clone(), spec);
             }

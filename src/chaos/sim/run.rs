@@ -100,6 +100,11 @@ pub(crate) fn run(seed: u64, options: &Options) -> Report {
         world.record(Event::Panicked { message });
     }
     let (simulated_ms, history) = (world.now().as_millis() as u64, world.history);
+    let has = |is: fn(&Event) -> bool| history.entries().iter().any(|entry| is(&entry.event));
+    let load_checks = [
+        world.traffic.is_on().then_some(checks::load_settles::CHECK),
+        has(|event| matches!(event, Event::Filled { .. })).then_some(checks::within_amounts::CHECK),
+    ];
     let checks = [checks::no_panic::CHECK]
         .into_iter()
         .chain(checks::PLACEMENT)
@@ -108,6 +113,7 @@ pub(crate) fn run(seed: u64, options: &Options) -> Report {
                 .into_iter()
                 .filter(|_| world.has_second_service),
         )
+        .chain(load_checks.into_iter().flatten())
         .chain(checks::store::RANGES_AND_LEASES)
         .chain((!options.faults.is_empty()).then_some(checks::faults_fired::CHECK));
     let checks = checks::run_checks(&history, checks);
@@ -152,6 +158,9 @@ impl World {
         self.workers.release_timeout = self.pick(&release_timeouts).flatten();
         self.leaders.stale_leader_percent = 50;
         self.workers.load_ms = self.pick(&[1..5, 1..200, 100..2000]).unwrap_or(1..5);
+        if self.placement().version() > ClusterVersion::V1 && self.chance(40) {
+            self.start_random_traffic();
+        }
         for number in 1..=nodes {
             let (spec, delay) = (self.node_spec(number), self.millis(0..1500));
             self.after(delay, move |world| _ = world.start_worker(spec));
@@ -161,6 +170,7 @@ impl World {
             self.start_second_service(specs);
         }
         self.create_collections();
+        self.declare_uses();
         self.start_clients();
 
         let end = self.now() + options.duration;
@@ -249,6 +259,7 @@ impl World {
             1 => spec.roles.data = false,
             2 | 3 => _ = spec.labels.insert(STREAMING_LABEL.into(), "1".into()),
             4 => spec.max_rows = self.pick(&[0, 20_000, 100_000]),
+            5 | 6 => self.draw_resources(&mut spec),
             _ => {}
         }
         spec

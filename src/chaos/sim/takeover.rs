@@ -54,5 +54,6 @@ fn has_other_node(
                 && node.group.as_ref() == Some(&replica.group)
                 && node.takes_work()
                 && node.spec.max_rows.is_none()
+                && node.spec.resources.is_empty()
         })
 }

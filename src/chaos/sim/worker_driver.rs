@@ -174,6 +174,7 @@ impl World {
                 };
                 let event = event(self.workers.in_history(id), kind, &load);
                 self.history.record(at.as_millis() as u64, event);
+                self.traffic.follow(id, kind, &load);
                 if kind == EventKind::Acquired && load.token.is_some() {
                     self.workers.remember_grant(load);
                 }

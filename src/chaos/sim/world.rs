@@ -15,6 +15,7 @@ use super::limits::Limits;
 use super::log::Log;
 use super::network::Network;
 use super::router::Router;
+use super::traffic::Traffic;
 use super::workers::{ProcessId, Workers};
 use crate::chaos::history::store::{FIRST_REVISION, Response};
 use crate::chaos::history::{Event, History, Scope};
@@ -58,6 +59,7 @@ pub(super) struct World {
     pub workers: Workers,
     pub network: Network,
     pub router: Router,
+    pub traffic: Traffic,
     pub clients: Clients<OnResponse>,
     /// The positions of two watchers of the store. The first reads each commit at once. The
     /// second lags, and reads from the member that restarts.
@@ -86,6 +88,7 @@ impl World {
             workers: Workers::new(),
             network: Network::default(),
             router: Router::default(),
+            traffic: Traffic::default(),
             clients: Clients::new(),
             watchers: [FIRST_REVISION; 2].map(Cursor::at),
             drifting: false,

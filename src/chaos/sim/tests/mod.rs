@@ -3,6 +3,7 @@
 mod crashes;
 mod failover;
 mod handover;
+mod load;
 mod placement;
 mod release_timeout;
 mod rollback;

@@ -48,8 +48,9 @@ pub(crate) struct LoadTracker {
     changed: BTreeSet<Key>,
     next_entry: Duration,
     last_reports: BTreeMap<NodeId, Duration>,
-    /// When each node last had an item with fewer than three reports.
-    provisional: BTreeMap<NodeId, Duration>,
+    /// Each node's items with fewer than three reports, and when the last of those came. An item
+    /// that is reported only once counts after a half-life.
+    provisional: BTreeMap<NodeId, (BTreeSet<Key>, Duration)>,
     started: Option<Duration>,
     measurements: Measurements,
     nodes: Arc<BTreeMap<NodeId, NodeLoad>>,
@@ -98,7 +99,8 @@ impl LoadTracker {
         }
 
         self.last_reports.retain(|_, at| now < *at + silence);
-        self.provisional.retain(|_, at| now < *at + half_life);
+        self.provisional
+            .retain(|_, (items, at)| !items.is_empty() && now < *at + half_life);
         let measurements = &mut self.measurements;
         measurements.reporting = self.last_reports.keys().copied().collect();
         measurements.provisional = self.provisional.keys().copied().collect();
@@ -106,7 +108,10 @@ impl LoadTracker {
         let timers = [
             (!self.changed.is_empty()).then(|| self.next_entry.max(now + JOB_INTERVAL)),
             self.last_reports.values().min().map(|&at| at + silence),
-            self.provisional.values().min().map(|&at| at + half_life),
+            self.provisional
+                .values()
+                .map(|&(_, at)| at + half_life)
+                .min(),
         ];
         output.wake = timers.into_iter().flatten().min();
         output
@@ -142,7 +147,11 @@ impl LoadTracker {
         let half_life = placement.meta.settings.load_half_life();
         let tracked = self.items.entry(key).or_default();
         if tracked.add(uses, &slot.weight, at, half_life) {
-            self.provisional.insert(node, at);
+            let (items, last) = self.provisional.entry(node).or_default();
+            items.insert(key);
+            *last = at;
+        } else if let Some((items, _)) = self.provisional.get_mut(&node) {
+            items.remove(&key);
         }
         self.last_reports.insert(node, at);
 
@@ -194,14 +203,14 @@ impl LoadTracker {
 }
 
 impl Tracked {
-    /// Returns whether any of these resources had fewer than three reports.
+    /// Returns whether any of these resources has fewer than three reports.
     fn add(&mut self, uses: &Amounts, logged: &Amounts, at: Duration, half_life: Duration) -> bool {
         let mut provisional = false;
         for (name, amount) in uses.iter() {
             let report = Amounts::to_number(amount);
             if let Some((_, average)) = self.averages.iter_mut().find(|(known, _)| known == name) {
-                provisional |= average.is_provisional();
                 average.add(report, at, half_life);
+                provisional |= average.is_provisional();
             } else {
                 let average = Average::new(report, logged.get(name).map(Amounts::to_number), at);
                 self.averages.reserve_exact(1);

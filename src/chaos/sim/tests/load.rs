@@ -1,0 +1,188 @@
+//! Balancing on reported load, from the workers' reports to the moves.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use crate::chaos::checks::{assert_passes, load_settles};
+use crate::chaos::history::Event;
+use crate::chaos::sim::operator::name;
+use crate::chaos::sim::traffic::fraction;
+use crate::chaos::sim::world::{World, ms};
+use crate::model::change::Change;
+use crate::model::protocol::Load;
+use crate::model::{Amounts, ClusterVersion, NodeSpec, Setting};
+
+const HALF_LIFE: Duration = ms(2000);
+const INTERVAL: Duration = ms(500);
+
+fn start_node(world: &mut World, node: &str, cpu: f64) {
+    world.start_worker(NodeSpec {
+        resources: Amounts::parse([("cpu", cpu)]).unwrap(),
+        ..NodeSpec::new(name(node))
+    });
+}
+
+/// Four nodes with this much `cpu`, and eight channels on each.
+fn cluster(cpu: f64) -> World {
+    let mut world = World::new(1, ClusterVersion::LATEST);
+    world.elect();
+    world.configure(Setting::LoadHalfLifeMs(HALF_LIFE.as_millis() as u64));
+    for node in ["w1", "w2", "w3", "w4"] {
+        start_node(&mut world, node, cpu);
+    }
+    world.create("books", 32, 0);
+    world.settled();
+    world
+}
+
+fn channels_on(world: &World, node: &str) -> BTreeSet<u32> {
+    let id = world.placement().node_record(node).unwrap().id;
+    let held = world.placement().held_by(id);
+    held.map(|(_, held)| held.item.channel()).collect()
+}
+
+/// Every channel uses 1. From `at` on, those that are now on `w1` use 2.
+fn double_first_node(world: &mut World, at: Duration) -> impl Fn(&World) -> f64 + use<> {
+    let hot = channels_on(world, "w1");
+    let cpu = move |channel: u32| if hot.contains(&channel) { 2.0 } else { 1.0 };
+    let demand = cpu.clone();
+    world.start_traffic(INTERVAL, move |load, now| {
+        Some(if now < at { 1.0 } else { demand(load.channel) })
+    });
+    move |world| {
+        let loads = ["w1", "w2", "w3", "w4"]
+            .map(|node| channels_on(world, node).into_iter().map(&cpu).sum());
+        loads.into_iter().fold(0.0, f64::max)
+    }
+}
+
+fn noisy(load: &Load, now: Duration) -> Option<f64> {
+    Some(0.92 + 0.16 * fraction(load, now.as_millis() as u64))
+}
+
+#[test]
+fn steady_load_with_noise_moves_nothing_and_adds_no_log_entry() {
+    let mut world = cluster(100.0);
+    let start = world.mark();
+    world.start_traffic(INTERVAL, noisy);
+    world.run_for(HALF_LIFE * 5);
+    let books = world.placement().collections.values().next().unwrap();
+    assert!(books.slots.values().all(|slot| !slot.weight.is_empty()));
+    let index = world.log.index();
+    world.run_for(HALF_LIFE * 40);
+    assert_eq!(world.log.index(), index, "log entries");
+    assert_eq!(world.moves(start), [0; 3]);
+}
+
+#[test]
+fn a_node_whose_load_doubles_is_back_near_its_share_in_six_half_lives_and_no_item_moves_twice() {
+    let mut world = cluster(100.0);
+    let doubled = world.mark() + HALF_LIFE * 5;
+    let busiest = double_first_node(&mut world, doubled);
+    world.run_for(HALF_LIFE * 8);
+    assert_eq!(world.moves(doubled), [0; 3], "it acted too soon");
+    world.run_for(HALF_LIFE * 3);
+    assert!(busiest(&world) <= 11.5, "{}", busiest(&world));
+
+    world.wait_for_balance();
+    assert_passes(&world.history, [load_settles::CHECK]);
+    let mut moves = BTreeMap::<_, u32>::new();
+    for entry in world.since(doubled) {
+        if let Event::Acquired { item, .. } = &entry.event {
+            *moves.entry(item.to_string()).or_default() += 1;
+        }
+    }
+    assert!(
+        moves.len() <= 4 && moves.values().all(|&count| count == 1),
+        "{moves:?}"
+    );
+}
+
+#[test]
+fn a_node_over_its_amount_is_relieved_at_once() {
+    let mut world = cluster(13.0);
+    let start = world.mark();
+    let busiest = double_first_node(&mut world, start);
+    world.run_for(HALF_LIFE);
+    assert!(busiest(&world) <= 13.0, "{}", busiest(&world));
+}
+
+#[test]
+fn one_wild_report_moves_nothing_even_if_it_is_the_first() {
+    for wild in [0, 1, 2, 20] {
+        let mut world = cluster(12.0);
+        let start = world.mark();
+        world.start_traffic(INTERVAL, move |load, now| {
+            let is_wild = load.channel == 0 && now == start + INTERVAL * wild;
+            Some(if is_wild { 1e6 } else { 1.0 })
+        });
+        world.run_for(HALF_LIFE * 20);
+        assert_eq!(world.moves(start), [0; 3], "with report {wild}");
+    }
+}
+
+#[test]
+fn a_new_leader_places_by_the_logged_weights_and_balances_only_on_fresh_reports() {
+    let mut world = cluster(100.0);
+    let (start, hot) = (world.mark(), channels_on(&world, "w1"));
+    world.change(Change::PauseBalance { for_ms: None }).unwrap();
+    let silent = start + HALF_LIFE * 5;
+    world.start_traffic(INTERVAL, move |load, now| {
+        (now < silent).then(|| {
+            if hot.contains(&load.channel) {
+                5.0
+            } else {
+                1.0
+            }
+        })
+    });
+    world.run_for(HALF_LIFE * 5);
+    world.kill_leader(false);
+    world.run_for(ms(1500));
+    world.change(Change::ResumeBalance).unwrap();
+
+    let id = world.placement().node_record("w1").unwrap().id;
+    let load = world.leader_view().unwrap().node_load(id);
+    assert!(
+        load.old && Amounts::to_number(load.resources()[0].1) == 40.0,
+        "{load:?}"
+    );
+    let before = channels_on(&world, "w1");
+    world.stop_worker(world.process("w4"));
+    world.run_for(ms(2000));
+    assert_eq!(world.owners(), [("w1", 8), ("w2", 12), ("w3", 12)]);
+    assert_eq!(channels_on(&world, "w1"), before);
+}
+
+#[test]
+fn a_failover_under_a_balanced_load_moves_and_logs_nothing() {
+    let mut world = cluster(9.0);
+    world.start_traffic(INTERVAL, noisy);
+    world.run_for(HALF_LIFE * 5);
+    let (start, books) = (world.mark(), world.placement().collections.clone());
+    world.kill_leader(false);
+    world.run_for(HALF_LIFE * 10);
+    assert_eq!(world.moves(start), [0; 3]);
+    assert!(world.placement().collections == books);
+}
+
+#[test]
+fn amounts_that_were_declared_under_version_1_take_effect_when_it_is_raised() {
+    let mut world = World::new(1, ClusterVersion::V1);
+    world.elect();
+    start_node(&mut world, "w1", 4.0);
+    world.create("books", 2, 0);
+    world.start_traffic(INTERVAL, |_, _| Some(1.5));
+    world.settled();
+    world.run_for(ms(2000));
+    let id = world.placement().node_record("w1").unwrap().id;
+    assert!(world.leader_view().unwrap().node_load(id).is_empty());
+
+    world.upgrade();
+    world.run_for(ms(2000));
+    let load = world.leader_view().unwrap().node_load(id);
+    assert_eq!(
+        load.resources(),
+        [(name("cpu"), 3_000_000, Some(4_000_000))]
+    );
+}
