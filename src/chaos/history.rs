@@ -112,6 +112,14 @@ pub(crate) enum Event {
         /// If not, it may take effect at any later time, or never.
         acknowledged: bool,
     },
+    /// An operator set a channel's checkpoint, when no token higher than `last_token` had been issued.
+    CheckpointSet {
+        channel: Channel,
+        checkpoint: u64,
+        last_token: Token,
+    },
+    /// A credential that is limited to one service sent a command about another.
+    LimitedCommand { command: Text, applied: bool },
     /// A channel's checkpoint was read.
     CheckpointRead {
         channel: Channel,

@@ -1,5 +1,5 @@
 //! An owner starts from the last checkpoint that was committed, and once it has started no commit
-//! under an older token is taken.
+//! under an older token is taken. Nor is one taken from an earlier owner after an operator has set the checkpoint.
 
 use std::collections::BTreeMap;
 
@@ -20,6 +20,7 @@ fn check(history: &History) -> Checked {
     let commits = BTreeMap::from_iter(commits.map(|c| ((c.channel, c.checkpoint), c)));
     let mut starts = BTreeMap::<&Channel, Vec<(usize, &Entry, Token)>>::new();
     let mut last = BTreeMap::<&Channel, Commit>::new();
+    let mut superseded = BTreeMap::<&Channel, Token>::new();
     let mut resumed = 0;
     for (index, entry) in entries() {
         if let Some(commit) = Commit::of((index, entry)).filter(|c| c.acknowledged) {
@@ -60,6 +61,21 @@ fn check(history: &History) -> Checked {
                 }
                 resumed += 1;
             }
+            Event::CheckpointSet {
+                channel,
+                last_token,
+                ..
+            } => _ = superseded.insert(channel, *last_token),
+            Event::Committed {
+                channel,
+                token,
+                acknowledged: true,
+                ..
+            } if superseded.get(channel).is_some_and(|last| token <= last) => {
+                let message =
+                    format!("token {token} overwrote the checkpoint that was set for {channel}");
+                return violation(entry.at_ms, message);
+            }
             // A collection that is recreated under the same name starts with no checkpoint.
             Event::Dropped { collection } => {
                 last.retain(|channel, _| channel.collection != *collection);
@@ -94,6 +110,21 @@ mod tests {
         };
         assert_eq!([7, 8].map(from), [Ok(1), Ok(1)]);
         assert!(from(9).is_err());
+    }
+
+    #[test]
+    fn a_checkpoint_that_was_set_is_not_overwritten_and_the_next_owner_starts_from_it() {
+        let after_set = |event| {
+            check(&history_of([
+                commit(1, 7, true),
+                checkpoint_set(8, 1),
+                event,
+            ]))
+        };
+        assert_eq!(after_set(owns_from("w2", 2, Some(8))), Ok(1));
+        assert!(after_set(owns_from("w2", 2, Some(7))).is_err());
+        assert!(after_set(commit(1, 9, true)).is_err());
+        assert!(after_set(commit(2, 9, true)).is_ok());
     }
 
     #[test]

@@ -30,6 +30,19 @@ impl<'a> Commit<'a> {
                 checkpoint,
                 acknowledged,
             }),
+            // It comes after the commits of every token so far, and before those of any later one.
+            Event::CheckpointSet {
+                ref channel,
+                checkpoint,
+                last_token,
+            } => Some(Self {
+                index,
+                entry,
+                channel,
+                token: last_token,
+                checkpoint,
+                acknowledged: true,
+            }),
             _ => None,
         }
     }

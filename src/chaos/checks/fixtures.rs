@@ -58,6 +58,14 @@ pub(super) fn commit(token: u64, checkpoint: u64, acknowledged: bool) -> Event {
     }
 }
 
+pub(super) fn checkpoint_set(checkpoint: u64, last_token: u64) -> Event {
+    Event::CheckpointSet {
+        channel: channel(),
+        checkpoint,
+        last_token: Token(last_token),
+    }
+}
+
 pub(super) fn releases(node: &str, kind: Kind) -> Event {
     let (process, item) = (process(node), item(kind));
     Event::Released { process, item }

@@ -12,6 +12,7 @@ pub(crate) mod faults_fired;
 mod fixtures;
 pub(crate) mod held;
 mod holdings;
+pub(crate) mod limited_credentials;
 pub(crate) mod load_settles;
 mod no_false_death;
 pub(crate) mod no_panic;

@@ -1,4 +1,4 @@
-//! A channel that had a complete route keeps one, unless it is released, or a worker on that route
+//! A channel that had a complete route keeps one, unless it is released or its checkpoint is set, or a worker on that route
 //! ends, leaves or is declared dead at that time.
 
 use std::collections::BTreeSet;
@@ -19,7 +19,12 @@ fn check(history: &History) -> Checked {
     let holdings = holdings::of(history);
     let entries = history.entries().iter();
     let causes: Vec<&Entry> = entries
-        .filter(|entry| matches!(entry.event, Event::Down { .. } | Event::Unloaded { .. }))
+        .filter(|entry| {
+            matches!(
+                entry.event,
+                Event::Down { .. } | Event::Unloaded { .. } | Event::CheckpointSet { .. }
+            )
+        })
         .collect();
     let (mut switches, mut gaps) = (0, Vec::new());
     for (channel, versions) in routes::by_channel(history) {
@@ -34,6 +39,7 @@ fn check(history: &History) -> Checked {
             for cause in then {
                 match &cause.event {
                     Event::Unloaded { collection } => released |= *collection == channel.collection,
+                    Event::CheckpointSet { channel: set, .. } => released |= set == channel,
                     Event::Down { node, run, .. } => declared_dead.push(Process::new(node, *run)),
                     _ => {}
                 }
@@ -88,6 +94,7 @@ mod tests {
         assert!(gap_after([ends("w1")]).is_ok());
         assert!(gap_after([down("w1")]).is_ok());
         assert!(gap_after([unloaded("books")]).is_ok());
+        assert!(gap_after([checkpoint_set(7, 1)]).is_ok());
     }
 
     #[test]

@@ -4,6 +4,7 @@
 //! clock, hash order or system randomness, so one seed gives one history. `World` holds the state
 //! of each part, and the `*_driver` files connect the parts to its event queue.
 
+mod access;
 mod client_driver;
 mod clients;
 mod clock;

@@ -184,7 +184,7 @@ impl World {
         Some(())
     }
 
-    fn collection_change(&mut self) -> Option<Change> {
+    pub fn collection_change(&mut self) -> Option<Change> {
         let name = collection(self.pick(&COLLECTIONS)?);
         let Ok(existing) = self.placement().collection_named(&name).cloned() else {
             return Some(Change::CreateCollection {
@@ -249,7 +249,7 @@ impl World {
         })
     }
 
-    fn node_change(&mut self) -> Option<Change> {
+    pub fn node_change(&mut self) -> Option<Change> {
         // Most drains and cordons are soon undone, or too few nodes would be left to work.
         let nodes = self.placement().nodes.values();
         let held = Vec::from_iter(nodes.filter(|n| n.drained || n.cordoned).cloned());

@@ -5,7 +5,7 @@ use super::world::World;
 use crate::chaos::digest::digest;
 use crate::chaos::history::Event;
 use crate::model::change::Change;
-use crate::model::{ClusterVersion, Error};
+use crate::model::{ClusterVersion, Error, Scope};
 use crate::state::{Command, Outcome, Placement, Proposal};
 
 impl World {
@@ -32,8 +32,13 @@ impl World {
 
     /// Commits and applies a command at once, whoever leads.
     pub fn commit(&mut self, command: Command) -> Outcome {
+        self.commit_as(None, command)
+    }
+
+    /// The same, for a credential that may be limited.
+    pub fn commit_as(&mut self, scope: Option<Scope>, command: Command) -> Outcome {
         let proposal = Proposal {
-            scope: None,
+            scope: scope.map(Box::new),
             at_ms: self.wall_ms(),
             request: None,
             command,

@@ -114,6 +114,7 @@ pub(crate) fn run(seed: u64, options: &Options) -> Report {
                 .filter(|_| world.has_second_service),
         )
         .chain(load_checks.into_iter().flatten())
+        .chain(checks::limited_credentials::for_history(&history))
         .chain(checks::store::RANGES_AND_LEASES)
         .chain((!options.faults.is_empty()).then_some(checks::faults_fired::CHECK));
     let checks = checks::run_checks(&history, checks);
@@ -176,6 +177,7 @@ impl World {
         let end = self.now() + options.duration;
         self.repeat_until(COMMAND_GAP, end, Self::random_command);
         self.repeat_until(COMMIT_GAP, end, |world| _ = world.commit_as_owner());
+        self.start_resets_and_limited_commands(end);
         self.repeat_until(VIEW_GAP, end, |world| _ = world.request_view());
         if self.log.state().version() < ClusterVersion::LATEST {
             // In some runs this is past the end, so they stay at the old version throughout.
@@ -226,7 +228,7 @@ impl World {
         self.after(ms(100), move |world| world.upgrade_before(end));
     }
 
-    fn repeat_until(&mut self, gap: Duration, end: Duration, action: fn(&mut Self)) {
+    pub fn repeat_until(&mut self, gap: Duration, end: Duration, action: fn(&mut Self)) {
         let moment = self.now() + self.pause(gap);
         if moment < end {
             self.at(moment, move |world| {
