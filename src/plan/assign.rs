@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use super::balance::{self, BalanceGroup, Effort, Mobility};
+use super::balance::{self, BalanceGroup, Effort, Mobility, Resources};
 use super::check::{Entry, ItemSet, Requirement};
 use super::rules;
 use super::view::{ClusterView, PlannedMove, Pool};
+use super::weights::{self, Weights};
 use crate::state::placement::{CollectionId, NodeId, NodeSet, Reason};
 
 /// An index that no node has. Excluding it tells the solver that an item's loads may fail.
@@ -18,6 +19,8 @@ pub(super) struct Solved {
     pub changed: bool,
     /// The collections that only the pool's totals keep from getting more even.
     pub limited_by_pool: Vec<CollectionId>,
+    /// Some item fits under no node's amounts.
+    pub lacks_room: bool,
 }
 
 /// Updates the pending moves, both in the view and in the entries.
@@ -43,8 +46,16 @@ pub(super) fn plan_moves(
     }
 
     let mut problem = Problem::new(view, pool, &sets);
-    let (mut groups, entry_indexes): (Vec<_>, Vec<_>) =
+    let (mut groups, mut entry_indexes): (Vec<_>, Vec<_>) =
         sets.iter().map(|set| problem.group(set, effort)).unzip();
+    let uses: Vec<_> = sets.iter().map(|set| weights::uses_of(view, set)).collect();
+    let mut weights = Weights::new(view, pool, &problem.ids, &uses, effort);
+    for (n, uses) in uses.iter().enumerate() {
+        if let Some(uses) = uses {
+            weights.add_group(sets[n], uses, &mut groups[n], &mut entry_indexes[n]);
+        }
+    }
+    problem.resources = weights.finish();
     let retries = match effort {
         Effort::Place => Vec::new(),
         _ => problem.retries(&sets, &entry_indexes),
@@ -64,6 +75,10 @@ pub(super) fn plan_moves(
             solved.changed |= record(view, set.collection, entry, to);
         }
     }
+    solved.lacks_room = sets.iter().zip(&uses).any(|(set, uses)| {
+        let mut entries = set.entries.iter().zip(uses.iter().flatten());
+        entries.any(|(entry, uses)| weights::lacks_room(entry, uses))
+    });
     solved
 }
 
@@ -101,6 +116,11 @@ fn record(
     if changed {
         view.moves_mut().set(id, entry.item, planned);
     }
+    if planned.is_some() {
+        let collection = view.placement().collection(id);
+        let uses = collection.and_then(|collection| view.uses(collection, entry.item));
+        view.moves_mut().weigh(id, entry.item, uses);
+    }
     changed
 }
 
@@ -134,6 +154,7 @@ fn postpone_dependent(groups: &mut [BalanceGroup], retries: &[Retry]) {
 struct Problem {
     objective: balance::Objective,
     nodes: Vec<balance::Node>,
+    resources: Resources,
     ids: Vec<NodeId>,
     /// By node id.
     indexes: Vec<u32>,
@@ -158,6 +179,7 @@ impl Problem {
         Self {
             objective: view.objective(pool),
             nodes: nodes.collect(),
+            resources: Resources::default(),
             ids,
             indexes,
             last_nodes: Default::default(),
@@ -193,14 +215,14 @@ impl Problem {
     /// only together with a retry would be undone after each failure, and redone at the next try.
     fn solve(&self, groups: &mut [BalanceGroup], retries: &[Retry], effort: Effort) {
         if retries.is_empty() {
-            return balance::solve(self.objective, &self.nodes, groups, effort);
+            return balance::solve(self.objective, &self.nodes, &self.resources, groups, effort);
         }
         let given = groups.to_vec();
         for retry in retries {
             let (item, at) = (&mut groups[retry.group].items[retry.item], retry.served_at);
             (item.mobility, item.home, item.at) = (Mobility::Fixed, Some(at), Some(at));
         }
-        balance::solve(self.objective, &self.nodes, groups, effort);
+        balance::solve(self.objective, &self.nodes, &self.resources, groups, effort);
 
         let limited: Vec<_> = groups.iter().map(|group| group.limited_by_pool).collect();
         let items = groups.iter_mut().flat_map(|group| &mut group.items);
@@ -212,7 +234,7 @@ impl Problem {
             item.at = item.home;
             groups[retry.group].items[retry.item] = item;
         }
-        balance::solve(self.objective, &self.nodes, groups, effort);
+        balance::solve(self.objective, &self.nodes, &self.resources, groups, effort);
         postpone_dependent(groups, retries);
 
         for ((group, given), limited) in groups.iter_mut().zip(given).zip(limited) {

@@ -44,6 +44,8 @@ struct LastCheck {
     /// A hash of the totals for which nothing is left to do.
     totals: Option<u64>,
     not_before: Duration,
+    /// The earliest time for another search for room, while reports keep changing the load.
+    next_room_search: Duration,
     /// The collections that only the pool's totals keep from getting more even.
     limited_by_pool: BTreeSet<CollectionId>,
 }
@@ -108,6 +110,17 @@ impl BalanceScheduler {
     /// The pool's nodes have changed, and with them every collection's share of each node.
     pub(super) fn nodes_changed(&mut self, pool: &Pool) {
         self.constraints_changed(pool).pass = Some(Pass::at(Effort::Group));
+    }
+
+    /// An item fits on none of the pool's nodes. Moving others might make room for it.
+    pub(super) fn room_wanted(&mut self, view: &ClusterView, pool: &Pool) {
+        let last = self.last_checks.entry(pool.clone()).or_default();
+        let noisy = !view.usage().measurements().averages.is_empty();
+        let passing = self.tasks.get(pool).is_some_and(|task| task.pass.is_some());
+        if !noisy || (!passing && view.now() >= last.next_room_search) {
+            last.next_room_search = view.now() + COOLDOWN;
+            self.nodes_changed(pool);
+        }
     }
 
     /// A move may have become possible, even if the totals are the same.

@@ -5,17 +5,21 @@ use std::collections::BTreeMap;
 use super::decision::DecisionBuilder;
 use super::dirty::{DirtySets, Work};
 use super::rules;
+use super::traffic::Traffic;
 use super::view::{ClusterView, PlannedMove, Pool, Priority};
 use crate::state::placement::{CollectionId, Item, NodeId, Phase, Pin, Slot, Step};
 
 /// One in this many of `max-loads-per-node` is reserved for lost owners. A channel takes no writes
 /// until it has an owner, and other loads can take minutes.
 const RESERVED_PART: u64 = 8;
+/// How many of the moves in a deadlock look for a third node. Each walks over its collection.
+const DETOURS_TRIED: usize = 16;
 
 /// A move stays pending until the next round sees it in the placement.
 #[derive(Debug, Default)]
 pub(super) struct MoveDispatcher {
     started: Vec<(CollectionId, Item, NodeId)>,
+    traffic: Traffic,
 }
 
 impl MoveDispatcher {
@@ -38,12 +42,18 @@ impl MoveDispatcher {
         }
     }
 
+    /// Call once the view has taken in the last decision.
+    pub(super) fn continue_detours(&mut self, view: &mut ClusterView) {
+        self.traffic.continue_detours(view);
+    }
+
     pub(super) fn dispatch(
         &mut self,
         view: &mut ClusterView,
         dirty: &mut DirtySets,
         decision: &mut DecisionBuilder,
     ) {
+        self.traffic.start_round(view);
         let mut allowances = BTreeMap::new();
         let (mut busy, mut invalid) = (Vec::new(), Vec::new());
         for (&(priority, node), queue) in view.moves().queues() {
@@ -74,6 +84,9 @@ impl MoveDispatcher {
                 };
                 match readiness(view, id, item, planned) {
                     MoveReadiness::Ready { rows } if rows <= left.rows => {
+                        if !self.traffic.admit(view, (id, item), planned) {
+                            continue;
+                        }
                         (left.loads, left.rows) = (left.loads - 1, left.rows - rows);
                         let reason = planned.reason;
                         decision.add(id, [Step::Place { item, node, reason }]);
@@ -84,12 +97,54 @@ impl MoveDispatcher {
                 }
             }
         }
+        self.end_deadlock(view, dirty, decision, &mut allowances);
         for (id, item) in busy {
             view.moves_mut().suspend(id, item);
         }
         for (id, item) in invalid {
             view.moves_mut().set(id, item, None);
             dirty.mark(id, Work::on(item.kind()));
+        }
+    }
+
+    /// Where moves wait for each other's room, sends one item by way of a third node. If no node can
+    /// take any, the moves are cancelled, and planned afresh from what the nodes hold.
+    fn end_deadlock(
+        &mut self,
+        view: &mut ClusterView,
+        dirty: &mut DirtySets,
+        decision: &mut DecisionBuilder,
+        allowances: &mut BTreeMap<NodeId, Allowance>,
+    ) {
+        let deadlocked = self.traffic.deadlocked(view);
+        if deadlocked.is_empty() || decision.is_full() {
+            return;
+        }
+        for transfer in deadlocked.iter().take(DETOURS_TRIED) {
+            let ((id, item), planned) = (transfer.key, transfer.planned);
+            for node in self.traffic.detours(view, transfer, &deadlocked) {
+                let left = allowances.entry(node);
+                let left = left.or_insert_with(|| Allowance::of(view, node));
+                let first_half = PlannedMove { node, ..planned };
+                if left.loads > left.reserved
+                    && matches!(
+                        readiness(view, id, item, first_half),
+                        MoveReadiness::Ready { .. }
+                    )
+                {
+                    let reason = planned.reason;
+                    decision.add(id, [Step::Place { item, node, reason }]);
+                    self.started.push((id, item, node));
+                    return self.traffic.start_detour(transfer, node);
+                }
+            }
+        }
+        for transfer in deadlocked.iter().filter(|t| self.traffic.gives_up(t)) {
+            let (id, item) = transfer.key;
+            view.moves_mut().set(id, item, None);
+            if !transfer.planned.is_balancing() {
+                dirty.mark(id, Work::on(item.kind()));
+            }
         }
     }
 }

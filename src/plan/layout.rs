@@ -1,10 +1,10 @@
 //! Balances a layout that comes from a file, with no cluster.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::hash::{BuildHasher, RandomState};
 
-use super::balance::{BalanceGroup, Effort, Item, Node, Objective, solve};
-use crate::model::{Balancer, Error, limits};
+use super::balance::{BalanceGroup, Effort, Item, Node, Objective, Resources, solve};
+use crate::model::{Amount, Amounts, Balancer, Error, Name, limits};
 
 /// Sums of rows must stay clear of the sign bit, with room for the tolerance.
 const TOTAL_ROWS: u64 = 1 << 62;
@@ -14,12 +14,14 @@ pub(crate) struct LayoutNode<'a> {
     pub id: &'a str,
     pub capacity: u32,
     pub max_rows: Option<u64>,
+    pub resources: &'a Amounts,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct LayoutSegment<'a> {
     pub id: &'a str,
     pub rows: u64,
+    pub uses: &'a Amounts,
     /// `None` asks for a first placement.
     pub node: Option<&'a str>,
 }
@@ -32,12 +34,27 @@ pub(crate) struct LayoutMove<'a> {
     pub to: &'a str,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct LayoutPlan<'a> {
     /// At most one for each segment, in the order of the segments.
     pub moves: Vec<LayoutMove<'a>>,
-    /// Segments without a node that fit under no node's `max_rows`.
+    /// Segments without a node that fit under no node's `max_rows` and amounts.
     pub unplaced: Vec<&'a str>,
+    /// One for each resource that the segments use.
+    pub resources: Vec<LayoutResource<'a>>,
+}
+
+/// How a resource is used at the end of the plan.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct LayoutResource<'a> {
+    pub name: &'a Name,
+    /// Whether any node has an amount of it.
+    pub declared: bool,
+    /// The node with the most use for its share, and that use in shares.
+    pub busiest: (&'a str, f64),
+    /// The segment that uses most, and that use in shares of the largest node.
+    pub largest: (&'a str, f64),
+    pub nodes_over: Vec<&'a str>,
 }
 
 /// The moves that the cluster's balancer would make if the segments were one replica's.
@@ -82,9 +99,26 @@ pub(crate) fn plan_layout<'a>(
         let room = &mut pool[home as usize].room;
         *room = room.saturating_sub(rows);
     }
-    solve(Objective::of(balancer), &pool, &mut groups, Effort::Trade);
+    let names = resource_names(segments)?;
+    let capacities: Vec<_> = nodes.iter().map(|node| node.capacity).collect();
+    let amount = |node: usize, resource: usize| nodes[node].resources.get(names[resource]);
+    let resources = Resources::new(names.len(), &capacities, amount);
+    for segment in segments.iter().take_while(|_| !names.is_empty()) {
+        let uses = names.iter().map(|name| segment.uses.get(name).unwrap_or(0));
+        groups[0].uses.extend(uses);
+    }
+    let objective = Objective::of(balancer);
+    solve(objective, &pool, &resources, &mut groups, Effort::Trade);
 
-    let mut plan = LayoutPlan::default();
+    let summary = |(resource, &name): (usize, &&'a Name)| {
+        let sizes = resources.sizes.iter().skip(resource).step_by(names.len());
+        let sizes: Vec<_> = sizes.copied().collect();
+        summarise(name, nodes, &sizes, segments, &groups[0].items)
+    };
+    let mut plan = LayoutPlan {
+        resources: names.iter().enumerate().map(summary).collect(),
+        ..LayoutPlan::default()
+    };
     for (segment, item) in segments.iter().zip(&groups[0].items) {
         match item.at {
             None => plan.unplaced.push(segment.id),
@@ -98,6 +132,51 @@ pub(crate) fn plan_layout<'a>(
         }
     }
     Ok(plan)
+}
+
+fn resource_names<'a>(segments: &[LayoutSegment<'a>]) -> Result<Vec<&'a Name>, Error> {
+    let mut names = BTreeSet::new();
+    for segment in segments {
+        names.extend(segment.uses.iter().map(|(name, _)| name));
+        limits::check("resources", names.len(), limits::RESOURCES)?;
+    }
+    Ok(names.into_iter().collect())
+}
+
+/// There must be a node and a segment. `sizes` is what the nodes' shares are proportional to.
+fn summarise<'a>(
+    name: &'a Name,
+    nodes: &[LayoutNode<'a>],
+    sizes: &[Amount],
+    segments: &[LayoutSegment<'a>],
+    items: &[Item],
+) -> LayoutResource<'a> {
+    let (mut used, mut largest) = (vec![0; nodes.len()], (segments[0].id, 0));
+    for (segment, item) in segments.iter().zip(items) {
+        let uses = segment.uses.get(name).unwrap_or(0);
+        if let Some(node) = item.at {
+            used[node as usize] += uses;
+        }
+        if uses > largest.1 {
+            largest = (segment.id, uses);
+        }
+    }
+    let per_size = used.iter().sum::<Amount>() as f64 / sizes.iter().sum::<Amount>().max(1) as f64;
+    let shares = |used: Amount, size: Amount| match per_size * size as f64 {
+        share if share > 0.0 => used as f64 / share,
+        _ => 0.0,
+    };
+    let loads = (0..nodes.len()).map(|n| (nodes[n].id, shares(used[n], sizes[n])));
+    let over = (nodes.iter().zip(&used))
+        .filter(|&(node, &used)| node.resources.get(name).is_some_and(|amount| used > amount));
+    let largest_size = sizes.iter().copied().max().unwrap_or(0);
+    LayoutResource {
+        name,
+        declared: nodes.iter().any(|node| node.resources.get(name).is_some()),
+        busiest: loads.max_by(|a, b| a.1.total_cmp(&b.1)).unwrap_or_default(),
+        largest: (largest.0, shares(largest.1, largest_size)),
+        nodes_over: over.map(|(node, _)| node.id).collect(),
+    }
 }
 
 fn index_nodes<'a>(nodes: &[LayoutNode<'a>]) -> Result<HashMap<&'a str, u32>, Error> {

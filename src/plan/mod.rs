@@ -35,12 +35,16 @@ mod services;
 mod sweep;
 #[cfg(test)]
 mod tests;
+mod traffic;
 mod unsettled;
 mod view;
+mod weights;
 
 pub(crate) use dry_run::{DryRun, Move, dry_run};
 pub(crate) use explain::{Subject, warnings, why_replica_waits};
-pub(crate) use layout::{LayoutMove, LayoutNode, LayoutPlan, LayoutSegment, plan_layout};
+pub(crate) use layout::{
+    LayoutMove, LayoutNode, LayoutPlan, LayoutResource, LayoutSegment, plan_layout,
+};
 pub(crate) use limits::Limits;
 pub(crate) use node_load::NodeLoad;
 pub(crate) use observations::{Measurements, Observations};

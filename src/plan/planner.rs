@@ -139,6 +139,7 @@ impl ServicePlanner {
             load: &mut self.load,
         };
         invalidation.run(&old, placement, seen);
+        self.dispatcher.continue_detours(&mut self.view);
         self.load.run(&mut self.view, &mut self.balancer);
     }
 

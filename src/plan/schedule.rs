@@ -118,7 +118,9 @@ impl CollectionPass<'_> {
             }
         }
         for (pool, mut sets) in pools {
-            assign::plan_moves(self.view, &pool, &mut sets, Effort::Place);
+            if assign::plan_moves(self.view, &pool, &mut sets, Effort::Place).lacks_room {
+                self.balancer.room_wanted(self.view, &pool);
+            }
             for set in &sets {
                 self.balancer.collection_changed(&pool, set.collection);
                 for entry in set.entries.iter().filter(|entry| entry.is_unschedulable()) {

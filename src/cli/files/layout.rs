@@ -1,11 +1,13 @@
 //! The layout file of `plan`: nodes, and the segments on each.
 
 use anyhow::Result;
-use serde::Deserialize;
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer};
 
-use super::Text;
 pub(in crate::cli) use super::json::Id;
 use super::json::{cause, count, optional_count};
+use super::{AmountTable, Text};
+use crate::model::Amounts;
 
 pub(in crate::cli) const LIMIT_MIB: u64 = 4096;
 
@@ -28,17 +30,51 @@ pub(in crate::cli) struct Node<'a> {
     pub capacity: u32,
     #[serde(default, deserialize_with = "optional_count")]
     pub max_rows: Option<u64>,
+    #[serde(default, deserialize_with = "amounts")]
+    pub resources: Amounts,
+}
+
+#[derive(Deserialize)]
+#[serde(try_from = "WrittenSegment<'a>", bound(deserialize = "'de: 'a"))]
+pub(in crate::cli) struct Segment<'a> {
+    pub id: Id<'a>,
+    pub rows: u64,
+    pub uses: Amounts,
+    pub node: Option<Id<'a>>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "an object with id, rows and node")]
-pub(in crate::cli) struct Segment<'a> {
+struct WrittenSegment<'a> {
     #[serde(borrow)]
-    pub id: Id<'a>,
-    #[serde(deserialize_with = "count")]
-    pub rows: u64,
+    id: Id<'a>,
+    #[serde(default, deserialize_with = "optional_count")]
+    rows: Option<u64>,
+    #[serde(default, deserialize_with = "amounts")]
+    uses: Amounts,
     #[serde(borrow)]
-    pub node: Option<Id<'a>>,
+    node: Option<Id<'a>>,
+}
+
+/// A segment with `uses` needs no `rows`.
+impl<'a> TryFrom<WrittenSegment<'a>> for Segment<'a> {
+    type Error = &'static str;
+
+    fn try_from(segment: WrittenSegment<'a>) -> Result<Self, Self::Error> {
+        let rows = segment.rows.or((!segment.uses.is_empty()).then_some(0));
+        Ok(Self {
+            rows: rows.ok_or("missing field `rows`")?,
+            id: segment.id,
+            uses: segment.uses,
+            node: segment.node,
+        })
+    }
+}
+
+fn amounts<'de, D: Deserializer<'de>>(from: D) -> Result<Amounts, D::Error> {
+    let table = Option::<AmountTable>::deserialize(from)?.unwrap_or_default();
+    let amounts = table.numbers().and_then(Amounts::parse);
+    amounts.map_err(D::Error::custom)
 }
 
 fn one() -> u32 {

@@ -23,6 +23,7 @@ pub(super) fn reroute(pool: &mut Pool, groups: &mut [BalanceGroup], scope: Scope
         return false;
     }
     let planned: Vec<usize> = (0..groups.len())
+        .filter(|&group| groups[group].is_counted())
         .filter(|&group| groups[group].items.iter().any(|item| item.is_free()))
         .collect();
     let mut search = Search {

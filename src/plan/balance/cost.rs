@@ -2,7 +2,7 @@
 
 use std::ops::Add;
 
-const TOLERANCE_PERCENT: u128 = 5;
+pub(super) const TOLERANCE_PERCENT: u128 = 5;
 
 /// The amounts that count as a node's fair share.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -6,20 +6,29 @@
 //! distance from those bands. It is zero when all loads are in their bands, and every move must
 //! lower it, so the moves end.
 //!
-//! `solve` runs the phases: `place`, `shift`, `chain` and `swap`.
+//! `solve` runs the phases: `place`, `shift`, `chain` and `swap`. Where items use resources, the
+//! cost has a term for each resource (`usage`), and `pack` runs `relieve` and `exchange` first.
 
 mod chain;
 mod cost;
+mod exchange;
 mod loads;
+mod pack;
 mod place;
 mod pool;
 mod problem;
+mod relieve;
+#[cfg(test)]
+mod resource_tests;
+mod resources;
 mod shift;
 mod solve;
 mod swap;
 #[cfg(test)]
 mod tests;
+mod usage;
 
 pub(crate) use cost::Band;
 pub(crate) use problem::{BalanceGroup, Effort, Item, Mobility, Node, Objective};
+pub(crate) use resources::{Resources, sizes};
 pub(crate) use solve::solve;

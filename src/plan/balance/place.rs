@@ -9,7 +9,7 @@ pub(super) fn place(loads: &mut GroupLoads<'_>) {
     let mut unplaced = Vec::new();
     for index in 0..loads.group.items.len() as u32 {
         let item = loads.group.items[index as usize];
-        if item.at.is_some() {
+        if item.at.is_some() || loads.group.has_uses(index) {
             continue;
         }
         match item.home.map(|node| loads.pos_of(node)) {

@@ -112,12 +112,17 @@ impl Pool {
 
     /// Sends `item` to the node `to`, and returns the one that it was on.
     pub(super) fn transfer(&mut self, item: &mut Item, to: u32) -> Option<u32> {
-        let weight = self.objective.weight(item.rows) as i64;
-        if let Some(from) = item.at {
-            self.add_load(from, -weight, -(item.room_needed_on(from) as i64));
-        }
+        let (from, weight) = (self.remove(item), self.objective.weight(item.rows) as i64);
         self.add_load(to, weight, item.room_needed_on(to) as i64);
-        item.at.replace(to)
+        item.at = Some(to);
+        from
+    }
+
+    /// Takes `item` off its node, and returns that.
+    pub(super) fn remove(&mut self, item: &mut Item) -> Option<u32> {
+        let (from, weight) = (item.at.take()?, self.objective.weight(item.rows) as i64);
+        self.add_load(from, -weight, -(item.room_needed_on(from) as i64));
+        Some(from)
     }
 
     fn add_load(&mut self, node: u32, weight: i64, rows: i64) {

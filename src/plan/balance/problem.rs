@@ -182,12 +182,27 @@ pub(crate) struct BalanceGroup {
     pub items: Vec<Item>,
     /// Sorted pairs of an item's index and a node that it must not be sent to.
     pub excluded: Vec<(u32, u32)>,
+    /// What each item uses of each resource, item after item. If this is not empty, the group is
+    /// balanced by it alone, and `nodes` must be sorted.
+    pub uses: Vec<u128>,
+    /// The sorted indexes of the items that get a node even if that takes it past an amount.
+    pub must_place: Vec<u32>,
     /// Set by the solver if only the nodes' total loads keep this group from getting more even.
     /// Other groups need not be solved again until they change, or the pool is uneven.
     pub limited_by_pool: bool,
 }
 
 impl BalanceGroup {
+    /// Whether it is balanced by counts or rows.
+    pub(super) fn is_counted(&self) -> bool {
+        self.uses.is_empty()
+    }
+
+    pub(super) fn has_uses(&self, item: u32) -> bool {
+        let uses = || self.uses.chunks(self.uses.len() / self.items.len());
+        !self.is_counted() && (uses().nth(item as usize)).is_some_and(|u| u.iter().any(|&u| u > 0))
+    }
+
     pub(super) fn excludes(&self, item: u32, node: u32) -> bool {
         self.excluded.binary_search(&(item, node)).is_ok()
     }

@@ -2,9 +2,11 @@
 
 use super::chain::{merge_moves, reroute};
 use super::loads::{GroupLoads, Scope};
+use super::pack::pack;
 use super::place::place;
 use super::pool::Pool;
 use super::problem::{BalanceGroup, Effort, Node, Objective};
+use super::resources::Resources;
 use super::shift::{could_shift, shift};
 use super::swap::{could_swap, swap};
 
@@ -12,6 +14,7 @@ use super::swap::{could_swap, swap};
 pub(crate) fn solve(
     objective: Objective,
     nodes: &[Node],
+    resources: &Resources,
     groups: &mut [BalanceGroup],
     effort: Effort,
 ) {
@@ -20,6 +23,9 @@ pub(crate) fn solve(
         even: vec![false; groups.len()],
         groups,
     };
+    if !solver.groups.iter().all(BalanceGroup::is_counted) {
+        pack(&mut solver.pool, solver.groups, resources, effort);
+    }
     solver.place();
     // Moves can make room for an item that fitted nowhere.
     loop {
@@ -119,7 +125,7 @@ impl Solver<'_> {
     }
 
     fn merge_moves(&mut self) {
-        for group in self.groups.iter_mut() {
+        for group in self.groups.iter_mut().filter(|group| group.is_counted()) {
             merge_moves(&mut self.pool, group);
         }
     }
@@ -135,6 +141,7 @@ impl Solver<'_> {
         for (group, even) in self.groups.iter_mut().zip(&mut self.even) {
             let only_group = !for_pool || self.pool.is_even();
             if group.nodes.is_empty()
+                || !group.is_counted()
                 || (only_group && *even)
                 || (scope == Scope::Free && !group.items.iter().any(|item| item.is_free()))
                 || (only_group && self.pool.uniform && is_scattered(group))

@@ -15,7 +15,7 @@ const OBJECTIVES: [Objective; 4] = [
 /// Solves on this many equal nodes.
 fn solve_on(nodes: u32, objective: Objective, groups: &mut [BalanceGroup], effort: Effort) {
     let nodes = vec![Node::with_capacity(1); nodes as usize];
-    solve(objective, &nodes, groups, effort);
+    solve(objective, &nodes, &Resources::default(), groups, effort);
 }
 
 fn group(nodes: u32, items: impl IntoIterator<Item = Item>) -> BalanceGroup {
@@ -146,7 +146,13 @@ fn small_groups_follow_capacity_overall() {
     for objective in OBJECTIVES {
         let nodes = [1, 3].map(Node::with_capacity);
         let mut groups = vec![fresh(2, 1); 8];
-        solve(objective, &nodes, &mut groups, Effort::Place);
+        solve(
+            objective,
+            &nodes,
+            &Resources::default(),
+            &mut groups,
+            Effort::Place,
+        );
         assert_eq!(sums(&groups, 2, |_| 1), [2, 6], "{objective:?}");
     }
 }
@@ -204,7 +210,13 @@ fn solving_twice_changes_nothing_and_constraints_hold() {
         let (objective, settled) = (OBJECTIVES[seed as usize % 4], seed % 8 < 4);
         let (mut nodes, mut groups) = random_problem(&mut rng, settled);
         let effort = [Effort::Place, Effort::Trade][usize::from(settled)];
-        solve(objective, &nodes, &mut groups, effort);
+        solve(
+            objective,
+            &nodes,
+            &Resources::default(),
+            &mut groups,
+            effort,
+        );
         let held = sums(&groups, nodes.len(), |item| item.rows);
         for (node, &rows) in nodes.iter().zip(&held) {
             assert!(rows <= node.room, "seed {seed}");
@@ -223,7 +235,13 @@ fn solving_twice_changes_nothing_and_constraints_hold() {
         for (node, rows) in nodes.iter_mut().zip(held) {
             node.room -= rows;
         }
-        solve(objective, &nodes, &mut groups, Effort::Trade);
+        solve(
+            objective,
+            &nodes,
+            &Resources::default(),
+            &mut groups,
+            Effort::Trade,
+        );
         assert_eq!(commit(&mut groups), 0, "seed {seed}");
     }
 }
@@ -241,7 +259,13 @@ fn rows_end_within_five_percent_with_little_moved() {
         });
         let mut groups = [group(60, items.collect::<Vec<_>>())];
         let before = sums(&groups, 60, |item| item.rows);
-        solve(Objective::SCORE, &nodes, &mut groups, Effort::Trade);
+        solve(
+            Objective::SCORE,
+            &nodes,
+            &Resources::default(),
+            &mut groups,
+            Effort::Trade,
+        );
 
         let total = before.iter().sum();
         let all = nodes.iter().map(|node| u64::from(node.capacity)).sum();
@@ -295,7 +319,13 @@ fn multi_target_evens_rows_and_counts_together() {
 fn the_largest_rows_and_capacities_do_not_overflow() {
     let nodes = [1, 1_000_000_000, 1_000_000_000].map(Node::with_capacity);
     let mut groups = [group(3, vec![Item::placed(1 << 52, 0); 1_000])];
-    solve(Objective::SCORE, &nodes, &mut groups, Effort::Trade);
+    solve(
+        Objective::SCORE,
+        &nodes,
+        &Resources::default(),
+        &mut groups,
+        Effort::Trade,
+    );
     let counts = sums(&groups, 3, |_| 1);
     assert!(
         counts[0] == 0 && counts[1].abs_diff(counts[2]) <= 50,

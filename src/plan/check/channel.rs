@@ -50,6 +50,8 @@ pub(super) fn readers(
         let mut entry = evaluator.evaluate(item, 0, slot, &mut findings.steps);
         if pool == Pool::Streaming && slot.is_none_or(|slot| slot.pin.is_none()) {
             let owner = owner_of(view, collection, channel).filter(|&node| nodes.contains(node));
+            let vacant = Slot::default();
+            let owner = owner.filter(|&node| evaluator.fits(&entry, slot.unwrap_or(&vacant), node));
             follow_owner(&evaluator, &mut entry, slot, replica, owner);
         }
         entry

@@ -232,10 +232,18 @@ impl<'a> ItemEvaluator<'a> {
         suitable.filter(|&node| Some(rank(node)) == best).collect()
     }
 
-    fn fits(&self, entry: &Entry, slot: &Slot, node: NodeId) -> bool {
+    pub(super) fn fits(&self, entry: &Entry, slot: &Slot, node: NodeId) -> bool {
         entry.planned() == Some(node)
             || slot.on(node).is_some()
-            || rules::room(self.view, node) >= entry.rows
+            || (rules::room(self.view, node) >= entry.rows && self.is_within_amounts(entry, node))
+    }
+
+    fn is_within_amounts(&self, entry: &Entry, node: NodeId) -> bool {
+        let view = self.view;
+        let limited = !view.amounts(node).is_empty();
+        let collection = limited.then(|| view.placement().collection(self.id));
+        let uses = collection.flatten().and_then(|c| view.uses(c, entry.item));
+        uses.is_none_or(|uses| rules::lacks(view, node, &uses).is_none())
     }
 
     pub(super) fn failed_on(&self, item: Item, slot: &Slot, node: NodeId) -> bool {

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::blockers::collection_blockers;
+use super::bounds::describe_set_bounds;
 use super::items::{describe_failure, describe_wait};
 use super::load::{describe_set_load, describe_use};
 use super::text::{MAX_LISTED, range, seconds};
@@ -49,6 +50,9 @@ pub(super) fn explain_collection(
         let sets = check::items(view, collection, kind).sets;
         let described = sets.iter().filter_map(|set| describe_balance(view, set));
         sentences.extend(described.take(MAX_LISTED));
+        let bounds =
+            (sets.iter()).flat_map(|set| describe_set_bounds(view, collection, set, |_| true));
+        sentences.extend(bounds.take(MAX_LISTED));
         let loads = sets
             .iter()
             .flat_map(|set| describe_set_load(view, collection, set));
@@ -131,6 +135,7 @@ fn explain_items(
             sentences.extend(wait.or_else(|| describe_stay(view, collection, &set, entry)));
             sentences.extend(describe_use(view, collection, entry.item));
         }
+        sentences.extend(describe_set_bounds(view, collection, &set, &which));
     }
     sentences
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::bounds::{awaited_resource, why_no_room};
 use super::text::seconds;
 use crate::model::{Checker, Kind};
 use crate::plan::check::{self, Entry, ItemSet, Requirement};
@@ -109,7 +110,11 @@ pub(super) fn describe_wait(
         }
         WaitingFor::Dispatch(to) => {
             let (node, reason) = (view.nodes().name(to.node), to.reason.text());
-            format!("goes to {node} because {reason}, and waits for its turn")
+            let wait = awaited_resource(view, collection, entry.item, to.node)
+                .map_or("its turn".into(), |name| {
+                    format!("that node to free enough {name}")
+                });
+            format!("goes to {node} because {reason}, and waits for {wait}")
         }
         WaitingFor::Report(slot) => describe_progress(view, entry.item, slot),
         WaitingFor::Release => "is dropped, and has yet to be released".to_owned(),
@@ -130,10 +135,17 @@ fn why_no_node(
     let (kind, rows) = (entry.item.kind(), entry.rows);
     let other = if entry.target.is_some() { "other " } else { "" };
     let others = set.nodes.difference(&NodeSet::from_iter(entry.target));
+    let limit_on = |node| {
+        let row_limit = rules::why_full(view, &NodeSet::from_iter([node]), rows);
+        row_limit.map(str::to_owned).or_else(|| {
+            let uses = view.uses(collection, entry.item)?;
+            Some(format!("amount of {}", rules::lacks(view, node, &uses)?))
+        })
+    };
     if let Some(reason) = rules::why_blocked(view, collection, kind) {
         reason.to_owned()
     } else if let Requirement::FullNode(node) = entry.needs
-        && let Some(limit) = rules::why_full(view, &NodeSet::from_iter([node]), rows)
+        && let Some(limit) = limit_on(node)
     {
         let node = view.nodes().name(node);
         format!("it is pinned to {node}, whose {limit} leaves no room; `unpin` ends that")
@@ -141,6 +153,8 @@ fn why_no_node(
         rules::why_no_candidate(kind, other)
     } else if let Some(limit) = rules::why_full(view, &others, rows) {
         format!("its {rows} rows fit under no {other}node's {limit}")
+    } else if let Some(why) = why_no_room(view, collection, entry.item, &others, other) {
+        why
     } else {
         "the planner has not chosen one yet".to_owned()
     }

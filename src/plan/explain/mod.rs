@@ -2,6 +2,7 @@
 //! checkers, and takes its reasons from the placement rules.
 
 mod blockers;
+mod bounds;
 mod collection;
 mod items;
 mod load;

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::blockers::collection_blockers;
+use super::bounds::describe_node_bounds;
 use super::items::item_blockers;
 use super::load::describe_node_load;
 use super::replicas::replica_blockers;
@@ -51,6 +52,7 @@ pub(super) fn explain_node(view: &ClusterView, dirty: &DirtySets, node: &Node) -
         limit.unwrap_or_default()
     ));
     sentences.extend(describe_node_load(view, node));
+    sentences.extend(describe_node_bounds(view, node));
     if !node.spec.roles.data {
         sentences.push("it lacks the role data, so it owns no channels".to_owned());
     }

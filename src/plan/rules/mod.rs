@@ -1,6 +1,7 @@
 //! The placement rules: what may be placed now, and on which nodes. Each rule is a module that
 //! both decides and gives its reason. The checkers, the solver and `explain` all go through `list`.
 
+pub(super) mod amounts;
 mod checkers;
 pub(super) mod cordon;
 pub(super) mod crash_loop;
@@ -16,6 +17,7 @@ mod rule;
 mod teardown;
 pub(super) mod unreachable;
 
+pub(super) use amounts::lacks;
 pub(super) use list::{
     Candidates, candidates, notes, pool_candidates, room, row_limit, why_blocked, why_excluded,
     why_full, why_no_candidate,

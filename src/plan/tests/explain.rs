@@ -2,7 +2,7 @@
 
 use super::cluster::*;
 use crate::model::change::{Change, Selection};
-use crate::model::{Balancer, ErrorKind, Kind};
+use crate::model::{Amounts, Balancer, ErrorKind, Kind};
 use crate::plan::{LayoutMove, LayoutNode, LayoutSegment, Subject, plan_layout};
 
 #[test]
@@ -115,8 +115,11 @@ fn a_dry_run_lists_placements_moves_and_releases_and_not_what_was_due_anyway() {
     assert_eq!(predict(Change::ResumeBalance), []);
 }
 
+static NO_AMOUNTS: Amounts = Amounts::NONE;
+
 fn node(id: &str) -> LayoutNode<'_> {
     LayoutNode {
+        resources: &NO_AMOUNTS,
         id,
         capacity: 1,
         max_rows: Some(100),
@@ -124,7 +127,12 @@ fn node(id: &str) -> LayoutNode<'_> {
 }
 
 fn segment<'a>(id: &'a str, rows: u64, node: Option<&'a str>) -> LayoutSegment<'a> {
-    LayoutSegment { id, rows, node }
+    LayoutSegment {
+        id,
+        rows,
+        uses: &NO_AMOUNTS,
+        node,
+    }
 }
 
 #[test]

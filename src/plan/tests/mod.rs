@@ -11,6 +11,7 @@ mod milvus_replicas;
 mod owners;
 mod pauses;
 mod replicas;
+mod resources;
 mod segments;
 mod services;
 mod warnings;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use imbl::{OrdMap, OrdSet};
 
-use crate::model::Kind;
+use crate::model::{Amounts, Kind};
 use crate::state::placement::{CollectionId, Item, NodeId, Reason};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,6 +61,21 @@ pub(crate) struct TotalsDelta {
     pub arriving_rows: i64,
 }
 
+/// The use that pending moves bring to a node, and take from it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Flow {
+    pub arriving: Amounts,
+    pub leaving: Amounts,
+    /// How many moves make up `leaving`.
+    pub departures: usize,
+}
+
+static NO_FLOW: Flow = Flow {
+    arriving: Amounts::NONE,
+    leaving: Amounts::NONE,
+    departures: 0,
+};
+
 type MoveQueues = OrdMap<(Priority, NodeId), OrdSet<(CollectionId, Item)>>;
 
 /// At most one move for each item. The deltas and the queues always match the moves.
@@ -71,6 +86,9 @@ pub(crate) struct PendingMoves {
     /// By node id.
     deltas: Arc<Vec<TotalsDelta>>,
     queues: MoveQueues,
+    /// What each move's item used when it was last weighed, and the sums of that.
+    uses: OrdMap<(CollectionId, Item), Amounts>,
+    flows: OrdMap<NodeId, Flow>,
 }
 
 impl PendingMoves {
@@ -101,6 +119,7 @@ impl PendingMoves {
             return;
         }
         self.suspend(id, item);
+        self.weigh(id, item, None);
         let moves = Arc::make_mut(self.moves.entry(id).or_default());
         let old = match new {
             Some(new) => moves.insert(item, new),
@@ -112,6 +131,33 @@ impl PendingMoves {
         old.inspect(|&old| self.count(item, old, -1));
         new.inspect(|&new| self.count(item, new, 1));
         self.resume(id, item);
+    }
+
+    pub(crate) fn flow(&self, node: NodeId) -> &Flow {
+        self.flows.get(&node).unwrap_or(&NO_FLOW)
+    }
+
+    /// Sets what the item's pending move carries. [`Self::set`] forgets that.
+    pub(crate) fn weigh(&mut self, id: CollectionId, item: Item, new: Option<Amounts>) {
+        let changed = self.uses.get(&(id, item)) != new.as_ref();
+        let Some(planned) = changed.then(|| self.get(id, item)).flatten() else {
+            return;
+        };
+        let old = match &new {
+            Some(new) => self.uses.insert((id, item), new.clone()),
+            None => self.uses.remove(&(id, item)),
+        };
+        let replace = |sum: &mut Amounts| {
+            old.iter().for_each(|old| sum.subtract(old));
+            new.iter().for_each(|new| sum.add(new));
+        };
+        replace(&mut self.flows.entry(planned.node).or_default().arriving);
+        if let Some(from) = planned.from {
+            let flow = self.flows.entry(from).or_default();
+            replace(&mut flow.leaving);
+            flow.departures =
+                flow.departures + usize::from(new.is_some()) - usize::from(old.is_some());
+        }
     }
 
     pub(crate) fn cancel_if(&mut self, id: CollectionId, test: impl Fn(Item, PlannedMove) -> bool) {

@@ -2,6 +2,7 @@
 
 use super::cluster::ClusterView;
 use crate::model::{Amount, Amounts, Name};
+use crate::plan::balance;
 use crate::state::placement::{NodeId, NodeSet};
 
 /// One node's use of one resource.
@@ -27,14 +28,13 @@ impl ClusterView {
     /// The nodes' relative sizes in one resource: their amounts. A node that declares none is
     /// sized by its capacity, at the rate of those that do.
     pub(crate) fn sizes(&self, resource: &Name, nodes: &NodeSet) -> Vec<Amount> {
-        let capacity = |node| Amount::from(self.nodes().capacity(node));
-        let amount = |node| self.amounts(node).get(resource);
-        let declared = nodes.iter().filter_map(|n| Some((amount(n)?, capacity(n))));
-        let (amounts, capacities) =
-            declared.fold((0, 0), |sum, one| (sum.0 + one.0, sum.1 + one.1));
-        let rate = Amount::checked_div(amounts, capacities).unwrap_or(0).max(1);
-        let size = |node| amount(node).unwrap_or_else(|| capacity(node) * rate);
-        nodes.iter().map(size).collect()
+        let declared = |node| {
+            (
+                self.amounts(node).get(resource),
+                self.nodes().capacity(node),
+            )
+        };
+        balance::sizes(&nodes.iter().map(declared).collect::<Vec<_>>())
     }
 
     /// An entry for each of the nodes, and each resource that any of them uses.

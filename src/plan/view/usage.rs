@@ -31,6 +31,8 @@ pub(crate) struct NodeUsage {
     pub used: Amounts,
     /// Counts assignments in any phase: a move in flight counts on both nodes.
     pub held: Amounts,
+    /// The owners' part of `used`.
+    pub owned: Amounts,
     pub weighed: Weighed,
 }
 
@@ -70,6 +72,7 @@ impl Weighed {
 static IDLE: NodeUsage = NodeUsage {
     used: Amounts::NONE,
     held: Amounts::NONE,
+    owned: Amounts::NONE,
     weighed: Weighed {
         owners: 0,
         readers: 0,
@@ -160,6 +163,9 @@ impl UsageIndex {
         if let Some(target) = counted.target {
             let usage = self.nodes.entry(target).or_default();
             sum(&mut usage.used, &counted.uses);
+            if item.is_owner() {
+                sum(&mut usage.owned, &counted.uses);
+            }
             usage.weighed.count(item, counted, op);
         }
         for &node in &counted.holders {

@@ -1,0 +1,246 @@
+//! Swaps and chains of moves, for nodes that no single move relieves and items that fit nowhere.
+//!
+//! An item is sent to a node even if it does not fit, and one of that node's items goes on: back,
+//! which is a swap, or to a third node. This is a depth-first search for an ejection chain.
+
+use super::loads::Scope;
+use super::problem::Mobility;
+use super::relieve::{best_target, offers, pays, sample};
+use super::usage::{Usage, UseCost};
+
+/// The most moves that relieve a node that is over an amount, or make room for an item.
+const LONGEST: usize = 4;
+/// How many items and how many nodes are tried for the first move. Later moves try half as many.
+const WIDTH: usize = 8;
+/// How many items may look among all nodes for the last move. All of them may go back.
+const LAST_OFFERS: usize = 2;
+/// The most work for one search.
+const SEARCH_BUDGET: u64 = 400_000;
+/// Finding a node for an item outranks all other terms.
+const PLACED: UseCost = UseCost {
+    overload: -(1 << 50),
+    imbalance: 0,
+};
+
+#[derive(Clone, Copy, Debug)]
+struct Hop {
+    item: u32,
+    from: Option<u32>,
+    to: u32,
+}
+
+/// Returns whether it found moves that relieve the node, and made them.
+pub(super) fn exchange(usage: &mut Usage<'_>, node: u32, scope: Scope) -> bool {
+    let longest = match usage.cost(node).overload {
+        0 => 2,
+        _ => LONGEST,
+    };
+    Search::run(usage, scope, longest, |search, left| {
+        search.leave(node, left)
+    })
+}
+
+/// Returns whether it found moves that make room for an item that has no node, and made them.
+pub(super) fn make_room(usage: &mut Usage<'_>, item: u32, scope: Scope) -> bool {
+    Search::run(usage, scope, LONGEST, |search, left| {
+        search.change = PLACED;
+        search.send(item, left);
+    })
+}
+
+struct Search<'a, 'b> {
+    usage: &'a mut Usage<'b>,
+    scope: Scope,
+    budget: u64,
+    path: Vec<Hop>,
+    /// What the path does to the cost, and the sum of its prices.
+    change: UseCost,
+    price: UseCost,
+    best: Option<(UseCost, Vec<Hop>)>,
+}
+
+impl<'a, 'b> Search<'a, 'b> {
+    /// Tries shorter chains first. `start` begins a search for at most that many moves.
+    fn run(
+        usage: &'a mut Usage<'b>,
+        scope: Scope,
+        longest: usize,
+        start: impl Fn(&mut Self, usize),
+    ) -> bool {
+        let mut search = Self {
+            budget: 0,
+            usage,
+            scope,
+            path: Vec::new(),
+            change: UseCost::ZERO,
+            price: UseCost::ZERO,
+            best: None,
+        };
+        for length in 2..=longest {
+            search.budget = search.usage.work + SEARCH_BUDGET;
+            start(&mut search, length);
+            if search
+                .best
+                .as_ref()
+                .is_some_and(|(net, _)| net.overload < 0)
+            {
+                break;
+            }
+        }
+        let Some((_, path)) = search.best else {
+            return false;
+        };
+        for hop in &path {
+            search.usage.transfer(hop.item, Some(hop.to));
+        }
+        nodes_of(&path).for_each(|node| search.usage.commit(node));
+        true
+    }
+
+    fn width(&self) -> usize {
+        if self.path.is_empty() {
+            WIDTH
+        } else {
+            WIDTH / 2
+        }
+    }
+
+    /// Extends the path by up to `left` moves, of which the first is from `node`.
+    fn leave(&mut self, node: u32, left: usize) {
+        let mut offers = offers(self.usage, node, self.scope);
+        offers.retain(|&(relief, item)| match self.path.is_empty() {
+            true => relief < UseCost::ZERO,
+            false => self.path.iter().all(|hop| hop.item != item),
+        });
+        if left == 1 {
+            return self.finish(node, &offers);
+        }
+        for (_, item) in sample(&offers, self.width()) {
+            self.send(item, left);
+        }
+    }
+
+    /// Tries the item on the nodes that come nearest to having room for it.
+    fn send(&mut self, item: u32, left: usize) {
+        if self.usage.work >= self.budget {
+            return;
+        }
+        let usage = &*self.usage;
+        let nodes = usage.group(item).nodes.iter().copied();
+        let nodes = nodes.filter(|&node| usage.could_fit(node, item));
+        let weights = usage.weights(item);
+        let mut targets: Vec<_> = nodes.map(|n| (usage.rough_harm(n, weights), n)).collect();
+        targets.sort_unstable();
+        let work = targets.len() as u64;
+        let targets = targets.into_iter().map(|(_, node)| node);
+        let allowed = targets.filter(|&node| usage.allows(node, item));
+        let mut targets: Vec<_> = allowed.take(self.width()).collect();
+        self.usage.work += work;
+        // With moves to spare, a node may pass on several small items to take a large one.
+        if left > 2 || !self.path.is_empty() {
+            targets.extend(best_target(self.usage, item).filter(|to| !targets.contains(to)));
+        }
+        for to in targets {
+            self.hop(item, to, left);
+        }
+    }
+
+    /// Tries last moves from `node`: back to where the path has made room, or to any other node.
+    fn finish(&mut self, node: u32, offers: &[(UseCost, u32)]) {
+        let vacated: Vec<_> = self.path.iter().filter_map(|hop| hop.from).collect();
+        let mut searches = 0;
+        for &(relief, item) in offers {
+            // Only a target below its band could make up for it, and single moves fill those.
+            let promising = self.change + relief < UseCost::ZERO;
+            if !promising || self.usage.is_overfilled(node, Some(item)) {
+                continue;
+            }
+            searches += 1;
+            let other = (searches <= LAST_OFFERS).then(|| best_target(self.usage, item));
+            for to in vacated.iter().copied().chain(other.flatten()) {
+                if self.change + relief + self.usage.harm(to, item) < UseCost::ZERO
+                    && self.usage.fits(to, item)
+                    && self.usage.allows(to, item)
+                {
+                    self.hop(item, to, 1);
+                }
+            }
+        }
+    }
+
+    /// Makes one move, explores what can follow, and undoes it.
+    fn hop(&mut self, item: u32, to: u32, left: usize) {
+        let (usage, before) = (&*self.usage, (self.change, self.price));
+        let from = usage.item(item).at;
+        let relief = from.map_or(UseCost::ZERO, |from| usage.relief(from, item));
+        self.change = self.change + relief + usage.harm(to, item);
+        self.price = self.price + usage.price(item, true);
+        self.usage.transfer(item, Some(to));
+        self.path.push(Hop { item, from, to });
+
+        let mut targets = self.path.iter().rev().map(|hop| hop.to);
+        let overfilled = targets.find(|&node| self.usage.is_overfilled(node, None));
+        if overfilled.is_none() {
+            self.consider();
+        }
+        if left > 1 && self.usage.work < self.budget {
+            self.leave(overfilled.unwrap_or(to), left - 1);
+        }
+
+        self.path.pop();
+        self.usage.transfer(item, from);
+        (self.change, self.price) = before;
+    }
+
+    fn consider(&mut self) {
+        let net = self.change + self.price;
+        let costs = nodes_of(&self.path).map(|node| self.usage.cost(node));
+        if pays(self.change, net, costs.max().unwrap_or_default())
+            && self.best.as_ref().is_none_or(|&(best, _)| net < best)
+            && (!self.usage.resources.live || can_be_ordered(self.usage, &self.path))
+        {
+            self.best = Some((net, self.path.clone()));
+        }
+    }
+}
+
+fn nodes_of(path: &[Hop]) -> impl Iterator<Item = u32> {
+    path.iter()
+        .flat_map(|hop| hop.from.into_iter().chain([hop.to]))
+}
+
+/// Whether the moves, which `usage` includes, can be made one by one while an item counts on both
+/// its nodes. One item may wait on a third node.
+fn can_be_ordered(usage: &Usage<'_>, path: &[Hop]) -> bool {
+    let run = |detour: Option<usize>| {
+        // Items that are not loaded yet are on no node, so they need no room to leave it.
+        let unloaded = |hop: &Hop| usage.item(hop.item).mobility == Mobility::Unplaced;
+        let mut left: Vec<_> = path.iter().map(unloaded).collect();
+        let mut arrived = vec![false; path.len()];
+        let has_room = |node: u32, item: u32, left: &[bool], arrived: &[bool]| {
+            (usage.uses(item).iter().enumerate()).all(|(resource, &needs)| {
+                let mut free = usage.room(node, resource);
+                for (index, hop) in path.iter().enumerate() {
+                    let uses = usage.uses(hop.item)[resource] as i128;
+                    free += uses * i128::from(hop.to == node && !arrived[index]);
+                    free -= uses * i128::from(hop.from == Some(node) && !left[index]);
+                }
+                needs == 0 || free >= needs as i128
+            })
+        };
+        if let Some(index) = detour {
+            let item = path[index].item;
+            let nodes = usage.group(item).nodes.iter().copied();
+            let mut third = nodes.filter(|&node| nodes_of(path).all(|other| other != node));
+            left[index] |=
+                third.any(|n| usage.allows(n, item) && has_room(n, item, &left, &arrived));
+        }
+        while let Some(index) = (0..path.len())
+            .find(|&i| !arrived[i] && has_room(path[i].to, path[i].item, &left, &arrived))
+        {
+            (left[index], arrived[index]) = (true, true);
+        }
+        arrived.into_iter().all(|arrived| arrived)
+    };
+    run(None) || (0..path.len()).any(|index| run(Some(index)))
+}

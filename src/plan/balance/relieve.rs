@@ -1,0 +1,179 @@
+//! Lowers the resources' terms of the cost by single moves, worst node first.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use super::loads::Scope;
+use super::usage::{Usage, UseCost};
+
+/// The search for a target ends once it has seen this many that the item does not harm.
+const HARMLESS_TARGETS: usize = 24;
+/// How many more of a node's items are tried after the first whose move pays.
+const FURTHER_OFFERS: usize = 6;
+/// How many of a node's items are tried at most.
+const OFFERS: usize = 128;
+/// How many nodes are asked for an item for one that is below its band.
+const DONORS: usize = 16;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Move {
+    /// The change of the cost, plus the move's price.
+    net: UseCost,
+    item: u32,
+    to: u32,
+}
+
+/// The nodes for whose sake items may move, worst first.
+pub(super) fn troubled(usage: &Usage<'_>, scope: Scope) -> Vec<u32> {
+    let mut nodes: Vec<_> = (usage.nodes().filter(|&n| is_troubled(usage, n, scope))).collect();
+    nodes.sort_by_key(|&node| Reverse(usage.cost(node)));
+    nodes
+}
+
+fn is_troubled(usage: &Usage<'_>, node: u32, scope: Scope) -> bool {
+    usage.cost(node) > UseCost::ZERO && (scope == Scope::Free || usage.resources.due[node as usize])
+}
+
+/// Relieves each of `nodes` until no move does, or the work reaches `budget`. Returns whether
+/// anything moved.
+pub(super) fn relieve(usage: &mut Usage<'_>, nodes: &[u32], scope: Scope, budget: u64) -> bool {
+    let mut queue: BinaryHeap<_> = nodes.iter().map(|&n| (usage.cost(n), n)).collect();
+    let mut moved = false;
+    while usage.work < budget
+        && let Some((_, node)) = queue.pop()
+    {
+        if is_troubled(usage, node, scope)
+            && let Some(best) = give(usage, node, scope).or_else(|| take(usage, node, scope))
+        {
+            usage.move_item(best.item, best.to);
+            queue.push((usage.cost(node), node));
+            moved = true;
+        }
+    }
+    moved
+}
+
+/// The node's items that may move, with what losing each does to its cost. The best come first.
+pub(super) fn offers(usage: &mut Usage<'_>, node: u32, scope: Scope) -> Vec<(UseCost, u32)> {
+    usage.work += usage.held(node).len() as u64;
+    let items = usage.held(node).iter();
+    let items = items.filter(|&&item| usage.may_move(item, scope));
+    let mut offers: Vec<_> = items.map(|&i| (usage.relief(node, i), i)).collect();
+    // Of items that relieve it alike, the smallest harms another node least.
+    offers.sort_by_cached_key(|&(relief, item)| {
+        let size = UseCost::imbalance(usage.size(item) / 16);
+        (relief + size, item)
+    });
+    offers
+}
+
+/// At most `count` of a list: its first few, and the rest evenly spaced.
+pub(super) fn sample<T: Copy>(list: &[T], count: usize) -> impl Iterator<Item = T> {
+    let (first, rest) = list.split_at(list.len().min(count / 2));
+    let step = rest.len().div_ceil(count - count / 2).max(1);
+    first.iter().chain(rest.iter().step_by(step)).copied()
+}
+
+/// The best move of one of the node's items.
+fn give(usage: &mut Usage<'_>, from: u32, scope: Scope) -> Option<Move> {
+    let mut offers = offers(usage, from, scope);
+    offers.retain(|&(relief, _)| relief < UseCost::ZERO);
+    let (mut best, mut further) = (None::<Move>, 0);
+    for (relief, item) in sample(&offers, OFFERS) {
+        further += usize::from(best.is_some());
+        if further > FURTHER_OFFERS {
+            break;
+        }
+        if best.is_some_and(|best| best.net <= relief + usage.price(item, false)) {
+            continue;
+        }
+        let found = best_target(usage, item).and_then(|to| paying(usage, item, from, to));
+        best = best.into_iter().chain(found).min();
+    }
+    best
+}
+
+/// The best move to a node that is below its band, from those that have most of what it lacks.
+fn take(usage: &mut Usage<'_>, to: u32, scope: Scope) -> Option<Move> {
+    let mut lacks = usage.deficits(to);
+    let most = lacks.iter().copied().max().filter(|&most| most > 0)?;
+    lacks.iter_mut().for_each(|l| *l = i64::from(*l == most));
+    let mut donors: Vec<_> = (usage
+        .nodes()
+        .filter(|&n| n != to && !usage.held(n).is_empty()))
+    .collect();
+    usage.work += donors.len() as u64;
+    donors.sort_by_cached_key(|&node| Reverse(usage.fullness(node, &lacks)));
+    let (mut best, mut asked) = (None, 0);
+    for from in donors {
+        usage.work += usage.held(from).len() as u64;
+        let items = usage.held(from).iter().copied();
+        let items = items.filter(|&item| usage.may_move(item, scope) && usage.allows(to, item));
+        let mut items = items.peekable();
+        asked += usize::from(items.peek().is_some());
+        let items = items.filter(|&item| usage.fits(to, item));
+        let moves = items.filter_map(|item| paying(usage, item, from, to));
+        best = moves.chain(best).min();
+        if asked == DONORS {
+            break;
+        }
+    }
+    best
+}
+
+fn paying(usage: &Usage<'_>, item: u32, from: u32, to: u32) -> Option<Move> {
+    let after = usage.cost_with(from, None, Some(item)) + usage.cost_with(to, Some(item), None);
+    let change = after - usage.cost(from) - usage.cost(to);
+    let net = change + usage.price(item, false);
+    pays(change, net, after).then_some(Move { net, item, to })
+}
+
+/// Moves must gain more than their price, unless they leave all their nodes in the bands. Either
+/// way they lower the cost, which is why balancing ends.
+pub(super) fn pays(change: UseCost, net: UseCost, after: UseCost) -> bool {
+    net < UseCost::ZERO || (change < UseCost::ZERO && after == UseCost::ZERO)
+}
+
+/// Of the nodes that have room for the item, the one that it harms least, and then the emptiest.
+pub(super) fn best_target(usage: &mut Usage<'_>, item: u32) -> Option<u32> {
+    let (nodes, weights) = (&usage.group(item).nodes, usage.weights(item));
+    // Each item starts elsewhere, so that searches that end early cover all nodes between them.
+    let start = (item as usize).wrapping_mul(0x9E37_79B1) % nodes.len().max(1);
+    let mut best: Option<(i64, i64, u32)> = None;
+    let (mut bound, mut harmless, mut seen) = (i64::MAX, 0, 0);
+    for &node in nodes[start..].iter().chain(&nodes[..start]) {
+        seen += 1;
+        let rough = usage.rough_harm(node, weights);
+        if rough > bound || !usage.fits(node, item) || !usage.allows(node, item) {
+            continue;
+        }
+        let harm = usage.harm(node, item).imbalance;
+        let score = (harm, usage.fullness(node, weights), node);
+        best = best.into_iter().chain([score]).min();
+        bound = bound.min(harm.max(0));
+        harmless += usize::from(harm <= 0);
+        if harmless == HARMLESS_TARGETS {
+            break;
+        }
+    }
+    usage.work += seen;
+    best.map(|(.., node)| node)
+}
+
+/// Takes back the moves that later ones have made needless. Returns whether there were any.
+pub(super) fn take_back(usage: &mut Usage<'_>) -> bool {
+    let mut any = false;
+    for item in usage.items() {
+        let (at, home) = (usage.item(item).at, usage.item(item).home);
+        if let Some((at, home)) = at.zip(home)
+            && usage.may_move(item, Scope::Free)
+            && usage.allows(home, item)
+            && usage.fits(home, item)
+            && usage.relief(at, item) + usage.harm(home, item) <= UseCost::ZERO
+        {
+            usage.move_item(item, home);
+            any = true;
+        }
+    }
+    any
+}

@@ -1,0 +1,241 @@
+//! Placing and moving items that use resources, on nodes that have little to spare.
+
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
+
+use super::cluster::*;
+use crate::model::change::{Change, NewSegment, Selection};
+use crate::model::{Amounts, Kind};
+use crate::plan::Subject;
+use crate::state::placement::{Item, Phase, Reason};
+
+/// Of `cpu` and `memory`.
+type Pair = [u32; 2];
+
+fn amounts(pair: Pair) -> Amounts {
+    Amounts::parse(["cpu", "memory"].into_iter().zip(pair.map(f64::from))).unwrap()
+}
+
+fn join(cluster: &mut Cluster, number: usize, has: Pair) {
+    cluster.join_as(&format!("w{number}"), |spec| spec.resources = amounts(has));
+}
+
+/// Each node has these amounts, and owners that report these uses. Nothing is planned yet.
+fn owners(nodes: &[(Pair, &[Pair])]) -> Cluster {
+    let mut cluster = Cluster::of(0);
+    cluster.set("load-half-life", "1s");
+    for (number, &(has, _)) in (1..).zip(nodes) {
+        join(&mut cluster, number, has);
+    }
+    let counts: Vec<_> = nodes.iter().map(|(_, held)| held.len()).collect();
+    cluster.create(C, counts.iter().sum::<usize>() as u32);
+    cluster.arrange(C, Kind::Owner, &counts);
+    let id = cluster.collection(C).id();
+    for (channel, &uses) in (0..).zip(nodes.iter().flat_map(|(_, held)| held.iter())) {
+        let averages = &mut cluster.seen.measurements.averages;
+        averages.insert((id, Item::Owner { channel }), amounts(uses));
+    }
+    cluster.change(Change::ResumeBalance);
+    cluster
+}
+
+fn load_segments(cluster: &mut Cluster, uses: &[Pair]) {
+    cluster.create(C, 1);
+    let add = uses.iter().enumerate().map(|(number, &uses)| NewSegment {
+        name: name(&format!("s{number}")),
+        channel: 0,
+        rows: 1,
+        uses: amounts(uses),
+    });
+    cluster.change(segments_change(C, add.collect(), &[]));
+    cluster.load(C, 1, &[]);
+}
+
+/// What each node that is up holds in any phase, and what it has, resource after resource.
+fn held(cluster: &Cluster) -> Vec<(u128, u128)> {
+    let collection = cluster.collection(C);
+    let of_node = cluster.nodes_up().flat_map(|node| {
+        let mut sum = Amounts::NONE;
+        for (_, held) in cluster.placement.held_by(node.id) {
+            let averages = &cluster.seen.measurements.averages;
+            let reported = averages.get(&(held.collection, held.item));
+            sum.add(reported.unwrap_or(collection.expected_use(held.item)));
+        }
+        let amounts = node.spec.resources.iter();
+        amounts.map(move |(name, has)| (sum.get(name).unwrap_or(0), has))
+    });
+    of_node.collect()
+}
+
+fn is_within_amounts(cluster: &Cluster) -> bool {
+    held(cluster).into_iter().all(|(used, has)| used <= has)
+}
+
+/// Runs for 30 half-lives, and asserts that no decision takes a node past an amount.
+fn run_within_amounts(cluster: &mut Cluster) -> Vec<Placed> {
+    let (known, end) = (cluster.placed.len(), cluster.seen.now + 30 * SECOND);
+    for _ in 0..5_000 {
+        let before = held(cluster);
+        cluster.decide_all();
+        for ((before, has), (after, _)) in before.into_iter().zip(held(cluster)) {
+            assert!(after <= has.max(before), "{}", cluster.dump());
+        }
+        if !cluster.report() && !cluster.advance_to_next_work(end) {
+            return cluster.placed[known..].to_vec();
+        }
+    }
+    panic!("the planner never rests: {:?}", cluster.blockers());
+}
+
+#[test]
+fn a_chain_of_moves_starts_at_its_free_end() {
+    let mut cluster = owners(&[
+        ([100, 100], &[[60, 60], [55, 55]]),
+        ([100, 100], &[[35, 35], [30, 30]]),
+        ([40, 40], &[]),
+    ]);
+    let placed = run_within_amounts(&mut cluster);
+    let targets: Vec<_> = placed.iter().map(|placed| placed.to.as_str()).collect();
+    assert_eq!(targets, ["w3", "w2"]);
+    assert!(is_within_amounts(&cluster));
+}
+
+#[test]
+fn a_swap_between_full_nodes_goes_by_way_of_a_third() {
+    let mut cluster = owners(&[
+        ([100, 100], &[[48, 30], [48, 30]]),
+        ([100, 100], &[[30, 48], [30, 48]]),
+        ([400, 400], &[[325, 325]]),
+    ]);
+    let placed = run_within_amounts(&mut cluster);
+    assert_eq!((placed.len(), placed[0].to.as_str()), (3, "w3"));
+    assert_eq!(placed[0].item, placed[2].item);
+    assert_eq!(held(&cluster)[..4], [(78_000_000, 100_000_000); 4]);
+}
+
+#[test]
+fn a_swap_that_has_no_room_is_not_started_and_nothing_waits() {
+    let mut cluster = owners(&[
+        ([100, 100], &[[55, 30], [55, 30]]),
+        ([100, 100], &[[30, 55], [30, 55]]),
+    ]);
+    assert!(run_within_amounts(&mut cluster).is_empty());
+    assert_eq!(cluster.planner_state().moves_waiting(), 0);
+    cluster.assert_explained(Subject::Node(name("w1")), "over its amount");
+}
+
+#[test]
+fn an_owner_with_no_node_goes_to_the_least_overloaded() {
+    let mut cluster = owners(&[
+        ([100, 100], &[[90, 10]]),
+        ([100, 100], &[[70, 10]]),
+        ([100, 100], &[[80, 10]]),
+    ]);
+    cluster.kill("w3");
+    let placed = cluster.run_until_idle();
+    assert_eq!((placed.len(), placed[0].to.as_str()), (1, "w2"));
+    cluster.assert_explained(Subject::Collection(named(C)), "have only 200");
+}
+
+#[test]
+fn a_drain_moves_other_items_to_make_room() {
+    let mut cluster = owners(&[
+        ([100, 100], &[[60, 10]]),
+        ([100, 100], &[[45, 10]]),
+        ([100, 100], &[[45, 10]]),
+    ]);
+    cluster.drain("w1");
+    let placed = run_within_amounts(&mut cluster);
+    let reasons: Vec<_> = placed.iter().map(|placed| placed.reason).collect();
+    assert_eq!(reasons, [Reason::Balance, Reason::Drain]);
+    assert!(cluster.holds_nothing("w1"));
+}
+
+#[test]
+fn a_drain_or_a_pin_with_no_room_waits_and_says_why() {
+    let nodes: [(Pair, &[Pair]); 2] = [([100, 100], &[[10, 60]]), ([100, 100], &[[10, 55]])];
+    let mut cluster = owners(&nodes);
+    cluster.drain("w1");
+    assert!(run_within_amounts(&mut cluster).is_empty());
+    cluster
+        .assert_blocked_by("no other node: it needs 60 memory, and there is at most 45 left on w2");
+
+    let mut cluster = owners(&nodes);
+    cluster.pin(C, Selection::All, "w1", Some("w2"));
+    assert!(run_within_amounts(&mut cluster).is_empty());
+    cluster.assert_blocked_by("pinned to w2, whose amount of memory leaves no room");
+}
+
+#[test]
+fn segments_of_opposite_uses_are_paired_and_one_that_fits_nowhere_is_named() {
+    let mut cluster = Cluster::of(0);
+    (1..=3).for_each(|number| join(&mut cluster, number, [100, 100]));
+    let uses = [vec![[80, 15]; 3], vec![[15, 80]; 3], vec![[120, 1]]];
+    load_segments(&mut cluster, &uses.concat());
+    let placed = run_within_amounts(&mut cluster);
+    assert!(moves(&placed, Kind::Segment).is_empty());
+    assert_eq!(cluster.counts(Kind::Segment), [2, 2, 2]);
+    cluster.assert_blocked_by("it needs 120 cpu, and there is at most 100 in all on w1, w2, w3");
+
+    join(&mut cluster, 4, [130, 130]);
+    run_within_amounts(&mut cluster);
+    assert_eq!(cluster.blockers(), [""; 0]);
+}
+
+#[test]
+fn a_new_node_is_filled_a_little_at_a_time() {
+    let held = [[5, 5]; 16];
+    let mut cluster = owners(&[([100, 100], &held), ([100, 100], &[])]);
+    cluster.stall_loads(|_, _| true);
+    cluster.run_for(10 * SECOND);
+    let arriving = cluster.placement.held_by(cluster.id("w2"));
+    assert_eq!(
+        arriving.filter(|(_, h)| h.phase == Phase::Loading).count(),
+        4
+    );
+    cluster.stall_loads(|_, _| false);
+    run_within_amounts(&mut cluster);
+    assert_eq!(cluster.counts(Kind::Owner), [8, 8]);
+}
+
+#[test]
+fn explain_gives_the_bound_when_balance_is_out_of_reach() {
+    let has = [1_000, 1_000];
+    let mut cluster = owners(&[(has, &[[70, 1]]), (has, &[[15, 1], [15, 0]])]);
+    assert!(run_within_amounts(&mut cluster).is_empty());
+    let subjects = [
+        Subject::Collection(named(C)),
+        Subject::Channel(named(C), 0),
+        Subject::Node(name("w1")),
+    ];
+    for subject in subjects {
+        cluster.assert_explained(subject, "channel 0 alone is 1.4 shares of cpu");
+    }
+
+    let mut cluster = owners(&[(has, &[[30, 0], [30, 0]]), (has, &[[30, 0]])]);
+    assert!(run_within_amounts(&mut cluster).is_empty());
+    let words = "must hold 2 of the 3 largest owners, which are at least 1.3 shares of cpu";
+    cluster.assert_explained(Subject::Collection(named(C)), words);
+}
+
+#[test]
+fn nearly_full_clusters_come_to_rest_without_passing_an_amount() {
+    let mut relieved = 0;
+    for seed in 0..40 {
+        let mut rng = StdRng::seed_from_u64(seed);
+        let mut pair = || [rng.random_range(5..40), rng.random_range(5..40)];
+        let held: Vec<_> = (0..5).map(|_| [pair(), pair(), pair(), pair()]).collect();
+        let total = |resource: usize| held.iter().flatten().map(|u| u[resource]).sum::<u32>();
+        let has = [0, 1].map(|resource| total(resource) * 100 / 85 / 5);
+        let nodes: Vec<_> = held.iter().map(|held| (has, &held[..])).collect();
+        let mut cluster = owners(&nodes);
+        let was_over = !is_within_amounts(&cluster);
+        run_within_amounts(&mut cluster);
+        cluster.new_leader();
+        run_within_amounts(&mut cluster);
+        assert!(run_within_amounts(&mut cluster).is_empty(), "seed {seed}");
+        assert_eq!(cluster.planner_state().moves_waiting(), 0, "seed {seed}");
+        relieved += usize::from(was_over && is_within_amounts(&cluster));
+    }
+    assert!(relieved >= 20, "{relieved}");
+}
