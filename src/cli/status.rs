@@ -24,6 +24,10 @@ pub(super) fn text(status: &Status) -> String {
         (_, true) => "settled",
         (_, false) => "not settled: `shardwright wait` says what it waits for",
     };
+    let services = match &status.services[..] {
+        [] => "default".to_owned(),
+        names => names.join(", "),
+    };
     let balancing = if status.balance_paused {
         "paused"
     } else {
@@ -37,7 +41,7 @@ pub(super) fn text(status: &Status) -> String {
             "Nodes",
             format!("{} of {} up", status.nodes_up, status.nodes),
         ),
-        ("Services", super::output::list(&status.services)),
+        ("Services", services),
         ("Collections", status.collections.to_string()),
         ("Placement", placement.into()),
         ("Balancing", balancing.into()),

@@ -32,6 +32,8 @@ const WRONG_SERVICE: &str = "a member of release 1 ignored the node's service: u
 pub(super) struct Driver {
     name: Name,
     service: Option<Name>,
+    /// The last welcome was into another service.
+    awaits_upgrade: bool,
     /// The last reason for having no work that was logged.
     warned: Option<String>,
     /// The core's time counts from here.
@@ -72,6 +74,7 @@ impl Driver {
         Ok(Self {
             name: spec.name.clone(),
             service: spec.service.clone(),
+            awaits_upgrade: false,
             warned: None,
             origin,
             core: Core::new(spec, incarnation, Duration::ZERO)
@@ -170,7 +173,8 @@ impl Driver {
             Err(error) => return self.closed(error),
         };
         if let LeaderMessage::Welcome(welcome) = &message {
-            let wrong_service = (welcome.service != self.service).then_some(WRONG_SERVICE);
+            self.awaits_upgrade = welcome.service != self.service;
+            let wrong_service = self.awaits_upgrade.then_some(WRONG_SERVICE);
             self.warn_once(wrong_service.or(welcome.warning.as_deref()));
         }
         let cluster_id = self.core.cluster_id();
@@ -313,7 +317,11 @@ impl Driver {
             let cause = cause.as_ref().map_or("no response", Error::message);
             tracing::warn!(node = %self.name, member = self.members.current(), cause, "can't reach a leader; still trying");
         }
-        self.stream = Some(NodeStream::open(&self.dialer, self.members.next()));
+        self.stream = Some(NodeStream::open(
+            &self.dialer,
+            self.members.next(),
+            self.awaits_upgrade,
+        ));
     }
 }
 

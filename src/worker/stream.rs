@@ -1,19 +1,23 @@
 //! One gRPC stream to a member, on a connection of its own, so that giving up a silent stream gives up its socket too.
 
+use std::time::Duration;
+
 use futures::stream::{BoxStream, PollNext};
 use futures::{Stream, StreamExt, TryStreamExt, future, stream};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 
-use crate::model::Error;
 use crate::model::protocol::{LeaderMessage, NodeMessage};
+use crate::model::{ClusterVersion, Error};
 use crate::wire::dial::Dialer;
-use crate::wire::v1::{self, workers_client::WorkersClient};
+use crate::wire::v1::{self, cluster_client::ClusterClient, workers_client::WorkersClient};
 
 /// The length of the queue of outgoing messages. Past half of this the node holds its reports back; at all of it the stream fails.
 const QUEUE: usize = 4096;
 /// A batch of commands can carry many checkpoints.
 const MESSAGE_BYTES: usize = 256 << 20;
+/// The pause between two looks at the cluster version.
+const UPGRADE_POLL: Duration = Duration::from_millis(800);
 
 type Queue = mpsc::Sender<v1::NodeMessage>;
 
@@ -25,12 +29,23 @@ pub(super) struct NodeStream {
 }
 
 impl NodeStream {
-    /// Connects while [`Self::recv`] is awaited.
-    pub fn open(dialer: &Dialer, address: &str) -> Self {
+    /// Connects while [`Self::recv`] is awaited. With `awaits_upgrade`, it sends nothing while cluster version 1 is in
+    /// force: each hello would register the node in `default`, and could open that service's join window.
+    pub fn open(dialer: &Dialer, address: &str, awaits_upgrade: bool) -> Self {
         let (outgoing, heartbeats, queue) = queues();
         let channel = dialer.dial(address);
         let attach = async move {
-            let mut client = WorkersClient::new(channel?).max_decoding_message_size(MESSAGE_BYTES);
+            let channel = channel?;
+            if awaits_upgrade {
+                let mut cluster = ClusterClient::new(channel.clone());
+                let status = cluster.get_status(v1::GetStatusRequest {}).await?;
+                let in_force = status.into_inner().version.map_or(1, |v| v.in_force);
+                if ClusterVersion(in_force) < ClusterVersion::V2 {
+                    tokio::time::sleep(UPGRADE_POLL).await;
+                    return Err(Error::needs_version(ClusterVersion::V2, ClusterVersion::V1));
+                }
+            }
+            let mut client = WorkersClient::new(channel).max_decoding_message_size(MESSAGE_BYTES);
             let response = client.attach(queue).await?;
             Ok::<_, Error>(response.into_inner().map_err(Error::from))
         };

@@ -2,4 +2,5 @@
 
 mod interface;
 mod roll;
+mod services;
 mod writers;
