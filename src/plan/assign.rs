@@ -290,14 +290,15 @@ impl Problem {
                 home: Some(home?),
                 at: index(entry.planned()),
             },
-            Requirement::Node(..) | Requirement::FullNode(_) | Requirement::BackOff => {
-                balance::Item {
-                    rows,
-                    mobility: Mobility::Fixed,
-                    home,
-                    at: Some(index(entry.planned())?),
-                }
-            }
+            Requirement::Node(..)
+            | Requirement::FullNode(_)
+            | Requirement::BackOff
+            | Requirement::Wait(_) => balance::Item {
+                rows,
+                mobility: Mobility::Fixed,
+                home,
+                at: Some(index(entry.planned())?),
+            },
             // Only the balancer plans balancing moves, and it plans no others.
             Requirement::AnyNode { reason, .. }
                 if entry.pending.is_none()

@@ -12,7 +12,7 @@ use super::load_monitor::{self, LoadMonitor};
 use super::observations::Observations;
 use super::rules;
 use super::unsettled::Unsettled;
-use super::view::{ClusterView, NodeUsage, Pool};
+use super::view::{ClusterView, DealtLoad, NodeUsage, Pool};
 use crate::model::Kind;
 use crate::state::Placement;
 use crate::state::placement::{Collection, CollectionId, Item, Node, NodeId, Slot, Totals};
@@ -173,7 +173,7 @@ impl Invalidation<'_> {
             let pools = nodes.flat_map(Pool::of).collect();
             self.pools_changed(&pools);
         }
-        if self.view.update_orphans(seen) {
+        if self.view.update_orphans(seen) | self.view.update_lost_zones() {
             let unsettled = self.unsettled.all(self.view);
             self.dirty.mark_all(unsettled, Work::ALL);
         } else if change.unblocked {
@@ -206,6 +206,7 @@ impl Invalidation<'_> {
             let now = self.view.now();
             self.view.moves_mut().cancel_if(id, |_, _| true);
             self.view.backoff_mut().reset_collection(id, now);
+            self.view.zone_loads_mut().set(id, DealtLoad::default());
             self.dirty.remove(id);
             return self.unsettled.collection_dropped(id);
         };
@@ -223,7 +224,10 @@ impl Invalidation<'_> {
         }
         work = work | old.map_or(Work::ALL, |old| structural_work(old, new, &mut channels));
         progressed |= old.is_some_and(|old| !old.routes.ptr_eq(&new.routes));
-        if progressed && self.unsettled.is_reshaping(id) {
+        // A replica that waits to be rebuilt has to be if another loses a route.
+        let lost_copy = work.has(Work::READERS | Work::SEGMENTS);
+        let may_wait = lost_copy && !self.view.lost_zones().awaited().is_empty();
+        if progressed && (may_wait || self.unsettled.is_reshaping(id)) {
             // One replica's progress may let another release, or a node leave.
             let stuck = |kind| self.unsettled.unschedulable().contains_key(&(id, kind));
             work = match stuck(Kind::Reader) || stuck(Kind::Segment) {
@@ -284,7 +288,7 @@ fn global_inputs(placement: &Placement) -> impl PartialEq {
         (meta.window_open, meta.owners_on_hold),
         &meta.disabled_checkers,
         (settings.replicas, &settings.groups, settings.balancer),
-        &placement.databases,
+        (&placement.databases, &settings.spread_by),
     )
 }
 

@@ -17,6 +17,7 @@ mod dirty;
 mod dispatch;
 mod dry_run;
 mod explain;
+mod exposure;
 mod invalidate;
 mod layout;
 mod limits;

@@ -119,6 +119,7 @@ impl ServicePlanner {
             release.map(|(time, ..)| time),
             view.backoff().next_timer(now),
             view.health().next_change(now),
+            view.lost_zones().next_deadline(),
         ];
         times.into_iter().flatten().min().map(|time| time.max(now))
     }

@@ -83,12 +83,20 @@ impl CollectionPass<'_> {
     /// Returns whether it added steps, which the replicas' contents must then wait for.
     fn check_replicas(&mut self, collection: &Collection, work: Work) -> bool {
         let id = collection.id();
-        if work.has(Work::REPLICAS) {
+        // Which zones can hold a replica, and the load on each, depend on the segments.
+        let resized = work.has(Work::SEGMENTS) && self.view.zones().are_several();
+        if work.has(Work::REPLICAS) || resized {
             let reshaping = check::replica::is_reshaping(self.view.placement(), collection);
             self.unsettled.set_reshaping(id, reshaping);
             if self.view.runs(Checker::Replica) {
-                let steps = check::replica::check(self.view, collection);
-                if self.decision.add_and_recheck(id, steps, work) {
+                let (steps, load) = check::replica::check(self.view, collection);
+                if let Some(load) = load {
+                    self.view.zone_loads_mut().set(id, load);
+                }
+                if self
+                    .decision
+                    .add_and_recheck(id, steps, work | Work::REPLICAS)
+                {
                     return true;
                 }
             }

@@ -62,6 +62,16 @@ pub(crate) enum Requirement {
     },
     /// It has to go to some node, but its last load failed too recently.
     BackOff,
+    /// It has to go to some node, but not yet.
+    Wait(Wait),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Wait {
+    /// For this node, which was lost with its zone, until `rebuild-delay` is over.
+    Zone(NodeId),
+    /// For this replica to have a complete route outside the zone that the item would enter.
+    Spread(ReplicaId),
 }
 
 impl Entry {
@@ -85,7 +95,9 @@ impl Entry {
 
     /// After the solver has run: whether it needs a node, and got none.
     pub(crate) fn is_unschedulable(&self) -> bool {
-        matches!(self.needs, Requirement::BackOff | Requirement::FullNode(_))
-            || self.awaits_solver()
+        matches!(
+            self.needs,
+            Requirement::BackOff | Requirement::FullNode(_) | Requirement::Wait(_)
+        ) || self.awaits_solver()
     }
 }

@@ -1,7 +1,8 @@
 //! Runs the checker that is responsible for one kind of item.
 
 use super::item_set::Findings;
-use super::{channel, segment};
+use super::spread::Spread;
+use super::{channel, hold, segment};
 use crate::model::Kind;
 use crate::plan::view::ClusterView;
 use crate::state::placement::Collection;
@@ -14,6 +15,13 @@ pub(crate) fn items(view: &ClusterView, collection: &Collection, kind: Kind) -> 
         Kind::Owner => channel::owners(view, collection, &mut findings),
         Kind::Reader => replicas.for_each(|r| channel::readers(view, collection, r, &mut findings)),
         Kind::Segment => replicas.for_each(|r| segment::check(view, collection, r, &mut findings)),
+    }
+    if kind != Kind::Owner {
+        let mut spread = Spread::of(view, collection);
+        for set in &mut findings.sets {
+            hold::apply(view, collection, set);
+            spread.iter_mut().for_each(|spread| spread.restrict(set));
+        }
     }
     findings
 }

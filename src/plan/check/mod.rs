@@ -2,8 +2,11 @@
 //! items for which the solver has to find a node.
 
 mod channel;
+pub(super) mod deal;
+pub(super) mod demand;
 mod evaluator;
 pub(super) mod group;
+pub(super) mod hold;
 mod item_set;
 mod items;
 pub(super) mod node;
@@ -12,6 +15,7 @@ pub(super) mod route;
 mod segment;
 pub(super) mod serving;
 pub(super) mod sets;
+mod spread;
 
-pub(super) use item_set::{Entry, ItemSet, Requirement};
+pub(super) use item_set::{Entry, ItemSet, Requirement, Wait};
 pub(super) use items::items;

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 
 use super::item_set::Entry;
 use super::serving::{is_complete, is_served_elsewhere, siblings};
+use super::spread::Spread;
 use crate::model::{Kind, ReplicaId};
 use crate::plan::view::ClusterView;
 use crate::state::placement::{
@@ -109,12 +110,17 @@ pub(crate) fn release_stuck<'a>(
             false => NodeSet::default(),
         };
         let must_go = |stuck: &&StuckItem| draining(stuck) || needed.contains(stuck.node);
+        // A zone that can be lost stays so, unless the replica has no zone left to go to.
+        let has_zone = !replica.rw.is_empty() || is_being_given_a_zone(view, collection, replica);
+        let mut spread = Spread::of(view, collection).filter(|_| has_zone);
         let mut channels = BTreeMap::new();
         for stuck in stuck.iter().filter(must_go) {
             let channel = stuck.item.channel();
             let &mut (elsewhere, here) = channels.entry(channel).or_insert_with(|| {
+                let needed = |spread: &mut Spread| spread.avoids_a_zone_alone(replica.id, channel);
                 (
-                    is_served_elsewhere(view, collection, replica.id, channel),
+                    is_served_elsewhere(view, collection, replica.id, channel)
+                        && !spread.as_mut().is_some_and(needed),
                     collection.complete_route(replica.id, channel).is_some(),
                 )
             });
@@ -148,6 +154,14 @@ fn expects_a_node(view: &ClusterView, collection: &Collection, replica: &Replica
                 .for_each(|target| leaving.remove(target.node));
             !leaving.is_empty()
         })
+}
+
+/// Whether a sibling with rw nodes has yet to empty a node of `replica`'s group.
+fn is_being_given_a_zone(view: &ClusterView, collection: &Collection, replica: &Replica) -> bool {
+    let group = view.nodes().group(&replica.group);
+    let open = group.intersection(view.nodes().working());
+    siblings(collection, replica.id)
+        .any(|sibling| !sibling.rw.is_empty() && sibling.ro.intersection_len(&open) > 0)
 }
 
 /// Another replica that has a gap in its routes and is busy releasing or loading. A load that has

@@ -3,18 +3,20 @@
 use std::cmp::Reverse;
 
 use super::serving::{is_complete, is_served_elsewhere};
-use super::sets;
+use super::spread::Spread;
+use super::{deal, sets};
 use crate::model::{Name, ReplicaId};
-use crate::plan::view::ClusterView;
+use crate::plan::view::{ClusterView, DealtLoad, ZoneSet};
 use crate::state::Placement;
 use crate::state::placement::{Collection, Item, NodeSet, Reason, Replica, Step};
 
-pub(crate) fn check(view: &ClusterView, collection: &Collection) -> Vec<Step> {
+/// Returns the steps and, if it got as far as the node sets, the load that they put on each zone.
+pub(crate) fn check(view: &ClusterView, collection: &Collection) -> (Vec<Step>, Option<DealtLoad>) {
     let current = || collection.replicas.values().map(|replica| &**replica);
     let mut replicas: Vec<Replica> = current().cloned().collect();
     let mut reason = Reason::NodeSets;
     if !has_wanted_replicas(view.placement(), collection) {
-        configure(view.placement(), collection, &mut replicas);
+        configure(view, collection, &mut replicas);
         if !replicas.iter().eq(current()) {
             reason = Reason::LoadConfig;
         }
@@ -23,16 +25,22 @@ pub(crate) fn check(view: &ClusterView, collection: &Collection) -> Vec<Step> {
     if reason == Reason::NodeSets {
         let steps = clean_up(view, collection);
         if !steps.is_empty() {
-            return steps;
+            return (steps, None);
         }
     }
+    let mut load = None;
     if !view.join_window_open() {
-        sets::split(view, collection, &mut replicas);
+        let deal = deal::deal(view, collection, &Vec::from_iter(&replicas));
+        sets::split(view, collection, deal.as_ref(), &mut replicas);
+        if deal.is_some() && reason == Reason::NodeSets {
+            reason = Reason::Zones;
+        }
+        load = Some(deal.map(|deal| deal.load).unwrap_or_default());
     }
     replicas.retain(|new| (collection.replicas.get(&new.id)).is_none_or(|old| **old != *new));
     let changed = replicas.into_iter().map(Box::new);
     let steps = changed.map(|replica| Step::SetReplica { replica, reason });
-    steps.collect()
+    (steps.collect(), load)
 }
 
 /// The group of each replica that the collection should have, sorted.
@@ -67,9 +75,12 @@ enum Readiness {
 
 /// Makes `replicas` match the wanted count and groups. It keeps those that are furthest loaded, in
 /// their own groups if possible. A retiring replica is kept too if it is further than another, so
-/// that none waits to hand over to a replica that cannot load.
-fn configure(placement: &Placement, collection: &Collection, replicas: &mut Vec<Replica>) {
-    let mut groups = wanted_groups(placement, collection);
+/// that none waits to hand over to a replica that cannot load. Between equals, it keeps those in
+/// different zones.
+fn configure(view: &ClusterView, collection: &Collection, replicas: &mut Vec<Replica>) {
+    let mut groups = wanted_groups(view.placement(), collection);
+    let zones_of = |replica: &Replica| view.zones().zones_of(&replica.nodes());
+    let mut kept_zones = ZoneSet::new();
     let mut candidates = Vec::from_iter(replicas.iter_mut().map(|replica| {
         let slots = collection.replica_slots(replica.id);
         let served = slots.filter(|(_, slot)| slot.serving().is_some()).count();
@@ -80,11 +91,19 @@ fn configure(placement: &Placement, collection: &Collection, replicas: &mut Vec<
         let best = (0..candidates.len()).min_by_key(|&position| {
             let (readiness, served, replica) = &candidates[position];
             let must_regroup = !groups.contains(&replica.group);
-            (*readiness, replica.retiring, must_regroup, Reverse(*served))
+            let shares_zone = !zones_of(replica).is_disjoint(&kept_zones);
+            (
+                *readiness,
+                replica.retiring,
+                shares_zone,
+                must_regroup,
+                Reverse(*served),
+            )
         });
         let Some(position) = best else { break };
         let (.., replica) = candidates.remove(position);
         replica.retiring = false;
+        kept_zones.extend(zones_of(replica));
         match groups.iter().position(|group| *group == replica.group) {
             Some(position) => drop(groups.remove(position)),
             None => displaced.push(replica),
@@ -155,13 +174,17 @@ fn releasable<'a>(
     replica: ReplicaId,
 ) -> impl Iterator<Item = Item> + 'a {
     let mut by_channel = vec![None; collection.info.channels as usize];
+    let mut spread = Spread::of(view, collection);
     let slots = collection.replica_slots(replica);
     let held = slots.filter(|(_, slot)| slot.target().is_some());
     held.map(|(&item, _)| item).filter(move |item| {
         let channel = item.channel();
         *by_channel[channel as usize].get_or_insert_with(|| {
             collection.complete_route(replica, channel).is_none()
-                || is_served_elsewhere(view, collection, replica, channel)
+                || (is_served_elsewhere(view, collection, replica, channel)
+                    && !spread
+                        .as_mut()
+                        .is_some_and(|s| s.is_still_needed(replica, channel)))
         })
     })
 }

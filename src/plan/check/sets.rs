@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use super::deal::Deal;
 use super::serving::is_complete;
 use crate::model::Name;
 use crate::plan::rules;
@@ -12,11 +13,18 @@ use crate::plan::view::{ClusterView, Pool};
 use crate::state::placement::{Collection, NodeId, NodeSet, Replica};
 
 /// One pass: turns nodes ro, takes back ro nodes and assigns free ones. No node leaves a replica.
-pub(crate) fn split(view: &ClusterView, collection: &Collection, replicas: &mut [Replica]) {
+/// With a `deal`, a replica gets only nodes of its own zones.
+pub(crate) fn split(
+    view: &ClusterView,
+    collection: &Collection,
+    deal: Option<&Deal>,
+    replicas: &mut [Replica],
+) {
     let index = view.nodes();
     let taken = replicas.iter().fold(NodeSet::default(), |taken, replica| {
         taken.union(&replica.nodes())
     });
+    let zones_of = |replica: &Replica| deal.and_then(|deal| deal.zones.get(&replica.id));
     for replica in replicas.iter_mut() {
         let none = NodeSet::default();
         let (group, streaming) = if replica.retiring {
@@ -26,30 +34,44 @@ pub(crate) fn split(view: &ClusterView, collection: &Collection, replicas: &mut 
         };
         NodeKind::Ordinary.demote(replica, &replica.rw.difference(group));
         NodeKind::Streaming.demote(replica, &replica.rw_streaming.difference(streaming));
+        if let Some(zones) = zones_of(replica) {
+            let own = view.zones().nodes_of(zones);
+            NodeKind::Ordinary.demote(replica, &replica.rw.difference(&own));
+            NodeKind::Streaming.demote(replica, &replica.rw_streaming.difference(&own));
+        }
     }
     let groups: BTreeSet<Name> = replicas.iter().map(|r| r.group.clone()).collect();
     let pools = groups.into_iter().map(Pool::Segments);
     for pool in pools.chain([Pool::Streaming]) {
         let accepting = rules::pool_candidates(view, Some(collection), &pool).accepting;
-        let members = index.members(&pool);
-        let sharing = replicas.iter_mut().filter(|replica| {
-            !replica.retiring && pool.group().is_none_or(|group| *group == replica.group)
-        });
-        let splitter = Splitter {
-            view,
-            collection,
-            kind: match pool {
-                Pool::Streaming => NodeKind::Streaming,
-                _ => NodeKind::Ordinary,
-            },
-            members,
-            // A cordoned node keeps its place, and gets no new one.
-            free: accepting.difference(&taken),
-            reliable: accepting.difference(view.health().crash_looping()),
-            pool: &pool,
-        };
-        if !members.is_empty() {
-            splitter.distribute(sharing.collect());
+        let mut by_zones = BTreeMap::<_, Vec<_>>::new();
+        for replica in replicas.iter_mut() {
+            if !replica.retiring && pool.serves(replica) {
+                by_zones.entry(zones_of(replica)).or_default().push(replica);
+            }
+        }
+        for (zones, sharing) in by_zones {
+            let mut members = index.members(&pool).clone();
+            if let Some(zones) = zones {
+                members = members.intersection(&view.zones().nodes_of(zones));
+            }
+            let accepting = accepting.intersection(&members);
+            let splitter = Splitter {
+                view,
+                collection,
+                kind: match pool {
+                    Pool::Streaming => NodeKind::Streaming,
+                    _ => NodeKind::Ordinary,
+                },
+                members: &members,
+                // A cordoned node keeps its place, and gets no new one.
+                free: accepting.difference(&taken),
+                reliable: accepting.difference(view.health().crash_looping()),
+                pool: &pool,
+            };
+            if !members.is_empty() {
+                splitter.distribute(sharing);
+            }
         }
     }
 }

@@ -7,6 +7,7 @@ use super::bounds::describe_set_bounds;
 use super::items::{describe_failure, describe_wait};
 use super::load::{describe_set_load, describe_use};
 use super::text::{MAX_LISTED, range, seconds};
+use super::zones;
 use crate::model::{Error, Kind, Name};
 use crate::plan::balance::{Band, Mobility};
 use crate::plan::check::{self, Entry, ItemSet, Requirement};
@@ -58,6 +59,7 @@ pub(super) fn explain_collection(
             .flat_map(|set| describe_set_load(view, collection, set));
         sentences.extend(loads.take(MAX_LISTED));
     }
+    sentences.extend(zones::describe(view, collection));
     let blockers = collection_blockers(view, dirty, collection);
     if blockers.is_empty() {
         sentences.push("all that is wanted is served, and no move is due".to_owned());

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use super::bounds::{awaited_resource, why_no_room};
 use super::text::seconds;
+use super::zones;
 use crate::model::{Checker, Kind};
-use crate::plan::check::{self, Entry, ItemSet, Requirement};
+use crate::plan::check::{self, Entry, ItemSet, Requirement, Wait};
 use crate::plan::rules;
 use crate::plan::view::{ClusterView, PlannedMove};
 use crate::state::placement::{Collection, Item, NodeId, NodeSet, Phase, Reason, Slot};
@@ -17,6 +18,7 @@ const EXAMPLES: usize = 3;
 enum WaitingFor<'a> {
     BackOff,
     Node,
+    Other(Wait),
     Report(&'a Slot),
     Dispatch(PlannedMove),
     Release,
@@ -31,6 +33,7 @@ impl<'a> WaitingFor<'a> {
         Some(match (&entry.needs, entry.pending, slot) {
             (Requirement::BackOff, ..) => Self::BackOff,
             (Requirement::FullNode(_), ..) => Self::Node,
+            (&Requirement::Wait(wait), ..) => Self::Other(wait),
             (_, Some(to), _) if !to.is_balancing() || view.balancing_is_on() => Self::Dispatch(to),
             (.., Some(slot)) if balancing && slot.is_stable() => return None,
             (&Requirement::Node(_, reason), None, _) if reason != Reason::Balance => Self::Node,
@@ -49,7 +52,8 @@ impl<'a> WaitingFor<'a> {
             Self::Node => 1,
             Self::Report(_) => 2,
             Self::Dispatch(_) => 3,
-            Self::Release => 4,
+            Self::Other(_) => 4,
+            Self::Release => 5,
         }
     }
 }
@@ -102,6 +106,13 @@ pub(super) fn describe_wait(
     };
     let state = match wait {
         WaitingFor::Node => format!("{place}: {}", why_no_node(view, collection, set, entry)),
+        WaitingFor::Other(Wait::Zone(node)) => {
+            format!("{place}: {}", zones::why_not_rebuilt(view, node))
+        }
+        WaitingFor::Other(Wait::Spread(replica)) => format!(
+            "waits to move until replica {} serves its channel from outside the zone that it goes to, so that the zone can still be lost",
+            replica.0
+        ),
         WaitingFor::BackOff => {
             let attempts = view.backoff().attempts(collection.id(), entry.item);
             let left = attempts.map(|attempts| attempts.retry_at.saturating_sub(view.now()));

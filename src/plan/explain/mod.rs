@@ -11,6 +11,7 @@ mod replicas;
 mod subject;
 mod text;
 mod warnings;
+mod zones;
 
 pub(super) use blockers::{blockers, collection_blockers};
 pub(crate) use replicas::why_replica_waits;

@@ -1,5 +1,6 @@
 //! What a replica is waiting for.
 
+use super::zones;
 use crate::model::{Checker, Kind};
 use crate::plan::check;
 use crate::plan::rules::{self, cordon};
@@ -23,6 +24,9 @@ pub(crate) fn why_replica_waits(
     let mut slots = collection.replica_slots(replica.id);
     if slots.any(|(_, slot)| slot.target().is_some_and(|a| a.phase == Phase::Loading)) {
         return None;
+    }
+    if let Some(cause) = zones::why_replica_is_held(view, collection, replica) {
+        return Some(cause);
     }
     let why_unplaced = |kind, nodes: &NodeSet, rows| {
         let eligible = rules::candidates(view, collection, kind, Some(replica)).eligible;
@@ -105,6 +109,8 @@ fn why_no_nodes(view: &ClusterView, collection: &Collection, replica: &Replica) 
         "nodes are still joining".to_owned()
     } else if let Some(checker) = checkers.find(|&checker| !view.runs(checker)) {
         format!("the {} checker is disabled", checker.name())
+    } else if let Some(cause) = zones::why_replica_is_held(view, collection, replica) {
+        cause
     } else if nodes == 0 {
         format!(
             "group {group} has no node that takes work; start one, or raise the group's requests"
@@ -113,6 +119,8 @@ fn why_no_nodes(view: &ClusterView, collection: &Collection, replica: &Replica) 
         format!(
             "group {group} has nodes for {nodes} of its {replicas} replicas; add nodes, or ask for fewer replicas"
         )
+    } else if let Some(cause) = zones::why_no_zone(view, collection, replica) {
+        cause
     } else {
         format!("another replica has yet to empty a node of group {group}")
     }

@@ -118,6 +118,7 @@ fn one_pass_over_the_node_sets_disturbs_as_little_as_it_can() {
                 .of_collection(cluster.collection(C))
                 .view(),
             cluster.collection(C),
+            None,
             &mut after,
         );
         for ((before, after), &(rw, ro)) in before.iter().zip(&after).zip(expected) {

@@ -6,11 +6,14 @@ use std::time::Duration;
 
 use super::backoff::LoadBackoff;
 use super::health::{HealthChange, NodeHealth};
+use super::lost_zones::LostZones;
 use super::moves::PendingMoves;
 use super::nodes::{NodeIndex, Pool};
 use super::relief::Relief;
 use super::slow_loads::SlowLoads;
 use super::usage::{UsageIndex, Weighed};
+use super::zone_loads::ZoneLoads;
+use super::zones::Zones;
 use crate::model::{Amounts, AssignmentId, Checker, Kind};
 use crate::plan::balance::Objective;
 use crate::plan::observations::Observations;
@@ -23,6 +26,9 @@ pub(crate) struct ClusterView {
     placement: Placement,
     now: Duration,
     nodes: Arc<NodeIndex>,
+    zones: Arc<Zones>,
+    lost_zones: LostZones,
+    zone_loads: ZoneLoads,
     health: NodeHealth,
     orphans: BTreeMap<NodeId, Arc<BTreeSet<AssignmentId>>>,
     backoff: LoadBackoff,
@@ -37,6 +43,7 @@ impl ClusterView {
     pub(crate) fn of(placement: &Placement) -> Self {
         let mut view = Self::default();
         view.advance(placement, Duration::ZERO);
+        view.update_lost_zones();
         view
     }
 
@@ -46,6 +53,7 @@ impl ClusterView {
         self.now = now;
         if self.topology_differs(&old) {
             self.nodes = Arc::new(NodeIndex::of(placement));
+            self.zones = Arc::new(Zones::of(placement, &self.nodes));
         }
         old
     }
@@ -213,5 +221,30 @@ impl ClusterView {
 
     pub(crate) fn relief_mut(&mut self) -> &mut Relief {
         &mut self.relief
+    }
+}
+
+// Zones.
+impl ClusterView {
+    pub(crate) fn zones(&self) -> &Zones {
+        &self.zones
+    }
+
+    pub(crate) fn lost_zones(&self) -> &LostZones {
+        &self.lost_zones
+    }
+
+    /// Returns whether the wait for some node has begun or ended. Update the health first.
+    pub(crate) fn update_lost_zones(&mut self) -> bool {
+        let unreachable = self.health.unreachable();
+        (self.lost_zones).update(&self.placement, &self.zones, unreachable, self.now)
+    }
+
+    pub(crate) fn zone_loads(&self) -> &ZoneLoads {
+        &self.zone_loads
+    }
+
+    pub(crate) fn zone_loads_mut(&mut self) -> &mut ZoneLoads {
+        &mut self.zone_loads
     }
 }

@@ -185,6 +185,22 @@ impl Collection {
             .chain(self.segment_slots(replica))
     }
 
+    /// The slots of one channel's reader and segments in one replica.
+    pub(crate) fn channel_slots(
+        &self,
+        replica: ReplicaId,
+        channel: u32,
+    ) -> impl Iterator<Item = (&Item, &Slot)> {
+        let segment = |key| Item::Segment {
+            replica,
+            channel,
+            segment: SegmentKey(key),
+        };
+        let reader = self.slots.get_key_value(&Item::Reader { replica, channel });
+        let segments = self.slots.range(segment(0)..=segment(u64::MAX));
+        reader.into_iter().chain(segments)
+    }
+
     /// Describes `item` for messages, without the collection's name.
     pub(crate) fn describe(&self, item: Item) -> String {
         match item {

@@ -65,6 +65,12 @@ impl NodeSet {
         self.combine(other, |a, b| a & b)
     }
 
+    /// How many nodes are in both sets.
+    pub(crate) fn intersection_len(&self, other: &Self) -> usize {
+        let words = self.0.iter().zip(&other.0);
+        words.map(|(a, b)| (a & b).count_ones() as usize).sum()
+    }
+
     pub(crate) fn difference(&self, other: &Self) -> Self {
         self.combine(other, |a, b| a & !b)
     }

@@ -196,6 +196,8 @@ pub(crate) enum Reason {
     GroupLabels,
     #[n(15)]
     Slow,
+    #[n(16)]
+    Zones,
 }
 
 impl Reason {
@@ -211,6 +213,7 @@ impl Reason {
             Self::Streaming => "readers belong on streaming nodes",
             Self::LoadConfig => "the load configuration asks for it",
             Self::NodeSets => "the nodes are split evenly among the replicas",
+            Self::Zones => "each replica has the nodes of its own zones",
             Self::Unwanted => "it is no longer wanted",
             Self::NoTarget => "no node can take it, and another replica serves it",
             Self::GroupJoin => "it had no group",

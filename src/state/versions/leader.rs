@@ -91,6 +91,7 @@ impl NeedsVersion for Reason {
             | Self::GroupLimits
             | Self::GroupLabels
             | Self::Slow => V1,
+            Self::Zones => ClusterVersion::V2,
         }
     }
 }
