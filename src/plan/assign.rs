@@ -158,6 +158,8 @@ struct Problem {
     ids: Vec<NodeId>,
     /// By node id.
     indexes: Vec<u32>,
+    /// Each node's zone, for owners. A replica's items are kept in its zones by its node sets.
+    zones: Option<Rc<[u32]>>,
     /// The previous set's nodes and their indexes. Neighbouring sets mostly have the same nodes.
     last_nodes: (NodeSet, Rc<[u32]>),
 }
@@ -180,6 +182,10 @@ impl Problem {
             objective: view.objective(pool),
             nodes: nodes.collect(),
             resources: Resources::default(),
+            zones: (*pool == Pool::Owners && view.zones().are_several()).then(|| {
+                let zone = |&id: &NodeId| view.zones().zone_of(id).map_or(0, |zone| zone.0);
+                ids.iter().map(zone).collect()
+            }),
             ids,
             indexes,
             last_nodes: Default::default(),
@@ -253,6 +259,7 @@ impl Problem {
         }
         let mut group = BalanceGroup {
             nodes: self.last_nodes.1.clone(),
+            zones: self.zones.clone(),
             ..BalanceGroup::default()
         };
         let mut entry_indexes = Vec::with_capacity(set.entries.len());

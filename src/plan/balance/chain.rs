@@ -1,6 +1,6 @@
 //! Improves the plan by redirecting moves that it already has, without adding any.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::loads::{GroupLoads, Scope};
 use super::pool::{Pool, PoolNode};
@@ -63,6 +63,8 @@ impl Search {
             .map(|node| start(node).then_some(Visit::Start))
             .collect();
         let mut reached_more = visits.iter().any(Option::is_some) && pool.nodes().iter().any(goal);
+        // Two hops between zones could each keep a group's spread, and together break it.
+        let mut crossed = BTreeSet::new();
         while std::mem::take(&mut reached_more) {
             for &group in &self.planned {
                 let size = groups[group].nodes.len() + groups[group].items.len();
@@ -71,7 +73,14 @@ impl Search {
                 };
                 self.budget = left;
                 let mut loads = GroupLoads::new(pool, &mut groups[group], self.scope, false);
+                let may_cross = !crossed.contains(&group);
                 for (node, item) in hops(&mut loads, &visits) {
+                    if groups[group].crossing(item, node).is_some() {
+                        if !may_cross {
+                            continue;
+                        }
+                        crossed.insert(group);
+                    }
                     visits[node as usize] = Some(Visit::Hop { group, item });
                     reached_more = true;
                     if goal(&pool.nodes()[node as usize]) {

@@ -6,6 +6,7 @@ use std::collections::BTreeSet;
 use super::cost::{Band, Cost, CostDelta};
 use super::pool::{Pool, PoolNode};
 use super::problem::{BalanceGroup, Item, Mobility};
+use super::zones::ZoneCounts;
 
 /// An item that may move. These sort by weight, and then by which should move first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -90,6 +91,7 @@ pub(super) struct GroupLoads<'a> {
     pub pool: &'a mut Pool,
     pub group: &'a mut BalanceGroup,
     nodes: Vec<NodeLoad>,
+    pub zones: ZoneCounts,
     /// The weight of the lightest candidate.
     pub lightest: u64,
     pub mean_weight: u64,
@@ -156,7 +158,12 @@ impl<'a> GroupLoads<'a> {
         } else {
             0
         };
+        let zones = nodes.iter().map_while(|load| {
+            let capacity = pool.nodes()[load.node as usize].capacity;
+            Some((group.zone(load.node)?, capacity, load.count))
+        });
         Self {
+            zones: ZoneCounts::new(zones, count),
             pool,
             group,
             nodes,
@@ -244,7 +251,10 @@ impl<'a> GroupLoads<'a> {
 
     pub(super) fn admits(&self, pos: u32, item: u32) -> bool {
         let node = self.at(pos).node;
-        self.group.items[item as usize].room_needed_on(node) <= self.pool_node(pos).rows_free()
+        let keeps_spread = |(from, to)| self.zones.delta(from, -1) + self.zones.delta(to, 1) <= 0;
+        self.group.crossing(item, node).is_none_or(keeps_spread)
+            && self.group.items[item as usize].room_needed_on(node)
+                <= self.pool_node(pos).rows_free()
             && !self.group.excludes(item, node)
     }
 
@@ -252,6 +262,11 @@ impl<'a> GroupLoads<'a> {
     pub(super) fn move_item(&mut self, index: u32, to: u32) {
         let item = self.group.items[index as usize];
         let weight = self.pool.objective.weight(item.rows);
+        for (node, count) in [(item.at, -1), (Some(self.at(to).node), 1)] {
+            if let Some(zone) = node.and_then(|node| self.group.zone(node)) {
+                self.zones.add(zone, count);
+            }
+        }
         if let Some(from) = item.at.map(|node| self.pos_of(node)) {
             let load = &mut self.nodes[from as usize];
             load.sort();

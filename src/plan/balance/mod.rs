@@ -6,8 +6,8 @@
 //! distance from those bands. It is zero when all loads are in their bands, and every move must
 //! lower it, so the moves end.
 //!
-//! `solve` runs the phases: `place`, `shift`, `chain` and `swap`. Where items use resources, the
-//! cost has a term for each resource (`usage`), and `pack` runs `relieve` and `exchange` first.
+//! `solve` runs the phases: `place`, `zones`, `shift`, `chain` and `swap`. Where items use resources,
+//! the cost has a term for each resource (`usage`), and `pack` runs `relieve` and `exchange` first.
 
 mod chain;
 mod cost;
@@ -27,6 +27,7 @@ mod swap;
 #[cfg(test)]
 mod tests;
 mod usage;
+mod zones;
 
 pub(crate) use cost::Band;
 pub(crate) use problem::{BalanceGroup, Effort, Item, Mobility, Node, Objective};

@@ -187,6 +187,8 @@ pub(crate) struct BalanceGroup {
     pub uses: Vec<u128>,
     /// The sorted indexes of the items that get a node even if that takes it past an amount.
     pub must_place: Vec<u32>,
+    /// The zone of each of the pool's nodes, if the items are to be spread over zones by count.
+    pub zones: Option<Rc<[u32]>>,
     /// Set by the solver if only the nodes' total loads keep this group from getting more even.
     /// Other groups need not be solved again until they change, or the pool is uneven.
     pub limited_by_pool: bool,
@@ -201,6 +203,17 @@ impl BalanceGroup {
     pub(super) fn has_uses(&self, item: u32) -> bool {
         let uses = || self.uses.chunks(self.uses.len() / self.items.len());
         !self.is_counted() && (uses().nth(item as usize)).is_some_and(|u| u.iter().any(|&u| u > 0))
+    }
+
+    pub(super) fn zone(&self, node: u32) -> Option<usize> {
+        Some(self.zones.as_ref()?[node as usize] as usize)
+    }
+
+    /// The zones that an item would leave and enter by going to `node`, if they differ.
+    pub(super) fn crossing(&self, item: u32, node: u32) -> Option<(usize, usize)> {
+        let to = self.zone(node)?;
+        let from = self.zone(self.items[item as usize].at?)?;
+        (from != to).then_some((from, to))
     }
 
     pub(super) fn excludes(&self, item: u32, node: u32) -> bool {

@@ -9,6 +9,7 @@ use super::problem::{BalanceGroup, Effort, Node, Objective};
 use super::resources::Resources;
 use super::shift::{could_shift, shift};
 use super::swap::{could_swap, swap};
+use super::zones::spread;
 
 /// Sets each item's `at`. Solving the result again, with everything settled, changes nothing.
 pub(crate) fn solve(
@@ -81,6 +82,9 @@ impl Solver<'_> {
     }
 
     fn balance(&mut self, effort: Effort) {
+        if effort > Effort::Place {
+            self.spread(Scope::All);
+        }
         let mut level = Effort::Group;
         while level <= effort {
             self.shift(Scope::All, level);
@@ -100,10 +104,24 @@ impl Solver<'_> {
     /// Runs the balancing phases on the items that are not loaded yet, so that a first placement
     /// needs no move later.
     fn rearrange_free_items(&mut self) {
+        self.spread(Scope::Free);
         loop {
             self.shift(Scope::Free, Effort::Place);
             if !self.reroute(Scope::Free) && !self.swap(Scope::Free) {
                 break;
+            }
+        }
+    }
+
+    fn spread(&mut self, scope: Scope) {
+        for (group, even) in self.groups.iter_mut().zip(&mut self.even) {
+            if group.zones.is_some()
+                && group.is_counted()
+                && group.items.len() > 1
+                && (scope == Scope::All || group.items.iter().any(|item| item.is_free()))
+                && spread(&mut GroupLoads::new(&mut self.pool, group, scope, false))
+            {
+                *even = false;
             }
         }
     }

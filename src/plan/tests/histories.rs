@@ -40,6 +40,8 @@ struct History<'a> {
     node_names: usize,
     /// Nodes differ in capacity, roles and `max-rows`.
     mixed_nodes: bool,
+    /// The values that nodes' zone labels take. Empty in a history without zones.
+    zones: &'static [&'static str],
 }
 
 impl<'a> History<'a> {
@@ -56,6 +58,7 @@ impl<'a> History<'a> {
             rng,
             node_names,
             mixed_nodes,
+            zones: &[],
         };
         for number in 0..history.rng.random_range(1..=node_names) {
             history.join(&format!("w{number}"));
@@ -63,9 +66,42 @@ impl<'a> History<'a> {
         history
     }
 
+    fn with_zones(rng: &'a mut StdRng) -> Self {
+        let mut history = Self::new(rng);
+        history.zones = &["a", "b", "c", "d"][..history.rng.random_range(2..=4)];
+        history.node_names = history.node_names.max(5);
+        (0..history.node_names).for_each(|number| history.join(&format!("w{number}")));
+        if history.rng.random_bool(0.7) {
+            history.cluster.set("spread-by", ZONE);
+        }
+        history
+    }
+
+    fn random_zone_event(&mut self) {
+        let (rng, cluster) = (&mut *self.rng, &mut self.cluster);
+        let zone = *self.zones.choose(rng).unwrap();
+        let nodes = cluster.zone_nodes(zone);
+        match rng.random_range(0..10) {
+            0 => cluster.kill_zone(zone),
+            1 => nodes.iter().for_each(|node| cluster.drain(node)),
+            2 | 3 => nodes.iter().for_each(|node| cluster.undrain(node)),
+            4 | 5 => {
+                let other = self.zones.choose(rng).filter(|_| rng.random_bool(0.9));
+                (nodes.choose(rng).iter())
+                    .for_each(|node| cluster.label(node, ZONE, other.copied()));
+            }
+            6 => cluster.set("rebuild-delay", ["0s", "2s", "1m"].choose(rng).unwrap()),
+            7 if rng.random_bool(0.3) => cluster.set("spread-by", ""),
+            _ => cluster.set("spread-by", ZONE),
+        }
+    }
+
     fn join(&mut self, node: &str) {
         let (rng, mixed_nodes) = (&mut *self.rng, self.mixed_nodes);
+        let zone = self.zones.choose(rng);
         self.cluster.join_as(node, |spec| {
+            spec.labels
+                .extend(zone.map(|&zone| (ZONE.into(), zone.into())));
             if rng.random_bool(0.15) {
                 spec.labels.insert(STREAMING_LABEL.into(), "1".into());
             }
@@ -197,6 +233,9 @@ impl<'a> History<'a> {
     }
 
     fn step(&mut self) {
+        if !self.zones.is_empty() && self.rng.random_bool(0.08) {
+            return self.random_zone_event();
+        }
         match self.rng.random_range(0..20) {
             0..=2 => self.random_node_event(),
             3..=7 => {
@@ -280,24 +319,33 @@ fn assert_nothing_is_due(cluster: &mut Cluster) {
     assert_eq!(blockers.is_empty(), cluster.blockers().is_empty());
 }
 
+fn assert_settles(mut history: History) {
+    for _ in 0..3 {
+        for _ in 0..60 {
+            history.step();
+            assert_sets_are_disjoint(&history.cluster.placement);
+        }
+        history.end_faults();
+        assert_nothing_is_due(&mut history.cluster);
+    }
+    history.remove_constraints();
+    history.end_faults();
+    history.cluster.settle();
+    assert_converged(
+        &history.cluster.placement,
+        !history.mixed_nodes && history.zones.is_empty(),
+    );
+    assert_nothing_is_due(&mut history.cluster);
+}
+
 #[test]
 fn every_history_settles_keeps_its_routes_and_leaves_nothing_due() {
-    each_seed(|rng| {
-        let mut history = History::new(rng);
-        for _ in 0..3 {
-            for _ in 0..60 {
-                history.step();
-                assert_sets_are_disjoint(&history.cluster.placement);
-            }
-            history.end_faults();
-            assert_nothing_is_due(&mut history.cluster);
-        }
-        history.remove_constraints();
-        history.end_faults();
-        history.cluster.settle();
-        assert_converged(&history.cluster.placement, !history.mixed_nodes);
-        assert_nothing_is_due(&mut history.cluster);
-    });
+    each_seed(|rng| assert_settles(History::new(rng)));
+}
+
+#[test]
+fn every_history_with_zones_settles_and_keeps_them_losable() {
+    each_seed(|rng| assert_settles(History::with_zones(rng)));
 }
 
 #[test]

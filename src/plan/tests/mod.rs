@@ -15,3 +15,4 @@ mod resources;
 mod segments;
 mod services;
 mod warnings;
+mod zones;

@@ -4,6 +4,7 @@
 use std::time::Duration;
 
 use super::invariants::{assert_may_place, assert_routes_kept};
+use super::zones::assert_spread_kept;
 use crate::model::protocol::Load;
 use crate::model::{ClusterVersion, Incarnation};
 use crate::plan::{Observations, Plan, Planner};
@@ -111,6 +112,7 @@ impl Cluster {
             }
         }
         assert_routes_kept(&before, &self.placement);
+        assert_spread_kept(&before, &self.placement);
     }
 
     /// Each reachable node completes its commands and reports. Returns whether anything changed.

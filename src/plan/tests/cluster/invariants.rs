@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::values::sorted;
+use super::zones::assert_zones_are_dealt;
 use crate::plan::check::serving::is_complete;
 use crate::state::Placement;
 use crate::state::placement::{Collection, NodeId, NodeSet, Step};
@@ -63,15 +64,9 @@ pub(crate) fn assert_converged(placement: &Placement, equal_nodes: bool) {
     }
     for collection in placement.collections.values() {
         assert_fully_served(placement, collection);
-        let replicas = || collection.replicas.values();
-        let streaming = replicas().map(|replica| replica.rw_streaming.len());
-        assert_within_one(streaming, "streaming nodes");
-        for group in replicas().map(|replica| &replica.group) {
-            let siblings = || replicas().filter(|replica| replica.group == *group);
-            let sizes = || siblings().map(|replica| replica.rw.len());
-            let members = working().filter(|node| node.group.as_ref() == Some(group));
-            assert_eq!(sizes().sum::<usize>(), members.count());
-            assert_within_one(sizes(), "rw nodes");
+        match placement.meta.settings.spread_by {
+            Some(_) => assert_zones_are_dealt(placement, collection),
+            None => assert_nodes_are_split(placement, collection),
         }
         if equal_nodes {
             let owned = working().map(|node| {
@@ -84,6 +79,21 @@ pub(crate) fn assert_converged(placement: &Placement, equal_nodes: bool) {
     if equal_nodes {
         let owned = working().map(|node| placement.totals(node.id).owners as usize);
         assert_within_one(owned, "all owners");
+    }
+}
+
+fn assert_nodes_are_split(placement: &Placement, collection: &Collection) {
+    let replicas = || collection.replicas.values();
+    let streaming = replicas().map(|replica| replica.rw_streaming.len());
+    assert_within_one(streaming, "streaming nodes");
+    for group in replicas().map(|replica| &replica.group) {
+        let siblings = || replicas().filter(|replica| replica.group == *group);
+        let sizes = || siblings().map(|replica| replica.rw.len());
+        let members = placement
+            .group_members(group)
+            .filter(|node| node.takes_work());
+        assert_eq!(sizes().sum::<usize>(), members.count());
+        assert_within_one(sizes(), "rw nodes");
     }
 }
 

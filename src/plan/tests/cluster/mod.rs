@@ -15,8 +15,10 @@ mod invariants;
 mod queries;
 mod setup;
 mod values;
+mod zones;
 
 pub(super) use driver::{Cluster, Placed};
 pub(super) use invariants::{assert_converged, assert_sets_are_disjoint};
 pub(super) use queries::{assert_reason, moves};
 pub(super) use values::*;
+pub(super) use zones::{ZONE, assert_zones_are_dealt};
