@@ -30,6 +30,13 @@ impl Api {
     ) -> Result<pb::Progress, Error> {
         let name = request.get_ref().collection.as_deref();
         let collection = name.map(str::parse::<CollectionName>).transpose()?;
+        let node = request.get_ref().node.as_deref();
+        let node = node.map(|name| Name::parse("node", name)).transpose()?;
+        if node.is_some() && collection.is_some() {
+            return Err(Error::invalid(
+                "wait for a collection or for a node, not both",
+            ));
+        }
         let forwarded = self.forward(WAIT, request.metadata(), request.get_ref());
         if let Some(response) = forwarded.await? {
             return Ok(response);
@@ -37,10 +44,13 @@ impl Api {
         let end =
             Instant::now() + Duration::from_millis(request.get_ref().wait_ms.into()).min(MAX_WAIT);
         loop {
-            let (began, collection) = (Instant::now(), collection.clone());
+            let (began, collection, node) = (Instant::now(), collection.clone(), node.clone());
             let view = self.leader.view().await?;
             let progress = run_blocking(move || {
-                let blockers = view.blockers(collection.as_ref())?;
+                let blockers = match &node {
+                    Some(node) => view.node_blockers(node),
+                    None => view.blockers(collection.as_ref())?,
+                };
                 views::progress(view.placement(), collection.as_ref(), blockers)
             });
             let progress = progress.await?;

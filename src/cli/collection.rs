@@ -181,6 +181,7 @@ fn details(collection: &CollectionInfo) -> String {
         ("Service", collection.service.clone()),
         ("Channels", collection.channels.to_string()),
         ("Owners", yes_no(collection.owners)),
+        ("On restart", collection.on_restart.to_string()),
         ("Segments", collection.segments.to_string()),
         ("Rows", collection.rows.to_string()),
         ("Loaded", yes_no(collection.loaded)),

@@ -11,6 +11,7 @@ mod global;
 mod log_queue;
 mod logs;
 mod output;
+mod permits;
 mod properties;
 mod reload;
 mod security;

@@ -6,8 +6,9 @@ use super::amounts::resources_text;
 use super::change::ChangeFlags;
 use super::global::Global;
 use super::output::{labels, list, optional, table};
+use super::permits;
 use super::wait::Goal;
-use crate::client::{Client, NodeInfo};
+use crate::client::{Client, NodeInfo, PermitState};
 
 #[derive(clap::Subcommand)]
 pub(super) enum Args {
@@ -21,6 +22,10 @@ pub(super) enum Args {
     Cordon(Target),
     /// End a cordon; --wait fails if the node is down, and stays down
     Uncordon(Target),
+    /// Ask for leave to stop nodes; fails with the reason if their service could not spare them
+    Permit(permits::Permit),
+    /// Give permits back, used or not
+    Unpermit(permits::Unpermit),
     /// Remove a node from the cluster
     Remove(Target),
     /// Set and remove a node's labels; the changes survive its restarts
@@ -80,6 +85,8 @@ pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
             let change = async |c: &Client| c.remove_node(&node).await;
             flags.run(global, all, done, change).await
         }
+        Args::Permit(args) => permits::permit(args, global).await,
+        Args::Unpermit(args) => permits::unpermit(args, global).await,
         Args::Label { target, edits } => label(target, &edits, global).await,
     }
 }
@@ -123,6 +130,9 @@ pub(super) fn text(nodes: &[NodeInfo]) -> String {
     let rows = nodes.iter().map(|node| {
         let marks = [
             (node.cordoned, "cordoned"),
+            (node.restarting, "restarting"),
+            (node.permit == Some(PermitState::Unused), "permitted"),
+            (node.permit == Some(PermitState::Used), "permit-used"),
             (node.safe_to_stop, "safe-to-stop"),
         ];
         let marks = marks

@@ -3,7 +3,7 @@
 use clap::{Args, Command, Id};
 
 use super::amounts::{checked, name_and_amount};
-use crate::client::CollectionProperties;
+use crate::client::{CollectionProperties, OnRestart};
 use crate::model::Error;
 
 #[derive(Args)]
@@ -21,6 +21,9 @@ pub(super) struct PropertyFlags {
     /// Expect no use, so that its channels are balanced by count until they report
     #[arg(long, conflicts_with = "uses")]
     no_uses: bool,
+    /// What a restarting node's owners do: move away and back, or wait for it [default: move]
+    #[arg(long, value_name = "move|wait", value_parser = on_restart)]
+    on_restart: Option<OnRestart>,
 }
 
 impl PropertyFlags {
@@ -37,7 +40,15 @@ impl PropertyFlags {
         Ok(CollectionProperties {
             service: self.service,
             owners: self.no_owners.then_some(false),
+            on_restart: self.on_restart,
             uses: Some(checked(self.uses)?).filter(|uses| self.no_uses || !uses.is_empty()),
         })
     }
+}
+
+pub(super) fn on_restart(text: &str) -> Result<OnRestart, Error> {
+    let choice = [OnRestart::Move, OnRestart::Wait]
+        .into_iter()
+        .find(|choice| choice.to_string() == text);
+    choice.ok_or_else(|| Error::invalid(format!("bad on-restart {text:?}: use move or wait")))
 }

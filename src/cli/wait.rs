@@ -21,6 +21,9 @@ const HAND_OVER_TIMEOUT: Duration = Duration::from_secs(2);
 pub(super) struct Args {
     /// Wait for this collection only
     collection: Option<String>,
+    /// Wait until this node is up and serves all that it should
+    #[arg(long, conflicts_with = "collection")]
+    node: Option<String>,
 }
 
 /// What `--wait` waits for. A goal for one collection or node is not delayed by problems elsewhere.
@@ -47,6 +50,14 @@ impl Goal<'_> {
 }
 
 pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
+    if let Some(node) = &args.node {
+        global
+            .client()?
+            .wait_for_node(node, global.wait_timeout())
+            .await?;
+        let done = json!({ "settled": true, "node": node });
+        return global.show(&done, || format!("Node {node} is ready."));
+    }
     let goal = args.collection.as_deref();
     let goal = goal.map_or(Goal::Cluster, Goal::Collection);
     reach(goal, &global.client()?, global).await?;

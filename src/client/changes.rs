@@ -8,6 +8,7 @@ use bytes::Bytes;
 use super::handle::Client;
 use super::properties::CollectionProperties;
 use super::requests::{Commit, GroupOptions, LoadOptions, Manifest, NewSegment, Selection};
+use super::restarts::ServiceOptions;
 use super::rpc::rpc;
 use crate::model::view::Changed;
 use crate::model::{ClusterVersion, Error, Properties, Token};
@@ -24,6 +25,8 @@ macro_rules! change {
         crate::wire::FromWire::from_wire(response.await?)
     }};
 }
+
+pub(super) use change;
 
 /// Changes of placement. Each returns once it is committed, and takes effect whole or not at all.
 /// [`Client::wait`] waits for its effect, and [`Client::dry_run`] previews it.
@@ -300,7 +303,14 @@ impl Client {
             .filter_map(|c| c.properties.clone())
             .collect();
         self.check_properties(properties).await?;
-        change! { self.apply(ApplyRequest { settings, groups, databases, collections }) as Apply }
+        let services = map_values(manifest.services, ServiceOptions::into_wire);
+        if !services.is_empty() {
+            self.require_version(ClusterVersion::V2).await?;
+        }
+        change! {
+            self.apply(ApplyRequest { settings, groups, databases, collections, services })
+            as Apply
+        }
     }
 
     /// Commits an owner's checkpoint and segments, and returns the channel's new version.

@@ -15,6 +15,7 @@ mod properties;
 mod queries;
 mod remote;
 mod requests;
+mod restarts;
 mod router;
 mod rpc;
 mod sessions;
@@ -30,6 +31,7 @@ pub use requests::{
     AssignmentFilter, CollectionOptions, Commit, GroupOptions, LoadOptions, Manifest, NewSegment,
     Selection, Subject,
 };
+pub use restarts::ServiceOptions;
 pub use router::{Picked, Router};
 #[cfg(feature = "server")]
 pub(crate) use rpc::LocalServices;
@@ -39,7 +41,7 @@ pub use table::channel_of;
 pub use crate::model::view::{
     Assignment, AssignmentState, Changed, ChannelInfo, ChannelRoute, CheckerInfo, Checkpoint,
     CollectionInfo, Config, DatabaseInfo, Digest, Event, Finding, GroupInfo, Level, MemberInfo,
-    MemberRole, Move, NodeInfo, NodeState, OwnerRoute, Progress, Quantity, ReaderRoute,
-    ReplicaInfo, ReplicaState, ResourceUse, Routes, SegmentInfo, SegmentRoute, ServiceInfo, Status,
-    Upgraded, Versions,
+    MemberRole, Move, NodeInfo, NodeState, OnRestart, OwnerRoute, PermitState, Progress, Quantity,
+    ReaderRoute, ReplicaInfo, ReplicaState, ResourceUse, Routes, SegmentInfo, SegmentRoute,
+    ServiceInfo, Status, Upgraded, Versions,
 };

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::model::view::Quantity;
+use crate::model::view::{OnRestart, Quantity};
 use crate::wire::{numbers, v1 as pb};
 
 /// A collection's properties, or a change to them. What is `None` is not set. Any value other than the default needs
@@ -18,6 +18,8 @@ pub struct CollectionProperties {
     /// What the owner and each reader of one channel are expected to use, until they report. It replaces the whole
     /// list, so an empty one clears it.
     pub uses: Option<BTreeMap<String, Quantity>>,
+    /// What the owners of a restarting node do: they move, by default.
+    pub on_restart: Option<OnRestart>,
 }
 
 impl CollectionProperties {
@@ -46,12 +48,23 @@ impl CollectionProperties {
         self
     }
 
+    /// Sets what the owners of a restarting node do.
+    pub fn on_restart(mut self, on_restart: OnRestart) -> Self {
+        self.on_restart = Some(on_restart);
+        self
+    }
+
     pub(super) fn into_wire(self) -> pb::CollectionProperties {
         pb::CollectionProperties {
             service: self.service,
             owners: self.owners,
             uses: self.uses.map(|uses| pb::Amounts {
                 amounts: numbers(uses),
+            }),
+            on_restart: self.on_restart.map(|on_restart| match on_restart {
+                OnRestart::Move => pb::OnRestart::Move.into(),
+                OnRestart::Wait => pb::OnRestart::Wait.into(),
+                OnRestart::Unknown => pb::OnRestart::Unspecified.into(),
             }),
         }
     }

@@ -211,6 +211,19 @@ impl Client {
         &self,
         collection: Option<&str>,
         timeout: Duration,
+        on_progress: impl FnMut(&Progress),
+    ) -> Result<Progress, Error> {
+        let request = pb::WaitRequest {
+            collection: collection.map(Into::into),
+            ..pb::WaitRequest::default()
+        };
+        self.poll_progress(request, timeout, on_progress).await
+    }
+
+    pub(super) async fn poll_progress(
+        &self,
+        subject: pb::WaitRequest,
+        timeout: Duration,
         mut on_progress: impl FnMut(&Progress),
     ) -> Result<Progress, Error> {
         let end = after(timeout);
@@ -220,8 +233,8 @@ impl Client {
                 .saturating_duration_since(Instant::now())
                 .min(PROGRESS_EVERY);
             let request = pb::WaitRequest {
-                collection: collection.map(Into::into),
                 wait_ms: hold.as_millis() as u32,
+                ..subject.clone()
             };
             // The last call needs time for its response to arrive.
             let grace = if timeout.is_zero() {

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 
 use super::properties::CollectionProperties;
+use super::restarts::ServiceOptions;
 use crate::model::Token;
 use crate::model::view::Quantity;
 
@@ -197,6 +198,8 @@ pub struct Manifest {
     pub databases: BTreeMap<String, LoadOptions>,
     /// Collections, by full name.
     pub collections: BTreeMap<String, CollectionOptions>,
+    /// Services by name, each with its whole configuration.
+    pub services: BTreeMap<String, ServiceOptions>,
 }
 
 /// A collection in a [`Manifest`].

@@ -324,6 +324,9 @@ impl LeaderTerm {
         };
         match *fact {
             Fact::Registered { ref spec, .. } => tracing::info!(node = %spec.name, "a node joins"),
+            Fact::Restarting { node, .. } => {
+                tracing::info!(node = name(node), "a node is restarting")
+            }
             Fact::Stopping { node, .. } => tracing::info!(node = name(node), "a node is stopping"),
             Fact::LeaseEnded { node, goodbye, .. } => match goodbye {
                 true => tracing::info!(node = name(node), "a node has stopped"),
@@ -335,6 +338,7 @@ impl LeaderTerm {
             | Fact::OldLeasesExpired { .. }
             | Fact::Weights { .. }
             | Fact::Resources { .. }
+            | Fact::TimeLeft { .. }
             | Fact::Teardown { .. } => {}
         }
     }

@@ -6,8 +6,8 @@ use bytes::Bytes;
 use minicbor::{Decode, Encode};
 
 use super::{
-    Amounts, Checker, CollectionName, Group, LoadConfig, Name, Properties, Setting, Token, cbor,
-    properties,
+    Amounts, Checker, CollectionName, Group, LoadConfig, MaxUnavailable, Name, Properties, Setting,
+    Token, cbor, properties,
 };
 
 /// A change of policy.
@@ -172,6 +172,27 @@ pub(crate) enum Change {
         #[n(0)]
         manifest: Manifest,
     },
+    /// Grants permits to all of these nodes, or to none.
+    #[n(40)]
+    Permit {
+        #[n(0)]
+        nodes: Vec<Name>,
+        #[n(1)]
+        ttl_ms: u64,
+    },
+    #[n(41)]
+    Unpermit {
+        #[n(0)]
+        nodes: Vec<Name>,
+    },
+    /// Replaces the service's configuration.
+    #[n(42)]
+    SetService {
+        #[n(0)]
+        name: Name,
+        #[n(1)]
+        spec: ServiceSpec,
+    },
 }
 
 /// A change to one level of the load configuration.
@@ -249,6 +270,9 @@ pub(crate) struct Manifest {
     pub databases: BTreeMap<Name, LoadConfig>,
     #[n(3)]
     pub collections: BTreeMap<CollectionName, CollectionSpec>,
+    /// `None` if it lists none, so that the manifest is encoded as in release 1.
+    #[n(4)]
+    pub services: Option<BTreeMap<Name, ServiceSpec>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
@@ -264,6 +288,13 @@ pub(crate) struct CollectionSpec {
     #[n(3)]
     #[cbor(with = "properties::optional", has_nil)]
     pub properties: Properties,
+}
+
+/// A service's configuration. `None` means the default.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
+pub(crate) struct ServiceSpec {
+    #[n(0)]
+    pub max_unavailable: Option<MaxUnavailable>,
 }
 
 /// An owner's new version of its channel.

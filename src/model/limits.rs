@@ -28,6 +28,7 @@ pub(crate) const SEGMENTS_PER_COLLECTION: usize = 1_000_000;
 pub(crate) const SEGMENTS_PER_CHANGE: usize = 100_000;
 pub(crate) const ROWS_PER_SEGMENT: u64 = 1_000_000_000_000;
 pub(crate) const CHECKPOINT_BYTES: usize = 16 * 1024;
+pub(crate) const PERMIT_TTL_SECONDS: u64 = 604_800;
 /// A longer error from a failed load is truncated, not refused.
 pub(crate) const LOAD_ERROR_BYTES: usize = 512;
 

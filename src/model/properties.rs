@@ -14,6 +14,9 @@ pub(crate) struct Properties {
     /// Whether its channels have owners. It is fixed at creation.
     #[n(1)]
     pub owners: Option<bool>,
+    /// Whether a restarting node's owners wait for it, instead of moving away and back.
+    #[n(2)]
+    pub waits_on_restart: Option<bool>,
     /// What the owner and each reader of one channel are expected to use, until they report.
     #[n(4)]
     pub uses: Option<Amounts>,
@@ -25,6 +28,7 @@ impl Properties {
         Self {
             service: edit.service.or(self.service),
             owners: edit.owners.or(self.owners),
+            waits_on_restart: edit.waits_on_restart.or(self.waits_on_restart),
             uses: edit.uses.or(self.uses),
         }
     }
@@ -34,6 +38,7 @@ impl Properties {
         Self {
             service: self.service.filter(|service| !service.is_default()),
             owners: self.owners.filter(|owners| !owners),
+            waits_on_restart: self.waits_on_restart.filter(|&waits| waits),
             uses: self.uses.filter(|uses| !uses.is_empty()),
         }
     }
@@ -44,6 +49,10 @@ impl Properties {
 
     pub(crate) fn service(&self) -> &Name {
         Name::or_default(&self.service)
+    }
+
+    pub(crate) fn waits_on_restart(&self) -> bool {
+        self.waits_on_restart.unwrap_or(false)
     }
 
     pub(crate) fn has_owners(&self) -> bool {

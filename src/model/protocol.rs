@@ -48,6 +48,8 @@ pub(crate) struct Hello {
     pub epoch: u64,
     pub stamp: u64,
     pub stopping: bool,
+    /// Set if a stop means that the node will be back within this time.
+    pub restart_grace_ms: Option<u64>,
     /// The highest cluster version whose messages the node understands. Like each optional field
     /// of a hello or a welcome, it is unknown if release 1 sent or relayed the message.
     pub supported: Option<ClusterVersion>,

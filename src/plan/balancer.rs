@@ -131,6 +131,12 @@ impl BalanceScheduler {
         task
     }
 
+    /// Whether the pool has yet to be looked at, and may be now.
+    pub(super) fn has_work(&self, view: &ClusterView, pool: &Pool) -> bool {
+        let task = self.tasks.get(pool).filter(|_| view.may_balance(pool));
+        task.is_some_and(|task| task.pass.is_some() || task.recheck)
+    }
+
     /// When there is next something to do.
     pub(super) fn next_run(&self, view: &ClusterView) -> Option<Duration> {
         let tasks = self.tasks.iter().filter(|(pool, _)| view.may_balance(pool));

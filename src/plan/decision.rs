@@ -72,6 +72,11 @@ impl DecisionBuilder {
         self.recheck.get(&id).is_some_and(|due| due.has(work))
     }
 
+    /// Whether no check has to be repeated, apart from those of routes.
+    pub(super) fn is_done(&self) -> bool {
+        self.recheck.is_empty()
+    }
+
     pub(super) fn will_recheck_any(&self, work: Work) -> bool {
         self.recheck.values().any(|due| due.has(work))
     }

@@ -68,10 +68,21 @@ impl Invalidation<'_> {
             pools.extend(old.into_iter().chain(new).flat_map(|node| Pool::of(node)));
             self.node_changed(id, old.map(Arc::as_ref), new.map(Arc::as_ref));
         }
+        let permits = differences(&old.meta.permits, &new.meta.permits).map(|(&id, ..)| id);
+        let restarts = differences(&old.meta.restarts, &new.meta.restarts).map(|(&id, ..)| id);
+        for node in permits.chain(restarts).filter_map(|id| new.node(id)) {
+            pools.extend(Pool::of(node));
+            self.node_changed(node.id, Some(node), Some(node));
+        }
         self.pools_changed(&pools);
     }
 
     fn node_changed(&mut self, id: NodeId, old: Option<&Node>, new: Option<&Node>) {
+        for (collection, item) in self.view.arrivals().displaced(id) {
+            // The node may have to rejoin its replica first.
+            self.dirty
+                .mark(collection, Work::on(item.kind()) | Work::REPLICAS);
+        }
         if old.map(|node| node.since) != new.map(|node| node.since) {
             self.view.liveness_changed(id, old, new);
             for (collection, item) in self.view.backoff().failed_on(id) {
@@ -246,6 +257,10 @@ impl Invalidation<'_> {
         self.view.recount_use(id, item);
         load_monitor::slot_changed(self.view, id, item, old, new);
         self.unsettled.slot_changed(id, old, new);
+        self.view.arrivals_mut().slot_changed(key, old, new);
+        if new.home.is_some() && (old.home != new.home || old.serving() != new.serving()) {
+            self.dirty.mark(id, own_kind);
+        }
         self.lingering.slot_changed(key, old, new, now);
         self.view.slow_loads_mut().slot_changed(key, old, new);
         let backoff = self.view.backoff_mut();
@@ -299,6 +314,9 @@ fn structural_work(old: &Collection, new: &Collection, channels: &mut BTreeSet<u
         || old.is_releasing() != new.is_releasing()
     {
         work = Work::LOADED;
+    }
+    if old.info.properties.waits_on_restart() != new.info.properties.waits_on_restart() {
+        work = work | Work::OWNERS;
     }
     for (_, before, after) in differences(&old.replicas, &new.replicas) {
         let Some((before, after)) = before.zip(after) else {

@@ -30,6 +30,7 @@ mod pause;
 mod planner;
 mod planner_state;
 mod questions;
+mod readiness;
 mod rules;
 mod schedule;
 mod services;

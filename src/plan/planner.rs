@@ -14,6 +14,7 @@ use super::lingering::LingeringCopies;
 use super::load_monitor::LoadMonitor;
 use super::observations::Observations;
 use super::planner_state::ServiceState;
+use super::readiness;
 use super::schedule::CollectionPass;
 use super::sweep::Sweep;
 use super::unsettled::Unsettled;
@@ -93,6 +94,9 @@ impl ServicePlanner {
 
         let balancing = self.balancer.next_run(&self.view).is_some();
         self.dirty.set_balance(balancing);
+        if decision.is_done() && cluster_steps.is_empty() {
+            cluster_steps = readiness::check(&mut self.view, &self.dirty, &self.balancer);
+        }
         let decision = decision.finish(cluster_steps, placement, &mut self.dirty);
         Turn {
             decision,

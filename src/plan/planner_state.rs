@@ -75,6 +75,10 @@ impl ServiceState {
         ))
     }
 
+    pub(super) fn node_blockers(&self, node: NodeId) -> Vec<String> {
+        super::readiness::node_blockers(&self.view, node)
+    }
+
     pub(super) fn collection_blockers(&self, collection: &Collection) -> Vec<String> {
         explain::collection_blockers(&self.view, &self.dirty, collection)
     }

@@ -120,6 +120,11 @@ impl PlannerState {
         Ok(sentences)
     }
 
+    /// What keeps a node from being ready. Empty if it is up, and serves all that it should.
+    pub(crate) fn node_blockers(&self, node: NodeId) -> Vec<String> {
+        self.of_node(node).node_blockers(node)
+    }
+
     /// Whether a draining node still holds something, and no other node can take any of it.
     pub(crate) fn is_stranded(&self, node: NodeId) -> bool {
         self.of_node(node).is_stranded(node)

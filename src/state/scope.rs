@@ -43,6 +43,9 @@ impl Placement {
             | Change::SetCheckpoint { collection: name, .. }
             | Change::Unpin { collection: name } => self.authorize_collection(scope, name),
             Change::Node { name, .. } => self.authorize_node(scope, name),
+            Change::Permit { nodes, .. }
+            | Change::Unpermit { nodes } => nodes.iter().try_for_each(|name| self.authorize_node(scope, name)),
+            Change::SetService { name, .. } => scope.check_service(format_args!("the setting"), name),
             Change::Apply { manifest } => self.authorize_manifest(scope, manifest),
             Change::CreateDatabase { .. }
             | Change::AlterDatabase { .. }
@@ -65,7 +68,10 @@ impl Placement {
 
     #[rustfmt::skip]
     fn authorize_manifest(&self, scope: &Scope, manifest: &Manifest) -> Result<(), Error> {
-        let Manifest { settings, groups, databases, collections } = manifest;
+        let Manifest { settings, groups, databases, collections, services } = manifest;
+        for name in services.iter().flat_map(|services| services.keys()) {
+            scope.check_service(format_args!("the setting"), name)?;
+        }
         if !(settings.is_empty() && groups.is_empty() && databases.is_empty()) {
             return Err(Scope::cluster_wide("settings, groups or databases"));
         }

@@ -7,10 +7,13 @@ use bytes::Bytes;
 use super::v1::{self as pb, move_assignments_request::What};
 use crate::model::change::{
     Change, CollectionSpec, Commit, LoadEdit, Manifest, NewSegment, NodeAction, Selection,
+    ServiceSpec,
 };
 use crate::model::{
     Amounts, Checker, Error, Group, LoadConfig, Name, Properties, RequestId, Setting, Token, limits,
 };
+
+const DEFAULT_PERMIT_TTL_MS: u64 = 600_000;
 
 /// A request for one change of placement.
 pub(crate) trait ChangeRequest {
@@ -63,18 +66,24 @@ changes! {
     SetCheckpointRequest { collection, channel, checkpoint, expected_version } => Change::SetCheckpoint {
         collection: collection.parse()?, channel, checkpoint: checked(checkpoint)?, expected: expected_version,
     };
+    PermitNodesRequest { nodes, ttl_ms } =>
+        Change::Permit { nodes: node_names(&nodes)?, ttl_ms: ttl_ms.unwrap_or(DEFAULT_PERMIT_TTL_MS) };
+    UnpermitNodesRequest { nodes } => Change::Unpermit { nodes: node_names(&nodes)? };
+    SetServiceRequest { name, config } =>
+        Change::SetService { name: service(&name)?, spec: service_spec(config.unwrap_or_default())? };
     UnpinRequest { collection } => Change::Unpin { collection: collection.parse()? };
     PauseBalanceRequest { for_ms } => Change::PauseBalance { for_ms };
     ResumeBalanceRequest {} => Change::ResumeBalance;
     SetCheckerRequest { name, enabled } =>
         Change::SetChecker { checker: Checker::parse(&name)?, enabled };
     SetConfigRequest { settings } => Change::Configure { settings: parse_settings(&settings)? };
-    ApplyRequest { settings, groups, databases, collections } => Change::Apply {
+    ApplyRequest { settings, groups, databases, collections, services } => Change::Apply {
         manifest: Manifest {
             settings: parse_settings(&settings)?,
             groups: entries(groups, group, group_config)?,
             databases: entries(databases, database, load_config)?,
             collections: entries(collections, str::parse, collection_spec)?,
+            services: Some(entries(services, service, service_spec)?).filter(|all| !all.is_empty()),
         },
     };
 }
@@ -129,6 +138,32 @@ fn database(name: &str) -> Result<Name, Error> {
 
 fn group(name: &str) -> Result<Name, Error> {
     Name::parse("group", name)
+}
+
+fn service(name: &str) -> Result<Name, Error> {
+    Name::parse("service", name)
+}
+
+fn service_spec(config: pb::ServiceConfig) -> Result<ServiceSpec, Error> {
+    let max_unavailable = config.max_unavailable.map(|budget| budget.parse());
+    Ok(ServiceSpec {
+        max_unavailable: max_unavailable.transpose()?,
+    })
+}
+
+fn node_names(nodes: &[String]) -> Result<Vec<Name>, Error> {
+    limits::check("nodes", nodes.len(), limits::NODES)?;
+    names("node", nodes)
+}
+
+fn waits_on_restart(wire: i32) -> Result<bool, Error> {
+    match pb::OnRestart::try_from(wire) {
+        Ok(pb::OnRestart::Move) => Ok(false),
+        Ok(pb::OnRestart::Wait) => Ok(true),
+        Ok(pb::OnRestart::Unspecified) | Err(_) => {
+            Err(Error::invalid("bad on-restart: use move or wait"))
+        }
+    }
 }
 
 fn names(what: &str, names: &[String]) -> Result<Vec<Name>, Error> {
@@ -191,6 +226,7 @@ impl Properties {
                 .uses
                 .map(|uses| Amounts::parse(uses.amounts))
                 .transpose()?,
+            waits_on_restart: wire.on_restart.map(waits_on_restart).transpose()?,
         })
     }
 }

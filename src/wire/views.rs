@@ -62,6 +62,8 @@ enums! {
     Level { Cluster, Database, Collection }
     MemberRole { Leader, Follower, Learner, Unreachable }
     NodeState { Up, Draining, Down }
+    OnRestart { Move, Wait }
+    PermitState { Unused, Used }
     ReplicaState { Waiting, Loading, Serving, Retiring }
 }
 
@@ -87,7 +89,7 @@ structs! {
     }
     SegmentInfo = Segment { id, channel, rows, uses }
     SegmentRoute = SegmentRoute { id, node, address, zone }
-    ServiceInfo = Service { name, nodes, nodes_up, collections, joining }
+    ServiceInfo = Service { name, nodes, nodes_up, collections, joining, max_unavailable, unavailable }
     Status = ClusterStatus {
         services,
         cluster_id, epoch, leader, settled, members, balance_paused, nodes, nodes_up, collections,
@@ -165,15 +167,16 @@ impl FromWire for NodeInfo {
         let pb::Node {
             service,
             id, state, group, labels, cordoned, safe_to_stop, drained, address, roles, streaming,
-            capacity, max_rows, owners, readers, segments, rows, resources,
+            capacity, max_rows, owners, readers, segments, rows, resources, permit, restarting,
         } = wire;
         let state = NodeState::from_wire(state)?;
+        let permit = FromWire::from_wire(permit)?;
         let drained = drained.unwrap_or(state == NodeState::Draining && safe_to_stop);
         Ok(Self {
             resources: resources.into_iter().map(|(name, used)| (name, used.into())).collect(),
             service: service_or_default(service),
             id, state, group, labels, cordoned, safe_to_stop, drained, address, roles, streaming,
-            capacity, max_rows, owners, readers, segments, rows,
+            capacity, max_rows, owners, readers, segments, rows, permit, restarting,
         })
     }
 }
@@ -196,6 +199,9 @@ impl FromWire for CollectionInfo {
             service: service_or_default(wire.service),
             owners: wire.owners.unwrap_or(true),
             uses: FromWire::from_wire(wire.uses)?,
+            on_restart: wire
+                .on_restart
+                .map_or(Ok(OnRestart::Move), OnRestart::from_wire)?,
         })
     }
 }

@@ -81,6 +81,7 @@ impl From<Hello> for pb::Hello {
             max_rows: hello.spec.max_rows,
             resources: hello.spec.resources.to_numbers(),
             stopping: hello.stopping,
+            restart_grace_ms: hello.restart_grace_ms,
             supported_version: hello.supported.map_or(0, |version| version.0),
             predecessors: hello.predecessors.into_iter().map(Into::into).collect(),
             wants_readiness: hello.wants_readiness,
@@ -127,6 +128,7 @@ impl TryFrom<pb::Hello> for Hello {
             stamp: hello.stamp,
             stopping: hello.stopping,
             limited: false,
+            restart_grace_ms: hello.restart_grace_ms,
             supported: known_version(hello.supported_version),
             predecessors: hello.predecessors.into_iter().map(Into::into).collect(),
             wants_readiness: hello.wants_readiness,
@@ -400,6 +402,7 @@ mod tests {
             stamp: 6,
             stopping: true,
             limited: false,
+            restart_grace_ms: Some(8),
             supported: Some(ClusterVersion(3)),
             predecessors: vec![Predecessor {
                 cluster_id: "c".into(),

@@ -80,6 +80,7 @@ impl Driver {
             core: Core::new(spec, incarnation, Duration::ZERO)
                 .with_predecessors(predecessors)
                 .with_release_timeout(node.release_timeout)
+                .with_restart_grace(node.restart_grace)
                 .with_readiness(status.is_some())
                 .in_cluster(options.cluster_id.unwrap_or_default()),
             client: client.clone(),

@@ -220,6 +220,13 @@ impl WorkerBuilder {
         self
     }
 
+    /// Makes a stop mean that the node will be back within this time of its exit. Until then its share is reserved,
+    /// and afterwards everything returns to it. It needs cluster version 2, and is ignored below that. Default: none.
+    pub fn restart_grace(mut self, grace: Duration) -> Self {
+        self.options.restart_grace = Some(grace);
+        self
+    }
+
     /// By default each call of the handler has a thread to itself. With `false` the calls are plain tasks, which is
     /// cheaper; one that blocks then stalls its runtime's thread, though still no heartbeat.
     pub fn calls_may_block(mut self, calls_may_block: bool) -> Self {

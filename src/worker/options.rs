@@ -9,5 +9,6 @@ use super::health::Health;
 pub(super) struct Options {
     pub state_dir: Option<PathBuf>,
     pub release_timeout: Option<Duration>,
+    pub restart_grace: Option<Duration>,
     pub health: Option<Health>,
 }

@@ -151,6 +151,13 @@ fn nodes(page: &mut MetricsPage, placement: &Placement, has_leader: bool) {
     if has_leader {
         page.gauges("nodes", "state", states.map(|(state, n)| (state, n as f64)), "Nodes by state");
     }
+    let used = placement.meta.permits.values().filter(|permit| permit.used).count();
+    let permits = [("unused", placement.meta.permits.len() - used), ("used", used)];
+    page.gauges("permits", "state", permits.map(|(state, n)| (state, n as f64)), "Permits to stop a node");
+    page.gauge("nodes_restarting", placement.meta.restarts.len(), "Nodes that stopped with a grace period, and are not ready again");
+    page.gauge("nodes_unavailable", placement.unavailable_nodes().len(), "Nodes that count against their service's max-unavailable");
+    let awaited = placement.nodes.values().filter(|node| placement.meta.expects_back(node.id));
+    page.gauges("node_awaited", "node", awaited.map(|node| (node.name().as_str(), 1.0)), "1 for each node that has a restart or a used permit, and is not ready");
     page.gauge("nodes_cordoned", count(|node| node.cordoned), "Nodes that get no new work");
     page.gauge("owner_imbalance", stats::owner_imbalance(placement), "The fullest node's channels over its fair share");
     page.gauges("row_imbalance", "group", stats::row_imbalance(placement), "The fullest node's rows over its fair share");

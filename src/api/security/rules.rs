@@ -93,6 +93,7 @@ const GRPC: Table = &[
             (ADMIN, &["LoadCollection", "AlterCollection", "ReleaseCollection", "DropCollection"]),
             (ADMIN, &["EditSegments", "TransferReplicas", "SetGroup", "DropGroup", "TransferNodes"]),
             (ADMIN, &["DrainNode", "UndrainNode", "CordonNode", "UncordonNode", "RemoveNode"]),
+            (ADMIN, &["PermitNodes", "UnpermitNodes", "SetService"]),
             (ADMIN, &["LabelNode", "MoveAssignments", "Unpin", "PauseBalance", "ResumeBalance"]),
             (ADMIN, &["SetChecker", "SetConfig", "Apply"]),
         ],

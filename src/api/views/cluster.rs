@@ -57,6 +57,15 @@ pub(in crate::api) fn nodes<'a>(
             segments: totals.segments,
             rows: totals.rows,
             resources: BTreeMap::new(),
+            permit: placement
+                .meta
+                .permits
+                .get(&node.id)
+                .map(|permit| match permit.used {
+                    true => pb::PermitState::Used.into(),
+                    false => pb::PermitState::Unused.into(),
+                }),
+            restarting: placement.meta.restarts.contains_key(&node.id),
         }
     }))
 }

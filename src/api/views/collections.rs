@@ -76,6 +76,10 @@ pub(in crate::api) fn collection(placement: &Placement, collection: &Collection)
             .clone()
             .unwrap_or_default()
             .to_numbers(),
+        on_restart: Some(match collection.info.properties.waits_on_restart() {
+            true => pb::OnRestart::Wait.into(),
+            false => pb::OnRestart::Move.into(),
+        }),
     }
 }
 

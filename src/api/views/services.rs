@@ -14,12 +14,16 @@ pub(in crate::api) fn services(placement: &Placement) -> Vec<pb::Service> {
         nodes_up: 0,
         collections: 0,
         joining: placement.window_open(name),
+        max_unavailable: placement.max_unavailable(name).to_string(),
+        unavailable: 0,
     };
     let names = placement.service_names().into_iter();
     let mut services: BTreeMap<_, _> = names.map(|name| (name, describe(name))).collect();
+    let unavailable = placement.unavailable_nodes();
     for node in placement.nodes.values().filter(|node| !node.is_removed()) {
         services.entry(node.service()).and_modify(|service| {
             service.nodes += 1;
+            service.unavailable += u32::from(unavailable.contains_key(&node.id));
             service.nodes_up += u32::from(node.is_up());
         });
     }

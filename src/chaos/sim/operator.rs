@@ -336,6 +336,7 @@ impl World {
                         .map(|group| (name(group), self.group_spec()))
                         .collect(),
                     databases: BTreeMap::new(),
+                    services: None,
                     collections: BTreeMap::from([(collection("notes"), spec)]),
                 };
                 Change::Apply { manifest }

@@ -11,8 +11,11 @@ use super::Text;
 use super::amounts::AmountTable;
 use super::json::{count, optional_count};
 use super::words::{Words, word};
-use crate::client::{CollectionOptions, CollectionProperties, GroupOptions, LoadOptions, Manifest};
-use crate::model::{CollectionName, Error, Name, Setting};
+use crate::cli::properties::on_restart;
+use crate::client::{
+    CollectionOptions, CollectionProperties, GroupOptions, LoadOptions, Manifest, ServiceOptions,
+};
+use crate::model::{CollectionName, Error, MaxUnavailable, Name, Setting};
 
 pub(in crate::cli) const LIMIT_MIB: u64 = 16;
 
@@ -25,6 +28,7 @@ struct File {
     groups: Section<GroupEntry>,
     databases: Section<DatabaseEntry>,
     collections: Section<CollectionEntry>,
+    services: Section<ServiceEntry>,
 }
 
 #[derive(Deserialize)]
@@ -62,6 +66,14 @@ struct CollectionEntry {
     service: Option<String>,
     owners: Option<bool>,
     uses: Option<AmountTable>,
+    on_restart: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+#[serde(expecting = "a table such as [services.NAME]")]
+struct ServiceEntry {
+    max_unavailable: Option<Words>,
 }
 
 pub(in crate::cli) fn parse(text: &Text) -> Result<Manifest> {
@@ -71,10 +83,11 @@ pub(in crate::cli) fn parse(text: &Text) -> Result<Manifest> {
         groups: section(text, file.groups, group)?,
         databases: section(text, file.databases, database)?,
         collections: section(text, file.collections, collection)?,
+        services: section(text, file.services, service)?,
     };
     ensure!(
         manifest != Manifest::default(),
-        "{} is empty: add settings, groups, databases or collections",
+        "{} is empty: add settings, groups, databases, collections or services",
         text.name()
     );
     Ok(manifest)
@@ -124,6 +137,16 @@ fn group(name: &str, entry: GroupEntry) -> Result<(String, GroupOptions), Error>
     Ok((Name::parse("group", name)?.to_string(), options))
 }
 
+fn service(name: &str, entry: ServiceEntry) -> Result<(String, ServiceOptions), Error> {
+    let max_unavailable = entry.max_unavailable.map(|Words(words)| words.join(","));
+    max_unavailable
+        .as_deref()
+        .map(str::parse::<MaxUnavailable>)
+        .transpose()?;
+    let options = ServiceOptions { max_unavailable };
+    Ok((Name::parse("service", name)?.to_string(), options))
+}
+
 fn database(name: &str, entry: DatabaseEntry) -> Result<(String, LoadOptions), Error> {
     let options = load(entry.replicas, entry.groups)?;
     Ok((Name::parse("database", name)?.to_string(), options))
@@ -139,6 +162,7 @@ fn collection(name: &str, entry: CollectionEntry) -> Result<(String, CollectionO
             service: service.transpose()?.map(|name| name.to_string()),
             owners: entry.owners,
             uses: entry.uses.map(AmountTable::checked).transpose()?,
+            on_restart: entry.on_restart.as_deref().map(on_restart).transpose()?,
         },
     };
     Ok((name.parse::<CollectionName>()?.to_string(), options))

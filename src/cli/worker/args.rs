@@ -63,6 +63,9 @@ pub(in crate::cli) struct Args {
     /// Serve /healthz, /readyz and /metrics over HTTP on this address
     #[arg(long, value_name = "ADDR")]
     pub(super) health: Option<String>,
+    /// Make SIGTERM mean that the node is back within this time of its exit: its share is kept for it until then
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    restart_grace: Option<Duration>,
     /// Keep this shell command running for each owned channel, with SHARDWRIGHT_COLLECTION, _CHANNEL, _OWNER_TOKEN
     /// and _CHECKPOINT set
     #[arg(long, value_name = "CMD")]
@@ -132,6 +135,9 @@ impl Args {
                 Some(_) => release_timeout_for_kill(timeout),
                 None => timeout,
             });
+        }
+        if let Some(grace) = self.restart_grace {
+            builder = builder.restart_grace(grace);
         }
         if self.streaming {
             builder = builder.streaming();

@@ -78,7 +78,7 @@ impl FactQueue {
     pub fn stopping_nodes(&self) -> impl Iterator<Item = NodeId> {
         let in_flight = self.in_flight.iter().flat_map(|(facts, _)| facts);
         in_flight.chain(&self.urgent).filter_map(|fact| match fact {
-            Fact::Stopping { node, .. } => Some(*node),
+            Fact::Stopping { node, .. } | Fact::Restarting { node, .. } => Some(*node),
             _ => None,
         })
     }
@@ -210,6 +210,8 @@ fn service_of<'a>(fact: &'a Fact, state: &'a Placement) -> &'a Name {
         Fact::Registered { spec, .. } => spec.service(),
         Fact::ServiceWindowClosed { service } => service,
         Fact::Stopping { node, .. }
+        | Fact::Restarting { node, .. }
+        | Fact::TimeLeft { node, .. }
         | Fact::LeaseEnded { node, .. }
         | Fact::Resources { node, .. }
         | Fact::Reports { node, .. } => state.service_of_node(*node),

@@ -8,6 +8,7 @@
 
 mod admission;
 mod context;
+mod countdowns;
 mod dirty_nodes;
 mod expiry;
 mod fact_queue;

@@ -29,6 +29,7 @@ pub(super) struct Session {
     /// The stream has room for a batch of commands.
     writable: bool,
     stopping: bool,
+    restart_grace_ms: Option<u64>,
     /// It has been sent `Drained`.
     drained: bool,
 }
@@ -51,6 +52,7 @@ impl Session {
             lease_ms,
             writable: true,
             stopping: false,
+            restart_grace_ms: hello.restart_grace_ms,
             drained: false,
         }
     }
@@ -125,8 +127,22 @@ impl Session {
             // The core queues these before they get here.
             NodeMessage::Usage(_) => {}
             NodeMessage::Stopping => {
-                if !mem::replace(&mut self.stopping, true) && !self.is_stop_recorded(cx) {
-                    cx.facts.push(Fact::Stopping { node, incarnation });
+                let grace_ms = self
+                    .restart_grace_ms
+                    .filter(|_| placement.version() >= ClusterVersion::V2);
+                let fact = match grace_ms {
+                    Some(grace_ms) => (!placement.is_away(node)).then_some(Fact::Restarting {
+                        node,
+                        incarnation,
+                        grace_ms,
+                    }),
+                    None => {
+                        (!self.is_stop_recorded(cx)).then_some(Fact::Stopping { node, incarnation })
+                    }
+                };
+                let is_repeated = mem::replace(&mut self.stopping, true);
+                if let Some(fact) = fact.filter(|_| !is_repeated) {
+                    cx.facts.push(fact);
                 }
             }
             NodeMessage::Hello(_) | NodeMessage::Goodbye => {

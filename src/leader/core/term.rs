@@ -277,7 +277,8 @@ impl Core {
         if self.leases.unreachable(&self.placement, now) != *self.planning.unreachable() {
             self.planning.mark_dirty();
         }
-        self.expiry.propose_expired(meta, &mut self.facts, now);
+        self.expiry
+            .propose_expired(&self.placement, &mut self.facts, now);
         self.sessions.close_overdue(context!(self));
     }
 
@@ -380,6 +381,8 @@ impl Core {
                     self.window.close_recorded(&service, &self.placement, now);
                 }
                 Fact::Stopping { .. }
+                | Fact::Restarting { .. }
+                | Fact::TimeLeft { .. }
                 | Fact::Reports { .. }
                 | Fact::Weights { .. }
                 | Fact::Resources { .. }

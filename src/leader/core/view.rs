@@ -92,6 +92,19 @@ impl LeaderView {
         Ok(blockers)
     }
 
+    /// What keeps a node from being ready. An empty list means that it is up, and serves all that it should.
+    pub(crate) fn node_blockers(&self, name: &Name) -> Vec<String> {
+        let record = self.placement().node_record(name.as_str());
+        let Some(node) = record.filter(|node| !node.is_removed()) else {
+            return vec![format!("no node {name} has joined: `node list` lists them")];
+        };
+        let mut blockers = self.planner_state.node_blockers(node.id);
+        if self.unrecorded.joining.contains(name) || self.unrecorded.unreported.contains(&node.id) {
+            blockers.push(format!("the leader waits to hear from node {name}"));
+        }
+        blockers
+    }
+
     /// Why something is where it is, or what it waits for.
     pub(crate) fn explain(&self, subject: &Subject) -> Result<Vec<String>, Error> {
         let mut lines = self.planner_state.explain(subject)?;

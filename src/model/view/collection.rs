@@ -52,6 +52,8 @@ pub struct CollectionInfo {
     pub owners: bool,
     /// What the owner and each reader of one channel are expected to use, until they report.
     pub uses: BTreeMap<String, Quantity>,
+    /// What the owners of a restarting node do.
+    pub on_restart: OnRestart,
 }
 
 string_enum! {
@@ -128,5 +130,15 @@ string_enum! {
         Serving = "serving",
         /// It is no longer wanted, and is being emptied.
         Retiring = "retiring",
+    }
+}
+
+string_enum! {
+    /// What the owners of a node do while it restarts within its grace period.
+    OnRestart {
+        /// They move to other nodes, and come back.
+        Move = "move",
+        /// Their channels have no owner until the node is back.
+        Wait = "wait",
     }
 }

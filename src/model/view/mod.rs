@@ -15,10 +15,11 @@ pub use cluster::{
     CheckerInfo, Config, Digest, MemberInfo, MemberRole, Status, Upgraded, Versions,
 };
 pub use collection::{
-    Checkpoint, CollectionInfo, DatabaseInfo, Level, ReplicaInfo, ReplicaState, SegmentInfo,
+    Checkpoint, CollectionInfo, DatabaseInfo, Level, OnRestart, ReplicaInfo, ReplicaState,
+    SegmentInfo,
 };
 pub use decision::{Changed, Event, Finding, Move, Progress};
-pub use node::{Assignment, AssignmentState, GroupInfo, NodeInfo, NodeState};
+pub use node::{Assignment, AssignmentState, GroupInfo, NodeInfo, NodeState, PermitState};
 pub use quantity::{Quantity, ResourceUse};
 pub use route::{ChannelRoute, OwnerRoute, ReaderRoute, Routes, SegmentRoute};
 pub use service::ServiceInfo;

@@ -48,6 +48,10 @@ pub struct NodeInfo {
     pub rows: u64,
     /// Each resource that it has declared or uses.
     pub resources: BTreeMap<String, ResourceUse>,
+    /// Its permit to stop, if it has one.
+    pub permit: Option<PermitState>,
+    /// Whether it has stopped with a grace period, and is not ready again yet.
+    pub restarting: bool,
 }
 
 string_enum! {
@@ -59,6 +63,16 @@ string_enum! {
         Draining = "draining",
         /// Its lease has expired, or it has stopped.
         Down = "down",
+    }
+}
+
+string_enum! {
+    /// Whether a node has stopped under its permit.
+    PermitState {
+        /// The node may be stopped. The permit expires if it is not.
+        Unused = "unused",
+        /// The node has stopped or died. The permit lasts until the node is ready again, or is removed.
+        Used = "used",
     }
 }
 

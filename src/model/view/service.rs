@@ -16,4 +16,8 @@ pub struct ServiceInfo {
     pub collections: u32,
     /// Whether its join window is open, so that its placement waits.
     pub joining: bool,
+    /// Its budget of permits, as a number of nodes or a percentage such as `10%`.
+    pub max_unavailable: String,
+    /// How many of its nodes count against that budget.
+    pub unavailable: u32,
 }

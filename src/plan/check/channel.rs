@@ -10,7 +10,7 @@ use crate::state::placement::{Collection, Item, NodeId, Reason, Replica, Slot};
 
 pub(super) fn owners(view: &ClusterView, collection: &Collection, findings: &mut Findings) {
     let candidates = rules::candidates(view, collection, Kind::Owner, None);
-    let evaluator = ItemEvaluator::new(view, collection.id(), &candidates);
+    let evaluator = ItemEvaluator::new(view, collection, &candidates);
     let entries = (0..collection.info.channels).map(|channel| {
         let item = Item::Owner { channel };
         evaluator.evaluate(item, 0, collection.slots.get(&item), &mut findings.steps)
@@ -40,7 +40,7 @@ pub(super) fn readers(
         ),
         false => (Pool::Streaming, streaming),
     };
-    let evaluator = ItemEvaluator::new(view, collection.id(), &candidates).limited_to(&nodes);
+    let evaluator = ItemEvaluator::new(view, collection, &candidates).limited_to(&nodes);
     let entries = (0..collection.info.channels).map(|channel| {
         let item = Item::Reader {
             replica: replica.id,
@@ -98,6 +98,10 @@ fn follow_owner(
 fn owner_of(view: &ClusterView, collection: &Collection, channel: u32) -> Option<NodeId> {
     let item = Item::Owner { channel };
     let slot = collection.slots.get(&item);
+    // Nor does it follow an owner that will move back.
+    if let Some(home) = slot.and_then(|slot| slot.home) {
+        return Some(home.node);
+    }
     let active = slot.and_then(Slot::active).map(|owner| owner.node);
     active
         .filter(|&node| view.nodes().members(&Pool::Owners).contains(node))

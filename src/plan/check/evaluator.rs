@@ -1,12 +1,15 @@
 //! Works out what one item needs, from its slot, its pin and its failed loads.
 
+use std::rc::Rc;
+
+use super::home::Homes;
 use super::item_set::{Entry, Requirement};
 use crate::model::ClusterVersion;
 use crate::plan::balance::Mobility;
 use crate::plan::rules::{self, Candidates};
 use crate::plan::view::{Attempts, ClusterView};
 use crate::state::placement::{
-    Assignment, CollectionId, Item, NodeId, NodeSet, Phase, Pin, Reason, Slot, Step,
+    Assignment, Collection, CollectionId, Item, NodeId, NodeSet, Phase, Pin, Reason, Slot, Step,
 };
 
 /// Evaluates items of one collection that have the same candidate nodes.
@@ -16,21 +19,32 @@ pub(super) struct ItemEvaluator<'a> {
     candidates: &'a Candidates,
     /// Where the solver may send the items: some or all of the preferred candidates.
     nodes: &'a NodeSet,
+    homes: Rc<Homes<'a>>,
 }
 
 impl<'a> ItemEvaluator<'a> {
-    pub(super) fn new(view: &'a ClusterView, id: CollectionId, candidates: &'a Candidates) -> Self {
+    pub(super) fn new(
+        view: &'a ClusterView,
+        collection: &'a Collection,
+        candidates: &'a Candidates,
+    ) -> Self {
         let nodes = &candidates.preferred;
         Self {
             view,
-            id,
+            id: collection.id(),
             candidates,
             nodes,
+            homes: Rc::new(Homes::new(view, collection, candidates)),
         }
     }
 
     pub(super) fn limited_to(&self, nodes: &'a NodeSet) -> Self {
-        Self { nodes, ..*self }
+        let homes = self.homes.clone();
+        Self {
+            nodes,
+            homes,
+            ..*self
+        }
     }
 
     /// Adds to `steps` what the item needs without the solver, such as an unpin.
@@ -75,6 +89,10 @@ impl<'a> ItemEvaluator<'a> {
             steps.push(Step::Cancel { item, reason });
             return Requirement::Ignore;
         }
+        let fits = |node| self.fits(entry, slot, node);
+        if let Some(requirement) = self.homes.requirement(item, slot, fits, steps) {
+            return requirement;
+        }
         let attempts = self.attempts(item, slot);
         let in_backoff = attempts.is_some_and(|attempts| attempts.retry_at > now);
         if let Some(pinned) = self.pinned(entry, slot, in_backoff, steps) {
@@ -118,6 +136,10 @@ impl<'a> ItemEvaluator<'a> {
         steps: &mut Vec<Step>,
     ) -> Option<Requirement> {
         let (pin, item, candidates) = (slot.pin?, entry.item, self.candidates);
+        // The pin is kept in `Slot::home` while the node restarts.
+        if self.homes.restarting_holder(slot).map(Pin::To) == Some(pin) {
+            return None;
+        }
         let home = entry.target.filter(|&n| candidates.allowed.contains(n));
         let mut accepting = candidates.accepting.clone();
         let possible = match pin {

@@ -51,11 +51,17 @@ struct GroupNodes<'a> {
     /// The cheapest to give away comes last. Draining nodes are left out, so that the group gets
     /// a replacement to which their work can go.
     nodes: Vec<&'a Node>,
+    /// How many more are restarting. They count, and cannot be given away.
+    away: usize,
 }
 
 impl GroupNodes<'_> {
+    fn size(&self) -> usize {
+        self.nodes.len() + self.away
+    }
+
     fn shortfall(&self) -> usize {
-        (self.config.requests as usize).saturating_sub(self.nodes.len())
+        (self.config.requests as usize).saturating_sub(self.size())
     }
 
     fn surplus(&self) -> usize {
@@ -63,7 +69,7 @@ impl GroupNodes<'_> {
     }
 
     fn has_room(&self) -> bool {
-        self.nodes.len() < self.config.limits as usize
+        self.size() < self.config.limits as usize
     }
 
     fn is_over_limit(&self) -> bool {
@@ -89,6 +95,7 @@ impl<'a> Groups<'a> {
             name,
             config,
             nodes: Vec::new(),
+            away: 0,
         });
         let mut groups = Self {
             all: all.collect(),
@@ -100,6 +107,19 @@ impl<'a> Groups<'a> {
         for node in up.filter(|node| !node.is_draining() && fits(placement, node)) {
             if let Some(group) = node.group.as_ref().and_then(|group| groups.position(group)) {
                 groups.all[group].nodes.push(node);
+            }
+        }
+        let away = placement
+            .meta
+            .restarts
+            .keys()
+            .filter(|&&id| placement.is_away(id));
+        for node in away
+            .filter_map(|&id| placement.node(id))
+            .filter(|node| !node.drained)
+        {
+            if let Some(group) = node.group.as_ref().and_then(|group| groups.position(group)) {
+                groups.all[group].away += 1;
             }
         }
         // Sorting is most of the cost, and most calls find nothing to change.

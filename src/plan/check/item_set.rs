@@ -60,6 +60,8 @@ pub(crate) enum Requirement {
         preferred: Option<NodeId>,
         excluded: Vec<NodeId>,
     },
+    /// It has no node, and waits for this one to restart.
+    AwaitsRestart(NodeId),
     /// It has to go to some node, but its last load failed too recently.
     BackOff,
     /// It has to go to some node, but not yet.
@@ -97,7 +99,10 @@ impl Entry {
     pub(crate) fn is_unschedulable(&self) -> bool {
         matches!(
             self.needs,
-            Requirement::BackOff | Requirement::FullNode(_) | Requirement::Wait(_)
+            Requirement::BackOff
+                | Requirement::FullNode(_)
+                | Requirement::Wait(_)
+                | Requirement::AwaitsRestart(_)
         ) || self.awaits_solver()
     }
 }

@@ -7,6 +7,7 @@ pub(super) mod demand;
 mod evaluator;
 pub(super) mod group;
 pub(super) mod hold;
+mod home;
 mod item_set;
 mod items;
 pub(super) mod node;

@@ -21,7 +21,7 @@ pub(super) fn check(
     findings: &mut Findings,
 ) {
     let candidates = rules::candidates(view, collection, Kind::Segment, Some(replica));
-    let evaluator = ItemEvaluator::new(view, collection.id(), &candidates);
+    let evaluator = ItemEvaluator::new(view, collection, &candidates);
     let entries = entries(&evaluator, collection, replica, &mut findings.steps);
     let set = |(nodes, entries): (NodeSet, Vec<Entry>)| ItemSet {
         collection: collection.id(),

@@ -5,6 +5,7 @@ use super::replicas::replica_blockers;
 use crate::model::Checker;
 use crate::plan::check;
 use crate::plan::dirty::DirtySets;
+use crate::plan::readiness;
 use crate::plan::rules::crash_loop;
 use crate::plan::unsettled::Unsettled;
 use crate::plan::view::ClusterView;
@@ -68,6 +69,8 @@ pub(super) fn cluster_blockers(
         let names = view.nodes().names(&unreachable);
         sentences.push(format!("the leader is waiting to hear from {names}"));
     }
+    let returned = readiness::returned(view).take(NODES_LISTED);
+    sentences.extend(returned.flat_map(|node| readiness::node_blockers(view, node)));
     if dirty.groups() {
         sentences.push("nodes are changing groups".to_owned());
     }

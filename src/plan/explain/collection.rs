@@ -158,6 +158,11 @@ fn describe_stay(
     {
         let left = seconds(attempts.balance_at - view.now());
         format!("no move is tried for {left}, since {failure}")
+    } else if let Some(home) = slot.home {
+        format!(
+            "it goes back to {} after its restart",
+            view.nodes().name(home.node)
+        )
     } else if set.pool == Pool::Streaming && entry.needs == Requirement::Stay(Mobility::Fixed) {
         "that streaming node owns the channel".to_owned()
     } else if set.nodes.contains(node) && view.uses(collection, entry.item).is_some() {

@@ -8,6 +8,7 @@ mod items;
 mod load;
 mod node;
 mod replicas;
+mod restarts;
 mod subject;
 mod text;
 mod warnings;

@@ -7,6 +7,7 @@ use super::bounds::describe_node_bounds;
 use super::items::item_blockers;
 use super::load::describe_node_load;
 use super::replicas::replica_blockers;
+use super::restarts::explain_restart;
 use super::text::{MAX_LISTED, counted};
 use crate::plan::check;
 use crate::plan::dirty::DirtySets;
@@ -33,6 +34,7 @@ pub(super) fn explain_node(view: &ClusterView, dirty: &DirtySets, node: &Node) -
         let failing = failing.map(|c| format!("it {}", failing_collection::reason(c)));
         sentences.extend(failing.take(MAX_LISTED));
     }
+    sentences.extend(explain_restart(view, node));
     sentences.push(match &node.group {
         Some(group) => format!("it is in group {group}"),
         None if node.is_streaming() => {

@@ -19,6 +19,7 @@ static RULES: &[Rule] = &[
     super::crash_loop::RULE,
     super::failing_collection::RULE,
     super::failing_node::RULE,
+    super::permit::RULE,
     super::max_rows::RULE,
 ];
 

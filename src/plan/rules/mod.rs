@@ -11,6 +11,7 @@ mod failing_node;
 mod join_window;
 mod list;
 mod max_rows;
+mod permit;
 mod restore;
 mod roles;
 mod rule;

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::arrivals::Arrivals;
 use super::backoff::LoadBackoff;
 use super::health::{HealthChange, NodeHealth};
 use super::lost_zones::LostZones;
@@ -34,6 +35,7 @@ pub(crate) struct ClusterView {
     backoff: LoadBackoff,
     slow_loads: SlowLoads,
     moves: PendingMoves,
+    arrivals: Arrivals,
     usage: UsageIndex,
     relief: Relief,
 }
@@ -67,7 +69,12 @@ impl ClusterView {
     /// Records that a node has started, died or been removed.
     pub(crate) fn liveness_changed(&mut self, id: NodeId, old: Option<&Node>, new: Option<&Node>) {
         self.backoff.reset_node(id, self.now);
-        self.health.liveness_changed(id, old, new, self.now);
+        self.arrivals
+            .set_unplanned(id, new.is_some_and(Node::is_up));
+        // The planner may never have seen the stop that began a restart.
+        let restarted = new.is_some_and(Node::is_up) && self.placement.meta.in_grace(id);
+        self.health
+            .liveness_changed(id, old.filter(|_| !restarted), new, self.now);
     }
 
     pub(crate) fn update_health(&mut self, seen: &Observations) -> HealthChange {
@@ -125,6 +132,14 @@ impl ClusterView {
         &mut self.moves
     }
 
+    pub(crate) fn arrivals(&self) -> &Arrivals {
+        &self.arrivals
+    }
+
+    pub(crate) fn arrivals_mut(&mut self) -> &mut Arrivals {
+        &mut self.arrivals
+    }
+
     pub(crate) fn runs(&self, checker: Checker) -> bool {
         self.placement.meta.runs(checker)
     }
@@ -138,7 +153,10 @@ impl ClusterView {
     }
 
     pub(crate) fn may_balance(&self, pool: &Pool) -> bool {
-        self.balancing_is_on() && !self.join_window_open() && !self.health.is_on_hold(pool)
+        self.balancing_is_on()
+            && !self.join_window_open()
+            && !self.health.is_on_hold(pool)
+            && !self.nodes.is_reserved(pool)
     }
 
     pub(crate) fn objective(&self, pool: &Pool) -> Objective {

@@ -1,5 +1,6 @@
 //! What the planner knows about the cluster. The rules, the checkers and `explain` all read it.
 
+mod arrivals;
 mod backoff;
 mod cluster;
 mod crashes;

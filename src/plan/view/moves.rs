@@ -39,6 +39,8 @@ impl PlannedMove {
     fn queue(&self, item: Item) -> (Priority, NodeId) {
         let priority = match self.reason {
             Reason::Recovery if item.is_owner() => Priority::LostOwner,
+            Reason::Return if item.is_owner() && self.from.is_none() => Priority::LostOwner,
+            Reason::Return => Priority::Lost,
             Reason::Recovery => Priority::Lost,
             Reason::Drain => Priority::Drain,
             Reason::Pinned | Reason::Streaming => Priority::Requested,

@@ -1,6 +1,6 @@
 //! An index of the nodes by state, role and group.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use crate::model::{Checker, Kind, Name};
@@ -58,7 +58,9 @@ pub(crate) struct NodeIndex {
     all: NodeSet,
     staying: NodeSet,
     working: NodeSet,
-    // These three hold only staying nodes.
+    /// The pools of the nodes that are within a grace period.
+    reserved: BTreeSet<Pool>,
+    // These three hold only the nodes that are staying or away.
     data: NodeSet,
     streaming: NodeSet,
     groups: BTreeMap<Name, NodeSet>,
@@ -74,10 +76,14 @@ impl NodeIndex {
             index.by_id.resize(id.0 as usize, None);
             index.by_id.push(Some(node.clone()));
             index.all.insert(id);
-            if !node.is_up() || (drains && node.is_draining()) {
+            if placement.meta.in_grace(id) {
+                index.reserved.extend(Pool::of(node));
+            }
+            if node.is_up() && !(drains && node.is_draining()) {
+                index.staying.insert(id);
+            } else if node.drained || !placement.is_away(id) {
                 continue;
             }
-            index.staying.insert(id);
             if node.takes_work() {
                 index.working.insert(id);
             }
@@ -108,12 +114,17 @@ impl NodeIndex {
         &self.working
     }
 
-    /// The group's staying nodes.
+    /// Whether a share of the pool is kept for a node that is restarting, so that it is not balanced.
+    pub(crate) fn is_reserved(&self, pool: &Pool) -> bool {
+        self.reserved.contains(pool)
+    }
+
+    /// The group's nodes that are staying or away.
     pub(crate) fn group(&self, name: &Name) -> &NodeSet {
         self.groups.get(name).unwrap_or(&self.empty)
     }
 
-    /// The pool's staying nodes.
+    /// The pool's nodes that are staying or away.
     pub(crate) fn members(&self, pool: &Pool) -> &NodeSet {
         match pool {
             Pool::Owners => &self.data,

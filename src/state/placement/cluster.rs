@@ -6,10 +6,10 @@ use std::sync::Arc;
 use imbl::{OrdMap, OrdSet};
 use minicbor::{Decode, Encode};
 
-use super::teardown::{self, NodeTeardown};
+use super::teardown::NodeTeardown;
 use super::{
-    Assignment, Collection, CollectionId, Event, Holdings, Item, Node, NodeId, NodeSet, Service,
-    Slot, Totals,
+    Assignment, Collection, CollectionId, Event, Holdings, Item, Node, NodeId, NodeSet, Permit,
+    Restart, Service, Slot, Totals,
 };
 use crate::model::{
     Checker, ClusterVersion, CollectionName, Error, ErrorKind, Group, LoadConfig, Name, Settings,
@@ -80,11 +80,17 @@ pub(crate) struct Meta {
     pub version: Option<ClusterVersion>,
     /// The nodes whose assignments are being torn down.
     #[n(11)]
-    #[cbor(with = "teardown::by_node", has_nil)]
+    #[cbor(with = "super::by_node", has_nil)]
     pub teardowns: OrdMap<NodeId, NodeTeardown>,
     /// `topology` at the last change that concerned every service. Absent if that was the last change of all.
     #[n(12)]
     pub shared_topology: Option<u64>,
+    #[n(13)]
+    #[cbor(with = "super::by_node", has_nil)]
+    pub permits: OrdMap<NodeId, Permit>,
+    #[n(14)]
+    #[cbor(with = "super::by_node", has_nil)]
+    pub restarts: OrdMap<NodeId, Restart>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]

@@ -7,7 +7,7 @@ use minicbor::{Decode, Encode};
 
 use super::teardown::CollectionTeardown;
 use super::{
-    ChannelVersion, CollectionId, Item, Replica, RouteProgress, Segment, SegmentKey, Slot,
+    ChannelVersion, CollectionId, Item, NodeId, Replica, RouteProgress, Segment, SegmentKey, Slot,
 };
 use crate::model::{
     Amounts, CollectionName, Error, LoadConfig, Name, Properties, ReplicaId, properties,
@@ -26,6 +26,8 @@ pub(crate) struct Collection {
     pub slots: OrdMap<Item, Slot>,
     /// An index of `segments`, which is not stored.
     pub segment_keys: OrdMap<Name, (u32, SegmentKey)>,
+    /// How many slots name each node in `Slot::last`. It is an index too.
+    pub(super) lost: OrdMap<NodeId, u32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
@@ -79,6 +81,25 @@ impl Collection {
             routes: OrdMap::new(),
             slots: OrdMap::new(),
             segment_keys: OrdMap::new(),
+            lost: OrdMap::new(),
+        }
+    }
+
+    /// Replaces a slot, and keeps `lost` up to date. An empty slot is not stored.
+    pub(super) fn set_slot(&mut self, item: Item, slot: Slot) {
+        let last = |slot: &Slot| slot.last.as_ref().map(|last| last.node);
+        if let Some(node) = last(&slot) {
+            *self.lost.entry(node).or_default() += 1;
+        }
+        let old = match slot == Slot::default() {
+            true => self.slots.remove(&item),
+            false => self.slots.insert(item, slot),
+        };
+        if let Some(node) = old.as_ref().and_then(last) {
+            match self.lost.get_mut(&node) {
+                Some(count) if *count > 1 => *count -= 1,
+                _ => _ = self.lost.remove(&node),
+            }
         }
     }
 

@@ -3,7 +3,7 @@
 
 use minicbor::{Decode, Encode};
 
-use super::{CollectionId, Item, NodeId};
+use super::{CollectionId, Countdown, Item, NodeId};
 use crate::model::{Amounts, AssignmentId, Incarnation, Name, NodeSpec};
 
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
@@ -97,6 +97,24 @@ pub(crate) enum Fact {
         incarnation: Incarnation,
         #[n(2)]
         resources: Amounts,
+    },
+    /// Like `Stopping`, from a node that will be back within `grace_ms` of its exit.
+    #[n(20)]
+    Restarting {
+        #[n(0)]
+        node: NodeId,
+        #[n(1)]
+        incarnation: Incarnation,
+        #[n(2)]
+        grace_ms: u64,
+    },
+    /// What is left of the node's permit or grace period. With nothing left, it ends.
+    #[n(21)]
+    TimeLeft {
+        #[n(0)]
+        node: NodeId,
+        #[n(1)]
+        countdown: Countdown,
     },
 }
 

@@ -5,6 +5,8 @@
 
 mod apply;
 mod assignments;
+mod availability;
+mod by_node;
 mod channel;
 mod cluster;
 mod collection;
@@ -18,6 +20,7 @@ mod node_set;
 mod packing;
 mod records;
 mod replica;
+mod restart;
 mod route;
 mod service;
 mod slot;
@@ -36,6 +39,7 @@ pub(crate) use node::{Node, NodeId, NodeStatus};
 pub(crate) use node_set::NodeSet;
 pub(super) use records::EVENTS;
 pub(crate) use replica::Replica;
+pub(crate) use restart::{Countdown, Home, Permit, Restart};
 pub(crate) use service::Service;
 pub(crate) use slot::{Assignment, Failure, Grant, Item, LastHolder, Phase, Pin, Slot};
 pub(crate) use step::{ClusterStep, CollectionPlan, Decision, Reason, Step};

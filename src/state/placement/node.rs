@@ -72,6 +72,11 @@ impl Node {
         self.status == NodeStatus::Up
     }
 
+    /// Up, and not stopping.
+    pub(crate) fn is_running(&self) -> bool {
+        self.is_up() && !self.stopping
+    }
+
     pub(crate) fn is_removed(&self) -> bool {
         self.status == NodeStatus::Removed
     }

@@ -122,7 +122,7 @@ impl Placement {
             }
             Some(SLOTS) => {
                 let (id, item) = decode_key(key)?;
-                self.parent(id)?.slots.insert(item, cbor::decode(value)?);
+                self.parent(id)?.set_slot(item, cbor::decode(value)?);
             }
             _ => return Ok(false),
         }

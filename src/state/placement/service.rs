@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use minicbor::{Decode, Encode};
 
 use super::{CollectionId, NodeId, Placement};
-use crate::model::{Error, Name, is_misspelling, limits, nearest};
+use crate::model::{Error, MaxUnavailable, Name, is_misspelling, limits, nearest};
 
 /// Not stored while it has its default value.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
@@ -16,6 +16,8 @@ pub(crate) struct Service {
     /// `Meta::topology` at the last change that concerned only this service. It is 0 while no node record names it.
     #[n(1)]
     pub(super) topology: u64,
+    #[n(2)]
+    pub(super) max_unavailable: Option<MaxUnavailable>,
 }
 
 impl Service {

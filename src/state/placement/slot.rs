@@ -3,7 +3,7 @@
 use minicbor::{Decode, Encode};
 use smallvec::SmallVec;
 
-use super::{ChannelVersion, NodeId, SegmentKey};
+use super::{ChannelVersion, Home, NodeId, SegmentKey};
 use crate::model::{Amounts, AssignmentId, Incarnation, Kind, ReplicaId, Token};
 
 /// A part of a collection that needs exactly one node. The sort order groups a replica's readers together, and its
@@ -155,6 +155,9 @@ pub(crate) struct Slot {
     /// A coarse figure of what the item was reported to use. It stays when the item moves.
     #[n(4)]
     pub weight: Amounts,
+    /// Set while the item is away from a node that is expected back.
+    #[n(5)]
+    pub home: Option<Home>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]

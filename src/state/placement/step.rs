@@ -49,13 +49,19 @@ pub(crate) enum ClusterStep {
         #[n(0)]
         left_ms: u64,
     },
+    /// A node that was expected back serves all that it should. Its restart and its used permit end.
+    #[n(20)]
+    NodeReady {
+        #[n(0)]
+        node: NodeId,
+    },
 }
 
 impl ClusterStep {
     /// The node that it concerns, or `None` if it concerns every service.
     pub(super) fn node(&self) -> Option<NodeId> {
         match self {
-            Self::SetGroup { node, .. } => Some(*node),
+            Self::SetGroup { node, .. } | Self::NodeReady { node } => Some(*node),
             Self::ResumeBalance | Self::PauseLeft { .. } => None,
         }
     }
@@ -158,6 +164,12 @@ pub(crate) enum Step {
         #[n(0)]
         item: Item,
     },
+    /// Forgets `Slot::home`, because that node is no longer expected back or may no longer hold the item.
+    #[n(20)]
+    ClearHome {
+        #[n(0)]
+        item: Item,
+    },
 }
 
 /// Why a step was taken, for people.
@@ -198,11 +210,17 @@ pub(crate) enum Reason {
     Slow,
     #[n(16)]
     Zones,
+    #[n(20)]
+    Return,
+    #[n(21)]
+    Restart,
 }
 
 impl Reason {
     pub(crate) fn text(self) -> &'static str {
         match self {
+            Self::Return => "its node is back from a restart",
+            Self::Restart => "it waits for its node to restart",
             Self::Unplaced => "it had no node",
             Self::Recovery => "its node lost it",
             Self::Retry => "its last load failed",

@@ -32,7 +32,7 @@ pub(crate) enum NodeStage {
     /// Readers and segments.
     #[n(1)]
     Copies(#[n(0)] AssignmentId),
-    /// The node leaves the replicas of each collection, unless it is up again.
+    /// The node leaves the replicas of each collection, unless it is up again or within its grace period.
     #[n(2)]
     Replicas(#[n(0)] CollectionId),
 }
@@ -58,43 +58,5 @@ impl NodeTeardown {
     pub(super) fn has_ended(&self, assignment: &Assignment) -> bool {
         let grant = assignment.grant.as_ref();
         grant.is_some_and(|grant| self.ended.contains(&grant.incarnation))
-    }
-}
-
-/// The encoding of `Meta::teardowns`. An empty map is omitted, so that `Meta` is encoded as in release 1.
-pub(super) mod by_node {
-    use imbl::OrdMap;
-    use minicbor::decode::{self, Decoder};
-    use minicbor::encode::{self, Encoder};
-
-    use super::{NodeId, NodeTeardown};
-
-    type Map = OrdMap<NodeId, NodeTeardown>;
-
-    pub fn encode<C, W: encode::Write>(
-        map: &Map,
-        e: &mut Encoder<W>,
-        ctx: &mut C,
-    ) -> Result<(), encode::Error<W::Error>> {
-        e.map(map.len() as u64)?;
-        map.iter().try_for_each(|(node, teardown)| {
-            e.encode_with(node, ctx)?.encode_with(teardown, ctx)?.ok()
-        })
-    }
-
-    pub fn decode<C>(d: &mut Decoder<'_>, ctx: &mut C) -> Result<Map, decode::Error> {
-        // An absent field is written as null when a later one is present.
-        if d.datatype()? == minicbor::data::Type::Null {
-            return d.null().map(|()| Map::new());
-        }
-        d.map_iter_with::<C, NodeId, NodeTeardown>(ctx)?.collect()
-    }
-
-    pub fn nil() -> Option<Map> {
-        Some(Map::new())
-    }
-
-    pub fn is_nil(map: &Map) -> bool {
-        map.is_empty()
     }
 }

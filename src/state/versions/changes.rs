@@ -30,6 +30,9 @@ impl NeedsVersion for Change {
             Self::Move { collection: _, what, from: _, to: _ } => what.needs(),
             Self::SetChecker { checker, enabled: _ } => checker.needs(),
             Self::SetCheckpoint { collection: _, channel: _, checkpoint: _, expected: _ } => ClusterVersion::V2,
+            Self::Permit { nodes: _, ttl_ms: _ }
+            | Self::Unpermit { nodes: _ }
+            | Self::SetService { name: _, spec: _ } => ClusterVersion::V2,
             Self::Configure { settings } => highest(settings),
             Self::Apply { manifest } => manifest.needs(),
         }
@@ -47,8 +50,9 @@ impl NeedsVersion for Commit {
 impl NeedsVersion for Manifest {
     #[rustfmt::skip]
     fn needs(&self) -> ClusterVersion {
-        let Self { settings, groups, databases, collections } = self;
+        let Self { settings, groups, databases, collections, services } = self;
         highest(settings)
+            .max(services.as_ref().map_or(V1, |_| ClusterVersion::V2))
             .max(highest(groups.values()))
             .max(highest(databases.values()))
             .max(highest(collections.values()))

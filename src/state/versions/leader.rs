@@ -20,7 +20,7 @@ impl NeedsVersion for ClusterStep {
         match self {
             Self::SetGroup { node: _, group: _, reason } => reason.needs(),
             Self::ResumeBalance => V1,
-            Self::PauseLeft { left_ms: _ } => ClusterVersion::V2,
+            Self::NodeReady { node: _ } | Self::PauseLeft { left_ms: _ } => ClusterVersion::V2,
         }
     }
 }
@@ -43,7 +43,7 @@ impl NeedsVersion for Step {
             Self::Adopt { item, node: _ }
             | Self::Release { item, id: _ }
             | Self::Unpin { item } => item.needs(),
-            Self::ClearFailure { item } => item.needs().max(ClusterVersion::V2),
+            Self::ClearHome { item } | Self::ClearFailure { item } => item.needs().max(ClusterVersion::V2),
             Self::SetReplica { replica, reason } => replica.needs().max(reason.needs()),
             Self::RemoveReplica { replica: _ }
             | Self::AdvanceRoute { replica: _, channel: _ } => V1,
@@ -92,6 +92,7 @@ impl NeedsVersion for Reason {
             | Self::GroupLabels
             | Self::Slow => V1,
             Self::Zones => ClusterVersion::V2,
+            Self::Return | Self::Restart => ClusterVersion::V2,
         }
     }
 }
@@ -111,6 +112,8 @@ impl NeedsVersion for Fact {
             Self::Reports { node: _, incarnation: _, reports } => {
                 highest(reports.iter().map(|(_, reported)| reported))
             }
+            Self::Restarting { node: _, incarnation: _, grace_ms: _ }
+            | Self::TimeLeft { node: _, countdown: _ } => ClusterVersion::V2,
             Self::Stopping { node: _, incarnation: _ }
             | Self::LeaseEnded { node: _, incarnation: _, goodbye: _ }
             | Self::WindowClosed

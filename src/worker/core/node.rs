@@ -45,6 +45,7 @@ pub(crate) struct Core {
     said_goodbye: bool,
     /// False on a stream through release 1, which would end it at a report of load.
     leader_takes_usage: bool,
+    restart_grace: Option<Duration>,
     /// The id from which holdings have yet to be sent. Each tick sends one page, so that heartbeats
     /// and renewals are handled in between.
     next_page: Option<AssignmentId>,
@@ -69,6 +70,7 @@ impl Core {
             phase: Phase::Running,
             said_goodbye: false,
             leader_takes_usage: false,
+            restart_grace: None,
             next_page: None,
             link: Link::new(now, seed),
             holdings: Holdings::default(),
@@ -98,6 +100,12 @@ impl Core {
     /// Whether to ask leaders for [`LeaderMessage::Readiness`], which is for the driver to read.
     pub(crate) fn with_readiness(mut self, wanted: bool) -> Self {
         self.wants_readiness = wanted;
+        self
+    }
+
+    /// With a grace period, a stop tells the cluster that the node will be back.
+    pub(crate) fn with_restart_grace(mut self, grace: Option<Duration>) -> Self {
+        self.restart_grace = grace.filter(|grace| !grace.is_zero());
         self
     }
 
@@ -254,6 +262,8 @@ impl Core {
                         stamp,
                         stopping: self.phase != Phase::Running,
                         limited: false,
+                        restart_grace_ms: (self.restart_grace)
+                            .map(|grace| grace.min(MAX_DURATION).as_millis() as u64),
                         supported: Some(ClusterVersion::LATEST),
                         watermark: Some(watermark),
                         predecessors: self.predecessors.clone(),

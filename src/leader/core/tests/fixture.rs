@@ -44,6 +44,7 @@ pub fn hello(incarnation: u64, epoch: u64, stamp: u64) -> Hello {
         predecessors: Vec::new(),
         wants_readiness: false,
         limited: false,
+        restart_grace_ms: None,
         supported: Some(ClusterVersion::LATEST),
         watermark: None,
     }

@@ -2,9 +2,9 @@
 
 use super::driver::{Cluster, Placed};
 use super::values::{load_change, name, named, node_change, segments_change};
-use crate::model::change::{Change, NewSegment, NodeAction, Selection};
+use crate::model::change::{Change, NewSegment, NodeAction, Selection, ServiceSpec};
 use crate::model::{Checker, Error, ErrorKind, Group, NodeSpec, STREAMING_LABEL, Setting};
-use crate::state::placement::Fact;
+use crate::state::placement::{Countdown, Fact};
 
 impl Cluster {
     /// Does the same to several nodes, as in `cluster.each(["w1", "w2"], Cluster::drain)`.
@@ -64,6 +64,46 @@ impl Cluster {
             node: node.id,
             incarnation: node.incarnation,
         });
+    }
+
+    /// Sends SIGTERM to a node that has a grace period.
+    pub fn stop_for_restart(&mut self, node: &str) {
+        let node = self.placement.node_record(node).unwrap();
+        self.observe(Fact::Restarting {
+            node: node.id,
+            incarnation: node.incarnation,
+            grace_ms: 60_000,
+        });
+    }
+
+    /// Stops a node that has a grace period, lets it be emptied, and has it exit.
+    pub fn take_down(&mut self, node: &str) {
+        self.stop_for_restart(node);
+        self.run_until_idle();
+        assert!(self.holds_nothing(node), "{}", self.dump());
+        self.kill(node);
+        self.run_until_idle();
+    }
+
+    /// Every unused permit and every grace period runs out.
+    pub fn end_countdowns(&mut self) {
+        for (node, Countdown { id, .. }) in Vec::from_iter(self.placement.countdowns()) {
+            let countdown = Countdown { id, left_ms: 0 };
+            self.observe(Fact::TimeLeft { node, countdown });
+        }
+    }
+
+    /// The error is the refusal's message.
+    pub fn permit(&mut self, nodes: &[&str]) -> Result<(), String> {
+        let (nodes, ttl_ms) = (nodes.iter().map(|node| name(node)).collect(), 60_000);
+        let result = self.try_change(Change::Permit { nodes, ttl_ms });
+        result.map(drop).map_err(|error| error.to_string())
+    }
+
+    pub fn set_max_unavailable(&mut self, budget: &str) {
+        let max_unavailable = Some(budget.parse().unwrap());
+        let (name, spec) = (name("default"), ServiceSpec { max_unavailable });
+        self.change(Change::SetService { name, spec });
     }
 
     /// The leader stops hearing from the node, whose lease has not expired yet.

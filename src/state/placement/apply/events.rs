@@ -78,6 +78,7 @@ impl Placement {
             Step::Release { .. }
             | Step::Unpin { .. }
             | Step::AdvanceRoute { .. }
+            | Step::ClearHome { .. }
             | Step::ClearFailure { .. } => return None,
         })
     }
@@ -105,6 +106,7 @@ impl Step {
             Self::Release { .. }
                 | Self::Unpin { .. }
                 | Self::AdvanceRoute { .. }
+                | Self::ClearHome { .. }
                 | Self::ClearFailure { .. }
         )
     }

@@ -19,6 +19,10 @@ impl Placement {
                     opens_window,
                 } => {
                     let service = spec.service().clone();
+                    // A node that is expected back has a place to return to.
+                    let record = self.node_record(spec.name.as_str());
+                    let opens_window =
+                        opens_window && record.is_none_or(|node| !self.meta.in_grace(node.id));
                     if self.register(at_ms, *spec, incarnation, stopping) && opens_window {
                         self.set_window(&service, true);
                     }
@@ -56,6 +60,12 @@ impl Placement {
                     resources,
                 } => self.set_resources(node, incarnation, resources),
                 Fact::Weights { weights } => self.set_weights(weights),
+                Fact::Restarting {
+                    node,
+                    incarnation,
+                    grace_ms,
+                } => self.begin_restart(at_ms, node, incarnation, grace_ms),
+                Fact::TimeLeft { node, countdown } => self.count_down(at_ms, node, countdown),
                 Fact::Teardown { limit } => self.tear_down(limit as usize),
                 Fact::Reports { .. } | Fact::OldLeasesExpired { .. } => {}
             }

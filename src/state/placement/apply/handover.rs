@@ -21,6 +21,9 @@ impl Placement {
         // Apply pending teardowns to this slot first, so that an assignment on a lost node is never granted and never
         // revokes the current owner.
         new.tear_down(&self.meta.teardowns);
+        if self.meta.version.is_some() {
+            new.track_home(&old, &self.meta, &self.nodes);
+        }
         if collection.is_releasing() && (collection.info.dropped || !item.is_owner()) {
             new.release_all();
         }
@@ -42,12 +45,8 @@ impl Placement {
 
         holdings::reindex(&mut self.holdings, collection, item, &old, &new);
         let vacant = new.assignments.is_empty();
-        if new == Slot::default() {
-            collection.slots.remove(&item);
-        } else {
-            new.assignments.shrink_to_fit();
-            collection.slots.insert(item, new);
-        }
+        new.assignments.shrink_to_fit();
+        collection.set_slot(item, new);
         if vacant && let Item::Segment { segment, .. } = item {
             collection.forget_segment_if_unused(item.channel(), segment);
         }
@@ -134,6 +133,7 @@ impl Slot {
     }
 
     fn clear_history(&mut self) {
+        self.home = None;
         self.last = None;
         self.pin = None;
         self.failure = None;

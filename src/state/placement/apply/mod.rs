@@ -9,6 +9,7 @@ mod handover;
 mod nodes;
 mod pins;
 mod policy;
+mod restarts;
 mod restore;
 mod segments;
 mod services;

@@ -54,6 +54,10 @@ impl Placement {
         let service = spec.service().clone();
         let former = known.as_ref().map(|node| node.service().clone());
         let former = former.filter(|former| *former != service);
+        if former.is_some() {
+            self.meta.restarts.remove(&id);
+        }
+        self.use_permit(id);
         let kept = known.filter(|node| !node.is_removed());
         let mut node = Node {
             id,
@@ -83,6 +87,7 @@ impl Placement {
         if inactive().count() >= MAX_INACTIVE_NODES
             && let Some(oldest) = inactive()
                 .filter(|node| !self.holdings.contains_key(&node.id) && !self.is_lost(node.id))
+                .filter(|node| !self.meta.expects_back(node.id))
                 .min_by_key(|node| (node.cordoned || node.drained, node.since))
                 .cloned()
         {
@@ -98,6 +103,8 @@ impl Placement {
 
     pub(super) fn begin_stop(&mut self, at_ms: u64, id: NodeId, incarnation: Incarnation) {
         if self.is_live(id, incarnation) && self.node(id).is_some_and(|node| !node.stopping) {
+            self.meta.restarts.remove(&id);
+            self.use_permit(id);
             self.edit_node(id, |node| node.stopping = true);
             self.record_node(at_ms, id, "is draining", "it is stopping");
         }
@@ -128,6 +135,7 @@ impl Placement {
 
     /// Marks a node down or removed. Its grants stay, fenced, until its lease is known to have expired.
     fn take_out_of_service(&mut self, id: NodeId, status: NodeStatus) {
+        self.note_departure(id, status);
         let since = self.bump_service_of(id);
         self.edit_node(id, |node| (node.status, node.since) = (status, since));
         if self.tears_down_in_steps() {

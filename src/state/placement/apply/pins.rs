@@ -51,7 +51,14 @@ impl Placement {
     pub(super) fn unpin(&mut self, name: &CollectionName) -> Result<(), Error> {
         let id = self.collection_named(name)?.id();
         self.bump_collection(id);
-        self.edit_slots(id, |_, slot| slot.pin.is_some(), |slot| slot.pin = None);
+        self.edit_slots(
+            id,
+            |_, slot| slot.pin.is_some() || slot.home.is_some_and(|home| home.pinned),
+            |slot| {
+                slot.pin = None;
+                slot.home.iter_mut().for_each(|home| home.pinned = false);
+            },
+        );
         Ok(())
     }
 

@@ -92,6 +92,9 @@ impl Placement {
                 self.bump_topology();
                 Ok(())
             }
+            Change::Permit { nodes, ttl_ms } => self.permit(at_ms, &nodes, ttl_ms),
+            Change::Unpermit { nodes } => self.unpermit(at_ms, &nodes),
+            Change::SetService { name, spec } => self.set_service(&name, spec),
             Change::Configure { settings } => self.configure(settings),
             Change::Apply { manifest } => self.apply_manifest(manifest),
         }
@@ -166,6 +169,9 @@ impl Placement {
     fn apply_manifest(&mut self, manifest: Manifest) -> Result<(), Error> {
         self.set_groups(manifest.groups)?;
         self.configure(manifest.settings)?;
+        for (name, spec) in manifest.services.unwrap_or_default() {
+            self.set_service(&name, spec)?;
+        }
         for (name, config) in manifest.databases {
             self.set_database(name, config)?;
         }
@@ -238,6 +244,7 @@ impl Placement {
     /// A warning for a change that is accepted, but has no effect or interrupts something.
     fn warning(&self, change: &Change) -> Option<String> {
         match change {
+            Change::SetService { name, .. } => self.why_service_has_no_nodes(name),
             Change::DropGroup { name } if !self.groups.contains_key(name) => {
                 Some(format!("there was no group {name}"))
             }
@@ -339,6 +346,8 @@ fn describe(at_ms: u64, change: &Change, version: ClusterVersion) -> Option<Even
             let verb = if *enabled { "enable" } else { "disable" };
             event(format!("{verb} the {} checker", checker.name()))
         }
+        Change::SetService { name, .. } => event(format!("set service {name}")),
+        Change::Permit { .. } | Change::Unpermit { .. } => return None,
         Change::Configure { .. } => event("change the settings".into()),
         Change::Apply { .. } => event("apply a manifest".into()),
         Change::EditSegments { .. } | Change::TransferNodes { .. } | Change::Node { .. } => {

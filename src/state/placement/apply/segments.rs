@@ -196,8 +196,8 @@ impl Collection {
         if !in_use {
             self.segment_keys.remove(&segment.name);
             self.segments.remove(&(channel, key));
-            for &replica in self.replicas.keys() {
-                self.slots.remove(&item(replica));
+            for &replica in self.replicas.clone().keys() {
+                self.set_slot(item(replica), Default::default());
             }
         }
     }

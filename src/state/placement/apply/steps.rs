@@ -72,6 +72,7 @@ impl Placement {
                 self.record_node(at_ms, node, &format!("joins group {group}"), reason.text());
                 self.edit_node(node, |node| node.group = Some(group));
             }
+            ClusterStep::NodeReady { node } => self.node_ready(at_ms, node)?,
             ClusterStep::ResumeBalance => {
                 self.meta.balance_paused.take()?;
                 self.bump_topology();
@@ -180,6 +181,10 @@ impl Placement {
             Step::Unpin { item } => {
                 self.slot(id, item)?.pin?;
                 self.edit_slot(id, item, |slot| slot.pin = None);
+            }
+            Step::ClearHome { item } => {
+                self.slot(id, item)?.home?;
+                self.edit_slot(id, item, |slot| slot.home = None);
             }
             Step::ClearFailure { item } => {
                 self.slot(id, item).filter(|slot| slot.is_stable())?;

@@ -139,6 +139,7 @@ impl Placement {
                 let next = rest.map_or(then, |(&id, _)| NodeStage::Copies(id));
                 (copies.len(), Some(next))
             }
+            NodeStage::Replicas(_) if self.is_away(node) => (0, None),
             NodeStage::Replicas(_) if self.node(node).is_some_and(|node| node.is_up()) => (0, None),
             NodeStage::Replicas(from) => {
                 let (ids, rest) =
@@ -244,7 +245,9 @@ impl Collection {
         let (items, _) = take_batch(self.replica_slots(replica).map(|(&item, _)| item), limit);
         let routes = self.routes.range((replica, 0)..=(replica, u32::MAX));
         let (routes, _) = take_batch(routes.map(|(&key, _)| key), limit - items.len());
-        items.iter().for_each(|item| _ = self.slots.remove(item));
+        items
+            .iter()
+            .for_each(|&item| self.set_slot(item, Slot::default()));
         routes.iter().for_each(|key| _ = self.routes.remove(key));
         items.len() + routes.len()
     }

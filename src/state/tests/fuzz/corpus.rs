@@ -100,10 +100,13 @@ fn settings() -> Vec<Change> {
         groups: [(name("g"), group())].into(),
         databases: [(name("shop"), load())].into(),
         collections: [(books(), spec)].into(),
+        services: Some([(name("s"), Default::default())].into()),
     };
     vec![
         Change::PauseBalance { for_ms: Some(5) },
         Change::ResumeBalance,
+        Change::Permit { nodes: vec![name("w1")], ttl_ms: 5 },
+        Change::Unpermit { nodes: vec![name("w1")] },
         Change::SetChecker { checker: Checker::Balance, enabled: true },
         Change::Configure { settings },
         Change::Apply { manifest },

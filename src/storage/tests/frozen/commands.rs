@@ -4,16 +4,18 @@
 use super::script::{Script, name};
 use crate::model::change::{
     Change, CollectionSpec, Commit, LoadEdit, Manifest, NewSegment, NodeAction, Selection,
+    ServiceSpec,
 };
 use crate::model::kv::{
     self, Comparison, Condition, Delete, Get, KeyRange, LeaseId, Order, Put, SortBy, Txn,
 };
 use crate::model::{
     Amounts, Balancer, Checker, ClusterVersion, CollectionName, Group, Incarnation, LoadConfig,
-    NodeSpec, ReplicaId, STREAMING_LABEL, Setting, Token,
+    MaxUnavailable, NodeSpec, ReplicaId, STREAMING_LABEL, Setting, Token,
 };
 use crate::state::placement::{
-    ClusterStep, Fact, Item, NodeId, NodeSet, Reason, Replica, Reported, Step,
+    ClusterStep, CollectionPlan, Decision, Fact, Item, NodeId, NodeSet, Reason, Replica, Reported,
+    Step,
 };
 use crate::state::{Command, Position};
 
@@ -50,6 +52,7 @@ pub(super) fn latest() -> Script {
     };
     script.register(spec, 31);
     script.observe(Fact::ServiceWindowClosed { service });
+    restarts(&mut script);
     pending_deletions(&mut script);
     script
 }
@@ -66,6 +69,30 @@ fn reported_load(script: &mut Script) {
     });
     let settings = vec![Setting::LoadHalfLifeMs(30_000)];
     script.run(Command::Change(Box::new(Change::Configure { settings })));
+}
+
+#[rustfmt::skip]
+fn restarts(s: &mut Script) {
+    let (service, nodes) = (name("rolled"), vec![name("r1")]);
+    let spec = ServiceSpec { max_unavailable: Some(MaxUnavailable::Percent(50)) };
+    s.change(Change::SetService { name: service.clone(), spec });
+    let rolled = NodeSpec { service: Some(service), ..node("r1") };
+    s.register(rolled.clone(), 1);
+    s.change(Change::Permit { nodes: nodes.clone(), ttl_ms: 60_000 });
+    let (node, incarnation) = s.holder("r1");
+    let countdown = s.state.placement.meta.permits[&node].ttl.unwrap();
+    s.observe(Fact::TimeLeft { node, countdown });
+    s.change(Change::Unpermit { nodes: nodes.clone() });
+    s.observe(Fact::Restarting { node, incarnation, grace_ms: 30_000 });
+    s.register(rolled, 2);
+    s.decide(vec![ClusterStep::NodeReady { node }], Vec::new());
+    s.change(Change::Permit { nodes, ttl_ms: 60_000 });
+    s.observe(Fact::Restarting { node, incarnation: s.holder("r1").1, grace_ms: 30_000 });
+    let info = &s.collection("books").info;
+    let steps = vec![Step::ClearHome { item: reader(0) }];
+    let collections = vec![CollectionPlan { collection: info.id, version: info.version, steps }];
+    let (term, topology) = (s.position.term, s.state.placement.meta.topology);
+    s.attempt(Command::Decide(Decision { term, topology, collections, ..Decision::default() })).unwrap();
 }
 
 pub(super) fn v1() -> Script {
@@ -203,6 +230,7 @@ fn settings(s: &mut Script) {
         groups: [(name("slow"), slow)].into(),
         databases: [(name("lab"), load(1, &["slow"]))].into(),
         collections: [(full("lab/mice"), mice)].into(),
+        services: None,
     } });
 }
 

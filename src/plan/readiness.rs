@@ -1,0 +1,114 @@
+//! Whether a node is *ready*: it is up, and serves all that it should. This one definition ends a restart and a used
+//! permit, and answers `wait --node` and a worker's health check.
+
+use super::balancer::BalanceScheduler;
+use super::dirty::DirtySets;
+use super::view::{ClusterView, Pool, Priority};
+use crate::state::placement::{ClusterStep, CollectionId, Item, Node, NodeId};
+
+/// What keeps the node from being ready, in sentences. Empty if it is ready.
+pub(super) fn node_blockers(view: &ClusterView, id: NodeId) -> Vec<String> {
+    let expected = view.placement().meta.expects_back(id);
+    let recording = || expected.then(|| "is back, which has yet to be recorded".to_owned());
+    let why = why_not_serving(view, id).or_else(recording);
+    Vec::from_iter(why.map(|why| format!("node {} {why}", view.nodes().name(id))))
+}
+
+/// The nodes that are expected back, and now serve all that they should.
+pub(super) fn returned(view: &ClusterView) -> impl Iterator<Item = NodeId> {
+    let meta = &view.placement().meta;
+    let permits = meta.permits.keys();
+    let permits = permits.filter(|node| !meta.restarts.contains_key(*node));
+    (meta.restarts.keys().chain(permits).copied())
+        .filter(move |&node| meta.expects_back(node) && why_not_serving(view, node).is_none())
+}
+
+/// Call at the end of a round. Returns the steps that end restarts and permits.
+pub(super) fn check(
+    view: &mut ClusterView,
+    dirty: &DirtySets,
+    balancer: &BalanceScheduler,
+) -> Vec<ClusterStep> {
+    if !dirty.groups() && dirty.collections().is_empty() && !view.join_window_open() {
+        let is_planned = |node: &Node| {
+            !view.health().unreachable().contains(node.id)
+                && !Pool::of(node).any(|pool| balancer.has_work(view, &pool))
+        };
+        let unplanned = view.arrivals().unplanned().iter();
+        let planned = unplanned.filter(|&id| view.nodes().get(id).is_none_or(is_planned));
+        for node in planned.collect::<Vec<_>>() {
+            view.arrivals_mut().set_unplanned(node, false);
+        }
+    }
+    let ready = returned(view).map(|node| ClusterStep::NodeReady { node });
+    ready.collect()
+}
+
+/// Completes "node w1 ...".
+fn why_not_serving(view: &ClusterView, id: NodeId) -> Option<String> {
+    let (placement, arrivals) = (view.placement(), view.arrivals());
+    let Some(node) = view.nodes().get(id).filter(|node| node.is_up()) else {
+        return Some("is down".to_owned());
+    };
+    let loading = placement.totals(id).loading;
+    Some(if node.stopping {
+        "is stopping".to_owned()
+    } else if placement.is_lost(id) || view.health().unreachable().contains(id) {
+        "has yet to report to the leader".to_owned()
+    } else if let Some(failure) = failed_load(view, node) {
+        failure
+    } else if let Some(key) = arrivals.displaced(id).next() {
+        format!("has yet to serve {} again", describe(view, key))
+    } else if let Some(key) = arrivals.new_owners(id).next() {
+        format!("is taking over as {}", describe(view, key))
+    } else if loading > 0 {
+        format!("is loading {loading} of its assignments")
+    } else if arrivals.unplanned().contains(id) || has_pending_move(view, node) {
+        "has yet to be given its share".to_owned()
+    } else if node.takes_work() && view.health().crash_looping().contains(id) {
+        "keeps dying, and gets its share once it has stayed up".to_owned()
+    } else {
+        return None;
+    })
+}
+
+/// A load that this run of the node has failed. An item that no node can load says nothing about a node that serves
+/// others.
+fn failed_load(view: &ClusterView, node: &Node) -> Option<String> {
+    let placement = view.placement();
+    let totals = placement.totals(node.id);
+    let serves_others = totals.owners + totals.readers + totals.segments > totals.loading;
+    view.backoff().failed_on(node.id).find_map(|(id, item)| {
+        let slot = placement.collection(id)?.slots.get(&item)?;
+        let (failure, attempts) = (slot.failure.as_ref()?, view.backoff().attempts(id, item)?);
+        let is_to_blame = slot.serving().is_some() || failure.nodes.len() == 1 || !serves_others;
+        (node.takes_work() && node.since <= attempts.topology && is_to_blame).then(|| {
+            let item = describe(view, (id, item));
+            format!("has failed to load {item}: {}", failure.error)
+        })
+    })
+}
+
+/// Balancing moves count only while they may start.
+fn has_pending_move(view: &ClusterView, node: &Node) -> bool {
+    let queues = view.moves().queues();
+    let mut next = queues.keys().next();
+    while let Some(&(priority, _)) = next {
+        if let Some(&(_, item)) = queues.get(&(priority, node.id)).and_then(|q| q.get_min()) {
+            let may_start = |pool: Pool| pool.kind() == item.kind() && view.may_balance(&pool);
+            if priority != Priority::Balance || Pool::of(node).any(may_start) {
+                return true;
+            }
+        }
+        let mut later = queues.range((priority, NodeId(u32::MAX))..);
+        next = later.next().map(|(key, _)| key);
+    }
+    false
+}
+
+fn describe(view: &ClusterView, (id, item): (CollectionId, Item)) -> String {
+    let collection = view.placement().collection(id);
+    collection.map_or_else(String::new, |c| {
+        format!("{} of {}", c.describe(item), c.name())
+    })
+}

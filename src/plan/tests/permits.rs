@@ -1,0 +1,159 @@
+//! When permits are granted, and how long they last.
+
+use super::cluster::*;
+use crate::model::change::{Change, NodeAction};
+
+fn owning(nodes: usize) -> Cluster {
+    let mut cluster = Cluster::of(nodes);
+    cluster.create(C, 16);
+    cluster.settle();
+    cluster
+}
+
+#[track_caller]
+fn assert_refused(cluster: &mut Cluster, nodes: &[&str], words: &str) {
+    let before = cluster.placement.clone();
+    let refusal = cluster.permit(nodes).unwrap_err();
+    assert!(refusal.contains(words), "{refusal}");
+    assert_eq!(cluster.placement, before);
+}
+
+#[test]
+fn permits_stay_within_the_budget_and_are_safe_to_ask_for_again() {
+    let mut cluster = owning(4);
+    assert_refused(&mut cluster, &["w1", "w2"], "max-unavailable 10% allows 1");
+    assert_refused(&mut cluster, &["w1", "w9"], "no node w9");
+    cluster.permit(&["w1"]).unwrap();
+    cluster.permit(&["w1", "w1"]).unwrap();
+    assert_refused(&mut cluster, &["w2"], "node w1 has a permit");
+    cluster.set_max_unavailable("50%");
+    cluster.permit(&["w1", "w2"]).unwrap();
+    assert_refused(&mut cluster, &["w3"], "3 of the 4 nodes");
+    cluster.change(Change::Unpermit {
+        nodes: vec![name("w1")],
+    });
+    cluster.permit(&["w3"]).unwrap();
+}
+
+#[test]
+fn each_service_has_a_budget_of_its_own() {
+    let mut cluster = owning(2);
+    cluster.join_as("other", |spec| spec.service = Some(name("search")));
+    cluster.permit(&["w1", "other"]).unwrap();
+    assert_refused(&mut cluster, &["w2"], "2 of the 2 nodes of service default");
+}
+
+#[test]
+fn a_dead_node_counts_until_its_work_is_served_elsewhere() {
+    let mut cluster = owning(4);
+    cluster.kill("w1");
+    assert_refused(
+        &mut cluster,
+        &["w2"],
+        "node w1 is down, and its work is not yet served",
+    );
+    cluster.decide_all();
+    assert_refused(&mut cluster, &["w2"], "node w1 is down");
+    cluster.settle();
+    cluster.permit(&["w2"]).unwrap();
+}
+
+#[test]
+fn a_channel_must_keep_a_complete_route_or_be_able_to_get_one() {
+    let mut cluster = Cluster::of(2);
+    cluster.set_max_unavailable("100%");
+    cluster.serve(C, 2, 1, [10; 4]);
+    cluster.permit(&["w1"]).unwrap();
+    assert_refused(
+        &mut cluster,
+        &["w2"],
+        "channel 0 of c would lose its last complete route",
+    );
+
+    let mut cluster = Cluster::of(2);
+    cluster.set_max_unavailable("100%");
+    cluster.serve(C, 2, 2, [10; 4]);
+    cluster.permit(&["w1"]).unwrap();
+    assert_refused(&mut cluster, &["w2"], "channel 0 of c");
+    cluster.take_down("w1");
+    assert_refused(&mut cluster, &["w2"], "needs node w2");
+}
+
+#[test]
+fn a_drain_must_fit_under_max_rows() {
+    let mut cluster = Cluster::of(0);
+    for node in ["w1", "w2"] {
+        cluster.join_as(node, |spec| spec.max_rows = Some(30));
+    }
+    cluster.serve(C, 1, 1, [10; 4]);
+    assert_refused(&mut cluster, &["w1"], "last complete route");
+}
+
+#[test]
+fn only_an_unused_permit_expires_and_a_used_one_ends_with_its_node() {
+    let mut cluster = owning(3);
+    cluster.permit(&["w1"]).unwrap();
+    cluster.end_countdowns();
+    cluster.permit(&["w2"]).unwrap();
+    cluster.take_down("w2");
+    cluster.end_countdowns();
+    cluster.settle();
+    assert_refused(&mut cluster, &["w1"], "node w2 is down for a restart");
+    cluster.act("w2", NodeAction::Remove);
+    cluster.permit(&["w1"]).unwrap();
+    cluster.settle();
+    assert!(cluster.slots().all(|slot| slot.home.is_none()));
+}
+
+#[test]
+fn a_version_that_cannot_load_halts_the_roll_until_it_is_replaced() {
+    let stops: [fn(&mut Cluster, &str); 2] = [Cluster::take_down, Cluster::kill];
+    for stop in stops {
+        let mut cluster = Cluster::of(4);
+        cluster.serve(C, 8, 2, [10; 16]);
+        cluster.permit(&["w1"]).unwrap();
+        stop(&mut cluster, "w1");
+        cluster.run_until_idle();
+        cluster.fail_loads(|node, _| node == "w1");
+        cluster.join("w1");
+        for _ in 0..10 {
+            cluster.run_for(60 * SECOND);
+            cluster.end_countdowns();
+            assert_refused(
+                &mut cluster,
+                &["w2"],
+                "node w1 has restarted, and does not yet serve",
+            );
+        }
+        cluster.run_for(SECOND);
+        let blockers = cluster.planner_state().node_blockers(cluster.id("w1"));
+        assert!(blockers[0].contains("disk on fire"), "{blockers:?}");
+
+        cluster.fail_loads(|_, _| false);
+        cluster.join("w1");
+        cluster.run_for(10 * SECOND);
+        cluster.permit(&["w2"]).unwrap();
+    }
+}
+
+#[test]
+fn a_permit_asked_for_again_after_the_return_covers_the_next_stop() {
+    let mut cluster = owning(3);
+    cluster.permit(&["w1"]).unwrap();
+    cluster.take_down("w1");
+    cluster.join("w1");
+    cluster.permit(&["w1"]).unwrap();
+    cluster.settle();
+    assert_refused(&mut cluster, &["w2"], "node w1 has a permit");
+}
+
+#[test]
+fn a_new_node_is_ready_only_once_it_serves_its_share() {
+    let mut cluster = owning(2);
+    cluster.join("w3");
+    let is_ready = |c: &Cluster| c.planner_state().node_blockers(c.id("w3")).is_empty();
+    cluster.decide_all();
+    assert!(!is_ready(&cluster));
+    cluster.settle();
+    assert!(is_ready(&cluster));
+}

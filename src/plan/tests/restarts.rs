@@ -1,0 +1,199 @@
+//! A node that restarts within its grace period keeps its place.
+
+use std::collections::BTreeMap;
+
+use super::cluster::*;
+use crate::model::change::{Change, LoadEdit, Selection};
+use crate::model::{Kind, Properties};
+use crate::plan::Subject;
+use crate::state::placement::{CollectionId, Item, NodeId, Pin, Reason};
+
+fn layout(cluster: &Cluster) -> BTreeMap<(CollectionId, Item), (NodeId, Option<Pin>)> {
+    let collections = cluster.placement.collections.values();
+    let slots = collections.flat_map(|c| c.slots.iter().map(move |slot| (c.id(), slot)));
+    slots
+        .map(|(id, (&item, slot))| {
+            assert_eq!(slot.home, None, "{item:?}");
+            ((id, item), (slot.serving().unwrap().node, slot.pin))
+        })
+        .collect()
+}
+
+fn serving(nodes: usize, replicas: u32) -> Cluster {
+    let mut cluster = Cluster::of(nodes);
+    cluster.serve(C, 11, replicas, (1..=33).map(|n| n * 7 % 20 + 10));
+    cluster.placed.clear();
+    cluster
+}
+
+fn come_back(cluster: &mut Cluster, node: &str) {
+    cluster.join(node);
+    cluster.settle();
+    assert_eq!(
+        cluster.planner_state().node_blockers(cluster.id(node)),
+        [""; 0]
+    );
+}
+
+fn set_owners_to_wait(cluster: &mut Cluster) {
+    cluster.change(Change::AlterCollection {
+        name: named(C),
+        edit: LoadEdit::default(),
+        properties: Properties {
+            waits_on_restart: Some(true),
+            ..Properties::default()
+        },
+    });
+}
+
+#[test]
+fn two_rolls_in_any_order_end_where_they_began_even_under_new_leaders() {
+    for (nodes, replicas) in [(3, 1), (5, 2), (4, 2), (3, 3)] {
+        for failovers in [false, true] {
+            let mut cluster = serving(nodes, replicas);
+            cluster.create("owners", 7);
+            cluster.settle();
+            let before = layout(&cluster);
+            for number in (1..=nodes).chain((1..=nodes).rev()) {
+                let node = &format!("w{number}");
+                cluster.placed.clear();
+                cluster.permit(&[node.as_str()]).unwrap();
+                cluster.take_down(node);
+                if failovers {
+                    cluster.new_leader();
+                    cluster.run_until_idle();
+                }
+                let copied = cluster.placed.iter().filter(|p| !p.item.is_owner());
+                assert_eq!(copied.count() > 0, replicas == 1);
+                assert_reason(&cluster.placed, Reason::Drain);
+                assert_reason(
+                    &{
+                        cluster.join(node);
+                        cluster.settle()
+                    },
+                    Reason::Return,
+                );
+                assert_eq!(layout(&cluster), before);
+            }
+        }
+    }
+}
+
+#[test]
+fn nodes_that_restart_together_move_each_owner_away_and_back_only() {
+    let mut cluster = serving(6, 1);
+    let before = layout(&cluster);
+    cluster.set_max_unavailable("2");
+    cluster.permit(&["w1", "w2"]).unwrap();
+    cluster.each(["w1", "w2"], Cluster::take_down);
+    cluster.each(["w2", "w1"], come_back);
+    for channel in 0..11 {
+        let moves = cluster
+            .placed
+            .iter()
+            .filter(|p| p.item == Item::Owner { channel });
+        assert!(matches!(moves.count(), 0 | 2));
+    }
+    assert_eq!(layout(&cluster), before);
+}
+
+#[test]
+fn an_item_keeps_its_first_home_through_the_restart_of_its_stand_in() {
+    let mut cluster = serving(3, 1);
+    let before = layout(&cluster);
+    cluster.each(["w1", "w2"], Cluster::take_down);
+    cluster.each(["w1", "w2"], come_back);
+    assert_eq!(layout(&cluster), before);
+}
+
+#[test]
+fn owners_that_wait_have_no_node_until_theirs_is_back() {
+    let mut cluster = serving(4, 2);
+    set_owners_to_wait(&mut cluster);
+    let before = layout(&cluster);
+    cluster.take_down("w2");
+    assert!(cluster.placed.is_empty(), "{:?}", cluster.placed);
+    cluster.assert_blocked_by("waits for w2 to restart");
+    cluster.assert_explained(Subject::Node(name("w2")), "its share is reserved");
+    come_back(&mut cluster, "w2");
+    assert_eq!(layout(&cluster), before);
+}
+
+#[test]
+fn the_end_of_the_grace_period_is_an_ordinary_death() {
+    let mut cluster = serving(5, 2);
+    set_owners_to_wait(&mut cluster);
+    cluster.take_down("w1");
+    cluster.end_countdowns();
+    cluster.settle();
+    assert_converged(&cluster.placement, true);
+    assert!(cluster.slots().all(|slot| slot.home.is_none()));
+}
+
+#[test]
+fn a_replica_that_waits_is_rebuilt_as_soon_as_no_other_is_complete() {
+    let mut cluster = serving(4, 2);
+    cluster.take_down("w1");
+    let w1 = cluster.id("w1");
+    let other = cluster
+        .replicas()
+        .find(|r| !r.contains(w1))
+        .unwrap()
+        .nodes();
+    for node in other.iter() {
+        cluster.kill(&cluster.name_of(node));
+    }
+    cluster.run_until_idle();
+    assert_eq!(cluster.serving_replicas(C), 1, "{}", cluster.dump());
+}
+
+#[test]
+fn a_pin_outlasts_a_restart() {
+    let mut cluster = serving(3, 1);
+    cluster.pin(C, Selection::All, "w1", Some("w2"));
+    cluster.settle();
+    let before = layout(&cluster);
+    cluster.take_down("w2");
+    come_back(&mut cluster, "w2");
+    assert_eq!(layout(&cluster), before);
+}
+
+#[test]
+fn a_restarting_node_keeps_its_place_in_its_group() {
+    let mut cluster = Cluster::of(4);
+    cluster.fill_group("hot", &[1, 2]);
+    cluster.settle();
+    cluster.take_down("w1");
+    come_back(&mut cluster, "w1");
+    assert_eq!(
+        cluster.placement.node_record("w1").unwrap().group,
+        Some(name("hot"))
+    );
+    assert_eq!(cluster.group_size("hot"), 2);
+}
+
+#[test]
+fn readers_on_streaming_nodes_end_where_they_began() {
+    let mut cluster = Cluster::of(2);
+    cluster.each(["s1", "s2", "s3", "s4"], Cluster::join_streaming);
+    cluster.serve(C, 12, 2, [10; 12]);
+    let before = layout(&cluster);
+    for node in ["s3", "w1", "s1", "s4", "w2", "s2"] {
+        cluster.take_down(node);
+        come_back(&mut cluster, node);
+        assert_eq!(layout(&cluster), before);
+    }
+}
+
+#[test]
+fn restarts_that_the_planner_never_sees_stopping_are_no_crashes() {
+    let mut cluster = serving(3, 2);
+    for _ in 0..5 {
+        cluster.stop_for_restart("w1");
+        cluster.join("w1");
+        cluster.decide_all();
+        cluster.run_for(SECOND);
+        assert_eq!(cluster.blockers(), [""; 0]);
+    }
+    assert!(cluster.counts(Kind::Owner)[0] > 0);
+}

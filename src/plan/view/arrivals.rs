@@ -1,0 +1,71 @@
+//! What each node still waits for before it is ready: the items that are to come home, and its new owners.
+
+use imbl::{OrdMap, OrdSet};
+
+use crate::state::placement::{CollectionId, Item, NodeId, NodeSet, Phase, Slot};
+
+type ItemKey = (CollectionId, Item);
+
+/// A clone is cheap.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Arrivals {
+    /// The items with a `Slot::home`, by that node.
+    homes: ItemsByNode,
+    /// The owners that are prepared or granted, and do not serve yet.
+    owners: ItemsByNode,
+    /// The nodes that have come up since the planner last had nothing left to give them.
+    unplanned: NodeSet,
+}
+
+impl Arrivals {
+    pub(crate) fn slot_changed(&mut self, key: ItemKey, old: &Slot, new: &Slot) {
+        let home = |slot: &Slot| slot.home.map(|home| home.node);
+        self.homes.update(key, home(old), home(new));
+        let owner = |slot: &Slot| {
+            let target = slot.target()?;
+            matches!(target.phase, Phase::Prepared | Phase::Granted).then_some(target.node)
+        };
+        self.owners.update(key, owner(old), owner(new));
+    }
+
+    /// The items that are away from their home on `node`.
+    pub(crate) fn displaced(&self, node: NodeId) -> impl Iterator<Item = ItemKey> {
+        self.homes.of(node)
+    }
+
+    pub(crate) fn new_owners(&self, node: NodeId) -> impl Iterator<Item = ItemKey> {
+        self.owners.of(node)
+    }
+
+    pub(crate) fn unplanned(&self) -> &NodeSet {
+        &self.unplanned
+    }
+
+    pub(crate) fn set_unplanned(&mut self, node: NodeId, unplanned: bool) {
+        match unplanned {
+            true => self.unplanned.insert(node),
+            false => self.unplanned.remove(node),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+struct ItemsByNode(OrdMap<NodeId, OrdSet<ItemKey>>);
+
+impl ItemsByNode {
+    fn update(&mut self, key: ItemKey, old: Option<NodeId>, new: Option<NodeId>) {
+        if old == new {
+            return;
+        }
+        if let Some(items) = old.and_then(|node| self.0.get_mut(&node)) {
+            items.remove(&key);
+        }
+        if let Some(node) = new {
+            self.0.entry(node).or_default().insert(key);
+        }
+    }
+
+    fn of(&self, node: NodeId) -> impl Iterator<Item = ItemKey> {
+        self.0.get(&node).into_iter().flatten().copied()
+    }
+}
