@@ -94,6 +94,7 @@ groups:
         expr: |
           last_over_time(max by (job, group) (
             shardwright_row_imbalance and on (job, instance) shardwright_raft_is_leader == 1
+              unless on (job, instance) shardwright_node_resource_used > 0
           )[5m:15s]) > 1.5
         for: 1h
         labels: { severity: warning }

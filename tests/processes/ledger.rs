@@ -28,12 +28,16 @@ const TEST: &str =
     "ledger::no_query_fails_through_planned_changes_and_sums_stay_exact_through_faults";
 
 fn start_node(cluster: &Cluster, id: &str) {
+    start_example(cluster, id, &format!("node --id {id}"));
+}
+
+fn start_example(cluster: &Cluster, id: &str, args: &str) {
     let mut command = Command::new(std::env::current_exe().unwrap());
     command
         .args([TEST, "--exact", "--nocapture"])
         .current_dir(cluster.path(""));
     let endpoints = cluster.endpoints().join(",");
-    let args = format!("ledger --dir data --endpoints {endpoints} node --id {id}");
+    let args = format!("ledger --dir data --endpoints {endpoints} {args}");
     command.env(NODE_ARGS, args);
     cluster.spawn(id, command);
 }
@@ -225,4 +229,27 @@ fn no_query_fails_through_planned_changes_and_sums_stay_exact_through_faults() {
         sealed > 0 && written > 2 * sealed,
         "too little was sealed and compacted: {sealed} of {written}"
     );
+}
+
+#[test]
+fn skewed_traffic_is_evened_out_from_the_owners_own_reports() {
+    let cluster = Cluster::start(1);
+    cluster.run("config set load-half-life 1s");
+    NODES.iter().for_each(|id| start_node(&cluster, id));
+    cluster.wait_for_nodes(NODES.len());
+    cluster.run("collection create ledger --channels 32 --wait");
+    let first = cluster.owners("ledger");
+    start_example(&cluster, "traffic", "traffic --rate 200");
+    until("an even load", || {
+        let nodes = cluster.json("node list");
+        let used =
+            |node: &serde_json::Value| node["resources"]["postings"]["used"].as_f64().unwrap();
+        let loads = Vec::from_iter(rows(&nodes).iter().map(used));
+        let mean = loads.iter().sum::<f64>() / loads.len() as f64;
+        let moved = cluster
+            .owners("ledger")
+            .iter()
+            .any(|(channel, owner)| first[channel].node != owner.node);
+        moved && mean > 10.0 && loads.iter().all(|&load| load < mean * 1.15)
+    });
 }

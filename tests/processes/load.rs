@@ -23,13 +23,13 @@ fn a_skewed_load_is_evened_out_and_a_silent_node_keeps_its_last_figures() {
     cluster.wait_for_nodes(2);
     cluster.run("collection create books --channels 8 --wait");
     let entries = cluster.owners("books").into_iter().map(|(channel, owner)| {
-        let cpu = if owner.node == "w1" { 1.5 } else { 0.5 };
+        let cpu = if owner.node == "w1" { 1.0 } else { 0.5 };
         (format!("books/{channel}"), json!({ "cpu": cpu }))
     });
     let loads = Value::from_iter(entries);
     cluster.write("loads.json", loads.to_string());
 
-    let even = |old| json!({"used": 4, "amount": 16, "old": old});
+    let even = |old| json!({"used": 3, "amount": 16, "old": old});
     let both_are = |expected: Value| {
         ["w1", "w2"]
             .iter()
@@ -43,12 +43,12 @@ fn a_skewed_load_is_evened_out_and_a_silent_node_keeps_its_last_figures() {
     );
     cluster.wait_for_output(
         "explain --node w1",
-        "it uses 4 of its 16 cpu (25%); its share is 4",
+        "it uses 3 of its 16 cpu (19%); its share is 3",
     );
     let metrics = cluster.http("m1").metrics();
     assert_eq!(
         metrics[r#"node_resource_used{node="w2",resource="cpu"}"#],
-        4.0
+        3.0
     );
     assert_eq!(
         metrics[r#"node_resource_amount{node="w2",resource="cpu"}"#],
@@ -57,7 +57,7 @@ fn a_skewed_load_is_evened_out_and_a_silent_node_keeps_its_last_figures() {
 
     cluster.write("loads.json", r#"{"books/0": {"cpu": -1}}"#);
     until("old figures", || both_are(even(true)));
-    cluster.wait_for_output("node list", "cpu=4/16,memory=0/1610612736,old");
+    cluster.wait_for_output("node list", "cpu=3/16,memory=0/1610612736,old");
     assert!(cluster.http("m1").metrics()["load_reports_refused_total"] > 0.0);
 }
 

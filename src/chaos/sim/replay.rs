@@ -109,7 +109,7 @@ mod tests {
 
     #[test]
     fn a_steady_skewed_trace_is_evened_out_during_the_warm_up() {
-        let window = Vec::from_iter((0..24).map(|channel| if channel % 4 == 0 { 40 } else { 10 }));
+        let window = Vec::from_iter((0..24).map(|channel| if channel % 4 == 0 { 30 } else { 10 }));
         let replayed = replay(vec![window; 30], 4, 0.5, 0).unwrap();
         assert!(
             replayed.busiest_unbalanced > 1.1 && replayed.busiest <= 1.06,

@@ -33,7 +33,7 @@ pub(super) struct Traffic {
     /// From then on, every item's use stays as it is.
     steady_since: Option<Duration>,
     /// Whether items declare `memory`, which they never report, and some nodes have little of it.
-    uses_memory: bool,
+    pub uses_memory: bool,
     serving: BTreeMap<ProcessId, BTreeMap<AssignmentId, Arc<Load>>>,
     /// How many items have been acquired.
     pub acquisitions: usize,

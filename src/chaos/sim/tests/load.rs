@@ -3,14 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use crate::chaos::checks::{assert_passes, load_settles};
+use crate::chaos::checks::{assert_passes, load_settles, within_amounts};
 use crate::chaos::history::Event;
-use crate::chaos::sim::operator::name;
+use crate::chaos::sim::operator::{collection, name};
 use crate::chaos::sim::traffic::fraction;
 use crate::chaos::sim::world::{World, ms};
-use crate::model::change::Change;
+use crate::model::change::{Change, NodeAction};
 use crate::model::protocol::Load;
-use crate::model::{Amounts, ClusterVersion, NodeSpec, Setting};
+use crate::model::{Amounts, ClusterVersion, NodeSpec, Properties, Setting};
 
 const HALF_LIFE: Duration = ms(2000);
 const INTERVAL: Duration = ms(500);
@@ -96,6 +96,47 @@ fn a_node_whose_load_doubles_is_back_near_its_share_in_six_half_lives_and_no_ite
         moves.len() <= 4 && moves.values().all(|&count| count == 1),
         "{moves:?}"
     );
+}
+
+#[test]
+fn balancing_ends_under_a_load_that_cannot_be_even() {
+    let mut world = cluster(1000.0);
+    world.start_traffic(INTERVAL, |load, now| {
+        Some(noisy(load, now)? * 100.0 / f64::from(1 + load.channel).powf(1.3))
+    });
+    world.wait_for_balance();
+    assert_passes(&world.history, [load_settles::CHECK]);
+    assert!(world.traffic.acquisitions > 32);
+}
+
+#[test]
+fn a_drain_waits_for_room_and_fills_no_node_past_its_amount() {
+    let mut world = World::new(1, ClusterVersion::LATEST);
+    world.elect();
+    world.traffic.uses_memory = true;
+    let memory = |amount| Amounts::parse([("memory", amount)]).unwrap();
+    for node in ["w1", "w2"] {
+        world.start_worker(NodeSpec {
+            resources: memory(4.0),
+            ..NodeSpec::new(name(node))
+        });
+    }
+    let properties = Properties {
+        uses: Some(memory(1.0)),
+        ..Properties::default()
+    };
+    world
+        .change(Change::CreateCollection {
+            name: collection("books"),
+            channels: 6,
+            properties,
+        })
+        .unwrap();
+    world.settled();
+    world.act("w1", NodeAction::Drain);
+    world.run_for(ms(10_000));
+    assert_passes(&world.history, [within_amounts::CHECK]);
+    assert_eq!(world.owners(), [("w1", 2), ("w2", 4)]);
 }
 
 #[test]
