@@ -47,18 +47,20 @@ impl Core {
             self.read_barrier().await?;
             proposal.check_version(self.version())?;
         }
-        let command = encode(proposal)?;
+        let (command, readable) = (encode(proposal)?, proposal.always_decodes());
         let Some(permit) = self.proposals.admit(&command).await? else {
             return self
                 .proposals
-                .record(self.propose_with_retry(kind, command).await);
+                .record(self.propose_with_retry(kind, command, readable).await);
         };
         // A task of its own, because the entry stays in the log's queue even if the caller gives up.
         let core = self.clone();
         let proposed = tokio::spawn(async move {
             let _permit = permit;
-            core.proposals
-                .record(core.propose_with_retry(ConnectionKind::Bulk, command).await)
+            core.proposals.record(
+                core.propose_with_retry(ConnectionKind::Bulk, command, readable)
+                    .await,
+            )
         });
         proposed
             .await
@@ -69,16 +71,31 @@ impl Core {
         let target = self.leadership.target();
         let target = target.filter(|target| target.is_self && target.term == term);
         let target = target.ok_or_else(errors::not_leading)?;
-        self.proposals
-            .record(self.propose_locally(target, encode(proposal)?).await)
+        self.proposals.record(
+            self.propose_locally(target, self.validate(encode(proposal)?)?)
+                .await,
+        )
     }
 
-    async fn propose_with_retry(&self, kind: ConnectionKind, command: Command) -> Proposed {
+    /// A `readable` command is known to decode, and to exist in the version in force.
+    async fn propose_with_retry(
+        &self,
+        kind: ConnectionKind,
+        command: Command,
+        readable: bool,
+    ) -> Proposed {
         let mut retry = LeaderRetry::new(self);
         loop {
             let target = retry.next().await?;
             let result = match target.is_self {
-                true => self.propose_locally(target, command.clone()).await,
+                true if readable => {
+                    self.propose_locally(target, self.stamp(command.clone()))
+                        .await
+                }
+                true => {
+                    self.propose_locally(target, self.validate(command.clone())?)
+                        .await
+                }
                 false => self.forward(target, kind, command.clone()).await,
             };
             match result {
@@ -101,21 +118,26 @@ impl Core {
         self.await_outcome(target, stream.propose(command)).await
     }
 
+    /// Takes a command that has been validated.
     async fn propose_locally(&self, target: Target, command: Command) -> Proposed {
         let _counted = self.proposals.track();
-        let outcome = self.submit(target.term, command).await?;
+        let outcome = self.append(target.term, command).await?;
         self.await_outcome(target, outcome).await
     }
 
-    /// Refuses what a member could not apply, since a committed entry that cannot be read would stop them all. The
-    /// entry is stamped with the version in force, so that a build that would apply it differently stops instead.
+    /// Refuses what a member could not apply, since a committed entry that cannot be read would stop them all.
     fn validate(&self, Command { bytes, .. }: Command) -> Result<Command, Error> {
         let proposal: Proposal = minicbor::decode(&bytes)
             .map_err(|error| Error::invalid(format!("the command cannot be read: {error}")))?;
-        let in_force = self.version();
-        proposal.check_version(in_force)?;
-        let version = in_force.max(proposal.needs());
-        Ok(Command { version, bytes })
+        proposal.check_version(self.version())?;
+        let version = proposal.needs();
+        Ok(self.stamp(Command { version, bytes }))
+    }
+
+    /// Stamps an entry with the version in force, so that a build that would apply it differently stops instead.
+    fn stamp(&self, Command { version, bytes }: Command) -> Command {
+        let version = version.max(self.version());
+        Command { version, bytes }
     }
 
     /// Queues a command for the log if this member leads in `term`, and returns the wait for its outcome.
@@ -124,7 +146,14 @@ impl Core {
         term: u64,
         command: Command,
     ) -> Result<impl Future<Output = Proposed> + use<>, Error> {
-        let command = self.validate(command)?;
+        self.append(term, self.validate(command)?).await
+    }
+
+    async fn append(
+        &self,
+        term: u64,
+        command: Command,
+    ) -> Result<impl Future<Output = Proposed> + use<>, Error> {
         let (responder, response) = ProgressResponder::complete_only();
         let write = self.raft.write(command).responder(responder);
         // Unconstrained, so that tokio's cooperative scheduling cannot reorder one task's proposals.

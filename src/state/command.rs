@@ -28,6 +28,12 @@ pub(crate) struct Proposal {
 }
 
 impl Proposal {
+    /// Whether its encoding is sure to be decoded again: a put holds only bytes, flags and numbers, with nothing
+    /// that decoding checks. So a leader need not try that on one that it has encoded itself.
+    pub(crate) fn always_decodes(&self) -> bool {
+        self.scope.is_none() && matches!(self.command, Command::Kv(kv::Command::Put(_)))
+    }
+
     /// Raises the cluster version.
     pub(crate) fn upgrade(at_ms: u64, version: ClusterVersion) -> Self {
         Self {

@@ -38,7 +38,7 @@ pub(super) struct Total {
     pub(super) bytes: u64,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct SubtreeStats {
     /// The number of versions, deletions included.
     pub(super) versions: u64,
@@ -180,7 +180,12 @@ impl Node {
             }
         };
         let mut at = child_for(children, key);
+        let added = version.as_deref().map(SubtreeStats::of);
         let old = Arc::make_mut(&mut children[at].node).set(key, version);
+        if (MIN_WIDTH..=MAX_WIDTH).contains(&children[at].node.width()) {
+            children[at].adjust(old.as_deref().map(SubtreeStats::of), added);
+            return old;
+        }
         if children[at].node.width() < MIN_WIDTH && children.len() > 1 {
             at = at.saturating_sub(1);
             let right = Arc::unwrap_or_clone(children.remove(at + 1).node);
@@ -256,10 +261,32 @@ impl Child {
         child
     }
 
-    fn refresh(&mut self) {
-        if let Some(first) = self.node.first() {
+    /// Like [`Self::refresh`] after one key has changed, but seldom reads the other entries, each a cache miss in a leaf.
+    fn adjust(&mut self, removed: Option<SubtreeStats>, added: Option<SubtreeStats>) {
+        if removed.is_some() != added.is_some() {
+            self.refresh_first();
+        }
+        let [removed, added] = [removed, added].map(|stats| stats.unwrap_or(SubtreeStats::EMPTY));
+        let was_oldest = removed.oldest == self.summary.oldest;
+        let was_newest = removed.newest == self.summary.newest && added.newest < removed.newest;
+        if removed.live.keys > 0 && (was_oldest || was_newest) {
+            return self.refresh();
+        }
+        self.summary.versions -= removed.versions;
+        self.summary.live -= removed.live;
+        self.summary = self.summary.and(added);
+    }
+
+    fn refresh_first(&mut self) {
+        if let Some(first) = self.node.first()
+            && !Arc::ptr_eq(first, &self.first)
+        {
             self.first = first.clone();
         }
+    }
+
+    fn refresh(&mut self) {
+        self.refresh_first();
         self.summary = match &*self.node {
             Node::Leaf(versions) => versions.iter().fold(SubtreeStats::EMPTY, |all, version| {
                 all.and(SubtreeStats::of(version))
@@ -404,5 +431,37 @@ impl PartialEq for Index {
 impl fmt::Debug for Index {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_list().entries(self.range(ALL_KEYS)).finish()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn check(node: &Node) {
+        let Node::Branch(children) = node else { return };
+        for child in children {
+            check(&child.node);
+            let fresh = Child::new(Node::clone(&child.node));
+            assert_eq!((&child.first, child.summary), (&fresh.first, fresh.summary));
+        }
+    }
+
+    #[test]
+    fn summaries_that_are_adjusted_equal_those_computed_afresh() {
+        let mut index = Index::default();
+        for step in 1..3000_i64 {
+            let draw = xxhash_rust::xxh3::xxh3_64(&step.to_be_bytes());
+            let key = Key::from(&[draw as u8][..]);
+            // Not in order, as when records are loaded.
+            let mut version = Version::deletion(SeqNo::first_of(1 + step * 7 % 3001), key.clone());
+            version.count = i64::from((draw >> 8) % 4 > 0);
+            if (draw >> 16) % 4 < [1, 3][step as usize / 500 % 2] {
+                index.remove(&key);
+            } else {
+                index.insert(Arc::new(version));
+            }
+            check(&index.0);
+        }
     }
 }
