@@ -1,6 +1,6 @@
 //! Runs the calls of user code that the core asks for, away from the thread that sends heartbeats.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Instant;
@@ -57,6 +57,8 @@ pub(super) struct Calls {
     /// How many of `running` are loads or preparations, and how many of those have failed so far.
     loads_running: usize,
     load_failures: u64,
+    /// The owners that are prepared, and have had no `Load` or `Discard` since.
+    prepared: HashSet<InstanceKey>,
     usage: Arc<UsageBuffer>,
     /// For the same time as `ownerships`, and for every kind of assignment.
     reporters: HashMap<InstanceKey, Reporter>,
@@ -82,6 +84,7 @@ impl Calls {
             reporters: HashMap::new(),
             loads_running: 0,
             load_failures: 0,
+            prepared: HashSet::new(),
         };
         (calls, receiver)
     }
@@ -118,6 +121,9 @@ impl Calls {
         self.running
             .insert(key, (step, assignment.cancellation.clone()));
 
+        if matches!(step, Step::Load | Step::Discard) {
+            self.prepared.remove(&key);
+        }
         self.loads_running += usize::from(matches!(step, Step::Prepare | Step::Load));
         let handler = self.handler.clone();
         let mut reply = Reply {
@@ -152,6 +158,9 @@ impl Calls {
             self.loads_running -= 1;
             self.load_failures += u64::from(wanted && result.is_err());
         }
+        if step == Some(Step::Prepare) && result.is_ok() {
+            self.prepared.insert(*key);
+        }
         if step != Some(Step::Release) && result.is_ok() {
             return;
         }
@@ -182,6 +191,10 @@ impl Calls {
 
     pub fn loads_running(&self) -> usize {
         self.loads_running
+    }
+
+    pub fn prepared(&self) -> usize {
+        self.prepared.len()
     }
 
     pub fn load_failures(&self) -> u64 {

@@ -236,6 +236,7 @@ impl Driver {
             stopping: self.core.is_stopping(),
             lease_end: self.core.lease_end().map(|end| self.origin + end),
             loads_running: self.calls.loads_running(),
+            prepared: self.calls.prepared(),
             load_failures: self.calls.load_failures(),
         };
         status.lock().on_progress(progress, Instant::now());

@@ -17,6 +17,8 @@ pub(in crate::worker) struct Progress {
     pub stopping: bool,
     pub lease_end: Option<Instant>,
     pub loads_running: usize,
+    /// Owners that wait for their token.
+    pub prepared: usize,
     pub load_failures: u64,
 }
 
