@@ -155,6 +155,7 @@ impl World {
         self.drifting = options.faults.contains(&Fault::Drift);
         self.workers.supervised = true;
         self.workers.state_dirs.enabled = self.chance(50);
+        self.workers.want_readiness = self.chance(30);
         let release_timeouts = [None, None, Some(ms(100)), Some(ms(8000)), Some(ms(20_000))];
         self.workers.release_timeout = self.pick(&release_timeouts).flatten();
         self.leaders.stale_leader_percent = 50;

@@ -26,6 +26,8 @@ pub(super) struct Process {
     incarnation: Incarnation,
     /// The cluster and the epoch of its last welcome.
     welcome: Option<(String, u64)>,
+    /// What leaders have said of its readiness, oldest first.
+    pub verdicts: Vec<bool>,
     pub clock: Clock,
     pub stream: Option<StreamId>,
     /// On its own clock, when its drain ends at the latest.
@@ -58,6 +60,7 @@ pub(super) struct Workers {
     /// For the processes that start from now on.
     pub release_timeout: Option<Duration>,
     pub state_dirs: StateDirs,
+    pub want_readiness: bool,
     grants: Vec<Arc<Load>>,
     pub last_target: Option<ProcessId>,
     /// Of every process so far, by id.
@@ -85,7 +88,9 @@ impl Workers {
         let id = ProcessId(self.specs.len());
         let incarnation = Incarnation(wall_ms * 1000 + id.0 as u64 % 1000);
         let mut core = Core::new(spec.clone(), incarnation, Duration::ZERO);
-        core = core.with_release_timeout(self.release_timeout);
+        core = core
+            .with_release_timeout(self.release_timeout)
+            .with_readiness(self.want_readiness);
         if let Some(reports) = limits.reports_per_message {
             core = core.with_reports_per_message(reports);
         }
@@ -93,6 +98,7 @@ impl Workers {
             core,
             incarnation,
             welcome: None,
+            verdicts: Vec::new(),
             clock,
             stream: None,
             stop_at: None,
@@ -183,6 +189,9 @@ impl Process {
         match input {
             Input::Stop(timeout) => _ = self.stop_at.get_or_insert(now + timeout),
             Input::Closed => self.stream = None,
+            Input::Message(LeaderMessage::Readiness(ref verdict)) => {
+                self.verdicts.push(verdict.is_ok())
+            }
             Input::Message(LeaderMessage::Welcome(ref welcome)) => {
                 self.welcome = Some((welcome.cluster_id.clone(), welcome.epoch));
             }

@@ -23,6 +23,7 @@ mod plan_job;
 mod planning;
 mod predecessors;
 mod quorum;
+mod readiness;
 mod reconciler;
 mod refusals;
 mod session;

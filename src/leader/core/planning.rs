@@ -11,6 +11,7 @@ use super::fact_queue::FactQueue;
 use super::interface::{Effect, ViewId};
 use super::load::{LoadInbox, LoadTracker};
 use super::plan_job::{PlanJob, PlanOutput};
+use super::readiness::ReadinessTimer;
 use super::reconciler::Orphans;
 use super::refusals::Refusals;
 use super::sessions::Sessions;
@@ -47,6 +48,7 @@ pub(super) struct PlanningLoop {
     running_views: Option<(Vec<ViewId>, Unrecorded)>,
     /// Orphans that the planner has considered. They are kept until its decision has been applied.
     considered: BTreeMap<NodeId, Orphans>,
+    readiness: ReadinessTimer,
 }
 
 impl PlanningLoop {
@@ -124,7 +126,10 @@ impl PlanningLoop {
         let Some(planner) = self.planner.take() else {
             return;
         };
-        self.next_run = Duration::MAX;
+        let mut watched = sessions.awaiting_readiness().peekable();
+        let (judges, next_run) = self.readiness.begin_job(watched.peek().is_some(), cx.now);
+        let watched = watched.take_while(|_| judges).collect();
+        self.next_run = next_run;
         self.unreachable = cx.leases.unreachable(cx.placement, cx.now);
         if !self.waiting_views.is_empty() {
             let unrecorded = self.unrecorded(joining, sessions, cx);
@@ -140,6 +145,7 @@ impl PlanningLoop {
         cx.effects.push(Effect::Plan(Box::new(PlanJob {
             planner,
             placement: cx.placement.clone(),
+            watched,
             seen,
             tracker: mem::take(&mut self.tracker),
             reports: self.load_reports.take(cx.now, !cx.facts.has_weights()),
@@ -159,6 +165,11 @@ impl PlanningLoop {
             cx.facts.push_weights(weights);
         }
         cx.metrics.plans_total += 1;
+        for (stream, verdict) in output.readiness {
+            if verdict.is_ok() || self.readiness.is_warm(output.seen.now) {
+                sessions.send_readiness(stream, verdict, cx);
+            }
+        }
         cx.metrics.moves_waiting = planner_state.moves_waiting() as u64;
         self.considered = output.seen.orphans;
         (self.considered).retain(|&node, _| plan.orphans_done.contains(node));

@@ -32,6 +32,9 @@ pub(super) struct Session {
     restart_grace_ms: Option<u64>,
     /// It has been sent `Drained`.
     drained: bool,
+    wants_readiness: bool,
+    /// The last that it was sent.
+    readiness: Option<Result<(), String>>,
 }
 
 impl Session {
@@ -54,6 +57,8 @@ impl Session {
             stopping: false,
             restart_grace_ms: hello.restart_grace_ms,
             drained: false,
+            wants_readiness: hello.wants_readiness,
+            readiness: None,
         }
     }
 
@@ -97,6 +102,18 @@ impl Session {
     pub fn extras(&self) -> Option<usize> {
         let reconciler = &self.reconciler;
         reconciler.is_synced().then(|| reconciler.extras())
+    }
+
+    pub fn awaits_readiness(&self) -> bool {
+        self.wants_readiness && self.reconciler.is_synced()
+    }
+
+    /// Sends it only if it has changed.
+    pub fn send_readiness(&mut self, verdict: Result<(), String>, cx: &mut Context) {
+        if self.readiness.as_ref() != Some(&verdict) {
+            self.readiness = Some(verdict.clone());
+            cx.send(self.stream, LeaderMessage::Readiness(verdict));
+        }
     }
 
     pub fn set_writable(&mut self) {

@@ -178,6 +178,29 @@ impl Sessions {
         self.sessions.get(&node)?.extras()
     }
 
+    /// Whether the node has asked to be told its readiness, and the state has caught up with it.
+    pub fn awaits_readiness(&self, node: NodeId) -> bool {
+        let session = self.sessions.get(&node);
+        session.is_some_and(Session::awaits_readiness)
+    }
+
+    pub fn awaiting_readiness(&self) -> impl Iterator<Item = (NodeId, StreamId)> {
+        let sessions = self.sessions.iter();
+        let waiting = sessions.filter(|(_, session)| session.awaits_readiness());
+        waiting.map(|(&node, session)| (node, session.stream()))
+    }
+
+    pub fn send_readiness(
+        &mut self,
+        stream: StreamId,
+        verdict: Result<(), String>,
+        cx: &mut Context,
+    ) {
+        if let Some(session) = self.on_stream(stream) {
+            session.send_readiness(verdict, cx);
+        }
+    }
+
     /// Tells a stopping node to stop waiting for its work to move.
     pub fn end_drain(&mut self, node: NodeId, cx: &mut Context) {
         if let Some(session) = self.sessions.get_mut(&node) {

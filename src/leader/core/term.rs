@@ -197,6 +197,9 @@ impl Core {
         }
         for (node, has_orphans) in self.sessions.reconcile(&self.limits, context!(self)) {
             self.planning.holdings_reported(node, has_orphans);
+            if self.sessions.awaits_readiness(node) {
+                self.planning.mark_dirty();
+            }
         }
         (self.window).end_failovers(|service| self.sessions.connected(service) > 0);
         let joining = |service: &Name| self.admission.is_registering_in(service);

@@ -52,10 +52,10 @@ impl Health {
         }
         nodes.into_iter().try_for_each(|(name, status)| {
             let readiness = match status {
-                Some(status) => status.lock().readiness(Instant::now()),
-                None => Err("it has ended".into()),
+                Some(status) => status.lock().readiness(&name, Instant::now()),
+                None => Err(format!("node {name} has ended")),
             };
-            readiness.map_err(|why| NotReady(format!("node {name} is not ready: {why}")))
+            readiness.map_err(NotReady)
         })
     }
 

@@ -32,7 +32,7 @@ pub(super) fn page(nodes: &[(Name, Arc<Mutex<NodeStatus>>)]) -> String {
         let (status, now) = (status.lock(), Instant::now());
         let (progress, node) = (status.progress, vec![("node", name.to_string())]);
         let remaining = progress.lease_end.unwrap_or(now).saturating_duration_since(now);
-        ready.get_or_create(&node).set(f64::from(status.readiness(now).is_ok()));
+        ready.get_or_create(&node).set(f64::from(status.readiness(name, now).is_ok()));
         connected.get_or_create(&node).set(f64::from(progress.connected));
         lease.get_or_create(&node).set(remaining.as_secs_f64());
         loads.get_or_create(&node).set(progress.loads_running as f64);

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::model::Kind;
+use crate::model::{Kind, Name};
 use crate::worker::core::EventKind;
 
 /// Where the leader gives no verdict, a node that serves something is ready once it has loaded nothing for this long.
@@ -84,16 +84,17 @@ impl NodeStatus {
         self.ownerships_lost += u64::from(event == EventKind::Lost);
     }
 
-    /// The error completes the sentence "the node is not ready:".
-    pub(super) fn readiness(&self, now: Instant) -> Result<(), String> {
+    /// The error is a sentence about `node`.
+    pub(super) fn readiness(&self, node: &Name, now: Instant) -> Result<(), String> {
+        let not_ready = |why: &str| Err(format!("node {node} {why}"));
         if self.progress.stopping {
-            return Err("it is stopping".into());
+            return not_ready("is stopping");
         }
         let verdict = match &self.verdict {
-            Verdict::None => return Err("no leader has welcomed it yet".into()),
-            Verdict::Awaited => Err("the leader has yet to plan its work".into()),
+            Verdict::None => return not_ready("has yet to be welcomed by a leader"),
+            Verdict::Awaited => not_ready("has yet to be given its share"),
             Verdict::Given(verdict) => verdict.clone(),
-            Verdict::Unavailable => self.own_verdict(now),
+            Verdict::Unavailable => self.own_blocker(now).map_or(Ok(()), not_ready),
         };
         let leased = self.progress.lease_end.is_some_and(|end| now < end);
         // Reads outlast the quorum. If every node failed its probe then, a load balancer would end them.
@@ -101,13 +102,13 @@ impl NodeStatus {
         if serves_reads || (leased && !self.outdated) {
             verdict
         } else if leased {
-            Err("its lease ran out, and the leader has yet to plan its work again".into())
+            not_ready("lost its lease, and has yet to be given its share again")
         } else {
-            Err("it has no lease: it can't reach a leader, or the cluster has no quorum".into())
+            not_ready("has no lease: it can't reach a leader, or the cluster has no quorum")
         }
     }
 
-    fn own_verdict(&self, now: Instant) -> Result<(), String> {
+    fn own_blocker(&self, now: Instant) -> Option<&'static str> {
         let (since, failed) = self.last_busy.unwrap_or((now, false));
         let is_empty = self.owners + self.readers + self.segments == 0;
         let quiet = if failed || is_empty {
@@ -116,10 +117,13 @@ impl NodeStatus {
             QUIET
         };
         match self.progress.loads_running {
-            0 if now >= since + quiet => Ok(()),
-            0 if failed => Err("a load has failed".into()),
-            0 => Err("it waits for more work, since a member of release 1 can't say what it should serve".into()),
-            count => Err(format!("{count} of its assignments are loading")),
+            0 if self.progress.prepared > 0 => Some("is taking over as an owner"),
+            0 if now >= since + quiet => None,
+            0 if failed => Some("has failed a load"),
+            0 => Some(
+                "waits for more work, since a member of release 1 can't say what it should serve",
+            ),
+            _ => Some("is loading"),
         }
     }
 }
@@ -130,6 +134,10 @@ mod tests {
 
     const LEASE: Duration = Duration::from_secs(60);
 
+    fn node() -> Name {
+        Name::parse("node", "w1").unwrap()
+    }
+
     fn leased(now: Instant) -> Progress {
         Progress {
             lease_end: Some(now + LEASE),
@@ -139,10 +147,10 @@ mod tests {
 
     fn welcomed(gives_verdicts: bool, now: Instant) -> NodeStatus {
         let mut status = NodeStatus::default();
-        assert!(status.readiness(now).is_err());
+        assert!(status.readiness(&node(), now).is_err());
         status.on_progress(leased(now), now);
         status.on_welcome(gives_verdicts);
-        assert!(status.readiness(now).is_err());
+        assert!(status.readiness(&node(), now).is_err());
         status
     }
 
@@ -151,14 +159,17 @@ mod tests {
         let now = Instant::now();
         let mut status = welcomed(true, now);
         status.on_verdict(Err("loading".into()));
-        assert_eq!(status.readiness(now), Err("loading".into()));
+        assert_eq!(status.readiness(&node(), now), Err("loading".into()));
         status.on_verdict(Ok(()));
         status.on_welcome(true);
-        assert_eq!(status.readiness(now), Ok(()));
+        assert_eq!(status.readiness(&node(), now), Ok(()));
         let mut stopping = leased(now);
         stopping.stopping = true;
         status.on_progress(stopping, now);
-        assert_eq!(status.readiness(now), Err("it is stopping".into()));
+        assert_eq!(
+            status.readiness(&node(), now),
+            Err("node w1 is stopping".into())
+        );
     }
 
     #[test]
@@ -173,13 +184,13 @@ mod tests {
             status.on_event(EventKind::Acquired, kind);
             status.on_verdict(verdict);
             let now = now + LEASE;
-            assert_eq!(status.readiness(now).is_ok(), stays);
+            assert_eq!(status.readiness(&node(), now).is_ok(), stays);
             status.on_progress(Progress::default(), now);
             status.on_progress(leased(now), now);
             status.on_welcome(true);
-            assert_eq!(status.readiness(now).is_ok(), stays);
+            assert_eq!(status.readiness(&node(), now).is_ok(), stays);
             status.on_verdict(Ok(()));
-            assert_eq!(status.readiness(now), Ok(()));
+            assert_eq!(status.readiness(&node(), now), Ok(()));
         }
     }
 
@@ -187,18 +198,21 @@ mod tests {
     fn under_release_1_a_node_is_ready_once_its_loads_have_ended() {
         let now = Instant::now();
         let mut status = welcomed(false, now);
-        assert!(status.readiness(now + QUIET).is_err());
-        assert_eq!(status.readiness(now + LONG_QUIET), Ok(()));
+        assert!(status.readiness(&node(), now + QUIET).is_err());
+        assert_eq!(status.readiness(&node(), now + LONG_QUIET), Ok(()));
         let mut progress = leased(now);
         for (failures, quiet) in [(0, QUIET), (1, LONG_QUIET)] {
             progress.loads_running = 1;
             status.on_progress(progress, now);
-            assert!(status.readiness(now + LONG_QUIET).is_err());
+            assert!(status.readiness(&node(), now + LONG_QUIET).is_err());
             status.on_event(EventKind::Acquired, Kind::Owner);
             (progress.loads_running, progress.load_failures) = (0, failures);
             status.on_progress(progress, now);
-            assert!(status.readiness(now + quiet / 2).is_err());
-            assert_eq!(status.readiness(now + quiet), Ok(()));
+            assert!(status.readiness(&node(), now + quiet / 2).is_err());
+            assert_eq!(status.readiness(&node(), now + quiet), Ok(()));
         }
+        progress.prepared = 1;
+        status.on_progress(progress, now);
+        assert!(status.readiness(&node(), now + LONG_QUIET).is_err());
     }
 }

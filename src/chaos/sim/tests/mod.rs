@@ -5,6 +5,7 @@ mod failover;
 mod handover;
 mod load;
 mod placement;
+mod readiness;
 mod release_timeout;
 mod rollback;
 mod seeds;
