@@ -41,6 +41,7 @@ fn least_role(path: &str) -> Option<&'static str> {
         "Attach",
         "Commit",
         "CommitIf",
+        "ReportUsage",
         "Write",
         "RenewLease",
         "Put",
