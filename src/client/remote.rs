@@ -159,7 +159,7 @@ impl Remote {
                             attempts.timed_out(ErrorKind::Unknown, "the member")
                         }
                         Ok(Ok(response)) => return Ok((connection, response)),
-                        Ok(Err(status)) => status.into(),
+                        Ok(Err(status)) => call_failed(status),
                         Err(_) => attempts.timed_out(ErrorKind::Unknown, "the member"),
                     };
                     self.report_failure(&connection, error)
@@ -289,5 +289,28 @@ impl Remote {
                 .retain(|address, _| **address == *connection.address);
         }
         Ok(connection)
+    }
+}
+
+/// A member keeps the calls that it does not know for its peers, so that denial means that it is older than this client.
+fn call_failed(status: tonic::Status) -> Error {
+    if status.code() == Code::PermissionDenied && status.message().ends_with("needs the role peer") {
+        return tonic::Status::unimplemented("").into();
+    }
+    status.into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_call_that_an_older_member_keeps_for_peers_is_reported_as_unknown_to_it() {
+        let denied = |role| {
+            let text = format!("the role worker may not make this call: it needs the role {role}");
+            call_failed(tonic::Status::permission_denied(text))
+        };
+        assert!(denied("peer").message().contains("older than this client"));
+        assert_eq!(denied("admin").kind(), ErrorKind::Denied);
     }
 }

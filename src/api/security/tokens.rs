@@ -22,7 +22,7 @@ impl Tokens {
     pub(super) fn parse(text: &str) -> Result<Self, Error> {
         let mut tokens = Self::default();
         let lines = text.trim_start_matches('\u{feff}').lines();
-        for (line, number) in lines.zip(1..) {
+        for (line, number) in lines.flat_map(|line| line.split('\r')).zip(1..) {
             tokens
                 .add(line)
                 .map_err(|error| error.about(format_args!("line {number}")))?;
@@ -101,7 +101,7 @@ mod tests {
 
     #[test]
     fn a_name_and_limits_follow_the_token_in_any_order() {
-        let text = "worker aaaaaaaaaaaname=\tprefix=/a=b/ name=ci  service=search # note\r\n\
+        let text = "worker aaaaaaaaaaaname=\tprefix=/a=b/ name=ci  service=search # note\r\
                     peer pppppppppppppppp name=members";
         let tokens = Tokens::parse(text).unwrap();
         let limited = tokens.credential(b"aaaaaaaaaaaname=").unwrap();
