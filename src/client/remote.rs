@@ -294,7 +294,8 @@ impl Remote {
 
 /// A member keeps the calls that it does not know for its peers, so that denial means that it is older than this client.
 fn call_failed(status: tonic::Status) -> Error {
-    if status.code() == Code::PermissionDenied && status.message().ends_with("needs the role peer") {
+    if status.code() == Code::PermissionDenied && status.message().ends_with("needs the role peer")
+    {
         return tonic::Status::unimplemented("").into();
     }
     status.into()

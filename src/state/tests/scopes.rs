@@ -93,6 +93,16 @@ fn a_service_changes_its_own_nodes_and_collections_and_nothing_shared() {
 }
 
 #[test]
+fn a_services_manifest_invalidates_no_plan_of_another_service() {
+    let mut log = owned();
+    let before = log.state.placement.meta.shared_topology();
+    let manifest = Manifest::default();
+    let apply = Command::Change(Box::new(Change::Apply { manifest }));
+    log.apply_as(&service("search"), apply).unwrap();
+    assert_eq!(log.state.placement.meta.shared_topology(), before);
+}
+
+#[test]
 fn every_condition_and_operation_of_a_transaction_must_lie_in_the_prefix() {
     for (key, denied) in [("a/x", false), ("a0", true)] {
         let nested = |txn| Txn::new().otherwise(Txn::new().otherwise(txn));

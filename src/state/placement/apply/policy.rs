@@ -167,8 +167,12 @@ impl Placement {
     }
 
     fn apply_manifest(&mut self, manifest: Manifest) -> Result<(), Error> {
-        self.set_groups(manifest.groups)?;
-        self.configure(manifest.settings)?;
+        // These two invalidate every service's plans, which a manifest of one service's collections must not.
+        let shared = !(manifest.groups.is_empty() && manifest.settings.is_empty());
+        if shared || self.version() < ClusterVersion::V2 {
+            self.set_groups(manifest.groups)?;
+            self.configure(manifest.settings)?;
+        }
         for (name, spec) in manifest.services.unwrap_or_default() {
             self.set_service(&name, spec)?;
         }
