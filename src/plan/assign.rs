@@ -290,7 +290,7 @@ impl Problem {
         let index = |node: Option<NodeId>| self.index(node.filter(|&node| nodes.contains(node))?);
         let (rows, home) = (entry.rows, index(entry.target));
         Some(match entry.needs {
-            Requirement::Ignore | Requirement::AwaitsRestart(_) => return None,
+            Requirement::Ignore => return None,
             Requirement::Stay(mobility) => balance::Item {
                 rows,
                 mobility,

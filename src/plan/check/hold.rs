@@ -6,10 +6,19 @@ use std::collections::BTreeMap;
 use super::item_set::{ItemSet, Requirement, Wait};
 use crate::model::ReplicaId;
 use crate::plan::view::ClusterView;
-use crate::state::placement::{Collection, Replica, Slot};
+use crate::state::placement::{Collection, Reason, Replica, Slot};
 
 /// What a slot that has lost its node waits for, if that node is expected back.
-fn awaited(view: &ClusterView, slot: &Slot) -> Option<Wait> {
+pub(super) fn awaited(view: &ClusterView, slot: &Slot) -> Option<Wait> {
+    let home = slot.home.map(|home| home.node);
+    let restarting = home.filter(|&home| view.placement().meta.in_grace(home));
+    match restarting.filter(|_| slot.target().is_none() && slot.failure.is_none()) {
+        Some(home) => Some(Wait::Restart(home)),
+        None => awaited_zone(view, slot),
+    }
+}
+
+fn awaited_zone(view: &ClusterView, slot: &Slot) -> Option<Wait> {
     let node = slot.last.as_ref().filter(|_| slot.target().is_none())?.node;
     let in_lost_zone = view.lost_zones().awaited().contains(node);
     in_lost_zone.then_some(Wait::Zone(node))
@@ -38,8 +47,10 @@ pub(super) fn apply(view: &ClusterView, collection: &Collection, set: &mut ItemS
     {
         let channel = entry.item.channel();
         let is_served = || has_other_route(view, collection, replica, channel);
-        if entry.needs != Requirement::Ignore
-            && let Some(slot) = collection.slots.get(&entry.item)
+        if !matches!(
+            entry.needs,
+            Requirement::Ignore | Requirement::Node(_, Reason::Return)
+        ) && let Some(slot) = collection.slots.get(&entry.item)
             && let Some(wait) = awaited(view, slot)
             && *served.entry(channel).or_insert_with(is_served)
         {
@@ -58,7 +69,7 @@ pub(crate) fn waits_for_zone(
         return false;
     }
     let mut slots = collection.replica_slots(replica.id);
-    slots.any(|(_, slot)| awaited(view, slot).is_some())
+    slots.any(|(_, slot)| awaited_zone(view, slot).is_some())
         && (0..collection.info.channels)
             .all(|channel| has_other_route(view, collection, replica.id, channel))
 }

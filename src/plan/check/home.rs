@@ -3,7 +3,8 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 
-use super::item_set::Requirement;
+use super::hold;
+use super::item_set::{Requirement, Wait};
 use super::serving::siblings;
 use crate::plan::rules::Candidates;
 use crate::plan::view::ClusterView;
@@ -15,7 +16,7 @@ pub(super) struct Homes<'a> {
     collection: &'a Collection,
     candidates: &'a Candidates,
     /// The results of [`Self::can_do_without`], which are the same for all of a channel's items.
-    known: RefCell<BTreeMap<(u32, bool), bool>>,
+    known: RefCell<BTreeMap<u32, bool>>,
 }
 
 impl<'a> Homes<'a> {
@@ -63,15 +64,18 @@ impl<'a> Homes<'a> {
             let stays = target == Some(home) || is_recovering || self.in_backoff(item, slot, home);
             return (!stays).then_some(Requirement::Node(home, Reason::Return));
         }
+        // `hold` makes the readers and segments that have no node wait.
+        if item.is_owner() && target.is_none() && self.can_do_without(item) {
+            return hold::awaited(self.view, slot)
+                .filter(|wait| matches!(wait, Wait::Restart(_)))
+                .map(Requirement::Wait);
+        }
         if may_stay
-            || slot.failure.is_some()
+            || target.is_none()
             || !placement.meta.in_grace(home)
-            || !self.can_do_without(item, target.is_some())
+            || !self.can_do_without(item)
         {
             return None;
-        }
-        if target.is_none() {
-            return Some(Requirement::AwaitsRestart(home));
         }
         // Only a node that is stopping gives up what it serves. Any other is emptied as usual.
         self.restarting_holder(slot)?;
@@ -96,20 +100,19 @@ impl<'a> Homes<'a> {
     }
 
     /// Whether the item may be unserved until its node is back: an owner if its collection says so, and a copy while
-    /// another replica has a complete route. To be worth `releasing` a copy for, that route must be likely to last.
-    fn can_do_without(&self, item: Item, releasing: bool) -> bool {
+    /// another replica has a complete route. That route must not be on a node that may go too.
+    fn can_do_without(&self, item: Item) -> bool {
         let Some(replica) = item.replica() else {
             return self.collection.info.properties.waits_on_restart();
         };
         let (view, channel) = (self.view, item.channel());
         let lasts = |node: NodeId| {
-            !releasing
-                || (view.nodes().staying().contains(node)
-                    && !view.health().unreachable().contains(node)
-                    && !view.placement().meta.may_stop(node))
+            view.nodes().staying().contains(node)
+                && !view.health().unreachable().contains(node)
+                && !view.placement().meta.may_stop(node)
         };
         let mut known = self.known.borrow_mut();
-        *known.entry((channel, releasing)).or_insert_with(|| {
+        *known.entry(channel).or_insert_with(|| {
             siblings(self.collection, replica)
                 .filter_map(|other| {
                     view.placement()

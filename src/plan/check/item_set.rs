@@ -60,8 +60,7 @@ pub(crate) enum Requirement {
         preferred: Option<NodeId>,
         excluded: Vec<NodeId>,
     },
-    /// It has no node, and waits for this one to restart.
-    AwaitsRestart(NodeId),
+
     /// It has to go to some node, but its last load failed too recently.
     BackOff,
     /// It has to go to some node, but not yet.
@@ -72,6 +71,8 @@ pub(crate) enum Requirement {
 pub(crate) enum Wait {
     /// For this node, which was lost with its zone, until `rebuild-delay` is over.
     Zone(NodeId),
+    /// For this node, which is restarting within its grace period.
+    Restart(NodeId),
     /// For this replica to have a complete route outside the zone that the item would enter.
     Spread(ReplicaId),
 }
@@ -99,10 +100,7 @@ impl Entry {
     pub(crate) fn is_unschedulable(&self) -> bool {
         matches!(
             self.needs,
-            Requirement::BackOff
-                | Requirement::FullNode(_)
-                | Requirement::Wait(_)
-                | Requirement::AwaitsRestart(_)
+            Requirement::BackOff | Requirement::FullNode(_) | Requirement::Wait(_)
         ) || self.awaits_solver()
     }
 }

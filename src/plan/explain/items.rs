@@ -32,7 +32,7 @@ impl<'a> WaitingFor<'a> {
         let balancing = entry.reason_to_move() == Some(Reason::Balance);
         Some(match (&entry.needs, entry.pending, slot) {
             (Requirement::BackOff, ..) => Self::BackOff,
-            (Requirement::FullNode(_) | Requirement::AwaitsRestart(_), ..) => Self::Node,
+            (Requirement::FullNode(_), ..) => Self::Node,
             (&Requirement::Wait(wait), ..) => Self::Other(wait),
             (_, Some(to), _) if !to.is_balancing() || view.balancing_is_on() => Self::Dispatch(to),
             (.., Some(slot)) if balancing && slot.is_stable() => return None,
@@ -106,6 +106,12 @@ pub(super) fn describe_wait(
     };
     let state = match wait {
         WaitingFor::Node => format!("{place}: {}", why_no_node(view, collection, set, entry)),
+        WaitingFor::Other(Wait::Restart(node)) => {
+            format!(
+                "{place}: it waits for {} to restart",
+                view.nodes().name(node)
+            )
+        }
         WaitingFor::Other(Wait::Zone(node)) => {
             format!("{place}: {}", zones::why_not_rebuilt(view, node))
         }
@@ -155,8 +161,6 @@ fn why_no_node(
     };
     if let Some(reason) = rules::why_blocked(view, collection, kind) {
         reason.to_owned()
-    } else if let Requirement::AwaitsRestart(node) = entry.needs {
-        format!("it waits for {} to restart", view.nodes().name(node))
     } else if let Requirement::FullNode(node) = entry.needs
         && let Some(limit) = limit_on(node)
     {
