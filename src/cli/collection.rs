@@ -6,7 +6,7 @@ use super::amounts::uses_text;
 use super::change::{Alter, ChangeFlags, Load};
 use super::failure::Usage;
 use super::global::Global;
-use super::output::{counted, fields, list, optional, table, yes_no};
+use super::output::{counted, fields, list, table, yes_no};
 use super::properties::PropertyFlags;
 use super::wait::Goal;
 use crate::client::{Client, CollectionInfo, ReplicaState};
@@ -175,6 +175,7 @@ fn details(collection: &CollectionInfo) -> String {
     let (replicas, groups) = (collection.replicas, list(&collection.groups));
     let replicas = format!("{replicas} (from the {})", collection.replicas_from);
     let groups = format!("{groups} (from the {})", collection.groups_from);
+    let uses = uses_text(&collection.uses);
     fields([
         ("Collection", collection.name.clone()),
         ("Database", collection.database.clone()),
@@ -189,7 +190,11 @@ fn details(collection: &CollectionInfo) -> String {
         ("Groups", groups),
         (
             "Uses",
-            optional(&Some(uses_text(&collection.uses)).filter(|uses| !uses.is_empty())),
+            if uses.is_empty() {
+                "-".to_owned()
+            } else {
+                uses
+            },
         ),
     ])
 }

@@ -28,14 +28,11 @@ pub(super) struct Args {
     /// The setting load-half-life, in windows
     #[arg(long, value_name = "WINDOWS", default_value_t = 2.0, value_parser = windows)]
     half_life: f64,
-    /// Decides the order in which the nodes join, and the delays of messages
-    #[arg(long, value_name = "N", default_value_t = 0)]
-    seed: u64,
 }
 
 pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
     let requests = parse(&Text::read(&args.trace, LIMIT_MIB)?, args.channels)?;
-    let replay = move || sim::replay(requests, args.nodes, args.half_life, args.seed);
+    let replay = move || sim::replay(requests, args.nodes, args.half_life);
     let replay = tokio::task::spawn_blocking(replay).await??;
     global.show(&replay, || {
         fields([

@@ -154,7 +154,10 @@ impl Invalidation<'_> {
         for (&(id, item), ..) in differences(&old.averages, &new.averages) {
             self.view.recount_use(id, item);
         }
-        if (&old.reporting, &old.provisional) != (&new.reporting, &new.provisional) {
+        if old.reporting != new.reporting
+            || old.provisional != new.provisional
+            || old.awaited_until != new.awaited_until
+        {
             self.load.force_check();
         }
     }

@@ -19,7 +19,6 @@ const STOP_PERCENT: Amount = 5;
 pub(super) const ACT_HALF_LIVES: u32 = 3;
 /// A node whose relief has not succeeded in this time must wait for its turn again.
 const RELIEF_HALF_LIVES: u32 = 2;
-const REST_HALF_LIVES: u32 = 8;
 /// A check looks at every node, so it runs at most this often while only the figures change.
 const CHECKS_PER_HALF_LIFE: u32 = 8;
 const MAX_CHECK_INTERVAL: Duration = Duration::from_secs(1);
@@ -34,13 +33,15 @@ pub(super) struct LoadMonitor {
     checked: OrdMap<NodeId, NodeUsage>,
     not_before: Duration,
     forced: bool,
+    /// The pools whose nodes have all reported to this leader.
+    fresh: BTreeSet<Pool>,
     /// Set while a pool waits for fresh reports.
     awaits_until: Option<Duration>,
 }
 
 #[derive(Clone, Copy, Debug)]
 enum Stage {
-    Waiting { until: Duration },
+    Waiting { since: Duration },
     Due { since: Duration },
 }
 
@@ -60,14 +61,14 @@ impl LoadMonitor {
 
     pub(super) fn next_check(&self, view: &ClusterView) -> Option<Duration> {
         let waits = self.uneven.values().filter_map(|stage| match *stage {
-            Stage::Waiting { until } => Some(until),
+            Stage::Waiting { since } => Some(since + view.load_half_life() * ACT_HALF_LIVES),
             Stage::Due { .. } => None,
         });
         let changed = self.has_news(view).then_some(self.not_before);
         waits
             .chain(changed)
             .chain(self.awaits_until)
-            .chain(view.relief().next_rest_end())
+            .chain(view.relief().next_rest_end(view.load_half_life()))
             .min()
     }
 
@@ -79,7 +80,7 @@ impl LoadMonitor {
     pub(super) fn run(&mut self, view: &mut ClusterView, balancer: &mut BalanceScheduler) {
         let (now, half_life) = (view.now(), view.load_half_life());
         let on_time = self.next_check(view).is_some_and(|time| time <= now);
-        let rested = view.relief_mut().end_rests(now);
+        let rested = view.relief_mut().end_rests(now, half_life);
         let forced = std::mem::take(&mut self.forced);
         if !on_time && !forced {
             return;
@@ -127,14 +128,14 @@ impl LoadMonitor {
         let measurements = view.usage().measurements();
         let is_fresh =
             |node| !view.usage().is_old(node) && !measurements.provisional.contains(&node);
-        if now < measurements.awaited_until && !nodes.iter().all(is_fresh) {
-            self.awaits_until = Some(measurements.awaited_until);
-            return NodeSet::default();
+        if now < measurements.awaited_until && !self.fresh.contains(pool) {
+            if !view.nodes().members(pool).iter().all(is_fresh) {
+                self.awaits_until = Some(measurements.awaited_until);
+                return NodeSet::default();
+            }
+            self.fresh.insert(pool.clone());
         }
         let noisy = nodes.iter().any(|node| view.weighed(node).measured > 0);
-        let wait = Stage::Waiting {
-            until: now + half_life * ACT_HALF_LIVES,
-        };
         let distances = distances(view, &nodes);
         let overloaded = nodes.iter().filter(|&node| view.is_overloaded(node));
         let mut due: NodeSet = overloaded
@@ -150,13 +151,15 @@ impl LoadMonitor {
                     Stage::Due { since }
                 }
                 _ if !far => continue,
-                Some(Stage::Waiting { until }) if now < until => Stage::Waiting { until },
+                Some(Stage::Waiting { since }) if now < since + half_life * ACT_HALF_LIVES => {
+                    Stage::Waiting { since }
+                }
                 Some(Stage::Waiting { .. }) => Stage::Due { since: now },
                 // A node that has just joined is not empty because of noise.
                 None if !noisy || view.weighed(node).of(pool.kind()) == 0 => {
                     Stage::Due { since: now }
                 }
-                None | Some(Stage::Due { .. }) => wait,
+                None | Some(Stage::Due { .. }) => Stage::Waiting { since: now },
             };
             self.uneven.insert(key, stage);
             if matches!(stage, Stage::Due { .. }) {
@@ -183,16 +186,17 @@ pub(super) fn slot_changed(
     old: &Slot,
     new: &Slot,
 ) {
-    let Some((from, to)) = old.active().zip(new.incoming()) else {
+    let Some((from, to)) = old.target().zip(new.target()) else {
         return;
     };
     let collection = view.placement().collection(id);
-    if old.get(to.id).is_none()
+    if from.node != to.node
+        && from.phase.is_active()
         && view.nodes().working().contains(from.node)
         && collection.is_some_and(|c| view.usage().measured(c, item).is_some())
     {
-        let until = view.now() + view.load_half_life() * REST_HALF_LIVES;
-        view.relief_mut().rest(id, item, until);
+        let now = view.now();
+        view.relief_mut().rest(id, item, now);
     }
 }
 

@@ -49,6 +49,10 @@ impl ServiceState {
         self.view.moves().len()
     }
 
+    pub(super) fn has_load(&self) -> bool {
+        !self.view.usage().nodes().is_empty()
+    }
+
     pub(crate) fn node_load(&self, node: NodeId) -> NodeLoad {
         NodeLoad::of(&self.view, node)
     }

@@ -56,6 +56,11 @@ impl PlannerState {
         self.services().map(ServiceState::moves_waiting).sum()
     }
 
+    /// Whether any item on a node has a use.
+    pub(crate) fn has_load(&self) -> bool {
+        self.services().any(ServiceState::has_load)
+    }
+
     pub(crate) fn node_load(&self, node: NodeId) -> NodeLoad {
         self.of_node(node).node_load(node)
     }

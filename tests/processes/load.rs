@@ -91,17 +91,23 @@ fn any_member_takes_an_owners_report_and_bad_ones_are_refused_and_counted() {
 
 #[test]
 #[cfg_attr(not(target_os = "linux"), ignore = "needs /proc")]
-fn a_childs_cpu_and_memory_are_measured_beside_what_it_reports() {
+fn a_childs_cpu_and_memory_are_measured_unless_it_reports_them_itself() {
     let cluster = cluster(1);
     let script = format!(
-        "{} report qps=7; timeout 60 sh -c 'while :; do :; done'",
+        "[ $SHARDWRIGHT_CHANNEL = 0 ] && {} report qps=7 memory=5Gi; timeout 60 sh -c 'while :; do :; done'",
         env!("CARGO_BIN_EXE_shardwright")
     );
-    cluster.worker("w1", ["--resource", "cpu=4,memory=1Gi", "--exec", &script]);
-    cluster.run("collection create books --channels 1 --wait");
-    until("all three figures", || {
-        let load = &cluster.json("channel list books")[0]["load"];
-        load["qps"] == 7 && load["cpu"].as_f64() > Some(0.0) && load["memory"].as_f64() > Some(1e5)
+    cluster.worker("w1", ["--resource", "cpu=4,memory=8Gi", "--exec", &script]);
+    cluster.run("collection create books --channels 2 --wait");
+    until("all the figures", || {
+        let channels = cluster.json("channel list books");
+        let (own, load) = (&channels[0]["load"], &channels[1]["load"]);
+        let is_busy = |load: &Value| load["cpu"].as_f64() > Some(0.0);
+        is_busy(own)
+            && is_busy(load)
+            && own["qps"] == 7
+            && own["memory"] == 5u64 << 30
+            && load["memory"].as_f64() > Some(1e5)
     });
 }
 

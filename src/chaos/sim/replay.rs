@@ -30,13 +30,8 @@ pub(crate) struct Replay {
 }
 
 /// `requests` has a count for each window and channel. `half_life` is in windows.
-pub(crate) fn replay(
-    requests: Vec<Vec<u64>>,
-    nodes: u32,
-    half_life: f64,
-    seed: u64,
-) -> Result<Replay, Error> {
-    let (requests, mut world) = (Rc::new(requests), World::new(seed, ClusterVersion::LATEST));
+pub(crate) fn replay(requests: Vec<Vec<u64>>, nodes: u32, half_life: f64) -> Result<Replay, Error> {
+    let (requests, mut world) = (Rc::new(requests), World::new(0, ClusterVersion::LATEST));
     world.elect();
     world.configure(Setting::LoadHalfLifeMs(
         WINDOW.mul_f64(half_life).as_millis() as u64,
@@ -110,7 +105,7 @@ mod tests {
     #[test]
     fn a_steady_skewed_trace_is_evened_out_during_the_warm_up() {
         let window = Vec::from_iter((0..24).map(|channel| if channel % 4 == 0 { 30 } else { 10 }));
-        let replayed = replay(vec![window; 30], 4, 0.5, 0).unwrap();
+        let replayed = replay(vec![window; 30], 4, 0.5).unwrap();
         assert!(
             replayed.busiest_unbalanced > 1.1 && replayed.busiest <= 1.06,
             "{replayed:?}"

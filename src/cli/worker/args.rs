@@ -46,9 +46,6 @@ pub(in crate::cli) struct Args {
     /// `cpu` (in cores) and `memory` (in bytes) are measured and reported, if they are declared here
     #[arg(long = "resource", value_name = "NAME=AMOUNT", num_args = 1.., value_delimiter = ',', value_parser = name_and_amount)]
     resources: Vec<(String, f64)>,
-    /// Do not measure the children's cpu and memory, because they call `report` for those
-    #[arg(long, requires = "exec")]
-    no_measure: bool,
     /// On SIGTERM, wait this long for other nodes to take over
     #[arg(long, value_name = "DURATION", value_parser = duration, default_value = "30s")]
     drain_timeout: Duration,
@@ -110,7 +107,7 @@ impl Args {
     }
 
     pub(super) fn meter(&self) -> Meter {
-        let measures = self.loads.is_none() && !self.no_measure;
+        let measures = self.loads.is_none();
         let declares = |resource| self.resources.iter().any(|(name, _)| name == resource);
         Meter {
             cpu: measures && declares("cpu"),

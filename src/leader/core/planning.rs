@@ -91,9 +91,16 @@ impl PlanningLoop {
     }
 
     /// Cluster version 1 knows no load, so reports are ignored under it.
-    pub fn add_usage(&mut self, node: Option<NodeId>, usage: Usage, cx: &mut Context) {
+    pub fn add_usage(
+        &mut self,
+        node: Option<NodeId>,
+        usage: Usage,
+        by_call: bool,
+        cx: &mut Context,
+    ) {
         if cx.placement.version() >= ClusterVersion::V2 {
-            self.load_reports.push(node, usage, cx.now, cx.metrics);
+            self.load_reports
+                .push(node, usage, by_call, cx.now, cx.metrics);
         }
     }
 

@@ -135,10 +135,10 @@ impl Core {
             Input::Message(stream, NodeMessage::Goodbye) => self.on_goodbye(stream),
             Input::Message(stream, NodeMessage::Usage(usage)) => {
                 if let Some(node) = self.sessions.node_on(stream) {
-                    self.planning.add_usage(Some(node), usage, cx);
+                    self.planning.add_usage(Some(node), usage, false, cx);
                 }
             }
-            Input::Usage(node, usage) => self.planning.add_usage(node, usage, cx),
+            Input::Usage(node, usage) => self.planning.add_usage(node, usage, true, cx),
             Input::Message(stream, message) => {
                 self.admission.receive(stream, &message, cx);
                 self.sessions.receive(stream, message, cx);

@@ -130,7 +130,9 @@ pub(super) fn describe_use(
     if holder.is_none_or(|holder| view.usage().is_old(holder.node)) {
         sentence += " (an old figure)";
     }
-    let rest = view.relief().rests_until(collection.id(), item);
+    let rest = view
+        .relief()
+        .rests_until(collection.id(), item, view.load_half_life());
     if let Some(left) = rest.and_then(|until| until.checked_sub(view.now())) {
         sentence += &format!("; it has moved, and rests for another {}", seconds(left));
     }

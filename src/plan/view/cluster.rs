@@ -217,7 +217,8 @@ impl ClusterView {
 
     /// Whether the item has moved too recently to be balanced again.
     pub(crate) fn is_resting(&self, id: CollectionId, item: Item) -> bool {
-        (self.relief.rests_until(id, item)).is_some_and(|until| self.now < until)
+        (self.relief.rests_until(id, item, self.load_half_life()))
+            .is_some_and(|until| self.now < until)
     }
 
     pub(crate) fn usage(&self) -> &UsageIndex {

@@ -6,12 +6,15 @@ use imbl::{OrdMap, OrdSet};
 
 use crate::state::placement::{CollectionId, Item, NodeId, NodeSet};
 
+const REST_HALF_LIVES: u32 = 8;
+
 /// A clone is cheap.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Relief {
     due: NodeSet,
+    /// When each resting item moved, and the same in order of time.
     resting: OrdMap<(CollectionId, Item), Duration>,
-    rest_ends: OrdSet<(Duration, CollectionId, Item)>,
+    by_time: OrdSet<(Duration, CollectionId, Item)>,
 }
 
 impl Relief {
@@ -23,30 +26,35 @@ impl Relief {
         self.due = due;
     }
 
-    pub(crate) fn rests_until(&self, id: CollectionId, item: Item) -> Option<Duration> {
-        self.resting.get(&(id, item)).copied()
+    pub(crate) fn rests_until(
+        &self,
+        id: CollectionId,
+        item: Item,
+        half_life: Duration,
+    ) -> Option<Duration> {
+        Some(*self.resting.get(&(id, item))? + half_life * REST_HALF_LIVES)
     }
 
-    pub(crate) fn rest(&mut self, id: CollectionId, item: Item, until: Duration) {
-        if let Some(earlier) = self.resting.insert((id, item), until) {
-            self.rest_ends.remove(&(earlier, id, item));
+    pub(crate) fn rest(&mut self, id: CollectionId, item: Item, now: Duration) {
+        if let Some(earlier) = self.resting.insert((id, item), now) {
+            self.by_time.remove(&(earlier, id, item));
         }
-        self.rest_ends.insert((until, id, item));
+        self.by_time.insert((now, id, item));
     }
 
     /// When a rest next ends, if any node is waiting for relief.
-    pub(crate) fn next_rest_end(&self) -> Option<Duration> {
-        let next = self.rest_ends.get_min().filter(|_| !self.due.is_empty());
-        next.map(|&(time, ..)| time)
+    pub(crate) fn next_rest_end(&self, half_life: Duration) -> Option<Duration> {
+        let &(_, id, item) = self.by_time.get_min().filter(|_| !self.due.is_empty())?;
+        self.rests_until(id, item, half_life)
     }
 
     /// Returns whether any rest has ended.
-    pub(crate) fn end_rests(&mut self, now: Duration) -> bool {
+    pub(crate) fn end_rests(&mut self, now: Duration, half_life: Duration) -> bool {
         let before = self.resting.len();
-        while let Some(&(time, id, item)) = self.rest_ends.get_min()
-            && time <= now
+        while let Some(&(moved, id, item)) = self.by_time.get_min()
+            && moved + half_life * REST_HALF_LIVES <= now
         {
-            self.rest_ends.remove_min();
+            self.by_time.remove_min();
             self.resting.remove(&(id, item));
         }
         self.resting.len() < before

@@ -20,7 +20,6 @@ pub(crate) struct UsageIndex {
 struct Counted {
     uses: Amounts,
     measured: bool,
-    rows: u64,
     target: Option<NodeId>,
     holders: Vec<NodeId>,
 }
@@ -42,8 +41,6 @@ pub(crate) struct Weighed {
     pub owners: u64,
     pub readers: u64,
     pub segments: u64,
-    /// A segment with no rows counts as one row.
-    pub rows: u64,
     /// The items whose use was reported, and not only declared.
     pub measured: u64,
 }
@@ -64,7 +61,6 @@ impl Weighed {
             Kind::Segment => &mut self.segments,
         };
         *count = op(*count, 1);
-        self.rows = op(self.rows, counted.rows);
         self.measured = op(self.measured, u64::from(counted.measured));
     }
 }
@@ -77,7 +73,6 @@ static IDLE: NodeUsage = NodeUsage {
         owners: 0,
         readers: 0,
         segments: 0,
-        rows: 0,
         measured: 0,
     },
 };
@@ -147,7 +142,6 @@ impl UsageIndex {
         Some(Counted {
             uses,
             measured: self.measured(collection, item).is_some(),
-            rows: collection.segment(item).map_or(0, |s| s.rows.max(1)),
             target: slot.target().map(|target| target.node),
             holders: slot.assignments.iter().map(|a| a.node).collect(),
         })

@@ -140,6 +140,24 @@ fn a_drain_waits_for_room_and_fills_no_node_past_its_amount() {
 }
 
 #[test]
+fn a_node_that_joins_gets_its_share_at_once_and_a_shorter_half_life_ends_a_wait() {
+    let mut world = cluster(100.0);
+    world.configure(Setting::LoadHalfLifeMs(3_600_000));
+    let start = world.mark();
+    let busiest = double_first_node(&mut world, start);
+    world.run_for(HALF_LIFE * 4);
+    assert_eq!(world.moves(start), [0; 3]);
+    world.configure(Setting::LoadHalfLifeMs(HALF_LIFE.as_millis() as u64));
+    world.run_for(HALF_LIFE);
+    assert!(busiest(&world) <= 11.0, "{}", busiest(&world));
+
+    world.configure(Setting::LoadHalfLifeMs(3_600_000));
+    start_node(&mut world, "w5", 100.0);
+    world.settled();
+    assert!(busiest(&world) <= 9.0, "{}", busiest(&world));
+}
+
+#[test]
 fn a_node_over_its_amount_is_relieved_at_once() {
     let mut world = cluster(13.0);
     let start = world.mark();

@@ -13,8 +13,14 @@ pub(super) const JOB_INTERVAL: Duration = Duration::from_millis(100);
 /// One job takes about this many, so that it does not hold up a failover.
 const REPORTS_PER_JOB: usize = 16_384;
 
-/// A node's reports, and when they arrived.
-type Arrival = (NodeId, Duration, Vec<(AssignmentId, Amounts)>);
+/// One message's reports.
+pub(super) struct Arrival {
+    pub node: NodeId,
+    pub at: Duration,
+    /// They came by `ReportUsage`, and not on the node's stream.
+    pub by_call: bool,
+    pub reports: Vec<(AssignmentId, Amounts)>,
+}
 
 /// What a job is given.
 pub(crate) struct LoadBatch {
@@ -36,6 +42,7 @@ impl LoadInbox {
         &mut self,
         node: Option<NodeId>,
         usage: Usage,
+        by_call: bool,
         now: Duration,
         metrics: &mut Metrics,
     ) {
@@ -49,7 +56,12 @@ impl LoadInbox {
             }
             Some(node) => {
                 self.waiting += reports.len();
-                self.arrivals.push_back((node, now, reports));
+                self.arrivals.push_back(Arrival {
+                    node,
+                    at: now,
+                    by_call,
+                    reports,
+                });
             }
         }
     }
@@ -66,7 +78,7 @@ impl LoadInbox {
     pub fn take(&mut self, now: Duration, may_log: bool) -> LoadBatch {
         let (mut arrivals, mut taken) = (Vec::new(), 0);
         while let Some(arrival) = self.arrivals.pop_front_if(|_| taken < REPORTS_PER_JOB) {
-            taken += arrival.2.len();
+            taken += arrival.reports.len();
             arrivals.push(arrival);
         }
         self.waiting -= taken;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use imbl::OrdMap;
 
 use super::average::Average;
-use super::inbox::{JOB_INTERVAL, LoadBatch};
+use super::inbox::{Arrival, JOB_INTERVAL, LoadBatch};
 use crate::model::{Amount, Amounts, AssignmentId, Name, limits};
 use crate::plan::{Measurements, NodeLoad, PlannerState};
 use crate::state::Placement;
@@ -16,6 +16,7 @@ use crate::state::record::differences;
 
 /// A node's figures are old once it has reported nothing for this long.
 const SILENCE_HALF_LIVES: u32 = 3;
+/// No shorter wait for the next report is safe, however short the half-life.
 const MIN_SILENCE: Duration = Duration::from_secs(2);
 /// A weight is logged again when the average has moved this far from it.
 const CHANGE_PERCENT: Amount = 25;
@@ -58,9 +59,17 @@ pub(crate) struct LoadTracker {
 
 #[derive(Default)]
 struct Tracked {
-    averages: Vec<(Name, Average)>,
+    resources: Vec<Series>,
     /// Set when a change is logged, until the weight has had its second look.
     settles_at: Option<Duration>,
+}
+
+struct Series {
+    name: Name,
+    average: Average,
+    /// The assignment whose own process has reported this resource, by a call. What its worker
+    /// measures from outside is then ignored.
+    called_by: Option<AssignmentId>,
 }
 
 impl LoadTracker {
@@ -81,11 +90,12 @@ impl LoadTracker {
     ) -> LoadOutput {
         let half_life = placement.meta.settings.load_half_life();
         let silence = MIN_SILENCE.max(half_life * SILENCE_HALF_LIVES);
+        let provisional_for = MIN_SILENCE.max(half_life);
         self.forget_ended(placement);
         let mut output = LoadOutput::default();
-        for (node, at, reports) in &batch.arrivals {
-            for (id, uses) in reports {
-                match self.add(placement, (*node, *id), uses, *at) {
+        for arrival in &batch.arrivals {
+            for (id, uses) in &arrival.reports {
+                match self.add(placement, arrival, *id, uses) {
                     Some(()) => output.accepted += 1,
                     None => output.refused += 1,
                 }
@@ -100,7 +110,7 @@ impl LoadTracker {
 
         self.last_reports.retain(|_, at| now < *at + silence);
         self.provisional
-            .retain(|_, (items, at)| !items.is_empty() && now < *at + half_life);
+            .retain(|_, (items, at)| !items.is_empty() && now < *at + provisional_for);
         let measurements = &mut self.measurements;
         measurements.reporting = self.last_reports.keys().copied().collect();
         measurements.provisional = self.provisional.keys().copied().collect();
@@ -110,7 +120,7 @@ impl LoadTracker {
             self.last_reports.values().min().map(|&at| at + silence),
             self.provisional
                 .values()
-                .map(|&(_, at)| at + half_life)
+                .map(|&(_, at)| at + provisional_for)
                 .min(),
         ];
         output.wake = timers.into_iter().flatten().min();
@@ -120,6 +130,8 @@ impl LoadTracker {
     /// Call after the planner has seen the measurements.
     pub fn read_nodes(&mut self, placement: &Placement, planner: &PlannerState) {
         let nodes = placement.nodes.values().filter(|node| node.is_up());
+        let has_load = planner.has_load();
+        let nodes = nodes.filter(|node| has_load || !node.spec.resources.is_empty());
         let loads = nodes.map(|node| (node.id, planner.node_load(node.id)));
         self.nodes = Arc::new(loads.filter(|(_, load)| !load.is_empty()).collect());
     }
@@ -128,10 +140,11 @@ impl LoadTracker {
     fn add(
         &mut self,
         placement: &Placement,
-        (node, id): (NodeId, AssignmentId),
+        arrival: &Arrival,
+        id: AssignmentId,
         uses: &Amounts,
-        at: Duration,
     ) -> Option<()> {
+        let (node, at) = (arrival.node, arrival.at);
         let held = placement.holdings.get(&node)?.held.get(&id);
         let held = held.filter(|held| held.phase != Phase::Fenced)?;
         let key = (held.collection, held.item);
@@ -146,7 +159,7 @@ impl LoadTracker {
         }
         let half_life = placement.meta.settings.load_half_life();
         let tracked = self.items.entry(key).or_default();
-        if tracked.add(uses, &slot.weight, at, half_life) {
+        if tracked.add(arrival, id, uses, &slot.weight, half_life) {
             let (items, last) = self.provisional.entry(node).or_default();
             items.insert(key);
             *last = at;
@@ -204,29 +217,50 @@ impl LoadTracker {
 
 impl Tracked {
     /// Returns whether any of these resources has fewer than three reports.
-    fn add(&mut self, uses: &Amounts, logged: &Amounts, at: Duration, half_life: Duration) -> bool {
+    fn add(
+        &mut self,
+        arrival: &Arrival,
+        id: AssignmentId,
+        uses: &Amounts,
+        logged: &Amounts,
+        half_life: Duration,
+    ) -> bool {
+        let (at, called_by) = (arrival.at, arrival.by_call.then_some(id));
         let mut provisional = false;
         for (name, amount) in uses.iter() {
             let report = Amounts::to_number(amount);
-            if let Some((_, average)) = self.averages.iter_mut().find(|(known, _)| known == name) {
-                average.add(report, at, half_life);
-                provisional |= average.is_provisional();
-            } else {
-                let average = Average::new(report, logged.get(name).map(Amounts::to_number), at);
-                self.averages.reserve_exact(1);
-                self.averages.push((name.clone(), average));
+            let first = || Average::new(report, logged.get(name).map(Amounts::to_number), at);
+            let Some(series) = self.resources.iter_mut().find(|known| known.name == *name) else {
+                let (name, average) = (name.clone(), first());
+                self.resources.reserve_exact(1);
+                self.resources.push(Series {
+                    name,
+                    average,
+                    called_by,
+                });
                 provisional = true;
+                continue;
+            };
+            match (series.called_by, called_by) {
+                (Some(caller), None) if caller == id => {}
+                (None, Some(_)) => series.average = Average::new(report, None, at),
+                _ => series.average.add(report, at, half_life),
             }
+            series.called_by = called_by.or(series.called_by);
+            provisional |= series.average.is_provisional();
         }
         provisional
     }
 
     fn amounts(&self) -> Amounts {
-        let amount = |(name, average): &(Name, Average)| {
-            let value = average.value().clamp(0.0, limits::AMOUNT as f64);
-            (name.clone(), Amounts::from_number(value).unwrap_or(0))
+        let amount = |series: &Series| {
+            let value = series.average.value().clamp(0.0, limits::AMOUNT as f64);
+            (
+                series.name.clone(),
+                Amounts::from_number(value).unwrap_or(0),
+            )
         };
-        self.averages.iter().map(amount).collect()
+        self.resources.iter().map(amount).collect()
     }
 }
 
