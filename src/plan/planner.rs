@@ -82,7 +82,7 @@ impl ServicePlanner {
         };
 
         let mut decision = DecisionBuilder::new(self.limits.decision_steps);
-        let cluster_steps = self.check_groups();
+        let mut cluster_steps = self.check_groups();
         // Everything else depends on the groups, so their steps get a decision of their own.
         if cluster_steps.is_empty() {
             self.place(&mut decision, &mut budget);

@@ -99,7 +99,9 @@ impl LeaderView {
             return vec![format!("no node {name} has joined: `node list` lists them")];
         };
         let mut blockers = self.planner_state.node_blockers(node.id);
-        if self.unrecorded.joining.contains(name) || self.unrecorded.unreported.contains(&node.id) {
+        if self.unrecorded.joining.contains_key(name)
+            || self.unrecorded.unreported.contains(&node.id)
+        {
             blockers.push(format!("the leader waits to hear from node {name}"));
         }
         blockers
