@@ -131,3 +131,16 @@ tests:
       - expr: count(ALERTS{alertstate="firing", alertname="ShardwrightLoadReportsRefused"})
         eval_time: 20m
         exp_samples: [{ labels: "{}", value: 1 }]
+  - name: a roll that halts at its second node
+    interval: 1m
+    input_series:
+      - { series: 'up{job="shardwright", instance="m1"}', values: 1x30 }
+      - { series: 'shardwright_node_awaited{job="shardwright", instance="m1", node="w1"}', values: 1x4 stale }
+      - { series: 'shardwright_node_awaited{job="shardwright", instance="m1", node="w2"}', values: _x5 1x25 }
+    promql_expr_test:
+      - expr: count(ALERTS{alertstate="firing", alertname="ShardwrightRollHalted"})
+        eval_time: 18m
+        exp_samples: []
+      - expr: count by (node) (ALERTS{alertstate="firing", alertname="ShardwrightRollHalted"})
+        eval_time: 25m
+        exp_samples: [{ labels: '{node="w2"}', value: 1 }]

@@ -115,6 +115,12 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: Workers' reports of load are being refused.
+      - alert: ShardwrightRollHalted
+        expr: max by (job, node) (shardwright_node_awaited) == 1
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "Node {{ $labels.node }} has not been ready since its restart, and holds up the roll."
       - alert: ShardwrightShedding
         expr: rate(shardwright_requests_refused_total{reason="overloaded"}[5m]) > 0
         for: 10m

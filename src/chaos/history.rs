@@ -125,6 +125,19 @@ pub(crate) enum Event {
         channel: Channel,
         checkpoint: Option<u64>,
     },
+    /// A node got a permit. `others` are the rest of its service, and `budget` is `None` if it was unavailable already.
+    Permitted {
+        node: Text,
+        ttl_ms: u64,
+        budget: Option<usize>,
+        others: Vec<Text>,
+    },
+    /// The node was restarted under a permit, with a budget of one, and fails every load until `until_ms`.
+    BadVersion { node: Text, until_ms: u64 },
+    /// A settled cluster begins to be rolled under permits, with no fault but changes of leader.
+    RollBegan,
+    /// It has settled again, after each node was restarted at most this often.
+    RollEnded { restarts: u32 },
     /// The cluster said that a node is safe to stop.
     SafeToStop { node: Text },
     /// A member's digest of its state at a log index.

@@ -19,6 +19,7 @@ mod operator;
 mod raft;
 mod recovery;
 mod replay;
+mod rolls;
 mod router;
 mod run;
 #[cfg(test)]

@@ -9,7 +9,7 @@ use super::workers::ProcessId;
 use super::world::{World, ms};
 use crate::chaos::history::Event;
 use crate::model::change::{Change, NodeAction};
-use crate::model::{CollectionName, Kind, Name};
+use crate::model::{ClusterVersion, CollectionName, Kind, Name};
 
 /// The log counts as idle after this long without an entry.
 const IDLE_TIME: Duration = ms(45_000);
@@ -50,6 +50,11 @@ impl World {
         self.settle(TIMEOUT)?;
         if self.has_second_service {
             self.trouble_second_service(TIMEOUT)?;
+        }
+        // Balancing by load may move things at any time, so no roll would be sure to end where it began.
+        let has_permits = self.placement().version() >= ClusterVersion::V2;
+        if self.workers.restart_grace.is_some() && has_permits && !self.traffic.is_on() {
+            self.roll_twice_and_badly(TIMEOUT)?;
         }
         self.exercise_checks()?;
         self.record(Event::FaultsEnded);

@@ -28,6 +28,8 @@ const SEEDS_PER_UPGRADE: u64 = 3;
 const SEEDS_PER_FULL_SIZE: u64 = 4;
 /// Of the seeds that start at version 2, this many in a hundred have a second service.
 const SERVICES_PERCENT: u32 = 50;
+/// In this many seeds of a hundred, workers have a grace period and are rolled.
+const ROLLS_PERCENT: u32 = 40;
 /// The first nodes have both roles and no row limit, so that two replicas always fit.
 const PLAIN_NODES: u32 = 3;
 
@@ -105,6 +107,10 @@ pub(crate) fn run(seed: u64, options: &Options) -> Report {
         world.traffic.is_on().then_some(checks::load_settles::CHECK),
         has(|event| matches!(event, Event::Filled { .. })).then_some(checks::within_amounts::CHECK),
     ];
+    let roll_checks = [
+        has(|event| matches!(event, Event::Permitted { .. })).then_some(checks::permits::CHECK),
+        has(|event| matches!(event, Event::RollEnded { .. })).then_some(checks::rolls::CHECK),
+    ];
     let checks = [checks::no_panic::CHECK]
         .into_iter()
         .chain(checks::PLACEMENT)
@@ -114,6 +120,7 @@ pub(crate) fn run(seed: u64, options: &Options) -> Report {
                 .filter(|_| world.has_second_service),
         )
         .chain(load_checks.into_iter().flatten())
+        .chain(roll_checks.into_iter().flatten())
         .chain(checks::limited_credentials::for_history(&history))
         .chain(checks::store::RANGES_AND_LEASES)
         .chain((!options.faults.is_empty()).then_some(checks::faults_fired::CHECK));
@@ -162,6 +169,9 @@ impl World {
         self.workers.load_ms = self.pick(&[1..5, 1..200, 100..2000]).unwrap_or(1..5);
         if self.placement().version() > ClusterVersion::V1 && self.chance(40) {
             self.start_random_traffic();
+        }
+        if self.chance(ROLLS_PERCENT) {
+            self.start_deploys(self.now() + options.duration);
         }
         for number in 1..=nodes {
             let (spec, delay) = (self.node_spec(number), self.millis(0..1500));

@@ -59,6 +59,7 @@ pub(super) struct Workers {
     pub supervised: bool,
     /// For the processes that start from now on.
     pub release_timeout: Option<Duration>,
+    pub restart_grace: Option<Duration>,
     pub state_dirs: StateDirs,
     pub want_readiness: bool,
     grants: Vec<Arc<Load>>,
@@ -90,6 +91,7 @@ impl Workers {
         let mut core = Core::new(spec.clone(), incarnation, Duration::ZERO);
         core = core
             .with_release_timeout(self.release_timeout)
+            .with_restart_grace(self.restart_grace)
             .with_readiness(self.want_readiness);
         if let Some(reports) = limits.reports_per_message {
             core = core.with_reports_per_message(reports);

@@ -27,7 +27,8 @@ fn serving(nodes: usize, replicas: u32) -> Cluster {
 }
 
 fn come_back(cluster: &mut Cluster, node: &str) {
-    cluster.join(node);
+    let same = cluster.placement.node_record(node).unwrap().spec.clone();
+    cluster.join_as(node, |spec| *spec = same);
     cluster.settle();
     assert_eq!(
         cluster.planner_state().node_blockers(cluster.id(node)),
@@ -196,4 +197,25 @@ fn restarts_that_the_planner_never_sees_stopping_are_no_crashes() {
         assert_eq!(cluster.blockers(), [""; 0]);
     }
     assert!(cluster.counts(Kind::Owner)[0] > 0);
+}
+
+#[test]
+fn a_roll_over_zones_keeps_the_deal_and_copies_nothing() {
+    for (nodes, zones, replicas) in [(3, 3, 2), (6, 3, 2), (4, 2, 2), (5, 2, 3)] {
+        let mut cluster = Cluster::of(0);
+        cluster.set("spread-by", "zone");
+        for number in 1..=nodes {
+            let label = ("zone".to_owned(), format!("z{}", number % zones));
+            cluster.join_as(&format!("w{number}"), |spec| spec.labels.extend([label]));
+        }
+        cluster.serve(C, 7, replicas, [10; 21]);
+        let before = layout(&cluster);
+        for node in (1..=nodes).map(|number| format!("w{number}")) {
+            cluster.placed.clear();
+            cluster.take_down(&node);
+            assert!(cluster.placed.iter().all(|placed| placed.item.is_owner()));
+            come_back(&mut cluster, &node);
+            assert_eq!(layout(&cluster), before);
+        }
+    }
 }

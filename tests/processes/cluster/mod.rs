@@ -6,5 +6,6 @@ mod failover;
 mod member_zones;
 mod placement;
 mod refusals;
+mod restarts;
 mod services;
 mod workers;

@@ -8,5 +8,6 @@ mod placement;
 mod readiness;
 mod release_timeout;
 mod rollback;
+mod rolls;
 mod seeds;
 mod services;
