@@ -144,3 +144,15 @@ tests:
       - expr: count by (node) (ALERTS{alertstate="firing", alertname="ShardwrightRollHalted"})
         eval_time: 25m
         exp_samples: [{ labels: '{node="w2"}', value: 1 }]
+  - name: a zone that cannot be lost for a while, and then for long
+    interval: 1m
+    input_series:
+      - { series: 'up{job="shardwright", instance="m1"}', values: 1x40 }
+      - { series: 'shardwright_zones_at_risk{job="shardwright", instance="m1"}', values: 1x5 0x9 1x24 }
+    promql_expr_test:
+      - expr: count(ALERTS{alertstate="firing", alertname="ShardwrightZoneCannotBeLost"})
+        eval_time: 14m
+        exp_samples: []
+      - expr: count(ALERTS{alertstate="firing", alertname="ShardwrightZoneCannotBeLost"})
+        eval_time: 35m
+        exp_samples: [{ labels: "{}", value: 1 }]

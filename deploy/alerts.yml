@@ -90,6 +90,13 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: Nodes keep failing to load something.
+      - alert: ShardwrightZoneCannotBeLost
+        expr: |
+          last_over_time(max by (job) (shardwright_zones_at_risk)[5m:15s]) > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: The loss of one zone would stop reads of a replicated collection.
       - alert: ShardwrightImbalanced
         expr: |
           last_over_time(max by (job, group) (

@@ -77,7 +77,7 @@ impl Cluster for Api {
                     .into_iter()
                     .map(|s| s.name),
             ),
-            warnings,
+            warnings: [warnings, crate::plan::zone_warnings(&placement)].concat(),
         }))
     }
 

@@ -1,4 +1,4 @@
-//! The reads that need the leader's view of the nodes: `Wait`, `Explain`, `ListNodes` and `ListChannels`.
+//! The reads that need the leader's view of the nodes: `Wait`, `Explain`, `ExplainLoss`, `ListNodes` and `ListChannels`.
 
 use std::time::Duration;
 
@@ -9,9 +9,9 @@ use tonic::Request;
 
 use super::blocking::run_blocking;
 use super::forward::{RemoteLeader, from_leader};
-use super::{Api, views};
+use super::{Api, now_ms, views};
 use crate::model::{CollectionName, Error, Name};
-use crate::plan::Subject;
+use crate::plan::{self, Subject};
 use crate::state::placement::NodeSet;
 use crate::wire::{Pages, raw, v1 as pb};
 
@@ -20,6 +20,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 const WAIT: &str = "/shardwright.v1.Placement/Wait";
 const EXPLAIN: &str = "/shardwright.v1.Placement/Explain";
+const EXPLAIN_LOSS: &str = "/shardwright.v1.Placement/ExplainLoss";
 const LIST_CHANNELS: &str = "/shardwright.v1.Placement/ListChannels";
 const LIST_NODES: &str = "/shardwright.v1.Placement/ListNodes";
 
@@ -78,6 +79,30 @@ impl Api {
         let view = self.leader.view().await?;
         Ok(pb::Explanation {
             findings: views::findings(run_blocking(move || view.explain(&subject)).await?),
+        })
+    }
+
+    pub(super) async fn loss(
+        &self,
+        request: Request<pb::ExplainLossRequest>,
+    ) -> Result<pb::Loss, Error> {
+        let forwarded = self.forward(EXPLAIN_LOSS, request.metadata(), request.get_ref());
+        if let Some(response) = forwarded.await? {
+            return Ok(response);
+        }
+        let (view, request) = (self.leader.view().await?, request.into_inner());
+        let loss = self.dry_runs.run(move || {
+            let label = (request.label.as_str(), request.value.as_str());
+            plan::loss(view.placement(), &view.unreachable(), label, now_ms())
+        });
+        let loss = loss.await??;
+        Ok(pb::Loss {
+            nodes: loss.nodes.iter().map(Name::to_string).collect(),
+            channels_without_reads: loss.channels_without_reads,
+            owners_to_move: loss.owners_to_move,
+            copies_to_load: loss.copies_to_load,
+            fits: loss.fits,
+            findings: views::findings(loss.findings),
         })
     }
 

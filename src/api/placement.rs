@@ -248,6 +248,11 @@ impl Placement for Api {
         Ok(Response::new(self.progress(request).await?))
     }
 
+    async fn explain_loss(&self, request: Request<pb::ExplainLossRequest>) -> RpcResult<pb::Loss> {
+        self.admit(&request)?;
+        Ok(Response::new(self.loss(request).await?))
+    }
+
     async fn explain(&self, request: Request<pb::ExplainRequest>) -> RpcResult<pb::Explanation> {
         self.admit(&request)?;
         Ok(Response::new(self.explanation(request).await?))

@@ -6,6 +6,7 @@
 
 pub(crate) mod store;
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::io::{self, BufWriter, Write};
 use std::sync::Arc;
@@ -69,6 +70,12 @@ pub(crate) enum Event {
     Belongs { collection: Text, service: Text },
     /// This service is in trouble until `until_ms`, and nothing else is.
     Trouble { service: Text, until_ms: u64 },
+    /// From now on, until the next such event, the collection's reads must be able to lose any one of
+    /// these zones. Each is listed with its nodes.
+    Losable {
+        collection: Text,
+        zones: BTreeMap<Text, Vec<Text>>,
+    },
     /// A worker acquired an item. An owner has its token, and the checkpoint that it starts from.
     Acquired {
         process: Process,

@@ -22,6 +22,7 @@ use crate::testbed::{self, Port, Process, Signal};
 const SAMPLE: &str = "books";
 const SAMPLE_CHANNELS: u32 = 6;
 const SAMPLE_SEGMENTS: u32 = 24;
+const ZONES: [&str; 3] = ["a", "b", "c"];
 const DEFAULT_PORT: u16 = 7400;
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 const STOP_TIMEOUT: Duration = Duration::from_secs(3);
@@ -130,20 +131,35 @@ fn start(args: &Args, addresses: &[String], dir: &Path) -> Result<Vec<Child>> {
             log,
         })
     };
-    let members = members().map(|(id, address)| {
-        let flags = [
-            "server",
-            "--listen",
-            address,
-            "--data-dir",
-            &id,
-            "--members",
-            &initial,
-        ];
-        spawn(&id, Some(address), &flags)
-    });
-    let flags = ["worker", "--endpoints", &addresses.join(",")];
-    let workers = (1..=args.workers).map(|n| spawn(&format!("w{n}"), None, &flags));
+    let members = members()
+        .zip(ZONES.iter().cycle())
+        .map(|((id, address), zone)| {
+            let mut flags = vec![
+                "server",
+                "--listen",
+                address,
+                "--data-dir",
+                &id,
+                "--members",
+                &initial,
+            ];
+            // Fewer members could not keep a quorum through the loss of a zone.
+            if addresses.len() >= ZONES.len() {
+                flags.extend(["--zone", *zone]);
+            }
+            spawn(&id, Some(address), &flags)
+        });
+    let endpoints = addresses.join(",");
+    let workers = (1..=args.workers)
+        .zip(ZONES.iter().cycle())
+        .map(|(n, zone)| {
+            let label = format!("zone={zone}");
+            spawn(
+                &format!("w{n}"),
+                None,
+                &["worker", "--endpoints", &endpoints, "--label", &label],
+            )
+        });
     let children: Result<_> = members.chain(workers).collect();
     children.with_context(|| format!("cannot start a process in {}", dir.display()))
 }
@@ -166,6 +182,10 @@ async fn load_sample(client: &Client, workers: u16, global: &Global) -> Result<(
             NewSegment::new(format!("s{}", n + 1), n % SAMPLE_CHANNELS, rows)
         };
         let segments = (0..SAMPLE_SEGMENTS).map(segment).collect();
+        // A directory of release 1 is at a version that has no such setting.
+        if client.status().await?.version.in_force > 1 {
+            client.set_config(&[("spread-by", "zone")]).await?;
+        }
         client.create_collection(SAMPLE, SAMPLE_CHANNELS).await?;
         client.edit_segments(SAMPLE, segments, Vec::new()).await?;
         client.load_collection(SAMPLE, LoadOptions::new()).await?;
@@ -225,7 +245,8 @@ async fn print_summary(
         "Data and logs are in {}, and the dashboard is at http://{}/\n\
          In another terminal, try:\n\n  export SHARDWRIGHT_ENDPOINTS={}\n  \
          shardwright collection load {SAMPLE} --replicas 2 --wait\n  \
-         shardwright replica list {SAMPLE}\n\nCtrl-C stops the cluster.",
+         shardwright replica list {SAMPLE}\n  \
+         shardwright explain --lose zone=a\n\nCtrl-C stops the cluster.",
         dir.display(),
         endpoints[0],
         list(&endpoints),

@@ -40,8 +40,8 @@ pub use table::channel_of;
 
 pub use crate::model::view::{
     Assignment, AssignmentState, Changed, ChannelInfo, ChannelRoute, CheckerInfo, Checkpoint,
-    CollectionInfo, Config, DatabaseInfo, Digest, Event, Finding, GroupInfo, Level, MemberInfo,
-    MemberRole, Move, NodeInfo, NodeState, OnRestart, OwnerRoute, PermitState, Progress, Quantity,
-    ReaderRoute, ReplicaInfo, ReplicaState, ResourceUse, Routes, SegmentInfo, SegmentRoute,
-    ServiceInfo, Status, Upgraded, Versions,
+    CollectionInfo, Config, DatabaseInfo, Digest, Event, Finding, GroupInfo, Level, Loss,
+    MemberInfo, MemberRole, Move, NodeInfo, NodeState, OnRestart, OwnerRoute, PermitState,
+    Progress, Quantity, ReaderRoute, ReplicaInfo, ReplicaState, ResourceUse, Routes, SegmentInfo,
+    SegmentRoute, ServiceInfo, Status, Upgraded, Versions,
 };

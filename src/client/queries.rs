@@ -11,7 +11,7 @@ use super::rpc::rpc;
 use super::table::Table;
 use crate::model::view::{
     Assignment, ChannelInfo, CheckerInfo, Checkpoint, CollectionInfo, Config, DatabaseInfo, Event,
-    Finding, GroupInfo, MemberInfo, NodeInfo, Progress, ReplicaInfo, Routes, SegmentInfo,
+    Finding, GroupInfo, Loss, MemberInfo, NodeInfo, Progress, ReplicaInfo, Routes, SegmentInfo,
     ServiceInfo, Status,
 };
 use crate::model::{Error, ErrorKind, Name};
@@ -176,6 +176,17 @@ impl Client {
         }
         let rpc = rpc!(placement, Placement / Explain, explain);
         FromWire::from_wire(self.read(rpc, request).await?.findings)
+    }
+
+    /// What the loss of the nodes whose `label` has this `value` would do, such as those of one zone. An empty value
+    /// stands for the nodes without the label.
+    pub async fn explain_loss(&self, label: &str, value: &str) -> Result<Loss, Error> {
+        let (label, value) = (label.into(), value.into());
+        let rpc = rpc!(placement, Placement / ExplainLoss, explain_loss);
+        FromWire::from_wire(
+            self.read(rpc, pb::ExplainLossRequest { label, value })
+                .await?,
+        )
     }
 
     /// Recent decisions, the oldest first. To follow them, use [`Client::follow_events`].

@@ -49,7 +49,7 @@ pub(crate) fn dry_run(before: &Placement, after: &Placement, wall_ms: u64) -> Dr
     }
 }
 
-fn undone(before: &PlannerState, after: &PlannerState) -> Vec<String> {
+pub(super) fn undone(before: &PlannerState, after: &PlannerState) -> Vec<String> {
     let waiting = after.services().flat_map(|service| service.unsettled());
     let waiting = waiting.filter_map(|id| after.placement().collection(id));
     let mut sentences = waiting.flat_map(|collection| {
@@ -72,7 +72,7 @@ fn undone(before: &PlannerState, after: &PlannerState) -> Vec<String> {
     listed
 }
 
-fn moves(before: &Placement, after: &Placement) -> Vec<Move> {
+pub(super) fn moves(before: &Placement, after: &Placement) -> Vec<Move> {
     let no_slots = OrdMap::new();
     let mut moves = Vec::new();
     for (_, old, new) in differences(&before.collections, &after.collections) {
@@ -105,7 +105,7 @@ fn holder(placement: &Placement, slot: Option<&Slot>) -> Option<Name> {
     Some(placement.node(slot?.target()?.node)?.name().clone())
 }
 
-fn run_until_settled(placement: &Placement, wall_ms: u64) -> PlannerState {
+pub(super) fn run_until_settled(placement: &Placement, wall_ms: u64) -> PlannerState {
     let mut placement = placement.clone();
     // The loop below skips time, which must not end a pause.
     if let Some(pause) = &mut placement.meta.balance_paused {

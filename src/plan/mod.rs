@@ -23,6 +23,7 @@ mod layout;
 mod limits;
 mod lingering;
 mod load_monitor;
+mod loss;
 mod node_load;
 mod observations;
 mod partition;
@@ -43,11 +44,13 @@ mod view;
 mod weights;
 
 pub(crate) use dry_run::{DryRun, Move, dry_run};
-pub(crate) use explain::{Subject, warnings, why_replica_waits};
+pub(crate) use explain::{Subject, warnings, why_replica_waits, zone_warnings};
+pub(crate) use exposure::channels_at_risk;
 pub(crate) use layout::{
     LayoutMove, LayoutNode, LayoutPlan, LayoutResource, LayoutSegment, plan_layout,
 };
 pub(crate) use limits::Limits;
+pub(crate) use loss::loss;
 pub(crate) use node_load::NodeLoad;
 pub(crate) use observations::{Measurements, Observations};
 pub(crate) use planner_state::Outage;

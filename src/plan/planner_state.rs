@@ -87,6 +87,10 @@ impl ServiceState {
         explain::collection_blockers(&self.view, &self.dirty, collection)
     }
 
+    pub(super) fn is_overloaded(&self, node: NodeId) -> bool {
+        self.view.is_overloaded(node)
+    }
+
     pub(super) fn unsettled(&self) -> BTreeSet<CollectionId> {
         self.unsettled.all(&self.view)
     }

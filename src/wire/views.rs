@@ -79,6 +79,7 @@ structs! {
     Event = Event { id, at_ms, collection, node, message, reason }
     Finding = Finding { message }
     GroupInfo = Group { name, requests, limits, nodes, labels, transfer_from, transfer_to }
+    Loss = Loss { nodes, channels_without_reads, owners_to_move, copies_to_load, fits, findings }
     MemberInfo = Member { id, address, role, applied, digest, supported_version, zone }
     Move = Move { kind, collection, channel, segment, replica, from, to }
     OwnerRoute = OwnerRoute { node, address, token, zone }

@@ -14,6 +14,7 @@ use super::page::{self, MetricsPage};
 use super::process::{CONFIG_RELOAD_FAILED, LOG_LINES_DROPPED};
 use super::state::{HttpError, failed};
 use super::stats::{self, ClusterStats};
+use super::zones;
 use crate::api::listener::Traffic;
 use crate::api::memory::Pool;
 use crate::api::security::CredentialStore;
@@ -42,6 +43,9 @@ pub(super) async fn serve(
         load(&mut page, &state.placement, &leader);
         nodes(&mut page, &state.placement, metrics.has_leader);
         assignments(&mut page, &state.placement, unreachable);
+        if let Some(unreachable) = unreachable {
+            zones::add(&mut page, &state.placement, unreachable);
+        }
         store(&mut page, &state, keyspace.watches());
         port(&mut page, &traffic);
         page.finish()

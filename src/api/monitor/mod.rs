@@ -11,5 +11,6 @@ mod reflection;
 mod services;
 mod state;
 mod stats;
+mod zones;
 
 pub(crate) use state::Monitor;

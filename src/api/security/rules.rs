@@ -83,7 +83,7 @@ const GRPC: Table = &[
         "shardwright.v1.Placement",
         &[
             (READ, &["GetCheckpoint", "GetCollection", "GetConfig", "ListCheckers", "ListReplicas"]),
-            (READ, &["ListServices", "Wait", "Explain"]),
+            (READ, &["ListServices", "Wait", "Explain", "ExplainLoss"]),
             (WATCH, &["ListNodes", "ListGroups", "ListDatabases", "ListCollections", "ListSegments"]),
             (WATCH, &["ListAssignments", "ListEvents", "GetRoutes"]),
             (WATCH, &["ListChannels"]),

@@ -36,6 +36,7 @@ pub(crate) mod store;
 pub(crate) mod trouble_contained;
 mod verdict;
 pub(crate) mod within_amounts;
+pub(crate) mod zone_losable;
 
 pub(crate) use store::STORE;
 pub(crate) use verdict::{Check, Verdict, run_checks};

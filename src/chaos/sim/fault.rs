@@ -32,6 +32,10 @@ pub(crate) enum Fault {
     FailLoads,
     // Clocks run up to 2% fast or slow.
     Drift,
+    // Every worker of one zone is killed.
+    KillZone,
+    // The messages of every node of one zone are lost, both ways.
+    PartitionZone,
 }
 
 impl std::fmt::Display for Fault {

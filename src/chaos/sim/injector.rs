@@ -27,6 +27,10 @@ impl World {
             }
             Fault::RepeatProposals => self.leaders.repeats += 5,
             Fault::Drift => self.drifting = true,
+            Fault::KillZone | Fault::PartitionZone => {
+                let (process, span) = (self.pick_target()?, self.span());
+                self.inject_into_zone(fault, process, span);
+            }
             _ => {
                 let process = self.pick_target()?;
                 self.inject_into_worker(fault, process)?;

@@ -35,6 +35,7 @@ mod transport;
 mod worker_driver;
 mod workers;
 mod world;
+mod zones;
 
 pub(crate) use fault::Fault;
 pub(crate) use replay::replay;

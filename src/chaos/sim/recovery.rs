@@ -48,6 +48,7 @@ impl World {
         self.make_feasible();
         self.lift_row_limits();
         self.settle(TIMEOUT)?;
+        self.try_zones(TIMEOUT)?;
         if self.has_second_service {
             self.trouble_second_service(TIMEOUT)?;
         }

@@ -12,6 +12,7 @@ use super::fault::Fault;
 use super::limits::{Limits, shrink};
 use super::operator::name;
 use super::world::{World, ms};
+use super::zones;
 use crate::chaos::checks::{self, Verdict};
 use crate::chaos::history::{Event, History};
 use crate::model::{ClusterVersion, NodeSpec, STREAMING_LABEL, Setting};
@@ -122,6 +123,10 @@ pub(crate) fn run(seed: u64, options: &Options) -> Report {
         .chain(load_checks.into_iter().flatten())
         .chain(roll_checks.into_iter().flatten())
         .chain(checks::limited_credentials::for_history(&history))
+        .chain(
+            has(|event| matches!(event, Event::Losable { .. }))
+                .then_some(checks::zone_losable::CHECK),
+        )
         .chain(checks::store::RANGES_AND_LEASES)
         .chain((!options.faults.is_empty()).then_some(checks::faults_fired::CHECK));
     let checks = checks::run_checks(&history, checks);
@@ -173,6 +178,7 @@ impl World {
         if self.chance(ROLLS_PERCENT) {
             self.start_deploys(self.now() + options.duration);
         }
+        self.zones = if self.chance(33) { 2 } else { 3 };
         for number in 1..=nodes {
             let (spec, delay) = (self.node_spec(number), self.millis(0..1500));
             self.after(delay, move |world| _ = world.start_worker(spec));
@@ -189,6 +195,7 @@ impl World {
         self.repeat_until(COMMAND_GAP, end, Self::random_command);
         self.repeat_until(COMMIT_GAP, end, |world| _ = world.commit_as_owner());
         self.start_resets_and_limited_commands(end);
+        self.start_zone_commands(end);
         self.repeat_until(VIEW_GAP, end, |world| _ = world.request_view());
         if self.log.state().version() < ClusterVersion::LATEST {
             // In some runs this is past the end, so they stay at the old version throughout.
@@ -262,6 +269,7 @@ impl World {
 
     fn node_spec(&mut self, number: u32) -> NodeSpec {
         let mut spec = NodeSpec::new(name(&format!("w{number}")));
+        zones::label(&mut spec, number, self.zones);
         spec.capacity = self.pick(&[1, 1, 1, 2, 4]).unwrap_or(1);
         if self.chance(30) {
             spec.labels.insert("disk".to_owned(), "ssd".to_owned());

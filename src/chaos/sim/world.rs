@@ -67,6 +67,8 @@ pub(super) struct World {
     /// Whether new processes get clocks that run fast or slow.
     pub drifting: bool,
     pub has_second_service: bool,
+    /// How many zones the nodes are started in.
+    pub zones: usize,
     /// The kinds of fault that have taken effect.
     fired: BTreeSet<Fault>,
     mailboxes: BTreeMap<Actor, Mailbox>,
@@ -93,6 +95,7 @@ impl World {
             watchers: [FIRST_REVISION; 2].map(Cursor::at),
             drifting: false,
             has_second_service: false,
+            zones: 3,
             fired: BTreeSet::new(),
             mailboxes: BTreeMap::new(),
             queue: BTreeMap::new(),

@@ -36,6 +36,10 @@ pub(super) struct Unrecorded {
 }
 
 impl LeaderView {
+    pub(crate) fn unreachable(&self) -> NodeSet {
+        self.unrecorded.unreachable.iter().copied().collect()
+    }
+
     pub(super) fn new(planner_state: PlannerState, unrecorded: Unrecorded) -> Self {
         Self {
             planner_state,

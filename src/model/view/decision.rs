@@ -52,6 +52,24 @@ pub struct Progress {
     pub blockers: Vec<Finding>,
 }
 
+/// What the loss of some nodes would do.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Loss {
+    /// The nodes that would be lost.
+    pub nodes: Vec<String>,
+    /// Channels of loaded collections that would have no complete route until one is rebuilt.
+    pub channels_without_reads: u64,
+    /// Channels whose owner would fail over.
+    pub owners_to_move: u64,
+    /// Readers and segments that would be loaded on other nodes.
+    pub copies_to_load: u64,
+    /// Whether the other nodes can take all that is placed, within their limits.
+    pub fits: bool,
+    /// The collections that would lose reads, and what would be left waiting.
+    pub findings: Vec<Finding>,
+}
+
 /// Why something is where it is, or what it waits for.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]

@@ -18,7 +18,7 @@ pub use collection::{
     Checkpoint, CollectionInfo, DatabaseInfo, Level, OnRestart, ReplicaInfo, ReplicaState,
     SegmentInfo,
 };
-pub use decision::{Changed, Event, Finding, Move, Progress};
+pub use decision::{Changed, Event, Finding, Loss, Move, Progress};
 pub use node::{Assignment, AssignmentState, GroupInfo, NodeInfo, NodeState, PermitState};
 pub use quantity::{Quantity, ResourceUse};
 pub use route::{ChannelRoute, OwnerRoute, ReaderRoute, Routes, SegmentRoute};

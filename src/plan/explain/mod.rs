@@ -5,6 +5,7 @@ mod blockers;
 mod bounds;
 mod collection;
 mod items;
+mod labels;
 mod load;
 mod node;
 mod replicas;
@@ -15,6 +16,8 @@ mod warnings;
 mod zones;
 
 pub(super) use blockers::{blockers, collection_blockers};
+pub(super) use labels::why_no_label;
+pub(crate) use labels::zone_warnings;
 pub(crate) use replicas::why_replica_waits;
 pub(crate) use subject::Subject;
 pub(super) use subject::explain;

@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::labels::{drain_warning, setting_warning};
 use super::text::{MAX_LISTED, counted};
 use crate::model::change::{Change, Manifest, NodeAction};
 use crate::model::{Checker, Group, Name, limits};
@@ -16,7 +17,9 @@ pub(crate) fn warnings(placement: &Placement, change: &Change) -> Vec<String> {
         Change::Node { name, action } => {
             let node = placement.node_named(name).ok();
             Vec::from_iter(node.and_then(|node| match action {
-                NodeAction::Drain => why_not_emptied(placement, node),
+                NodeAction::Drain => {
+                    why_not_emptied(placement, node).or_else(|| drain_warning(placement, node))
+                }
                 NodeAction::Undrain => why_no_work(placement, node, false, node.cordoned),
                 NodeAction::Uncordon => why_no_work(placement, node, node.drained, false),
                 NodeAction::Cordon | NodeAction::Remove | NodeAction::Label(_) => None,
@@ -31,6 +34,7 @@ pub(crate) fn warnings(placement: &Placement, change: &Change) -> Vec<String> {
         } if placement.meta.balance_paused.is_some() => {
             vec!["nothing is balanced until the pause ends, or `balance resume`".to_owned()]
         }
+        Change::Configure { settings } => Vec::from_iter(setting_warning(placement, settings)),
         Change::SetGroup { name, group } => {
             short_groups(placement, &BTreeMap::from([(name.clone(), group.clone())]))
         }
@@ -43,7 +47,11 @@ pub(crate) fn warnings(placement: &Placement, change: &Change) -> Vec<String> {
             let services = services.into_iter().take(limits::SERVICES);
             let empty = services.filter_map(|name| placement.why_service_has_no_nodes(name));
             let short = short_groups(placement, &manifest.groups);
-            empty.take(MAX_LISTED).chain(short).collect()
+            empty
+                .take(MAX_LISTED)
+                .chain(short)
+                .chain(setting_warning(placement, &manifest.settings))
+                .collect()
         }
         _ => Vec::new(),
     }

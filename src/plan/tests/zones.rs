@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::cluster::*;
-use crate::model::change::Selection;
+use crate::model::change::{Change, NodeAction, Selection};
 use crate::model::{Kind, STREAMING_LABEL};
-use crate::plan::Subject;
+use crate::plan::{Subject, loss, warnings, zone_warnings};
 use crate::state::placement::Reason;
 
 const ALL_SAFE: &str = "any one zone can be lost with no gap in reads";
@@ -264,7 +264,7 @@ fn readers_lie_on_the_streaming_nodes_of_their_replicas_zones() {
 #[test]
 fn a_move_into_another_replicas_zone_is_refused() {
     let mut cluster = serving(&[2, 2], 2);
-    let change = crate::model::change::Change::Move {
+    let change = Change::Move {
         collection: named(C),
         what: Selection::Segment(name("s0")),
         from: name("a1"),
@@ -463,4 +463,65 @@ fn owners_are_spread_over_zones_by_capacity() {
     cluster.join_zone("b", 6);
     assert_eq!(cluster.settle().len(), 3);
     assert_eq!(owners_by_zone(&cluster, C), [3, 3]);
+}
+
+#[test]
+fn a_replica_enters_its_new_zone_only_for_the_channels_that_the_other_has_taken_out() {
+    let mut cluster = serving(&[2, 2, 2], 2);
+    let lone = lone_zone(&cluster);
+    // Whichever zone the other replica gives up, it cannot empty that zone's second node.
+    let served = cluster.collection(C);
+    let slots = served.slots.iter().filter(|(_, slot)| {
+        let node = cluster.name_of(slot.serving().unwrap().node);
+        node.ends_with('2') && !node.starts_with(&lone)
+    });
+    let stuck = slots.filter_map(|(&item, slot)| {
+        let zone = cluster.name_of(slot.serving()?.node)[..1].to_owned();
+        Some((served.segment(item)?.name.clone(), zone))
+    });
+    let stuck = BTreeMap::from_iter(stuck);
+    cluster.stall_loads(move |node, load| {
+        let zone = load.segment.as_ref().and_then(|segment| stuck.get(segment));
+        zone.is_some_and(|zone| !node.starts_with(zone))
+    });
+    for node in cluster.zone_nodes(&lone) {
+        cluster.drain(&node);
+    }
+    cluster.run_until_idle();
+    cluster.assert_explained(collection(), "so that the zone can still be lost");
+    cluster.stall_loads(|_, _| false);
+    settle_keeping_spread(&mut cluster);
+}
+
+#[test]
+fn a_loss_is_foretold_as_it_then_happens() {
+    for (sizes, replicas, fits) in [
+        (&[2, 2, 2][..], 2, true),
+        (&[2, 2], 1, true),
+        (&[1, 1, 1], 3, false),
+    ] {
+        let mut cluster = serving(sizes, replicas);
+        let foretold = loss(&cluster.placement, &Default::default(), (ZONE, "a"), 0).unwrap();
+        cluster.kill_zone("a");
+        let served = cluster.zones_needed(C).len() as u64;
+        assert_eq!(foretold.channels_without_reads, 6 - served);
+        assert_eq!(foretold.channels_without_reads > 0, replicas == 1);
+        let placed = cluster.run_until_idle();
+        let owners = placed
+            .iter()
+            .filter(|placed| placed.item.is_owner())
+            .count() as u64;
+        assert_eq!(foretold.owners_to_move, owners);
+        assert_eq!((foretold.fits, cluster.blockers().is_empty()), (fits, fits));
+    }
+}
+
+#[test]
+fn a_node_without_the_label_and_a_drain_of_the_second_last_zone_get_a_warning() {
+    let mut cluster = serving(&[1, 1], 2);
+    assert!(zone_warnings(&cluster.placement).is_empty());
+    let drain = warnings(&cluster.placement, &node_change("a1", NodeAction::Drain));
+    assert!(drain[0].contains("is the last of its zone"), "{drain:?}");
+    cluster.join("w1");
+    assert!(zone_warnings(&cluster.placement)[0].contains("without the label az (w1)"));
 }

@@ -28,6 +28,9 @@ fn dev_serves_a_sample_on_three_members_and_three_workers_and_leaves_nothing_beh
         json!(["m1", "m2", "m3"])
     );
     assert_eq!(column(&shown["nodes"], "owners"), json!([2, 2, 2]));
+    let zones = ["a", "b", "c"].map(|zone| json!({ "zone": zone }));
+    assert_eq!(column(&shown["nodes"], "labels"), json!(zones));
+    assert_eq!(shown["status"]["warnings"], json!([]));
     for channel in rows(&shown["routes"]["channels"]) {
         assert_eq!(rows(&channel["readers"][0]["segments"]).len(), 4);
     }

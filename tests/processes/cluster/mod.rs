@@ -9,3 +9,4 @@ mod refusals;
 mod restarts;
 mod services;
 mod workers;
+mod zones;

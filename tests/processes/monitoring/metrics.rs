@@ -39,6 +39,16 @@ fn metrics_follow_placement_leases_failures_and_the_log() {
         ("assignments_served", 10.0),
     ]);
 
+    cluster.run("node label w1 zone=a");
+    cluster.run("config set spread-by zone");
+    reaches(&[
+        ("zone_channels_at_risk{zone=\"a\"}", 4.0),
+        ("zones_at_risk", 0.0),
+    ]);
+    cluster.run("collection load books --replicas 2");
+    reaches(&[("zones_at_risk", 1.0)]);
+    cluster.run("collection load books --replicas 1 --wait");
+
     cluster.run("balance pause");
     cluster.worker("w2", "--load-delay 1h");
     reaches(&[

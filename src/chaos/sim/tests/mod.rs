@@ -11,3 +11,4 @@ mod rollback;
 mod rolls;
 mod seeds;
 mod services;
+mod zones;
