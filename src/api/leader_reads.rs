@@ -33,9 +33,14 @@ impl Api {
         let collection = name.map(str::parse::<CollectionName>).transpose()?;
         let node = request.get_ref().node.as_deref();
         let node = node.map(|name| Name::parse("node", name)).transpose()?;
-        if node.is_some() && collection.is_some() {
+        let service = request.get_ref().service.as_deref();
+        let service = service
+            .map(|name| Name::parse("service", name))
+            .transpose()?;
+        let named = [collection.is_some(), node.is_some(), service.is_some()];
+        if named.into_iter().filter(|&named| named).count() > 1 {
             return Err(Error::invalid(
-                "wait for a collection or for a node, not both",
+                "wait for only one of a collection, a node and a service",
             ));
         }
         let forwarded = self.forward(WAIT, request.metadata(), request.get_ref());
@@ -46,13 +51,19 @@ impl Api {
             Instant::now() + Duration::from_millis(request.get_ref().wait_ms.into()).min(MAX_WAIT);
         loop {
             let (began, collection, node) = (Instant::now(), collection.clone(), node.clone());
-            let view = self.leader.view().await?;
+            let (service, view) = (service.clone(), self.leader.view().await?);
             let progress = run_blocking(move || {
-                let blockers = match &node {
-                    Some(node) => view.node_blockers(node),
-                    None => view.blockers(collection.as_ref())?,
+                let blockers = match (&node, &service) {
+                    (Some(node), _) => view.node_blockers(node),
+                    (_, Some(service)) => view.service_blockers(service)?,
+                    (None, None) => view.blockers(collection.as_ref())?,
                 };
-                views::progress(view.placement(), collection.as_ref(), blockers)
+                views::progress(
+                    view.placement(),
+                    collection.as_ref(),
+                    service.as_ref(),
+                    blockers,
+                )
             });
             let progress = progress.await?;
             // Sleep three times as long as the check took, so that one caller uses at most a quarter of a core.

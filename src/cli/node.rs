@@ -71,7 +71,9 @@ pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
         Args::Cordon(Target { node, flags }) => {
             let done = format!("Cordoned node {node}.");
             let change = async |c: &Client| c.cordon_node(&node).await;
-            flags.run(global, all, done, change).await
+            flags
+                .run(global, Goal::ServiceOf(&node), done, change)
+                .await
         }
         Args::Uncordon(Target { node, flags }) => {
             let done = format!("Uncordoned node {node}.");
@@ -102,7 +104,9 @@ async fn label(target: Target, edits: &[(String, Option<String>)], global: &Glob
     let Target { node, flags } = target;
     let done = format!("Labelled node {node}.");
     let change = async |c: &Client| c.label_node(&node, &set, &remove).await;
-    flags.run(global, Goal::Cluster, done, change).await
+    flags
+        .run(global, Goal::ServiceOf(&node), done, change)
+        .await
 }
 
 fn edit(text: &str) -> Result<(String, Option<String>), &'static str> {

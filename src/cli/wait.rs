@@ -24,6 +24,9 @@ pub(super) struct Args {
     /// Wait until this node is up and serves all that it should
     #[arg(long, conflicts_with = "collection")]
     node: Option<String>,
+    /// Wait for this service only
+    #[arg(long, conflicts_with_all = ["collection", "node"])]
+    service: Option<String>,
 }
 
 /// What `--wait` waits for. A goal for one collection or node is not delayed by problems elsewhere.
@@ -31,8 +34,11 @@ pub(super) struct Args {
 pub(super) enum Goal<'a> {
     Cluster,
     Collection(&'a str),
+    Service(&'a str),
+    /// This node's service has settled.
+    ServiceOf(&'a str),
     SafeToStop(&'a str),
-    /// The node is up, and the cluster has settled with it.
+    /// The node is up, and its service has settled with it.
     InService(&'a str),
     /// No node holds anything of a dropped collection.
     Gone(&'a str),
@@ -59,7 +65,8 @@ pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
         return global.show(&done, || format!("Node {node} is ready."));
     }
     let goal = args.collection.as_deref();
-    let goal = goal.map_or(Goal::Cluster, Goal::Collection);
+    let wider = args.service.as_deref().map_or(Goal::Cluster, Goal::Service);
+    let goal = goal.map_or(wider, Goal::Collection);
     reach(goal, &global.client()?, global).await?;
     global.show(&json!({ "settled": true }), || "Settled.")
 }
@@ -67,12 +74,14 @@ pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
 pub(super) async fn reach(goal: Goal<'_>, client: &Client, global: &Global) -> Result<()> {
     let timeout = global.wait_timeout();
     match goal {
-        Goal::Cluster => settled(None, client, timeout).await,
-        Goal::Collection(name) => settled(Some(name), client, timeout).await,
+        Goal::Cluster | Goal::Collection(_) | Goal::Service(_) => {
+            settled(goal, client, timeout).await
+        }
+        Goal::ServiceOf(node) => service_settled(node, client, timeout).await,
         Goal::SafeToStop(node) => safe_to_stop(node, client, timeout).await,
         Goal::InService(node) => {
             up(node, client, goal.timeout(global)).await?;
-            settled(None, client, timeout).await
+            service_settled(node, client, timeout).await
         }
         Goal::Gone(name) => gone(name, client, timeout).await,
     }
@@ -91,7 +100,14 @@ async fn up(id: &str, client: &Client, timeout: Duration) -> Result<()> {
     Ok(())
 }
 
-async fn settled(collection: Option<&str>, client: &Client, timeout: Duration) -> Result<()> {
+async fn service_settled(id: &str, client: &Client, timeout: Duration) -> Result<()> {
+    let nodes = client.nodes().await?;
+    let node = nodes.iter().find(|node| node.id == id);
+    let goal = node.map_or(Goal::Cluster, |node| Goal::Service(&node.service));
+    settled(goal, client, timeout).await
+}
+
+async fn settled(goal: Goal<'_>, client: &Client, timeout: Duration) -> Result<()> {
     let bar = bar("served");
     let show = |progress: &Progress| {
         bar.set_length(progress.wanted);
@@ -99,7 +115,11 @@ async fn settled(collection: Option<&str>, client: &Client, timeout: Duration) -
         let first = progress.blockers.first().map(Finding::to_string);
         bar.set_message(plain(&first.unwrap_or_default()));
     };
-    let last = client.wait_with(collection, timeout, show).await?;
+    let last = match goal {
+        Goal::Service(name) => client.wait_for_service(name, timeout, show).await?,
+        Goal::Collection(name) => client.wait_with(Some(name), timeout, show).await?,
+        _ => client.wait_with(None, timeout, show).await?,
+    };
     if !last.settled {
         let blockers = blockers(&last.blockers);
         let waited = humantime::format_duration(timeout);

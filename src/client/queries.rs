@@ -231,6 +231,20 @@ impl Client {
         self.poll_progress(request, timeout, on_progress).await
     }
 
+    /// Like [`Client::wait_with`], for one service. No trouble in another delays it.
+    pub async fn wait_for_service(
+        &self,
+        service: &str,
+        timeout: Duration,
+        on_progress: impl FnMut(&Progress),
+    ) -> Result<Progress, Error> {
+        let request = pb::WaitRequest {
+            service: Some(service.into()),
+            ..pb::WaitRequest::default()
+        };
+        self.poll_progress(request, timeout, on_progress).await
+    }
+
     pub(super) async fn poll_progress(
         &self,
         subject: pb::WaitRequest,

@@ -27,6 +27,15 @@ struct Part {
     groups: OrdMap<Name, Group>,
 }
 
+impl Part {
+    fn only_own<T: Clone>(&self, by_node: &OrdMap<NodeId, T>) -> OrdMap<NodeId, T> {
+        let own = by_node
+            .iter()
+            .filter(|(node, _)| self.nodes.contains_key(*node));
+        own.map(|(&node, value)| (node, value.clone())).collect()
+    }
+}
+
 /// Empty while the cluster has only the service `default`, whose part is then the whole.
 #[derive(Debug, Default)]
 pub(super) struct Partition {
@@ -79,8 +88,9 @@ impl Partition {
             ..whole.clone()
         };
         let is_own = |node: &NodeId| part.nodes.contains_key(node);
-        let teardowns = whole.meta.teardowns.iter().filter(|(node, _)| is_own(node));
-        placement.meta.teardowns = teardowns.map(|(&node, t)| (node, t.clone())).collect();
+        placement.meta.teardowns = part.only_own(&whole.meta.teardowns);
+        placement.meta.restarts = part.only_own(&whole.meta.restarts);
+        placement.meta.permits = part.only_own(&whole.meta.permits);
         placement.meta.topology = whole.topology_of(service);
         placement.meta.window_open = whole.window_open(service);
 

@@ -111,7 +111,8 @@ impl PlannerState {
         Ok(all)
     }
 
-    fn service_blockers(
+    /// What keeps a service, or only its `collection`, from being settled.
+    pub(crate) fn service_blockers(
         &self,
         service: &Name,
         collection: Option<&CollectionName>,

@@ -156,16 +156,6 @@ fn node_names(nodes: &[String]) -> Result<Vec<Name>, Error> {
     names("node", nodes)
 }
 
-fn waits_on_restart(wire: i32) -> Result<bool, Error> {
-    match pb::OnRestart::try_from(wire) {
-        Ok(pb::OnRestart::Move) => Ok(false),
-        Ok(pb::OnRestart::Wait) => Ok(true),
-        Ok(pb::OnRestart::Unspecified) | Err(_) => {
-            Err(Error::invalid("bad on-restart: use move or wait"))
-        }
-    }
-}
-
 fn names(what: &str, names: &[String]) -> Result<Vec<Name>, Error> {
     names.iter().map(|name| Name::parse(what, name)).collect()
 }
@@ -213,22 +203,6 @@ fn collection_spec(config: pb::CollectionConfig) -> Result<CollectionSpec, Error
         loaded: config.loaded,
         properties: Properties::from_request(config.properties)?.without_defaults(),
     })
-}
-
-impl Properties {
-    pub(crate) fn from_request(wire: Option<pb::CollectionProperties>) -> Result<Self, Error> {
-        let wire = wire.unwrap_or_default();
-        let service = wire.service.map(|name| Name::parse("service", &name));
-        Ok(Self {
-            service: service.transpose()?,
-            owners: wire.owners,
-            uses: wire
-                .uses
-                .map(|uses| Amounts::parse(uses.amounts))
-                .transpose()?,
-            waits_on_restart: wire.on_restart.map(waits_on_restart).transpose()?,
-        })
-    }
 }
 
 fn group_config(config: pb::GroupConfig) -> Result<Group, Error> {

@@ -7,6 +7,7 @@ pub(crate) mod dial;
 pub(crate) mod etcd;
 #[cfg(feature = "server")]
 pub(crate) mod peer;
+mod properties;
 pub(crate) mod raw;
 mod retry;
 mod status;

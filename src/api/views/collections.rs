@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{findings, node_name, texts};
 use crate::api::streams::Items;
-use crate::model::{CollectionName, Error};
+use crate::model::{CollectionName, Error, Name};
 use crate::plan::why_replica_waits;
 use crate::state::Placement;
 use crate::state::placement::{Collection, Level, NodeSet, Phase, Replica, Segment};
@@ -160,6 +160,7 @@ fn replica_state(
 pub(in crate::api) fn progress(
     placement: &Placement,
     only: Option<&CollectionName>,
+    service: Option<&Name>,
     blockers: Vec<String>,
 ) -> Result<pb::Progress, Error> {
     let wanted_of = |collection: &Collection| {
@@ -179,10 +180,14 @@ pub(in crate::api) fn progress(
             (serving.count() as u64, wanted_of(collection))
         }
         None => {
-            let totals = placement.holdings.values().map(|holdings| holdings.totals);
+            let counts = |other: &Name| service.is_none_or(|service| service == other);
+            let holdings = placement.holdings.iter();
+            let holdings = holdings.filter(|&(&node, _)| counts(placement.service_of_node(node)));
+            let totals = holdings.map(|(_, holdings)| holdings.totals);
+            let collections = existing(placement).filter(|c| counts(c.info.service()));
             let served =
                 totals.map(|t| (t.owners + t.readers + t.segments).saturating_sub(t.loading));
-            (served.sum(), existing(placement).map(wanted_of).sum())
+            (served.sum(), collections.map(wanted_of).sum())
         }
     };
     let settled = blockers.is_empty();

@@ -66,17 +66,38 @@ impl LeaderView {
         &self,
         collection: Option<&CollectionName>,
     ) -> Result<Vec<String>, Error> {
-        let mut blockers = self.unrecorded.refusals.clone();
-        blockers.extend(self.planner_state.blockers(collection)?);
+        let scope = collection.map(|name| self.placement().collection_named(name));
+        let (scope, planned) = (scope.transpose()?, self.planner_state.blockers(collection)?);
+        Ok(self.blockers_in(scope.map(|c| c.info.service()), scope, planned))
+    }
+
+    /// The same for one service.
+    pub(crate) fn service_blockers(&self, service: &Name) -> Result<Vec<String>, Error> {
+        self.placement().check_service_exists(service)?;
+        let planned = self.planner_state.service_blockers(service, None)?;
+        Ok(self.blockers_in(Some(service), None, planned))
+    }
+
+    /// Adds what only the leader knows to the `planned` blockers.
+    fn blockers_in(
+        &self,
+        service: Option<&Name>,
+        scope: Option<&Collection>,
+        planned: Vec<String>,
+    ) -> Vec<String> {
         let placement = self.placement();
-        let scope = collection
-            .map(|name| placement.collection_named(name))
-            .transpose()?;
-        blockers.splice(..0, self.rollbacks(scope.map(|c| c.info.service())));
-        blockers.extend(self.teardowns(scope).take(LISTED));
+        let mut blockers = [
+            self.rollbacks(service),
+            self.unrecorded.refusals.clone(),
+            planned,
+        ]
+        .concat();
+        blockers.extend(self.teardowns(service, scope).take(LISTED));
+        let in_service = |other: &Name| service.is_none_or(|service| service == other);
         let in_scope = |node: &&Node| {
             let mut held = placement.held_by(node.id);
-            scope.is_none_or(|scope| held.any(|(_, held)| held.collection == scope.id()))
+            in_service(node.service())
+                && scope.is_none_or(|scope| held.any(|(_, held)| held.collection == scope.id()))
         };
         let known = &self.unrecorded;
         let pending = (known.unreported.difference(&known.unreachable))
@@ -85,15 +106,14 @@ impl LeaderView {
             .filter(in_scope)
             .filter_map(|node| self.node_blocker(node));
         let joining = known.joining.iter();
-        let joining =
-            joining.filter(|(_, service)| scope.is_none_or(|c| c.info.service() == *service));
+        let joining = joining.filter(|(_, service)| in_service(service));
         let mut nodes = (joining.map(|(name, _)| format!("node {name} is joining"))).chain(pending);
         blockers.extend(nodes.by_ref().take(LISTED));
         match nodes.count() {
             0 => {}
             more => blockers.push(format!("and {more} more nodes")),
         }
-        Ok(blockers)
+        blockers
     }
 
     /// What keeps a node from being ready. An empty list means that it is up, and serves all that it should.
@@ -137,23 +157,24 @@ impl LeaderView {
         own.map(|(_, error)| error.to_string()).collect()
     }
 
-    /// The teardowns that may concern the collection, or else all.
-    fn teardowns(&self, scope: Option<&Collection>) -> impl Iterator<Item = String> {
-        let service = scope.map(|collection| collection.info.service().clone());
+    /// The teardowns that may concern the collection, or else the service, or else all.
+    fn teardowns<'a>(
+        &'a self,
+        service: Option<&'a Name>,
+        scope: Option<&Collection>,
+    ) -> impl Iterator<Item = String> + use<'a> {
         let (placement, scope) = (self.placement(), scope.map(Collection::id));
+        let in_service = move |other: &Name| service.is_none_or(|service| service == other);
         let collections = placement.tearing_down.iter();
         let collections = collections
             .filter(move |&&id| scope.is_none_or(|scope| scope == id))
-            .filter_map(|&id| placement.collection(id))
+            .filter_map(move |&id| placement.collection(id))
+            .filter(move |c| in_service(c.info.service()))
             .map(|c| format!("{}: what was released is being torn down", c.name()));
         let nodes = placement.meta.teardowns.keys();
         nodes
-            .filter(move |&&node| {
-                service
-                    .as_ref()
-                    .is_none_or(|s| s == placement.service_of_node(node))
-            })
-            .filter_map(|&node| self.node_teardown(node))
+            .filter(move |&&node| in_service(placement.service_of_node(node)))
+            .filter_map(move |&node| self.node_teardown(node))
             .chain(collections)
     }
 

@@ -139,6 +139,19 @@ fn a_large_placement_in_one_service_costs_anothers_failover_no_round() {
 }
 
 #[test]
+fn a_node_that_is_expected_back_keeps_its_id_and_holds_up_no_other_services_balancing() {
+    let mut cluster = Cluster::of_two_services();
+    cluster.take_down("s1");
+    cluster.join("s1");
+    let service = cluster.placement.service_of_node(cluster.id("s1"));
+    assert_eq!(service.as_str(), SEARCH);
+    cluster.join("w4");
+    cluster.run_until_idle();
+    assert_eq!(cluster.owners_on("w4"), 3);
+    cluster.assert_not_blocked(C);
+}
+
+#[test]
 fn two_large_placements_advance_together() {
     let mut cluster = Cluster::of(1);
     cluster.join_search("s1");

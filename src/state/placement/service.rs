@@ -127,6 +127,19 @@ impl Placement {
 
 // Wrong names, and the limit.
 impl Placement {
+    /// Fails if nothing names the service.
+    pub(crate) fn check_service_exists(&self, service: &Name) -> Result<(), Error> {
+        let names = self.service_names();
+        if names.contains(service) {
+            return Ok(());
+        }
+        let other = nearest(service.as_str(), names.into_iter().map(Name::as_str));
+        Err(Error::not_found(format!(
+            "no service {service}: the nearest known service is {}",
+            other.unwrap_or_default()
+        )))
+    }
+
     /// A warning, if no node runs the service. A cluster that uses no services gets none.
     pub(crate) fn why_service_has_no_nodes(&self, service: &Name) -> Option<String> {
         let nodes = || self.nodes.values().filter(|node| !node.is_removed());

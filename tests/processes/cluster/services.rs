@@ -53,6 +53,14 @@ fn each_service_keeps_its_work_and_is_listed_with_it() {
     cluster.terminate("s1");
     cluster.terminate("s2");
     cluster.run("wait books");
+    cluster.run("wait --service default");
+    cluster.run("node cordon w1 --wait");
+    cluster.run("node uncordon w1 --wait");
+    cluster.refuses("wait --service search --timeout 1s", "has no node");
+    cluster.refuses(
+        "wait --service serach",
+        "the nearest known service is search",
+    );
     cluster.refuses("wait index --timeout 1s", "has no node");
     assert_eq!(
         column(&cluster.json("node list"), "owners"),

@@ -54,13 +54,21 @@ impl Placement {
             let error = Error::needs_version(ClusterVersion::V2, self.version());
             return Err(error.about(format_args!("service {service}")));
         }
-        if let Some(node) = self.node_record(name.as_str())
-            && node.service() != service
-            && (node.is_up() || self.holdings.contains_key(&node.id) || self.is_lost(node.id))
+        if let Some(node) = self
+            .node_record(name.as_str())
+            .filter(|node| node.service() != service)
         {
+            let remedy = if node.is_up() {
+                "stop that process"
+            } else if self.meta.expects_back(node.id) {
+                "it is expected back there, so `node remove` it"
+            } else if self.holdings.contains_key(&node.id) || self.is_lost(node.id) {
+                "wait until its assignments are torn down"
+            } else {
+                return self.check_room_for_service(service);
+            };
             return Err(Error::conflict(format!(
-                "node {name} is still in the service {}, and can join {service} only once it is down there: \
-                 stop that process, or use another id",
+                "node {name} is still in the service {}, and can't join {service} yet: {remedy}, or use another id",
                 node.service()
             )));
         }
