@@ -35,7 +35,14 @@ impl Api {
         let node = node.transpose()?;
         let page = |assignments| pb::AssignmentPage { assignments };
         self.listing(
-            move |placement| views::assignments(placement, collection.as_ref(), node.as_ref()),
+            move |placement| {
+                views::assignments(
+                    placement,
+                    collection.as_ref(),
+                    node.as_ref(),
+                    request.standbys,
+                )
+            },
             page,
         )
         .await

@@ -109,7 +109,11 @@ fn preview(changed: &Changed) -> String {
     ];
     let rows = changed.moves.iter().map(|step| {
         [
-            step.kind.to_string(),
+            if step.standby {
+                "standby".to_owned()
+            } else {
+                step.kind.to_string()
+            },
             step.collection.clone(),
             step.channel.to_string(),
             optional(&step.segment),

@@ -183,6 +183,7 @@ fn details(collection: &CollectionInfo) -> String {
         ("Channels", collection.channels.to_string()),
         ("Owners", yes_no(collection.owners)),
         ("On restart", collection.on_restart.to_string()),
+        ("Standbys", collection.standbys.to_string()),
         ("Segments", collection.segments.to_string()),
         ("Rows", collection.rows.to_string()),
         ("Loaded", yes_no(collection.loaded)),

@@ -128,6 +128,7 @@ pub(super) fn text(nodes: &[NodeInfo]) -> String {
         "READERS",
         "SEGMENTS",
         "ROWS",
+        "STANDBYS",
         "LABELS",
         "RESOURCES",
     ];
@@ -158,6 +159,7 @@ pub(super) fn text(nodes: &[NodeInfo]) -> String {
             node.readers.to_string(),
             node.segments.to_string(),
             node.rows.to_string(),
+            node.standbys.to_string(),
             labels(&node.labels),
             resources_text(&node.resources),
         ]

@@ -24,6 +24,9 @@ pub(super) struct PropertyFlags {
     /// What a restarting node's owners do: move away and back, or wait for it [default: move]
     #[arg(long, value_name = "move|wait", value_parser = on_restart)]
     on_restart: Option<OnRestart>,
+    /// Keep N other nodes prepared to own each channel, so that a failover takes no loading time [default: 0]
+    #[arg(long, value_name = "N")]
+    standbys: Option<u32>,
 }
 
 impl PropertyFlags {
@@ -42,6 +45,7 @@ impl PropertyFlags {
             owners: self.no_owners.then_some(false),
             on_restart: self.on_restart,
             uses: Some(checked(self.uses)?).filter(|uses| self.no_uses || !uses.is_empty()),
+            standbys: self.standbys,
         })
     }
 }

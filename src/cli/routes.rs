@@ -39,12 +39,14 @@ pub(super) fn text(routes: &Routes) -> String {
         readers.map(move |reader| row(channel, reader))
     });
     table(
-        ["CHANNEL", "OWNER", "TOKEN", "REPLICA", "READER", "SEGMENTS"],
+        [
+            "CHANNEL", "OWNER", "TOKEN", "REPLICA", "READER", "SEGMENTS", "STANDBYS",
+        ],
         rows,
     )
 }
 
-fn row(channel: &ChannelRoute, reader: Option<&ReaderRoute>) -> [String; 6] {
+fn row(channel: &ChannelRoute, reader: Option<&ReaderRoute>) -> [String; 7] {
     let owner = channel.owner.as_ref();
     let mut held = BTreeMap::<&str, usize>::new();
     for segment in reader.iter().flat_map(|reader| &reader.segments) {
@@ -57,5 +59,6 @@ fn row(channel: &ChannelRoute, reader: Option<&ReaderRoute>) -> [String; 6] {
         optional(&reader.map(|reader| reader.replica)),
         optional(&reader.map(|reader| &reader.node)),
         list(held.iter().map(|(node, count)| format!("{node}:{count}"))),
+        list(channel.standbys.iter().map(|standby| standby.node.as_str())),
     ]
 }

@@ -43,5 +43,5 @@ pub use crate::model::view::{
     CollectionInfo, Config, DatabaseInfo, Digest, Event, Finding, GroupInfo, Level, Loss,
     MemberInfo, MemberRole, Move, NodeInfo, NodeState, OnRestart, OwnerRoute, PermitState,
     Progress, Quantity, ReaderRoute, ReplicaInfo, ReplicaState, ResourceUse, Routes, SegmentInfo,
-    SegmentRoute, ServiceInfo, Status, Upgraded, Versions,
+    SegmentRoute, ServiceInfo, StandbyRoute, Status, Upgraded, Versions,
 };

@@ -20,6 +20,8 @@ pub struct CollectionProperties {
     pub uses: Option<BTreeMap<String, Quantity>>,
     /// What the owners of a restarting node do: they move, by default.
     pub on_restart: Option<OnRestart>,
+    /// How many standbys each channel has: 0 by default.
+    pub standbys: Option<u32>,
 }
 
 impl CollectionProperties {
@@ -51,6 +53,12 @@ impl CollectionProperties {
     /// Sets what the owners of a restarting node do.
     pub fn on_restart(mut self, on_restart: OnRestart) -> Self {
         self.on_restart = Some(on_restart);
+self
+}
+
+    /// Keeps this many other nodes prepared to own each channel, so that a failover takes no loading time.
+    pub fn standbys(mut self, count: u32) -> Self {
+        self.standbys = Some(count);
         self
     }
 
@@ -66,6 +74,7 @@ impl CollectionProperties {
                 OnRestart::Wait => pb::OnRestart::Wait.into(),
                 OnRestart::Unknown => pb::OnRestart::Unspecified.into(),
             }),
+            standbys: self.standbys,
         }
     }
 }

@@ -135,6 +135,7 @@ impl Client {
         let request = pb::ListAssignmentsRequest {
             collection: filter.collection,
             node: filter.node,
+            standbys: true,
         };
         joined(self.pages(rpc, request).await?, |page| page.assignments)
     }

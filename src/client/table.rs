@@ -83,6 +83,7 @@ fn unserved(channels: u32) -> Vec<Arc<ChannelRoute>> {
             channel,
             owner: None,
             readers: Vec::new(),
+            standbys: Vec::new(),
         })
     };
     (0..channels).map(route).collect()
@@ -102,6 +103,7 @@ mod tests {
             channel,
             owner: Some(pb::OwnerRoute::default()),
             readers: Vec::new(),
+            standbys: Vec::new(),
         };
         let channels = owned.iter().map(route).collect();
         vec![pb::RoutesUpdate {

@@ -24,6 +24,7 @@ pub(crate) const DATABASES: usize = 4_096;
 pub(crate) const COLLECTIONS: usize = 65_536;
 pub(crate) const CHANNELS_PER_COLLECTION: usize = 16_384;
 pub(crate) const REPLICAS_PER_COLLECTION: usize = 64;
+pub(crate) const STANDBYS_PER_CHANNEL: usize = 8;
 pub(crate) const SEGMENTS_PER_COLLECTION: usize = 1_000_000;
 pub(crate) const SEGMENTS_PER_CHANGE: usize = 100_000;
 pub(crate) const ROWS_PER_SEGMENT: u64 = 1_000_000_000_000;

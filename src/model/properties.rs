@@ -3,7 +3,7 @@
 
 use minicbor::{Decode, Encode};
 
-use super::{Amounts, Name};
+use super::{Amounts, Error, Name, limits};
 
 /// In a collection's record, `None` means the default. In a change, `None` leaves the property as it is.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
@@ -20,6 +20,9 @@ pub(crate) struct Properties {
     /// What the owner and each reader of one channel are expected to use, until they report.
     #[n(4)]
     pub uses: Option<Amounts>,
+    /// How many standbys each channel has.
+    #[n(3)]
+    pub standbys: Option<u32>,
 }
 
 impl Properties {
@@ -29,6 +32,7 @@ impl Properties {
             service: edit.service.or(self.service),
             owners: edit.owners.or(self.owners),
             waits_on_restart: edit.waits_on_restart.or(self.waits_on_restart),
+            standbys: edit.standbys.or(self.standbys),
             uses: edit.uses.or(self.uses),
         }
     }
@@ -39,6 +43,7 @@ impl Properties {
             service: self.service.filter(|service| !service.is_default()),
             owners: self.owners.filter(|owners| !owners),
             waits_on_restart: self.waits_on_restart.filter(|&waits| waits),
+            standbys: self.standbys.filter(|&count| count > 0),
             uses: self.uses.filter(|uses| !uses.is_empty()),
         }
     }
@@ -53,6 +58,20 @@ impl Properties {
 
     pub(crate) fn waits_on_restart(&self) -> bool {
         self.waits_on_restart.unwrap_or(false)
+}
+
+    pub(crate) fn standbys(&self) -> usize {
+        self.standbys.unwrap_or(0) as usize
+    }
+
+    pub(crate) fn check_standbys(&self) -> Result<(), Error> {
+        limits::check("standbys", self.standbys(), limits::STANDBYS_PER_CHANNEL)?;
+        if self.standbys() > 0 && !self.has_owners() {
+            return Err(Error::invalid(
+                "a collection without owners can have no standbys: give it more replicas instead",
+            ));
+        }
+        Ok(())
     }
 
     pub(crate) fn has_owners(&self) -> bool {

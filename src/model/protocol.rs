@@ -113,6 +113,11 @@ pub(crate) struct Report {
 pub(crate) enum Status {
     Loading,
     Prepared,
+    /// A standby that is prepared, and slow or unable to catch up with its checkpoints.
+    Lagging {
+        lag_ms: u64,
+        error: Option<String>,
+    },
     Serving,
     Releasing,
     Released,
@@ -166,6 +171,8 @@ pub(crate) struct Commands {
     pub sequence: u64,
     pub loads: Vec<Load>,
     pub releases: Vec<AssignmentId>,
+    /// For the owners among `releases` that are being handed over, the next owner.
+    pub successors: Vec<(AssignmentId, Peer)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -181,10 +188,25 @@ pub(crate) struct Load {
     pub token: Option<Token>,
     pub checkpoint: Bytes,
     pub version: u64,
+    /// An owner without a token that stays prepared, and is sent again with each newer checkpoint.
+    pub standby: bool,
+    /// The other node of a hand-over: the present owner, for one without a token. A node sets it to the next owner
+    /// when it releases one with a token.
+    pub peer: Option<Peer>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Dismissal {
     Replaced,
     Removed,
+}
+
+/// The other node of a hand-over.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Peer {
+    /// Its id.
+    pub node: String,
+    /// The address that it registered with, which may be empty.
+    pub address: String,
 }

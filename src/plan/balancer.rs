@@ -12,7 +12,7 @@ use super::balance::{Band, Effort};
 use super::check::{self, ItemSet};
 use super::limits::Budget;
 use super::view::{ClusterView, Pool};
-use super::{assign, rules};
+use super::{assign, rules, standbys};
 use crate::model::Name;
 use crate::state::placement::{Collection, CollectionId};
 
@@ -235,6 +235,10 @@ impl PoolRun<'_> {
 
     fn solve(&mut self, mut sets: Vec<ItemSet>, effort: Effort) -> bool {
         let solved = assign::plan_moves(self.view, self.pool, &mut sets, effort);
+        if *self.pool == Pool::Owners {
+            sets.iter()
+                .for_each(|set| standbys::prefer_standbys(self.view, set));
+        }
         self.last.limited_by_pool.extend(solved.limited_by_pool);
         solved.changed
     }

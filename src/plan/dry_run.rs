@@ -35,6 +35,8 @@ pub(crate) struct Move {
     pub from: Option<Name>,
     /// `None` for a release.
     pub to: Option<Name>,
+    /// It is a standby that moves, and not the owner.
+    pub standby: bool,
 }
 
 /// `after` is `before` with the change applied. What would move or wait anyway is not listed.
@@ -80,6 +82,20 @@ pub(super) fn moves(before: &Placement, after: &Placement) -> Vec<Move> {
         let [old_slots, new_slots] = [old, new]
             .map(|collection| collection.map_or(&no_slots, |collection| &collection.slots));
         for (&item, old_slot, new_slot) in differences(old_slots, new_slots) {
+            if let Some(collection) = new.or(old) {
+                let standbys = standby_moves([(before, old_slot), (after, new_slot)]);
+                moves.extend(standbys.map(|(from, to)| Move {
+                    kind: Kind::Owner,
+                    collection: collection.name().clone(),
+                    channel: item.channel(),
+                    segment: None,
+                    replica: None,
+                    rows: 0,
+                    from,
+                    to,
+                    standby: true,
+                }));
+            }
             let (from, to) = (holder(before, old_slot), holder(after, new_slot));
             let collection: Option<&Collection> = if to.is_some() { new } else { old };
             let Some(collection) = collection.filter(|_| from != to) else {
@@ -95,10 +111,26 @@ pub(super) fn moves(before: &Placement, after: &Placement) -> Vec<Move> {
                 rows: segment.map_or(0, |segment| segment.rows),
                 from,
                 to,
+                standby: false,
             });
         }
     }
     moves
+}
+
+/// Pairs the nodes that cease to have a standby with those that get one.
+fn standby_moves(
+    slots: [(&Placement, Option<&Slot>); 2],
+) -> impl Iterator<Item = (Option<Name>, Option<Name>)> + use<> {
+    let [old, new] = slots.map(|(placement, slot)| {
+        let standbys = slot.into_iter().flat_map(Slot::standbys);
+        Vec::from_iter(standbys.filter_map(|a| Some(placement.node(a.node)?.name().clone())))
+    });
+    let [mut from, mut to] = [(&old, &new), (&new, &old)].map(|(these, others)| {
+        let only_here = these.iter().filter(|node| !others.contains(node));
+        Vec::from_iter(only_here.cloned()).into_iter()
+    });
+    std::iter::from_fn(move || Some((from.next(), to.next())).filter(|pair| *pair != (None, None)))
 }
 
 fn holder(placement: &Placement, slot: Option<&Slot>) -> Option<Name> {
@@ -148,7 +180,7 @@ fn reports_since(old: &Placement, new: &Placement) -> Vec<Fact> {
             [before, after].map(|holdings| holdings.map_or(&none, |holdings| &holdings.held));
         let reports = differences(before, after).filter_map(|(&id, _, held)| {
             let reported = match (held?.phase, held?.item.is_owner()) {
-                (Phase::Loading, true) => Reported::Prepared,
+                (Phase::Loading | Phase::Warming, true) => Reported::Prepared,
                 (Phase::Loading | Phase::Granted, _) => Reported::Serving,
                 (Phase::Releasing, _) => Reported::Released,
                 _ => return None,

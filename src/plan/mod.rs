@@ -35,6 +35,7 @@ mod readiness;
 mod rules;
 mod schedule;
 mod services;
+mod standbys;
 mod sweep;
 #[cfg(test)]
 mod tests;

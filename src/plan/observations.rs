@@ -7,7 +7,7 @@ use std::time::Duration;
 use imbl::OrdMap;
 
 use crate::model::{Amounts, AssignmentId};
-use crate::state::placement::{CollectionId, Item, NodeId};
+use crate::state::placement::{CollectionId, Item, NodeId, NodeSet};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Observations {
@@ -22,6 +22,8 @@ pub(crate) struct Observations {
     /// The planner adopts those that are still wanted.
     pub orphans: BTreeMap<NodeId, Arc<BTreeSet<AssignmentId>>>,
     pub measurements: Measurements,
+    /// The connected nodes whose workers are of release 1, and so get no standbys.
+    pub release_1: NodeSet,
 }
 
 /// What nodes have reported to this leader about their load. A clone is cheap.

@@ -100,6 +100,7 @@ impl Partition {
             now: seen.now,
             wall_ms: seen.wall_ms,
             unreachable: own(&seen.unreachable),
+            release_1: seen.release_1.clone(),
             orphans: orphans.map(|(&node, ids)| (node, ids.clone())).collect(),
             measurements: Measurements {
                 averages: part.averages.clone(),

@@ -16,6 +16,7 @@ use super::observations::Observations;
 use super::planner_state::ServiceState;
 use super::readiness;
 use super::schedule::CollectionPass;
+use super::standbys::StandbyScheduler;
 use super::sweep::Sweep;
 use super::unsettled::Unsettled;
 use super::view::ClusterView;
@@ -34,6 +35,7 @@ pub(super) struct ServicePlanner {
     dispatcher: MoveDispatcher,
     lingering: LingeringCopies,
     load: LoadMonitor,
+    standbys: StandbyScheduler,
     sweep: Sweep,
 }
 
@@ -120,6 +122,7 @@ impl ServicePlanner {
             busy.then_some(now),
             self.balancer.next_run(view),
             self.load.next_check(view),
+            self.standbys.next_run(view),
             release.map(|(time, ..)| time),
             view.backoff().next_timer(now),
             view.health().next_change(now),
@@ -145,6 +148,7 @@ impl ServicePlanner {
         };
         invalidation.run(&old, placement, seen);
         self.dispatcher.continue_detours(&mut self.view);
+        self.standbys.update(&mut self.view, &old, seen);
         self.load.run(&mut self.view, &mut self.balancer);
     }
 
@@ -173,6 +177,8 @@ impl ServicePlanner {
             self.balancer.run(view, budget);
         }
         self.dispatcher.dispatch(view, dirty, decision);
+        self.standbys
+            .run(view, self.dispatcher.started(), decision, budget);
     }
 
     fn release_lingering(&self, decision: &mut DecisionBuilder) {

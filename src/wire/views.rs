@@ -58,7 +58,7 @@ macro_rules! enums {
 plain!(bool, u32, u64, String, Bytes, BTreeMap<String, String>);
 
 enums! {
-    AssignmentState { Loading, Serving, Releasing }
+    AssignmentState { Loading, Serving, Releasing, Warming, Standby, Lagging }
     Level { Cluster, Database, Collection }
     MemberRole { Leader, Follower, Learner, Unreachable }
     NodeState { Up, Draining, Down }
@@ -71,7 +71,7 @@ structs! {
     Assignment = Assignment { kind, collection, channel, segment, replica, node, state, token }
     Changed = Changed { dry_run, warnings, moves, moves_omitted }
     ChannelInfo = ChannelInfo { channel, owner, token, version, checkpoint, pin, pinned_away_from, load }
-    ChannelRoute = ChannelRoute { channel, owner, readers }
+    ChannelRoute = ChannelRoute { channel, owner, standbys, readers }
     CheckerInfo = Checker { name, enabled }
     Checkpoint = Checkpoint { data, version }
     Config = Config { settings, balance_paused, balance_paused_until_ms }
@@ -81,7 +81,7 @@ structs! {
     GroupInfo = Group { name, requests, limits, nodes, labels, transfer_from, transfer_to }
     Loss = Loss { nodes, channels_without_reads, owners_to_move, copies_to_load, fits, findings }
     MemberInfo = Member { id, address, role, applied, digest, supported_version, zone }
-    Move = Move { kind, collection, channel, segment, replica, from, to }
+    Move = Move { kind, collection, channel, segment, replica, from, to, standby }
     OwnerRoute = OwnerRoute { node, address, token, zone }
     Progress = Progress { settled, served, wanted, blockers }
     ReaderRoute = ReaderRoute { replica, node, address, version, checkpoint, segments, zone }
@@ -91,6 +91,7 @@ structs! {
     SegmentInfo = Segment { id, channel, rows, uses }
     SegmentRoute = SegmentRoute { id, node, address, zone }
     ServiceInfo = Service { name, nodes, nodes_up, collections, joining, max_unavailable, unavailable }
+    StandbyRoute = StandbyRoute { node, address }
     Status = ClusterStatus {
         services,
         cluster_id, epoch, leader, settled, members, balance_paused, nodes, nodes_up, collections,
@@ -168,7 +169,7 @@ impl FromWire for NodeInfo {
         let pb::Node {
             service,
             id, state, group, labels, cordoned, safe_to_stop, drained, address, roles, streaming,
-            capacity, max_rows, owners, readers, segments, rows, resources, permit, restarting,
+            capacity, max_rows, owners, standbys, readers, segments, rows, resources, permit, restarting,
         } = wire;
         let state = NodeState::from_wire(state)?;
         let permit = FromWire::from_wire(permit)?;
@@ -177,7 +178,7 @@ impl FromWire for NodeInfo {
             resources: resources.into_iter().map(|(name, used)| (name, used.into())).collect(),
             service: service_or_default(service),
             id, state, group, labels, cordoned, safe_to_stop, drained, address, roles, streaming,
-            capacity, max_rows, owners, readers, segments, rows, permit, restarting,
+            capacity, max_rows, owners, standbys, readers, segments, rows, permit, restarting,
         })
     }
 }
@@ -198,6 +199,7 @@ impl FromWire for CollectionInfo {
             groups: wire.groups,
             groups_from: Level::from_wire(wire.groups_from)?,
             service: service_or_default(wire.service),
+            standbys: wire.standbys,
             owners: wire.owners.unwrap_or(true),
             uses: FromWire::from_wire(wire.uses)?,
             on_restart: wire

@@ -2,7 +2,7 @@
 
 use super::v1::{self as pb, leader_message, node_message};
 use crate::model::protocol::{
-    Commands, Dismissal, Hello, LeaderMessage, Lease, Load, NodeMessage, Predecessor, Report,
+    Commands, Dismissal, Hello, LeaderMessage, Lease, Load, NodeMessage, Peer, Predecessor, Report,
     Status, Watermark, Welcome,
 };
 use crate::model::{
@@ -179,7 +179,12 @@ impl From<pb::Watermark> for Watermark {
 
 impl From<Report> for pb::Report {
     fn from(report: Report) -> Self {
+        let lag_ms = match report.status {
+            Status::Lagging { lag_ms, .. } => lag_ms,
+            _ => 0,
+        };
         let (status, error) = match report.status {
+            Status::Lagging { error, .. } => (pb::ReportStatus::Prepared, error),
             Status::Loading => (pb::ReportStatus::Loading, None),
             Status::Prepared => (pb::ReportStatus::Prepared, None),
             Status::Serving => (pb::ReportStatus::Serving, None),
@@ -191,6 +196,7 @@ impl From<Report> for pb::Report {
             id: report.id.0,
             status: status.into(),
             error: error.unwrap_or_default(),
+            lag_ms,
             version: report.version,
         }
     }
@@ -200,18 +206,24 @@ impl TryFrom<pb::Report> for Report {
     type Error = Error;
 
     fn try_from(report: pb::Report) -> Result<Self, Error> {
+        // It ends up in one line of a table or a log.
+        let error = || {
+            let kept = &report.error[..report.error.floor_char_boundary(limits::LOAD_ERROR_BYTES)];
+            kept.replace(char::is_control, " ")
+        };
         let status = match report.status() {
             pb::ReportStatus::Loading => Status::Loading,
+            pb::ReportStatus::Prepared if report.lag_ms > 0 || !report.error.is_empty() => {
+                Status::Lagging {
+                    lag_ms: report.lag_ms,
+                    error: (!report.error.is_empty()).then(error),
+                }
+            }
             pb::ReportStatus::Prepared => Status::Prepared,
             pb::ReportStatus::Serving => Status::Serving,
             pb::ReportStatus::Releasing => Status::Releasing,
             pb::ReportStatus::Released => Status::Released,
-            pb::ReportStatus::Failed => {
-                // It ends up in one line of a table or a log.
-                let kept =
-                    &report.error[..report.error.floor_char_boundary(limits::LOAD_ERROR_BYTES)];
-                Status::Failed(kept.replace(char::is_control, " "))
-            }
+            pb::ReportStatus::Failed => Status::Failed(error()),
             pb::ReportStatus::Unspecified => {
                 return Err(Error::invalid(format!(
                     "the report of assignment {} has no known status: set one",
@@ -251,6 +263,11 @@ impl From<LeaderMessage> for pb::LeaderMessage {
                 sequence: batch.sequence,
                 loads: batch.loads.into_iter().map(Into::into).collect(),
                 releases: batch.releases.into_iter().map(|id| id.0).collect(),
+                successors: batch
+                    .successors
+                    .into_iter()
+                    .map(|(id, peer)| (id.0, peer.into()))
+                    .collect(),
             }),
             LeaderMessage::Drained => Message::Drained(pb::Drained {}),
             LeaderMessage::Readiness(readiness) => Message::Readiness(pb::Readiness {
@@ -300,6 +317,11 @@ impl TryFrom<pb::LeaderMessage> for Option<LeaderMessage> {
                 sequence: batch.sequence,
                 loads: try_convert(batch.loads)?,
                 releases: batch.releases.into_iter().map(AssignmentId).collect(),
+                successors: batch
+                    .successors
+                    .into_iter()
+                    .map(|(id, peer)| (AssignmentId(id), peer.into()))
+                    .collect(),
             }),
             Message::Drained(_) => LeaderMessage::Drained,
             Message::Readiness(pb::Readiness { ready, reason }) => {
@@ -312,6 +334,18 @@ impl TryFrom<pb::LeaderMessage> for Option<LeaderMessage> {
                 }
             }),
         }))
+    }
+}
+
+impl From<Peer> for pb::Peer {
+    fn from(Peer { node, address }: Peer) -> Self {
+        Self { node, address }
+    }
+}
+
+impl From<pb::Peer> for Peer {
+    fn from(pb::Peer { node, address }: pb::Peer) -> Self {
+        Self { node, address }
     }
 }
 
@@ -332,6 +366,8 @@ impl From<Load> for pb::Load {
             rows: load.rows,
             token: load.token.map(|token| token.0),
             checkpoint: load.checkpoint,
+            standby: load.standby,
+            owner: load.peer.map(Into::into),
             version: load.version,
         }
     }
@@ -366,6 +402,8 @@ impl TryFrom<pb::Load> for Load {
             token: load.token.map(Token),
             // A slice would keep the whole batch's buffer for as long as the assignment is held.
             checkpoint: load.checkpoint.to_vec().into(),
+            standby: load.standby,
+            peer: load.owner.map(Into::into),
             version: load.version,
         })
     }
@@ -420,6 +458,14 @@ mod tests {
         let statuses = [
             Loading,
             Prepared,
+            Lagging {
+                lag_ms: 500,
+                error: None,
+            },
+            Lagging {
+                lag_ms: 0,
+                error: Some("no".into()),
+            },
             Serving,
             Releasing,
             Released,
@@ -453,6 +499,10 @@ mod tests {
             stamp: 1,
             length_ms: 2,
         };
+        let peer = Peer {
+            node: "w2".into(),
+            address: "127.0.0.1:9".into(),
+        };
         let load = |kind| Load {
             id: AssignmentId(1),
             kind,
@@ -463,6 +513,8 @@ mod tests {
             rows: 4,
             token: Some(Token(5)),
             checkpoint: "\0".into(),
+            standby: true,
+            peer: Some(peer.clone()),
             version: 6,
         };
         let loads = [Kind::Owner, Kind::Reader, Kind::Segment]
@@ -485,6 +537,7 @@ mod tests {
                 sequence: 2,
                 loads,
                 releases: vec![AssignmentId(9)],
+                successors: vec![(AssignmentId(9), peer)],
             }),
             LeaderMessage::Drained,
             LeaderMessage::Readiness(Ok(())),

@@ -5,7 +5,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::ownership::Ownership;
 use super::usage::Reporter;
-use crate::model::protocol::Load;
+use crate::model::protocol::{Load, Peer};
 use crate::model::{Error, ErrorKind, Kind, Token};
 
 /// One thing on this node: a channel to own, a channel's reads to serve, or a segment to hold.
@@ -26,11 +26,17 @@ pub struct Assignment {
     pub rows: u64,
     /// An owner's token, once ownership has been granted.
     pub token: Option<Token>,
-    /// For an owner with a token, the channel's checkpoint as it stood at the grant. For a reader, that of its
-    /// replica's route. Empty until one is committed.
+    /// For an owner with a token, the channel's checkpoint as it stood at the grant. For one without, the latest.
+    /// For a reader, that of its replica's route. Empty until one is committed.
     pub checkpoint: Bytes,
     /// The version of the channel that the checkpoint belongs to.
     pub version: u64,
+    /// Whether it is an owner that was prepared as a standby. That stays true once it is granted.
+    pub standby: bool,
+    /// In `prepare` and `catch_up`: the channel's present owner, if it has one. State can be copied from there.
+    pub present_owner: Option<Peer>,
+    /// In an owner's `release`: the node that it hands over to, if there is one. Requests can be forwarded there.
+    pub next_owner: Option<Peer>,
     pub(super) ownership: Option<Ownership>,
     pub(super) reporter: Option<Reporter>,
     pub(super) cancellation: CancellationToken,
@@ -48,6 +54,9 @@ impl Assignment {
             token: load.token,
             checkpoint: load.checkpoint.clone(),
             version: load.version,
+            standby: load.standby,
+            present_owner: load.peer.clone().filter(|_| load.token.is_none()),
+            next_owner: load.peer.clone().filter(|_| load.token.is_some()),
             ownership: None,
             reporter: None,
             cancellation: CancellationToken::new(),
@@ -77,8 +86,8 @@ impl Assignment {
         }
     }
 
-    /// Resolves if the assignment is taken back during this call of `prepare`, `load` or `update`. A slow call can
-    /// then return early, with an error if it holds nothing.
+    /// Resolves if the assignment is taken back during this call of `prepare`, `catch_up`, `load` or `update`, or is
+    /// granted during `catch_up`. A slow call can then return early, with an error if it holds nothing.
     pub async fn cancelled(&self) {
         self.cancellation.cancelled().await;
     }

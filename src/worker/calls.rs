@@ -32,6 +32,7 @@ impl<H: Handler> AnyHandler for H {
         Box::pin(async move {
             match step {
                 Step::Prepare => self.prepare(assignment).await?,
+                Step::CatchUp => self.catch_up(assignment).await?,
                 Step::Discard => self.discard(assignment).await,
                 Step::Load => self.load(assignment).await?,
                 Step::Update => self.update(assignment).await,

@@ -22,7 +22,23 @@ pub trait Handler: Send + Sync + 'static {
 
     /// Warms up for owning a channel while its current owner still acts, so that the gap between the two is short.
     /// It comes before each owner's [`load`](Self::load), and has no token.
+    ///
+    /// A [standby](Assignment::standby) stays prepared, and gets [`catch_up`](Self::catch_up) until it is loaded or
+    /// discarded.
     fn prepare(
+        &self,
+        _assignment: &Assignment,
+    ) -> impl Future<Output = Result<(), LoadError>> + Send {
+        async { Ok(()) }
+    }
+
+    /// Tells a prepared standby a newer checkpoint, or another present owner, and returns once it has caught up.
+    /// Versions that arrive during a call are skipped but for the last.
+    ///
+    /// The time that this takes is the standby's lag: one that lags far, or returns an error, is replaced. It may still
+    /// be granted first, so `load` must work from the checkpoint that it is given. A grant
+    /// [cancels](Assignment::cancelled) this call, and the load waits for it to return.
+    fn catch_up(
         &self,
         _assignment: &Assignment,
     ) -> impl Future<Output = Result<(), LoadError>> + Send {

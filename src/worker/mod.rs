@@ -19,6 +19,7 @@ mod stream;
 mod usage;
 
 pub use self::core::{EventKind, Exit};
+pub use crate::model::protocol::Peer;
 pub use assignment::Assignment;
 pub use events::{Event, Events};
 pub use handler::{Handler, LoadError};

@@ -173,8 +173,11 @@ fn assignments(page: &mut MetricsPage, placement: &Placement, unreachable: Optio
     page.gauge("collections", placement.collection_ids.len(), "Collections");
     page.gauge("assignments_wanted", stats.wanted, "Owners, readers and copies of segments that are wanted");
     page.gauge("assignments_failing", stats.failing, "Wanted assignments whose last load failed on a node that still takes work");
+    page.gauge("standbys_wanted", stats.standbys_wanted, "Standbys that collections ask for");
+    page.gauge("standbys_lagging", stats.standbys_lagging, "Standbys that are too far behind to take over");
     if unreachable.is_some() {
         page.gauge("assignments_served", stats.served, "Wanted assignments that a reachable node serves");
+        page.gauge("standbys_warm", stats.standbys_warm, "Wanted standbys that are warm on a reachable node");
         page.gauge("channels_without_owner", stats.channels_without_owner, "Channels that no reachable owner serves");
     }
     if let Some(unreachable) = unreachable {

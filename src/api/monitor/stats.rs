@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::model::Name;
 use crate::state::Placement;
-use crate::state::placement::{Collection, Item, Node, NodeId, Slot, Totals};
+use crate::state::placement::{Collection, Item, Node, NodeId, Phase, Slot, Totals};
 
 /// Items that are being loaded, handed over or released.
 pub(super) fn moving(collection: &Collection) -> impl Iterator<Item = (Item, &Slot)> {
@@ -22,6 +22,10 @@ pub(super) struct ClusterStats {
     /// Items whose last load failed, on a node that still takes work.
     pub failing: u64,
     pub channels_without_owner: u64,
+    pub standbys_wanted: u64,
+    /// Up to the number wanted in each channel.
+    pub standbys_warm: u64,
+    pub standbys_lagging: u64,
 }
 
 impl ClusterStats {
@@ -48,6 +52,7 @@ impl ClusterStats {
         let owned = self.count(placement, collection.owner_slots(), unreachable);
         let owners = channels * u64::from(collection.info.has_owners());
         self.wanted += owners;
+        self.add_standbys(collection, unreachable);
         self.channels_without_owner += owners.saturating_sub(owned);
         let segments = collection.segments.values();
         let full_copy = channels + segments.filter(|s| s.dropped.is_none()).count() as u64;
@@ -60,6 +65,19 @@ impl ClusterStats {
             self.wanted += full_copy;
             let slots = collection.replica_slots(replica.id).filter(live);
             self.count(placement, slots, unreachable);
+        }
+    }
+
+    fn add_standbys(&mut self, collection: &Collection, unreachable: &BTreeSet<NodeId>) {
+        let wanted = collection.info.properties.standbys();
+        self.standbys_wanted += wanted as u64 * u64::from(collection.info.channels);
+        for (_, slot) in collection.owner_slots().take_while(|_| wanted > 0) {
+            let warm = slot
+                .warm_standbys()
+                .filter(|a| !unreachable.contains(&a.node));
+            self.standbys_warm += warm.take(wanted).count() as u64;
+            let lagging = slot.standbys().filter(|a| a.phase == Phase::FarBehind);
+            self.standbys_lagging += lagging.count() as u64;
         }
     }
 

@@ -8,18 +8,22 @@ use crate::state::Placement;
 use crate::state::placement::{Assignment, Collection, Item, Phase};
 use crate::wire::v1 as pb;
 
-/// Includes the assignments of dropped collections, for as long as nodes hold them.
+/// Includes the assignments of dropped collections, for as long as nodes hold them. Standbys are left out unless
+/// the caller asks for them, since a client of release 1 does not know their states.
 pub(in crate::api) fn assignments<'a>(
     placement: &'a Placement,
     collection: Option<&CollectionName>,
     node: Option<&Name>,
+    standbys: bool,
 ) -> Result<Items<'a, pb::Assignment>, Error> {
     let only = collection
         .map(|name| placement.collection_named(name))
         .transpose()?;
+    let listed = move |phase: Phase| standbys || !phase.is_standby();
     if let Some(node) = node {
         let mut held: Vec<_> = placement
             .held_by(placement.node_named(node)?.id)
+            .filter(|(_, held)| listed(held.phase))
             .filter(|(_, held)| only.is_none_or(|only| only.id() == held.collection))
             .collect();
         held.sort_unstable_by_key(|&(id, held)| (held.collection, held.item, id));
@@ -38,6 +42,7 @@ pub(in crate::api) fn assignments<'a>(
             collection.slots.iter().flat_map(move |(&item, slot)| {
                 slot.assignments
                     .iter()
+                    .filter(move |held| listed(held.phase))
                     .map(move |held| assignment(placement, collection, item, held))
             })
         },
@@ -53,6 +58,9 @@ fn assignment(
     let state = match held.phase {
         Phase::Loading | Phase::Prepared | Phase::Granted => pb::AssignmentState::Loading,
         Phase::Serving => pb::AssignmentState::Serving,
+        Phase::Warming => pb::AssignmentState::Warming,
+        Phase::Standby | Phase::Behind => pb::AssignmentState::Standby,
+        Phase::FarBehind => pb::AssignmentState::Lagging,
         Phase::Lingering | Phase::Releasing | Phase::Fenced => pb::AssignmentState::Releasing,
     };
     pb::Assignment {
@@ -79,6 +87,7 @@ pub(in crate::api) fn planned_move(planned: &Move) -> pb::Move {
         replica: planned.replica.map(|replica| replica.0),
         from: text(&planned.from),
         to: text(&planned.to),
+        standby: planned.standby,
     }
 }
 

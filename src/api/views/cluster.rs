@@ -53,6 +53,7 @@ pub(in crate::api) fn nodes<'a>(
             capacity: spec.capacity,
             max_rows: spec.max_rows,
             owners: totals.owners,
+            standbys: totals.standbys,
             readers: totals.readers,
             segments: totals.segments,
             rows: totals.rows,

@@ -80,6 +80,7 @@ pub(in crate::api) fn collection(placement: &Placement, collection: &Collection)
             true => pb::OnRestart::Wait.into(),
             false => pb::OnRestart::Move.into(),
         }),
+        standbys: collection.info.properties.standbys() as u32,
     }
 }
 

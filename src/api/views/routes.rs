@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::state::Placement;
-use crate::state::placement::{Assignment, Collection, CollectionId, NodeId, Slot};
+use crate::state::placement::{Assignment, Collection, CollectionId, Item, NodeId, Slot};
 use crate::state::record::differences;
 use crate::wire::v1 as pb;
 
@@ -22,7 +22,9 @@ pub(in crate::api) fn changed_routes(
         return all.map(|channel| route(now, new, channel)).collect();
     };
     let mut touched: BTreeSet<u32> = differences(&old.slots, &new.slots)
-        .filter(|&(_, old, new)| server(before, old) != server(now, new))
+        .filter(|&(_, old, new)| {
+            server(before, old) != server(now, new) || !standbys(before, old).eq(standbys(now, new))
+        })
         .map(|(item, ..)| item.channel())
         .collect();
     touched.extend(differences(&old.routes, &new.routes).map(|(&(_, channel), ..)| channel));
@@ -58,6 +60,12 @@ fn server<'a>(placement: &Placement, slot: Option<&'a Slot>) -> Option<&'a Assig
     slot?
         .serving()
         .filter(|serving| !placement.is_lost(serving.node))
+}
+
+fn standbys(placement: &Placement, slot: Option<&Slot>) -> impl Iterator<Item = NodeId> {
+    let warm = slot.into_iter().flat_map(Slot::warm_standbys);
+    warm.map(|standby| standby.node)
+        .filter(move |&node| !placement.is_lost(node))
 }
 
 fn route(placement: &Placement, collection: &Collection, channel: u32) -> pb::ChannelRoute {
@@ -103,8 +111,15 @@ fn route(placement: &Placement, collection: &Collection, channel: u32) -> pb::Ch
             zone: zone(complete.reader),
         })
     });
+    let slot = collection.slots.get(&Item::Owner { channel });
+    let standbys = standbys(placement, slot).filter_map(|id| {
+        let spec = &placement.node(id)?.spec;
+        let (node, address) = (spec.name.to_string(), spec.address.clone());
+        Some(pb::StandbyRoute { node, address })
+    });
     pb::ChannelRoute {
         channel,
+        standbys: standbys.collect(),
         owner,
         readers: readers.collect(),
     }
@@ -115,7 +130,7 @@ mod tests {
     use super::*;
     use crate::model::change::Change;
     use crate::model::{ClusterVersion, Incarnation, Name, NodeSpec};
-    use crate::state::placement::{CollectionPlan, Decision, Fact, Item, Reason, Reported, Step};
+    use crate::state::placement::{CollectionPlan, Decision, Fact, Reason, Reported, Step};
 
     #[test]
     fn a_death_changes_routes_at_once_and_its_teardown_changes_none() {

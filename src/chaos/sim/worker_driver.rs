@@ -165,6 +165,10 @@ impl World {
                 }
             }
             Effect::Call(call) => self.run_user_code(id, &call),
+            Effect::Event {
+                kind: EventKind::Prepared | EventKind::Discarded,
+                ..
+            } => {}
             Effect::Event { kind, at, load } => {
                 // Only a loss is reported late. Other events get the present time, because a slow
                 // clock shows the same reading at several true times.
@@ -261,7 +265,9 @@ fn event(process: history::Process, kind: EventKind, load: &Load) -> Event {
                 checkpoint,
             }
         }
-        EventKind::Released => Event::Released { process, item },
+        EventKind::Released | EventKind::Prepared | EventKind::Discarded => {
+            Event::Released { process, item }
+        }
         EventKind::Lost => Event::Lost { process, item },
     }
 }

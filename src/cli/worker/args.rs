@@ -75,10 +75,14 @@ pub(in crate::cli) struct Args {
     /// fails the load
     #[arg(long, value_name = "CMD")]
     pub(super) hook: Option<String>,
+    /// Run this shell command to warm up for owning a channel. SHARDWRIGHT_EVENT is `prepare`, then `catch-up` at each
+    /// newer checkpoint of a standby, and `discard` if no load follows; a non-zero exit fails the first two
+    #[arg(long, value_name = "CMD")]
+    pub(super) prepare_hook: Option<String>,
     /// Run N nodes, ID-1 to ID-N, in this process
     #[arg(long, value_name = "N", help_heading = "Testing", value_parser = clap::value_parser!(u32).range(1..=limits::NODES as i64))]
     count: Option<u32>,
-    /// Make each load, and each owner's preparation, take this long
+    /// Make each load, and each preparation of an owner or a standby, take this long
     #[arg(long, value_name = "DURATION", help_heading = "Testing", value_parser = duration)]
     pub(super) load_delay: Option<Duration>,
     /// Fail the loads whose COLLECTION, COLLECTION/CHANNEL, SEGMENT, COLLECTION/SEGMENT or kind matches; `*` and `?`

@@ -46,6 +46,19 @@ impl Environment {
                 format!("{:x}", assignment.checkpoint),
             ),
         ]);
+        command.env("SHARDWRIGHT_STANDBY", text(assignment.standby.then_some(1)));
+        let peers = [
+            ("PRESENT", &assignment.present_owner),
+            ("NEXT", &assignment.next_owner),
+        ];
+        for (which, peer) in peers {
+            let (name, peer) = (format!("SHARDWRIGHT_{which}_OWNER"), peer.as_ref());
+            command.env(
+                format!("{name}_ADDRESS"),
+                text(peer.map(|peer| &peer.address)),
+            );
+            command.env(name, text(peer.map(|peer| &peer.node)));
+        }
         // A variable can't hold a zero byte, and part of a checkpoint would be worse than none.
         if assignment.checkpoint.contains(&0) {
             command.env_remove("SHARDWRIGHT_CHECKPOINT");

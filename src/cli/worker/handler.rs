@@ -1,4 +1,4 @@
-//! The ready-made worker's `Handler`: runs `--hook` and `--exec`, and applies `--load-delay` and `--fail-loads`.
+//! The ready-made worker's `Handler`: runs `--hook`, `--prepare-hook` and `--exec`, and applies `--load-delay` and `--fail-loads`.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -24,6 +24,7 @@ pub(super) struct CommandHandler {
     load_delay: Option<Duration>,
     fail_loads: Option<WildMatch>,
     hook: Option<String>,
+    prepare_hook: Option<String>,
     exec: Option<String>,
     ready_timeout: Option<Duration>,
     release_timeout: Option<Duration>,
@@ -41,6 +42,7 @@ impl CommandHandler {
             load_delay: args.load_delay,
             fail_loads: args.fail_loads.as_deref().map(WildMatch::new),
             hook: args.hook.clone(),
+            prepare_hook: args.prepare_hook.clone(),
             exec: args.exec.clone(),
             ready_timeout: args.ready_timeout,
             release_timeout: args.release_timeout,
@@ -86,6 +88,18 @@ impl CommandHandler {
         }
     }
 
+    async fn run_prepare_hook(
+        &self,
+        event: &str,
+        assignment: &Assignment,
+    ) -> Result<(), LoadError> {
+        if let Some(command) = &self.prepare_hook {
+            let environment = self.environment(assignment);
+            hook::run(command, event, &environment, assignment.cancelled()).await?;
+        }
+        Ok(())
+    }
+
     async fn simulate_load(&self, assignment: &Assignment) -> Result<(), LoadError> {
         if let Some(delay) = self.load_delay
             && tokio::time::timeout(delay, assignment.cancelled())
@@ -112,7 +126,19 @@ impl CommandHandler {
 
 impl Handler for CommandHandler {
     async fn prepare(&self, assignment: &Assignment) -> Result<(), LoadError> {
-        self.simulate_load(assignment).await
+        self.simulate_load(assignment).await?;
+        self.run_prepare_hook("prepare", assignment).await
+    }
+
+    async fn catch_up(&self, assignment: &Assignment) -> Result<(), LoadError> {
+        self.run_prepare_hook("catch-up", assignment).await
+    }
+
+    async fn discard(&self, assignment: &Assignment) {
+        if let Err(error) = self.run_prepare_hook("discard", assignment).await {
+            let (collection, channel) = (&assignment.collection, assignment.channel);
+            tracing::warn!(node = self.node, collection, channel, "{error}");
+        }
     }
 
     async fn load(&self, assignment: &Assignment) -> Result<(), LoadError> {

@@ -1,4 +1,4 @@
-//! Runs the `--hook` command once.
+//! Runs the command of `--hook` or `--prepare-hook` once.
 
 use std::io;
 use std::process::Stdio;

@@ -78,6 +78,8 @@ fn write_text(out: &mut Vec<u8>, node: &str, event: &Event) -> Result<()> {
         EventKind::Acquired => "acquired",
         EventKind::Released => "released",
         EventKind::Lost => "lost",
+        EventKind::Prepared => "prepared",
+        EventKind::Discarded => "discarded",
     };
     let at = humantime::format_rfc3339_millis(at.max(UNIX_EPOCH));
     write!(

@@ -170,7 +170,7 @@ impl FactQueue {
             && let Some((id, reported)) = waiting.pop_first()
         {
             *bytes += REPORT_BYTES;
-            if let Reported::Failed(error) = &reported {
+            if let Reported::Failed(error) | Reported::CatchUpFailed(error) = &reported {
                 *bytes += error.len();
             }
             taken.push((id, reported));

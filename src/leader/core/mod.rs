@@ -28,6 +28,7 @@ mod reconciler;
 mod refusals;
 mod session;
 mod sessions;
+mod standbys;
 mod term;
 #[cfg(test)]
 pub(super) mod tests;

@@ -147,6 +147,7 @@ impl PlanningLoop {
             wall_ms: 0,
             unreachable: self.unreachable.clone(),
             orphans: sessions.orphans().collect(),
+            release_1: sessions.of_release_1().collect(),
             measurements: Default::default(),
         };
         cx.effects.push(Effect::Plan(Box::new(PlanJob {

@@ -16,6 +16,7 @@ use imbl::OrdMap;
 
 use super::fact_queue::FactQueue;
 use super::leases::LeaseHolder;
+use super::standbys;
 use crate::model::protocol::{Load, Report, Status};
 use crate::model::{AssignmentId, Error, Kind, limits};
 use crate::state::Placement;
@@ -237,7 +238,9 @@ impl NodeReconciler {
             }
             match report.status {
                 Status::Serving => _ = Arc::make_mut(&mut self.orphans).insert(id),
-                Status::Loading | Status::Prepared | Status::Releasing => self.release_unwanted(id),
+                Status::Loading | Status::Prepared | Status::Lagging { .. } | Status::Releasing => {
+                    self.release_unwanted(id)
+                }
                 Status::Released | Status::Failed(_) => {}
             }
         }
@@ -289,6 +292,9 @@ impl NodeReconciler {
                 }
                 Command::Load(id) => {
                     let held = assignments.get(&id).filter(|a| a.phase != Phase::Releasing);
+                    // A standby's token goes out only once, with the difference that shows its grant.
+                    let was_standby = self.sent.get(&id).is_some_and(|a| a.phase.is_standby());
+                    let held = held.filter(|a| !(was_standby && a.phase.is_active()));
                     if let Some(load) = held.and_then(|held| placement.load_command(id, held)) {
                         bytes += LOAD_BYTES + load.checkpoint.len();
                         loads.push(load);
@@ -357,7 +363,7 @@ impl NodeReconciler {
     fn on_added(&mut self, id: AssignmentId, held: &AssignmentRef, facts: &mut FactQueue) {
         let adopted = self.remove_orphan(id);
         match held.phase {
-            Phase::Loading => self.commands.push_back(Command::Load(id)),
+            Phase::Loading | Phase::Warming => self.commands.push_back(Command::Load(id)),
             Phase::Releasing => self.commands.push_back(Command::Release(id)),
             Phase::Fenced => {}
             // The node released it while its adoption was in flight.
@@ -387,11 +393,14 @@ impl NodeReconciler {
 /// What to record, given the status that a node reports for an assignment. `None` means it lacks it.
 fn to_record(held: &AssignmentRef, status: Option<&Status>) -> Option<Reported> {
     match (status, held.phase, held.item.is_owner()) {
+        (_, phase, _) if phase.is_standby() => standbys::to_record(phase, status),
         (_, Phase::Fenced, _) | (None, Phase::Loading, _) => None,
         // A missing assignment is ended, never sent again: this is how an expired lease ends a grant.
         (None | Some(Status::Released), _, _) => Some(Reported::Released),
         (Some(Status::Failed(error)), _, _) => Some(Reported::Failed(error.clone())),
-        (Some(Status::Prepared), Phase::Loading, true) => Some(Reported::Prepared),
+        (Some(Status::Prepared | Status::Lagging { .. }), Phase::Loading, true) => {
+            Some(Reported::Prepared)
+        }
         (Some(Status::Serving), Phase::Granted, true)
         | (Some(Status::Serving), Phase::Loading, false) => Some(Reported::Serving),
         _ => None,
@@ -412,7 +421,9 @@ fn first_command(
         (_, Phase::Releasing) => Some(Command::Release(id)),
         // An owner that is still loading has its token. If that were sent again while the report of a
         // failure is in flight, it would start an owner whose grant that report ends.
-        (Status::Prepared, Phase::Granted) => Some(Command::Load(id)),
+        (Status::Prepared | Status::Lagging { .. }, Phase::Granted) => Some(Command::Load(id)),
+        // Its report does not show which owner it was last told of.
+        (_, phase) if phase.is_standby() => Some(Command::Load(id)),
         _ => (held.item.kind() == Kind::Reader && report.version as u32 != held.version)
             .then_some(Command::Load(id)),
     }
@@ -423,6 +434,8 @@ fn next_command(id: AssignmentId, old: &AssignmentRef, new: &AssignmentRef) -> O
     match new.phase {
         Phase::Releasing => (old.phase != Phase::Releasing).then_some(Command::Release(id)),
         Phase::Granted => Some(Command::Load(id)),
+        // It was promoted, and its next command is its grant.
+        phase if old.phase.is_standby() && !phase.is_standby() => None,
         _ => (old.version != new.version).then_some(Command::Load(id)),
     }
 }
@@ -437,7 +450,11 @@ fn spend(budget: &mut usize) -> bool {
 }
 
 fn truncate_error(report: &mut Report) {
-    if let Status::Failed(error) = &mut report.status {
+    if let Status::Failed(error)
+    | Status::Lagging {
+        error: Some(error), ..
+    } = &mut report.status
+    {
         error.truncate(error.floor_char_boundary(limits::LOAD_ERROR_BYTES));
         error.shrink_to_fit();
     }

@@ -9,7 +9,7 @@ use super::leases::LeaseHolder;
 use super::quorum::Heartbeat;
 use super::reconciler::{NodeReconciler, Orphans};
 use crate::model::protocol::{Commands, Hello, LeaderMessage, Lease, NodeMessage, Status};
-use crate::model::{Amounts, ClusterVersion, Error};
+use crate::model::{Amounts, AssignmentId, ClusterVersion, Error};
 use crate::state::placement::Fact;
 
 pub(super) struct Session {
@@ -24,6 +24,8 @@ pub(super) struct Session {
     checks_holdings: bool,
     /// Its credential is limited to its service.
     limited: bool,
+    /// Its hello gave no version, so it may not know what a standby is.
+    is_release_1: bool,
     /// The length of its last renewal, which sets the interval of its heartbeats.
     lease_ms: u64,
     /// The stream has room for a batch of commands.
@@ -50,6 +52,9 @@ impl Session {
             hello_stamp: hello.stamp,
             resources: hello.spec.resources.clone(),
             reconciler: NodeReconciler::new(holder),
+            is_release_1: hello
+                .supported
+                .is_none_or(|version| version < ClusterVersion::V2),
             checks_holdings: hello.supported.is_none() && cx.history.is_same_epoch(hello),
             limited: hello.limited,
             lease_ms,
@@ -85,6 +90,10 @@ impl Session {
 
     pub fn holder(&self) -> LeaseHolder {
         self.holder
+    }
+
+    pub fn is_release_1(&self) -> bool {
+        self.is_release_1
     }
 
     pub fn is_newer_than(&self, hello: &Hello) -> bool {
@@ -213,7 +222,12 @@ impl Session {
                 *sequence += 1;
                 cx.metrics.loads_sent_total += loads.len() as u64;
                 cx.metrics.releases_sent_total += releases.len() as u64;
+                let successor = |&id: &AssignmentId| {
+                    let held = cx.placement.holdings.get(&self.holder.0)?.held.get(&id)?;
+                    Some((id, cx.placement.successor(held)?))
+                };
                 let commands = Commands {
+                    successors: releases.iter().filter_map(successor).collect(),
                     term: cx.history.term(),
                     sequence: *sequence,
                     loads,

@@ -157,6 +157,12 @@ impl Sessions {
         reported
     }
 
+    /// The connected nodes whose workers are of release 1.
+    pub fn of_release_1(&self) -> impl Iterator<Item = NodeId> {
+        let sessions = self.sessions.iter();
+        sessions.filter_map(|(&node, session)| session.is_release_1().then_some(node))
+    }
+
     /// By node, the orphans that the planner may adopt.
     pub fn orphans(&self) -> impl Iterator<Item = (NodeId, Orphans)> {
         let sessions = self.sessions.iter();

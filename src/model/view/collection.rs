@@ -54,6 +54,8 @@ pub struct CollectionInfo {
     pub uses: BTreeMap<String, Quantity>,
     /// What the owners of a restarting node do.
     pub on_restart: OnRestart,
+    /// How many standbys each channel should have.
+    pub standbys: u32,
 }
 
 string_enum! {

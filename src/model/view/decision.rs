@@ -36,6 +36,8 @@ pub struct Move {
     pub from: Option<String>,
     /// The target node. `None` for a release.
     pub to: Option<String>,
+    /// Whether it is one of the channel's standbys that moves, and not its owner.
+    pub standby: bool,
 }
 
 /// How near placement is to being settled.

@@ -21,5 +21,5 @@ pub use collection::{
 pub use decision::{Changed, Event, Finding, Loss, Move, Progress};
 pub use node::{Assignment, AssignmentState, GroupInfo, NodeInfo, NodeState, PermitState};
 pub use quantity::{Quantity, ResourceUse};
-pub use route::{ChannelRoute, OwnerRoute, ReaderRoute, Routes, SegmentRoute};
+pub use route::{ChannelRoute, OwnerRoute, ReaderRoute, Routes, SegmentRoute, StandbyRoute};
 pub use service::ServiceInfo;

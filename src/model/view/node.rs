@@ -40,6 +40,8 @@ pub struct NodeInfo {
     pub max_rows: Option<u64>,
     /// How many channels it owns. Here and below, a move in flight counts as done.
     pub owners: u64,
+    /// How many standbys it has, warm or not.
+    pub standbys: u64,
     /// How many reader assignments it has.
     pub readers: u64,
     /// How many segment assignments it has.
@@ -127,5 +129,11 @@ string_enum! {
         Serving = "serving",
         /// It is no longer in any route, and the node has not released it yet.
         Releasing = "releasing",
+        /// A standby that is being prepared.
+        Warming = "warming",
+        /// A warm standby.
+        Standby = "standby",
+        /// A standby that is too far behind to take over.
+        Lagging = "lagging",
     }
 }

@@ -27,6 +27,8 @@ pub struct ChannelRoute {
     pub owner: Option<OwnerRoute>,
     /// One for each replica in which the channel's route is complete, in order of replica.
     pub readers: Vec<ReaderRoute>,
+    /// The warm standbys, in the order in which they would take over.
+    pub standbys: Vec<StandbyRoute>,
 }
 
 /// The node that may act for a channel.
@@ -42,6 +44,16 @@ pub struct OwnerRoute {
     /// Its value of the label that `spread-by` names. `None` while that is not set, or the node lacks the label.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub zone: Option<String>,
+}
+
+/// A node that is prepared to own a channel. It may not act for it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct StandbyRoute {
+    /// Its id.
+    pub node: String,
+    /// Its address.
+    pub address: String,
 }
 
 /// A complete route: a serving reader, and every segment of one version of the channel.

@@ -215,6 +215,18 @@ impl<'a> ItemEvaluator<'a> {
             }
             excluded.extend(self.nodes.difference(&next).iter());
         }
+        let warming = slot.standbys().filter(|a| a.phase == Phase::Warming);
+        let mut standbys = slot.warm_standbys().chain(warming).map(|a| a.node);
+        let has_room = |node| {
+            let collection = self.view.placement().collection(self.id);
+            collection.is_some_and(|collection| self.view.has_room(collection, entry.item, node))
+        };
+        let suits = |&node: &NodeId| {
+            self.nodes.contains(node) && !excluded.contains(&node) && has_room(node)
+        };
+        if let Some(node) = standbys.find(suits) {
+            return Requirement::Node(node, reason);
+        }
         let mut copies = slot.assignments.iter();
         let lingering = copies.find(|a| a.phase == Phase::Lingering).map(|a| a.node);
         let preferred = lingering.or(slot.last.as_ref().map(|last| last.node));

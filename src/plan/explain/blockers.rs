@@ -2,6 +2,7 @@
 
 use super::items::item_blockers;
 use super::replicas::replica_blockers;
+use super::standbys::standby_blockers;
 use crate::model::Checker;
 use crate::plan::check;
 use crate::plan::dirty::DirtySets;
@@ -34,6 +35,7 @@ pub(in crate::plan) fn blockers(
     let mut ids = scope.map_or_else(|| unsettled.all(view), |c| [c.id()].into());
     if scope.is_none() {
         ids.extend(dirty.collections().keys());
+        ids.extend(view.standbys().unsettled());
         ids.extend(dirty.routes().iter().map(|&(id, _)| id));
     }
     let mut collections = ids.iter().filter_map(|&id| view.placement().collection(id));
@@ -74,7 +76,7 @@ pub(super) fn cluster_blockers(
     if dirty.groups() {
         sentences.push("nodes are changing groups".to_owned());
     }
-    if dirty.balance() {
+    if dirty.balance() || view.standbys().is_balancing() {
         sentences.push("the balancer is still looking for moves".to_owned());
     }
     sentences
@@ -92,6 +94,7 @@ pub(in crate::plan) fn collection_blockers(
     }
     let mut sentences = replica_blockers(view, collection);
     sentences.extend(item_blockers(view, collection, None));
+    sentences.extend(standby_blockers(view, collection));
     // A route that is about to advance is worth mentioning only if nothing else blocks.
     if sentences.is_empty() || !view.runs(Checker::Route) {
         sentences.extend(route_blocker(view, collection));

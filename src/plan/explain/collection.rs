@@ -6,6 +6,7 @@ use super::blockers::collection_blockers;
 use super::bounds::describe_set_bounds;
 use super::items::{describe_failure, describe_wait};
 use super::load::{describe_set_load, describe_use};
+use super::standbys::{describe_standbys, explain_channel_standbys};
 use super::text::{MAX_LISTED, range, seconds};
 use super::zones;
 use crate::model::{Error, Kind, Name};
@@ -60,6 +61,7 @@ pub(super) fn explain_collection(
         sentences.extend(loads.take(MAX_LISTED));
     }
     sentences.extend(zones::describe(view, collection));
+    sentences.extend(describe_standbys(view, collection));
     let blockers = collection_blockers(view, dirty, collection);
     if blockers.is_empty() {
         sentences.push("all that is wanted is served, and no move is due".to_owned());
@@ -90,6 +92,7 @@ pub(super) fn explain_channel(
             "channel {channel} has no owner, because {name} only serves reads"
         ));
     }
+    sentences.extend(explain_channel_standbys(view, collection, channel));
     sentences.extend(explain_items(view, collection, Kind::Reader, in_channel));
     let latest = collection.latest_version(channel).version;
     for &id in collection.replicas.keys() {

@@ -181,7 +181,9 @@ fn describe_progress(view: &ClusterView, item: Item, slot: &Slot) -> String {
     let stages = slot.assignments.iter().filter_map(|copy| {
         let node = view.nodes().name(copy.node);
         Some(match copy.phase {
-            Phase::Serving => return None,
+            Phase::Serving | Phase::Warming | Phase::Standby | Phase::Behind | Phase::FarBehind => {
+                return None;
+            }
             Phase::Loading if item.is_owner() => format!("is being prepared on {node}"),
             Phase::Loading => format!("is loading on {node}"),
             Phase::Prepared => format!("is ready on {node}"),

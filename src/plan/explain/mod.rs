@@ -10,6 +10,7 @@ mod load;
 mod node;
 mod replicas;
 mod restarts;
+mod standbys;
 mod subject;
 mod text;
 mod warnings;

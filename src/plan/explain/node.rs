@@ -8,6 +8,7 @@ use super::items::item_blockers;
 use super::load::describe_node_load;
 use super::replicas::replica_blockers;
 use super::restarts::explain_restart;
+use super::standbys::standby_blockers;
 use super::text::{MAX_LISTED, counted};
 use crate::plan::check;
 use crate::plan::dirty::DirtySets;
@@ -55,6 +56,9 @@ pub(super) fn explain_node(view: &ClusterView, dirty: &DirtySets, node: &Node) -
     ));
     sentences.extend(describe_node_load(view, node));
     sentences.extend(describe_node_bounds(view, node));
+    if totals.standbys > 0 {
+        sentences.push(format!("it has {}", counted(totals.standbys, "standby")));
+    }
     if !node.spec.roles.data {
         sentences.push("it lacks the role data, so it owns no channels".to_owned());
     }
@@ -91,6 +95,10 @@ fn explain_drain(view: &ClusterView, dirty: &DirtySets, node: NodeId) -> Vec<Str
 /// What keeps the collection's items on a draining node.
 fn drain_blockers(view: &ClusterView, collection: &Collection, node: NodeId) -> Vec<String> {
     let mut sentences = item_blockers(view, collection, Some(node));
+    let mut owners = collection.owner_slots();
+    if owners.any(|(_, slot)| slot.standbys().any(|standby| standby.node == node)) {
+        sentences.extend(standby_blockers(view, collection));
+    }
     if let Some(replica) = collection.replicas.values().find(|r| r.ro.contains(node))
         && !replica.retiring
         && replica.rw.intersection(view.nodes().working()).is_empty()

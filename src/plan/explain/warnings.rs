@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::labels::{drain_warning, setting_warning};
+use super::standbys::too_few_nodes;
 use super::text::{MAX_LISTED, counted};
 use crate::model::change::{Change, Manifest, NodeAction};
 use crate::model::{Checker, Group, Name, limits};
@@ -39,7 +40,15 @@ pub(crate) fn warnings(placement: &Placement, change: &Change) -> Vec<String> {
             short_groups(placement, &BTreeMap::from([(name.clone(), group.clone())]))
         }
         Change::CreateCollection { properties, .. } => {
-            Vec::from_iter(placement.why_service_has_no_nodes(properties.service()))
+            let empty = placement.why_service_has_no_nodes(properties.service());
+            Vec::from_iter(empty.or_else(|| too_few_nodes(placement, properties)))
+        }
+        Change::AlterCollection {
+            name, properties, ..
+        } if properties.standbys.is_some() => {
+            let known = placement.collection_named(name).ok();
+            let edited = known.map(|c| c.info.properties.clone().edited(properties.clone()));
+            Vec::from_iter(edited.and_then(|edited| too_few_nodes(placement, &edited)))
         }
         Change::Apply { manifest } => {
             let specs = manifest.collections.values();

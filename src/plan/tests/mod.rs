@@ -16,5 +16,6 @@ mod resources;
 mod restarts;
 mod segments;
 mod services;
+mod standbys;
 mod warnings;
 mod zones;

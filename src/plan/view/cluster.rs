@@ -12,6 +12,7 @@ use super::moves::PendingMoves;
 use super::nodes::{NodeIndex, Pool};
 use super::relief::Relief;
 use super::slow_loads::SlowLoads;
+use super::standbys::StandbyProgress;
 use super::usage::{UsageIndex, Weighed};
 use super::zone_loads::ZoneLoads;
 use super::zones::Zones;
@@ -34,6 +35,7 @@ pub(crate) struct ClusterView {
     orphans: BTreeMap<NodeId, Arc<BTreeSet<AssignmentId>>>,
     backoff: LoadBackoff,
     slow_loads: SlowLoads,
+    standbys: StandbyProgress,
     moves: PendingMoves,
     arrivals: Arrivals,
     usage: UsageIndex,
@@ -124,6 +126,14 @@ impl ClusterView {
         &mut self.slow_loads
     }
 
+    pub(crate) fn standbys(&self) -> &StandbyProgress {
+        &self.standbys
+    }
+
+    pub(crate) fn standbys_mut(&mut self) -> &mut StandbyProgress {
+        &mut self.standbys
+    }
+
     pub(crate) fn moves(&self) -> &PendingMoves {
         &self.moves
     }
@@ -204,6 +214,18 @@ impl ClusterView {
     /// The node's load with every item that is arriving or leaving.
     pub(crate) fn held(&self, node: NodeId) -> &Amounts {
         &self.usage.node(node).held
+    }
+
+    /// Whether the node could take the item without passing one of its amounts.
+    pub(crate) fn has_room(&self, collection: &Collection, item: Item, node: NodeId) -> bool {
+        let amounts = self.amounts(node);
+        let uses = (!amounts.is_empty()).then(|| self.uses(collection, item));
+        let Some(mut after) = uses.flatten() else {
+            return true;
+        };
+        after.add(self.used(node));
+        let mut amounts = amounts.iter();
+        amounts.all(|(resource, most)| after.get(resource).is_none_or(|used| used <= most))
     }
 
     pub(crate) fn weighed(&self, node: NodeId) -> Weighed {

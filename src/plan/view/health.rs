@@ -140,7 +140,7 @@ impl NodeHealth {
             let takes_work = node.takes_work() && !self.crash_looping.contains(node.id);
             for pool in Pool::of(node) {
                 let held = match pool.kind() {
-                    Kind::Owner => totals.owners,
+                    Kind::Owner => totals.owners + totals.standbys,
                     Kind::Reader => totals.readers,
                     Kind::Segment => totals.segments,
                 };

@@ -143,7 +143,13 @@ impl UsageIndex {
             uses,
             measured: self.measured(collection, item).is_some(),
             target: slot.target().map(|target| target.node),
-            holders: slot.assignments.iter().map(|a| a.node).collect(),
+            // A standby does not act, so it is not counted at its owner's use.
+            holders: slot
+                .assignments
+                .iter()
+                .filter(|a| !a.phase.is_standby())
+                .map(|a| a.node)
+                .collect(),
         })
     }
 

@@ -2,7 +2,7 @@
 
 use super::holdings::reader_version;
 use super::{Assignment, AssignmentRef, Item, NodeId, Placement};
-use crate::model::protocol::Load;
+use crate::model::protocol::{Load, Peer};
 use crate::model::{AssignmentId, Incarnation};
 
 impl Placement {
@@ -26,7 +26,10 @@ impl Placement {
     /// The command that tells a node to load an assignment.
     pub(crate) fn load_command(&self, id: AssignmentId, held: &AssignmentRef) -> Option<Load> {
         let (collection, item) = (self.collection(held.collection)?, held.item);
-        let grant = collection.slots.get(&item)?.get(id)?.grant.as_deref();
+        let slot = collection.slots.get(&item)?;
+        let assignment = slot.get(id)?;
+        let grant = assignment.grant.as_deref();
+        let present_owner = slot.active().filter(|_| item.is_owner() && grant.is_none());
         let channel_version = match (item, grant) {
             (_, Some(grant)) => grant.channel_version.clone(),
             (Item::Owner { channel }, None) => collection.latest_version(channel),
@@ -46,7 +49,23 @@ impl Placement {
             token: grant.map(|grant| grant.token),
             checkpoint: channel_version.checkpoint,
             version: channel_version.version,
+            standby: assignment.phase.is_standby(),
+            peer: present_owner.and_then(|owner| self.peer(owner.node)),
         })
+    }
+
+    /// The node that an owner is being handed over to.
+    pub(crate) fn successor(&self, held: &AssignmentRef) -> Option<Peer> {
+        let collection = self
+            .collection(held.collection)
+            .filter(|_| held.item.is_owner())?;
+        self.peer(collection.slots.get(&held.item)?.incoming()?.node)
+    }
+
+    fn peer(&self, node: NodeId) -> Option<Peer> {
+        let spec = &self.node(node).filter(|_| !self.is_lost(node))?.spec;
+        let (node, address) = (spec.name.to_string(), spec.address.clone());
+        Some(Peer { node, address })
     }
 
     /// The incarnations of `node` that have grants, and whose leases are not known to be over.

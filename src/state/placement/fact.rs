@@ -141,4 +141,12 @@ pub(crate) enum Reported {
     Released,
     #[n(3)]
     Failed(#[n(0)] String),
+    /// A standby is prepared, and slow to catch up. One that keeps up is reported as `Prepared`.
+    #[n(4)]
+    Behind,
+    #[n(5)]
+    FarBehind,
+    /// A standby could not catch up. Its node keeps it until it is released.
+    #[n(6)]
+    CatchUpFailed(#[n(0)] String),
 }

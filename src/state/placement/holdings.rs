@@ -26,8 +26,8 @@ pub(crate) struct AssignmentRef {
     pub collection: CollectionId,
     pub item: Item,
     pub phase: Phase,
-    /// For a reader, the channel version that it is sent; otherwise 0. Used only to detect changes, so the low 32 bits
-    /// are enough.
+    /// For a reader, the channel version that it is sent. For a standby, that mixed with the present owner's token.
+    /// Otherwise 0. Used only to detect changes, so 32 bits are enough.
     pub version: u32,
 }
 
@@ -43,7 +43,9 @@ pub(crate) struct Totals {
     pub empty_segments: u64,
     /// Rows in any phase, including those being released.
     pub held_rows: u64,
-    /// Assignments in `Phase::Loading`.
+    /// Standbys in any phase. They are not among `owners`.
+    pub standbys: u64,
+    /// Assignments in `Phase::Loading` or `Phase::Warming`.
     pub loading: u64,
     /// Assignments in `Phase::Fenced`.
     pub fenced: u64,
@@ -71,7 +73,9 @@ impl Totals {
             self.empty_segments = op(self.empty_segments, u64::from(empty));
         }
         self.held_rows = op(self.held_rows, rows);
-        self.loading = op(self.loading, u64::from(a.phase == Phase::Loading));
+        self.standbys = op(self.standbys, u64::from(a.phase.is_standby()));
+        let loading = matches!(a.phase, Phase::Loading | Phase::Warming);
+        self.loading = op(self.loading, u64::from(loading));
         self.fenced = op(self.fenced, u64::from(a.phase == Phase::Fenced));
     }
 }
@@ -94,7 +98,10 @@ pub(super) fn reindex(
             collection: collection.id(),
             item,
             phase: a.phase,
-            version,
+            version: match a.phase.is_standby() {
+                true => standby_version(collection, item, new),
+                false => version,
+            },
         };
         if holdings.held.insert(a.id, held).is_none() && item.is_owner() {
             holdings.owners.insert(a.id);
@@ -124,6 +131,14 @@ pub(super) fn reindex(
             index.remove(&a.node);
         }
     }
+}
+
+fn standby_version(collection: &Collection, item: Item, slot: &Slot) -> u32 {
+    let token = slot
+        .active()
+        .and(slot.grant())
+        .map_or(0, |grant| grant.token.0);
+    collection.latest_version(item.channel()).version as u32 ^ (token as u32).reverse_bits()
 }
 
 /// The channel version that a reader is sent. `None` for any other item.

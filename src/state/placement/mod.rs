@@ -41,5 +41,7 @@ pub(super) use records::EVENTS;
 pub(crate) use replica::Replica;
 pub(crate) use restart::{Countdown, Home, Permit, Restart};
 pub(crate) use service::Service;
-pub(crate) use slot::{Assignment, Failure, Grant, Item, LastHolder, Phase, Pin, Slot};
+pub(crate) use slot::{
+    Assignment, Failure, Grant, Item, LastHolder, Phase, Pin, Slot, StandbyHistory,
+};
 pub(crate) use step::{ClusterStep, CollectionPlan, Decision, Reason, Step};

@@ -66,6 +66,9 @@ impl Item {
 ///
 /// An owner goes `Loading`, `Prepared`, `Granted`, `Serving`, `Releasing`. A reader or a segment
 /// goes `Loading`, `Serving`, `Lingering`, `Releasing`. Either may be released early.
+///
+/// A standby is an owner that starts as `Warming`, and is then `Standby`, `Behind` or `FarBehind` as its node reports.
+/// It goes on as `Prepared` when it is promoted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
 #[cbor(index_only)]
 pub(crate) enum Phase {
@@ -90,6 +93,18 @@ pub(crate) enum Phase {
     /// grant. The node's current incarnation does not know of it.
     #[n(6)]
     Fenced,
+    /// A standby that is being prepared.
+    #[n(7)]
+    Warming,
+    /// A warm standby.
+    #[n(8)]
+    Standby,
+    /// A warm standby that is slow to catch up. It ranks after the others.
+    #[n(9)]
+    Behind,
+    /// A standby that lags too far to be promoted. It is replaced.
+    #[n(10)]
+    FarBehind,
 }
 
 impl Phase {
@@ -101,6 +116,15 @@ impl Phase {
     /// The holder of the item, or about to be.
     pub(crate) fn is_active(self) -> bool {
         matches!(self, Self::Granted | Self::Serving)
+    }
+
+    pub(crate) fn is_standby(self) -> bool {
+        self.is_warm() || matches!(self, Self::Warming | Self::FarBehind)
+    }
+
+    /// A standby that could take over now.
+    pub(crate) fn is_warm(self) -> bool {
+        matches!(self, Self::Standby | Self::Behind)
     }
 
     pub(crate) fn is_leaving(self) -> bool {
@@ -140,7 +164,7 @@ pub(crate) struct Grant {
 /// One item's assignments, pin and failures. An empty slot is not stored.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
 pub(crate) struct Slot {
-    /// At most one that is incoming and one that is active, and any that are leaving.
+    /// At most one that is incoming and one that is active, and any that are standbys or leaving.
     #[n(0)]
     #[cbor(with = "inline_list")]
     pub assignments: SmallVec<[Assignment; 1]>,
@@ -158,6 +182,9 @@ pub(crate) struct Slot {
     /// Set while the item is away from a node that is expected back.
     #[n(5)]
     pub home: Option<Home>,
+    /// Only in an owner's slot, and absent while it is empty.
+    #[n(6)]
+    pub standby_history: Option<Box<StandbyHistory>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
@@ -191,6 +218,33 @@ pub(crate) struct Failure {
     /// The last few nodes that failed, each once, the most recent last.
     #[n(2)]
     pub nodes: Vec<NodeId>,
+}
+
+impl Failure {
+    /// How many nodes are recorded.
+    const MAX_NODES: usize = 8;
+
+    pub(super) fn add(&mut self, node: NodeId, error: String) {
+        self.count = self.count.saturating_add(1);
+        self.error = error;
+        self.nodes.retain(|&earlier| earlier != node);
+        self.nodes.push(node);
+        if self.nodes.len() > Self::MAX_NODES {
+            self.nodes.remove(0);
+        }
+    }
+}
+
+/// What became of a channel's earlier standbys.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
+pub(crate) struct StandbyHistory {
+    /// The nodes whose standbys were promoted or lost and have not been replaced, the most recent last. A new standby
+    /// goes back to one of these if it can, so that a restart ends where it began.
+    #[n(0)]
+    pub homes: Vec<NodeId>,
+    /// Standbys that failed or fell far behind. A node is taken out when it has a warm one again.
+    #[n(1)]
+    pub failure: Option<Failure>,
 }
 
 impl Slot {
@@ -227,9 +281,30 @@ impl Slot {
             .find(|a| a.node == node && a.phase != Phase::Fenced)
     }
 
-    /// Served by one node, with no load or release in progress.
+    /// Served by one node, with no load or release in progress. Standbys are not counted.
     pub(crate) fn is_stable(&self) -> bool {
-        matches!(self.assignments.as_slice(), [only] if only.phase == Phase::Serving)
+        let others = self.assignments.iter().filter(|a| !a.phase.is_standby());
+        others.map(|a| a.phase).eq([Phase::Serving])
+    }
+
+    pub(crate) fn standbys(&self) -> impl Iterator<Item = &Assignment> {
+        self.assignments.iter().filter(|a| a.phase.is_standby())
+    }
+
+    /// In the order in which they are promoted: those that keep up, and of equals the oldest.
+    pub(crate) fn warm_standbys(&self) -> impl Iterator<Item = &Assignment> {
+        let all_in = move |phase| self.assignments.iter().filter(move |a| a.phase == phase);
+        all_in(Phase::Standby).chain(all_in(Phase::Behind))
+    }
+
+    pub(crate) fn standby_homes(&self) -> &[NodeId] {
+        self.standby_history
+            .as_ref()
+            .map_or(&[], |history| &history.homes)
+    }
+
+    pub(crate) fn standby_failure(&self) -> Option<&Failure> {
+        self.standby_history.as_ref()?.failure.as_ref()
     }
 }
 

@@ -82,7 +82,8 @@ pub(crate) struct CollectionPlan {
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 pub(crate) enum Step {
     /// Makes `node` the item's target, and cancels any other load of it. If the item is served elsewhere, that is a
-    /// move, and `apply` hands it over as the nodes report. A copy that lingers on `node` serves again at once.
+    /// move, and `apply` hands it over as the nodes report. A copy that lingers on `node` serves again at once, and a
+    /// standby there is promoted. One that is far behind is only released.
     ///
     /// The node must run the collection's service, take work, have the role, be rw in the item's replica, and not be releasing the item. The step is
     /// also skipped while the node is being torn down, while a dropped collection of the same name has assignments, and
@@ -170,6 +171,26 @@ pub(crate) enum Step {
         #[n(0)]
         item: Item,
     },
+    /// Starts a standby on a node that may own the channel, and has nothing of it.
+    #[n(30)]
+    AddStandby {
+        #[n(0)]
+        channel: u32,
+        #[n(1)]
+        node: NodeId,
+        #[n(2)]
+        reason: Reason,
+    },
+    /// Releases a standby. Skipped if it has been promoted.
+    #[n(31)]
+    DropStandby {
+        #[n(0)]
+        channel: u32,
+        #[n(1)]
+        node: NodeId,
+        #[n(2)]
+        reason: Reason,
+    },
 }
 
 /// Why a step was taken, for people.
@@ -214,6 +235,14 @@ pub(crate) enum Reason {
     Return,
     #[n(21)]
     Restart,
+    #[n(30)]
+    Lagging,
+    #[n(31)]
+    OwnersZone,
+    #[n(32)]
+    Cordoned,
+    #[n(33)]
+    Standbys,
 }
 
 impl Reason {
@@ -226,6 +255,10 @@ impl Reason {
             Self::Retry => "its last load failed",
             Self::Slow => "its load was taking too long",
             Self::Drain => "its node is being emptied",
+            Self::Cordoned => "a standby on a cordoned node can't take over",
+            Self::Standbys => "the channel had too few standbys",
+            Self::Lagging => "a standby was far behind",
+            Self::OwnersZone => "a standby was in its owner's zone",
             Self::Balance => "the load was uneven",
             Self::Pinned => "an operator moved it",
             Self::Streaming => "readers belong on streaming nodes",

@@ -44,6 +44,8 @@ impl NeedsVersion for Step {
             | Self::Release { item, id: _ }
             | Self::Unpin { item } => item.needs(),
             Self::ClearHome { item } | Self::ClearFailure { item } => item.needs().max(ClusterVersion::V2),
+            Self::AddStandby { channel: _, node: _, reason }
+            | Self::DropStandby { channel: _, node: _, reason } => reason.needs().max(ClusterVersion::V2),
             Self::SetReplica { replica, reason } => replica.needs().max(reason.needs()),
             Self::RemoveReplica { replica: _ }
             | Self::AdvanceRoute { replica: _, channel: _ } => V1,
@@ -93,6 +95,9 @@ impl NeedsVersion for Reason {
             | Self::Slow => V1,
             Self::Zones => ClusterVersion::V2,
             Self::Return | Self::Restart => ClusterVersion::V2,
+            Self::Lagging | Self::OwnersZone | Self::Cordoned | Self::Standbys => {
+                ClusterVersion::V2
+            }
         }
     }
 }
@@ -143,6 +148,7 @@ impl NeedsVersion for Reported {
     fn needs(&self) -> ClusterVersion {
         match self {
             Self::Prepared | Self::Serving | Self::Released | Self::Failed(_) => V1,
+            Self::Behind | Self::FarBehind | Self::CatchUpFailed(_) => ClusterVersion::V2,
         }
     }
 }

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::interface::{Call, Effect, EventKind, InstanceKey, Step};
-use crate::model::protocol::{Load, Report, Status};
+use super::lag::Lag;
+use crate::model::protocol::{Load, Peer, Report, Status};
 use crate::model::{AssignmentId, Kind, Token};
 
 /// The last step that succeeded.
@@ -30,6 +31,10 @@ struct Instance {
     announced: bool,
     /// A reader's checkpoint that user code has yet to be told.
     outdated: bool,
+    /// Set for a standby, until it is granted.
+    lag: Option<Box<Lag>>,
+    /// It has had its `Prepared` event, and no other yet.
+    standing_by: bool,
 }
 
 impl Instance {
@@ -37,7 +42,10 @@ impl Instance {
         let status = match self.stage {
             _ if self.leaving.is_some() => Status::Releasing,
             Stage::Loaded => Status::Serving,
-            Stage::Prepared if self.load.token.is_none() => Status::Prepared,
+            Stage::Prepared if self.load.token.is_none() => self
+                .lag
+                .as_ref()
+                .map_or(Status::Prepared, |lag| lag.status()),
             Stage::Prepared | Stage::Empty => Status::Loading,
         };
         Report {
@@ -54,6 +62,9 @@ impl Instance {
             (Stage::Loaded, true) => Some(Step::Release),
             (Stage::Empty, false) if self.load.kind == Kind::Owner => Some(Step::Prepare),
             (Stage::Empty, false) => Some(Step::Load),
+            (Stage::Prepared, false) if self.lag.as_ref().is_some_and(|lag| lag.needs_call()) => {
+                Some(Step::CatchUp)
+            }
             (Stage::Prepared, false) => self.load.token.map(|_| Step::Load),
             (Stage::Loaded, false) => self.outdated.then_some(Step::Update),
         }
@@ -95,6 +106,8 @@ pub(super) struct Holdings {
     by_item: BTreeSet<(Item, InstanceKey)>,
     /// When revoked owners are ended, if user code hasn't released them.
     deadlines: BTreeSet<(Duration, InstanceKey)>,
+    /// When the lag of each standby that is catching up next rises.
+    lag_timers: BTreeSet<(Duration, InstanceKey)>,
     /// While everything is being released, the newest instance that has yet to be.
     unreleased: Option<InstanceKey>,
     last_key: u64,
@@ -132,7 +145,8 @@ impl Holdings {
     }
 
     pub fn deadline(&self) -> Option<Duration> {
-        let deadline = self.deadlines.first().map(|(at, _)| *at);
+        let timers = [self.deadlines.first(), self.lag_timers.first()];
+        let deadline = timers.into_iter().flatten().map(|(at, _)| *at).min();
         self.unreleased.map(|_| Duration::ZERO).or(deadline)
     }
 
@@ -159,6 +173,8 @@ impl Holdings {
         self.known.insert(load.id, key);
         self.by_item.insert((Item(load.clone()), key));
         let entry = Instance {
+            lag: load.standby.then(Box::default),
+            standing_by: false,
             load,
             stage: Stage::Empty,
             running: None,
@@ -170,12 +186,15 @@ impl Holdings {
         self.advance(key, now);
     }
 
-    /// Takes what is new in a repeated load: an owner's token, or a reader's checkpoint.
+    /// Takes what is new in a repeated load: an owner's token, or a reader's or a standby's checkpoint.
     fn update(&mut self, key: InstanceKey, load: Load, now: Duration) {
         let Some(entry) = self.instances.get_mut(&key) else {
             return;
         };
         let is_new = match entry.load.kind {
+            Kind::Owner if entry.lag.is_some() && load.token.is_none() => {
+                (entry.load.version, &entry.load.peer) != (load.version, &load.peer)
+            }
             Kind::Owner => entry.load.token.is_none() && load.token.is_some(),
             Kind::Reader => entry.load.version != load.version,
             Kind::Segment => false,
@@ -187,7 +206,15 @@ impl Holdings {
             self.highest_token = self.highest_token.max(load.token);
             let known = Arc::make_mut(&mut entry.load);
             (known.token, known.version) = (load.token, load.version);
-            known.checkpoint = load.checkpoint;
+            (known.checkpoint, known.peer) = (load.checkpoint, load.peer);
+            match &mut entry.lag {
+                Some(lag) if load.token.is_none() => lag.checkpoint_arrived(now),
+                _ => entry.lag = None,
+            }
+            // The load gets the last checkpoint, and the channel has no owner until it returns.
+            if load.token.is_some() && entry.running == Some(Step::CatchUp) {
+                self.effects.push(Effect::Cancel(key));
+            }
             entry.outdated = entry.load.kind == Kind::Reader;
         }
         let report = entry.report();
@@ -195,6 +222,32 @@ impl Holdings {
             self.reports.push(report);
         }
         self.advance(key, now);
+    }
+
+    /// Notes the next owner, for the release that follows.
+    pub fn set_successor(&mut self, id: AssignmentId, peer: Peer) {
+        let entry = self
+            .known
+            .get(&id)
+            .and_then(|key| self.instances.get_mut(key));
+        if let Some(entry) = entry.filter(|entry| entry.load.token.is_some()) {
+            Arc::make_mut(&mut entry.load).peer = Some(peer);
+        }
+    }
+
+    /// Reports the standbys whose lag has risen.
+    pub fn report_lags(&mut self, now: Duration) {
+        while let Some(&(_, key)) = self.lag_timers.first().filter(|(at, _)| *at <= now) {
+            self.lag_timers.pop_first();
+            let entry = self.instances.get_mut(&key);
+            if let Some(entry) = entry.filter(|entry| entry.leaving.is_none())
+                && let Some(lag) = &mut entry.lag
+            {
+                lag.measure(now);
+                self.lag_timers.extend(lag.next_rise().map(|at| (at, key)));
+                self.reports.push(entry.report());
+            }
+        }
     }
 
     /// An owner is ended at `deadline` at the latest.
@@ -282,11 +335,28 @@ impl Holdings {
         let Some(step) = entry.running.take() else {
             return;
         };
+        let before = entry.report();
         match (step, result) {
+            (Step::CatchUp, result) => {
+                if let Some(lag) = &mut entry.lag {
+                    if let Some(at) = lag.next_rise() {
+                        self.lag_timers.remove(&(at, key));
+                    }
+                    lag.call_ended(result, now);
+                }
+            }
             (Step::Prepare | Step::Load, Err(error)) => {
                 return self.revoke(key, Status::Failed(error), deadline, now);
             }
-            (Step::Prepare, Ok(())) => entry.stage = Stage::Prepared,
+            (Step::Prepare, Ok(())) => {
+                entry.stage = Stage::Prepared;
+                if let Some(lag) = entry.lag.as_mut().filter(|_| entry.leaving.is_none()) {
+                    lag.prepare_ended(now);
+                    entry.standing_by = true;
+                    let (kind, at, load) = (EventKind::Prepared, now, entry.load.clone());
+                    self.effects.push(Effect::Event { kind, at, load });
+                }
+            }
             (Step::Load, Ok(())) => entry.stage = Stage::Loaded,
             (Step::Discard | Step::Release, _) => entry.stage = Stage::Empty,
             (Step::Update, _) => {}
@@ -295,7 +365,7 @@ impl Holdings {
         if step == Step::Load {
             self.announce(key, now);
         }
-        if step != Step::Update && matches!(report.status, Status::Prepared | Status::Serving) {
+        if report != before {
             self.reports.push(report);
         }
         self.advance(key, now);
@@ -307,6 +377,7 @@ impl Holdings {
             && self.known.get(&entry.load.id) == Some(&key)
             && !mem::replace(&mut entry.announced, true)
         {
+            entry.standing_by = false;
             let (kind, at, load) = (EventKind::Acquired, now, entry.load.clone());
             self.effects.push(Effect::Event { kind, at, load });
         }
@@ -353,6 +424,10 @@ impl Holdings {
         if entry.load.token.is_some() {
             self.effects.push(Effect::EndOwnership { key, at });
         }
+        if mem::take(&mut entry.standing_by) {
+            let (kind, load) = (EventKind::Discarded, entry.load.clone());
+            self.effects.push(Effect::Event { kind, at, load });
+        }
         if mem::take(&mut entry.announced) {
             let load = entry.load.clone();
             self.effects.push(Effect::Event { kind, at, load });
@@ -380,6 +455,14 @@ impl Holdings {
             if let Some(step) = entry.next_step() {
                 if entry.stage != Stage::Empty || oldest(&self.by_item, &item) == Some(key) {
                     (entry.running, entry.outdated) = (Some(step), false);
+                    match (step, &mut entry.lag) {
+                        (Step::Prepare, Some(lag)) => lag.prepare_began(),
+                        (Step::CatchUp, Some(lag)) => {
+                            lag.call_began();
+                            self.lag_timers.extend(lag.next_rise().map(|at| (at, key)));
+                        }
+                        _ => {}
+                    }
                     let load = item.0;
                     self.effects.push(Effect::Call(Call { key, step, load }));
                 }

@@ -15,7 +15,7 @@ pub(crate) enum Input {
     Message(LeaderMessage),
     /// That stream ended, or could not be opened.
     Closed,
-    /// A [`Call`] returned. Only `Prepare` and `Load` can fail.
+    /// A [`Call`] returned. Only `Prepare`, `CatchUp` and `Load` can fail.
     Done(InstanceKey, Result<(), String>),
     /// An owner acts already, though its `Load` has yet to return. It gets its `Acquired` event now, and
     /// is reported as serving when the `Load` returns.
@@ -40,7 +40,7 @@ pub(crate) enum Effect {
     Send(NodeMessage),
     /// Run user code, and respond with [`Input::Done`].
     Call(Call),
-    /// The running call's assignment is no longer wanted. The call must still get its `Done`.
+    /// The running call's assignment is no longer wanted, or a standby that is catching up was granted. The call must still get its `Done`.
     Cancel(InstanceKey),
     /// The lease now ends at this time.
     Renewed(Duration),
@@ -73,6 +73,8 @@ pub(crate) struct Call {
 pub(crate) enum Step {
     /// Warm an owner, which may not act yet.
     Prepare,
+    /// A prepared standby has a new checkpoint, or its channel another owner.
+    CatchUp,
     /// Undo a `Prepare` that no successful `Load` followed.
     Discard,
     Load,
@@ -94,6 +96,10 @@ pub enum EventKind {
     Released,
     /// Ownership ended first: the lease ran out, or releasing it took longer than the release timeout.
     Lost,
+    /// A standby was prepared. An `Acquired` follows if it becomes the owner, and otherwise a `Discarded`.
+    Prepared,
+    /// A standby ended without becoming the owner.
+    Discarded,
 }
 
 /// Why a worker ended.

@@ -7,6 +7,7 @@ mod history;
 mod holders;
 mod holdings;
 mod interface;
+mod lag;
 mod lease;
 mod link;
 mod node;

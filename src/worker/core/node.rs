@@ -140,6 +140,7 @@ impl Core {
             }
             Input::Message(_) | Input::Closed => {}
         }
+        self.holdings.report_lags(now);
         self.advance_shutdown(now);
         self.run_link_timers(now);
     }
@@ -367,6 +368,9 @@ impl Core {
             _ => self.link.received_commands(now, &self.lease),
         }
         let deadline = self.lease.release_deadline(now);
+        for (id, peer) in commands.successors {
+            self.holdings.set_successor(id, peer);
+        }
         for id in commands.releases {
             self.holdings.release(id, deadline, now);
         }

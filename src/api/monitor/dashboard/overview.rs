@@ -148,7 +148,7 @@ fn leaving(placement: &Placement) -> BTreeMap<String, u64> {
     let nodes = placement.nodes.values().filter(|node| !node.is_removed());
     let counts = nodes.filter_map(|node| {
         let totals = placement.totals(node.id);
-        let staying = totals.owners + totals.readers + totals.segments;
+        let staying = totals.owners + totals.standbys + totals.readers + totals.segments;
         let leaving = (placement.held_by(node.id).count() as u64).saturating_sub(staying);
         (leaving > 0).then(|| (node.name().to_string(), leaving))
     });
@@ -185,7 +185,10 @@ fn collections(placement: &Placement, filter: &str) -> Result<Truncated<Collecti
 fn describe_move(placement: &Placement, collection: &Collection, item: Item, slot: &Slot) -> Move {
     let node = |held: &Assignment| Some(placement.node(held.node)?.name().to_string());
     let target = slot.target();
-    let others = slot.assignments.iter().filter(|&held| Some(held) != target);
+    let others = slot
+        .assignments
+        .iter()
+        .filter(|&held| Some(held) != target && !held.phase.is_standby());
     Move {
         kind: item.kind(),
         collection: collection.name().to_string(),

@@ -92,6 +92,7 @@ fn an_old_leaders_commands_change_nothing_however_often_they_come() {
             sequence: u64::MAX,
             loads,
             releases,
+            successors: Vec::new(),
         };
         for node in ["w1", "w2", "w3", "w1", "w2", "w3"] {
             let message = Input::Message(LeaderMessage::Commands(stale.clone()));

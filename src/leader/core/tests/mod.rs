@@ -10,3 +10,4 @@ mod reconciler;
 mod refusals;
 mod rollback;
 mod services;
+mod standbys;

@@ -125,13 +125,15 @@ impl Cluster {
             let name = node.name().as_str();
             let reports = before.held_by(node.id).filter_map(|(id, held)| {
                 let mut reported = match held.phase {
-                    Phase::Loading if held.item.is_owner() => Reported::Prepared,
+                    Phase::Loading | Phase::Warming if held.item.is_owner() => Reported::Prepared,
                     Phase::Loading | Phase::Granted => Reported::Serving,
                     Phase::Releasing => Reported::Released,
                     _ => return None,
                 };
                 let load = before.load_command(id, held)?;
-                if held.phase == Phase::Loading && (self.fails)(name, &load) {
+                if matches!(held.phase, Phase::Loading | Phase::Warming)
+                    && (self.fails)(name, &load)
+                {
                     reported = Reported::Failed("disk on fire".into());
                 }
                 (!(self.stalls)(name, &load)).then_some((id, reported))

@@ -32,6 +32,7 @@ impl Placement {
             channels as usize,
             limits::CHANNELS_PER_COLLECTION,
         )?;
+        properties.check_standbys()?;
         self.check_room_for_collection()?;
         self.check_room_for_service(properties.service())?;
 
@@ -87,6 +88,7 @@ impl Placement {
                 "collection {name} was created {with} owners, and that can't be changed"
             )));
         }
+        new.check_standbys()?;
         if let Some(collection) = self.bump_collection(collection.id()) {
             collection.info.properties = new;
         }

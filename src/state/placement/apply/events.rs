@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crate::model::limits;
 use crate::state::placement::{
     CollectionId, Event, Node, NodeId, Placement, Reason, Replica, Slot, Step,
 };
@@ -71,6 +72,25 @@ impl Placement {
                 let what = describe_replica(before.map(Arc::as_ref), replica);
                 event(what, reason.text())
             }
+            Step::AddStandby {
+                channel,
+                node,
+                reason,
+            } => {
+                let what = format!("place a standby of channel {channel} on {}", name(node)?);
+                event(what, reason.text()).on(name(node)?)
+            }
+            Step::DropStandby {
+                channel,
+                node,
+                reason,
+            } => {
+                let what = format!(
+                    "release the standby of channel {channel} on {}",
+                    name(node)?
+                );
+                event(what, reason.text()).on(name(node)?)
+            }
             Step::RemoveReplica { replica } => event(
                 format!("remove replica {}", replica.0),
                 Reason::Unwanted.text(),
@@ -110,4 +130,9 @@ impl Step {
                 | Self::ClearFailure { .. }
         )
     }
+}
+
+/// Truncates a node's error text and removes control characters, so that it cannot forge a line in a table or log.
+pub(super) fn one_short_line(text: &str) -> String {
+    text[..text.floor_char_boundary(limits::LOAD_ERROR_BYTES)].replace(char::is_control, " ")
 }

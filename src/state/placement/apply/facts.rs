@@ -1,12 +1,10 @@
 //! Applies facts: node registrations, expired leases and nodes' reports.
 
-use crate::model::{Amounts, AssignmentId, Incarnation, Name, limits};
+use super::events::one_short_line;
+use crate::model::{Amounts, AssignmentId, Incarnation, Name};
 use crate::state::placement::{
     AssignmentRef, CollectionId, Event, Fact, Item, NodeId, Phase, Placement, Reported, Slot,
 };
-
-/// How many of the nodes that failed to load an item are recorded.
-const MAX_FAILED_NODES: usize = 8;
 
 impl Placement {
     pub(crate) fn observe(&mut self, at_ms: u64, facts: Vec<Fact>) {
@@ -83,9 +81,23 @@ impl Placement {
             return;
         };
         let (collection, item, phase) = (held.collection, held.item, held.phase);
+        if phase.is_standby() {
+            return self.apply_standby_report(at_ms, node, id, held, reported);
+        }
+        if (&reported, phase) == (&Reported::Serving, Phase::Granted) {
+            self.record_takeover(at_ms, node, held);
+        }
         match (reported, phase, item.is_owner()) {
             (_, Phase::Fenced, _) => {}
-            (Reported::Prepared, Phase::Loading, true) => {
+            // All but the first come from a standby that was promoted before it was warm.
+            (
+                Reported::Prepared
+                | Reported::Behind
+                | Reported::FarBehind
+                | Reported::CatchUpFailed(_),
+                Phase::Loading,
+                true,
+            ) => {
                 self.edit_slot(collection, item, |slot| slot.set_phase(id, Phase::Prepared));
             }
             (Reported::Serving, Phase::Granted, true)
@@ -100,7 +112,7 @@ impl Placement {
             (Reported::Released | Reported::Failed(_), _, _) => {
                 self.edit_slot(collection, item, |slot| slot.end(id));
             }
-            (Reported::Prepared | Reported::Serving, _, _) => {}
+            _ => {}
         }
     }
 
@@ -140,18 +152,6 @@ impl Placement {
 impl Slot {
     fn fail(&mut self, id: AssignmentId, node: NodeId, error: String) {
         self.assignments.retain(|a| a.id != id);
-        let failure = self.failure.get_or_insert_default();
-        failure.count = failure.count.saturating_add(1);
-        failure.error = error;
-        failure.nodes.retain(|&earlier| earlier != node);
-        failure.nodes.push(node);
-        if failure.nodes.len() > MAX_FAILED_NODES {
-            failure.nodes.remove(0);
-        }
+        self.failure.get_or_insert_default().add(node, error);
     }
-}
-
-/// Truncates a node's error text and removes control characters, so that it cannot forge a line in a table or log.
-fn one_short_line(text: &str) -> String {
-    text[..text.floor_char_boundary(limits::LOAD_ERROR_BYTES)].replace(char::is_control, " ")
 }

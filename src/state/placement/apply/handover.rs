@@ -11,7 +11,7 @@ use crate::state::placement::{
 impl Placement {
     /// Runs `edit` on a slot, takes the next step of any teardown or hand-over, and updates the indexes.
     pub(super) fn edit_slot(&mut self, id: CollectionId, item: Item, edit: impl FnOnce(&mut Slot)) {
-        let Some(collection) = self.collections.get_mut(&id).map(Arc::make_mut) else {
+        let Some(collection) = self.collection(id) else {
             return;
         };
         let old = collection.slots.get(&item).cloned().unwrap_or_default();
@@ -27,6 +27,13 @@ impl Placement {
         if collection.is_releasing() && (collection.info.dropped || !item.is_owner()) {
             new.release_all();
         }
+        if let Some(standby) = self.standby_to_promote(collection, &new) {
+            new.cancel_incoming();
+            new.promote(standby);
+        }
+        let Some(collection) = self.collections.get_mut(&id).map(Arc::make_mut) else {
+            return;
+        };
         if let Some(owner) = new.next_owner()
             && let Some(node) = self.nodes.get(&owner.node)
         {
@@ -104,6 +111,9 @@ impl Slot {
     /// Ends an assignment that its node no longer has.
     pub(super) fn end(&mut self, id: AssignmentId) {
         self.record_last_holder(id);
+        if let Some(standby) = self.get(id).filter(|a| a.phase.is_standby()) {
+            self.record_standby_home(standby.node);
+        }
         self.assignments.retain(|a| a.id != id);
     }
 
@@ -123,8 +133,33 @@ impl Slot {
         }
     }
 
+    /// Makes a standby the incoming owner. A warm one is prepared already, so the hand-over goes on at once.
+    pub(super) fn promote(&mut self, id: AssignmentId) {
+        let Some(&Assignment { node, phase, .. }) = self.get(id) else {
+            return;
+        };
+        self.record_standby_home(node);
+        self.set_phase(
+            id,
+            if phase.is_warm() {
+                Phase::Prepared
+            } else {
+                Phase::Loading
+            },
+        );
+    }
+
     fn record_last_holder(&mut self, id: AssignmentId) {
-        if let Some(holder) = self.get(id).filter(|a| a.phase.is_active()) {
+        // A standby that was promoted and never served has no better claim than the owner before it.
+        let never_served = |a: &Assignment| {
+            a.phase == Phase::Granted
+                && self.last.is_some()
+                && self.standby_homes().contains(&a.node)
+        };
+        if let Some(holder) = self
+            .get(id)
+            .filter(|a| a.phase.is_active() && !never_served(a))
+        {
             self.last = Some(Box::new(LastHolder {
                 node: holder.node,
                 id,
@@ -138,5 +173,6 @@ impl Slot {
         self.pin = None;
         self.failure = None;
         self.weight = Default::default();
+        self.standby_history = None;
     }
 }

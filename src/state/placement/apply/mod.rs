@@ -13,6 +13,7 @@ mod restarts;
 mod restore;
 mod segments;
 mod services;
+mod standbys;
 mod steps;
 mod teardown;
 mod upgrade;

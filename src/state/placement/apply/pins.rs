@@ -87,6 +87,7 @@ impl Placement {
         let items: Vec<_> = self
             .held_by(from.id)
             .filter(|(_, held)| held.collection == collection.id() && !held.phase.is_leaving())
+            .filter(|(_, held)| !held.phase.is_standby())
             .map(|(_, held)| held.item)
             .filter(selected)
             .collect();

@@ -116,10 +116,14 @@ impl Placement {
 
         pack(&mut collection.segments, before);
         pack(&mut collection.segment_keys, before);
+        let channels = Vec::from_iter(channel_versions.keys().copied());
         collection.channel_versions.extend(channel_versions);
         self.meta.last_id = last_id;
-        self.collections
-            .insert(collection.id(), Arc::new(collection));
+        let id = collection.id();
+        self.collections.insert(id, Arc::new(collection));
+        channels
+            .into_iter()
+            .for_each(|channel| self.update_standbys(id, channel));
         Ok(())
     }
 }

@@ -190,6 +190,8 @@ impl Placement {
                 self.slot(id, item).filter(|slot| slot.is_stable())?;
                 self.edit_slot(id, item, |slot| slot.failure = None);
             }
+            Step::AddStandby { channel, node, .. } => self.add_standby(id, channel, node)?,
+            Step::DropStandby { channel, node, .. } => self.drop_standby(id, channel, node)?,
             Step::SetReplica { replica, .. } => self.set_replica(id, *replica)?,
             Step::RemoveReplica { replica } => self.remove_replica(id, replica)?,
             Step::AdvanceRoute { replica, channel } => self.advance_route(id, replica, channel)?,
@@ -230,6 +232,8 @@ impl Placement {
             .map(|a| (a.id, a.phase));
         let (assignment, phase) = match existing {
             Some((_, Phase::Releasing)) => return None,
+            // It may be stuck, and must not hold up the channel after the present owner has let go.
+            Some((_, Phase::FarBehind)) => return self.drop_standby(id, item.channel(), node),
             Some((assignment, phase)) => (assignment, Some(phase)),
             None => (AssignmentId(self.meta.next_id()), None),
         };
@@ -241,6 +245,7 @@ impl Placement {
             match phase {
                 None => slot.assignments.push(Assignment::new(assignment, node)),
                 Some(Phase::Lingering) => slot.serve(assignment),
+                Some(phase) if phase.is_standby() => slot.promote(assignment),
                 Some(_) => {}
             }
             slot.pin = match slot.pin {

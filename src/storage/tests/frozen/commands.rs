@@ -53,6 +53,7 @@ pub(super) fn latest() -> Script {
     script.register(spec, 31);
     script.observe(Fact::ServiceWindowClosed { service });
     restarts(&mut script);
+    standbys(&mut script);
     pending_deletions(&mut script);
     script
 }
@@ -373,4 +374,19 @@ fn pending_deletions(s: &mut Script) {
     s.kv(kv::Command::Step { keys: 1 });
     s.kv(kv::Command::Revoke(lease));
     s.kv(kv::Command::Put(Put::new("many/5", "again")));
+}
+
+/// A standby on a new node falls behind and fails. The next one is released.
+#[rustfmt::skip]
+fn standbys(s: &mut Script) {
+    let properties = crate::model::Properties { standbys: Some(1), ..Default::default() };
+    s.change(Change::AlterCollection { name: full("books"), edit: Default::default(), properties });
+    s.register(node("spare"), 40);
+    let (channel, node, reason) = (0, s.id("spare"), Reason::Standbys);
+    s.step("books", Step::AddStandby { channel, node, reason });
+    for reported in [Reported::Behind, Reported::FarBehind, Reported::CatchUpFailed("no log".into()), Reported::Released] {
+        s.report(Item::Owner { channel }, "spare", reported);
+    }
+    s.step("books", Step::AddStandby { channel, node, reason });
+    s.step("books", Step::DropStandby { channel, node, reason: Reason::Lagging });
 }

@@ -168,7 +168,9 @@ fn variants_that_are_stored_as_bare_numbers_keep_them() {
     numbered::<Comparison>("Equal Greater Less NotEqual");
     numbered::<NodeStatus>("Up Down Removed");
     numbered::<Order>("Ascending Descending");
-    numbered::<Phase>("Loading Prepared Granted Serving Lingering Releasing Fenced");
+    numbered::<Phase>(
+        "Loading Prepared Granted Serving Lingering Releasing Fenced Warming Standby Behind FarBehind",
+    );
     numbered::<SortBy>("Key Version CreateRevision ModRevision Value");
     numbered::<ErrorKind>(
         "Invalid NotFound AlreadyExists Conflict StaleToken Limit Unavailable Unknown WrongCluster

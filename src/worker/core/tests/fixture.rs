@@ -21,6 +21,8 @@ fn assignment(id: u64, kind: Kind, token: Option<u64>) -> Load {
         rows: 0,
         token: token.map(Token),
         checkpoint: Default::default(),
+        standby: false,
+        peer: None,
         version: 0,
     }
 }
@@ -148,6 +150,7 @@ impl Node {
             sequence,
             loads: loads.to_vec(),
             releases: ids.iter().copied().map(AssignmentId).collect(),
+            successors: Vec::new(),
         }))
     }
 

@@ -9,3 +9,4 @@ mod random;
 mod release_timeout;
 mod services;
 mod shutdown;
+mod standbys;

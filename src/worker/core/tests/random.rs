@@ -30,7 +30,7 @@ impl Invariants {
                 Effect::Renewed(end) => self.lease_end = *end,
                 Effect::Call(Call { key, step, load }) => {
                     let before = match (step, load.kind) {
-                        (Step::Load, Kind::Owner) | (Step::Discard, _) => {
+                        (Step::Load, Kind::Owner) | (Step::Discard | Step::CatchUp, _) => {
                             Some((*key, Step::Prepare))
                         }
                         (Step::Prepare | Step::Load, _) => None,
@@ -40,6 +40,10 @@ impl Invariants {
                     assert_eq!(held.copied(), before, "{effect:?}");
                     assert!(*step != Step::Load || load.token.is_none() || now < self.lease_end);
                 }
+                Effect::Event {
+                    kind: EventKind::Prepared | EventKind::Discarded,
+                    ..
+                } => {}
                 Effect::Event { kind, at, load } => {
                     assert!(load.token.is_none() || *at <= self.lease_end, "{effect:?}");
                     let key = (load.id, load.token);
@@ -72,7 +76,7 @@ proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(2), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
-    fn calls_pair_up_and_never_overlap_and_no_owner_acts_out_of_lease(steps in prop::collection::vec((0..17u8, 0..6000u64), 1..300)) {
+    fn calls_pair_up_and_never_overlap_and_no_owner_acts_out_of_lease(steps in prop::collection::vec((0..19u8, 0..6000u64), 1..300)) {
         let (mut node, mut invariants) = (Node::holding(&[]), Invariants { lease_end: Duration::from_millis(LEASE_MS), ..Invariants::default() });
         for ((action, number), token) in steps.into_iter().zip(1..) {
             let id = [1, 2, 11, 21][number as usize % 4];
@@ -85,6 +89,7 @@ proptest! {
                 6 => _ = node.input(Input::Closed),
                 7 | 8 => _ = node.welcome("c", 1),
                 9 => _ = node.renew(node.now_ms),
+                17 | 18 => _ = node.command(&[Load { standby: true, version: number, ..ungranted(id) }], &[]),
                 16 => _ = node.input(Input::Failed(InstanceKey(number % token), "crashed".into())),
                 _ if node.running.is_empty() => continue,
                 _ => invariants.finish(&mut node, number as usize, action != 10),
