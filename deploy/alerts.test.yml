@@ -156,3 +156,16 @@ tests:
       - expr: count(ALERTS{alertstate="firing", alertname="ShardwrightZoneCannotBeLost"})
         eval_time: 35m
         exp_samples: [{ labels: "{}", value: 1 }]
+  - name: standbys that stay missing are raised
+    interval: 1m
+    input_series:
+      - { series: 'shardwright_standbys_wanted{job="shardwright", instance="m1"}', values: 8x40 }
+      - { series: 'shardwright_standbys_warm{job="shardwright", instance="m1"}', values: 6x40 }
+    alert_rule_test:
+      - { alertname: ShardwrightStandbysMissing, eval_time: 20m, exp_alerts: [] }
+      - alertname: ShardwrightStandbysMissing
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: { job: shardwright, severity: warning }
+            exp_annotations:
+              summary: Some channels have fewer warm standbys than they should.

@@ -63,6 +63,15 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: Some channels have no owner.
+      - alert: ShardwrightStandbysMissing
+        expr: |
+          last_over_time(max by (job) (
+            shardwright_standbys_wanted - shardwright_standbys_warm
+          )[5m:15s]) > 0
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: Some channels have fewer warm standbys than they should.
       - alert: ShardwrightServiceWithoutNodes
         expr: |
           last_over_time(max by (job, service) (

@@ -17,7 +17,7 @@ use super::logs::{Consumers, Logs};
 use super::owner::Owner;
 use super::reader::Reader;
 use super::rpc::{self, Request};
-use super::segments::{Checkpoint, SegmentFiles, Sums};
+use super::segments::{Checkpoint, Sealed, SegmentFiles, Sums};
 
 /// What one node can take.
 const POSTINGS_PER_SECOND: f64 = 5000.0;
@@ -61,6 +61,8 @@ pub async fn run(
 
 #[derive(Default)]
 struct Held {
+    /// The channels that it is prepared to own.
+    prepared: HashMap<u32, Sealed>,
     owners: HashMap<u32, AbortOnDropHandle<()>>,
     readers: HashMap<u32, Arc<Reader>>,
     segments: HashMap<String, Sums>,
@@ -73,7 +75,38 @@ struct Node {
     held: Arc<Mutex<Held>>,
 }
 
+impl Node {
+    /// Takes what the channel was prepared with, and brings it up to the assignment's checkpoint.
+    async fn sealed(&self, assignment: &Assignment) -> Result<Sealed> {
+        let prepared = self.held.lock().prepared.remove(&assignment.channel);
+        let mut sealed = prepared.unwrap_or_default();
+        sealed
+            .follow(&Checkpoint::parse(&assignment.checkpoint)?, &self.files)
+            .await?;
+        Ok(sealed)
+    }
+}
+
 impl Handler for Node {
+    async fn prepare(&self, assignment: &Assignment) -> Result<(), LoadError> {
+        // `load` refuses any other collection.
+        if assignment.collection == COLLECTION {
+            let sealed = self.sealed(assignment).await?;
+            self.held.lock().prepared.insert(assignment.channel, sealed);
+        }
+        Ok(())
+    }
+
+    async fn catch_up(&self, assignment: &Assignment) -> Result<(), LoadError> {
+        self.prepare(assignment).await
+    }
+
+    async fn discard(&self, assignment: &Assignment) {
+        if assignment.collection == COLLECTION {
+            self.held.lock().prepared.remove(&assignment.channel);
+        }
+    }
+
     async fn load(&self, assignment: &Assignment) -> Result<(), LoadError> {
         if assignment.collection != COLLECTION {
             return Err(format!("this node serves only the collection {COLLECTION}").into());
@@ -88,6 +121,7 @@ impl Handler for Node {
                 channel,
                 ownership,
                 committed,
+                sealed: self.sealed(assignment).await?,
                 consumers: self.consumers.clone(),
                 files: self.files.clone(),
             };

@@ -9,7 +9,7 @@ use shardwright::worker::Ownership;
 use shardwright::worker::dispatch::Entry;
 
 use super::logs::{Consumers, Posting};
-use super::segments::{Checkpoint, SegmentFiles, Sums};
+use super::segments::{Checkpoint, Sealed, SegmentFiles, Sums};
 
 /// Far fewer than in real use, so that a short run seals and compacts.
 const POSTINGS_PER_SEGMENT: usize = 20;
@@ -20,6 +20,7 @@ pub struct Owner {
     pub channel: u32,
     pub ownership: Ownership,
     pub committed: Checkpoint,
+    pub sealed: Sealed,
     pub consumers: Arc<Consumers>,
     pub files: SegmentFiles,
 }
@@ -42,6 +43,7 @@ impl Owner {
     async fn resume(&mut self) -> Result<()> {
         tokio::time::sleep(Duration::from_secs(1)).await;
         self.committed = Checkpoint::parse(&self.ownership.checkpoint().await?)?;
+        self.sealed.follow(&self.committed, &self.files).await?;
         self.consume().await
     }
 
@@ -86,8 +88,8 @@ impl Owner {
             (&[][..], old)
         };
         for id in merged {
-            for (account, sum) in self.files.read(id).await? {
-                *sums.entry(account).or_default() += sum;
+            for (account, sum) in &self.sealed.0[id] {
+                *sums.entry(account.clone()).or_default() += sum;
             }
         }
         // With the token in its name, an owner that has outlived its lease can't overwrite its successor's file.
@@ -105,7 +107,8 @@ impl Owner {
                 &dropped,
             )
             .await?;
+        self.sealed.0.insert(id, sums);
         self.committed = next;
-        Ok(())
+        self.sealed.follow(&self.committed, &self.files).await
     }
 }

@@ -53,3 +53,21 @@ impl SegmentFiles {
         Ok(serde_json::from_slice(&bytes)?)
     }
 }
+
+/// The segments of one channel's checkpoint, which its owner needs in order to compact them. A standby reads each as it
+/// is committed, so it has nothing left to read when it takes over.
+#[derive(Default)]
+pub struct Sealed(pub BTreeMap<String, Sums>);
+
+impl Sealed {
+    /// Reads the checkpoint's segments that are not here yet, and drops the others.
+    pub async fn follow(&mut self, checkpoint: &Checkpoint, files: &SegmentFiles) -> Result<()> {
+        self.0.retain(|id, _| checkpoint.segments.contains(id));
+        for id in &checkpoint.segments {
+            if !self.0.contains_key(id) {
+                self.0.insert(id.clone(), files.read(id).await?);
+            }
+        }
+        Ok(())
+    }
+}

@@ -83,6 +83,19 @@ pub(crate) enum Event {
         token: Option<Token>,
         checkpoint: Option<u64>,
     },
+    /// A worker began to prepare for owning a channel, as a standby or not.
+    Preparing { process: Process, channel: Channel },
+    /// The cluster has settled, and these are a channel's warm standbys. `nodes` are all that could own it.
+    Standbys {
+        channel: Channel,
+        wanted: usize,
+        owner: Text,
+        standbys: Vec<Text>,
+        /// With their zones, while `spread-by` is set.
+        nodes: Vec<(Text, Option<Text>)>,
+    },
+    /// A channel's owner was killed while this was its first warm standby.
+    OwnerKilled { channel: Channel, standby: Text },
     /// A worker released an item.
     Released { process: Process, item: Item },
     /// An owner's lease ran out. The entry's time is when it did, not when the worker noticed.

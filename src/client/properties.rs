@@ -53,8 +53,8 @@ impl CollectionProperties {
     /// Sets what the owners of a restarting node do.
     pub fn on_restart(mut self, on_restart: OnRestart) -> Self {
         self.on_restart = Some(on_restart);
-self
-}
+        self
+    }
 
     /// Keeps this many other nodes prepared to own each channel, so that a failover takes no loading time.
     pub fn standbys(mut self, count: u32) -> Self {

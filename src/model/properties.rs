@@ -58,7 +58,7 @@ impl Properties {
 
     pub(crate) fn waits_on_restart(&self) -> bool {
         self.waits_on_restart.unwrap_or(false)
-}
+    }
 
     pub(crate) fn standbys(&self) -> usize {
         self.standbys.unwrap_or(0) as usize

@@ -65,6 +65,10 @@ fn why_not_serving(view: &ClusterView, id: NodeId) -> Option<String> {
         format!("is loading {loading} of its assignments")
     } else if arrivals.unplanned().contains(id) || has_pending_move(view, node) {
         "has yet to be given its share".to_owned()
+    } else if view.standbys().goes_to(id)
+        || (placement.meta.expects_back(id) && view.standbys().any_due())
+    {
+        "has yet to prepare its standbys".to_owned()
     } else if node.takes_work() && view.health().crash_looping().contains(id) {
         "keeps dying, and gets its share once it has stayed up".to_owned()
     } else {
@@ -77,7 +81,8 @@ fn why_not_serving(view: &ClusterView, id: NodeId) -> Option<String> {
 fn failed_load(view: &ClusterView, node: &Node) -> Option<String> {
     let placement = view.placement();
     let totals = placement.totals(node.id);
-    let serves_others = totals.owners + totals.readers + totals.segments > totals.loading;
+    let serves_others =
+        totals.owners + totals.readers + totals.segments + totals.standbys > totals.loading;
     view.backoff().failed_on(node.id).find_map(|(id, item)| {
         let slot = placement.collection(id)?.slots.get(&item)?;
         let (failure, attempts) = (slot.failure.as_ref()?, view.backoff().attempts(id, item)?);

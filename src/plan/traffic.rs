@@ -96,7 +96,11 @@ impl Traffic {
         self.round = Round::default();
         self.in_flight.retain(|transfer| {
             let planned = transfer.planned;
-            let copy = |node: Option<NodeId>| slot(view, transfer.key)?.on(node?).filter(|a| !a.phase.is_standby());
+            let copy = |node: Option<NodeId>| {
+                slot(view, transfer.key)?
+                    .on(node?)
+                    .filter(|a| !a.phase.is_standby())
+            };
             let (Some(source), Some(target)) = (copy(planned.from), copy(Some(planned.node)))
             else {
                 return false;
@@ -116,7 +120,8 @@ impl Traffic {
             return true;
         };
         let transfer = Transfer { key, planned, uses };
-        let has_copy = slot(view, key).is_some_and(|slot| slot.on(planned.node).is_some_and(|a| !a.phase.is_standby()));
+        let has_copy = slot(view, key)
+            .is_some_and(|slot| slot.on(planned.node).is_some_and(|a| !a.phase.is_standby()));
         let ownerless = key.1.is_owner() && planned.from.is_none();
         if !has_copy && !ownerless && !self.round.has_room(view, &transfer) {
             self.round.blocked.push(transfer);

@@ -10,7 +10,7 @@ impl Properties {
         Ok(Self {
             service: service.transpose()?,
             owners: wire.owners,
-standbys: wire.standbys,
+            standbys: wire.standbys,
             uses: wire
                 .uses
                 .map(|uses| Amounts::parse(uses.amounts))

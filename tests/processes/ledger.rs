@@ -196,7 +196,9 @@ fn no_query_fails_through_planned_changes_and_sums_stay_exact_through_faults() {
     cluster.run("config set lease 4s join-window 200ms release-delay 500ms");
     NODES.iter().for_each(|id| start_node(&cluster, id));
     cluster.wait_for_nodes(NODES.len());
-    cluster.run(format!("collection create ledger --channels {CHANNELS}"));
+    cluster.run(format!(
+        "collection create ledger --channels {CHANNELS} --standbys 1"
+    ));
     cluster.run("collection load ledger --wait");
 
     let workload = Workload(Arc::default());

@@ -30,11 +30,13 @@ mod routes_served;
 mod safe_to_stop;
 mod settles;
 mod span;
+mod standbys_placed;
 mod stays_put;
 pub(crate) mod stays_up;
 pub(crate) mod store;
 pub(crate) mod trouble_contained;
 mod verdict;
+mod warm_failover;
 pub(crate) mod within_amounts;
 pub(crate) mod zone_losable;
 
@@ -60,3 +62,6 @@ pub(crate) const PLACEMENT: [Check; 10] = [
 
 /// For a run that has several services, and puts one of them in trouble.
 pub(crate) const SERVICES: [Check; 2] = [own_service::CHECK, trouble_contained::CHECK];
+
+/// For a run that has standbys, and kills an owner that has one.
+pub(crate) const STANDBYS: [Check; 2] = [standbys_placed::CHECK, warm_failover::CHECK];

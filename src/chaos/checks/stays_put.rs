@@ -23,6 +23,7 @@ fn check(history: &History) -> Checked {
     for entry in settled.filter(|entry| entry.earliest_ms() >= settled_ms) {
         let what = match &entry.event {
             Event::Acquired { process, item, .. } => format!("{process} acquired {item}"),
+            Event::Preparing { process, channel } => format!("{process} prepared {channel}"),
             Event::Released { process, item } => format!("{process} released {item}"),
             Event::Lost { process, item } => format!("{process} lost {item}"),
             Event::Down { node, .. } => format!("{node} was declared dead"),

@@ -25,6 +25,7 @@ mod run;
 #[cfg(test)]
 mod scenario;
 mod services;
+mod standbys;
 mod state_dirs;
 mod store_driver;
 mod takeover;

@@ -52,6 +52,9 @@ impl World {
         if self.has_second_service {
             self.trouble_second_service(TIMEOUT)?;
         }
+        if self.has_standbys {
+            self.exercise_standbys(TIMEOUT)?;
+        }
         // Balancing by load may move things at any time, so no roll would be sure to end where it began.
         let has_permits = self.placement().version() >= ClusterVersion::V2;
         if self.workers.restart_grace.is_some() && has_permits && !self.traffic.is_on() {

@@ -31,6 +31,7 @@ const SEEDS_PER_FULL_SIZE: u64 = 4;
 const SERVICES_PERCENT: u32 = 50;
 /// In this many seeds of a hundred, workers have a grace period and are rolled.
 const ROLLS_PERCENT: u32 = 40;
+const STANDBYS_PERCENT: u32 = 50;
 /// The first nodes have both roles and no row limit, so that two replicas always fit.
 const PLAIN_NODES: u32 = 3;
 
@@ -127,6 +128,7 @@ pub(crate) fn run(seed: u64, options: &Options) -> Report {
             has(|event| matches!(event, Event::Losable { .. }))
                 .then_some(checks::zone_losable::CHECK),
         )
+        .chain(checks::STANDBYS.into_iter().filter(|_| world.has_standbys))
         .chain(checks::store::RANGES_AND_LEASES)
         .chain((!options.faults.is_empty()).then_some(checks::faults_fired::CHECK));
     let checks = checks::run_checks(&history, checks);
@@ -192,6 +194,9 @@ impl World {
         self.start_clients();
 
         let end = self.now() + options.duration;
+        if self.log.state().version() >= ClusterVersion::V2 && self.chance(STANDBYS_PERCENT) {
+            self.start_standbys(end);
+        }
         self.repeat_until(COMMAND_GAP, end, Self::random_command);
         self.repeat_until(COMMIT_GAP, end, |world| _ = world.commit_as_owner());
         self.start_resets_and_limited_commands(end);

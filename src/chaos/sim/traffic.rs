@@ -184,7 +184,7 @@ impl World {
             let (mut held, mut grew, mut forced) = (0, false, false);
             for (id, entry) in after
                 .held_by(node.id)
-                .filter(|(_, held)| held.phase != Phase::Fenced)
+                .filter(|(_, held)| held.phase != Phase::Fenced && !held.phase.is_standby())
             {
                 let Some(collection) = after.collection(entry.collection) else {
                     continue;

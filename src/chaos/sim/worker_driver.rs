@@ -191,6 +191,11 @@ impl World {
     fn run_user_code(&mut self, id: ProcessId, call: &Call) {
         let node = self.workers.node_of(id).clone();
         let callback_faults = *self.workers.callbacks(&node);
+        if call.step == Step::Prepare {
+            let process = self.workers.in_history(id);
+            let channel = Channel::new(&call.load.collection, call.load.channel);
+            self.record(Event::Preparing { process, channel });
+        }
         // An owner that has been prepared is quick to start.
         let warms =
             call.step == Step::Prepare || (call.step == Step::Load && call.load.token.is_none());
@@ -204,7 +209,7 @@ impl World {
             delay += self.millis(500..12_000);
         }
         let mut result = Ok(());
-        if matches!(call.step, Step::Prepare | Step::Load)
+        if matches!(call.step, Step::Prepare | Step::CatchUp | Step::Load)
             && (self.now() < callback_faults.failing_until
                 || (self.chance(50) && count_down(&mut self.workers.failures)))
         {

@@ -69,6 +69,7 @@ pub(super) struct World {
     pub has_second_service: bool,
     /// How many zones the nodes are started in.
     pub zones: usize,
+    pub has_standbys: bool,
     /// The kinds of fault that have taken effect.
     fired: BTreeSet<Fault>,
     mailboxes: BTreeMap<Actor, Mailbox>,
@@ -96,6 +97,7 @@ impl World {
             drifting: false,
             has_second_service: false,
             zones: 3,
+            has_standbys: false,
             fired: BTreeSet::new(),
             mailboxes: BTreeMap::new(),
             queue: BTreeMap::new(),

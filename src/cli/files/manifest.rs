@@ -65,7 +65,7 @@ struct CollectionEntry {
     loaded: Option<bool>,
     service: Option<String>,
     owners: Option<bool>,
-standbys: Option<u32>,
+    standbys: Option<u32>,
     uses: Option<AmountTable>,
     on_restart: Option<String>,
 }
@@ -162,7 +162,7 @@ fn collection(name: &str, entry: CollectionEntry) -> Result<(String, CollectionO
         properties: CollectionProperties {
             service: service.transpose()?.map(|name| name.to_string()),
             owners: entry.owners,
-standbys: entry.standbys,
+            standbys: entry.standbys,
             uses: entry.uses.map(AmountTable::checked).transpose()?,
             on_restart: entry.on_restart.as_deref().map(on_restart).transpose()?,
         },

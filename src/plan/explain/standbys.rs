@@ -82,6 +82,16 @@ pub(super) fn describe_standbys(view: &ClusterView, collection: &Collection) -> 
             requirements(view.placement())
         ));
     }
+    let reserved = view
+        .standbys()
+        .status(collection.id())
+        .map_or(0, |status| status.reserved);
+    if reserved > 0 {
+        let reserved = counted(reserved as u64, "standby");
+        sentences.push(format!(
+            "{reserved} will be prepared again when a node that is restarting is back"
+        ));
+    }
     sentences
 }
 

@@ -124,9 +124,53 @@ impl<'a> Check<'a> {
         outcome
     }
 
+    /// While an owner is away from a node that is restarting, its standbys are planned as if it were back.
     fn owner(&self, item: Item, slot: &Slot) -> Option<NodeId> {
         let pending = || Some(self.cx.view.moves().get(self.collection.id(), item)?.node);
-        slot.target().map(|target| target.node).or_else(pending)
+        let home = slot
+            .home
+            .map(|home| home.node)
+            .filter(|&home| self.is_back_or_reserved(home));
+        home.or(slot.target().map(|target| target.node))
+            .or_else(pending)
+    }
+
+    fn is_back_or_reserved(&self, node: NodeId) -> bool {
+        self.candidates.accepting.contains(node) || self.is_away(node)
+    }
+
+    fn is_away(&self, node: NodeId) -> bool {
+        let view = self.cx.view;
+        view.placement().is_away(node)
+            && view
+                .nodes()
+                .get(node)
+                .is_some_and(|node| !node.drained && !node.cordoned)
+    }
+
+    /// The standbys that a restart has displaced, and that go back to their nodes or wait to.
+    fn returning(&self, channel: &Channel) -> Vec<PlannedStandby> {
+        let (slot, meta) = (channel.slot, &self.cx.view.placement().meta);
+        let homes = slot.standby_homes().iter().copied();
+        let homes = homes.filter(|&node| {
+            (slot.home.is_some() || meta.expects_back(node)) && self.admits(channel, node)
+        });
+        let leaving = slot
+            .standbys()
+            .map(|standby| standby.node)
+            .filter(|&node| self.is_away(node) && node != channel.owner);
+        let nodes = homes.chain(leaving).filter(|&node| {
+            self.is_back_or_reserved(node)
+                && !self.cx.release_1.contains(node)
+                && !channel.failed.contains(&node)
+        });
+        let planned = |node| PlannedStandby {
+            channel: channel.number,
+            owner: channel.owner,
+            node,
+            pending: Some(Reason::Return),
+        };
+        nodes.map(planned).collect()
     }
 
     /// A channel without an owner keeps the standbys that could still become one.
@@ -196,10 +240,14 @@ impl<'a> Check<'a> {
         }
         let was_planned = |a: &Assignment| earlier.iter().any(|standby| standby.node == a.node);
         // A new leader has no earlier plan. The newest standby is then the one that replaces another.
+        let returning = self.returning(&channel);
         fit.sort_by_key(|a| {
+            // One that stood in during a restart is the newest too, and makes way.
+            let stood_in = (!returning.is_empty()).then_some(a.id);
             let load = was_planned(a).then(|| self.cost_of_one_more(a.node));
             (
                 !was_planned(a),
+                stood_in,
                 a.phase == Phase::Behind,
                 load,
                 Reverse(a.id),
@@ -210,6 +258,7 @@ impl<'a> Check<'a> {
             let node = standby.node;
             (standby.pending).is_some_and(|reason| reason != Reason::Balance || self.may_balance())
                 && standby.owner == owner
+                && returning.iter().all(|other| other.node != node)
                 && self.preferred.contains(node)
                 && !channel.failed.contains(&node)
                 && self.admits(&channel, node)
@@ -220,7 +269,11 @@ impl<'a> Check<'a> {
             node: a.node,
             pending: None,
         };
-        let all = planned.iter().map(started).chain(pending.copied());
+        let all = returning
+            .iter()
+            .copied()
+            .chain(planned.iter().map(started))
+            .chain(pending.copied());
         let kept: Vec<_> = all
             .chain(unplanned.iter().map(started))
             .take(self.wanted)
@@ -324,7 +377,9 @@ impl<'a> Check<'a> {
         let mut movable: BTreeMap<NodeId, Vec<(usize, usize)>> = BTreeMap::new();
         for (index, channel) in channels.iter().enumerate() {
             for (position, standby) in channel.standbys.iter().enumerate() {
-                let is_free = standby.pending.is_some()
+                let is_free = standby
+                    .pending
+                    .is_some_and(|reason| reason != Reason::Return)
                     && !channel.slot.standby_homes().contains(&standby.node);
                 let is_settled = standby.pending.is_none() && channel.surplus.is_empty();
                 if self.preferred.contains(standby.node)
@@ -431,9 +486,13 @@ impl<'a> Check<'a> {
                 (None, _) => continue,
             };
             on_their_way += 1;
+            if self.is_away(standby.node) || self.is_away(channel.owner) {
+                status.reserved += 1;
+                continue;
+            }
             status.add_wait(number, wait);
             // The owner goes first, or a standby that was quicker would take its place.
-            if held.is_none() && slot.active().is_some() {
+            if held.is_none() && slot.serving().is_some() {
                 outcome.ready.push(standby);
             }
         }

@@ -180,9 +180,7 @@ impl StandbyScheduler {
 
     /// The tally is complete only once every collection has been checked.
     fn wants_pass(&self, view: &ClusterView) -> bool {
-        (self.rebalance || self.pass.is_some())
-            && view.may_balance(&Pool::Owners)
-            && !view.standbys().any_due()
+        (self.rebalance || self.pass.is_some()) && may_balance(view) && !view.standbys().any_due()
     }
 
     /// `started` are the moves that are in this decision already.
@@ -225,7 +223,7 @@ impl StandbyScheduler {
             // The next check sees whether the step was taken.
             self.mark(view, id);
         }
-        let balancing = (self.rebalance || self.pass.is_some()) && view.may_balance(&Pool::Owners);
+        let balancing = (self.rebalance || self.pass.is_some()) && may_balance(view);
         view.standbys_mut().set_balancing(balancing);
     }
 
@@ -372,6 +370,14 @@ impl StandbyScheduler {
     }
 }
 
+/// Not during a restart, which is to end with every standby where it was.
+fn may_balance(view: &ClusterView) -> bool {
+    let meta = &view.placement().meta;
+    let mut nodes = meta.restarts.keys().chain(meta.permits.keys());
+    view.may_balance(&Pool::Owners)
+        && !nodes.any(|&node| meta.expects_back(node) && view.nodes().get(node).is_some())
+}
+
 fn may_start(view: &ClusterView, id: CollectionId, standby: PlannedStandby) -> bool {
     let (placement, item) = (
         view.placement(),
@@ -384,7 +390,7 @@ fn may_start(view: &ClusterView, id: CollectionId, standby: PlannedStandby) -> b
         return false;
     };
     let is_as_planned = |slot: &Slot| {
-        slot.active().is_some()
+        slot.serving().is_some()
             && slot.on(node.id).is_none()
             && slot.target().is_some_and(|a| a.node == standby.owner)
     };

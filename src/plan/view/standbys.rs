@@ -26,6 +26,8 @@ pub(crate) struct StandbyStatus {
     pub releases: usize,
     /// How many have no node, or stay on one that does not suit for lack of another.
     pub short: usize,
+    /// How many wait for a node that is restarting.
+    pub reserved: usize,
 }
 
 impl StandbyStatus {
@@ -62,6 +64,12 @@ impl StandbyProgress {
 
     pub(crate) fn any_due(&self) -> bool {
         !self.due.is_empty()
+    }
+
+    /// Whether a standby is on its way to `node`.
+    pub(crate) fn goes_to(&self, node: NodeId) -> bool {
+        let mut statuses = self.waiting.iter().filter_map(|id| self.statuses.get(id));
+        statuses.any(|status| status.nodes.contains(node))
     }
 
     /// A collection may be listed twice.

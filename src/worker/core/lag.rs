@@ -7,6 +7,10 @@ use crate::model::protocol::Status;
 /// Lag is rounded down to this times a power of two, so that it is reported only when it has doubled or halved.
 const UNIT: Duration = Duration::from_millis(250);
 
+/// The most that is reported once every checkpoint has been caught up with. It ranks the standby last, and keeps one
+/// slow call on an idle channel from making it useless for good.
+const MAX_WHEN_CAUGHT_UP: Duration = Duration::from_secs(2);
+
 /// The lag is the time that the last checkpoint took from its arrival until user code had caught up with it, or the
 /// time that the present one has taken so far if that is longer. So it stays level under steady commits.
 #[derive(Clone, Debug, Default)]
@@ -53,6 +57,9 @@ impl Lag {
     pub fn call_ended(&mut self, result: Result<(), String>, now: Duration) {
         self.measure(now);
         self.running = None;
+        if self.waiting.is_none() {
+            self.rounded = self.rounded.min(MAX_WHEN_CAUGHT_UP);
+        }
         // On the wire, an empty error means none.
         self.error = result.err().map(|error| match error.is_empty() {
             true => "catching up failed".to_owned(),

@@ -8,5 +8,6 @@ mod placement;
 mod refusals;
 mod restarts;
 mod services;
+mod standbys;
 mod workers;
 mod zones;

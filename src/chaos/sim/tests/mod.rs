@@ -11,4 +11,5 @@ mod rollback;
 mod rolls;
 mod seeds;
 mod services;
+mod standbys;
 mod zones;

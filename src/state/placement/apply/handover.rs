@@ -46,6 +46,7 @@ impl Placement {
                 channel_version: collection.latest_version(item.channel()),
             }));
         }
+        new.forget_replaced_homes(collection.info.properties.standbys(), &self.meta);
         if collection.info.dropped {
             new.clear_history();
         }

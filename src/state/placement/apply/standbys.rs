@@ -3,14 +3,14 @@
 use super::events::one_short_line;
 use crate::model::{AssignmentId, Checker, limits};
 use crate::state::placement::{
-    Assignment, AssignmentRef, Collection, CollectionId, Event, Item, NodeId, Phase, Placement,
-    Reason, Reported, Slot, StandbyHistory,
+    Assignment, AssignmentRef, Collection, CollectionId, Event, Item, Meta, NodeId, Phase,
+    Placement, Reason, Reported, Slot, StandbyHistory,
 };
 
 const FAR_BEHIND: &str = "it fell far behind the channel's checkpoints";
 
 impl Placement {
-    /// The first warm standby, if the channel has no owner and no other that is prepared.
+    /// The first warm standby, if the channel has no owner and no other that is prepared or that it waits for.
     pub(super) fn standby_to_promote(
         &self,
         collection: &Collection,
@@ -22,6 +22,8 @@ impl Placement {
             || self.meta.owners_on_hold
             || !self.meta.runs(Checker::Channel)
             || collection.info.dropped
+            || (collection.info.properties.waits_on_restart()
+                && slot.home.is_some_and(|home| self.meta.in_grace(home.node)))
         {
             return None;
         }
@@ -54,12 +56,7 @@ impl Placement {
         };
         self.edit_slot(id, item, |slot| {
             slot.assignments.push(standby);
-            let vacancies = wanted.saturating_sub(slot.standbys().count());
-            slot.edit_standby_history(|history| {
-                history.homes.retain(|&home| home != node);
-                let replaced = history.homes.len().saturating_sub(vacancies);
-                history.homes.drain(..replaced);
-            });
+            slot.edit_standby_history(|history| history.homes.retain(|&home| home != node));
         });
         Some(())
     }
@@ -172,6 +169,21 @@ impl Slot {
                 history.homes.remove(0);
             }
         });
+    }
+
+    /// Forgets the homes of standbys that have been replaced, unless a restart is going to undo that.
+    pub(super) fn forget_replaced_homes(&mut self, wanted: usize, meta: &Meta) {
+        let vacancies = wanted.saturating_sub(self.standbys().count());
+        let mut replaced = self.standby_homes().len().saturating_sub(vacancies);
+        if replaced > 0 && self.home.is_none() {
+            self.edit_standby_history(|history| {
+                history.homes.retain(|&home| {
+                    let keep = replaced == 0 || meta.expects_back(home);
+                    replaced -= usize::from(!keep);
+                    keep
+                });
+            });
+        }
     }
 
     fn edit_standby_history(&mut self, edit: impl FnOnce(&mut StandbyHistory)) {

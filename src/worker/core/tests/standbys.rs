@@ -81,3 +81,16 @@ fn a_standby_learns_of_a_new_owner_and_a_release_of_the_next() {
     ];
     assert_eq!(Vec::from_iter(calls), expected);
 }
+
+#[test]
+fn a_standby_that_was_stuck_and_has_caught_up_is_no_longer_far_behind() {
+    let mut node = Node::holding(&[standby(0)]);
+    node.command(&[standby(1)], &[]);
+    let mut reported = String::new();
+    for now_ms in (1000..=17_000).step_by(1000) {
+        reported += &node.at(now_ms);
+        node.renew(now_ms);
+    }
+    assert!(reported.contains("lag_ms: 16000"), "{reported}");
+    assert!(node.done(1).contains("lag_ms: 2000"));
+}
