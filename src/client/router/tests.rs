@@ -36,6 +36,7 @@ fn router(replicas: &[&[&str]]) -> Router {
             zone: zone(nodes[0]),
         });
     let route = ChannelRoute {
+        standbys: Vec::new(),
         channel: 0,
         owner: None,
         readers: readers.collect(),

@@ -217,12 +217,8 @@ impl<'a> ItemEvaluator<'a> {
         }
         let warming = slot.standbys().filter(|a| a.phase == Phase::Warming);
         let mut standbys = slot.warm_standbys().chain(warming).map(|a| a.node);
-        let has_room = |node| {
-            let collection = self.view.placement().collection(self.id);
-            collection.is_some_and(|collection| self.view.has_room(collection, entry.item, node))
-        };
         let suits = |&node: &NodeId| {
-            self.nodes.contains(node) && !excluded.contains(&node) && has_room(node)
+            self.nodes.contains(node) && !excluded.contains(&node) && self.fits(entry, slot, node)
         };
         if let Some(node) = standbys.find(suits) {
             return Requirement::Node(node, reason);
@@ -268,7 +264,7 @@ impl<'a> ItemEvaluator<'a> {
 
     pub(super) fn fits(&self, entry: &Entry, slot: &Slot, node: NodeId) -> bool {
         entry.planned() == Some(node)
-            || slot.on(node).is_some()
+            || slot.on(node).is_some_and(|copy| !copy.phase.is_standby())
             || (rules::room(self.view, node) >= entry.rows && self.is_within_amounts(entry, node))
     }
 

@@ -1,14 +1,14 @@
 //! Plans one collection's standbys: which stay, where the missing ones go, and which are released.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
+use std::collections::{BTreeMap, BinaryHeap};
 
 use super::backoff::StandbyBackoff;
 use super::tally::{PlannedStandby, Tally, marginal_cost};
 use crate::model::Kind;
 use crate::plan::balance::Band;
 use crate::plan::rules::{self, Candidates};
-use crate::plan::view::{ClusterView, StandbyStatus, StandbyWait};
+use crate::plan::view::{ClusterView, StandbyStatus, StandbyWait, ZoneId};
 use crate::state::placement::{
     Assignment, Collection, Item, NodeId, NodeSet, Phase, Reason, Slot, Step,
 };
@@ -29,8 +29,6 @@ pub(super) struct Context<'a> {
     pub backoff: &'a StandbyBackoff,
     /// The nodes whose workers do not know standbys.
     pub release_1: &'a NodeSet,
-    /// A number for each node's zone, by node id. Empty while `spread-by` is not set.
-    pub zones: &'a [usize],
 }
 
 #[derive(Default)]
@@ -66,15 +64,14 @@ pub(super) struct Check<'a> {
     /// The nodes that may be given a standby, and those of them that are not in back-off.
     eligible: NodeSet,
     preferred: NodeSet,
-    zones_in_use: BTreeSet<usize>,
+    has_several_zones: bool,
 }
 
 impl<'a> Check<'a> {
     pub fn new(cx: &'a Context<'a>, tally: &'a mut Tally, collection: &'a Collection) -> Self {
         let candidates = rules::candidates(cx.view, collection, Kind::Owner, None);
         let failing = cx.backoff.failing_nodes(cx.view.now()).collect();
-        let zone = |node: NodeId| cx.zones.get(node.0 as usize).copied();
-        let zones_in_use = candidates.allowed.iter().map_while(zone).collect();
+        let has_several_zones = cx.view.zones().zones_of(&candidates.allowed).len() > 1;
         Self {
             wanted: collection.info.properties.standbys(),
             eligible: candidates.eligible.difference(cx.release_1),
@@ -82,7 +79,7 @@ impl<'a> Check<'a> {
                 .preferred
                 .difference(cx.release_1)
                 .difference(&failing),
-            zones_in_use,
+            has_several_zones,
             candidates,
             cx,
             tally,
@@ -189,12 +186,12 @@ impl<'a> Check<'a> {
         standbys.collect()
     }
 
-    fn zone(&self, node: NodeId) -> Option<usize> {
-        self.cx.zones.get(node.0 as usize).copied()
+    fn zone(&self, node: NodeId) -> Option<ZoneId> {
+        self.cx.view.zones().zone_of(node)
     }
 
     fn breaks_zone_rule(&self, owner: NodeId, node: NodeId) -> bool {
-        self.zones_in_use.len() > 1 && self.zone(node) == self.zone(owner)
+        self.has_several_zones && self.zone(node) == self.zone(owner)
     }
 
     /// Why a standby has to be replaced, if it does.
@@ -325,7 +322,10 @@ impl<'a> Check<'a> {
         let item = Item::Owner {
             channel: channel.number,
         };
-        self.cx.view.has_room(self.collection, item, node)
+        let view = self.cx.view;
+        let uses = (!view.amounts(node).is_empty()).then(|| view.uses(self.collection, item));
+        uses.flatten()
+            .is_none_or(|uses| rules::lacks(view, node, &uses).is_none())
     }
 
     /// Chooses nodes for the channel's missing standbys.

@@ -30,6 +30,16 @@ struct CollectionPlan {
     not_before: Duration,
 }
 
+/// What the rules said of the nodes that may own channels, in the last round. Any change calls for new checks.
+#[derive(Debug, Default, PartialEq, Eq)]
+struct PoolNodes {
+    allowed: NodeSet,
+    accepting: NodeSet,
+    eligible: NodeSet,
+    preferred: NodeSet,
+    release_1: NodeSet,
+}
+
 /// A walk over all collections that have standbys, to even out the nodes.
 #[derive(Clone, Copy, Debug)]
 struct Pass {
@@ -58,9 +68,7 @@ pub(crate) struct StandbyScheduler {
     timers: BTreeSet<(Duration, CollectionId)>,
     /// The planned standbys that wait only for their node to start another load.
     queues: BTreeMap<NodeId, BTreeMap<(CollectionId, u32), PlannedStandby>>,
-    /// The nodes that are allowed, accepting, eligible and preferred, and of release 1, as of the last round.
-    nodes: [NodeSet; 5],
-    zones: Vec<usize>,
+    nodes: PoolNodes,
     pass: Option<Pass>,
     /// The tally has changed since the last pass began.
     rebalance: bool,
@@ -82,20 +90,20 @@ impl StandbyScheduler {
         }
         let pool = rules::pool_candidates(view, None, &Pool::Owners);
         let release_1 = seen.release_1.intersection(&pool.allowed);
-        let nodes = [
-            pool.allowed,
-            pool.accepting,
-            pool.eligible,
-            pool.preferred,
+        let nodes = PoolNodes {
+            allowed: pool.allowed,
+            accepting: pool.accepting,
+            eligible: pool.eligible,
+            preferred: pool.preferred,
             release_1,
-        ];
+        };
         if was_unused || nodes != self.nodes || view.topology_differs(old) {
             for (&id, before, after) in differences(&old.nodes, &new.nodes) {
                 if before.map(|node| node.since) != after.map(|node| node.since) {
                     self.backoff.reset_node(id);
                 }
             }
-            (self.nodes, self.zones) = (nodes, zone_numbers(view));
+            self.nodes = nodes;
             for id in Vec::from_iter(self.plans.keys().copied()) {
                 self.mark(view, id);
             }
@@ -241,13 +249,12 @@ impl StandbyScheduler {
             return false;
         };
         self.dequeue(id, &before.standbys);
-        let (backoff, release_1, zones) = (&self.backoff, &self.nodes[4], &self.zones);
+        let (backoff, release_1) = (&self.backoff, &self.nodes.release_1);
         let (cx, vacant) = (
             Context {
                 view,
                 backoff,
                 release_1,
-                zones,
             },
             Slot::default(),
         );
@@ -324,7 +331,7 @@ impl StandbyScheduler {
 
     /// Whether no move of a standby could lower the cost, even if the rules allowed any.
     fn is_even(&self, view: &ClusterView) -> bool {
-        let nodes = self.nodes[3].difference(&self.nodes[4]);
+        let nodes = self.nodes.preferred.difference(&self.nodes.release_1);
         let cost =
             |node, more| marginal_cost(self.tally.total(node) + more, view.nodes().capacity(node));
         nodes.iter().map(|node| cost(node, 0)).max() <= nodes.iter().map(|node| cost(node, 1)).min()
@@ -350,7 +357,7 @@ impl StandbyScheduler {
                 && let Some(((id, channel), standby)) = queue.pop_first()
             {
                 // If it may not start, something has changed, and so its collection is due for a check.
-                if !self.nodes[4].contains(node)
+                if !self.nodes.release_1.contains(node)
                     && may_start(view, id, standby)
                     && let Some(reason) = standby.pending
                 {
@@ -407,18 +414,4 @@ struct Round {
     steps: Vec<(CollectionId, Step)>,
     /// What is left of the budget.
     left: usize,
-}
-
-/// A number for each node's zone, by node id. Empty while `spread-by` is not set.
-fn zone_numbers(view: &ClusterView) -> Vec<usize> {
-    let (mut numbers, mut zones) = (BTreeMap::new(), Vec::new());
-    for (id, node) in &view.placement().nodes {
-        let Some(zone) = view.placement().zone_of(node) else {
-            break;
-        };
-        let next = numbers.len();
-        zones.resize(id.0 as usize, 0);
-        zones.push(*numbers.entry(zone).or_insert(next));
-    }
-    zones
 }

@@ -351,6 +351,83 @@ fn a_cordoned_nodes_standbys_are_replaced_and_never_granted() {
 }
 
 #[test]
+fn two_rolls_end_with_every_owner_and_standby_at_home() {
+    for (nodes, each, waits, failovers) in [
+        (2, 1, false, false),
+        (4, 1, false, true),
+        (5, 2, false, false),
+        (5, 2, false, true),
+        (4, 1, true, false),
+    ] {
+        let mut cluster = Cluster::with_standbys(nodes, 23, each);
+        cluster.change(Change::AlterCollection {
+            name: named(C),
+            edit: Default::default(),
+            properties: Properties {
+                waits_on_restart: Some(waits),
+                ..Properties::default()
+            },
+        });
+        let before = cluster.standby_layout();
+        for number in (1..=nodes).chain((1..=nodes).rev()) {
+            let node = &format!("w{number}");
+            cluster.permit(&[node.as_str()]).unwrap();
+            let last_id = cluster.placement.meta.last_id;
+            cluster.take_down(node);
+            if failovers {
+                cluster.new_leader();
+                cluster.run_until_idle();
+            }
+            for ((owner, standbys), slot) in before.iter().zip(cluster.slots()) {
+                assert!(
+                    slot.assignments.iter().all(|a| a.id.0 <= last_id),
+                    "loaded: {slot:?}"
+                );
+                let now = slot.serving().map(|a| cluster.name_of(a.node));
+                match now {
+                    _ if owner != node => assert_eq!(now.as_ref(), Some(owner)),
+                    Some(now) => assert!(!waits && standbys.contains(&now)),
+                    None => assert!(waits),
+                }
+            }
+            cluster.join(node);
+            cluster.settle();
+            assert_eq!(
+                cluster.standby_layout(),
+                before,
+                "{nodes} nodes, after {node}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_crash_under_a_permit_gets_stand_ins_that_make_way_again() {
+    let mut cluster = Cluster::with_standbys(5, 20, 1);
+    let before = cluster.standby_layout();
+    cluster.permit(&["w3"]).unwrap();
+    cluster.kill("w3");
+    cluster.run_until_idle();
+    cluster.assert_standbys(1);
+    cluster.join("w3");
+    cluster.settle();
+    assert_eq!(cluster.standby_layout(), before);
+}
+
+#[test]
+fn standbys_that_wait_for_a_restart_are_replaced_when_its_grace_ends() {
+    let mut cluster = Cluster::with_standbys(4, 12, 1);
+    cluster.take_down("w1");
+    cluster.assert_explained(
+        Subject::Collection(named(C)),
+        "6 standbys will be prepared again",
+    );
+    cluster.end_countdowns();
+    cluster.settle();
+    cluster.assert_standbys(1);
+}
+
+#[test]
 fn a_dry_run_lists_standbys() {
     let cluster = Cluster::with_standbys(3, 4, 1);
     let moves = cluster.dry_run(set_standbys(C, 2)).moves;

@@ -216,18 +216,6 @@ impl ClusterView {
         &self.usage.node(node).held
     }
 
-    /// Whether the node could take the item without passing one of its amounts.
-    pub(crate) fn has_room(&self, collection: &Collection, item: Item, node: NodeId) -> bool {
-        let amounts = self.amounts(node);
-        let uses = (!amounts.is_empty()).then(|| self.uses(collection, item));
-        let Some(mut after) = uses.flatten() else {
-            return true;
-        };
-        after.add(self.used(node));
-        let mut amounts = amounts.iter();
-        amounts.all(|(resource, most)| after.get(resource).is_none_or(|used| used <= most))
-    }
-
     pub(crate) fn weighed(&self, node: NodeId) -> Weighed {
         self.usage.node(node).weighed
     }

@@ -80,6 +80,7 @@ impl NodeStatus {
         *count = match event {
             EventKind::Acquired => *count + 1,
             EventKind::Released | EventKind::Lost => count.saturating_sub(1),
+            EventKind::Prepared | EventKind::Discarded => *count,
         };
         self.ownerships_lost += u64::from(event == EventKind::Lost);
     }
