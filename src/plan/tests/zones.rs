@@ -525,3 +525,20 @@ fn a_node_without_the_label_and_a_drain_of_the_second_last_zone_get_a_warning() 
     cluster.join("w1");
     assert!(zone_warnings(&cluster.placement)[0].contains("without the label az (w1)"));
 }
+
+#[test]
+fn a_restart_of_a_zones_only_node_leaves_the_deal_as_it_was() {
+    let mut cluster = serving(&[1, 1, 1], 2);
+    let (zones, rows) = (cluster.zones_of_replicas(C), cluster.rows());
+    for zone in ["a", "b", "c"] {
+        let node = format!("{zone}1");
+        cluster.stop_for_restart(&node);
+        cluster.kill(&node);
+        cluster.run_until_idle();
+        assert_eq!(cluster.zones_needed(C).len(), 6);
+        cluster.join_zone(zone, 1);
+        cluster.settle();
+        assert_eq!(cluster.zones_of_replicas(C), zones);
+        assert_eq!(cluster.rows(), rows);
+    }
+}
