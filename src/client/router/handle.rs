@@ -1,7 +1,6 @@
 //! A local table of one collection's routes, which follows the cluster.
 
 use std::fmt;
-use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,11 +11,12 @@ use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::order::ReplicaOrder;
+use super::picked::Picked;
 use crate::client::attempts::Mode;
 use crate::client::follow::{RouteWatch, Step};
 use crate::client::handle::Client;
 use crate::client::table::{Table, channel_of};
-use crate::model::view::{ChannelRoute, OwnerRoute, ReaderRoute, Routes};
+use crate::model::view::{ChannelRoute, OwnerRoute, Routes};
 use crate::model::{Error, ErrorKind};
 
 /// The pause between attempts while the cluster is unreachable or the collection does not exist.
@@ -63,37 +63,6 @@ struct RouterView {
     /// loaded and the channel has no reader.
     readable: Vec<Arc<ChannelRoute>>,
     disconnected: bool,
-}
-
-/// One replica's complete route for a channel. It derefs to [`ReaderRoute`].
-#[derive(Clone, Debug)]
-pub struct Picked {
-    route: Arc<ChannelRoute>,
-    index: usize,
-    stale: bool,
-}
-
-impl Picked {
-    /// Whether this is only the last route that was known: the router is cut off from the
-    /// cluster, or the channel has no complete route now. Its nodes may still answer.
-    pub fn is_stale(&self) -> bool {
-        self.stale
-    }
-
-    /// The id and the zone of the reader's node, and then of each segment's.
-    pub(super) fn nodes(&self) -> impl Iterator<Item = (&str, Option<&str>)> {
-        let segments = self.segments.iter();
-        std::iter::once((&*self.node, self.zone.as_deref()))
-            .chain(segments.map(|segment| (&*segment.node, segment.zone.as_deref())))
-    }
-}
-
-impl Deref for Picked {
-    type Target = ReaderRoute;
-
-    fn deref(&self) -> &ReaderRoute {
-        &self.route.readers[self.index]
-    }
 }
 
 impl Client {

@@ -2,8 +2,10 @@
 
 mod handle;
 mod order;
+mod picked;
 mod read;
 #[cfg(test)]
 mod tests;
 
-pub use handle::{Picked, Router};
+pub use handle::Router;
+pub use picked::Picked;

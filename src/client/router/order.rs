@@ -7,7 +7,7 @@ use std::time::Duration;
 use arc_swap::ArcSwap;
 use tokio::time::Instant;
 
-use super::handle::Picked;
+use super::picked::Picked;
 
 /// How long a node is avoided after a failure, and so the time between two probes of it.
 pub(super) const AVOID_FOR: Duration = Duration::from_secs(1);

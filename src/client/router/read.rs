@@ -4,7 +4,8 @@ use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use tokio::time::{sleep, timeout};
 
-use super::handle::{Picked, Router};
+use super::handle::Router;
+use super::picked::Picked;
 use crate::model::Error;
 
 impl Router {
