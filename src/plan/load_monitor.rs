@@ -99,6 +99,10 @@ impl LoadMonitor {
         let mut announced = std::mem::take(&mut self.announced);
         let mut all_due = NodeSet::default();
         for pool in weighed_pools(view) {
+            // A restart makes a pool uneven for a while, and ends with everything where it was.
+            if view.nodes().is_reserved(&pool) {
+                continue;
+            }
             let due = self.check_pool(view, &pool, &before);
             if due.is_empty() {
                 continue;

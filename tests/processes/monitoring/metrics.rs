@@ -128,9 +128,16 @@ fn names_in(text: &str, prefix: &str) -> BTreeSet<String> {
 #[test]
 fn the_alerts_use_only_metrics_that_exist_and_the_manual_lists_all_of_both() {
     let (cluster, _) = pki::secured(1, "");
-    let page = cluster
-        .https("m1", "ca.pem", Some("read-only"))
-        .page("/metrics");
+    // A metric that is by node is served only while some node has a value.
+    cluster.worker("w1", "--resource cpu=1");
+    cluster.worker("w2", "--restart-grace 1h");
+    cluster.wait_for_nodes(2);
+    cluster.terminate("w2");
+    let caller = cluster.https("m1", "ca.pem", Some("read-only"));
+    let page = eventually("both nodes' metrics", || {
+        let page = caller.page("/metrics");
+        (page.contains(r#"node="w1""#) && page.contains(r#"node="w2""#)).then_some(page)
+    });
     let name = |line: &str| {
         let (name, kind) = line.strip_prefix("# TYPE ")?.split_once(' ')?;
         Some(format!(

@@ -158,6 +158,35 @@ fn a_node_that_joins_gets_its_share_at_once_and_a_shorter_half_life_ends_a_wait(
 }
 
 #[test]
+fn a_restart_under_a_load_that_is_inside_its_band_ends_with_everything_where_it_was() {
+    let (mut world, nodes) = (
+        World::new(1, ClusterVersion::LATEST),
+        ["w1", "w2", "w3", "w4"],
+    );
+    world.elect();
+    world.workers.restart_grace = Some(ms(60_000));
+    world.configure(Setting::LoadHalfLifeMs(HALF_LIFE.as_millis() as u64));
+    world.serve(4, 64, 0);
+    let (before, light) = (
+        nodes.map(|node| channels_on(&world, node)),
+        channels_on(&world, "w1"),
+    );
+    world.start_traffic(INTERVAL, move |load, _| {
+        Some(if light.contains(&load.channel) {
+            0.89
+        } else {
+            1.0
+        })
+    });
+    world.run_for(HALF_LIFE * 5);
+    world.stop_worker(world.process("w1"));
+    world.run_for(HALF_LIFE * 5);
+    world.start("w1");
+    world.run_for(HALF_LIFE * 15);
+    assert_eq!(nodes.map(|node| channels_on(&world, node)), before);
+}
+
+#[test]
 fn a_node_over_its_amount_is_relieved_at_once() {
     let mut world = cluster(13.0);
     let start = world.mark();
