@@ -110,6 +110,7 @@ fn leader_metrics(page: &mut MetricsPage, f: &leader::Metrics) {
     page.gauge("leases", f.leases, "Nodes' leases that this leader is timing");
     page.counter("lease_renewals", f.renewals_total, "Nodes' leases renewed");
     page.counter("lease_expiries", f.expiries_total, "Nodes' leases that ran out");
+    page.counter("leases_ended_by_proof", f.proofs_total, "Nodes' leases that ended early, because a new process proved the old one gone");
     page.gauge("reports_waiting", f.facts_waiting, "Reports from nodes that are not in the log yet");
     page.counter("checker_runs", f.plans_total, "Rounds of the checkers");
     page.counter("checker_seconds", f.plan_seconds_total, "Time spent in the checkers");

@@ -24,6 +24,8 @@ pub(crate) struct Metrics {
     pub load_reports_dropped_total: u64,
     pub renewals_total: u64,
     pub expiries_total: u64,
+    /// Leases that ended early, because a successor proved their holder gone.
+    pub proofs_total: u64,
     pub loads_sent_total: u64,
     pub releases_sent_total: u64,
     pub load_failures_total: u64,

@@ -3,7 +3,6 @@
 
 use std::collections::BTreeMap;
 
-use super::interface::StreamId;
 use super::load::{LoadBatch, LoadOutput, LoadTracker};
 use crate::plan::{Observations, Outage, Plan, Planner};
 use crate::state::Placement;
@@ -15,8 +14,8 @@ pub(crate) struct PlanJob {
     pub seen: Observations,
     pub tracker: LoadTracker,
     pub reports: LoadBatch,
-    /// The nodes whose readiness to judge, each with the stream to tell.
-    pub watched: Vec<(NodeId, StreamId)>,
+    /// The nodes whose readiness to judge.
+    pub watched: Vec<NodeId>,
 }
 
 pub(crate) struct PlanOutput {
@@ -27,7 +26,8 @@ pub(crate) struct PlanOutput {
     pub stranded: BTreeMap<NodeId, Outage>,
     pub tracker: LoadTracker,
     pub load: LoadOutput,
-    pub readiness: Vec<(StreamId, Result<(), String>)>,
+    /// For each of `PlanJob::watched`, in its order.
+    pub readiness: Vec<Result<(), String>>,
 }
 
 impl PlanJob {
@@ -45,9 +45,9 @@ impl PlanJob {
             .filter(|node| node.is_up() && node.stopping && planner_state.is_stranded(node.id))
             .map(|node| (node.id, planner_state.outage_without(node.id)))
             .collect();
-        let verdict = |&(node, stream): &(NodeId, StreamId)| {
+        let verdict = |&node: &NodeId| {
             let blocker = planner_state.node_blockers(node).into_iter().next();
-            (stream, blocker.map_or(Ok(()), Err))
+            blocker.map_or(Ok(()), Err)
         };
         let readiness = self.watched.iter().map(verdict).collect();
         Box::new(PlanOutput {

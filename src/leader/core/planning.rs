@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::context::Context;
 use super::fact_queue::FactQueue;
-use super::interface::{Effect, ViewId};
+use super::interface::{Effect, StreamId, ViewId};
 use super::load::{LoadInbox, LoadTracker};
 use super::plan_job::{PlanJob, PlanOutput};
 use super::readiness::ReadinessTimer;
@@ -49,6 +49,8 @@ pub(super) struct PlanningLoop {
     /// Orphans that the planner has considered. They are kept until its decision has been applied.
     considered: BTreeMap<NodeId, Orphans>,
     readiness: ReadinessTimer,
+    /// The streams that the running job gives verdicts for.
+    watching: Vec<StreamId>,
 }
 
 impl PlanningLoop {
@@ -135,8 +137,8 @@ impl PlanningLoop {
         };
         let mut watched = sessions.awaiting_readiness().peekable();
         let (judges, next_run) = self.readiness.begin_job(watched.peek().is_some(), cx.now);
-        let watched = watched.take_while(|_| judges).collect();
-        self.next_run = next_run;
+        let (watched, watching) = watched.take_while(|_| judges).unzip();
+        (self.next_run, self.watching) = (next_run, watching);
         self.unreachable = cx.leases.unreachable(cx.placement, cx.now);
         if !self.waiting_views.is_empty() {
             let unrecorded = self.unrecorded(joining, sessions, cx);
@@ -173,7 +175,10 @@ impl PlanningLoop {
             cx.facts.push_weights(weights);
         }
         cx.metrics.plans_total += 1;
-        for (stream, verdict) in output.readiness {
+        for (stream, verdict) in mem::take(&mut self.watching)
+            .into_iter()
+            .zip(output.readiness)
+        {
             if verdict.is_ok() || self.readiness.is_warm(output.seen.now) {
                 sessions.send_readiness(stream, verdict, cx);
             }

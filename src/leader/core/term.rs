@@ -193,6 +193,7 @@ impl Core {
         }
         // After the successor's registration, so that the node is never down and keeps its place.
         for holder in self.admission.take_gone(&self.sessions) {
+            self.metrics.proofs_total += 1;
             self.end_lease(holder, true);
         }
         for (node, has_orphans) in self.sessions.reconcile(&self.limits, context!(self)) {

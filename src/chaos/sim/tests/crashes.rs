@@ -3,7 +3,7 @@
 use crate::chaos::sim::scenario::{LEASE, LEASE_AND_MARGIN, SLACK};
 use crate::chaos::sim::workers::ProcessId;
 use crate::chaos::sim::world::{World, ms};
-use crate::model::Kind;
+use crate::model::{ClusterVersion, Kind};
 
 fn serve(world: &mut World, workers: u32, channels: u32, segments: u32) {
     world.workers.state_dirs.enabled = true;
@@ -97,4 +97,16 @@ fn a_true_proof_never_ends_the_lease_of_the_same_node_on_another_machine() {
         world.start_worker_beside(crashed);
         world.run_for(2 * LEASE);
     });
+}
+
+#[test]
+fn a_proof_works_under_cluster_version_1() {
+    let mut world = World::new(0, ClusterVersion::V1);
+    world.elect();
+    serve(&mut world, 2, 4, 0);
+    let (start, crashed) = (world.mark(), crash(&mut world, "w1"));
+    world.start_worker_beside(crashed);
+    world.run_for(ms(1000));
+    assert_eq!(world.owners(), [("w1", 2), ("w2", 2)]);
+    assert_eq!(world.moves(start), [2, 0, 0]);
 }

@@ -38,6 +38,8 @@ fn a_proof_ends_the_lease_at_once_and_opens_no_join_window() {
     let id = leader.take_loads(2)[0].id;
     leader.report(2, id, Status::Prepared);
     assert!(leader.take_loads(2)[0].token.is_some());
+    let metrics = leader.core.metrics();
+    assert_eq!((metrics.proofs_total, metrics.expiries_total), (1, 0));
 }
 
 #[test]
