@@ -18,7 +18,7 @@ const LAST_OFFERS: usize = 2;
 const SEARCH_BUDGET: u64 = 400_000;
 /// Finding a node for an item outranks all other terms.
 const PLACED: UseCost = UseCost {
-    overload: -(1 << 50),
+    overload: -(1 << 122),
     imbalance: 0,
 };
 
@@ -31,8 +31,9 @@ struct Hop {
 
 /// Returns whether it found moves that relieve the node, and made them.
 pub(super) fn exchange(usage: &mut Usage<'_>, node: u32, scope: Scope) -> bool {
-    let longest = match usage.cost(node).overload {
-        0 => 2,
+    let longest = match usage.cost(node) {
+        UseCost::ZERO => return false,
+        UseCost { overload: 0, .. } => 2,
         _ => LONGEST,
     };
     Search::run(usage, scope, longest, |search, left| {
@@ -109,7 +110,8 @@ impl<'a, 'b> Search<'a, 'b> {
     fn leave(&mut self, node: u32, left: usize) {
         let mut offers = offers(self.usage, node, self.scope);
         offers.retain(|&(relief, item)| match self.path.is_empty() {
-            true => relief < UseCost::ZERO,
+            // An item may leave its node far below its band, until another comes back for it.
+            true => relief < UseCost::ZERO || self.usage.resources.live,
             false => self.path.iter().all(|hop| hop.item != item),
         });
         if left == 1 {
@@ -150,13 +152,13 @@ impl<'a, 'b> Search<'a, 'b> {
         let vacated: Vec<_> = self.path.iter().filter_map(|hop| hop.from).collect();
         let mut searches = 0;
         for &(relief, item) in offers {
-            // Only a target below its band could make up for it, and single moves fill those.
+            // Otherwise only a target below its band could make up for it.
             let promising = self.change + relief < UseCost::ZERO;
-            if !promising || self.usage.is_overfilled(node, Some(item)) {
+            if !(promising || self.usage.resources.live) || self.usage.is_overfilled(node, Some(item)) {
                 continue;
             }
-            searches += 1;
-            let other = (searches <= LAST_OFFERS).then(|| best_target(self.usage, item));
+            searches += usize::from(promising);
+            let other = (promising && searches <= LAST_OFFERS).then(|| best_target(self.usage, item));
             for to in vacated.iter().copied().chain(other.flatten()) {
                 if self.change + relief + self.usage.harm(to, item) < UseCost::ZERO
                     && self.usage.fits(to, item)

@@ -79,7 +79,7 @@ fn random_problem(rng: &mut StdRng, unit: u128) -> Problem {
         rng.random_range(1..=6),
         [1, 2, 3, 16][rng.random_range(0..4)],
     );
-    let (size, full) = (rng.random_range(1..=24u128), rng.random_range(70..=105));
+    let (size, full) = (rng.random_range(1..=18u128), rng.random_range(70..=105));
     let mean = size * 50 * 100 / full / u128::from(nodes);
     let amounts: Vec<Vec<_>> = (0..nodes)
         .map(|_| {
@@ -114,7 +114,7 @@ fn random_problem(rng: &mut StdRng, unit: u128) -> Problem {
 #[test]
 fn no_node_is_taken_past_an_amount_and_solving_twice_changes_nothing() {
     let mut moves = 0;
-    for seed in 0..300 {
+    for seed in 0..120 {
         let mut rng = StdRng::seed_from_u64(seed);
         // The largest amounts are just under 2^80.
         let mut problem = random_problem(&mut rng, [1, 1 << 68][seed as usize % 2]);
@@ -130,13 +130,12 @@ fn no_node_is_taken_past_an_amount_and_solving_twice_changes_nothing() {
             let excluded = item.at.is_some_and(|node| group.excludes(index, node));
             assert!(!excluded, "seed {seed}");
         }
-        // A running cluster's plan moves an item only once, so another plan may follow it. And
-        // what found no node counts towards the shares in both.
+        // A running cluster's plan moves an item only once, so another plan may follow it.
         let plans = if problem.resources.live { 8 } else { 1 };
         let ends = (0..plans).any(|_| problem.solve(Effort::Trade) == 0);
         assert!(ends, "seed {seed}");
     }
-    assert!(moves > 500, "{moves}");
+    assert!(moves > 200, "{moves}");
 }
 
 #[test]

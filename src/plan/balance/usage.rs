@@ -12,6 +12,8 @@ use super::problem::{BalanceGroup, Item, Mobility};
 use super::resources::Resources;
 
 const WHOLE: u128 = 1 << 40;
+/// No total is larger: there are fewer than `2^32` items.
+const WHOLE_OVERLOAD: u128 = 1 << 112;
 /// Smaller shares count as this one in the squared term, which keeps all sums under `2^62`.
 const LEAST_SHARE: i64 = 1 << 25;
 /// A move's price is the sum of its item's size and the mean size, divided by one of these.
@@ -27,8 +29,8 @@ fn fraction(part: u128, whole: u128) -> i64 {
 /// The resources' terms of the cost, or a change of them. The first outranks the second.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct UseCost {
-    /// Use above the amounts.
-    pub overload: i64,
+    /// Use above the amounts. It is exact, so that the smallest excess counts.
+    pub overload: i128,
     /// Use outside the bands.
     pub imbalance: i64,
 }
@@ -105,8 +107,8 @@ pub(super) struct Usage<'a> {
     /// By item and resource, scaled.
     weights: Vec<i64>,
     mean_size: i64,
-    /// The use of each resource.
-    totals: Vec<u128>,
+    /// By resource: what one unit above an amount costs.
+    overload_costs: Vec<i128>,
     /// By node. It leaves out items that may never move.
     held: Vec<Vec<u32>>,
     costs: Vec<UseCost>,
@@ -143,7 +145,7 @@ impl<'a> Usage<'a> {
             weights: vec![0; items.len() * count],
             items,
             mean_size: 0,
-            totals: vec![0; count],
+            overload_costs: vec![0; count],
             held: vec![Vec::new(); nodes],
             costs: vec![UseCost::ZERO; nodes],
             levels: vec![Level::default(); count * nodes],
@@ -174,10 +176,10 @@ impl<'a> Usage<'a> {
         let sum = |table: &[u128]| table.iter().skip(resource).step_by(count).sum::<u128>();
         let uses = self.items().map(|item| self.uses(item)[resource]);
         let total = uses.sum::<u128>() + sum(&resources.background);
-        self.totals[resource] = total;
         if total == 0 {
             return;
         }
+        self.overload_costs[resource] = (WHOLE_OVERLOAD / total).max(1) as i128;
         let scaled = |value| fraction(value, total);
         for item in self.items() {
             self.weights[item as usize * count + resource] = scaled(self.uses(item)[resource]);
@@ -289,7 +291,7 @@ impl<'a> Usage<'a> {
             cost.imbalance += self.levels[cell].cost(gained.0 - lost.0);
             let over = gained.1 - lost.1 - self.free[cell];
             if over > 0 {
-                cost.overload += 1 + fraction(over as u128, self.totals[resource]);
+                cost.overload += over * self.overload_costs[resource];
             }
         }
         cost

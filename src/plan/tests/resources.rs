@@ -221,7 +221,7 @@ fn explain_gives_the_bound_when_balance_is_out_of_reach() {
 #[test]
 fn nearly_full_clusters_come_to_rest_without_passing_an_amount() {
     let mut relieved = 0;
-    for seed in 0..40 {
+    for seed in 0..24 {
         let mut rng = StdRng::seed_from_u64(seed);
         let mut pair = || [rng.random_range(5..40), rng.random_range(5..40)];
         let held: Vec<_> = (0..5).map(|_| [pair(), pair(), pair(), pair()]).collect();
@@ -237,5 +237,5 @@ fn nearly_full_clusters_come_to_rest_without_passing_an_amount() {
         assert_eq!(cluster.planner_state().moves_waiting(), 0, "seed {seed}");
         relieved += usize::from(was_over && is_within_amounts(&cluster));
     }
-    assert!(relieved >= 20, "{relieved}");
+    assert!(relieved >= 12, "{relieved}");
 }

@@ -2,6 +2,8 @@
 //!
 //! Each layout and its plan are left in `target/tmp`, for other solvers. docs/performance.md has the results.
 
+mod resources;
+
 use std::fs::{self, File};
 use std::io::{BufWriter, Write};
 use std::path::Path;
@@ -10,6 +12,7 @@ use std::process::Command;
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 use serde::Deserialize;
+use serde_json::{Value, json};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Kind {
@@ -41,6 +44,61 @@ struct Move {
 }
 
 fn main() {
+    several_resources();
+    rows();
+}
+
+fn several_resources() {
+    println!("layout                     seconds  over   excess  moves  greedy: over   excess  moves");
+    for case @ (kind, segments, nodes, count) in resources::CASES {
+        let name = format!("{kind:?}-{segments}-{nodes}-{count}").to_lowercase();
+        let layout = resources::Layout::random(case, resources::numbers());
+        let stem = Path::new(env!("CARGO_TARGET_TMPDIR")).join(&name);
+        fs::write(stem.with_extension("json"), to_json(&layout).to_string()).unwrap();
+        let (plan, mut homes) = (run_planner(&stem), layout.homes.clone());
+        for step in &plan.moves {
+            let home = &mut homes[number(&step.segment)];
+            assert_eq!(*home, number(&step.from));
+            *home = number(&step.to);
+        }
+        let [ours, greedy] = [homes, layout.greedy()].map(|homes| {
+            let score = layout.score(&homes);
+            format!("{:>6}{:>9.5}{:>7}", score.nodes_over, score.excess, score.moves)
+        });
+        println!("{name:<25}{:>9.3}{ours}        {greedy}", plan.seconds);
+    }
+}
+
+fn to_json(layout: &resources::Layout) -> Value {
+    let table = |amounts: &[f64]| -> Value {
+        let entries = amounts.iter().enumerate();
+        entries.map(|(r, &amount)| (format!("r{r}"), amount)).collect()
+    };
+    let nodes = layout.amounts.iter().enumerate();
+    let nodes = nodes.map(|(n, has)| json!({"id": format!("n{n}"), "resources": table(has)}));
+    let segments = layout.uses.iter().zip(&layout.homes).enumerate();
+    let segments = segments.map(|(n, (uses, node))| {
+        json!({"id": format!("s{n}"), "uses": table(uses), "node": format!("n{node}")})
+    });
+    json!({"nodes": nodes.collect::<Value>(), "segments": segments.collect::<Value>()})
+}
+
+/// Plans the layout in `stem.json`, and leaves the result in `stem.plan`.
+fn run_planner(stem: &Path) -> Plan {
+    let (layout, plan) = (stem.with_extension("json"), stem.with_extension("plan"));
+    let mut command = Command::new(env!("CARGO_BIN_EXE_shardwright"));
+    command.args(["plan", "--json", "--file"]).arg(layout);
+    command.stdout(File::create(&plan).unwrap());
+    assert!(command.status().unwrap().success());
+    serde_json::from_slice(&fs::read(plan).unwrap()).unwrap()
+}
+
+/// The number in an id such as `n7`.
+fn number(id: &str) -> usize {
+    id[1..].parse().unwrap()
+}
+
+fn rows() {
     println!("layout                        seconds   fullest  emptiest  moved over least");
     for (segments, nodes) in [(75_000, 1_000), (375_000, 5_000), (10_000_000, 10_000)] {
         for kind in [Kind::Scattered, Kind::Grown, Kind::Mixed] {
@@ -101,18 +159,12 @@ impl Layout {
     }
 
     fn plan(&self, stem: &Path) -> Plan {
-        let (layout, plan) = (stem.with_extension("json"), stem.with_extension("plan"));
-        self.write(&layout).unwrap();
-        let mut command = Command::new(env!("CARGO_BIN_EXE_shardwright"));
-        command.args(["plan", "--json", "--file"]).arg(layout);
-        command.stdout(File::create(&plan).unwrap());
-        assert!(command.status().unwrap().success());
-        serde_json::from_slice(&fs::read(plan).unwrap()).unwrap()
+        self.write(&stem.with_extension("json")).unwrap();
+        run_planner(stem)
     }
 
     /// The highest and lowest load over the fair share, and the rows moved over the fewest that could reach those two.
     fn score(&self, plan: &Plan) -> [f64; 3] {
-        let number = |id: &str| id[1..].parse::<usize>().unwrap();
         let mut before = vec![0.0; self.capacities.len()];
         for &(rows, node) in &self.segments {
             before[node] += rows as f64;
