@@ -21,6 +21,8 @@ pub(super) struct Solved {
     pub limited_by_pool: Vec<CollectionId>,
     /// Some item fits under no node's amounts.
     pub lacks_room: bool,
+    /// The solver ran out of time.
+    pub unfinished: bool,
 }
 
 /// Updates the pending moves, both in the view and in the entries.
@@ -63,8 +65,8 @@ pub(super) fn plan_moves(
     problem.solve(&mut groups, &retries, effort);
 
     for ((set, group), indexes) in sets.iter_mut().zip(groups).zip(entry_indexes) {
-        if group.limited_by_pool {
-            solved.limited_by_pool.push(set.collection);
+        solved.unfinished |= group.unfinished;
+if group.limited_by_pool { solved.limited_by_pool.push(set.collection);
         }
         let items = group.items.iter().zip(indexes);
         for (item, index) in items.filter(|(item, _)| item.mobility != Mobility::Fixed) {

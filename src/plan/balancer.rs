@@ -36,6 +36,8 @@ struct PoolTask {
     pass: Option<Pass>,
     /// The totals may have changed since the last check.
     recheck: bool,
+    /// The solver found moves and ran out of time, so another pass follows.
+    unfinished: bool,
 }
 
 /// The result of the last check of a pool's totals.
@@ -158,8 +160,13 @@ impl BalanceScheduler {
                 pool,
                 in_group: pool.group().and_then(|group| self.by_group.get(group)),
                 last: self.last_checks.entry(pool.clone()).or_default(),
-            };
+unfinished: false,
+};
             while run.budget.left > 0 && run.step(task) {}
+            task.unfinished |= run.unfinished;
+            if task.pass.is_none() && std::mem::take(&mut task.unfinished) {
+                task.pass = Some(Pass::at(Effort::Group));
+            }
             task.recheck || task.pass.is_some() || !task.changed.is_empty()
         });
         if self.tasks.is_empty() {
@@ -176,6 +183,7 @@ struct PoolRun<'a> {
     pool: &'a Pool,
     in_group: Option<&'a BTreeSet<CollectionId>>,
     last: &'a mut LastCheck,
+ unfinished: bool,
 }
 
 impl PoolRun<'_> {
@@ -240,6 +248,10 @@ impl PoolRun<'_> {
                 .for_each(|set| standbys::prefer_standbys(self.view, set));
         }
         self.last.limited_by_pool.extend(solved.limited_by_pool);
+        if solved.unfinished {
+            self.budget.left = 0;
+            self.unfinished |= solved.changed;
+        }
         solved.changed
     }
 

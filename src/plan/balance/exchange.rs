@@ -6,20 +6,21 @@
 use super::loads::Scope;
 use super::problem::Mobility;
 use super::relieve::{best_target, offers, pays, sample};
-use super::usage::{Usage, UseCost};
+use super::usage::{EXACT_WORK, Usage};
+use super::use_cost::UseCost;
 
-/// The most moves that relieve a node that is over an amount, or make room for an item.
-const LONGEST: usize = 4;
+/// How many moves a chain may have. Shorter ones are tried first.
+const LENGTHS: [usize; 3] = [2, 3, 4];
 /// How many items and how many nodes are tried for the first move. Later moves try half as many.
 const WIDTH: usize = 8;
 /// How many items may look among all nodes for the last move. All of them may go back.
 const LAST_OFFERS: usize = 2;
 /// The most work for one search.
-const SEARCH_BUDGET: u64 = 400_000;
+const SEARCH_BUDGET: u64 = 1_000_000;
 /// Finding a node for an item outranks all other terms.
 const PLACED: UseCost = UseCost {
     overload: -(1 << 122),
-    imbalance: 0,
+ ..UseCost::ZERO
 };
 
 #[derive(Clone, Copy, Debug)]
@@ -31,21 +32,22 @@ struct Hop {
 
 /// Returns whether it found moves that relieve the node, and made them.
 pub(super) fn exchange(usage: &mut Usage<'_>, node: u32, scope: Scope) -> bool {
-    let longest = match usage.cost(node) {
-        UseCost::ZERO => return false,
-        UseCost { overload: 0, .. } => 2,
-        _ => LONGEST,
+    let lengths = match usage.cost(node) {
+        UseCost::ZERO => &[][..],
+        // More than a swap is worth it only for a node that is over an amount.
+        UseCost { overload: 0, .. } => &LENGTHS[..1],
+        _ => &LENGTHS[..],
     };
-    Search::run(usage, scope, longest, |search, left| {
-        search.leave(node, left)
-    })
+    (lengths.iter()).any(|&length| Search::run(usage, scope, |search| search.leave(node, length)))
 }
 
 /// Returns whether it found moves that make room for an item that has no node, and made them.
 pub(super) fn make_room(usage: &mut Usage<'_>, item: u32, scope: Scope) -> bool {
-    Search::run(usage, scope, LONGEST, |search, left| {
-        search.change = PLACED;
-        search.send(item, left);
+    LENGTHS.into_iter().any(|length| {
+        Search::run(usage, scope, |search| {
+            search.change = PLACED;
+            search.send(item, length);
+        })
     })
 }
 
@@ -61,15 +63,10 @@ struct Search<'a, 'b> {
 }
 
 impl<'a, 'b> Search<'a, 'b> {
-    /// Tries shorter chains first. `start` begins a search for at most that many moves.
-    fn run(
-        usage: &'a mut Usage<'b>,
-        scope: Scope,
-        longest: usize,
-        start: impl Fn(&mut Self, usize),
-    ) -> bool {
+    /// Makes the best of the moves that `start` explores. Returns whether any paid.
+    fn run(usage: &'a mut Usage<'b>, scope: Scope, start: impl FnOnce(&mut Self)) -> bool {
         let mut search = Self {
-            budget: 0,
+            budget: usage.work + SEARCH_BUDGET,
             usage,
             scope,
             path: Vec::new(),
@@ -77,17 +74,7 @@ impl<'a, 'b> Search<'a, 'b> {
             price: UseCost::ZERO,
             best: None,
         };
-        for length in 2..=longest {
-            search.budget = search.usage.work + SEARCH_BUDGET;
-            start(&mut search, length);
-            if search
-                .best
-                .as_ref()
-                .is_some_and(|(net, _)| net.overload < 0)
-            {
-                break;
-            }
-        }
+        start(&mut search);
         let Some((_, path)) = search.best else {
             return false;
         };
@@ -160,7 +147,9 @@ impl<'a, 'b> Search<'a, 'b> {
             searches += usize::from(promising);
             let other = (promising && searches <= LAST_OFFERS).then(|| best_target(self.usage, item));
             for to in vacated.iter().copied().chain(other.flatten()) {
-                if self.change + relief + self.usage.harm(to, item) < UseCost::ZERO
+                self.usage.work += EXACT_WORK;
+ let arrival = self.usage.harm(to, item) + self.usage.spread(to, item);
+ if self.change + relief + arrival < UseCost::ZERO
                     && self.usage.fits(to, item)
                     && self.usage.allows(to, item)
                 {
@@ -175,10 +164,11 @@ impl<'a, 'b> Search<'a, 'b> {
         let (usage, before) = (&*self.usage, (self.change, self.price));
         let from = usage.item(item).at;
         let relief = from.map_or(UseCost::ZERO, |from| usage.relief(from, item));
-        self.change = self.change + relief + usage.harm(to, item);
+        self.change = self.change + relief + usage.harm(to, item) + usage.spread(to, item);
         self.price = self.price + usage.price(item, true);
         self.usage.transfer(item, Some(to));
-        self.path.push(Hop { item, from, to });
+        self.usage.work += 6 * EXACT_WORK;
+self.path.push(Hop { item, from, to });
 
         let mut targets = self.path.iter().rev().map(|hop| hop.to);
         let overfilled = targets.find(|&node| self.usage.is_overfilled(node, None));
@@ -194,12 +184,20 @@ impl<'a, 'b> Search<'a, 'b> {
         (self.change, self.price) = before;
     }
 
+    fn is_possible(&mut self) -> bool {
+        if !self.usage.resources.live {
+            return true;
+        }
+        self.usage.work += (self.usage.nodes().len() * self.path.len()) as u64 * EXACT_WORK;
+        can_be_ordered(self.usage, &self.path)
+    }
+
     fn consider(&mut self) {
         let net = self.change + self.price;
         let costs = nodes_of(&self.path).map(|node| self.usage.cost(node));
         if pays(self.change, net, costs.max().unwrap_or_default())
             && self.best.as_ref().is_none_or(|&(best, _)| net < best)
-            && (!self.usage.resources.live || can_be_ordered(self.usage, &self.path))
+            && self.is_possible()
         {
             self.best = Some((net, self.path.clone()));
         }

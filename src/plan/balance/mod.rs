@@ -7,7 +7,7 @@
 //! lower it, so the moves end.
 //!
 //! `solve` runs the phases: `place`, `zones`, `shift`, `chain` and `swap`. Where items use resources,
-//! the cost has a term for each resource (`usage`), and `pack` runs `relieve` and `exchange` first.
+//! the cost has a term for each resource (`use_cost`), and `pack` runs `relieve` and `exchange` first.
 
 mod chain;
 mod cost;
@@ -27,6 +27,7 @@ mod swap;
 #[cfg(test)]
 mod tests;
 mod usage;
+mod use_cost;
 mod zones;
 
 pub(crate) use cost::Band;

@@ -7,22 +7,23 @@ use super::exchange::{exchange, make_room};
 use super::loads::Scope;
 use super::pool::Pool;
 use super::problem::{BalanceGroup, Effort};
-use super::relieve::{best_target, relieve, take_back, troubled};
+use super::relieve::{best_target, relieve, spread, take_back, troubled};
 use super::resources::Resources;
 use super::usage::Usage;
 
-/// The work after which balancing stops in a running cluster, which is about a tenth of a second.
-/// The nodes that are still due are then relieved by the next plan.
-const LIVE_BUDGET: u64 = 8_000_000;
+/// The work after which balancing pauses in a running cluster, for one resource. It takes about a
+/// tenth of a second.
+const LIVE_BUDGET: u64 = 12_000_000;
 /// The most work on swaps and chains for an end state.
-const EXCHANGE_BUDGET: u64 = 40_000_000;
+const EXCHANGE_BUDGET: u64 = 100_000_000;
 
+/// Returns whether it ran out of time.
 pub(super) fn pack(
     pool: &mut Pool,
     groups: &mut [BalanceGroup],
     resources: &Resources,
     effort: Effort,
-) {
+) -> bool {
     let scope = match effort {
         Effort::Place => Scope::Free,
         _ => Scope::All,
@@ -36,7 +37,7 @@ pub(super) fn pack(
 
     let mut phases = Phases {
         budget: match resources.live {
-            true => usage.work + LIVE_BUDGET,
+            true => usage.work + LIVE_BUDGET * 3 / (resources.count as u64 + 2),
             false => u64::MAX,
         },
         exchange_budget: EXCHANGE_BUDGET,
@@ -58,7 +59,8 @@ pub(super) fn pack(
     }
     for item in unplaced {
         overload(&mut phases.usage, item);
-    }
+}
+phases.usage.work >= phases.budget
 }
 
 /// Puts the item on its preferred node, or else the best that has room. Returns whether it did.
@@ -92,8 +94,9 @@ struct Phases<'a> {
 impl Phases<'_> {
     fn balance(&mut self, scope: Scope) {
         loop {
-            let nodes = troubled(&self.usage, scope);
-            let mut changed = relieve(&mut self.usage, &nodes, scope, self.budget);
+            let mut changed = spread(&mut self.usage, scope);
+let nodes = troubled(&self.usage, scope);
+changed |= relieve(&mut self.usage, &nodes, scope, self.budget);
             changed |= take_back(&mut self.usage);
             if changed {
                 continue;

@@ -192,6 +192,8 @@ pub(crate) struct BalanceGroup {
     /// Set by the solver if only the nodes' total loads keep this group from getting more even.
     /// Other groups need not be solved again until they change, or the pool is uneven.
     pub limited_by_pool: bool,
+    /// Set by the solver if its time ran out, so that solving again may find more moves.
+    pub unfinished: bool,
 }
 
 impl BalanceGroup {

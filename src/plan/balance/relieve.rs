@@ -1,10 +1,11 @@
-//! Lowers the resources' terms of the cost by single moves, worst node first.
+//! Lowers the resources' terms of the cost by single moves.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use super::loads::Scope;
-use super::usage::{Usage, UseCost};
+use super::usage::{EXACT_WORK, Usage};
+use super::use_cost::UseCost;
 
 /// The search for a target ends once it has seen this many that the item does not harm.
 const HARMLESS_TARGETS: usize = 24;
@@ -23,11 +24,19 @@ struct Move {
     to: u32,
 }
 
-/// The nodes for whose sake items may move, worst first.
+/// The nodes for whose sake items may move, most urgent first.
 pub(super) fn troubled(usage: &Usage<'_>, scope: Scope) -> Vec<u32> {
     let mut nodes: Vec<_> = (usage.nodes().filter(|&n| is_troubled(usage, n, scope))).collect();
-    nodes.sort_by_key(|&node| Reverse(usage.cost(node)));
+    nodes.sort_by_key(|&node| Reverse(urgency(usage, node)));
     nodes
+}
+
+/// The worst node comes first. But in a running cluster a node can take no item while it is over an
+/// amount, and relieving all a little would leave none to move to, so the least overloaded is first.
+fn urgency(usage: &Usage<'_>, node: u32) -> (bool, i128, i64) {
+    let cost = usage.cost(node);
+    let sign = if usage.resources.live { -1 } else { 1 };
+    (cost.overload > 0, sign * cost.overload, cost.imbalance)
 }
 
 fn is_troubled(usage: &Usage<'_>, node: u32, scope: Scope) -> bool {
@@ -37,7 +46,7 @@ fn is_troubled(usage: &Usage<'_>, node: u32, scope: Scope) -> bool {
 /// Relieves each of `nodes` until no move does, or the work reaches `budget`. Returns whether
 /// anything moved.
 pub(super) fn relieve(usage: &mut Usage<'_>, nodes: &[u32], scope: Scope, budget: u64) -> bool {
-    let mut queue: BinaryHeap<_> = nodes.iter().map(|&n| (usage.cost(n), n)).collect();
+    let mut queue: BinaryHeap<_> = nodes.iter().map(|&n| (urgency(usage, n), n)).collect();
     let mut moved = false;
     while usage.work < budget
         && let Some((_, node)) = queue.pop()
@@ -46,7 +55,7 @@ pub(super) fn relieve(usage: &mut Usage<'_>, nodes: &[u32], scope: Scope, budget
             && let Some(best) = give(usage, node, scope).or_else(|| take(usage, node, scope))
         {
             usage.move_item(best.item, best.to);
-            queue.push((usage.cost(node), node));
+            queue.push((urgency(usage, node), node));
             moved = true;
         }
     }
@@ -55,7 +64,7 @@ pub(super) fn relieve(usage: &mut Usage<'_>, nodes: &[u32], scope: Scope, budget
 
 /// The node's items that may move, with what losing each does to its cost. The best come first.
 pub(super) fn offers(usage: &mut Usage<'_>, node: u32, scope: Scope) -> Vec<(UseCost, u32)> {
-    usage.work += usage.held(node).len() as u64;
+    usage.work += usage.held(node).len() as u64 * EXACT_WORK;
     let items = usage.held(node).iter();
     let items = items.filter(|&&item| usage.may_move(item, scope));
     let mut offers: Vec<_> = items.map(|&i| (usage.relief(node, i), i)).collect();
@@ -102,11 +111,11 @@ fn take(usage: &mut Usage<'_>, to: u32, scope: Scope) -> Option<Move> {
         .nodes()
         .filter(|&n| n != to && !usage.held(n).is_empty()))
     .collect();
-    usage.work += donors.len() as u64;
+    usage.work += donors.len() as u64 * EXACT_WORK;
     donors.sort_by_cached_key(|&node| Reverse(usage.fullness(node, &lacks)));
     let (mut best, mut asked) = (None, 0);
     for from in donors {
-        usage.work += usage.held(from).len() as u64;
+        usage.work += usage.held(from).len() as u64 * EXACT_WORK;
         let items = usage.held(from).iter().copied();
         let items = items.filter(|&item| usage.may_move(item, scope) && usage.allows(to, item));
         let mut items = items.peekable();
@@ -123,7 +132,7 @@ fn take(usage: &mut Usage<'_>, to: u32, scope: Scope) -> Option<Move> {
 
 fn paying(usage: &Usage<'_>, item: u32, from: u32, to: u32) -> Option<Move> {
     let after = usage.cost_with(from, None, Some(item)) + usage.cost_with(to, Some(item), None);
-    let change = after - usage.cost(from) - usage.cost(to);
+    let change = after - usage.cost(from) - usage.cost(to) + usage.spread(to, item);
     let net = change + usage.price(item, false);
     pays(change, net, after).then_some(Move { net, item, to })
 }
@@ -134,24 +143,28 @@ pub(super) fn pays(change: UseCost, net: UseCost, after: UseCost) -> bool {
     net < UseCost::ZERO || (change < UseCost::ZERO && after == UseCost::ZERO)
 }
 
-/// Of the nodes that have room for the item, the one that it harms least, and then the emptiest.
+/// Of the nodes that have room for the item, the best for the spread over zones, then the one
+/// that it harms least, and then the emptiest.
 pub(super) fn best_target(usage: &mut Usage<'_>, item: u32) -> Option<u32> {
     let (nodes, weights) = (&usage.group(item).nodes, usage.weights(item));
     // Each item starts elsewhere, so that searches that end early cover all nodes between them.
     let start = (item as usize).wrapping_mul(0x9E37_79B1) % nodes.len().max(1);
-    let mut best: Option<(i64, i64, u32)> = None;
-    let (mut bound, mut harmless, mut seen) = (i64::MAX, 0, 0);
+    let mut best: Option<(i64, i64, i64, u32)> = None;
+    let (best_spread, mut harmless, mut seen) = (usage.best_spread(item), 0, 0);
+    let (mut bound, zoned) = ((i64::MAX, 0), usage.group(item).zones.is_some());
     for &node in nodes[start..].iter().chain(&nodes[..start]) {
         seen += 1;
-        let rough = usage.rough_harm(node, weights);
+        let spread = if zoned { usage.spread(node, item).spread } else { 0 };
+        let rough = (spread, usage.rough_harm(node, weights));
         if rough > bound || !usage.fits(node, item) || !usage.allows(node, item) {
             continue;
         }
+        seen += EXACT_WORK;
         let harm = usage.harm(node, item).imbalance;
-        let score = (harm, usage.fullness(node, weights), node);
+        let score = (spread, harm, usage.fullness(node, weights), node);
         best = best.into_iter().chain([score]).min();
-        bound = bound.min(harm.max(0));
-        harmless += usize::from(harm <= 0);
+        bound = bound.min((spread, harm.max(0)));
+        harmless += usize::from(harm <= 0 && spread == best_spread);
         if harmless == HARMLESS_TARGETS {
             break;
         }
@@ -169,11 +182,41 @@ pub(super) fn take_back(usage: &mut Usage<'_>) -> bool {
             && usage.may_move(item, Scope::Free)
             && usage.allows(home, item)
             && usage.fits(home, item)
-            && usage.relief(at, item) + usage.harm(home, item) <= UseCost::ZERO
+            && usage.relief(at, item) + usage.harm(home, item) + usage.spread(home, item) <= UseCost::ZERO
         {
             usage.move_item(item, home);
             any = true;
         }
     }
     any
+}
+
+/// Moves items from zones that have too many of their group to zones that have too few, whether or
+/// not a node is due. Returns whether any moved.
+pub(super) fn spread(usage: &mut Usage<'_>, scope: Scope) -> bool {
+    let is_surplus = |usage: &Usage<'_>, item| {
+        usage.best_spread(item) < 0 && usage.may_move(item, scope) && usage.item(item).at.is_some()
+    };
+    let key = |usage: &Usage<'_>, item| {
+        let relief = usage.item(item).at.map(|at| usage.relief(at, item));
+        Reverse((relief, item))
+    };
+    let surplus = usage.items().filter(|&item| is_surplus(usage, item));
+    let mut queue: BinaryHeap<_> = surplus.map(|item| key(usage, item)).collect();
+    let mut moved = false;
+    while let Some(known @ Reverse((_, item))) = queue.pop() {
+        if !is_surplus(usage, item) {
+            continue;
+        }
+        // Its node may have lost other items since it was queued.
+        if key(usage, item) != known {
+            queue.push(key(usage, item));
+        } else if let Some(to) = best_target(usage, item)
+            && usage.spread(to, item) < UseCost::ZERO
+        {
+            usage.move_item(item, to);
+            moved = true;
+        }
+    }
+    moved
 }

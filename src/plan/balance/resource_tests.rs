@@ -234,3 +234,18 @@ fn a_first_placement_needs_no_move() {
         assert_eq!(problem.solve(Effort::Trade), 0, "seed {seed}");
     }
 }
+
+#[test]
+fn the_spread_over_zones_outranks_balance() {
+    let in_zones = |mut problem: Problem| {
+        problem.groups[0].zones = Some([0, 1].into());
+        problem.resources.live = true;
+        problem.solve(Effort::Trade);
+        problem.used()
+    };
+    // Alone, the large item would be an even half.
+    let bunched = Problem::of_one_resource(&[100, 100], &[&[30], &[10, 10, 10]]);
+    assert_eq!(in_zones(bunched), [40, 20]);
+    let uneven = Problem::of_one_resource(&[100, 100], &[&[30, 30], &[10, 10]]);
+    assert_eq!(in_zones(uneven), [40, 40]);
+}

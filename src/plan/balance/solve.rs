@@ -25,7 +25,8 @@ pub(crate) fn solve(
         groups,
     };
     if !solver.groups.iter().all(BalanceGroup::is_counted) {
-        pack(&mut solver.pool, solver.groups, resources, effort);
+        let unfinished = pack(&mut solver.pool, solver.groups, resources, effort);
+        (solver.groups.iter_mut()).for_each(|group| group.unfinished = unfinished);
     }
     solver.place();
     // Moves can make room for an item that fitted nowhere.
@@ -116,7 +117,6 @@ impl Solver<'_> {
     fn spread(&mut self, scope: Scope) {
         for (group, even) in self.groups.iter_mut().zip(&mut self.even) {
             if group.zones.is_some()
-                && group.is_counted()
                 && group.items.len() > 1
                 && (scope == Scope::All || group.items.iter().any(|item| item.is_free()))
                 && spread(&mut GroupLoads::new(&mut self.pool, group, scope, false))

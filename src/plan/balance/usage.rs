@@ -1,21 +1,23 @@
-//! Each node's use of each resource, and the resources' terms of the cost.
+//! Each node's use of each resource, and what moving an item does to the cost.
 //!
 //! Amounts are checked in the caller's units. For the cost, each resource's total use is scaled to
 //! [`WHOLE`], so that resources of any unit count alike.
-
-use std::ops::{Add, Sub};
 
 use super::cost::TOLERANCE_PERCENT;
 use super::loads::Scope;
 use super::pool::Pool;
 use super::problem::{BalanceGroup, Item, Mobility};
 use super::resources::Resources;
+use super::use_cost::{Level, UseCost};
+use super::zones::ZoneCounts;
 
 const WHOLE: u128 = 1 << 40;
 /// No total is larger: there are fewer than `2^32` items.
 const WHOLE_OVERLOAD: u128 = 1 << 112;
 /// Smaller shares count as this one in the squared term, which keeps all sums under `2^62`.
 const LEAST_SHARE: i64 = 1 << 25;
+/// The work of computing a node's exact cost.
+pub(super) const EXACT_WORK: u64 = 6;
 /// A move's price is the sum of its item's size and the mean size, divided by one of these.
 const LIVE_DIVISOR: i64 = 16;
 const END_STATE_DIVISOR: i64 = 1024;
@@ -26,75 +28,17 @@ fn fraction(part: u128, whole: u128) -> i64 {
     ((part >> shift) * WHOLE / (whole >> shift)) as i64
 }
 
-/// The resources' terms of the cost, or a change of them. The first outranks the second.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct UseCost {
-    /// Use above the amounts. It is exact, so that the smallest excess counts.
-    pub overload: i128,
-    /// Use outside the bands.
-    pub imbalance: i64,
-}
-
-impl UseCost {
-    pub(super) const ZERO: Self = Self::imbalance(0);
-
-    pub(super) const fn imbalance(imbalance: i64) -> Self {
-        Self {
-            overload: 0,
-            imbalance,
-        }
+fn zone_counts(pool: &Pool, group: &BalanceGroup) -> ZoneCounts {
+    if group.is_counted() || group.zones.is_none() {
+        return ZoneCounts::default();
     }
-}
-
-impl Add for UseCost {
-    type Output = Self;
-
-    fn add(self, other: Self) -> Self {
-        Self {
-            overload: self.overload + other.overload,
-            imbalance: self.imbalance + other.imbalance,
-        }
+    let nodes = (group.nodes.iter())
+        .filter_map(|&n| Some((group.zone(n)?, pool.nodes()[n as usize].capacity, 0)));
+    let mut counts = ZoneCounts::new(nodes, group.items.len() as u64);
+    for zone in group.items.iter().filter_map(|item| group.zone(item.at?)) {
+        counts.add(zone, 1);
     }
-}
-
-impl Sub for UseCost {
-    type Output = Self;
-
-    fn sub(self, other: Self) -> Self {
-        Self {
-            overload: self.overload - other.overload,
-            imbalance: self.imbalance - other.imbalance,
-        }
-    }
-}
-
-/// One node's use of one resource, against its band.
-#[derive(Clone, Copy, Debug, Default)]
-struct Level {
-    /// The use, less the band's upper edge.
-    above: i64,
-    width: i64,
-    /// `2^64` over the share.
-    steepness: i64,
-}
-
-impl Level {
-    fn distance(&self, added: i64) -> i64 {
-        let above = self.above + added;
-        above.max(-above - self.width).max(0)
-    }
-
-    /// `value` as a part of the share, in units of `2^-32`.
-    fn relative(&self, value: i64) -> i64 {
-        ((i128::from(value) * i128::from(self.steepness)) >> 32) as i64
-    }
-
-    /// The distance from the band, plus its square over the share. The first makes any use outside
-    /// the band worth moving, and the second puts the worst node first.
-    fn cost(&self, added: i64) -> i64 {
-        let distance = self.distance(added);
-        distance + ((i128::from(self.relative(distance)) * i128::from(distance)) >> 32) as i64
-    }
+    counts
 }
 
 /// Items are numbered through all groups, leaving out those that use nothing.
@@ -107,6 +51,8 @@ pub(super) struct Usage<'a> {
     /// By item and resource, scaled.
     weights: Vec<i64>,
     mean_size: i64,
+    /// By group.
+    zones: Vec<ZoneCounts>,
     /// By resource: what one unit above an amount costs.
     overload_costs: Vec<i128>,
     /// By node. It leaves out items that may never move.
@@ -118,7 +64,7 @@ pub(super) struct Usage<'a> {
     free: Vec<i128>,
     /// How low `free` may go: to what is reserved, or to where it was at the last [`Self::commit`].
     floor: Vec<i128>,
-    /// How many times a node has been weighed for an item.
+    /// A measure of the time spent, in calls of [`Self::rough_harm`].
     pub work: u64,
 }
 
@@ -138,7 +84,9 @@ impl<'a> Usage<'a> {
         }
         let free = resources.amounts.iter().zip(&resources.background);
         let free = free.map(|(&amount, &used)| amount as i128 - used as i128);
+        let zones = groups.iter().map(|group| zone_counts(pool, group)).collect();
         let mut usage = Self {
+            zones,
             pool,
             groups,
             resources,
@@ -307,6 +255,31 @@ impl<'a> Usage<'a> {
         self.cost_with(node, None, Some(item)) - self.cost(node)
     }
 
+    /// How the spread over zones changes if the item goes to `node`.
+    pub(super) fn spread(&self, node: u32, item: u32) -> UseCost {
+        let zone = self.group(item).zone(node);
+        UseCost {
+            spread: zone.map_or(0, |zone| self.spread_to(zone, item)),
+            ..UseCost::ZERO
+        }
+    }
+
+    /// The lowest that [`Self::spread`] can be for any node.
+    pub(super) fn best_spread(&self, item: u32) -> i64 {
+        let zones = self.zones[self.items[item as usize].0 as usize].zones();
+        zones.map(|zone| self.spread_to(zone, item)).min().unwrap_or(0)
+    }
+
+    fn spread_to(&self, zone: usize, item: u32) -> i64 {
+        let counts = &self.zones[self.items[item as usize].0 as usize];
+        let change = match self.item(item).at.and_then(|n| self.group(item).zone(n)) {
+            Some(from) if from == zone => 0,
+            Some(from) => counts.delta(from, -1) + counts.delta(zone, 1),
+            None => counts.delta(zone, 1),
+        };
+        change as i64
+    }
+
     /// The linear part of [`Self::harm`], which is much quicker to compute.
     pub(super) fn rough_harm(&self, node: u32, weights: &[i64]) -> i64 {
         let levels = self.levels[self.row(node)].iter().zip(weights);
@@ -382,7 +355,11 @@ impl<'a> Usage<'a> {
             self.held[to as usize].push(item);
             self.count(item, to, 1);
         }
-        for node in from.into_iter().chain(to) {
+        for (node, count) in [(from, -1), (to, 1)] {
+            let Some(node) = node else { continue };
+            if let Some(zone) = self.groups[group as usize].zone(node) {
+                self.zones[group as usize].add(zone, count);
+            }
             self.costs[node as usize] = self.cost_with(node, None, None);
         }
         from

@@ -38,6 +38,10 @@ impl ZoneCounts {
         self.0[zone].0 = self.0[zone].0.saturating_add_signed(count);
     }
 
+    pub(super) fn zones(&self) -> std::ops::Range<usize> {
+        0..self.0.len()
+    }
+
     fn is_even(&self) -> bool {
         self.0.iter().all(|&(count, band)| band.holds(count))
     }

@@ -150,3 +150,42 @@ fn a_layout_is_balanced_with_no_cluster_and_ids_come_back_as_given() {
     );
     sandbox.refuses("plan --file layout.json", "node \"9\"");
 }
+
+#[test]
+fn a_layout_with_uses_is_balanced_by_them_within_the_nodes_amounts() {
+    let sandbox = Cluster::new(0);
+    let has = json!({"cpu": 1, "memory": "10Gi"});
+    let [busy, large] = [(0.55, "1Gi"), (0.1, "5.5Gi")].map(|(c, m)| json!({"cpu": c, "memory": m}));
+    let mut layout = json!({
+        "nodes": [{"id": "a", "resources": has}, {"id": "b", "resources": has}],
+        "segments": [
+            {"id": 1, "rows": 900, "uses": busy, "node": "a"},
+            {"id": 2, "uses": busy, "node": "a"},
+            {"id": 3, "uses": large, "node": "b"},
+            {"id": 4, "uses": large, "node": "b"},
+        ],
+    });
+    save(&sandbox, "layout.json", &layout.to_string());
+    let plan = sandbox.json("plan --file layout.json");
+    let moves = plan["moves"].as_array().unwrap().iter();
+    assert_eq!(Vec::from_iter(moves.map(|step| &step["to"])), ["b", "a"]);
+    assert_eq!(plan["resources"]["cpu"]["nodes_over"], json!([]));
+
+    layout["segments"][0]["uses"]["cpu"] = json!(3);
+    save(&sandbox, "layout.json", &layout.to_string());
+    let output = sandbox.run("plan --file layout.json");
+    assert!(output.contains("segment \"1\" alone is 1.60 shares; still over their amount"));
+
+    let many: Value = (0..17).map(|n| (format!("r{n}"), 1)).collect();
+    for (uses, words) in [
+        (json!({"cpu": -1}), "resource cpu: bad amount -1"),
+        (json!({"cpu": 1e19}), "resource cpu: bad amount"),
+        (json!({"cpu": "lots"}), "is not an amount"),
+        (many, "resources"),
+        (json!({}), "missing field `rows`"),
+    ] {
+        layout["segments"][1]["uses"] = uses;
+        save(&sandbox, "layout.json", &layout.to_string());
+        sandbox.refuses("plan --file layout.json", words);
+    }
+}
