@@ -49,7 +49,9 @@ fn main() {
 }
 
 fn several_resources() {
-    println!("layout                     seconds  over   excess  moves  greedy: over   excess  moves");
+    println!(
+        "layout                     seconds  over   excess  moves  greedy: over   excess  moves"
+    );
     for case @ (kind, segments, nodes, count) in resources::CASES {
         let name = format!("{kind:?}-{segments}-{nodes}-{count}").to_lowercase();
         let layout = resources::Layout::random(case, resources::numbers());
@@ -63,7 +65,10 @@ fn several_resources() {
         }
         let [ours, greedy] = [homes, layout.greedy()].map(|homes| {
             let score = layout.score(&homes);
-            format!("{:>6}{:>9.5}{:>7}", score.nodes_over, score.excess, score.moves)
+            format!(
+                "{:>6}{:>9.5}{:>7}",
+                score.nodes_over, score.excess, score.moves
+            )
         });
         println!("{name:<25}{:>9.3}{ours}        {greedy}", plan.seconds);
     }
@@ -72,7 +77,9 @@ fn several_resources() {
 fn to_json(layout: &resources::Layout) -> Value {
     let table = |amounts: &[f64]| -> Value {
         let entries = amounts.iter().enumerate();
-        entries.map(|(r, &amount)| (format!("r{r}"), amount)).collect()
+        entries
+            .map(|(r, &amount)| (format!("r{r}"), amount))
+            .collect()
     };
     let nodes = layout.amounts.iter().enumerate();
     let nodes = nodes.map(|(n, has)| json!({"id": format!("n{n}"), "resources": table(has)}));

@@ -86,7 +86,11 @@ impl Layout {
             };
             *amount = 1.0 + (*amount / full).floor();
         }
-        layout.homes = if kind == Kind::Uneven { fitting } else { scattered };
+        layout.homes = if kind == Kind::Uneven {
+            fitting
+        } else {
+            scattered
+        };
         layout
     }
 
@@ -102,7 +106,9 @@ impl Layout {
     fn excess(&self) -> impl Fn(usize, &[f64], f64, &[f64]) -> f64 {
         let count = self.amounts[0].len();
         let sums = |rows: &[Vec<f64>]| -> Vec<f64> {
-            (0..count).map(|r| rows.iter().map(|row| row[r]).sum()).collect()
+            (0..count)
+                .map(|r| rows.iter().map(|row| row[r]).sum())
+                .collect()
         };
         let (totals, all) = (sums(&self.uses), sums(&self.amounts));
         move |node, used, sign, uses| {
@@ -118,18 +124,26 @@ impl Layout {
     pub fn score(&self, homes: &[usize]) -> Score {
         let (used, excess) = (self.used(homes), self.excess());
         let nodes = || used.iter().enumerate();
-        let is_over = |node: usize, used: &[f64]| used.iter().zip(&self.amounts[node]).any(|(u, a)| u > a);
+        let is_over =
+            |node: usize, used: &[f64]| used.iter().zip(&self.amounts[node]).any(|(u, a)| u > a);
         Score {
             nodes_over: nodes().filter(|&(node, used)| is_over(node, used)).count(),
-            excess: nodes().map(|(node, used)| excess(node, used, 0.0, used)).sum(),
-            moves: homes.iter().zip(&self.homes).filter(|(a, b)| a != b).count(),
+            excess: nodes()
+                .map(|(node, used)| excess(node, used, 0.0, used))
+                .sum(),
+            moves: homes
+                .iter()
+                .zip(&self.homes)
+                .filter(|(a, b)| a != b)
+                .count(),
         }
     }
 
     /// Moves single segments, largest first, each to the node where it fits and removes most excess,
     /// until a pass finds none.
     pub fn greedy(&self) -> Vec<usize> {
-        let (mut homes, mut used, excess) = (self.homes.clone(), self.used(&self.homes), self.excess());
+        let (mut homes, mut used, excess) =
+            (self.homes.clone(), self.used(&self.homes), self.excess());
         let size = |segment: usize| self.uses[segment].iter().sum::<f64>();
         let mut order: Vec<_> = (0..homes.len()).collect();
         order.sort_by(|&a, &b| size(b).total_cmp(&size(a)));
@@ -141,7 +155,8 @@ impl Layout {
                     excess(node, &used[node], sign, uses) - excess(node, &used[node], 0.0, uses)
                 };
                 let relief = -change(from, -1.0);
-                let fits = |n: usize| (0..uses.len()).all(|r| used[n][r] + uses[r] <= self.amounts[n][r]);
+                let fits =
+                    |n: usize| (0..uses.len()).all(|r| used[n][r] + uses[r] <= self.amounts[n][r]);
                 let targets = (0..used.len()).take_while(|_| relief > 0.0);
                 let targets = targets.filter(|&node| node != from && fits(node));
                 let harms = targets.map(|node| (change(node, 1.0), node));

@@ -66,7 +66,8 @@ pub(super) fn plan_moves(
 
     for ((set, group), indexes) in sets.iter_mut().zip(groups).zip(entry_indexes) {
         solved.unfinished |= group.unfinished;
-if group.limited_by_pool { solved.limited_by_pool.push(set.collection);
+        if group.limited_by_pool {
+            solved.limited_by_pool.push(set.collection);
         }
         let items = group.items.iter().zip(indexes);
         for (item, index) in items.filter(|(item, _)| item.mobility != Mobility::Fixed) {

@@ -160,8 +160,8 @@ impl BalanceScheduler {
                 pool,
                 in_group: pool.group().and_then(|group| self.by_group.get(group)),
                 last: self.last_checks.entry(pool.clone()).or_default(),
-unfinished: false,
-};
+                unfinished: false,
+            };
             while run.budget.left > 0 && run.step(task) {}
             task.unfinished |= run.unfinished;
             if task.pass.is_none() && std::mem::take(&mut task.unfinished) {
@@ -183,7 +183,7 @@ struct PoolRun<'a> {
     pool: &'a Pool,
     in_group: Option<&'a BTreeSet<CollectionId>>,
     last: &'a mut LastCheck,
- unfinished: bool,
+    unfinished: bool,
 }
 
 impl PoolRun<'_> {

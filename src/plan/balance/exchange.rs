@@ -20,7 +20,7 @@ const SEARCH_BUDGET: u64 = 1_000_000;
 /// Finding a node for an item outranks all other terms.
 const PLACED: UseCost = UseCost {
     overload: -(1 << 122),
- ..UseCost::ZERO
+    ..UseCost::ZERO
 };
 
 #[derive(Clone, Copy, Debug)]
@@ -141,15 +141,18 @@ impl<'a, 'b> Search<'a, 'b> {
         for &(relief, item) in offers {
             // Otherwise only a target below its band could make up for it.
             let promising = self.change + relief < UseCost::ZERO;
-            if !(promising || self.usage.resources.live) || self.usage.is_overfilled(node, Some(item)) {
+            if !(promising || self.usage.resources.live)
+                || self.usage.is_overfilled(node, Some(item))
+            {
                 continue;
             }
             searches += usize::from(promising);
-            let other = (promising && searches <= LAST_OFFERS).then(|| best_target(self.usage, item));
+            let other =
+                (promising && searches <= LAST_OFFERS).then(|| best_target(self.usage, item));
             for to in vacated.iter().copied().chain(other.flatten()) {
                 self.usage.work += EXACT_WORK;
- let arrival = self.usage.harm(to, item) + self.usage.spread(to, item);
- if self.change + relief + arrival < UseCost::ZERO
+                let arrival = self.usage.harm(to, item) + self.usage.spread(to, item);
+                if self.change + relief + arrival < UseCost::ZERO
                     && self.usage.fits(to, item)
                     && self.usage.allows(to, item)
                 {
@@ -168,7 +171,7 @@ impl<'a, 'b> Search<'a, 'b> {
         self.price = self.price + usage.price(item, true);
         self.usage.transfer(item, Some(to));
         self.usage.work += 6 * EXACT_WORK;
-self.path.push(Hop { item, from, to });
+        self.path.push(Hop { item, from, to });
 
         let mut targets = self.path.iter().rev().map(|hop| hop.to);
         let overfilled = targets.find(|&node| self.usage.is_overfilled(node, None));

@@ -131,7 +131,8 @@ impl<'a> GroupLoads<'a> {
             load.count += 1;
             load.weight += weight;
             heaviest = heaviest.max(weight);
-            let in_scope = item.is_free() || (scope == Scope::All && item.mobility != Mobility::Fixed);
+            let in_scope =
+                item.is_free() || (scope == Scope::All && item.mobility != Mobility::Fixed);
             if in_scope && !group.has_uses(index as u32) {
                 load.unsorted
                     .push(Candidate::new(weight, item, index as u32));

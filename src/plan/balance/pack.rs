@@ -59,8 +59,8 @@ pub(super) fn pack(
     }
     for item in unplaced {
         overload(&mut phases.usage, item);
-}
-phases.usage.work >= phases.budget
+    }
+    phases.usage.work >= phases.budget
 }
 
 /// Puts the item on its preferred node, or else the best that has room. Returns whether it did.
@@ -95,8 +95,8 @@ impl Phases<'_> {
     fn balance(&mut self, scope: Scope) {
         loop {
             let mut changed = spread(&mut self.usage, scope);
-let nodes = troubled(&self.usage, scope);
-changed |= relieve(&mut self.usage, &nodes, scope, self.budget);
+            let nodes = troubled(&self.usage, scope);
+            changed |= relieve(&mut self.usage, &nodes, scope, self.budget);
             changed |= take_back(&mut self.usage);
             if changed {
                 continue;

@@ -154,7 +154,11 @@ pub(super) fn best_target(usage: &mut Usage<'_>, item: u32) -> Option<u32> {
     let (mut bound, zoned) = ((i64::MAX, 0), usage.group(item).zones.is_some());
     for &node in nodes[start..].iter().chain(&nodes[..start]) {
         seen += 1;
-        let spread = if zoned { usage.spread(node, item).spread } else { 0 };
+        let spread = if zoned {
+            usage.spread(node, item).spread
+        } else {
+            0
+        };
         let rough = (spread, usage.rough_harm(node, weights));
         if rough > bound || !usage.fits(node, item) || !usage.allows(node, item) {
             continue;
@@ -182,7 +186,8 @@ pub(super) fn take_back(usage: &mut Usage<'_>) -> bool {
             && usage.may_move(item, Scope::Free)
             && usage.allows(home, item)
             && usage.fits(home, item)
-            && usage.relief(at, item) + usage.harm(home, item) + usage.spread(home, item) <= UseCost::ZERO
+            && usage.relief(at, item) + usage.harm(home, item) + usage.spread(home, item)
+                <= UseCost::ZERO
         {
             usage.move_item(item, home);
             any = true;

@@ -84,7 +84,10 @@ impl<'a> Usage<'a> {
         }
         let free = resources.amounts.iter().zip(&resources.background);
         let free = free.map(|(&amount, &used)| amount as i128 - used as i128);
-        let zones = groups.iter().map(|group| zone_counts(pool, group)).collect();
+        let zones = groups
+            .iter()
+            .map(|group| zone_counts(pool, group))
+            .collect();
         let mut usage = Self {
             zones,
             pool,
@@ -267,7 +270,10 @@ impl<'a> Usage<'a> {
     /// The lowest that [`Self::spread`] can be for any node.
     pub(super) fn best_spread(&self, item: u32) -> i64 {
         let zones = self.zones[self.items[item as usize].0 as usize].zones();
-        zones.map(|zone| self.spread_to(zone, item)).min().unwrap_or(0)
+        zones
+            .map(|zone| self.spread_to(zone, item))
+            .min()
+            .unwrap_or(0)
     }
 
     fn spread_to(&self, zone: usize, item: u32) -> i64 {

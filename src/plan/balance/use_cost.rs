@@ -77,4 +77,3 @@ impl Level {
         distance + ((i128::from(self.relative(distance)) * i128::from(distance)) >> 32) as i64
     }
 }
-

@@ -155,7 +155,8 @@ fn a_layout_is_balanced_with_no_cluster_and_ids_come_back_as_given() {
 fn a_layout_with_uses_is_balanced_by_them_within_the_nodes_amounts() {
     let sandbox = Cluster::new(0);
     let has = json!({"cpu": 1, "memory": "10Gi"});
-    let [busy, large] = [(0.55, "1Gi"), (0.1, "5.5Gi")].map(|(c, m)| json!({"cpu": c, "memory": m}));
+    let [busy, large] =
+        [(0.55, "1Gi"), (0.1, "5.5Gi")].map(|(c, m)| json!({"cpu": c, "memory": m}));
     let mut layout = json!({
         "nodes": [{"id": "a", "resources": has}, {"id": "b", "resources": has}],
         "segments": [
