@@ -75,7 +75,18 @@ fn a_live_owner_cannot_overwrite_a_set_checkpoint_and_the_next_starts_from_it() 
 }
 
 #[test]
-fn nor_can_the_owner_of_a_process_that_has_been_replaced() {
+fn a_successor_that_was_prepared_from_the_old_checkpoint_is_not_granted() {
+    let mut log = Log::with_nodes(&["a", "b"]);
+    log.own("a");
+    log.place(OWNER, "b");
+    log.report("b", Phase::Loading, Reported::Prepared);
+    log.change(set(None)).unwrap();
+    log.report("a", Phase::Releasing, Reported::Released);
+    assert_eq!(log.show(OWNER), ["b Releasing"]);
+}
+
+#[test]
+fn a_replaced_process_cannot_overwrite_a_set_checkpoint() {
     let mut log = Log::with_nodes(&["a"]);
     log.own("a");
     log.register("a", 2);

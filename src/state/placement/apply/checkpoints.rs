@@ -27,11 +27,11 @@ impl Placement {
         Ok(())
     }
 
-    /// The owner keeps its grant until it has released the channel, so the next one does not overlap it. An owner
-    /// that is only prepared needs nothing, since its grant will carry the new checkpoint.
+    /// The owner keeps its grant until it has released the channel, so the next one does not overlap it. Standbys and
+    /// prepared owners are released too, since they have warmed up from the old checkpoint.
     fn revoke_owner(&mut self, id: CollectionId, channel: u32, version: u64) {
         self.edit_slot(id, Item::Owner { channel }, |slot| {
-            slot.change_phases(Phase::is_active, Phase::Releasing);
+            slot.change_phases(|phase| phase != Phase::Fenced, Phase::Releasing);
             for grant in slot.assignments.iter_mut().filter_map(|a| a.grant.as_mut()) {
                 grant.superseded_at = Some(version);
             }
