@@ -55,6 +55,7 @@ pub(super) fn plan_moves(
     for (n, uses) in uses.iter().enumerate() {
         if let Some(uses) = uses {
             weights.add_group(sets[n], uses, &mut groups[n], &mut entry_indexes[n]);
+            groups[n].prepared = problem.warm_standbys(view, sets[n], &entry_indexes[n]);
         }
     }
     problem.resources = weights.finish();
@@ -198,6 +199,29 @@ impl Problem {
     fn index(&self, node: NodeId) -> Option<u32> {
         let index = *self.indexes.get(node.0 as usize)?;
         (index != NO_NODE).then_some(index)
+    }
+
+    /// Sorted pairs of an item's index in its group, and a node with a warm standby of it.
+    fn warm_standbys(
+        &self,
+        view: &ClusterView,
+        set: &ItemSet,
+        entry_indexes: &[usize],
+    ) -> Vec<(u32, u32)> {
+        let collection = view.placement().collection(set.collection);
+        let collection =
+            collection.filter(|c| set.pool == Pool::Owners && c.info.properties.standbys() > 0);
+        let Some(collection) = collection else {
+            return Vec::new();
+        };
+        let mut pairs = Vec::new();
+        for (item, &index) in (0..).zip(entry_indexes) {
+            let slot = collection.slots.get(&set.entries[index].item);
+            let standbys = slot.into_iter().flat_map(|slot| slot.warm_standbys());
+            pairs.extend(standbys.filter_map(|standby| Some((item, self.index(standby.node)?))));
+        }
+        pairs.sort_unstable();
+        pairs
     }
 
     fn retries(&self, sets: &[&mut ItemSet], entry_indexes: &[Vec<usize>]) -> Vec<Retry> {

@@ -182,6 +182,8 @@ pub(crate) struct BalanceGroup {
     pub items: Vec<Item>,
     /// Sorted pairs of an item's index and a node that it must not be sent to.
     pub excluded: Vec<(u32, u32)>,
+    /// Sorted pairs of an item's index and a node that has it prepared. Moves by use prefer these.
+    pub prepared: Vec<(u32, u32)>,
     /// What each item uses of each resource, item after item. If this is not empty, the group is
     /// balanced by it alone, and `nodes` must be sorted.
     pub uses: Vec<u128>,

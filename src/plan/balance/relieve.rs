@@ -18,7 +18,7 @@ const DONORS: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct Move {
-    /// The change of the cost, plus the move's price.
+    /// The change of the cost, plus the move's price. The gain counts a third more if the node has the item prepared.
     net: UseCost,
     item: u32,
     to: u32,
@@ -93,6 +93,13 @@ fn give(usage: &mut Usage<'_>, from: u32, scope: Scope) -> Option<Move> {
         if further > FURTHER_OFFERS {
             break;
         }
+        let prepared = usage
+            .prepared_on(item)
+            .filter(|&to| usage.allows(to, item) && usage.fits(to, item));
+        best = prepared
+            .filter_map(|to| paying(usage, item, from, to))
+            .chain(best)
+            .min();
         if best.is_some_and(|best| best.net <= relief + usage.price(item, false)) {
             continue;
         }
@@ -134,7 +141,15 @@ fn paying(usage: &Usage<'_>, item: u32, from: u32, to: u32) -> Option<Move> {
     let after = usage.cost_with(from, None, Some(item)) + usage.cost_with(to, Some(item), None);
     let change = after - usage.cost(from) - usage.cost(to) + usage.spread(to, item);
     let net = change + usage.price(item, false);
-    pays(change, net, after).then_some(Move { net, item, to })
+    pays(change, net, after).then(|| {
+        let is_prepared = usage.prepared_on(item).any(|node| node == to);
+        let bonus = UseCost::imbalance(i64::from(is_prepared) * change.imbalance.min(0) / 3);
+        Move {
+            net: net + bonus,
+            item,
+            to,
+        }
+    })
 }
 
 /// Moves must gain more than their price, unless they leave all their nodes in the bands. Either

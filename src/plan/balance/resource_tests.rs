@@ -249,3 +249,15 @@ fn the_spread_over_zones_outranks_balance() {
     let uneven = Problem::of_one_resource(&[100, 100], &[&[30, 30], &[10, 10]]);
     assert_eq!(in_zones(uneven), [40, 40]);
 }
+
+#[test]
+fn of_moves_that_gain_alike_those_to_a_node_that_has_the_item_prepared_are_made() {
+    for prepared in [[(0, 1), (2, 2)], [(1, 2), (3, 1)]] {
+        let mut problem = Problem::of_one_resource(&[100; 3], &[&[10; 4], &[10], &[10]]);
+        problem.groups[0].prepared = prepared.to_vec();
+        assert_eq!(problem.solve(Effort::Trade), 2);
+        for (item, node) in prepared {
+            assert_eq!(problem.groups[0].items[item as usize].at, Some(node));
+        }
+    }
+}

@@ -171,6 +171,13 @@ impl<'a> Usage<'a> {
         &self.groups[self.items[item as usize].0 as usize]
     }
 
+    /// The nodes that have the item prepared.
+    pub(super) fn prepared_on(&self, item: u32) -> impl Iterator<Item = u32> {
+        let (pairs, index) = (&self.group(item).prepared, self.items[item as usize].1);
+        let rest = pairs[pairs.partition_point(|&(other, _)| other < index)..].iter();
+        rest.map_while(move |&(other, node)| (other == index).then_some(node))
+    }
+
     pub(super) fn must_place(&self, item: u32) -> bool {
         let index = self.items[item as usize].1;
         self.group(item).must_place.binary_search(&index).is_ok()
