@@ -75,7 +75,8 @@ fn read(path: &Path) -> Result<Table> {
 fn parse(text: &Text) -> Result<Table> {
     const FORM: &str = r#"write {"COLLECTION/CHANNEL": {"cpu": 0.5}}"#;
     let entries: HashMap<String, AmountTable> =
-        serde_json::from_str(text.as_str()).with_context(|| format!("{}: {FORM}", text.name()))?;
+        serde_json::from_str(&quote_non_finite(text.as_str()))
+            .with_context(|| format!("{}: {FORM}", text.name()))?;
     let entry = |(key, uses): (String, AmountTable)| -> Result<_> {
         let place = key.rsplit_once('/').and_then(|(collection, channel)| {
             let collection = collection.parse::<CollectionName>().ok()?;
@@ -87,9 +88,35 @@ fn parse(text: &Text) -> Result<Table> {
     entries.into_iter().map(entry).collect()
 }
 
+/// JSON has no NaN or infinity, but Python writes them. In quotes they spoil only their own report.
+fn quote_non_finite(json: &str) -> String {
+    let quote = |part: &str| {
+        let value = part.trim_start().split([',', '}', ' ', '\r', '\n']).next();
+        match value {
+            Some(word @ ("NaN" | "Infinity" | "-Infinity")) => {
+                part.replacen(word, &format!("\"{word}\""), 1)
+            }
+            _ => part.to_owned(),
+        }
+    };
+    Vec::from_iter(json.split(':').map(quote)).join(":")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_number_that_is_not_finite_spoils_no_other_entry() {
+        let text = r#"{"a/0": {"cpu": NaN, "io":-Infinity}, "a/1": {"cpu": 2}}"#;
+        let table = parse(&Text::of(text)).unwrap();
+        assert!(
+            table[&("a".to_owned(), 0)]
+                .iter()
+                .all(|(_, amount)| !amount.is_finite())
+        );
+        assert_eq!(table[&("a".to_owned(), 1)], [("cpu".to_owned(), 2.0)]);
+    }
 
     #[test]
     fn a_key_is_a_collection_of_any_database_and_a_channel() {

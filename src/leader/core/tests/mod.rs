@@ -5,6 +5,7 @@ pub mod fixture;
 mod join_window;
 mod large;
 mod leases;
+mod load;
 mod predecessors;
 mod reconciler;
 mod refusals;
