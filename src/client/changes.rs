@@ -7,8 +7,9 @@ use bytes::Bytes;
 
 use super::handle::Client;
 use super::properties::CollectionProperties;
-use super::requests::{Commit, GroupOptions, LoadOptions, Manifest, NewSegment, Selection};
-use super::restarts::ServiceOptions;
+use super::requests::{
+    Commit, GroupOptions, LoadOptions, Manifest, NewSegment, Selection, ServiceOptions,
+};
 use super::rpc::rpc;
 use crate::model::view::Changed;
 use crate::model::{ClusterVersion, Error, Properties, Token};
@@ -429,6 +430,14 @@ impl GroupOptions {
             labels: self.labels,
             transfer_from: self.transfer_from,
             transfer_to: self.transfer_to,
+        }
+    }
+}
+
+impl ServiceOptions {
+    pub(super) fn into_wire(self) -> pb::ServiceConfig {
+        pb::ServiceConfig {
+            max_unavailable: self.max_unavailable,
         }
     }
 }

@@ -29,9 +29,8 @@ pub use options::{ClientOptions, DEFAULT_ENDPOINT};
 pub use properties::CollectionProperties;
 pub use requests::{
     AssignmentFilter, CollectionOptions, Commit, GroupOptions, LoadOptions, Manifest, NewSegment,
-    Selection, Subject,
+    Selection, ServiceOptions, Subject,
 };
-pub use restarts::ServiceOptions;
 pub use router::{Picked, Router};
 #[cfg(feature = "server")]
 pub(crate) use rpc::LocalServices;

@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 
 use super::properties::CollectionProperties;
-use super::restarts::ServiceOptions;
 use crate::model::Token;
 use crate::model::view::Quantity;
 
@@ -276,6 +275,28 @@ impl Commit {
     /// Drops one of the channel's segments.
     pub fn drop_segment(mut self, id: impl Into<String>) -> Self {
         self.drop.push(id.into());
+        self
+    }
+}
+
+/// A service's configuration. What is `None` has its default.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+#[must_use]
+pub struct ServiceOptions {
+    /// How many of its nodes may be unavailable at once, such as `2` or `25%`. Default: `10%`, and at least one node.
+    pub max_unavailable: Option<String>,
+}
+
+impl ServiceOptions {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Sets the budget of permits, as a number of nodes or a percentage.
+    pub fn max_unavailable(mut self, budget: impl Into<String>) -> Self {
+        self.max_unavailable = Some(budget.into());
         self
     }
 }

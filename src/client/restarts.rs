@@ -7,6 +7,7 @@ use tokio::time::{Instant, sleep};
 use super::attempts::after;
 use super::changes::change;
 use super::handle::Client;
+use super::requests::ServiceOptions;
 use super::rpc::rpc;
 use crate::model::view::{Changed, Finding, NodeInfo, NodeState, Progress};
 use crate::model::{ClusterVersion, Error, ErrorKind};
@@ -14,34 +15,6 @@ use crate::wire::v1 as pb;
 
 /// Each refusal is an entry in the log, so a waiting caller asks no more often than this.
 const ASK_EVERY: Duration = Duration::from_millis(250);
-
-/// A service's configuration. What is `None` has its default.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-#[must_use]
-pub struct ServiceOptions {
-    /// How many of its nodes may be unavailable at once, such as `2` or `25%`. Default: `10%`, and at least one node.
-    pub max_unavailable: Option<String>,
-}
-
-impl ServiceOptions {
-    /// The defaults.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// Sets the budget of permits, as a number of nodes or a percentage.
-    pub fn max_unavailable(mut self, budget: impl Into<String>) -> Self {
-        self.max_unavailable = Some(budget.into());
-        self
-    }
-
-    pub(super) fn into_wire(self) -> pb::ServiceConfig {
-        pb::ServiceConfig {
-            max_unavailable: self.max_unavailable,
-        }
-    }
-}
 
 /// Rolling restarts. Permits need cluster version 2.
 impl Client {

@@ -56,6 +56,8 @@ fn a_dead_node_counts_until_its_work_is_served_elsewhere() {
     assert_refused(&mut cluster, &["w2"], "node w1 is down");
     cluster.settle();
     cluster.permit(&["w2"]).unwrap();
+    cluster.kill("w3");
+    assert_refused(&mut cluster, &["w3"], "node w2 has a permit");
 }
 
 #[test]

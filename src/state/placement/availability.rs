@@ -64,7 +64,7 @@ impl Placement {
     pub(super) fn check_permits(&self, asking: &NodeSet) -> Result<(), Error> {
         let unavailable = self.unavailable_nodes();
         let counted: NodeSet = unavailable.keys().copied().collect();
-        let added = asking.difference(&counted);
+        let added = asking.difference(&self.meta.permits.keys().copied().collect());
         if added.is_empty() {
             return Ok(());
         }
@@ -99,7 +99,9 @@ impl Placement {
                 continue;
             }
             let mut others = unavailable.iter().filter_map(|(&id, why)| {
-                let node = self.node(id).filter(|node| node.service() == service)?;
+                let node = self
+                    .node(id)
+                    .filter(|node| node.service() == service && !added.contains(id))?;
                 Some(format!("node {} {}", node.name(), why.text()))
             });
             let mut causes: Vec<_> = others.by_ref().take(NODES_LISTED).collect();

@@ -6,6 +6,7 @@
 mod apply;
 mod assignments;
 mod availability;
+mod away;
 mod by_node;
 mod channel;
 mod cluster;
@@ -39,9 +40,9 @@ pub(crate) use node::{Node, NodeId, NodeStatus};
 pub(crate) use node_set::NodeSet;
 pub(super) use records::EVENTS;
 pub(crate) use replica::Replica;
-pub(crate) use restart::{Countdown, Home, Permit, Restart};
+pub(crate) use restart::{Countdown, Permit, Restart};
 pub(crate) use service::Service;
 pub(crate) use slot::{
-    Assignment, Failure, Grant, Item, LastHolder, Phase, Pin, Slot, StandbyHistory,
+    Assignment, Failure, Grant, Home, Item, LastHolder, Phase, Pin, Slot, StandbyHistory,
 };
 pub(crate) use step::{ClusterStep, CollectionPlan, Decision, Reason, Step};

@@ -3,7 +3,7 @@
 use minicbor::{Decode, Encode};
 use smallvec::SmallVec;
 
-use super::{ChannelVersion, Home, NodeId, SegmentKey};
+use super::{ChannelVersion, NodeId, SegmentKey};
 use crate::model::{Amounts, AssignmentId, Incarnation, Kind, ReplicaId, Token};
 
 /// A part of a collection that needs exactly one node. The sort order groups a replica's readers together, and its
@@ -194,6 +194,16 @@ pub(crate) struct LastHolder {
     /// A returning node that still reports this id still has the copy.
     #[n(1)]
     pub id: AssignmentId,
+}
+
+/// The node that an item goes back to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+pub(crate) struct Home {
+    #[n(0)]
+    pub node: NodeId,
+    /// The item was pinned there, and will be again.
+    #[n(1)]
+    pub pinned: bool,
 }
 
 /// What `move` asked for. The planner carries it out, and the balancer leaves the item alone.

@@ -105,7 +105,9 @@ fn route_zones<'a>(
 /// A decision starts nothing that makes a channel with two complete routes depend on a zone, unless
 /// no other replica is to stay out of that zone, or the one that is cannot move first.
 pub(crate) fn assert_spread_kept(before: &Placement, after: &Placement) {
-    if before.meta.settings.spread_by.is_none() {
+    // A node that is restarting counts as down.
+    let is_away = |&node| before.is_away(node);
+    if before.meta.settings.spread_by.is_none() || before.meta.restarts.keys().any(is_away) {
         return;
     }
     for (&id, old) in &before.collections {

@@ -21,6 +21,7 @@ impl Placement {
         // Apply pending teardowns to this slot first, so that an assignment on a lost node is never granted and never
         // revokes the current owner.
         new.tear_down(&self.meta.teardowns);
+        // The version is absent while 1 is in force.
         if self.meta.version.is_some() {
             new.track_home(&old, &self.meta, &self.nodes);
         }
