@@ -45,6 +45,7 @@ impl World {
                 .map(|event| format!("the log goes on: {}", event.what))
                 .collect());
         }
+        self.remove_nodes_that_changed_service();
         self.make_feasible();
         self.lift_row_limits();
         self.settle(TIMEOUT)?;

@@ -7,7 +7,7 @@ use super::workers::ProcessId;
 use super::world::{World, ms};
 use crate::chaos::checks::trouble_contained::LIMIT_MS;
 use crate::chaos::history::Event;
-use crate::model::change::Change;
+use crate::model::change::{Change, NodeAction};
 use crate::model::{CollectionName, Name, NodeSpec, Properties, Setting};
 
 pub(super) const SEARCH: &str = "search";
@@ -77,6 +77,20 @@ impl World {
         spec.service = spec.service.is_none().then(|| name(SEARCH));
         self.start_worker(spec);
         true
+    }
+
+    /// A node that used a permit and came back in the other service waits for the operator to remove it.
+    pub fn remove_nodes_that_changed_service(&mut self) {
+        for id in self.workers.live() {
+            let spec = self.workers.spec_of(id);
+            let record = self.placement().node_record(spec.name.as_str());
+            if record.is_some_and(|node| !node.is_up() && node.service() != spec.service()) {
+                let (name, action) = (spec.name.clone(), NodeAction::Remove);
+                let _ = self.change(Change::Node { name, action });
+                // It is unknown until its next hello arrives.
+                self.run_for(ms(2000));
+            }
+        }
     }
 
     /// On a settled cluster, keeps killing and restarting every node of the second service. Meanwhile a

@@ -1,7 +1,7 @@
 //! Each service is planned by itself, and services take turns.
 
 use super::cluster::*;
-use crate::model::change::Change;
+use crate::model::change::{Change, NodeAction};
 use crate::model::{Kind, Properties};
 use crate::plan::{Limits, Planner, Subject, warnings};
 
@@ -149,6 +149,16 @@ fn a_node_that_is_expected_back_keeps_its_id_and_holds_up_no_other_services_bala
     cluster.run_until_idle();
     assert_eq!(cluster.owners_on("w4"), 3);
     cluster.assert_not_blocked(C);
+
+    cluster.act("s1", NodeAction::Remove);
+    cluster.join("s1");
+    cluster.settle();
+    assert!(
+        cluster
+            .placement
+            .service_of_node(cluster.id("s1"))
+            .is_default()
+    );
 }
 
 #[test]
