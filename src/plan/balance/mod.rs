@@ -6,7 +6,7 @@
 //! distance from those bands. It is zero when all loads are in their bands, and every move must
 //! lower it, so the moves end.
 //!
-//! `solve` runs the phases: `place`, `zones`, `shift`, `chain` and `swap`. Where items use resources,
+//! `solve` runs the phases: `place`, `spread`, `shift`, `chain` and `swap`. Where items use resources,
 //! the cost has a term for each resource (`use_cost`), and `pack` runs `relieve` and `exchange` first.
 
 mod chain;
@@ -23,6 +23,7 @@ mod resource_tests;
 mod resources;
 mod shift;
 mod solve;
+mod spread;
 mod swap;
 #[cfg(test)]
 mod tests;

@@ -8,8 +8,8 @@ use super::pool::Pool;
 use super::problem::{BalanceGroup, Effort, Node, Objective};
 use super::resources::Resources;
 use super::shift::{could_shift, shift};
+use super::spread::spread;
 use super::swap::{could_swap, swap};
-use super::zones::spread;
 
 /// Sets each item's `at`. Solving the result again, with everything settled, changes nothing.
 pub(crate) fn solve(

@@ -44,6 +44,10 @@ pub(super) fn explain_node(view: &ClusterView, dirty: &DirtySets, node: &Node) -
         None if node.spec.roles.query => "it has yet to join a group".to_owned(),
         None => "it lacks the role query, so it takes no readers or segments".to_owned(),
     });
+    sentences.extend(placement.zone_of(node).map(|zone| match zone {
+        "" => "it lacks the label that spread-by names, and is in one zone with the others that lack it".to_owned(),
+        zone => format!("it is in zone {zone}"),
+    }));
     let totals = placement.totals(id);
     let limit = rules::row_limit(node).map(|(max, _)| format!(", of at most {max}"));
     sentences.push(format!(

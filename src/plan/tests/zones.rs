@@ -82,6 +82,7 @@ fn as_many_replicas_as_zones_get_one_each_with_no_move() {
     let mut cluster = serving(&[2, 2, 2], 3);
     assert_eq!(cluster.zones_of_replicas(C), ["a", "b", "c"]);
     assert_reason(&cluster.placed, Reason::Unplaced);
+    cluster.assert_explained(Subject::Node(name("b2")), "it is in zone b");
     assert_spread(&mut cluster);
 }
 
