@@ -66,7 +66,9 @@ pub(crate) fn split(
                 members: &members,
                 // A cordoned node keeps its place, and gets no new one.
                 free: accepting.difference(&taken),
-                reliable: accepting.difference(view.health().crash_looping()),
+                reliable: accepting
+                    .difference(view.health().crash_looping())
+                    .union(&members.intersection(index.returning())),
                 pool: &pool,
             };
             if !members.is_empty() {
@@ -122,7 +124,7 @@ struct Splitter<'a> {
     kind: NodeKind,
     members: &'a NodeSet,
     free: NodeSet,
-    /// The nodes that take work. One that keeps dying counts as cordoned.
+    /// The nodes that take work, or will after their restart. One that keeps dying counts as cordoned.
     reliable: NodeSet,
 }
 

@@ -20,7 +20,8 @@ pub(super) const RULE: Rule = Rule::Filter(Filter {
 /// The cause and the remedy, if a replica has `nodes` and this rule excludes them all.
 pub(crate) fn why_all_excluded(view: &ClusterView, nodes: &NodeSet) -> Option<String> {
     let index = view.nodes();
-    if nodes.is_empty() || !nodes.intersection(index.working()).is_empty() {
+    let usable = index.working().union(index.returning());
+    if nodes.is_empty() || !nodes.intersection(&usable).is_empty() {
         return None;
     }
     let cordoned = |node| index.get(node).is_some_and(|node| node.cordoned);

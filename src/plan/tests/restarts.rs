@@ -49,7 +49,7 @@ fn set_owners_to_wait(cluster: &mut Cluster) {
 
 #[test]
 fn two_rolls_in_any_order_end_where_they_began_even_under_new_leaders() {
-    for (nodes, replicas) in [(3, 1), (5, 2), (4, 2), (3, 3)] {
+    for (nodes, replicas) in [(3, 1), (3, 2), (5, 2), (4, 3), (3, 3)] {
         for failovers in [false, true] {
             let mut cluster = serving(nodes, replicas);
             cluster.create("owners", 7);
@@ -213,7 +213,12 @@ fn a_roll_over_zones_keeps_the_deal_and_copies_nothing() {
         for node in (1..=nodes).map(|number| format!("w{number}")) {
             cluster.placed.clear();
             cluster.take_down(&node);
-            assert!(cluster.placed.iter().all(|placed| placed.item.is_owner()));
+            let copied = cluster.placed.iter().find(|placed| !placed.item.is_owner());
+            assert!(
+                copied.is_none(),
+                "{copied:?} of {nodes}: {}",
+                cluster.dump()
+            );
             come_back(&mut cluster, &node);
             assert_eq!(layout(&cluster), before);
         }

@@ -58,6 +58,7 @@ pub(crate) struct NodeIndex {
     all: NodeSet,
     staying: NodeSet,
     working: NodeSet,
+    returning: NodeSet,
     /// The pools of the nodes that are within a grace period.
     reserved: BTreeSet<Pool>,
     // These three hold only the nodes that are staying or away.
@@ -83,6 +84,8 @@ impl NodeIndex {
                 index.staying.insert(id);
             } else if node.drained || !placement.is_away(id) {
                 continue;
+            } else if !node.cordoned {
+                index.returning.insert(id);
             }
             if node.takes_work() {
                 index.working.insert(id);
@@ -112,6 +115,11 @@ impl NodeIndex {
     /// The staying nodes that are not cordoned.
     pub(crate) fn working(&self) -> &NodeSet {
         &self.working
+    }
+
+    /// The nodes that are away, and will take work again when they are back.
+    pub(crate) fn returning(&self) -> &NodeSet {
+        &self.returning
     }
 
     /// Whether a share of the pool is kept for a node that is restarting, so that it is not balanced.
