@@ -48,6 +48,7 @@ fn a_flood_of_reports_is_bounded_and_delays_no_renewal() {
         leader.receive(1, message.clone());
     }
     leader.heartbeat(1, 777);
+    leader.pass(Duration::from_millis(200));
     assert_eq!(leader.renewals(1), [777]);
     let metrics = leader.core.metrics();
     assert_eq!(metrics.load_reports_total, 0);
