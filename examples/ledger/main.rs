@@ -60,6 +60,9 @@ enum Command {
         /// A local folder for the lock that lets a crashed node resume at once
         #[arg(long)]
         state_dir: Option<PathBuf>,
+        /// Make a stop mean that the node is back within this time
+        #[arg(long, value_parser = humantime::parse_duration)]
+        restart_grace: Option<Duration>,
         /// How long an owner may take to let go
         #[arg(long, value_parser = humantime::parse_duration)]
         release_timeout: Option<Duration>,
@@ -101,6 +104,7 @@ pub(crate) async fn run(args: Args) -> Result<()> {
             service,
             labels,
             state_dir,
+            restart_grace,
             release_timeout,
             health,
         } => {
@@ -111,6 +115,9 @@ pub(crate) async fn run(args: Args) -> Result<()> {
             }
             if let Some(dir) = state_dir {
                 worker = worker.state_dir(dir);
+            }
+            if let Some(grace) = restart_grace {
+                worker = worker.restart_grace(grace);
             }
             if let Some(timeout) = release_timeout {
                 worker = worker.release_timeout(timeout);

@@ -1,7 +1,5 @@
 //! Rolling workers under permits, through the command line.
 
-use std::collections::BTreeSet;
-
 use serde_json::{Value, json};
 
 use crate::harness::*;
@@ -18,15 +16,6 @@ fn serving(members: usize) -> Cluster {
     cluster
 }
 
-fn layout(cluster: &Cluster) -> BTreeSet<String> {
-    let keys = ["kind", "channel", "segment", "replica", "node", "state"];
-    let describe = |row: &Value| keys.map(|key| row[key].to_string()).join(" ");
-    rows(&cluster.json("assignments"))
-        .iter()
-        .map(describe)
-        .collect()
-}
-
 fn permit_of(cluster: &Cluster, node: &str) -> Value {
     row(&cluster.json("node list"), "id", node)["permit"].clone()
 }
@@ -34,7 +23,7 @@ fn permit_of(cluster: &Cluster, node: &str) -> Value {
 #[test]
 fn a_roll_through_a_failover_copies_nothing_and_ends_where_it_began() {
     let cluster = serving(3);
-    let before = layout(&cluster);
+    let before = cluster.layout();
     let segments = |node: &str| {
         let events = cluster.events(node).into_iter();
         events
@@ -55,7 +44,7 @@ fn a_roll_through_a_failover_copies_nothing_and_ends_where_it_began() {
         assert_eq!(permit_of(&cluster, node), Value::Null);
     }
     cluster.run("wait");
-    assert_eq!(layout(&cluster), before);
+    assert_eq!(cluster.layout(), before);
     assert_eq!(nodes.map(segments), loaded.map(|count| 2 * count));
 }
 
@@ -63,7 +52,7 @@ fn a_roll_through_a_failover_copies_nothing_and_ends_where_it_began() {
 fn a_version_that_never_starts_or_cannot_load_halts_the_roll() {
     let cluster = serving(1);
     cluster.run("collection alter books --on-restart wait");
-    let before = layout(&cluster);
+    let before = cluster.layout();
     cluster.run("node permit w1");
     cluster.terminate("w1");
     assert!(cluster.owners("books").len() < 6);
@@ -83,7 +72,7 @@ fn a_version_that_never_starts_or_cannot_load_halts_the_roll() {
     cluster.worker("w1", GRACE);
     cluster.run("wait --node w1");
     cluster.run("wait");
-    assert_eq!(layout(&cluster), before);
+    assert_eq!(cluster.layout(), before);
     cluster.run("node permit w2");
 }
 

@@ -1,6 +1,6 @@
 //! Reads owners and events, and picks values out of JSON listings.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
@@ -27,6 +27,14 @@ impl Cluster {
             Some((route["channel"].as_u64()?, owner))
         };
         rows(&routes["channels"]).iter().filter_map(owner).collect()
+    }
+
+    /// Every assignment, as a line that begins with its kind and has no token.
+    pub fn layout(&self) -> BTreeSet<String> {
+        let keys = ["kind", "collection", "channel", "segment", "replica", "node", "state"];
+        let describe = |row: &Value| keys.map(|key| row[key].to_string()).join(" ");
+        let assignments = self.json("assignments");
+        rows(&assignments).iter().map(describe).collect()
     }
 
     /// The events of the workers `w1` to `wN`, in order of time.

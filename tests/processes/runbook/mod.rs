@@ -4,3 +4,4 @@ mod copies;
 mod members;
 mod restore;
 mod steps;
+mod workers;
