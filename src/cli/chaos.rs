@@ -25,7 +25,7 @@ pub(super) struct Args {
     /// How long to keep injecting faults
     #[arg(long, value_parser = duration, default_value = "60s")]
     duration: Duration,
-    /// The faults to use [default: all]
+    /// The faults to use [default: all, but with --old-binary or --worker-cmd none from `roll` on]
     #[arg(long, value_name = "FAULT,...", value_delimiter = ',')]
     faults: Vec<Fault>,
     /// Run some members and workers on this earlier release, upgrade them and roll them back, and
@@ -83,7 +83,17 @@ fn options(args: Args) -> Result<Options, Usage> {
         )));
     }
     let mut faults = Fault::value_variants().to_vec();
-    faults.retain(|f| is_possible(f) && (args.faults.is_empty() || args.faults.contains(f)));
+    let is_ours = args.old_binary.is_none() && args.worker_cmd.is_none();
+    faults.retain(|fault| match args.faults.is_empty() {
+        true => is_possible(fault) && (is_ours || !fault.needs_version_2()),
+        false => args.faults.contains(fault),
+    });
+    let too_new = |fault: &&Fault| args.old_binary.is_some() && fault.needs_version_2();
+    if let Some(fault) = faults.iter().find(too_new) {
+        return Err(Usage(format!(
+            "the fault {fault} needs cluster version 2 from the start: leave out --old-binary"
+        )));
+    }
     Ok(Options {
         seed,
         duration: args.duration,

@@ -33,6 +33,32 @@ fn a_short_run_with_overlapping_faults_keeps_every_promise() {
 }
 
 #[test]
+fn a_run_with_zones_and_rolls_checks_their_promises() {
+    let sandbox = Cluster::new(0);
+    let faults = "roll,bad-roll,crash,partition-zone";
+    let report = sandbox.json(format!(
+        "chaos --seed 1 --duration 4s --faults {faults} --out out"
+    ));
+    assert_eq!(report["passed"], true);
+    let checks = "own-service zone-losable permits rolls standbys-placed warm-failover";
+    for check in checks.split(' ') {
+        assert!(row(&report["verdicts"], "check", check)["checked"].as_u64() > Some(0));
+    }
+}
+
+#[test]
+fn zones_need_version_2_and_workers_that_name_their_zone() {
+    let sandbox = Cluster::new(0);
+    sandbox
+        .attempt("chaos --faults kill-zone --old-binary old")
+        .usage_error("needs cluster version 2");
+    sandbox.refuses(
+        ["chaos", "--faults=kill-zone", "--worker-cmd", WORKER],
+        "zone=$SHARDWRIGHT_ZONE",
+    );
+}
+
+#[test]
 #[ignore = "builds release 1"]
 fn a_run_of_two_binaries_upgrades_rolls_back_and_injects_faults_under_both_versions() {
     let sandbox = Cluster::new(0);

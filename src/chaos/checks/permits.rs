@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::verdict::{Check, Checked, violation};
-use crate::chaos::history::{DownCause, Event, History, Text};
+use crate::chaos::history::{DownCause, Entry, Event, History, Text};
 
 pub(crate) const CHECK: Check = Check {
     name: "permits",
@@ -15,11 +15,22 @@ fn check(history: &History) -> Checked {
     // Until when each permit is certain to last. One that is used ends no sooner than its node comes up.
     let mut held = BTreeMap::<&Text, u64>::new();
     let (mut bad, mut granted) = (None, 0);
-    for entry in history.entries() {
-        let now_ms = entry.at_ms;
+    // Where times are uncertain, a permit ends as early as it can have, and is granted as late.
+    let mut entries = Vec::from_iter(history.entries());
+    let time = |entry: &Entry| match entry.event {
+        Event::Permitted { .. } => entry.at_ms,
+        _ => entry.earliest_ms(),
+    };
+    entries.sort_by_key(|entry| time(entry));
+    let mut up_by_ms = BTreeMap::<&Text, u64>::new();
+    for entry in entries {
+        let now_ms = time(entry);
         match &entry.event {
-            Event::Up { node, .. }
-            | Event::Down {
+            Event::Up { node, .. } => {
+                held.remove(node);
+                up_by_ms.insert(node, entry.at_ms);
+            }
+            Event::Down {
                 node,
                 cause: DownCause::Removed,
                 ..
@@ -43,6 +54,13 @@ fn check(history: &History) -> Checked {
                         format!("{node} got a permit while {bad} failed its loads"),
                     );
                 }
+                // It may have been used, and have ended, before its response arrived.
+                if up_by_ms
+                    .get(node)
+                    .is_some_and(|&at_ms| at_ms > entry.earliest_ms())
+                {
+                    continue;
+                }
                 let holds =
                     |other: &&Text| held.get(*other).is_some_and(|&until_ms| until_ms > now_ms);
                 let holders = Vec::from_iter(others.iter().filter(holds).map(|other| &**other));
@@ -54,7 +72,7 @@ fn check(history: &History) -> Checked {
                     );
                 }
                 // The leader's clock may run fast.
-                held.insert(node, now_ms + ttl_ms * 9 / 10);
+                held.insert(node, entry.earliest_ms() + ttl_ms * 9 / 10);
             }
             _ => {}
         }
@@ -81,6 +99,19 @@ mod tests {
         check(&history_of(
             first.chain(events).chain([permitted("w2", "w1", 1)]),
         ))
+    }
+
+    #[test]
+    fn a_return_that_was_seen_late_counts_from_when_it_was_proposed() {
+        let proposed_at = |since_ms| {
+            let mut history = history_of([permitted("w1", "w2", 1000), down("w1")]);
+            history.record(100, permitted("w2", "w1", 1));
+            let (node, run) = ("w1".into(), 2);
+            history.record_between(since_ms, 200, Event::Up { node, run });
+            check(&history)
+        };
+        assert_eq!(proposed_at(90), Ok(2));
+        assert!(proposed_at(110).is_err());
     }
 
     #[test]

@@ -37,7 +37,12 @@ fn check(history: &History) -> Checked {
         }) else {
             continue;
         };
-        let soon = entries[index..].iter().take_while(|e| e.at_ms <= deadline);
+        // A node may get work before its join is seen.
+        let first = match entry.since_ms.filter(|_| joins) {
+            Some(since_ms) => entries.partition_point(|e| e.at_ms < since_ms),
+            None => index,
+        };
+        let soon = entries[first..].iter().take_while(|e| e.at_ms <= deadline);
         let acquired = Vec::from_iter(soon.filter_map(|entry| match &entry.event {
             Event::Acquired { process, item, .. } => Some((process, item)),
             _ => None,

@@ -26,6 +26,12 @@ pub(super) const SNAPSHOT_ENTRIES: u64 = 200;
 const WORKER_STOP_TIMEOUT: Duration = Duration::from_secs(10);
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
+pub(super) const ZONES: [&str; 3] = ["a", "b", "c"];
+/// The name of the second service, and of its collection.
+pub(super) const SECOND_SERVICE: &str = "neighbour";
+/// A worker of `default` that runs only for a while.
+pub(super) const NEWCOMER: &str = "new1";
+
 /// A hook that logs the checkpoint that each owner starts from, since the worker's events omit it.
 const PRINT_CHECKPOINT: &str = r#"[ "$SHARDWRIGHT_EVENT $SHARDWRIGHT_KIND" != "load owner" ] ||
     echo "checkpoint of token $SHARDWRIGHT_OWNER_TOKEN: $SHARDWRIGHT_CHECKPOINT""#;
@@ -36,6 +42,8 @@ pub(super) struct RecordedCluster {
     claimed: Mutex<BTreeSet<String>>,
     old_binary: Option<PathBuf>,
     workers: Vec<String>,
+    /// Its workers, one in each zone. Empty in a run without zones.
+    second_service: Vec<String>,
     worker_command: Option<String>,
     recorder: Arc<Recorder>,
 }
@@ -66,6 +74,10 @@ impl RecordedCluster {
             claimed: Mutex::default(),
             old_binary: options.old_binary.clone(),
             workers: (1..=options.workers).map(|n| format!("w{n}")).collect(),
+            second_service: match options.has_zones() {
+                true => (1..=ZONES.len()).map(|n| format!("s{n}")).collect(),
+                false => Vec::new(),
+            },
             worker_command: options.worker_command.clone(),
             recorder,
         })
@@ -79,8 +91,37 @@ impl RecordedCluster {
         self.processes.initial_members()
     }
 
+    /// Those of the service `default`.
     pub fn workers(&self) -> &[String] {
         &self.workers
+    }
+
+    pub fn second_service(&self) -> &[String] {
+        &self.second_service
+    }
+
+    /// Those of both services.
+    pub fn all_workers(&self) -> Vec<String> {
+        [self.workers(), self.second_service()].concat()
+    }
+
+    pub fn has_zones(&self) -> bool {
+        !self.second_service.is_empty()
+    }
+
+    /// Processes take the zones in turn, by the number in their name.
+    pub fn zone_of(&self, name: &str) -> &'static str {
+        let number = name
+            .trim_start_matches(char::is_alphabetic)
+            .parse::<usize>();
+        ZONES[(number.unwrap_or(1) - 1) % ZONES.len()]
+    }
+
+    /// A zone's initial members and workers.
+    pub fn in_zone(&self, zone: &str) -> Vec<String> {
+        let mut names = [self.initial_members(), &self.all_workers()].concat();
+        names.retain(|name| self.zone_of(name) == zone);
+        names
     }
 
     /// The initial members' addresses. Members that join later also leave again.
@@ -109,7 +150,8 @@ impl RecordedCluster {
     }
 
     pub fn is_worker(&self, name: &str) -> bool {
-        self.workers.iter().any(|worker| worker == name)
+        let mut workers = self.workers.iter().chain(&self.second_service);
+        name == NEWCOMER || workers.any(|worker| worker == name)
     }
 
     pub fn has_two_binaries(&self) -> bool {
@@ -134,10 +176,20 @@ impl RecordedCluster {
 
     /// Starts a worker, an initial member, or under any other name a member that joins.
     pub fn start(&self, name: &str) -> Result<()> {
-        let mut command = match self.is_worker(name) {
-            true => self.worker(name),
-            false => self.member(name)?,
-        };
+        match self.is_worker(name) {
+            true => self.spawn(name, self.worker(name)),
+            false => self.spawn(name, self.member(name)?),
+        }
+    }
+
+    /// Starts a worker that fails every load.
+    pub fn start_bad_version(&self, name: &str) -> Result<()> {
+        let mut command = self.ready_made_worker(name);
+        command.arg("--fail-loads=*");
+        self.spawn(name, command)
+    }
+
+    fn spawn(&self, name: &str, mut command: Command) -> Result<()> {
         // `--old-binary` and `--worker-cmd` may hold paths that are relative to the user's directory.
         command.current_dir(".");
         let start = Start {
@@ -146,6 +198,10 @@ impl RecordedCluster {
             at_ms: self.recorder.now_ms(),
         };
         self.recorder.with(|record| record.starts.push(start));
+        if self.second_service.iter().any(|worker| worker == name) {
+            let (process, service) = (self.latest_run(name), SECOND_SERVICE.into());
+            self.recorder.note(Event::Runs { process, service });
+        }
         let program = command.get_program().display().to_string();
         let started = self.processes.spawn(name, command);
         started.with_context(|| format!("cannot start {program} as {name}"))
@@ -153,8 +209,10 @@ impl RecordedCluster {
 
     fn member(&self, id: &str) -> Result<Command> {
         let mut command = self.processes.server_command(id)?;
-        let users_filter = env::var("SHARDWRIGHT_LOG").unwrap_or_default();
-        command.env("SHARDWRIGHT_LOG", log_filter(&users_filter));
+        command.env("SHARDWRIGHT_LOG", log_filter());
+        if self.has_zones() {
+            command.args(["--zone", self.zone_of(id)]);
+        }
         match self.initial_members().iter().any(|member| member == id) {
             true => command.args(["--members", &self.processes.members_flag()]),
             false => command.args(["--join", &self.endpoints()[0]]),
@@ -163,15 +221,37 @@ impl RecordedCluster {
     }
 
     fn worker(&self, id: &str) -> Command {
-        let mut command;
-        if let Some(line) = &self.worker_command {
-            command = isolated_command("/bin/sh");
-            command.args(["-c", line]).env("SHARDWRIGHT_NODE", id);
-        } else {
-            command = self.processes.worker_command(id);
-            command.args(["--load-delay=50ms", "--hook", PRINT_CHECKPOINT]);
-        }
+        let is_users = |_: &&String| self.workers.iter().any(|worker| worker == id);
+        let Some(line) = self.worker_command.as_ref().filter(is_users) else {
+            return self.ready_made_worker(id);
+        };
+        let mut command = isolated_command("/bin/sh");
+        command.args(["-c", line]).env("SHARDWRIGHT_NODE", id);
         command.env("SHARDWRIGHT_ENDPOINTS", self.endpoints().join(","));
+        command.envs(
+            self.has_zones()
+                .then(|| ("SHARDWRIGHT_ZONE", self.zone_of(id))),
+        );
+        command
+    }
+
+    fn ready_made_worker(&self, id: &str) -> Command {
+        let mut command = self.processes.worker_command(id);
+        command.args(["--load-delay=50ms", "--hook", PRINT_CHECKPOINT]);
+        command.env("SHARDWRIGHT_ENDPOINTS", self.endpoints().join(","));
+        if self.has_zones() {
+            command.env("SHARDWRIGHT_LOG", log_filter());
+            command.args(["--label", &format!("zone={}", self.zone_of(id))]);
+            command.args(["--restart-grace=30s", "--state-dir"]);
+            command.arg(self.processes.path("state"));
+        }
+        if self.second_service.iter().any(|worker| worker == id) {
+            command.args(["--service", SECOND_SERVICE]);
+        }
+        if id == NEWCOMER {
+            // So that its share is at least one owner, however many workers there are.
+            command.arg(format!("--capacity={}", self.workers.len()));
+        }
         command
     }
 
@@ -295,8 +375,9 @@ impl RecordedCluster {
     }
 }
 
-/// The run reads members' logs, so the user's filter can only add to them.
-fn log_filter(users: &str) -> String {
+/// The run reads the logs, so the user's filter can only add to them.
+fn log_filter() -> String {
+    let users = env::var("SHARDWRIGHT_LOG").unwrap_or_default();
     let adds = |directive: &&str| directive.ends_with("debug") || directive.ends_with("trace");
     let directives = ["shardwright=info"]
         .into_iter()

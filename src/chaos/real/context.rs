@@ -8,9 +8,9 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use super::cluster::RecordedCluster;
-use super::options::CLUSTER_TIMEOUT;
+use super::options::{CALL_TIMEOUT, CLUSTER_TIMEOUT};
 use super::record::Recorder;
-use crate::client::Client;
+use crate::client::{Client, NodeInfo, NodeState};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -35,6 +35,20 @@ impl RunContext {
     pub fn leader(&self) -> Option<String> {
         self.recorder
             .with(|record| record.leaders.last()?.leader.clone())
+    }
+
+    /// Empty if the cluster does not respond.
+    pub async fn nodes(&self) -> Vec<NodeInfo> {
+        let client = self.client.with_timeout(CALL_TIMEOUT);
+        client.nodes().await.unwrap_or_default()
+    }
+
+    pub async fn all_workers_are_up(&self) -> bool {
+        self.cluster.reap();
+        let mut nodes = self.nodes().await;
+        nodes.retain(|node| node.state == NodeState::Up);
+        let is_up = |id: &String| nodes.iter().any(|node| node.id == *id);
+        self.cluster.all_workers().iter().all(is_up)
     }
 
     /// Polls `holds` until it is true, the run fails or `CLUSTER_TIMEOUT` passes. Returns whether

@@ -2,12 +2,13 @@
 //! cluster each fault impairs, and for how long.
 
 use super::cluster::RecordedCluster;
+use super::fault::Fault;
 use super::options::LEASE;
 use super::record::{Binary, InjectedFault, Record, Resource};
 use super::workload::operator::COLLECTION;
 use crate::chaos::checks::{
-    self, Verdict, checkpoint_reads, digests_compared, faults_fired, no_panic, owners_told,
-    stays_up,
+    self, Verdict, checkpoint_reads, digests_compared, faults_fired, no_panic, own_service,
+    owners_told, permits, rolls, stays_up, trouble_contained, zone_losable,
 };
 use crate::chaos::history::store::StoreEvent;
 use crate::chaos::history::{Channel, Entry, Event, History, Scope, Text};
@@ -16,18 +17,39 @@ use crate::model::{ClusterVersion, Settings};
 /// How long after a fault a member may take to start, or to catch up.
 const RECOVERY_MS: u64 = 2000;
 
-pub(super) fn verdicts(record: &Record, cluster: &RecordedCluster) -> Vec<Verdict> {
+pub(super) fn verdicts(
+    record: &Record,
+    cluster: &RecordedCluster,
+    faults: &[Fault],
+) -> Vec<Verdict> {
     let mut all = vec![stays_up::CHECK, no_panic::CHECK];
     all.extend(checks::STORE.into_iter().chain(checks::PLACEMENT));
     // Events don't say which checkpoint an owner started from, and only our own worker has the hook.
     all.retain(|check| check.name != "checkpoints" || !cluster.has_custom_workers());
+    let has = |is: fn(Fault) -> bool| faults.iter().copied().any(is);
+    let [standbys_placed, warm_failover] = checks::STANDBYS;
+    let has_standbys = cluster.has_zones() && !cluster.has_custom_workers();
+    let optional = [
+        (own_service::CHECK, cluster.has_zones()),
+        (trouble_contained::CHECK, faults.contains(&Fault::CrashLoop)),
+        (zone_losable::CHECK, has(Fault::hits_zone)),
+        (permits::CHECK, has(Fault::uses_permits)),
+        (rolls::CHECK, faults.contains(&Fault::Roll)),
+        (standbys_placed, has_standbys),
+        (warm_failover, has_standbys && has(Fault::hits_zone)),
+    ];
+    all.extend(
+        optional
+            .into_iter()
+            .filter_map(|(check, applies)| applies.then_some(check)),
+    );
     all.extend([
         checkpoint_reads::CHECK,
         owners_told::CHECK,
         digests_compared::CHECK,
         faults_fired::CHECK,
     ]);
-    checks::run_checks(&history(record, cluster.workers()), all)
+    checks::run_checks(&history(record, &cluster.all_workers()), all)
 }
 
 fn history(record: &Record, workers: &[String]) -> History {
@@ -70,13 +92,14 @@ impl Entries {
     }
 
     fn faults(&mut self, record: &Record, workers: &[String]) {
-        let on_workers =
-            |injected: &&InjectedFault| injected.harmed.iter().all(|n| workers.contains(n));
-        let (on_workers, on_members): (Vec<&InjectedFault>, _) =
-            record.faults.iter().partition(on_workers);
+        let members_hit = |injected: &InjectedFault| {
+            let harmed = injected.harmed.iter();
+            harmed.filter(|name| !workers.contains(name)).count()
+        };
+        let on_members = Vec::from_iter(record.faults.iter().filter(|f| members_hit(f) > 0));
         // A stopped worker already has `Leaving` or `Ended`, and its next run is not impaired.
-        for injected in on_workers.iter().filter(|e| e.fault.holds_messages()) {
-            for node in &injected.harmed {
+        for injected in record.faults.iter().filter(|e| e.fault.holds_messages()) {
+            for node in injected.harmed.iter().filter(|name| workers.contains(name)) {
                 let (fault, scope) = (
                     injected.fault.to_string(),
                     Scope::Node(node.as_str().into()),
@@ -97,7 +120,8 @@ impl Entries {
                     && other.from_ms <= to_ms + RECOVERY_MS
                     && from_ms <= other.to_ms + RECOVERY_MS
             };
-            if affects_leader(record, injected) || on_members.iter().any(overlaps) {
+            let hits_several = injected.fault.hits_zone() && members_hit(injected) > 1;
+            if hits_several || affects_leader(record, injected) || on_members.iter().any(overlaps) {
                 self.impaired(&fault, Scope::Leader, from_ms, to_ms);
             }
         }
@@ -274,7 +298,6 @@ fn affects_leader(record: &Record, injected: &InjectedFault) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use super::super::fault::Fault;
     use super::super::record::{Election, ObservedRoutes, Stall, Start};
     use super::*;
 

@@ -29,6 +29,18 @@ pub(crate) enum Fault {
     Upgrade,
     /// Restart a member and a worker on the old binary (with --old-binary)
     Rollback,
+    /// Restart the workers under permits, with two deploy tools that race
+    Roll,
+    /// Restart a worker under a permit on a version that fails every load, and roll it back
+    BadRoll,
+    /// kill -9 a worker, and start it at once on its state directory
+    Crash,
+    /// kill -9 every member and worker of a zone, and start them again later
+    KillZone,
+    /// Cut a zone's members and workers off from those of the other zones
+    PartitionZone,
+    /// Keep killing and starting every worker of a second service
+    CrashLoop,
 }
 
 impl std::fmt::Display for Fault {
@@ -48,8 +60,26 @@ impl Fault {
     pub(super) fn holds_messages(self) -> bool {
         matches!(
             self,
-            Self::Freeze | Self::Partition | Self::OneWay | Self::IsolateLeader | Self::Delay
+            Self::Freeze
+                | Self::Partition
+                | Self::OneWay
+                | Self::IsolateLeader
+                | Self::Delay
+                | Self::PartitionZone
         )
+    }
+
+    pub(super) fn hits_zone(self) -> bool {
+        matches!(self, Self::KillZone | Self::PartitionZone)
+    }
+
+    pub(super) fn uses_permits(self) -> bool {
+        matches!(self, Self::Roll | Self::BadRoll)
+    }
+
+    /// Whether it needs zones, services or permits, which a cluster that began on release 1 lacks.
+    pub(crate) fn needs_version_2(self) -> bool {
+        self.hits_zone() || self.uses_permits() || matches!(self, Self::Crash | Self::CrashLoop)
     }
 
     pub(crate) fn changes_binary(self) -> bool {

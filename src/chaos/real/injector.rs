@@ -9,13 +9,13 @@ use rand::rngs::StdRng;
 use rand::seq::{IndexedRandom, SliceRandom};
 use tokio::time::{sleep, timeout};
 
-use super::cluster::{Claim, SNAPSHOT_ENTRIES};
+use super::cluster::{Claim, SNAPSHOT_ENTRIES, ZONES};
 use super::concurrently::concurrently;
 use super::context::RunContext;
 use super::fault::Fault;
 use super::options::CLUSTER_TIMEOUT;
 use super::record::Binary;
-use super::upgrade;
+use super::{outages, rolls, upgrade};
 use crate::ErrorKind;
 use crate::testbed::{ANY, Flow, Rule, Signal};
 
@@ -68,6 +68,18 @@ impl<'a> Injector<'a> {
             Fault::Snapshot => self.fall_behind().await?,
             Fault::Upgrade => return self.change_binaries(Binary::New).await,
             Fault::Rollback => return self.change_binaries(Binary::Old).await,
+            Fault::Roll => self.roll().await?,
+            Fault::BadRoll => self.bad_roll().await?,
+            Fault::Crash => {
+                let name = self.shuffled(self.ctx.cluster.workers()).swap_remove(0);
+                return outages::crash(self.ctx, &name).await;
+            }
+            Fault::KillZone | Fault::PartitionZone => {
+                let zone = ZONES[self.random.random_range(0..ZONES.len())];
+                let cut = (fault == Fault::PartitionZone).then(|| self.cut());
+                return outages::lose_zone(self.ctx, zone, cut, sleep(self.length)).await;
+            }
+            Fault::CrashLoop => return outages::crash_loop(self.ctx, sleep(self.length)).await,
         };
         if let Some(Impact { target, harmed }) = impact {
             self.ctx.recorder.fault(fault, target, harmed, from_ms);
@@ -80,7 +92,7 @@ impl<'a> Injector<'a> {
     fn candidates(&mut self, with_workers: bool) -> Vec<String> {
         let cluster = &self.ctx.cluster;
         match with_workers && self.random.random() {
-            true => self.shuffled(cluster.workers()),
+            true => self.shuffled(&cluster.all_workers()),
             false => self.shuffled(cluster.initial_members()),
         }
     }
@@ -129,6 +141,23 @@ impl<'a> Injector<'a> {
             }
         }
         Ok(())
+    }
+
+    async fn roll(&mut self) -> Result<Option<Impact>> {
+        let nodes = self.shuffled(self.ctx.cluster.workers());
+        let harmed = rolls::roll(self.ctx, nodes, 2 * self.length).await?;
+        let target = harmed.join(", ");
+        Ok((!harmed.is_empty()).then_some(Impact { target, harmed }))
+    }
+
+    async fn bad_roll(&mut self) -> Result<Option<Impact>> {
+        let cluster = &self.ctx.cluster;
+        let nodes = self.shuffled(cluster.workers());
+        let Some(claim) = nodes.iter().find_map(|name| cluster.claim(name)) else {
+            return Ok(None);
+        };
+        let deployed = rolls::deploy_bad_version(self.ctx, &claim, self.length, false).await?;
+        Ok(deployed.then(|| Impact::of(&claim.name)))
     }
 
     /// Records the fault itself, because a worker stays claimed for a while after it resumes.

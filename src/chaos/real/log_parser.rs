@@ -29,6 +29,7 @@ enum Action {
     Acquired,
     Released,
     Lost,
+    Prepared,
 }
 
 /// The order within one millisecond: releases, then acquisitions, then the run's own events.
@@ -113,6 +114,10 @@ fn events(
                     checkpoint: token.and_then(|token| checkpoints.get(&token).copied()),
                 }
             }
+            Action::Prepared => Event::Preparing {
+                process,
+                channel: item.channel,
+            },
             Action::Released => Event::Released { process, item },
             Action::Lost => Event::Lost { process, item },
         };

@@ -10,11 +10,14 @@ mod fault;
 mod injector;
 mod log_parser;
 mod options;
+mod outages;
 mod record;
+mod rolls;
 mod run;
 mod schedule;
 mod stalls;
 mod timeline;
+mod trials;
 mod upgrade;
 mod workload;
 

@@ -204,6 +204,11 @@ impl Recorder {
         self.with(|record| record.events.record(self.now_ms(), event));
     }
 
+    /// Notes what began at `at_ms`, now that its end is known.
+    pub fn note_at(&self, at_ms: u64, event: Event) {
+        self.with(|record| record.events.record(at_ms, event));
+    }
+
     /// Records a fault that took effect, and has just been undone.
     pub fn fault(&self, fault: Fault, target: String, harmed: Vec<String>, from_ms: u64) {
         let event = Event::Fault {

@@ -18,13 +18,12 @@ use super::concurrently::concurrently;
 use super::context::RunContext;
 use super::options::{CLUSTER_TIMEOUT, LEASE, Options};
 use super::record::{Raise, Record, Recorder};
-use super::workload::clients::{self, CALL_TIMEOUT};
-use super::workload::{digests, keys, operator};
-use super::{evaluate, log_parser, schedule, stalls, timeline, upgrade};
+use super::workload::{clients, digests, keys, operator};
+use super::{evaluate, log_parser, schedule, stalls, timeline, trials, upgrade};
 use crate::chaos::checks::Verdict;
 use crate::chaos::history::Event;
 use crate::chaos::history::store::Response;
-use crate::client::{Client, MemberRole, NodeState};
+use crate::client::Client;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -68,9 +67,22 @@ pub(crate) async fn run(options: &Options, show: impl Fn(Progress)) -> Result<Re
     stalls::measure(&ctx.recorder, on_members_disk)?;
     set_up(&ctx).await?;
     let readers = concurrently(clients::readers(&ctx)?);
+    let stages = async {
+        if options.has_zones() {
+            show(Progress {
+                elapsed: Some(Duration::ZERO),
+                ..Progress::default()
+            });
+            trials::run(&ctx, options, StdRng::seed_from_u64(!options.seed)).await;
+        }
+        tokio::select! {
+            ended = run_workload(&ctx, options) => ended,
+            () = report_progress(&ctx, show) => Ok(()),
+        }
+    };
     tokio::select! {
-        ended = run_workload(&ctx, options) => ended?,
-        _ = async { tokio::join!(readers, report_progress(&ctx, show)) } => {}
+        ended = stages => ended?,
+        () = readers => {}
     }
     ctx.cluster.kill_all();
     log_parser::collect(&ctx.cluster, &ctx.recorder);
@@ -83,10 +95,14 @@ async fn set_up(ctx: &RunContext) -> Result<()> {
     if cluster.has_two_binaries() {
         upgrade::mix_binaries(cluster);
     }
-    for name in cluster.initial_members().iter().chain(cluster.workers()) {
+    for name in cluster
+        .initial_members()
+        .iter()
+        .chain(&cluster.all_workers())
+    {
         cluster.start(name)?;
     }
-    if !ctx.until(async || all_workers_are_up(ctx).await).await {
+    if !ctx.until(async || ctx.all_workers_are_up().await).await {
         match ctx.recorder.with(|record| record.failures.pop()) {
             Some((_, failure)) => bail!("{failure}"),
             None => bail!(
@@ -97,6 +113,9 @@ async fn set_up(ctx: &RunContext) -> Result<()> {
     let client = ctx.client.with_timeout(CLUSTER_TIMEOUT);
     let version = client.status().await?.version.in_force;
     operator::set_up(&client).await?;
+    if cluster.has_zones() {
+        operator::set_up_zones(ctx, &client).await?;
+    }
     let now_ms = ctx.recorder.now_ms();
     ctx.recorder
         .with(|record| (record.first_version, record.lease_set_ms) = (version, now_ms));
@@ -104,15 +123,6 @@ async fn set_up(ctx: &RunContext) -> Result<()> {
         .wait(None, CLUSTER_TIMEOUT)
         .await
         .context("before any fault")
-}
-
-async fn all_workers_are_up(ctx: &RunContext) -> bool {
-    ctx.cluster.reap();
-    let client = ctx.client.with_timeout(CALL_TIMEOUT);
-    let mut nodes = client.nodes().await.unwrap_or_default();
-    nodes.retain(|node| node.state == NodeState::Up);
-    let is_up = |id: &String| nodes.iter().any(|node| node.id == *id);
-    ctx.cluster.workers().iter().all(is_up)
 }
 
 async fn report_progress(ctx: &RunContext, show: impl Fn(Progress)) {
@@ -174,7 +184,7 @@ fn has_each_kind_of_response(record: &Record) -> bool {
 async fn settle(ctx: &RunContext) {
     // The leader may not yet have noticed a lease that expired during the last fault.
     sleep(LEASE).await;
-    let all_up = ctx.until(async || all_workers_are_up(ctx).await).await;
+    let all_up = ctx.until(async || ctx.all_workers_are_up().await).await;
     let timeout = if all_up { CLUSTER_TIMEOUT } else { LEASE };
     let blockers = match ctx.client.wait_with(None, timeout, |_| {}).await {
         Ok(progress) if !progress.settled => {
@@ -182,7 +192,7 @@ async fn settle(ctx: &RunContext) {
         }
         Ok(_) if all_up => {
             ctx.recorder.note(Event::Settled);
-            if !ctx.until(async || change_leader(ctx).await).await {
+            if !ctx.until(async || operator::change_leader(ctx).await).await {
                 ctx.recorder
                     .fail("the settled cluster would not change its leader".into());
             }
@@ -195,18 +205,8 @@ async fn settle(ctx: &RunContext) {
     ctx.recorder.note(Event::Unsettled { blockers });
 }
 
-/// Returns whether a follower became the leader.
-async fn change_leader(ctx: &RunContext) -> bool {
-    let members = ctx.client.members().await.unwrap_or_default();
-    let Some(next) = members.iter().find(|m| m.role == MemberRole::Follower) else {
-        return false;
-    };
-    let outcome = ctx.client.transfer_leader(&next.id).await;
-    operator::record(ctx, format!("transfer-leader {}", next.id), outcome)
-}
-
 fn write_report(record: &Record, cluster: &RecordedCluster, options: &Options) -> Result<Report> {
-    let verdicts = evaluate::verdicts(record, cluster);
+    let verdicts = evaluate::verdicts(record, cluster, &options.faults);
     let [history, timeline] = ["history.json", "timeline.html"].map(|name| options.out.join(name));
     let write = || {
         let mut file = BufWriter::new(File::create(&history)?);

@@ -1,4 +1,4 @@
-//! Schedules the faults in a seeded order, as three concurrent sequences so that faults overlap.
+//! Schedules the faults in a seeded order, as up to four concurrent sequences so that faults overlap.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -87,13 +87,14 @@ impl<'a> Phase<'a> {
     async fn run(&self, faults: &[Fault], random: &mut StdRng) -> Result<()> {
         let (heavy, first): (Vec<Fault>, Vec<_>) =
             faults.iter().copied().partition(|f| f.needs_catch_up());
+        let (wide, first): (Vec<Fault>, Vec<_>) =
+            first.into_iter().partition(|f| f.needs_version_2());
         // These two start at opposite ends, so that every kind of fault is tried early.
         let second = first.iter().rev().copied().collect();
-        let sequences = [heavy, first, second];
-        try_join_all(
-            sequences.map(|queue| self.run_sequence(queue.into(), StdRng::from_rng(random))),
-        )
-        .await?;
+        let wide = Some(wide).filter(|wide| !wide.is_empty());
+        let sequences = [heavy, first, second].into_iter().chain(wide);
+        let run = |queue: Vec<Fault>| self.run_sequence(queue.into(), StdRng::from_rng(random));
+        try_join_all(sequences.map(run)).await?;
         Ok(())
     }
 

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::record::{Record, Resource};
+use super::workload::operator::COLLECTION;
 use crate::chaos::checks::Verdict;
 use crate::chaos::history::Event;
 use crate::model::Kind;
@@ -139,7 +140,9 @@ impl Chart {
         let (mut open, mut rows) = (BTreeMap::new(), BTreeMap::<u32, Vec<_>>::new());
         for entry in record.events.entries() {
             let (process, item) = match &entry.event {
-                Event::Acquired { process, item, .. } if item.kind == Kind::Owner => {
+                Event::Acquired { process, item, .. }
+                    if item.kind == Kind::Owner && *item.channel.collection == *COLLECTION =>
+                {
                     open.insert((process, item), entry.at_ms);
                     continue;
                 }

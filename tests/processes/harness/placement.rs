@@ -31,7 +31,15 @@ impl Cluster {
 
     /// Every assignment, as a line that begins with its kind and has no token.
     pub fn layout(&self) -> BTreeSet<String> {
-        let keys = ["kind", "collection", "channel", "segment", "replica", "node", "state"];
+        let keys = [
+            "kind",
+            "collection",
+            "channel",
+            "segment",
+            "replica",
+            "node",
+            "state",
+        ];
         let describe = |row: &Value| keys.map(|key| row[key].to_string()).join(" ");
         let assignments = self.json("assignments");
         rows(&assignments).iter().map(describe).collect()

@@ -86,7 +86,9 @@ impl Observed {
 
     fn owners_elsewhere(&self) -> usize {
         let owners = self.first.iter().filter(|(item, _)| item.1.is_none());
-        owners.filter(|(item, node)| self.last[item] != **node).count()
+        owners
+            .filter(|(item, node)| self.last[item] != **node)
+            .count()
     }
 }
 
@@ -113,7 +115,9 @@ fn measure(
         let guard = done.clone().drop_guard();
         has_begun.recv_timeout(TIMEOUT).unwrap();
         let start = Instant::now();
-        killed.inspect(|node| cluster.kill(node));
+        if let Some(node) = killed {
+            cluster.kill(node);
+        }
         scenario();
         cluster.run("wait");
         let took = start.elapsed();
@@ -141,7 +145,8 @@ fn measure(
 fn wait_for_failover(cluster: &Cluster, node: &str, before: &BTreeMap<u64, Owner>) {
     until("new owners", || {
         let owners = cluster.owners(COLLECTION);
-        let is_new = |(channel, owner): (&u64, &Owner)| owner.node != node || *owner != before[channel];
+        let is_new =
+            |(channel, owner): (&u64, &Owner)| owner.node != node || *owner != before[channel];
         owners.len() == before.len() && owners.iter().all(is_new)
     });
 }

@@ -77,7 +77,7 @@ impl Workload {
 
     /// Returns the tally, and starts another.
     pub fn take_tally(&self) -> Tally {
-        std::mem::take(&mut self.shared.tally.lock())
+        std::mem::take(&mut *self.shared.tally.lock())
     }
 
     /// Waits until every account has been queried again, and checks the sums.
@@ -117,7 +117,9 @@ fn produce(logs: &Logs, channels: u32, shared: &Shared) {
         let account = number.to_string();
         let channel = channel_of(account.as_bytes(), channels);
         sums.begun.fetch_add(amount, SeqCst);
-        producer.append(channel, &Posting { account, amount }).unwrap();
+        producer
+            .append(channel, &Posting { account, amount })
+            .unwrap();
         sums.appended.fetch_add(amount, SeqCst);
         thread::sleep(Duration::from_millis(15));
     }

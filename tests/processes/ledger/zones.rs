@@ -51,7 +51,11 @@ fn beside_a_second_service_every_query_is_answered_through_the_loss_of_each_zone
 
         // The processes of a zone that is frozen refuse no connection, like machines that have lost power.
         let (lost, is_silent) = (processes(zone, member), zone == "b");
-        let signal = if is_silent { Signal::STOP } else { Signal::KILL };
+        let signal = if is_silent {
+            Signal::STOP
+        } else {
+            Signal::KILL
+        };
         lost.iter().for_each(|name| cluster.signal(name, signal));
         until("owners in the other zones", || {
             has_owners_outside(&cluster, "ledger", &lost)

@@ -1,7 +1,5 @@
 //! Which clients a run has, and how each reaches the cluster.
 
-use std::time::Duration;
-
 use anyhow::Result;
 use futures::FutureExt;
 use futures::future::LocalBoxFuture;
@@ -14,10 +12,8 @@ use super::etcd::Etcd;
 use super::{checkpoints, digests, keys, leases, observer, operator, ranges, watchers};
 use crate::chaos::real::concurrently::concurrently;
 use crate::chaos::real::context::RunContext;
+use crate::chaos::real::options::CALL_TIMEOUT;
 use crate::client::{Client, ClientOptions};
-
-/// Shorter than some faults, so that calls end in each of the ways that they can.
-pub(in crate::chaos::real) const CALL_TIMEOUT: Duration = Duration::from_secs(2);
 
 type Clients<'a> = Vec<LocalBoxFuture<'a, ()>>;
 

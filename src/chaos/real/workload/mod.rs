@@ -7,7 +7,7 @@ pub(super) mod digests;
 mod etcd;
 pub(super) mod keys;
 mod leases;
-mod observer;
+pub(super) mod observer;
 pub(super) mod operator;
 mod ranges;
 mod watchers;

@@ -52,7 +52,11 @@ async fn read_routes(ctx: &RunContext) {
     }
 }
 
-fn record_routes(ctx: &RunContext, asked_ms: Option<u64>, routes: &Routes) {
+pub(in crate::chaos::real) fn record_routes(
+    ctx: &RunContext,
+    asked_ms: Option<u64>,
+    routes: &Routes,
+) {
     let observed = ObservedRoutes {
         asked_ms,
         seen_ms: ctx.recorder.now_ms(),

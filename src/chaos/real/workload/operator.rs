@@ -10,9 +10,12 @@ use tokio::time::sleep;
 
 use crate::Error;
 use crate::chaos::history::Event;
+use crate::chaos::real::cluster::SECOND_SERVICE;
 use crate::chaos::real::context::RunContext;
-use crate::chaos::real::options::{CLUSTER_TIMEOUT, LEASE};
-use crate::client::{Client, LoadOptions, NewSegment, NodeState};
+use crate::chaos::real::options::{CLUSTER_TIMEOUT, LEASE, MAX_UNAVAILABLE};
+use crate::client::{
+    Client, CollectionProperties, LoadOptions, MemberRole, NewSegment, NodeState, ServiceOptions,
+};
 
 pub(in crate::chaos::real) const COLLECTION: &str = "chaos";
 pub(in crate::chaos::real) const CHANNELS: u32 = 6;
@@ -37,6 +40,45 @@ pub(in crate::chaos::real) async fn set_up(client: &Client) -> Result<(), Error>
         .load_collection(COLLECTION, LoadOptions::new())
         .await?;
     Ok(())
+}
+
+/// Adds the spread over zones, standbys, a budget of permits, and the second service's collection.
+pub(in crate::chaos::real) async fn set_up_zones(
+    ctx: &RunContext,
+    client: &Client,
+) -> anyhow::Result<()> {
+    for node in client.nodes().await? {
+        anyhow::ensure!(
+            node.labels.get("zone").map(String::as_str) == Some(ctx.cluster.zone_of(&node.id)),
+            "worker {} must register with the label zone=$SHARDWRIGHT_ZONE",
+            node.id
+        );
+    }
+    client.set_config(&[("spread-by", "zone")]).await?;
+    let budget = ServiceOptions::new().max_unavailable(MAX_UNAVAILABLE.to_string());
+    client.set_service("default", budget).await?;
+    let properties = CollectionProperties::new().standbys(standbys(ctx));
+    client
+        .alter_collection_with(COLLECTION, LoadOptions::new(), properties)
+        .await?;
+
+    ctx.recorder.note(Event::Belongs {
+        collection: SECOND_SERVICE.into(),
+        service: SECOND_SERVICE.into(),
+    });
+    let properties = CollectionProperties::new().service(SECOND_SERVICE);
+    client
+        .create_collection_with(SECOND_SERVICE, CHANNELS, properties)
+        .await?;
+    client
+        .load_collection(SECOND_SERVICE, LoadOptions::new().replicas(2))
+        .await?;
+    Ok(())
+}
+
+/// A user's worker need not support standbys.
+pub(in crate::chaos::real) fn standbys(ctx: &RunContext) -> u32 {
+    u32::from(!ctx.cluster.has_custom_workers())
 }
 
 /// Gives commands until the faults are over. If no drain finished, it runs one more after them.
@@ -68,10 +110,20 @@ pub(super) async fn run(ctx: &RunContext, mut random: StdRng) {
     }
 }
 
-async fn load(ctx: &RunContext, replicas: u32) {
+pub(in crate::chaos::real) async fn load(ctx: &RunContext, replicas: u32) {
     let options = LoadOptions::new().replicas(replicas);
     let result = ctx.client.load_collection(COLLECTION, options).await;
     record(ctx, format!("load {replicas} replicas"), result);
+}
+
+/// Returns whether a follower became the leader.
+pub(in crate::chaos::real) async fn change_leader(ctx: &RunContext) -> bool {
+    let members = ctx.client.members().await.unwrap_or_default();
+    let Some(next) = members.iter().find(|m| m.role == MemberRole::Follower) else {
+        return false;
+    };
+    let outcome = ctx.client.transfer_leader(&next.id).await;
+    record(ctx, format!("transfer-leader {}", next.id), outcome)
 }
 
 /// Records a command with its result. Returns whether it succeeded.
