@@ -62,6 +62,8 @@ impl World {
             properties: Properties::default(),
         });
         self.alter_all_standbys();
+        // A move for the sake of load, while the owner's lease runs out, would change who is next.
+        self.wait_for_balance();
         self.settle(timeout)?;
         self.record_standbys();
 
