@@ -65,6 +65,9 @@ impl World {
         // A move for the sake of load, while the owner's lease runs out, would change who is next.
         self.wait_for_balance();
         self.settle(timeout)?;
+        // Otherwise a move for load could begin at any moment, also between the kill and the end of the lease.
+        let _ = self.change(Change::PauseBalance { for_ms: None });
+        self.settle(timeout)?;
         self.record_standbys();
 
         let placement = self.placement().clone();
@@ -72,8 +75,7 @@ impl World {
         let owner = warm.and_then(|warm| placement.node(warm.owner_route(0)?.0));
         let owner = owner.ok_or_else(|| vec![format!("it settled with no owner for {name}")])?;
         for (item, slot) in warm.into_iter().flat_map(Collection::owner_slots) {
-            if slot.is_stable()
-                && slot.serving().is_some_and(|a| a.node == owner.id)
+            if slot.serving().is_some_and(|a| a.node == owner.id)
                 && let Some(first) = slot.warm_standbys().next()
             {
                 let (channel, standby) = (
@@ -99,7 +101,8 @@ impl World {
         self.run_for(ms(5000));
         self.settle(timeout)?;
         self.record_standbys();
-        Ok(())
+        let _ = self.change(Change::ResumeBalance);
+        self.settle(timeout)
     }
 
     fn node_name(&self, id: NodeId) -> Text {
@@ -123,9 +126,7 @@ impl World {
             });
             let nodes: Vec<(Text, _)> = nodes.collect();
             for (item, slot) in collection.owner_slots() {
-                // A move for load may have begun since the cluster said that it had settled.
-                let is_settled = slot.is_stable() && slot.standbys().all(|a| a.phase.is_warm());
-                let Some(owner) = slot.serving().filter(|_| is_settled) else {
+                let Some(owner) = slot.serving() else {
                     continue;
                 };
                 let event = Event::Standbys {
