@@ -1,6 +1,6 @@
 //! Plans each service by itself. Services take turns, so that trouble in one does not delay another.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
 use super::limits::Limits;
@@ -22,6 +22,9 @@ pub(crate) struct Planner {
     /// In the order of their turns. A service that uses up a round goes to the back.
     services: VecDeque<(Name, ServicePlanner)>,
     pause: PauseTimer,
+    /// The services that get no turn before `retry_at`.
+    refused: BTreeSet<Name>,
+    retry_at: Duration,
 }
 
 #[derive(Debug)]
@@ -55,6 +58,11 @@ impl Planner {
         PlannerState::new(self.placement.clone(), states.collect())
     }
 
+    /// Gives these services no turn before `retry_at`, because their last decisions were refused.
+    pub(crate) fn back_off(&mut self, services: BTreeSet<Name>, retry_at: Duration) {
+        (self.refused, self.retry_at) = (services, retry_at);
+    }
+
     /// Runs one round. Call it again only once its last decision has been applied, refused or
     /// lost. It sees in `placement` which of those happened.
     pub(crate) fn plan(&mut self, placement: &Placement, seen: &Observations) -> Plan {
@@ -74,6 +82,11 @@ impl Planner {
             if used_up_by.is_some() {
                 planner.skip_turn(placement, seen);
                 wake = seen.now;
+                continue;
+            }
+            if seen.now < self.retry_at && self.refused.contains(&*service) {
+                planner.skip_turn(placement, seen);
+                wake = wake.min(self.retry_at);
                 continue;
             }
             let turn = planner.plan(placement, seen);

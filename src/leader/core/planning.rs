@@ -19,7 +19,8 @@ use super::view::{LeaderView, Unrecorded};
 use crate::model::protocol::Usage;
 use crate::model::{ClusterVersion, Error, ErrorKind, Name};
 use crate::plan::{self, Observations, Outage, Planner};
-use crate::state::placement::{Meta, NodeId};
+use crate::state::Placement;
+use crate::state::placement::{Decision, Meta, NodeId};
 
 const PAUSE_AFTER_PANIC: Duration = Duration::from_secs(1);
 /// `apply` skips a decision whose inputs have changed since. This many in a row, with no change of
@@ -38,6 +39,10 @@ pub(super) struct PlanningLoop {
     next_run: Duration,
     not_before: Duration,
     refusals: Refusals,
+    /// The services that the refusals concern, and which alone back off. Empty if they concern all.
+    refused_services: BTreeSet<Name>,
+    /// The same, for the last decision that was proposed.
+    deciding_for: BTreeSet<Name>,
     skipped_decisions: u32,
     unreachable: BTreeSet<NodeId>,
     /// The stopping nodes that the last job found stranded.
@@ -68,8 +73,20 @@ impl PlanningLoop {
 
     /// A sentence for each kind of proposal that the state machine is refusing.
     pub fn refusals(&self, facts: &FactQueue) -> Vec<String> {
-        let decisions = self.refusals.describe("the planner's decision");
+        let decisions = self.decision_refusal();
         facts.refusal().into_iter().chain(decisions).collect()
+    }
+
+    fn decision_refusal(&self) -> Option<String> {
+        self.refusals.describe("the planner's decision")
+    }
+
+    /// No decision is proposed before this. If only some services back off, the planner leaves those out instead.
+    fn retry_at(&self) -> Duration {
+        match self.refused_services.is_empty() {
+            true => self.refusals.retry_at(),
+            false => Duration::ZERO,
+        }
     }
 
     /// Call when something that the planner reads has changed.
@@ -118,7 +135,7 @@ impl PlanningLoop {
             let wanted = self
                 .next_run
                 .min(self.load_reports.due())
-                .max(self.refusals.retry_at());
+                .max(self.retry_at());
             wanted.max(self.not_before)
         } else {
             self.not_before
@@ -132,9 +149,10 @@ impl PlanningLoop {
         sessions: &Sessions,
         cx: &mut Context,
     ) {
-        let Some(planner) = self.planner.take() else {
+        let Some(mut planner) = self.planner.take() else {
             return;
         };
+        planner.back_off(self.refused_services.clone(), self.refusals.retry_at());
         let mut watched = sessions.awaiting_readiness().peekable();
         let (judges, next_run) = self.readiness.begin_job(watched.peek().is_some(), cx.now);
         let (watched, watching) = watched.take_while(|_| judges).unzip();
@@ -194,17 +212,20 @@ impl PlanningLoop {
         self.end_stranded_drains(output.stranded, sessions, cx);
         let Some(mut decision) = plan.decision else {
             // Nothing is left to be refused, unless the planner has more to look at.
-            if plan.wake > output.seen.now {
+            let backs_off =
+                !self.refused_services.is_empty() && output.seen.now < self.refusals.retry_at();
+            if plan.wake > output.seen.now && !backs_off {
                 self.clear_refusals();
             }
             return self.release_orphans(sessions);
         };
-        if cx.now < self.refusals.retry_at() {
+        if cx.now < self.retry_at() {
             return self.abandon_decision();
         }
         decision.term = cx.history.term();
         cx.metrics.steps_total += decision.step_count() as u64;
         self.deciding = true;
+        self.deciding_for = services_of(&decision, cx.placement);
         cx.effects.push(Effect::Decide(decision));
     }
 
@@ -231,6 +252,10 @@ impl PlanningLoop {
     pub fn decision_refused(&mut self, cause: &str, cx: &mut Context) {
         cx.metrics.refusals_total += 1;
         self.refusals.add(cause, cx.now);
+        match self.deciding_for.is_empty() {
+            true => self.refused_services.clear(),
+            false => self.refused_services.append(&mut self.deciding_for),
+        }
         self.abandon_decision();
     }
 
@@ -252,6 +277,7 @@ impl PlanningLoop {
 
     fn clear_refusals(&mut self) {
         (self.refusals, self.skipped_decisions) = (Refusals::default(), 0);
+        self.refused_services.clear();
     }
 
     fn release_orphans(&mut self, sessions: &mut Sessions) {
@@ -294,7 +320,9 @@ impl PlanningLoop {
             unreported: cx.facts.stopping_nodes().collect(),
             unreachable: self.unreachable.clone(),
             extras: BTreeMap::new(),
-            refusals: self.refusals(cx.facts),
+            fact_refusal: cx.facts.refusal(),
+            decision_refusal: self.decision_refusal(),
+            refused_services: self.refused_services.clone(),
             service_rollbacks: cx.history.service_rollbacks().clone(),
         };
         for node in cx.placement.nodes.values().filter(|node| node.is_up()) {
@@ -306,4 +334,17 @@ impl PlanningLoop {
         }
         unrecorded
     }
+}
+
+/// The services that a decision has steps for. Empty if it concerns the whole cluster.
+fn services_of(decision: &Decision, placement: &Placement) -> BTreeSet<Name> {
+    let steps = decision.cluster.iter();
+    let nodes: Option<Vec<NodeId>> = steps.map(|step| step.node()).collect();
+    let Some(nodes) = nodes.filter(|_| placement.has_several_services()) else {
+        return BTreeSet::new();
+    };
+    let of_nodes = nodes.iter().map(|&node| placement.service_of_node(node));
+    let plans = decision.collections.iter();
+    let of_collections = plans.map(|plan| placement.service_of_collection(plan.collection));
+    of_nodes.chain(of_collections).cloned().collect()
 }

@@ -29,8 +29,12 @@ pub(super) struct Unrecorded {
     pub unreachable: BTreeSet<NodeId>,
     /// How many things each node holds that the state lacks.
     pub extras: BTreeMap<NodeId, usize>,
-    /// A sentence for each kind of proposal that the state machine is refusing.
-    pub refusals: Vec<String>,
+    /// A sentence, while the state machine is refusing the leader's facts.
+    pub fact_refusal: Option<String>,
+    /// The same for the planner's decisions.
+    pub decision_refusal: Option<String>,
+    /// The services that those decisions were for. Empty if they concern all.
+    pub refused_services: BTreeSet<Name>,
     /// The services whose commands have been stopped, each with the cause.
     pub service_rollbacks: BTreeMap<Name, Error>,
 }
@@ -88,7 +92,7 @@ impl LeaderView {
         let placement = self.placement();
         let mut blockers = [
             self.rollbacks(service),
-            self.unrecorded.refusals.clone(),
+            self.refusals(service),
             planned,
         ]
         .concat();
@@ -134,20 +138,31 @@ impl LeaderView {
     /// Why something is where it is, or what it waits for.
     pub(crate) fn explain(&self, subject: &Subject) -> Result<Vec<String>, Error> {
         let mut lines = self.planner_state.explain(subject)?;
+        let mut service = None;
         if let Subject::Node(name) = subject {
             let node = self.placement().node_named(name)?;
             lines.extend(self.node_teardown(node.id));
             lines.extend(self.node_blocker(node));
-            lines.extend(self.rollbacks(Some(node.service())));
+            service = Some(node.service());
+ lines.extend(self.rollbacks(service));
         } else if let Subject::Collection(name)
         | Subject::Channel(name, _)
         | Subject::Segment(name, _) = subject
         {
             let collection = self.placement().collection_named(name)?;
-            lines.extend(self.rollbacks(Some(collection.info.service())));
+            service = Some(collection.info.service());
+ lines.extend(self.rollbacks(service));
         }
-        lines.extend(self.unrecorded.refusals.iter().cloned());
+        lines.extend(self.refusals(service));
         Ok(lines)
+    }
+
+    /// A sentence for each kind of proposal that is being refused, and that concerns the service, or else any.
+    fn refusals(&self, service: Option<&Name>) -> Vec<String> {
+        let (known, refused) = (&self.unrecorded, &self.unrecorded.refused_services);
+        let concerned = refused.is_empty() || service.is_none_or(|name| refused.contains(name));
+        let decisions = known.decision_refusal.iter().filter(|_| concerned);
+        known.fact_refusal.iter().chain(decisions).cloned().collect()
     }
 
     /// Why the service, or else any service, gets no commands.

@@ -59,7 +59,7 @@ pub(crate) enum ClusterStep {
 
 impl ClusterStep {
     /// The node that it concerns, or `None` if it concerns every service.
-    pub(super) fn node(&self) -> Option<NodeId> {
+    pub(crate) fn node(&self) -> Option<NodeId> {
         match self {
             Self::SetGroup { node, .. } | Self::NodeReady { node } => Some(*node),
             Self::ResumeBalance | Self::PauseLeft { .. } => None,

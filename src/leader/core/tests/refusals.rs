@@ -2,7 +2,7 @@
 
 use super::fixture::*;
 use crate::leader::core::ViewId;
-use crate::model::{Error, Name};
+use crate::model::{Error, Name, Properties};
 use crate::plan::Subject;
 
 impl Fixture {
@@ -74,4 +74,39 @@ fn refused_or_repeatedly_skipped_decisions_are_made_again_with_back_off_counted_
         leader.recover();
         assert_eq!(leader.take_loads(1).len(), 1);
     }
+}
+
+#[test]
+fn refused_decisions_of_one_service_do_not_hold_up_another() {
+    let mut leader = Fixture::new(1);
+    leader.take_loads(1);
+    let search = Name::parse("service", "search").unwrap();
+    let mut hello = hello(10, 0, 100);
+    hello.spec.name = Name::parse("node", "s1").unwrap();
+    hello.spec.service = Some(search.clone());
+    leader.attach(2, hello, Vec::new());
+    leader.holds = |effect| matches!(effect, Effect::Decide(_));
+    leader.change(Change::CreateCollection {
+        name: "index".parse().unwrap(),
+        channels: 1,
+        properties: Properties {
+            service: Some(search),
+            ..Properties::default()
+        },
+    });
+    // Well within a lease, and the last pause has not run out.
+    for _ in 0..20 {
+        while leader.held.pop().is_some() {
+            leader.handle(Input::DecisionRefused(Error::invalid("out of ink")));
+        }
+        leader.pass(Duration::from_millis(50));
+    }
+    assert_eq!(leader.core.metrics().refusals_total, 5);
+    assert!(!leader.explain().contains("refused"));
+    assert_eq!(leader.core.refusals().len(), 1);
+
+    leader.create("films", 1);
+    leader.execute_held();
+    assert_eq!(leader.take_loads(1).len(), 1);
+    assert_eq!(leader.take_loads(2).len(), 1);
 }
