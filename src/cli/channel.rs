@@ -5,7 +5,6 @@ use std::os::unix::ffi::OsStringExt;
 
 use anyhow::Result;
 use bytes::Bytes;
-use clap::ArgGroup;
 
 use super::amounts::uses_text;
 use super::change::ChangeFlags;
@@ -26,17 +25,16 @@ pub(super) enum Args {
 }
 
 #[derive(clap::Args)]
-#[command(group = ArgGroup::new("value").args(["checkpoint", "hex"]).required(true))]
 pub(super) struct SetCheckpoint {
     collection: String,
     channel: u32,
     /// The new checkpoint; '' clears it
-    #[arg(allow_negative_numbers = true)]
+    #[arg(allow_negative_numbers = true, required_unless_present = "hex")]
     checkpoint: Option<OsString>,
     /// The new checkpoint in hexadecimal, as `channel list --json` gives it
-    #[arg(long, value_name = "DIGITS", value_parser = hex)]
+    #[arg(long, value_name = "DIGITS", value_parser = hex, conflicts_with = "checkpoint")]
     hex: Option<Bytes>,
-    /// Refuse unless the channel is at this version; 0 seeds only a channel that has no commit
+    /// Refuse unless the channel is at this version; 0 seeds only a channel that has had no commit and no segment
     #[arg(long, value_name = "N")]
     expect_version: Option<u64>,
     #[command(flatten)]

@@ -118,8 +118,20 @@ impl<'a> ItemEvaluator<'a> {
             Some(_) => self.any_node(entry, slot, Reason::Drain),
             None if entry.failed => self.any_node(entry, slot, Reason::Retry),
             None if slot.last.is_some() => self.any_node(entry, slot, Reason::Recovery),
-            None => self.any_node(entry, slot, Reason::Unplaced),
+            None => match self.superseded_owner(slot) {
+                Some(node) => Requirement::Node(node, Reason::Unplaced),
+                None => self.any_node(entry, slot, Reason::Unplaced),
+            },
         }
+    }
+
+    /// The node that is releasing the channel because its checkpoint was set. It gets the channel back, or else
+    /// another channel would have to move to restore the balance.
+    fn superseded_owner(&self, slot: &Slot) -> Option<NodeId> {
+        slot.grant()?.superseded_at?;
+        let owner = slot.assignments.iter().find(|a| a.grant.is_some())?;
+        let may_return = owner.phase == Phase::Releasing && slot.pin.is_none();
+        (may_return && self.nodes.contains(owner.node)).then_some(owner.node)
     }
 
     fn is_too_slow(&self, item: Item, load: &Assignment) -> bool {

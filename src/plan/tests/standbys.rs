@@ -486,3 +486,27 @@ fn random_histories_settle_with_standbys_outside_their_owners_zones() {
         assert_eq!(cluster.loads_for(Cluster::new_leader), 0, "seed {seed}");
     }
 }
+
+#[test]
+fn a_set_checkpoint_restarts_the_owner_and_its_standby_and_moves_no_owner() {
+    for standbys in [0, 1] {
+        let mut cluster = Cluster::with_standbys(2, 4, standbys);
+        let before = cluster.standby_layout();
+        for channel in 0..4 {
+            cluster.change(Change::SetCheckpoint {
+                collection: named(C),
+                channel,
+                checkpoint: "reset".into(),
+                expected: None,
+            });
+            let slot = &cluster.collection(C).slots[&Item::Owner { channel }];
+            let phases = Vec::from_iter(slot.assignments.iter().map(|a| a.phase));
+            assert_eq!(phases, vec![Phase::Releasing; 1 + standbys as usize]);
+            cluster.decide_all();
+            let slot = &cluster.collection(C).slots[&Item::Owner { channel }];
+            assert!(slot.target().is_none(), "{}", cluster.dump());
+            assert_eq!(cluster.settle().len(), 1);
+            assert_eq!(cluster.standby_layout(), before);
+        }
+    }
+}

@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::model::change::Commit;
-use crate::model::{ErrorKind, Token};
+use crate::model::{ErrorKind, Properties, Token};
 
 fn commit(log: &mut Log, token: u64, expected: Option<u64>) -> Result<Reply, ErrorKind> {
     let commit = Commit {
@@ -81,6 +81,33 @@ fn a_successor_that_was_prepared_from_the_old_checkpoint_is_not_granted() {
     log.place(OWNER, "b");
     log.report("b", Phase::Loading, Reported::Prepared);
     log.change(set(None)).unwrap();
+    log.report("a", Phase::Releasing, Reported::Released);
+    assert_eq!(log.show(OWNER), ["b Releasing"]);
+}
+
+#[test]
+fn a_standby_that_was_warm_at_the_old_checkpoint_does_not_take_over() {
+    let mut log = Log::with_nodes(&["a", "b"]);
+    log.own("a");
+    log.change(Change::AlterCollection {
+        name: books(),
+        edit: LoadEdit::default(),
+        properties: Properties {
+            standbys: Some(1),
+            ..Properties::default()
+        },
+    })
+    .unwrap();
+    assert!(log.step(Step::AddStandby {
+        channel: 0,
+        node: log.id("b"),
+        reason: Reason::Standbys,
+    }));
+    log.report("b", Phase::Warming, Reported::Prepared);
+    assert_eq!(log.show(OWNER), ["a Serving 1", "b Standby"]);
+    log.change(set(None)).unwrap();
+    // This report was on its way.
+    log.report("b", Phase::Releasing, Reported::Prepared);
     log.report("a", Phase::Releasing, Reported::Released);
     assert_eq!(log.show(OWNER), ["b Releasing"]);
 }
