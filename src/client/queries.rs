@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures::{StreamExt, TryStreamExt, stream};
 use tokio::time::Instant;
 
 use super::attempts::{Attempts, Mode, after};
@@ -19,6 +20,8 @@ use crate::wire::{FromWire, v1 as pb};
 
 /// How long the leader may hold one `Wait` call, and so how often progress is reported.
 const PROGRESS_EVERY: Duration = Duration::from_millis(250);
+/// How many checkpoints are read at once from a member that cannot list channels.
+const CHECKPOINTS_AT_ONCE: usize = 32;
 
 /// Reads. Each shows all that was committed before the call, whichever member answers.
 impl Client {
@@ -102,13 +105,42 @@ impl Client {
         FromWire::from_wire(self.read(rpc, request).await?)
     }
 
-    /// A collection's channels, each with its owner, checkpoint and pin.
+    /// A collection's channels, each with its owner, checkpoint and pin. A member of release 1 shows no pins, and gives
+    /// each checkpoint as of a different moment.
     pub async fn channels(&self, collection: &str) -> Result<Vec<ChannelInfo>, Error> {
         let rpc = rpc!(placement, Placement / ListChannels, list_channels);
         let request = pb::ListChannelsRequest {
             collection: collection.into(),
         };
-        joined(self.pages(rpc, request).await?, |page| page.channels)
+        match self.pages(rpc, request).await {
+            // A member of release 1 lacks the call.
+            Err(error) if error.kind() == ErrorKind::Invalid => {
+                self.channels_from_routes(collection).await
+            }
+            pages => joined(pages?, |page| page.channels),
+        }
+    }
+
+    async fn channels_from_routes(&self, collection: &str) -> Result<Vec<ChannelInfo>, Error> {
+        let mut reads = Vec::new();
+        for route in self.routes(collection).await?.channels {
+            reads.push(async move {
+                let latest = self.checkpoint(collection, route.channel).await?;
+                let (owner, token) = route.owner.map(|owner| (owner.node, owner.token)).unzip();
+                Ok::<_, Error>(ChannelInfo {
+                    channel: route.channel,
+                    owner,
+                    token,
+                    version: latest.version,
+                    checkpoint: latest.data,
+                    pin: None,
+                    pinned_away_from: None,
+                    load: Default::default(),
+                })
+            });
+        }
+        let channels = stream::iter(reads).buffered(CHECKPOINTS_AT_ONCE);
+        channels.try_collect().await
     }
 
     /// A collection's segments.
