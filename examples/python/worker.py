@@ -90,6 +90,8 @@ class Worker:
         self.hello.cluster_id, self.hello.epoch = welcome.cluster_id, welcome.epoch
         self.members[:0] = [member for member in welcome.members if member not in self.members]
         self.renew(welcome.lease)
+        if welcome.warning:
+            print(welcome.warning, file=sys.stderr)
         self.outbox.put_nowait(pb.NodeMessage(holdings=pb.Holdings(reports=map(self.report, self.held))))
 
     def refuse_stale_leader(self) -> None:
@@ -151,6 +153,10 @@ class Worker:
             message = await asyncio.wait_for(anext(stream), min(left, self.lease * 2 / 5))
             self.check_lease()
             match message.WhichOneof("message"):
+                case "welcome" if (message.welcome.service or "default") != (self.hello.service or "default"):
+                    self.outbox.put_nowait(pb.NodeMessage(goodbye=pb.Goodbye()))
+                    await asyncio.sleep(3)
+                    raise ConnectionError("a member of release 1 ignored the service: run `cluster upgrade`")
                 case "welcome" if not self.done:
                     self.welcome(message.welcome)
                 case "lease":
@@ -194,6 +200,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--id", required=True)
     parser.add_argument("--endpoints", default="127.0.0.1:7400")
+    parser.add_argument("--service", default="default")
     args = parser.parse_args()
     hello = pb.Hello(node=args.id, incarnation=time.time_ns() // 1000, data=True, query=True, supported_version=2)
+    hello.service = args.service
     asyncio.run(Worker(hello, args.endpoints.split(",")).run())

@@ -110,3 +110,17 @@ fn the_python_worker_takes_channels_survives_a_leader_kill_and_gives_up_when_its
     assert_eq!(count("acquired"), count("released") + count("lost"));
     assert!(owners(&cluster, "py", "released").len() >= 2);
 }
+
+#[test]
+#[ignore = "needs SHARDWRIGHT_PYTHON to be a Python with examples/python/requirements.txt"]
+fn the_python_worker_gets_only_its_own_services_channels() {
+    let cluster = Cluster::start(1);
+    cluster.worker("w1", "");
+    let mut worker = python_worker(&cluster, "py", &cluster.address("m1"));
+    worker.args(["--service", "search"]);
+    cluster.spawn("py", worker);
+    cluster.wait_for_nodes(2);
+    cluster.run("collection create books --channels 4 --wait");
+    cluster.run("collection create index --channels 3 --service search --wait");
+    assert_eq!(owners(&cluster, "py", "acquired").len(), 3);
+}

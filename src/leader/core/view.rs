@@ -90,12 +90,7 @@ impl LeaderView {
         planned: Vec<String>,
     ) -> Vec<String> {
         let placement = self.placement();
-        let mut blockers = [
-            self.rollbacks(service),
-            self.refusals(service),
-            planned,
-        ]
-        .concat();
+        let mut blockers = [self.rollbacks(service), self.refusals(service), planned].concat();
         blockers.extend(self.teardowns(service, scope).take(LISTED));
         let in_service = |other: &Name| service.is_none_or(|service| service == other);
         let in_scope = |node: &&Node| {
@@ -144,14 +139,14 @@ impl LeaderView {
             lines.extend(self.node_teardown(node.id));
             lines.extend(self.node_blocker(node));
             service = Some(node.service());
- lines.extend(self.rollbacks(service));
+            lines.extend(self.rollbacks(service));
         } else if let Subject::Collection(name)
         | Subject::Channel(name, _)
         | Subject::Segment(name, _) = subject
         {
             let collection = self.placement().collection_named(name)?;
             service = Some(collection.info.service());
- lines.extend(self.rollbacks(service));
+            lines.extend(self.rollbacks(service));
         }
         lines.extend(self.refusals(service));
         Ok(lines)
@@ -162,7 +157,12 @@ impl LeaderView {
         let (known, refused) = (&self.unrecorded, &self.unrecorded.refused_services);
         let concerned = refused.is_empty() || service.is_none_or(|name| refused.contains(name));
         let decisions = known.decision_refusal.iter().filter(|_| concerned);
-        known.fact_refusal.iter().chain(decisions).cloned().collect()
+        known
+            .fact_refusal
+            .iter()
+            .chain(decisions)
+            .cloned()
+            .collect()
     }
 
     /// Why the service, or else any service, gets no commands.
