@@ -22,7 +22,7 @@ pub(super) enum Args {
     Cordon(Target),
     /// End a cordon; --wait fails if the node is down, and stays down
     Uncordon(Target),
-    /// Ask for leave to stop nodes; fails with the reason if their service could not spare them
+    /// Ask for permission to stop nodes; fails with the reason if their service could not spare them
     Permit(permits::Permit),
     /// Give permits back, used or not
     Unpermit(permits::Unpermit),

@@ -1,4 +1,4 @@
-//! `node permit` and `node unpermit`: leave to stop nodes.
+//! `node permit` and `node unpermit`: permission to stop nodes.
 
 use std::time::Duration;
 

@@ -18,7 +18,7 @@ const ASK_EVERY: Duration = Duration::from_millis(250);
 
 /// Rolling restarts. Permits need cluster version 2.
 impl Client {
-    /// Asks for leave to stop these nodes, and gets it for all or for none. A permit that is not used within `ttl`
+    /// Asks for permission to stop these nodes, and gets it for all or for none. A permit that is not used within `ttl`
     /// expires, and asking again renews it. A refusal is a [`Conflict`](ErrorKind::Conflict) that names the node or
     /// channel in the way.
     pub async fn permit_nodes(&self, nodes: &[&str], ttl: Duration) -> Result<Changed, Error> {

@@ -191,7 +191,8 @@ impl Invalidation<'_> {
             let unsettled = self.unsettled.all(self.view);
             self.dirty.mark_all(unsettled, Work::ALL);
         } else if change.unblocked {
-            // A release without a replacement waits until the nodes involved are reachable.
+            // A replica that must give up a node, with nowhere to move its copies, releases them only while
+            // the nodes involved are reachable. Check the collections that were waiting for that again.
             self.dirty.mark_all(self.unsettled.waiting(), Work::ALL);
         }
     }
@@ -238,7 +239,7 @@ impl Invalidation<'_> {
         }
         work = work | old.map_or(Work::ALL, |old| structural_work(old, new, &mut channels));
         progressed |= old.is_some_and(|old| !old.routes.ptr_eq(&new.routes));
-        // A replica that waits to be rebuilt has to be if another loses a route.
+        // A replica in a lost zone waits for `rebuild-delay` only while another replica is complete.
         let lost_copy = work.has(Work::READERS | Work::SEGMENTS);
         let may_wait = lost_copy && !self.view.lost_zones().awaited().is_empty();
         if progressed && (may_wait || self.unsettled.is_reshaping(id)) {

@@ -32,7 +32,7 @@ pub(crate) struct Measurements {
     pub averages: OrdMap<(CollectionId, Item), Amounts>,
     /// The nodes that have reported recently. The figures of any other are old.
     pub reporting: BTreeSet<NodeId>,
-    /// Nodes with an item that has just begun to report, so that one wild figure may be in their sum.
+    /// Nodes with an item that has just begun to report, so that an outlier may be in their sum.
     pub provisional: BTreeSet<NodeId>,
     /// Until then, a new leader balances no load in a pool that has old figures.
     pub awaited_until: Duration,

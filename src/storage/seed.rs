@@ -51,7 +51,10 @@ impl Seed {
         self.origin().wait(unix_time())
     }
 
-    /// The cluster's new epoch, and its first state. Terms and indexes jump too, because users fence with them.
+    /// The cluster's new epoch, and its first state.
+    ///
+    /// `jump` is the amount added to tokens and revisions, to take them past any that were issued after the data was
+    /// saved. It is added to terms and indexes too, because users fence with them.
     pub fn into_initial_state(self, membership: Membership) -> (ClusterId, Image) {
         let (cluster, jump) = self.origin().next(unix_seconds());
         let mut image = self.contents.image;

@@ -8,6 +8,8 @@ const IMPURE: &[&str] = &[
     "tonic",
     "sled",
     "openraft",
+    "std::fs",
+    "std::net",
     "Instant::now",
     "SystemTime",
     "rand::",
@@ -129,7 +131,7 @@ fn each_module_uses_only_lower_rows() {
 }
 
 #[test]
-fn a_use_of_a_higher_row_or_of_the_clock_is_found() {
+fn a_use_of_a_higher_row_the_clock_or_io_is_found() {
     let state = LAYERS
         .iter()
         .position(|(layer, _)| *layer == "state")
@@ -146,5 +148,7 @@ fn a_use_of_a_higher_row_or_of_the_clock_is_found() {
         violations(state, "let now = Instant::now();"),
         ["Instant::now"]
     );
+    assert_eq!(violations(state, "use std::fs;"), ["std::fs"]);
+    assert_eq!(violations(state, "use std::net::TcpStream;"), ["std::net"]);
     assert!(violations(state, "use crate::model::Name; // not tokio").is_empty());
 }

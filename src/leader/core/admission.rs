@@ -234,7 +234,7 @@ impl Admission {
 }
 
 /// A limited credential may not use the id of another service's node, even one that is down, until that node has been
-/// removed and holds nothing. Only this leader's facts change whose an id is, and a hello waits for those in flight.
+/// removed and holds nothing. Only this leader's facts change an id's service, and a hello waits for those in flight.
 fn check_id_is_own(hello: &Hello, placement: &Placement) -> Result<(), Error> {
     let (name, service) = (&hello.spec.name, hello.spec.service());
     let Some(node) = placement.node_record(name.as_str()) else {

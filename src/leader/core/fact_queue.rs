@@ -87,8 +87,9 @@ impl FactQueue {
         self.urgent.len() + self.report_count
     }
 
-    /// The next batch, or the refused one if its retry is due. While a teardown runs, each batch has
-    /// one step of it. So has a batch that may begin a teardown, so that a small one needs one entry.
+    /// The next batch, or the refused one if its retry is due. While a teardown runs, each batch
+    /// includes one step of it. A batch whose facts may start a teardown includes a step too, so that
+    /// a small teardown starts and finishes in the same log entry.
     pub fn next_batch(
         &mut self,
         state: &Placement,

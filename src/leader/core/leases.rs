@@ -13,8 +13,9 @@ const RECONNECT_TIME: Duration = Duration::from_secs(1);
 /// Nodes drop a stream after a quarter of a lease without a response. So after a longer stall of
 /// the leader, missing heartbeats say nothing about the nodes.
 const STALL_FRACTION_OF_LEASE: u32 = 4;
-/// The least grace period after a long stall. Nodes with expired leases reconnect slowly.
-const MIN_FULL_GRACE: Duration = Duration::from_secs(2);
+/// After a stall, nodes get as long again to reconnect, up to a lease or this, whichever is longer.
+/// Nodes with expired leases reconnect slowly.
+const MIN_RECONNECT_LIMIT: Duration = Duration::from_secs(2);
 
 /// One process of a node. Each has its own lease.
 pub(super) type LeaseHolder = (NodeId, Incarnation);
@@ -53,7 +54,7 @@ pub(super) struct NodeLeases {
     /// No lease expires before this.
     earliest: Duration,
     /// No lease is ended before this, because the leader could not have received the heartbeats.
-    grace_until: Duration,
+    reconnect_until: Duration,
 }
 
 impl NodeLeases {
@@ -156,24 +157,24 @@ impl NodeLeases {
     pub fn allow_for_stall(&mut self, since: Duration, meta: &Meta, now: Duration) {
         let stall = now.saturating_sub(since);
         if stall > lease_length(meta) / STALL_FRACTION_OF_LEASE {
-            let full = with_margin(meta.settings.lease_ms).max(MIN_FULL_GRACE);
-            self.grace_until = self.grace_until.max(now + stall.min(full));
+            let full = with_margin(meta.settings.lease_ms).max(MIN_RECONNECT_LIMIT);
+            self.reconnect_until = self.reconnect_until.max(now + stall.min(full));
         }
     }
 
     /// No lease can be ended before this time. If it is not after `now`, one can.
     pub fn next_expiry(&mut self, now: Duration) -> Duration {
-        if self.earliest.max(self.grace_until) <= now {
+        if self.earliest.max(self.reconnect_until) <= now {
             let running = self.leases.values().filter(|lease| !lease.ending);
             let times = running.map(|lease| lease.expires_at);
             self.earliest = times.fold(Duration::MAX, Duration::min);
         }
-        self.earliest.max(self.grace_until)
+        self.earliest.max(self.reconnect_until)
     }
 
     /// The leases that had expired by `at`, and whose end has not been proposed.
     pub fn expired(&self, at: Duration) -> Vec<LeaseHolder> {
-        if self.earliest.max(self.grace_until) > at {
+        if self.earliest.max(self.reconnect_until) > at {
             return Vec::new();
         }
         let running = self.leases.iter().filter(|(_, lease)| !lease.ending);
@@ -182,7 +183,12 @@ impl NodeLeases {
     }
 
     /// Ends a lease. Returns the fact to record, unless nothing in the state depends on the lease.
-    pub fn end(&mut self, holder: LeaseHolder, goodbye: bool, state: &Placement) -> Option<Fact> {
+    pub fn end(
+        &mut self,
+        holder: LeaseHolder,
+        known_stopped: bool,
+        state: &Placement,
+    ) -> Option<Fact> {
         let (node, incarnation) = holder;
         let lease = self.leases.get_mut(&holder).filter(|lease| !lease.ending)?;
         if !is_current(state, holder) && !state.fenced_incarnations(node).contains(&incarnation) {
@@ -193,7 +199,7 @@ impl NodeLeases {
         Some(Fact::LeaseEnded {
             node,
             incarnation,
-            goodbye,
+            goodbye: known_stopped,
         })
     }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 /// The least time between two rounds of verdicts, which bounds their cost and the messages to a node.
 const INTERVAL: Duration = Duration::from_millis(250);
 /// A new planner counts no node as ready until it has looked at everything. Nodes keep the last leader's verdict, so
-/// for this long they are sent only good news, and an election takes none out of service.
+/// for this long they are not told "not ready", so that an election takes none out of service.
 const WARM_UP: Duration = Duration::from_secs(2);
 
 #[derive(Default)]

@@ -292,7 +292,7 @@ impl NodeReconciler {
                 }
                 Command::Load(id) => {
                     let held = assignments.get(&id).filter(|a| a.phase != Phase::Releasing);
-                    // A standby's token goes out only once, with the difference that shows its grant.
+                    // A promoted standby is sent its token only once: when the change that grants it is applied.
                     let was_standby = self.sent.get(&id).is_some_and(|a| a.phase.is_standby());
                     let held = held.filter(|a| !(was_standby && a.phase.is_active()));
                     if let Some(load) = held.and_then(|held| placement.load_command(id, held)) {
@@ -419,10 +419,11 @@ fn first_command(
     match (&report.status, held.phase) {
         (Status::Releasing, _) => None,
         (_, Phase::Releasing) => Some(Command::Release(id)),
-        // An owner that is still loading has its token. If that were sent again while the report of a
-        // failure is in flight, it would start an owner whose grant that report ends.
+        // Send the grant only to a node that is still waiting for it. One that reports `Loading` has
+        // the token already. Its load may just have failed, with the report still on its way: a second
+        // `Load` would then start the owner again, while that report ends its grant in the log.
         (Status::Prepared | Status::Lagging { .. }, Phase::Granted) => Some(Command::Load(id)),
-        // Its report does not show which owner it was last told of.
+        // A standby's report does not say which owner it follows, so tell it again.
         (_, phase) if phase.is_standby() => Some(Command::Load(id)),
         _ => (held.item.kind() == Kind::Reader && report.version as u32 != held.version)
             .then_some(Command::Load(id)),

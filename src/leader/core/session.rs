@@ -22,8 +22,8 @@ pub(super) struct Session {
     /// The node has been in this epoch before and sent no watermark, so only its holdings can show
     /// a rollback.
     checks_holdings: bool,
-    /// Its credential is limited to its service.
-    limited: bool,
+    /// Its credential is valid for one service only, and not for the whole cluster.
+    limited_to_service: bool,
     /// Its hello gave no version, so it may not know what a standby is.
     is_release_1: bool,
     /// The length of its last renewal, which sets the interval of its heartbeats.
@@ -35,7 +35,7 @@ pub(super) struct Session {
     /// It has been sent `Drained`.
     drained: bool,
     wants_readiness: bool,
-    /// The last that it was sent.
+    /// The readiness that it was last sent.
     readiness: Option<Result<(), String>>,
 }
 
@@ -56,7 +56,7 @@ impl Session {
                 .supported
                 .is_none_or(|version| version < ClusterVersion::V2),
             checks_holdings: hello.supported.is_none() && cx.history.is_same_epoch(hello),
-            limited: hello.limited,
+            limited_to_service: hello.limited,
             lease_ms,
             writable: true,
             stopping: false,
@@ -139,8 +139,12 @@ impl Session {
             }
             NodeMessage::Holdings { reports, more } => {
                 if self.checks_holdings {
-                    cx.history
-                        .check_holdings(holder, self.limited, &reports, placement)?;
+                    cx.history.check_holdings(
+                        holder,
+                        self.limited_to_service,
+                        &reports,
+                        placement,
+                    )?;
                 }
                 self.reconciler.queue_holdings(reports, more)?;
             }

@@ -353,10 +353,11 @@ impl Core {
         }
     }
 
-    /// Every lease ends here, whatever the cause.
-    fn end_lease(&mut self, holder: LeaseHolder, goodbye: bool) {
-        if let Some(fact) = self.leases.end(holder, goodbye, &self.placement) {
-            self.metrics.expiries_total += u64::from(!goodbye);
+    /// Every lease ends here, whatever the cause. `known_stopped` is true if the process said goodbye or its
+    /// successor proved that it crashed, and false if the lease expired.
+    fn end_lease(&mut self, holder: LeaseHolder, known_stopped: bool) {
+        if let Some(fact) = self.leases.end(holder, known_stopped, &self.placement) {
+            self.metrics.expiries_total += u64::from(!known_stopped);
             self.facts.push(fact);
             self.window.node_left(holder.0, &self.placement, self.now);
         }

@@ -1,4 +1,5 @@
-//! Deals whole zones to a collection's replicas.
+//! Divides the zones among a collection's replicas. The *deal* is the result: the zones whose nodes
+//! each replica may use.
 //!
 //! The deal is not stored. It starts from the zones in which only one replica has rw nodes, and
 //! changes no more than it must. So it is stable, and a new leader finds the same one.

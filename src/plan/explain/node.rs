@@ -18,7 +18,8 @@ use crate::state::placement::{Collection, Node, NodeId};
 
 pub(super) fn explain_node(view: &ClusterView, dirty: &DirtySets, node: &Node) -> Vec<String> {
     let (placement, id) = (view.placement(), node.id);
-    let state = rules::why_excluded(view, None, node);
+    let mut exclusions = rules::exclusions(view, node).into_iter();
+    let state = exclusions.next();
     let state = state
         .as_deref()
         .unwrap_or(match view.health().unreachable().contains(id) {
@@ -26,6 +27,7 @@ pub(super) fn explain_node(view: &ClusterView, dirty: &DirtySets, node: &Node) -
             false => "is up, and takes work",
         });
     let mut sentences = vec![format!("node {} {state}", node.name())];
+    sentences.extend(exclusions.map(|reason| format!("it {reason}")));
     if node.is_up() && node.is_draining() {
         sentences.extend(explain_drain(view, dirty, id));
     } else {

@@ -1,4 +1,6 @@
 //! A node is given no more than its amount of any resource. An item in flight counts on both nodes.
+//!
+//! The answer differs from item to item, so this is not a `Rule`, and is not in the list.
 
 use crate::model::{Amounts, Name};
 use crate::plan::view::ClusterView;

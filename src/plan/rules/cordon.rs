@@ -2,12 +2,13 @@
 //! checker is disabled.
 
 use super::drain;
-use super::rule::{Effect, Filter, Rule};
+use super::rule::{ALL_KINDS, Effect, Filter, Rule};
 use crate::plan::view::ClusterView;
 use crate::state::placement::NodeSet;
 
 pub(super) const RULE: Rule = Rule::Filter(Filter {
     effect: Effect::Refuse,
+    kinds: ALL_KINDS,
     retain: |scope, nodes| nodes.intersection(scope.view.nodes().working()),
     reason: |scope, node| match node.is_draining() {
         true => drain::reason(scope, node),

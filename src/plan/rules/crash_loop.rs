@@ -1,6 +1,6 @@
 //! A node that keeps dying is a collection's last choice, behind nodes that only fail loads.
 
-use super::rule::{Effect, Filter, Rule};
+use super::rule::{ALL_KINDS, Effect, Filter, Rule};
 use crate::plan::view::{ClusterView, Pool};
 use crate::state::placement::{Collection, NodeId};
 
@@ -9,6 +9,7 @@ pub(super) const REASON: &str = "is up, but keeps dying";
 
 pub(super) const RULE: Rule = Rule::Filter(Filter {
     effect: Effect::Avoid,
+    kinds: ALL_KINDS,
     retain: |scope, nodes| match scope.collection {
         Some(_) => nodes.difference(scope.view.health().crash_looping()),
         None => nodes,

@@ -1,10 +1,11 @@
 //! A node that is down, draining or stopping keeps nothing.
 
-use super::rule::{Effect, Filter, Rule, Scope};
+use super::rule::{ALL_KINDS, Effect, Filter, Rule, Scope};
 use crate::state::placement::Node;
 
 pub(super) const RULE: Rule = Rule::Filter(Filter {
     effect: Effect::Evict,
+    kinds: ALL_KINDS,
     retain: |scope, nodes| nodes.intersection(scope.view.nodes().staying()),
     reason,
     condition: Some("up"),

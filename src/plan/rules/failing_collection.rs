@@ -1,11 +1,12 @@
 //! A node on which one collection's loads keep failing is avoided for that collection.
 
-use super::rule::{Effect, Filter, Rule};
+use super::rule::{ALL_KINDS, Effect, Filter, Rule};
 use crate::plan::view::ClusterView;
 use crate::state::placement::{Collection, NodeSet};
 
 pub(super) const RULE: Rule = Rule::Filter(Filter {
     effect: Effect::Avoid,
+    kinds: ALL_KINDS,
     retain: |scope, nodes| match scope.collection {
         Some(collection) => nodes.difference(&failing(scope.view, collection)),
         None => nodes,

@@ -1,6 +1,6 @@
 //! The list of placement rules, and the questions that it answers.
 
-use super::rule::{Effect, Filter, Rule, Scope};
+use super::rule::{ALL_KINDS, Effect, Filter, Items, Rule, Scope};
 use crate::model::Kind;
 use crate::plan::view::{ClusterView, Pool};
 use crate::state::placement::{Collection, Node, NodeId, NodeSet, Replica};
@@ -36,15 +36,22 @@ pub(crate) struct Candidates {
 }
 
 fn filters() -> impl Iterator<Item = &'static Filter> {
-    RULES.iter().filter_map(|rule| match rule {
+    let rules = RULES.iter();
+    #[cfg(test)]
+    let rules = rules.chain(super::example::if_enabled());
+    rules.filter_map(|rule| match rule {
         Rule::Filter(filter) => Some(filter),
         _ => None,
     })
 }
 
+fn filters_for(kind: Kind) -> impl Iterator<Item = &'static Filter> {
+    filters().filter(move |filter| filter.kinds.contains(&kind))
+}
+
 fn apply_filters(scope: &Scope, nodes: &NodeSet) -> Candidates {
     let apply = |effect, nodes: &NodeSet| {
-        let filters = filters().filter(|filter| filter.effect == effect);
+        let filters = filters_for(scope.kind).filter(|filter| filter.effect == effect);
         filters.fold(nodes.clone(), |nodes, filter| {
             let fallback = (effect == Effect::Avoid).then(|| nodes.clone());
             let passed = (filter.retain)(scope, nodes);
@@ -70,12 +77,12 @@ pub(crate) fn candidates(
     kind: Kind,
     replica: Option<&Replica>,
 ) -> Candidates {
-    let (collection, items) = (Some(collection), Some((kind, replica)));
     apply_filters(
         &Scope {
             view,
-            collection,
-            items,
+            collection: Some(collection),
+            kind,
+            items: replica.map_or(Items::Owners, Items::Replica),
         },
         view.nodes().all(),
     )
@@ -91,7 +98,8 @@ pub(crate) fn pool_candidates(
         &Scope {
             view,
             collection,
-            items: None,
+            kind: pool.kind(),
+            items: Items::Any,
         },
         view.nodes().members(pool),
     )
@@ -109,26 +117,42 @@ pub(crate) fn why_blocked(
     })
 }
 
-/// The reason of the strongest filter that keeps one collection's work, or all work, off `node`.
+/// The reason of the strongest filter that keeps one kind of item off `node`, for one collection or any.
 pub(crate) fn why_excluded(
     view: &ClusterView,
     collection: Option<&Collection>,
+    kind: Kind,
     node: &Node,
 ) -> Option<String> {
     let scope = Scope {
         view,
         collection,
-        items: None,
+        kind,
+        items: Items::Any,
     };
     let fails =
         |filter: &&Filter| (filter.retain)(&scope, NodeSet::from_iter([node.id])).is_empty();
-    let strongest = filters().filter(fails).min_by_key(|filter| filter.effect)?;
+    let strongest = filters_for(kind)
+        .filter(fails)
+        .min_by_key(|filter| filter.effect)?;
     Some((strongest.reason)(&scope, node))
+}
+
+/// The different reasons that keep any kind of item off `node`.
+pub(crate) fn exclusions(view: &ClusterView, node: &Node) -> Vec<String> {
+    let mut reasons = Vec::new();
+    for &kind in ALL_KINDS {
+        let new = why_excluded(view, None, kind, node).filter(|reason| !reasons.contains(reason));
+        reasons.extend(new);
+    }
+    reasons
 }
 
 /// The conditions that no node meets. `other` is "other " if the item has a node, and else empty.
 pub(crate) fn why_no_candidate(kind: Kind, other: &str) -> String {
-    let mut conditions: Vec<_> = filters().filter_map(|filter| filter.condition).collect();
+    let mut conditions: Vec<_> = filters_for(kind)
+        .filter_map(|filter| filter.condition)
+        .collect();
     let last = conditions.pop().unwrap_or_default();
     let node = super::roles::suitable_node(kind);
     format!("no {other}{node} is {}, and {last}", conditions.join(", "))

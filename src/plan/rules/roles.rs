@@ -1,20 +1,21 @@
 //! Owners go on nodes with the role `data`. Readers and segments go on their replica's rw nodes,
 //! and a streaming node takes no segments.
 
-use super::rule::{Effect, Filter, Rule};
+use super::rule::{ALL_KINDS, Effect, Filter, Items, Rule};
 use crate::model::Kind;
 use crate::plan::view::Pool;
 
 pub(super) const RULE: Rule = Rule::Filter(Filter {
     effect: Effect::Evict,
+    kinds: ALL_KINDS,
     retain: |scope, nodes| match scope.items {
-        None => nodes,
-        Some((_, None)) => nodes.intersection(scope.view.nodes().members(&Pool::Owners)),
-        Some((Kind::Segment, Some(replica))) => {
+        Items::Any => nodes,
+        Items::Owners => nodes.intersection(scope.view.nodes().members(&Pool::Owners)),
+        Items::Replica(replica) if scope.kind == Kind::Segment => {
             let streaming = scope.view.nodes().members(&Pool::Streaming);
             nodes.intersection(&replica.rw).difference(streaming)
         }
-        Some((_, Some(replica))) => nodes.intersection(&replica.rw.union(&replica.rw_streaming)),
+        Items::Replica(replica) => nodes.intersection(&replica.rw.union(&replica.rw_streaming)),
     },
     reason: |_, _| "has the wrong role, or is not an rw node of the replica".to_owned(),
     condition: None,

@@ -4,6 +4,8 @@ use crate::model::Kind;
 use crate::plan::view::ClusterView;
 use crate::state::placement::{Collection, Node, NodeSet, Replica};
 
+pub(super) const ALL_KINDS: &[Kind] = &[Kind::Owner, Kind::Reader, Kind::Segment];
+
 pub(super) enum Rule {
     /// Holds back all of a collection's items of one kind, whatever the nodes, and says why.
     Gate(fn(&ClusterView, &Collection, Kind) -> Option<&'static str>),
@@ -15,6 +17,8 @@ pub(super) enum Rule {
 
 pub(super) struct Filter {
     pub effect: Effect,
+    /// The kinds of item that it applies to. Standbys count as owners.
+    pub kinds: &'static [Kind],
     /// Returns the nodes that pass. It runs once for a whole set of items, never for each item.
     pub retain: fn(&Scope, NodeSet) -> NodeSet,
     /// Why a node does not pass. It completes "node w1 ...".
@@ -43,6 +47,17 @@ pub(super) struct Scope<'a> {
     pub view: &'a ClusterView,
     /// `None` for a pool's totals, and for a node by itself.
     pub collection: Option<&'a Collection>,
-    /// The kind of the items, and their replica unless they are owners. `None` for all items.
-    pub items: Option<(Kind, Option<&'a Replica>)>,
+    pub kind: Kind,
+    pub items: Items<'a>,
+}
+
+/// Which items of the scope's kind are being placed.
+#[derive(Clone, Copy)]
+pub(super) enum Items<'a> {
+    /// None in particular: the question is about a pool, or about one node.
+    Any,
+    /// The collection's owners.
+    Owners,
+    /// The readers or segments of this replica.
+    Replica(&'a Replica),
 }

@@ -50,7 +50,7 @@ fn explain_says_what_a_drain_waits_for() {
         [
             "node w1 is draining, and gets no work until `node undrain`",
             "the drain has 1 assignment left",
-            "c: the owner of channel 0 has to leave w1: no other node with the role data is up, in touch, and neither draining nor cordoned",
+            "c: the owner of channel 0 has to leave w1: no other node with the role data is up, reachable, and neither draining nor cordoned",
             "it is in group default",
             "it has 1 owner, 0 readers and 0 segments, with 0 rows",
         ]

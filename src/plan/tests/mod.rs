@@ -14,6 +14,7 @@ mod permits;
 mod replicas;
 mod resources;
 mod restarts;
+mod rules;
 mod segments;
 mod services;
 mod standbys;

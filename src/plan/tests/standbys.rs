@@ -15,7 +15,7 @@ use crate::state::placement::{Fact, Item, Phase, Reported};
 /// A channel's owner, and its warm standbys.
 type Layout = Vec<(String, Vec<String>)>;
 
-fn set_standbys(collection: &str, count: u32) -> Change {
+pub(super) fn set_standbys(collection: &str, count: u32) -> Change {
     Change::AlterCollection {
         name: named(collection),
         edit: Default::default(),

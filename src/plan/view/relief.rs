@@ -11,9 +11,12 @@ const REST_HALF_LIVES: u32 = 8;
 /// A clone is cheap.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Relief {
+    /// The nodes that are due for balancing: over an amount, or away from their share for long enough.
     due: NodeSet,
-    /// When each resting item moved, and the same in order of time.
+    /// The items that moved lately, each with the time of its move. They *rest*: the balancer does not
+    /// move them again for `REST_HALF_LIVES`, unless their node is over an amount.
     resting: OrdMap<(CollectionId, Item), Duration>,
+    /// `resting`, in order of time.
     by_time: OrdSet<(Duration, CollectionId, Item)>,
 }
 

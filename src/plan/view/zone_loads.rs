@@ -1,5 +1,6 @@
-//! The load that each zone has been dealt, whether or not it is placed yet. The next collection's
-//! deal goes by this, so that collections that are loaded together do not all choose alike.
+//! The load that each zone gets from the collections' deals (see `check/deal.rs`), whether or not it is
+//! placed yet. The next collection's deal goes by this, so that collections that are loaded
+//! together do not all choose alike.
 
 use std::sync::Arc;
 

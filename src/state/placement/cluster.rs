@@ -49,7 +49,8 @@ pub(crate) struct Placement {
 pub(crate) struct Meta {
     #[n(0)]
     pub settings: Settings,
-    /// Rises with each change to a node, a group, a database or anything in this record that the planner reads. A
+    /// A counter of changes to the planner's inputs, which shows whether a decision is out of date. It rises with
+    /// each change to a node, a group, a database or anything in this record that the planner reads. A
     /// step is skipped if its service has seen such a change since it was decided: see `Placement::topology_of`.
     #[n(1)]
     pub topology: u64,
@@ -82,7 +83,8 @@ pub(crate) struct Meta {
     #[n(11)]
     #[cbor(with = "super::by_node", has_nil)]
     pub teardowns: OrdMap<NodeId, NodeTeardown>,
-    /// `topology` at the last change that concerned every service. Absent if that was the last change of all.
+    /// The value of `topology` after the last change that concerned every service, such as a new setting. `None` means
+    /// that it equals `topology`: no change to a single service has been recorded since.
     #[n(12)]
     pub shared_topology: Option<u64>,
     #[n(13)]

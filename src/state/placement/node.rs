@@ -35,12 +35,13 @@ pub(crate) struct Node {
     pub incarnation: Incarnation,
     #[n(3)]
     pub status: NodeStatus,
-    /// The value of `Meta::topology` when the status last changed. Used to find the node that has been down longest.
+    /// When the status last changed: not a time, but the value of the counter `Meta::topology`. It orders such
+    /// changes, for instance to find the node that has been down longest.
     #[n(4)]
     pub since: u64,
     #[n(5)]
     pub cordoned: bool,
-    /// Set by `node drain`, and cleared by `node undrain`.
+    /// A drain was requested, whether or not the node is empty yet. Set by `node drain`, and cleared by `node undrain`.
     #[n(6)]
     pub drained: bool,
     /// Set when the node asks to stop. It lasts for this incarnation.

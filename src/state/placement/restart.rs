@@ -15,7 +15,7 @@ pub(crate) struct Countdown {
     pub left_ms: u64,
 }
 
-/// Leave to stop a node. At least one of its fields is set.
+/// Permission to stop a node. At least one of its fields is set.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode, Decode)]
 pub(crate) struct Permit {
     /// The node has stopped or died, and is not ready yet.

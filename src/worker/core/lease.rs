@@ -55,8 +55,9 @@ impl NodeLease {
         self.end.take_if(|end| *end <= now)
     }
 
-    /// By when a revoked owner must have released: after the release timeout, and never before an end
-    /// that the owner may have been told. With no lease, no owner is left that could use a long timeout.
+    /// The time by which an owner that is revoked now must have released: the release timeout from now,
+    /// or the lease's end if that is later, since the owner may be counting on it. If no timeout is set,
+    /// or the lease has already ended and so revoked every owner, one lease length is used instead.
     pub fn release_deadline(&self, now: Duration) -> Duration {
         let timeout = self.end.and(self.release_timeout).unwrap_or(self.length);
         self.end.unwrap_or_default().max(now + timeout)

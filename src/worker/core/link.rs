@@ -10,7 +10,8 @@ const TIMEOUTS_PER_LEASE: u32 = 4;
 const FIRST_RETRY: Duration = Duration::from_millis(10);
 /// After this many hellos in a row without a response, the leader counts as slow rather than gone.
 const UNANSWERED_UNTIL_SLOW: u32 = 16;
-/// Each attempt registers the node in the wrong service for a moment, which that service's nodes notice.
+/// A member of release 1 drops the service from a hello, so the node is welcomed into `default`, and leaves again.
+/// It retries slowly, because each brief join can disturb the placement of that service.
 const RETRY_AFTER_WRONG_SERVICE: Duration = Duration::from_secs(3);
 const SECOND: Duration = Duration::from_secs(1);
 

@@ -98,7 +98,7 @@ impl NodeStatus {
             Verdict::Unavailable => self.own_blocker(now).map_or(Ok(()), not_ready),
         };
         let leased = self.progress.lease_end.is_some_and(|end| now < end);
-        // Reads outlast the quorum. If every node failed its probe then, a load balancer would end them.
+        // Nodes serve reads even without a quorum. If they all failed their probes then, a load balancer would stop those.
         let serves_reads = verdict.is_ok() && self.readers + self.segments > 0;
         if serves_reads || (leased && !self.outdated) {
             verdict

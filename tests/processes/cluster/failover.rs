@@ -54,7 +54,7 @@ fn a_leader_that_is_told_to_stop_hands_over_without_an_election_timeout() {
     cluster.attempt("database create shop").success();
 }
 
-/// Workers connect to the leader when they can, even if they are given only a follower's address.
+/// Workers that are given only a follower's address learn the other members from their welcome, and switch to one.
 #[test]
 fn workers_keep_everything_when_a_follower_and_then_the_leader_become_unreachable() {
     let cluster = Cluster::new(3).proxied().started();

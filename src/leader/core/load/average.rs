@@ -37,7 +37,7 @@ impl Average {
         self.value
     }
 
-    /// With fewer than three reports, a wild one can't be told from the others.
+    /// With fewer than three reports, an outlier can't be told from the others.
     pub fn is_provisional(&self) -> bool {
         self.reports < 3
     }

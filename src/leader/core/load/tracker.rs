@@ -60,7 +60,7 @@ pub(crate) struct LoadTracker {
 #[derive(Default)]
 struct Tracked {
     resources: Vec<Series>,
-    /// Set when a change is logged, until the weight has had its second look.
+    /// Set when a change is logged, until the weight has been compared with the settled average.
     settles_at: Option<Duration>,
 }
 

@@ -52,7 +52,7 @@ impl Placement {
         for replica in replicas {
             self.edit_slot(id, Item::Reader { replica, channel }, |slot| {
                 slot.change_phases(|_| true, Phase::Releasing);
-                // Or a node that comes back with the old reader would have it adopted.
+                // Without this, the old reader of a node that comes back would be adopted.
                 slot.last = None;
             });
         }

@@ -121,10 +121,10 @@ impl Slot {
 
     /// Ends an assignment whose incarnation is gone. While its lease may still run, a grant
     /// is fenced instead.
-    pub(super) fn orphan(&mut self, id: AssignmentId, lease_ended: bool) {
-        let Some(orphan) = self.get(id) else { return };
-        let fence = orphan.grant.is_some() && !lease_ended;
-        if self.pin == Some(Pin::To(orphan.node)) && orphan.phase != Phase::Fenced {
+    pub(super) fn end_or_fence(&mut self, id: AssignmentId, lease_ended: bool) {
+        let Some(lost) = self.get(id) else { return };
+        let fence = lost.grant.is_some() && !lease_ended;
+        if self.pin == Some(Pin::To(lost.node)) && lost.phase != Phase::Fenced {
             self.pin = None;
         }
         if fence {

@@ -181,7 +181,7 @@ impl Placement {
             .partition(|(_, held)| held.phase.is_incoming());
         for (id, held) in incoming.into_iter().chain(rest) {
             self.edit_slot(held.collection, held.item, |slot| {
-                slot.orphan(id, lease_ended.is_some())
+                slot.end_or_fence(id, lease_ended.is_some())
             });
         }
     }

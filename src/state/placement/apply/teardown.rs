@@ -263,7 +263,7 @@ impl Slot {
             if let Some(teardown) = teardowns.get(&assignment.node)
                 && (teardown.lost || teardown.has_ended(&assignment))
             {
-                self.orphan(assignment.id, teardown.has_ended(&assignment));
+                self.end_or_fence(assignment.id, teardown.has_ended(&assignment));
             }
         }
     }
