@@ -192,6 +192,9 @@ fn describe_progress(view: &ClusterView, item: Item, slot: &Slot) -> String {
                 format!("stays on {node} while the route checker is disabled")
             }
             Phase::Lingering => format!("stays on {node} until release-delay is over"),
+            Phase::Releasing if item.is_owner() && copy.grant.is_none() => {
+                format!("was prepared on {node}, which is discarding that")
+            }
             Phase::Releasing => format!("is being released by {node}"),
             Phase::Fenced => format!("waits for the lease of an earlier run of {node} to end"),
         })
