@@ -99,12 +99,17 @@ impl ServicePlanner {
         if decision.is_done() && cluster_steps.is_empty() {
             cluster_steps = readiness::check(&mut self.view, &self.dirty, &self.balancer);
         }
+        let mut wake = next_sweep;
+        for (due, step) in self.view.lost_zones().records(placement, seen.now) {
+            wake = wake.min(due.max(seen.now));
+            if due <= seen.now && cluster_steps.len() < self.limits.decision_steps {
+                cluster_steps.push(step);
+            }
+        }
         let decision = decision.finish(cluster_steps, placement, &mut self.dirty);
         Turn {
             decision,
-            wake: self
-                .next_work()
-                .map_or(next_sweep, |time| time.min(next_sweep)),
+            wake: self.next_work().map_or(wake, |time| time.min(wake)),
             items: allowed - budget.left,
             orphans_done: !self.view.join_window_open() && !self.has_checks_due(),
         }

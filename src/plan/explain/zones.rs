@@ -1,6 +1,6 @@
 //! How a collection is spread over zones, what that costs, and which zones it cannot lose.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::text::{MAX_LISTED, counted, seconds};
 use crate::plan::check::deal::{Deal, deal};
@@ -10,7 +10,7 @@ use crate::plan::exposure::{channels_at_risk, routes};
 use crate::plan::view::{ClusterView, Pool, ZoneId, ZoneSet};
 use crate::state::placement::{Collection, NodeId, NodeSet, Replica};
 
-/// Replicas whose capacities differ by less than this factor count as equal.
+/// Capacities or loads that differ by less than this factor count as equal.
 const NOTABLE_RATIO: f64 = 1.1;
 
 /// Empty while `spread-by` is not set.
@@ -44,6 +44,7 @@ pub(super) fn describe(view: &ClusterView, collection: &Collection) -> Vec<Strin
             sentences.extend(each.take(2 * MAX_LISTED));
             sentences.extend(describe_sharing(view, &deal));
             sentences.extend(describe_sizes(view, &replicas));
+            sentences.extend(describe_loads(view, collection, &replicas));
             sentences.extend(describe_idle(view, &deal, &replicas));
         }
     }
@@ -197,6 +198,40 @@ fn describe_sizes(view: &ClusterView, replicas: &[&Replica]) -> Option<String> {
             "whole zones make its replicas unequal: replica {small} has a capacity of {least} and replica {large} of {most}, so the nodes of replica {small} carry {ratio:.1} times as much of it"
         )
     })
+}
+
+/// What all collections' deals cost together, in each of this one's groups. A zone that joined later
+/// or returned shows here.
+fn describe_loads(
+    view: &ClusterView,
+    collection: &Collection,
+    replicas: &[&Replica],
+) -> Vec<String> {
+    let groups = BTreeSet::from_iter(replicas.iter().map(|replica| &replica.group));
+    let sentences = groups.into_iter().filter_map(|group| {
+        let segments = Pool::Segments(group.clone());
+        let parts = view.zones().pool(&segments).iter();
+        let (pool, items) = match collection.segments.is_empty() {
+            true => (Pool::Readers(group.clone()), "readers"),
+            false if view.objective(&segments).by_rows => (segments.clone(), "rows"),
+            false => (segments.clone(), "segments"),
+        };
+        let loads = parts.filter_map(|(&zone, part)| {
+            let weights = part.open.iter().map(|node| view.weight(&pool, node) as f64);
+            let load = weights.sum::<f64>() / part.capacity.max(1) as f64;
+            (load > 0.0).then_some((load, zone))
+        });
+        let mut loads = Vec::from_iter(loads);
+        loads.sort_by(|a, b| a.0.total_cmp(&b.0));
+        let (&(least, light), &(most, heavy)) = (loads.first()?, loads.last()?);
+        let (ratio, light, heavy) = (most / least, zone_name(view, light), zone_name(view, heavy));
+        (ratio >= NOTABLE_RATIO).then(|| {
+            format!(
+                "over all collections of group {group}, zone {heavy} has {ratio:.1} times as many {items} for its capacity as zone {light}: zones are not dealt again for load, but the next collection's deal allows for it"
+            )
+        })
+    });
+    sentences.take(MAX_LISTED).collect()
 }
 
 fn describe_idle(view: &ClusterView, deal: &Deal, replicas: &[&Replica]) -> Option<String> {

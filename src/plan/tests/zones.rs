@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::cluster::*;
 use crate::model::change::{Change, NodeAction, Selection};
@@ -308,6 +309,67 @@ fn a_lost_zone_fails_its_owners_over_at_once_and_is_rebuilt_after_the_delay() {
         cluster.settle();
         assert_spread(&mut cluster);
     }
+}
+
+#[test]
+fn new_leaders_go_on_with_the_delay_and_a_second_loss_starts_it_again() {
+    let mut cluster = serving(&[2, 2], 2);
+    cluster.set("rebuild-delay", "1m");
+    for _ in 0..2 {
+        cluster.kill_zone("a");
+        for _ in 0..5 {
+            cluster.run_for(11 * SECOND);
+            cluster.decide_all();
+            cluster.new_leader();
+        }
+        cluster.run_for(4 * SECOND);
+        assert_eq!(cluster.serving_replicas(C), 1);
+        cluster.run_for(2 * SECOND);
+        cluster.settle();
+        assert_eq!(cluster.zones_of_replicas(C), ["b", "b"]);
+        assert_eq!(cluster.serving_replicas(C), 2);
+        cluster.join_zone("a", 2);
+        cluster.settle();
+        assert!(cluster.placement.meta.rebuild_waited_ms.is_empty());
+    }
+}
+
+#[test]
+fn a_new_leader_still_waits_for_the_rest_of_a_zone_that_is_coming_back() {
+    let mut cluster = serving(&[2, 2], 2);
+    cluster.set("rebuild-delay", "1m");
+    cluster.kill_zone("a");
+    cluster.run_for(Duration::ZERO);
+    let wake = cluster.plan().wake;
+    assert!(wake <= cluster.seen.now + 2 * SECOND);
+    cluster.run_for(2 * SECOND);
+    cluster.decide_all();
+    cluster.join_zone("a", 1);
+    cluster.new_leader();
+    cluster.run_until_idle();
+    cluster.assert_blocked_by("rebuild-delay is over");
+}
+
+#[test]
+fn explain_says_how_much_lighter_a_late_zone_is_until_new_collections_even_it_out() {
+    let mut cluster = Cluster::in_zones(&[2, 2]);
+    let load = |cluster: &mut Cluster, names: &[&str]| {
+        for name in names {
+            cluster.create_loaded(name, 2, 2, [100; 8]);
+            cluster.settle();
+        }
+    };
+    load(&mut cluster, &[C, "second"]);
+    cluster.join_zone("c", 2);
+    cluster.settle();
+    cluster.assert_explained(
+        collection(),
+        "1.5 times as many rows for its capacity as zone c",
+    );
+    load(&mut cluster, &["third"]);
+    assert_eq!(cluster.rows(), [800; 6]);
+    let sentences = cluster.explain(collection());
+    assert!(!sentences.iter().any(|s| s.contains("over all collections")));
 }
 
 #[test]

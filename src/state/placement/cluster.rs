@@ -93,6 +93,10 @@ pub(crate) struct Meta {
     #[n(14)]
     #[cbor(with = "super::by_node", has_nil)]
     pub restarts: OrdMap<NodeId, Restart>,
+    /// For the nodes that went down with their zone, how much of `rebuild-delay` had passed when it was last logged.
+    #[n(15)]
+    #[cbor(with = "super::by_node", has_nil)]
+    pub rebuild_waited_ms: OrdMap<NodeId, u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]

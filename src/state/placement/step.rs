@@ -49,6 +49,14 @@ pub(crate) enum ClusterStep {
         #[n(0)]
         left_ms: u64,
     },
+    /// How much of `rebuild-delay` has passed for a node that is down with its zone, for the next leader.
+    #[n(3)]
+    RebuildWaited {
+        #[n(0)]
+        node: NodeId,
+        #[n(1)]
+        waited_ms: u64,
+    },
     /// A node that was expected back serves all that it should. Its restart and its used permit end.
     #[n(20)]
     NodeReady {
@@ -61,7 +69,9 @@ impl ClusterStep {
     /// The node that it concerns, or `None` if it concerns every service.
     pub(crate) fn node(&self) -> Option<NodeId> {
         match self {
-            Self::SetGroup { node, .. } | Self::NodeReady { node } => Some(*node),
+            Self::SetGroup { node, .. }
+            | Self::NodeReady { node }
+            | Self::RebuildWaited { node, .. } => Some(*node),
             Self::ResumeBalance | Self::PauseLeft { .. } => None,
         }
     }

@@ -20,6 +20,7 @@ impl NeedsVersion for ClusterStep {
         match self {
             Self::SetGroup { node: _, group: _, reason } => reason.needs(),
             Self::ResumeBalance => V1,
+            Self::RebuildWaited { node: _, waited_ms: _ } => ClusterVersion::V2,
             Self::NodeReady { node: _ } | Self::PauseLeft { left_ms: _ } => ClusterVersion::V2,
         }
     }

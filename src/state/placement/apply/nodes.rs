@@ -58,6 +58,7 @@ impl Placement {
             self.meta.restarts.remove(&id);
         }
         self.use_permit(id);
+        self.meta.rebuild_waited_ms.remove(&id);
         let kept = known.filter(|node| !node.is_removed());
         let mut node = Node {
             id,
@@ -92,6 +93,7 @@ impl Placement {
                 .cloned()
         {
             self.nodes.remove(&oldest.id);
+            self.meta.rebuild_waited_ms.remove(&oldest.id);
             self.node_ids.remove(oldest.name());
             self.node_left_service(oldest.service());
         }
@@ -136,6 +138,7 @@ impl Placement {
     /// Marks a node down or removed. Its grants stay, fenced, until its lease is known to have expired.
     fn take_out_of_service(&mut self, id: NodeId, status: NodeStatus) {
         self.note_departure(id, status);
+        self.meta.rebuild_waited_ms.remove(&id);
         let since = self.bump_service_of(id);
         self.edit_node(id, |node| (node.status, node.since) = (status, since));
         if self.tears_down_in_steps() {

@@ -8,7 +8,7 @@ use crate::state::placement::packing::pack;
 use crate::state::placement::teardown::CollectionTeardown;
 use crate::state::placement::{
     Assignment, ClusterStep, Collection, CollectionId, CollectionPlan, Decision, Event, Item, Node,
-    NodeId, Phase, Pin, Placement, Replica, RouteProgress, Slot, Step,
+    NodeId, NodeStatus, Phase, Pin, Placement, Replica, RouteProgress, Slot, Step,
 };
 
 /// A decision records at most this many events, plus one that counts the rest. Otherwise a large placement would format
@@ -73,6 +73,11 @@ impl Placement {
                 self.edit_node(node, |node| node.group = Some(group));
             }
             ClusterStep::NodeReady { node } => self.node_ready(at_ms, node)?,
+            ClusterStep::RebuildWaited { node, waited_ms } => {
+                self.node(node)
+                    .filter(|node| node.status == NodeStatus::Down)?;
+                self.meta.rebuild_waited_ms.insert(node, waited_ms);
+            }
             ClusterStep::ResumeBalance => {
                 self.meta.balance_paused.take()?;
                 self.bump_topology();

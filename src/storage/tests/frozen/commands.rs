@@ -55,6 +55,12 @@ pub(super) fn latest() -> Script {
     restarts(&mut script);
     standbys(&mut script);
     pending_deletions(&mut script);
+    script.end_lease("s", false);
+    let (node, waited_ms) = (script.id("s"), 1_200);
+    script.decide(
+        vec![ClusterStep::RebuildWaited { node, waited_ms }],
+        Vec::new(),
+    );
     script
 }
 
