@@ -62,8 +62,6 @@ impl World {
             properties: Properties::default(),
         });
         self.alter_all_standbys();
-        // A move for the sake of load, while the owner's lease runs out, would change who is next.
-        self.wait_for_balance();
         self.settle(timeout)?;
         // Otherwise a move for load could begin at any moment, also between the kill and the end of the lease.
         let _ = self.change(Change::PauseBalance { for_ms: None });
