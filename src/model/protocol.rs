@@ -35,7 +35,31 @@ pub(crate) enum LeaderMessage {
     Drained,
     Dismissed(Dismissal),
     /// Whether the node serves all that it should, or why not.
-    Readiness(Result<(), String>),
+    Readiness(Result<(), Unready>),
+}
+
+/// Why a node does not serve all that it should.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Unready {
+    pub reason: String,
+    /// Nothing is wrong with the node: it is only being given more work.
+    pub only_new_work: bool,
+}
+
+impl Unready {
+    pub fn because(reason: impl Into<String>) -> Self {
+        Self {
+            reason: reason.into(),
+            only_new_work: false,
+        }
+    }
+
+    pub fn for_new_work(reason: impl Into<String>) -> Self {
+        Self {
+            reason: reason.into(),
+            only_new_work: true,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

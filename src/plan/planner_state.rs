@@ -7,6 +7,7 @@ use super::explain::{self, Subject};
 use super::node_load::NodeLoad;
 use super::unsettled::Unsettled;
 use super::view::ClusterView;
+use crate::model::protocol::Unready;
 use crate::model::{Amounts, CollectionName, Error};
 use crate::state::Placement;
 use crate::state::placement::{Collection, CollectionId, Item, NodeId, NodeSet};
@@ -77,6 +78,10 @@ impl ServiceState {
             &self.unsettled,
             scope.transpose()?,
         ))
+    }
+
+    pub(super) fn readiness(&self, node: NodeId) -> Result<(), Unready> {
+        super::readiness::verdict(&self.view, node)
     }
 
     pub(super) fn node_blockers(&self, node: NodeId) -> Vec<String> {

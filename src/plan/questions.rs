@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::explain::Subject;
 use super::node_load::NodeLoad;
 use super::planner_state::{Outage, ServiceState};
+use crate::model::protocol::Unready;
 use crate::model::{Amounts, CollectionName, Error, Name};
 use crate::state::Placement;
 use crate::state::placement::{Collection, Item, NodeId, NodeSet};
@@ -129,6 +130,11 @@ impl PlannerState {
     /// What keeps a node from being ready. Empty if it is up, and serves all that it should.
     pub(crate) fn node_blockers(&self, node: NodeId) -> Vec<String> {
         self.of_node(node).node_blockers(node)
+    }
+
+    /// The same, as the node itself is told.
+    pub(crate) fn readiness(&self, node: NodeId) -> Result<(), Unready> {
+        self.of_node(node).readiness(node)
     }
 
     /// Whether a draining node still holds something, and no other node can take any of it.

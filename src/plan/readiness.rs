@@ -4,14 +4,22 @@
 use super::balancer::BalanceScheduler;
 use super::dirty::DirtySets;
 use super::view::{ClusterView, Pool, Priority};
+use crate::model::protocol::Unready;
 use crate::state::placement::{ClusterStep, CollectionId, Item, Node, NodeId};
 
 /// What keeps the node from being ready, in sentences. Empty if it is ready.
 pub(super) fn node_blockers(view: &ClusterView, id: NodeId) -> Vec<String> {
+    Vec::from_iter(verdict(view, id).err().map(|why| why.reason))
+}
+
+pub(super) fn verdict(view: &ClusterView, id: NodeId) -> Result<(), Unready> {
     let expected = view.placement().meta.expects_back(id);
-    let recording = || expected.then(|| "is back, which has yet to be recorded".to_owned());
+    let recording = || expected.then(|| Unready::because("is back, which has yet to be recorded"));
     let why = why_not_serving(view, id).or_else(recording);
-    Vec::from_iter(why.map(|why| format!("node {} {why}", view.nodes().name(id))))
+    why.map_or(Ok(()), |why| {
+        let reason = format!("node {} {}", view.nodes().name(id), why.reason);
+        Err(Unready { reason, ..why })
+    })
 }
 
 /// The nodes that are expected back, and now serve all that they should.
@@ -45,32 +53,32 @@ pub(super) fn check(
 }
 
 /// Completes "node w1 ...".
-fn why_not_serving(view: &ClusterView, id: NodeId) -> Option<String> {
+fn why_not_serving(view: &ClusterView, id: NodeId) -> Option<Unready> {
     let (placement, arrivals) = (view.placement(), view.arrivals());
     let Some(node) = view.nodes().get(id).filter(|node| node.is_up()) else {
-        return Some("is down".to_owned());
+        return Some(Unready::because("is down"));
     };
     let loading = placement.totals(id).loading;
     Some(if node.stopping {
-        "is stopping".to_owned()
+        Unready::because("is stopping")
     } else if placement.is_lost(id) || view.health().unreachable().contains(id) {
-        "has yet to report to the leader".to_owned()
+        Unready::because("has yet to report to the leader")
     } else if let Some(failure) = failed_load(view, node) {
-        failure
+        Unready::because(failure)
     } else if let Some(key) = arrivals.displaced(id).next() {
-        format!("has yet to serve {} again", describe(view, key))
+        Unready::because(format!("has yet to serve {} again", describe(view, key)))
     } else if let Some(key) = arrivals.new_owners(id).next() {
-        format!("is taking over as {}", describe(view, key))
+        Unready::for_new_work(format!("is taking over as {}", describe(view, key)))
     } else if loading > 0 {
-        format!("is loading {loading} of its assignments")
+        Unready::for_new_work(format!("is loading {loading} of its assignments"))
     } else if arrivals.unplanned().contains(id) || has_pending_move(view, node) {
-        "has yet to be given its share".to_owned()
+        Unready::for_new_work("has yet to be given its share")
     } else if view.standbys().goes_to(id)
         || (placement.meta.expects_back(id) && view.standbys().any_due())
     {
-        "has yet to prepare its standbys".to_owned()
+        Unready::for_new_work("has yet to prepare its standbys")
     } else if node.takes_work() && view.health().crash_looping().contains(id) {
-        "keeps dying, and gets its share once it has stayed up".to_owned()
+        Unready::because("keeps dying, and gets its share once it has stayed up")
     } else {
         return None;
     })

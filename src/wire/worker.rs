@@ -3,7 +3,7 @@
 use super::v1::{self as pb, leader_message, node_message};
 use crate::model::protocol::{
     Commands, Dismissal, Hello, LeaderMessage, Lease, Load, NodeMessage, Peer, Predecessor, Report,
-    Status, Watermark, Welcome,
+    Status, Unready, Watermark, Welcome,
 };
 use crate::model::{
     Amounts, AssignmentId, ClusterVersion, Error, Incarnation, Kind, Name, NodeSpec, ReplicaId,
@@ -272,7 +272,8 @@ impl From<LeaderMessage> for pb::LeaderMessage {
             LeaderMessage::Drained => Message::Drained(pb::Drained {}),
             LeaderMessage::Readiness(readiness) => Message::Readiness(pb::Readiness {
                 ready: readiness.is_ok(),
-                reason: readiness.err().unwrap_or_default(),
+                only_new_work: readiness.as_ref().is_err_and(|why| why.only_new_work),
+                reason: readiness.err().map(|why| why.reason).unwrap_or_default(),
             }),
             LeaderMessage::Dismissed(dismissal) => {
                 let reason = match dismissal {
@@ -324,8 +325,16 @@ impl TryFrom<pb::LeaderMessage> for Option<LeaderMessage> {
                     .collect(),
             }),
             Message::Drained(_) => LeaderMessage::Drained,
-            Message::Readiness(pb::Readiness { ready, reason }) => {
-                LeaderMessage::Readiness(if ready { Ok(()) } else { Err(reason) })
+            Message::Readiness(pb::Readiness {
+                ready,
+                reason,
+                only_new_work,
+            }) => {
+                let why = Unready {
+                    reason,
+                    only_new_work,
+                };
+                LeaderMessage::Readiness(if ready { Ok(()) } else { Err(why) })
             }
             Message::Dismissed(dismissed) => LeaderMessage::Dismissed(match dismissed.reason() {
                 pb::DismissalReason::Replaced => Dismissal::Replaced,
@@ -541,7 +550,7 @@ mod tests {
             }),
             LeaderMessage::Drained,
             LeaderMessage::Readiness(Ok(())),
-            LeaderMessage::Readiness(Err("loading".into())),
+            LeaderMessage::Readiness(Err(Unready::for_new_work("loading"))),
             LeaderMessage::Dismissed(Dismissal::Replaced),
             LeaderMessage::Dismissed(Dismissal::Removed),
         ] {

@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 
 use super::load::{LoadBatch, LoadOutput, LoadTracker};
+use crate::model::protocol::Unready;
 use crate::plan::{Observations, Outage, Plan, Planner};
 use crate::state::Placement;
 use crate::state::placement::NodeId;
@@ -27,7 +28,7 @@ pub(crate) struct PlanOutput {
     pub tracker: LoadTracker,
     pub load: LoadOutput,
     /// For each of `PlanJob::watched`, in its order.
-    pub readiness: Vec<Result<(), String>>,
+    pub readiness: Vec<Result<(), Unready>>,
 }
 
 impl PlanJob {
@@ -45,10 +46,7 @@ impl PlanJob {
             .filter(|node| node.is_up() && node.stopping && planner_state.is_stranded(node.id))
             .map(|node| (node.id, planner_state.outage_without(node.id)))
             .collect();
-        let verdict = |&node: &NodeId| {
-            let blocker = planner_state.node_blockers(node).into_iter().next();
-            blocker.map_or(Ok(()), Err)
-        };
+        let verdict = |&node: &NodeId| planner_state.readiness(node);
         let readiness = self.watched.iter().map(verdict).collect();
         Box::new(PlanOutput {
             readiness,

@@ -8,7 +8,7 @@ use super::interface::StreamId;
 use super::leases::LeaseHolder;
 use super::quorum::Heartbeat;
 use super::reconciler::{NodeReconciler, Orphans};
-use crate::model::protocol::{Commands, Hello, LeaderMessage, Lease, NodeMessage, Status};
+use crate::model::protocol::{Commands, Hello, LeaderMessage, Lease, NodeMessage, Status, Unready};
 use crate::model::{Amounts, AssignmentId, ClusterVersion, Error};
 use crate::state::placement::Fact;
 
@@ -36,7 +36,7 @@ pub(super) struct Session {
     drained: bool,
     wants_readiness: bool,
     /// The readiness that it was last sent.
-    readiness: Option<Result<(), String>>,
+    readiness: Option<Result<(), Unready>>,
 }
 
 impl Session {
@@ -118,7 +118,7 @@ impl Session {
     }
 
     /// Sends it only if it has changed.
-    pub fn send_readiness(&mut self, verdict: Result<(), String>, cx: &mut Context) {
+    pub fn send_readiness(&mut self, verdict: Result<(), Unready>, cx: &mut Context) {
         if self.readiness.as_ref() != Some(&verdict) {
             self.readiness = Some(verdict.clone());
             cx.send(self.stream, LeaderMessage::Readiness(verdict));

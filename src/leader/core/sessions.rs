@@ -12,7 +12,7 @@ use super::limits::Limits;
 use super::quorum::Heartbeat;
 use super::reconciler::Orphans;
 use super::session::Session;
-use crate::model::protocol::{Dismissal, Hello, LeaderMessage, NodeMessage};
+use crate::model::protocol::{Dismissal, Hello, LeaderMessage, NodeMessage, Unready};
 use crate::model::{Error, Name};
 use crate::state::placement::NodeId;
 
@@ -199,7 +199,7 @@ impl Sessions {
     pub fn send_readiness(
         &mut self,
         stream: StreamId,
-        verdict: Result<(), String>,
+        verdict: Result<(), Unready>,
         cx: &mut Context,
     ) {
         if let Some(session) = self.on_stream(stream) {

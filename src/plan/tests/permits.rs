@@ -130,6 +130,8 @@ fn a_version_that_cannot_load_halts_the_roll_until_it_is_replaced() {
         cluster.run_for(SECOND);
         let blockers = cluster.planner_state().node_blockers(cluster.id("w1"));
         assert!(blockers[0].contains("disk on fire"), "{blockers:?}");
+        let readiness = cluster.planner_state().readiness(cluster.id("w1"));
+        assert!(readiness.is_err_and(|why| !why.only_new_work));
 
         cluster.fail_loads(|_, _| false);
         cluster.join("w1");
@@ -156,6 +158,8 @@ fn a_new_node_is_ready_only_once_it_serves_its_share() {
     let is_ready = |c: &Cluster| c.planner_state().node_blockers(c.id("w3")).is_empty();
     cluster.decide_all();
     assert!(!is_ready(&cluster));
+    let readiness = cluster.planner_state().readiness(cluster.id("w3"));
+    assert!(readiness.is_err_and(|why| why.only_new_work));
     cluster.settle();
     assert!(is_ready(&cluster));
 }

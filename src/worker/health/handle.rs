@@ -43,8 +43,9 @@ impl Health {
         self.nodes().iter().all(|(_, status)| status.is_some())
     }
 
-    /// Whether each of its workers serves all that it should. A worker that is stopping is not ready. One that has lost
-    /// its lease is ready only if it was before, and still serves readers or segments.
+    /// Whether each of its workers serves all that it should. One that is ready and serves something stays ready
+    /// while it loads more. One that is stopping is not ready. One that has lost its lease is ready only if it was
+    /// before, and still serves readers or segments.
     pub fn readiness(&self) -> Result<(), NotReady> {
         let nodes = self.nodes();
         if nodes.is_empty() {

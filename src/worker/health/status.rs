@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use crate::model::protocol::Unready;
 use crate::model::{Kind, Name};
 use crate::worker::core::EventKind;
 
@@ -46,11 +47,16 @@ pub(in crate::worker) struct NodeStatus {
     outdated: bool,
     /// When a load last ran or the lease began, and whether a load failed then.
     last_busy: Option<(Instant, bool)>,
+    /// Where the leader gives no verdict: the node has been ready with work, and has since lost no lease and failed no load.
+    was_ready: bool,
 }
 
 impl NodeStatus {
     pub fn on_progress(&mut self, new: Progress, now: Instant) {
+        let was_ready = self.serves() && self.own_blocker(now).is_none();
         let old = std::mem::replace(&mut self.progress, new);
+        self.was_ready =
+            was_ready && new.lease_end.is_some() && new.load_failures == old.load_failures;
         self.outdated |= old.lease_end.is_some() && new.lease_end.is_none();
         let leased = old.lease_end.is_none() && new.lease_end.is_some();
         if leased || old.loads_running + new.loads_running > 0 {
@@ -67,7 +73,15 @@ impl NodeStatus {
         }
     }
 
-    pub fn on_verdict(&mut self, verdict: Result<(), String>) {
+    /// A node that is ready and serves something stays ready while it takes on more. Otherwise a rebalance would take a
+    /// healthy node out of service, and a failover all that are left.
+    pub fn on_verdict(&mut self, verdict: Result<(), Unready>) {
+        let in_service = matches!(self.verdict, Verdict::Given(Ok(())))
+            && (self.readers + self.segments > 0 || (self.owners > 0 && !self.outdated));
+        let verdict = match verdict {
+            Err(why) if why.only_new_work && in_service => Ok(()),
+            verdict => verdict.map_err(|why| why.reason),
+        };
         (self.verdict, self.outdated) = (Verdict::Given(verdict), false);
     }
 
@@ -109,10 +123,16 @@ impl NodeStatus {
         }
     }
 
+    fn serves(&self) -> bool {
+        self.owners + self.readers + self.segments > 0
+    }
+
     fn own_blocker(&self, now: Instant) -> Option<&'static str> {
+        if self.was_ready && self.serves() {
+            return None;
+        }
         let (since, failed) = self.last_busy.unwrap_or((now, false));
-        let is_empty = self.owners + self.readers + self.segments == 0;
-        let quiet = if failed || is_empty {
+        let quiet = if failed || !self.serves() {
             LONG_QUIET
         } else {
             QUIET
@@ -159,7 +179,7 @@ mod tests {
     fn the_leaders_verdict_counts_and_stands_through_an_election_but_not_a_stop() {
         let now = Instant::now();
         let mut status = welcomed(true, now);
-        status.on_verdict(Err("loading".into()));
+        status.on_verdict(Err(Unready::for_new_work("loading")));
         assert_eq!(status.readiness(&node(), now), Err("loading".into()));
         status.on_verdict(Ok(()));
         status.on_welcome(true);
@@ -177,7 +197,7 @@ mod tests {
     fn without_a_lease_only_a_node_that_was_ready_and_serves_reads_stays_ready() {
         for (kind, verdict, stays) in [
             (Kind::Segment, Ok(()), true),
-            (Kind::Segment, Err(String::new()), false),
+            (Kind::Segment, Err(Unready::because("")), false),
             (Kind::Owner, Ok(()), false),
         ] {
             let now = Instant::now();
@@ -193,6 +213,38 @@ mod tests {
             status.on_verdict(Ok(()));
             assert_eq!(status.readiness(&node(), now), Ok(()));
         }
+    }
+
+    #[test]
+    fn new_work_takes_no_node_out_of_service_that_was_ready_and_serves_something() {
+        let now = Instant::now();
+        let mut status = welcomed(true, now);
+        let loading = || Err(Unready::for_new_work("loading"));
+        let after = |status: &mut NodeStatus, verdict| {
+            status.on_verdict(verdict);
+            status.readiness(&node(), now).is_ok()
+        };
+        assert!(after(&mut status, Ok(())) && !after(&mut status, loading()));
+        status.on_event(EventKind::Acquired, Kind::Owner);
+        assert!(!after(&mut status, loading()));
+        assert!(after(&mut status, Ok(())) && after(&mut status, loading()));
+        assert!(!after(&mut status, Err(Unready::because("failed"))));
+        assert!(!after(&mut status, loading()));
+    }
+
+    #[test]
+    fn under_release_1_new_work_leaves_a_node_ready_until_a_load_fails() {
+        let now = Instant::now();
+        let mut status = welcomed(false, now);
+        status.on_event(EventKind::Acquired, Kind::Segment);
+        let (mut progress, now) = (leased(now), now + QUIET);
+        progress.loads_running = 1;
+        status.on_progress(progress, now);
+        status.on_progress(progress, now);
+        assert_eq!(status.readiness(&node(), now), Ok(()));
+        (progress.loads_running, progress.load_failures) = (0, 1);
+        status.on_progress(progress, now);
+        assert!(status.readiness(&node(), now).is_err());
     }
 
     #[test]
