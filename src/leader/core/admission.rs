@@ -9,7 +9,7 @@ use super::context::Context;
 use super::interface::{Effect, StreamId};
 use super::join_window::JoinWindows;
 use super::leases::LeaseHolder;
-use super::predecessors::Predecessors;
+use super::predecessors::{Predecessors, returns_from_crash};
 use super::sessions::Sessions;
 use crate::model::protocol::{Dismissal, Hello, LeaderMessage, NodeMessage};
 use crate::model::{Amounts, ClusterVersion, Error, Name, limits};
@@ -111,7 +111,7 @@ impl Admission {
     }
 
     /// Judges the hellos that have had their quorum check, and acts on each.
-    pub fn admit(&mut self, sessions: &mut Sessions, window: &JoinWindows, cx: &mut Context) {
+    pub fn admit(&mut self, sessions: &mut Sessions, window: &mut JoinWindows, cx: &mut Context) {
         let checked = self.pending.iter().filter(|(_, pending)| pending.checked);
         let mut opens_window = BTreeMap::new();
         for stream in checked.map(|(&stream, _)| stream).collect::<Vec<_>>() {
@@ -127,6 +127,9 @@ impl Admission {
                     let service = hello.spec.service();
                     // It takes its own work back, so it has no other nodes to wait for.
                     let resumes = self.predecessors.accept(hello, cx);
+                    if returns_from_crash(hello, cx) {
+                        window.crashed_node_returned(service, cx.now);
+                    }
                     let should_open = || {
                         let connected = self.connected_nodes(service, sessions, cx.placement);
                         window.should_open(service, connected, cx.placement, cx.now)

@@ -11,6 +11,8 @@ use crate::state::placement::{Fact, Meta, NodeId};
 
 /// However many nodes keep joining, the window closes after this many times its length.
 const MAX_LENGTHS: u32 = 5;
+/// All that a node waits when it is back from a crash with proof: enough for those that were started with it.
+const AFTER_CRASH: Duration = Duration::from_millis(250);
 
 struct OpenWindow {
     /// When this leader first saw it open.
@@ -25,6 +27,8 @@ pub(super) struct JoinWindows {
     open: BTreeMap<Name, OpenWindow>,
     /// Until then a dead node's work is moving to the service's others, which its window must not delay.
     failovers: BTreeMap<Name, Duration>,
+    /// A window that is open by then closes then, because a crashed node is back.
+    deadlines: BTreeMap<Name, Duration>,
 }
 
 impl JoinWindows {
@@ -37,6 +41,8 @@ impl JoinWindows {
     pub fn on_applied(&mut self, placement: &Placement, now: Duration) {
         self.open
             .retain(|service, _| placement.window_open(service));
+        self.deadlines
+            .retain(|service, at| now <= *at || placement.window_open(service));
         for service in placement.open_windows() {
             self.open.entry(service.clone()).or_insert(OpenWindow {
                 opened: now,
@@ -68,6 +74,10 @@ impl JoinWindows {
         if let Some(window) = self.open.get_mut(service) {
             window.last_join = now;
         }
+    }
+
+    pub fn crashed_node_returned(&mut self, service: &Name, now: Duration) {
+        self.deadlines.insert(service.clone(), now + AFTER_CRASH);
     }
 
     /// If the node held anything, this closes its service's window and keeps it closed for one lease.
@@ -128,6 +138,11 @@ impl JoinWindows {
         } else {
             window.last_join + length
         };
+        let deadline = self
+            .deadlines
+            .get(service)
+            .filter(|at| window.opened <= **at);
+        let quiet_at = deadline.map_or(quiet_at, |&at| at.min(quiet_at));
         quiet_at.min(window.opened + length * MAX_LENGTHS)
     }
 

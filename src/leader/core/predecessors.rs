@@ -7,6 +7,7 @@ use super::context::Context;
 use super::leases::LeaseHolder;
 use super::sessions::Sessions;
 use crate::model::protocol::Hello;
+use crate::state::placement::NodeStatus;
 
 /// The holders that are proven to be gone, and whose leases have yet to be ended.
 #[derive(Default)]
@@ -36,4 +37,16 @@ impl Predecessors {
             .extract_if(.., |&holder| !sessions.has_stream(holder));
         gone.collect()
     }
+}
+
+/// Whether the hello's proof is about the process on record, which crashed, and whose lease has already run out.
+pub(super) fn returns_from_crash(hello: &Hello, cx: &Context) -> bool {
+    let node = cx.placement.node_record(hello.spec.name.as_str());
+    let crashed = node.filter(|node| node.status == NodeStatus::Down && !node.stopping);
+    crashed.is_some_and(|node| {
+        hello.predecessors.iter().any(|gone| {
+            gone.incarnation == node.incarnation
+                && cx.history.is_epoch(&gone.cluster_id, gone.epoch)
+        })
+    })
 }

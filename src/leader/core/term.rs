@@ -341,7 +341,8 @@ impl Core {
 
     fn admit(&mut self) {
         let cx = context!(self);
-        self.admission.admit(&mut self.sessions, &self.window, cx);
+        self.admission
+            .admit(&mut self.sessions, &mut self.window, cx);
     }
 
     fn on_goodbye(&mut self, stream: StreamId) {

@@ -88,3 +88,24 @@ fn a_proof_that_comes_on_a_later_stream_or_to_a_later_leader_counts() {
     leader.attach(3, again, Vec::new());
     assert!(!is_fenced(&leader) && leader.is_up());
 }
+
+#[test]
+fn after_the_lease_only_a_proof_about_a_crash_cuts_the_join_window_short() {
+    for (stops, gone, is_cut) in [(false, 10, true), (false, 9, false), (true, 10, false)] {
+        let mut leader = Fixture::new(1);
+        leader.grant();
+        if stops {
+            leader.receive(1, NodeMessage::Stopping);
+            leader.receive(1, NodeMessage::Goodbye);
+        }
+        leader.handle(Input::Closed(StreamId(1)));
+        let settings = vec![Setting::JoinWindowMs(60_000)];
+        leader.change(Change::Configure { settings });
+        leader.pass(2 * LEASE);
+        assert!(!leader.is_up());
+        leader.attach(2, successor(11, "ours", 1, gone), Vec::new());
+        assert!(leader.take_loads(2).is_empty());
+        leader.pass(Duration::from_millis(500));
+        assert_eq!(leader.take_loads(2).len(), usize::from(is_cut));
+    }
+}
