@@ -126,6 +126,12 @@ impl Ownership {
         let _ = self.0.core.send(Input::Acting(self.0.key));
     }
 
+    /// Ends an ownership that is being released. Nothing may still rely on a time that [`Self::live_until`] gave.
+    #[cfg(feature = "cli")]
+    pub(crate) fn end_release(&self) {
+        let _ = self.0.core.send(Input::Overdue(self.0.key));
+    }
+
     /// Reports what the owner uses now, as [`Assignment::report`](super::Assignment::report) does. It fails with
     /// [`ErrorKind::StaleToken`] if the ownership is over.
     pub fn report(&self, uses: &[(&str, f64)]) -> Result<(), Error> {

@@ -1,6 +1,7 @@
 //! The ready-made worker's `Handler`: runs `--hook`, `--prepare-hook` and `--exec`, and applies `--load-delay` and `--fail-loads`.
 
 use std::collections::HashMap;
+use std::pin::pin;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -164,8 +165,8 @@ impl Handler for CommandHandler {
         let child = assignment
             .token
             .and_then(|token| self.children.lock().remove(&token));
+        let began = Instant::now();
         if let Some(child) = child {
-            let began = Instant::now();
             child.stop().await;
             if let Some(timeout) = self
                 .release_timeout
@@ -182,7 +183,22 @@ impl Handler for CommandHandler {
         }
         let Some(command) = &self.hook else { return };
         let (environment, never) = (self.environment(assignment), std::future::pending());
-        if let Err(error) = hook::run(command, "release", &environment, never).await {
+        let mut running = pin!(hook::run(command, "release", &environment, never));
+        // The library keeps an ownership until the end that it has told, which can be a lease away. No hook is told one.
+        let result = match self.release_timeout.zip(assignment.ownership()) {
+            Some((timeout, ownership)) => {
+                let left = timeout.saturating_sub(began.elapsed());
+                match tokio::time::timeout(left, &mut running).await {
+                    Ok(result) => result,
+                    Err(_) => {
+                        ownership.end_release();
+                        running.await
+                    }
+                }
+            }
+            None => running.await,
+        };
+        if let Err(error) = result {
             let (collection, channel) = (&assignment.collection, assignment.channel);
             tracing::warn!(node = self.node, collection, channel, "{error}");
         }

@@ -322,6 +322,18 @@ impl Holdings {
         }
     }
 
+    /// Ends an owner ahead of its deadline, if it is being released.
+    pub fn end_release(&mut self, key: InstanceKey, now: Duration) {
+        if self
+            .instances
+            .get(&key)
+            .is_some_and(|entry| entry.leaving.is_some())
+        {
+            self.report_gone(key);
+            self.end(key, now, now);
+        }
+    }
+
     pub fn done(
         &mut self,
         key: InstanceKey,

@@ -23,6 +23,9 @@ pub(crate) enum Input {
     Acting(InstanceKey),
     /// What a `Load` started has failed. It is released, and then reported as failed.
     Failed(InstanceKey, String),
+    /// An owner that is being released has used up its time, and was told no later end. Its ownership is lost now.
+    #[cfg_attr(not(feature = "cli"), allow(dead_code))]
+    Overdue(InstanceKey),
     /// These earlier processes of the node are now proven to be gone.
     Proof(Vec<Predecessor>),
     /// User code has reported what assignments use. It is dropped unless the node has a stream.

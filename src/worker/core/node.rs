@@ -131,6 +131,7 @@ impl Core {
             Input::Done(key, result) => self.holdings.done(key, result, deadline, now),
             Input::Acting(key) => self.holdings.announce(key, now),
             Input::Failed(key, error) => self.holdings.fail(key, error, deadline, now),
+            Input::Overdue(key) => self.holdings.end_release(key, now),
             Input::Stop(timeout) => self.stop(now + timeout.min(MAX_DURATION)),
             Input::Proof(predecessors) => self.prove(predecessors, now),
             Input::Usage(usage) => self.send_usage(usage),

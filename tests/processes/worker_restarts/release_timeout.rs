@@ -65,3 +65,22 @@ fn the_child_of_a_worker_that_freezes_during_a_release_is_killed_with_the_lease(
     cluster.freeze("w1");
     check_child_is_gone_before_next_owner(&cluster);
 }
+
+#[test]
+fn a_release_hook_that_overruns_a_timeout_shorter_than_the_lease_loses_the_channel() {
+    let cluster = Cluster::start(1);
+    cluster.run("config set lease 1h join-window 0s");
+    cluster.run("collection create books --channels 1");
+    let hook = "while [ -e hold ]; do sleep 0.02; done";
+    cluster.worker("w1", ["--release-timeout", "200ms", "--hook", hook]);
+    until("an owner", || count(&cluster.events("w1"), "acquired") == 1);
+    cluster.worker("w2", "");
+    cluster.wait_for_nodes(2);
+    cluster.write("hold", "");
+    cluster.run("node drain w1");
+    until("the next owner", || {
+        count(&cluster.events("w2"), "acquired") == 1
+    });
+    until("the loss", || count(&cluster.events("w1"), "lost") == 1);
+    std::fs::remove_file(cluster.path("hold")).unwrap();
+}

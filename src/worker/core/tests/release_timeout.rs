@@ -52,3 +52,19 @@ fn an_owner_that_the_end_of_a_drain_revokes_has_the_whole_timeout() {
     let effects = node.done(1);
     assert_eq!(effects, "released 1 at 20000, report [1 released], goodbye");
 }
+
+#[test]
+fn an_overdue_release_loses_its_ownership_at_once_and_only_once() {
+    let mut node = owning(100);
+    assert_eq!(node.input(Input::Overdue(InstanceKey(1))), "");
+    node.command(&[], &[1]);
+    node.at(100);
+    let effects = node.input(Input::Overdue(InstanceKey(1)));
+    assert_eq!(effects, "lost 1 at 100, report [1 released]");
+    node.live_until(4000);
+    let later = node.at(5000) + &node.done(1);
+    assert!(
+        !later.contains("lost") && !later.contains("released"),
+        "{later}"
+    );
+}
