@@ -71,10 +71,11 @@ impl Core {
         let target = self.leadership.target();
         let target = target.filter(|target| target.is_self && target.term == term);
         let target = target.ok_or_else(errors::not_leading)?;
-        self.proposals.record(
-            self.propose_locally(target, self.validate(encode(proposal)?)?)
-                .await,
-        )
+        self.proposals
+            .record(match self.validate(encode(proposal)?) {
+                Ok(command) => self.propose_locally(target, command).await,
+                Err(error) => Err(error),
+            })
     }
 
     /// A `readable` command is known to decode, and to exist in the version in force.
