@@ -97,7 +97,7 @@ async fn serve(
     let Attachment {
         to_leader,
         mut to_node,
-    } = api.leader.attach(hello).await?;
+    } = api.leader.attach(*hello).await?;
     // The two directions are independent, so that unread commands do not delay heartbeats.
     let up = async move {
         while let Some(message) = from_node.message().await? {

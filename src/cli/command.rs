@@ -23,7 +23,7 @@ pub(super) enum Command {
     /// Run one member
     Server(Box<server::Args>),
     /// Run a ready-made worker, which prints what it acquires and releases
-    Worker(worker::Args),
+    Worker(Box<worker::Args>),
     /// Commit a channel's checkpoint and segments, as its owner
     Commit(commit::Args),
     /// Report what a channel uses, as its owner
@@ -149,7 +149,7 @@ impl Command {
             Self::Replay(args) => replay::run(args, global).await,
             #[cfg(feature = "chaos")]
             Self::Chaos(args) => chaos::run(args, global).await,
-            Self::Worker(args) => worker::run(args, global).await,
+            Self::Worker(args) => worker::run(*args, global).await,
             Self::Commit(args) => commit::run(args, global).await,
             Self::Report(args) => report::run(args, global).await,
             Self::Guard => worker::guard::run(),

@@ -10,7 +10,7 @@ use super::{
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum NodeMessage {
-    Hello(Hello),
+    Hello(Box<Hello>),
     /// Sent only after `Welcome`, so that the leader never mistakes the holdings from an old, delayed stream for the
     /// node's current ones.
     Holdings {

@@ -15,7 +15,7 @@ impl From<NodeMessage> for pb::NodeMessage {
         use node_message::Message;
         let encode = |reports: Vec<Report>| reports.into_iter().map(Into::into).collect();
         let message = match message {
-            NodeMessage::Hello(hello) => Message::Hello(hello.into()),
+            NodeMessage::Hello(hello) => Message::Hello((*hello).into()),
             NodeMessage::Holdings { reports, more } => Message::Holdings(pb::Holdings {
                 reports: encode(reports),
                 more,
@@ -45,7 +45,7 @@ impl TryFrom<pb::NodeMessage> for NodeMessage {
             )
         };
         Ok(match message.message.ok_or_else(unknown)? {
-            Message::Hello(hello) => Self::Hello(hello.try_into()?),
+            Message::Hello(hello) => Self::Hello(Box::new(hello.try_into()?)),
             Message::Holdings(pb::Holdings { reports, more }) => Self::Holdings {
                 reports: try_convert(reports)?,
                 more,
@@ -488,7 +488,7 @@ mod tests {
             })
             .to_vec();
         for message in [
-            NodeMessage::Hello(hello()),
+            NodeMessage::Hello(Box::new(hello())),
             NodeMessage::Holdings {
                 reports: reports.clone(),
                 more: true,

@@ -14,7 +14,7 @@ impl World {
     /// `None` ends the stream.
     pub fn send_to_leader(&mut self, id: StreamId, message: Option<NodeMessage>) {
         let input = match message {
-            Some(NodeMessage::Hello(hello)) => Input::Opened(id, Box::new(hello)),
+            Some(NodeMessage::Hello(hello)) => Input::Opened(id, hello),
             Some(message) => Input::Message(id, message),
             None => Input::Closed(id),
         };

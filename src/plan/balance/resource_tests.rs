@@ -154,7 +154,8 @@ fn the_most_unlike_amounts_and_uses_do_not_overflow() {
 
 #[test]
 fn an_overloaded_node_is_relieved_by_a_swap_or_a_chain() {
-    let cases: [(&[u128], &[&[u128]], usize); 4] = [
+    type Case<'a> = (&'a [u128], &'a [&'a [u128]], usize);
+    let cases: [Case; 4] = [
         (&[100, 100], &[&[55, 50], &[45, 45]], 2),
         (&[100, 100, 40], &[&[60, 55], &[35, 30], &[]], 2),
         // One large item for two small ones.

@@ -122,7 +122,7 @@ fn zone_names(view: &ClusterView, zones: &ZoneSet) -> String {
     match zones.len() {
         0 => "no zone".to_owned(),
         1 => format!("zone {names}"),
-        ..=MAX_LISTED => format!("zones {names}"),
+        2..=MAX_LISTED => format!("zones {names}"),
         count => format!("zones {names} and {} more", count - MAX_LISTED),
     }
 }

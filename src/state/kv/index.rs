@@ -455,7 +455,7 @@ mod tests {
             let key = Key::from(&[draw as u8][..]);
             // Not in order, as when records are loaded.
             let mut version = Version::deletion(SeqNo::first_of(1 + step * 7 % 3001), key.clone());
-            version.count = i64::from((draw >> 8) % 4 > 0);
+            version.count = i64::from(!(draw >> 8).is_multiple_of(4));
             if (draw >> 16) % 4 < [1, 3][step as usize / 500 % 2] {
                 index.remove(&key);
             } else {

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 
 use minicbor::{Decode, Encode};
 
-use super::{Assignment, CollectionId, Item, NodeId};
+use super::{Assignment, CollectionId, Item};
 use crate::model::{AssignmentId, Incarnation, ReplicaId};
 
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]

@@ -256,7 +256,7 @@ impl Core {
                     self.link.sent_hello(now, &self.lease);
                     self.emit(Effect::Connect);
                     let (cluster_id, epoch, watermark) = self.history.position();
-                    self.send(NodeMessage::Hello(Hello {
+                    self.send(NodeMessage::Hello(Box::new(Hello {
                         spec: self.spec.clone(),
                         incarnation: self.incarnation,
                         cluster_id: cluster_id.to_owned(),
@@ -270,7 +270,7 @@ impl Core {
                         watermark: Some(watermark),
                         predecessors: self.predecessors.clone(),
                         wants_readiness: self.wants_readiness,
-                    }));
+                    })));
                 }
             }
         }

@@ -48,7 +48,7 @@ fn a_leader_without_a_quorum_dismisses_nobody() {
 
 #[test]
 fn a_node_that_breaks_the_protocol_loses_its_stream_and_nothing_else() {
-    let second_hello = NodeMessage::Hello(hello(10, 1, 0));
+    let second_hello = NodeMessage::Hello(Box::new(hello(10, 1, 0)));
     for message in [second_hello, holdings(Vec::new(), false)] {
         let mut leader = Fixture::new(1);
         leader.grant();
