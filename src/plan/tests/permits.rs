@@ -1,7 +1,9 @@
 //! When permits are granted, and how long they last.
 
 use super::cluster::*;
-use crate::model::change::{Change, NodeAction};
+use crate::model::{Amounts, Kind};
+use crate::model::change::{Change, NewSegment, NodeAction};
+use crate::state::placement::{Fact, Item, NodeSet};
 
 fn owning(nodes: usize) -> Cluster {
     let mut cluster = Cluster::of(nodes);
@@ -89,6 +91,89 @@ fn a_drain_must_fit_under_max_rows() {
     }
     cluster.serve(C, 1, 1, [10; 4]);
     assert_refused(&mut cluster, &["w1"], "last complete route");
+}
+
+fn memory(amount: f64) -> Amounts {
+    Amounts::parse([("memory", amount)]).unwrap()
+}
+
+/// One replica, with one segment on each node. A node has `has` of memory, and a segment uses 10.
+fn one_segment_each(nodes: usize, has: f64) -> Cluster {
+    let mut cluster = Cluster::of(0);
+    for number in 1..=nodes {
+        cluster.join_as(&format!("w{number}"), |spec| spec.resources = memory(has));
+    }
+    cluster.create(C, 1);
+    let add = (0..nodes).map(|number| NewSegment {
+        name: name(&format!("s{number}")),
+        channel: 0,
+        rows: 1,
+        uses: memory(10.0),
+    });
+    cluster.change(segments_change(C, add.collect(), &[]));
+    cluster.load(C, 1, &[]);
+    cluster.settle();
+    cluster
+}
+
+#[test]
+fn a_drain_must_fit_under_the_amounts() {
+    assert_refused(&mut one_segment_each(2, 19.0), &["w1"], "with room");
+    let mut cluster = one_segment_each(2, 20.0);
+    cluster.permit(&["w1"]).unwrap();
+    cluster.take_down("w1");
+    assert_eq!(cluster.serving_replicas(C), 1);
+
+    // What was reported counts, and not what was declared.
+    let mut cluster = one_segment_each(2, 20.0);
+    let collection = cluster.collection(C);
+    let segments = collection.slots.keys();
+    let segments = segments.filter(|item| matches!(item, Item::Segment { .. }));
+    let weights = Vec::from_iter(segments.map(|&item| (collection.id(), item, memory(12.0))));
+    cluster.observe(Fact::Weights { weights });
+    assert_refused(&mut cluster, &["w1"], "with room");
+}
+
+#[test]
+fn the_largest_item_of_a_drain_must_fit_on_one_node() {
+    assert_refused(&mut one_segment_each(3, 16.0), &["w1"], "with room");
+
+    let mut cluster = Cluster::of(0);
+    for node in ["w1", "w2", "w3"] {
+        cluster.join_as(node, |spec| spec.max_rows = Some(16));
+    }
+    cluster.serve(C, 1, 1, [10; 3]);
+    assert_refused(&mut cluster, &["w1"], "with room");
+}
+
+/// Whether a request that may look at no item is granted.
+fn passes_beyond_the_limit(cluster: &Cluster, node: &str) -> bool {
+    let asking = NodeSet::from_iter([cluster.id(node)]);
+    cluster.placement.check_permits_within(&asking, 0).is_ok()
+}
+
+#[test]
+fn a_request_beyond_the_limit_on_items_needs_a_whole_replica() {
+    let mut cluster = Cluster::of(2);
+    cluster.set_max_unavailable("100%");
+    cluster.serve(C, 2, 2, [10; 4]);
+    assert!(passes_beyond_the_limit(&cluster, "w1"));
+    cluster.permit(&["w2"]).unwrap();
+    assert!(!passes_beyond_the_limit(&cluster, "w1"));
+
+    // The replica on w2 lacks the reader or the segments of its first channel.
+    for kind in [Kind::Reader, Kind::Segment] {
+        let mut cluster = Cluster::of(2);
+        cluster.fail_loads(move |node, load| (node, load.kind, load.channel) == ("w2", kind, 0));
+        cluster.create(C, 2);
+        cluster.add_segments(C, [10; 4]);
+        cluster.load(C, 2, &[]);
+        cluster.run_for(SECOND);
+        assert!(!passes_beyond_the_limit(&cluster, "w1"));
+        assert!(passes_beyond_the_limit(&cluster, "w2"));
+    }
+
+    assert!(!passes_beyond_the_limit(&one_segment_each(2, 20.0), "w1"));
 }
 
 #[test]

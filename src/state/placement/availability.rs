@@ -2,13 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Collection, Node, NodeId, NodeSet, Placement, Replica};
+use super::room::Room;
+use super::{Collection, Node, NodeId, NodeSet, Placement, Replica, Slot};
 use crate::model::{Checker, Error, MaxUnavailable, Name};
 
 const NODES_LISTED: usize = 5;
-/// The most readers and segments that one request looks at. Collections beyond that are judged by their replicas'
-/// nodes, which refuses more.
+/// The most readers and segments that one request looks at for routes, and the most assignments that it looks at for
+/// room. Collections beyond that are judged by their replicas' nodes and readers, which refuses more.
 const MAX_ITEMS: usize = 1 << 18;
+/// The most readers that it looks at in those collections. They are walked in order, which costs much less.
+const MAX_READERS: usize = 1 << 20;
 
 /// Why a node counts against its service's budget.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,6 +65,10 @@ impl Placement {
 
     /// Fails, naming what is in the way, unless all of `asking` may be stopped together.
     pub(super) fn check_permits(&self, asking: &NodeSet) -> Result<(), Error> {
+        self.check_permits_within(asking, MAX_ITEMS)
+    }
+
+    pub(crate) fn check_permits_within(&self, asking: &NodeSet, max_items: usize) -> Result<(), Error> {
         let unavailable = self.unavailable_nodes();
         let counted: NodeSet = unavailable.keys().copied().collect();
         let added = asking.difference(&self.meta.permits.keys().copied().collect());
@@ -71,7 +78,7 @@ impl Placement {
         let refusal =
             |why: String| Error::conflict(format!("no permit for {}: {why}", self.list(&added)));
         self.check_budgets(&added, &unavailable).map_err(refusal)?;
-        self.check_routes(&added, counted.union(&added))
+        self.check_routes(&added, counted.union(&added), max_items)
             .map_err(refusal)
     }
 
@@ -118,17 +125,19 @@ impl Placement {
         Ok(())
     }
 
-    fn check_routes(&self, added: &NodeSet, out: NodeSet) -> Result<(), String> {
+    fn check_routes(&self, added: &NodeSet, out: NodeSet, max_items: usize) -> Result<(), String> {
         let drains = [Checker::Node, Checker::Channel, Checker::Segment];
         let drains = drains.into_iter().all(|checker| self.meta.runs(checker));
         let working = self.nodes.values().filter(|n| drains && n.takes_work());
         let working: NodeSet = working.map(|node| node.id).collect();
-        let outage = Outage {
+        let mut outage = Outage {
             placement: self,
             targets: working.difference(&out),
             out,
+            room: Room::new(self, max_items),
+            readers_left: MAX_READERS,
         };
-        let mut items_left = MAX_ITEMS;
+        let mut items_left = max_items;
         for collection in self.collections.values().filter(|c| c.info.loaded) {
             let replicas = || collection.replicas.values();
             let uses = |replica: &Replica| !replica.nodes().intersection(added).is_empty();
@@ -166,30 +175,28 @@ struct Outage<'a> {
     out: NodeSet,
     /// The nodes that a drain could move work to.
     targets: NodeSet,
+    room: Room<'a>,
+    readers_left: usize,
 }
 
 impl Outage<'_> {
     /// Whether the replica has no unavailable node, or its other nodes can take over from those.
-    fn is_survived_by(&self, replica: &Replica) -> bool {
+    fn is_survived_by(&mut self, replica: &Replica) -> bool {
         let leaving = replica.rw.union(&replica.ro).intersection(&self.out);
         let targets = replica.rw.intersection(&self.targets);
-        if leaving.is_empty() {
-            let streaming = replica.rw_streaming.union(&replica.ro_streaming);
-            return streaming.intersection(&self.out).is_empty()
-                || !targets.is_empty()
-                || !replica.rw_streaming.intersection(&self.targets).is_empty();
+        let streaming = replica.rw_streaming.union(&replica.ro_streaming);
+        let streaming = streaming.intersection(&self.out);
+        let streaming_targets = replica.rw_streaming.intersection(&self.targets);
+        let mut fits = |leaving: &NodeSet, targets: &NodeSet| {
+            leaving.is_empty() || self.room.fits(leaving, targets)
+        };
+        match streaming_targets.is_empty() {
+            true => fits(&leaving.union(&streaming), &targets),
+            false => fits(&leaving, &targets) && fits(&streaming, &streaming_targets),
         }
-        let rows = |node| self.placement.totals(node).held_rows;
-        let needed = leaving.iter().map(rows).fold(0, u64::saturating_add);
-        let mut room = 0u64;
-        targets.iter().any(|node| {
-            let max = self.placement.node(node).and_then(|n| n.spec.max_rows);
-            room = room.saturating_add(max.map_or(u64::MAX, |max| max.saturating_sub(rows(node))));
-            room >= needed
-        })
     }
 
-    fn check_channels(&self, collection: &Collection) -> Result<(), String> {
+    fn check_channels(&mut self, collection: &Collection) -> Result<(), String> {
         let replicas = collection.replicas.values();
         let replicas: Vec<_> = replicas.map(|r| (r.id, self.is_survived_by(r))).collect();
         'channels: for channel in 0..collection.info.channels {
@@ -208,8 +215,8 @@ impl Outage<'_> {
             }
             if !needed.is_empty() {
                 return Err(format!(
-                    "channel {channel} of {} would lose its last complete route, which needs {}, and no other node \
-                     of the replica can take over: add a node or a replica",
+                    "channel {channel} of {} would lose its last complete route, which needs {}, and the replica \
+                     has no other nodes with room to take over: add a node or a replica",
                     collection.name(),
                     self.placement.list(&needed)
                 ));
@@ -218,16 +225,24 @@ impl Outage<'_> {
         Ok(())
     }
 
-    /// Without looking at its items: nothing of the collection is lost, and a replica that has routes survives.
-    fn check_replicas(&self, collection: &Collection) -> Result<(), String> {
-        let last = collection.info.channels.saturating_sub(1);
-        let serves = |replica: &Replica| {
-            let route = collection.routes.get(&(replica.id, last));
-            !replica.retiring && route.is_some_and(|route| route.current.is_some())
-        };
-        let mut replicas = collection.replicas.values();
-        if collection.lost.is_empty() && replicas.any(|r| serves(r) && self.is_survived_by(r)) {
-            return Ok(());
+    /// Without looking at its segments: nothing of the collection is lost, and a replica survives in which every
+    /// channel has a reader and has had all its segments loaded.
+    fn check_replicas(&mut self, collection: &Collection) -> Result<(), String> {
+        let channels = collection.info.channels;
+        for replica in collection.replicas.values() {
+            if replica.retiring || !collection.lost.is_empty() || !self.is_survived_by(replica) {
+                continue;
+            }
+            let Some(left) = self.readers_left.checked_sub(channels as usize) else {
+                break;
+            };
+            self.readers_left = left;
+            let readers = collection.reader_slots(replica.id).map(|(_, slot)| slot);
+            let routes = collection.routes.range((replica.id, 0)..(replica.id, channels));
+            let routes = routes.filter(|(_, route)| route.current.is_some());
+            if readers.filter_map(Slot::serving).zip(routes).count() == channels as usize {
+                return Ok(());
+            }
         }
         Err(format!(
             "the channels of {} could lose their last complete routes, since no whole replica would be left: \

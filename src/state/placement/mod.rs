@@ -22,6 +22,7 @@ mod packing;
 mod records;
 mod replica;
 mod restart;
+mod room;
 mod route;
 mod service;
 mod slot;
