@@ -52,13 +52,22 @@ impl<'a> Homes<'a> {
         let home = (slot.home.map(|home| home.node)).or_else(|| self.restarting_holder(slot))?;
         let is_back = self.view.nodes().get(home).is_some_and(|n| n.is_running());
         let target = slot.target().map(|target| target.node);
-        let suits = || target == Some(home) || (candidates.accepting.contains(home) && fits(home));
+        // A cordon keeps only new work off a node.
+        let despite_cordon = self.view.nodes().get(home).is_some_and(|node| {
+            node.cordoned
+                && candidates.allowed.contains(home)
+                && placement.may_hold(self.collection, item, node)
+        });
+        let accepts = despite_cordon || candidates.accepting.contains(home);
+        let is_eligible = candidates.eligible.contains(home)
+            || (despite_cordon && !self.view.health().absent().contains(home));
+        let suits = || target == Some(home) || (accepts && fits(home));
         if !placement.meta.expects_back(home) || (is_back && !suits()) {
             steps.push(Step::ClearHome { item });
             return Some(Requirement::Ignore);
         }
         let may_stay = target.is_some_and(|node| candidates.allowed.contains(node));
-        if is_back && (may_stay || candidates.eligible.contains(home)) {
+        if is_back && (may_stay || is_eligible) {
             // What nothing serves is not made to start its load again.
             let is_recovering = may_stay && slot.active().is_none();
             let stays = target == Some(home) || is_recovering || self.in_backoff(item, slot, home);

@@ -1,8 +1,8 @@
 //! When permits are granted, and how long they last.
 
 use super::cluster::*;
-use crate::model::{Amounts, Kind};
 use crate::model::change::{Change, NewSegment, NodeAction};
+use crate::model::{Amounts, Kind};
 use crate::state::placement::{Fact, Item, NodeSet};
 
 fn owning(nodes: usize) -> Cluster {

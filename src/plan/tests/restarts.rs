@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::cluster::*;
-use crate::model::change::{Change, LoadEdit, Selection};
+use crate::model::change::{Change, LoadEdit, NodeAction, Selection};
 use crate::model::{Kind, Properties};
 use crate::plan::Subject;
 use crate::state::placement::{CollectionId, Item, NodeId, Pin, Reason};
@@ -157,6 +157,26 @@ fn a_pin_outlasts_a_restart() {
     cluster.take_down("w2");
     come_back(&mut cluster, "w2");
     assert_eq!(layout(&cluster), before);
+}
+
+#[test]
+fn a_cordoned_node_gets_back_what_it_held_and_a_drained_one_does_not() {
+    for (nodes, replicas) in [(3, 1), (3, 2), (4, 2)] {
+        let mut cluster = serving(nodes, replicas);
+        let before = layout(&cluster);
+        for node in (1..=nodes).map(|number| format!("w{number}")) {
+            cluster.cordon(&node);
+            cluster.take_down(&node);
+            come_back(&mut cluster, &node);
+            assert_eq!(layout(&cluster), before);
+            cluster.act(&node, NodeAction::Uncordon);
+            cluster.settle();
+        }
+        cluster.take_down("w1");
+        cluster.drain("w1");
+        come_back(&mut cluster, "w1");
+        assert!(cluster.holds_nothing("w1"));
+    }
 }
 
 #[test]

@@ -84,11 +84,11 @@ impl NodeIndex {
                 index.staying.insert(id);
             } else if node.drained || !placement.is_away(id) {
                 continue;
-            } else if !node.cordoned {
-                index.returning.insert(id);
             }
             if node.takes_work() {
                 index.working.insert(id);
+            } else if placement.meta.in_grace(id) && !node.drained {
+                index.returning.insert(id);
             }
             if node.spec.roles.data {
                 index.data.insert(id);
@@ -117,7 +117,7 @@ impl NodeIndex {
         &self.working
     }
 
-    /// The nodes that are away, and will take work again when they are back.
+    /// The restarting nodes that take no new work now, and will get back what they held.
     pub(crate) fn returning(&self) -> &NodeSet {
         &self.returning
     }

@@ -68,7 +68,11 @@ impl Placement {
         self.check_permits_within(asking, MAX_ITEMS)
     }
 
-    pub(crate) fn check_permits_within(&self, asking: &NodeSet, max_items: usize) -> Result<(), Error> {
+    pub(crate) fn check_permits_within(
+        &self,
+        asking: &NodeSet,
+        max_items: usize,
+    ) -> Result<(), Error> {
         let unavailable = self.unavailable_nodes();
         let counted: NodeSet = unavailable.keys().copied().collect();
         let added = asking.difference(&self.meta.permits.keys().copied().collect());
@@ -238,7 +242,9 @@ impl Outage<'_> {
             };
             self.readers_left = left;
             let readers = collection.reader_slots(replica.id).map(|(_, slot)| slot);
-            let routes = collection.routes.range((replica.id, 0)..(replica.id, channels));
+            let routes = collection
+                .routes
+                .range((replica.id, 0)..(replica.id, channels));
             let routes = routes.filter(|(_, route)| route.current.is_some());
             if readers.filter_map(Slot::serving).zip(routes).count() == channels as usize {
                 return Ok(());

@@ -220,7 +220,12 @@ impl Placement {
             (_, None) => false,
         };
         let in_service = node.service() == collection.info.service();
-        in_service && suits && node.takes_work() && collection.has(item)
+        // A cordoned node keeps what it has, also through a restart.
+        let takes_it_back = || {
+            let home = collection.slots.get(&item).and_then(|slot| slot.home);
+            node.is_running() && !node.drained && home.is_some_and(|home| home.node == node.id)
+        };
+        in_service && suits && (node.takes_work() || takes_it_back()) && collection.has(item)
     }
 
     fn place(&mut self, id: CollectionId, item: Item, node: NodeId) -> Option<()> {
