@@ -31,16 +31,22 @@ impl Cluster {
 
     /// Calls `restart` with the host of each `systemctl restart`, until these rolls have exited.
     pub fn serve_rolls(&self, names: &[&str], mut restart: impl FnMut(&str)) -> Vec<Exit> {
-        until("the rolls to end", || {
-            for file in fs::read_dir(self.path("")).unwrap().flatten() {
-                let name = file.file_name().into_string().unwrap();
-                if let ["restart", host, _] = Vec::from_iter(name.split('.'))[..] {
-                    restart(host);
-                    fs::remove_file(file.path()).unwrap();
-                }
+        let request = || {
+            let mut files = fs::read_dir(self.path("")).unwrap().flatten();
+            files.find_map(|file| {
+                let name = file.file_name().into_string().ok()?;
+                let (host, _) = name.strip_prefix("restart.")?.split_once('.')?;
+                Some((host.to_owned(), file.path()))
+            })
+        };
+        let have_ended = || names.iter().all(|name| self.exit(name).is_some());
+        while !have_ended() {
+            until("a restart, or the end of the rolls", || request().is_some() || have_ended());
+            if let Some((host, file)) = request() {
+                restart(&host);
+                fs::remove_file(file).unwrap();
             }
-            names.iter().all(|name| self.exit(name).is_some())
-        });
+        }
         names.iter().filter_map(|name| self.exit(name)).collect()
     }
 }

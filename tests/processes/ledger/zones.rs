@@ -26,7 +26,7 @@ fn has_owners_outside(cluster: &Cluster, collection: &str, lost: &[String]) -> b
 #[test]
 fn beside_a_second_service_every_query_is_answered_through_the_loss_of_each_zone() {
     let cluster = Cluster::start(3);
-    cluster.run("config set lease 3s join-window 200ms release-delay 500ms spread-by zone");
+    cluster.run("config set lease 4s join-window 200ms release-delay 500ms spread-by zone");
     for (zone, member) in ZONES.into_iter().zip(MEMBERS) {
         let [_, ledger @ .., search] = processes(zone, member);
         for id in ledger {
