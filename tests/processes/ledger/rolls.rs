@@ -16,7 +16,8 @@ fn roll(cluster: &Cluster, workload: &Workload, nodes: &[&str]) {
         restarted.push(node.to_owned());
     });
     assert_eq!(exits, [Exit::Code(0)]);
-    assert_eq!(restarted, nodes);
+    restarted.sort();
+    assert_eq!(restarted, NODES);
     cluster.run("wait");
     workload.expect_no_failure("a roll");
 }

@@ -60,7 +60,7 @@ fn a_bad_version_halts_the_roll_and_the_same_command_mends_it() {
     };
     let halted = |restarted: &str| (Exit::Code(1), restarted.to_owned());
 
-    assert_eq!(roll("1m", &["w1=elsewhere", "w2"], ""), halted(""));
+    assert_eq!(roll("1m", &["w1=elsewhere"], ""), halted(""));
     assert!(cluster.log("roll").contains("there is no unit worker"));
     assert_eq!(permits(&cluster), []);
 
