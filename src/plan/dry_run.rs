@@ -14,6 +14,9 @@ use crate::state::record::differences;
 
 /// Far more rounds than the largest cluster needs. It only guards against a fault in the planner.
 const MAX_ROUNDS: usize = 100_000;
+/// Load that cannot be evened out is looked at again and again, so the planner always has a next time. A run ends once
+/// this many waits in a row have led to no decision.
+const MAX_IDLE_WAITS: usize = 16;
 const MAX_UNDONE: usize = 10;
 
 #[derive(Debug)]
@@ -153,7 +156,9 @@ pub(super) fn run_until_settled(placement: &Placement, wall_ms: u64) -> PlannerS
         ..Observations::default()
     };
     let mut reported = Placement::default();
-    for _ in 0..MAX_ROUNDS {
+    let mut idle_waits = 0;
+    for round in 1..=MAX_ROUNDS {
+        debug_assert!(round < MAX_ROUNDS, "the planner never rests");
         placement.finish_teardown();
         let facts = reports_since(&reported, &placement);
         reported = placement.clone();
@@ -162,10 +167,16 @@ pub(super) fn run_until_settled(placement: &Placement, wall_ms: u64) -> PlannerS
         placement.finish_teardown();
         let decision = planner.plan(&placement, &seen).decision;
         match (decision, planner.next_work()) {
-            (Some(decision), _) => _ = placement.decide(wall_ms, decision),
+            (Some(decision), _) => {
+                idle_waits = 0;
+                _ = placement.decide(wall_ms, decision);
+            }
             (None, _) if !quiet => {}
-            (None, Some(time)) => seen.now = time,
-            (None, None) => break,
+            (None, Some(time)) if idle_waits < MAX_IDLE_WAITS => {
+                idle_waits += usize::from(time > seen.now);
+                seen.now = time;
+            }
+            (None, _) => break,
         }
     }
     planner.planner_state()

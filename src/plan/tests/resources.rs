@@ -7,7 +7,7 @@ use super::cluster::*;
 use crate::model::change::{Change, NewSegment, Selection};
 use crate::model::{Amounts, Kind};
 use crate::plan::Subject;
-use crate::state::placement::{Item, Phase, Reason};
+use crate::state::placement::{Fact, Item, Phase, Reason};
 
 /// Of `cpu` and `memory`.
 type Pair = [u32; 2];
@@ -238,4 +238,22 @@ fn nearly_full_clusters_come_to_rest_without_passing_an_amount() {
         relieved += usize::from(was_over && is_within_amounts(&cluster));
     }
     assert!(relieved >= 12, "{relieved}");
+}
+
+#[test]
+fn a_dry_run_ends_though_the_load_cannot_be_evened_out() {
+    let has = [5_000, 5_000];
+    let mut cluster = owners(&[
+        (has, &[[18, 0], [12, 0]]),
+        (has, &[[6, 0], [12, 0]]),
+        (has, &[[44, 0], [12, 0]]),
+        (has, &[[8, 0], [6, 0]]),
+    ]);
+    let averages = cluster.seen.measurements.averages.iter();
+    let weights = averages.map(|(&(id, item), uses)| (id, item, uses.clone()));
+    let weights = weights.collect();
+    cluster
+        .placement
+        .observe(0, vec![Fact::Weights { weights }]);
+    assert!(cluster.dry_run(Change::ResumeBalance).moves.is_empty());
 }

@@ -41,7 +41,9 @@ impl Cluster {
         };
         let have_ended = || names.iter().all(|name| self.exit(name).is_some());
         while !have_ended() {
-            until("a restart, or the end of the rolls", || request().is_some() || have_ended());
+            until("a restart, or the end of the rolls", || {
+                request().is_some() || have_ended()
+            });
             if let Some((host, file)) = request() {
                 restart(&host);
                 fs::remove_file(file).unwrap();
