@@ -17,6 +17,9 @@ const WIDTH: usize = 8;
 const LAST_OFFERS: usize = 2;
 /// The most work for one search.
 const SEARCH_BUDGET: u64 = 1_000_000;
+/// With one resource, large items are swapped only for a node that is this much of its share above
+/// its band. Nearer to it, the difference between two large items is mostly their noise.
+const OVERSHOOT_PERCENT: i64 = 10;
 /// Finding a node for an item outranks all other terms.
 const PLACED: UseCost = UseCost {
     overload: -(1 << 122),
@@ -38,7 +41,16 @@ pub(super) fn exchange(usage: &mut Usage<'_>, node: u32, scope: Scope) -> bool {
         UseCost { overload: 0, .. } => &LENGTHS[..1],
         _ => &LENGTHS[..],
     };
-    (lengths.iter()).any(|&length| Search::run(usage, scope, |search| search.leave(node, length)))
+    let overshoots = usage.resources.live
+        && (usage.resources.count > 1
+            || usage.cost(node).overload > 0
+            || usage.is_above_band(node, OVERSHOOT_PERCENT));
+    lengths.iter().any(|&length| {
+        Search::run(usage, scope, |search| {
+            search.overshoots = overshoots;
+            search.leave(node, length);
+        })
+    })
 }
 
 /// Returns whether it found moves that make room for an item that has no node, and made them.
@@ -55,6 +67,8 @@ struct Search<'a, 'b> {
     usage: &'a mut Usage<'b>,
     scope: Scope,
     budget: u64,
+    /// Whether an item may leave its node far below its band, until another comes back for it.
+    overshoots: bool,
     path: Vec<Hop>,
     /// What the path does to the cost, and the sum of its prices.
     change: UseCost,
@@ -69,6 +83,7 @@ impl<'a, 'b> Search<'a, 'b> {
             budget: usage.work + SEARCH_BUDGET,
             usage,
             scope,
+            overshoots: false,
             path: Vec::new(),
             change: UseCost::ZERO,
             price: UseCost::ZERO,
@@ -97,8 +112,7 @@ impl<'a, 'b> Search<'a, 'b> {
     fn leave(&mut self, node: u32, left: usize) {
         let mut offers = offers(self.usage, node, self.scope);
         offers.retain(|&(relief, item)| match self.path.is_empty() {
-            // An item may leave its node far below its band, until another comes back for it.
-            true => relief < UseCost::ZERO || self.usage.resources.live,
+            true => relief < UseCost::ZERO || self.overshoots,
             false => self.path.iter().all(|hop| hop.item != item),
         });
         if left == 1 {
@@ -141,9 +155,7 @@ impl<'a, 'b> Search<'a, 'b> {
         for &(relief, item) in offers {
             // Otherwise only a target below its band could make up for it.
             let promising = self.change + relief < UseCost::ZERO;
-            if !(promising || self.usage.resources.live)
-                || self.usage.is_overfilled(node, Some(item))
-            {
+            if !(promising || self.overshoots) || self.usage.is_overfilled(node, Some(item)) {
                 continue;
             }
             searches += usize::from(promising);

@@ -262,3 +262,13 @@ fn of_moves_that_gain_alike_those_to_a_node_that_has_the_item_prepared_are_made(
         }
     }
 }
+
+#[test]
+fn large_items_are_swapped_only_for_a_node_that_is_far_above_its_share() {
+    for (large, moves) in [(56, 0), (65, 2)] {
+        let held: [&[u128]; 2] = [&[large; 2], &[100 - large; 2]];
+        let mut problem = Problem::of_one_resource(&[1_000; 2], &held);
+        problem.resources.live = true;
+        assert_eq!(problem.solve(Effort::Trade), moves, "{large}");
+    }
+}

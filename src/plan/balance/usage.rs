@@ -307,6 +307,12 @@ impl<'a> Usage<'a> {
         fullness.max().unwrap_or(0)
     }
 
+    /// Whether the node is above some band by more than this part of its share.
+    pub(super) fn is_above_band(&self, node: u32, percent: i64) -> bool {
+        let mut levels = self.levels[self.row(node)].iter();
+        levels.any(|level| level.relative(level.above) > (percent << 32) / 100)
+    }
+
     /// By resource, how far the node is below its band.
     pub(super) fn deficits(&self, node: u32) -> Vec<i64> {
         let levels = self.levels[self.row(node)].iter();
