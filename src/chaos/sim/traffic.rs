@@ -1,6 +1,6 @@
 //! The load on the simulated workers. It belongs to items, so it follows them when they move.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -35,6 +35,8 @@ pub(super) struct Traffic {
     /// Whether items declare `memory`, which they never report, and some nodes have little of it.
     pub uses_memory: bool,
     serving: BTreeMap<ProcessId, BTreeMap<AssignmentId, Arc<Load>>>,
+    /// The standbys as of the last decision, with those that are being discarded.
+    standbys: BTreeSet<AssignmentId>,
     /// How many items have been acquired.
     pub acquisitions: usize,
 }
@@ -177,6 +179,7 @@ impl World {
             return;
         }
         let (after, memory) = (self.placement().clone(), name("memory"));
+        let standbys = std::mem::take(&mut self.traffic.standbys);
         for node in after.nodes.values() {
             let Some(amount) = node.spec.resources.get(&memory) else {
                 continue;
@@ -184,11 +187,20 @@ impl World {
             let (mut held, mut grew, mut forced) = (0, false, false);
             for (id, entry) in after
                 .held_by(node.id)
-                .filter(|(_, held)| held.phase != Phase::Fenced && !held.phase.is_standby())
+                .filter(|(_, held)| held.phase != Phase::Fenced)
             {
                 let Some(collection) = after.collection(entry.collection) else {
                     continue;
                 };
+                // A standby counts against no amount, and does not begin to when it is discarded.
+                let slot = collection.slots.get(&entry.item);
+                let is_granted = slot.and_then(|slot| slot.get(id)?.grant.as_ref()).is_some();
+                if entry.phase.is_standby()
+                    || (entry.phase == Phase::Releasing && !is_granted && standbys.contains(&id))
+                {
+                    self.traffic.standbys.insert(id);
+                    continue;
+                }
                 let uses = collection
                     .expected_use(entry.item)
                     .get(&memory)

@@ -11,6 +11,7 @@ use crate::chaos::sim::world::{World, ms};
 use crate::model::change::{Change, NodeAction};
 use crate::model::protocol::Load;
 use crate::model::{Amounts, ClusterVersion, NodeSpec, Properties, Setting};
+use crate::state::placement::Phase;
 
 const HALF_LIFE: Duration = ms(2000);
 const INTERVAL: Duration = ms(500);
@@ -273,4 +274,52 @@ fn amounts_that_were_declared_under_version_1_take_effect_when_it_is_raised() {
         load.resources(),
         [(name("cpu"), 3_000_000, Some(4_000_000))]
     );
+}
+
+#[test]
+fn a_standby_that_is_discarded_as_an_item_arrives_does_not_fill_its_node() {
+    let mut world = World::new(1, ClusterVersion::LATEST);
+    world.elect();
+    world.traffic.uses_memory = true;
+    let memory = |amount| Amounts::parse([("memory", amount)]).unwrap();
+    for node in ["w1", "w2"] {
+        world.start_worker(NodeSpec {
+            resources: memory(4.0),
+            ..NodeSpec::new(name(node))
+        });
+    }
+    let properties = |standbys| Properties {
+        uses: Some(memory(3.0)),
+        standbys: Some(standbys),
+        ..Properties::default()
+    };
+    let create = |called, standbys| Change::CreateCollection {
+        name: collection(called),
+        channels: 1,
+        properties: properties(standbys),
+    };
+    world.change(create("books", 1)).unwrap();
+    world.settled();
+    world.run_for(ms(5000));
+
+    let start = world.mark();
+    let alter = Change::AlterCollection {
+        name: collection("books"),
+        edit: Default::default(),
+        properties: properties(0),
+    };
+    world.change(alter).unwrap();
+    world.change(create("films", 0)).unwrap();
+    let filled = |world: &World| {
+        world.since(start).find_map(|entry| match &entry.event {
+            Event::Filled { node, held, .. } => Some((node.to_string(), *held)),
+            _ => None,
+        })
+    };
+    assert!(world.run_until(ms(5000), |world| filled(world).is_some()));
+    let (node, held) = filled(&world).unwrap();
+    let id = world.placement().node_record(&node).unwrap().id;
+    let phases = world.placement().held_by(id).map(|(_, held)| held.phase);
+    assert_eq!(Vec::from_iter(phases), [Phase::Releasing, Phase::Loading]);
+    assert_eq!(held, 3.0);
 }
