@@ -97,7 +97,7 @@ impl LoadMonitor {
         self.awaits_until = None;
         let before = std::mem::take(&mut self.uneven);
         let mut announced = std::mem::take(&mut self.announced);
-        let mut all_due = NodeSet::default();
+        let mut all_due = OrdMap::new();
         for pool in weighed_pools(view) {
             // A restart makes a pool uneven for a while, and ends with everything where it was.
             if view.nodes().is_reserved(&pool) {
@@ -113,7 +113,7 @@ impl LoadMonitor {
             if told.is_none() {
                 balancer.nodes_changed(&pool);
             }
-            all_due = all_due.union(&due);
+            all_due.insert(pool.clone(), due.clone());
             self.announced
                 .insert(pool, (due, told.map_or(now, |(_, at)| at)));
         }

@@ -74,7 +74,7 @@ impl<'a> Weights<'a> {
         let amount = |node: usize, resource: usize| view.amounts(nodes[node]).get(&names[resource]);
         let mut resources = Resources::new(names.len(), &capacities, amount);
         resources.live = true;
-        resources.due = nodes.iter().map(|&node| view.is_due(node)).collect();
+        resources.due = nodes.iter().map(|&node| view.is_due(pool, node)).collect();
         let owners_only = pool.kind() == Kind::Owner && !pools_coincide(view, pool);
         let cells = nodes
             .iter()

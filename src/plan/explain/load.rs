@@ -58,7 +58,7 @@ pub(super) fn describe_node_load(view: &ClusterView, node: &Node) -> Vec<String>
     if load.old {
         sentences.push("those figures are old: the node is not reporting its load".to_owned());
     }
-    if view.is_due(id) {
+    if Pool::of(node).any(|pool| view.is_due(&pool, id)) {
         sentences.push("the balancer is looking for moves that even out its load".to_owned());
     } else if shares
         .iter()

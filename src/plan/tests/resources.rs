@@ -257,3 +257,24 @@ fn a_dry_run_ends_though_the_load_cannot_be_evened_out() {
         .observe(0, vec![Fact::Weights { weights }]);
     assert!(cluster.dry_run(Change::ResumeBalance).moves.is_empty());
 }
+
+#[test]
+fn a_node_that_is_due_among_the_owners_keeps_segments_that_are_near_their_share() {
+    for (excess, expected) in [(7, 0), (14, 1)] {
+        let mut cluster = Cluster::of(0);
+        cluster.set("load-half-life", "1s");
+        (1..=2).for_each(|number| join(&mut cluster, number, [1_000; 2]));
+        cluster.join_as("w3", |spec| {
+            (spec.resources, spec.roles.query) = (amounts([1_000; 2]), false);
+        });
+        load_segments(&mut cluster, &[[100, 0], [excess, 0], [100 - excess, 0]]);
+        cluster.arrange(C, Kind::Owner, &[0, 0, 1]);
+        cluster.arrange(C, Kind::Segment, &[2, 1]);
+        let owner = (cluster.collection(C).id(), Item::Owner { channel: 0 });
+        let averages = &mut cluster.seen.measurements.averages;
+        averages.insert(owner, amounts([500, 0]));
+        cluster.change(Change::ResumeBalance);
+        let placed = run_within_amounts(&mut cluster);
+        assert_eq!(moves(&placed, Kind::Segment).len(), expected, "{excess}");
+    }
+}

@@ -220,9 +220,9 @@ impl ClusterView {
         self.usage.node(node).weighed
     }
 
-    /// Whether the balancer should act on the node's load now.
-    pub(crate) fn is_due(&self, node: NodeId) -> bool {
-        self.relief.is_due(node)
+    /// Whether the balancer should act on the node's load in this pool now.
+    pub(crate) fn is_due(&self, pool: &Pool, node: NodeId) -> bool {
+        self.relief.is_due(pool, node)
     }
 
     /// Whether the item has moved too recently to be balanced again.

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use imbl::{OrdMap, OrdSet};
 
+use super::nodes::Pool;
 use crate::state::placement::{CollectionId, Item, NodeId, NodeSet};
 
 const REST_HALF_LIVES: u32 = 8;
@@ -12,7 +13,9 @@ const REST_HALF_LIVES: u32 = 8;
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Relief {
     /// The nodes that are due for balancing: over an amount, or away from their share for long enough.
-    due: NodeSet,
+    /// Each pool has its own. If a node were due in all of its pools at once, what moves would depend
+    /// on whether their waits happen to end together, as they do under a new leader.
+    due: OrdMap<Pool, NodeSet>,
     /// The items that moved lately, each with the time of its move. They *rest*: the balancer does not
     /// move them again for `REST_HALF_LIVES`, unless their node is over an amount.
     resting: OrdMap<(CollectionId, Item), Duration>,
@@ -21,11 +24,11 @@ pub(crate) struct Relief {
 }
 
 impl Relief {
-    pub(crate) fn is_due(&self, node: NodeId) -> bool {
-        self.due.contains(node)
+    pub(crate) fn is_due(&self, pool: &Pool, node: NodeId) -> bool {
+        self.due.get(pool).is_some_and(|due| due.contains(node))
     }
 
-    pub(crate) fn set_due(&mut self, due: NodeSet) {
+    pub(crate) fn set_due(&mut self, due: OrdMap<Pool, NodeSet>) {
         self.due = due;
     }
 
