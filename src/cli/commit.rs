@@ -6,6 +6,7 @@ use std::os::unix::ffi::OsStringExt;
 use anyhow::Result;
 use serde_json::json;
 
+use super::amounts::{checked, name_and_amount};
 use super::global::Global;
 use super::segment::id_and_rows;
 use crate::client::Commit;
@@ -19,6 +20,9 @@ pub(super) struct Args {
     /// Add a segment in the same commit; repeat for more
     #[arg(long, value_name = "ID:ROWS", value_parser = id_and_rows)]
     add: Vec<(String, u64)>,
+    /// What each copy of the added segments is expected to use, until it reports; repeat for more
+    #[arg(long, value_name = "NAME=AMOUNT", value_delimiter = ',', value_parser = name_and_amount, requires = "add")]
+    uses: Vec<(String, f64)>,
     /// Drop a segment in the same commit; repeat for more
     #[arg(long, value_name = "ID")]
     drop: Vec<String>,
@@ -50,8 +54,14 @@ pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
     if let Some(version) = args.expect_version {
         commit = commit.expect_version(version);
     }
+    checked(args.uses.clone())?;
+    let uses = Vec::from_iter(
+        args.uses
+            .iter()
+            .map(|(name, amount)| (name.as_str(), *amount)),
+    );
     for (id, rows) in args.add {
-        commit = commit.add_segment(id, rows);
+        commit = commit.add_segment_with_uses(id, rows, &uses);
     }
     let commit = args.drop.into_iter().fold(commit, Commit::drop_segment);
     let version = global.client()?.commit(commit).await?;

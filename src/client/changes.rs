@@ -317,7 +317,14 @@ impl Client {
     /// Commits an owner's checkpoint and segments, and returns the channel's new version.
     /// It fails with [`StaleToken`](crate::ErrorKind::StaleToken) for any but the present owner.
     pub async fn commit(&self, commit: Commit) -> Result<u64, Error> {
-        let segment = |(id, rows)| pb::commit_request::NewSegment { id, rows };
+        if commit.add.iter().any(|segment| !segment.uses.is_empty()) {
+            self.require_version(ClusterVersion::V2).await?;
+        }
+        let segment = |new: NewSegment| pb::commit_request::NewSegment {
+            id: new.id,
+            rows: new.rows,
+            uses: numbers(new.uses),
+        };
         let request = pb::CommitRequest {
             request_id: None,
             collection: commit.collection,

@@ -235,7 +235,7 @@ pub struct Commit {
     pub(super) channel: u32,
     pub(super) token: Token,
     pub(super) checkpoint: Bytes,
-    pub(super) add: Vec<(String, u64)>,
+    pub(super) add: Vec<NewSegment>,
     pub(super) drop: Vec<String>,
     pub(super) expected: Option<u64>,
 }
@@ -267,8 +267,22 @@ impl Commit {
     }
 
     /// Adds a segment to the channel.
-    pub fn add_segment(mut self, id: impl Into<String>, rows: u64) -> Self {
-        self.add.push((id.into(), rows));
+    pub fn add_segment(self, id: impl Into<String>, rows: u64) -> Self {
+        self.add_segment_with_uses(id, rows, &[])
+    }
+
+    /// Adds a segment, with what each copy of it is expected to use until it reports. That needs cluster version 2.
+    pub fn add_segment_with_uses(
+        mut self,
+        id: impl Into<String>,
+        rows: u64,
+        uses: &[(&str, f64)],
+    ) -> Self {
+        let mut segment = NewSegment::new(id, self.channel, rows);
+        for &(resource, amount) in uses {
+            segment = segment.uses(resource, amount);
+        }
+        self.add.push(segment);
         self
     }
 

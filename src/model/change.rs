@@ -317,4 +317,7 @@ pub(crate) struct Commit {
     /// The version that the channel must be at.
     #[n(6)]
     pub expected: Option<u64>,
+    /// What the added segments are expected to use, by id. Absent if none declares anything.
+    #[n(7)]
+    pub uses: Option<BTreeMap<Name, Amounts>>,
 }

@@ -111,18 +111,23 @@ impl TryFrom<pb::CommitRequest> for Commit {
 
     fn try_from(request: pb::CommitRequest) -> Result<Self, Error> {
         check_segment_count(request.add.len() + request.drop.len())?;
-        let add = request
-            .add
-            .iter()
-            .map(|new| Ok((Name::parse("segment", &new.id)?, new.rows)));
+        let (mut add, mut uses) = (Vec::new(), BTreeMap::new());
+        for new in request.add {
+            let name = Name::parse("segment", &new.id)?;
+            if !new.uses.is_empty() {
+                uses.insert(name.clone(), Amounts::parse(new.uses)?);
+            }
+            add.push((name, new.rows));
+        }
         Ok(Self {
             collection: request.collection.parse()?,
             channel: request.channel,
             token: Token(request.token),
-            add: add.collect::<Result<_, Error>>()?,
+            add,
             drop: names("segment", &request.drop)?,
             checkpoint: checked(request.checkpoint)?,
             expected: None,
+            uses: (!uses.is_empty()).then_some(uses),
         })
     }
 }

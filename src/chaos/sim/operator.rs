@@ -172,6 +172,7 @@ impl World {
             add: add.into_iter().map(|new| (new.name, new.rows)).collect(),
             drop,
             expected: None,
+            uses: None,
         };
         self.commit(Command::Commit(Box::new(commit))).ok()?;
         self.record(Event::Committed {

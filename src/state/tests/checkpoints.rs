@@ -2,7 +2,8 @@
 
 use super::*;
 use crate::model::change::Commit;
-use crate::model::{ErrorKind, Properties, Token};
+use crate::model::{Amounts, ClusterVersion, ErrorKind, Properties, Token};
+use crate::state::NeedsVersion;
 
 fn commit(log: &mut Log, token: u64, expected: Option<u64>) -> Result<Reply, ErrorKind> {
     let commit = Commit {
@@ -13,6 +14,7 @@ fn commit(log: &mut Log, token: u64, expected: Option<u64>) -> Result<Reply, Err
         add: Vec::new(),
         drop: Vec::new(),
         expected,
+        uses: None,
     };
     let outcome = log.apply(None, Command::Commit(Box::new(commit)));
     outcome.map_err(|error| error.kind())
@@ -139,4 +141,32 @@ fn readers_reload_from_a_set_checkpoint_and_an_old_one_is_not_adopted() {
         assert!(log.place(READER, "b"));
         assert_eq!(sent_to(&log, "b"), "the operator's");
     }
+}
+
+#[test]
+fn a_commit_declares_the_uses_of_its_segments_from_version_2_on() {
+    let uses = Amounts::parse([("memory", 2.0)]).unwrap();
+    let command = Command::Commit(Box::new(Commit {
+        collection: books(),
+        channel: 0,
+        token: Token(1),
+        checkpoint: "k".into(),
+        add: vec![(name("plain"), 1), (name("weighed"), 1)],
+        drop: Vec::new(),
+        expected: None,
+        uses: Some([(name("weighed"), uses.clone())].into()),
+    }));
+    assert_eq!(command.needs(), ClusterVersion::V2);
+    let mut log = Log::with_nodes(&["a"]);
+    log.own("a");
+    log.apply(None, command).unwrap();
+    let collection = log.state.placement.collection_named(&books()).unwrap();
+    let declared = |id| {
+        let place = collection.segment_named(&name(id)).unwrap();
+        collection.segments[&place].uses.clone()
+    };
+    assert_eq!(
+        [declared("plain"), declared("weighed")],
+        [Amounts::NONE, uses]
+    );
 }

@@ -110,6 +110,7 @@ fn a_checkpoint_is_bounded() {
             checkpoint,
             add,
             expected: None,
+            uses: None,
             drop,
         }))
     });

@@ -14,6 +14,7 @@ fn commit(log: &mut Log, token: u64, checkpoint: &'static str) -> Outcome {
         checkpoint: Bytes::from(checkpoint),
         add: Vec::new(),
         expected: None,
+        uses: None,
         drop: Vec::new(),
     };
     log.apply(None, Command::Commit(Box::new(commit)))

@@ -42,8 +42,8 @@ impl NeedsVersion for Change {
 impl NeedsVersion for Commit {
     #[rustfmt::skip]
     fn needs(&self) -> ClusterVersion {
-        let Self { collection: _, channel: _, token: _, checkpoint: _, add: _, drop: _, expected } = self;
-        expected.map_or(V1, |_| ClusterVersion::V2)
+        let Self { collection: _, channel: _, token: _, checkpoint: _, add: _, drop: _, expected, uses } = self;
+        if expected.is_none() && uses.is_none() { V1 } else { ClusterVersion::V2 }
     }
 }
 

@@ -26,6 +26,7 @@ fn commit(world: &mut World, token: Token) -> Result<(), ErrorKind> {
         add: Vec::new(),
         drop: Vec::new(),
         expected: None,
+        uses: None,
     };
     let outcome = world.commit(Command::Commit(Box::new(commit)));
     outcome.map(drop).map_err(|error| error.kind())

@@ -31,13 +31,14 @@ impl Placement {
                 )));
             }
         }
+        let uses = commit.uses.unwrap_or_default();
         let add = add
             .into_iter()
             .map(|(name, rows)| NewSegment {
+                uses: uses.get(&name).cloned().unwrap_or_default(),
                 name,
                 channel,
                 rows,
-                uses: Default::default(),
             })
             .collect();
         // A copy, since a slice would keep the whole buffer that it arrived in alive.

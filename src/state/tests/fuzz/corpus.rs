@@ -20,6 +20,7 @@ pub(in crate::state::tests) fn commands(log: &Log) -> Vec<Command> {
         add: vec![(name(&format!("t{}", log.index)), 5), (name("s1"), 5)],
         drop: vec![name("s0")],
         expected: None,
+        uses: None,
     };
     let bare = Commit {
         add: vec![],

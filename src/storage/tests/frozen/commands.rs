@@ -328,7 +328,7 @@ fn moves(s: &mut Script) {
 fn versions(s: &mut Script) {
     s.run(Command::Commit(Box::new(Commit {
         collection: full("books"), channel: 0, token: Token(1), checkpoint: "offset 42".into(),
-        add: vec![(name("s2"), 300), (name("s3"), 400)], drop: vec![name("s0")], expected: None,
+        add: vec![(name("s2"), 300), (name("s3"), 400)], drop: vec![name("s0")], expected: None, uses: None,
     })));
     s.step("books", Step::AdvanceRoute { replica: REPLICA, channel: 0 });
     s.place(segment(s, "s2"), "a", Reason::Unplaced, &[]);
