@@ -205,8 +205,15 @@ impl World {
                     .expected_use(entry.item)
                     .get(&memory)
                     .unwrap_or(0);
+                let earlier = before.assignment(id, entry);
+                let was_standby = earlier.is_some_and(|a| a.phase.is_standby());
+                // A standby counts from its promotion. Releasing one adds nothing to its node.
+                if was_standby && entry.phase == Phase::Releasing {
+                    continue;
+                }
                 held += uses;
-                if entry.phase == Phase::Loading && id.0 > before.meta.last_id && uses > 0 {
+                let is_new = entry.phase == Phase::Loading && id.0 > before.meta.last_id;
+                if (is_new || was_standby) && uses > 0 {
                     let slot = before
                         .collection(entry.collection)
                         .and_then(|c| c.slots.get(&entry.item));
