@@ -14,6 +14,7 @@ impl Router {
     /// If the request fails, the next replica is tried at once. If it is [slow](Self::hedge_after), as when a node
     /// hangs or is cut off, the next is tried beside it. Either way, that route's nodes are avoided for a second, and
     /// then one request probes them. When every replica has failed, the table is refreshed and each gets one more try.
+    /// Those that failed also get one more try if the rest are slow.
     ///
     /// So `request` must be safe to repeat, and to drop unfinished. Return an error that no other replica could mend,
     /// such as a bad query, inside `Ok`.
@@ -58,10 +59,12 @@ impl Router {
         E: From<Error>,
     {
         let (mut attempts, mut running) = (Attempts::default(), FuturesUnordered::new());
-        let (mut last_error, mut refreshed) = (None, false);
+        let (mut last_error, mut refreshed, mut retried) = (None, false, false);
         loop {
             // The table is read anew each time, so a route that appears during the call is tried too.
-            if let Some(route) = self.replicas(channel).find(|route| attempts.is_new(route)) {
+            let next = self.replicas(channel).find(|route| attempts.is_new(route));
+            let all_tried = next.is_none();
+            if let Some(route) = next {
                 self.order.trying(&route);
                 let (number, answer) = (attempts.begin(route.clone()), request(route));
                 running.push(async move { (number, answer.await) });
@@ -69,7 +72,14 @@ impl Router {
             let finished = tokio::select! {
                 biased;
                 finished = running.next() => finished,
-                () = sleep(self.hedge_after) => continue,
+                () = sleep(self.hedge_after) => {
+                    // A replica in a zone that is cut off never fails, so it must not hold up the others' second try.
+                    if all_tried && last_error.is_some() && !retried {
+                        attempts.allow_retries();
+                        retried = true;
+                    }
+                    continue;
+                }
             };
             match finished {
                 Some((number, Ok(answer))) => {
@@ -115,6 +125,8 @@ struct Attempts(Vec<Attempt>);
 struct Attempt {
     route: Picked,
     running: bool,
+    /// It has failed, and the same route may be tried again.
+    may_retry: bool,
 }
 
 impl Attempts {
@@ -123,14 +135,23 @@ impl Attempts {
     fn is_new(&self, route: &Picked) -> bool {
         !self.0.iter().any(|attempt| match attempt.running {
             true => (attempt.route.replica, &attempt.route.node) == (route.replica, &route.node),
-            false => *attempt.route == **route,
+            false => !attempt.may_retry && *attempt.route == **route,
         })
     }
 
     fn begin(&mut self, route: Picked) -> usize {
-        let running = true;
-        self.0.push(Attempt { route, running });
+        self.0.push(Attempt {
+            route,
+            running: true,
+            may_retry: false,
+        });
         self.0.len() - 1
+    }
+
+    fn allow_retries(&mut self) {
+        for attempt in &mut self.0 {
+            attempt.may_retry = !attempt.running;
+        }
     }
 
     fn end(&mut self, number: usize) -> &Picked {

@@ -147,6 +147,26 @@ async fn a_slow_answer_still_counts_when_the_other_replica_fails() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_replica_that_failed_gets_one_more_try_while_the_other_hangs() {
+    for (failures, answers) in [(1, true), (2, false)] {
+        let (router, mut tries) = (router(&[&["a1"], &["b1"]]).prefer_zone("a"), 0);
+        let answer = router.read(0, |route| {
+            tries += usize::from(route.node == "b1");
+            let fails = tries <= failures;
+            async move {
+                match route.node.as_str() {
+                    "a1" => std::future::pending::<Result<(), Error>>().await,
+                    _ if fails => Err(Error::conflict("refused")),
+                    _ => Ok(()),
+                }
+            }
+        });
+        assert_eq!(answer.await.is_ok(), answers);
+        assert_eq!(tries, 2);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_read_that_no_replica_answers_ends_with_the_cause() {
     let both = router(&[&["a1"], &["b1"]]);
     let mut nodes = Nodes {
