@@ -10,13 +10,15 @@ use shardwright::client::Routes;
 use tokio_util::sync::CancellationToken;
 
 use super::example::COLLECTION;
-use super::nodes::{NODES, start_node};
+use super::nodes::{NODES, owners_and_readers, start_node};
 use super::workload::Workload;
 use crate::harness::*;
 
 const CHANNELS: u32 = 32;
 /// Enough for every channel to have segments.
 const WARM_UP: Duration = Duration::from_secs(8);
+/// Longer than the join window.
+const QUIET: Duration = Duration::from_millis(2500);
 const CRASHES: &str = "a";
 const DIES: &str = "b";
 
@@ -92,6 +94,19 @@ impl Observed {
     }
 }
 
+/// Waits until owners and readers have stopped moving. `wait` would also wait for the segments, which never do.
+fn wait_for_quiet(cluster: &Cluster) {
+    let (mut layout, mut since) = (owners_and_readers(cluster), Instant::now());
+    until("owners and readers to stop moving", || {
+        thread::sleep(QUIET / 10);
+        let now = owners_and_readers(cluster);
+        if now != layout {
+            (layout, since) = (now, Instant::now());
+        }
+        since.elapsed() >= QUIET
+    });
+}
+
 /// Runs `scenario` until the cluster has settled, and returns the cells of its row.
 fn measure(
     cluster: &Cluster,
@@ -110,25 +125,23 @@ fn measure(
         observed
     };
     workload.take_tally();
-    let (observed, took) = thread::scope(|scope| {
+    let observed = thread::scope(|scope| {
         let watcher = scope.spawn(|| block_on(watch()));
         let guard = done.clone().drop_guard();
         has_begun.recv_timeout(TIMEOUT).unwrap();
-        let start = Instant::now();
         if let Some(node) = killed {
             cluster.kill(node);
         }
         scenario();
-        cluster.run("wait");
-        let took = start.elapsed();
+        wait_for_quiet(cluster);
         workload.expect_exact_answers("the scenario");
         drop(guard);
-        (watcher.join().unwrap(), took)
+        watcher.join().unwrap()
     });
     assert!(observed.ownerless.is_empty());
     let tally = workload.take_tally();
     format!(
-        "{} of {} | {} ms | {} ms | {:.2} s | {} | {} | {} | {:.1} s",
+        "{} of {} | {} ms | {} ms | {:.2} s | {} | {} | {}",
         tally.failed.len(),
         tally.failed.len() + tally.exact,
         tally.slowest.as_millis(),
@@ -137,7 +150,6 @@ fn measure(
         observed.owner_moves,
         observed.copy_moves,
         observed.owners_elsewhere(),
-        took.as_secs_f64(),
     )
 }
 
@@ -181,9 +193,9 @@ fn run(name: &str, binary: &Path, is_release_1: bool) {
             cluster.restart(node);
             cluster.wait_for_nodes(NODES.len());
             match is_release_1 {
-                true => cluster.run("wait"),
-                false => cluster.run(format!("wait --node {node}")),
-            };
+                true => wait_for_quiet(&cluster),
+                false => _ = cluster.run(format!("wait --node {node}")),
+            }
         }
     });
     println!("| Roll | {name} | {row} |");
@@ -208,7 +220,7 @@ fn beside_release_1() {
     let release_1 = Build::Release1.path();
     println!(
         "\n| scenario | members | queries failed | slowest query | longest without an owner | \
-         all channels without an owner | owner moves | reader and segment moves | owners elsewhere | time |"
+         all channels without an owner | owner moves | reader and segment moves | owners elsewhere |"
     );
     run("release 1", release_1, true);
     run("this release", &this, false);

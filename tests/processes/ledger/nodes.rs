@@ -1,5 +1,6 @@
 //! Starts the example's processes.
 
+use std::collections::BTreeSet;
 use std::env;
 use std::process::Command;
 
@@ -40,4 +41,11 @@ pub fn start_example(cluster: &Cluster, id: &str, args: &str) {
     }
     command.current_dir(cluster.path(""));
     cluster.spawn(id, command);
+}
+
+/// The layout without the segments, which come and go under load.
+pub fn owners_and_readers(cluster: &Cluster) -> BTreeSet<String> {
+    let mut layout = cluster.layout();
+    layout.retain(|line| !line.starts_with("\"segment"));
+    layout
 }

@@ -1,6 +1,6 @@
 //! The ledger through `deploy/roll-workers`.
 
-use super::nodes::{NODES, start_node};
+use super::nodes::{NODES, owners_and_readers, start_node};
 use super::workload::Workload;
 use crate::harness::*;
 
@@ -18,7 +18,6 @@ fn roll(cluster: &Cluster, workload: &Workload, nodes: &[&str]) {
     assert_eq!(exits, [Exit::Code(0)]);
     restarted.sort();
     assert_eq!(restarted, NODES);
-    cluster.run("wait");
     workload.expect_no_failure("a roll");
 }
 
@@ -41,15 +40,14 @@ fn a_roll_under_load_fails_no_request_and_ends_with_every_assignment_at_home() {
     // Segments are sealed and compacted throughout, so they have no place to return to.
     let mut workload = Workload::start(&cluster, CHANNELS);
     roll(&cluster, &workload, &NODES);
-    let mut after = cluster.layout();
-    after.retain(|line| !line.starts_with("\"segment"));
-    assert_eq!(after, before);
-
     workload.stop_producing();
     workload.expect_no_failure("the last posting");
     cluster.run("wait");
     let with_segments = cluster.layout();
     assert!(with_segments.len() > before.len());
+    assert_eq!(owners_and_readers(&cluster), before);
+
     roll(&cluster, &workload, &["c", "a", "d", "b"]);
+    cluster.run("wait");
     assert_eq!(cluster.layout(), with_segments);
 }

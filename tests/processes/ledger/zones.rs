@@ -44,10 +44,11 @@ fn beside_a_second_service_every_query_is_answered_through_the_loss_of_each_zone
 
     let mut workload = Workload::start(&cluster, CHANNELS);
     for (zone, member) in ZONES.into_iter().zip(MEMBERS) {
-        cluster.run("wait");
-        workload.expect_no_failure("settling");
-        let loss = cluster.json(format!("explain --lose zone={zone}"));
-        assert_eq!(loss["channels_without_reads"], 0, "{loss}");
+        // The cluster never settles while segments are being sealed.
+        until(&format!("zone {zone} to be spared"), || {
+            cluster.json(format!("explain --lose zone={zone}"))["channels_without_reads"] == 0
+        });
+        workload.expect_no_failure("the start, or a zone's return");
 
         // The processes of a zone that is frozen refuse no connection, like machines that have lost power.
         let (lost, is_silent) = (processes(zone, member), zone == "b");
