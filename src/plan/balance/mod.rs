@@ -18,8 +18,6 @@ mod place;
 mod pool;
 mod problem;
 mod relieve;
-#[cfg(test)]
-mod resource_tests;
 mod resources;
 mod shift;
 mod solve;

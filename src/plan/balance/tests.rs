@@ -1,5 +1,7 @@
 //! The solver's guarantees, on seeded random problems.
 
+mod several_resources;
+
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 

@@ -3,7 +3,7 @@
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
-use super::*;
+use crate::plan::balance::*;
 
 #[derive(Clone)]
 struct Problem {
