@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Api, now_ms, views};
 use crate::model::change::{Change, Commit};
-use crate::model::{Error, ErrorKind, Scope};
+use crate::model::{ClusterVersion, Error, ErrorKind, Scope};
 use crate::plan;
 use crate::state::{Command, Proposal, Reply};
 use crate::wire::v1 as pb;
@@ -16,12 +16,15 @@ impl Api {
     pub(super) async fn change(
         &self,
         options: pb::ChangeOptions,
-        change: Change,
+        mut change: Change,
         scope: Option<Arc<Scope>>,
     ) -> Result<pb::Changed, Error> {
         // A leader that has just lost its quorum would append the change to its log, and the outcome would be unknown.
         // A quorum check first turns nearly all of those cases into a definite error.
         self.barrier().await?;
+        if self.applied().0.version() < ClusterVersion::V2 {
+            drop_implied_settings(&mut change);
+        }
         if options.dry_run {
             return self.preview(change, scope).await;
         }
@@ -92,6 +95,16 @@ impl Api {
         };
         self.dry_runs.run(preview).await?
     }
+}
+
+/// Release 1 could not read an entry that names them.
+fn drop_implied_settings(change: &mut Change) {
+    let settings = match change {
+        Change::Configure { settings } => settings,
+        Change::Apply { manifest } => &mut manifest.settings,
+        _ => return,
+    };
+    settings.retain(|setting| !setting.is_implied_by_version_1());
 }
 
 fn id_reused() -> Error {

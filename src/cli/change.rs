@@ -22,9 +22,20 @@ pub(super) struct ChangeFlags {
     /// Print the moves that it would cause, and change nothing
     #[arg(long, conflicts_with = "wait")]
     dry_run: bool,
+    /// What a dry run's summary says that warnings mean.
+    #[arg(skip = "would not take full effect")]
+    warnings_mean: &'static str,
 }
 
 impl ChangeFlags {
+    /// For a change that takes full effect, and warns of what it interrupts.
+    pub(super) fn interrupting(self) -> Self {
+        Self {
+            warnings_mean: "would interrupt work",
+            ..self
+        }
+    }
+
     pub(super) fn waits(&self) -> bool {
         self.wait
     }
@@ -82,17 +93,17 @@ impl ChangeFlags {
         done: impl Display,
     ) -> Result<()> {
         global.show(changed, || match self.dry_run {
-            true => preview(changed),
+            true => preview(changed, self.warnings_mean),
             false => done.to_string(),
         })
     }
 }
 
-fn preview(changed: &Changed) -> String {
+fn preview(changed: &Changed, warnings_mean: &str) -> String {
     let count = counted(changed.moves.len() + changed.moves_omitted as usize, "move");
     let unmet = match changed.warnings.is_empty() {
-        true => "",
-        false => ", and would not take full effect: see the warnings",
+        true => String::new(),
+        false => format!(", and {warnings_mean}: see the warnings"),
     };
     let summary = format!("Dry run: it would cause {count}{unmet}. Nothing was changed.");
     if changed.moves.is_empty() {
@@ -173,5 +184,32 @@ impl Alter {
             inherit: self.inherit,
             ..self.load.options()
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+    use crate::wire::{FromWire, v1 as pb};
+
+    #[derive(Parser)]
+    struct Line {
+        #[command(flatten)]
+        flags: ChangeFlags,
+    }
+
+    #[test]
+    fn a_dry_run_that_only_interrupts_is_not_said_to_fall_short() {
+        let warned = pb::Changed {
+            warnings: vec!["a warning".into()],
+            ..Default::default()
+        };
+        let changed = Changed::from_wire(warned).unwrap();
+        let summary = |flags: ChangeFlags| preview(&changed, flags.warnings_mean);
+        let flags = || Line::parse_from(["test", "--dry-run"]).flags;
+        assert!(summary(flags()).contains("would not take full effect"));
+        assert!(summary(flags().interrupting()).contains("0 moves, and would interrupt work"));
     }
 }

@@ -55,6 +55,7 @@ pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
             let change =
                 async |c: &Client| c.set_checkpoint(name, channel, checkpoint, expected).await;
             args.flags
+                .interrupting()
                 .run(global, Goal::Collection(name), done, change)
                 .await
         }

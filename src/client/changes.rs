@@ -12,7 +12,7 @@ use super::requests::{
 };
 use super::rpc::rpc;
 use crate::model::view::Changed;
-use crate::model::{ClusterVersion, Error, Properties, Token};
+use crate::model::{ClusterVersion, Error, Properties, Setting, Token};
 use crate::wire::{numbers, v1 as pb};
 
 /// Sends a change of placement: `change! { self.method(Request { field, field: value }) as GrpcMethod }`.
@@ -120,9 +120,27 @@ impl Client {
         Ok(())
     }
 
+    /// A member of release 1 refuses a key that it does not know, whatever its value.
+    async fn without_implied(
+        &self,
+        mut settings: BTreeMap<String, String>,
+    ) -> Result<BTreeMap<String, String>, Error> {
+        let is_implied = Setting::text_is_implied_by_version_1;
+        if settings.iter().any(|(key, value)| is_implied(key, value))
+            && self.version_in_force().await? < ClusterVersion::V2
+        {
+            settings.retain(|key, value| !is_implied(key, value));
+        }
+        Ok(settings)
+    }
+
+    async fn version_in_force(&self) -> Result<ClusterVersion, Error> {
+        Ok(ClusterVersion(self.status().await?.version.in_force))
+    }
+
     /// Call it before sending a field that release 1 lacks, since its members ignore the field and apply the rest.
     pub(super) async fn require_version(&self, needed: ClusterVersion) -> Result<(), Error> {
-        let in_force = ClusterVersion(self.status().await?.version.in_force);
+        let in_force = self.version_in_force().await?;
         if in_force < needed {
             return Err(Error::needs_version(needed, in_force));
         }
@@ -285,12 +303,13 @@ impl Client {
 
     /// Changes settings, such as `("lease", "3s")`, in one commit.
     pub async fn set_config(&self, settings: &[(&str, &str)]) -> Result<Changed, Error> {
-        change! { self.set_config(SetConfigRequest { settings: owned(settings) }) as SetConfig }
+        let settings = self.without_implied(owned(settings)).await?;
+        change! { self.set_config(SetConfigRequest { settings }) as SetConfig }
     }
 
     /// Applies a whole manifest in one commit.
     pub async fn apply(&self, manifest: Manifest) -> Result<Changed, Error> {
-        let settings = manifest.settings;
+        let settings = self.without_implied(manifest.settings).await?;
         let groups = map_values(manifest.groups, GroupOptions::into_wire);
         let databases = map_values(manifest.databases, LoadOptions::into_wire);
         let collections = map_values(manifest.collections, |collection| pb::CollectionConfig {

@@ -15,7 +15,7 @@ use crate::model::view::{
     Finding, GroupInfo, Loss, MemberInfo, NodeInfo, Progress, ReplicaInfo, Routes, SegmentInfo,
     ServiceInfo, Status,
 };
-use crate::model::{Error, ErrorKind, Name};
+use crate::model::{ClusterVersion, Error, ErrorKind, Name};
 use crate::wire::{FromWire, v1 as pb};
 
 /// How long the leader may hold one `Wait` call, and so how often progress is reported.
@@ -264,13 +264,18 @@ impl Client {
         self.poll_progress(request, timeout, on_progress).await
     }
 
-    /// Like [`Client::wait_with`], for one service. No trouble in another delays it.
+    /// Like [`Client::wait_with`], for one service. No trouble in another delays it. Any service but
+    /// `default` needs cluster version 2.
     pub async fn wait_for_service(
         &self,
         service: &str,
         timeout: Duration,
         on_progress: impl FnMut(&Progress),
     ) -> Result<Progress, Error> {
+        // A leader of release 1 would drop the name, and respond for the whole cluster.
+        if service != Name::default_name().as_str() {
+            self.require_version(ClusterVersion::V2).await?;
+        }
         let request = pb::WaitRequest {
             service: Some(service.into()),
             ..pb::WaitRequest::default()

@@ -131,6 +131,22 @@ impl Setting {
         };
         parsed.map_err(|error| error.about(format_args!("setting {key}")))
     }
+
+    /// Whether release 1 lacks the setting, and this is its default. While version 1 is in force it can have no other
+    /// value, so such a setting is left out of listings and of changes.
+    pub(crate) fn is_implied_by_version_1(&self) -> bool {
+        matches!(
+            self,
+            Self::SpreadBy(None)
+                | Self::RebuildDelayMs(0)
+                | Self::LoadHalfLifeMs(LOAD_HALF_LIFE_MS)
+        )
+    }
+
+    /// [`Self::is_implied_by_version_1`], for a setting as users type it.
+    pub(crate) fn text_is_implied_by_version_1(key: &str, value: &str) -> bool {
+        Self::parse(key, value).is_ok_and(|setting| setting.is_implied_by_version_1())
+    }
 }
 
 impl Settings {
@@ -256,6 +272,17 @@ mod tests {
         }
         assert_eq!(copy, changed);
         assert_eq!(copy.lease_ms, 1500);
+    }
+
+    #[test]
+    fn version_1_implies_the_defaults_of_exactly_the_keys_that_release_1_lacks() {
+        let mut implied = Settings::default().entries().to_vec();
+        implied.retain(|(key, value)| Setting::text_is_implied_by_version_1(key, value));
+        let keys = Vec::from_iter(implied.iter().map(|(key, _)| *key));
+        assert_eq!(keys, ["spread-by", "rebuild-delay", "load-half-life"]);
+        for key in keys {
+            assert!(!Setting::text_is_implied_by_version_1(key, "5s"));
+        }
     }
 
     #[test]

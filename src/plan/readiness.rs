@@ -63,7 +63,7 @@ fn why_not_serving(view: &ClusterView, id: NodeId) -> Option<Unready> {
         Unready::because("is stopping")
     } else if placement.is_lost(id) || view.health().unreachable().contains(id) {
         Unready::because("has yet to report to the leader")
-    } else if let Some(failure) = failed_load(view, node) {
+    } else if let Some(failure) = failed_load(view, node).or_else(|| failed_standby(view, node)) {
         Unready::because(failure)
     } else if let Some(key) = arrivals.displaced(id).next() {
         Unready::because(format!("has yet to serve {} again", describe(view, key)))
@@ -99,6 +99,27 @@ fn failed_load(view: &ClusterView, node: &Node) -> Option<String> {
             let item = describe(view, (id, item));
             format!("has failed to load {item}: {}", failure.error)
         })
+    })
+}
+
+/// A standby that this run of a returning node has failed. It counts only while the node holds nothing else, since
+/// then nothing shows that it works.
+fn failed_standby(view: &ClusterView, node: &Node) -> Option<String> {
+    let (id, channel) = view.standbys().last_failed_on(node.id)?;
+    let placement = view.placement();
+    let (collection, totals) = (placement.collection(id)?, placement.totals(node.id));
+    let failure = collection
+        .slots
+        .get(&Item::Owner { channel })?
+        .standby_failure()?;
+    let counts = placement.meta.expects_back(node.id)
+        && node.takes_work()
+        && collection.info.properties.standbys() > 0
+        && failure.nodes.contains(&node.id)
+        && totals.owners + totals.readers + totals.segments + totals.standbys == 0;
+    counts.then(|| {
+        let (name, error) = (collection.name(), &failure.error);
+        format!("has failed to prepare a standby of channel {channel} of {name}: {error}")
     })
 }
 

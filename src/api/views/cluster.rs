@@ -6,7 +6,7 @@ use std::ops::Bound;
 use super::texts;
 use crate::api::streams::Items;
 use crate::leader::core::LeaderView;
-use crate::model::{Amounts, Checker, Name};
+use crate::model::{Amounts, Checker, Name, Setting};
 use crate::state::Placement;
 use crate::state::placement::{Node, NodeId};
 use crate::wire::v1 as pb;
@@ -121,8 +121,12 @@ pub(in crate::api) fn config(placement: &Placement) -> pb::Config {
         settings: meta
             .settings
             .entries()
+            .into_iter()
+            .filter(|(key, value)| {
+                meta.version.is_some() || !Setting::text_is_implied_by_version_1(key, value)
+            })
             .map(|(key, value)| (key.into(), value))
-            .into(),
+            .collect(),
         balance_paused: meta.balance_paused.is_some(),
         balance_paused_until_ms: meta.balance_paused.and_then(|pause| pause.until_ms),
     }

@@ -8,6 +8,7 @@ use std::time::Duration;
 use super::clock::Clock;
 use super::fault::Fault;
 use super::limits::Limits;
+pub(super) use super::process_id::ProcessId;
 use super::state_dirs::StateDirs;
 use crate::chaos::history::{self, Channel};
 use crate::leader::core::StreamId;
@@ -17,9 +18,6 @@ use crate::worker::core::{Core, Effect, EventKind, Input};
 
 /// Owners, past and present, that may still try to commit.
 const REMEMBERED_GRANTS: usize = 64;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct ProcessId(usize);
 
 pub(super) struct Process {
     core: Core,

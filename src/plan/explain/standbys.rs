@@ -71,10 +71,8 @@ pub(super) fn describe_standbys(view: &ClusterView, collection: &Collection) -> 
     let mut sentences = vec![format!(
         "each channel should have {each}, and {warm} of the {wanted} are warm"
     )];
-    let short = view
-        .standbys()
-        .status(collection.id())
-        .map_or(0, |status| status.short);
+    let status = view.standbys().status(collection.id());
+    let (short, reserved) = status.map_or((0, 0), |status| (status.short, status.reserved));
     if short > 0 {
         let short = counted(short as u64, "standby");
         sentences.push(format!(
@@ -82,10 +80,6 @@ pub(super) fn describe_standbys(view: &ClusterView, collection: &Collection) -> 
             requirements(view.placement())
         ));
     }
-    let reserved = view
-        .standbys()
-        .status(collection.id())
-        .map_or(0, |status| status.reserved);
     if reserved > 0 {
         let reserved = counted(reserved as u64, "standby");
         sentences.push(format!(

@@ -101,6 +101,7 @@ impl StandbyScheduler {
             for (&id, before, after) in differences(&old.nodes, &new.nodes) {
                 if before.map(|node| node.since) != after.map(|node| node.since) {
                     self.backoff.reset_node(id);
+                    view.standbys_mut().forget_failure(id);
                 }
             }
             self.nodes = nodes;
@@ -143,6 +144,9 @@ impl StandbyScheduler {
             {
                 let times = self.backoff.failed(id, item.channel(), failure, view.now());
                 self.timers.extend(times.map(|time| (time, id)));
+                if let Some(&node) = failure.nodes.last() {
+                    view.standbys_mut().record_failure(node, id, item.channel());
+                }
             }
         }
         if changed {

@@ -306,6 +306,29 @@ fn a_node_that_fails_standbys_is_left_out_and_all_failing_is_explained() {
 }
 
 #[test]
+fn a_version_that_fails_only_standbys_halts_a_roll_until_it_is_replaced() {
+    let mut cluster = Cluster::with_standbys(3, 1, 1);
+    let node = cluster.standby_layout().remove(0).1.remove(0);
+    let blockers = |c: &Cluster| c.planner_state().node_blockers(c.id(&node)).concat();
+    cluster.permit(&[node.as_str()]).unwrap();
+    cluster.take_down(&node);
+    cluster.fail_loads(|_, load| load.standby);
+    cluster.join(&node);
+    cluster.run_until_idle();
+    cluster.fail_loads(|_, _| false);
+    cluster.run_for(Duration::from_secs(1));
+    let why = blockers(&cluster);
+    assert!(why.contains("has failed to prepare a standby"), "{why:?}");
+    assert_eq!(cluster.placement.meta.permits.len(), 1);
+
+    cluster.take_down(&node);
+    cluster.join(&node);
+    cluster.settle();
+    assert_eq!(blockers(&cluster), "");
+    assert!(cluster.placement.meta.permits.is_empty());
+}
+
+#[test]
 fn too_few_nodes_block_nothing_and_are_explained() {
     let mut cluster = Cluster::with_standbys(2, 4, 2);
     cluster.assert_standbys(1);

@@ -51,6 +51,8 @@ pub(crate) struct StandbyProgress {
     /// The collections with standbys that are on their way, or have yet to be released.
     waiting: OrdSet<CollectionId>,
     balancing: bool,
+    /// The collection and channel of the last standby that each node has failed since it started.
+    failed: OrdMap<NodeId, (CollectionId, u32)>,
 }
 
 impl StandbyProgress {
@@ -70,6 +72,18 @@ impl StandbyProgress {
     pub(crate) fn goes_to(&self, node: NodeId) -> bool {
         let mut statuses = self.waiting.iter().filter_map(|id| self.statuses.get(id));
         statuses.any(|status| status.nodes.contains(node))
+    }
+
+    pub(crate) fn last_failed_on(&self, node: NodeId) -> Option<(CollectionId, u32)> {
+        self.failed.get(&node).copied()
+    }
+
+    pub(crate) fn record_failure(&mut self, node: NodeId, id: CollectionId, channel: u32) {
+        self.failed.insert(node, (id, channel));
+    }
+
+    pub(crate) fn forget_failure(&mut self, node: NodeId) {
+        self.failed.remove(&node);
     }
 
     /// A collection may be listed twice.

@@ -25,6 +25,7 @@ mod restart;
 mod room;
 mod route;
 mod service;
+mod service_record;
 mod slot;
 mod step;
 mod teardown;
@@ -42,7 +43,7 @@ pub(crate) use node_set::NodeSet;
 pub(super) use records::EVENTS;
 pub(crate) use replica::Replica;
 pub(crate) use restart::{Countdown, Permit, Restart};
-pub(crate) use service::Service;
+pub(crate) use service_record::Service;
 pub(crate) use slot::{
     Assignment, Failure, Grant, Home, Item, LastHolder, Phase, Pin, Slot, StandbyHistory,
 };

@@ -1,36 +1,9 @@
-//! A service's record. A service exists while a node, a collection or a record names it.
+//! Look-ups by service. A service exists while a node, a collection or a record names it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use minicbor::{Decode, Encode};
-
-use super::{CollectionId, NodeId, Placement};
-use crate::model::{Error, MaxUnavailable, Name, is_misspelling, limits, nearest};
-
-/// Not stored while it has its default value.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
-pub(crate) struct Service {
-    /// Whether its join window is open. That of the service `default` is `Meta::window_open`, as in release 1.
-    #[n(0)]
-    pub(super) window_open: bool,
-    /// `Meta::topology` at the last change that concerned only this service. It is 0 while no node record names it.
-    #[n(1)]
-    pub(super) topology: u64,
-    #[n(2)]
-    pub(super) max_unavailable: Option<MaxUnavailable>,
-}
-
-impl Service {
-    /// Whether users have set anything.
-    pub(crate) fn has_policy(&self) -> bool {
-        let policy = Self {
-            window_open: false,
-            topology: 0,
-            ..self.clone()
-        };
-        policy != Self::default()
-    }
-}
+use super::{CollectionId, NodeId, Placement, Service};
+use crate::model::{Error, Name, is_misspelling, limits, nearest};
 
 impl Placement {
     /// The service's record, which has default values if nothing has been set.
