@@ -125,7 +125,7 @@ impl Admission {
                 }
                 HelloAction::Register => {
                     let service = hello.spec.service();
-                    // It takes its own work back, so it has no other nodes to wait for.
+                    // A node that proves its last process gone takes its own work back, and need not wait for others.
                     let resumes = self.predecessors.accept(hello, cx);
                     if returns_from_crash(hello, cx) {
                         window.crashed_node_returned(service, cx.now);

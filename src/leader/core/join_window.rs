@@ -11,7 +11,8 @@ use crate::state::placement::{Fact, Meta, NodeId};
 
 /// However many nodes keep joining, the window closes after this many times its length.
 const MAX_LENGTHS: u32 = 5;
-/// All that a node waits when it is back from a crash with proof: enough for those that were started with it.
+/// How long the window stays open after a node registers with proof that its last process crashed. It is
+/// short so that the node serves again soon, yet lets nodes that restarted at the same time join.
 const AFTER_CRASH: Duration = Duration::from_millis(250);
 
 struct OpenWindow {
@@ -25,9 +26,11 @@ struct OpenWindow {
 #[derive(Default)]
 pub(super) struct JoinWindows {
     open: BTreeMap<Name, OpenWindow>,
-    /// Until then a dead node's work is moving to the service's others, which its window must not delay.
+    /// By service, until when a dead node's work may be moving to other nodes. The window stays closed
+    /// until then, so as not to delay that.
     failovers: BTreeMap<Name, Duration>,
-    /// A window that is open by then closes then, because a crashed node is back.
+    /// By service, `AFTER_CRASH` after a crashed node last returned. A window that opened before this
+    /// time closes at it, at the latest.
     deadlines: BTreeMap<Name, Duration>,
 }
 

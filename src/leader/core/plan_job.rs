@@ -16,7 +16,7 @@ pub(crate) struct PlanJob {
     pub tracker: LoadTracker,
     pub reports: LoadBatch,
     /// The nodes whose readiness to judge.
-    pub watched: Vec<NodeId>,
+    pub awaiting_readiness: Vec<NodeId>,
 }
 
 pub(crate) struct PlanOutput {
@@ -27,7 +27,7 @@ pub(crate) struct PlanOutput {
     pub stranded: BTreeMap<NodeId, Outage>,
     pub tracker: LoadTracker,
     pub load: LoadOutput,
-    /// For each of `PlanJob::watched`, in its order.
+    /// For each of `PlanJob::awaiting_readiness`, in its order.
     pub readiness: Vec<Result<(), Unready>>,
 }
 
@@ -47,7 +47,7 @@ impl PlanJob {
             .map(|node| (node.id, planner_state.outage_without(node.id)))
             .collect();
         let verdict = |&node: &NodeId| planner_state.readiness(node);
-        let readiness = self.watched.iter().map(verdict).collect();
+        let readiness = self.awaiting_readiness.iter().map(verdict).collect();
         Box::new(PlanOutput {
             readiness,
             planner: self.planner,

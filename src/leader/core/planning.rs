@@ -31,7 +31,7 @@ const MAX_SKIPPED_DECISIONS: u32 = 16;
 pub(super) struct PlanningLoop {
     /// `None` while a job has it.
     planner: Option<Planner>,
-    /// A job has this too.
+    /// Lent to the running job, like `planner`.
     tracker: LoadTracker,
     load_reports: LoadInbox,
     /// A decision is in flight.
@@ -41,7 +41,7 @@ pub(super) struct PlanningLoop {
     refusals: Refusals,
     /// The services that the refusals concern, and which alone back off. Empty if they concern all.
     refused_services: BTreeSet<Name>,
-    /// The same, for the last decision that was proposed.
+    /// The services that the last proposed decision concerns. Empty if it concerns all.
     deciding_for: BTreeSet<Name>,
     skipped_decisions: u32,
     unreachable: BTreeSet<NodeId>,
@@ -54,8 +54,8 @@ pub(super) struct PlanningLoop {
     /// Orphans that the planner has considered. They are kept until its decision has been applied.
     considered: BTreeMap<NodeId, Orphans>,
     readiness: ReadinessTimer,
-    /// The streams that the running job gives verdicts for.
-    watching: Vec<StreamId>,
+    /// The streams of the nodes whose readiness the running job judges.
+    readiness_streams: Vec<StreamId>,
 }
 
 impl PlanningLoop {
@@ -153,10 +153,13 @@ impl PlanningLoop {
             return;
         };
         planner.back_off(self.refused_services.clone(), self.refusals.retry_at());
-        let mut watched = sessions.awaiting_readiness().peekable();
-        let (judges, next_run) = self.readiness.begin_job(watched.peek().is_some(), cx.now);
-        let (watched, watching) = watched.take_while(|_| judges).unzip();
-        (self.next_run, self.watching) = (next_run, watching);
+        let mut awaiting_readiness = sessions.awaiting_readiness().peekable();
+        let (gives_verdicts, next_run) = self
+            .readiness
+            .begin_job(awaiting_readiness.peek().is_some(), cx.now);
+        let (awaiting_readiness, readiness_streams) =
+            awaiting_readiness.take_while(|_| gives_verdicts).unzip();
+        (self.next_run, self.readiness_streams) = (next_run, readiness_streams);
         self.unreachable = cx.leases.unreachable(cx.placement, cx.now);
         if !self.waiting_views.is_empty() {
             let unrecorded = self.unrecorded(joining, sessions, cx);
@@ -173,7 +176,7 @@ impl PlanningLoop {
         cx.effects.push(Effect::Plan(Box::new(PlanJob {
             planner,
             placement: cx.placement.clone(),
-            watched,
+            awaiting_readiness,
             seen,
             tracker: mem::take(&mut self.tracker),
             reports: self.load_reports.take(cx.now, !cx.facts.has_weights()),
@@ -193,7 +196,7 @@ impl PlanningLoop {
             cx.facts.push_weights(weights);
         }
         cx.metrics.plans_total += 1;
-        for (stream, verdict) in mem::take(&mut self.watching)
+        for (stream, verdict) in mem::take(&mut self.readiness_streams)
             .into_iter()
             .zip(output.readiness)
         {
@@ -211,7 +214,8 @@ impl PlanningLoop {
         }
         self.end_stranded_drains(output.stranded, sessions, cx);
         let Some(mut decision) = plan.decision else {
-            // Nothing is left to be refused, unless the planner has more to look at.
+            // The refused decision is no longer wanted, unless the planner has yet to finish, or left
+            // out the services that back off.
             let backs_off =
                 !self.refused_services.is_empty() && output.seen.now < self.refusals.retry_at();
             if plan.wake > output.seen.now && !backs_off {

@@ -117,7 +117,7 @@ impl Session {
         self.wants_readiness && self.reconciler.is_synced()
     }
 
-    /// Sends it only if it has changed.
+    /// Sends the node its readiness, if that has changed.
     pub fn send_readiness(&mut self, verdict: Result<(), Unready>, cx: &mut Context) {
         if self.readiness.as_ref() != Some(&verdict) {
             self.readiness = Some(verdict.clone());

@@ -21,7 +21,7 @@ pub(crate) struct LeaderView {
 
 /// What the leader knows of the nodes, and the state does not.
 pub(super) struct Unrecorded {
-    /// Each with its service.
+    /// The nodes whose registration has yet to be recorded, each with its service.
     pub joining: BTreeMap<Name, Name>,
     /// Nodes that are up, but whose holdings or whose `Stopping` have yet to be recorded.
     pub unreported: BTreeSet<NodeId>,

@@ -99,16 +99,17 @@ impl Node {
     }
 }
 
-/// What it costs to take an item off its `home` node.
+/// How freely the solver may take an item off its `home` node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Mobility {
-    /// Nothing: it has to be loaded somewhere anyway, and `home` is only a preference.
+    /// The item has to be loaded somewhere anyway, so any node costs the same. `home` is only a preference.
     Unplaced,
-    /// A move.
+    /// The item is serving, and taking it elsewhere costs a move.
     Movable,
-    /// A move that can't start yet, so items of equal weight are moved first.
+    /// The item is not serving on `home` yet, so its move would have to wait. A `Movable` item of
+    /// equal weight is moved first.
     Busy,
-    /// It can't be moved.
+    /// The item can't be moved.
     Fixed,
 }
 

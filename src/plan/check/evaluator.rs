@@ -152,14 +152,17 @@ impl<'a> ItemEvaluator<'a> {
         if self.homes.restarting_holder(slot).map(Pin::To) == Some(pin) {
             return None;
         }
-        let home = entry.target.filter(|&n| candidates.allowed.contains(n));
+        let allowed_target = entry.target.filter(|&n| candidates.allowed.contains(n));
         let mut accepting = candidates.accepting.clone();
         let possible = match pin {
-            Pin::To(node) if home == Some(node) => return Some(Requirement::Stay(Mobility::Fixed)),
+            Pin::To(node) if allowed_target == Some(node) => {
+                return Some(Requirement::Stay(Mobility::Fixed));
+            }
             Pin::To(node) => accepting.contains(node),
             Pin::AwayFrom(node) => {
                 accepting.remove(node);
-                !accepting.is_empty() && home.is_none_or(|n| n == node || accepting.contains(n))
+                !accepting.is_empty()
+                    && allowed_target.is_none_or(|n| n == node || accepting.contains(n))
             }
         };
         if !possible {
@@ -169,12 +172,13 @@ impl<'a> ItemEvaluator<'a> {
         let fits = |node| self.fits(entry, slot, node);
         let failed = |node| self.failed_on(item, slot, node);
         let postponed = |node| !candidates.eligible.contains(node);
-        let node = match (pin, home) {
-            // A pin is not worth leaving the item unserved for.
+        let node = match (pin, allowed_target) {
+            // The item needs a node now and the pinned one can't take it, so any other will do.
             (Pin::To(node), None) if failed(node) || postponed(node) || !fits(node) => return None,
             (Pin::AwayFrom(_), None) => return None,
-            // It was already moving away. Placing it there again pins it to its new node.
-            (Pin::AwayFrom(node), Some(home)) if home != node => home,
+            // The item already has another target. Placing it on that target again makes `apply` replace
+            // the `AwayFrom` pin with a pin to the target.
+            (Pin::AwayFrom(node), Some(target)) if target != node => target,
             _ if in_backoff => return Some(Requirement::BackOff),
             (Pin::To(node), _) => node,
             (Pin::AwayFrom(node), _) if self.nodes.iter().any(|other| other != node) => {

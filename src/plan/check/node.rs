@@ -156,12 +156,12 @@ fn expects_a_node(view: &ClusterView, collection: &Collection, replica: &Replica
         })
 }
 
-/// Whether a sibling with rw nodes has yet to empty a node of `replica`'s group.
+/// Whether a sibling that has rw nodes is emptying a working node of `replica`'s group, which `replica` may then get.
 fn is_being_given_a_zone(view: &ClusterView, collection: &Collection, replica: &Replica) -> bool {
     let group = view.nodes().group(&replica.group);
-    let open = group.intersection(view.nodes().working());
+    let working_nodes = group.intersection(view.nodes().working());
     siblings(collection, replica.id)
-        .any(|sibling| !sibling.rw.is_empty() && sibling.ro.intersection_len(&open) > 0)
+        .any(|sibling| !sibling.rw.is_empty() && sibling.ro.intersection_len(&working_nodes) > 0)
 }
 
 /// Another replica that has a gap in its routes and is busy releasing or loading. A load that has

@@ -134,7 +134,8 @@ impl Splitter<'_> {
             let nodes = self.reclaimable(only).union(&self.free);
             return self.kind.promote(only, &nodes);
         }
-        // A node that a replica of another pool has yet to empty is not counted on.
+        // The nodes to share out are the free ones, and these replicas' own rw and reclaimable ro nodes.
+        // That leaves out a node that has joined this pool while another replica still holds it.
         let claims =
             |replica: &Replica| self.kind.rw(replica).len() + self.reclaimable(replica).len();
         let total = self.free.len() + replicas.iter().map(|r| claims(r)).sum::<usize>();
@@ -169,9 +170,10 @@ impl Splitter<'_> {
         self.assign_free_nodes(&mut replicas, &quotas);
     }
 
-    /// Passes an odd node to each replica that lacks a reliable one, from a sibling that can spare it.
+    /// Raises by one the quota of each replica that lacks a reliable node, at the cost of a sibling that
+    /// has an odd node (one of the division's remainder) and can spare it.
     fn pass_on_odd_nodes(&self, replicas: &[&mut Replica], quotas: &mut [usize]) {
-        // The quotas fall by rank, so the last is that of a replica with no odd node.
+        // The quotas are in descending order, so the last is the share without an odd node.
         let Some(&even) = quotas.last() else { return };
         let claimed = |replica: &Replica| self.kind.rw(replica).union(&self.reclaimable(replica));
         // It has a working node to give and one to keep, or has yet to get its odd node.
@@ -194,8 +196,8 @@ impl Splitter<'_> {
         }
     }
 
-    /// Whether none of the replica's rw nodes is reliable, and it has something to place, or will
-    /// have at the next death.
+    /// Whether none of the replica's rw nodes is reliable, and it needs one: it has items to place,
+    /// or a node that keeps dying.
     fn lacks_reliable_node(&self, replica: &Replica) -> bool {
         let crash_looping = self.view.health().crash_looping();
         self.kind == NodeKind::Ordinary

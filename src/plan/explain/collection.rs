@@ -173,7 +173,7 @@ fn describe_stay(
     } else if set.nodes.contains(node) {
         describe_share(view, set, node)
     } else if let Some(node) = view.nodes().get(node)
-        && let Some(reason) = rules::why_excluded(view, Some(collection), entry.item.kind(), node)
+        && let Some(reason) = rules::why_excluded(view, collection, entry.item, node)
     {
         format!("that node {reason}")
     } else {

@@ -126,7 +126,8 @@ pub(super) fn describe_wait(
             format!("{place}, and is tried again in {left}")
         }
         WaitingFor::Dispatch(to) => {
-            let (node, reason) = (view.nodes().name(to.node), to.reason.text());
+            let node = view.nodes().name(to.node);
+            let reason = why_moved(view, collection, entry, to.reason);
             let wait = awaited_resource(view, collection, entry.item, to.node)
                 .map_or("its turn".into(), |name| {
                     format!("that node to free enough {name}")
@@ -141,6 +142,17 @@ pub(super) fn describe_wait(
     let failure = failure.map_or(String::new(), |failure| format!("; {failure}"));
     let item = collection.describe(entry.item);
     Some(format!("{item} {state}{failure}"))
+}
+
+/// `Reason::Drain` stands for every eviction, so a rule that evicts from a node that is not draining gives its own.
+fn why_moved(view: &ClusterView, collection: &Collection, entry: &Entry, reason: Reason) -> String {
+    let index = view.nodes();
+    let evicted = |&id: &NodeId| reason == Reason::Drain && index.staying().contains(id);
+    let node = entry.target.filter(evicted).and_then(|id| index.get(id));
+    match node.and_then(|node| rules::why_evicted(view, collection, entry.item.kind(), node)) {
+        Some(why) => format!("its node {why}"),
+        None => reason.text().to_owned(),
+    }
 }
 
 fn why_no_node(

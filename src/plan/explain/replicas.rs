@@ -115,6 +115,8 @@ fn why_no_nodes(view: &ClusterView, collection: &Collection, replica: &Replica) 
         format!(
             "group {group} has no node that takes work; start one, or raise the group's requests"
         )
+    } else if let Some(cause) = why_rules_leave_too_few(view, collection, replica, replicas) {
+        cause
     } else if nodes < replicas {
         format!(
             "group {group} has nodes for {nodes} of its {replicas} replicas; add nodes, or ask for fewer replicas"
@@ -124,6 +126,32 @@ fn why_no_nodes(view: &ClusterView, collection: &Collection, replica: &Replica) 
     } else {
         format!("another replica has yet to empty a node of group {group}")
     }
+}
+
+/// The reason of a rule that excludes working nodes of the replica's group, if fewer are left than
+/// the group has `replicas`.
+fn why_rules_leave_too_few(
+    view: &ClusterView,
+    collection: &Collection,
+    replica: &Replica,
+    replicas: usize,
+) -> Option<String> {
+    let (index, group) = (view.nodes(), &replica.group);
+    let working = index.group(group).intersection(index.working());
+    let refusal = |id| {
+        let node = index.get(id)?;
+        let reason = rules::why_refused(view, collection, Kind::Segment, node)?;
+        Some(format!("node {} {reason}", node.name()))
+    };
+    let refusals: Vec<_> = working.iter().filter_map(refusal).collect();
+    let (first, left) = (refusals.first()?, working.len() - refusals.len());
+    let likewise = match refusals.len() - 1 {
+        0 => String::new(),
+        more => format!(" (and rules exclude {more} more)"),
+    };
+    (left < replicas).then(|| {
+        format!("group {group} has nodes for {left} of its {replicas} replicas: {first}{likewise}")
+    })
 }
 
 /// What a replica wants, and has no node for.

@@ -6,7 +6,7 @@ use super::rule::{Effect, Filter, Rule};
 use crate::model::Kind;
 use crate::state::placement::Node;
 
-const RULE: Rule = Rule::Filter(Filter {
+pub(super) const RULE: Rule = Rule::Filter(Filter {
     effect: Effect::Evict,
     kinds: &[Kind::Owner],
     retain: |scope, nodes| {
@@ -27,26 +27,41 @@ fn is_spot(node: &Node) -> bool {
         .is_some_and(|value| value == "true")
 }
 
-// A real rule has a line in `RULES` in place of what follows.
+// A copy ends here: a real rule has a line in `RULES` in place of what follows.
+
+/// The same nodes, but for segments, which also keeps them out of replicas.
+const FOR_SEGMENTS: Rule = match RULE {
+    Rule::Filter(filter) => Rule::Filter(Filter {
+        kinds: &[Kind::Segment],
+        reason: |_, _| "is a spot node, and gets no segments".to_owned(),
+        ..filter
+    }),
+    _ => unreachable!(),
+};
 
 thread_local! {
-    static ENABLED: Cell<bool> = const { Cell::new(false) };
+    static ENABLED: Cell<Option<&'static Rule>> = const { Cell::new(None) };
 }
 
 /// The rule is last in the list, on this thread, until this is dropped.
 pub(crate) struct Enabled(());
 
 pub(crate) fn enable() -> Enabled {
-    ENABLED.set(true);
+    ENABLED.set(Some(&RULE));
+    Enabled(())
+}
+
+pub(crate) fn enable_for_segments() -> Enabled {
+    ENABLED.set(Some(&FOR_SEGMENTS));
     Enabled(())
 }
 
 impl Drop for Enabled {
     fn drop(&mut self) {
-        ENABLED.set(false);
+        ENABLED.set(None);
     }
 }
 
 pub(super) fn if_enabled() -> Option<&'static Rule> {
-    ENABLED.get().then_some(&RULE)
+    ENABLED.get()
 }

@@ -3,7 +3,7 @@
 use super::rule::{ALL_KINDS, Effect, Filter, Items, Rule, Scope};
 use crate::model::Kind;
 use crate::plan::view::{ClusterView, Pool};
-use crate::state::placement::{Collection, Node, NodeId, NodeSet, Replica};
+use crate::state::placement::{Collection, Item, Node, NodeId, NodeSet, Replica};
 
 /// Where several rules apply, the first gives the reason. `Avoid` filters are applied in this
 /// order, and one that would leave no node is skipped.
@@ -117,8 +117,56 @@ pub(crate) fn why_blocked(
     })
 }
 
-/// The reason of the strongest filter that keeps one kind of item off `node`, for one collection or any.
+/// The effect and the reason of the strongest filter that `node` does not pass.
+fn strongest_exclusion(scope: &Scope, node: &Node) -> Option<(Effect, String)> {
+    let fails = |filter: &&Filter| (filter.retain)(scope, NodeSet::from_iter([node.id])).is_empty();
+    let strongest = filters_for(scope.kind)
+        .filter(fails)
+        .min_by_key(|filter| filter.effect)?;
+    Some((strongest.effect, (strongest.reason)(scope, node)))
+}
+
+/// Why `node` is not a preferred candidate for the item.
 pub(crate) fn why_excluded(
+    view: &ClusterView,
+    collection: &Collection,
+    item: Item,
+    node: &Node,
+) -> Option<String> {
+    let replica = item.replica().and_then(|id| collection.replicas.get(&id));
+    let scope = Scope {
+        view,
+        collection: Some(collection),
+        kind: item.kind(),
+        items: replica.map_or(Items::Owners, |replica| Items::Replica(replica)),
+    };
+    strongest_exclusion(&scope, node).map(|(_, reason)| reason)
+}
+
+/// Why `node` takes none of the collection's items of one kind, whichever replica it is in. `None`
+/// unless a filter evicts or refuses them.
+pub(crate) fn why_refused(
+    view: &ClusterView,
+    collection: &Collection,
+    kind: Kind,
+    node: &Node,
+) -> Option<String> {
+    why_at_least(Effect::Refuse, view, Some(collection), kind, node)
+}
+
+/// The same, but `None` unless a filter evicts them.
+pub(crate) fn why_evicted(
+    view: &ClusterView,
+    collection: &Collection,
+    kind: Kind,
+    node: &Node,
+) -> Option<String> {
+    why_at_least(Effect::Evict, view, Some(collection), kind, node)
+}
+
+/// Why `node` is excluded for one kind of item, by a filter at least as strong as `weakest`.
+fn why_at_least(
+    weakest: Effect,
     view: &ClusterView,
     collection: Option<&Collection>,
     kind: Kind,
@@ -130,19 +178,16 @@ pub(crate) fn why_excluded(
         kind,
         items: Items::Any,
     };
-    let fails =
-        |filter: &&Filter| (filter.retain)(&scope, NodeSet::from_iter([node.id])).is_empty();
-    let strongest = filters_for(kind)
-        .filter(fails)
-        .min_by_key(|filter| filter.effect)?;
-    Some((strongest.reason)(&scope, node))
+    let (effect, reason) = strongest_exclusion(&scope, node)?;
+    (effect <= weakest).then_some(reason)
 }
 
 /// The different reasons that keep any kind of item off `node`.
 pub(crate) fn exclusions(view: &ClusterView, node: &Node) -> Vec<String> {
     let mut reasons = Vec::new();
     for &kind in ALL_KINDS {
-        let new = why_excluded(view, None, kind, node).filter(|reason| !reasons.contains(reason));
+        let new = why_at_least(Effect::Avoid, view, None, kind, node)
+            .filter(|reason| !reasons.contains(reason));
         reasons.extend(new);
     }
     reasons

@@ -24,5 +24,5 @@ pub(super) mod unreachable;
 pub(super) use amounts::lacks;
 pub(super) use list::{
     Candidates, candidates, exclusions, notes, pool_candidates, room, row_limit, why_blocked,
-    why_excluded, why_full, why_no_candidate,
+    why_evicted, why_excluded, why_full, why_no_candidate, why_refused,
 };

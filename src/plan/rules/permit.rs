@@ -1,5 +1,5 @@
-//! While a node is away, its work avoids the nodes that have a permit and are about to stop too. It would only have to
-//! move again.
+//! While a node is restarting, its items avoid the nodes that have a permit to stop, from which they would soon have
+//! to move again.
 
 use super::rule::{ALL_KINDS, Effect, Filter, Items, Rule};
 use crate::plan::view::Pool;

@@ -32,7 +32,7 @@ pub(super) struct Filter {
 /// What follows for a node that does not pass a filter, from the strongest effect to the weakest.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Effect {
-    /// Its items are moved away, and it gets no more.
+    /// It gets no more items. Each that it has is moved away once another node can take it.
     Evict,
     /// It keeps its items and gets no more. A pin that would bring it one is dropped.
     Refuse,
@@ -45,7 +45,7 @@ pub(super) enum Effect {
 /// What a filter is asked about. It must let every node pass if the scope lacks what it needs.
 pub(super) struct Scope<'a> {
     pub view: &'a ClusterView,
-    /// `None` for a pool's totals, and for a node by itself.
+    /// `None` for a pool's totals, and when `explain` asks about a node by itself.
     pub collection: Option<&'a Collection>,
     pub kind: Kind,
     pub items: Items<'a>,

@@ -3,6 +3,7 @@
 use super::cluster::*;
 use crate::model::change::{Change, NewSegment, NodeAction};
 use crate::model::{Amounts, Kind};
+use crate::plan::Subject;
 use crate::state::placement::{Fact, Item, NodeSet};
 
 fn owning(nodes: usize) -> Cluster {
@@ -247,4 +248,19 @@ fn a_new_node_is_ready_only_once_it_serves_its_share() {
     assert!(readiness.is_err_and(|why| why.only_new_work));
     cluster.settle();
     assert!(is_ready(&cluster));
+}
+
+#[test]
+fn explain_names_the_permit_of_a_node_that_is_avoided_during_a_restart() {
+    let mut cluster = owning(4);
+    cluster.set_max_unavailable("50%");
+    cluster.permit(&["w1", "w2"]).unwrap();
+    cluster.stop_for_restart("w1");
+    cluster.decide_all();
+    let explain = |channel| cluster.explain(Subject::Channel(named(C), channel));
+    let text = (0..16).flat_map(explain).collect::<Vec<_>>().join("\n");
+    assert!(
+        text.contains("w2: that node has a permit to stop"),
+        "{text}"
+    );
 }

@@ -48,3 +48,32 @@ fn a_condition_is_named_only_for_the_kinds_that_its_filter_applies_to() {
     cluster.assert_blocked_by("neither draining nor cordoned, and not a spot node");
     assert!(!crate::plan::rules::why_no_candidate(Kind::Reader, "").contains("spot"));
 }
+
+#[test]
+fn a_replica_whose_nodes_a_filter_all_excludes_gives_the_filters_reason() {
+    let _rule = example::enable_for_segments();
+    let mut cluster = Cluster::of(2);
+    cluster.label("w1", "spot", Some("true"));
+    cluster.label("w2", "spot", Some("true"));
+    cluster.create(C, 1);
+    cluster.load(C, 1, &[]);
+    cluster.run_until_idle();
+    cluster.assert_blocked_by(
+        "node w1 is a spot node, and gets no segments (and rules exclude 1 more)",
+    );
+    cluster.label("w2", "spot", None);
+    cluster.settle();
+    assert_eq!(sorted(cluster.counts(Kind::Reader)), [0, 1]);
+}
+
+#[test]
+fn a_move_that_a_filter_causes_gives_the_filters_reason() {
+    let _rule = example::enable();
+    let mut cluster = Cluster::of(2);
+    cluster.create(C, 6);
+    cluster.settle();
+    cluster.set("max-loads-per-node", "1");
+    cluster.label("w2", "spot", Some("true"));
+    cluster.decide_all();
+    cluster.assert_blocked_by("goes to w1 because its node is a spot node");
+}
