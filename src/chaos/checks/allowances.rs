@@ -98,9 +98,16 @@ impl<'a> Allowances<'a> {
         deadline_ms
     }
 
+    /// The shortest lease that a node may have held during `span`. One that was granted just before
+    /// the setting changed keeps its length until it ends.
     pub fn shortest_lease_ms(&self, span: Span) -> u64 {
-        let lengths = self.leases_in(span).iter().map(|lease| lease.lease_ms);
-        lengths.min().unwrap_or(0)
+        let replaced = self.leases.windows(2).filter_map(|pair| {
+            let (old, changed_ms) = (&pair[0], pair[1].from_ms);
+            let left = changed_ms..changed_ms + old.lease_ms;
+            left.contains(&span.from_ms).then_some(old)
+        });
+        let leases = self.leases_in(span).iter().chain(replaced);
+        leases.map(|lease| lease.lease_ms).min().unwrap_or(0)
     }
 
     fn lease_over_by(&self, renewed_ms: u64) -> u64 {

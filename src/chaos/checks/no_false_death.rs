@@ -100,4 +100,21 @@ mod tests {
         assert!(dies_at(6000, impaired(node("w1"), 100)).is_err());
         assert!(dies_at(20_000, impaired(node("w1"), 5000)).is_err());
     }
+
+    #[test]
+    fn a_longer_lease_protects_a_node_only_once_the_shorter_one_is_over() {
+        let length = |lease_ms| Event::LeaseLength {
+            lease_ms,
+            longest_ms: lease_ms,
+        };
+        let cut_off_at = |at_ms| {
+            let mut history = history_of([length(1000)]);
+            history.record(20_000, length(10_000));
+            history.record(at_ms, impaired(node("w1"), at_ms + 1500));
+            history.record(at_ms + 1000, down("w1"));
+            check(&history)
+        };
+        assert!(cut_off_at(20_020).is_ok());
+        assert!(cut_off_at(21_000).is_err());
+    }
 }
