@@ -194,6 +194,26 @@ fn a_restarting_node_keeps_its_place_in_its_group() {
 }
 
 #[test]
+fn the_readers_of_ordinary_nodes_are_not_balanced_while_they_stand_in_for_a_streaming_node() {
+    let mut cluster = Cluster::of(1);
+    cluster.join_streaming("s1");
+    cluster.serve(C, 6, 1, [10; 6]);
+    cluster.take_down("s1");
+    assert_eq!(cluster.placement.totals(cluster.id("w1")).readers, 6);
+    cluster.placed.clear();
+    cluster.join("w2");
+    cluster.run_for(60 * SECOND);
+    assert!(
+        moves(&cluster.placed, Kind::Reader).is_empty(),
+        "{:?}",
+        cluster.placed
+    );
+    assert!(!moves(&cluster.placed, Kind::Segment).is_empty());
+    come_back(&mut cluster, "s1");
+    assert_eq!(moves(&cluster.placed, Kind::Reader).len(), 6);
+}
+
+#[test]
 fn readers_on_streaming_nodes_end_where_they_began() {
     let mut cluster = Cluster::of(2);
     cluster.each(["s1", "s2", "s3", "s4"], Cluster::join_streaming);

@@ -123,8 +123,10 @@ impl NodeIndex {
     }
 
     /// Whether a share of the pool is kept for a node that is restarting, so that it is not balanced.
+    /// A streaming node is in no group, but any group may have to take its readers meanwhile.
     pub(crate) fn is_reserved(&self, pool: &Pool) -> bool {
         self.reserved.contains(pool)
+            || (matches!(pool, Pool::Readers(_)) && self.reserved.contains(&Pool::Streaming))
     }
 
     /// The group's nodes that are staying or away.
