@@ -323,7 +323,8 @@ fn a_version_that_fails_only_standbys_halts_a_roll_until_it_is_replaced() {
 
     cluster.take_down(&node);
     cluster.join(&node);
-    cluster.settle();
+    cluster.run_for(Duration::from_secs(1000));
+    cluster.assert_standbys(1);
     assert_eq!(blockers(&cluster), "");
     assert!(cluster.placement.meta.permits.is_empty());
 }
