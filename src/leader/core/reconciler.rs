@@ -276,7 +276,8 @@ impl NodeReconciler {
             let Some(command) = self.commands.pop_front() else {
                 if let Some((before, from)) = self.unsent.take() {
                     self.resume_diff(before, from, facts, budget);
-                // A node takes a batch's releases before its loads, so two differences never share one.
+                // A node runs a batch's releases before its loads, which could reorder the commands of two diffs.
+                // So a new diff starts only in an empty batch.
                 } else if bytes == 0 && !self.sent.ptr_eq(&assignments) {
                     self.start_diff(&assignments, facts, budget);
                 } else {

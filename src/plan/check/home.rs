@@ -68,7 +68,7 @@ impl<'a> Homes<'a> {
         }
         let may_stay = target.is_some_and(|node| candidates.allowed.contains(node));
         if is_back && (may_stay || is_eligible) {
-            // What nothing serves is not made to start its load again.
+            // An unserved item finishes the load that it has started before it goes home, since that serves it sooner.
             let is_recovering = may_stay && slot.active().is_none();
             let stays = target == Some(home) || is_recovering || self.in_backoff(item, slot, home);
             return (!stays).then_some(Requirement::Node(home, Reason::Return));

@@ -45,7 +45,7 @@ pub(super) enum Effect {
 /// What a filter is asked about. It must let every node pass if the scope lacks what it needs.
 pub(super) struct Scope<'a> {
     pub view: &'a ClusterView,
-    /// `None` for a pool's totals, and when `explain` asks about a node by itself.
+    /// `None` when a pool is balanced across all collections, and when `explain` asks about a node by itself.
     pub collection: Option<&'a Collection>,
     pub kind: Kind,
     pub items: Items<'a>,

@@ -33,7 +33,7 @@ enum State {
     Declining {
         give_up_at: Duration,
     },
-    /// The stream is kept only for a `Goodbye`, and none follows it.
+    /// The stream stays open only to send a `Goodbye`. No new stream is opened after it.
     Closing,
     Ended,
 }

@@ -47,7 +47,7 @@ impl Placement {
             .as_ref()
             .map_or_else(|| self.free_node_id(), |node| node.id);
         if !self.tears_down_in_steps() {
-            self.orphan_assignments(id, None);
+            self.end_or_fence_assignments(id, None);
         } else if self.holdings.contains_key(&id) {
             self.begin_node_teardown(id);
         }
@@ -131,7 +131,7 @@ impl Placement {
         if self.tears_down_in_steps() {
             self.begin_grant_teardown(id, incarnation);
         } else {
-            self.orphan_assignments(id, Some(incarnation));
+            self.end_or_fence_assignments(id, Some(incarnation));
         }
     }
 
@@ -144,7 +144,7 @@ impl Placement {
         if self.tears_down_in_steps() {
             return self.begin_node_teardown(id);
         }
-        self.orphan_assignments(id, None);
+        self.end_or_fence_assignments(id, None);
         for collection in self.collections.keys().copied().collect::<Vec<_>>() {
             self.leave_replica(collection, id);
         }
@@ -167,19 +167,19 @@ impl Placement {
 
     /// Version 1's teardown. With `None`, ends all that `node` holds and fences its grants. With an incarnation, ends
     /// the grants that it holds.
-    fn orphan_assignments(&mut self, node: NodeId, lease_ended: Option<Incarnation>) {
+    fn end_or_fence_assignments(&mut self, node: NodeId, lease_ended: Option<Incarnation>) {
         let affected = |id, held| {
             let grant = self.assignment(id, held).and_then(|a| a.grant.as_ref());
             lease_ended.is_none() || lease_ended == grant.map(|grant| grant.incarnation)
         };
-        let orphans: Vec<_> = self
+        let ending: Vec<_> = self
             .held_by(node)
             .filter(|&(id, held)| affected(id, held))
             .map(|(id, &held)| (id, held))
             .collect();
         // End this node's incoming assignments first. Otherwise one that is prepared would be granted ownership when
         // the others end.
-        let (incoming, rest): (Vec<_>, Vec<_>) = orphans
+        let (incoming, rest): (Vec<_>, Vec<_>) = ending
             .into_iter()
             .partition(|(_, held)| held.phase.is_incoming());
         for (id, held) in incoming.into_iter().chain(rest) {
