@@ -42,8 +42,11 @@ pub(super) struct Synced {
 
 impl raft_log::Callback for Synced {
     fn send(self, result: io::Result<()>) {
+        // Raft may stop on this error before the log's writer has recorded its own, so it too says what failed.
+        let copy = |error: &io::Error| {
+            io::Error::new(error.kind(), format!("cannot write the log: {error}"))
+        };
         for append in self.appends {
-            let copy = |error: &io::Error| io::Error::new(error.kind(), error.to_string());
             append.io_completed(result.as_ref().map_err(copy).copied());
         }
         raft_log::Callback::send(self.writer, result);
