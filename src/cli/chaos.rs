@@ -25,7 +25,8 @@ pub(super) struct Args {
     /// How long to keep injecting faults
     #[arg(long, value_parser = duration, default_value = "60s")]
     duration: Duration,
-    /// The faults to use [default: all, but with --old-binary or --worker-cmd none from `roll` on]
+    /// The faults to use. With --old-binary or --worker-cmd, those from `roll` on are left out of
+    /// the default [default: all]
     #[arg(long, value_name = "FAULT,...", value_delimiter = ',')]
     faults: Vec<Fault>,
     /// Run some members and workers on this earlier release, upgrade them and roll them back, and

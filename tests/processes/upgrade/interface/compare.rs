@@ -20,10 +20,24 @@ fn recorded() -> BTreeSet<String> {
     record.lines().map(String::from).collect()
 }
 
+/// Whether `new` differs from `old` only by more flags in a required group, such as `<--a|--b>`.
+fn adds_alternatives(old: &str, new: &str) -> bool {
+    let shared = old
+        .bytes()
+        .zip(new.bytes())
+        .take_while(|(a, b)| a == b)
+        .count();
+    let added =
+        (new.get(shared..).zip(old.get(shared..))).and_then(|(new, old)| new.strip_suffix(old));
+    let is_only_alternatives = |added: &str| added.starts_with("|--") && !added.contains("> ");
+    old.contains("requires [<--") && added.is_some_and(is_only_alternatives)
+}
+
 #[track_caller]
 fn check_none_is_missing(present: &BTreeSet<String>) {
     let recorded = recorded();
-    let missing = Vec::from_iter(recorded.difference(present));
+    let is_widened = |old: &&String| present.iter().any(|new| adds_alternatives(old, new));
+    let missing = Vec::from_iter(recorded.difference(present).filter(|old| !is_widened(old)));
     assert!(missing.is_empty(), "removed or changed: {missing:#?}");
 }
 
@@ -42,4 +56,18 @@ fn the_record_is_of_release_1() {
         fs::write(RELEASE_1, text).unwrap();
     }
     check_none_is_missing(&released);
+}
+
+#[test]
+fn a_required_group_may_gain_flags_but_nothing_else_may_become_required() {
+    let old = "requires [<--a <N>|--b> <C>]";
+    assert!(adds_alternatives(
+        old,
+        "requires [<--a <N>|--b|--c <N>|--d> <C>]"
+    ));
+    assert!(!adds_alternatives(
+        old,
+        "requires [<--a <N>|--b|--c> <D> <C>]"
+    ));
+    assert!(!adds_alternatives(old, "requires [<--a <N>|--c> <C>]"));
 }
