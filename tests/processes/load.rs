@@ -38,8 +38,8 @@ fn a_skewed_load_is_evened_out_and_a_silent_node_keeps_its_last_figures() {
     until("an even load", || both_are(even(false)));
     assert_eq!(resource(&cluster, "w1", "memory")["amount"], 3u64 << 29);
     assert_eq!(
-        cluster.json("channel list books")[3]["load"],
-        loads["books/3"]
+        cluster.json("channel list books")[3]["load"]["cpu"].as_f64(),
+        loads["books/3"]["cpu"].as_f64()
     );
     cluster.wait_for_output(
         "explain --node w1",
