@@ -129,6 +129,8 @@ string_enum! {
         Serving = "serving",
         /// It is no longer in any route, and the node has not released it yet.
         Releasing = "releasing",
+    }
+    added {
         /// A standby that is being prepared.
         Warming = "warming",
         /// A warm standby.

@@ -1,6 +1,7 @@
 //! The handle through which a program reads its workers' health.
 
 use std::collections::BTreeMap;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::{Arc, Weak};
 use std::time::Instant;
 
@@ -26,6 +27,10 @@ type Nodes = BTreeMap<Name, Weak<Mutex<NodeStatus>>>;
 /// ```
 #[derive(Clone, Debug, Default)]
 pub struct Health(Arc<Mutex<Nodes>>);
+
+// No user code runs under its locks. `WorkerBuilder` holds one, and must stay unwind safe.
+impl UnwindSafe for Health {}
+impl RefUnwindSafe for Health {}
 
 /// Why a worker does not serve all that it should, as a sentence.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
