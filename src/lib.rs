@@ -116,4 +116,8 @@ pub mod worker;
 pub use bytes::Bytes;
 pub use client::Client;
 pub use model::{Error, ErrorKind, Kind, Token};
+/// Release 1's name for `testbed`, which its tests of the libraries use.
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub use testbed as rig;
 pub use wire::dial::Credentials;
