@@ -34,7 +34,10 @@ fn zone_counts(pool: &Pool, group: &BalanceGroup) -> ZoneCounts {
     }
     let nodes = (group.nodes.iter())
         .filter_map(|&n| Some((group.zone(n)?, pool.nodes()[n as usize].capacity, 0)));
-    let mut counts = ZoneCounts::new(nodes, group.items.len() as u64);
+    // The search also prices moves to nodes that the group can't use, so their zones need an entry, with no share.
+    let zones = group.zones.iter().flat_map(|zones| zones.iter());
+    let last = zones.max().map(|&zone| (zone as usize, 0, 0));
+    let mut counts = ZoneCounts::new(nodes.chain(last), group.items.len() as u64);
     for zone in group.items.iter().filter_map(|item| group.zone(item.at?)) {
         counts.add(zone, 1);
     }

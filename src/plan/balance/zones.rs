@@ -18,7 +18,8 @@ impl ZoneCounts {
         let all = zones
             .iter()
             .map(|&(_, capacity)| u128::from(capacity))
-            .sum::<u128>();
+            .sum::<u128>()
+            .max(1);
         let bands = zones.into_iter().map(|(count, capacity)| {
             let share = u128::from(total) * u128::from(capacity);
             let (low, high) = ((share / all) as u64, share.div_ceil(all) as u64);

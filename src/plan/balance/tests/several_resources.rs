@@ -272,3 +272,12 @@ fn large_items_are_swapped_only_for_a_node_that_is_far_above_its_share() {
         assert_eq!(problem.solve(Effort::Trade), moves, "{large}");
     }
 }
+
+#[test]
+fn a_group_may_have_no_node_in_the_pools_last_zone() {
+    let mut problem = Problem::of_one_resource(&[100, 100], &[&[10], &[60, 30]]);
+    problem.groups[0].zones = Some([0, 1].into());
+    problem.groups[0].nodes = [0].into();
+    problem.solve(Effort::Trade);
+    assert_eq!(problem.groups[0].items[0].at, Some(0));
+}
