@@ -110,18 +110,26 @@ fn balancing_ends_under_a_load_that_cannot_be_even() {
     assert!(world.traffic.acquisitions > 32);
 }
 
-#[test]
-fn a_drain_waits_for_room_and_fills_no_node_past_its_amount() {
+fn memory(amount: f64) -> Amounts {
+    Amounts::parse([("memory", amount)]).unwrap()
+}
+
+fn two_nodes_with_memory(amount: f64) -> World {
     let mut world = World::new(1, ClusterVersion::LATEST);
     world.elect();
     world.traffic.uses_memory = true;
-    let memory = |amount| Amounts::parse([("memory", amount)]).unwrap();
     for node in ["w1", "w2"] {
         world.start_worker(NodeSpec {
-            resources: memory(4.0),
+            resources: memory(amount),
             ..NodeSpec::new(name(node))
         });
     }
+    world
+}
+
+#[test]
+fn a_drain_waits_for_room_and_fills_no_node_past_its_amount() {
+    let mut world = two_nodes_with_memory(4.0);
     let properties = Properties {
         uses: Some(memory(1.0)),
         ..Properties::default()
@@ -278,16 +286,7 @@ fn amounts_that_were_declared_under_version_1_take_effect_when_it_is_raised() {
 
 #[test]
 fn a_standby_that_is_discarded_as_an_item_arrives_does_not_fill_its_node() {
-    let mut world = World::new(1, ClusterVersion::LATEST);
-    world.elect();
-    world.traffic.uses_memory = true;
-    let memory = |amount| Amounts::parse([("memory", amount)]).unwrap();
-    for node in ["w1", "w2"] {
-        world.start_worker(NodeSpec {
-            resources: memory(4.0),
-            ..NodeSpec::new(name(node))
-        });
-    }
+    let mut world = two_nodes_with_memory(4.0);
     let properties = |standbys| Properties {
         uses: Some(memory(3.0)),
         standbys: Some(standbys),
