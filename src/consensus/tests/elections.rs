@@ -98,6 +98,25 @@ fn a_follower_that_was_cut_off_does_not_disrupt_the_leader() {
 }
 
 #[test]
+fn a_follower_forwards_writes_again_after_a_cut_that_no_probe_noticed() {
+    let mut net = Net::started(3);
+    let (leader, follower) = (net.leader(), net.follower());
+    for pause in [7, 19, 31, 43] {
+        net.write(&follower, 1, 1);
+        net.run_for(ms(pause));
+        net.sim.partition(follower.as_str(), leader.as_str());
+        net.spawn(&follower, async |member| {
+            drop(member.propose(put("lost", b"")).await)
+        });
+        net.run_for(ms(4));
+        net.heal();
+        net.call(&follower, async |member| {
+            while member.propose(put("next", b"")).await.is_err() {}
+        });
+    }
+}
+
+#[test]
 fn an_idle_cluster_adds_nothing_to_its_log() {
     let mut net = Net::started(3);
     net.agreed(&net.ids());
