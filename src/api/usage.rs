@@ -5,10 +5,10 @@ use tonic::Request;
 use super::Api;
 use super::security::scope_of;
 use crate::model::protocol::Usage;
-use crate::model::{Amounts, AssignmentId, ClusterVersion, Error, ErrorKind, Token};
+use crate::model::{ClusterVersion, Error, ErrorKind, KeyHistogram, Token};
 use crate::state::Placement;
 use crate::state::placement::{Item, NodeId};
-use crate::wire::v1 as pb;
+use crate::wire::{FromWire, v1 as pb};
 
 const REPORT_USAGE: &str = "/shardwright.v1.Placement/ReportUsage";
 
@@ -30,20 +30,17 @@ impl Api {
         }
         // No quorum check: a deposed leader's figures are never used, and this one has sent the token itself.
         let checked = check(&self.applied().0, request.into_inner());
-        let (node, reports) = checked.clone().ok().unzip();
-        let usage = Usage {
-            refused: u32::from(checked.is_err()),
-            reports: Vec::from_iter(reports),
-        };
+        let (node, usage) = checked.clone().ok().unzip();
+        let usage = usage.unwrap_or(Usage {
+            refused: 1,
+            ..Usage::default()
+        });
         self.leader.report_usage(node, usage).await?;
         checked.map(|_| pb::UsageReported {})
     }
 }
 
-fn check(
-    placement: &Placement,
-    request: pb::ReportUsageRequest,
-) -> Result<(NodeId, (AssignmentId, Amounts)), Error> {
+fn check(placement: &Placement, request: pb::ReportUsageRequest) -> Result<(NodeId, Usage), Error> {
     if placement.version() < ClusterVersion::V2 {
         return Err(Error::needs_version(
             ClusterVersion::V2,
@@ -51,7 +48,9 @@ fn check(
         ));
     }
     let (name, channel) = (request.collection.parse()?, request.channel);
-    let uses = Usage::parse(request.uses)?;
+    let keys = request.keys.map(KeyHistogram::from_wire).transpose()?;
+    let has_uses = keys.is_none() || !request.uses.is_empty();
+    let uses = has_uses.then(|| Usage::parse(request.uses)).transpose()?;
     placement.check_token(&name, channel, Token(request.token))?;
     let slot = placement
         .collection_named(&name)?
@@ -60,5 +59,10 @@ fn check(
     let owner = slot.and_then(|slot| slot.assignments.iter().find(|a| a.grant.is_some()));
     let owner =
         owner.ok_or_else(|| Error::new(ErrorKind::StaleToken, "the channel has no owner"))?;
-    Ok((owner.node, (owner.id, uses)))
+    let usage = Usage {
+        reports: Vec::from_iter(uses.map(|uses| (owner.id, uses))),
+        histograms: Vec::from_iter(keys.map(|keys| (owner.id, keys))),
+        refused: 0,
+    };
+    Ok((owner.node, usage))
 }

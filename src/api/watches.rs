@@ -98,6 +98,7 @@ impl Api {
                     loaded,
                     channels,
                     more,
+                    retired: Vec::new(),
                 };
                 out.pages(Box::new(channels.into_iter()), update).await?;
                 heartbeat = Instant::now() + HEARTBEAT_INTERVAL;

@@ -404,6 +404,7 @@ impl Client {
             collection: collection.into(),
             channel,
             token: token.0,
+            keys: None,
             uses: uses
                 .iter()
                 .map(|&(name, amount)| (name.into(), amount))

@@ -110,12 +110,14 @@ impl RouteWatch {
 
     /// Receives and applies one update. If this is cancelled, the next step opens a new stream.
     pub(super) async fn step(&mut self, attempts: &mut Attempts) -> Result<Step, Error> {
+        let whole = self.responses.is_none();
         let (mut responses, idle_timeout) = match self.responses.take() {
             Some(responses) => (responses, IDLE_TIMEOUT),
             None => {
                 let request = pb::GetRoutesRequest {
                     collection: self.collection.clone(),
                     watch: true,
+                    ranges: true,
                 };
                 let rpc = rpc!(placement, Placement / GetRoutes, get_routes);
                 // The whole table may take a while to gather.
@@ -133,7 +135,7 @@ impl RouteWatch {
                 Err(error) => return Ok(Step::Broken(error)),
             }
         }
-        let changed = self.table.apply(parts)?;
+        let changed = self.table.apply(parts, whole)?;
         self.responses = Some(responses);
         Ok(if changed { Step::Changed } else { Step::Same })
     }

@@ -31,7 +31,7 @@ pub use requests::{
     AssignmentFilter, CollectionOptions, Commit, GroupOptions, LoadOptions, Manifest, NewSegment,
     Selection, ServiceOptions, Subject,
 };
-pub use router::{Picked, Router};
+pub use router::{Picked, Reply, Router};
 #[cfg(feature = "server")]
 pub(crate) use rpc::LocalServices;
 pub use store::Store;
@@ -44,3 +44,4 @@ pub use crate::model::view::{
     Progress, Quantity, ReaderRoute, ReplicaInfo, ReplicaState, ResourceUse, Routes, SegmentInfo,
     SegmentRoute, ServiceInfo, StandbyRoute, Status, Upgraded, Versions,
 };
+pub use crate::model::{HashRange, RangeCheckpoint, hash_of};

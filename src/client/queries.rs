@@ -178,6 +178,7 @@ impl Client {
         let request = pb::GetRoutesRequest {
             collection: collection.into(),
             watch: false,
+            ranges: true,
         };
         Table::assemble(self.pages(rpc, request).await?)
     }

@@ -37,3 +37,29 @@ pub(crate) mod bytes {
         d.bytes().map(Bytes::copy_from_slice)
     }
 }
+
+/// For `#[cbor(with = "cbor::flag", has_nil)]` on a `bool` field that is left out while it is false.
+pub(crate) mod flag {
+    use minicbor::decode::{self, Decoder};
+    use minicbor::encode::{self, Encoder};
+
+    pub(crate) fn encode<C, W: encode::Write>(
+        value: &bool,
+        e: &mut Encoder<W>,
+        _: &mut C,
+    ) -> Result<(), encode::Error<W::Error>> {
+        e.bool(*value)?.ok()
+    }
+
+    pub(crate) fn decode<C>(d: &mut Decoder<'_>, _: &mut C) -> Result<bool, decode::Error> {
+        Ok(d.decode::<Option<bool>>()?.unwrap_or(false))
+    }
+
+    pub(crate) fn is_nil(value: &bool) -> bool {
+        !value
+    }
+
+    pub(crate) fn nil() -> Option<bool> {
+        Some(false)
+    }
+}

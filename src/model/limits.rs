@@ -29,6 +29,13 @@ pub(crate) const SEGMENTS_PER_COLLECTION: usize = 1_000_000;
 pub(crate) const SEGMENTS_PER_CHANGE: usize = 100_000;
 pub(crate) const ROWS_PER_SEGMENT: u64 = 1_000_000_000_000;
 pub(crate) const CHECKPOINT_BYTES: usize = 16 * 1024;
+/// The checkpoints that a merged channel may hold until its first commit.
+pub(crate) const INHERITED_CHECKPOINTS: usize = 64;
+/// The retired channels that a grant names. Beyond this, the oldest are left out.
+pub(crate) const SUCCEEDED_CHANNELS: usize = 64;
+pub(crate) const HISTOGRAM_POINTS: usize = 64;
+pub(crate) const HISTOGRAMS_PER_MESSAGE: usize = 64;
+pub(crate) const HOT_KEY_BYTES: usize = 128;
 pub(crate) const PERMIT_TTL_SECONDS: u64 = 604_800;
 /// A longer error from a failed load is truncated, not refused.
 pub(crate) const LOAD_ERROR_BYTES: usize = 512;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use minicbor::{Decode, Encode};
 
-use super::{Amounts, Error, Name, limits};
+use super::{Amounts, Error, Name, cbor, limits};
 
 /// A query node with this label, of any value, is a streaming node.
 pub(crate) const STREAMING_LABEL: &str = "QUERYNODE_STREAMING-EMBEDDED";
@@ -42,6 +42,9 @@ pub(crate) struct NodeSpec {
     /// How much it has of each resource that it declares.
     #[n(7)]
     pub resources: Amounts,
+    /// Its own code understands channels that split and merge.
+    #[cbor(n(8), with = "cbor::flag", has_nil)]
+    pub ranges: bool,
 }
 
 impl NodeSpec {
@@ -59,6 +62,7 @@ impl NodeSpec {
             max_rows: None,
             resources: Amounts::NONE,
             service: None,
+            ranges: false,
         }
     }
 

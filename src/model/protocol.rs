@@ -4,8 +4,8 @@
 use bytes::Bytes;
 
 use super::{
-    Amounts, AssignmentId, ClusterVersion, CollectionName, Error, Incarnation, Kind, Name,
-    NodeSpec, ReplicaId, Token,
+    Amounts, AssignmentId, ClusterVersion, CollectionName, Error, HashRange, Incarnation,
+    KeyHistogram, Kind, Lineage, Name, NodeSpec, ReplicaId, Token,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -153,6 +153,8 @@ pub(crate) enum Status {
 pub(crate) struct Usage {
     /// The oldest first.
     pub reports: Vec<(AssignmentId, Amounts)>,
+    /// The keys that owners have seen of late.
+    pub histograms: Vec<(AssignmentId, KeyHistogram)>,
     /// How many others were refused on their way here.
     pub refused: u32,
 }
@@ -217,6 +219,10 @@ pub(crate) struct Load {
     /// The other node of a hand-over: the present owner, for one without a token. A node sets it to the next owner
     /// when it releases one with a token.
     pub peer: Option<Peer>,
+    /// The keys of an owner's or a reader's channel. A member of release 1 sends none.
+    pub range: Option<HashRange>,
+    /// For a channel that a split or a merge has made, until its first commit.
+    pub lineage: Option<Box<Lineage>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

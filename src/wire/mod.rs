@@ -8,6 +8,7 @@ pub(crate) mod etcd;
 #[cfg(feature = "server")]
 pub(crate) mod peer;
 mod properties;
+mod ranges;
 pub(crate) mod raw;
 mod retry;
 mod status;

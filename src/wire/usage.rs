@@ -6,16 +6,27 @@ use super::FromWire;
 use super::v1 as pb;
 use crate::model::protocol::Usage;
 use crate::model::view::{Quantity, ResourceUse};
-use crate::model::{Amounts, AssignmentId, Error, limits};
+use crate::model::{Amounts, AssignmentId, Error, KeyHistogram, limits};
 
 impl From<Usage> for pb::Usage {
-    fn from(Usage { reports, refused }: Usage) -> Self {
+    fn from(
+        Usage {
+            reports,
+            histograms,
+            refused,
+        }: Usage,
+    ) -> Self {
         let report = |(id, uses): (AssignmentId, Amounts)| pb::UsageReport {
             id: id.0,
             uses: uses.to_numbers(),
         };
+        let histogram = |(id, keys): (AssignmentId, KeyHistogram)| pb::KeyHistogram {
+            id: id.0,
+            ..keys.into()
+        };
         Self {
             reports: reports.into_iter().map(report).collect(),
+            histograms: histograms.into_iter().map(histogram).collect(),
             refused,
         }
     }
@@ -24,7 +35,7 @@ impl From<Usage> for pb::Usage {
 /// A bad report is counted, and does not end the stream that the node's lease depends on.
 impl From<pb::Usage> for Usage {
     fn from(usage: pb::Usage) -> Self {
-        let sent = usage.reports.len();
+        let sent = usage.reports.len() + usage.histograms.len();
         let reports = usage
             .reports
             .into_iter()
@@ -33,8 +44,19 @@ impl From<pb::Usage> for Usage {
             Some((AssignmentId(report.id), Usage::parse(report.uses).ok()?))
         };
         let reports: Vec<_> = reports.filter_map(parse).collect();
+        let histograms = usage
+            .histograms
+            .into_iter()
+            .take(limits::HISTOGRAMS_PER_MESSAGE);
+        let parse = |keys: pb::KeyHistogram| {
+            Some((AssignmentId(keys.id), KeyHistogram::from_wire(keys).ok()?))
+        };
+        let histograms: Vec<_> = histograms.filter_map(parse).collect();
         Self {
-            refused: usage.refused.saturating_add((sent - reports.len()) as u32),
+            refused: usage
+                .refused
+                .saturating_add((sent - reports.len() - histograms.len()) as u32),
+            histograms,
             reports,
         }
     }
@@ -82,7 +104,8 @@ mod tests {
         reports.push(pb::UsageReport::default());
         let usage = Usage::from(pb::Usage {
             reports,
-            refused: 2,
+            histograms: vec![pb::KeyHistogram::default()],
+            refused: 1,
         });
         let kept = (AssignmentId(7), Amounts::parse([("cpu", 0.5)]).unwrap());
         assert_eq!((usage.reports, usage.refused), (vec![kept], 7));

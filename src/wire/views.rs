@@ -71,7 +71,7 @@ structs! {
     Assignment = Assignment { kind, collection, channel, segment, replica, node, state, token }
     Changed = Changed { dry_run, warnings, moves, moves_omitted }
     ChannelInfo = ChannelInfo { channel, owner, token, version, checkpoint, pin, pinned_away_from, load }
-    ChannelRoute = ChannelRoute { channel, owner, standbys, readers }
+    ChannelRoute = ChannelRoute { channel, owner, standbys, readers, range }
     CheckerInfo = Checker { name, enabled }
     Checkpoint = Checkpoint { data, version }
     Config = Config { settings, balance_paused, balance_paused_until_ms }

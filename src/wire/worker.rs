@@ -1,13 +1,14 @@
 //! The worker protocol's messages, to and from protobuf.
 
+use super::FromWire;
 use super::v1::{self as pb, leader_message, node_message};
 use crate::model::protocol::{
     Commands, Dismissal, Hello, LeaderMessage, Lease, Load, NodeMessage, Peer, Predecessor, Report,
     Status, Unready, Watermark, Welcome,
 };
 use crate::model::{
-    Amounts, AssignmentId, ClusterVersion, Error, Incarnation, Kind, Name, NodeSpec, ReplicaId,
-    Roles, Token, limits,
+    Amounts, AssignmentId, ClusterVersion, Error, Incarnation, Kind, Lineage, Name, NodeSpec,
+    ReplicaId, Roles, Token, limits,
 };
 
 impl From<NodeMessage> for pb::NodeMessage {
@@ -80,6 +81,7 @@ impl From<Hello> for pb::Hello {
             capacity: hello.spec.capacity,
             max_rows: hello.spec.max_rows,
             resources: hello.spec.resources.to_numbers(),
+            ranges: hello.spec.ranges,
             stopping: hello.stopping,
             restart_grace_ms: hello.restart_grace_ms,
             supported_version: hello.supported.map_or(0, |version| version.0),
@@ -106,6 +108,7 @@ impl TryFrom<pb::Hello> for Hello {
             max_rows: hello.max_rows,
             resources: Amounts::parse(hello.resources)?,
             service: NodeSpec::parse_service(&hello.service)?,
+            ranges: hello.ranges,
         };
         spec.check()?;
         limits::check(
@@ -365,6 +368,10 @@ impl From<Load> for pb::Load {
             Kind::Reader => pb::AssignmentKind::Reader,
             Kind::Segment => pb::AssignmentKind::Segment,
         };
+        let Lineage {
+            succeeds,
+            inherited,
+        } = load.lineage.map(|lineage| *lineage).unwrap_or_default();
         Self {
             id: load.id.0,
             kind: kind.into(),
@@ -377,6 +384,9 @@ impl From<Load> for pb::Load {
             checkpoint: load.checkpoint,
             standby: load.standby,
             owner: load.peer.map(Into::into),
+            range: load.range.map(Into::into),
+            succeeds,
+            inherited: inherited.into_iter().map(Into::into).collect(),
             version: load.version,
         }
     }
@@ -397,6 +407,10 @@ impl TryFrom<pb::Load> for Load {
                 )));
             }
         };
+        let lineage = Lineage {
+            succeeds: load.succeeds,
+            inherited: FromWire::from_wire(load.inherited)?,
+        };
         Ok(Self {
             id: AssignmentId(load.id),
             kind,
@@ -413,6 +427,8 @@ impl TryFrom<pb::Load> for Load {
             checkpoint: load.checkpoint.to_vec().into(),
             standby: load.standby,
             peer: load.owner.map(Into::into),
+            range: FromWire::from_wire(load.range)?,
+            lineage: (lineage != Lineage::default()).then(|| Box::new(lineage)),
             version: load.version,
         })
     }

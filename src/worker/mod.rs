@@ -19,6 +19,8 @@ mod stream;
 mod usage;
 
 pub use self::core::{EventKind, Exit};
+#[doc(no_inline)]
+pub use crate::client::{HashRange, RangeCheckpoint};
 pub use crate::model::protocol::Peer;
 pub use assignment::Assignment;
 pub use events::{Event, Events};

@@ -266,6 +266,7 @@ impl WorkerBuilder {
             max_rows: self.max_rows,
             resources: Amounts::parse(self.resources)?,
             service: service.filter(|service| !service.is_default()),
+            ranges: false,
         };
         spec.check()?;
         let host = Handle::try_current()

@@ -124,7 +124,11 @@ impl UsageBuffer {
             self.filled.notify_one();
         }
         let refused = std::mem::take(&mut waiting.refused);
-        Usage { reports, refused }
+        Usage {
+            reports,
+            histograms: Vec::new(),
+            refused,
+        }
     }
 }
 

@@ -122,6 +122,7 @@ fn route(placement: &Placement, collection: &Collection, channel: u32) -> pb::Ch
         standbys: standbys.collect(),
         owner,
         readers: readers.collect(),
+        range: None,
     }
 }
 

@@ -59,7 +59,7 @@ impl World {
                     None,
                     Input::Usage(Usage {
                         reports,
-                        refused: 0,
+                        ..Usage::default()
                     }),
                 );
             }

@@ -15,9 +15,9 @@ use super::picked::Picked;
 use crate::client::attempts::Mode;
 use crate::client::follow::{RouteWatch, Step};
 use crate::client::handle::Client;
-use crate::client::table::{Table, channel_of};
+use crate::client::table::Table;
 use crate::model::view::{ChannelRoute, OwnerRoute, Routes};
-use crate::model::{Error, ErrorKind};
+use crate::model::{Error, ErrorKind, hash_of};
 
 /// The pause between attempts while the cluster is unreachable or the collection does not exist.
 const RETRY_EVERY: Duration = Duration::from_millis(250);
@@ -119,20 +119,47 @@ impl Router {
         self.order.failed([node]);
     }
 
-    /// How many channels the collection has.
+    /// How many channels the collection was created with. For one that is elastic, see
+    /// [`channel_numbers`](Self::channel_numbers).
     pub fn channels(&self) -> u32 {
-        self.view.load().table.channels.len() as u32
+        self.view.load().table.roots
     }
 
-    /// The channel that `key` belongs to, by [`channel_of`].
+    /// The collection's channels now, in order. Each key belongs to exactly one of them.
+    pub fn channel_numbers(&self) -> Vec<u32> {
+        let view = self.view.load();
+        view.table
+            .channels
+            .iter()
+            .map(|route| route.channel)
+            .collect()
+    }
+
+    /// The channel that `key` belongs to: [`channel_of`](crate::client::channel_of), and in an elastic collection the
+    /// part of that root which holds the key now.
     pub fn channel_of(&self, key: impl AsRef<[u8]>) -> u32 {
-        channel_of(key.as_ref(), self.channels())
+        self.view
+            .load()
+            .table
+            .route_of(hash_of(key.as_ref()))
+            .channel
+    }
+
+    /// The channel that `key` belongs to and its nodes, from one table.
+    pub fn route_of(&self, key: impl AsRef<[u8]>) -> Arc<ChannelRoute> {
+        self.view
+            .load()
+            .table
+            .route_of(hash_of(key.as_ref()))
+            .clone()
     }
 
     /// The node that owns a channel, if one does.
     pub fn owner(&self, channel: u32) -> Option<OwnerRoute> {
         let view = self.view.load();
-        view.table.channels.get(channel as usize)?.owner.clone()
+        view.table.channels[view.table.position(channel).ok()?]
+            .owner
+            .clone()
     }
 
     /// The first of [`replicas`](Self::replicas). If no replica serves the channel, it is the last route
@@ -151,10 +178,9 @@ impl Router {
 
     fn replicas_at_random(&self, channel: u32) -> impl Iterator<Item = Picked> + use<> {
         let view = self.view.load();
-        let found = view.readable.get(channel as usize).map(|route| {
-            let stale =
-                view.disconnected || view.table.channels[channel as usize].readers.is_empty();
-            (route.clone(), stale)
+        let found = view.table.position(channel).ok().map(|index| {
+            let stale = view.disconnected || view.table.channels[index].readers.is_empty();
+            (view.readable[index].clone(), stale)
         });
         found.into_iter().flat_map(|(route, stale)| {
             let count = route.readers.len();
@@ -214,16 +240,12 @@ impl fmt::Debug for Router {
 
 impl RouterView {
     fn updated(&self, table: &Table) -> Self {
-        let comparable = table.loaded && self.readable.len() == table.channels.len();
-        let keep = |(channel, route): (usize, &Arc<ChannelRoute>)| {
-            if comparable && route.readers.is_empty() {
-                &self.readable[channel]
-            } else {
-                route
-            }
-            .clone()
+        let comparable = table.loaded && self.table.roots == table.roots;
+        let keep = |route: &Arc<ChannelRoute>| match self.table.position(route.channel) {
+            Ok(index) if comparable && route.readers.is_empty() => self.readable[index].clone(),
+            _ => route.clone(),
         };
-        let readable = table.channels.iter().enumerate().map(keep).collect();
+        let readable = table.channels.iter().map(keep).collect();
         Self {
             table: table.clone(),
             readable,
@@ -302,6 +324,7 @@ impl Router {
     /// A router whose table never changes, and whose refreshes succeed at once.
     pub(super) fn fixed(route: ChannelRoute) -> Self {
         let table = Table {
+            roots: 1,
             channels: vec![Arc::new(route)],
             ..Table::default()
         };

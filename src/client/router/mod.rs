@@ -4,8 +4,10 @@ mod handle;
 mod order;
 mod picked;
 mod read;
+mod send;
 #[cfg(test)]
 mod tests;
 
 pub use handle::Router;
 pub use picked::Picked;
+pub use send::Reply;

@@ -14,6 +14,11 @@ pub struct Picked {
 }
 
 impl Picked {
+    /// The channel that it serves.
+    pub fn channel(&self) -> u32 {
+        self.route.channel
+    }
+
     /// Whether this is only the last route that was known: the router is cut off from the
     /// cluster, or the channel has no complete route now. Its nodes may still answer.
     pub fn is_stale(&self) -> bool {

@@ -41,9 +41,36 @@ impl Router {
         F: Future<Output = Result<T, E>>,
         E: From<Error>,
     {
-        let answer = timeout(self.timeout, self.first_answer(channel, request)).await;
+        self.read_from(|| channel, request).await
+    }
+
+    /// Like [`read`](Self::read), for the channel that `key` belongs to. If that is split or merged during the call,
+    /// the request goes to its successor, so take the channel from [`Picked::channel`].
+    pub async fn read_key<T, E, F>(
+        &self,
+        key: impl AsRef<[u8]>,
+        request: impl FnMut(Picked) -> F,
+    ) -> Result<T, E>
+    where
+        F: Future<Output = Result<T, E>>,
+        E: From<Error>,
+    {
+        let key = key.as_ref();
+        self.read_from(|| self.channel_of(key), request).await
+    }
+
+    async fn read_from<T, E, F>(
+        &self,
+        channel: impl Fn() -> u32,
+        request: impl FnMut(Picked) -> F,
+    ) -> Result<T, E>
+    where
+        F: Future<Output = Result<T, E>>,
+        E: From<Error>,
+    {
+        let answer = timeout(self.timeout, self.first_answer(&channel, request)).await;
         answer.unwrap_or_else(|_| {
-            let waited = humantime::format_duration(self.timeout);
+            let (channel, waited) = (channel(), humantime::format_duration(self.timeout));
             let message = format!("no replica of channel {channel} answered within {waited}");
             Err(Error::unavailable(message).into())
         })
@@ -51,7 +78,7 @@ impl Router {
 
     async fn first_answer<T, E, F>(
         &self,
-        channel: u32,
+        channel: impl Fn() -> u32,
         mut request: impl FnMut(Picked) -> F,
     ) -> Result<T, E>
     where
@@ -62,7 +89,9 @@ impl Router {
         let (mut last_error, mut refreshed, mut retried) = (None, false, false);
         loop {
             // The table is read anew each time, so a route that appears during the call is tried too.
-            let next = self.replicas(channel).find(|route| attempts.is_new(route));
+            let next = self
+                .replicas(channel())
+                .find(|route| attempts.is_new(route));
             let all_tried = next.is_none();
             if let Some(route) = next {
                 self.order.trying(&route);
@@ -97,14 +126,20 @@ impl Router {
                 None if !refreshed && !self.is_stale() && self.refresh().await.is_ok() => {
                     (attempts, refreshed) = (Attempts::default(), true);
                 }
-                None => return Err(last_error.unwrap_or_else(|| self.no_route(channel).into())),
+                None => return Err(last_error.unwrap_or_else(|| self.no_route(channel()).into())),
             }
         }
     }
 
     fn no_route(&self, channel: u32) -> Error {
+        let numbers = self.channel_numbers();
         match self.channels() {
-            channels if channel >= channels => Error::not_found(format!(
+            channels if !numbers.contains(&channel) && !numbers.iter().copied().eq(0..channels) => {
+                Error::not_found(format!(
+                    "there is no channel {channel} now: the collection is elastic, so find the channel by its key"
+                ))
+            }
+            channels if !numbers.contains(&channel) => Error::not_found(format!(
                 "there is no channel {channel}: the collection has {channels}, numbered from 0"
             )),
             _ => Error::unavailable(format!(
@@ -133,7 +168,11 @@ impl Attempts {
     /// A replica has one request at a time while its reader stays the same. It is asked again only when its route
     /// has changed.
     fn is_new(&self, route: &Picked) -> bool {
-        !self.0.iter().any(|attempt| match attempt.running {
+        let mut attempts = self
+            .0
+            .iter()
+            .filter(|attempt| attempt.route.channel() == route.channel());
+        !attempts.any(|attempt| match attempt.running {
             true => (attempt.route.replica, &attempt.route.node) == (route.replica, &route.node),
             false => !attempt.may_retry && *attempt.route == **route,
         })

@@ -38,6 +38,7 @@ fn router(replicas: &[&[&str]]) -> Router {
     let route = ChannelRoute {
         standbys: Vec::new(),
         channel: 0,
+        range: None,
         owner: None,
         readers: readers.collect(),
     };

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use serde::Serialize;
 
-use crate::model::Token;
+use crate::model::{HashRange, Token, hash_of};
 
 /// A collection's routing table.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -13,8 +13,21 @@ pub struct Routes {
     pub version: u64,
     /// The cluster's epoch.
     pub epoch: u64,
-    /// Every channel, in order.
+    /// Every channel, in order of number. Splits and merges leave gaps in the numbers.
     pub channels: Vec<ChannelRoute>,
+}
+
+impl Routes {
+    /// The route of the channel that `key` belongs to. To look up many keys, use a [`Router`](crate::client::Router).
+    pub fn locate(&self, key: impl AsRef<[u8]>) -> Option<&ChannelRoute> {
+        let (hash, count) = (hash_of(key.as_ref()), self.channels.len() as u32);
+        self.channels.iter().find(|route| {
+            let range = route
+                .range
+                .unwrap_or(HashRange::whole(route.channel, count));
+            range.contains_hash(hash)
+        })
+    }
 }
 
 /// The nodes that serve one channel.
@@ -29,6 +42,9 @@ pub struct ChannelRoute {
     pub readers: Vec<ReaderRoute>,
     /// The warm standbys, in the order in which they would take over.
     pub standbys: Vec<StandbyRoute>,
+    /// Its keys, if the collection is elastic.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub range: Option<HashRange>,
 }
 
 /// The node that may act for a channel.

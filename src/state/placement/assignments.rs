@@ -3,7 +3,7 @@
 use super::holdings::reader_version;
 use super::{Assignment, AssignmentRef, Item, NodeId, Placement};
 use crate::model::protocol::{Load, Peer};
-use crate::model::{AssignmentId, Incarnation};
+use crate::model::{AssignmentId, HashRange, Incarnation};
 
 impl Placement {
     /// All of `node`'s assignments, in any phase.
@@ -51,6 +51,10 @@ impl Placement {
             version: channel_version.version,
             standby: assignment.phase.is_standby(),
             peer: present_owner.and_then(|owner| self.peer(owner.node)),
+            range: segment
+                .is_none()
+                .then(|| HashRange::whole(item.channel(), collection.info.channels)),
+            lineage: None,
         })
     }
 

@@ -136,9 +136,9 @@ impl NeedsVersion for NodeSpec {
     fn needs(&self) -> ClusterVersion {
         let Self {
             name: _, address: _, labels: _, roles: Roles { data: _, query: _ }, capacity: _, max_rows: _, resources,
-            service,
+            service, ranges,
         } = self;
-        if !resources.is_empty() || service.is_some() {
+        if !resources.is_empty() || service.is_some() || *ranges {
             return ClusterVersion::V2;
         }
         V1

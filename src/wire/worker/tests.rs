@@ -17,6 +17,7 @@ fn hello() -> Hello {
             query: true,
         },
         capacity: 3,
+        ranges: true,
         max_rows: Some(0),
         resources: Amounts::parse([("cpu", 0.5)]).unwrap(),
         ..NodeSpec::new(Name::parse("node", "w1").unwrap())
@@ -92,6 +93,14 @@ fn every_message_survives_the_round_trip() {
         node: "w2".into(),
         address: "127.0.0.1:9".into(),
     };
+    let range = crate::model::HashRange::whole(1, 4).halve().unwrap().1;
+    let parent = crate::model::Parent {
+        channel: 1,
+        range,
+        checkpoint: &"at".into(),
+        lineage: None,
+    };
+    let lineage = Box::new(Lineage::of(range, [parent]));
     let load = |kind| Load {
         id: AssignmentId(1),
         kind,
@@ -104,6 +113,8 @@ fn every_message_survives_the_round_trip() {
         checkpoint: "\0".into(),
         standby: true,
         peer: Some(peer.clone()),
+        range: Some(range),
+        lineage: Some(lineage.clone()),
         version: 6,
     };
     let loads = [Kind::Owner, Kind::Reader, Kind::Segment]

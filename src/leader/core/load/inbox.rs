@@ -46,7 +46,9 @@ impl LoadInbox {
         now: Duration,
         metrics: &mut Metrics,
     ) {
-        let Usage { reports, refused } = usage;
+        let Usage {
+            reports, refused, ..
+        } = usage;
         metrics.load_reports_refused_total += u64::from(refused);
         match node {
             _ if reports.is_empty() => {}

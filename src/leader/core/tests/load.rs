@@ -8,7 +8,7 @@ fn usage(id: AssignmentId, cpu: f64, count: usize) -> NodeMessage {
     let reports = vec![(id, Amounts::parse([("cpu", cpu)]).unwrap()); count];
     NodeMessage::Usage(Usage {
         reports,
-        refused: 0,
+        ..Usage::default()
     })
 }
 

@@ -23,6 +23,8 @@ fn assignment(id: u64, kind: Kind, token: Option<u64>) -> Load {
         checkpoint: Default::default(),
         standby: false,
         peer: None,
+        range: None,
+        lineage: None,
         version: 0,
     }
 }
