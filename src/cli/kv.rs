@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::global::Global;
-use super::output;
+use super::{kv_import, output};
 use crate::client::Store;
 use crate::model::Token;
 use crate::model::kv::{Delete, Entry, Get, KeyRange, OpResult, Put, Revision, Txn, Watch};
@@ -46,6 +46,8 @@ pub(super) enum Args {
         #[arg(long, value_name = "N", value_parser = clap::value_parser!(Revision).range(1..))]
         revision: Option<Revision>,
     },
+    /// Copy the keys under a prefix from a running etcd, as of one revision
+    Import(kv_import::Args),
 }
 
 #[derive(clap::Args)]
@@ -138,6 +140,7 @@ pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
             let shown = json!({"revision": result.revision, "deleted": deleted.count});
             global.show(&shown, || format!("deleted {}", deleted.count))
         }
+        Args::Import(args) => kv_import::run(args, global).await,
         Args::Get { keys, revision } => get(&store, &keys, revision.unwrap_or(0), global).await,
         Args::Watch { keys, revision } => watch(&store, &keys, revision.unwrap_or(0), global).await,
     }

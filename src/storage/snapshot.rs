@@ -100,6 +100,14 @@ pub(crate) fn stream(cluster: ClusterId, image: Image) -> mpsc::Receiver<Bytes> 
     receiver
 }
 
+/// Frames without records, to go before the last frame of a snapshot of `bytes`, so that its size leaves `remainder`
+/// when divided by 512. Such a frame has an odd size, so some number of them below 512 does that.
+pub(crate) fn padding(bytes: u64, remainder: u64) -> Vec<u8> {
+    let empty = frame::of(&[RECORDS]);
+    let fits = |count: &usize| (bytes + (count * empty.len()) as u64) % 512 == remainder;
+    empty.repeat((0..512).find(fits).unwrap_or(0))
+}
+
 /// Replaces the file at `path`, durably, and returns its size.
 pub(super) fn write(path: &Path, cluster: ClusterId, image: &Image) -> io::Result<u64> {
     frame::replace(path, |file| {

@@ -17,10 +17,9 @@ use crate::model::kv::{Command, Entry, Get, Page, Refusal, Reply, Revision, Txn,
 use crate::model::{Error, RequestId, Scope, limits};
 use crate::state::kv::{Budget, Store, check_fences, reads_of_command, reads_of_txn};
 use crate::state::{self, Proposal};
-use crate::wire::etcd::{pb, store};
-
-/// Above the store's limit on requests, so that a slightly oversized one gets the store's error and not gRPC's.
-const MESSAGE_BYTES: usize = 2 << 20;
+use crate::wire::etcd::election::election_server::ElectionServer;
+use crate::wire::etcd::pb::maintenance_server::MaintenanceServer;
+use crate::wire::etcd::{lock, pb, store};
 
 /// Serves the key-value store. Clones share their state.
 #[derive(Clone)]
@@ -69,15 +68,16 @@ impl Keyspace {
     }
 
     pub(crate) fn mount(&self, services: Services) -> Services {
+        let this = || self.clone();
         services
-            .add_service(
-                pb::kv_server::KvServer::new(self.clone()).max_decoding_message_size(MESSAGE_BYTES),
-            )
-            .add_service(pb::watch_server::WatchServer::new(self.clone()))
-            .add_service(pb::lease_server::LeaseServer::new(self.clone()))
-            .add_service(pb::cluster_server::ClusterServer::new(self.clone()))
-            .add_service(pb::maintenance_server::MaintenanceServer::new(self.clone()))
-            .add_service(store::store_server::StoreServer::new(self.clone()))
+            .add_service(self.checking_leader(pb::kv_server::KvServer::new(this())))
+            .add_service(self.checking_leader(pb::watch_server::WatchServer::new(this())))
+            .add_service(self.checking_leader(pb::lease_server::LeaseServer::new(this())))
+            .add_service(self.checking_leader(pb::cluster_server::ClusterServer::new(this())))
+            .add_service(self.checking_leader(MaintenanceServer::new(this())))
+            .add_service(self.checking_leader(lock::lock_server::LockServer::new(this())))
+            .add_service(self.checking_leader(ElectionServer::new(this())))
+            .add_service(store::store_server::StoreServer::new(this()))
     }
 
     /// How many watches are open on this member.
@@ -184,7 +184,7 @@ impl Keyspace {
         read(move |budget| store.read_txn(&txn, budget).map(encode)).await
     }
 
-    async fn catch_up(&self, stale: bool) -> Result<(), Error> {
+    pub(super) async fn catch_up(&self, stale: bool) -> Result<(), Error> {
         if !stale {
             return self.barrier().await;
         }

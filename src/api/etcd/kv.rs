@@ -2,15 +2,23 @@
 
 use std::sync::Arc;
 
+use futures::FutureExt;
 use tonic::{Request, Response, Status};
 
 use super::Keyspace;
 use super::errors::{StoreError, etcd_status, refused, wrong_reply};
+use super::keyspace::read;
 use crate::api::errors::RpcResult;
+use crate::api::memory::Pool;
 use crate::api::security::{may_write, scope_of};
 use crate::model::Scope;
-use crate::model::kv::{Command, Get, Reply, Txn, TxnResult};
+use crate::model::kv::{Command, Get, Order, Page, Reply, SortBy, Txn, TxnResult};
+use crate::state::kv::Store;
+use crate::wire::Pages;
 use crate::wire::etcd::pb;
+
+/// The memory reserved for the parts of a streamed range that have not been encoded. Values are shared with the store.
+const RANGE_STREAM_BYTES: usize = 1 << 20;
 
 impl Keyspace {
     /// A write through etcd's API, which has no request ids.
@@ -25,10 +33,27 @@ impl Keyspace {
             .map_err(StoreError::into_etcd)?
             .1)
     }
+
+    /// The state that a streamed range reads from first to last, and the range's size in it.
+    async fn count_range(
+        &self,
+        get: &Get,
+        scope: Option<&Scope>,
+    ) -> Result<(Store, Page), StoreError> {
+        get.check()?;
+        scope.map_or(Ok(()), |scope| scope.check_range(&get.range))?;
+        self.catch_up(get.stale).await?;
+        let (store, count) = (self.store(), get.clone().count_only());
+        let counted = store.clone();
+        let page = read(move |mut budget| counted.get(&count, &mut budget)).await?;
+        Ok((store, page))
+    }
 }
 
 #[tonic::async_trait]
 impl pb::kv_server::Kv for Keyspace {
+    type RangeStreamStream = Pages<pb::RangeStreamResponse>;
+
     async fn range(&self, request: Request<pb::RangeRequest>) -> RpcResult<pb::RangeResponse> {
         let scope = scope_of(&request);
         let get = Get::try_from(request.into_inner()).map_err(refused)?;
@@ -38,6 +63,66 @@ impl pb::kv_server::Kv for Keyspace {
             header: self.header(revision),
             ..page
         }))
+    }
+
+    async fn range_stream(
+        &self,
+        request: Request<pb::RangeRequest>,
+    ) -> RpcResult<Self::RangeStreamStream> {
+        let scope = scope_of(&request);
+        let mut get = Get::try_from(request.into_inner()).map_err(refused)?;
+        get.check().map_err(refused)?;
+        if get.sort_by != SortBy::Key || get.order == Some(Order::Descending) {
+            let text = "RangeStream does not support custom sort orders";
+            return Err(Status::unimplemented(text));
+        }
+        if get.modified != (0, 0) || get.created != (0, 0) {
+            let text = "RangeStream does not support revision filters";
+            return Err(Status::unimplemented(text));
+        }
+        let counted = self.count_range(&get, scope.as_deref()).await;
+        let (store, Page { count, .. }) = counted.map_err(StoreError::into_etcd)?;
+        let mut left = match get.count_only {
+            true => 0,
+            false => count.min(get.limit.unwrap_or(u64::MAX)),
+        };
+        let last = pb::RangeResponse {
+            header: self.header(store.revision()),
+            kvs: Vec::new(),
+            more: !get.count_only && left < count,
+            count: count.cast_signed(),
+        };
+        let part = |response| pb::RangeStreamResponse {
+            range_response: Some(response),
+        };
+        Ok(Response::new(self.api.stream(move |_, out| {
+            async move {
+                let mut charge = None;
+                loop {
+                    let (store, rest) = (store.clone(), get.clone());
+                    let entries = read(move |mut budget| store.chunk(&rest, left, &mut budget));
+                    let entries = entries.await.map_err(StoreError::into_native)?;
+                    left -= entries.len() as u64;
+                    let next = entries.last().filter(|_| left > 0);
+                    let next = next.map(|entry| [&entry.key[..], &[0]].concat());
+                    let kvs = entries.into_iter().map(Into::into).collect();
+                    let Some(next) = next else {
+                        return out.send(part(pb::RangeResponse { kvs, ..last })).await;
+                    };
+                    if charge.is_none() {
+                        charge = out.reserve(Pool::Listings, RANGE_STREAM_BYTES).await?;
+                    }
+                    get.range.start = next.into();
+                    let response = pb::RangeResponse {
+                        kvs,
+                        ..Default::default()
+                    };
+                    out.send(part(response)).await?;
+                    tokio::task::yield_now().await;
+                }
+            }
+            .boxed()
+        })))
     }
 
     async fn put(&self, request: Request<pb::PutRequest>) -> RpcResult<pb::PutResponse> {

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use futures::stream::{self, BoxStream};
-use futures::{StreamExt, TryStreamExt};
+use futures::TryStreamExt;
+use futures::stream::BoxStream;
 use tokio::time::{Instant, sleep};
 use tonic::metadata::MetadataMap;
 use tonic::{Request, Response, Status, Streaming};
@@ -11,6 +11,7 @@ use tonic::{Request, Response, Status, Streaming};
 use super::Keyspace;
 use super::errors::{StoreError, etcd_status, refused, wrong_reply};
 use super::keyspace::read;
+use super::require_leader::end_with;
 use crate::api::errors::RpcResult;
 use crate::api::memory::reserve_response;
 use crate::api::security::scope_of;
@@ -122,6 +123,7 @@ impl Keyspace {
         request: LeaseRequest,
         renew: bool,
     ) -> Result<pb::LeaseTimeToLiveResponse, Error> {
+        let revision_before = self.revision();
         let timer = match LeaseId::new(request.id) {
             Some(id) => self
                 .lessor
@@ -131,7 +133,12 @@ impl Keyspace {
             None => None,
         };
         let store = self.store();
-        let header = self.header(store.revision());
+        // A renewal must not seem to have succeeded at a revision after the lease's end.
+        let header = self.header(if renew {
+            revision_before
+        } else {
+            store.revision()
+        });
         let Some((id, timer)) = timer else {
             return Ok(self.ended(request.id, store.revision()));
         };
@@ -210,7 +217,7 @@ impl pb::lease_server::Lease for Keyspace {
         request: Request<Streaming<pb::LeaseKeepAliveRequest>>,
     ) -> RpcResult<Self::LeaseKeepAliveStream> {
         let scope = scope_of(&request);
-        let keyspace = self.clone();
+        let (keyspace, leaderless) = (self.clone(), self.leaderless(request.metadata()));
         let renewals = request.into_inner().map_ok(move |request| {
             let (keyspace, scope) = (keyspace.clone(), scope.clone());
             async move {
@@ -224,16 +231,15 @@ impl pb::lease_server::Lease for Keyspace {
                 })
             }
         });
-        let stop = self.api.stop.clone();
-        let responses = renewals
-            .try_buffered(RENEWALS_AT_ONCE)
-            .take_until(stop.clone().cancelled_owned());
-        let shutdown_error = stream::once(async move {
-            stop.is_cancelled()
-                .then(|| Err(crate::api::shutting_down().into()))
-        });
-        let shutdown_error = shutdown_error.filter_map(std::future::ready);
-        Ok(Response::new(responses.chain(shutdown_error).boxed()))
+        let stopped = self.api.stop.clone().cancelled_owned();
+        let ended = async move {
+            tokio::select! {
+                () = stopped => crate::api::shutting_down().into(),
+                status = leaderless => status,
+            }
+        };
+        let responses = renewals.try_buffered(RENEWALS_AT_ONCE);
+        Ok(Response::new(end_with(responses, ended)))
     }
 
     async fn lease_time_to_live(

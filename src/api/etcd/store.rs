@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
-use tonic::{Request, Response, Status};
+use tonic::{Request, Response};
 
 use super::errors::StoreError;
 use super::watch_session::{ClientKind, WatchSession};
@@ -125,7 +125,7 @@ impl store::store_server::Store for Keyspace {
         };
         let requests = stream::iter([Ok(RequestUnion::CreateRequest(create))]);
         let session = WatchSession::new(self.clone(), ClientKind::Native, scope, requests);
-        let responses = metered(session.responses().map_err(Status::from).boxed());
+        let responses = metered(session.responses().boxed());
         Ok(Response::new(
             responses.map_ok(LazyResponse::into_response).boxed(),
         ))

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use futures::stream::{self, BoxStream, Stream, StreamExt};
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at};
+use tonic::Status;
 
 use super::Keyspace;
 use super::watches::{Delivery, LazyResponse, RestOfRevision, Serial, Subscription, run_limited};
@@ -19,6 +20,8 @@ const NO_WATCH: i64 = -1;
 /// etcd's reason for cancelling a watch that the caller may not make.
 const WATCH_DENIED: &str =
     "rpc error: code = PermissionDenied desc = etcdserver: permission denied";
+/// etcd's reason for cancelling a watch that starts at a negative revision.
+const NEGATIVE_START: &str = "etcdserver: mvcc: required revision has been compacted";
 /// With one more event, a fragment stays under the 4 MiB that gRPC clients accept.
 const FRAGMENT_BYTES: usize = 768 << 10;
 
@@ -34,7 +37,7 @@ pub(crate) struct WatchSession {
     keyspace: Keyspace,
     client: ClientKind,
     scope: Option<Arc<Scope>>,
-    requests: BoxStream<'static, Result<RequestUnion, Error>>,
+    requests: BoxStream<'static, Result<RequestUnion, Status>>,
     subscription: Subscription,
     watches: HashMap<Serial, OpenWatch>,
     by_id: BTreeMap<i64, Serial>,
@@ -66,10 +69,10 @@ impl WatchSession {
         keyspace: Keyspace,
         client: ClientKind,
         scope: Option<Arc<Scope>>,
-        requests: impl Stream<Item = Result<RequestUnion, Error>> + Send + 'static,
+        requests: impl Stream<Item = Result<RequestUnion, Status>> + Send + 'static,
     ) -> Self {
         Self {
-            subscription: keyspace.hub.subscribe(),
+            subscription: keyspace.hub.subscribe(client == ClientKind::Native),
             keyspace,
             client,
             scope,
@@ -88,7 +91,7 @@ impl WatchSession {
     /// The stream of responses. Each is built on demand, and an error ends the stream.
     pub(crate) fn responses(
         self,
-    ) -> impl Stream<Item = Result<LazyResponse, Error>> + Send + 'static {
+    ) -> impl Stream<Item = Result<LazyResponse, Status>> + Send + 'static {
         stream::try_unfold(Box::new(self), |mut session| async move {
             loop {
                 match session.outbox.pop_front() {
@@ -99,7 +102,7 @@ impl WatchSession {
         })
     }
 
-    async fn step(&mut self) -> Result<(), Error> {
+    async fn step(&mut self) -> Result<(), Status> {
         let report_caught_up = self.notify_due || self.progress_requests > 0;
         tokio::select! {
             // Clients expect nothing between the fragments of a response.
@@ -112,6 +115,11 @@ impl WatchSession {
 
     async fn handle_request(&mut self, request: RequestUnion) -> Result<(), Error> {
         match request {
+            RequestUnion::CreateRequest(request)
+                if request.start_revision < 0 && self.client == ClientKind::Etcd =>
+            {
+                self.refuse(NEGATIVE_START.into())
+            }
             RequestUnion::CreateRequest(request) => {
                 if let Some(scope) = &self.scope
                     && let Err(error) = scope.check_range(&Watch::from(&request).range)
@@ -119,7 +127,7 @@ impl WatchSession {
                     return self.deny(error);
                 }
                 // A watch without a start revision must start at the cluster's revision, even if this member lags.
-                self.keyspace.barrier().await?;
+                self.catch_up().await?;
                 match self.create(&request) {
                     Err(refusal) if self.client == ClientKind::Native => return Err(refusal.into()),
                     Err(Refusal::EmptyWatchRange) => {
@@ -131,11 +139,24 @@ impl WatchSession {
             }
             RequestUnion::CancelRequest(request) => _ = self.cancel(request.watch_id),
             RequestUnion::ProgressRequest(_) => {
-                self.keyspace.barrier().await?;
+                self.catch_up().await?;
                 self.progress_requests += 1;
             }
         }
         Ok(())
+    }
+
+    /// As in etcd, a member that has lost its quorum goes on serving etcd's watches from its own state.
+    async fn catch_up(&mut self) -> Result<(), Error> {
+        let (keyspace, client) = (&self.keyspace, self.client);
+        let cut_off = || client == ClientKind::Etcd && keyspace.hub.has_lost_quorum();
+        if cut_off() {
+            return Ok(());
+        }
+        match keyspace.barrier().await {
+            Err(_) if cut_off() => Ok(()),
+            result => result,
+        }
     }
 
     fn create(&mut self, request: &WatchCreateRequest) -> Result<(), Refusal> {
@@ -205,7 +226,11 @@ impl WatchSession {
             Delivery::Compacted { watcher, compacted } => self.end_compacted(watcher, compacted),
             Delivery::CaughtUp(revision) if self.progress_requests > 0 => {
                 self.progress_requests -= 1;
-                self.send(NO_WATCH, revision);
+                // The response speaks for every watch, so as in etcd there is none while one has not begun.
+                let last_start = self.watches.values().map(|open| open.start).max();
+                if last_start.is_some_and(|start| start <= revision) {
+                    self.send(NO_WATCH, revision);
+                }
             }
             Delivery::NeedsMemory => self.subscription.wait_for_memory().await?,
             Delivery::CaughtUp(revision) => self.notify_progress(revision),
@@ -314,7 +339,7 @@ impl WatchSession {
         let mut due = Vec::new();
         for open in self.watches.values_mut() {
             // etcd's clients resume from a notification's revision, so send none that is before the watch's start.
-            let begun = open.start <= revision + 1 || self.client == ClientKind::Native;
+            let begun = open.start <= revision || self.client == ClientKind::Native;
             if mem::replace(&mut open.quiet, true) && open.notify && begun {
                 due.push(open.id);
             }

@@ -7,19 +7,22 @@ use std::time::Instant;
 use http::Version;
 use http::header::CONTENT_TYPE;
 use http_body_util::BodyExt;
+use prost_reflect::MethodDescriptor;
 use tonic::body::Body;
 use tonic::{Code, Status};
 
 use super::authenticate::{Transport, authenticate};
+use super::gateway;
 use super::pending::PendingConnections;
 use super::quota::{Permit, Quota};
-use super::rejection::Rejection;
-use super::request_body::RequestBody;
+use super::rejection::{Rejection, is_etcd};
+use super::request_body::{ETCD_MESSAGE_BYTES, RequestBody, limit_messages};
 use super::services::{Request, Response, Route, Services};
 use super::traffic::Traffic;
 use crate::api::memory::{Call, Charge, Pool};
 use crate::api::security::rules::TrafficClass;
 use crate::api::security::{Access, Credential, CredentialStore, Role};
+use crate::model::limits;
 
 /// The memory overhead of a connection, a call and a stream. Messages of more than a few KiB are charged separately.
 const CONNECTION_BYTES: usize = 26 << 10;
@@ -63,6 +66,20 @@ pub(super) enum OnStall {
     End,
 }
 
+impl OnStall {
+    /// Whether a response that has not been read for `seconds` ends now. If so, it is counted.
+    pub(super) fn ends(self, seconds: u64, traffic: &Traffic) -> bool {
+        let ends = match self {
+            Self::Wait => false,
+            Self::EndInOverload => traffic.memory.is_scarce(),
+            Self::EndAfterLongTimeout => seconds >= limits::BACKUP_STALL_SECONDS,
+            Self::End => traffic.memory.is_scarce() || seconds >= limits::STALL_SECONDS,
+        };
+        traffic.stalled.inc_by(ends.into());
+        ends
+    }
+}
+
 impl AdmissionLayer {
     pub(super) fn new(services: Services, credentials: CredentialStore) -> Self {
         Self {
@@ -98,7 +115,30 @@ impl Caller {
         self.member.load(Ordering::Relaxed)
     }
 
-    pub(super) async fn serve(&self, mut request: Request) -> (Response, OnStall) {
+    pub(super) async fn serve(&self, request: Request) -> (Response, OnStall) {
+        if gateway::is_gateway_path(request.uri().path()) {
+            Box::pin(self.serve_json(request)).await
+        } else {
+            self.dispatch(request).await
+        }
+    }
+
+    async fn serve_json(&self, mut request: Request) -> (Response, OnStall) {
+        let traffic = &self.admission.traffic;
+        let method = match gateway::to_grpc(&mut request) {
+            Ok(method) => method,
+            Err((code, status)) => {
+                let reason = Rejection::NoSuchPath.reason();
+                traffic.refused.get_or_create(&[("reason", reason)]).inc();
+                return (gateway::error_response(code, &status), OnStall::End);
+            }
+        };
+        let (response, on_stall) = self.dispatch(request).await;
+        let response = gateway::to_json(response, method, traffic.memory.clone()).await;
+        (response, on_stall)
+    }
+
+    async fn dispatch(&self, mut request: Request) -> (Response, OnStall) {
         let traffic = &self.admission.traffic;
         let (route, reservation) = match self.admit(&mut request) {
             Ok(admitted) => admitted,
@@ -121,7 +161,7 @@ impl Caller {
         let response = if route.grpc && budgeted {
             self.call_within_budget(route, request).await
         } else {
-            let Ok(response) = (route.handler)(request).await;
+            let Ok(response) = (route.handler)(self.read_messages(route, request, None)).await;
             response
         };
         if is_denied(&response) {
@@ -135,7 +175,11 @@ impl Caller {
         route.seconds.get_or_init(series).observe(seconds);
         let on_stall = match class {
             TrafficClass::Critical if !budgeted => OnStall::Wait,
-            TrafficClass::Stream if route.path.ends_with("/Backup") => OnStall::EndAfterLongTimeout,
+            TrafficClass::Stream
+                if route.path.ends_with("/Backup") || route.path.ends_with("/Snapshot") =>
+            {
+                OnStall::EndAfterLongTimeout
+            }
             TrafficClass::Stream if route.path.ends_with("/Watch") => OnStall::EndInOverload,
             _ => OnStall::End,
         };
@@ -152,12 +196,26 @@ impl Caller {
         let traffic = &self.admission.traffic;
         let stream = route.rule.class == TrafficClass::Stream;
         let call = Call::new(traffic.memory.clone(), request.headers(), stream);
-        let etcd = route.path.starts_with("/etcdserverpb.");
-        let request = request
-            .map(|body| Body::new(RequestBody::new(body, call.clone(), traffic.clone(), etcd)));
+        let request = self.read_messages(route, request, Some(call.clone()));
         let Ok(response) = call.scope((route.handler)(request)).await;
         let (head, body) = response.into_parts();
         Response::from_parts(head, call.finish(body).await)
+    }
+
+    /// Gives a request the body that its handler reads: gRPC messages within their limit, charged to `call`.
+    fn read_messages(&self, route: &Route, request: Request, call: Option<Arc<Call>>) -> Request {
+        let (traffic, etcd) = (self.admission.traffic.clone(), is_etcd(&route.path));
+        let json = request.extensions().get::<MethodDescriptor>().cloned();
+        let limited = |body| match route.rule.access {
+            _ if !etcd => body,
+            Access::Public => limit_messages(body, limits::OPEN_MESSAGE_BYTES),
+            _ => limit_messages(body, ETCD_MESSAGE_BYTES),
+        };
+        request.map(|body| match (json, call) {
+            (Some(method), call) => limited(gateway::json_messages(body, &method, call, traffic)),
+            (None, Some(call)) => Body::new(RequestBody::new(limited(body), call, traffic, etcd)),
+            (None, None) => limited(body),
+        })
     }
 
     fn admit(&self, request: &mut Request) -> Result<(&Route, Option<Reservation>), Rejection> {
@@ -171,7 +229,16 @@ impl Caller {
         };
         let authenticated = credential.is_ok();
         if let Access::AtLeast(needs) | Access::Unlimited(needs) = route.rule.access {
-            authorize(request, credential?, needs, route.rule.access)?;
+            let verdict = authorize(request, credential?, needs, route.rule.access);
+            // No role would help a client whose call has no rule, because this member lacks it.
+            let lacking = route.is_other_methods() && route.rule.class != TrafficClass::Critical;
+            verdict.map_err(|denied| {
+                if lacking {
+                    Rejection::NoSuchPath
+                } else {
+                    denied
+                }
+            })?;
         }
         // Prevents cross-site request forgery: a browser can post anywhere with the user's credentials, but not with
         // this content type. tonic does not check it.
@@ -297,7 +364,6 @@ fn hold_until_dropped(body: Body, reservation: Reservation) -> Body {
 mod tests {
     use super::*;
     use crate::api::security::Security;
-    use crate::model::limits;
 
     #[test]
     fn anonymous_probes_do_not_use_up_the_limit_of_other_probes() {

@@ -40,9 +40,13 @@ pub(super) fn authenticate(
     credential.ok_or(Rejection::BadToken)
 }
 
-/// `Bearer TOKEN`, or a browser's `Basic` with any user name and the token as its password.
+/// `Bearer TOKEN`, or a browser's `Basic` with any user name and the token as its password. Clients of etcd's
+/// gateway send the token alone.
 fn of_authorization(credentials: &CredentialStore, value: &[u8]) -> Option<Credential> {
-    let (scheme, rest) = value.split_at(value.iter().position(|&byte| byte == b' ')?);
+    let Some(space) = value.iter().position(|&byte| byte == b' ') else {
+        return credentials.of_token(value);
+    };
+    let (scheme, rest) = value.split_at(space);
     if scheme.eq_ignore_ascii_case(b"bearer") {
         credentials.of_token(rest.trim_ascii())
     } else if scheme.eq_ignore_ascii_case(b"basic") {

@@ -1,25 +1,20 @@
 //! One connection, from its handshake to its end.
 
-use std::convert::Infallible;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hyper::body::Incoming;
-use hyper::server::conn::http1;
-use hyper::service::service_fn;
-use hyper_util::rt::{TokioIo, TokioTimer};
+use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, BufReader};
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
-use tonic::body::Body;
 use tower::BoxError;
 
 use super::admission::{AdmissionLayer, Caller};
 use super::authenticate::Transport;
-use super::http2;
+use super::{http1, http2};
 use crate::api::security::CredentialStore;
 use crate::model::limits;
 
@@ -27,6 +22,8 @@ const TLS_HANDSHAKE_RECORD: u8 = 0x16;
 const PENDING_TIMEOUT: Duration = Duration::from_secs(limits::PENDING_CONNECTION_SECONDS);
 /// How long a connection that timed out without an accepted call gets to finish its requests.
 const CLOSE_GRACE: Duration = Duration::from_secs(1);
+/// HTTP/1.1 has no pings, so only TCP can tell that the caller of an idle watch is gone.
+const KEEPALIVE_AFTER: Duration = Duration::from_secs(60);
 
 pub(super) struct Connection {
     pub admission: Arc<AdmissionLayer>,
@@ -50,6 +47,7 @@ impl Connection {
 
     async fn open(&self, tcp: TcpStream) -> Result<(), BoxError> {
         tcp.set_nodelay(true)?;
+        SockRef::from(&tcp).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE_AFTER))?;
         let Some(acceptor) = self.admission.credentials.acceptor() else {
             return self.serve(tcp, Transport::Plain).await;
         };
@@ -111,19 +109,6 @@ impl Connection {
         if http2::PREFACE.starts_with(first?) {
             return Box::pin(http2::serve(stream, caller, &self.tasks, closing)).await;
         }
-        let service = service_fn(move |request: http::Request<Incoming>| {
-            let caller = caller.clone();
-            async move { Ok::<_, Infallible>(caller.serve(request.map(Body::new)).await.0) }
-        });
-        let connection = http1::Builder::new()
-            .timer(TokioTimer::new())
-            .max_buf_size(limits::HEADER_BYTES)
-            .serve_connection(TokioIo::new(stream), service);
-        let mut connection = Box::pin(connection);
-        if let Some(result) = closing.run_until_cancelled(connection.as_mut()).await {
-            return Ok(result?);
-        }
-        connection.as_mut().graceful_shutdown();
-        Ok(connection.await?)
+        Box::pin(http1::serve(stream, caller, closing)).await
     }
 }

@@ -170,14 +170,7 @@ async fn wait_for_reader(
             return Ok(());
         }
         seconds += step;
-        let ends = match on_stall {
-            OnStall::Wait => false,
-            OnStall::EndInOverload => traffic.memory.is_scarce(),
-            OnStall::EndAfterLongTimeout => seconds >= limits::BACKUP_STALL_SECONDS,
-            OnStall::End => traffic.memory.is_scarce() || seconds >= limits::STALL_SECONDS,
-        };
-        if ends {
-            traffic.stalled.inc();
+        if on_stall.ends(seconds, traffic) {
             return Err("the caller stopped reading".into());
         }
     }

@@ -4,6 +4,8 @@ mod accept;
 mod admission;
 mod authenticate;
 mod connection;
+mod gateway;
+mod http1;
 mod http2;
 mod pending;
 mod quota;

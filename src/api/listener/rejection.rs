@@ -29,6 +29,18 @@ pub(super) enum Rejection {
     OutOfMemory,
 }
 
+/// Whether a gRPC path is one of etcd's, whose clients expect etcd's errors.
+pub(super) fn is_etcd(path: &str) -> bool {
+    let packages = ["/etcdserverpb.", "/v3lockpb.", "/v3electionpb."];
+    packages.iter().any(|package| path.starts_with(package))
+}
+
+/// How etcd refuses a message by its length.
+pub(super) fn message_too_large(bytes: usize, limit: usize) -> Status {
+    let text = format!("grpc: received message larger than max ({bytes} vs. {limit})");
+    Status::resource_exhausted(text)
+}
+
 /// How etcd says that it is overloaded.
 pub(crate) fn too_many_requests() -> Status {
     Status::resource_exhausted("etcdserver: too many requests")
@@ -57,9 +69,7 @@ impl Rejection {
         if !grpc {
             return self.http_response();
         }
-        let etcd = path
-            .starts_with("/etcdserverpb.")
-            .then(|| self.etcd_status());
+        let etcd = is_etcd(path).then(|| self.etcd_status());
         let status = etcd
             .flatten()
             .unwrap_or_else(|| Status::new(self.codes().0, self.text()));

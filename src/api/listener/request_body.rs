@@ -6,19 +6,38 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures::FutureExt;
 use futures::future::BoxFuture;
+use futures::{FutureExt, StreamExt};
+use http_body_util::{BodyStream, StreamBody};
 use hyper::body::Frame;
 use tokio::time::{Sleep, sleep};
 use tonic::Status;
 use tonic::body::Body;
 
+use super::rejection::message_too_large;
 use super::traffic::Traffic;
 use crate::api::memory::Call;
 use crate::model::{Error, ErrorKind, limits};
 
 /// The largest request of any client. It fits the most segments that one change may have, with the longest names.
 pub(crate) const REQUEST_BYTES: usize = 16 << 20;
+
+/// The largest request to etcd's API. It is above the store's limit, so that a slightly oversized write gets the store's
+/// error, as in etcd.
+pub(super) const ETCD_MESSAGE_BYTES: usize = 2 << 20;
+
+/// Fails with etcd's error as soon as a message of more than `limit` bytes is announced.
+pub(super) fn limit_messages(body: Body, limit: usize) -> Body {
+    let mut framing = Framing::default();
+    let frames = BodyStream::new(body).map(move |frame| {
+        let frame = frame?;
+        match frame.data_ref().map_or(0, |data| framing.announced(data)) {
+            bytes if bytes > limit => Err(message_too_large(bytes, limit)),
+            _ => Ok(frame),
+        }
+    });
+    Body::new(StreamBody::new(frames))
+}
 
 pub(super) struct RequestBody {
     body: Body,

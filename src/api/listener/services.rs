@@ -34,6 +34,13 @@ pub(super) struct Route {
     pub seconds: OnceLock<Histogram>,
 }
 
+impl Route {
+    /// Whether it stands for the methods of a service that have no rule of their own.
+    pub(super) fn is_other_methods(&self) -> bool {
+        self.grpc && self.path.ends_with('/')
+    }
+}
+
 impl Services {
     /// Adds a generated gRPC server. Those are always ready, and cheap to clone.
     pub(crate) fn add_service<S>(mut self, service: S) -> Self

@@ -261,8 +261,9 @@ async fn a_path_without_a_rule_is_refused_even_for_an_admin() {
     let server = TestServer::open(Security::default().tokens(format!("admin {token}"))).await;
     let admin = server.dial_as(Credentials::default().token(token));
     for (path, code) in [
-        ("/etcdserverpb.KV/Newer", Code::PermissionDenied),
-        ("/etcdserverpb.KV/", Code::PermissionDenied),
+        ("/etcdserverpb.KV/Newer", Code::Unimplemented),
+        ("/etcdserverpb.KV/", Code::Unimplemented),
+        (RAFT, Code::PermissionDenied),
         ("/etcdserverpb.KV/Range/", Code::Unimplemented),
         ("/healthz/../etcdserverpb.KV/Put", Code::Unimplemented),
         ("/etcdserverpb.Other/Range", Code::Unimplemented),

@@ -159,6 +159,20 @@ fn charge_encoded(memory: &Arc<Memory>, reserved: Option<Charge>, data: Bytes) -
     }
 }
 
+/// Converts an encoded response to another encoding, and charges the result. It never waits for memory, because
+/// `response` holds some of the same pool.
+pub(crate) async fn convert_response(
+    memory: &Arc<Memory>,
+    response: Bytes,
+    convert: impl FnOnce(Bytes) -> Result<Vec<u8>, Status> + Send + 'static,
+) -> Result<Bytes, Status> {
+    let converted = match response.len() {
+        ..=limits::SMALL_MESSAGE_BYTES => convert(response)?,
+        _ => memory.compute(move || convert(response)).await??,
+    };
+    Ok(charge_encoded(memory, None, converted.into()))
+}
+
 /// Reserves `bytes` to build and encode a response.
 pub(crate) async fn reserve_response(bytes: usize) -> Result<(), Error> {
     if bytes > COVERED_BYTES

@@ -7,5 +7,5 @@ mod encode;
 mod tests;
 
 pub(crate) use budget::{Charge, Memory, Pool};
-pub(crate) use call::{Call, MAX_WAIT, compute, reserve_response};
+pub(crate) use call::{Call, MAX_WAIT, compute, convert_response, reserve_response};
 pub(crate) use encode::metered;

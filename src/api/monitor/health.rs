@@ -34,7 +34,9 @@ pub(super) fn routes(consensus: &Consensus, detailed: bool) -> Router {
     let alive = move || async move { response(alive.failed().now_or_never().map_or(Ok(()), Err)) };
     let ready = move || async move { response(ready.readiness()) };
     Router::new()
-        .route("/healthz", get(alive))
+        .route("/healthz", get(alive.clone()))
+        // etcd's name for it.
+        .route("/livez", get(alive))
         .route("/readyz", get(ready))
 }
 

@@ -5,7 +5,6 @@ use axum::routing::get;
 
 use super::{Monitor, health, metrics, reflection};
 use crate::api::listener::Services;
-use crate::api::security::etcd_login;
 
 impl Monitor {
     /// Call this after all other services are added, so that the health service knows their names.
@@ -16,11 +15,12 @@ impl Monitor {
         let router = router.merge(super::dashboard::routes());
         let router = router
             .with_state(self.clone())
+            .merge(self.keyspace.http_routes())
             .merge(health::routes(consensus, !self.credentials.authenticates()));
         let health = health::service(consensus.clone(), services.names());
         reflection::add(services)
             .add_service(health)
-            .add_service(etcd_login(self.credentials.clone()))
+            .add_service(self.keyspace.auth_service(self.credentials.clone()))
             .add_http(router)
     }
 }

@@ -3,7 +3,6 @@
 mod certificate;
 mod credential;
 mod credential_store;
-mod etcd_login;
 mod options;
 mod role;
 pub(crate) mod rules;
@@ -13,5 +12,4 @@ pub use options::Security;
 
 pub(crate) use credential::{Credential, may_write, scope_of};
 pub(crate) use credential_store::CredentialStore;
-pub(crate) use etcd_login::etcd_login;
 pub(crate) use role::{Access, Role};

@@ -41,6 +41,8 @@ const PROBE: Rule = rule(Role::ReadOnly, TrafficClass::Probe);
 const READ: Rule = rule(Role::ReadOnly, TrafficClass::Call);
 const WATCH: Rule = rule(Role::ReadOnly, TrafficClass::Stream);
 const WRITE: Rule = rule(Role::Worker, TrafficClass::Call);
+/// For a call that may wait without end for a lock.
+const WAITING_WRITE: Rule = rule(Role::Worker, TrafficClass::Stream);
 const HEARTBEAT: Rule = rule(Role::Worker, TrafficClass::Critical);
 /// For a `Change`, which `apply` checks against the limits of the credential.
 const ADMIN: Rule = rule(Role::Admin, TrafficClass::Call);
@@ -57,6 +59,9 @@ const BACKUP: Rule = Rule {
 pub(crate) const HTTP: &[(&str, Rule)] = &[
     ("/healthz", LIVENESS),
     ("/readyz", LIVENESS),
+    ("/livez", LIVENESS),
+    ("/health", OPEN),
+    ("/version", OPEN),
     ("/metrics", PROBE),
     ("/", READ),
     ("/dashboard/page.js", READ),
@@ -114,6 +119,7 @@ const GRPC: Table = &[
         &[
             // The handler refuses a read-only caller's transaction if it holds a write.
             (READ, &["Range", "Txn"]),
+            (WATCH, &["RangeStream"]),
             (WRITE, &["Put", "DeleteRange"]),
             (CLUSTER_ADMIN, &["Compact"]),
         ],
@@ -127,10 +133,27 @@ const GRPC: Table = &[
             (HEARTBEAT, &["LeaseKeepAlive"]),
         ],
     ),
-    // Public, because the request carries the credential, and the call only checks it.
-    ("etcdserverpb.Auth", &[(OPEN, &["Authenticate"])]),
+    // `Authenticate` is public, because the request carries the credential, and the call only checks it.
+    ("etcdserverpb.Auth", &[(OPEN, &["Authenticate"]), (READ, &["AuthStatus"])]),
     ("etcdserverpb.Cluster", &[(READ, &["MemberList"])]),
-    ("etcdserverpb.Maintenance", &[(READ, &["Status"])]),
+    (
+        "etcdserverpb.Maintenance",
+        &[
+            (READ, &["Status", "Alarm"]),
+            (CLUSTER_ADMIN, &["Defragment", "Hash", "HashKV", "MoveLeader"]),
+            (BACKUP, &["Snapshot"]),
+        ],
+    ),
+    ("v3lockpb.Lock", &[(WAITING_WRITE, &["Lock"]), (WRITE, &["Unlock"])]),
+    (
+        "v3electionpb.Election",
+        &[
+            (READ, &["Leader"]),
+            (WATCH, &["Observe"]),
+            (WAITING_WRITE, &["Campaign"]),
+            (WRITE, &["Proclaim", "Resign"]),
+        ],
+    ),
     ("grpc.health.v1.Health", &[(OPEN, &["Check", "Watch"])]),
     ("grpc.reflection.v1.ServerReflection", &[(WATCH, &["ServerReflectionInfo"])]),
     ("grpc.reflection.v1alpha.ServerReflection", &[(WATCH, &["ServerReflectionInfo"])]),

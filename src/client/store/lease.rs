@@ -45,8 +45,13 @@ impl Store {
     /// Grants a lease. Its length is rounded up to whole seconds, and is 2 s at least.
     pub async fn grant(&self, ttl: Duration) -> Result<Lease, Error> {
         let ttl = i64::try_from(ttl.as_nanos().div_ceil(1_000_000_000)).unwrap_or(i64::MAX);
+        self.grant_as(0, ttl).await
+    }
+
+    /// Grants a lease of `ttl` seconds under `id`, or under a new id if that is 0.
+    pub(crate) async fn grant_as(&self, id: i64, ttl: i64) -> Result<Lease, Error> {
         let requested_at = Instant::now();
-        let request = Write::Grant(pb::LeaseGrantRequest { ttl, id: 0 });
+        let request = Write::Grant(pb::LeaseGrantRequest { ttl, id });
         let write_response::Result::Grant(granted) = self.write(request).await? else {
             return Err(mismatch());
         };

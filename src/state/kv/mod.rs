@@ -3,6 +3,7 @@
 mod apply;
 mod budget;
 mod compact;
+mod hash;
 mod history;
 mod index;
 mod lease;

@@ -6,10 +6,12 @@ use std::ops::ControlFlow;
 use super::index::Total;
 use super::version::{SeqNo, Version};
 use super::{Budget, Store};
-use crate::model::kv::{Get, KeyRange, Order, Page, Refusal, Revision, SortBy};
+use crate::model::kv::{Entry, Get, KeyRange, Order, Page, Refusal, Revision, SortBy};
 
 /// Sorting a key costs about as much as visiting this many.
 const SORT_VISITS: usize = 4;
+/// A chunk of a range ends with the entry that takes it past this size.
+const CHUNK_BYTES: usize = 128 << 10;
 
 /// The size of a range at the newest revision.
 pub(super) struct RangeSize {
@@ -82,6 +84,32 @@ impl Store {
             more: found.len() > limit,
             count,
         })
+    }
+
+    /// The first entries of a read in key order: at most `limit`, and few enough for one message. Unlike
+    /// [`Self::get`], it never visits the rest of the range to count it.
+    pub(crate) fn chunk(
+        &self,
+        get: &Get,
+        limit: u64,
+        budget: &mut Budget,
+    ) -> Result<Vec<Entry>, Refusal> {
+        self.check_readable(get.revision)?;
+        let past = get.revision.filter(|at| *at < self.meta.revision);
+        let (mut entries, mut bytes) = (Vec::new(), 0);
+        self.scan(&get.range, past, budget, |version| {
+            if entries.len() as u64 == limit || bytes >= CHUNK_BYTES {
+                return ControlFlow::Break(());
+            }
+            let entry = match get.keys_only {
+                true => version.entry_without_value(),
+                false => version.entry(),
+            };
+            bytes += entry.size();
+            entries.push(entry);
+            ControlFlow::Continue(())
+        })?;
+        Ok(entries)
     }
 
     pub(super) fn check_readable(&self, revision: Option<Revision>) -> Result<(), Refusal> {

@@ -9,6 +9,16 @@ pub(crate) mod etcdserverpb {
     tonic::include_proto!("etcdserverpb");
 }
 
+#[cfg(feature = "server")]
+pub(crate) mod v3lockpb {
+    tonic::include_proto!("v3lockpb");
+}
+
+#[cfg(feature = "server")]
+pub(crate) mod v3electionpb {
+    tonic::include_proto!("v3electionpb");
+}
+
 pub(crate) mod shardwright {
     use crate::wire::v1;
 

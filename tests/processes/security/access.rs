@@ -36,6 +36,11 @@ fn least_role(path: &str) -> Option<&'static str> {
         "LeaseLeases",
         "MemberList",
         "Status",
+        "RangeStream",
+        "Alarm",
+        "AuthStatus",
+        "Leader",
+        "Observe",
     ];
     let writes = [
         "Attach",
@@ -56,7 +61,12 @@ fn least_role(path: &str) -> Option<&'static str> {
         _ if reads.iter().any(|verb| method.starts_with(verb)) || etcd_reads.contains(&method) => {
             "read-only"
         }
-        _ if writes.contains(&method) || service == "/etcdserverpb.Lease" => "worker",
+        _ if writes.contains(&method)
+            || service == "/etcdserverpb.Lease"
+            || service.starts_with("/v3") =>
+        {
+            "worker"
+        }
         _ => "admin",
     })
 }

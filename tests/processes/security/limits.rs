@@ -72,11 +72,18 @@ fn a_message_past_its_limit_is_refused_before_it_is_sent() {
         ("/shardwright.v1.Cluster/GetStatus", 4 << 20),
         ("/shardwright.store.v1.Store/Write", 4 << 20),
         ("/etcdserverpb.KV/Put", 2 << 20),
+        ("/etcdserverpb.Watch/Watch", 2 << 20),
+        ("/etcdserverpb.Lease/LeaseKeepAlive", 2 << 20),
+        ("/v3lockpb.Lock/Lock", 2 << 20),
         ("/etcdserverpb.Auth/Authenticate", 4 << 10),
         ("/grpc.health.v1.Health/Check", 4 << 10),
     ] {
         let code = |length| caller.announce(path, length).unwrap().code();
-        assert_eq!(code(limit + 1), Code::OutOfRange, "{path}");
+        let too_large = match path.contains("pb.") {
+            true => Code::ResourceExhausted,
+            false => Code::OutOfRange,
+        };
+        assert_eq!(code(limit + 1), too_large, "{path}");
         // At the limit the member waits for the message, and finds it cut short.
         assert_eq!(code(limit), Code::Internal, "{path}");
     }

@@ -2,11 +2,10 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::time::Duration;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
-use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -32,7 +31,7 @@ struct WatchHubInner {
     /// The store is read only under this lock, so the table never sees it go backwards.
     table: Mutex<WatchTable>,
     watch_added: Notify,
-    no_quorum_since: Mutex<Option<Instant>>,
+    had_quorum: AtomicBool,
 }
 
 impl WatchHubInner {
@@ -50,7 +49,7 @@ impl WatchHub {
             stop,
             table: Mutex::default(),
             watch_added: Notify::new(),
-            no_quorum_since: Mutex::default(),
+            had_quorum: AtomicBool::new(false),
         }))
     }
 
@@ -60,12 +59,7 @@ impl WatchHub {
         let (mut applied, mut leadership) = (shared.consensus.applied(), shared.leadership.clone());
         while !shared.stop.is_cancelled() {
             if leadership.borrow().has_quorum {
-                shared.no_quorum_since.lock().take();
-            } else {
-                shared
-                    .no_quorum_since
-                    .lock()
-                    .get_or_insert_with(Instant::now);
+                shared.had_quorum.store(true, Relaxed);
             }
             let idle = {
                 let mut table = shared.table.lock();
@@ -83,12 +77,9 @@ impl WatchHub {
         shared.table.lock().wake_all();
     }
 
-    /// How long this member has been without a quorum.
-    pub(crate) fn time_without_quorum(&self) -> Duration {
-        self.0
-            .no_quorum_since
-            .lock()
-            .map_or(Duration::ZERO, |since| since.elapsed())
+    /// Whether this member has had a quorum and has none now. One that is still starting has not lost it.
+    pub(crate) fn has_lost_quorum(&self) -> bool {
+        self.0.had_quorum.load(Relaxed) && !self.0.leadership.borrow().has_quorum
     }
 
     /// How many watches are open.
@@ -96,7 +87,8 @@ impl WatchHub {
         self.0.table.lock().len()
     }
 
-    pub(crate) fn subscribe(&self) -> Subscription {
+    /// With `needs_quorum`, the subscription fails when this member has none.
+    pub(crate) fn subscribe(&self, needs_quorum: bool) -> Subscription {
         let wake = Arc::new(Notify::new());
         let serial = self.0.table.lock().subscribe(wake.clone());
         Subscription {
@@ -104,6 +96,7 @@ impl WatchHub {
             serial,
             wake,
             watchers: HashSet::new(),
+            needs_quorum,
             should_yield: false,
             memory: Call::current().map(|call| call.memory.clone()),
             reserved: None,
@@ -118,6 +111,7 @@ pub(crate) struct Subscription {
     serial: Serial,
     wake: Arc<Notify>,
     watchers: HashSet<Serial>,
+    needs_quorum: bool,
     /// The last read returned a full batch, so yield to other tasks before the next.
     should_yield: bool,
     /// `None` for an embedded handle.
@@ -236,7 +230,7 @@ impl Subscription {
             if self.shared.stop.is_cancelled() {
                 return Err(crate::api::shutting_down());
             }
-            if !self.shared.leadership.borrow().has_quorum {
+            if self.needs_quorum && !self.shared.leadership.borrow().has_quorum {
                 return Err(Error::unavailable(
                     "this member cannot reach a quorum: watch through another member",
                 ));
@@ -248,6 +242,18 @@ impl Subscription {
                     self.reserved = None;
                     self.wake.notified().await;
                 }
+            }
+        }
+    }
+
+    /// Waits for the next events. `None` if a watch has missed some to compaction.
+    pub(crate) async fn next_events(&mut self) -> Result<Option<Vec<Event>>, Error> {
+        loop {
+            match self.next(false).await? {
+                Delivery::Events { events, .. } => return Ok(Some(events)),
+                Delivery::Compacted { .. } => return Ok(None),
+                Delivery::NeedsMemory => self.wait_for_memory().await?,
+                Delivery::CaughtUp(_) => {}
             }
         }
     }
