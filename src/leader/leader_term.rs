@@ -16,7 +16,7 @@ use super::streams::{LeaderSide, Streams};
 use super::telemetry::Telemetry;
 use crate::consensus::{Consensus, Leadership};
 use crate::model::protocol::{Hello, LeaderMessage, Usage};
-use crate::model::{Error, ErrorKind};
+use crate::model::{Error, ErrorKind, Name};
 use crate::state::placement::{Fact, NodeId};
 use crate::state::{Command, Outcome, Placement, Proposal, Reply};
 
@@ -48,12 +48,13 @@ pub(super) struct LeaderTerm {
     origin: Instant,
     applied: watch::Receiver<u64>,
     streams: Streams,
-    /// At most one each of a check, a batch of facts, a decision and a job, and the checks' waits for `apply`.
+    /// At most one each of a check, a batch of facts, a decision and a round, the few jobs of large services, and the
+    /// checks' waits for `apply`.
     calls: FuturesUnordered<BoxFuture<'static, Input>>,
     views: HashMap<ViewId, ViewSender>,
     last_view: u64,
-    /// When the running job of the planner began.
-    planning_since: Option<Instant>,
+    /// When each running job of the planner began: the round, or that of a service.
+    planning_since: HashMap<Option<Name>, Instant>,
     warned_at: Option<Instant>,
     /// How many services' rollbacks have been logged.
     rollbacks_logged: usize,
@@ -85,7 +86,7 @@ impl LeaderTerm {
             calls: FuturesUnordered::new(),
             views: HashMap::new(),
             last_view: 0,
-            planning_since: None,
+            planning_since: HashMap::new(),
             warned_at: None,
             rollbacks_logged: 0,
             consensus: consensus.clone(),
@@ -200,7 +201,7 @@ impl LeaderTerm {
             self.warned_at = Some(Instant::now());
             tracing::warn!("{}", self.core.refusals().join("; "));
         }
-        if self.planning_since.map(|since| since.elapsed()) < Some(PLANNER_STALL) {
+        if (self.planning_since.values()).all(|since| since.elapsed() < PLANNER_STALL) {
             self.telemetry.count_progress();
         }
     }
@@ -217,7 +218,10 @@ impl LeaderTerm {
                     Input::CaughtUp(index, consensus.wait_applied(index).await.is_ok())
                 }));
             }
-            Input::Planned(_) => self.planning_since = None,
+            Input::Planned(_) => _ = self.planning_since.remove(&None),
+            Input::ServicePlanned(ref service, _) => {
+                self.planning_since.remove(&Some(service.clone()));
+            }
             _ => {}
         }
         self.core.handle(input, self.origin.elapsed());
@@ -260,18 +264,11 @@ impl LeaderTerm {
                     Err(error) => Input::DecisionRefused(error),
                 });
             }
-            Effect::Plan(job) => {
-                self.planning_since = Some(Instant::now());
-                let telemetry = self.telemetry.clone();
-                let running = self.tasks.spawn_blocking(move || {
-                    let began = std::time::Instant::now();
-                    let planned = job.run(wall_ms());
-                    telemetry.metrics().plan_seconds_total += began.elapsed().as_secs_f64();
-                    planned
-                });
-                let log = |error: &_| tracing::error!(%error, "the planner failed, and restarts");
-                let planned = running.map(move |ended| Input::Planned(ended.inspect_err(log).ok()));
-                self.calls.push(planned.boxed());
+            Effect::Plan(job) => self.plan(None, move || job.run(wall_ms()), Input::Planned),
+            Effect::PlanService(job) => {
+                let service = job.service.clone();
+                let done = move |output| Input::ServicePlanned(service, output);
+                self.plan(Some(job.service.clone()), move || job.run(), done);
             }
             Effect::View(id, view) => {
                 if let Some(caller) = self.views.remove(&id) {
@@ -279,6 +276,26 @@ impl LeaderTerm {
                 }
             }
         }
+    }
+
+    /// Runs a job of the planner on another thread. `done` gets `None` if it panics.
+    fn plan<T: Send + 'static>(
+        &mut self,
+        service: Option<Name>,
+        job: impl FnOnce() -> T + Send + 'static,
+        done: impl FnOnce(Option<T>) -> Input + Send + 'static,
+    ) {
+        self.planning_since.insert(service, Instant::now());
+        let telemetry = self.telemetry.clone();
+        let running = self.tasks.spawn_blocking(move || {
+            let began = std::time::Instant::now();
+            let planned = job();
+            telemetry.metrics().plan_seconds_total += began.elapsed().as_secs_f64();
+            planned
+        });
+        let log = |error: &_| tracing::error!(%error, "the planner failed, and restarts");
+        let planned = running.map(move |ended| done(ended.inspect_err(log).ok()));
+        self.calls.push(planned.boxed());
     }
 
     /// Tries until the command is applied or refused, or the term ends.

@@ -20,6 +20,13 @@ impl Default for Limits {
     }
 }
 
+impl Limits {
+    /// A service with more items and nodes than this is large.
+    pub(super) fn shared_items(&self) -> usize {
+        self.batch_items.min(1_000)
+    }
+}
+
 /// How many more items the current round may look at.
 pub(super) struct Budget {
     pub left: usize,

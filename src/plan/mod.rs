@@ -6,7 +6,8 @@
 //! and then the `balancer`. The `rules` say which nodes an item may use, and the solver (`assign`,
 //! `balance`) picks one. The move waits until that node can start another load (`dispatch`), and
 //! then becomes a step of the round's `decision`. A [`PlannerState`] is a snapshot of all this,
-//! from which `explain` answers users' questions.
+//! from which `explain` answers users' questions. The leader runs a large service's turns apart
+//! from the rounds (`separate`).
 
 mod assign;
 mod balance;
@@ -34,6 +35,7 @@ mod questions;
 mod readiness;
 mod rules;
 mod schedule;
+mod separate;
 mod services;
 mod standbys;
 mod sweep;
@@ -56,4 +58,5 @@ pub(crate) use node_load::NodeLoad;
 pub(crate) use observations::{Measurements, Observations};
 pub(crate) use planner_state::Outage;
 pub(crate) use questions::PlannerState;
+pub(crate) use separate::{SeparatePlanner, SeparateTurn};
 pub(crate) use services::{Plan, Planner};

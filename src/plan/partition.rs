@@ -72,6 +72,19 @@ impl Partition {
         names.chain([Name::default_name()]).collect()
     }
 
+    /// Whether one of several services has more than `limit` items and nodes. It looks at no more collections than that.
+    pub(super) fn is_larger(&self, service: &Name, limit: usize) -> bool {
+        self.parts.get(service).is_some_and(|part| {
+            let mut size = part.nodes.len();
+            size > limit
+                || part.collections.values().any(|c| {
+                    let channels = c.info.channels as usize;
+                    size += channels + c.replicas.len() * (channels + c.segments.len());
+                    size > limit
+                })
+        })
+    }
+
     /// What the service's planner sees, or `None` if that is everything. It may look up another service's name, and
     /// then finds no record.
     pub(super) fn of(

@@ -22,7 +22,7 @@ use super::unsettled::Unsettled;
 use super::view::ClusterView;
 use crate::model::Checker;
 use crate::state::Placement;
-use crate::state::placement::{ClusterStep, Decision, Step};
+use crate::state::placement::{ClusterStep, Decision, NodeSet, Step};
 
 /// It is given only its own service's part of the placement, so nothing below here knows of services.
 #[derive(Debug, Default)]
@@ -45,9 +45,20 @@ pub(super) struct Turn {
     /// When it needs another turn at the latest.
     pub wake: Duration,
     /// Every orphan has been adopted or is not wanted.
-    pub orphans_done: bool,
+    has_seen_orphans: bool,
     /// About how many items it looked at.
     pub items: usize,
+}
+
+impl Turn {
+    /// See `Plan::orphans_done`. The arguments are those that the turn was given.
+    pub(super) fn orphans_done(&self, placement: &Placement, seen: &Observations) -> NodeSet {
+        // It looks for no orphans to adopt in a collection that waits for a node's teardown.
+        match self.has_seen_orphans && placement.lost_nodes().is_empty() {
+            true => seen.orphans.keys().copied().collect(),
+            false => NodeSet::default(),
+        }
+    }
 }
 
 impl ServicePlanner {
@@ -111,7 +122,7 @@ impl ServicePlanner {
             decision,
             wake: self.next_work().map_or(wake, |time| time.min(wake)),
             items: allowed - budget.left,
-            orphans_done: !self.view.join_window_open() && !self.has_checks_due(),
+            has_seen_orphans: !self.view.join_window_open() && !self.has_checks_due(),
         }
     }
 

@@ -1,6 +1,6 @@
 //! A snapshot of every service's planner. It passes each question to the service that it concerns.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::explain::Subject;
 use super::node_load::NodeLoad;
@@ -12,12 +12,15 @@ use crate::state::placement::{Collection, Item, NodeId, NodeSet};
 
 /// However many services are unsettled, a list of blockers stays about this short.
 const MAX_BLOCKERS: usize = 40;
+const BUSY: &str = "the planner has yet to take in the latest changes to the service";
 
 /// It is cheap to make, and can be queried on another thread.
 #[derive(Clone, Debug)]
 pub(crate) struct PlannerState {
     placement: Placement,
     services: BTreeMap<Name, ServiceState>,
+    /// The services whose state is older than `placement`, since a job of their own is still to end.
+    busy: BTreeSet<Name>,
     /// For a service with no node and no collection.
     empty: ServiceState,
 }
@@ -27,8 +30,16 @@ impl PlannerState {
         Self {
             placement,
             services,
+            busy: BTreeSet::new(),
             empty: ServiceState::default(),
         }
+    }
+
+    /// Adds a service that is planned separately, from the snapshot of its last turn, if it has had one.
+    pub(crate) fn include(&mut self, service: &Name, from: Option<&Self>, is_current: bool) {
+        let state = from.map_or(&self.empty, |from| from.of_service(service));
+        self.services.insert(service.clone(), state.clone());
+        self.busy.extend((!is_current).then(|| service.clone()));
     }
 
     /// The whole placement.
@@ -84,7 +95,12 @@ impl PlannerState {
                 (service, placement.why_service_has_no_nodes(service))
             }
         };
-        let mut sentences = self.of_service(service).explain(subject)?;
+        let explained = self.of_service(service).explain(subject);
+        let mut sentences = match self.busy.contains(service) {
+            // The subject may be newer than the service's state.
+            true => [vec![BUSY.to_owned()], explained.unwrap_or_default()].concat(),
+            false => explained?,
+        };
         if placement.has_several_services() {
             sentences.push(format!("it is in the service {service}"));
         }
@@ -118,6 +134,9 @@ impl PlannerState {
         service: &Name,
         collection: Option<&CollectionName>,
     ) -> Result<Vec<String>, Error> {
+        if self.busy.contains(service) {
+            return Ok(vec![BUSY.to_owned()]);
+        }
         let mut sentences = self.of_service(service).blockers(collection)?;
         if !sentences.is_empty()
             && let Some(cause) = self.placement.why_service_has_no_nodes(service)
@@ -129,7 +148,10 @@ impl PlannerState {
 
     /// What keeps a node from being ready. Empty if it is up, and serves all that it should.
     pub(crate) fn node_blockers(&self, node: NodeId) -> Vec<String> {
-        self.of_node(node).node_blockers(node)
+        match self.busy.contains(self.placement.service_of_node(node)) {
+            true => vec![BUSY.to_owned()],
+            false => self.of_node(node).node_blockers(node),
+        }
     }
 
     /// The same, as the node itself is told.
@@ -146,9 +168,12 @@ impl PlannerState {
         self.of_node(node).outage_without(node)
     }
 
-    /// See [`ServiceState::last_copy_holders`].
+    /// See [`ServiceState::last_copy_holders`]. Any node of a busy service may be one.
     pub(crate) fn last_copy_holders(&self) -> NodeSet {
         let holders = self.services().map(ServiceState::last_copy_holders);
-        holders.fold(NodeSet::default(), |all, nodes| all.union(&nodes))
+        let nodes = self.placement.nodes.values();
+        let unknown = nodes.filter(|node| self.busy.contains(node.service()));
+        let unknown: NodeSet = unknown.map(|node| node.id).collect();
+        holders.fold(unknown, |all, nodes| all.union(&nodes))
     }
 }

@@ -1,6 +1,6 @@
 //! Plans each service by itself. Services take turns, so that trouble in one does not delay another.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use super::limits::Limits;
@@ -9,6 +9,7 @@ use super::partition::Partition;
 use super::pause::PauseTimer;
 use super::planner::ServicePlanner;
 use super::questions::PlannerState;
+use super::separate::{SeparatePlanner, SeparateTurn};
 use crate::model::Name;
 use crate::state::Placement;
 use crate::state::placement::{Decision, NodeSet};
@@ -25,9 +26,11 @@ pub(crate) struct Planner {
     /// The services that get no turn before `retry_at`.
     refused: BTreeSet<Name>,
     retry_at: Duration,
+    /// The services whose planners the caller keeps. `None` if it wants all turns run here.
+    separate: Option<BTreeSet<Name>>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Plan {
     /// At most a few thousand steps. The leader fills in its term.
     pub decision: Option<Decision>,
@@ -37,6 +40,8 @@ pub(crate) struct Plan {
     /// The nodes whose orphans have all been adopted or are not wanted, so the leader may release
     /// those that the state lacks, and forget them.
     pub orphans_done: NodeSet,
+    /// The turns that are left to the caller. See [`Planner::separate_large`].
+    pub separate: BTreeMap<Name, SeparateTurn>,
 }
 
 impl Planner {
@@ -63,12 +68,17 @@ impl Planner {
         (self.refused, self.retry_at) = (services, retry_at);
     }
 
+    /// Leaves the turns of large services to the caller in the next round, and of those whose planners it has `kept`.
+    pub(crate) fn separate_large(&mut self, kept: BTreeSet<Name>) {
+        self.separate = Some(kept);
+    }
+
     /// Runs one round. Call it again only once its last decision has been applied, refused or
     /// lost. It sees in `placement` which of those happened.
     pub(crate) fn plan(&mut self, placement: &Placement, seen: &Observations) -> Plan {
         self.placement = placement.clone();
         self.partition.update(placement, seen);
-        self.track_services();
+        let separate = self.track_services(seen);
 
         let mut decision = Decision {
             topology: placement.meta.topology,
@@ -90,13 +100,10 @@ impl Planner {
                 continue;
             }
             let turn = planner.plan(placement, seen);
+            orphans_done = orphans_done.union(&turn.orphans_done(placement, seen));
             if let Some(steps) = turn.decision {
                 decision.cluster.extend(steps.cluster);
                 decision.collections.extend(steps.collections);
-            }
-            // It looks for no orphans to adopt in a collection that waits for a node's teardown.
-            if turn.orphans_done && placement.lost_nodes().is_empty() {
-                orphans_done = orphans_done.union(&seen.orphans.keys().copied().collect());
             }
             (wake, items) = (wake.min(turn.wake), items + turn.items);
             if items >= self.limits.round_items
@@ -113,6 +120,7 @@ impl Planner {
             decision: (decision.step_count() > 0).then_some(decision),
             wake: self.pause.next_tick().map_or(wake, |tick| tick.min(wake)),
             orphans_done,
+            separate,
         }
     }
 
@@ -124,13 +132,34 @@ impl Planner {
             .min()
     }
 
-    /// Gives a new service a planner and the first turn, and drops the planner of one that is gone.
-    fn track_services(&mut self) {
-        let mut new = self.partition.services();
+    /// Gives a new service a planner and the first turn, and drops the planner of one that is gone. Returns the turns
+    /// that are left to the caller.
+    fn track_services(&mut self, seen: &Observations) -> BTreeMap<Name, SeparateTurn> {
+        let (mut new, kept) = (self.partition.services(), self.separate.take());
+        let still_there = kept.iter().flatten().filter(|&name| new.remove(name));
+        let mut separate = Vec::from_iter(still_there.map(|name| (name.clone(), None)));
         self.services.retain(|(name, _)| new.remove(name));
         for name in new {
             let planner = ServicePlanner::with_limits(self.limits);
             self.services.push_front((name, planner));
         }
+        let limit = self.limits.shared_items();
+        let is_large = |name: &Name| kept.is_some() && self.partition.is_larger(name, limit);
+        while let Some(at) = self.services.iter().position(|(name, _)| is_large(name))
+            && let Some((service, planner)) = self.services.remove(at)
+        {
+            separate.push((service.clone(), Some(SeparatePlanner { service, planner })));
+        }
+        let turns = separate.into_iter().map(|(name, planner)| {
+            let part = self.partition.of(&name, seen);
+            let (placement, seen) = part.unwrap_or_else(|| (self.placement.clone(), seen.clone()));
+            let turn = SeparateTurn {
+                planner,
+                placement,
+                seen,
+            };
+            (name, turn)
+        });
+        turns.collect()
     }
 }

@@ -184,6 +184,11 @@ impl World {
                     world.tell_leader(term, Input::Planned(Some(planned)))
                 });
             }
+            Effect::PlanService(job) => {
+                let (service, delay) = (job.service.clone(), self.latency());
+                let planned = Input::ServicePlanned(service, Some(job.run()));
+                self.after(delay, move |world| world.tell_leader(term, planned));
+            }
             Effect::View(id, view) => self.receive_view(id, view.ok()),
         }
     }

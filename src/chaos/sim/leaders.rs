@@ -20,6 +20,8 @@ pub(super) struct LeaderProcess {
     /// The latest state that the core was given, and the one that it last planned on.
     latest: Placement,
     planned_on: Placement,
+    /// What a service's own job planned on, if the last input was its result.
+    service_planned_on: Option<Placement>,
 }
 
 #[derive(Default)]
@@ -52,6 +54,7 @@ impl LeaderProcess {
             applied_index: log.index(),
             latest: placement.clone(),
             planned_on: placement.clone(),
+            service_planned_on: None,
         }
     }
 
@@ -67,6 +70,12 @@ impl LeaderProcess {
         if let Input::Applied(placement) = &input {
             self.latest.clone_from(placement);
         }
+        self.service_planned_on = match &input {
+            Input::ServicePlanned(_, Some(output)) => {
+                Some(output.findings.state.placement().clone())
+            }
+            _ => None,
+        };
         let now = self.clock.reading(now);
         self.core.handle(input, now);
         let effects = self.core.take_effects(now);
@@ -78,7 +87,7 @@ impl LeaderProcess {
     }
 
     pub fn planned_on(&self) -> &Placement {
-        &self.planned_on
+        self.service_planned_on.as_ref().unwrap_or(&self.planned_on)
     }
 
     /// The timers of the store's leases, brought up to `now`.

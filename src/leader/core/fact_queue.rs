@@ -2,18 +2,31 @@
 //!
 //! A batch may be applied twice. So callers never add a fact that would undo one that is still
 //! here: a node is not registered while its death is queued, nor the other way round.
+//!
+//! A refused batch is split by service, and each part is retried by itself. Until a part has been
+//! recorded, only that service's later facts wait for it.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use super::leases::LeaseHolder;
 use super::limits::Limits;
-use super::refusals::Refusals;
+use super::refusals::{Refusal, Refusals};
 use crate::model::{AssignmentId, Error, Name, cbor};
 use crate::state::Placement;
 use crate::state::placement::{Fact, Facts, NodeId, Reported};
 
 const REPORT_BYTES: usize = 16;
+
+/// The service that a fact concerns. `None` for those that concern no single one.
+type Scope = Option<Name>;
+
+/// One scope's part of a refused batch. It holds deaths and reports, so it is never dropped.
+#[derive(Default)]
+struct Refused {
+    facts: Vec<Fact>,
+    refusals: Refusals,
+}
 
 #[derive(Default)]
 pub(super) struct FactQueue {
@@ -30,9 +43,9 @@ pub(super) struct FactQueue {
     weights_in_flight: bool,
     /// The batch in flight: its urgent facts, and the nodes whose reports it has.
     in_flight: Option<(Vec<Fact>, BTreeSet<NodeId>)>,
-    /// That batch, while it waits for a retry. It holds deaths and reports, so it is never dropped.
-    refused: Option<Facts>,
-    refusals: Refusals,
+    refused: BTreeMap<Scope, Refused>,
+    /// Set if the batch in flight is a copy of one of those.
+    retrying: Option<Scope>,
 }
 
 impl FactQueue {
@@ -65,19 +78,25 @@ impl FactQueue {
     }
 
     pub fn has_weights(&self) -> bool {
-        self.weights.is_some() || self.weights_in_flight
+        self.weights.is_some() || self.weights_in_flight || self.refused.contains_key(&None)
     }
 
     pub fn has_reports_of(&self, holder: LeaseHolder) -> bool {
         let in_flight = self.in_flight.as_ref();
         self.reports.contains_key(&holder)
             || in_flight.is_some_and(|(_, nodes)| nodes.contains(&holder.0))
+            || self.refused_facts().any(|f| reporter(f) == Some(holder.0))
+    }
+
+    fn refused_facts(&self) -> impl Iterator<Item = &Fact> {
+        self.refused.values().flat_map(|part| &part.facts)
     }
 
     /// The nodes whose `Stopping` has yet to be recorded.
     pub fn stopping_nodes(&self) -> impl Iterator<Item = NodeId> {
         let in_flight = self.in_flight.iter().flat_map(|(facts, _)| facts);
-        in_flight.chain(&self.urgent).filter_map(|fact| match fact {
+        let all = in_flight.chain(&self.urgent).chain(self.refused_facts());
+        all.filter_map(|fact| match fact {
             Fact::Stopping { node, .. } | Fact::Restarting { node, .. } => Some(*node),
             _ => None,
         })
@@ -87,7 +106,7 @@ impl FactQueue {
         self.urgent.len() + self.report_count
     }
 
-    /// The next batch, or the refused one if its retry is due. While a teardown runs, each batch
+    /// The next batch, or a refused part if its retry is due. While a teardown runs, each batch
     /// includes one step of it. A batch whose facts may start a teardown includes a step too, so that
     /// a small teardown starts and finishes in the same log entry.
     pub fn next_batch(
@@ -97,7 +116,10 @@ impl FactQueue {
         now: Duration,
     ) -> Option<Facts> {
         if self.in_flight.is_some() {
-            return self.refused.take_if(|_| self.refusals.retry_at() <= now);
+            return None;
+        }
+        if let Some(retry) = self.retry(now) {
+            return Some(retry);
         }
         if self.waiting() == 0 && self.weights.is_none() && !state.has_teardown() {
             return None;
@@ -106,20 +128,37 @@ impl FactQueue {
         if state.has_several_services() {
             self.interleave_urgent(state);
         }
+        let mut held_back = Vec::new();
         while let Some(fact) = self.urgent.pop_front_if(|_| bytes < limits.fact_bytes) {
-            bytes += cbor::encode(&fact).len();
-            facts.push(fact);
+            if self.refused.contains_key(&scope_of(&fact, state).cloned()) {
+                held_back.push(fact);
+            } else {
+                bytes += cbor::encode(&fact).len();
+                facts.push(fact);
+            }
         }
+        for fact in held_back.into_iter().rev() {
+            self.urgent.push_front(fact);
+        }
+        let shared_wait = self.refused.contains_key(&None);
         let may_begin =
             |fact: &Fact| matches!(fact, Fact::LeaseEnded { .. } | Fact::Registered { .. });
-        if state.tears_down_in_steps() && (state.has_teardown() || facts.iter().any(may_begin)) {
+        if !shared_wait
+            && state.tears_down_in_steps()
+            && (state.has_teardown() || facts.iter().any(may_begin))
+        {
             let limit = limits.teardown_step;
             facts.push(Fact::Teardown { limit });
         }
         let (urgent, mut nodes) = (facts.clone(), BTreeSet::new());
         // Reports always get some room, since a failover needs them while another service's nodes keep joining.
         let limit = limits.fact_bytes.max(bytes + limits.fact_bytes.div_ceil(4));
-        let reporters = std::mem::take(&mut self.reporters);
+        let mut reporters = std::mem::take(&mut self.reporters);
+        if !self.refused.is_empty() {
+            let scope = |holder: &LeaseHolder| Some(state.service_of_node(holder.0).clone());
+            let waits = |holder: &LeaseHolder| self.refused.contains_key(&scope(holder));
+            (self.reporters, reporters) = reporters.into_iter().partition(waits);
+        }
         let services = state.split_by_service(reporters, |holder| state.service_of_node(holder.0));
         let count = services.len();
         for (done, reporters) in services.into_iter().enumerate() {
@@ -138,11 +177,27 @@ impl FactQueue {
             }
             self.reporters.append(&mut reporters);
         }
-        let weights = self.weights.take_if(|_| bytes < limits.fact_bytes);
+        let weights = (self.weights).take_if(|_| !shared_wait && bytes < limits.fact_bytes);
         self.weights_in_flight = weights.is_some();
         facts.extend(weights);
+        if facts.is_empty() {
+            return None;
+        }
         self.in_flight = Some((urgent, nodes));
         let term = self.term;
+        Some(Facts { term, facts })
+    }
+
+    /// The refused part whose retry is the most overdue.
+    fn retry(&mut self, now: Duration) -> Option<Facts> {
+        let parts = self.refused.iter();
+        let due = parts.filter(|(_, part)| part.refusals.retry_at() <= now);
+        let (scope, part) = due.min_by_key(|(_, part)| part.refusals.retry_at())?;
+        let (term, facts) = (self.term, part.facts.clone());
+        let urgent = facts.iter().filter(|fact| reporter(fact).is_none());
+        let nodes = facts.iter().filter_map(reporter).collect();
+        self.in_flight = Some((urgent.cloned().collect(), nodes));
+        self.retrying = Some(scope.clone());
         Some(Facts { term, facts })
     }
 
@@ -150,7 +205,8 @@ impl FactQueue {
     fn interleave_urgent(&mut self, state: &Placement) {
         let mut counts = BTreeMap::<Name, usize>::new();
         let ranked = self.urgent.drain(..).map(|fact| {
-            let count = counts.entry(service_of(&fact, state).clone()).or_default();
+            let service = scope_of(&fact, state).unwrap_or(Name::or_default(&None));
+            let count = counts.entry(service.clone()).or_default();
             *count += 1;
             (*count, fact)
         });
@@ -185,30 +241,55 @@ impl FactQueue {
 
     /// Returns the batch's urgent facts, and the nodes whose reports it had.
     pub fn recorded(&mut self) -> (Vec<Fact>, BTreeSet<NodeId>) {
-        self.refusals = Refusals::default();
+        if let Some(scope) = self.retrying.take() {
+            self.refused.remove(&scope);
+        }
         self.weights_in_flight = false;
         self.in_flight.take().unwrap_or_default()
     }
 
-    pub fn refused(&mut self, facts: Facts, error: &Error, now: Duration) {
-        self.refusals.add(error.message(), now);
-        self.refused = Some(facts);
+    pub fn refused(&mut self, batch: Facts, error: &Error, state: &Placement, now: Duration) {
+        (self.in_flight, self.weights_in_flight) = (None, false);
+        let mut scopes = BTreeSet::from_iter(self.retrying.take());
+        if scopes.is_empty() {
+            for fact in batch.facts {
+                let scope = scope_of(&fact, state).cloned();
+                (self.refused.entry(scope.clone()).or_default().facts).push(fact);
+                scopes.insert(scope);
+            }
+        }
+        for scope in scopes {
+            let part = self.refused.entry(scope).or_default();
+            part.refusals.add(error.message(), now);
+        }
     }
 
     pub fn retry_due(&self) -> Duration {
-        let refused = self.refused.as_ref();
-        refused.map_or(Duration::MAX, |_| self.refusals.retry_at())
+        let waiting = self.refused.values().filter(|_| self.in_flight.is_none());
+        (waiting.map(|part| part.refusals.retry_at()).min()).unwrap_or(Duration::MAX)
     }
 
-    pub fn refusal(&self) -> Option<String> {
-        self.refusals.describe("the leader's reports on nodes")
+    pub fn refusals(&self) -> impl Iterator<Item = Refusal> {
+        self.refused.iter().filter_map(|(scope, part)| {
+            Some(Refusal {
+                services: scope.iter().cloned().collect(),
+                sentence: part.refusals.describe("the leader's reports on nodes")?,
+            })
+        })
     }
 }
 
-/// The service that a fact concerns, or `default` if it concerns no single one.
-fn service_of<'a>(fact: &'a Fact, state: &'a Placement) -> &'a Name {
+fn reporter(fact: &Fact) -> Option<NodeId> {
     match fact {
+        Fact::Reports { node, .. } => Some(*node),
+        _ => None,
+    }
+}
+
+fn scope_of<'a>(fact: &'a Fact, state: &'a Placement) -> Option<&'a Name> {
+    Some(match fact {
         Fact::Registered { spec, .. } => spec.service(),
+        Fact::WindowClosed => Name::or_default(&None),
         Fact::ServiceWindowClosed { service } => service,
         Fact::Stopping { node, .. }
         | Fact::Restarting { node, .. }
@@ -216,6 +297,6 @@ fn service_of<'a>(fact: &'a Fact, state: &'a Placement) -> &'a Name {
         | Fact::LeaseEnded { node, .. }
         | Fact::Resources { node, .. }
         | Fact::Reports { node, .. } => state.service_of_node(*node),
-        _ => Name::or_default(&None),
-    }
+        _ => return None,
+    })
 }

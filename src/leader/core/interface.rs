@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use super::plan_job::{PlanJob, PlanOutput};
+use super::plan_job::{PlanJob, PlanOutput, ServiceJob, ServiceOutput};
 use super::view::LeaderView;
-use crate::model::Error;
 use crate::model::protocol::{Hello, LeaderMessage, NodeMessage, Usage};
+use crate::model::{Error, Name};
 use crate::state::Placement;
 use crate::state::placement::{Decision, Facts, NodeId};
 
@@ -47,6 +47,8 @@ pub(crate) enum Input {
     DecisionSkipped,
     /// `None` if the job panicked.
     Planned(Option<Box<PlanOutput>>),
+    /// The same for the job of this service.
+    ServicePlanned(Name, Option<Box<ServiceOutput>>),
     ViewRequested(ViewId),
 }
 
@@ -63,6 +65,8 @@ pub(crate) enum Effect {
     Decide(Decision),
     /// Run the job on another thread, and respond with [`Input::Planned`].
     Plan(Box<PlanJob>),
+    /// The same, but respond with [`Input::ServicePlanned`]. It must not wait for other jobs.
+    PlanService(Box<ServiceJob>),
     /// The response to [`Input::ViewRequested`].
     View(ViewId, Result<Arc<LeaderView>, Error>),
 }

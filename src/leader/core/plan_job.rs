@@ -1,13 +1,21 @@
-//! One run of the planner. It works on a clone of the state, on another thread, so that heartbeats
-//! never wait for it.
+//! The planner's jobs: a round that the services share, and a large service's own turn. They work on clones of the
+//! state, on other threads, so that heartbeats never wait for them.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
 
+use super::interface::StreamId;
 use super::load::{LoadBatch, LoadOutput, LoadTracker};
+use super::reconciler::Orphans;
+use crate::model::Name;
 use crate::model::protocol::Unready;
-use crate::plan::{Observations, Outage, Plan, Planner};
+use crate::plan::{Observations, Outage, Plan, Planner, PlannerState, SeparatePlanner};
 use crate::state::Placement;
 use crate::state::placement::NodeId;
+
+/// The nodes whose readiness to judge, each with the stream that gets the verdict.
+pub(super) type AwaitingReadiness = Vec<(NodeId, StreamId)>;
 
 pub(crate) struct PlanJob {
     pub planner: Planner,
@@ -15,20 +23,45 @@ pub(crate) struct PlanJob {
     pub seen: Observations,
     pub tracker: LoadTracker,
     pub reports: LoadBatch,
-    /// The nodes whose readiness to judge.
-    pub awaiting_readiness: Vec<NodeId>,
+    pub awaiting_readiness: AwaitingReadiness,
+    /// The services that have jobs of their own, each as of its last one.
+    pub separate: BTreeMap<Name, Option<Arc<PlannerState>>>,
 }
 
 pub(crate) struct PlanOutput {
     pub planner: Planner,
-    pub plan: Plan,
-    pub seen: Observations,
-    /// Stopping nodes whose work no other node can take.
-    pub stranded: BTreeMap<NodeId, Outage>,
+    pub findings: Findings,
     pub tracker: LoadTracker,
     pub load: LoadOutput,
-    /// For each of `PlanJob::awaiting_readiness`, in its order.
-    pub readiness: Vec<Result<(), Unready>>,
+    /// The nodes of `Plan::separate`, which their services' own jobs judge.
+    pub awaiting_readiness: BTreeMap<Name, AwaitingReadiness>,
+}
+
+pub(crate) struct ServiceJob {
+    pub service: Name,
+    pub planner: SeparatePlanner,
+    pub placement: Placement,
+    pub seen: Observations,
+    pub awaiting_readiness: AwaitingReadiness,
+    /// Nothing is planned before this, because the last decision was refused.
+    pub retry_at: Duration,
+}
+
+pub(crate) struct ServiceOutput {
+    pub planner: SeparatePlanner,
+    pub findings: Findings,
+}
+
+/// What either kind of job has found, for the services that it planned.
+pub(crate) struct Findings {
+    pub plan: Plan,
+    pub state: PlannerState,
+    /// The time of the observations.
+    pub began: Duration,
+    pub orphans: BTreeMap<NodeId, Orphans>,
+    /// Stopping nodes whose work no other node can take.
+    pub stranded: BTreeMap<NodeId, Outage>,
+    pub readiness: Vec<(StreamId, Result<(), Unready>)>,
 }
 
 impl PlanJob {
@@ -39,23 +72,75 @@ impl PlanJob {
             .tracker
             .update(&self.reports, &self.placement, self.seen.now);
         self.seen.measurements = self.tracker.measurements();
+        (self.planner).separate_large(self.separate.keys().cloned().collect());
         let plan = self.planner.plan(&self.placement, &self.seen);
-        let planner_state = self.planner.planner_state();
-        self.tracker.read_nodes(&self.placement, &planner_state);
-        let stranded = (self.placement.nodes.values())
-            .filter(|node| node.is_up() && node.stopping && planner_state.is_stranded(node.id))
-            .map(|node| (node.id, planner_state.outage_without(node.id)))
-            .collect();
-        let verdict = |&node: &NodeId| planner_state.readiness(node);
-        let readiness = self.awaiting_readiness.iter().map(verdict).collect();
+        let state = self.planner.planner_state();
+
+        let mut of_all = state.clone();
+        for (service, state) in &self.separate {
+            of_all.include(service, state.as_deref(), false);
+        }
+        self.tracker.read_nodes(&self.placement, &of_all);
+
+        let (mut own, mut others) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
+        for &(node, stream) in &self.awaiting_readiness {
+            let service = self.placement.service_of_node(node);
+            match plan.separate.contains_key(service) {
+                true => (others.entry(service.clone()).or_default()).push((node, stream)),
+                false => own.push((node, stream)),
+            }
+        }
         Box::new(PlanOutput {
-            readiness,
+            findings: Findings::new(plan, state, self.seen, own),
             planner: self.planner,
-            plan,
-            seen: self.seen,
             tracker: self.tracker,
             load,
-            stranded,
+            awaiting_readiness: others,
         })
+    }
+}
+
+impl ServiceJob {
+    pub(crate) fn run(mut self: Box<Self>) -> Box<ServiceOutput> {
+        let plan = if self.seen.now < self.retry_at {
+            self.planner.skip_turn(&self.placement, &self.seen);
+            Plan {
+                wake: self.retry_at,
+                ..Plan::default()
+            }
+        } else {
+            self.planner.plan(&self.placement, &self.seen)
+        };
+        let state = self.planner.planner_state();
+        Box::new(ServiceOutput {
+            findings: Findings::new(plan, state, self.seen, self.awaiting_readiness),
+            planner: self.planner,
+        })
+    }
+}
+
+impl Findings {
+    fn new(
+        plan: Plan,
+        state: PlannerState,
+        seen: Observations,
+        awaiting: AwaitingReadiness,
+    ) -> Self {
+        let stranded = (state.placement().nodes.values())
+            .filter(|node| node.is_up() && node.stopping && state.is_stranded(node.id))
+            .map(|node| (node.id, state.outage_without(node.id)))
+            .collect();
+        let verdict = |(node, stream)| (stream, state.readiness(node));
+        let readiness = awaiting.into_iter().map(verdict).collect();
+        let mut orphans = seen.orphans;
+        orphans.retain(|&node, _| plan.orphans_done.contains(node));
+        Self {
+            plan,
+            state,
+            began: seen.now,
+            orphans,
+            stranded,
+            readiness,
+        }
     }
 }

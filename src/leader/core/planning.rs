@@ -1,31 +1,36 @@
-//! The planning loop: runs a job when the planner's inputs change, and proposes its decision. The
-//! next job starts only once that decision has been applied or refused.
+//! The planning loop: runs a round when the planner's inputs change, and proposes its decision. The
+//! next round starts only once that decision has been applied or refused. Large services have jobs
+//! and decisions of their own (`service_jobs`), which the rounds don't wait for.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::mem;
-use std::sync::Arc;
 use std::time::Duration;
 
 use super::context::Context;
+use super::decisions::{Decided, Decisions};
 use super::fact_queue::FactQueue;
-use super::interface::{Effect, StreamId, ViewId};
+use super::interface::{Effect, ViewId};
 use super::load::{LoadInbox, LoadTracker};
-use super::plan_job::{PlanJob, PlanOutput};
+use super::pending_views::{PendingView, PendingViews};
+use super::plan_job::{Findings, PlanJob, PlanOutput, ServiceOutput};
 use super::readiness::ReadinessTimer;
-use super::reconciler::Orphans;
-use super::refusals::Refusals;
+use super::refusals::Refusal;
+use super::service_jobs::{Round, ServiceJobs};
 use super::sessions::Sessions;
-use super::view::{LeaderView, Unrecorded};
+use super::view::Unrecorded;
 use crate::model::protocol::Usage;
 use crate::model::{ClusterVersion, Error, ErrorKind, Name};
-use crate::plan::{self, Observations, Outage, Planner};
+use crate::plan::{self, Observations, Planner};
 use crate::state::Placement;
 use crate::state::placement::{Decision, Meta, NodeId};
 
 const PAUSE_AFTER_PANIC: Duration = Duration::from_secs(1);
-/// `apply` skips a decision whose inputs have changed since. This many in a row, with no change of
-/// nodes or settings, count as a refusal.
-const MAX_SKIPPED_DECISIONS: u32 = 16;
+
+/// Which kind of job made a decision.
+enum Source {
+    Round,
+    Service(Name),
+}
 
 #[derive(Default)]
 pub(super) struct PlanningLoop {
@@ -34,28 +39,27 @@ pub(super) struct PlanningLoop {
     /// Lent to the running job, like `planner`.
     tracker: LoadTracker,
     load_reports: LoadInbox,
-    /// A decision is in flight.
-    deciding: bool,
+    round: Round,
     next_run: Duration,
     not_before: Duration,
-    refusals: Refusals,
-    /// The services that the refusals concern, and which alone back off. Empty if they concern all.
+    decisions: Decisions,
+    /// The services that the rounds' refusals concern, and which alone back off. Empty if they concern all.
     refused_services: BTreeSet<Name>,
     /// The services that the last proposed decision concerns. Empty if it concerns all.
     deciding_for: BTreeSet<Name>,
-    skipped_decisions: u32,
+    /// The rounds' part of `Metrics::moves_waiting`.
+    moves_waiting: usize,
+    services: ServiceJobs,
+    /// Whose decision is in flight, and the decisions that wait for it. Each service has at most one.
+    proposed: Option<Source>,
+    unproposed: VecDeque<(Source, Decision)>,
     unreachable: BTreeSet<NodeId>,
-    /// The stopping nodes that the last job found stranded.
-    stranded: BTreeSet<NodeId>,
     /// Requests for a view that have had their quorum check, and wait for a job to begin.
     waiting_views: Vec<ViewId>,
     /// The requests that the running job will serve.
     running_views: Option<(Vec<ViewId>, Unrecorded)>,
-    /// Orphans that the planner has considered. They are kept until its decision has been applied.
-    considered: BTreeMap<NodeId, Orphans>,
+    pending_views: PendingViews,
     readiness: ReadinessTimer,
-    /// The streams of the nodes whose readiness the running job judges.
-    readiness_streams: Vec<StreamId>,
 }
 
 impl PlanningLoop {
@@ -71,20 +75,23 @@ impl PlanningLoop {
         &self.unreachable
     }
 
-    /// A sentence for each kind of proposal that the state machine is refusing.
-    pub fn refusals(&self, facts: &FactQueue) -> Vec<String> {
-        let decisions = self.decision_refusal();
-        facts.refusal().into_iter().chain(decisions).collect()
-    }
-
-    fn decision_refusal(&self) -> Option<String> {
-        self.refusals.describe("the planner's decision")
+    /// Each kind of proposal that the state machine is refusing.
+    pub fn refusals(&self, facts: &FactQueue) -> Vec<Refusal> {
+        let of_rounds = self.decisions.refusal().map(|sentence| Refusal {
+            services: self.refused_services.clone(),
+            sentence,
+        });
+        let of_services = self.services.refusals().map(|(name, sentence)| Refusal {
+            services: [name.clone()].into(),
+            sentence,
+        });
+        (facts.refusals().chain(of_rounds).chain(of_services)).collect()
     }
 
     /// No decision is proposed before this. If only some services back off, the planner leaves those out instead.
     fn retry_at(&self) -> Duration {
         match self.refused_services.is_empty() {
-            true => self.refusals.retry_at(),
+            true => self.decisions.retry_at(),
             false => Duration::ZERO,
         }
     }
@@ -96,9 +103,8 @@ impl PlanningLoop {
 
     pub fn on_applied(&mut self, old: &Meta, new: &Meta) {
         if old.topology != new.topology {
-            // The next decision will differ, and may be a failover, so it skips the back-off.
-            self.refusals.retry_now();
-            self.skipped_decisions = 0;
+            self.decisions.topology_changed();
+            self.services.topology_changed();
         }
         self.mark_dirty();
     }
@@ -129,17 +135,28 @@ impl PlanningLoop {
 
     /// When the next job should begin. During back-off, a job runs only to serve views.
     pub fn due(&self) -> Duration {
-        if self.planner.is_none() || self.deciding {
+        if self.planner.is_none() || self.decisions.pending {
             Duration::MAX
         } else if self.waiting_views.is_empty() {
             let wanted = self
                 .next_run
                 .min(self.load_reports.due())
+                .min(self.services.round_due())
                 .max(self.retry_at());
             wanted.max(self.not_before)
         } else {
             self.not_before
         }
+    }
+
+    pub fn views_due(&self) -> Duration {
+        self.pending_views.due()
+    }
+
+    /// Begins the jobs of large services, and gives out the views that have waited for them.
+    pub fn run_services(&mut self, cx: &mut Context) {
+        self.services.begin_jobs(cx);
+        self.pending_views.respond(&self.services, cx);
     }
 
     /// Gathers what only the leader knows, and hands it to the planner with the state.
@@ -152,14 +169,13 @@ impl PlanningLoop {
         let Some(mut planner) = self.planner.take() else {
             return;
         };
-        planner.back_off(self.refused_services.clone(), self.refusals.retry_at());
+        planner.back_off(self.refused_services.clone(), self.decisions.retry_at());
         let mut awaiting_readiness = sessions.awaiting_readiness().peekable();
         let (gives_verdicts, next_run) = self
             .readiness
             .begin_job(awaiting_readiness.peek().is_some(), cx.now);
-        let (awaiting_readiness, readiness_streams) =
-            awaiting_readiness.take_while(|_| gives_verdicts).unzip();
-        (self.next_run, self.readiness_streams) = (next_run, readiness_streams);
+        let awaiting_readiness = awaiting_readiness.take_while(|_| gives_verdicts).collect();
+        (self.next_run, self.round) = (next_run, self.round + 1);
         self.unreachable = cx.leases.unreachable(cx.placement, cx.now);
         if !self.waiting_views.is_empty() {
             let unrecorded = self.unrecorded(joining, sessions, cx);
@@ -177,6 +193,7 @@ impl PlanningLoop {
             planner,
             placement: cx.placement.clone(),
             awaiting_readiness,
+            separate: self.services.states(),
             seen,
             tracker: mem::take(&mut self.tracker),
             reports: self.load_reports.take(cx.now, !cx.facts.has_weights()),
@@ -184,9 +201,9 @@ impl PlanningLoop {
     }
 
     pub fn end_job(&mut self, output: PlanOutput, sessions: &mut Sessions, cx: &mut Context) {
-        let (plan, planner_state) = (output.plan, output.planner.planner_state());
+        let mut found = output.findings;
         self.planner = Some(output.planner);
-        self.next_run = self.next_run.min(plan.wake);
+        self.next_run = self.next_run.min(found.plan.wake);
         self.next_run = self.next_run.min(output.load.wake.unwrap_or(Duration::MAX));
         self.tracker = output.tracker;
         cx.metrics.node_loads = self.tracker.nodes();
@@ -195,42 +212,84 @@ impl PlanningLoop {
         if let Some(weights) = output.load.weights {
             cx.facts.push_weights(weights);
         }
-        cx.metrics.plans_total += 1;
-        for (stream, verdict) in mem::take(&mut self.readiness_streams)
-            .into_iter()
-            .zip(output.readiness)
-        {
-            if verdict.is_ok() || self.readiness.is_warm(output.seen.now) {
-                sessions.send_readiness(stream, verdict, cx);
-            }
+        self.send_readiness(&mut found, sessions, cx);
+        let (plan, state) = (found.plan, found.state);
+        self.moves_waiting = state.moves_waiting();
+        if let Some((ids, unrecorded)) = self.running_views.take() {
+            self.pending_views.push(PendingView {
+                ids,
+                unrecorded,
+                round: self.round,
+                ended: cx.now,
+                state,
+                separate: plan.separate.keys().cloned().collect(),
+            });
         }
-        cx.metrics.moves_waiting = planner_state.moves_waiting() as u64;
-        self.considered = output.seen.orphans;
-        (self.considered).retain(|&node, _| plan.orphans_done.contains(node));
-        if let Some((views, unrecorded)) = self.running_views.take() {
-            let view = Arc::new(LeaderView::new(planner_state, unrecorded));
-            let respond = |id| Effect::View(id, Ok(view.clone()));
-            cx.effects.extend(views.into_iter().map(respond));
-        }
-        self.end_stranded_drains(output.stranded, sessions, cx);
-        let Some(mut decision) = plan.decision else {
+        (self.services).end_round(self.round, plan.separate, output.awaiting_readiness);
+        self.job_ended(cx);
+        self.decisions.considered = found.orphans;
+        (self.decisions).end_stranded_drains(found.stranded, sessions, cx);
+        let Some(decision) = plan.decision else {
             // The refused decision is no longer wanted, unless the planner has yet to finish, or left
             // out the services that back off.
             let backs_off =
-                !self.refused_services.is_empty() && output.seen.now < self.refusals.retry_at();
-            if plan.wake > output.seen.now && !backs_off {
-                self.clear_refusals();
+                !self.refused_services.is_empty() && found.began < self.decisions.retry_at();
+            if plan.wake > found.began && !backs_off {
+                self.decisions.clear_refusals();
+                self.refused_services.clear();
             }
-            return self.release_orphans(sessions);
+            if self.decisions.release_orphans(sessions) {
+                self.mark_dirty();
+            }
+            return;
         };
         if cx.now < self.retry_at() {
-            return self.abandon_decision();
+            return self.mark_dirty();
         }
-        decision.term = cx.history.term();
-        cx.metrics.steps_total += decision.step_count() as u64;
-        self.deciding = true;
+        self.decisions.pending = true;
         self.deciding_for = services_of(&decision, cx.placement);
-        cx.effects.push(Effect::Decide(decision));
+        // Every service's next turn waits for the next round, and so for this decision.
+        self.unproposed.push_front((Source::Round, decision));
+        self.propose_next(cx);
+    }
+
+    pub fn end_service_job(
+        &mut self,
+        service: Name,
+        mut output: ServiceOutput,
+        sessions: &mut Sessions,
+        cx: &mut Context,
+    ) {
+        self.send_readiness(&mut output.findings, sessions, cx);
+        let decision = self.services.end_job(&service, output, sessions, cx);
+        self.job_ended(cx);
+        (self.unproposed).extend(decision.map(|decision| (Source::Service(service), decision)));
+        self.propose_next(cx);
+    }
+
+    fn send_readiness(&self, found: &mut Findings, sessions: &mut Sessions, cx: &mut Context) {
+        for (stream, verdict) in mem::take(&mut found.readiness) {
+            if verdict.is_ok() || self.readiness.is_warm(found.began) {
+                sessions.send_readiness(stream, verdict, cx);
+            }
+        }
+    }
+
+    fn job_ended(&mut self, cx: &mut Context) {
+        cx.metrics.plans_total += 1;
+        cx.metrics.moves_waiting = (self.moves_waiting + self.services.moves_waiting()) as u64;
+        self.pending_views.respond(&self.services, cx);
+    }
+
+    fn propose_next(&mut self, cx: &mut Context) {
+        if self.proposed.is_none()
+            && let Some((source, mut decision)) = self.unproposed.pop_front()
+        {
+            self.proposed = Some(source);
+            decision.term = cx.history.term();
+            cx.metrics.steps_total += decision.step_count() as u64;
+            cx.effects.push(Effect::Decide(decision));
+        }
     }
 
     /// Starts over with a new planner, in case the old one's state caused the panic.
@@ -245,72 +304,28 @@ impl PlanningLoop {
         self.mark_dirty();
     }
 
-    pub fn decision_applied(&mut self, sessions: &mut Sessions) {
-        self.deciding = false;
-        self.clear_refusals();
+    pub fn service_job_panicked(&mut self, service: &Name, limits: plan::Limits, now: Duration) {
+        (self.services).job_panicked(service, limits, now + PAUSE_AFTER_PANIC);
+    }
+
+    pub fn decision_ended(&mut self, decided: Decided, sessions: &mut Sessions, cx: &mut Context) {
+        match self.proposed.take() {
+            Some(Source::Service(name)) => {
+                (self.services).decision_ended(&name, decided, self.round, sessions, cx);
+            }
+            Some(Source::Round) => {
+                let refused = self.decisions.end(decided, sessions, cx);
+                if refused && !self.deciding_for.is_empty() {
+                    self.refused_services.append(&mut self.deciding_for);
+                } else if refused || matches!(decided, Decided::Applied) {
+                    self.refused_services.clear();
+                }
+            }
+            None => {}
+        }
         // Any steps that `apply` skipped must be planned again.
         self.mark_dirty();
-        self.release_orphans(sessions);
-    }
-
-    pub fn decision_refused(&mut self, cause: &str, cx: &mut Context) {
-        cx.metrics.refusals_total += 1;
-        self.refusals.add(cause, cx.now);
-        match self.deciding_for.is_empty() {
-            true => self.refused_services.clear(),
-            false => self.refused_services.append(&mut self.deciding_for),
-        }
-        self.abandon_decision();
-    }
-
-    pub fn decision_skipped(&mut self, cx: &mut Context) {
-        self.skipped_decisions = self.skipped_decisions.saturating_add(1);
-        if self.skipped_decisions < MAX_SKIPPED_DECISIONS {
-            self.abandon_decision();
-        } else {
-            self.decision_refused("none of its steps could be taken", cx);
-        }
-    }
-
-    /// The decision had no effect. Nor had its adoptions, so the orphans are not released.
-    fn abandon_decision(&mut self) {
-        self.deciding = false;
-        self.considered.clear();
-        self.mark_dirty();
-    }
-
-    fn clear_refusals(&mut self) {
-        (self.refusals, self.skipped_decisions) = (Refusals::default(), 0);
-        self.refused_services.clear();
-    }
-
-    fn release_orphans(&mut self, sessions: &mut Sessions) {
-        for (node, orphans) in mem::take(&mut self.considered) {
-            if sessions.release_orphans(node, orphans) {
-                self.mark_dirty();
-            }
-        }
-    }
-
-    /// A stopping process exits whatever it is told, so making it wait would only delay the outage.
-    fn end_stranded_drains(
-        &mut self,
-        stranded: BTreeMap<NodeId, Outage>,
-        sessions: &mut Sessions,
-        cx: &mut Context,
-    ) {
-        let known = mem::replace(&mut self.stranded, stranded.keys().copied().collect());
-        for (node, outage) in stranded {
-            if !known.contains(&node) {
-                tracing::warn!(
-                    node = cx.placement.node(node).map(|node| node.name().as_str()),
-                    channels_losing_their_owner = outage.owners,
-                    channels_losing_their_last_complete_route = outage.routes,
-                    "a node is stopping, and no other node can take over its work"
-                );
-            }
-            sessions.end_drain(node, cx);
-        }
+        self.propose_next(cx);
     }
 
     fn unrecorded(
@@ -324,9 +339,7 @@ impl PlanningLoop {
             unreported: cx.facts.stopping_nodes().collect(),
             unreachable: self.unreachable.clone(),
             extras: BTreeMap::new(),
-            fact_refusal: cx.facts.refusal(),
-            decision_refusal: self.decision_refusal(),
-            refused_services: self.refused_services.clone(),
+            refusals: self.refusals(cx.facts),
             service_rollbacks: cx.history.service_rollbacks().clone(),
         };
         for node in cx.placement.nodes.values().filter(|node| node.is_up()) {

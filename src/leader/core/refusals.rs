@@ -1,9 +1,19 @@
 //! Back-off for one kind of proposal that the state machine keeps refusing.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
+
+use crate::model::Name;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const MAX_PAUSE: Duration = Duration::from_secs(5);
+
+/// A kind of proposal that is being refused, as users are told.
+pub(super) struct Refusal {
+    /// Empty if it concerns all.
+    pub services: BTreeSet<Name>,
+    pub sentence: String,
+}
 
 /// The refusals since a proposal of that kind was last accepted.
 #[derive(Default)]

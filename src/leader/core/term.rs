@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::admission::Admission;
 use super::context::Context;
+use super::decisions::Decided;
 use super::expiry::ExpiryTimers;
 use super::fact_queue::FactQueue;
 use super::history::History;
@@ -174,14 +175,20 @@ impl Core {
             Input::Recorded => self.on_recorded(),
             Input::FactsRefused(facts, error) => {
                 self.metrics.refusals_total += 1;
-                self.facts.refused(facts, &error, now);
+                self.facts.refused(facts, &error, &self.placement, now);
             }
 
             Input::Planned(Some(output)) => self.planning.end_job(*output, &mut self.sessions, cx),
             Input::Planned(None) => self.planning.job_panicked(self.limits.plan, cx),
-            Input::Decided => self.planning.decision_applied(&mut self.sessions),
-            Input::DecisionRefused(error) => self.planning.decision_refused(error.message(), cx),
-            Input::DecisionSkipped => self.planning.decision_skipped(cx),
+            Input::ServicePlanned(service, Some(output)) => {
+                (self.planning).end_service_job(service, *output, &mut self.sessions, cx);
+            }
+            Input::ServicePlanned(service, None) => {
+                (self.planning).service_job_panicked(&service, self.limits.plan, now);
+            }
+            Input::Decided => self.on_decided(Decided::Applied),
+            Input::DecisionRefused(error) => self.on_decided(Decided::Refused(error.message())),
+            Input::DecisionSkipped => self.on_decided(Decided::Skipped),
         }
     }
 
@@ -212,6 +219,7 @@ impl Core {
         }
         let batch = self.facts.next_batch(&self.placement, &self.limits, now);
         self.effects.extend(batch.map(Effect::Record));
+        self.planning.run_services(context!(self));
         if self.planning.due() <= now {
             let (joining, cx) = (self.admission.registering(), context!(self));
             self.planning.begin_job(joining, &self.sessions, cx);
@@ -220,6 +228,7 @@ impl Core {
             self.window_due(),
             self.check_due(),
             self.planning.due(),
+            self.planning.views_due(),
             self.facts.retry_due(),
             self.sessions.due(now),
         ];
@@ -256,7 +265,8 @@ impl Core {
 
     /// A sentence for each kind of proposal that the state machine is refusing.
     pub(crate) fn refusals(&self) -> Vec<String> {
-        self.planning.refusals(&self.facts)
+        let refusals = self.planning.refusals(&self.facts).into_iter();
+        refusals.map(|refusal| refusal.sentence).collect()
     }
 
     fn window_due(&self) -> Duration {
@@ -363,6 +373,11 @@ impl Core {
             self.window.node_left(holder.0, &self.placement, self.now);
         }
         self.sessions.lease_ended(holder, context!(self));
+    }
+
+    fn on_decided(&mut self, decided: Decided) {
+        let cx = context!(self);
+        (self.planning).decision_ended(decided, &mut self.sessions, cx);
     }
 
     fn on_recorded(&mut self) {

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::OnceLock;
 
+use super::refusals::Refusal;
 use crate::model::{Amounts, CollectionName, Error, Name};
 use crate::plan::{NodeLoad, PlannerState, Subject};
 use crate::state::Placement;
@@ -29,12 +30,8 @@ pub(super) struct Unrecorded {
     pub unreachable: BTreeSet<NodeId>,
     /// How many things each node holds that the state lacks.
     pub extras: BTreeMap<NodeId, usize>,
-    /// A sentence, while the state machine is refusing the leader's facts.
-    pub fact_refusal: Option<String>,
-    /// The same for the planner's decisions.
-    pub decision_refusal: Option<String>,
-    /// The services that those decisions were for. Empty if they concern all.
-    pub refused_services: BTreeSet<Name>,
+    /// The kinds of proposal that the state machine is refusing.
+    pub refusals: Vec<Refusal>,
     /// The services whose commands have been stopped, each with the cause.
     pub service_rollbacks: BTreeMap<Name, Error>,
 }
@@ -154,15 +151,12 @@ impl LeaderView {
 
     /// A sentence for each kind of proposal that is being refused, and that concerns the service, or else any.
     fn refusals(&self, service: Option<&Name>) -> Vec<String> {
-        let (known, refused) = (&self.unrecorded, &self.unrecorded.refused_services);
-        let concerned = refused.is_empty() || service.is_none_or(|name| refused.contains(name));
-        let decisions = known.decision_refusal.iter().filter(|_| concerned);
-        known
-            .fact_refusal
-            .iter()
-            .chain(decisions)
-            .cloned()
-            .collect()
+        let concerns = |refusal: &&Refusal| {
+            let refused = &refusal.services;
+            refused.is_empty() || service.is_none_or(|name| refused.contains(name))
+        };
+        let refusals = self.unrecorded.refusals.iter().filter(concerns);
+        refusals.map(|refusal| refusal.sentence.clone()).collect()
     }
 
     /// Why the service, or else any service, gets no commands.

@@ -5,7 +5,7 @@ pub use std::time::Duration;
 pub(super) use crate::leader::core::{Core, Effect, Input, StreamId};
 pub(super) use crate::model::change::Change;
 pub(super) use crate::model::protocol::*;
-use crate::model::{AssignmentId, Incarnation, Name, NodeSpec, Setting};
+use crate::model::{AssignmentId, Incarnation, Name, NodeSpec, Properties, Setting};
 pub(super) use crate::model::{ClusterVersion, ErrorKind};
 use crate::state::{Command, Position, Proposal, State};
 
@@ -96,6 +96,17 @@ impl Fixture {
         });
     }
 
+    pub fn create_in(&mut self, service: &str, name: &str, channels: u32) {
+        self.change(Change::CreateCollection {
+            name: name.parse().unwrap(),
+            channels,
+            properties: Properties {
+                service: Some(Name::parse("service", service).unwrap()),
+                ..Properties::default()
+            },
+        });
+    }
+
     pub fn change(&mut self, change: Change) {
         self.commit(Command::Change(Box::new(change)), Input::Tick);
     }
@@ -123,7 +134,7 @@ impl Fixture {
         effects.into_iter().for_each(|effect| self.execute(effect));
     }
 
-    fn execute(&mut self, effect: Effect) {
+    pub fn execute(&mut self, effect: Effect) {
         match effect {
             _ if (self.holds)(&effect) => self.held.push(effect),
             Effect::Send(id, message) => self.sent.push((id.0, Sent::Message(message))),
@@ -132,6 +143,9 @@ impl Fixture {
             Effect::Record(facts) => self.commit(Command::Observe(facts), Input::Recorded),
             Effect::Decide(decision) => self.commit(Command::Decide(decision), Input::Decided),
             Effect::Plan(job) => self.handle(Input::Planned(Some(job.run(0)))),
+            Effect::PlanService(job) => {
+                self.handle(Input::ServicePlanned(job.service.clone(), Some(job.run())));
+            }
             Effect::View(..) => {}
         }
     }
@@ -164,6 +178,14 @@ impl Fixture {
         let spec = NodeSpec::new(Name::parse("node", &format!("w{stream}")).unwrap());
         let mut hello = hello(10, 0, 100);
         hello.spec = spec;
+        self.attach(stream, hello, Vec::new());
+    }
+
+    /// The same, in a service.
+    pub fn join_in(&mut self, service: &str, stream: u64) {
+        let mut hello = hello(10, 0, 100);
+        hello.spec.name = Name::parse("node", &format!("w{stream}")).unwrap();
+        hello.spec.service = Some(Name::parse("service", service).unwrap());
         self.attach(stream, hello, Vec::new());
     }
 

@@ -10,5 +10,6 @@ mod predecessors;
 mod reconciler;
 mod refusals;
 mod rollback;
+mod service_jobs;
 mod services;
 mod standbys;

@@ -2,8 +2,9 @@
 
 use super::fixture::*;
 use crate::leader::core::ViewId;
-use crate::model::{Error, Name, Properties};
+use crate::model::{Error, Name};
 use crate::plan::Subject;
+use crate::state::placement::{Fact, NodeId};
 
 impl Fixture {
     /// Refuses every proposal that is held back for ten seconds, and returns how many those were.
@@ -80,20 +81,9 @@ fn refused_or_repeatedly_skipped_decisions_are_made_again_with_back_off_counted_
 fn refused_decisions_of_one_service_do_not_hold_up_another() {
     let mut leader = Fixture::new(1);
     leader.take_loads(1);
-    let search = Name::parse("service", "search").unwrap();
-    let mut hello = hello(10, 0, 100);
-    hello.spec.name = Name::parse("node", "s1").unwrap();
-    hello.spec.service = Some(search.clone());
-    leader.attach(2, hello, Vec::new());
+    leader.join_in("search", 2);
     leader.holds = |effect| matches!(effect, Effect::Decide(_));
-    leader.change(Change::CreateCollection {
-        name: "index".parse().unwrap(),
-        channels: 1,
-        properties: Properties {
-            service: Some(search),
-            ..Properties::default()
-        },
-    });
+    leader.create_in("search", "index", 1);
     // Well within a lease, and the last pause has not run out.
     for _ in 0..20 {
         while leader.held.pop().is_some() {
@@ -109,4 +99,48 @@ fn refused_decisions_of_one_service_do_not_hold_up_another() {
     leader.execute_held();
     assert_eq!(leader.take_loads(1).len(), 1);
     assert_eq!(leader.take_loads(2).len(), 1);
+}
+
+#[test]
+fn refused_facts_of_one_service_do_not_hold_up_another_even_from_the_same_batch() {
+    let mut leader = Fixture::new(2);
+    leader.join_in("search", 2);
+    leader.create_in("search", "index", 1);
+    let (own, other) = (leader.take_loads(1), leader.take_loads(2));
+    // While one batch is in flight, both services' reports gather for the next.
+    leader.holds = |effect| matches!(effect, Effect::Record(_));
+    leader.report(1, own[0].id, Status::Prepared);
+    leader.report(1, own[1].id, Status::Prepared);
+    leader.report(2, other[0].id, Status::Prepared);
+    leader.holds = |effect| {
+        let of_search = |fact: &Fact| {
+            matches!(
+                fact,
+                Fact::Reports {
+                    node: NodeId(1),
+                    ..
+                }
+            )
+        };
+        matches!(effect, Effect::Record(batch) if batch.facts.iter().any(of_search))
+    };
+    let first = leader.held.remove(0);
+    leader.execute(first);
+    assert!(matches!(&leader.held[..], [Effect::Record(batch)] if batch.facts.len() == 2));
+    let count = leader.refuse(|effect| match effect {
+        Effect::Record(facts) => Input::FactsRefused(facts, Error::invalid("out of ink")),
+        _ => unreachable!(),
+    });
+    assert!(count > 4);
+    let grants = [leader.take_loads(1), leader.take_loads(1)].concat();
+    assert_eq!(grants.iter().filter(|load| load.token.is_some()).count(), 2);
+    assert!(!leader.explain().contains("refused"));
+    assert_eq!(leader.core.refusals().len(), 1);
+
+    leader.create("films", 1);
+    let id = leader.take_loads(1)[0].id;
+    leader.report(1, id, Status::Prepared);
+    assert!(leader.take_loads(1)[0].token.is_some());
+    leader.recover();
+    assert_eq!(leader.core.refusals(), [""; 0]);
 }
