@@ -134,6 +134,7 @@ pub(super) fn text(nodes: &[NodeInfo]) -> String {
     ];
     let rows = nodes.iter().map(|node| {
         let marks = [
+            (node.out_of_touch, "out-of-touch"),
             (node.cordoned, "cordoned"),
             (node.restarting, "restarting"),
             (node.permit == Some(PermitState::Unused), "permitted"),

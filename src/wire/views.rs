@@ -170,6 +170,7 @@ impl FromWire for NodeInfo {
             service,
             id, state, group, labels, cordoned, safe_to_stop, drained, address, roles, streaming,
             capacity, max_rows, owners, standbys, readers, segments, rows, resources, permit, restarting,
+            out_of_touch,
         } = wire;
         let state = NodeState::from_wire(state)?;
         let permit = FromWire::from_wire(permit)?;
@@ -177,6 +178,7 @@ impl FromWire for NodeInfo {
         Ok(Self {
             resources: resources.into_iter().map(|(name, used)| (name, used.into())).collect(),
             service: service_or_default(service),
+            out_of_touch: out_of_touch.unwrap_or(false),
             id, state, group, labels, cordoned, safe_to_stop, drained, address, roles, streaming,
             capacity, max_rows, owners, standbys, readers, segments, rows, permit, restarting,
         })

@@ -43,6 +43,7 @@ pub(super) async fn serve(
         load(&mut page, &state.placement, &leader);
         nodes(&mut page, &state.placement, metrics.has_leader);
         assignments(&mut page, &state.placement, unreachable);
+        (shared.availability).write(&mut page, &state.placement, metrics.is_leader);
         if let Some(unreachable) = unreachable {
             zones::add(&mut page, &state.placement, unreachable);
         }
@@ -180,9 +181,7 @@ fn assignments(page: &mut MetricsPage, placement: &Placement, unreachable: Optio
         page.gauge("assignments_served", stats.served, "Wanted assignments that a reachable node serves");
         page.gauge("standbys_warm", stats.standbys_warm, "Wanted standbys that are warm on a reachable node");
         page.gauge("channels_without_owner", stats.channels_without_owner, "Channels that no reachable owner serves");
-    }
-    if let Some(unreachable) = unreachable {
-        super::services::write(page, placement, unreachable);
+        super::services::write(page, placement);
     }
     page.gauge("moves_in_flight", stats.moving, "Items that are being loaded, handed over or released");
     page.flag("balance_paused", meta.balance_paused.is_some(), "Whether balancing is paused");

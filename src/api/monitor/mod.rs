@@ -1,5 +1,6 @@
 //! What operators and their tools look at: health, reflection, metrics and the dashboard.
 
+mod availability;
 #[cfg(feature = "dashboard")]
 mod dashboard;
 mod health;

@@ -1,7 +1,10 @@
 //! What the handlers of metrics and of the dashboard share.
 
+use std::sync::Arc;
+
 use http::StatusCode;
 
+use super::availability::{self, Availability};
 use crate::api::Api;
 use crate::api::blocking::BlockingPool;
 use crate::api::etcd::Keyspace;
@@ -15,12 +18,17 @@ pub(crate) struct Monitor {
     pub(super) api: Api,
     pub(super) keyspace: Keyspace,
     pub(super) credentials: CredentialStore,
+    pub(super) availability: Arc<Availability>,
     scans: BlockingPool,
 }
 
 impl Monitor {
     pub(crate) fn new(api: Api, keyspace: Keyspace, credentials: CredentialStore) -> Self {
+        let availability = Arc::new(Availability::new());
+        let task = availability::run(api.clone(), availability.clone());
+        tokio::spawn(api.stop.clone().run_until_cancelled_owned(task));
         Self {
+            availability,
             api,
             keyspace,
             credentials,

@@ -34,20 +34,21 @@ impl ClusterStats {
     pub(super) fn of(placement: &Placement, unreachable: &BTreeSet<NodeId>) -> Self {
         let mut stats = Self::default();
         for collection in placement.collections.values() {
-            stats.moving += moving(collection).count() as u64;
-            if !collection.info.dropped {
-                stats.add(placement, collection, unreachable);
-            }
+            stats.add(placement, collection, unreachable);
         }
         stats
     }
 
-    fn add(
+    pub(super) fn add(
         &mut self,
         placement: &Placement,
         collection: &Collection,
         unreachable: &BTreeSet<NodeId>,
     ) {
+        self.moving += moving(collection).count() as u64;
+        if collection.info.dropped {
+            return;
+        }
         let channels = u64::from(collection.info.channels);
         let owned = self.count(placement, collection.owner_slots(), unreachable);
         let owners = channels * u64::from(collection.info.has_owners());

@@ -58,6 +58,7 @@ pub(in crate::api) fn nodes<'a>(
             segments: totals.segments,
             rows: totals.rows,
             resources: BTreeMap::new(),
+            out_of_touch: None,
             permit: placement
                 .meta
                 .permits
@@ -74,6 +75,7 @@ pub(in crate::api) fn nodes<'a>(
 /// Adds what only the leader knows.
 pub(in crate::api) fn with_resources(mut node: pb::Node, view: &LeaderView) -> pb::Node {
     let id = view.placement().node_ids.get(node.id.as_str());
+    node.out_of_touch = Some(id.is_some_and(|&id| view.is_unreachable(id)));
     let load = id.map(|&id| view.node_load(id)).unwrap_or_default();
     for (name, used, amount) in load.resources() {
         let resource = pb::ResourceUse {

@@ -41,6 +41,10 @@ impl LeaderView {
         self.unrecorded.unreachable.iter().copied().collect()
     }
 
+    pub(crate) fn is_unreachable(&self, node: NodeId) -> bool {
+        self.unrecorded.unreachable.contains(&node)
+    }
+
     pub(super) fn new(planner_state: PlannerState, unrecorded: Unrecorded) -> Self {
         Self {
             planner_state,

@@ -54,6 +54,8 @@ pub struct NodeInfo {
     pub permit: Option<PermitState>,
     /// Whether it has stopped with a grace period, and is not ready again yet.
     pub restarting: bool,
+    /// Whether it still holds a lease, but the leader cannot reach it. False if a member of release 1 responded.
+    pub out_of_touch: bool,
 }
 
 string_enum! {
