@@ -114,6 +114,14 @@ impl BalanceScheduler {
         self.constraints_changed(pool).pass = Some(Pass::at(Effort::Group));
     }
 
+    /// Some of the pool's nodes are due for balancing by load. A pass that is running goes on, and another follows.
+    pub(super) fn load_changed(&mut self, pool: &Pool) {
+        let task = self.constraints_changed(pool);
+        if task.pass.is_none() {
+            (task.pass, task.recheck) = (Some(Pass::at(Effort::Extremes)), false);
+        }
+    }
+
     /// An item fits on none of the pool's nodes. Moving others might make room for it.
     pub(super) fn room_wanted(&mut self, view: &ClusterView, pool: &Pool) {
         let last = self.last_checks.entry(pool.clone()).or_default();
@@ -281,7 +289,7 @@ impl PoolRun<'_> {
         (sets, None)
     }
 
-    /// Whether every node is within its band of the pool, and a hash of the nodes' totals.
+    /// Whether every node is within its band of the pool and none is due, and a hash of the nodes' totals.
     fn totals(&self) -> (bool, u64) {
         let (view, pool) = (&*self.view, self.pool);
         let nodes = rules::pool_candidates(view, None, pool).preferred;
@@ -292,6 +300,6 @@ impl PoolRun<'_> {
         let even = loads.all(|(node, &weight)| band(view.nodes().capacity(node)).holds(weight));
         let mut hasher = Xxh3Default::new();
         weights.iter().for_each(|&weight| hasher.write_u64(weight));
-        (even, hasher.finish())
+        (even && !view.relief().has_due(pool), hasher.finish())
     }
 }

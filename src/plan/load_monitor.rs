@@ -29,6 +29,9 @@ pub(super) struct LoadMonitor {
     uneven: BTreeMap<(Pool, NodeId), Stage>,
     /// For each pool with nodes that are due: which, and when the balancer was last told.
     announced: BTreeMap<Pool, (NodeSet, Duration)>,
+    /// The balancer is told about a pool at most once in a half-life. What changes in between is announced at this
+    /// time, since no later change may come to prompt that.
+    next_announcement: Option<Duration>,
     /// The usage as of the last check.
     checked: OrdMap<NodeId, NodeUsage>,
     not_before: Duration,
@@ -68,6 +71,7 @@ impl LoadMonitor {
         waits
             .chain(changed)
             .chain(self.awaits_until)
+            .chain(self.next_announcement)
             .chain(view.relief().next_rest_end(view.load_half_life()))
             .min()
     }
@@ -94,7 +98,7 @@ impl LoadMonitor {
         let interval = MAX_CHECK_INTERVAL.min(half_life / CHECKS_PER_HALF_LIFE);
         self.not_before = now + interval * u32::from(measured);
 
-        self.awaits_until = None;
+        (self.awaits_until, self.next_announcement) = (None, None);
         let before = std::mem::take(&mut self.uneven);
         let mut announced = std::mem::take(&mut self.announced);
         let mut all_due = OrdMap::new();
@@ -110,8 +114,12 @@ impl LoadMonitor {
             let told = announced.remove(&pool).filter(|(known, at)| {
                 measured && !rested && due.difference(known).is_empty() && now < *at + half_life
             });
-            if told.is_none() {
-                balancer.nodes_changed(&pool);
+            match &told {
+                Some((_, at)) => {
+                    let times = self.next_announcement.into_iter();
+                    self.next_announcement = times.chain([*at + half_life]).min();
+                }
+                None => balancer.load_changed(&pool),
             }
             all_due.insert(pool.clone(), due.clone());
             self.announced

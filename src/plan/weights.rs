@@ -74,7 +74,10 @@ impl<'a> Weights<'a> {
         let amount = |node: usize, resource: usize| view.amounts(nodes[node]).get(&names[resource]);
         let mut resources = Resources::new(names.len(), &capacities, amount);
         resources.live = true;
-        resources.due = nodes.iter().map(|&node| view.is_due(pool, node)).collect();
+        // What the solver finds depends on which collections it is given together. So load is balanced only in a
+        // pass over the whole pool, or checking one collection again could start a move in a pool that had settled.
+        let is_due = |&node: &NodeId| self.effort > Effort::Group && view.is_due(pool, node);
+        resources.due = nodes.iter().map(is_due).collect();
         let owners_only = pool.kind() == Kind::Owner && !pools_coincide(view, pool);
         let cells = nodes
             .iter()

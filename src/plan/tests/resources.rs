@@ -30,13 +30,17 @@ fn owners(nodes: &[(Pair, &[Pair])]) -> Cluster {
     let counts: Vec<_> = nodes.iter().map(|(_, held)| held.len()).collect();
     cluster.create(C, counts.iter().sum::<usize>() as u32);
     cluster.arrange(C, Kind::Owner, &counts);
-    let id = cluster.collection(C).id();
     for (channel, &uses) in (0..).zip(nodes.iter().flat_map(|(_, held)| held.iter())) {
-        let averages = &mut cluster.seen.measurements.averages;
-        averages.insert((id, Item::Owner { channel }), amounts(uses));
+        report(&mut cluster, C, channel, uses);
     }
     cluster.change(Change::ResumeBalance);
     cluster
+}
+
+fn report(cluster: &mut Cluster, collection: &str, channel: u32, uses: Pair) {
+    let owner = (cluster.collection(collection).id(), Item::Owner { channel });
+    let averages = &mut cluster.seen.measurements.averages;
+    averages.insert(owner, amounts(uses));
 }
 
 fn load_segments(cluster: &mut Cluster, uses: &[Pair]) {
@@ -270,11 +274,38 @@ fn a_node_that_is_due_among_the_owners_keeps_segments_that_are_near_their_share(
         load_segments(&mut cluster, &[[100, 0], [excess, 0], [100 - excess, 0]]);
         cluster.arrange(C, Kind::Owner, &[0, 0, 1]);
         cluster.arrange(C, Kind::Segment, &[2, 1]);
-        let owner = (cluster.collection(C).id(), Item::Owner { channel: 0 });
-        let averages = &mut cluster.seen.measurements.averages;
-        averages.insert(owner, amounts([500, 0]));
+        report(&mut cluster, C, 0, [500, 0]);
         cluster.change(Change::ResumeBalance);
         let placed = run_within_amounts(&mut cluster);
         assert_eq!(moves(&placed, Kind::Segment).len(), expected, "{excess}");
     }
+}
+
+#[test]
+fn a_last_change_of_load_is_acted_on_though_the_balancer_has_just_looked() {
+    let has = [1_000, 1_000];
+    let mut cluster = owners(&[(has, &[[100, 0], [0, 0]]), (has, &[[20, 0]])]);
+    let known = cluster.placed.len();
+    // The nodes are due after three half-lives, and then no move helps.
+    cluster.run_for(SECOND * 7 / 2);
+    assert_eq!(cluster.placed.len(), known);
+    report(&mut cluster, C, 1, [20, 0]);
+    cluster.run_for(SECOND);
+    assert_eq!(cluster.counts(Kind::Owner), [1, 2]);
+}
+
+#[test]
+fn checking_one_collection_again_starts_no_move_in_a_pool_that_has_settled() {
+    let has = [5_000, 5_000];
+    let mut cluster = owners(&[(has, &[[1_000, 0]]), (has, &[])]);
+    cluster.create("small", 2);
+    cluster.arrange("small", Kind::Owner, &[2]);
+    // These are worth a move only if their price ignores the large item.
+    (0..2).for_each(|channel| report(&mut cluster, "small", channel, [2, 0]));
+    cluster.change(Change::ResumeBalance);
+    cluster.run_for(4 * SECOND);
+    let known = cluster.placed.len();
+    // Each step lets the sweep check another collection.
+    (0..4).for_each(|_| cluster.run_for(10 * SECOND));
+    assert_eq!(cluster.placed.len(), known, "{:?}", cluster.placed);
 }

@@ -28,6 +28,11 @@ impl Relief {
         self.due.get(pool).is_some_and(|due| due.contains(node))
     }
 
+    pub(crate) fn has_due(&self, pool: &Pool) -> bool {
+        self.due.contains_key(pool)
+    }
+
+    /// Takes only the pools in which some node is due.
     pub(crate) fn set_due(&mut self, due: OrdMap<Pool, NodeSet>) {
         self.due = due;
     }
