@@ -174,7 +174,9 @@ impl World {
                     let slot = before
                         .collection(entry.collection)
                         .and_then(|c| c.slots.get(&entry.item));
-                    let has_node = slot.is_some_and(|slot| slot.active().is_some());
+                    // A lost node's assignments stay in their slots until they are torn down.
+                    let active = slot.and_then(|slot| slot.active());
+                    let has_node = active.is_some_and(|a| !before.is_lost(a.node));
                     grew = true;
                     forced |= matches!(entry.item, Item::Owner { .. }) && !has_node;
                 }

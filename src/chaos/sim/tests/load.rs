@@ -11,7 +11,8 @@ use crate::chaos::sim::world::{World, ms};
 use crate::model::change::{Change, NodeAction};
 use crate::model::protocol::Load;
 use crate::model::{Amounts, ClusterVersion, NodeSpec, Properties, Setting};
-use crate::state::placement::Phase;
+use crate::state::Command;
+use crate::state::placement::{CollectionPlan, Decision, Item, Phase, Reason, Step};
 
 const HALF_LIFE: Duration = ms(2000);
 const INTERVAL: Duration = ms(500);
@@ -321,4 +322,51 @@ fn a_standby_that_is_discarded_as_an_item_arrives_does_not_fill_its_node() {
     let phases = world.placement().held_by(id).map(|(_, held)| held.phase);
     assert_eq!(Vec::from_iter(phases), [Phase::Releasing, Phase::Loading]);
     assert_eq!(held, 3.0);
+}
+
+#[test]
+fn an_owner_whose_lost_node_is_yet_to_be_torn_down_may_go_where_there_is_no_room() {
+    let mut world = two_nodes_with_memory(4.0);
+    let create = Change::CreateCollection {
+        name: collection("books"),
+        channels: 2,
+        properties: Properties {
+            uses: Some(memory(3.0)),
+            ..Properties::default()
+        },
+    };
+    world.change(create).unwrap();
+    world.settled();
+    let channel = channels_on(&world, "w1").pop_first().unwrap();
+    world.act("w1", NodeAction::Remove);
+
+    let before = world.placement().clone();
+    let (books, item) = (
+        before.collections.values().next().unwrap(),
+        Item::Owner { channel },
+    );
+    assert!(books.slots[&item].active().is_some());
+    let plan = CollectionPlan {
+        collection: books.id(),
+        version: books.info.version,
+        steps: vec![Step::Place {
+            item,
+            node: before.node_record("w2").unwrap().id,
+            reason: Reason::Recovery,
+        }],
+    };
+    let decision = Decision {
+        term: world.log.term(),
+        topology: before.meta.topology,
+        collections: vec![plan],
+        ..Decision::default()
+    };
+    world.commit(Command::Decide(decision)).unwrap();
+    world.record_room(&before);
+    let last = &world.history.entries().last().unwrap().event;
+    assert!(
+        matches!(last, Event::Filled { held, .. } if *held == 6.0),
+        "{last:?}"
+    );
+    assert_passes(&world.history, [within_amounts::CHECK]);
 }
