@@ -1,15 +1,15 @@
-//! A set of nodes as a bitmap: 1,000 nodes take 128 bytes.
+//! A set of nodes as a bitmap: 1,000 nodes take 128 bytes, and 128 nodes need no allocation.
 
 use std::fmt;
 
-use minicbor::{Decode, Encode};
+use minicbor::{Decode, Decoder, Encode, Encoder, decode, encode};
+use smallvec::SmallVec;
 
 use super::NodeId;
 
 /// The last word is never zero, so that equal sets compare and encode alike.
-#[derive(Clone, Default, PartialEq, Eq, Encode, Decode)]
-#[cbor(transparent)]
-pub(crate) struct NodeSet(#[n(0)] Vec<u64>);
+#[derive(Clone, Default, PartialEq, Eq)]
+pub(crate) struct NodeSet(SmallVec<[u64; 2]>);
 
 fn locate(node: NodeId) -> (usize, u64) {
     (node.0 as usize / 64, 1 << (node.0 % 64))
@@ -87,7 +87,9 @@ impl NodeSet {
     }
 
     fn trim(&mut self) {
-        while self.0.pop_if(|word| *word == 0).is_some() {}
+        while self.0.last() == Some(&0) {
+            self.0.pop();
+        }
     }
 }
 
@@ -96,6 +98,23 @@ impl FromIterator<NodeId> for NodeSet {
         let mut set = Self::default();
         nodes.into_iter().for_each(|node| set.insert(node));
         set
+    }
+}
+
+impl<C> Encode<C> for NodeSet {
+    fn encode<W: encode::Write>(
+        &self,
+        e: &mut Encoder<W>,
+        context: &mut C,
+    ) -> Result<(), encode::Error<W::Error>> {
+        e.encode_with(self.0.as_slice(), context)?.ok()
+    }
+}
+
+impl<'b, C> Decode<'b, C> for NodeSet {
+    fn decode(d: &mut Decoder<'b>, context: &mut C) -> Result<Self, decode::Error> {
+        let words = d.array_iter_with::<C, u64>(context)?;
+        words.collect::<Result<_, _>>().map(Self)
     }
 }
 
