@@ -13,6 +13,7 @@ use super::requests::{
 use super::rpc::rpc;
 use crate::model::view::Changed;
 use crate::model::{ClusterVersion, Error, Properties, Setting, Token};
+use crate::model::{KeyHistogram, hash_of};
 use crate::wire::{numbers, v1 as pb};
 
 /// Sends a change of placement: `change! { self.method(Request { field, field: value }) as GrpcMethod }`.
@@ -413,6 +414,39 @@ impl Client {
         if request.uses.len() < uses.len() {
             return Err(Error::invalid("a resource is given twice: give each once"));
         }
+        self.send_report(request).await
+    }
+
+    /// Reports a sample of the keys that a channel's owner has seen of late, with a key once for each of its requests.
+    /// It replaces the sample before. A worker has the cheaper
+    /// [`Ownership::report_key`](crate::worker::Ownership::report_key), which says what it is for.
+    pub async fn report_keys(
+        &self,
+        collection: &str,
+        channel: u32,
+        token: Token,
+        keys: &[impl AsRef<[u8]>],
+    ) -> Result<(), Error> {
+        let hashes = keys.iter().map(|key| hash_of(key.as_ref()));
+        let histogram = KeyHistogram::of_sample(hashes.collect());
+        let (hot, _) = histogram
+            .hottest()
+            .ok_or_else(|| Error::invalid("the report is empty: give at least one key"))?;
+        let hot_key = keys
+            .iter()
+            .map(|key| key.as_ref())
+            .find(|key| hash_of(key) == hot);
+        let request = pb::ReportUsageRequest {
+            collection: collection.into(),
+            channel,
+            token: token.0,
+            keys: Some(histogram.naming(hot_key.unwrap_or_default()).into()),
+            uses: Default::default(),
+        };
+        self.send_report(request).await
+    }
+
+    async fn send_report(&self, request: pb::ReportUsageRequest) -> Result<(), Error> {
         // It changes nothing in the log, so it is as safe to repeat as a read.
         self.read(
             rpc!(placement, Placement / ReportUsage, report_usage),

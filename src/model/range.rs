@@ -145,7 +145,7 @@ impl HashRange {
     }
 
     /// The range from its own lower end to the upper end of `later`.
-    pub(super) fn up_to(self, later: Self) -> Self {
+    pub(crate) fn up_to(self, later: Self) -> Self {
         Self {
             last: later.last,
             ..self

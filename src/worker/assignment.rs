@@ -6,7 +6,7 @@ use tokio_util::sync::CancellationToken;
 use super::ownership::Ownership;
 use super::usage::Reporter;
 use crate::model::protocol::{Load, Peer};
-use crate::model::{Error, ErrorKind, Kind, Token};
+use crate::model::{Error, ErrorKind, HashRange, Kind, RangeCheckpoint, Token};
 
 /// One thing on this node: a channel to own, a channel's reads to serve, or a segment to hold.
 #[derive(Clone, Debug)]
@@ -27,7 +27,8 @@ pub struct Assignment {
     /// An owner's token, once ownership has been granted.
     pub token: Option<Token>,
     /// For an owner with a token, the channel's checkpoint as it stood at the grant. For one without, the latest.
-    /// For a reader, that of its replica's route. Empty until one is committed.
+    /// For a reader, that of its replica's route. Empty until one is committed, and after a merge: see
+    /// [`checkpoints`](Self::checkpoints).
     pub checkpoint: Bytes,
     /// The version of the channel that the checkpoint belongs to.
     pub version: u64,
@@ -37,6 +38,14 @@ pub struct Assignment {
     pub present_owner: Option<Peer>,
     /// In an owner's `release`: the node that it hands over to, if there is one. Requests can be forwarded there.
     pub next_owner: Option<Peer>,
+    /// The keys of an owner's or a reader's channel, which never change. A member of release 1 does not say.
+    pub range: Option<HashRange>,
+    /// After a split or a merge, until the channel's first commit: the retired channels that held its keys. Their last
+    /// owners may be paused, and write later. So if outside storage keeps a fence for each channel, raise theirs to this
+    /// token before reading their data.
+    pub succeeds: Vec<u32>,
+    /// For the same time: the checkpoints that it takes over from those, in order of range.
+    pub inherited: Vec<RangeCheckpoint>,
     pub(super) ownership: Option<Ownership>,
     pub(super) reporter: Option<Reporter>,
     pub(super) cancellation: CancellationToken,
@@ -44,7 +53,11 @@ pub struct Assignment {
 
 impl Assignment {
     pub(super) fn new(load: &Load) -> Self {
+        let lineage = load.lineage.as_deref().cloned().unwrap_or_default();
         Self {
+            range: load.range,
+            succeeds: lineage.succeeds,
+            inherited: lineage.inherited,
             kind: load.kind,
             collection: load.collection.to_string(),
             channel: load.channel,
@@ -61,6 +74,20 @@ impl Assignment {
             reporter: None,
             cancellation: CancellationToken::new(),
         }
+    }
+
+    /// Where to start from: a checkpoint for each part of [`range`](Self::range), in order. That is the channel's own,
+    /// or else those that it has [inherited](Self::inherited). Empty if it has no range.
+    pub fn checkpoints(&self) -> Vec<RangeCheckpoint> {
+        if !self.inherited.is_empty() {
+            return self.inherited.clone();
+        }
+        let own = |range| RangeCheckpoint {
+            channel: self.channel,
+            range,
+            checkpoint: self.checkpoint.clone(),
+        };
+        Vec::from_iter(self.range.map(own))
     }
 
     /// The right to act for the channel, in an owner's [`load`](super::Handler::load) and

@@ -10,6 +10,7 @@ mod driver;
 mod events;
 mod handler;
 mod health;
+mod key_sample;
 mod members;
 mod node;
 mod options;

@@ -78,6 +78,7 @@ impl Worker {
             max_rows: None,
             resources: Vec::new(),
             service: None,
+            ranges: false,
             drain_timeout: Duration::from_secs(30),
             calls_may_block: true,
             options: Options::default(),
@@ -126,6 +127,7 @@ pub struct WorkerBuilder {
     max_rows: Option<u64>,
     resources: Vec<(String, f64)>,
     service: Option<String>,
+    ranges: bool,
     drain_timeout: Duration,
     calls_may_block: bool,
     options: Options,
@@ -142,6 +144,15 @@ impl WorkerBuilder {
     /// other service it waits, with no work, until cluster version 2 is in force.
     pub fn service(mut self, service: impl Into<String>) -> Self {
         self.service = Some(service.into());
+        self
+    }
+
+    /// Says that the handler understands channels that split and merge: it acts only for the keys of
+    /// [`Assignment::range`](super::Assignment::range), starts from [`Assignment::checkpoints`](super::Assignment::checkpoints),
+    /// and fences the channels in [`Assignment::succeeds`](super::Assignment::succeeds). Only such a node gets channels
+    /// of an elastic collection. Default: `false`.
+    pub fn ranges(mut self, ranges: bool) -> Self {
+        self.ranges = ranges;
         self
     }
 
@@ -266,7 +277,7 @@ impl WorkerBuilder {
             max_rows: self.max_rows,
             resources: Amounts::parse(self.resources)?,
             service: service.filter(|service| !service.is_default()),
-            ranges: false,
+            ranges: self.ranges,
         };
         spec.check()?;
         let host = Handle::try_current()

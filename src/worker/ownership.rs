@@ -12,7 +12,7 @@ use super::core::{Input, InstanceKey};
 use super::usage::Reporter;
 use crate::client::{Client, Commit};
 use crate::model::protocol::Load;
-use crate::model::{Error, ErrorKind, Token, limits};
+use crate::model::{Error, ErrorKind, Token, hash_of, limits};
 
 /// In effect no timeout: if the cluster takes no writes, the lease ends long before this.
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
@@ -82,6 +82,28 @@ impl Ownership {
     /// Whether this node owns the channel now. It reads the clock, so it is right straight after a pause too.
     pub fn is_live(&self) -> bool {
         self.live_until().is_some()
+    }
+
+    /// Whether this node may act for `key` now: the ownership [is live](Self::is_live), and the key is in the channel's
+    /// [range](super::Assignment::range). If not, refuse the request without acting on it, and the
+    /// [router](crate::client::Router::send) sends it again. Without a range, every key counts as the channel's.
+    pub fn owns(&self, key: impl AsRef<[u8]>) -> bool {
+        self.0.load.range.is_none_or(|range| range.contains(key)) && self.is_live()
+    }
+
+    /// Counts one request for `key`. Call it for every request, or for a fixed share of them: it never waits, and keeps
+    /// only a small sample. An automatic split then cuts where the requests divide evenly, and a single hot key is named
+    /// and left whole. The most frequent key is sent to the cluster, and of the others only hashes.
+    pub fn report_key(&self, key: impl AsRef<[u8]>) {
+        let (key, hash) = (key.as_ref(), hash_of(key.as_ref()));
+        if self
+            .0
+            .load
+            .range
+            .is_none_or(|range| range.contains_hash(hash))
+        {
+            self.0.reporter.report_key(key, hash);
+        }
     }
 
     /// Resolves when the ownership is over, for whatever reason.

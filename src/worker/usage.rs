@@ -4,12 +4,14 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::Bound::{Excluded, Unbounded};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+use super::key_sample::KeySample;
 use crate::model::protocol::Usage;
-use crate::model::{Amount, Amounts, AssignmentId, Error, Name, limits};
+use crate::model::{Amount, Amounts, AssignmentId, Error, KeyHistogram, Name, limits};
 
 /// Only the median of the last three reports counts, so no more are kept.
 const KEPT: usize = 3;
@@ -28,6 +30,9 @@ struct Waiting {
     refused: u32,
     /// Assignments take turns, when one message can't hold them all.
     last_sent: Option<AssignmentId>,
+    /// The latest of each owner, and the order in which to send them.
+    histograms: BTreeMap<AssignmentId, KeyHistogram>,
+    histogram_order: VecDeque<AssignmentId>,
 }
 
 /// Reports for one assignment.
@@ -39,12 +44,18 @@ struct Inner {
     id: AssignmentId,
     buffer: Arc<UsageBuffer>,
     ended: AtomicBool,
+    keys: Mutex<Option<Box<KeySample>>>,
 }
 
 impl Reporter {
     pub fn new(id: AssignmentId, buffer: Arc<UsageBuffer>) -> Self {
         let ended = AtomicBool::new(false);
-        Self(Arc::new(Inner { id, buffer, ended }))
+        Self(Arc::new(Inner {
+            id,
+            buffer,
+            ended,
+            keys: Mutex::default(),
+        }))
     }
 
     /// The node no longer holds the assignment.
@@ -53,7 +64,9 @@ impl Reporter {
     }
 
     pub fn report(&self, uses: &[(&str, f64)]) -> Result<(), Error> {
-        let Inner { id, buffer, ended } = &*self.0;
+        let Inner {
+            id, buffer, ended, ..
+        } = &*self.0;
         if ended.load(Ordering::Relaxed) {
             return Err(self.refuse(Error::not_found(
                 "the node no longer holds this assignment: stop reporting for it",
@@ -63,6 +76,29 @@ impl Reporter {
         let added = uses.and_then(|uses| buffer.waiting.lock().add(*id, &uses));
         buffer.filled.notify_one();
         added.map_err(|error| self.refuse(error))
+    }
+
+    pub fn report_key(&self, key: &[u8], hash: u64) {
+        let (
+            Inner {
+                id,
+                buffer,
+                ended,
+                keys,
+            },
+            now,
+        ) = (&*self.0, Instant::now());
+        let histogram = keys
+            .lock()
+            .get_or_insert_with(|| Box::new(KeySample::new(now)))
+            .add(key, hash, now, &mut rand::rng());
+        if let Some(histogram) = histogram.filter(|_| !ended.load(Ordering::Relaxed)) {
+            let mut waiting = buffer.waiting.lock();
+            if waiting.histograms.insert(*id, histogram).is_none() {
+                waiting.histogram_order.push_back(*id);
+            }
+            buffer.filled.notify_one();
+        }
     }
 
     /// Counts a report that is refused for this reason.
@@ -120,13 +156,21 @@ impl UsageBuffer {
                     .map(|uses| (id, uses)),
             );
         }
-        if !waiting.reports.is_empty() {
+        let count = waiting
+            .histogram_order
+            .len()
+            .min(limits::HISTOGRAMS_PER_MESSAGE);
+        let due = waiting.histogram_order.drain(..count);
+        let histograms = due
+            .filter_map(|id| waiting.histograms.remove_entry(&id))
+            .collect();
+        if !waiting.reports.is_empty() || !waiting.histograms.is_empty() {
             self.filled.notify_one();
         }
         let refused = std::mem::take(&mut waiting.refused);
         Usage {
             reports,
-            histograms: Vec::new(),
+            histograms,
             refused,
         }
     }

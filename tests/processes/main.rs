@@ -18,4 +18,5 @@ mod simulate;
 mod tutorial;
 mod upgrade;
 mod worker_commands;
+mod worker_ranges;
 mod worker_restarts;

@@ -79,6 +79,10 @@ pub(in crate::cli) struct Args {
     /// newer checkpoint of a standby, and `discard` if no load follows; a non-zero exit fails the first two
     #[arg(long, value_name = "CMD")]
     pub(super) prepare_hook: Option<String>,
+    /// Say that the commands of --exec and the hooks understand channels that split and merge: they heed
+    /// SHARDWRIGHT_RANGE, _SUCCEEDS and _INHERITED. A worker with no such command needs no flag
+    #[arg(long)]
+    ranges: bool,
     /// Run N nodes, ID-1 to ID-N, in this process
     #[arg(long, value_name = "N", help_heading = "Testing", value_parser = clap::value_parser!(u32).range(1..=limits::NODES as i64))]
     count: Option<u32>,
@@ -120,7 +124,10 @@ impl Args {
     }
 
     pub(super) fn builder(&self, id: &str) -> WorkerBuilder {
+        let runs_commands =
+            self.exec.is_some() || self.hook.is_some() || self.prepare_hook.is_some();
         let mut builder = Worker::builder(id)
+            .ranges(self.ranges || !runs_commands)
             .service(&self.service)
             .address(self.address.clone().unwrap_or_default())
             .data(self.roles.contains(&Role::Data))

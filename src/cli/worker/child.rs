@@ -133,7 +133,10 @@ impl ChildSupervisor {
                 return;
             };
             if checkpoint != self.environment.assignment.checkpoint {
-                self.environment.assignment.checkpoint = checkpoint;
+                let assignment = &mut self.environment.assignment;
+                assignment.checkpoint = checkpoint;
+                // The channel's own commit has replaced what it inherited.
+                (assignment.succeeds, assignment.inherited) = Default::default();
                 crashes = 0;
                 self.assume_ready(&mut startup);
             }

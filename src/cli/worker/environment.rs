@@ -59,6 +59,32 @@ impl Environment {
             );
             command.env(name, text(peer.map(|peer| &peer.node)));
         }
+        let (range, hex) = (assignment.range, |hash: u64| format!("{hash:016x}"));
+        let succeeds = Vec::from_iter(assignment.succeeds.iter().map(u32::to_string));
+        command.envs([
+            ("SHARDWRIGHT_RANGE", text(range)),
+            ("SHARDWRIGHT_ROOT", text(range.map(|range| range.root()))),
+            ("SHARDWRIGHT_ROOTS", text(range.map(|range| range.roots()))),
+            (
+                "SHARDWRIGHT_RANGE_FIRST",
+                text(range.map(|range| hex(range.first()))),
+            ),
+            (
+                "SHARDWRIGHT_RANGE_LAST",
+                text(range.map(|range| hex(range.last()))),
+            ),
+            ("SHARDWRIGHT_SUCCEEDS", succeeds.join(" ")),
+            (
+                "SHARDWRIGHT_INHERITED",
+                assignment.inherited.len().to_string(),
+            ),
+        ]);
+        // One variable could not hold them all.
+        for (number, part) in (1u32..).zip(&assignment.inherited) {
+            let (first, last) = (hex(part.range.first()), hex(part.range.last()));
+            let line = format!("{} {first} {last} {:x}", part.channel, part.checkpoint);
+            command.env(format!("SHARDWRIGHT_INHERITED_{number}"), line);
+        }
         // A variable can't hold a zero byte, and part of a checkpoint would be worse than none.
         if assignment.checkpoint.contains(&0) {
             command.env_remove("SHARDWRIGHT_CHECKPOINT");

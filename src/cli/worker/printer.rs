@@ -11,7 +11,7 @@ use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 
 use crate::cli::output;
-use crate::model::{Kind, Token};
+use crate::model::{HashRange, Kind, Token};
 use crate::worker::{Event, EventKind, Events};
 
 const EVENTS_PER_WRITE: usize = 512;
@@ -27,6 +27,9 @@ struct Line<'a> {
     segment: Option<&'a str>,
     replica: Option<u32>,
     token: Option<Token>,
+    /// Only for a channel that a split or a merge has made.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    range: Option<HashRange>,
 }
 
 /// Ends when every node has, or when standard output fails. It has its own thread, since a pipe can block.
@@ -68,6 +71,9 @@ fn write_json(out: &mut Vec<u8>, node: &str, event: &Event) -> Result<()> {
         segment: assignment.segment.as_deref(),
         replica: assignment.replica,
         token: assignment.token,
+        range: assignment
+            .range
+            .filter(|range| range.root() != assignment.channel),
     };
     Ok(serde_json::to_writer(out, &line)?)
 }

@@ -16,7 +16,8 @@ const RETRY_AFTER: Duration = Duration::from_millis(50);
 pub enum Reply<T> {
     /// The owner acted on it.
     Done(T),
-    /// Nobody acted on it: the node does not own the key, or no connection could be made.
+    /// Send it again: the node does not own the key, or no connection could be made. Also right after a lost answer, if
+    /// the request is safe to repeat.
     Refused,
 }
 

@@ -8,9 +8,9 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
 use super::order::AVOID_FOR;
-use super::{Picked, Router};
-use crate::model::view::{ChannelRoute, ReaderRoute, SegmentRoute};
-use crate::model::{Error, ErrorKind};
+use super::{Picked, Reply, Router};
+use crate::model::view::{ChannelRoute, OwnerRoute, ReaderRoute, SegmentRoute};
+use crate::model::{Error, ErrorKind, Token};
 
 const HEDGE: Duration = Duration::from_millis(200);
 
@@ -186,4 +186,43 @@ async fn a_read_that_no_replica_answers_ends_with_the_cause() {
     assert_eq!(error.kind(), ErrorKind::Unavailable);
     let error = both.read(1, |route| nodes.ask(route)).await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::NotFound);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refused_request_is_sent_again_until_the_timeout_and_a_failed_one_is_not() {
+    let owner = OwnerRoute {
+        node: "w1".into(),
+        address: String::new(),
+        token: Token(1),
+        zone: None,
+    };
+    let router = Router::fixed(ChannelRoute {
+        channel: 0,
+        owner: Some(owner),
+        readers: Vec::new(),
+        standbys: Vec::new(),
+        range: None,
+    });
+    let send = async |refusals: u32, then: Result<Reply<()>, Error>| {
+        let mut attempts = 0;
+        let request = |_, _| {
+            attempts += 1;
+            std::future::ready(if attempts <= refusals {
+                Ok(Reply::Refused)
+            } else {
+                then.clone()
+            })
+        };
+        let outcome = router.send("key", request).await;
+        (outcome.map_err(|error| error.kind()), attempts)
+    };
+    assert_eq!(send(3, Ok(Reply::Done(()))).await, (Ok(()), 4));
+    assert_eq!(
+        send(1, Err(Error::unknown("lost"))).await,
+        (Err(ErrorKind::Unknown), 2)
+    );
+    assert_eq!(
+        send(0, Ok(Reply::Refused)).await.0,
+        Err(ErrorKind::Unavailable)
+    );
 }

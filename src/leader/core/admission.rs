@@ -142,6 +142,7 @@ impl Admission {
                     if cx.placement.version() < ClusterVersion::V2 {
                         // Its session logs them once the version is raised.
                         spec.resources = Amounts::NONE;
+                        spec.ranges = false;
                     }
                     cx.facts.push(Fact::Registered {
                         spec,

@@ -207,6 +207,7 @@ impl Holdings {
             let known = Arc::make_mut(&mut entry.load);
             (known.token, known.version) = (load.token, load.version);
             (known.checkpoint, known.peer) = (load.checkpoint, load.peer);
+            (known.range, known.lineage) = (load.range, load.lineage);
             match &mut entry.lag {
                 Some(lag) if load.token.is_none() => lag.checkpoint_arrived(now),
                 _ => entry.lag = None,

@@ -215,6 +215,7 @@ impl Core {
     /// User code may report an assignment just as it ends, which is no fault, so that is not counted as refused.
     fn send_usage(&mut self, mut usage: Usage) {
         usage.reports.retain(|&(id, _)| self.holdings.has(id));
+        usage.histograms.retain(|&(id, _)| self.holdings.has(id));
         if self.link.is_up() && self.leader_takes_usage && usage != Usage::default() {
             self.send(NodeMessage::Usage(usage));
         }
