@@ -59,11 +59,13 @@ impl Core {
                 id,
                 channel,
                 position,
+                keys,
                 outlet,
             } => {
                 let subscriber = Subscriber {
                     channel,
                     position,
+                    keys,
                     outlet,
                     kept_up_at: now,
                 };

@@ -20,6 +20,7 @@ const CHUNK_BYTES: usize = 256 << 10;
 const POLL: Duration = Duration::from_millis(10);
 const MESSAGE: u8 = 1;
 const TICK: u8 = 2;
+const KEYED_MESSAGE: u8 = 3;
 
 /// A log file as a stream. The file need not exist yet.
 #[derive(Clone, Debug)]
@@ -86,7 +87,7 @@ impl Consumer for FileLogConsumer {
     async fn read(&mut self) -> io::Result<Vec<Record>> {
         loop {
             let (file, position) = (self.file.clone(), self.position);
-            // Readers take no lock, or a frozen one would bad_frame the producers. So a read can straddle a writer's
+            // Readers take no lock, or a frozen one would block the producers. So a read can straddle a writer's
             // repair of a torn tail, and only damage that is seen twice is real.
             let read =
                 move || read_records(&file, position).or_else(|_| read_records(&file, position));
@@ -110,7 +111,7 @@ pub struct FileLogWriter {
 
 impl FileLogWriter {
     /// Appends the entries next to each other, and returns the position after the last. If a writer died in the
-    /// middle of a frame, that frame is cut off first. An entry takes at most 16 MiB, and a channel's name 64 KiB.
+    /// middle of a frame, that frame is cut off first. An entry takes at most 16 MiB, and a channel's name or a key 64 KiB.
     pub fn append(&mut self, entries: &[Entry]) -> io::Result<u64> {
         let mut frames = Vec::new();
         entries
@@ -148,15 +149,28 @@ fn encode(entry: &Entry, frames: &mut Vec<u8>) -> io::Result<()> {
     let too_large = |what| io::Error::new(ErrorKind::InvalidInput, what);
     let mut body = Vec::new();
     match entry {
-        Entry::Message { channel, payload } => {
-            let length = u16::try_from(channel.len())
-                .map_err(|_| too_large("a channel's name is over 64 KiB; shorten it"))?;
-            if 3 + channel.len() + payload.len() > MAX_BODY_BYTES {
+        Entry::Message {
+            channel,
+            payload,
+            key,
+        } => {
+            body.put_u8(if key.is_some() {
+                KEYED_MESSAGE
+            } else {
+                MESSAGE
+            });
+            let fields = [
+                (Some(channel), "a channel's name is over 64 KiB; shorten it"),
+                (key.as_ref(), "a key is over 64 KiB; shorten it"),
+            ];
+            for (field, error) in fields {
+                let Some(field) = field else { continue };
+                body.put_u16_le(u16::try_from(field.len()).map_err(|_| too_large(error))?);
+                body.put_slice(field);
+            }
+            if body.len() + payload.len() > MAX_BODY_BYTES {
                 return Err(too_large("a message is over 16 MiB; split it"));
             }
-            body.put_u8(MESSAGE);
-            body.put_u16_le(length);
-            body.put_slice(channel);
             body.put_slice(payload);
         }
         Entry::Tick(time) => {
@@ -226,12 +240,13 @@ fn decode(chunk: &Bytes) -> Result<(Entry, usize), BadFrame> {
 }
 
 fn decode_body(mut body: Bytes) -> Option<Entry> {
+    let field = |body: &mut Bytes| {
+        let length = usize::from(body.try_get_u16_le().ok()?);
+        (length <= body.len()).then(|| body.split_to(length))
+    };
     match body.try_get_u8().ok()? {
-        MESSAGE => {
-            let length = usize::from(body.try_get_u16_le().ok()?);
-            let channel = (length <= body.len()).then(|| body.split_to(length))?;
-            Some(Entry::message(channel, body))
-        }
+        MESSAGE => Some(Entry::message(field(&mut body)?, body)),
+        KEYED_MESSAGE => Some(Entry::keyed(field(&mut body)?, field(&mut body)?, body)),
         TICK => Some(Entry::Tick(body.try_get_u64_le().ok()?)),
         _ => None,
     }

@@ -7,13 +7,17 @@ use std::time::Duration;
 use bytes::Bytes;
 use smallvec::SmallVec;
 
+use super::positions::Positions;
 use super::source::{Entry, Record};
 use super::subscription::{Outlet, SubscriberId};
+use crate::model::hash_of;
 
 pub(super) struct Subscriber {
     pub channel: Bytes,
     /// It has had every record of its own up to here, or up to its group's position if that is higher.
     pub position: u64,
+    /// Set if it takes only some keys, and where each of them started.
+    pub keys: Option<Box<Positions>>,
     pub outlet: Outlet,
     /// When its queue was last seen empty.
     pub kept_up_at: Duration,
@@ -141,9 +145,16 @@ impl Group {
             };
             match &record.entry {
                 Entry::Tick(_) => self.members.iter_mut().for_each(offer),
-                Entry::Message { channel, .. } => {
+                Entry::Message { channel, key, .. } => {
+                    let hash = key.as_deref().map(hash_of);
                     for id in self.by_channel.get(channel).into_iter().flatten() {
-                        if let Some(member) = self.members.get_mut(id) {
+                        if let Some(member) = self.members.get_mut(id)
+                            && member
+                                .keys
+                                .as_ref()
+                                .zip(hash)
+                                .is_none_or(|(keys, hash)| keys.needs(hash, record.end))
+                        {
                             offer((id, member));
                         }
                     }

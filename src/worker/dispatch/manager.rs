@@ -16,6 +16,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::consumer::ConsumerTask;
 use super::core::{ConsumerId, Core, Effect, Report};
 use super::options::{DispatcherOptions, DispatcherStats};
+use super::positions::Positions;
 use super::source::Source;
 use super::subscription::{DispatchError, Notice, Subscription};
 
@@ -90,6 +91,26 @@ impl Dispatcher {
         channel: impl Into<Bytes>,
         position: u64,
     ) -> Result<Subscription, DispatchError> {
+        self.subscribe(channel.into(), position, None)
+    }
+
+    /// Subscribes a channel of an elastic collection. It gets the [keyed](super::Entry::keyed) messages for `root` whose
+    /// keys it holds, each from that key's position. It also gets the root's other messages and all ticks, from the
+    /// [lowest](Positions::lowest) position.
+    pub fn register_keys(
+        &self,
+        root: impl Into<Bytes>,
+        from: &Positions,
+    ) -> Result<Subscription, DispatchError> {
+        self.subscribe(root.into(), from.lowest(), Some(Box::new(from.clone())))
+    }
+
+    fn subscribe(
+        &self,
+        channel: Bytes,
+        position: u64,
+        keys: Option<Box<Positions>>,
+    ) -> Result<Subscription, DispatchError> {
         let limit = self.options.max_channels;
         let admit = |channels| (channels < limit).then_some(channels + 1);
         self.counters
@@ -101,8 +122,9 @@ impl Dispatcher {
             Subscription::new(id, self.options.queue, self.notices.clone());
         let notice = Notice::Register {
             id,
-            channel: channel.into(),
+            channel,
             position,
+            keys,
             outlet,
         };
         self.notices

@@ -15,6 +15,8 @@ pub enum Entry {
         channel: Bytes,
         /// The data, which the dispatcher doesn't look at.
         payload: Bytes,
+        /// The key that it is about, if [`Entry::keyed`] made it.
+        key: Option<Bytes>,
     },
     /// A time tick, which every channel receives. Its unit is the producer's choice.
     Tick(u64),
@@ -26,6 +28,22 @@ impl Entry {
         Self::Message {
             channel: channel.into(),
             payload: payload.into(),
+            key: None,
+        }
+    }
+
+    /// A message about `key`. In an elastic collection, `channel` names the key's
+    /// [root](crate::client::channel_of), which never changes, and
+    /// [`Dispatcher::register_keys`](super::Dispatcher::register_keys) gives it to the channel that holds the key.
+    pub fn keyed(
+        channel: impl Into<Bytes>,
+        key: impl Into<Bytes>,
+        payload: impl Into<Bytes>,
+    ) -> Self {
+        Self::Message {
+            channel: channel.into(),
+            payload: payload.into(),
+            key: Some(key.into()),
         }
     }
 }

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use bytes::Bytes;
 use tokio::sync::mpsc;
 
+use super::positions::Positions;
 use super::source::Record;
 
 /// Why a channel could not be registered, or why its subscription ended.
@@ -40,6 +41,7 @@ pub(super) enum Notice {
         id: SubscriberId,
         channel: Bytes,
         position: u64,
+        keys: Option<Box<Positions>>,
         outlet: Outlet,
     },
     Room(SubscriberId),

@@ -142,6 +142,7 @@ impl World {
             id: self.registered,
             channel: vec![channel].into(),
             position,
+            keys: None,
             outlet,
         };
         assert!(self.notices.0.send(notice).is_ok());

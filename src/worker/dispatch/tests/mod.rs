@@ -2,4 +2,5 @@
 
 mod file_log;
 mod interleavings;
+mod ranges;
 mod running;
