@@ -10,7 +10,7 @@ use shardwright::worker::dispatch::{Dispatcher, Entry, FileLog, FileLogWriter, S
 
 const STREAMS: usize = 2;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Posting {
     pub account: String,
     pub amount: i64,

@@ -1,6 +1,8 @@
 //! A sharded ledger: producers append amounts to shared log files, and clients ask for an account's sum.
 //! README.md in this folder shows how to run it.
 
+mod balances;
+pub(crate) mod journal;
 pub(crate) mod logs;
 mod node;
 mod owner;
@@ -15,6 +17,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::Parser;
+use futures::future::try_join_all;
 use shardwright::Client;
 use shardwright::worker::{Health, Worker};
 use tokio::net::TcpListener;
@@ -39,6 +42,9 @@ pub(crate) struct Args {
     /// This process's zone: a node's label `zone`, and where a client prefers to read
     #[arg(long, global = true)]
     zone: Option<String>,
+    /// Have owners keep the balances, so that the collection can be elastic. Give it to every process, or to none
+    #[arg(long, global = true)]
+    no_segments: bool,
     #[command(subcommand)]
     command: Command,
 }
@@ -129,8 +135,18 @@ pub(crate) async fn run(args: Args) -> Result<()> {
                 worker = worker.health(&health);
                 tokio::spawn(health.serve(listener));
             }
-            let exit = node::run(&client, worker, &listen, &args.dir, logs).await?;
+            let exit = match args.no_segments {
+                true => node::run_with_balances(&client, worker, &listen, &args.dir).await?,
+                false => node::run_with_segments(&client, worker, &listen, &args.dir, logs).await?,
+            };
             eprintln!("{id}: {exit:?}");
+        }
+        Command::Add { account, amount } if args.no_segments => {
+            query::ask_owner(&client.router(COLLECTION).await?, &account, Some(amount)).await?;
+        }
+        Command::Sum { account } if args.no_segments => {
+            let router = client.router(COLLECTION).await?;
+            println!("{}", query::ask_owner(&router, &account, None).await?);
         }
         Command::Add { account, amount } => {
             let channel = client.router(COLLECTION).await?.channel_of(&account);
@@ -138,7 +154,20 @@ pub(crate) async fn run(args: Args) -> Result<()> {
                 .append(channel, &logs::Posting { account, amount })?;
         }
         Command::Traffic { rate, seconds } => {
-            traffic::run(&client.router(COLLECTION).await?, &logs, rate, seconds).await?
+            let (router, mut producer) = (client.router(COLLECTION).await?, logs.producer()?);
+            let post = async |postings: Vec<logs::Posting>| -> Result<()> {
+                if args.no_segments {
+                    let sent = postings.iter().map(|posting| {
+                        query::ask_owner(&router, &posting.account, Some(posting.amount))
+                    });
+                    return try_join_all(sent).await.map(drop);
+                }
+                for posting in &postings {
+                    producer.write(router.channel_of(&posting.account), posting)?;
+                }
+                producer.sync()
+            };
+            traffic::run(rate, seconds, post).await?
         }
         Command::Sum { account } => {
             let mut router = client.router(COLLECTION).await?;

@@ -13,6 +13,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::COLLECTION;
+use super::balances::Balances;
 use super::logs::{Consumers, Logs};
 use super::owner::Owner;
 use super::reader::Reader;
@@ -22,12 +23,47 @@ use super::segments::{Checkpoint, Sealed, SegmentFiles, Sums};
 /// What one node can take.
 const POSTINGS_PER_SECOND: f64 = 5000.0;
 
-pub async fn run(
+/// Runs a node that seals segments, and serves them.
+pub async fn run_with_segments(
     client: &Client,
     worker: WorkerBuilder,
     listen: &str,
     dir: &Path,
     logs: Logs,
+) -> Result<Exit> {
+    let held = Arc::new(Mutex::new(Held::default()));
+    let node = Node {
+        consumers: Arc::new(logs.consumers()),
+        logs,
+        files: SegmentFiles::open(dir).await?,
+        held: held.clone(),
+    };
+    run(client, worker, listen, node, move |stream| {
+        answer(stream, held.clone())
+    })
+    .await
+}
+
+/// Runs a node whose owners keep the balances.
+pub async fn run_with_balances(
+    client: &Client,
+    worker: WorkerBuilder,
+    listen: &str,
+    dir: &Path,
+) -> Result<Exit> {
+    let (balances, worker) = (Balances::new(dir.into()), worker.ranges(true).query(false));
+    run(client, worker, listen, balances.clone(), move |stream| {
+        balances.clone().answer(stream)
+    })
+    .await
+}
+
+async fn run<F: Future<Output = Result<()>> + Send + 'static>(
+    client: &Client,
+    worker: WorkerBuilder,
+    listen: &str,
+    handler: impl Handler,
+    answer: impl Fn(TcpStream) -> F + Send + 'static,
 ) -> Result<Exit> {
     let (mut terminate, mut interrupt) = (
         signal(SignalKind::terminate())?,
@@ -37,19 +73,12 @@ pub async fn run(
         .await
         .with_context(|| format!("can't listen on {listen}"))?;
     let address = listener.local_addr()?.to_string();
-    let held = Arc::new(Mutex::new(Held::default()));
-    tokio::spawn(serve(listener, held.clone()));
+    tokio::spawn(serve(listener, answer));
 
-    let node = Node {
-        consumers: Arc::new(logs.consumers()),
-        logs,
-        files: SegmentFiles::open(dir).await?,
-        held,
-    };
     let worker = worker
         .address(address)
         .resource("postings", POSTINGS_PER_SECOND)
-        .start(client, node)?;
+        .start(client, handler)?;
     tokio::select! {
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
@@ -161,12 +190,15 @@ impl Handler for Node {
     }
 }
 
-async fn serve(listener: TcpListener, held: Arc<Mutex<Held>>) {
+async fn serve<F: Future<Output = Result<()>> + Send + 'static>(
+    listener: TcpListener,
+    answer: impl Fn(TcpStream) -> F,
+) {
     loop {
         match listener.accept().await {
             Ok((stream, _)) => drop(tokio::spawn(tokio::time::timeout(
                 rpc::TIMEOUT,
-                answer(stream, held.clone()),
+                answer(stream),
             ))),
             Err(_) => tokio::time::sleep(rpc::TIMEOUT / 100).await,
         }

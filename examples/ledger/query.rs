@@ -1,11 +1,12 @@
 //! The client: an account's sum is that of one route's segments, plus the reader's tail after that route's checkpoint.
+//! With no segments, it asks the account's owner.
 
 use anyhow::Result;
 use futures::future::try_join_all;
-use shardwright::client::{Picked, Router};
+use shardwright::client::{OwnerRoute, Picked, Reply, Router};
 
 use super::logs::Logs;
-use super::rpc::{Request, ask};
+use super::rpc::{OwnerRequest, Request, ask};
 use super::segments::Checkpoint;
 
 /// Counts every posting that was appended before the call.
@@ -38,4 +39,23 @@ async fn ask_route(route: Picked, channel: u32, through: u64, account: &str) -> 
         )
     });
     Ok(try_join_all(sealed.chain([tail])).await?.into_iter().sum())
+}
+
+/// With `--no-segments`: adds `amount`, if there is one, and returns the account's balance.
+pub async fn ask_owner(router: &Router, account: &str, amount: Option<i64>) -> Result<i128> {
+    let deposit = amount.map(|amount| (rand::random(), amount));
+    let request = |channel, owner: OwnerRoute| async move {
+        let request = OwnerRequest {
+            channel,
+            account: account.into(),
+            deposit,
+        };
+        // Its id makes a deposit safe to repeat, so a lost answer counts as a refusal.
+        anyhow::Ok(
+            ask(&owner.address, request)
+                .await
+                .map_or(Reply::Refused, Reply::Done),
+        )
+    };
+    router.send(account, request).await
 }

@@ -27,7 +27,16 @@ pub enum Request {
     },
 }
 
-pub async fn ask(address: &str, request: Request) -> Result<i128> {
+/// To an owner that keeps balances. The answer is the balance after it, or null for "not mine".
+#[derive(Serialize, Deserialize)]
+pub struct OwnerRequest {
+    pub channel: u32,
+    pub account: String,
+    /// An id and an amount.
+    pub deposit: Option<(u64, i64)>,
+}
+
+pub async fn ask(address: &str, request: impl Serialize) -> Result<i128> {
     let exchange = async {
         let mut stream = TcpStream::connect(address).await?;
         send(&mut stream, &request).await?;

@@ -5,6 +5,7 @@ mod example;
 
 mod benchmark;
 mod changes;
+mod elastic;
 mod nodes;
 mod rolls;
 mod workload;
