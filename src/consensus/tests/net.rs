@@ -12,7 +12,6 @@ use futures::future::LocalBoxFuture;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::service::TowerToHyperService;
 use tokio::sync::mpsc;
-use tonic::transport::Endpoint;
 use turmoil::net::{TcpListener, TcpStream};
 
 use crate::chaos::checks::{assert_passes, one_leader};
@@ -20,7 +19,7 @@ use crate::chaos::history::{Event, History};
 use crate::consensus::{Bootstrap, Consensus, Options, Transport};
 use crate::model::Error;
 use crate::storage::tests::disk::{Disk, Health};
-use crate::wire::dial::Channel;
+use crate::wire::dial::{Channel, endpoint};
 
 const WINDOW_BYTES: u32 = 4 << 20;
 
@@ -49,8 +48,9 @@ struct SimulatedTransport;
 
 impl Transport for SimulatedTransport {
     fn connect(&self, _id: &str, address: &str) -> Result<Channel, Error> {
+        // turmoil never resends what a partition dropped, so only the endpoint's pings end such a connection.
+        let endpoint = endpoint(address)?;
         let address = address.to_owned();
-        let endpoint = Endpoint::from_shared(format!("http://{address}")).unwrap();
         let connector = tower::service_fn(move |_| {
             TcpStream::connect(address.clone()).map(|tcp| tcp.map(TokioIo::new))
         });

@@ -73,12 +73,7 @@ impl Dialer {
         let bad = || bad_address(address);
         let authority = check_address(address)?;
         let host = authority.host().trim_matches(['[', ']']);
-        let endpoint = Endpoint::from_shared(format!("http://{address}"))
-            .map_err(|_| bad())?
-            .http2_keep_alive_interval(PING_AFTER)
-            .keep_alive_timeout(PING_TIMEOUT)
-            .initial_stream_window_size(STREAM_WINDOW_BYTES)
-            .initial_connection_window_size(CONNECTION_WINDOW_BYTES);
+        let endpoint = endpoint(address)?;
         let port = authority.port_u16().ok_or_else(bad)?;
         let (resolver, owned_host) = (self.resolver.clone(), host.to_owned());
         let tcp = move || {
@@ -122,6 +117,16 @@ impl Dialer {
             "refusing to send an access token to {host} in clear text: give --tls-ca, or --insecure"
         )))
     }
+}
+
+/// The HTTP/2 settings of every outgoing connection.
+pub(crate) fn endpoint(address: &str) -> Result<Endpoint, Error> {
+    Ok(Endpoint::from_shared(format!("http://{address}"))
+        .map_err(|_| bad_address(address))?
+        .http2_keep_alive_interval(PING_AFTER)
+        .keep_alive_timeout(PING_TIMEOUT)
+        .initial_stream_window_size(STREAM_WINDOW_BYTES)
+        .initial_connection_window_size(CONNECTION_WINDOW_BYTES))
 }
 
 /// Bounds the look-up, the connection and the handshake together.

@@ -10,5 +10,7 @@ mod tls;
 pub use credentials::Credentials;
 
 pub(crate) use bearer::Bearer;
+#[cfg(all(test, feature = "server"))]
+pub(crate) use channel::endpoint;
 pub(crate) use channel::{Channel, Dialer, REFUSED_HEADER, check_address, never_sent};
 pub(crate) use credentials::Secret;
