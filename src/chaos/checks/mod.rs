@@ -41,10 +41,10 @@ pub(crate) mod within_amounts;
 pub(crate) mod zone_losable;
 
 pub(crate) use store::STORE;
-pub(crate) use verdict::{Check, Verdict, run_checks};
+pub(crate) use verdict::{Check, Verdict, Violation, run_checks};
 
 #[cfg(test)]
-pub(crate) use verdict::{Violation, assert_passes};
+pub(crate) use verdict::assert_passes;
 
 /// For every run that has workers.
 pub(crate) const PLACEMENT: [Check; 10] = [

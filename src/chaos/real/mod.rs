@@ -2,6 +2,7 @@
 //! processes, `injector` injects faults, `workload` calls the cluster, `record` stores what
 //! happened, and `evaluate` checks it.
 
+mod chart;
 mod cluster;
 mod concurrently;
 mod context;
