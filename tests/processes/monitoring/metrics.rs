@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::fs;
 use std::process::Command;
+use std::time::Duration;
 
 use crate::harness::*;
 
@@ -115,6 +116,74 @@ fn a_dead_nodes_channels_count_as_unowned_before_its_lease_ends_and_only_a_leade
         ];
         now["assignments_wanted"] == 4.0 && !unknown.iter().any(|name| now.contains_key(*name))
     });
+}
+
+#[test]
+fn each_service_has_its_own_time_without_an_owner_or_a_route_and_its_own_handovers() {
+    let cluster = Cluster::start(1);
+    cluster.run("config set join-window 0s");
+    cluster.worker("w1", "--service search");
+    cluster.worker("other", "");
+    cluster.run("collection create books --channels 2 --service search");
+    cluster.run("collection create films --channels 2");
+    cluster.run("collection load books --wait");
+    cluster.run("collection load films --wait");
+    let caller = cluster.http("m1");
+    let of = |service: &str, names: [&str; 2]| {
+        let all = caller.metrics();
+        names.map(|name| all[&format!("service_{name}{{service=\"{service}\"}}")])
+    };
+    let now = ["channels_without_owner", "channels_without_route"];
+    let time = ["without_owner_seconds_total", "without_route_seconds_total"];
+    let wanted = ["owner_wanted_seconds_total", "route_wanted_seconds_total"];
+    let ended = ["handover_seconds_count", "owner_gap_seconds_count"];
+    until("all to be served", || {
+        of("default", wanted)[1] > 0.0 && of("default", now) == [0.0; 2]
+    });
+    let (healthy, before) = (of("default", time), of("search", time));
+
+    cluster.kill("w1");
+    until("the outage to show", || of("search", now) == [2.0; 2]);
+    until("its time to add up", || {
+        let [owner, route] = of("search", time);
+        owner > before[0] + 1.0 && route > before[1] + 1.0
+    });
+    cluster.worker("w2", "--service search");
+    until("the failovers", || of("search", ended) == [0.0, 2.0]);
+
+    cluster.run("node drain w2");
+    cluster.worker("w3", "--service search");
+    until("the hand-overs", || of("search", ended) == [2.0, 4.0]);
+    until("the outage to end", || of("search", now) == [0.0; 2]);
+    assert!(of("search", time)[0] < of("search", wanted)[0]);
+    assert_eq!(
+        (of("default", time), of("default", ended)),
+        (healthy, [0.0; 2])
+    );
+}
+
+#[test]
+fn a_time_without_a_leader_counts_as_time_without_owners_once_their_leases_have_ended() {
+    let cluster = Cluster::start(3);
+    let (survivor, others) = (cluster.leader(), cluster.followers());
+    // This member misses some entries, so that the survivor wins the next election.
+    cluster.kill(&others[0]);
+    cluster.run("config set lease 1s join-window 0s");
+    cluster.worker("w1", "");
+    cluster.run("collection create books --channels 100 --wait");
+    let caller = cluster.http(&survivor);
+    let total = || caller.metrics()["service_without_owner_seconds_total{service=\"default\"}"];
+    cluster.kill(&others[1]);
+    let is_leaderless = || caller.metrics()["raft_has_leader"] == 0.0;
+    until("the quorum to go", is_leaderless);
+    let before = total();
+    throughout(Duration::from_secs(3), || assert!(is_leaderless()));
+    cluster.restart(&others[0]);
+    until("the new leader's first count", || {
+        let now = caller.metrics();
+        now.contains_key("service_channels_without_owner{service=\"default\"}")
+    });
+    assert!(total() >= before + 190.0, "{before} and then {}", total());
 }
 
 fn names_in(text: &str, prefix: &str) -> BTreeSet<String> {
