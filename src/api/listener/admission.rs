@@ -147,7 +147,8 @@ impl Caller {
                 let caller = caller_name(&request);
                 tracing::debug!(?path, ?rejection, ?caller, "refused a request");
                 traffic.refused.get_or_create(&[("reason", reason)]).inc();
-                let response = rejection.into_response(path, is_grpc(&request));
+                let response = super::sign_in::response(rejection, &request)
+                    .unwrap_or_else(|| rejection.into_response(path, is_grpc(&request)));
                 return (response, OnStall::End);
             }
         };

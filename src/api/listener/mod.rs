@@ -12,6 +12,7 @@ mod quota;
 mod rejection;
 mod request_body;
 mod services;
+mod sign_in;
 #[cfg(test)]
 mod tests;
 mod traffic;

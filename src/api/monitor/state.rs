@@ -19,6 +19,8 @@ pub(crate) struct Monitor {
     pub(super) keyspace: Keyspace,
     pub(super) credentials: CredentialStore,
     pub(super) availability: Arc<Availability>,
+    #[cfg(feature = "dashboard")]
+    pub(super) snapshots: Arc<super::dashboard::Snapshots>,
     scans: BlockingPool,
 }
 
@@ -32,6 +34,8 @@ impl Monitor {
             api,
             keyspace,
             credentials,
+            #[cfg(feature = "dashboard")]
+            snapshots: Arc::default(),
             scans: BlockingPool::new(1),
         }
     }

@@ -67,6 +67,16 @@ pub(crate) const HTTP: &[(&str, Rule)] = &[
     ("/dashboard/page.js", READ),
     ("/dashboard/style.css", READ),
     ("/dashboard/data", READ),
+    ("/dashboard/view", READ),
+    ("/dashboard/dom.js", READ),
+    ("/dashboard/parts.js", READ),
+    ("/dashboard/address.js", READ),
+    ("/dashboard/freshness.js", READ),
+    ("/dashboard/overview.js", READ),
+    ("/dashboard/nodes.js", READ),
+    ("/dashboard/collections.js", READ),
+    ("/dashboard/services.js", READ),
+    ("/dashboard/activity.js", READ),
 ];
 
 /// Each service, and its methods by rule.

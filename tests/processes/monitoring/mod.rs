@@ -1,5 +1,6 @@
 //! Health, metrics, alert rules and the dashboard.
 
+mod browser;
 mod dashboard;
 mod health;
 mod logs;

@@ -4,7 +4,7 @@ use tonic::Code;
 
 use crate::harness::*;
 
-const ROUTES: [&str; 7] = [
+const ROUTES: [&str; 8] = [
     "/healthz",
     "/readyz",
     "/metrics",
@@ -12,6 +12,7 @@ const ROUTES: [&str; 7] = [
     "/dashboard/page.js",
     "/dashboard/style.css",
     "/dashboard/data",
+    "/dashboard/view",
 ];
 
 /// The least role that may call `path`, as docs/security.md has it. It is derived from the method's

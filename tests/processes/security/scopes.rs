@@ -86,7 +86,7 @@ fn a_limited_token_runs_its_own_service_and_touches_no_other() {
     let pages = cluster
         .https(follower, "ca.pem", None)
         .bearer(&pki::token("search"));
-    for page in ["/metrics", "/dashboard/data"] {
+    for page in ["/metrics", "/dashboard/data", "/dashboard/view"] {
         assert!(!pages.page(page).contains("/other/"), "{page}");
     }
 }
