@@ -31,7 +31,7 @@ impl Servers {
         let mut processes = ProcessSet::new(env!("CARGO_BIN_EXE_shardwright"), dir, 3).unwrap();
         let mut _etcd_peer_ports = Vec::new();
         if product == Product::Etcd {
-            _etcd_peer_ports = start_etcd(&processes, args).expect("etcd must be on PATH");
+            _etcd_peer_ports = start_etcd(&processes, args).unwrap();
         } else {
             processes.add_server_args(args.iter().map(|arg| arg.to_string()));
             IDS.iter()

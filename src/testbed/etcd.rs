@@ -1,13 +1,27 @@
 //! Real etcd servers, for the tests and benchmarks that compare with it.
 
 use std::io;
-use std::process::Command;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
 
 use super::port::Port;
 use super::process_set::ProcessSet;
 
-/// Starts the `etcd` on `PATH` as each initial member of `set`. The result reserves their peer ports.
+/// The path of `etcd` or `etcdctl`, of the version that the etcd API is compared with. The first call on a machine
+/// builds them with Go. The working directory must be the repository, as it is under Cargo.
+pub fn etcd_program(name: &str) -> io::Result<PathBuf> {
+    let mut build = Command::new("tests/etcd/build");
+    let built = build.stderr(Stdio::inherit()).output()?;
+    if !built.status.success() {
+        return Err(io::Error::other("tests/etcd/build failed: it needs Go"));
+    }
+    let directory = String::from_utf8(built.stdout).map_err(io::Error::other)?;
+    Ok(Path::new(directory.trim_end()).join(name))
+}
+
+/// Starts etcd as each initial member of `set`. The result reserves their peer ports.
 pub fn start_etcd(set: &ProcessSet, args: &[&str]) -> io::Result<Vec<Port>> {
+    let program = etcd_program("etcd")?;
     let ids = set.initial_members();
     let ports = io::Result::<Vec<_>>::from_iter(ids.iter().map(|_| Port::reserve()))?;
     let peer_urls = ports
@@ -22,7 +36,7 @@ pub fn start_etcd(set: &ProcessSet, args: &[&str]) -> io::Result<Vec<Port>> {
              --listen-client-urls {client} --advertise-client-urls {client} \
              --listen-peer-urls {peer} --initial-advertise-peer-urls {peer}"
         );
-        let mut command = Command::new("etcd");
+        let mut command = Command::new(&program);
         command.args(flags.split(' ')).args(args);
         command.current_dir(set.path(""));
         set.spawn(id, command)?;

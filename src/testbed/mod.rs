@@ -13,7 +13,7 @@ mod rules;
 mod socket_owner;
 
 pub use environment::isolated_command;
-pub use etcd::start_etcd;
+pub use etcd::{etcd_program, start_etcd};
 pub use logs::{Logs, exit_message, read_log};
 pub use network::Network;
 pub use port::Port;

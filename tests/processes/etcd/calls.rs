@@ -27,6 +27,7 @@ const KEYS: [&[u8]; 11] = [
 #[derive(Clone, Debug)]
 pub enum Call {
     Range(RangeRequest),
+    RangeStream(RangeRequest),
     Put(PutRequest),
     Delete(DeleteRangeRequest),
     Txn(TxnRequest),
@@ -56,7 +57,12 @@ impl CallGenerator {
 
     pub fn call(&mut self) -> Call {
         match self.rng.random_range(0..100) {
-            0..22 => Call::Range(self.range()),
+            0..18 => Call::Range(self.range()),
+            // etcd sorts each part of a stream by itself if the request has a target but no order, and we refuse that.
+            18..22 => Call::RangeStream(RangeRequest {
+                sort_target: 0,
+                ..self.range()
+            }),
             22..44 => Call::Put(self.put()),
             44..49 => Call::Delete(self.delete()),
             49..76 => Call::Txn(self.txn(3)),
@@ -226,7 +232,10 @@ impl CallGenerator {
         WatchCreateRequest {
             key: self.key(),
             range_end: self.rarely(2, Self::key),
-            start_revision: self.rarely(2, Self::revision),
+            start_revision: match self.one_in(30) {
+                true => -1,
+                false => self.rarely(2, Self::revision),
+            },
             filters: self.rarely(3, |calls| vec![calls.rng.random_range(0..2)]),
             prev_kv: self.one_in(2),
             ..Default::default()

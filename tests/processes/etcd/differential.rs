@@ -4,10 +4,13 @@
 
 use std::collections::BTreeSet;
 use std::fmt::Debug;
+use std::time::Duration;
 
+use futures::TryStreamExt;
+use prost::Message;
 use rand::Rng;
 use rand::seq::IndexedRandom;
-use shardwright::testbed::start_etcd;
+use tokio::time::timeout;
 use tonic::transport::Channel;
 use tonic::{Code, Response, Status};
 
@@ -16,6 +19,7 @@ use super::proto::channel;
 use super::proto::pb::kv_client::KvClient;
 use super::proto::pb::lease_client::LeaseClient;
 use super::proto::pb::*;
+use super::reference::Reference;
 use super::streams::{Received, WatchStream, every_key};
 use crate::harness::*;
 
@@ -35,14 +39,57 @@ fn comparable<T: Debug>(
     Ok((header.revision, format!("{response:?}")))
 }
 
+/// etcd leaves out the lease of most entries that are read without their values, and we do not.
+fn without_leases(request: &RangeRequest, response: &mut RangeResponse) {
+    if request.keys_only {
+        response.kvs.iter_mut().for_each(|entry| entry.lease = 0);
+    }
+}
+
+fn without_leases_in_txn(request: &TxnRequest, response: &mut TxnResponse) {
+    use request_op::Request::{RequestRange, RequestTxn};
+    use response_op::Response::{ResponseRange, ResponseTxn};
+    let ops = match response.succeeded {
+        true => &request.success,
+        false => &request.failure,
+    };
+    for (op, result) in ops.iter().zip(&mut response.responses) {
+        match (&op.request, &mut result.response) {
+            (Some(RequestRange(op)), Some(ResponseRange(result))) => without_leases(op, result),
+            (Some(RequestTxn(op)), Some(ResponseTxn(result))) => without_leases_in_txn(op, result),
+            _ => {}
+        }
+    }
+}
+
 async fn send(channel: &Channel, call: Call) -> Comparable {
     let mut kv = KvClient::new(channel.clone());
     let mut lease = LeaseClient::new(channel.clone());
     match call {
-        Call::Range(request) => comparable(kv.range(request).await, |r| r.header.take()),
+        Call::Range(request) => comparable(kv.range(request.clone()).await, |r| {
+            without_leases(&request, r);
+            r.header.take()
+        }),
+        Call::RangeStream(request) => {
+            let merged = async {
+                let mut parts = kv.range_stream(request.clone()).await?.into_inner();
+                let mut all = RangeStreamResponse::default();
+                while let Some(part) = parts.try_next().await? {
+                    all.merge(&part.encode_to_vec()[..]).unwrap();
+                }
+                Ok(Response::new(all.range_response.unwrap()))
+            };
+            comparable(merged.await, |r| {
+                without_leases(&request, r);
+                r.header.take()
+            })
+        }
         Call::Put(request) => comparable(kv.put(request).await, |r| r.header.take()),
         Call::Delete(request) => comparable(kv.delete_range(request).await, |r| r.header.take()),
-        Call::Txn(request) => comparable(kv.txn(request).await, |r| r.header.take()),
+        Call::Txn(request) => comparable(kv.txn(request.clone()).await, |r| {
+            without_leases_in_txn(&request, r);
+            r.header.take()
+        }),
         Call::Compact(request) => comparable(kv.compact(request).await, |r| r.header.take()),
         Call::Grant(request) => comparable(lease.lease_grant(request).await, |r| r.header.take()),
         Call::Revoke(request) => comparable(lease.lease_revoke(request).await, |r| r.header.take()),
@@ -51,11 +98,10 @@ async fn send(channel: &Channel, call: Call) -> Comparable {
                 .lease_keep_alive(tokio_stream::once(request))
                 .await
                 .unwrap();
-            let first = responses.into_inner().message().await;
-            comparable(
-                first.map(|response| Response::new(response.unwrap())),
-                |r| r.header.take(),
-            )
+            // The stream ends cleanly after the one response, since its sending side is closed.
+            let all = responses.into_inner().try_collect::<Vec<_>>().await;
+            let only = all.map(|all| <[_; 1]>::try_from(all).unwrap());
+            comparable(only.map(|[only]| Response::new(only)), |r| r.header.take())
         }
         Call::TimeToLive(request) => comparable(lease.lease_time_to_live(request).await, |r| {
             assert!(r.ttl <= r.granted_ttl);
@@ -77,24 +123,13 @@ struct Watches {
     ours: WatchStream,
     open: Vec<i64>,
     compacted: i64,
+    /// The latest revision at which a watch starts.
+    last_start: i64,
 }
 
 impl Watches {
     async fn create(&mut self, mut request: WatchCreateRequest, calls: &mut CallGenerator) {
         self.compare_events().await;
-        // etcd 3.4 loses the deletions of the very revision that it has compacted to.
-        let mut everything = self
-            .ours
-            .received
-            .get(&0)
-            .into_iter()
-            .flat_map(|received| &received.events);
-        if request.start_revision == self.compacted
-            && everything
-                .any(|e| e.r#type == 1 && e.kv.as_ref().unwrap().mod_revision == self.compacted)
-        {
-            request.start_revision += 1;
-        }
         request.watch_id = match calls.rng.random_range(0..8) {
             0 => self.open.choose(&mut calls.rng).copied().unwrap_or(0),
             1 => calls.rng.random_range(1 << 20..1 << 40),
@@ -102,8 +137,16 @@ impl Watches {
         };
         let theirs = self.theirs.create(request.clone()).await;
         let ours = self.ours.create(request.clone()).await;
-        if !ours.canceled && !(1..self.compacted).contains(&request.start_revision) {
-            self.open.push(ours.watch_id);
+        let id = ours.watch_id;
+        if !ours.canceled && (1..self.compacted).contains(&request.start_revision) {
+            // etcd answers no progress request until the client has cancelled a watch that was compacted.
+            while !self.theirs.received.contains_key(&id) {
+                self.theirs.next().await.unwrap();
+            }
+            self.theirs.cancel(id).await;
+        } else if !ours.canceled {
+            self.open.push(id);
+            self.last_start = self.last_start.max(request.start_revision);
         }
         assert_eq!(
             Self::comparable(ours),
@@ -125,53 +168,31 @@ impl Watches {
         comparable(Ok(Response::new(response)), |r| r.header.take())
     }
 
-    /// etcd catches up on history in rounds, and a compaction ends any watch whose round is still
-    /// to come. So this waits for a round, by means of a watch that needs one.
-    async fn prepare_for_compaction(&mut self, etcd: &Channel, revision: i64) {
-        self.compare_events().await;
-        if revision > 1 {
-            let from_the_first = WatchCreateRequest {
-                start_revision: 1,
-                ..every_key()
-            };
-            let mut stream = WatchStream::open(etcd.clone(), from_the_first).await;
-            stream.next().await.unwrap();
-        }
-    }
-
     /// Compares all that has been received, once both sides have caught up.
     async fn compare_events(&mut self) {
         let ours = self.ours.progress().await;
-        // etcd 3.4 answers a progress request without waiting for its watches.
+        // etcd ignores a progress request while a watch is behind. An earlier request may still be answered.
+        let revision = |response: &WatchResponse| response.header.unwrap().revision;
         let extent = |watch: &Received| watch.events.len() + usize::from(watch.compacted.is_some());
         for (id, received) in &self.ours.received {
             while self.theirs.received.get(id).map_or(0, extent) < extent(received) {
                 self.theirs.next().await.unwrap();
             }
         }
-        let theirs = self.theirs.progress().await;
+        let caught_up = async {
+            loop {
+                match timeout(Duration::from_millis(30), self.theirs.progress()).await {
+                    Ok(theirs) if revision(&theirs) >= revision(&ours) => return theirs,
+                    _ => {}
+                }
+            }
+        };
+        let theirs = timeout(TIMEOUT, caught_up).await.unwrap();
         assert_eq!(Self::comparable(ours), Self::comparable(theirs));
         for (id, theirs) in &self.theirs.received {
             assert_eq!(self.ours.received.get(id), Some(theirs), "watch {id}");
         }
     }
-}
-
-async fn connect_to_etcd(address: &str) -> Channel {
-    let etcd = channel(address);
-    let probe = Call::Range(RangeRequest {
-        key: "k".into(),
-        ..Default::default()
-    });
-    let responds = async {
-        while send(&etcd, probe.clone()).await.is_err() {
-            tokio::time::sleep(std::time::Duration::from_millis(50)).await;
-        }
-    };
-    tokio::time::timeout(TIMEOUT, responds)
-        .await
-        .expect("etcd did not start");
-    etcd
 }
 
 fn setting(name: &str, default: u64) -> u64 {
@@ -183,9 +204,8 @@ fn setting(name: &str, default: u64) -> u64 {
 async fn responses_errors_and_events_agree_with_etcd() {
     let seed = setting("ETCD_SEED", 1);
     let cluster = Cluster::start(3);
-    let reference = Cluster::new(1);
-    let _peer_ports = start_etcd(&reference, &[]).unwrap();
-    let etcd = connect_to_etcd(&reference.address("m1")).await;
+    let reference = Reference::start().await;
+    let etcd = channel(&reference.address());
     let members = MEMBERS.map(|id| channel(&cluster.address(id)));
     let follower = channel(&cluster.address(&cluster.followers()[0]));
     let mut watches = Watches {
@@ -193,17 +213,24 @@ async fn responses_errors_and_events_agree_with_etcd() {
         ours: WatchStream::open(follower, every_key()).await,
         open: Vec::new(),
         compacted: 0,
+        last_start: 0,
     };
 
     let (mut calls, mut errors) = (CallGenerator::new(seed), BTreeSet::new());
     for step in 0..setting("ETCD_CALLS", 1500) {
-        let call = calls.call();
+        let mut call = calls.call();
+        // Neither side reports progress while a watch starts in the future, so these calls wait until none does.
+        while calls.revision < watches.last_start
+            && matches!(call, Call::Watch(_) | Call::CancelWatch | Call::Compact(_))
+        {
+            call = calls.call();
+        }
         match call {
             Call::Watch(request) => watches.create(request, &mut calls).await,
             Call::CancelWatch => watches.cancel().await,
             _ => {
                 if let Call::Compact(_) = call {
-                    watches.prepare_for_compaction(&etcd, calls.revision).await;
+                    watches.compare_events().await;
                 }
                 let member = members.choose(&mut calls.rng).unwrap();
                 let (theirs, ours) =
@@ -216,6 +243,14 @@ async fn responses_errors_and_events_agree_with_etcd() {
                 }
             }
         }
+    }
+    while calls.revision < watches.last_start {
+        let put = Call::Put(PutRequest {
+            key: "a".into(),
+            ..Default::default()
+        });
+        send(&etcd, put.clone()).await.unwrap();
+        calls.revision = send(&members[0], put).await.unwrap().0;
     }
     watches.compare_events().await;
 

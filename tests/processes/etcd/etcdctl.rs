@@ -1,12 +1,18 @@
 //! etcd's own command line, against each member of three.
 
 use std::fs::File;
+use std::path::PathBuf;
 use std::process::Command;
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
+use shardwright::testbed::etcd_program;
 
+use super::trials::through_failures;
 use crate::harness::*;
+
+static ETCDCTL: LazyLock<PathBuf> = LazyLock::new(|| etcd_program("etcdctl").unwrap());
 
 /// `etcdctl`, pointed at one member.
 #[derive(Clone, Copy)]
@@ -17,10 +23,8 @@ struct Etcdctl<'a> {
 
 impl Etcdctl<'_> {
     fn command(self, args: impl Args) -> Command {
-        let mut command = Command::new("etcdctl");
-        command
-            .env("ETCDCTL_API", "3")
-            .args(["--dial-timeout=30s", "--command-timeout=30s"]);
+        let mut command = Command::new(&*ETCDCTL);
+        command.args(["--dial-timeout=30s", "--command-timeout=30s"]);
         command
             .args(["--endpoints", &self.cluster.address(self.member)])
             .args(args.to_args());
@@ -204,33 +208,58 @@ fn a_lease_that_is_kept_alive_outlives_the_leader_and_then_runs_out() {
 
 #[test]
 #[ignore = "needs etcdctl"]
-fn a_watch_misses_nothing_while_the_members_are_restarted_in_turn() {
+fn a_watch_and_a_lock_outlast_a_kill_of_the_leader_and_a_rolling_restart() {
     let cluster = &Cluster::start(3);
-    let mut watch = Command::new("etcdctl");
-    watch.env("ETCDCTL_API", "3").args([
-        "--dial-timeout=30s",
-        "--endpoints",
-        &cluster.endpoints().join(","),
-    ]);
-    watch.args("watch k --rev 1".to_args());
-    cluster.spawn("watch", watch);
+    let etcdctl = |args: &str| {
+        let mut command = Command::new(&*ETCDCTL);
+        command.args(["--dial-timeout=30s", "--command-timeout=30s", "--endpoints"]);
+        command
+            .arg(cluster.endpoints().join(","))
+            .args(args.to_args());
+        command
+    };
+    cluster.spawn("watch", etcdctl("watch k --rev 1"));
+    cluster.spawn("lock", etcdctl("lock name --ttl 20"));
+    until("the lock", || cluster.output("lock").starts_with("name/"));
     let mut expected = String::new();
-    let mut put = |value: String| {
-        cluster.run(format!("kv put k {value}"));
-        expected += &format!("PUT\nk\n{value}\n");
+    through_failures(cluster, |step| {
+        Outcome::of(etcdctl(&format!("put k {step}"))).success();
+        expected += &format!("PUT\nk\n{step}\n");
         until("the event", || {
             assert!(cluster.is_running("watch"), "{}", cluster.log("watch"));
             cluster.output("watch") == expected
         });
-    };
-    put("first".into());
-    for member in MEMBERS {
-        cluster.terminate(member);
-        put(format!("without-{member}"));
-        cluster.restart(member);
-        cluster.wait_for_members(3);
-    }
-    put("last".into());
+        let holder = Outcome::of(etcdctl("get name/ --prefix")).success();
+        assert!(cluster.is_running("lock") && holder == cluster.output("lock"));
+    });
+}
+
+#[test]
+#[ignore = "needs etcdctl"]
+fn etcdctl_maintains_a_cluster_and_saves_a_snapshot_that_restores() {
+    let cluster = &Cluster::start(3);
+    let (leader, follower) = (&cluster.leader(), &cluster.followers()[0]);
+    let on = |member| Etcdctl { cluster, member };
+    assert!(on(leader).run("endpoint status -w table").contains("3.7."));
+    on(leader).run("put k v");
+    assert_eq!(on(follower).run("get k --stream"), "k\nv\n");
+    assert_eq!(on(follower).run("alarm list"), "");
+    on(follower).run("alarm disarm");
+    on(follower).run("defrag --cluster");
+    assert!(on(follower).run("auth status").contains("false"));
+    let hashes = on(follower).json("endpoint hashkv --cluster");
+    let hash = |at: usize| hashes[at]["HashKV"]["hash"].as_u64().unwrap();
+    assert_eq!([hash(1), hash(2)], [hash(0); 2]);
+
+    let id = &on(follower).json("endpoint status")[0]["Status"]["header"]["member_id"];
+    on(leader).run(format!("move-leader {:x}", id.as_u64().unwrap()));
+    assert_eq!(&cluster.leader(), follower);
+
+    let (restored, file) = (Cluster::new(1), cluster.path("snapshot"));
+    on(leader).run(format!("snapshot save {}", file.display()));
+    restored.run(format!("restore {} --id m1 --data-dir m1", file.display()));
+    restored.spawn("m1", restored.server("m1", ""));
+    assert_eq!(restored.run("kv get k"), "v\n");
 }
 
 #[test]

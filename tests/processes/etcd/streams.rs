@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
+use tonic::metadata::MetadataMap;
 use tonic::transport::Channel;
-use tonic::{Status, Streaming};
+use tonic::{Request, Status, Streaming};
 
 use super::proto::mvccpb::Event;
 use super::proto::pb::watch_client::WatchClient;
@@ -29,13 +30,25 @@ pub struct Received {
 impl WatchStream {
     /// Opens a stream with its first watch, since etcd sends no headers before it has a response.
     pub async fn open(channel: Channel, first: WatchCreateRequest) -> Self {
+        Self::open_with(channel, first, MetadataMap::new()).await
+    }
+
+    pub async fn open_with(
+        channel: Channel,
+        first: WatchCreateRequest,
+        metadata: MetadataMap,
+    ) -> Self {
         let (requests, outbound) = mpsc::channel(16);
         let first = WatchRequest {
             request_union: Some(RequestUnion::CreateRequest(first)),
         };
         requests.send(first).await.unwrap();
         let responses = WatchClient::new(channel)
-            .watch(ReceiverStream::new(outbound))
+            .watch(Request::from_parts(
+                metadata,
+                Default::default(),
+                ReceiverStream::new(outbound),
+            ))
             .await
             .unwrap();
         let mut stream = Self {
@@ -68,8 +81,7 @@ impl WatchStream {
     }
 
     pub async fn cancel(&mut self, watch_id: i64) -> WatchResponse {
-        let request = RequestUnion::CancelRequest(WatchCancelRequest { watch_id });
-        self.ask(request, |response| {
+        self.ask(cancel(watch_id), |response| {
             response.canceled && response.watch_id == watch_id
         })
         .await
@@ -80,17 +92,24 @@ impl WatchStream {
         self.ask(request, |response| response.watch_id == -1).await
     }
 
+    /// Asks for a progress response, which may never come.
+    pub async fn request_progress(&mut self) {
+        self.send(RequestUnion::ProgressRequest(WatchProgressRequest {}))
+            .await;
+    }
+
+    pub async fn send(&mut self, request: RequestUnion) {
+        let request_union = Some(request);
+        let sent = self.requests.send(WatchRequest { request_union });
+        sent.await.unwrap();
+    }
+
     async fn ask(
         &mut self,
         request: RequestUnion,
         is_response: impl Fn(&WatchResponse) -> bool,
     ) -> WatchResponse {
-        self.requests
-            .send(WatchRequest {
-                request_union: Some(request),
-            })
-            .await
-            .unwrap();
+        self.send(request).await;
         loop {
             let response = self.next().await.unwrap();
             if is_response(&response) {
@@ -98,6 +117,10 @@ impl WatchStream {
             }
         }
     }
+}
+
+pub fn cancel(watch_id: i64) -> RequestUnion {
+    RequestUnion::CancelRequest(WatchCancelRequest { watch_id })
 }
 
 pub fn every_key() -> WatchCreateRequest {

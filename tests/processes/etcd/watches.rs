@@ -11,7 +11,7 @@ use tonic::transport::Endpoint;
 use super::proto::channel;
 use super::proto::pb::kv_client::KvClient;
 use super::proto::pb::*;
-use super::streams::{WatchStream, every_key};
+use super::streams::{WatchStream, cancel, every_key};
 use crate::harness::*;
 
 fn put(key: &str, bytes: usize) -> PutRequest {
@@ -82,14 +82,24 @@ async fn a_short_lease_is_kept_alive_when_the_member_that_renews_it_freezes() {
 }
 
 #[tokio::test]
-async fn a_watch_on_a_member_that_is_cut_off_fails() {
-    let cluster = Cluster::new(3).proxied().started();
-    let mut stream = WatchStream::open(channel(&cluster.listen_address("m3")), every_key()).await;
-    for peer in ["m1", "m2"] {
-        cluster.network().between("m3", peer, Flow::Drop);
-    }
-    let status = stream.next().await.unwrap_err();
-    assert_eq!(status.code(), Code::Unavailable, "{status}");
+async fn no_progress_is_reported_for_a_watch_that_starts_in_the_future() {
+    let cluster = Cluster::start(1);
+    let member = channel(&cluster.address("m1"));
+    let notified = |start_revision| WatchCreateRequest {
+        key: "quiet".into(),
+        progress_notify: true,
+        start_revision,
+        ..Default::default()
+    };
+    let mut stream = WatchStream::open(member.clone(), notified(2)).await;
+    let begun = stream.create(notified(0)).await.watch_id;
+    stream.request_progress().await;
+    assert_eq!(stream.next().await.unwrap().watch_id, begun);
+    stream.send(cancel(begun)).await;
+    assert!(stream.next().await.unwrap().canceled);
+
+    KvClient::new(member).put(put("k", 1)).await.unwrap();
+    assert_eq!(stream.progress().await.header.unwrap().revision, 2);
 }
 
 #[tokio::test]

@@ -3,6 +3,8 @@
 use std::fs::File;
 use std::process::Command;
 
+use shardwright::testbed::etcd_program;
+
 use crate::harness::*;
 
 /// Its standard output if it succeeded, and otherwise its standard error.
@@ -29,10 +31,11 @@ fn etcdctl_gets_its_role_from_a_password_or_a_certificate() {
         "--endpoints https://{} --cacert ca.pem",
         cluster.address("m1")
     );
+    let program = etcd_program("etcdctl").unwrap();
     let etcdctl = |who: &str, args: &str, input| {
         run(
             &cluster,
-            "etcdctl",
+            program.to_str().unwrap(),
             &format!("{member} --command-timeout 60s {who} {args}"),
             input,
         )

@@ -172,6 +172,13 @@ fn deleting_in_steps_cannot_be_told_from_deleting_at_once() {
                 )
             };
             assert_eq!(read(store), read(reference), "seed {seed}: {get:?}");
+            if round % 50 == 49 {
+                assert_eq!(
+                    store.hash().unwrap(),
+                    reference.hash().unwrap(),
+                    "seed {seed}"
+                );
+            }
 
             for (watcher, expected) in watchers.iter_mut().zip(&mut expected) {
                 let all = model.events(before.revision() + 1).unwrap();
