@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
+use super::audit::Requester;
 use super::{Api, now_ms, views};
 use crate::model::change::{Change, Commit};
+use crate::model::history::Actor;
 use crate::model::{ClusterVersion, Error, ErrorKind, Scope};
 use crate::plan;
 use crate::state::{Command, Proposal, Reply};
@@ -18,19 +20,29 @@ impl Api {
         options: pb::ChangeOptions,
         mut change: Change,
         scope: Option<Arc<Scope>>,
+        mut by: Requester,
     ) -> Result<pb::Changed, Error> {
         // A leader that has just lost its quorum would append the change to its log, and the outcome would be unknown.
         // A quorum check first turns nearly all of those cases into a definite error.
         self.barrier().await?;
         if self.applied().0.version() < ClusterVersion::V2 {
             drop_implied_settings(&mut change);
+            // An entry names its actor only from version 2.
+            by.actor = None;
         }
         if options.dry_run {
             return self.preview(change, scope).await;
         }
         let unmet = plan::warnings(&self.applied().0, &change);
+        let attempt = change.attempt();
         let command = Command::Change(Box::new(change));
-        match self.propose(options.request_id, command, scope).await? {
+        let reply = self
+            .propose(options.request_id, command, scope, by.actor.clone())
+            .await;
+        if let Err(error) = &reply {
+            self.auditor.failed(by, attempt, error).await;
+        }
+        match reply? {
             Reply::Changed { warnings } => Ok(pb::Changed {
                 warnings: [warnings, unmet].concat(),
                 ..Default::default()
@@ -50,7 +62,7 @@ impl Api {
             expected,
             ..request.try_into()?
         }));
-        match self.propose(id, command, scope).await? {
+        match self.propose(id, command, scope, None).await? {
             Reply::Committed { version } => Ok(pb::Committed { version }),
             _ => Err(id_reused()),
         }
@@ -61,11 +73,13 @@ impl Api {
         request: Option<pb::RequestId>,
         command: Command,
         scope: Option<Arc<Scope>>,
+        actor: Option<Actor>,
     ) -> Result<Reply, Error> {
         let proposal = Proposal {
             at_ms: now_ms(),
             request: request.map(Into::into),
             command,
+            actor: actor.map(Box::new),
             scope: scope.as_deref().cloned().map(Box::new),
         };
         self.consensus.propose(proposal).await?.1

@@ -6,10 +6,12 @@ use tokio_stream::wrappers::ReceiverStream;
 
 use tonic::{Request, Response};
 
+use super::audit::Requester;
 use super::errors::RpcResult;
 use super::{Api, views};
 use crate::consensus::{MemberStatus, Role};
 use crate::model::Error;
+use crate::model::history::Attempt;
 use crate::wire::Pages;
 use crate::wire::v1::{self as pb, cluster_server::Cluster};
 
@@ -95,8 +97,10 @@ impl Cluster for Api {
         &self,
         request: Request<pb::TransferLeaderRequest>,
     ) -> RpcResult<pb::TransferLeaderResponse> {
-        let id = self.admitted(request)?.id;
-        self.consensus.transfer_leader(&id).await?;
+        let (by, id) = (Requester::of(&request), self.admitted(request)?.id);
+        let attempt = Attempt::new(format!("member transfer-leader {id}"));
+        let result = self.consensus.transfer_leader(&id).await;
+        self.auditor.record(by, attempt, result).await?;
         Ok(Response::new(pb::TransferLeaderResponse {}))
     }
 
@@ -104,14 +108,29 @@ impl Cluster for Api {
         &self,
         request: Request<pb::RemoveMemberRequest>,
     ) -> RpcResult<pb::RemoveMemberResponse> {
-        let id = self.admitted(request)?.id;
-        self.consensus.remove_member(&id).await?;
+        let (by, id) = (Requester::of(&request), self.admitted(request)?.id);
+        let attempt = Attempt::new(format!("member remove {id}"));
+        // A member that has been removed can record nothing.
+        let is_self = id == self.consensus.id();
+        if is_self {
+            self.auditor.accepted(by.clone(), attempt.clone()).await;
+        }
+        let result = self.consensus.remove_member(&id).await;
+        if !(is_self && result.is_ok()) {
+            self.auditor.record(by, attempt, result).await?;
+        }
         Ok(Response::new(pb::RemoveMemberResponse {}))
     }
 
     async fn upgrade(&self, request: Request<pb::UpgradeRequest>) -> RpcResult<pb::Upgraded> {
-        let dry_run = self.admitted(request)?.dry_run;
+        let (by, dry_run) = (Requester::of(&request), self.admitted(request)?.dry_run);
         let upgrade = self.consensus.upgrade(dry_run).await?;
+        // The barrier brings this member to the new version, under which it can record who asked.
+        if upgrade.to > upgrade.from && !dry_run && self.confirm().await.is_ok() {
+            self.auditor
+                .accepted(by, Attempt::new("cluster upgrade"))
+                .await;
+        }
         Ok(Response::new(pb::Upgraded {
             dry_run,
             from: upgrade.from.0,

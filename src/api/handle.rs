@@ -7,6 +7,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tonic::Request;
 
+use super::audit::Auditor;
 use super::blocking::BlockingPool;
 use super::errors::shutting_down;
 use super::leader_connection::LeaderConnection;
@@ -24,6 +25,8 @@ use crate::wire::v1::workers_server::WorkersServer;
 const BATCH_INTERVAL: Duration = Duration::from_millis(2);
 /// Each dry run plans the whole cluster on a thread. Further ones wait.
 const DRY_RUNS: usize = 2;
+/// How many look-ups in the history run at once.
+const HISTORY_READS: usize = 4;
 
 /// The placement, cluster and worker services. Clones are cheap.
 #[derive(Clone)]
@@ -36,6 +39,8 @@ pub(crate) struct Api {
     /// Signals changes of placement, but not writes to the key-value store.
     pub(super) placement_changed: watch::Receiver<()>,
     pub(super) dry_runs: BlockingPool,
+    pub(super) history_reads: BlockingPool,
+    pub(super) auditor: Auditor,
 }
 
 impl Api {
@@ -46,6 +51,8 @@ impl Api {
         tokio::spawn(stop.clone().run_until_cancelled_owned(task));
 
         Self {
+            auditor: Auditor::new(consensus.clone()),
+            history_reads: BlockingPool::new(HISTORY_READS),
             consensus,
             leader,
             stop,
@@ -57,6 +64,7 @@ impl Api {
 
     pub(crate) fn mount(&self, services: Services) -> Services {
         services
+            .audited_by(self.auditor.clone())
             .add_service(ClusterServer::new(self.clone()))
             .add_service(
                 PlacementServer::new(self.clone()).max_decoding_message_size(REQUEST_BYTES),

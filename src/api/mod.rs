@@ -1,5 +1,6 @@
 //! gRPC, the etcd API and HTTP: decode, authorise, call, encode.
 
+mod audit;
 mod blocking;
 mod changes;
 mod cluster;
@@ -7,6 +8,7 @@ mod errors;
 pub(crate) mod etcd;
 mod forward;
 mod handle;
+mod history;
 mod leader_connection;
 mod leader_reads;
 pub(crate) mod listener;

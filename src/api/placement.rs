@@ -3,6 +3,7 @@
 use futures::future::BoxFuture;
 use tonic::{Request, Response};
 
+use super::audit::Requester;
 use super::blocking::run_blocking;
 use super::errors::RpcResult;
 use super::security::scope_of;
@@ -14,10 +15,10 @@ use crate::wire::{ChangeRequest, Pages};
 
 impl Api {
     async fn changed(&self, request: Request<impl ChangeRequest>) -> RpcResult<pb::Changed> {
-        let scope = scope_of(&request);
+        let (scope, by) = (scope_of(&request), Requester::of(&request));
         let (options, change) = self.admitted(request)?.into_change()?;
         Ok(Response::new(
-            Box::pin(self.change(options, change, scope)).await?,
+            Box::pin(self.change(options, change, scope, by)).await?,
         ))
     }
 }
@@ -47,6 +48,8 @@ impl Placement for Api {
     type ListAssignmentsStream = Pages<pb::AssignmentPage>;
     type GetRoutesStream = Pages<pb::RoutesUpdate>;
     type ListEventsStream = Pages<pb::EventPage>;
+    type ListHistoryStream = Pages<pb::HistoryPage>;
+    type ListAssignmentsAtStream = Pages<pb::AssignmentPage>;
 
     change_methods! {
         create_database(CreateDatabaseRequest),
@@ -241,6 +244,20 @@ impl Placement for Api {
         request: Request<pb::ListEventsRequest>,
     ) -> RpcResult<Pages<pb::EventPage>> {
         Ok(Response::new(self.events(self.admitted(request)?).await?))
+    }
+
+    async fn list_history(
+        &self,
+        request: Request<pb::ListHistoryRequest>,
+    ) -> RpcResult<Pages<pb::HistoryPage>> {
+        Ok(Response::new(self.history(request).await?))
+    }
+
+    async fn list_assignments_at(
+        &self,
+        request: Request<pb::ListAssignmentsAtRequest>,
+    ) -> RpcResult<Pages<pb::AssignmentPage>> {
+        Ok(Response::new(self.assignments_at(request).await?))
     }
 
     async fn wait(&self, request: Request<pb::WaitRequest>) -> RpcResult<pb::Progress> {

@@ -15,7 +15,7 @@ use crate::state::Placement;
 use crate::wire::{Pages, v1 as pb};
 
 /// A watcher gets a message at least this often, so that it can tell an idle member from a dead one.
-const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(400);
+pub(super) const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(400);
 /// The approximate memory of one assignment in an update of routes, before encoding.
 const ROUTE_BYTES: usize = 192;
 /// A smaller update is built without waiting for memory.

@@ -4,6 +4,7 @@
 //! The simulator knows the exact time of every event. For real processes, some events are known
 //! only to lie in an interval, and the checks accept any time in it.
 
+pub(crate) mod causes;
 pub(crate) mod store;
 
 use std::collections::BTreeMap;
@@ -60,6 +61,22 @@ pub(crate) enum Event {
     Elected { member: Text, term: u64 },
     /// An operator's command was answered.
     Command { command: Text, error: Option<Text> },
+    /// An operator asked for a change, and was not refused.
+    Asked {
+        /// `None` under cluster version 1.
+        actor: Option<Text>,
+        request: causes::Request,
+        /// If not, it may take effect at any later time, or never.
+        answered: bool,
+    },
+    /// The cluster's own history has this move, at this time.
+    Moved(Box<causes::Move>),
+    /// The cluster version was raised, so the causes of what began before are not known.
+    CausesForgotten,
+    /// The run read the cluster's history, which may lack what happens from here on.
+    HistoryRead,
+    /// A worker was sent SIGTERM.
+    Stopping { process: Process },
     /// An operator dropped a collection. An `Unloaded` comes with it.
     Dropped { collection: Text },
     /// An operator released or dropped a collection.

@@ -1,8 +1,10 @@
 //! `assignments`: what is on which node.
 
+use std::time::SystemTime;
+
 use anyhow::Result;
 
-use super::global::Global;
+use super::global::{Global, moment};
 use super::output::{optional, table};
 use crate::client::AssignmentFilter;
 
@@ -14,11 +16,24 @@ pub(super) struct Args {
     /// Only this node's
     #[arg(long)]
     node: Option<String>,
+    /// As they were at this RFC 3339 time, or this long ago
+    #[arg(long, value_name = "TIME", value_parser = moment)]
+    at: Option<SystemTime>,
 }
 
-pub(super) async fn run(Args { collection, node }: Args, global: &Global) -> Result<()> {
+pub(super) async fn run(
+    Args {
+        collection,
+        node,
+        at,
+    }: Args,
+    global: &Global,
+) -> Result<()> {
     let filter = AssignmentFilter { collection, node };
-    let assignments = global.client()?.assignments(filter).await?;
+    let assignments = match at {
+        Some(time) => global.client()?.assignments_at(filter, time).await?,
+        None => global.client()?.assignments(filter).await?,
+    };
     let header = [
         "KIND",
         "COLLECTION",

@@ -40,6 +40,8 @@ pub(super) enum Command {
     Routes(routes::Args),
     /// Say why something is where it is, or what it waits for
     Explain(explain::Args),
+    /// Show what happened, why, and who asked for it
+    History(history::Args),
     /// List recent decisions, each with its reason
     Events(events::Args),
     /// List, create, load, alter, release and drop collections
@@ -122,6 +124,7 @@ impl Command {
             Self::Routes(args) => routes::run(args, global).await,
             Self::Explain(args) => explain::run(args, global).await,
             Self::Events(args) => events::run(args, global).await,
+            Self::History(args) => history::run(args, global).await,
             Self::Collection(args) => collection::run(args, global).await,
             Self::Channel(args) => channel::run(args, global).await,
             Self::Database(args) => database::run(args, global).await,

@@ -1,10 +1,12 @@
 //! The flags that every command takes, before or after its name.
 
 use std::fmt::Display;
-use std::time::Duration;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::Result;
 use serde::Serialize;
+use time::OffsetDateTime;
+use time::format_description::well_known::Rfc3339;
 
 use super::{logs, output, security};
 use crate::client::{Client, ClientOptions, DEFAULT_ENDPOINT};
@@ -43,6 +45,7 @@ impl Global {
     pub(crate) fn client(&self) -> Result<Client> {
         let options = ClientOptions::new(&self.endpoints)
             .timeout(self.timeout())
+            .actor(user_name())
             .credentials(self.credentials.credentials()?);
         Ok(Client::with_options(options)?)
     }
@@ -69,6 +72,36 @@ impl Global {
             output::line(text())
         }
     }
+}
+
+/// Who runs this command, for the history of a cluster that does not authenticate.
+fn user_name() -> String {
+    let variable = |name: &str| {
+        std::env::var(name)
+            .ok()
+            .filter(|value| !value.trim().is_empty())
+    };
+    let named = ["SHARDWRIGHT_ACTOR", "USER", "LOGNAME"]
+        .into_iter()
+        .find_map(variable);
+    named.unwrap_or_else(|| {
+        // Containers and service managers often set neither variable.
+        let id = rustix::process::getuid().as_raw().to_string();
+        let users = std::fs::read_to_string("/etc/passwd").unwrap_or_default();
+        let user = users
+            .lines()
+            .find(|line| line.split(':').nth(2) == Some(id.as_str()));
+        user.and_then(|line| line.split(':').next())
+            .map_or(format!("uid-{id}"), str::to_owned)
+    })
+}
+
+/// Parses an RFC 3339 time, or a duration that stands for that long ago.
+pub(crate) fn moment(text: &str) -> Result<SystemTime, &'static str> {
+    let ago = |ago| SystemTime::now().checked_sub(ago).unwrap_or(UNIX_EPOCH);
+    let time = OffsetDateTime::parse(text.trim(), &Rfc3339).map(SystemTime::from);
+    time.or_else(|_| humantime::parse_duration(text.trim()).map(ago))
+        .map_err(|_| "use a duration such as 8h, or an RFC 3339 time with its zone, such as 2026-05-01T14:30:00Z")
 }
 
 /// Parses an entry of a comma-separated list, ignoring spaces around it.

@@ -39,6 +39,7 @@ mod etcd_source;
 mod events;
 mod explain;
 mod group;
+mod history;
 mod kv;
 mod kv_import;
 mod member;

@@ -139,7 +139,7 @@ fn secret(variable: &str) -> Result<Option<String>> {
     }
 }
 
-fn size(text: &str) -> Result<usize, &'static str> {
+pub(super) fn size(text: &str) -> Result<usize, &'static str> {
     let digits = text.bytes().take_while(u8::is_ascii_digit).count();
     let (count, unit) = text.split_at(digits);
     let unit: Option<usize> = match unit.trim_start() {

@@ -7,7 +7,7 @@ use anyhow::{Result, anyhow};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::global::{Global, duration};
-use super::security::SecurityArgs;
+use super::security::{SecurityArgs, size};
 use super::signals::Stop;
 use crate::client::DEFAULT_ENDPOINT;
 use crate::member::{Member, MemberOptions};
@@ -60,6 +60,14 @@ pub(super) struct Args {
     #[arg(long, env = "SHARDWRIGHT_SNAPSHOT_ENTRIES", value_name = "N",
           value_parser = clap::value_parser!(u64).range(1..), help_heading = "Raft")]
     snapshot_entries: Option<u64>,
+    /// How long to keep the history's events [default: 30d]
+    #[arg(long, env = "SHARDWRIGHT_HISTORY_AGE", value_name = "DURATION",
+          value_parser = humantime::parse_duration, help_heading = "History")]
+    history_age: Option<Duration>,
+    /// How much disk the history may take [default: 1GiB]
+    #[arg(long, env = "SHARDWRIGHT_HISTORY_SIZE", value_name = "SIZE",
+          value_parser = size, help_heading = "History")]
+    history_size: Option<usize>,
     #[command(flatten)]
     security: SecurityArgs,
 }
@@ -134,6 +142,12 @@ fn options(args: Args, global: &Global) -> Result<MemberOptions> {
     }
     if let Some(entries) = args.snapshot_entries {
         options = options.snapshot_entries(entries);
+    }
+    if let Some(age) = args.history_age {
+        options = options.history_age(age);
+    }
+    if let Some(bytes) = args.history_size {
+        options = options.history_size(bytes as u64);
     }
     Ok(options)
 }

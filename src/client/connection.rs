@@ -4,15 +4,18 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use tonic::Request;
+use tonic::metadata::BinaryMetadataValue;
 
-use crate::wire::ClusterHeader;
 use crate::wire::dial::Channel;
+use crate::wire::{ACTOR_METADATA, ClusterHeader};
 
 #[derive(Clone)]
 pub(super) struct Connection {
     pub address: Arc<str>,
     pub channel: Channel,
     pub cluster_header: Option<ClusterHeader>,
+    /// Who the caller claims to be.
+    pub actor: Option<BinaryMetadataValue>,
 }
 
 impl Connection {
@@ -20,6 +23,11 @@ impl Connection {
         let mut request = Request::new(body);
         if let Some(cluster_header) = &self.cluster_header {
             cluster_header.write(request.metadata_mut());
+        }
+        if let Some(actor) = &self.actor {
+            request
+                .metadata_mut()
+                .insert_bin(ACTOR_METADATA, actor.clone());
         }
         request
     }

@@ -18,7 +18,7 @@ use crate::model::view::{Event, Routes};
 use crate::wire::{FromWire, v1 as pb};
 
 /// A member sends an update twice a second, so a stream that is idle for this long is broken.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(3);
+pub(super) const IDLE_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// A stream that outlives the member that it comes through. It ends, with an error, only when no
 /// member has served it for the client's timeout, or when what it follows is gone.

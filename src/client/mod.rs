@@ -7,6 +7,7 @@ mod changes;
 mod connection;
 mod follow;
 mod handle;
+mod history;
 pub mod kv;
 mod maintenance;
 mod options;
@@ -24,6 +25,7 @@ mod table;
 
 pub use follow::Updates;
 pub use handle::Client;
+pub use history::HistoryFilter;
 pub(crate) use options::DialOptions;
 pub use options::{ClientOptions, DEFAULT_ENDPOINT};
 pub use properties::CollectionProperties;
@@ -37,6 +39,7 @@ pub(crate) use rpc::LocalServices;
 pub use store::Store;
 pub use table::channel_of;
 
+pub use crate::model::view::{ActorSource, CauseKind, HistoryCause, HistoryEvent, HistoryKind};
 pub use crate::model::view::{
     Assignment, AssignmentState, Changed, ChannelInfo, ChannelRoute, CheckerInfo, Checkpoint,
     CollectionInfo, Config, DatabaseInfo, Digest, Event, Finding, GroupInfo, Level, Loss,

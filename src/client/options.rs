@@ -18,6 +18,7 @@ pub struct ClientOptions {
     pub(super) credentials: Credentials,
     pub(super) discover: bool,
     pub(super) cluster_id: Option<String>,
+    pub(super) actor: Option<String>,
 }
 
 impl ClientOptions {
@@ -29,6 +30,7 @@ impl ClientOptions {
             credentials: Credentials::default(),
             discover: true,
             cluster_id: None,
+            actor: None,
         }
     }
 
@@ -54,6 +56,13 @@ impl ClientOptions {
     /// Talks only to the cluster with this id. By default, that is the first that answers.
     pub fn cluster_id(mut self, id: impl Into<String>) -> Self {
         self.cluster_id = Some(id.into());
+        self
+    }
+
+    /// Who the history is to name for this client's changes, on a cluster that does not authenticate. It is shown as a
+    /// claim. Any other cluster names the credential.
+    pub fn actor(mut self, name: impl Into<String>) -> Self {
+        self.actor = Some(name.into());
         self
     }
 }

@@ -9,6 +9,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout_at};
+use tonic::metadata::BinaryMetadataValue;
 use tonic::{Code, Request, Status, Streaming};
 
 use super::attempts::{Attempts, Mode};
@@ -25,6 +26,7 @@ pub(super) struct Remote {
     dialer: Dialer,
     given: Vec<String>,
     discover: bool,
+    actor: Option<BinaryMetadataValue>,
     sessions: Arc<Sessions>,
     known: Mutex<KnownMembers>,
     /// Held while looking for a member, so that concurrent calls share one search.
@@ -74,6 +76,11 @@ impl Remote {
             dialer: Dialer::new(&options.credentials)?,
             given: options.endpoints,
             discover: options.discover,
+            actor: options.actor.map(|name| {
+                BinaryMetadataValue::from_bytes(
+                    name[..name.floor_char_boundary(limits::NAME_BYTES)].as_bytes(),
+                )
+            }),
             sessions,
             known: Mutex::new(KnownMembers {
                 cluster_header,
@@ -249,6 +256,7 @@ impl Remote {
                         address: address.as_str().into(),
                         channel,
                         cluster_header: known.cluster_header,
+                        actor: self.actor.clone(),
                     });
                 }
                 Err(error) => refusal = Some(error),

@@ -25,6 +25,8 @@ type Placement = dyn pb::placement_server::Placement<
         ListSegmentsStream = Pages<pb::SegmentPage>,
         ListAssignmentsStream = Pages<pb::AssignmentPage>,
         ListEventsStream = Pages<pb::EventPage>,
+        ListHistoryStream = Pages<pb::HistoryPage>,
+        ListAssignmentsAtStream = Pages<pb::AssignmentPage>,
         GetRoutesStream = Pages<pb::RoutesUpdate>,
     >;
 

@@ -49,6 +49,7 @@ impl Core {
         if let Some(reason) = identity.excluded {
             return Err(Error::conflict(reason));
         }
+        stores.applied.history.set_retention(options.history);
         let peers = Arc::new(Peers::new(&options, identity.raft_id, identity.cluster));
         let config = Arc::new(options.timing.raft_config()?);
         let (network, log) = (Network(peers.clone()), stores.log.clone());

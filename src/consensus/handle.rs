@@ -17,7 +17,7 @@ use super::watchdog::LeaderLoopProgress;
 use super::{errors, startup};
 use crate::model::Error;
 use crate::state::{Outcome, Position, Proposal, State};
-use crate::storage::{self, ClusterId, Stores};
+use crate::storage::{self, ClusterId, History, Stores};
 use crate::wire::peer::order::Order as AdminCommand;
 use crate::wire::peer::peer_server::PeerServer;
 
@@ -113,6 +113,11 @@ impl Consensus {
     /// A clone of the applied state, in constant time.
     pub fn state(&self) -> (State, Position) {
         self.read(|state, position| (state.clone(), position))
+    }
+
+    /// This member's store of the history.
+    pub fn history(&self) -> Arc<History> {
+        self.core.stores.applied.history.clone()
     }
 
     /// The index of the last applied entry. It changes once for each batch, and jumps when a snapshot is installed.

@@ -14,6 +14,7 @@ mod forward;
 mod forward_server;
 mod handle;
 mod health;
+mod history_repair;
 mod in_flight;
 mod leader_retry;
 mod leader_tracker;

@@ -8,6 +8,7 @@ use openraft::SnapshotPolicy;
 
 use super::transport::Transport;
 use crate::model::{ClusterVersion, Error, Name};
+use crate::storage::Retention;
 use crate::wire::dial::Dialer;
 
 /// Who this member is, and how it finds the others.
@@ -23,6 +24,7 @@ pub(crate) struct Options {
     pub bootstrap: Bootstrap,
     pub timing: Timing,
     pub snapshots: SnapshotLimits,
+    pub history: Retention,
     /// The highest cluster version that this member supports: the latest, except in tests of upgrades.
     pub supported: ClusterVersion,
     pub transport: Arc<dyn Transport>,
@@ -38,6 +40,7 @@ impl Options {
             bootstrap: Bootstrap::Alone,
             timing: Timing::default(),
             snapshots: SnapshotLimits::default(),
+            history: Retention::default(),
             supported: ClusterVersion::LATEST,
             transport: Arc::new(Dialer::default()),
         }
@@ -49,6 +52,7 @@ impl Options {
             Name::parse("zone", zone)?;
         }
         self.timing.check()?;
+        self.history.check()?;
         match &self.bootstrap {
             Bootstrap::Alone => Ok(()),
             Bootstrap::Members(initial_members) => check_initial_members(&self.id, initial_members),

@@ -257,6 +257,20 @@ impl Peer for PeerService {
         Ok(Response::new(pb::ReadIndexReply { index }))
     }
 
+    async fn read_history(&self, request: Request<pb::HistoryRequest>) -> Reply<pb::HistoryReply> {
+        self.check_envelope(request.metadata()).await?;
+        let pb::HistoryRequest { start, end } = request.into_inner();
+        let history = self.core.stores.applied.history.clone();
+        let excerpt = tokio::task::spawn_blocking(move || history.excerpt(start..end));
+        let excerpt = excerpt.await.map_err(stopped)?;
+        Ok(Response::new(pb::HistoryReply {
+            start: excerpt.indexes.start,
+            end: excerpt.indexes.end,
+            blocks: excerpt.blocks.into_iter().map(Into::into).collect(),
+            horizon: excerpt.horizon,
+        }))
+    }
+
     async fn administer(&self, request: Request<pb::Order>) -> Reply<pb::Done> {
         self.check_envelope(request.metadata()).await?;
         let command = required(request.into_inner().order, "order of a known kind")?;

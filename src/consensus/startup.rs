@@ -11,8 +11,8 @@ use super::core::Core;
 use super::options::Options;
 use super::read_queue::ReadQueue;
 use super::{
-    bootstrap, log_purge, membership_reconciler, monitor, probe, read, snapshot_trigger,
-    state_flush, watchdog,
+    bootstrap, history_repair, log_purge, membership_reconciler, monitor, probe, read,
+    snapshot_trigger, state_flush, watchdog,
 };
 use crate::model::Error;
 use crate::storage::Stores;
@@ -43,6 +43,7 @@ pub(super) async fn start(
     tasks.spawn_loop("probe loop", probe::run(core.clone()));
     tasks.spawn_loop("state flush loop", state_flush::run(core.clone()));
     tasks.spawn_loop("log purge loop", log_purge::run(core.clone()));
+    tasks.spawn_loop("history repair loop", history_repair::run(core.clone()));
     tasks.spawn_loop("snapshot loop", snapshot_trigger::run(core.clone()));
     tasks.spawn_loop("membership loop", membership_reconciler::run(core.clone()));
     tasks.spawn_loop("watchdog", watchdog::run(core.clone(), leader_loop));

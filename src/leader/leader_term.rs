@@ -302,6 +302,7 @@ impl LeaderTerm {
     fn propose(&mut self, command: Command, done: impl FnOnce(Outcome) -> Input + Send + 'static) {
         let (consensus, term) = (self.consensus.clone(), self.term);
         let proposal = Proposal {
+            actor: None,
             scope: None,
             at_ms: wall_ms(),
             request: None,

@@ -36,6 +36,7 @@ async fn start() -> (TempDir, Consensus, Leader) {
     };
     for change in [Change::Configure { settings }, create] {
         let proposal = Proposal {
+            actor: None,
             scope: None,
             at_ms: 0,
             request: None,

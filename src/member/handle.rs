@@ -87,6 +87,7 @@ impl Member {
             zone: options.zone.clone(),
             timing: options.timing,
             snapshots: options.snapshots,
+            history: options.history,
             transport,
             ..consensus::Options::new(&options.id, address.clone().unwrap_or_default())
         };

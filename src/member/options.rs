@@ -7,6 +7,7 @@ use std::time::Duration;
 use crate::api::security::Security;
 use crate::consensus::{Bootstrap, SnapshotLimits, Timing};
 use crate::model::Error;
+use crate::storage::Retention;
 
 /// The start-up options of a [`Member`](super::Member).
 #[derive(Clone, Debug)]
@@ -21,6 +22,7 @@ pub struct MemberOptions {
     pub(super) zone: Option<String>,
     pub(super) timing: Timing,
     pub(super) snapshots: SnapshotLimits,
+    pub(super) history: Retention,
     pub(super) security: Security,
 }
 
@@ -37,6 +39,7 @@ impl MemberOptions {
             zone: None,
             timing: Timing::default(),
             snapshots: SnapshotLimits::default(),
+            history: Retention::default(),
             security: Security::default(),
         }
     }
@@ -93,6 +96,18 @@ impl MemberOptions {
     /// How many log entries may accumulate before a snapshot replaces them.
     pub fn snapshot_entries(mut self, entries: u64) -> Self {
         self.snapshots.entries = entries;
+        self
+    }
+
+    /// How long this member keeps the history's events. The default is 30 days.
+    pub fn history_age(mut self, age: Duration) -> Self {
+        self.history.age = age;
+        self
+    }
+
+    /// How many bytes of disk the history may take, at least 1 MiB. The default is 1 GiB.
+    pub fn history_size(mut self, bytes: u64) -> Self {
+        self.history.bytes = bytes;
         self
     }
 

@@ -71,6 +71,12 @@ pub(crate) const MIN_ACCESS_TOKEN_BYTES: usize = 16;
 pub(crate) const ACCESS_TOKEN_BYTES: usize = 512;
 pub(crate) const CREDENTIAL_FILE_BYTES: usize = 1024 * 1024;
 
+/// A member records this many refused attempts at once, and then one in each interval.
+pub(crate) const REFUSALS_AT_ONCE: u32 = 30;
+pub(crate) const REFUSAL_INTERVAL_SECONDS: u64 = 10;
+/// How many of the history's newest events can be asked for by their count.
+pub(crate) const LAST_EVENTS: usize = 100_000;
+
 /// Fails if `count` exceeds `limit`. `what` names the things counted.
 pub(crate) fn check(what: &str, count: usize, limit: usize) -> Result<(), Error> {
     if count > limit {

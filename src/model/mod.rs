@@ -7,6 +7,7 @@ mod choices;
 mod error;
 mod group;
 mod histogram;
+pub(crate) mod history;
 mod ids;
 pub mod kv;
 pub(crate) mod limits;

@@ -34,6 +34,11 @@ impl Name {
         Ok(Self(text.into()))
     }
 
+    /// A name that was checked before it was stored.
+    pub(crate) fn stored(text: &str) -> Self {
+        Self(text.into())
+    }
+
     /// The name of the database, the group and the service that always exist.
     pub(crate) fn default_name() -> Self {
         Self(DEFAULT.into())

@@ -4,6 +4,7 @@ use minicbor::{Decode, Encode};
 
 use super::placement::{Decision, Facts};
 use crate::model::change::{Change, Commit};
+use crate::model::history::{Actor, Attempt};
 use crate::model::{ClusterVersion, Error, RequestId, Scope, kv};
 
 /// A log entry's index and term.
@@ -25,13 +26,18 @@ pub(crate) struct Proposal {
     /// The limits of the proposer's credential, if it has any.
     #[n(3)]
     pub scope: Option<Box<Scope>>,
+    /// Who asked for a change, if that is known.
+    #[n(4)]
+    pub actor: Option<Box<Actor>>,
 }
 
 impl Proposal {
     /// Whether its encoding is sure to be decoded again: a put holds only bytes, flags and numbers, with nothing
     /// that decoding checks. So a leader need not try that on one that it has encoded itself.
     pub(crate) fn always_decodes(&self) -> bool {
-        self.scope.is_none() && matches!(self.command, Command::Kv(kv::Command::Put(_)))
+        self.scope.is_none()
+            && self.actor.is_none()
+            && matches!(self.command, Command::Kv(kv::Command::Put(_)))
     }
 
     /// Raises the cluster version.
@@ -40,6 +46,7 @@ impl Proposal {
             at_ms,
             request: None,
             scope: None,
+            actor: None,
             command: Command::Upgrade(version),
         }
     }
@@ -64,6 +71,9 @@ pub(crate) enum Command {
     /// Raises the cluster version. Proposed only after every member has reported that it supports this one.
     #[n(5)]
     Upgrade(#[n(0)] ClusterVersion),
+    /// Changes nothing, and tells the history of an attempt that has no entry of its own.
+    #[n(6)]
+    Audit(#[n(0)] Box<Attempt>),
 }
 
 #[derive(Clone, Debug, PartialEq, Encode, Decode)]

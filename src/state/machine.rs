@@ -4,6 +4,7 @@ use super::placement::{self, Placement};
 use super::record::Sink;
 use super::sessions::{self, Sessions};
 use super::{Command, Outcome, Position, Proposal, Reply, kv};
+use crate::model::history::Event;
 use crate::model::{ClusterVersion, Error};
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -27,57 +28,80 @@ impl State {
         self.placement.version()
     }
 
+    /// [`Self::apply_recording`], without the events.
+    #[cfg(test)]
     pub(crate) fn apply(&mut self, position: Position, proposal: Proposal) -> Outcome {
+        self.apply_recording(position, proposal, &mut Vec::new())
+    }
+
+    /// Applies a proposal, and appends its events to `events`.
+    pub(crate) fn apply_recording(
+        &mut self,
+        position: Position,
+        proposal: Proposal,
+        events: &mut Vec<Event>,
+    ) -> Outcome {
         // Checked before the request id is recorded, because an older release that cannot decode the command records
         // nothing either.
         proposal.check_version(self.version())?;
         let Some(request) = proposal.request else {
-            return self.run(position, proposal);
+            return self.run(position, proposal, events);
         };
         if let Some(response) = self.sessions.previous_outcome(request) {
             return response;
         }
-        let outcome = self.run(position, proposal);
+        let outcome = self.run(position, proposal, events);
         self.sessions.record(request, position.index, &outcome);
         outcome
     }
 
-    fn run(&mut self, position: Position, proposal: Proposal) -> Outcome {
+    fn run(&mut self, position: Position, proposal: Proposal, events: &mut Vec<Event>) -> Outcome {
         let (at_ms, scope) = (proposal.at_ms, proposal.scope.as_deref());
         if let Some(scope) = scope {
             self.authorize(scope, &proposal.command)?;
         }
-        match proposal.command {
-            Command::Change(change) => {
-                let warnings = self.placement.change(at_ms, *change)?;
-                Ok(Reply::Changed { warnings })
+        let (placement, actor) = (&mut self.placement, proposal.actor.map(|actor| *actor));
+        let index = position.index;
+        let (outcome, recorded) = match proposal.command {
+            Command::Kv(command) => {
+                let applied = self.kv.apply(position, at_ms, command, scope, placement);
+                return applied.map(Reply::Kv);
             }
-            Command::Commit(commit) => {
-                let version = self.placement.commit(*commit)?;
-                Ok(Reply::Committed { version })
-            }
+            Command::Change(change) => placement.recorded(index, at_ms, |placement| {
+                let warnings = placement.change_by(at_ms, actor, *change);
+                warnings.map(|warnings| Reply::Changed { warnings })
+            }),
+            Command::Commit(commit) => placement.recorded(index, at_ms, |placement| {
+                placement
+                    .commit(*commit)
+                    .map(|version| Reply::Committed { version })
+            }),
             Command::Decide(decision) => {
                 check_term(decision.term, position)?;
-                Ok(Reply::Decided {
-                    skipped: self.placement.decide(at_ms, decision),
+                placement.recorded(index, at_ms, |placement| {
+                    let skipped = placement.decide(at_ms, decision);
+                    Ok(Reply::Decided { skipped })
                 })
             }
             Command::Observe(facts) => {
                 check_term(facts.term, position)?;
-                self.placement.observe(at_ms, facts.facts);
-                Ok(Reply::Observed)
-            }
-            Command::Kv(command) => self
-                .kv
-                .apply(position, at_ms, command, scope, &self.placement)
-                .map(Reply::Kv),
-            Command::Upgrade(version) => {
-                self.placement.upgrade(at_ms, version);
-                Ok(Reply::Changed {
-                    warnings: Vec::new(),
+                placement.recorded(index, at_ms, |placement| {
+                    placement.observe(at_ms, facts.facts);
+                    Ok(Reply::Observed)
                 })
             }
-        }
+            Command::Upgrade(version) => placement.recorded(index, at_ms, |placement| {
+                placement.upgrade(at_ms, version);
+                let warnings = Vec::new();
+                Ok(Reply::Changed { warnings })
+            }),
+            Command::Audit(attempt) => placement.recorded(index, at_ms, |placement| {
+                placement.audit(actor, *attempt);
+                Ok(Reply::Observed)
+            }),
+        };
+        events.extend(recorded);
+        outcome
     }
 
     /// Calls `sink` with every record that differs from `old`. Against `State::default()`, that is the whole state, in
@@ -110,7 +134,13 @@ fn check_term(term: u64, position: Position) -> Result<(), Error> {
 /// Whether a record is part of the digest that members compare. Records with messages for people are left out, because
 /// another release may word them differently.
 pub(crate) fn is_compared(key: &[u8]) -> bool {
-    !placement::EVENTS.holds(key) && !sessions::RESPONSES.holds(key)
+    let worded = [
+        placement::EVENTS,
+        placement::CAUSES,
+        placement::MOVES,
+        sessions::RESPONSES,
+    ];
+    !worded.iter().any(|table| table.holds(key))
 }
 
 /// Rebuilds a [`State`] from its records, given in key order or as `changes_since` gave them.

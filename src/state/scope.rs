@@ -21,7 +21,7 @@ impl State {
                 }
                 self.kv.authorize_leases(scope, command)
             }
-            Command::Decide(_) | Command::Observe(_) | Command::Upgrade(_) => {
+            Command::Decide(_) | Command::Observe(_) | Command::Upgrade(_) | Command::Audit(_) => {
                 Err(Scope::cluster_wide("the leader's records"))
             }
         }

@@ -7,13 +7,17 @@ use arc_swap::ArcSwap;
 use tokio::sync::{mpsc, oneshot, watch};
 
 use super::frame::damaged;
+use super::history::History;
 use super::types::{Command, Entry, Image, Payload, StoredMembership, check_supported, position};
+use crate::model::history::Event;
 use crate::model::{ClusterVersion, Error};
 use crate::state::{Outcome, Position, Proposal, State};
 
 pub(crate) struct Applied {
     image: ArcSwap<Image>,
     index: watch::Sender<u64>,
+    /// It has an entry's events before the entry is published.
+    pub history: Arc<History>,
 }
 
 /// For each entry of a batch, the outcome of its command if it has one.
@@ -26,8 +30,10 @@ pub(super) enum ApplyJob {
 }
 
 impl Applied {
-    pub(super) fn new(image: Image) -> Self {
+    pub(super) fn new(image: Image, history: History) -> Self {
+        skip_to(&history, &image);
         Self {
+            history: Arc::new(history),
             index: watch::Sender::new(image.index()),
             image: ArcSwap::from_pointee(image),
         }
@@ -61,11 +67,15 @@ impl Applied {
 
     /// Applies the entries to a clone, and publishes that. There is one writer at a time.
     pub(super) fn apply(&self, entries: Vec<Entry>) -> io::Result<Outcomes> {
-        let mut image = self.image();
+        let (mut image, mut events) = (self.image(), Vec::new());
+        let first = entries.first().map(|entry| entry.log_id.index);
         let outcomes = entries
             .into_iter()
-            .map(|entry| apply_entry(&mut image, entry))
+            .map(|entry| apply_entry(&mut image, entry, &mut events))
             .collect::<io::Result<_>>()?;
+        if let Some(first) = first {
+            self.history.record(first..image.index() + 1, events);
+        }
         self.replace(image);
         Ok(outcomes)
     }
@@ -73,6 +83,7 @@ impl Applied {
     /// Publishes `image`. Returns the one that it replaces, which may be slow to drop.
     pub(super) fn replace(&self, image: Image) -> Arc<Image> {
         let index = image.index();
+        skip_to(&self.history, &image);
         let old = self.image.swap(Arc::new(image));
         self.index
             .send_if_modified(|known| std::mem::replace(known, index) != index);
@@ -80,8 +91,20 @@ impl Applied {
     }
 }
 
+/// Leaves a gap for the entries that `image` includes and the history lacks, as after a snapshot from the leader.
+fn skip_to(history: &History, image: &Image) {
+    if image.last.is_some() {
+        let end = image.index() + 1;
+        history.record(end..end, Vec::new());
+    }
+}
+
 /// Fails only on an entry that this build cannot apply, which must not be skipped.
-pub(super) fn apply_entry(image: &mut Image, entry: Entry) -> io::Result<Option<Outcome>> {
+pub(super) fn apply_entry(
+    image: &mut Image,
+    entry: Entry,
+    events: &mut Vec<Event>,
+) -> io::Result<Option<Outcome>> {
     let at = Some(entry.log_id);
     let outcome = match entry.payload {
         Payload::Blank => None,
@@ -100,7 +123,7 @@ pub(super) fn apply_entry(image: &mut Image, entry: Entry) -> io::Result<Option<
         Payload::Normal(Command { version, bytes }) => {
             check_supported(version)?;
             Some(match minicbor::decode::<Proposal>(&bytes) {
-                Ok(proposal) => image.state.apply(position(at), proposal),
+                Ok(proposal) => image.state.apply_recording(position(at), proposal, events),
                 // A leader of release 1 appends proposals without decoding them, so every member refuses a bad one in
                 // the same way.
                 Err(error) if version.max(image.state.version()) == ClusterVersion::V1 => Err(

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::{mpsc, oneshot};
 
 use super::digest::Digest;
+use super::history::History;
 use super::identity::{ClusterId, Directory};
 use super::records::SledCopy;
 use super::stats::Stats;
@@ -34,18 +35,26 @@ pub(super) struct StateFlusher {
     /// After a failure, sled is not written before this time.
     retry_at: Instant,
     next_pause: Duration,
+    /// Synced before the state is saved, since a restart replays only the entries after that.
+    history: Arc<History>,
     stats: Arc<Stats>,
     /// Declared last, so that the directory's lock is dropped after sled.
     dir: Arc<Directory>,
 }
 
 impl StateFlusher {
-    pub fn new(records: SledCopy, stats: Arc<Stats>, dir: Arc<Directory>) -> Self {
+    pub fn new(
+        records: SledCopy,
+        history: Arc<History>,
+        stats: Arc<Stats>,
+        dir: Arc<Directory>,
+    ) -> Self {
         Self {
             records,
             digested: Default::default(),
             retry_at: Instant::now(),
             next_pause: FIRST_SLED_PAUSE,
+            history,
             stats,
             dir,
         }
@@ -85,6 +94,7 @@ impl StateFlusher {
         if image.last <= self.records.stored().last {
             return;
         }
+        self.history.sync();
         let stats = &self.stats;
         stats.sled_writing.store(true, Relaxed);
         let progress = || _ = stats.sled_progress.fetch_add(1, Relaxed);
@@ -120,9 +130,16 @@ impl StateFlusher {
         if *self.stats.snapshot.lock() > image.last {
             return Ok(());
         }
+        self.history.sync();
         let bytes = snapshot::write(&self.dir.snapshot(), cluster, image)?;
         self.stats.note_snapshot(image.last, bytes);
         tracing::info!(index = image.index(), bytes, "wrote a snapshot");
         frame::remove(&self.dir.seed())
+    }
+}
+
+impl Drop for StateFlusher {
+    fn drop(&mut self) {
+        self.history.stop();
     }
 }

@@ -151,6 +151,10 @@ impl Directory {
         self.path.join("snapshot")
     }
 
+    pub fn history(&self) -> PathBuf {
+        self.path.join("history")
+    }
+
     pub fn seed(&self) -> PathBuf {
         self.path.join("seed")
     }

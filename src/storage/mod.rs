@@ -6,6 +6,7 @@ mod epoch;
 mod error;
 mod flusher;
 mod frame;
+mod history;
 mod identity;
 mod log;
 mod log_format;
@@ -23,6 +24,7 @@ pub(crate) mod tests;
 pub(crate) mod types;
 
 pub(crate) use error::StorageError;
+pub(crate) use history::{Excerpt, History, Retention};
 #[cfg(feature = "cli")]
 pub(crate) use identity::is_in_use;
 pub(crate) use identity::{ClusterId, Identity};

@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::error::{At, StorageError};
 use super::flusher::StateFlusher;
 use super::frame::{self, damaged};
+use super::history::History;
 use super::identity::{ClusterId, Directory, Identity};
 use super::log_writer::LogFiles;
 use super::records::SledCopy;
@@ -45,7 +46,8 @@ fn open_blocking(path: &Path, id: &str) -> Result<Stores, StorageError> {
     };
 
     let log = found.log;
-    let (stores, queues) = Stores::new(identity, log.bounds(), found.image, seed);
+    let history = History::open(dir.history(), identity.raft_id).at(&dir.history())?;
+    let (stores, queues) = Stores::new(identity, log.bounds(), found.image, seed, history);
     let stats = stores.stats.clone();
     *stats.snapshot.lock() = found.snapshot;
     let snapshot_bytes = dir.snapshot().metadata().map_or(0, |file| file.len());
@@ -53,7 +55,12 @@ fn open_blocking(path: &Path, id: &str) -> Result<Stores, StorageError> {
     stats.log_bytes.store(log.size(), Relaxed);
     stats.appended_bytes.store(log.size(), Relaxed);
 
-    let flusher = StateFlusher::new(found.records, stats.clone(), dir);
+    let history = stores.applied.history.clone();
+    let flusher = StateFlusher::new(found.records, history.clone(), stats.clone(), dir.clone());
+    let keep_history = move || {
+        history.run();
+        drop(dir);
+    };
     let (applied, log_stats) = (stores.applied.clone(), stats.clone());
     *stores.threads.lock() = vec![
         stats
@@ -65,6 +72,7 @@ fn open_blocking(path: &Path, id: &str) -> Result<Stores, StorageError> {
         stats
             .spawn_thread("raft-apply", move || applied.run(queues.apply))
             .at(path)?,
+        stats.spawn_thread("history", keep_history).at(path)?,
     ];
     Ok(stores)
 }

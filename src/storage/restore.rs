@@ -14,10 +14,10 @@ use super::applied::apply_entry;
 use super::epoch::RestoreSource;
 use super::error::{At, StorageError};
 use super::identity::{ClusterId, Directory, Identity, RestoreOptions, unix_seconds, unix_time};
-use super::open;
 use super::seed::{Seed, as_backup, origin_of, read_backup};
 use super::snapshot;
 use super::types::Image;
+use super::{history, open};
 
 /// What a backup or a surviving member's directory holds.
 #[derive(Clone, Debug)]
@@ -111,7 +111,8 @@ pub(crate) fn recover(
         initial_members,
         jump,
     };
-    write_seed(&dir, &identity.id, cluster, &image, options)?;
+    let raft_id = write_seed(&dir, &identity.id, cluster, &image, options)?;
+    history::change_owner(&dir.history(), identity.raft_id, raft_id).at(&dir.history())?;
     Ok((DataSummary::of(cluster, &image), identity.id))
 }
 
@@ -124,23 +125,25 @@ fn replay(found: open::LoadedData) -> io::Result<Image> {
             return Ok(image);
         }
         for entry in entries {
-            apply_entry(&mut image, entry)?;
+            apply_entry(&mut image, entry, &mut Vec::new())?;
         }
     }
 }
 
-/// Saving the new identity is the commit point. The next start deletes the directory's old data.
+/// Saving the new identity is the commit point. The next start deletes the directory's old data. Returns the new
+/// Raft id.
 fn write_seed(
     dir: &Directory,
     id: &str,
     cluster: ClusterId,
     image: &Image,
     options: RestoreOptions,
-) -> Result<(), StorageError> {
+) -> Result<u64, StorageError> {
     snapshot::write(&dir.seed(), cluster, image).at(&dir.seed())?;
-    dir.save_identity(&Identity {
+    let identity = Identity {
         restoring: Some(options),
         ..Identity::generate(id)
-    })
-    .at(&dir.path)
+    };
+    dir.save_identity(&identity).at(&dir.path)?;
+    Ok(identity.raft_id)
 }

@@ -9,6 +9,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::applied::{Applied, ApplyJob, Outcomes};
 use super::flusher::FlushJob;
+use super::history::History;
 use super::identity::Identity;
 use super::log::{Log, LogBounds, LogOp};
 use super::seed::Seed;
@@ -47,6 +48,7 @@ impl Stores {
         bounds: LogBounds,
         image: Image,
         seed: Option<Seed>,
+        history: History,
     ) -> (Self, Queues) {
         let (log_ops, log) = mpsc::channel(LOG_QUEUE);
         let (jobs, flusher) = mpsc::channel(FLUSH_QUEUE);
@@ -55,7 +57,7 @@ impl Stores {
         let stats = Arc::new(Stats::default());
         let stores = Self {
             log: Log::new(bounds, log_ops, stats.clone()),
-            applied: Arc::new(Applied::new(image)),
+            applied: Arc::new(Applied::new(image, history)),
             stats,
             identity: Arc::new(Mutex::new(identity)),
             seed: Arc::new(Mutex::new(seed)),

@@ -5,6 +5,7 @@ mod changes;
 mod cluster_header;
 pub(crate) mod dial;
 pub(crate) mod etcd;
+mod history;
 #[cfg(feature = "server")]
 pub(crate) mod peer;
 mod properties;
@@ -21,6 +22,9 @@ mod worker;
 pub(crate) use changes::ChangeRequest;
 pub(crate) use cluster_header::ClusterHeader;
 pub(crate) use dial::check_address;
+pub(crate) use history::ACTOR_METADATA;
+#[cfg(feature = "server")]
+pub(crate) use history::history_event;
 pub(crate) use raw::Pages;
 pub(crate) use retry::{Backoff, LogThrottle};
 pub(crate) use usage::{numbers, quantities};

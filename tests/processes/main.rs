@@ -7,6 +7,7 @@ mod cluster;
 mod commands;
 mod conventions;
 mod etcd;
+mod history;
 mod ledger;
 mod load;
 mod monitoring;

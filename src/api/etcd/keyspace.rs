@@ -124,6 +124,7 @@ impl Keyspace {
             at_ms: crate::api::now_ms(),
             request,
             command: state::Command::Kv(command),
+            actor: None,
             scope: scope.cloned().map(Box::new),
         };
         let (position, outcome) = match response_bytes {

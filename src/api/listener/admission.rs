@@ -11,10 +11,11 @@ use prost_reflect::MethodDescriptor;
 use tonic::body::Body;
 use tonic::{Code, Status};
 
-use super::authenticate::{Transport, authenticate};
+use super::authenticate::{Transport, actor, authenticate, source_of};
 use super::gateway;
 use super::pending::PendingConnections;
 use super::quota::{Permit, Quota};
+use super::refusals::requester;
 use super::rejection::{Rejection, is_etcd};
 use super::request_body::{ETCD_MESSAGE_BYTES, RequestBody, limit_messages};
 use super::services::{Request, Response, Route, Services};
@@ -143,6 +144,9 @@ impl Caller {
         let (route, reservation) = match self.admit(&mut request) {
             Ok(admitted) => admitted,
             Err(rejection) => {
+                self.admission
+                    .services
+                    .record_rejection(&request, rejection);
                 let (path, reason) = (request.uri().path(), rejection.reason());
                 let caller = caller_name(&request);
                 tracing::debug!(?path, ?rejection, ?caller, "refused a request");
@@ -156,6 +160,10 @@ impl Caller {
             request.extensions_mut().insert(traffic.clone());
         }
         let (started, class, caller) = (Instant::now(), route.rule.class, caller_name(&request));
+        // The handler of a change records its own refusal, with the whole command.
+        let is_limited = request.extensions().get::<Credential>().is_some();
+        let writer =
+            (is_limited && route.changes_as() == Some(Role::Worker)).then(|| requester(&request));
         // A renewal is never shed, but the list of keys that it may ask for counts against the memory budget.
         let budgeted = matches!(class, TrafficClass::Call | TrafficClass::Stream)
             || route.path.ends_with("/RenewLease");
@@ -167,6 +175,10 @@ impl Caller {
         };
         if is_denied(&response) {
             tracing::debug!(path = ?route.path, ?caller, "denied a request");
+            if let Some(writer) = writer {
+                let why = "it is outside the credential's service or prefix";
+                self.admission.services.record_refusal(route, writer, why);
+            }
             let reason = Rejection::Limited.reason();
             traffic.refused.get_or_create(&[("reason", reason)]).inc();
         }
@@ -224,11 +236,19 @@ impl Caller {
             return Err(Rejection::NoTls);
         }
         let credentials = &self.admission.credentials;
+        let source = source_of(credentials, request.headers());
         let credential = authenticate(credentials, &self.transport, request.headers_mut());
         let Some(route) = self.admission.services.find(request.uri().path()) else {
             return Err(credential.err().unwrap_or(Rejection::NoSuchPath));
         };
         let authenticated = credential.is_ok();
+        // Writes of keys are too many to name each one's caller, unless it may be refused.
+        if let (Ok(credential), Some(needs)) = (&credential, route.changes_as())
+            && (needs == Role::Admin || credential.role < needs || credential.scope.is_some())
+            && let Some(actor) = actor(source, credential, request.headers())
+        {
+            request.extensions_mut().insert(actor);
+        }
         if let Access::AtLeast(needs) | Access::Unlimited(needs) = route.rule.access {
             let verdict = authorize(request, credential?, needs, route.rule.access);
             // No role would help a client whose call has no rule, because this member lacks it.

@@ -5,8 +5,12 @@ use base64::prelude::BASE64_STANDARD;
 use http::header::AUTHORIZATION;
 use http::{HeaderMap, HeaderName};
 
+use tonic::metadata::MetadataMap;
+
 use super::rejection::Rejection;
 use crate::api::security::{Credential, CredentialStore, Role};
+use crate::model::history::{Actor, ActorSource};
+use crate::wire::ACTOR_METADATA;
 
 /// The header in which etcd's clients send their token.
 static ETCD_TOKEN: HeaderName = HeaderName::from_static("token");
@@ -38,6 +42,37 @@ pub(super) fn authenticate(
         _ => return Err(Rejection::NoCredential),
     };
     credential.ok_or(Rejection::BadToken)
+}
+
+/// Where a caller's name will come from. Call it before [`authenticate`] removes the token.
+pub(super) fn source_of(credentials: &CredentialStore, headers: &HeaderMap) -> ActorSource {
+    if !credentials.authenticates() {
+        ActorSource::Claim
+    } else if headers.contains_key(AUTHORIZATION) || headers.contains_key(&ETCD_TOKEN) {
+        ActorSource::Token
+    } else {
+        ActorSource::Certificate
+    }
+}
+
+/// Who a caller is, for the history. Its own claim counts only on a cluster that does not authenticate.
+pub(super) fn actor(
+    source: ActorSource,
+    credential: &Credential,
+    headers: &HeaderMap,
+) -> Option<Actor> {
+    if source == ActorSource::Claim {
+        let claim = MetadataMap::from_headers(headers.clone())
+            .get_bin(ACTOR_METADATA)?
+            .to_bytes()
+            .ok()?;
+        return Some(Actor::new(source, String::from_utf8_lossy(&claim).trim()))
+            .filter(|actor| !actor.name.is_empty());
+    }
+    Some(match &credential.name {
+        Some(name) => Actor::new(source, name),
+        None => Actor::new(ActorSource::Role, credential.role.name()),
+    })
 }
 
 /// `Bearer TOKEN`, or a browser's `Basic` with any user name and the token as its password. Clients of etcd's

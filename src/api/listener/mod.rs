@@ -9,6 +9,7 @@ mod http1;
 mod http2;
 mod pending;
 mod quota;
+mod refusals;
 mod rejection;
 mod request_body;
 mod services;

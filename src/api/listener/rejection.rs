@@ -94,7 +94,7 @@ impl Rejection {
         }
     }
 
-    fn text(self) -> String {
+    pub(super) fn text(self) -> String {
         match self {
             Self::NoTls => {
                 "this member speaks only TLS: give its CA (--tls-ca), or use https".into()

@@ -11,6 +11,7 @@ use tonic::server::NamedService;
 use tower::Service;
 use xxhash_rust::xxh3::Xxh3DefaultBuilder;
 
+use crate::api::audit::Auditor;
 use crate::api::security::rules::{self, Rule};
 
 pub(super) type Request = http::Request<Body>;
@@ -23,6 +24,7 @@ type Handler = Arc<dyn Fn(Request) -> ResponseFuture + Send + Sync>;
 pub(crate) struct Services {
     /// A fast hash is safe here: callers never insert paths, so they cannot cause collisions.
     routes: HashMap<String, Route, Xxh3DefaultBuilder>,
+    pub(super) auditor: Option<Auditor>,
 }
 
 pub(super) struct Route {
@@ -42,6 +44,12 @@ impl Route {
 }
 
 impl Services {
+    /// Has refused calls recorded in the history.
+    pub(crate) fn audited_by(mut self, auditor: Auditor) -> Self {
+        self.auditor = Some(auditor);
+        self
+    }
+
     /// Adds a generated gRPC server. Those are always ready, and cheap to clone.
     pub(crate) fn add_service<S>(mut self, service: S) -> Self
     where

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::Role;
+use crate::model::history::Actor;
 use crate::model::{Error, Name, Scope, kv};
 
 const KEYS: [&str; 3] = ["name", "service", "prefix"];
@@ -11,7 +12,7 @@ const KEYS: [&str; 3] = ["name", "service", "prefix"];
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Credential {
     pub role: Role,
-    /// For logs.
+    /// For logs and the history.
     pub name: Option<Arc<str>>,
     /// `None` if it has no limit.
     pub scope: Option<Arc<Scope>>,
@@ -97,6 +98,11 @@ fn parse_prefix(text: &str) -> Result<String, Error> {
 /// The limits of a call's credential, if it has any.
 pub(crate) fn scope_of<T>(request: &tonic::Request<T>) -> Option<Arc<Scope>> {
     request.extensions().get::<Credential>()?.scope.clone()
+}
+
+/// Who makes a call that needs the role admin, if that is known.
+pub(crate) fn actor_of<T>(request: &tonic::Request<T>) -> Option<Actor> {
+    request.extensions().get::<Actor>().cloned()
 }
 
 /// Refuses a read-only caller. For transactions, whose path does not show whether they write.

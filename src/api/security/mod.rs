@@ -10,6 +10,6 @@ mod tokens;
 
 pub use options::Security;
 
-pub(crate) use credential::{Credential, may_write, scope_of};
+pub(crate) use credential::{Credential, actor_of, may_write, scope_of};
 pub(crate) use credential_store::CredentialStore;
 pub(crate) use role::{Access, Role};

@@ -102,6 +102,7 @@ const GRPC: Table = &[
             (WATCH, &["ListNodes", "ListGroups", "ListDatabases", "ListCollections", "ListSegments"]),
             (WATCH, &["ListAssignments", "ListEvents", "GetRoutes"]),
             (WATCH, &["ListChannels"]),
+            (WATCH, &["ListHistory", "ListAssignmentsAt"]),
             (WRITE, &["Commit", "ReportUsage", "CommitIf"]),
             (ADMIN, &["SetCheckpoint"]),
             (ADMIN, &["CreateDatabase", "AlterDatabase", "DropDatabase", "CreateCollection"]),

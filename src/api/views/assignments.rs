@@ -2,6 +2,7 @@
 
 use super::node_name;
 use crate::api::streams::Items;
+use crate::model::history::Stage;
 use crate::model::{CollectionName, Error, Kind, Name};
 use crate::plan::Move;
 use crate::state::Placement;
@@ -55,14 +56,6 @@ fn assignment(
     item: Item,
     held: &Assignment,
 ) -> pb::Assignment {
-    let state = match held.phase {
-        Phase::Loading | Phase::Prepared | Phase::Granted => pb::AssignmentState::Loading,
-        Phase::Serving => pb::AssignmentState::Serving,
-        Phase::Warming => pb::AssignmentState::Warming,
-        Phase::Standby | Phase::Behind => pb::AssignmentState::Standby,
-        Phase::FarBehind => pb::AssignmentState::Lagging,
-        Phase::Lingering | Phase::Releasing | Phase::Fenced => pb::AssignmentState::Releasing,
-    };
     pb::Assignment {
         kind: kind(item.kind()),
         collection: collection.name().to_string(),
@@ -72,7 +65,7 @@ fn assignment(
             .map(|segment| segment.name.to_string()),
         replica: item.replica().map(|replica| replica.0),
         node: node_name(placement, held.node),
-        state: state.into(),
+        state: state(held.phase.stage()),
         token: held.grant.as_ref().map(|grant| grant.token.0),
     }
 }
@@ -91,7 +84,18 @@ pub(in crate::api) fn planned_move(planned: &Move) -> pb::Move {
     }
 }
 
-fn kind(kind: Kind) -> i32 {
+pub(super) fn state(stage: Stage) -> i32 {
+    i32::from(match stage {
+        Stage::Loading | Stage::Granted => pb::AssignmentState::Loading,
+        Stage::Serving => pb::AssignmentState::Serving,
+        Stage::Releasing => pb::AssignmentState::Releasing,
+        Stage::Warming => pb::AssignmentState::Warming,
+        Stage::Standby => pb::AssignmentState::Standby,
+        Stage::Lagging => pb::AssignmentState::Lagging,
+    })
+}
+
+pub(super) fn kind(kind: Kind) -> i32 {
     i32::from(match kind {
         Kind::Owner => pb::AssignmentKind::Owner,
         Kind::Reader => pb::AssignmentKind::Reader,

@@ -5,6 +5,7 @@ mod channels;
 mod cluster;
 mod collections;
 mod members;
+pub(super) mod past;
 mod routes;
 mod services;
 

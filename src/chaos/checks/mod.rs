@@ -35,6 +35,7 @@ mod stays_put;
 pub(crate) mod stays_up;
 pub(crate) mod store;
 pub(crate) mod trouble_contained;
+pub(crate) mod true_causes;
 mod verdict;
 mod warm_failover;
 pub(crate) mod within_amounts;

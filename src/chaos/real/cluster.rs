@@ -272,6 +272,8 @@ impl RecordedCluster {
         };
         let run = self.latest_run(name);
         if signal == Signal::TERM && self.is_worker(name) {
+            let process = run.clone();
+            self.recorder.note(Event::Stopping { process });
             self.recorder.note(Event::Leaving {
                 process: run.clone(),
             });

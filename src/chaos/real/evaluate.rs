@@ -30,6 +30,10 @@ pub(super) fn verdicts(
     let [standbys_placed, warm_failover] = checks::STANDBYS;
     let has_standbys = cluster.has_zones() && !cluster.has_custom_workers();
     let optional = [
+        (
+            checks::true_causes::CHECK,
+            record.first_version >= ClusterVersion::V2.0,
+        ),
         (own_service::CHECK, cluster.has_zones()),
         (trouble_contained::CHECK, faults.contains(&Fault::CrashLoop)),
         (zone_losable::CHECK, has(Fault::hits_zone)),

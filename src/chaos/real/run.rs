@@ -18,12 +18,12 @@ use super::concurrently::concurrently;
 use super::context::RunContext;
 use super::options::{CLUSTER_TIMEOUT, LEASE, Options};
 use super::record::{Raise, Record, Recorder};
-use super::workload::{clients, digests, keys, operator};
+use super::workload::{causes, clients, digests, keys, operator};
 use super::{evaluate, log_parser, schedule, stalls, timeline, trials, upgrade};
 use crate::chaos::checks::Verdict;
 use crate::chaos::history::Event;
 use crate::chaos::history::store::Response;
-use crate::client::Client;
+use crate::client::{Client, ClientOptions};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -55,7 +55,8 @@ pub(crate) struct Report {
 pub(crate) async fn run(options: &Options, show: impl Fn(Progress)) -> Result<Report> {
     let recorder = Arc::new(Recorder::new());
     let cluster = RecordedCluster::new(options, recorder.clone())?;
-    let client = Client::new(cluster.endpoints())?;
+    let client =
+        Client::with_options(ClientOptions::new(cluster.endpoints()).actor(causes::ACTOR))?;
     let ctx = RunContext {
         cluster,
         recorder,
@@ -65,6 +66,7 @@ pub(crate) async fn run(options: &Options, show: impl Fn(Progress)) -> Result<Re
     };
     let on_members_disk = File::create(ctx.cluster.data_dir("probe"))?;
     stalls::measure(&ctx.recorder, on_members_disk)?;
+    causes::begin(&ctx);
     set_up(&ctx).await?;
     let readers = concurrently(clients::readers(&ctx)?);
     let stages = async {
@@ -160,6 +162,7 @@ async fn run_workload(ctx: &RunContext, options: &Options) -> Result<()> {
     tokio::join!(faults, writers).0?;
     ctx.recorder.note(Event::FaultsEnded);
     settle(ctx).await;
+    causes::read_history(ctx).await;
     let contents = keys::contents(ctx).await.ok();
     let revision = contents.as_ref().map_or(0, |contents| contents.revision);
     let compared = digests::compare_all(ctx).await;

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use crate::model::history::Event;
 use crate::model::{ClusterVersion, cbor};
 use crate::state::{Loader, Outcome, Position, Proposal, State};
 
@@ -56,12 +57,21 @@ impl Log {
         (self.state, self.restarted) = (state.clone(), state);
     }
 
-    /// Commits an entry, and applies it on both members.
-    pub fn apply(&mut self, proposal: Proposal) -> Outcome {
+    /// Commits an entry, and applies it on both members. From version 2, a restart must not change its events.
+    pub fn apply(&mut self, proposal: Proposal) -> (Outcome, Vec<Event>) {
         self.position.index += 1;
         let decoded = cbor::decode(&cbor::encode(&proposal)).expect("a proposal reads back");
-        let _ = self.restarted.apply(self.position, decoded);
-        self.state.apply(self.position, proposal)
+        let (mut events, mut others) = (Vec::new(), Vec::new());
+        let _ = self
+            .restarted
+            .apply_recording(self.position, decoded, &mut others);
+        let outcome = self
+            .state
+            .apply_recording(self.position, proposal, &mut events);
+        if self.state.version() >= ClusterVersion::V2 {
+            assert_eq!(events, others, "two members record different events");
+        }
+        (outcome, events)
     }
 
     /// Flushes the second member's state to its records, and loads it from them again.

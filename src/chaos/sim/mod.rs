@@ -5,6 +5,7 @@
 //! of each part, and the `*_driver` files connect the parts to its event queue.
 
 mod access;
+mod causes;
 mod client_driver;
 mod clients;
 mod clock;

@@ -37,14 +37,22 @@ impl World {
 
     /// The same, for a credential that may be limited.
     pub fn commit_as(&mut self, scope: Option<Scope>, command: Command) -> Outcome {
+        let asked = self.request_in(&command);
         let proposal = Proposal {
+            actor: asked
+                .as_ref()
+                .and_then(|(actor, _)| actor.clone().map(Box::new)),
             scope: scope.map(Box::new),
             at_ms: self.wall_ms(),
             request: None,
             command,
         };
         let revision = self.log.state().kv.revision();
-        let outcome = self.log.apply(proposal);
+        let (outcome, events) = self.log.apply(proposal);
+        if let Some((actor, request)) = asked.filter(|_| outcome.is_ok()) {
+            self.record_request(actor, request);
+        }
+        self.record_moves(&events);
         let (term, delay, applied) = (self.log.term(), self.latency(), self.applied());
         self.after(delay, move |world| world.publish_state(term, applied, None));
         if self.log.state().kv.revision() > revision {

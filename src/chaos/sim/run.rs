@@ -116,6 +116,7 @@ pub(crate) fn run(seed: u64, options: &Options) -> Report {
     let checks = [checks::no_panic::CHECK]
         .into_iter()
         .chain(checks::PLACEMENT)
+        .chain([checks::true_causes::CHECK])
         .chain(
             checks::SERVICES
                 .into_iter()

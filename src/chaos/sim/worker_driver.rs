@@ -48,6 +48,8 @@ impl World {
 
     /// As by SIGTERM.
     pub fn stop_worker(&mut self, id: ProcessId) {
+        let process = self.workers.in_history(id);
+        self.record(Event::Stopping { process });
         self.tell_worker(id, None, Input::Stop(DRAIN_TIMEOUT));
     }
 

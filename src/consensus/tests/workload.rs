@@ -50,6 +50,7 @@ impl Client {
         let now = self.clock.get();
         let sent = *self.log.borrow_mut().first_sent.entry(value).or_insert(now);
         let proposal = Proposal {
+            actor: None,
             scope: None,
             request: Some(RequestId {
                 client: self.number.into(),

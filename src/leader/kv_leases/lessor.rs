@@ -183,6 +183,7 @@ impl Lessor {
 
     async fn propose(&self, term: u64, command: Command) -> Result<(), Error> {
         let proposal = Proposal {
+            actor: None,
             scope: None,
             at_ms: 0,
             request: None,

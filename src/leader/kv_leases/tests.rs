@@ -51,6 +51,7 @@ impl Leader {
     fn commit(&mut self, command: Command) {
         self.position.index += 1;
         let proposal = Proposal {
+            actor: None,
             scope: None,
             at_ms: 0,
             request: None,

@@ -4,6 +4,7 @@ mod channel;
 mod cluster;
 mod collection;
 mod decision;
+mod history;
 mod node;
 mod quantity;
 mod route;
@@ -19,6 +20,7 @@ pub use collection::{
     SegmentInfo,
 };
 pub use decision::{Changed, Event, Finding, Loss, Move, Progress};
+pub use history::{ActorSource, CauseKind, HistoryCause, HistoryEvent, HistoryKind};
 pub use node::{Assignment, AssignmentState, GroupInfo, NodeInfo, NodeState, PermitState};
 pub use quantity::{Quantity, ResourceUse};
 pub use route::{ChannelRoute, OwnerRoute, ReaderRoute, Routes, SegmentRoute, StandbyRoute};

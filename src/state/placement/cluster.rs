@@ -6,6 +6,8 @@ use std::sync::Arc;
 use imbl::{OrdMap, OrdSet};
 use minicbor::{Decode, Encode};
 
+use super::apply::Recording;
+use super::causes::Causes;
 use super::teardown::NodeTeardown;
 use super::{
     Assignment, Collection, CollectionId, Event, Holdings, Item, Node, NodeId, NodeSet, Permit,
@@ -29,6 +31,9 @@ pub(crate) struct Placement {
     pub collections: OrdMap<CollectionId, Arc<Collection>>,
     /// The most recent events, by sequence number.
     pub events: OrdMap<u64, Arc<Event>>,
+    /// For the history. It is empty under cluster version 1.
+    pub causes: Causes,
+    pub recording: Recording,
 
     // Indexes, which are not stored.
     pub node_ids: OrdMap<Name, NodeId>,
@@ -142,6 +147,8 @@ impl Default for Placement {
             services: OrdMap::new(),
             collections: OrdMap::new(),
             events: OrdMap::new(),
+            causes: Causes::default(),
+            recording: Recording::default(),
             node_ids: OrdMap::new(),
             collection_ids: OrdMap::new(),
             collection_counts: OrdMap::new(),

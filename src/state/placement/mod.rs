@@ -8,6 +8,7 @@ mod assignments;
 mod availability;
 mod away;
 mod by_node;
+mod causes;
 mod channel;
 mod cluster;
 mod collection;
@@ -30,6 +31,7 @@ mod slot;
 mod step;
 mod teardown;
 
+pub(super) use causes::{CAUSES, MOVES};
 pub(crate) use channel::{ChannelVersion, RouteProgress, Segment};
 pub(crate) use cluster::{Meta, Pause, Placement};
 pub(crate) use collection::{Collection, CollectionInfo};

@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
+use super::causes::{CAUSES, MOVES, Move};
 use super::packing::pack;
 use super::{
     ChannelVersion, Collection, CollectionId, CollectionInfo, Event, Node, Placement, Replica,
     RouteProgress, Segment, Service, Slot, holdings,
 };
+use crate::model::history::Cause;
 use crate::model::{Error, Group, LoadConfig, cbor};
 use crate::state::record::{Sink, Table, decode_key, differences};
 
@@ -16,6 +18,7 @@ const GROUPS: Table = Table(0x03);
 const DATABASES: Table = Table(0x04);
 pub(in crate::state) const EVENTS: Table = Table(0x05);
 const SERVICES: Table = Table(0x06);
+// 0x0a and 0x0b are in `causes`.
 // A collection's own record sorts before those of its parts.
 const COLLECTIONS: Table = Table(0x10);
 const CHANNEL_VERSIONS: Table = Table(0x11);
@@ -30,6 +33,8 @@ impl Placement {
         NODES.map::<Node, _, _>(&old.nodes, &self.nodes, sink);
         EVENTS.map::<Event, _, _>(&old.events, &self.events, sink);
         SERVICES.map::<Service, _, _>(&old.services, &self.services, sink);
+        CAUSES.map::<Cause, _, _>(&old.causes.subjects, &self.causes.subjects, sink);
+        MOVES.map::<Move, _, _>(&old.causes.moves, &self.causes.moves, sink);
 
         // The group and the database `default` are not stored while they have their initial values.
         let fresh = Self::default();
@@ -82,6 +87,15 @@ impl Placement {
             Some(EVENTS) => {
                 self.events
                     .insert(decode_key(key)?, Arc::new(cbor::decode(value)?));
+            }
+            Some(CAUSES) => {
+                let cause = Arc::new(cbor::decode(value)?);
+                self.causes.subjects.insert(decode_key(key)?, cause);
+            }
+            Some(MOVES) => {
+                self.causes
+                    .moves
+                    .insert(decode_key(key)?, cbor::decode(value)?);
             }
             Some(COLLECTIONS) => {
                 let info: CollectionInfo = cbor::decode(value)?;

@@ -1,5 +1,6 @@
 //! Tests of `apply`, with the test playing both planner and nodes.
 
+mod causes;
 mod checkpoints;
 mod fuzz;
 mod histories;
@@ -18,6 +19,7 @@ use super::placement::{
 };
 use super::{Command, Outcome, Position, Proposal, Reply, State};
 use crate::model::change::{Change, LoadEdit, NewSegment, NodeAction};
+use crate::model::history::{Actor, Event};
 use crate::model::{
     ClusterVersion, CollectionName, Incarnation, Name, NodeSpec, ReplicaId, RequestId, Setting,
 };
@@ -84,6 +86,9 @@ struct Log {
     index: u64,
     /// Whether each teardown is run to its end at once, as a leader soon would.
     tears_down: bool,
+    /// Who asks for the next changes.
+    actor: Option<Actor>,
+    events: Vec<Event>,
 }
 
 impl Default for Log {
@@ -98,6 +103,8 @@ impl Log {
             state: State::new(version),
             index: 0,
             tears_down: true,
+            actor: None,
+            events: Vec::new(),
         }
     }
 
@@ -118,14 +125,16 @@ impl Log {
             index: self.index,
             term: TERM,
         };
-        let outcome = self.state.apply(
+        let outcome = self.state.apply_recording(
             position,
             Proposal {
+                actor: self.actor.clone().map(Box::new),
                 scope: None,
                 at_ms: self.index,
                 request,
                 command,
             },
+            &mut self.events,
         );
         if self.tears_down && outcome.is_ok() {
             self.state.placement.finish_teardown();

@@ -23,6 +23,7 @@ impl Log {
             at_ms: index,
             request: None,
             command,
+            actor: None,
             scope: Some(Box::new(scope.clone())),
         };
         self.state.apply(Position { index, term }, proposal)

@@ -26,6 +26,7 @@ impl NeedsVersion for Command {
             Self::Observe(facts) => facts.needs(),
             Self::Kv(command) => command.needs(),
             Self::Upgrade(version) => ClusterVersion::V2.max(*version),
+            Self::Audit(_) => ClusterVersion::V2,
         }
     }
 }
@@ -34,9 +35,10 @@ impl NeedsVersion for Proposal {
     /// Release 1 would skip the scope, and apply the command with no limit.
     #[rustfmt::skip]
     fn needs(&self) -> ClusterVersion {
-        let Self { at_ms: _, request: _, command, scope } = self;
+        let Self { at_ms: _, request: _, command, scope, actor } = self;
         match scope.as_deref() {
             Some(Scope { service: _, prefix: _ }) => command.needs().max(ClusterVersion::V2),
+            None if actor.is_some() => command.needs().max(ClusterVersion::V2),
             None => command.needs(),
         }
     }

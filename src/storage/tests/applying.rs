@@ -16,7 +16,7 @@ fn bootstrapped_with(versions: &[ClusterVersion]) -> Applied {
     };
     let members: BTreeMap<u64, MemberRecord> = (1..).zip(versions.iter().map(member)).collect();
     let first = entry(1, 0, Payload::Membership(Membership::from(members)));
-    let applied = Applied::new(Image::default());
+    let applied = Applied::new(Image::default(), crate::storage::History::in_memory());
     applied.apply(vec![first]).unwrap();
     applied
 }

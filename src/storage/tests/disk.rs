@@ -109,7 +109,13 @@ impl Disk {
         if bounds.vote.is_none() && bounds.last.is_none() {
             identity.cluster = None;
         }
-        let (stores, queues) = Stores::new(identity, bounds, snapshot.clone(), None);
+        let (stores, queues) = Stores::new(
+            identity,
+            bounds,
+            snapshot.clone(),
+            None,
+            crate::storage::History::in_memory(),
+        );
         *stores.stats.snapshot.lock() = snapshot.last;
         tokio::spawn(self.clone().write_log(queues.log, stores.stats.clone()));
         tokio::spawn(

@@ -15,6 +15,7 @@ use crate::state::{Command, Proposal};
 
 pub(crate) fn put(key: &str, value: &[u8]) -> Proposal {
     Proposal {
+        actor: None,
         scope: None,
         at_ms: 0,
         request: None,

@@ -1,6 +1,7 @@
 //! The clients that call the cluster during the faults, and note what they see.
 
 mod caller;
+pub(super) mod causes;
 mod checkpoints;
 pub(super) mod clients;
 pub(super) mod digests;

@@ -8,8 +8,10 @@ use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use tokio::time::sleep;
 
+use super::causes::ask;
 use crate::Error;
 use crate::chaos::history::Event;
+use crate::chaos::history::causes::Request;
 use crate::chaos::real::cluster::SECOND_SERVICE;
 use crate::chaos::real::context::RunContext;
 use crate::chaos::real::options::{CLUSTER_TIMEOUT, LEASE, MAX_UNAVAILABLE};
@@ -143,7 +145,10 @@ pub(in crate::chaos::real) fn record<T>(
 /// Returns whether the node was called safe to stop within `limit`.
 async fn drain(ctx: &RunContext, node: &str, limit: Duration) -> bool {
     let client = ctx.client.with_timeout(CLUSTER_TIMEOUT);
-    let draining = record(ctx, format!("drain {node}"), client.drain_node(node).await);
+    let asked = ask(ctx, Request::Drain(node.into()), async |client| {
+        client.drain_node(node).await
+    });
+    let draining = record(ctx, format!("drain {node}"), asked.await);
     let (start, mut safe) = (Instant::now(), false);
     while draining && !safe && start.elapsed() < limit {
         let nodes = client.nodes().await.unwrap_or_default();
@@ -155,11 +160,10 @@ async fn drain(ctx: &RunContext, node: &str, limit: Duration) -> bool {
         // This also gives the node's next acquisitions a later timestamp.
         sleep(Duration::from_millis(100)).await;
     }
-    record(
-        ctx,
-        format!("undrain {node}"),
-        client.undrain_node(node).await,
-    );
+    let asked = ask(ctx, Request::Undrain(node.into()), async |client| {
+        client.undrain_node(node).await
+    });
+    record(ctx, format!("undrain {node}"), asked.await);
     safe
 }
 

@@ -114,6 +114,7 @@ impl Fixture {
     pub fn commit(&mut self, command: Command, done: Input) {
         let (index, term) = (1, self.term);
         let proposal = Proposal {
+            actor: None,
             scope: None,
             at_ms: 0,
             request: None,

@@ -193,6 +193,7 @@ impl Placement {
         }
         if is_empty || !self.tears_down_in_steps() {
             self.collections.remove(&id);
+            self.forget_causes(id);
             self.uncount_collection(&service);
             self.tearing_down.remove(&id);
         } else {

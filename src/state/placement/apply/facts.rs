@@ -9,6 +9,7 @@ use crate::state::placement::{
 impl Placement {
     pub(crate) fn observe(&mut self, at_ms: u64, facts: Vec<Fact>) {
         for fact in facts {
+            self.clear_cause();
             match fact {
                 Fact::Registered {
                     spec,
@@ -81,6 +82,7 @@ impl Placement {
             return;
         };
         let (collection, item, phase) = (held.collection, held.item, held.phase);
+        self.note_report(node, id, phase, &reported);
         if phase.is_standby() {
             return self.apply_standby_report(at_ms, node, id, held, reported);
         }

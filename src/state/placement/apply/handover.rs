@@ -3,6 +3,7 @@
 
 use std::sync::Arc;
 
+use super::history::SlotEdit;
 use crate::model::{AssignmentId, Token};
 use crate::state::placement::{
     Assignment, CollectionId, Grant, Item, LastHolder, Phase, Pin, Placement, Slot, holdings,
@@ -52,6 +53,14 @@ impl Placement {
             new.clear_history();
         }
 
+        self.recording.record_slot(&SlotEdit {
+            meta: &self.meta,
+            nodes: &self.nodes,
+            collection,
+            item,
+            old: &old,
+            new: &new,
+        });
         holdings::reindex(&mut self.holdings, collection, item, &old, &new);
         let vacant = new.assignments.is_empty();
         new.assignments.shrink_to_fit();

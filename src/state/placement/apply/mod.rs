@@ -6,6 +6,7 @@ mod events;
 mod facts;
 mod groups;
 mod handover;
+mod history;
 mod nodes;
 mod pins;
 mod policy;
@@ -17,3 +18,5 @@ mod standbys;
 mod steps;
 mod teardown;
 mod upgrade;
+
+pub(super) use history::Recording;

@@ -46,6 +46,7 @@ impl Placement {
         let id = known
             .as_ref()
             .map_or_else(|| self.free_node_id(), |node| node.id);
+        self.note_registration(id, &spec, stopping, reason);
         if !self.tears_down_in_steps() {
             self.end_or_fence_assignments(id, None);
         } else if self.holdings.contains_key(&id) {
@@ -108,6 +109,7 @@ impl Placement {
             self.meta.restarts.remove(&id);
             self.use_permit(id);
             self.edit_node(id, |node| node.stopping = true);
+            self.note_stop(id);
             self.record_node(at_ms, id, "is draining", "it is stopping");
         }
     }
@@ -120,6 +122,7 @@ impl Placement {
         goodbye: bool,
     ) {
         if self.is_live(id, incarnation) {
+            self.note_death(id, goodbye);
             self.take_out_of_service(id, NodeStatus::Down);
             let reason = if goodbye {
                 "it has stopped"
@@ -137,6 +140,7 @@ impl Placement {
 
     /// Marks a node down or removed. Its grants stay, fenced, until its lease is known to have expired.
     fn take_out_of_service(&mut self, id: NodeId, status: NodeStatus) {
+        self.note_loss(id);
         self.note_departure(id, status);
         self.meta.rebuild_waited_ms.remove(&id);
         let since = self.bump_service_of(id);
@@ -168,6 +172,7 @@ impl Placement {
     /// Version 1's teardown. With `None`, ends all that `node` holds and fences its grants. With an incarnation, ends
     /// the grants that it holds.
     fn end_or_fence_assignments(&mut self, node: NodeId, lease_ended: Option<Incarnation>) {
+        self.note_teardown(node);
         let affected = |id, held| {
             let grant = self.assignment(id, held).and_then(|a| a.grant.as_ref());
             lease_ended.is_none() || lease_ended == grant.map(|grant| grant.incarnation)

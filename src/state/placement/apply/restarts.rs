@@ -6,6 +6,7 @@ use imbl::OrdMap;
 
 use super::events::REQUESTED;
 use crate::model::change::ServiceSpec;
+use crate::model::history::HistoryKind;
 use crate::model::{Error, Incarnation, MaxUnavailable, Name, limits};
 use crate::state::placement::{
     Countdown, Home, LastHolder, Meta, Node, NodeId, NodeSet, NodeStatus, Permit, Pin, Placement,
@@ -78,6 +79,7 @@ impl Placement {
             self.meta.restarts.insert(id, Restart { grace });
             self.use_permit(id);
             self.edit_node(id, |node| node.stopping = true);
+            self.note_stop(id);
             self.record_node(
                 at_ms,
                 id,
@@ -113,6 +115,7 @@ impl Placement {
         self.meta.restarts.remove(&id);
         self.edit_permit(id, |permit| permit.used = false);
         self.replan_node(id);
+        self.note_ready(id);
         self.record_node(at_ms, id, "is ready", "it serves all that it should");
         Some(())
     }
@@ -128,6 +131,7 @@ impl Placement {
             }
             if !self.meta.permits.contains_key(&node) {
                 let reason = "it was not used in time";
+                self.note_timeout(node, HistoryKind::PermitExpired, reason);
                 self.record_node(at_ms, node, "no longer has a permit", reason);
             }
         } else if matches(self.meta.restarts.get(&node).and_then(|r| r.grace)) {
@@ -144,7 +148,9 @@ impl Placement {
         if self.node(id).is_some_and(|node| !node.is_up()) {
             self.meta.restarts.remove(&id);
             self.begin_node_teardown(id);
-            self.record_node(at_ms, id, "has not come back", "its grace period is over");
+            let reason = "its grace period is over";
+            self.note_timeout(id, HistoryKind::NodeOverdue, reason);
+            self.record_node(at_ms, id, "has not come back", reason);
         }
     }
 

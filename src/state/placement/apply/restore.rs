@@ -7,6 +7,14 @@ impl Placement {
     /// all ownership, and grant none until one lease length has passed. Readers and segments are kept, and are checked
     /// against the nodes' reports.
     pub(in crate::state) fn jump(&mut self, amount: u64) {
+        // No entry has these events, so a restore is a gap in the history. Its cause is kept for the next grants.
+        self.recorded(0, 0, |placement| {
+            placement.note_restore();
+            placement.end_ownership(amount);
+        });
+    }
+
+    fn end_ownership(&mut self, amount: u64) {
         for id in self.collections.keys().copied().collect::<Vec<_>>() {
             let end_all =
                 |slot: &mut Slot| slot.assignments.clone().iter().for_each(|a| slot.end(a.id));

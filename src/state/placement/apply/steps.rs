@@ -70,6 +70,7 @@ impl Placement {
                 self.node(node)
                     .filter(|node| node.is_up() && node.joins_groups())?;
                 self.record_node(at_ms, node, &format!("joins group {group}"), reason.text());
+                self.note_group(node, &group, reason);
                 self.edit_node(node, |node| node.group = Some(group));
             }
             ClusterStep::NodeReady { node } => self.node_ready(at_ms, node)?,
@@ -152,6 +153,7 @@ impl Placement {
     }
 
     fn apply_step(&mut self, id: CollectionId, step: Step) -> Option<()> {
+        self.note_step(id, &step);
         match step {
             Step::Place { item, node, .. } => self.place(id, item, node)?,
             Step::Adopt { item, node } => self.adopt(id, item, node)?,
@@ -346,6 +348,7 @@ impl Placement {
             return None;
         }
 
+        self.note_replica(id, &replica);
         let collection = self.collection_mut(id)?;
         collection.info.last_replica = collection.info.last_replica.max(replica.id.0);
         replica.former = replica.former.difference(&has);
@@ -362,6 +365,7 @@ impl Placement {
             return None;
         }
 
+        self.forget_replica(id, replica);
         let in_steps = self.tears_down_in_steps();
         let collection = self.collection_mut(id)?;
         collection.replicas.remove(&replica);
@@ -395,7 +399,7 @@ impl Assignment {
 
 impl Collection {
     /// Whether `item` is something that the collection could place now.
-    fn has(&self, item: Item) -> bool {
+    pub(super) fn has(&self, item: Item) -> bool {
         let in_replica = |replica| {
             self.info.loaded && !self.is_releasing() && self.replicas.contains_key(&replica)
         };

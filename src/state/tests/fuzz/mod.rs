@@ -37,6 +37,7 @@ fn damaged(log: &Log, rng: &mut StdRng) -> Option<Proposal> {
         seen: log.index,
     };
     let mut bytes = cbor::encode(&Proposal {
+        actor: None,
         scope: None,
         at_ms: log.index,
         request: rng.random_bool(0.3).then_some(request),

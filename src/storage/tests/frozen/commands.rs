@@ -30,6 +30,8 @@ const REPLICA: ReplicaId = ReplicaId(1);
 pub(super) fn latest() -> Script {
     let mut script = v1();
     script.run(Command::Upgrade(ClusterVersion::V2));
+    let refused = crate::model::history::Attempt::new("node drain z").refused("no node z");
+    script.run(Command::Audit(Box::new(refused)));
     script.observe(Fact::Teardown { limit: 1 });
     reported_load(&mut script);
     script.decide(vec![ClusterStep::PauseLeft { left_ms: 30_000 }], Vec::new());

@@ -50,7 +50,7 @@ impl Unused {
         self.note(command);
         match command {
             Command::Change(change) => self.change(change),
-            Command::Commit(_) | Command::Upgrade(_) => {}
+            Command::Commit(_) | Command::Upgrade(_) | Command::Audit(_) => {}
             Command::Decide(decision) => {
                 decision.cluster.iter().for_each(|step| self.note(step));
                 for step in decision.collections.iter().flat_map(|plan| &plan.steps) {

@@ -52,6 +52,7 @@ impl Script {
             seen: 2,
         };
         let proposal = Proposal {
+            actor: None,
             scope: None,
             at_ms: START_MS + position.index,
             request: Some(request),

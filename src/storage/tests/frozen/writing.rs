@@ -81,7 +81,7 @@ async fn write(dir: &Path) {
 
     let mut image = stores.applied.image();
     for entry in tail {
-        apply_entry(&mut image, entry).unwrap();
+        apply_entry(&mut image, entry, &mut Vec::new()).unwrap();
     }
     let backup = dir.join("backup");
     snapshot::write(&backup, identity.cluster.unwrap(), &image).unwrap();

@@ -1,0 +1,227 @@
+//! The history's events, and what each move is followed back to.
+
+use std::collections::BTreeMap;
+
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
+
+use super::*;
+use crate::model::change::Selection;
+use crate::model::history::{ActorSource, HistoryKind, Stage};
+use crate::model::view::HistoryEvent;
+
+impl Log {
+    fn change_as(&mut self, actor: &str, change: Change) {
+        self.actor = Some(Actor::new(ActorSource::Token, actor));
+        self.change(change).unwrap();
+        self.actor = None;
+    }
+
+    fn begin_move(&mut self, item: Item, node: &str, reason: Reason) {
+        let node = self.id(node);
+        assert!(self.step(Step::Place { item, node, reason }));
+    }
+
+    fn hand_over(&mut self, from: &str, to: &str) {
+        self.report(to, Phase::Loading, Reported::Prepared);
+        self.report(from, Phase::Releasing, Reported::Released);
+        self.report(to, Phase::Granted, Reported::Serving);
+    }
+
+    /// The last move, as `from to: cause`.
+    fn last_move(&self) -> String {
+        let moved = self
+            .events
+            .iter()
+            .rfind(|event| event.kind == HistoryKind::Moved);
+        let HistoryEvent {
+            from, to, cause, ..
+        } = moved.unwrap().into();
+        format!(
+            "{} {}: {}",
+            from.unwrap_or("-".into()),
+            to.unwrap(),
+            cause.message
+        )
+    }
+}
+
+/// `a` owns channel 0. Teardowns are left to the test, since only entries have events.
+fn owned() -> Log {
+    let mut log = Log::with_nodes(&["a", "b", "c"]);
+    log.tears_down = false;
+    log.own("a");
+    log
+}
+
+#[test]
+fn a_drain_and_a_pin_name_their_own_actors_whatever_happens_in_between() {
+    let mut log = owned();
+    log.change_as("alice", on_node("a", NodeAction::Drain));
+    log.change_as("bob", on_node("a", NodeAction::Cordon));
+    log.begin_move(OWNER, "b", Reason::Drain);
+    log.change_as("bob", on_node("a", NodeAction::Undrain));
+    log.hand_over("a", "b");
+    assert_eq!(log.last_move(), "a b: `node drain a` by alice");
+
+    let (collection, what, from, to) = (books(), Selection::Owner(0), name("b"), Some(name("c")));
+    log.change_as(
+        "carol",
+        Change::Move {
+            collection,
+            what,
+            from,
+            to,
+        },
+    );
+    log.change_as("bob", load_books(LoadEdit::default()));
+    log.begin_move(OWNER, "c", Reason::Pinned);
+    log.hand_over("b", "c");
+    assert_eq!(
+        log.last_move(),
+        "b c: `move books --channel 0 --from b --to c` by carol"
+    );
+}
+
+#[test]
+fn a_failover_names_the_first_death_however_many_nodes_are_tried() {
+    let mut log = owned();
+    log.end_lease("a", 1);
+    log.register("a", 2);
+    log.observe(Fact::Teardown { limit: 100 });
+    log.begin_move(OWNER, "b", Reason::Recovery);
+    log.report("b", Phase::Loading, Reported::Failed("no room".into()));
+    log.begin_move(OWNER, "c", Reason::Retry);
+    log.hand_over("a", "c");
+    assert_eq!(log.last_move(), "a c: node a died: its lease ran out");
+    assert_eq!(
+        log.events
+            .iter()
+            .filter_map(|event| event.hand_over_ms())
+            .count(),
+        1
+    );
+}
+
+#[test]
+fn a_death_in_the_middle_of_a_move_for_balance_is_its_cause() {
+    let mut log = owned();
+    log.begin_move(OWNER, "b", Reason::Balance);
+    log.hand_over("a", "b");
+    assert_eq!(
+        log.last_move(),
+        "a b: the load was uneven, after node c joined: it is new"
+    );
+    log.begin_move(OWNER, "c", Reason::Balance);
+    log.end_lease("b", 1);
+    log.observe(Fact::Teardown { limit: 100 });
+    log.hand_over("b", "c");
+    assert_eq!(log.last_move(), "b c: node b died: its lease ran out");
+}
+
+#[test]
+fn a_segment_is_followed_back_to_the_load_or_to_its_own_addition() {
+    let mut log = owned();
+    log.change_as("alice", edit_segments([name("s1")], 1, &[]));
+    log.change_as("bob", load_books(LoadEdit::default()));
+    assert!(log.set_replica(1, &["a"]));
+    log.change_as("carol", edit_segments([name("s2")], 1, &[]));
+    log.change_as("dave", edit_segments([name("s3")], 1, &[]));
+    log.serve("s1", "a");
+    assert_eq!(log.last_move(), "- a: `collection load books` by bob");
+    log.serve("s2", "a");
+    assert_eq!(log.last_move(), "- a: `segment add books s2` by carol");
+}
+
+#[test]
+fn a_checkpoint_is_the_cause_of_its_restart_and_is_never_recorded() {
+    let mut log = owned();
+    let (collection, checkpoint) = (books(), "hunter2".into());
+    log.change_as(
+        "alice",
+        Change::SetCheckpoint {
+            collection,
+            channel: 0,
+            checkpoint,
+            expected: None,
+        },
+    );
+    log.report("a", Phase::Releasing, Reported::Released);
+    log.own("a");
+    assert_eq!(
+        log.last_move(),
+        "a a: `channel set-checkpoint books 0` by alice"
+    );
+    assert!(!format!("{:?}", log.events).contains("hunter2"));
+}
+
+#[test]
+fn version_1_has_events_and_causes_and_stores_none() {
+    let mut log = Log::at(ClusterVersion::V1).having(&["a", "b"]);
+    log.own("a");
+    log.end_lease("a", 1);
+    log.begin_move(OWNER, "b", Reason::Recovery);
+    log.hand_over("a", "b");
+    assert_eq!(log.last_move(), "a b: node a died: its lease ran out");
+    let tables = [
+        crate::state::placement::CAUSES,
+        crate::state::placement::MOVES,
+    ];
+    log.state.changes_since(&State::default(), &mut |record| {
+        assert!(!tables.iter().any(|table| table.holds(&record.key)));
+    });
+}
+
+#[test]
+fn a_dropped_collection_leaves_no_causes_behind() {
+    let mut log = owned();
+    log.change(load_books(LoadEdit::default())).unwrap();
+    log.end_lease("a", 1);
+    log.observe(Fact::Teardown { limit: 100 });
+    assert!(format!("{:?}", log.state.placement.causes).contains("CollectionId"));
+    log.change(Change::DropCollection { name: books() })
+        .unwrap();
+    (0..3).for_each(|_| log.observe(Fact::Teardown { limit: 100 }));
+    assert!(!format!("{:?}", log.state.placement.causes).contains("CollectionId"));
+}
+
+/// So nothing can move without an event, and undoing events gives any earlier moment.
+#[test]
+fn the_events_of_any_history_add_up_to_its_assignments() {
+    for seed in 0..12 {
+        let rng = &mut StdRng::seed_from_u64(seed);
+        let version = if seed % 3 == 0 {
+            ClusterVersion::V1
+        } else {
+            ClusterVersion::LATEST
+        };
+        let mut log = Log::at(version).having(&histories::NODES);
+        log.tears_down = false;
+        let mut replayed = BTreeMap::<u64, Stage>::new();
+        for _ in 0..600 {
+            histories::act(&mut log, rng);
+            if version > ClusterVersion::V1 && rng.random_bool(0.5) {
+                log.observe(Fact::Teardown {
+                    limit: rng.random_range(0..4),
+                });
+            }
+            for step in log.events.drain(..).filter_map(|event| event.assignment) {
+                let before = match step.after {
+                    Some(after) => replayed.insert(step.id, after),
+                    None => replayed.remove(&step.id),
+                };
+                assert_eq!(before, step.before, "seed {seed}");
+            }
+            let slots = log
+                .state
+                .placement
+                .collections
+                .values()
+                .flat_map(|c| c.slots.values());
+            let held = slots
+                .flat_map(|slot| &slot.assignments)
+                .map(|a| (a.id.0, a.phase.stage()));
+            assert_eq!(replayed, BTreeMap::from_iter(held), "seed {seed}");
+        }
+    }
+}
