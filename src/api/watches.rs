@@ -12,6 +12,7 @@ use super::streams::ResponseSender;
 use super::{Api, views};
 use crate::model::{CollectionName, Error};
 use crate::state::Placement;
+use crate::state::placement::Collection;
 use crate::wire::{Pages, v1 as pb};
 
 /// A watcher gets a message at least this often, so that it can tell an idle member from a dead one.
@@ -28,9 +29,9 @@ impl Api {
     ) -> Result<Pages<pb::RoutesUpdate>, Error> {
         let name: CollectionName = request.collection.parse()?;
         let (placement, index) = self.current().await?;
-        placement.collection_named(&name)?;
+        check_router(placement.collection_named(&name)?, &request)?;
         Ok(self.stream(move |api, out| {
-            api.send_routes(out, name, (placement, index), request.watch)
+            api.send_routes(out, name, (placement, index), request)
                 .boxed()
         }))
     }
@@ -40,12 +41,13 @@ impl Api {
         out: ResponseSender<pb::RoutesUpdate>,
         name: CollectionName,
         first: (Placement, u64),
-        watch: bool,
+        request: pb::GetRoutesRequest,
     ) -> Result<(), Error> {
         let (mut now, mut version) = first;
         let (mut sent, mut heartbeat) = (None::<Placement>, Instant::now());
         loop {
             let collection = now.collection_named(&name)?;
+            check_router(collection, &request)?;
             let id = collection.id();
             let (channel_count, loaded) = (collection.info.channels, collection.info.loaded);
             let epoch = self.epoch();
@@ -65,6 +67,7 @@ impl Api {
                     sent.lost_nodes() == now.lost_nodes() && !views::zones_differ(sent, &now)
                 });
             let was_loaded = before.map(|before| before.info.loaded);
+            let retired = before.map_or(Vec::new(), |old| views::retired_channels(old, collection));
             let (channels, charge) = if unchanged {
                 (Vec::new(), None)
             } else {
@@ -91,20 +94,20 @@ impl Api {
                 .await?
             };
             if !channels.is_empty() || was_loaded != Some(loaded) || Instant::now() >= heartbeat {
-                let update = |channels, more| pb::RoutesUpdate {
+                let update = |channels, more: bool| pb::RoutesUpdate {
                     version,
                     epoch,
                     channel_count,
                     loaded,
                     channels,
                     more,
-                    retired: Vec::new(),
+                    retired: if more { Vec::new() } else { retired.clone() },
                 };
                 out.pages(Box::new(channels.into_iter()), update).await?;
                 heartbeat = Instant::now() + HEARTBEAT_INTERVAL;
             }
             drop(charge);
-            if !watch {
+            if !request.watch {
                 return Ok(());
             }
             sent = Some(now);
@@ -152,4 +155,15 @@ impl Api {
         }
         Ok(self.applied())
     }
+}
+
+/// A router that knows no ranges would send keys to channels that are retired.
+fn check_router(collection: &Collection, request: &pb::GetRoutesRequest) -> Result<(), Error> {
+    if collection.is_elastic() && !request.ranges {
+        return Err(Error::conflict(format!(
+            "collection {} is elastic, and this router does not follow ranges: upgrade its library",
+            collection.name()
+        )));
+    }
+    Ok(())
 }

@@ -1,4 +1,4 @@
-//! `channel`: a collection's channels and their checkpoints.
+//! `channel`: a collection's channels, their checkpoints, and their splits and merges.
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
@@ -9,7 +9,7 @@ use bytes::Bytes;
 use super::amounts::uses_text;
 use super::change::ChangeFlags;
 use super::global::Global;
-use super::output::{optional, table};
+use super::output::{list, optional, table};
 use super::wait::Goal;
 use crate::client::{ChannelInfo, Client};
 
@@ -22,6 +22,28 @@ pub(super) enum Args {
     List { collection: String },
     /// Seed or reset a channel's checkpoint. Its owner and readers restart from it
     SetCheckpoint(SetCheckpoint),
+    /// Cut a channel of an elastic collection in half, while it serves. Two new channels take over its keys
+    Split(Target),
+    /// Join two neighbouring channels of an elastic collection, while they serve. A new one takes over their keys
+    Merge {
+        collection: String,
+        #[arg(value_name = "CHANNEL")]
+        first: u32,
+        #[arg(value_name = "NEIGHBOUR")]
+        second: u32,
+        #[command(flatten)]
+        flags: ChangeFlags,
+    },
+    /// Call off a channel's split or merge, unless its hand-over has begun
+    Cancel(Target),
+}
+
+#[derive(clap::Args)]
+pub(super) struct Target {
+    collection: String,
+    channel: u32,
+    #[command(flatten)]
+    flags: ChangeFlags,
 }
 
 #[derive(clap::Args)]
@@ -46,6 +68,43 @@ pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
         Args::List { collection } => {
             let channels = global.client()?.channels(&collection).await?;
             global.show(&channels, || text(&channels))
+        }
+        Args::Split(Target {
+            collection,
+            channel,
+            flags,
+        }) => {
+            let verb = if flags.waits() { "Split" } else { "Splitting" };
+            let done = format!("{verb} channel {channel} of {collection}.");
+            let change = async |c: &Client| c.split_channel(&collection, channel).await;
+            flags
+                .run(global, Goal::Collection(&collection), done, change)
+                .await
+        }
+        Args::Merge {
+            collection,
+            first,
+            second,
+            flags,
+        } => {
+            let verb = if flags.waits() { "Merged" } else { "Merging" };
+            let done = format!("{verb} channels {first} and {second} of {collection}.");
+            let change = async |c: &Client| c.merge_channels(&collection, first, second).await;
+            flags
+                .run(global, Goal::Collection(&collection), done, change)
+                .await
+        }
+        Args::Cancel(Target {
+            collection,
+            channel,
+            flags,
+        }) => {
+            let done =
+                format!("Called off the split or merge of channel {channel} of {collection}.");
+            let change = async |c: &Client| c.cancel_resize(&collection, channel).await;
+            flags
+                .run(global, Goal::Collection(&collection), done, change)
+                .await
         }
         Args::SetCheckpoint(args) => {
             let (name, channel, expected) = (&args.collection, args.channel, args.expect_version);
@@ -73,7 +132,12 @@ fn text(channels: &[ChannelInfo]) -> String {
             optional(&pin),
             uses_text(&channel.load),
             channel.version.to_string(),
-            shown(&channel.checkpoint),
+            optional(&channel.range),
+            list(&channel.becoming),
+            match channel.inherited.len() {
+                0 | 1 => shown(&channel.checkpoint),
+                count => format!("({count} inherited)"),
+            },
         ]
     });
     table(
@@ -84,6 +148,8 @@ fn text(channels: &[ChannelInfo]) -> String {
             "PIN",
             "LOAD",
             "VERSION",
+            "RANGE",
+            "BECOMING",
             "CHECKPOINT",
         ],
         rows,

@@ -1,4 +1,4 @@
-//! `collection`: lists, creates, loads, alters, releases and drops collections.
+//! `collection`: lists, creates, loads, alters, reshards, releases and drops collections.
 
 use anyhow::{Result, bail};
 
@@ -21,7 +21,7 @@ pub(super) enum Args {
     Create {
         #[command(flatten)]
         target: Target,
-        /// The number of channels, which cannot be changed later; they are numbered from 0
+        /// The number of channels, which only an elastic collection can raise later; they are numbered from 0
         #[arg(long, value_name = "N")]
         channels: u32,
         /// The database to create it in [default: default]
@@ -46,6 +46,14 @@ pub(super) enum Args {
         alter: Alter,
         #[command(flatten)]
         properties: PropertyFlags,
+    },
+    /// Split or merge an elastic collection's channels until there are N, while they serve
+    Reshard {
+        #[command(flatten)]
+        target: Target,
+        /// At least as many as it was created with
+        #[arg(long, value_name = "N")]
+        channels: u32,
     },
     /// Release a collection's replicas; its owners stay
     Release(Target),
@@ -110,6 +118,24 @@ pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
             let change = async |c: &Client| c.alter_collection_with(&name, load, properties).await;
             flags.run(global, goal, done, change).await
         }
+        Args::Reshard {
+            target: Target { name, flags },
+            channels,
+        } => {
+            let verb = if flags.waits() {
+                "Resharded"
+            } else {
+                "Resharding"
+            };
+            let done = format!(
+                "{verb} collection {name} to {}.",
+                counted(channels as usize, "channel")
+            );
+            let change = async |c: &Client| c.reshard_collection(&name, channels).await;
+            flags
+                .run(global, Goal::Collection(&name), done, change)
+                .await
+        }
         Args::Release(Target { name, flags }) => {
             let goal = Goal::Collection(&name);
             let done = format!("Released collection {name}.");
@@ -159,7 +185,7 @@ fn overview(collections: &[CollectionInfo]) -> String {
     let rows = collections.iter().map(|collection| {
         [
             collection.name.clone(),
-            collection.channels.to_string(),
+            collection.current_channels.to_string(),
             collection.segments.to_string(),
             collection.rows.to_string(),
             yes_no(collection.loaded),
@@ -171,6 +197,22 @@ fn overview(collections: &[CollectionInfo]) -> String {
     table(header, rows)
 }
 
+fn channels(collection: &CollectionInfo) -> String {
+    let (now, roots) = (collection.current_channels, collection.channels);
+    match collection.reshard {
+        Some(reshard) => format!("{now} (resharding from {} to {})", reshard.from, reshard.to),
+        None if now != roots => format!("{now} (created with {roots})"),
+        None => now.to_string(),
+    }
+}
+
+fn elastic(collection: &CollectionInfo) -> String {
+    match collection.max_channels.filter(|_| collection.auto_split) {
+        Some(most) => format!("yes, with auto-split up to {most} channels"),
+        None => yes_no(collection.elastic),
+    }
+}
+
 fn details(collection: &CollectionInfo) -> String {
     let (replicas, groups) = (collection.replicas, list(&collection.groups));
     let replicas = format!("{replicas} (from the {})", collection.replicas_from);
@@ -180,7 +222,8 @@ fn details(collection: &CollectionInfo) -> String {
         ("Collection", collection.name.clone()),
         ("Database", collection.database.clone()),
         ("Service", collection.service.clone()),
-        ("Channels", collection.channels.to_string()),
+        ("Channels", channels(collection)),
+        ("Elastic", elastic(collection)),
         ("Owners", yes_no(collection.owners)),
         ("On restart", collection.on_restart.to_string()),
         ("Standbys", collection.standbys.to_string()),

@@ -38,16 +38,18 @@ pub(super) enum Command {
     Assignments(assignments::Args),
     /// Show which nodes serve each channel of a collection
     Routes(routes::Args),
+    /// Show the channel and the owner of each key
+    Locate(locate::Args),
     /// Say why something is where it is, or what it waits for
     Explain(explain::Args),
     /// Show what happened, why, and who asked for it
     History(history::Args),
     /// List recent decisions, each with its reason
     Events(events::Args),
-    /// List, create, load, alter, release and drop collections
+    /// List, create, load, alter, reshard, release and drop collections
     #[command(subcommand)]
     Collection(collection::Args),
-    /// List a collection's channels, and seed or reset a checkpoint
+    /// List, split and merge a collection's channels, and seed or reset a checkpoint
     #[command(subcommand)]
     Channel(channel::Args),
     /// List, create, alter and drop databases
@@ -122,6 +124,7 @@ impl Command {
             Self::Wait(args) => wait::run(args, global).await,
             Self::Assignments(args) => assignments::run(args, global).await,
             Self::Routes(args) => routes::run(args, global).await,
+            Self::Locate(args) => locate::run(args, global).await,
             Self::Explain(args) => explain::run(args, global).await,
             Self::Events(args) => events::run(args, global).await,
             Self::History(args) => history::run(args, global).await,

@@ -42,6 +42,7 @@ mod group;
 mod history;
 mod kv;
 mod kv_import;
+mod locate;
 mod member;
 mod node;
 mod pins;

@@ -27,6 +27,21 @@ pub(super) struct PropertyFlags {
     /// Keep N other nodes prepared to own each channel, so that a failover takes no loading time [default: 0]
     #[arg(long, value_name = "N")]
     standbys: Option<u32>,
+    /// Let its channels split and merge. It can have no segments, and its workers must have opted in to ranges
+    #[arg(long)]
+    elastic: bool,
+    /// Fix its channels again, unless one has been split
+    #[arg(long, conflicts_with_all = ["elastic", "auto_split"])]
+    no_elastic: bool,
+    /// Split the channels that block balance, and merge those that have gone cold; it must be elastic
+    #[arg(long)]
+    auto_split: bool,
+    /// Split and merge only when asked to
+    #[arg(long, conflicts_with = "auto_split")]
+    no_auto_split: bool,
+    /// Stop automatic splits at N channels [default: 256, or 4 times --channels if that is more]
+    #[arg(long, value_name = "N")]
+    max_channels: Option<u32>,
 }
 
 impl PropertyFlags {
@@ -46,6 +61,10 @@ impl PropertyFlags {
             on_restart: self.on_restart,
             uses: Some(checked(self.uses)?).filter(|uses| self.no_uses || !uses.is_empty()),
             standbys: self.standbys,
+            elastic: (self.elastic || self.no_elastic).then_some(self.elastic),
+            auto_split: (self.auto_split || self.no_auto_split || self.no_elastic)
+                .then_some(self.auto_split),
+            max_channels: self.max_channels,
         })
     }
 }

@@ -9,8 +9,7 @@ use super::files::Text;
 use super::global::Global;
 use super::output::fields;
 use crate::chaos::sim;
-use crate::client::channel_of;
-use crate::model::limits;
+use crate::model::{hash_of, limits};
 
 const LIMIT_MIB: u64 = 512;
 const MAX_WINDOWS: usize = 10_000;
@@ -28,11 +27,15 @@ pub(super) struct Args {
     /// The setting load-half-life, in windows
     #[arg(long, value_name = "WINDOWS", default_value_t = 2.0, value_parser = windows)]
     half_life: f64,
+    /// Make the collection elastic, and let its channels split and merge by their load
+    #[arg(long)]
+    auto_split: bool,
 }
 
 pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
-    let requests = parse(&Text::read(&args.trace, LIMIT_MIB)?, args.channels)?;
-    let replay = move || sim::replay(requests, args.nodes, args.half_life);
+    let requests = parse(&Text::read(&args.trace, LIMIT_MIB)?)?;
+    let trace = sim::Trace::new(requests, args.channels);
+    let replay = move || sim::replay(trace, args.nodes, args.half_life, args.auto_split);
     let replay = tokio::task::spawn_blocking(replay).await??;
     global.show(&replay, || {
         fields([
@@ -47,6 +50,7 @@ pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
             ),
             ("Moves", replay.moves.to_string()),
             ("Moves before", replay.warm_up_moves.to_string()),
+            ("Channels at the end", replay.channels.to_string()),
         ])
     })
 }
@@ -59,8 +63,8 @@ fn windows(text: &str) -> Result<f64, &'static str> {
     number.ok_or("write a number from 0.1 to 1000")
 }
 
-/// The requests of each window and channel.
-fn parse(text: &Text, channels: u32) -> Result<Vec<Vec<u64>>> {
+/// Each window's keys, as their hashes and their requests.
+fn parse(text: &Text) -> Result<Vec<Vec<(u64, u64)>>> {
     let mut requests = Vec::new();
     for (number, line) in (1..).zip(text.as_str().lines().map(str::trim)) {
         if line.is_empty() || (number == 1 && line == "window,key,requests") {
@@ -73,10 +77,9 @@ fn parse(text: &Text, channels: u32) -> Result<Vec<Vec<u64>>> {
         };
         let (window, key, count) = row(line).ok_or_else(|| text.on_line(number, form()))?;
         if requests.len() <= window {
-            requests.resize(window + 1, vec![0u64; channels as usize]);
+            requests.resize(window + 1, Vec::new());
         }
-        let total = &mut requests[window][channel_of(key.as_bytes(), channels) as usize];
-        *total = total.saturating_add(count);
+        requests[window].push((hash_of(key.as_bytes()), count));
     }
     ensure!(!requests.is_empty(), "{} lists no requests", text.name());
     Ok(requests)
@@ -94,10 +97,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn requests_are_summed_by_window_and_a_bad_line_is_named() {
+    fn requests_are_grouped_by_window_and_a_bad_line_is_named() {
         let trace = Text::of("window,key,requests\r\n0,a,2\r\n0,b,c,3\r\n2,a,7\r\n");
-        assert_eq!(parse(&trace, 1).unwrap(), [[5], [0], [7]]);
-        let error = parse(&Text::of("0,a,2\n1,a,-2"), 1).unwrap_err();
+        let (a, other) = (hash_of(b"a"), hash_of(b"b,c"));
+        assert_eq!(
+            parse(&trace).unwrap(),
+            [vec![(a, 2), (other, 3)], vec![], vec![(a, 7)]]
+        );
+        let error = parse(&Text::of("0,a,2\n1,a,-2")).unwrap_err();
         assert!(error.to_string().contains("line 2"), "{error}");
     }
 }

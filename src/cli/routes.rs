@@ -40,13 +40,13 @@ pub(super) fn text(routes: &Routes) -> String {
     });
     table(
         [
-            "CHANNEL", "OWNER", "TOKEN", "REPLICA", "READER", "SEGMENTS", "STANDBYS",
+            "CHANNEL", "OWNER", "TOKEN", "REPLICA", "READER", "SEGMENTS", "STANDBYS", "RANGE",
         ],
         rows,
     )
 }
 
-fn row(channel: &ChannelRoute, reader: Option<&ReaderRoute>) -> [String; 7] {
+fn row(channel: &ChannelRoute, reader: Option<&ReaderRoute>) -> [String; 8] {
     let owner = channel.owner.as_ref();
     let mut held = BTreeMap::<&str, usize>::new();
     for segment in reader.iter().flat_map(|reader| &reader.segments) {
@@ -60,5 +60,6 @@ fn row(channel: &ChannelRoute, reader: Option<&ReaderRoute>) -> [String; 7] {
         optional(&reader.map(|reader| &reader.node)),
         list(held.iter().map(|(node, count)| format!("{node}:{count}"))),
         list(channel.standbys.iter().map(|standby| standby.node.as_str())),
+        optional(&channel.range),
     ]
 }

@@ -5,6 +5,7 @@ mod attempts;
 mod call;
 mod changes;
 mod connection;
+mod elastic;
 mod follow;
 mod handle;
 mod history;
@@ -44,7 +45,7 @@ pub use crate::model::view::{
     Assignment, AssignmentState, Changed, ChannelInfo, ChannelRoute, CheckerInfo, Checkpoint,
     CollectionInfo, Config, DatabaseInfo, Digest, Event, Finding, GroupInfo, Level, Loss,
     MemberInfo, MemberRole, Move, NodeInfo, NodeState, OnRestart, OwnerRoute, PermitState,
-    Progress, Quantity, ReaderRoute, ReplicaInfo, ReplicaState, ResourceUse, Routes, SegmentInfo,
-    SegmentRoute, ServiceInfo, StandbyRoute, Status, Upgraded, Versions,
+    Progress, Quantity, ReaderRoute, ReplicaInfo, ReplicaState, ReshardInfo, ResourceUse, Routes,
+    SegmentInfo, SegmentRoute, ServiceInfo, StandbyRoute, Status, Upgraded, Versions,
 };
 pub use crate::model::{HashRange, RangeCheckpoint, hash_of};

@@ -22,6 +22,14 @@ pub struct CollectionProperties {
     pub on_restart: Option<OnRestart>,
     /// How many standbys each channel has: 0 by default.
     pub standbys: Option<u32>,
+    /// Whether its channels can split and merge, as they cannot by default. Every worker of its service must have opted
+    /// in to ranges, and it can have no segments.
+    pub elastic: Option<bool>,
+    /// Whether an elastic collection's channels split and merge by their load, as they do not by default.
+    pub auto_split: Option<bool>,
+    /// The number of channels at which automatic splits stop: by default 256, or 4 times those that it was created with
+    /// if that is more.
+    pub max_channels: Option<u32>,
 }
 
 impl CollectionProperties {
@@ -62,6 +70,24 @@ impl CollectionProperties {
         self
     }
 
+    /// Lets its channels split and merge.
+    pub fn elastic(mut self) -> Self {
+        self.elastic = Some(true);
+        self
+    }
+
+    /// Has an elastic collection split the channels that block balance, and merge those that have gone cold.
+    pub fn auto_split(mut self) -> Self {
+        self.auto_split = Some(true);
+        self
+    }
+
+    /// Sets the number of channels at which automatic splits stop.
+    pub fn max_channels(mut self, count: u32) -> Self {
+        self.max_channels = Some(count);
+        self
+    }
+
     pub(super) fn into_wire(self) -> pb::CollectionProperties {
         pb::CollectionProperties {
             service: self.service,
@@ -75,6 +101,9 @@ impl CollectionProperties {
                 OnRestart::Unknown => pb::OnRestart::Unspecified.into(),
             }),
             standbys: self.standbys,
+            elastic: self.elastic,
+            auto_split: self.auto_split,
+            max_channels: self.max_channels,
         }
     }
 }

@@ -136,6 +136,9 @@ impl Client {
                     pin: None,
                     pinned_away_from: None,
                     load: Default::default(),
+                    range: None,
+                    becoming: Vec::new(),
+                    inherited: Vec::new(),
                 })
             });
         }

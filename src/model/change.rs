@@ -193,6 +193,40 @@ pub(crate) enum Change {
         #[n(1)]
         spec: ServiceSpec,
     },
+    /// Begins to cut a channel's range in half.
+    #[n(60)]
+    SplitChannel {
+        #[n(0)]
+        collection: CollectionName,
+        #[n(1)]
+        channel: u32,
+    },
+    /// Begins to join two neighbours, which may be named in either order.
+    #[n(61)]
+    MergeChannels {
+        #[n(0)]
+        collection: CollectionName,
+        #[n(1)]
+        first: u32,
+        #[n(2)]
+        second: u32,
+    },
+    /// Calls off the split or merge that a channel is part of.
+    #[n(62)]
+    CancelResize {
+        #[n(0)]
+        collection: CollectionName,
+        #[n(1)]
+        channel: u32,
+    },
+    /// Has the planner split or merge until there are this many channels.
+    #[n(63)]
+    Reshard {
+        #[n(0)]
+        collection: CollectionName,
+        #[n(1)]
+        channels: u32,
+    },
 }
 
 /// A change to one level of the load configuration.

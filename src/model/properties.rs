@@ -23,6 +23,15 @@ pub(crate) struct Properties {
     /// How many standbys each channel has.
     #[n(3)]
     pub standbys: Option<u32>,
+    /// Whether its channels can split and merge.
+    #[n(5)]
+    pub elastic: Option<bool>,
+    /// Whether the planner splits and merges them by their load.
+    #[n(6)]
+    pub auto_split: Option<bool>,
+    /// The number of channels at which automatic splits stop.
+    #[n(7)]
+    pub max_channels: Option<u32>,
 }
 
 impl Properties {
@@ -34,6 +43,9 @@ impl Properties {
             waits_on_restart: edit.waits_on_restart.or(self.waits_on_restart),
             standbys: edit.standbys.or(self.standbys),
             uses: edit.uses.or(self.uses),
+            elastic: edit.elastic.or(self.elastic),
+            auto_split: edit.auto_split.or(self.auto_split),
+            max_channels: edit.max_channels.or(self.max_channels),
         }
     }
 
@@ -45,6 +57,9 @@ impl Properties {
             waits_on_restart: self.waits_on_restart.filter(|&waits| waits),
             standbys: self.standbys.filter(|&count| count > 0),
             uses: self.uses.filter(|uses| !uses.is_empty()),
+            elastic: self.elastic.filter(|&elastic| elastic),
+            auto_split: self.auto_split.filter(|&automatic| automatic),
+            max_channels: self.max_channels,
         }
     }
 
@@ -76,6 +91,44 @@ impl Properties {
 
     pub(crate) fn has_owners(&self) -> bool {
         self.owners.unwrap_or(true)
+    }
+
+    pub(crate) fn is_elastic(&self) -> bool {
+        self.elastic.unwrap_or(false)
+    }
+
+    pub(crate) fn auto_split(&self) -> bool {
+        self.auto_split.unwrap_or(false)
+    }
+
+    /// For a collection that was created with `roots` channels.
+    pub(crate) fn max_channels(&self, roots: u32) -> u32 {
+        let default = roots
+            .saturating_mul(4)
+            .clamp(256, limits::CHANNELS_PER_COLLECTION as u32);
+        self.max_channels.unwrap_or(default)
+    }
+
+    pub(crate) fn check_elastic(&self, roots: u32) -> Result<(), Error> {
+        let most = self.max_channels(roots);
+        limits::check(
+            "channels in max-channels",
+            most as usize,
+            limits::CHANNELS_PER_COLLECTION,
+        )?;
+        let problem = if most < roots {
+            format!(
+                "max-channels is {most}, and the collection never has fewer than {roots}: use at least that"
+            )
+        } else if self.auto_split() && !self.is_elastic() {
+            "auto-split needs an elastic collection: set elastic too".to_owned()
+        } else if self.is_elastic() && !self.has_owners() {
+            "a collection without owners can't be elastic, since it has only segments to serve"
+                .to_owned()
+        } else {
+            return Ok(());
+        };
+        Err(Error::invalid(problem))
     }
 }
 

@@ -14,7 +14,7 @@ pub(crate) fn channels_at_risk<Z: Copy + Ord>(
     zone_of: impl Fn(NodeId) -> Option<Z>,
 ) -> BTreeMap<Z, u64> {
     let mut counts = BTreeMap::new();
-    for channel in 0..collection.info.channels {
+    for channel in collection.routed_channels() {
         let mut common: Option<Vec<Z>> = None;
         for nodes in routes(placement, collection, channel, gone) {
             let mut zones = Vec::from_iter(nodes.iter().filter_map(&zone_of));

@@ -237,6 +237,8 @@ impl Invalidation<'_> {
             self.load.force_check();
             work = Work::ALL;
         }
+        self.unsettled
+            .set_resharding(id, new.info.reshard.is_some());
         work = work | old.map_or(Work::ALL, |old| structural_work(old, new, &mut channels));
         progressed |= old.is_some_and(|old| !old.routes.ptr_eq(&new.routes));
         // A replica in a lost zone waits for `rebuild-delay` only while another replica is complete.
@@ -322,6 +324,16 @@ fn structural_work(old: &Collection, new: &Collection, channels: &mut BTreeSet<u
     if old.info.properties.waits_on_restart() != new.info.properties.waits_on_restart() {
         work = work | Work::OWNERS;
     }
+    if old.ranges != new.ranges || old.info.reshard != new.info.reshard {
+        work = work | Work::OWNERS | Work::READERS;
+    }
+    // A merge may have waited for a first commit.
+    let mut commits = differences(&old.channel_versions, &new.channel_versions);
+    if new.info.reshard.is_some()
+        && commits.any(|(_, old, _)| old.is_some_and(|old| old.lineage.is_some()))
+    {
+        work = work | Work::OWNERS;
+    }
     for (_, before, after) in differences(&old.replicas, &new.replicas) {
         let Some((before, after)) = before.zip(after) else {
             work = work | Work::LOADED;
@@ -337,7 +349,7 @@ fn structural_work(old: &Collection, new: &Collection, channels: &mut BTreeSet<u
             false => work | Work::LOADED,
         };
         if before.retiring && !after.retiring {
-            channels.extend(0..new.info.channels);
+            channels.extend(new.placed_channels());
         }
     }
     if new.replicas.is_empty() {

@@ -39,13 +39,13 @@ pub(crate) fn loss(
     let collections = placement.collection_ids.values();
     let collections = collections.filter_map(|&id| placement.collection(id));
     for collection in collections.filter(|collection| collection.info.loaded) {
-        let (name, channels) = (collection.name(), collection.info.channels);
+        let (name, channels) = (collection.name(), collection.channel_count());
         let has_none = |&channel: &u32| {
             routes(placement, collection, channel, &gone)
                 .next()
                 .is_none()
         };
-        let count = (0..channels).filter(has_none).count() as u64;
+        let count = collection.routed_channels().filter(has_none).count() as u64;
         channels_without_reads += count;
         if count > 0 && findings.len() < MAX_LISTED {
             findings.push(format!(

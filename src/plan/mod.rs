@@ -10,6 +10,7 @@
 //! from the rounds (`separate`).
 
 mod assign;
+mod auto_split;
 mod balance;
 mod balancer;
 mod check;

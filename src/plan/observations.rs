@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use imbl::OrdMap;
 
-use crate::model::{Amounts, AssignmentId};
+use crate::model::{Amounts, AssignmentId, KeyHistogram};
 use crate::state::placement::{CollectionId, Item, NodeId, NodeSet};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -30,6 +30,8 @@ pub(crate) struct Observations {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Measurements {
     pub averages: OrdMap<(CollectionId, Item), Amounts>,
+    /// The latest keys that the owner of each elastic channel has reported.
+    pub keys: OrdMap<(CollectionId, u32), Arc<KeyHistogram>>,
     /// The nodes that have reported recently. The figures of any other are old.
     pub reporting: BTreeSet<NodeId>,
     /// Nodes with an item that has just begun to report, so that an outlier may be in their sum.

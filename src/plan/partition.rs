@@ -78,7 +78,7 @@ impl Partition {
             let mut size = part.nodes.len();
             size > limit
                 || part.collections.values().any(|c| {
-                    let channels = c.info.channels as usize;
+                    let channels = c.ranges.len().max(c.info.channels as usize);
                     size += channels + c.replicas.len() * (channels + c.segments.len());
                     size > limit
                 })
@@ -117,6 +117,7 @@ impl Partition {
             orphans: orphans.map(|(&node, ids)| (node, ids.clone())).collect(),
             measurements: Measurements {
                 averages: part.averages.clone(),
+                keys: seen.measurements.keys.clone(),
                 reporting: own(&seen.measurements.reporting),
                 provisional: own(&seen.measurements.provisional),
                 awaited_until: seen.measurements.awaited_until,

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use super::auto_split::AutoSplit;
 use super::balancer::BalanceScheduler;
 use super::check;
 use super::decision::DecisionBuilder;
@@ -36,6 +37,7 @@ pub(super) struct ServicePlanner {
     lingering: LingeringCopies,
     load: LoadMonitor,
     standbys: StandbyScheduler,
+    auto_split: AutoSplit,
     sweep: Sweep,
 }
 
@@ -139,6 +141,7 @@ impl ServicePlanner {
             self.balancer.next_run(view),
             self.load.next_check(view),
             self.standbys.next_run(view),
+            self.auto_split.next_run(),
             release.map(|(time, ..)| time),
             view.backoff().next_timer(now),
             view.health().next_change(now),
@@ -165,6 +168,7 @@ impl ServicePlanner {
         invalidation.run(&old, placement, seen);
         self.dispatcher.continue_detours(&mut self.view);
         self.standbys.update(&mut self.view, &old, seen);
+        self.auto_split.update(&old, placement);
         self.load.run(&mut self.view, &mut self.balancer);
     }
 
@@ -195,6 +199,7 @@ impl ServicePlanner {
         self.dispatcher.dispatch(view, dirty, decision);
         self.standbys
             .run(view, self.dispatcher.started(), decision, budget);
+        self.auto_split.run(view, &self.balancer, decision);
     }
 
     fn release_lingering(&self, decision: &mut DecisionBuilder) {

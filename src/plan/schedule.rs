@@ -119,7 +119,10 @@ impl CollectionPass<'_> {
                 unplaced.entry((id, kind)).or_default();
                 continue;
             }
-            let findings = check::items(self.view, collection, kind);
+            let mut findings = check::items(self.view, collection, kind);
+            if kind == Kind::Owner {
+                findings.steps.extend(check::reshard::steps(collection));
+            }
             self.decision.add_and_recheck(id, findings.steps, work);
             for set in findings.sets {
                 pools.entry(set.pool.clone()).or_default().push(set);
@@ -156,7 +159,10 @@ impl CollectionPass<'_> {
 
 /// An estimate of `ItemSet::size` for the collection, made without looking at its items.
 fn estimated_size(collection: &Collection, work: Work) -> usize {
-    let channels = collection.info.channels as usize;
+    let channels = collection
+        .ranges
+        .len()
+        .max(collection.info.channels as usize);
     let replicas = collection.replicas.values();
     let replicas = replicas.filter(|_| work.has(Work::READERS | Work::SEGMENTS));
     let sizes = replicas.map(|replica| channels + collection.segments.len() + replica.rw.len() / 2);
@@ -166,6 +172,7 @@ fn estimated_size(collection: &Collection, work: Work) -> usize {
 /// Whether `item` still exists, in a replica that is not retiring.
 fn is_wanted(collection: &Collection, item: Item) -> bool {
     let staying = |id| collection.replicas.get(&id).is_some_and(|r| !r.retiring);
-    item.replica().is_none_or(staying)
+    collection.places(item)
+        && item.replica().is_none_or(staying)
         && (item.kind() != Kind::Segment || collection.segment(item).is_some())
 }

@@ -18,6 +18,7 @@ pub(super) struct Unsettled {
     moving: OrdMap<CollectionId, usize>,
     /// The collections with ro nodes, retiring replicas, or other replicas than are wanted.
     reshaping: OrdSet<CollectionId>,
+    resharding: OrdSet<CollectionId>,
 }
 
 impl Unsettled {
@@ -25,7 +26,12 @@ impl Unsettled {
     pub(super) fn all(&self, view: &ClusterView) -> BTreeSet<CollectionId> {
         let moving = self.moving.keys().copied();
         let pending = view.moves().collections();
-        self.waiting().chain(moving).chain(pending).collect()
+        let resharding = self.resharding.iter().copied();
+        self.waiting()
+            .chain(moving)
+            .chain(pending)
+            .chain(resharding)
+            .collect()
     }
 
     /// The collections that are unschedulable or reshaping.
@@ -58,6 +64,14 @@ impl Unsettled {
         }
     }
 
+    pub(super) fn set_resharding(&mut self, id: CollectionId, resharding: bool) {
+        if resharding {
+            self.resharding.insert(id);
+        } else if self.resharding.contains(&id) {
+            self.resharding.remove(&id);
+        }
+    }
+
     pub(super) fn slot_changed(&mut self, id: CollectionId, old: &Slot, new: &Slot) {
         let is_moving = |slot: &Slot| !slot.assignments.is_empty() && !slot.is_stable();
         if is_moving(old) != is_moving(new) {
@@ -71,6 +85,7 @@ impl Unsettled {
 
     /// A dropped collection stays in `moving` until its assignments have been released.
     pub(super) fn collection_dropped(&mut self, id: CollectionId) {
+        self.set_resharding(id, false);
         self.reshaping.remove(&id);
         for kind in [Kind::Owner, Kind::Reader, Kind::Segment] {
             self.unschedulable.remove(&(id, kind));

@@ -41,6 +41,10 @@ impl Placement {
             | Change::TransferReplicas { collection: name, .. }
             | Change::Move { collection: name, .. }
             | Change::SetCheckpoint { collection: name, .. }
+            | Change::SplitChannel { collection: name, .. }
+            | Change::MergeChannels { collection: name, .. }
+            | Change::CancelResize { collection: name, .. }
+            | Change::Reshard { collection: name, .. }
             | Change::Unpin { collection: name } => self.authorize_collection(scope, name),
             Change::Node { name, .. } => self.authorize_node(scope, name),
             Change::Permit { nodes, .. }

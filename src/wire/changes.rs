@@ -66,6 +66,11 @@ changes! {
     SetCheckpointRequest { collection, channel, checkpoint, expected_version } => Change::SetCheckpoint {
         collection: collection.parse()?, channel, checkpoint: checked(checkpoint)?, expected: expected_version,
     };
+    SplitChannelRequest { collection, channel } => Change::SplitChannel { collection: collection.parse()?, channel };
+    MergeChannelsRequest { collection, first, second } =>
+        Change::MergeChannels { collection: collection.parse()?, first, second };
+    CancelResizeRequest { collection, channel } => Change::CancelResize { collection: collection.parse()?, channel };
+    ReshardCollectionRequest { name, channels } => Change::Reshard { collection: name.parse()?, channels };
     PermitNodesRequest { nodes, ttl_ms } =>
         Change::Permit { nodes: node_names(&nodes)?, ttl_ms: ttl_ms.unwrap_or(DEFAULT_PERMIT_TTL_MS) };
     UnpermitNodesRequest { nodes } => Change::Unpermit { nodes: node_names(&nodes)? };

@@ -11,6 +11,9 @@ impl Properties {
             service: service.transpose()?,
             owners: wire.owners,
             standbys: wire.standbys,
+            elastic: wire.elastic,
+            auto_split: wire.auto_split,
+            max_channels: wire.max_channels,
             uses: wire
                 .uses
                 .map(|uses| Amounts::parse(uses.amounts))

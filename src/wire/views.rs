@@ -70,7 +70,8 @@ enums! {
 structs! {
     Assignment = Assignment { kind, collection, channel, segment, replica, node, state, token }
     Changed = Changed { dry_run, warnings, moves, moves_omitted }
-    ChannelInfo = ChannelInfo { channel, owner, token, version, checkpoint, pin, pinned_away_from, load }
+    ChannelInfo = ChannelInfo { channel, owner, token, version, checkpoint, pin, pinned_away_from, load, range, becoming, inherited }
+    ReshardInfo = Reshard { from, to }
     ChannelRoute = ChannelRoute { channel, owner, standbys, readers, range }
     CheckerInfo = Checker { name, enabled }
     Checkpoint = Checkpoint { data, version }
@@ -203,6 +204,11 @@ impl FromWire for CollectionInfo {
             service: service_or_default(wire.service),
             standbys: wire.standbys,
             owners: wire.owners.unwrap_or(true),
+            elastic: wire.elastic,
+            auto_split: wire.auto_split,
+            max_channels: wire.max_channels,
+            current_channels: wire.current_channels.unwrap_or(wire.channels),
+            reshard: FromWire::from_wire(wire.reshard)?,
             uses: FromWire::from_wire(wire.uses)?,
             on_restart: wire
                 .on_restart

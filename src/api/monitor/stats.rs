@@ -49,8 +49,14 @@ impl ClusterStats {
         if collection.info.dropped {
             return;
         }
-        let channels = u64::from(collection.info.channels);
-        let owned = self.count(placement, collection.owner_slots(), unreachable);
+        let channels = collection.channel_count() as u64;
+        let owned = self.count(
+            placement,
+            collection
+                .owner_slots()
+                .filter(|(item, _)| collection.is_routed(item.channel())),
+            unreachable,
+        );
         let owners = channels * u64::from(collection.info.has_owners());
         self.wanted += owners;
         self.add_standbys(collection, unreachable);
@@ -58,9 +64,10 @@ impl ClusterStats {
         let segments = collection.segments.values();
         let full_copy = channels + segments.filter(|s| s.dropped.is_none()).count() as u64;
         let live = |&(&item, _): &(&Item, &Slot)| {
-            collection
-                .segment(item)
-                .is_none_or(|segment| segment.dropped.is_none())
+            collection.is_routed(item.channel())
+                && collection
+                    .segment(item)
+                    .is_none_or(|segment| segment.dropped.is_none())
         };
         for replica in collection.replicas.values().filter(|r| !r.retiring) {
             self.wanted += full_copy;
@@ -71,7 +78,7 @@ impl ClusterStats {
 
     fn add_standbys(&mut self, collection: &Collection, unreachable: &BTreeSet<NodeId>) {
         let wanted = collection.info.properties.standbys();
-        self.standbys_wanted += wanted as u64 * u64::from(collection.info.channels);
+        self.standbys_wanted += wanted as u64 * collection.channel_count() as u64;
         for (_, slot) in collection.owner_slots().take_while(|_| wanted > 0) {
             let warm = slot
                 .warm_standbys()

@@ -105,6 +105,7 @@ const GRPC: Table = &[
             (WATCH, &["ListHistory", "ListAssignmentsAt"]),
             (WRITE, &["Commit", "ReportUsage", "CommitIf"]),
             (ADMIN, &["SetCheckpoint"]),
+            (ADMIN, &["SplitChannel", "MergeChannels", "CancelResize", "ReshardCollection"]),
             (ADMIN, &["CreateDatabase", "AlterDatabase", "DropDatabase", "CreateCollection"]),
             (ADMIN, &["LoadCollection", "AlterCollection", "ReleaseCollection", "DropCollection"]),
             (ADMIN, &["EditSegments", "TransferReplicas", "SetGroup", "DropGroup", "TransferNodes"]),

@@ -13,26 +13,32 @@ pub(in crate::api) fn channels<'a>(
 ) -> Result<Items<'a, pb::ChannelInfo>, Error> {
     let placement = view.placement();
     let collection = placement.collection_named(name)?;
-    Ok(Box::new((0..collection.info.channels).map(
-        move |channel| {
-            let owner = placement.live_owner(collection, channel);
-            let latest = collection.latest_version(channel);
-            let slot = collection.slots.get(&Item::Owner { channel });
-            let (pin, pinned_away_from) = match slot.and_then(|slot| slot.pin) {
-                Some(Pin::To(node)) => (Some(node_name(placement, node)), None),
-                Some(Pin::AwayFrom(node)) => (None, Some(node_name(placement, node))),
-                None => (None, None),
-            };
-            pb::ChannelInfo {
-                channel,
-                owner: owner.map(|(node, _)| node_name(placement, node)),
-                token: owner.map(|(_, token)| token.0),
-                version: latest.version,
-                checkpoint: latest.checkpoint,
-                pin,
-                pinned_away_from,
-                load: view.uses(collection, Item::Owner { channel }).to_numbers(),
-            }
-        },
-    )))
+    Ok(Box::new(collection.routed_channels().map(move |channel| {
+        let owner = placement.live_owner(collection, channel);
+        let latest = collection.latest_version(channel);
+        let slot = collection.slots.get(&Item::Owner { channel });
+        let (pin, pinned_away_from) = match slot.and_then(|slot| slot.pin) {
+            Some(Pin::To(node)) => (Some(node_name(placement, node)), None),
+            Some(Pin::AwayFrom(node)) => (None, Some(node_name(placement, node))),
+            None => (None, None),
+        };
+        let resize = collection.stage(channel).resize();
+        let inherited = latest
+            .lineage
+            .into_iter()
+            .flat_map(|lineage| lineage.inherited);
+        pb::ChannelInfo {
+            channel,
+            owner: owner.map(|(node, _)| node_name(placement, node)),
+            token: owner.map(|(_, token)| token.0),
+            version: latest.version,
+            checkpoint: latest.checkpoint,
+            pin,
+            pinned_away_from,
+            range: collection.range_of(channel).map(Into::into),
+            becoming: resize.map_or(Vec::new(), |resize| resize.children.clone()),
+            inherited: inherited.map(Into::into).collect(),
+            load: view.uses(collection, Item::Owner { channel }).to_numbers(),
+        }
+    })))
 }

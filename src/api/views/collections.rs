@@ -7,7 +7,7 @@ use crate::api::streams::Items;
 use crate::model::{CollectionName, Error, Name};
 use crate::plan::why_replica_waits;
 use crate::state::Placement;
-use crate::state::placement::{Collection, Level, NodeSet, Phase, Replica, Segment};
+use crate::state::placement::{Collection, Level, NodeSet, Phase, Replica, Reshard, Segment};
 use crate::wire::v1 as pb;
 
 pub(in crate::api) fn databases(placement: &Placement) -> Items<'_, pb::Database> {
@@ -81,6 +81,14 @@ pub(in crate::api) fn collection(placement: &Placement, collection: &Collection)
             false => pb::OnRestart::Move.into(),
         }),
         standbys: collection.info.properties.standbys() as u32,
+        elastic: collection.is_elastic(),
+        auto_split: collection.info.properties.auto_split(),
+        max_channels: collection.is_elastic().then(|| collection.max_channels()),
+        current_channels: Some(collection.channel_count() as u32),
+        reshard: collection
+            .info
+            .reshard
+            .map(|Reshard { from, to }| pb::Reshard { from, to }),
     }
 }
 
@@ -102,7 +110,7 @@ pub(in crate::api) fn replicas(
     name: &CollectionName,
 ) -> Result<Vec<pb::Replica>, Error> {
     let collection = placement.collection_named(name)?;
-    let wanted = u64::from(collection.info.channels) + live(collection).count() as u64;
+    let wanted = (collection.channel_count() + live(collection).count()) as u64;
     let names = |set: &NodeSet| {
         let mut names: Vec<_> = set.iter().map(|node| node_name(placement, node)).collect();
         names.sort_unstable();
@@ -113,6 +121,7 @@ pub(in crate::api) fn replicas(
             .replica_slots(replica.id)
             .filter(|&(&item, slot)| {
                 slot.serving().is_some()
+                    && collection.is_routed(item.channel())
                     && collection
                         .segment(item)
                         .is_none_or(|segment| segment.dropped.is_none())
@@ -147,7 +156,7 @@ fn replica_state(
     };
     if replica.retiring || !collection.info.loaded {
         (pb::ReplicaState::Retiring, None)
-    } else if (0..collection.info.channels).all(complete) {
+    } else if collection.routed_channels().all(complete) {
         (pb::ReplicaState::Serving, None)
     } else if let Some(cause) = why_replica_waits(placement, collection, replica) {
         (pb::ReplicaState::Waiting, Some(cause))
@@ -165,7 +174,11 @@ pub(in crate::api) fn progress(
     blockers: Vec<String>,
 ) -> Result<pb::Progress, Error> {
     let wanted_of = |collection: &Collection| {
-        let channels = u64::from(collection.info.channels);
+        let growth = collection
+            .info
+            .reshard
+            .map_or(0, |reshard| u64::from(reshard.to));
+        let channels = growth.max(collection.channel_count() as u64);
         let replicas = match collection.info.loaded {
             true => placement.wanted(collection).replicas,
             false => 0,

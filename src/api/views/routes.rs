@@ -16,7 +16,7 @@ pub(in crate::api) fn changed_routes(
     let Some(new) = now.collection(id) else {
         return Vec::new();
     };
-    let all = 0..new.info.channels;
+    let all = new.routed_channels();
     let Some((before, old)) = before.and_then(|before| Some((before, before.collection(id)?)))
     else {
         return all.map(|channel| route(now, new, channel)).collect();
@@ -28,6 +28,7 @@ pub(in crate::api) fn changed_routes(
         .map(|(item, ..)| item.channel())
         .collect();
     touched.extend(differences(&old.routes, &new.routes).map(|(&(_, channel), ..)| channel));
+    touched.extend(differences(&old.ranges, &new.ranges).map(|(&channel, ..)| channel));
     // Between two clones, a node can restart at another address and get the same assignments.
     let mut nodes = differences(&before.nodes, &now.nodes);
     // A death or a release ends routes before any slot changes.
@@ -41,9 +42,20 @@ pub(in crate::api) fn changed_routes(
     {
         touched.extend(all);
     }
+    touched.retain(|&channel| new.is_routed(channel));
     let routes = touched.into_iter().map(|channel| route(now, new, channel));
     routes
-        .filter(|new| *new != route(before, old, new.channel))
+        .filter(|new| !old.is_routed(new.channel) || *new != route(before, old, new.channel))
+        .collect()
+}
+
+/// The channels that splits and merges have taken out of the routing table.
+pub(in crate::api) fn retired_channels(old: &Collection, new: &Collection) -> Vec<u32> {
+    if !new.is_elastic() || old.ranges.ptr_eq(&new.ranges) {
+        return Vec::new();
+    }
+    old.routed_channels()
+        .filter(|&channel| !new.is_routed(channel))
         .collect()
 }
 
@@ -122,7 +134,7 @@ fn route(placement: &Placement, collection: &Collection, channel: u32) -> pb::Ch
         standbys: standbys.collect(),
         owner,
         readers: readers.collect(),
-        range: None,
+        range: collection.range_of(channel).map(Into::into),
     }
 }
 

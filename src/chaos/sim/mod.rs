@@ -34,6 +34,7 @@ mod store_driver;
 mod takeover;
 #[cfg(test)]
 mod tests;
+mod trace;
 mod traffic;
 mod traffic_driver;
 mod transport;
@@ -45,3 +46,4 @@ mod zones;
 pub(crate) use fault::Fault;
 pub(crate) use replay::replay;
 pub(crate) use run::{Options, Report, run};
+pub(crate) use trace::Trace;

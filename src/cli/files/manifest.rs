@@ -68,6 +68,10 @@ struct CollectionEntry {
     standbys: Option<u32>,
     uses: Option<AmountTable>,
     on_restart: Option<String>,
+    elastic: Option<bool>,
+    auto_split: Option<bool>,
+    #[serde(default, deserialize_with = "optional_count")]
+    max_channels: Option<u32>,
 }
 
 #[derive(Deserialize)]
@@ -163,6 +167,9 @@ fn collection(name: &str, entry: CollectionEntry) -> Result<(String, CollectionO
             service: service.transpose()?.map(|name| name.to_string()),
             owners: entry.owners,
             standbys: entry.standbys,
+            elastic: entry.elastic,
+            auto_split: entry.auto_split,
+            max_channels: entry.max_channels,
             uses: entry.uses.map(AmountTable::checked).transpose()?,
             on_restart: entry.on_restart.as_deref().map(on_restart).transpose()?,
         },

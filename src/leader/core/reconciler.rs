@@ -297,7 +297,11 @@ impl NodeReconciler {
                     let was_standby = self.sent.get(&id).is_some_and(|a| a.phase.is_standby());
                     let held = held.filter(|a| !(was_standby && a.phase.is_active()));
                     if let Some(load) = held.and_then(|held| placement.load_command(id, held)) {
+                        let inherited = load.lineage.iter().flat_map(|lineage| &lineage.inherited);
                         bytes += LOAD_BYTES + load.checkpoint.len();
+                        bytes += inherited
+                            .map(|part| LOAD_BYTES + part.checkpoint.len())
+                            .sum::<usize>();
                         loads.push(load);
                     }
                 }

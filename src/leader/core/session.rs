@@ -18,6 +18,7 @@ pub(super) struct Session {
     hello_stamp: u64,
     /// As in its hello.
     resources: Amounts,
+    ranges: bool,
     reconciler: NodeReconciler,
     /// The node has been in this epoch before and sent no watermark, so only its holdings can show
     /// a rollback.
@@ -51,6 +52,7 @@ impl Session {
             holder,
             hello_stamp: hello.stamp,
             resources: hello.spec.resources.clone(),
+            ranges: hello.spec.ranges,
             reconciler: NodeReconciler::new(holder),
             is_release_1: hello
                 .supported
@@ -67,19 +69,23 @@ impl Session {
         }
     }
 
-    /// Logs the node's amounts, if it registered under a cluster version that had no room for them.
+    /// Logs the node's amounts and its opt-in to ranges, if it registered under a cluster version that had no room for them.
     pub fn record_resources(&self, cx: &mut Context) {
         let (node, incarnation) = self.holder;
-        let recorded = cx.placement.node(node).map(|node| &node.spec.resources);
+        let recorded = cx
+            .placement
+            .node(node)
+            .map(|node| (&node.spec.resources, node.spec.ranges));
         if cx.placement.version() >= ClusterVersion::V2
-            && !self.resources.is_empty()
-            && recorded != Some(&self.resources)
+            && (self.ranges || !self.resources.is_empty())
+            && recorded != Some((&self.resources, self.ranges))
         {
             let resources = self.resources.clone();
             cx.facts.push(Fact::Resources {
                 node,
                 incarnation,
                 resources,
+                ranges: self.ranges,
             });
         }
     }

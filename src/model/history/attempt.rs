@@ -119,6 +119,18 @@ impl Change {
             Self::SetCheckpoint { collection, channel, .. } => {
                 command!("channel set-checkpoint {collection} {channel}").within(collection).on_channel(*channel)
             }
+            Self::SplitChannel { collection, channel } => {
+                command!("channel split {collection} {channel}").within(collection).on_channel(*channel)
+            }
+            Self::MergeChannels { collection, first, second } => {
+                command!("channel merge {collection} {first} {second}").within(collection).on_channel(*first)
+            }
+            Self::CancelResize { collection, channel } => {
+                command!("channel cancel {collection} {channel}").within(collection).on_channel(*channel)
+            }
+            Self::Reshard { collection, channels } => {
+                command!("collection reshard {collection} --channels {channels}").within(collection)
+            }
             Self::Unpin { collection } => command!("unpin {collection}").within(collection),
             Self::PauseBalance { for_ms } => command!("balance pause{}", flag("for", for_ms.map(duration))),
             Self::ResumeBalance => command!("balance resume"),
@@ -179,6 +191,11 @@ fn property_flags(properties: &Properties) -> String {
         switch("no-owners", !properties.has_owners()),
         flag("on-restart", properties.waits_on_restart.map(on_restart)),
         flag("standbys", properties.standbys),
+        switch("elastic", properties.elastic == Some(true)),
+        switch("no-elastic", properties.elastic == Some(false)),
+        switch("auto-split", properties.auto_split == Some(true)),
+        switch("no-auto-split", properties.auto_split == Some(false)),
+        flag("max-channels", properties.max_channels),
     ]
     .concat()
 }

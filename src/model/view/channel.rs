@@ -7,7 +7,7 @@ use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 
 use super::quantity::Quantity;
-use crate::model::Token;
+use crate::model::{HashRange, RangeCheckpoint, Token};
 
 /// One channel: its owner, its checkpoint and its pin.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -31,6 +31,32 @@ pub struct ChannelInfo {
     pub pinned_away_from: Option<String>,
     /// What its owner uses: the average of its reports, or else the collection's expected use.
     pub load: BTreeMap<String, Quantity>,
+    /// Its keys. `None` unless the collection is elastic.
+    pub range: Option<HashRange>,
+    /// The channels that will take over its keys, while it is splitting or merging.
+    pub becoming: Vec<u32>,
+    /// The checkpoints that a split or a merge has left it, until its first commit.
+    pub inherited: Vec<RangeCheckpoint>,
+}
+
+/// Its checkpoint takes the same two forms as [`ChannelInfo::checkpoint`].
+impl Serialize for RangeCheckpoint {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        #[derive(Serialize)]
+        struct Fields {
+            channel: u32,
+            range: HashRange,
+            #[serde(flatten, serialize_with = "text_and_hex")]
+            checkpoint: Bytes,
+        }
+        let (channel, range, checkpoint) = (self.channel, self.range, self.checkpoint.clone());
+        Fields {
+            channel,
+            range,
+            checkpoint,
+        }
+        .serialize(serializer)
+    }
 }
 
 fn text_and_hex<S: Serializer>(checkpoint: &Bytes, serializer: S) -> Result<S::Ok, S::Error> {

@@ -30,7 +30,7 @@ pub struct CollectionInfo {
     pub name: String,
     /// The database that contains it.
     pub database: String,
-    /// How many channels it has. They are numbered from 0.
+    /// How many channels it was created with. They are numbered from 0. See also `current_channels`.
     pub channels: u32,
     /// How many segments it has.
     pub segments: u64,
@@ -56,6 +56,26 @@ pub struct CollectionInfo {
     pub on_restart: OnRestart,
     /// How many standbys each channel should have.
     pub standbys: u32,
+    /// Whether its channels can split and merge.
+    pub elastic: bool,
+    /// Whether they do so by their load.
+    pub auto_split: bool,
+    /// The number of channels at which automatic splits stop. `None` unless it is elastic.
+    pub max_channels: Option<u32>,
+    /// How many channels it has now, after splits and merges.
+    pub current_channels: u32,
+    /// The reshard that is under way.
+    pub reshard: Option<ReshardInfo>,
+}
+
+/// A reshard that is under way. [`CollectionInfo::current_channels`] says how far it has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct ReshardInfo {
+    /// The number of channels when it was asked for.
+    pub from: u32,
+    /// The number that it ends with.
+    pub to: u32,
 }
 
 string_enum! {

@@ -17,7 +17,7 @@ pub use cluster::{
 };
 pub use collection::{
     Checkpoint, CollectionInfo, DatabaseInfo, Level, OnRestart, ReplicaInfo, ReplicaState,
-    SegmentInfo,
+    ReshardInfo, SegmentInfo,
 };
 pub use decision::{Changed, Event, Finding, Loss, Move, Progress};
 pub use history::{ActorSource, CauseKind, HistoryCause, HistoryEvent, HistoryKind};

@@ -11,10 +11,12 @@ use crate::state::placement::{Collection, Item, NodeId, Reason, Replica, Slot};
 pub(super) fn owners(view: &ClusterView, collection: &Collection, findings: &mut Findings) {
     let candidates = rules::candidates(view, collection, Kind::Owner, None);
     let evaluator = ItemEvaluator::new(view, collection, &candidates);
-    let entries = (0..collection.info.channels).map(|channel| {
-        let item = Item::Owner { channel };
-        evaluator.evaluate(item, 0, collection.slots.get(&item), &mut findings.steps)
-    });
+    let items = collection
+        .placed_channels()
+        .map(|channel| Item::Owner { channel });
+    let entries = items
+        .filter(|&item| collection.places(item))
+        .map(|item| evaluator.evaluate(item, 0, collection.slots.get(&item), &mut findings.steps));
     findings.sets.push(ItemSet {
         collection: collection.id(),
         replica: None,
@@ -41,7 +43,7 @@ pub(super) fn readers(
         false => (Pool::Streaming, streaming),
     };
     let evaluator = ItemEvaluator::new(view, collection, &candidates).limited_to(&nodes);
-    let entries = (0..collection.info.channels).map(|channel| {
+    let entries = collection.placed_channels().map(|channel| {
         let item = Item::Reader {
             replica: replica.id,
             channel,

@@ -473,8 +473,8 @@ impl Dealer<'_> {
 
     /// A collection with no segments yet is expected to grow like the others.
     fn estimate_weight(&self) -> u128 {
-        let (segments, channels) = (&self.collection.segments, self.collection.info.channels);
-        let readers = UNIT * u128::from(channels);
+        let (segments, channels) = (&self.collection.segments, self.collection.channel_count());
+        let readers = UNIT * channels as u128;
         if segments.is_empty() {
             return readers.max(self.view.zone_loads().mean_weight());
         }

@@ -73,7 +73,7 @@ impl<'a> Demand<'a> {
             totals.uses.add(&segment.uses);
         }
         // A reader is expected to use what its channel's owner does.
-        for channel in 0..collection.info.channels {
+        for channel in collection.routed_channels() {
             totals
                 .uses
                 .add(collection.expected_use(Item::Owner { channel }));

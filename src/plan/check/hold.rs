@@ -70,6 +70,7 @@ pub(crate) fn waits_for_zone(
     }
     let mut slots = collection.replica_slots(replica.id);
     slots.any(|(_, slot)| awaited_zone(view, slot).is_some())
-        && (0..collection.info.channels)
+        && collection
+            .routed_channels()
             .all(|channel| has_other_route(view, collection, replica.id, channel))
 }

@@ -2,7 +2,7 @@
 
 use super::item_set::Findings;
 use super::spread::Spread;
-use super::{channel, hold, segment};
+use super::{channel, hold, resize, segment};
 use crate::model::Kind;
 use crate::plan::view::ClusterView;
 use crate::state::placement::Collection;
@@ -15,6 +15,12 @@ pub(crate) fn items(view: &ClusterView, collection: &Collection, kind: Kind) -> 
         Kind::Owner => channel::owners(view, collection, &mut findings),
         Kind::Reader => replicas.for_each(|r| channel::readers(view, collection, r, &mut findings)),
         Kind::Segment => replicas.for_each(|r| segment::check(view, collection, r, &mut findings)),
+    }
+    if collection.is_elastic() {
+        findings
+            .sets
+            .iter_mut()
+            .for_each(|set| resize::apply(view, collection, set));
     }
     if kind != Kind::Owner {
         let mut spread = Spread::of(view, collection);

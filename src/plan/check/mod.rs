@@ -12,6 +12,8 @@ mod item_set;
 mod items;
 pub(super) mod node;
 pub(super) mod replica;
+pub(super) mod reshard;
+mod resize;
 pub(super) mod route;
 mod segment;
 pub(super) mod serving;

@@ -30,6 +30,10 @@ pub(crate) fn adopt(view: &ClusterView, collection: &Collection) -> Vec<Step> {
             let orphans = view.orphans().get(&last.node);
             if orphans.is_some_and(|orphans| orphans.contains(&last.id))
                 && wanted
+                && view
+                    .nodes()
+                    .get(last.node)
+                    .is_some_and(|node| collection.suits_code_of(node))
                 && replica.contains(last.node)
                 && view.nodes().staying().contains(last.node)
                 && slot.serving().is_none()

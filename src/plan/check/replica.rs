@@ -173,13 +173,13 @@ fn releasable<'a>(
     collection: &'a Collection,
     replica: ReplicaId,
 ) -> impl Iterator<Item = Item> + 'a {
-    let mut by_channel = vec![None; collection.info.channels as usize];
+    let mut by_channel = std::collections::BTreeMap::new();
     let mut spread = Spread::of(view, collection);
     let slots = collection.replica_slots(replica);
     let held = slots.filter(|(_, slot)| slot.target().is_some());
     held.map(|(&item, _)| item).filter(move |item| {
         let channel = item.channel();
-        *by_channel[channel as usize].get_or_insert_with(|| {
+        *by_channel.entry(channel).or_insert_with(|| {
             collection.complete_route(replica, channel).is_none()
                 || (is_served_elsewhere(view, collection, replica, channel)
                     && !spread

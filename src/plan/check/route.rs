@@ -1,9 +1,12 @@
 //! The `route` checker: advances a route once its replica has loaded a newer version.
 
 use crate::state::Placement;
-use crate::state::placement::{Collection, Step};
+use crate::state::placement::{Collection, Stage, Step};
 
 pub(crate) fn advance(placement: &Placement, collection: &Collection, channel: u32) -> Vec<Step> {
+    if *collection.stage(channel) == Stage::Retired {
+        return Vec::new();
+    }
     let lost = placement.lost_nodes();
     let replicas = collection.replicas.values().filter(|r| !r.retiring);
     // A route exists only once its reader has been placed.

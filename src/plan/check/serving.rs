@@ -11,7 +11,9 @@ pub(super) fn siblings(collection: &Collection, id: ReplicaId) -> impl Iterator<
 }
 
 pub(crate) fn is_complete(collection: &Collection, id: ReplicaId) -> bool {
-    (0..collection.info.channels).all(|channel| collection.complete_route(id, channel).is_some())
+    collection
+        .routed_channels()
+        .all(|channel| collection.complete_route(id, channel).is_some())
 }
 
 /// Whether a sibling of the replica has a complete route for `channel`, all on reachable nodes.

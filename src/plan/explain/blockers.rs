@@ -2,6 +2,7 @@
 
 use super::items::item_blockers;
 use super::replicas::replica_blockers;
+use super::resizes::resize_blockers;
 use super::standbys::standby_blockers;
 use crate::model::Checker;
 use crate::plan::check;
@@ -92,7 +93,8 @@ pub(in crate::plan) fn collection_blockers(
         let why = format!("it is dropped, and nodes have yet to release {left} of its parts");
         return vec![why];
     }
-    let mut sentences = replica_blockers(view, collection);
+    let mut sentences = resize_blockers(view, collection);
+    sentences.extend(replica_blockers(view, collection));
     sentences.extend(item_blockers(view, collection, None));
     sentences.extend(standby_blockers(view, collection));
     // A route that is about to advance is worth mentioning only if nothing else blocks.
@@ -106,7 +108,7 @@ pub(in crate::plan) fn collection_blockers(
 }
 
 fn route_blocker(view: &ClusterView, collection: &Collection) -> Option<String> {
-    let channel = (0..collection.info.channels).find(|&channel| {
+    let channel = collection.placed_channels().find(|&channel| {
         !check::route::advance(view.placement(), collection, channel).is_empty()
     })?;
     let why = match view.runs(Checker::Route) {

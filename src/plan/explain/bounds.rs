@@ -12,7 +12,7 @@ use crate::plan::weights;
 use crate::state::placement::{Collection, Item, Node, NodeId, NodeSet};
 
 /// Of each resource, the largest share that any of the nodes has.
-fn largest_shares(view: &ClusterView, nodes: &NodeSet) -> BTreeMap<Name, Amount> {
+pub(super) fn largest_shares(view: &ClusterView, nodes: &NodeSet) -> BTreeMap<Name, Amount> {
     let mut largest = BTreeMap::<Name, Amount>::new();
     for share in view.shares(nodes) {
         let fair = largest.entry(share.resource).or_default();
@@ -22,7 +22,7 @@ fn largest_shares(view: &ClusterView, nodes: &NodeSet) -> BTreeMap<Name, Amount>
 }
 
 /// Such as "1.4 shares", if `used` is more than 5% above `share`.
-fn shares_above(used: Amount, share: Amount) -> Option<String> {
+pub(super) fn shares_above(used: Amount, share: Amount) -> Option<String> {
     let ratio = used as f64 / share as f64;
     let digits = if ratio < 1.2 { 2 } else { 1 };
     (share > 0 && used * 100 > share * 105).then(|| format!("{ratio:.digits$} shares"))

@@ -4,8 +4,10 @@ use std::collections::BTreeSet;
 
 use super::blockers::collection_blockers;
 use super::bounds::describe_set_bounds;
+use super::hot_channels::describe_hot_channels;
 use super::items::{describe_failure, describe_wait};
 use super::load::{describe_set_load, describe_use};
+use super::resizes::describe_resize;
 use super::standbys::{describe_standbys, explain_channel_standbys};
 use super::text::{MAX_LISTED, range, seconds};
 use super::zones;
@@ -22,7 +24,7 @@ pub(super) fn explain_collection(
     dirty: &DirtySets,
     collection: &Collection,
 ) -> Vec<String> {
-    let (placement, channels) = (view.placement(), collection.info.channels);
+    let (placement, channels) = (view.placement(), collection.channel_count());
     let (name, wanted) = (collection.name(), placement.wanted(collection));
     let mut sentences = vec![if collection.info.loaded {
         let groups = wanted.group_of_each_replica();
@@ -40,7 +42,9 @@ pub(super) fn explain_collection(
         format!("{name} is not loaded, so its channels have owners and no readers")
     }];
     for replica in collection.replicas.values() {
-        let routes = (0..channels).filter_map(|c| placement.live_route(collection, replica.id, c));
+        let routes = collection
+            .routed_channels()
+            .filter_map(|c| placement.live_route(collection, replica.id, c));
         let (id, group, complete) = (replica.id.0, &replica.group, routes.count());
         let names = view.nodes().names(&replica.nodes());
         let nodes = if names.is_empty() { "no nodes" } else { &names };
@@ -60,6 +64,7 @@ pub(super) fn explain_collection(
             .flat_map(|set| describe_set_load(view, collection, set));
         sentences.extend(loads.take(MAX_LISTED));
     }
+    sentences.extend(describe_hot_channels(view, collection, |_| true));
     sentences.extend(zones::describe(view, collection));
     sentences.extend(describe_standbys(view, collection));
     let blockers = collection_blockers(view, dirty, collection);
@@ -85,13 +90,19 @@ pub(super) fn explain_channel(
 ) -> Result<Vec<String>, Error> {
     collection.check_channel(channel)?;
     let in_channel = |item: Item| item.channel() == channel;
-    let mut sentences = explain_items(view, collection, Kind::Owner, in_channel);
+    let resize = collection.stage(channel).resize();
+    let mut sentences =
+        Vec::from_iter(resize.map(|resize| describe_resize(view, collection, resize)));
+    sentences.extend(explain_items(view, collection, Kind::Owner, in_channel));
     if !collection.info.has_owners() {
         let name = collection.name();
         sentences.push(format!(
             "channel {channel} has no owner, because {name} only serves reads"
         ));
     }
+    sentences.extend(describe_hot_channels(view, collection, |other| {
+        other == channel
+    }));
     sentences.extend(explain_channel_standbys(view, collection, channel));
     sentences.extend(explain_items(view, collection, Kind::Reader, in_channel));
     let latest = collection.latest_version(channel).version;

@@ -179,7 +179,11 @@ fn why_no_node(
         let node = view.nodes().name(node);
         format!("it is pinned to {node}, whose {limit} leaves no room; `unpin` ends that")
     } else if others.is_empty() {
-        rules::why_no_candidate(kind, other)
+        let why = rules::why_no_candidate(kind, other);
+        match rules::ranges::describe(view, collection) {
+            Some(excluded) => format!("{excluded}; apart from those, {why}"),
+            None => why,
+        }
     } else if let Some(limit) = rules::why_full(view, &others, rows) {
         format!("its {rows} rows fit under no {other}node's {limit}")
     } else if let Some(why) = why_no_room(view, collection, entry.item, &others, other) {

@@ -4,11 +4,13 @@
 mod blockers;
 mod bounds;
 mod collection;
+mod hot_channels;
 mod items;
 mod labels;
 mod load;
 mod node;
 mod replicas;
+mod resizes;
 mod restarts;
 mod standbys;
 mod subject;

@@ -64,7 +64,7 @@ pub(super) fn replica_blockers(view: &ClusterView, collection: &Collection) -> V
         let (id, ro) = (replica.id.0, replica.ro.union(&replica.ro_streaming));
         if replica.retiring {
             let serves = |&c: &u32| placement.live_route(collection, replica.id, c).is_some();
-            let state = match (0..collection.info.channels).find(serves) {
+            let state = match collection.routed_channels().find(serves) {
                 Some(channel) => format!("serves channel {channel} until another replica does"),
                 None => "its nodes are releasing it".to_owned(),
             };
@@ -175,7 +175,8 @@ impl Missing {
                 })
         });
         Self {
-            readers: (0..collection.info.channels)
+            readers: collection
+                .routed_channels()
                 .any(|channel| unplaced(Item::Reader { replica, channel })),
             smallest: segments.map(|(_, segment)| segment.rows).min(),
         }

@@ -66,7 +66,7 @@ pub(super) fn describe_standbys(view: &ClusterView, collection: &Collection) -> 
     let warm: usize = slots
         .map(|(_, slot)| slot.warm_standbys().take(each).count())
         .sum();
-    let wanted = each * collection.info.channels as usize;
+    let wanted = each * collection.channel_count();
     let each = counted(each as u64, "standby");
     let mut sentences = vec![format!(
         "each channel should have {each}, and {warm} of the {wanted} are warm"

@@ -285,7 +285,7 @@ fn describe_small_zones(
 }
 
 fn describe_risk(view: &ClusterView, collection: &Collection) -> Vec<String> {
-    let (placement, channels) = (view.placement(), collection.info.channels);
+    let (placement, channels) = (view.placement(), collection.channel_count());
     let unreachable = view.health().unreachable();
     let at_risk = channels_at_risk(placement, collection, unreachable, |n| {
         view.zones().zone_of(n)
@@ -295,7 +295,7 @@ fn describe_risk(view: &ClusterView, collection: &Collection) -> Vec<String> {
             .next()
             .is_some()
     };
-    if at_risk.is_empty() && (0..channels).all(is_served) {
+    if at_risk.is_empty() && collection.routed_channels().all(is_served) {
         return vec!["any one zone can be lost with no gap in reads".to_owned()];
     }
     let sentences = at_risk.into_iter().take(MAX_LISTED).map(|(zone, count)| {

@@ -13,6 +13,7 @@ static RULES: &[Rule] = &[
     super::teardown::RULE,
     super::restore::RULE,
     super::roles::RULE,
+    super::ranges::RULE,
     super::drain::RULE,
     super::unreachable::RULE,
     super::cordon::RULE,

@@ -15,6 +15,7 @@ mod join_window;
 mod list;
 mod max_rows;
 mod permit;
+pub(super) mod ranges;
 mod restore;
 mod roles;
 mod rule;

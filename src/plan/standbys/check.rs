@@ -89,9 +89,20 @@ impl<'a> Check<'a> {
 
     /// Replaces `before`, the collection's last plan, in the tally.
     pub fn run(mut self, before: &[PlannedStandby], vacant: &'a Slot, moves: Moves) -> Outcome {
-        let (mut channels, mut rest) = (Vec::new(), before);
+        let mut channels = Vec::new();
         let mut outcome = Outcome::default();
-        for number in 0..self.collection.info.channels {
+        let collection = self.collection;
+        let has_owner = |channel| collection.places(Item::Owner { channel });
+        let (kept, retired): (Vec<PlannedStandby>, Vec<PlannedStandby>) =
+            before.iter().copied().partition(|s| has_owner(s.channel));
+        retired
+            .iter()
+            .for_each(|standby| self.tally.remove(standby));
+        let mut rest = &kept[..];
+        for number in collection
+            .routed_channels()
+            .filter(|&channel| has_owner(channel))
+        {
             let count = rest.iter().take_while(|s| s.channel == number).count();
             let earlier = rest.split_off(..count).unwrap_or_default();
             earlier

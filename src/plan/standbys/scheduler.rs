@@ -264,7 +264,7 @@ impl StandbyScheduler {
         );
         let outcome =
             Check::new(&cx, &mut self.tally, collection).run(&before.standbys, &vacant, moves);
-        let size = outcome.plan.len().max(collection.info.channels as usize);
+        let size = outcome.plan.len().max(collection.channel_count());
         round.left = round
             .left
             .saturating_sub(size + view.nodes().id_bound() / 8 + 4);

@@ -42,6 +42,8 @@ struct History<'a> {
     mixed_nodes: bool,
     /// The values that nodes' zone labels take. Empty in a history without zones.
     zones: &'static [&'static str],
+    /// Its collections become elastic, and split and merge, in place of having segments.
+    elastic: bool,
 }
 
 impl<'a> History<'a> {
@@ -59,6 +61,7 @@ impl<'a> History<'a> {
             node_names,
             mixed_nodes,
             zones: &[],
+            elastic: false,
         };
         for number in 0..history.rng.random_range(1..=node_names) {
             history.join(&format!("w{number}"));
@@ -232,6 +235,40 @@ impl<'a> History<'a> {
         self.cluster.add_segments(collection, sizes);
     }
 
+    fn resize(&mut self) {
+        let rng = &mut *self.rng;
+        let name = *COLLECTIONS.choose(rng).unwrap();
+        let Ok(existing) = self.cluster.placement.collection_named(&named(name)) else {
+            return;
+        };
+        let (collection, channel) = (named(name), existing.placed_channels().choose(rng).unwrap());
+        let [first, second] = existing
+            .neighbours()
+            .choose(rng)
+            .map_or([0, 0], |&(pair, _)| pair);
+        let change = match rng.random_range(0..10) {
+            _ if !existing.is_elastic() => super::elastic::make_elastic(name, false),
+            0..4 => Change::SplitChannel {
+                collection,
+                channel,
+            },
+            4..7 => Change::MergeChannels {
+                collection,
+                first,
+                second,
+            },
+            7 => Change::CancelResize {
+                collection,
+                channel,
+            },
+            _ => Change::Reshard {
+                collection,
+                channels: rng.random_range(1..12),
+            },
+        };
+        _ = self.cluster.try_change(change);
+    }
+
     fn step(&mut self) {
         if !self.zones.is_empty() && self.rng.random_bool(0.08) {
             return self.random_zone_event();
@@ -242,6 +279,7 @@ impl<'a> History<'a> {
                 let change = self.random_change();
                 _ = self.cluster.try_change(change);
             }
+            8 | 9 if self.elastic => self.resize(),
             8 | 9 => self.edit_segments(),
             10..=12 => _ = self.cluster.decide(),
             13 => _ = self.cluster.report(),
@@ -346,6 +384,20 @@ fn every_history_settles_keeps_its_routes_and_leaves_nothing_due() {
 #[test]
 fn every_history_with_zones_settles_and_keeps_them_losable() {
     each_seed(|rng| assert_settles(History::with_zones(rng)));
+}
+
+#[test]
+fn every_history_with_splits_and_merges_settles_and_keeps_its_routes() {
+    each_seed(|rng| {
+        let history = match rng.random_bool(0.3) {
+            true => History::with_zones(rng),
+            false => History::new(rng),
+        };
+        assert_settles(History {
+            elastic: true,
+            ..history
+        });
+    });
 }
 
 #[test]

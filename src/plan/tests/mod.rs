@@ -1,7 +1,9 @@
 //! Tests of the planner, all on the harness in `cluster`.
 
+mod auto_split;
 mod backoff;
 mod cluster;
+mod elastic;
 mod explain;
 mod failures;
 mod histories;

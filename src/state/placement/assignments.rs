@@ -1,7 +1,7 @@
 //! Queries on a node's assignments, and the load commands that the leader sends for them.
 
 use super::holdings::reader_version;
-use super::{Assignment, AssignmentRef, Item, NodeId, Placement};
+use super::{Assignment, AssignmentRef, Item, NodeId, Placement, Stage};
 use crate::model::protocol::{Load, Peer};
 use crate::model::{AssignmentId, HashRange, Incarnation};
 
@@ -29,7 +29,18 @@ impl Placement {
         let slot = collection.slots.get(&item)?;
         let assignment = slot.get(id)?;
         let grant = assignment.grant.as_deref();
-        let present_owner = slot.active().filter(|_| item.is_owner() && grant.is_none());
+        let present_owner = match collection.stage(item.channel()) {
+            Stage::Incoming(resize) => {
+                let owner =
+                    |&channel: &u32| collection.slots.get(&Item::Owner { channel })?.active();
+                // The parent on another node is the one whose state has to be fetched.
+                let owners = resize.parents.iter().filter_map(owner);
+                owners.min_by_key(|owner| owner.node == assignment.node)
+            }
+            _ => slot.active(),
+        };
+        let present_owner = present_owner.filter(|_| item.is_owner() && grant.is_none());
+        let whole = HashRange::whole(item.channel(), collection.info.channels);
         let channel_version = match (item, grant) {
             (_, Some(grant)) => grant.channel_version.clone(),
             (Item::Owner { channel }, None) => collection.latest_version(channel),
@@ -53,17 +64,31 @@ impl Placement {
             peer: present_owner.and_then(|owner| self.peer(owner.node)),
             range: segment
                 .is_none()
-                .then(|| HashRange::whole(item.channel(), collection.info.channels)),
-            lineage: None,
+                .then(|| collection.range_of(item.channel()).unwrap_or(whole)),
+            lineage: channel_version.lineage,
         })
     }
 
-    /// The node that an owner is being handed over to.
+    /// The node that an owner is being handed over to. In a split, that of a child which goes elsewhere, if one does.
     pub(crate) fn successor(&self, held: &AssignmentRef) -> Option<Peer> {
         let collection = self
             .collection(held.collection)
             .filter(|_| held.item.is_owner())?;
-        self.peer(collection.slots.get(&held.item)?.incoming()?.node)
+        let slot = collection.slots.get(&held.item)?;
+        let next = match collection.stage(held.item.channel()) {
+            Stage::Revoked(resize) => {
+                let owner =
+                    |&channel: &u32| collection.slots.get(&Item::Owner { channel })?.incoming();
+                let owners = resize.children.iter().filter_map(owner);
+                owners.min_by_key(|next| {
+                    slot.assignments
+                        .iter()
+                        .any(|a| a.grant.is_some() && a.node == next.node)
+                })
+            }
+            _ => slot.incoming(),
+        };
+        self.peer(next?.node)
     }
 
     fn peer(&self, node: NodeId) -> Option<Peer> {

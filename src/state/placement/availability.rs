@@ -148,7 +148,7 @@ impl Placement {
             if !replicas().any(|r| uses(r)) || replicas().all(|r| outage.is_survived_by(r)) {
                 continue;
             }
-            let items = collection.info.channels as usize + collection.segments.len();
+            let items = collection.channel_count() + collection.segments.len();
             match items_left.checked_sub(items.saturating_mul(collection.replicas.len())) {
                 Some(left) => {
                     items_left = left;
@@ -203,7 +203,7 @@ impl Outage<'_> {
     fn check_channels(&mut self, collection: &Collection) -> Result<(), String> {
         let replicas = collection.replicas.values();
         let replicas: Vec<_> = replicas.map(|r| (r.id, self.is_survived_by(r))).collect();
-        'channels: for channel in 0..collection.info.channels {
+        'channels: for channel in collection.routed_channels() {
             let mut needed = NodeSet::default();
             for &(replica, survives) in &replicas {
                 let Some(route) = self.placement.live_route(collection, replica, channel) else {
@@ -232,21 +232,25 @@ impl Outage<'_> {
     /// Without looking at its segments: nothing of the collection is lost, and a replica survives in which every
     /// channel has a reader and has had all its segments loaded.
     fn check_replicas(&mut self, collection: &Collection) -> Result<(), String> {
-        let channels = collection.info.channels;
+        let channels = collection.channel_count();
         for replica in collection.replicas.values() {
             if replica.retiring || !collection.lost.is_empty() || !self.is_survived_by(replica) {
                 continue;
             }
-            let Some(left) = self.readers_left.checked_sub(channels as usize) else {
+            let Some(left) = self.readers_left.checked_sub(channels) else {
                 break;
             };
             self.readers_left = left;
-            let readers = collection.reader_slots(replica.id).map(|(_, slot)| slot);
+            let readers = collection.reader_slots(replica.id);
+            let readers = readers
+                .filter(|(item, _)| collection.is_routed(item.channel()))
+                .map(|(_, slot)| slot);
             let routes = collection
                 .routes
-                .range((replica.id, 0)..(replica.id, channels));
-            let routes = routes.filter(|(_, route)| route.current.is_some());
-            if readers.filter_map(Slot::serving).zip(routes).count() == channels as usize {
+                .range((replica.id, 0)..=(replica.id, u32::MAX));
+            let routes = routes
+                .filter(|(key, route)| route.current.is_some() && collection.is_routed(key.1));
+            if readers.filter_map(Slot::serving).zip(routes).count() == channels {
                 return Ok(());
             }
         }

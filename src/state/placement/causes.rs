@@ -95,6 +95,11 @@ pub(super) enum Part {
     /// Why a node is to leave its replica.
     #[n(8)]
     ReadOnly(#[n(0)] NodeId),
+    /// The split or merge that made a channel.
+    #[n(20)]
+    Resize(#[n(0)] u32),
+    #[n(21)]
+    Reshard,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use minicbor::{Decode, Encode};
 
-use crate::model::{Amounts, Name, cbor};
+use crate::model::{Amounts, Lineage, Name, cbor};
 
 /// One committed version of a channel.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
@@ -13,6 +13,9 @@ pub(crate) struct ChannelVersion {
     #[n(1)]
     #[cbor(with = "cbor::bytes")]
     pub checkpoint: Bytes,
+    /// What a channel has inherited from a split or a merge, until its first commit.
+    #[n(2)]
+    pub lineage: Option<Box<Lineage>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]

@@ -7,7 +7,8 @@ use minicbor::{Decode, Encode};
 
 use super::teardown::CollectionTeardown;
 use super::{
-    ChannelVersion, CollectionId, Item, NodeId, Replica, RouteProgress, Segment, SegmentKey, Slot,
+    ChannelVersion, CollectionId, Item, NodeId, RangedChannel, Replica, Reshard, RouteProgress,
+    Segment, SegmentKey, Slot, Stage,
 };
 use crate::model::{
     Amounts, CollectionName, Error, LoadConfig, Name, Properties, ReplicaId, properties,
@@ -24,6 +25,8 @@ pub(crate) struct Collection {
     /// By replica and channel.
     pub routes: OrdMap<(ReplicaId, u32), RouteProgress>,
     pub slots: OrdMap<Item, Slot>,
+    /// An elastic collection's channels. Empty for any other.
+    pub ranges: OrdMap<u32, RangedChannel>,
     /// An index of `segments`, which is not stored.
     pub segment_keys: OrdMap<Name, (u32, SegmentKey)>,
     /// How many slots name each node in `Slot::last`. It is an index too.
@@ -36,6 +39,7 @@ pub(crate) struct CollectionInfo {
     pub id: CollectionId,
     #[n(1)]
     pub name: CollectionName,
+    /// How many channels it was created with. An elastic collection has these as the roots of its ranges.
     #[n(2)]
     pub channels: u32,
     /// The collection's own load configuration, which overrides its database's.
@@ -58,6 +62,11 @@ pub(crate) struct CollectionInfo {
     #[n(9)]
     #[cbor(with = "properties::optional", has_nil)]
     pub properties: Properties,
+    /// The number of the next channel that a split or a merge makes, once that is not `channels`.
+    #[n(10)]
+    pub next_channel: Option<u32>,
+    #[n(11)]
+    pub reshard: Option<Reshard>,
 }
 
 impl CollectionInfo {
@@ -80,6 +89,7 @@ impl Collection {
             replicas: OrdMap::new(),
             routes: OrdMap::new(),
             slots: OrdMap::new(),
+            ranges: OrdMap::new(),
             segment_keys: OrdMap::new(),
             lost: OrdMap::new(),
         }
@@ -121,7 +131,10 @@ impl Collection {
     }
 
     pub(crate) fn check_channel(&self, channel: u32) -> Result<(), Error> {
-        if channel >= self.info.channels {
+        if *self.stage(channel) == Stage::Retired {
+            if self.is_elastic() {
+                return Err(self.no_such_channel(channel));
+            }
             let (name, last) = (self.name(), self.info.channels.saturating_sub(1));
             return Err(Error::not_found(format!(
                 "collection {name} has no channel {channel}: use 0 to {last}"

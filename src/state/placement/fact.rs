@@ -88,7 +88,7 @@ pub(crate) enum Fact {
         #[n(0)]
         weights: Vec<(CollectionId, Item, Amounts)>,
     },
-    /// The amounts of a node that registered while cluster version 1, which has none, was in force.
+    /// What a node declared that registered while cluster version 1, which has no room for it, was in force.
     #[n(17)]
     Resources {
         #[n(0)]
@@ -97,6 +97,8 @@ pub(crate) enum Fact {
         incarnation: Incarnation,
         #[n(2)]
         resources: Amounts,
+        #[n(3)]
+        ranges: bool,
     },
     /// Like `Stopping`, from a node that will be back within `grace_ms` of its exit.
     #[n(20)]

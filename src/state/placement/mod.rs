@@ -20,6 +20,7 @@ mod load_config;
 mod node;
 mod node_set;
 mod packing;
+mod ranges;
 mod records;
 mod replica;
 mod restart;
@@ -42,6 +43,7 @@ pub(crate) use ids::{CollectionId, SegmentKey};
 pub(crate) use load_config::{EffectiveLoadConfig, Level};
 pub(crate) use node::{Node, NodeId, NodeStatus};
 pub(crate) use node_set::NodeSet;
+pub(crate) use ranges::{RangedChannel, Reshard, Resize, Stage};
 pub(super) use records::EVENTS;
 pub(crate) use replica::Replica;
 pub(crate) use restart::{Countdown, Permit, Restart};
@@ -49,4 +51,4 @@ pub(crate) use service_record::Service;
 pub(crate) use slot::{
     Assignment, Failure, Grant, Home, Item, LastHolder, Phase, Pin, Slot, StandbyHistory,
 };
-pub(crate) use step::{ClusterStep, CollectionPlan, Decision, Reason, Step};
+pub(crate) use step::{ClusterStep, CollectionPlan, Cut, Decision, Reason, Step};

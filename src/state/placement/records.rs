@@ -5,8 +5,8 @@ use std::sync::Arc;
 use super::causes::{CAUSES, MOVES, Move};
 use super::packing::pack;
 use super::{
-    ChannelVersion, Collection, CollectionId, CollectionInfo, Event, Node, Placement, Replica,
-    RouteProgress, Segment, Service, Slot, holdings,
+    ChannelVersion, Collection, CollectionId, CollectionInfo, Event, Node, Placement,
+    RangedChannel, Replica, RouteProgress, Segment, Service, Slot, holdings,
 };
 use crate::model::history::Cause;
 use crate::model::{Error, Group, LoadConfig, cbor};
@@ -26,6 +26,7 @@ const SEGMENTS: Table = Table(0x12);
 const REPLICAS: Table = Table(0x13);
 const ROUTES: Table = Table(0x14);
 const SLOTS: Table = Table(0x15);
+const RANGES: Table = Table(0x16);
 
 impl Placement {
     pub(in crate::state) fn changes_since(&self, old: &Self, sink: Sink<'_>) {
@@ -62,6 +63,7 @@ impl Placement {
             REPLICAS.nested::<Replica, _, _>(id.0, &old.replicas, &new.replicas, sink);
             ROUTES.nested::<RouteProgress, _, _>(id.0, &old.routes, &new.routes, sink);
             SLOTS.nested::<Slot, _, _>(id.0, &old.slots, &new.slots, sink);
+            RANGES.nested::<RangedChannel, _, _>(id.0, &old.ranges, &new.ranges, sink);
         }
     }
 
@@ -137,6 +139,12 @@ impl Placement {
             Some(SLOTS) => {
                 let (id, item) = decode_key(key)?;
                 self.parent(id)?.set_slot(item, cbor::decode(value)?);
+            }
+            Some(RANGES) => {
+                let (id, channel) = decode_key(key)?;
+                self.parent(id)?
+                    .ranges
+                    .insert(channel, cbor::decode(value)?);
             }
             _ => return Ok(false),
         }

@@ -54,6 +54,14 @@ impl Item {
         }
     }
 
+    /// The owner, or the same replica's reader, of another channel.
+    pub(crate) fn in_channel(self, channel: u32) -> Self {
+        match self.replica() {
+            Some(replica) => Self::Reader { replica, channel },
+            None => Self::Owner { channel },
+        }
+    }
+
     pub(crate) fn replica(self) -> Option<ReplicaId> {
         match self {
             Self::Owner { .. } => None,

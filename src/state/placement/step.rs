@@ -201,6 +201,35 @@ pub(crate) enum Step {
         #[n(2)]
         reason: Reason,
     },
+    /// Begins a split. Without a `cut`, it halves the range.
+    #[n(40)]
+    Split {
+        #[n(0)]
+        channel: u32,
+        #[n(1)]
+        cut: Option<Cut>,
+        #[n(2)]
+        reason: Reason,
+    },
+    /// Begins a merge of two neighbours.
+    #[n(41)]
+    Merge {
+        #[n(0)]
+        channels: [u32; 2],
+        #[n(1)]
+        reason: Reason,
+    },
+}
+
+/// Where a range is split.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+pub(crate) struct Cut {
+    /// The first hash of the upper part.
+    #[n(0)]
+    pub at: u64,
+    /// How much of the load the lower part is expected to have.
+    #[n(1)]
+    pub percent_below: u8,
 }
 
 /// Why a step was taken, for people.
@@ -253,6 +282,14 @@ pub(crate) enum Reason {
     Cordoned,
     #[n(33)]
     Standbys,
+    #[n(40)]
+    Resize,
+    #[n(41)]
+    Reshard,
+    #[n(42)]
+    HotChannel,
+    #[n(43)]
+    ColdChannels,
 }
 
 impl Reason {
@@ -260,6 +297,10 @@ impl Reason {
         match self {
             Self::Return => "its node is back from a restart",
             Self::Restart => "it waits for its node to restart",
+            Self::Resize => "its channel is new from a split or a merge",
+            Self::Reshard => "the collection is being resharded",
+            Self::HotChannel => "its load blocked balance",
+            Self::ColdChannels => "they had gone cold",
             Self::Unplaced => "it had no node",
             Self::Recovery => "its node lost it",
             Self::Retry => "its last load failed",

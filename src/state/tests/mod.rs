@@ -2,6 +2,7 @@
 
 mod causes;
 mod checkpoints;
+mod elastic;
 mod fuzz;
 mod histories;
 mod limits;

@@ -76,6 +76,28 @@ fn a_service_changes_its_own_nodes_and_collections_and_nothing_shared() {
     ] {
         log.apply_as(&default, change(own)).unwrap();
     }
+    for resize in [
+        Change::SplitChannel {
+            collection: books(),
+            channel: 0,
+        },
+        Change::MergeChannels {
+            collection: books(),
+            first: 0,
+            second: 1,
+        },
+        Change::CancelResize {
+            collection: books(),
+            channel: 0,
+        },
+        Change::Reshard {
+            collection: books(),
+            channels: 3,
+        },
+    ] {
+        assert!(log.denies(&search, change(resize.clone())));
+        assert!(!log.denies(&default, change(resize)));
+    }
     let manifest = Manifest {
         settings: vec![Setting::KvQuota(1)],
         ..Manifest::default()

@@ -33,6 +33,10 @@ impl NeedsVersion for Change {
             Self::Permit { nodes: _, ttl_ms: _ }
             | Self::Unpermit { nodes: _ }
             | Self::SetService { name: _, spec: _ } => ClusterVersion::V2,
+            Self::SplitChannel { collection: _, channel: _ }
+            | Self::MergeChannels { collection: _, first: _, second: _ }
+            | Self::CancelResize { collection: _, channel: _ }
+            | Self::Reshard { collection: _, channels: _ } => ClusterVersion::V2,
             Self::Configure { settings } => highest(settings),
             Self::Apply { manifest } => manifest.needs(),
         }

@@ -47,6 +47,8 @@ impl NeedsVersion for Step {
             Self::ClearHome { item } | Self::ClearFailure { item } => item.needs().max(ClusterVersion::V2),
             Self::AddStandby { channel: _, node: _, reason }
             | Self::DropStandby { channel: _, node: _, reason } => reason.needs().max(ClusterVersion::V2),
+            Self::Split { channel: _, cut: _, reason }
+            | Self::Merge { channels: _, reason } => reason.needs().max(ClusterVersion::V2),
             Self::SetReplica { replica, reason } => replica.needs().max(reason.needs()),
             Self::RemoveReplica { replica: _ }
             | Self::AdvanceRoute { replica: _, channel: _ } => V1,
@@ -95,6 +97,9 @@ impl NeedsVersion for Reason {
             | Self::GroupLabels
             | Self::Slow => V1,
             Self::Zones => ClusterVersion::V2,
+            Self::Resize | Self::Reshard | Self::HotChannel | Self::ColdChannels => {
+                ClusterVersion::V2
+            }
             Self::Return | Self::Restart => ClusterVersion::V2,
             Self::Lagging | Self::OwnersZone | Self::Cordoned | Self::Standbys => {
                 ClusterVersion::V2
@@ -124,7 +129,7 @@ impl NeedsVersion for Fact {
             | Self::LeaseEnded { node: _, incarnation: _, goodbye: _ }
             | Self::WindowClosed
             | Self::OldLeasesExpired { generation: _ } => V1,
-            Self::Weights { weights: _ } | Self::Resources { node: _, incarnation: _, resources: _ } => ClusterVersion::V2,
+            Self::Weights { weights: _ } | Self::Resources { node: _, incarnation: _, resources: _, ranges: _ } => ClusterVersion::V2,
             Self::ServiceWindowClosed { service: _ } => ClusterVersion::V2,
             Self::Teardown { limit: _ } => ClusterVersion::V2,
         }

@@ -2,6 +2,7 @@
 
 mod blocked;
 mod channels;
+mod elastic;
 mod files;
 mod placement;
 mod signals;

@@ -147,10 +147,12 @@ impl Tracker {
                     channels.extend(slots.map(|(item, ..)| item.channel()));
                     let routes = differences(&old.routes, &new.routes);
                     channels.extend(routes.map(|(&(_, channel), ..)| channel));
+                    let ranges = differences(&old.ranges, &new.ranges);
+                    channels.extend(ranges.map(|(&channel, ..)| channel));
                 }
                 _ => {
                     let both = old.into_iter().chain(new);
-                    channels.extend(both.flat_map(|collection| 0..collection.info.channels));
+                    channels.extend(both.flat_map(|collection| collection.routed_channels()));
                 }
             }
         }
@@ -183,7 +185,7 @@ impl Tracked {
         now: Duration,
     ) -> impl Iterator<Item = Ended> + use<> {
         let Moment { collection, gone } = after;
-        let is_routed = channel < collection.info.channels;
+        let is_routed = collection.is_routed(channel);
         if is_routed && collection.info.loaded && !has_route(collection, channel, gone) {
             self.without_route.insert(channel);
         } else {
@@ -255,7 +257,7 @@ impl Tracked {
     }
 
     fn recount(&mut self, collection: &Collection) {
-        let channels = u64::from(collection.info.channels);
+        let channels = collection.channel_count() as u64;
         self.counts = Counts {
             need_owner: channels * u64::from(collection.info.has_owners()),
             without_owner: self.without_owner.len() as u64,

@@ -5,13 +5,15 @@ use std::time::Duration;
 
 use crate::leader::core::metrics::Metrics;
 use crate::model::protocol::Usage;
-use crate::model::{Amounts, AssignmentId, limits};
+use crate::model::{Amounts, AssignmentId, KeyHistogram, limits};
 use crate::state::placement::NodeId;
 
 /// Reports alone start a job at most this often.
 pub(super) const JOB_INTERVAL: Duration = Duration::from_millis(100);
 /// One job takes about this many, so that it does not hold up a failover.
 const REPORTS_PER_JOB: usize = 16_384;
+/// A histogram of keys takes about the memory of this many reports.
+const REPORTS_PER_HISTOGRAM: usize = 8;
 
 /// One message's reports.
 pub(super) struct Arrival {
@@ -20,6 +22,9 @@ pub(super) struct Arrival {
     /// They came by `ReportUsage`, and not on the node's stream.
     pub by_call: bool,
     pub reports: Vec<(AssignmentId, Amounts)>,
+    pub histograms: Vec<(AssignmentId, KeyHistogram)>,
+    /// In reports.
+    size: usize,
 }
 
 /// What a job is given.
@@ -47,22 +52,27 @@ impl LoadInbox {
         metrics: &mut Metrics,
     ) {
         let Usage {
-            reports, refused, ..
+            reports,
+            histograms,
+            refused,
         } = usage;
+        let size = reports.len() + histograms.len() * REPORTS_PER_HISTOGRAM;
         metrics.load_reports_refused_total += u64::from(refused);
         match node {
-            _ if reports.is_empty() => {}
+            _ if size == 0 => {}
             None => metrics.load_reports_refused_total += reports.len() as u64,
-            Some(_) if self.waiting + reports.len() > limits::WAITING_LOAD_REPORTS => {
+            Some(_) if self.waiting + size > limits::WAITING_LOAD_REPORTS => {
                 metrics.load_reports_dropped_total += reports.len() as u64;
             }
             Some(node) => {
-                self.waiting += reports.len();
+                self.waiting += size;
                 self.arrivals.push_back(Arrival {
                     node,
                     at: now,
                     by_call,
                     reports,
+                    histograms,
+                    size,
                 });
             }
         }
@@ -80,7 +90,7 @@ impl LoadInbox {
     pub fn take(&mut self, now: Duration, may_log: bool) -> LoadBatch {
         let (mut arrivals, mut taken) = (Vec::new(), 0);
         while let Some(arrival) = self.arrivals.pop_front_if(|_| taken < REPORTS_PER_JOB) {
-            taken += arrival.reports.len();
+            taken += arrival.size;
             arrivals.push(arrival);
         }
         self.waiting -= taken;

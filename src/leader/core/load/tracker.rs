@@ -8,7 +8,7 @@ use imbl::OrdMap;
 
 use super::average::Average;
 use super::inbox::{Arrival, JOB_INTERVAL, LoadBatch};
-use crate::model::{Amount, Amounts, AssignmentId, Name, limits};
+use crate::model::{Amount, Amounts, AssignmentId, KeyHistogram, Name, limits};
 use crate::plan::{Measurements, NodeLoad, PlannerState};
 use crate::state::Placement;
 use crate::state::placement::{CollectionId, Fact, Item, NodeId, Phase, Slot};
@@ -100,8 +100,12 @@ impl LoadTracker {
                     None => output.refused += 1,
                 }
             }
+            for (id, keys) in &arrival.histograms {
+                self.add_keys(placement, arrival.node, *id, keys);
+            }
         }
-        self.known = (!self.items.is_empty()).then(|| placement.clone());
+        let is_empty = self.items.is_empty() && self.measurements.keys.is_empty();
+        self.known = (!is_empty).then(|| placement.clone());
         if batch.may_log && self.next_entry <= now && !self.changed.is_empty() {
             output.weights = Some(self.take_weights());
             let interval = MAX_ENTRY_INTERVAL.min(half_life / ENTRIES_PER_HALF_LIFE);
@@ -150,7 +154,10 @@ impl LoadTracker {
         let key = (held.collection, held.item);
         let slot = slot(placement, key)?;
         // A copy that is arriving or leaving is not doing the item's work.
-        if slot.active().or(slot.incoming()).is_none_or(|a| a.id != id) {
+        let collection = placement.collection(held.collection)?;
+        if slot.active().or(slot.incoming()).is_none_or(|a| a.id != id)
+            || !collection.is_routed(held.item.channel())
+        {
             return Some(());
         }
         let known = self.measurements.averages.get(&key).unwrap_or(&slot.weight);
@@ -182,10 +189,35 @@ impl LoadTracker {
             // The change has been logged since it was noticed.
             self.changed.remove(&key);
         }
-        if *known != average {
+        // A new channel's weight is an estimate, and the planner must see that a report has confirmed it.
+        if *known != average
+            || (collection.is_elastic() && !self.measurements.averages.contains_key(&key))
+        {
             self.measurements.averages.insert(key, average);
         }
         Some(())
+    }
+
+    /// Keeps the histogram if it is from the owner of an elastic channel.
+    fn add_keys(
+        &mut self,
+        placement: &Placement,
+        node: NodeId,
+        id: AssignmentId,
+        keys: &KeyHistogram,
+    ) {
+        let held = placement
+            .holdings
+            .get(&node)
+            .and_then(|holdings| holdings.held.get(&id));
+        if let Some(held) = held.filter(|held| held.item.is_owner() && held.phase.is_active())
+            && placement
+                .collection(held.collection)
+                .is_some_and(|c| c.is_elastic())
+        {
+            let key = (held.collection, held.item.channel());
+            self.measurements.keys.insert(key, Arc::new(keys.clone()));
+        }
     }
 
     fn take_weights(&mut self) -> Fact {
@@ -206,6 +238,9 @@ impl LoadTracker {
         for (&id, old, new) in differences(&known.collections, &placement.collections) {
             let [old, new] = [old, new].map(|c| c.map_or(&no_slots, |c| &c.slots));
             for (&item, ..) in differences(old, new).filter(|(.., new)| new.is_none()) {
+                if let Item::Owner { channel } = item {
+                    self.measurements.keys.remove(&(id, channel));
+                }
                 if self.items.remove(&(id, item)).is_some() {
                     self.changed.remove(&(id, item));
                     self.measurements.averages.remove(&(id, item));

@@ -3,7 +3,9 @@
 use super::driver::{Cluster, Placed};
 use super::values::{load_change, name, named, node_change, segments_change};
 use crate::model::change::{Change, NewSegment, NodeAction, Selection, ServiceSpec};
-use crate::model::{Checker, Error, ErrorKind, Group, NodeSpec, STREAMING_LABEL, Setting};
+use crate::model::{
+    Checker, ClusterVersion, Error, ErrorKind, Group, NodeSpec, STREAMING_LABEL, Setting,
+};
 use crate::state::placement::{Countdown, Fact};
 
 impl Cluster {
@@ -36,6 +38,7 @@ impl Cluster {
 
     pub fn join_as(&mut self, node: &str, edit: impl FnOnce(&mut NodeSpec)) {
         let mut spec = Box::new(NodeSpec::new(name(node)));
+        spec.ranges = self.placement.version() >= ClusterVersion::V2;
         edit(&mut spec);
         let incarnation = self.next_incarnation();
         self.observe(Fact::Registered {

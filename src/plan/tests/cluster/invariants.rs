@@ -6,7 +6,7 @@ use super::values::sorted;
 use super::zones::assert_zones_are_dealt;
 use crate::plan::check::serving::is_complete;
 use crate::state::Placement;
-use crate::state::placement::{Collection, NodeId, NodeSet, Step};
+use crate::state::placement::{Collection, NodeId, NodeSet, Stage, Step};
 
 /// A step places nothing in the join window, or past `max-loads-per-node` or `max-rows`.
 pub(crate) fn assert_may_place(before: &Placement, after: &Placement, node: NodeId, step: &Step) {
@@ -25,7 +25,23 @@ pub(crate) fn assert_routes_kept(before: &Placement, after: &Placement) {
     for (id, old) in &before.collections {
         if after.collections.get(id) != Some(old) {
             let served = after.collection(*id).map(served_channels);
-            let kept = served_channels(old).is_subset(&served.unwrap_or_default());
+            let (was_served, served) = (served_channels(old), served.unwrap_or_default());
+            let is_kept = |&channel: &u32| match old.stage(channel) {
+                // A fault may have taken a child's route since the hand-over began.
+                Stage::Revoked(resize)
+                    if !resize.children.iter().all(|c| was_served.contains(c)) =>
+                {
+                    true
+                }
+                Stage::Outgoing(resize) | Stage::Revoked(resize)
+                    if !after.collections[id].is_routed(channel) =>
+                {
+                    resize.children.iter().all(|child| served.contains(child))
+                }
+                Stage::Incoming(_) | Stage::Retired => true,
+                _ => served.contains(&channel),
+            };
+            let kept = was_served.iter().all(is_kept);
             assert!(kept, "{} lost a route", old.name());
         }
     }
@@ -108,7 +124,11 @@ fn assert_fully_served(placement: &Placement, collection: &Collection) {
     assert!(collection.slots.values().all(|slot| slot.is_stable()));
     let mut segments = collection.segments.values();
     assert!(segments.all(|segment| segment.dropped.is_none()));
-    assert!((0..collection.info.channels).all(|channel| collection.owner_route(channel).is_some()));
+    assert!(
+        collection
+            .routed_channels()
+            .all(|channel| collection.owner_route(channel).is_some())
+    );
     for replica in collection.replicas.values() {
         for (item, slot) in collection.reader_slots(replica.id) {
             let reader = slot.serving().unwrap().node;

@@ -55,7 +55,7 @@ impl Cluster {
     /// For each channel that has a complete route, the zones that all of those go through.
     pub fn zones_needed(&self, collection: &str) -> BTreeMap<u32, BTreeSet<String>> {
         let collection = self.collection(collection);
-        let needed = (0..collection.info.channels).filter_map(|channel| {
+        let needed = collection.routed_channels().filter_map(|channel| {
             let routes = route_zones(&self.placement, collection, channel, false);
             let common = routes.into_values().reduce(|a, b| &a & &b)?;
             Some((channel, common.into_iter().map(str::to_owned).collect()))
@@ -114,7 +114,7 @@ pub(crate) fn assert_spread_kept(before: &Placement, after: &Placement) {
         let Some(new) = after.collection(id).filter(|new| *new != &**old) else {
             continue;
         };
-        for channel in 0..old.info.channels {
+        for channel in old.routed_channels() {
             let earlier = route_zones(before, old, channel, true);
             let later = route_zones(after, new, channel, true);
             let needed = later.into_values().reduce(|a, b| &a & &b);

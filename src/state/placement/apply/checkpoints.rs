@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use crate::model::{CollectionName, Error, limits};
+use crate::model::{CollectionName, Error, Lineage, RangeCheckpoint, limits};
 use crate::state::placement::{Collection, CollectionId, Item, Phase, Placement};
 
 impl Placement {
@@ -16,11 +16,16 @@ impl Placement {
         let what = "bytes in the checkpoint";
         limits::check(what, checkpoint.len(), limits::CHECKPOINT_BYTES)?;
         let collection = self.collection_named(name)?;
-        collection.check_channel(channel)?;
+        collection.check_current(channel)?;
         collection.check_version(channel, expected)?;
-        let id = collection.id();
+        let (id, lineage) = (collection.id(), collection.latest_version(channel).lineage);
         let checkpoint = Bytes::copy_from_slice(checkpoint);
         self.edit_segments(name, Vec::new(), &[], Some((channel, checkpoint)))?;
+        if let Some(lineage) = lineage
+            && let Some(collection) = self.collection_mut(id)
+        {
+            collection.keep_predecessors(channel, lineage.succeeds);
+        }
         let version = self.collection_named(name)?.latest_version(channel).version;
         self.revoke_owner(id, channel, version);
         self.restart_readers(id, channel);
@@ -80,6 +85,24 @@ impl Placement {
 }
 
 impl Collection {
+    /// An operator's checkpoint replaces the inherited ones, but the next owner must still fence the retired channels.
+    fn keep_predecessors(&mut self, channel: u32, succeeds: Vec<u32>) {
+        if let Some(range) = self.range_of(channel)
+            && let Some(latest) = self.channel_versions.get_mut(&channel)
+        {
+            let checkpoint = latest.checkpoint.clone();
+            let inherited = vec![RangeCheckpoint {
+                channel,
+                range,
+                checkpoint,
+            }];
+            latest.lineage = Some(Box::new(Lineage {
+                succeeds,
+                inherited,
+            }));
+        }
+    }
+
     /// Refuses a write that expects another version of the channel than its latest.
     pub(super) fn check_version(&self, channel: u32, expected: Option<u64>) -> Result<(), Error> {
         let Some(expected) = expected else {

@@ -52,10 +52,15 @@ impl Placement {
             version: 0,
             last_replica: 0,
             teardown: None,
-            properties: properties.without_defaults(),
+            properties: Properties {
+                elastic: None,
+                ..properties.clone()
+            },
+            next_channel: None,
+            reshard: None,
         };
         self.collections.insert(id, Arc::new(Collection::new(info)));
-        Ok(())
+        self.store_properties(id, properties.without_defaults())
     }
 
     /// Replaces the properties that `edit` sets.
@@ -89,7 +94,14 @@ impl Placement {
             )));
         }
         new.check_standbys()?;
-        if let Some(collection) = self.bump_collection(collection.id()) {
+        let id = collection.id();
+        self.bump_collection(id);
+        self.store_properties(id, new)
+    }
+
+    fn store_properties(&mut self, id: CollectionId, new: Properties) -> Result<(), Error> {
+        self.set_elastic(id, &new)?;
+        if let Some(collection) = self.collection_mut(id) {
             collection.info.properties = new;
         }
         Ok(())
@@ -187,6 +199,7 @@ impl Placement {
         let (name, service) = (collection.name().clone(), collection.info.service().clone());
         let is_empty = collection.segments.is_empty()
             && collection.routes.is_empty()
+            && collection.ranges.is_empty()
             && collection.channel_versions.is_empty();
         if self.dropped.get(&name) == Some(&id) {
             self.dropped.remove(&name);
@@ -255,6 +268,13 @@ impl Placement {
     ) -> Result<(), Error> {
         match self.collection_named(name).map(|c| c.info.channels) {
             Err(_) => self.create_collection(name.clone(), spec.channels, spec.properties)?,
+            Ok(channels) if channels != spec.channels && spec.properties.is_elastic() => {
+                return Err(Error::conflict(format!(
+                    "collection {name} was created with {channels} channels, not {}: keep that number in the \
+                     manifest, and use `collection reshard`",
+                    spec.channels
+                )));
+            }
             Ok(channels) if channels != spec.channels => {
                 return Err(Error::conflict(format!(
                     "collection {name} has {channels} channels, not {}, and that can't be changed",

@@ -91,6 +91,13 @@ impl Placement {
                 );
                 event(what, reason.text()).on(name(node)?)
             }
+            Step::Split {
+                channel, reason, ..
+            } => event(format!("split channel {channel}"), reason.text()),
+            Step::Merge {
+                channels: [low, high],
+                reason,
+            } => event(format!("merge channels {low} and {high}"), reason.text()),
             Step::RemoveReplica { replica } => event(
                 format!("remove replica {}", replica.0),
                 Reason::Unwanted.text(),

@@ -57,7 +57,8 @@ impl Placement {
                     node,
                     incarnation,
                     resources,
-                } => self.set_resources(node, incarnation, resources),
+                    ranges,
+                } => self.set_resources(node, incarnation, resources, ranges),
                 Fact::Weights { weights } => self.set_weights(weights),
                 Fact::Restarting {
                     node,
@@ -118,10 +119,20 @@ impl Placement {
         }
     }
 
-    fn set_resources(&mut self, id: NodeId, incarnation: Incarnation, resources: Amounts) {
-        let differs = self.node(id).is_some_and(|n| n.spec.resources != resources);
+    fn set_resources(
+        &mut self,
+        id: NodeId,
+        incarnation: Incarnation,
+        resources: Amounts,
+        ranges: bool,
+    ) {
+        let differs = self
+            .node(id)
+            .is_some_and(|n| n.spec.resources != resources || n.spec.ranges != ranges);
         if differs && self.is_live(id, incarnation) {
-            self.edit_node(id, |node| node.spec.resources = resources);
+            self.edit_node(id, |node| {
+                (node.spec.resources, node.spec.ranges) = (resources, ranges)
+            });
         }
     }
 

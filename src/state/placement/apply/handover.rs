@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::history::SlotEdit;
 use crate::model::{AssignmentId, Token};
 use crate::state::placement::{
-    Assignment, CollectionId, Grant, Item, LastHolder, Phase, Pin, Placement, Slot, holdings,
+    Assignment, CollectionId, Grant, Item, LastHolder, Phase, Pin, Placement, Slot, Stage, holdings,
 };
 
 impl Placement {
@@ -29,6 +29,12 @@ impl Placement {
         if collection.is_releasing() && (collection.info.dropped || !item.is_owner()) {
             new.release_all();
         }
+        let elastic = collection.is_elastic();
+        if elastic && !collection.places(item) {
+            new.retire(item);
+        }
+        // The keys of a new channel are still its parents'.
+        let awaits_parents = matches!(collection.stage(item.channel()), Stage::Incoming(_));
         if let Some(standby) = self.standby_to_promote(collection, &new) {
             new.cancel_incoming();
             new.promote(standby);
@@ -36,7 +42,8 @@ impl Placement {
         let Some(collection) = self.collections.get_mut(&id).map(Arc::make_mut) else {
             return;
         };
-        if let Some(owner) = new.next_owner()
+        if !awaits_parents
+            && let Some(owner) = new.next_owner()
             && let Some(node) = self.nodes.get(&owner.node)
         {
             self.meta.last_token = self.meta.last_token.saturating_add(1);
@@ -67,6 +74,9 @@ impl Placement {
         collection.set_slot(item, new);
         if vacant && let Item::Segment { segment, .. } = item {
             collection.forget_segment_if_unused(item.channel(), segment);
+        }
+        if elastic {
+            self.advance_resize(id, item.channel());
         }
         self.forget_collection_if_ended(id);
     }
@@ -116,6 +126,16 @@ impl Slot {
     /// Releases every assignment at once, without lingering.
     pub(super) fn release_all(&mut self) {
         self.change_phases(|phase| phase != Phase::Fenced, Phase::Releasing);
+        self.clear_history();
+    }
+
+    /// Releases an item whose channel gives way to others. A reader that serves lingers first, as after a move.
+    fn retire(&mut self, item: Item) {
+        if item.is_owner() {
+            return self.release_all();
+        }
+        self.cancel_incoming();
+        self.change_phases(Phase::is_active, Phase::Lingering);
         self.clear_history();
     }
 

@@ -2,6 +2,7 @@
 
 mod checkpoints;
 mod collections;
+mod elastic;
 mod events;
 mod facts;
 mod groups;
@@ -10,6 +11,7 @@ mod history;
 mod nodes;
 mod pins;
 mod policy;
+mod resize;
 mod restarts;
 mod restore;
 mod segments;

@@ -115,6 +115,8 @@ impl Placement {
         } else if theirs != ours {
             other_service = format!("that node runs the service {theirs}, not {ours}");
             &other_service
+        } else if !collection.suits_code_of(to) {
+            "that node has not opted in to ranges"
         } else if !to.takes_work() {
             "that node is down, draining or cordoned"
         } else if self.may_hold(collection, item, to) {

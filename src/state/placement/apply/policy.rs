@@ -76,6 +76,23 @@ impl Placement {
                 checkpoint,
                 expected,
             } => self.set_checkpoint(&collection, channel, &checkpoint, expected),
+            Change::SplitChannel {
+                collection,
+                channel,
+            } => self.split_channel(&collection, channel),
+            Change::MergeChannels {
+                collection,
+                first,
+                second,
+            } => self.merge_channels(&collection, [first, second]),
+            Change::CancelResize {
+                collection,
+                channel,
+            } => self.cancel_resize(&collection, channel),
+            Change::Reshard {
+                collection,
+                channels,
+            } => self.reshard(&collection, channels),
             Change::Unpin { collection } => self.unpin(&collection),
             Change::PauseBalance { for_ms } => self.pause_balance(Some(Pause {
                 until_ms: for_ms.map(|ms| at_ms.saturating_add(ms)),
@@ -341,6 +358,26 @@ fn describe(at_ms: u64, change: &Change, version: ClusterVersion) -> Option<Even
             channel,
             ..
         } => event(format!("set the checkpoint of {collection}/{channel}")).within(collection),
+        Change::SplitChannel {
+            collection,
+            channel,
+        } => event(format!("split channel {channel}")).within(collection),
+        Change::MergeChannels {
+            collection,
+            first,
+            second,
+        } => event(format!("merge channels {first} and {second}")).within(collection),
+        Change::CancelResize {
+            collection,
+            channel,
+        } => event(format!("cancel the split or merge of channel {channel}")).within(collection),
+        Change::Reshard {
+            collection,
+            channels,
+        } => event(format!(
+            "reshard collection {collection} to {channels} channels"
+        ))
+        .within(collection),
         Change::Unpin { collection } => on_collection("unpin", collection),
         Change::SetGroup { name, .. } => event(format!("set group {name}")),
         Change::DropGroup { name } => event(format!("drop group {name}")),

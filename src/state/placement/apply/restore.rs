@@ -19,6 +19,7 @@ impl Placement {
             let end_all =
                 |slot: &mut Slot| slot.assignments.clone().iter().for_each(|a| slot.end(a.id));
             self.edit_slots(id, |item, _| item.is_owner(), end_all);
+            self.skip_channel_numbers(id);
         }
         let meta = &mut self.meta;
         meta.last_id = meta.last_id.saturating_add(amount);

@@ -67,9 +67,8 @@ impl Placement {
         let (mut last_id, before) = (self.meta.last_id, collection.segments.len());
         let mut channel_versions = BTreeMap::new();
         if let Some((channel, checkpoint)) = checkpoint {
-            collection
-                .next_version(&mut channel_versions, channel)
-                .checkpoint = checkpoint;
+            let version = collection.next_version(&mut channel_versions, channel);
+            (version.checkpoint, version.lineage) = (checkpoint, None);
         }
 
         let (mut dropped, mut listed) = (Vec::new(), BTreeSet::new());
@@ -119,6 +118,11 @@ impl Placement {
         pack(&mut collection.segment_keys, before);
         let channels = Vec::from_iter(channel_versions.keys().copied());
         collection.channel_versions.extend(channel_versions);
+        for &channel in &channels {
+            if let Some(resize) = collection.stage(channel).resize().cloned() {
+                collection.update_children(&resize);
+            }
+        }
         self.meta.last_id = last_id;
         let id = collection.id();
         self.collections.insert(id, Arc::new(collection));
@@ -148,6 +152,12 @@ impl Collection {
     /// Whether the segment must be added. Adding an identical segment again is a no-op.
     fn is_new(&self, new: &NewSegment) -> Result<bool, Error> {
         let (name, channel, rows) = (&new.name, new.channel, new.rows);
+        if self.is_elastic() {
+            return Err(Error::conflict(format!(
+                "collection {} is elastic, so it can have no segments",
+                self.name()
+            )));
+        }
         self.check_channel(channel)?;
         if rows > limits::ROWS_PER_SEGMENT {
             return Err(Error::limit(format!(

@@ -42,6 +42,7 @@ impl Placement {
         // Those that are being replaced come on top of the wanted ones.
         if wanted == 0
             || slot.standbys().count() >= 2 * limits::STANDBYS_PER_CHANNEL
+            || !collection.is_routed(channel)
             || slot.on(node).is_some()
             || self.is_lost(node)
             || !self.may_hold(collection, item, self.node(node)?)

@@ -199,6 +199,8 @@ impl Placement {
             }
             Step::AddStandby { channel, node, .. } => self.add_standby(id, channel, node)?,
             Step::DropStandby { channel, node, .. } => self.drop_standby(id, channel, node)?,
+            Step::Split { channel, cut, .. } => self.begin_split(id, channel, cut).ok()?,
+            Step::Merge { channels, .. } => self.begin_merge(id, channels).ok()?,
             Step::SetReplica { replica, .. } => self.set_replica(id, *replica)?,
             Step::RemoveReplica { replica } => self.remove_replica(id, replica)?,
             Step::AdvanceRoute { replica, channel } => self.advance_route(id, replica, channel)?,
@@ -221,7 +223,8 @@ impl Placement {
             (Kind::Segment, Some(r)) => r.rw.contains(node.id) && !node.is_streaming(),
             (_, None) => false,
         };
-        let in_service = node.service() == collection.info.service();
+        let in_service =
+            node.service() == collection.info.service() && collection.suits_code_of(node);
         // A cordoned node keeps what it has, also through a restart.
         let takes_it_back = || {
             let home = collection.slots.get(&item).and_then(|slot| slot.home);
@@ -270,9 +273,11 @@ impl Placement {
     }
 
     fn adopt(&mut self, id: CollectionId, item: Item, node: NodeId) -> Option<()> {
+        let record = self.node(node);
         let collection = self
             .collection(id)
-            .filter(|c| c.has(item) && !self.is_lost(node))?;
+            .filter(|c| c.has(item) && !self.is_lost(node))
+            .filter(|c| record.is_none_or(|node| c.suits_code_of(node)))?;
         collection
             .replicas
             .get(&item.replica()?)
@@ -403,7 +408,7 @@ impl Collection {
         let in_replica = |replica| {
             self.info.loaded && !self.is_releasing() && self.replicas.contains_key(&replica)
         };
-        item.channel() < self.info.channels
+        self.places(item)
             && (!item.is_owner() || self.info.has_owners())
             && item.replica().is_none_or(in_replica)
             && (item.kind() != Kind::Segment || self.segment(item).is_some())

@@ -225,6 +225,7 @@ impl Placement {
         };
         let mut left = limit * RECORDS_PER_SLOT;
         delete_first(&mut collection.routes, &mut left);
+        delete_first(&mut collection.ranges, &mut left);
         delete_first(&mut collection.channel_versions, &mut left);
         // Each name goes with its segment, since the index is rebuilt from the segments.
         while left > 0

@@ -76,6 +76,10 @@ fn collections() -> Vec<Change> {
         moved(Selection::Segment(name("s0"))),
         Change::SetCheckpoint { collection: books(), channel: 0, checkpoint: "c".into(), expected: None },
         Change::Unpin { collection: books() },
+        Change::SplitChannel { collection: books(), channel: 0 },
+        Change::MergeChannels { collection: books(), first: 0, second: 1 },
+        Change::CancelResize { collection: books(), channel: 0 },
+        Change::Reshard { collection: books(), channels: 3 },
     ]
 }
 

@@ -56,6 +56,7 @@ pub(super) fn latest() -> Script {
     script.observe(Fact::ServiceWindowClosed { service });
     restarts(&mut script);
     standbys(&mut script);
+    elastic(&mut script);
     pending_deletions(&mut script);
     script.end_lease("s", false);
     let (node, waited_ms) = (script.id("s"), 1_200);
@@ -75,6 +76,7 @@ fn reported_load(script: &mut Script) {
         node: NodeId(0),
         incarnation: Incarnation(11),
         resources: cpu(4.0),
+        ranges: false,
     });
     let settings = vec![Setting::LoadHalfLifeMs(30_000)];
     script.run(Command::Change(Box::new(Change::Configure { settings })));
@@ -397,4 +399,29 @@ fn standbys(s: &mut Script) {
     }
     s.step("books", Step::AddStandby { channel, node, reason });
     s.step("books", Step::DropStandby { channel, node, reason: Reason::Lagging });
+}
+
+/// Leaves a merge and a split under way, a channel with inherited checkpoints, and a reshard.
+#[rustfmt::skip]
+fn elastic(s: &mut Script) {
+    let (service, collection) = (Some(name("ranged")), || full("accounts"));
+    s.register(NodeSpec { service: service.clone(), ranges: true, ..node("e") }, 50);
+    let (elastic, auto_split, max_channels) = (Some(true), Some(true), Some(9));
+    let properties = crate::model::Properties { service, elastic, auto_split, max_channels, ..Default::default() };
+    s.change(Change::CreateCollection { name: collection(), channels: 3, properties });
+    let (node, incarnation) = s.holder("e");
+    let prepare = |s: &mut Script, channels: [u32; 2]| for channel in channels {
+        let item = Item::Owner { channel };
+        s.step("accounts", Step::Place { item, node, reason: Reason::Resize });
+        let id = s.collection("accounts").slots[&item].on(node).unwrap().id;
+        s.observe(Fact::Reports { node, incarnation, reports: vec![(id, Reported::Prepared)] });
+    };
+    s.change(Change::SplitChannel { collection: collection(), channel: 0 });
+    prepare(s, [3, 4]);
+    let cut = Some(crate::state::placement::Cut { at: 1 << 60, percent_below: 40 });
+    s.step("accounts", Step::Split { channel: 1, cut, reason: Reason::HotChannel });
+    s.change(Change::MergeChannels { collection: collection(), first: 4, second: 3 });
+    s.change(Change::CancelResize { collection: collection(), channel: 7 });
+    s.step("accounts", Step::Merge { channels: [3, 4], reason: Reason::ColdChannels });
+    s.change(Change::Reshard { collection: collection(), channels: 6 });
 }

@@ -207,6 +207,10 @@ impl Recorder {
                 Part::Properties,
                 was.is_some_and(|was| was.properties != is.properties),
             ),
+            (
+                Part::Reshard,
+                is.reshard.is_some() && was.is_some_and(|was| was.reshard != is.reshard),
+            ),
         ];
         for (part, _) in parts.iter().filter(|(_, changed)| *changed) {
             self.causes.set(Subject::Collection(id, *part), cause);

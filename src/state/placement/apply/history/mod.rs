@@ -6,6 +6,7 @@
 mod changes;
 mod nodes;
 mod recorder;
+mod resizes;
 mod slots;
 mod steps;
 

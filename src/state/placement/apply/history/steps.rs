@@ -180,6 +180,10 @@ impl Trace<'_> {
                 ..
             } => (self.load_config(), Reason::LoadConfig),
             Step::SetReplica { reason, .. } => (self.node_sets(), reason),
+            Step::Split { reason, .. } | Step::Merge { reason, .. } => match reason {
+                Reason::Reshard => (self.part(Part::Reshard), reason),
+                _ => (self.imbalance(), reason),
+            },
             _ => return None,
         };
         found.or_else(|| Some(self.recorder.untraced(reason)))
@@ -189,6 +193,7 @@ impl Trace<'_> {
         let slot = || self.collection.slots.get(&item);
         match reason {
             Reason::Unplaced => self.creation(item),
+            Reason::Resize => self.part(Part::Resize(item.channel())),
             Reason::Recovery | Reason::Retry | Reason::Slow => self.move_of(item),
             // A move that was planned for balance may be dispatched after its node began to drain.
             Reason::Balance => {
@@ -244,7 +249,12 @@ impl Trace<'_> {
                 .or_else(|| self.recorder.causes.latest(&[Subject::Zones, self.nodes()])),
             _ => None,
         };
-        let parts = [Part::Creation, Part::Properties, Part::Standby(channel)];
+        let parts = [
+            Part::Creation,
+            Part::Properties,
+            Part::Standby(channel),
+            Part::Resize(channel),
+        ];
         own.or_else(|| {
             self.recorder
                 .causes
@@ -255,7 +265,9 @@ impl Trace<'_> {
     /// Why the item exists.
     fn creation(&self, item: Item) -> Found {
         let Some(replica) = item.replica() else {
-            return self.part(Part::Creation);
+            return self
+                .part(Part::Resize(item.channel()))
+                .or_else(|| self.part(Part::Creation));
         };
         let created =
             |mark| Subject::Collection(self.collection.id(), Part::NewReplica(replica, mark));
