@@ -1,0 +1,61 @@
+package shardwright
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"shardwright.example/shardwright/internal/fault"
+)
+
+// The longest wait for a new table before the same owner is asked again.
+const resendAfter = 50 * time.Millisecond
+
+// ErrRefused is what the request of [Send] returns, wrapped or not, if nobody acted on it: the node does not own the
+// key, or no connection could be made.
+var ErrRefused = errors.New("the node refused the request")
+
+// Send runs request with the channel of a key and that channel's owner, and returns the answer.
+//
+// While the key has no owner it waits. If the request returns [ErrRefused], as it may after a move, a split or a merge,
+// it is run again by a newer table. Any other error is returned at once, since the owner may have acted.
+//
+// If no owner has taken the request in time, Send fails with [ErrUnavailable]. If ctx has no deadline, that is
+// [Config.Timeout].
+func Send[T any](ctx context.Context, r *Router, key string, request func(ctx context.Context, channel uint32, owner OwnerRoute) (T, error)) (none T, _ error) {
+	ctx, cancel := context.WithTimeout(ctx, r.client.timeoutFor(ctx))
+	defer cancel()
+	hash, refusedBefore := Hash(key), false
+	route := r.Routes().LocateHash(hash)
+	for ; ctx.Err() == nil; route = r.awaitOtherRoute(ctx, hash, route) {
+		if route.Owner == nil {
+			continue
+		}
+		if answer, err := request(ctx, route.Channel, *route.Owner); !errors.Is(err, ErrRefused) {
+			return answer, err
+		}
+		// The stream brings later changes by itself, also if this fails.
+		if !refusedBefore && !r.Stale() {
+			_ = r.Refresh(ctx)
+		}
+		refusedBefore = true
+	}
+	return none, fault.Unavailable.New("no owner of channel %d took the request: %v", route.Channel, ctx.Err()).Because(ctx.Err())
+}
+
+// awaitOtherRoute returns a hash's route once that is not known any more, or after a short time.
+func (r *Router) awaitOtherRoute(ctx context.Context, hash uint64, known *ChannelRoute) *ChannelRoute {
+	for late := time.After(resendAfter); ; {
+		view := r.view.Load()
+		if route := view.routes.LocateHash(hash); route != known {
+			return route
+		}
+		select {
+		case <-view.replaced:
+		case <-late:
+			return known
+		case <-ctx.Done():
+			return known
+		}
+	}
+}
