@@ -72,7 +72,8 @@ impl pb::kv_server::Kv for Keyspace {
         let scope = scope_of(&request);
         let mut get = Get::try_from(request.into_inner()).map_err(refused)?;
         get.check().map_err(refused)?;
-        if get.sort_by != SortBy::Key || get.order == Some(Order::Descending) {
+        if get.order.is_some() && (get.sort_by, get.order) != (SortBy::Key, Some(Order::Ascending))
+        {
             let text = "RangeStream does not support custom sort orders";
             return Err(Status::unimplemented(text));
         }
@@ -103,8 +104,10 @@ impl pb::kv_server::Kv for Keyspace {
                     let entries = read(move |mut budget| store.chunk(&rest, left, &mut budget));
                     let entries = entries.await.map_err(StoreError::into_native)?;
                     left -= entries.len() as u64;
-                    let next = entries.last().filter(|_| left > 0);
-                    let next = next.map(|entry| [&entry.key[..], &[0]].concat());
+                    let next = entries.iter().map(|entry| &entry.key).max();
+                    let next = next
+                        .filter(|_| left > 0)
+                        .map(|key| [&key[..], &[0]].concat());
                     let kvs = entries.into_iter().map(Into::into).collect();
                     let Some(next) = next else {
                         return out.send(part(pb::RangeResponse { kvs, ..last })).await;

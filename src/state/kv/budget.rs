@@ -55,6 +55,11 @@ impl Budget {
         }
     }
 
+    /// Whether it is for a command under cluster version 1.
+    pub(super) fn is_v1(&self) -> bool {
+        self.kind == BudgetKind::WriteV1
+    }
+
     /// Accounts for starting to read a range that holds so many `versions`.
     pub(super) fn open_range(&mut self, versions: impl FnOnce() -> u64) -> Result<(), Refusal> {
         match self.kind {

@@ -8,29 +8,29 @@ use super::{Budget, Cursor, Store};
 use crate::model::kv::{Entry, KeyRange, LeaseId, Refusal, Revision, Watch};
 
 impl Store {
-    /// Hashes the keys at the compacted revision, and every change from there up to `revision`.
+    /// Hashes the keys as they were at `revision`. Compaction does not change the result.
     pub(crate) fn hash_keys(&self, revision: Revision) -> Result<u64, Refusal> {
         self.check_readable(Some(revision))?;
-        let (first, mut hasher) = (self.compacted().max(1), Xxh3::new());
-        let (all, mut budget) = (KeyRange::all(), Budget::FULL);
-        self.scan(&all, Some(first), &mut budget, |version| {
+        let (mut hasher, mut budget) = (Xxh3::new(), Budget::FULL);
+        self.scan(&KeyRange::all(), Some(revision), &mut budget, |version| {
             add(&mut hasher, &version.entry());
             ControlFlow::Continue(())
         })?;
-        let (watch, mut cursor) = (Watch::new(all), Cursor::at(first + 1));
-        while cursor.revision() <= revision {
-            let (events, next) = self.events(&watch, &cursor)?;
-            for event in events.iter().filter(|event| event.revision() <= revision) {
-                add(&mut hasher, &event.entry);
-            }
-            cursor = next;
-        }
         Ok(hasher.digest())
     }
 
-    /// Hashes the keys up to the newest revision, and the leases.
+    /// Hashes the keys at the compacted revision, every change since, and the leases.
     pub(crate) fn hash(&self) -> Result<u64, Refusal> {
-        let mut hasher = Xxh3::with_seed(self.hash_keys(self.revision())?);
+        let first = self.compacted().max(1);
+        let mut hasher = Xxh3::with_seed(self.hash_keys(first)?);
+        let (watch, mut cursor) = (Watch::new(KeyRange::all()), Cursor::at(first + 1));
+        while cursor.revision() <= self.revision() {
+            let (events, next) = self.events(&watch, &cursor)?;
+            events
+                .iter()
+                .for_each(|event| add(&mut hasher, &event.entry));
+            cursor = next;
+        }
         for (id, lease) in &self.leases {
             hasher.update(&id.get().to_be_bytes());
             hasher.update(&lease.ttl_secs.to_be_bytes());

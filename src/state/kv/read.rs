@@ -11,7 +11,7 @@ use crate::model::kv::{Entry, Get, KeyRange, Order, Page, Refusal, Revision, Sor
 /// Sorting a key costs about as much as visiting this many.
 const SORT_VISITS: usize = 4;
 /// A chunk of a range ends with the entry that takes it past this size.
-const CHUNK_BYTES: usize = 128 << 10;
+const CHUNK_BYTES: u64 = 256 << 10;
 
 /// The size of a range at the newest revision.
 pub(super) struct RangeSize {
@@ -86,8 +86,8 @@ impl Store {
         })
     }
 
-    /// The first entries of a read in key order: at most `limit`, and few enough for one message. Unlike
-    /// [`Self::get`], it never visits the rest of the range to count it.
+    /// The first entries of a read by key: at most `limit`, and few enough for one message. As in etcd, they are
+    /// sorted among themselves if the read names a target. Unlike [`Self::get`], it never visits the rest of the range.
     pub(crate) fn chunk(
         &self,
         get: &Get,
@@ -96,20 +96,21 @@ impl Store {
     ) -> Result<Vec<Entry>, Refusal> {
         self.check_readable(get.revision)?;
         let past = get.revision.filter(|at| *at < self.meta.revision);
-        let (mut entries, mut bytes) = (Vec::new(), 0);
+        let (mut found, mut bytes) = (Vec::new(), 0);
         self.scan(&get.range, past, budget, |version| {
-            if entries.len() as u64 == limit || bytes >= CHUNK_BYTES {
+            if found.len() as u64 == limit || bytes >= CHUNK_BYTES {
                 return ControlFlow::Break(());
             }
-            let entry = match get.keys_only {
-                true => version.entry_without_value(),
-                false => version.entry(),
-            };
-            bytes += entry.size();
-            entries.push(entry);
+            bytes += version.weight();
+            found.push(version);
             ControlFlow::Continue(())
         })?;
-        Ok(entries)
+        found.sort_by(|a, b| compare(get.sort_by, a, b));
+        let entries = found.into_iter().map(|version| match get.keys_only {
+            true => version.entry_without_value(),
+            false => version.entry(),
+        });
+        Ok(entries.collect())
     }
 
     pub(super) fn check_readable(&self, revision: Option<Revision>) -> Result<(), Refusal> {

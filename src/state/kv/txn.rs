@@ -6,17 +6,15 @@ use super::read::value_visits;
 use super::version::Version;
 use super::write::Writer;
 use super::{Budget, Store};
-use crate::model::kv::{
-    Condition, Get, LeaseId, Op, OpResult, Operand, Put, Refusal, Txn, TxnResult,
-};
+use crate::model::kv::{Condition, LeaseId, Op, OpResult, Operand, Refusal, Txn, TxnResult};
 
 /// The branches that a transaction takes, chosen on the state before it runs.
 #[derive(Default)]
 struct ChosenBranches<'a> {
     /// Whether each transaction on the way succeeds, in the order that they are entered.
     outcomes: Vec<bool>,
-    puts: Vec<&'a Put>,
-    gets: Vec<&'a Get>,
+    /// Their operations, without the nested transactions.
+    ops: Vec<&'a Op>,
 }
 
 impl Store {
@@ -33,16 +31,28 @@ impl Store {
     ) -> Result<TxnResult, Refusal> {
         let mut path = ChosenBranches::default();
         self.choose(txn, &mut path, budget)?;
-        // In etcd's order, so that a request with two faults gets the same refusal.
-        for put in path.puts {
-            if (put.keep_value || put.keep_lease) && self.live(&put.key).is_none() {
-                return Err(Refusal::KeyNotFound);
-            }
-            self.check_lease(put.lease)?;
+        // In etcd's order, so that a request with two faults gets the same refusal. Cluster version 1 has the order of
+        // etcd 3.4: puts before gets, and a put's key before its lease.
+        let v1 = budget.is_v1();
+        if v1 {
+            path.ops.sort_by_key(|op| matches!(op, Op::Get(_)));
         }
-        path.gets
-            .iter()
-            .try_for_each(|get| self.check_readable(get.revision))?;
+        for op in path.ops {
+            match op {
+                Op::Put(put) => {
+                    let lacks_key =
+                        (put.keep_value || put.keep_lease) && self.live(&put.key).is_none();
+                    if !(v1 && lacks_key) {
+                        self.check_lease(put.lease)?;
+                    }
+                    if lacks_key {
+                        return Err(Refusal::KeyNotFound);
+                    }
+                }
+                Op::Get(get) => self.check_readable(get.revision)?,
+                Op::Delete(_) | Op::Txn(_) => {}
+            }
+        }
 
         let mut draft = self.clone();
         let mut writer = Writer::new(&mut draft, budget);
@@ -68,9 +78,7 @@ impl Store {
         path.outcomes.push(succeeded);
         for op in if succeeded { &txn.then } else { &txn.otherwise } {
             match op {
-                Op::Get(get) => path.gets.push(get),
-                Op::Put(put) => path.puts.push(put),
-                Op::Delete(_) => {}
+                Op::Get(_) | Op::Put(_) | Op::Delete(_) => path.ops.push(op),
                 Op::Txn(nested) => self.choose(nested, path, budget)?,
             }
         }

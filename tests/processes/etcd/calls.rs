@@ -58,7 +58,7 @@ impl CallGenerator {
     pub fn call(&mut self) -> Call {
         match self.rng.random_range(0..100) {
             0..18 => Call::Range(self.range()),
-            // etcd sorts each part of a stream by itself if the request has a target but no order, and we refuse that.
+            // With a target but no order, each part of a stream is sorted by itself, and the parts' sizes differ.
             18..22 => Call::RangeStream(RangeRequest {
                 sort_target: 0,
                 ..self.range()

@@ -203,7 +203,8 @@ fn setting(name: &str, default: u64) -> u64 {
 #[ignore = "needs etcd"]
 async fn responses_errors_and_events_agree_with_etcd() {
     let seed = setting("ETCD_SEED", 1);
-    let cluster = Cluster::start(3);
+    // An election, which a busy machine can cause, would fail a call that etcd serves.
+    let cluster = Cluster::start_with(3, "--election-timeout 5s");
     let reference = Reference::start().await;
     let etcd = channel(&reference.address());
     let members = MEMBERS.map(|id| channel(&cluster.address(id)));

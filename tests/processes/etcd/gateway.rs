@@ -152,7 +152,9 @@ async fn the_gateway_has_the_roles_and_prefixes_of_grpc_and_takes_nothing_from_a
         .server_args("--tokens-file tokens")
         .client_env("SHARDWRIGHT_TOKEN", &pki::token("admin"));
     let [admin, reader, team] = ["admin", "reader", "team"].map(pki::token);
-    let tokens = format!("admin {admin}\nread-only {reader}\nworker {team} prefix=a/\n");
+    let peer = pki::token("peer");
+    let tokens =
+        format!("peer {peer}\nadmin {admin}\nread-only {reader}\nworker {team} prefix=a/\n");
     cluster.write("tokens", tokens);
     let cluster = cluster.started();
     let nobody = Gateway::at(cluster.address("m1"));

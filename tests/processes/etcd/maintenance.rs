@@ -113,7 +113,7 @@ async fn a_streamed_range_comes_in_parts_that_hold_one_revision() {
         store.put([1, 99], "later").await.unwrap();
         let parts = parts.map_ok(|part| part.range_response.unwrap());
         let parts: Vec<_> = parts.try_collect().await.unwrap();
-        assert!(parts.len() > 3);
+        assert!(parts.len() >= 3);
         let merged = RangeResponse {
             kvs: parts.iter().flat_map(|part| part.kvs.clone()).collect(),
             ..parts.last().unwrap().clone()

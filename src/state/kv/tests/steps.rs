@@ -155,11 +155,12 @@ fn deleting_in_steps_cannot_be_told_from_deleting_at_once() {
             }
             let command = command(rng, &model.store, round % 50 < 35);
             let reply = db.run(command.clone());
-            assert_eq!(
-                reply,
-                model.run(command.clone()),
-                "seed {seed}: {command:?}"
-            );
+            match (&reply, model.run(command.clone())) {
+                // The versions check a transaction's operations in different orders.
+                (Reply::Refused(Refusal::Compacted), Reply::Refused(_))
+                    if matches!(command, Command::Txn(_)) => {}
+                (_, expected) => assert_eq!(reply, expected, "seed {seed}: {command:?}"),
+            }
             let (store, reference) = (&db.store, &model.store);
             assert_eq!(store.live_bytes(), reference.live_bytes(), "seed {seed}");
             let (get, id) = (get(rng, store.revision()), lease(rng));
@@ -374,4 +375,32 @@ fn the_keys_of_a_lease_are_measured_before_they_are_listed() {
     let measure = |mut budget: Budget| db.store.lease_keys_bytes(lease, &mut budget);
     assert!((built..=2 * built).contains(&measure(Budget::FULL).unwrap()));
     assert_eq!(measure(Budget::BRIEF), Err(Refusal::TooManyKeysRead));
+}
+
+#[test]
+fn a_transaction_with_two_faults_is_refused_for_the_first_except_under_version_1() {
+    let leased = Put::new("k", "").lease(LeaseId::new(9).unwrap());
+    let kept = Put {
+        keep_value: true,
+        ..leased.clone()
+    };
+    let get_then_put = Txn::new().then(Get::new("k").at(9)).then(leased);
+    for (txn, refusals) in [
+        (
+            get_then_put,
+            [Refusal::LeaseNotFound, Refusal::FutureRevision],
+        ),
+        (
+            Txn::new().then(kept),
+            [Refusal::KeyNotFound, Refusal::LeaseNotFound],
+        ),
+    ] {
+        for (v1, refusal) in [true, false].into_iter().zip(refusals) {
+            let mut db = TestStore {
+                v1,
+                ..TestStore::default()
+            };
+            assert_eq!(db.run(Command::Txn(txn.clone())), Reply::Refused(refusal));
+        }
+    }
 }
