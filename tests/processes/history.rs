@@ -248,7 +248,7 @@ fn actors_are_credentials_and_a_limited_one_sees_only_its_service() {
     assert!(
         contains(
             &column(&causes, "message"),
-            "`drain node` by an unknown caller"
+            "`connect` by an unknown caller"
         ),
         "{causes}"
     );

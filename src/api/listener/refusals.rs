@@ -37,6 +37,13 @@ impl Services {
         {
             self.record_refusal(route, requester(request), &rejection.text());
         }
+        // A client's first call, so one with a wrong token never gets as far as its change.
+        if matches!(rejection, BadToken)
+            && request.uri().path() == "/shardwright.v1.Cluster/Describe"
+            && let Some(auditor) = &self.auditor
+        {
+            auditor.refused(Requester::default(), Attempt::new("connect"), &rejection.text());
+        }
     }
 
     /// The request's body has not been read, or may hold values, so the call is known only by its method.

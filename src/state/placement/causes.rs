@@ -162,14 +162,15 @@ impl Causes {
         }
     }
 
-    /// Forgets the moves of a collection's items from `first` on, for as long as `within` holds.
+    /// Forgets up to `limit` moves of a collection's items from `first` on, for as long as `within` holds.
     pub(super) fn forget_moves(
         &mut self,
         id: CollectionId,
         first: Item,
+        limit: usize,
         within: impl Fn(Item) -> bool,
     ) {
-        let keys = self.moves.range((id, first)..).map(|(&key, _)| key);
+        let keys = self.moves.range((id, first)..).map(|(&key, _)| key).take(limit);
         for key in Vec::from_iter(keys.take_while(|&(of, item)| of == id && within(item))) {
             self.moves.remove(&key);
         }

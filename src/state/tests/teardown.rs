@@ -92,7 +92,7 @@ fn routes_end_in_one_small_entry_and_small_steps_reach_what_version_1_does_at_on
     for trigger in triggers {
         let [mut old, mut new] = [ClusterVersion::V1, ClusterVersion::V2].map(Log::serving);
         assert!(old.records_changed(trigger) > SEGMENTS && !old.state.placement.has_teardown());
-        assert!(new.records_changed(trigger) <= 5 && !new.has_route());
+        assert!(new.records_changed(trigger) <= 8 && !new.has_route());
         assert!(new.tear_down() >= SEGMENTS / STEP as usize);
         let (old, new) = (old.state.placement, new.state.placement);
         assert_eq!(

@@ -1,5 +1,6 @@
 //! Seeded random runs, and scripted failure scenarios.
 
+mod causes;
 mod crashes;
 mod failover;
 mod handover;

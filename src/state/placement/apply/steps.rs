@@ -379,6 +379,7 @@ impl Placement {
         }
         if !in_steps {
             collection.delete_parts_of(replica, usize::MAX);
+            self.forget_replica_moves(id, replica, usize::MAX);
             return Some(());
         }
         let mut removed = match collection.info.teardown.take() {

@@ -210,6 +210,7 @@ impl Placement {
         let mut used = 0;
         if let (Some(collection), Some(&replica)) = (self.collection_mut(id), removed.last()) {
             used = collection.delete_parts_of(replica, limit);
+            self.forget_replica_moves(id, replica, if used < limit { usize::MAX } else { limit });
         }
         if used < limit {
             removed.pop();

@@ -399,6 +399,9 @@ fn standbys(s: &mut Script) {
     }
     s.step("books", Step::AddStandby { channel, node, reason });
     s.step("books", Step::DropStandby { channel, node, reason: Reason::Lagging });
+    // A move that stays in flight, so that its cause is stored.
+    s.report(Item::Owner { channel }, "spare", Reported::Released);
+    s.place(Item::Owner { channel }, "spare", Reason::Balance, &[]);
 }
 
 /// Leaves a merge and a split under way, a channel with inherited checkpoints, and a reshard.

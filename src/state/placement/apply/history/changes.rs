@@ -92,7 +92,7 @@ impl Placement {
                 .forget(Subject::Collection(id, Part::Creation), within);
             recorder
                 .causes
-                .forget_moves(id, Item::Owner { channel: 0 }, |_| true);
+                .forget_moves(id, Item::Owner { channel: 0 }, usize::MAX, |_| true);
         });
     }
 }

@@ -127,16 +127,15 @@ impl Placement {
             causes
                 .subjects
                 .remove(&Subject::Collection(id, Part::Retirement(replica)));
+        });
+    }
+
+    /// Forgets up to `limit` moves each of a removed replica's readers and segments.
+    pub(in super::super) fn forget_replica_moves(&mut self, id: CollectionId, replica: ReplicaId, limit: usize) {
+        self.note(|_, recorder| {
             let (channel, segment) = (0, SegmentKey(0));
-            for first in [
-                Item::Reader { replica, channel },
-                Item::Segment {
-                    replica,
-                    channel,
-                    segment,
-                },
-            ] {
-                causes.forget_moves(id, first, |item| item.replica() == Some(replica));
+            for first in [Item::Reader { replica, channel }, Item::Segment { replica, channel, segment }] {
+                recorder.causes.forget_moves(id, first, limit, |item| item.replica() == Some(replica));
             }
         });
     }
