@@ -42,7 +42,11 @@ impl Services {
             && request.uri().path() == "/shardwright.v1.Cluster/Describe"
             && let Some(auditor) = &self.auditor
         {
-            auditor.refused(Requester::default(), Attempt::new("connect"), &rejection.text());
+            auditor.refused(
+                Requester::default(),
+                Attempt::new("connect"),
+                &rejection.text(),
+            );
         }
     }
 

@@ -134,6 +134,7 @@ impl fmt::Display for Cause {
             (CauseKind::Change, Some(actor)) => return write!(f, "`{detail}` by {actor}"),
             (CauseKind::Change, None) => return write!(f, "`{detail}` by an unknown caller"),
             (CauseKind::Timer | CauseKind::Gap, _) => return f.write_str(detail),
+            (CauseKind::Imbalance, _) if !detail.is_empty() => return f.write_str(detail),
             (CauseKind::Commit, _) => f.write_str("the channel's owner committed"),
             (CauseKind::NodeDied, _) => write!(f, "node {node} died"),
             (CauseKind::NodeStopped, _) => write!(f, "node {node} was stopped"),

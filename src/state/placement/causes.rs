@@ -170,7 +170,11 @@ impl Causes {
         limit: usize,
         within: impl Fn(Item) -> bool,
     ) {
-        let keys = self.moves.range((id, first)..).map(|(&key, _)| key).take(limit);
+        let keys = self
+            .moves
+            .range((id, first)..)
+            .map(|(&key, _)| key)
+            .take(limit);
         for key in Vec::from_iter(keys.take_while(|&(of, item)| of == id && within(item))) {
             self.moves.remove(&key);
         }

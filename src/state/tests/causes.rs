@@ -156,6 +156,60 @@ fn a_checkpoint_is_the_cause_of_its_restart_and_is_never_recorded() {
 }
 
 #[test]
+fn a_split_is_the_cause_of_its_parents_release_and_of_its_childrens_owners() {
+    let mut log = Log::default();
+    log.observe(Fact::Registered {
+        spec: Box::new(NodeSpec {
+            ranges: true,
+            ..NodeSpec::new(name("a"))
+        }),
+        incarnation: Incarnation(1),
+        stopping: false,
+        opens_window: false,
+    });
+    let properties = crate::model::Properties {
+        elastic: Some(true),
+        ..Default::default()
+    };
+    log.change(Change::CreateCollection {
+        name: books(),
+        channels: 1,
+        properties,
+    })
+    .unwrap();
+    log.own("a");
+    log.events.clear();
+    log.change_as(
+        "alice",
+        Change::SplitChannel {
+            collection: books(),
+            channel: 0,
+        },
+    );
+    [1, 2]
+        .into_iter()
+        .for_each(|channel| log.begin_move(Item::Owner { channel }, "a", Reason::Resize));
+    log.hand_over("a", "a");
+    let listed = log
+        .events
+        .iter()
+        .filter(|event| event.kind != HistoryKind::Step);
+    let (messages, causes): (Vec<_>, Vec<_>) = listed
+        .map(HistoryEvent::from)
+        .map(|event| (event.message, event.cause.message))
+        .unzip();
+    let expected = [
+        "channel split books 0",
+        "books/0: the owner on a is released",
+        "books/0 was split into channels 1 and 2",
+        "books/1: the owner was placed on a, with token 2",
+        "books/2: the owner was placed on a, with token 3",
+    ];
+    assert_eq!(messages, expected);
+    assert_eq!(causes, ["`channel split books 0` by alice"; 5]);
+}
+
+#[test]
 fn version_1_has_events_and_causes_and_stores_none() {
     let mut log = Log::at(ClusterVersion::V1).having(&["a", "b"]);
     log.own("a");

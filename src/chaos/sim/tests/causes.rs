@@ -36,7 +36,12 @@ fn every_move_keeps_its_true_cause_through_a_change_of_leader() {
             causes_of(world, |world| world.stop_worker(world.process("w3"))),
         ];
         assert_passes(&world.history, [true_causes::CHECK]);
-        let expected = [CauseKind::Change, CauseKind::Imbalance, CauseKind::NodeDied, CauseKind::NodeStopped];
+        let expected = [
+            CauseKind::Change,
+            CauseKind::Imbalance,
+            CauseKind::NodeDied,
+            CauseKind::NodeStopped,
+        ];
         assert_eq!(causes, expected.map(|cause| vec![cause]));
     });
 }

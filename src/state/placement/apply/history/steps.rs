@@ -131,11 +131,25 @@ impl Placement {
     }
 
     /// Forgets up to `limit` moves each of a removed replica's readers and segments.
-    pub(in super::super) fn forget_replica_moves(&mut self, id: CollectionId, replica: ReplicaId, limit: usize) {
+    pub(in super::super) fn forget_replica_moves(
+        &mut self,
+        id: CollectionId,
+        replica: ReplicaId,
+        limit: usize,
+    ) {
         self.note(|_, recorder| {
             let (channel, segment) = (0, SegmentKey(0));
-            for first in [Item::Reader { replica, channel }, Item::Segment { replica, channel, segment }] {
-                recorder.causes.forget_moves(id, first, limit, |item| item.replica() == Some(replica));
+            for first in [
+                Item::Reader { replica, channel },
+                Item::Segment {
+                    replica,
+                    channel,
+                    segment,
+                },
+            ] {
+                recorder
+                    .causes
+                    .forget_moves(id, first, limit, |item| item.replica() == Some(replica));
             }
         });
     }
@@ -181,7 +195,8 @@ impl Trace<'_> {
             Step::SetReplica { reason, .. } => (self.node_sets(), reason),
             Step::Split { reason, .. } | Step::Merge { reason, .. } => match reason {
                 Reason::Reshard => (self.part(Part::Reshard), reason),
-                _ => (self.imbalance(), reason),
+                Reason::HotChannel => (self.load("one channel's load blocked balance"), reason),
+                _ => (self.load("two neighbouring channels had gone cold"), reason),
             },
             _ => return None,
         };
@@ -285,7 +300,10 @@ impl Trace<'_> {
             Item::Segment {
                 channel, segment, ..
             } if segment.0 > last_id => self.version(channel, self.collection.segment(item)?.added),
-            _ => cause,
+            _ => {
+                let both = [cause, self.part(Part::Resize(item.channel()))];
+                both.into_iter().flatten().max_by_key(|cause| cause.index)
+            }
         }
     }
 
@@ -391,6 +409,12 @@ impl Trace<'_> {
             }),
             ..self.recorder.cause(CauseKind::Imbalance)
         }))
+    }
+
+    /// An imbalance that no move could mend.
+    fn load(&self, detail: &str) -> Found {
+        let cause = self.recorder.cause(CauseKind::Imbalance);
+        Some(Arc::new(cause.with_detail(detail)))
     }
 
     fn returned(&self, node: NodeId) -> Found {
