@@ -50,7 +50,12 @@ pub(super) fn readers(
         };
         let slot = collection.slots.get(&item);
         let mut entry = evaluator.evaluate(item, 0, slot, &mut findings.steps);
-        if pool == Pool::Streaming && slot.is_none_or(|slot| slot.pin.is_none()) {
+        // A pin is kept in `Slot::home` until the item is served there again.
+        let is_pinned = slot.is_some_and(|slot| {
+            let home = slot.home.filter(|home| Some(home.node) == entry.target);
+            slot.pin.is_some() || home.is_some_and(|home| home.pinned)
+        });
+        if pool == Pool::Streaming && !is_pinned {
             let owner = owner_of(view, collection, channel).filter(|&node| nodes.contains(node));
             let vacant = Slot::default();
             let owner = owner.filter(|&node| evaluator.fits(&entry, slot.unwrap_or(&vacant), node));
