@@ -35,7 +35,7 @@ pub(super) struct CollectionPass<'a> {
 
 impl CollectionPass<'_> {
     pub(super) fn run(&mut self, budget: &mut Budget) {
-        let placement = self.view.placement().clone();
+        let (placement, mut again) = (self.view.placement().clone(), Vec::new());
         while budget.left > 0 && !self.decision.is_full() && !self.dirty.collections().is_empty() {
             let recovering = self.dirty.has_urgent();
             let mut batch = self.next_batch(&placement, budget);
@@ -49,14 +49,18 @@ impl CollectionPass<'_> {
             }
             let mut unplaced = Unplaced::new();
             for kind in KINDS {
-                self.check_items(&batch, kind, &mut unplaced);
+                let filled = self.check_items(&batch, kind, &mut unplaced);
+                again.extend(filled.into_iter().map(|id| (id, Work::on(kind))));
             }
             for (collection, work) in batch {
                 self.handle_unplaced(collection, work, &unplaced);
             }
             if recovering && self.dirty.collections().len() > MAX_WITH_URGENT {
-                return;
+                break;
             }
+        }
+        for (id, work) in again {
+            self.dirty.mark(id, work);
         }
     }
 
@@ -105,8 +109,14 @@ impl CollectionPass<'_> {
         self.decision.add_and_recheck(id, steps, Work::LOADED)
     }
 
-    /// Finds nodes for the items of one kind that need them, for the whole batch together.
-    fn check_items(&mut self, batch: &[(&Collection, Work)], kind: Kind, unplaced: &mut Unplaced) {
+    /// Finds nodes for the items of one kind that need them, for the whole batch together. Returns the collections
+    /// that have just filled their preferred nodes. The items that are left may go to avoided ones in the next round.
+    fn check_items(
+        &mut self,
+        batch: &[(&Collection, Work)],
+        kind: Kind,
+        unplaced: &mut Unplaced,
+    ) -> Vec<CollectionId> {
         let mut pools: BTreeMap<Pool, Vec<ItemSet>> = BTreeMap::new();
         let work = Work::on(kind);
         for &(collection, _) in batch.iter().filter(|(_, due)| due.has(work)) {
@@ -128,11 +138,17 @@ impl CollectionPass<'_> {
                 pools.entry(set.pool.clone()).or_default().push(set);
             }
         }
+        let waiting = |set: &ItemSet| set.entries.iter().filter(|e| e.awaits_solver()).count();
+        let mut filled = Vec::new();
         for (pool, mut sets) in pools {
+            let before: Vec<_> = sets.iter().map(waiting).collect();
             if assign::plan_moves(self.view, &pool, &mut sets, Effort::Place).lacks_room {
                 self.balancer.room_wanted(self.view, &pool);
             }
-            for set in &sets {
+            for (set, before) in sets.iter().zip(before) {
+                if (1..before).contains(&waiting(set)) {
+                    filled.push(set.collection);
+                }
                 self.balancer.collection_changed(&pool, set.collection);
                 for entry in set.entries.iter().filter(|entry| entry.is_unschedulable()) {
                     let stuck = unplaced.entry((set.collection, kind)).or_default();
@@ -140,6 +156,7 @@ impl CollectionPass<'_> {
                 }
             }
         }
+        filled
     }
 
     /// Runs after all kinds have been checked, since whether one replica has to release without a

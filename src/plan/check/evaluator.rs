@@ -239,6 +239,9 @@ impl<'a> ItemEvaluator<'a> {
         if let Some(node) = standbys.find(suits) {
             return Requirement::Node(node, reason);
         }
+        if let Some(node) = self.avoided_node_with_room(entry, slot, reason) {
+            return Requirement::Node(node, reason);
+        }
         let mut copies = slot.assignments.iter();
         let lingering = copies.find(|a| a.phase == Phase::Lingering).map(|a| a.node);
         let preferred = lingering.or(slot.last.as_ref().map(|last| last.node));
@@ -248,6 +251,23 @@ impl<'a> ItemEvaluator<'a> {
             preferred,
             excluded,
         }
+    }
+
+    /// Where an item that must be placed goes if no preferred node has room. An owner with no node needs none.
+    fn avoided_node_with_room(&self, entry: &Entry, slot: &Slot, reason: Reason) -> Option<NodeId> {
+        let (eligible, preferred) = (&self.candidates.eligible, &self.candidates.preferred);
+        let fits = |&node: &NodeId| self.fits(entry, slot, node);
+        if eligible == preferred
+            || !matches!(reason, Reason::Unplaced | Reason::Recovery | Reason::Drain)
+            || (entry.item.is_owner() && entry.target.is_none())
+            || preferred.iter().any(|node| fits(&node))
+        {
+            return None;
+        }
+        let nodes: NodeSet = eligible.iter().filter(fits).collect();
+        let planned = entry.planned().filter(|&node| nodes.contains(node));
+        let position = (entry.item.channel() as usize).checked_rem(nodes.len())?;
+        planned.or_else(|| nodes.iter().nth(position))
     }
 
     /// The nodes that should try a failed item next: those with room that have not failed it, or

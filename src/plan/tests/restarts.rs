@@ -99,11 +99,46 @@ fn nodes_that_restart_together_move_each_owner_away_and_back_only() {
 }
 
 #[test]
+fn a_node_with_a_permit_takes_what_the_others_have_no_room_for() {
+    // With the larger limit, w3 has room for some of what w1 holds.
+    for max_rows in [0, 50] {
+        let mut cluster = Cluster::of(2);
+        cluster.join_as("w3", |spec| spec.max_rows = Some(max_rows));
+        cluster.serve(C, 1, 1, [10; 12]);
+        cluster.permit(&["w2"]).unwrap();
+        cluster.take_down("w1");
+        assert_eq!(cluster.rows(), [120 - max_rows, max_rows]);
+    }
+}
+
+#[test]
 fn an_item_keeps_its_first_home_through_the_restart_of_its_stand_in() {
     let mut cluster = serving(3, 1);
     let before = layout(&cluster);
     cluster.each(["w1", "w2"], Cluster::take_down);
     cluster.each(["w1", "w2"], come_back);
+    assert_eq!(layout(&cluster), before);
+}
+
+#[test]
+fn a_pinned_reader_that_is_loading_at_home_is_not_sent_to_a_streaming_node() {
+    let mut cluster = Cluster::of(2);
+    cluster.join_streaming("s1");
+    cluster.serve(C, 1, 1, [10]);
+    cluster.pin(C, Selection::Reader(0), "s1", Some("w1"));
+    cluster.settle();
+    let before = layout(&cluster);
+    cluster.take_down("w1");
+    cluster.placed.clear();
+    cluster.stall_loads(|node, _| node == "w1");
+    cluster.join("w1");
+    cluster.run_until_idle();
+    // It checks every item again.
+    cluster.new_leader();
+    cluster.run_until_idle();
+    cluster.stall_loads(|_, _| false);
+    cluster.settle();
+    assert_reason(&cluster.placed, Reason::Return);
     assert_eq!(layout(&cluster), before);
 }
 
