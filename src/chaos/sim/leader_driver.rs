@@ -51,6 +51,7 @@ impl World {
             let leader = member.as_str().into();
             self.record(Event::Store(StoreEvent::LeasesRestarted { leader }));
         }
+        self.note_unanswered_first_hellos();
         self.compare_members();
         let clock = self.new_clock(&member);
         let leader = LeaderProcess::new(&self.log, &self.limits, clock);

@@ -72,6 +72,18 @@ impl World {
         }
     }
 
+    /// Call at an election. A process that was never welcomed has no lease, and cannot know how long one is. So it may
+    /// wait for the last leader's answer for longer than the next waits for it.
+    pub fn note_unanswered_first_hellos(&mut self) {
+        let up = self.placement().nodes.values().filter(|node| node.is_up());
+        for id in Vec::from_iter(up.map(|node| self.workers.process_of(node.incarnation))) {
+            let process = self.workers.get_mut(id).filter(|p| !p.was_welcomed());
+            if let Some(stream) = process.and_then(|process| process.stream) {
+                self.note_dead_stream(stream, Fault::IsolateLeader);
+            }
+        }
+    }
+
     fn leave_stream(&mut self, id: ProcessId) {
         let process = self.workers.get_mut(id);
         if let Some((fault, since)) = process.and_then(|process| process.dead_stream.take()) {

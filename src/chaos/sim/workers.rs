@@ -182,6 +182,10 @@ impl Workers {
 }
 
 impl Process {
+    pub fn was_welcomed(&self) -> bool {
+        self.welcome.is_some()
+    }
+
     /// Returns the core's effects. If the input makes it leave, also returns the channels that
     /// other nodes could have taken over.
     pub fn handle(&mut self, input: Input, now: Duration) -> (Vec<Effect>, Option<Vec<Channel>>) {

@@ -308,3 +308,23 @@ fn a_new_leader_counts_the_moves_in_flight_and_adds_none() {
         assert_eq!(world.moves(start), [6, 6, 0], "acquired, released, lost");
     });
 }
+
+#[test]
+fn a_process_that_is_registered_and_never_welcomed_may_miss_a_short_lease_and_joins_again() {
+    World::scenario(|world| {
+        world.configure(Setting::LeaseMs(1000));
+        world.serve(1, 2, 0);
+        world.run_for(LEASE * 2);
+        // Its first hellos are refused, so it will wait long for an answer.
+        world.end_leader(world.log.term(), false);
+        world.start("w2");
+        world.call_election(ms(700));
+        assert!(world.run_until(LEASE, |world| world.placement().node_record("w2").is_some()));
+        let start = world.now();
+        world.kill_leader(true);
+        world.run_for(LEASE);
+        world.settled();
+        assert_eq!(world.deaths(start), 1);
+        assert_eq!(world.owners(), [("w1", 1), ("w2", 1)]);
+    });
+}
