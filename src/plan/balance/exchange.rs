@@ -1,7 +1,8 @@
 //! Swaps and chains of moves, for nodes that no single move relieves and items that fit nowhere.
 //!
 //! An item is sent to a node even if it does not fit, and one of that node's items goes on: back,
-//! which is a swap, or to a third node. This is a depth-first search for an ejection chain.
+//! which is a swap, or to a third node. This is a depth-first search for an ejection chain. Where it
+//! finds none, a greedy search clears room for one large item by moving many small ones away.
 
 use super::loads::Scope;
 use super::problem::Mobility;
@@ -15,6 +16,9 @@ const LENGTHS: [usize; 3] = [2, 3, 4];
 const WIDTH: usize = 8;
 /// How many items may look among all nodes for the last move. All of them may go back.
 const LAST_OFFERS: usize = 2;
+/// How many items may leave a node to clear room for one, and how many are tried for each of those moves.
+const EVICTIONS: usize = 24;
+const EVICTION_OFFERS: usize = 32;
 /// The most work for one search.
 const SEARCH_BUDGET: u64 = 1_000_000;
 /// With one resource, large items are swapped only for a node that is this much of its share above
@@ -45,22 +49,35 @@ pub(super) fn exchange(usage: &mut Usage<'_>, node: u32, scope: Scope) -> bool {
         && (usage.resources.count > 1
             || usage.cost(node).overload > 0
             || usage.is_above_band(node, OVERSHOOT_PERCENT));
-    lengths.iter().any(|&length| {
+    let chained = lengths.iter().any(|&length| {
         Search::run(usage, scope, |search| {
             search.overshoots = overshoots;
             search.leave(node, length);
         })
+    });
+    if chained || usage.cost(node).overload == 0 {
+        return chained;
+    }
+    let mut offers = offers(usage, node, scope);
+    offers.retain(|&(relief, _)| relief.overload < 0);
+    Search::run(usage, scope, |search| {
+        sample(&offers, WIDTH).for_each(|(_, item)| search.clear_room(item));
     })
 }
 
 /// Returns whether it found moves that make room for an item that has no node, and made them.
 pub(super) fn make_room(usage: &mut Usage<'_>, item: u32, scope: Scope) -> bool {
-    LENGTHS.into_iter().any(|length| {
+    let chained = LENGTHS.into_iter().any(|length| {
         Search::run(usage, scope, |search| {
             search.change = PLACED;
             search.send(item, length);
         })
-    })
+    });
+    chained
+        || Search::run(usage, scope, |search| {
+            search.change = PLACED;
+            search.clear_room(item);
+        })
 }
 
 struct Search<'a, 'b> {
@@ -174,16 +191,66 @@ impl<'a, 'b> Search<'a, 'b> {
         }
     }
 
-    /// Makes one move, explores what can follow, and undoes it.
-    fn hop(&mut self, item: u32, to: u32, left: usize) {
-        let (usage, before) = (&*self.usage, (self.change, self.price));
+    /// Tries the item on the nodes that lack least room for it, once enough of their items have gone elsewhere.
+    fn clear_room(&mut self, item: u32) {
+        let usage = &*self.usage;
+        let nodes = usage.group(item).nodes.iter().copied();
+        let nodes = nodes.filter(|&node| usage.could_fit(node, item) && usage.allows(node, item));
+        let mut targets: Vec<_> = nodes.map(|n| (usage.shortfall(n, item, None), n)).collect();
+        targets.sort_unstable();
+        self.usage.work += targets.len() as u64 * EXACT_WORK;
+        let before = (self.change, self.price);
+        for &(_, to) in targets.iter().take(WIDTH / 2) {
+            while self.path.len() < EVICTIONS
+                && self.usage.work < self.budget
+                && let Some((other, onward)) = self.eviction(to, item)
+            {
+                self.push(other, onward);
+            }
+            if self.usage.shortfall(to, item, None) == 0 {
+                self.push(item, to);
+                self.consider();
+            }
+            while let Some(hop) = self.path.pop() {
+                self.usage.transfer(hop.item, hop.from);
+            }
+            (self.change, self.price) = before;
+        }
+    }
+
+    /// Of the node's items that fit elsewhere, the one whose leaving does most to make room for `item`, and its target.
+    fn eviction(&mut self, node: u32, item: u32) -> Option<(u32, u32)> {
+        let usage = &*self.usage;
+        let shortfall = usage.shortfall(node, item, None);
+        let others = usage.held(node).iter().copied();
+        let mut others: Vec<_> = others
+            .filter(|&other| usage.may_move(other, self.scope))
+            .map(|i| (usage.shortfall(node, item, Some(i)), usage.size(i), i))
+            .filter(|&(left, ..)| left < shortfall)
+            .collect();
+        others.sort_unstable();
+        self.usage.work += self.usage.held(node).len() as u64 * EXACT_WORK;
+        sample(&others, EVICTION_OFFERS)
+            .find_map(|(.., other)| Some((other, best_target(self.usage, other)?)))
+    }
+
+    /// Adds one move to the path, and returns where the item was.
+    fn push(&mut self, item: u32, to: u32) -> Option<u32> {
+        let usage = &*self.usage;
         let from = usage.item(item).at;
         let relief = from.map_or(UseCost::ZERO, |from| usage.relief(from, item));
         self.change = self.change + relief + usage.harm(to, item) + usage.spread(to, item);
-        self.price = self.price + usage.price(item, true);
+        self.price = self.price + usage.price(item);
         self.usage.transfer(item, Some(to));
         self.usage.work += 6 * EXACT_WORK;
         self.path.push(Hop { item, from, to });
+        from
+    }
+
+    /// Makes one move, explores what can follow, and undoes it.
+    fn hop(&mut self, item: u32, to: u32, left: usize) {
+        let before = (self.change, self.price);
+        let from = self.push(item, to);
 
         let mut targets = self.path.iter().rev().map(|hop| hop.to);
         let overfilled = targets.find(|&node| self.usage.is_overfilled(node, None));

@@ -100,7 +100,7 @@ fn give(usage: &mut Usage<'_>, from: u32, scope: Scope) -> Option<Move> {
             .filter_map(|to| paying(usage, item, from, to))
             .chain(best)
             .min();
-        if best.is_some_and(|best| best.net <= relief + usage.price(item, false)) {
+        if best.is_some_and(|best| best.net <= relief + usage.price(item)) {
             continue;
         }
         let found = best_target(usage, item).and_then(|to| paying(usage, item, from, to));
@@ -140,7 +140,7 @@ fn take(usage: &mut Usage<'_>, to: u32, scope: Scope) -> Option<Move> {
 fn paying(usage: &Usage<'_>, item: u32, from: u32, to: u32) -> Option<Move> {
     let after = usage.cost_with(from, None, Some(item)) + usage.cost_with(to, Some(item), None);
     let change = after - usage.cost(from) - usage.cost(to) + usage.spread(to, item);
-    let net = change + usage.price(item, false);
+    let net = change + usage.price(item);
     pays(change, net, after).then(|| {
         let is_prepared = usage.prepared_on(item).any(|node| node == to);
         let bonus = UseCost::imbalance(i64::from(is_prepared) * change.imbalance.min(0) / 3);

@@ -3,6 +3,8 @@
 //! Amounts are checked in the caller's units. For the cost, each resource's total use is scaled to
 //! [`WHOLE`], so that resources of any unit count alike.
 
+use std::ops::{Range, RangeInclusive};
+
 use super::cost::TOLERANCE_PERCENT;
 use super::loads::Scope;
 use super::pool::Pool;
@@ -20,7 +22,7 @@ const LEAST_SHARE: i64 = 1 << 25;
 pub(super) const EXACT_WORK: u64 = 6;
 /// A move's price is the sum of its item's size and the mean size, divided by one of these.
 const LIVE_DIVISOR: i64 = 16;
-const END_STATE_DIVISOR: i64 = 1024;
+const END_STATE_DIVISORS: RangeInclusive<i64> = 30..=1024;
 
 /// `part / whole` in units of [`WHOLE`], rounded down.
 fn fraction(part: u128, whole: u128) -> i64 {
@@ -151,16 +153,16 @@ impl<'a> Usage<'a> {
         }
     }
 
-    pub(super) fn items(&self) -> std::ops::Range<u32> {
+    pub(super) fn items(&self) -> Range<u32> {
         0..self.items.len() as u32
     }
 
-    pub(super) fn nodes(&self) -> std::ops::Range<u32> {
+    pub(super) fn nodes(&self) -> Range<u32> {
         0..self.held.len() as u32
     }
 
     /// The cells of one item or node in a table.
-    fn row(&self, index: u32) -> std::ops::Range<usize> {
+    fn row(&self, index: u32) -> Range<usize> {
         let count = self.resources.count;
         index as usize * count..(index as usize + 1) * count
     }
@@ -224,18 +226,17 @@ impl<'a> Usage<'a> {
     }
 
     /// What moving the item has to gain. Redirecting one that has to move anyway is cheap.
-    pub(super) fn price(&self, item: u32, in_chain: bool) -> UseCost {
-        let free = self.item(item).is_free();
+    pub(super) fn price(&self, item: u32) -> UseCost {
+        let discount = if self.item(item).is_free() { 4 } else { 1 };
         let divisor = match self.resources.live {
-            true if free => 4 * LIVE_DIVISOR,
-            true => LIVE_DIVISOR,
-            // With few items on a node, swaps could go on nearly without end for small gains.
-            // With many, a swap is the way to remove the last excess.
-            false if in_chain => {
+            true => LIVE_DIVISOR * discount,
+            // With few items on a node, moves could go on nearly without end for small gains.
+            // With many, small gains are the way to remove the last excess.
+            false => {
                 let per_node = (self.items.len() / self.held.len()).min(1 << 16) as i64;
-                ((18 + per_node * per_node / 6) * if free { 4 } else { 1 }).min(END_STATE_DIVISOR)
+                let divisors = END_STATE_DIVISORS;
+                ((divisors.start() + per_node * per_node / 8) * discount).min(*divisors.end())
             }
-            false => END_STATE_DIVISOR,
         };
         UseCost::imbalance((self.size(item) + self.mean_size) / divisor)
     }
@@ -342,6 +343,19 @@ impl<'a> Usage<'a> {
         let mut cells = self.row(node).zip(self.uses(item));
         let (amounts, background) = (&self.resources.amounts, &self.resources.background);
         cells.all(|(cell, &uses)| uses <= amounts[cell].saturating_sub(background[cell]))
+    }
+
+    /// How much room the node lacks for the item, even if another left it, in the units of the overload.
+    pub(super) fn shortfall(&self, node: u32, item: u32, without: Option<u32>) -> i128 {
+        let freed = |resource: usize| without.map_or(0, |item| self.uses(item)[resource] as i128);
+        let needs = self.uses(item).iter().enumerate();
+        let parts = needs
+            .filter(|&(_, &uses)| uses > 0)
+            .map(|(resource, &uses)| {
+                let lacks = uses as i128 - self.room(node, resource) - freed(resource);
+                lacks.max(0).saturating_mul(self.overload_costs[resource])
+            });
+        parts.fold(0, i128::saturating_add)
     }
 
     /// Whether the moves since the last commit have taken the node past an amount.

@@ -156,6 +156,17 @@ fn a_drain_moves_other_items_to_make_room() {
 }
 
 #[test]
+fn a_drain_waits_for_many_small_items_to_make_way_for_a_large_one() {
+    let mut nodes: [(Pair, &[Pair]); 9] = [([100, 100], &[[88, 0]]); 9];
+    nodes[0].1 = &[[80, 0]];
+    nodes[1].1 = &[[10, 0]; 9];
+    let mut cluster = owners(&nodes);
+    cluster.drain("w1");
+    assert_eq!(run_within_amounts(&mut cluster).len(), 8);
+    assert!(cluster.holds_nothing("w1"));
+}
+
+#[test]
 fn a_drain_or_a_pin_with_no_room_waits_and_says_why() {
     let nodes: [(Pair, &[Pair]); 2] = [([100, 100], &[[10, 60]]), ([100, 100], &[[10, 55]])];
     let mut cluster = owners(&nodes);
@@ -297,9 +308,10 @@ fn a_last_change_of_load_is_acted_on_though_the_balancer_has_just_looked() {
 #[test]
 fn checking_one_collection_again_starts_no_move_in_a_pool_that_has_settled() {
     let has = [5_000, 5_000];
-    let mut cluster = owners(&[(has, &[[1_000, 0]]), (has, &[])]);
+    let mut cluster = owners(&[(has, &[[0, 0]]), (has, &[])]);
     cluster.create("small", 2);
     cluster.arrange("small", Kind::Owner, &[2]);
+    report(&mut cluster, C, 0, [1_000, 0]);
     // These are worth a move only if their price ignores the large item.
     (0..2).for_each(|channel| report(&mut cluster, "small", channel, [2, 0]));
     cluster.change(Change::ResumeBalance);

@@ -170,6 +170,26 @@ fn an_overloaded_node_is_relieved_by_a_swap_or_a_chain() {
 }
 
 #[test]
+fn many_small_items_make_way_for_a_large_one() {
+    for (live, placed) in [(true, true), (true, false), (false, true)] {
+        // Only the second node is big enough, and each of the others has room for one small item.
+        let amounts = [vec![50, 100], vec![11; 8]].concat();
+        let held: [&[u128]; 2] = [&[80], &[10; 10]];
+        let mut problem = Problem::of_one_resource(&amounts, &held);
+        problem.resources.live = live;
+        problem.groups[0].excluded = (1..=10).map(|item| (item, 0)).collect();
+        if !placed {
+            problem.groups[0].items[0] = Item::unplaced(0, None);
+        }
+        // Otherwise balancing alone would spread the small items.
+        problem.resources.due[1..].fill(false);
+        assert_eq!(problem.solve(Effort::Trade), 9);
+        assert_eq!(problem.groups[0].items[0].at, Some(1));
+        assert!(problem.is_within_amounts());
+    }
+}
+
+#[test]
 fn items_that_use_opposite_resources_are_swapped() {
     let items = [(0, [45, 10]), (0, [45, 10]), (1, [10, 45]), (1, [10, 45])];
     let items = items.map(|(node, uses)| (Some(node), uses.to_vec()));
