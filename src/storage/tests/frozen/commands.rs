@@ -408,11 +408,11 @@ fn standbys(s: &mut Script) {
 #[rustfmt::skip]
 fn elastic(s: &mut Script) {
     let (service, collection) = (Some(name("ranged")), || full("accounts"));
-    s.register(NodeSpec { service: service.clone(), ranges: true, ..node("e") }, 50);
+    s.register(NodeSpec { service: service.clone(), ranges: true, ..node("ranged1") }, 50);
     let (elastic, auto_split, max_channels) = (Some(true), Some(true), Some(9));
     let properties = crate::model::Properties { service, elastic, auto_split, max_channels, ..Default::default() };
     s.change(Change::CreateCollection { name: collection(), channels: 3, properties });
-    let (node, incarnation) = s.holder("e");
+    let (node, incarnation) = s.holder("ranged1");
     let prepare = |s: &mut Script, channels: [u32; 2]| for channel in channels {
         let item = Item::Owner { channel };
         s.step("accounts", Step::Place { item, node, reason: Reason::Resize });
