@@ -15,7 +15,7 @@ use std::sync::Arc;
 use serde::Serialize;
 use xxhash_rust::xxh3::Xxh3;
 
-use crate::model::{Kind, Token};
+use crate::model::{HashRange, Kind, Token};
 
 pub(crate) type Text = Arc<str>;
 
@@ -99,6 +99,25 @@ pub(crate) enum Event {
         item: Item,
         token: Option<Token>,
         checkpoint: Option<u64>,
+    },
+    /// The owner that was just acquired is of an elastic collection. It has these keys, starts each part of them from
+    /// this checkpoint, and was told to fence the channels that it `succeeds`.
+    TookKeys {
+        process: Process,
+        channel: Channel,
+        token: Token,
+        range: HashRange,
+        succeeds: Vec<u32>,
+        checkpoints: Vec<(HashRange, Option<u64>)>,
+    },
+    /// This worker has not opted in to ranges.
+    LacksRanges { process: Process },
+    /// A channel's successors are ready, and its owner is told to let go.
+    Retiring { channel: Channel },
+    /// A split or a merge has given the channel's keys to these.
+    Retired {
+        channel: Channel,
+        successors: Vec<u32>,
     },
     /// A worker began to prepare for owning a channel, as a standby or not.
     Preparing { process: Process, channel: Channel },

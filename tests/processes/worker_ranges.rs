@@ -69,5 +69,5 @@ fn commands_must_opt_in_and_then_get_their_range_and_their_predecessors_last_com
     let late = cluster.attempt(format!(
         "commit late --collection books --channel 0 --owner-token {parents_token}"
     ));
-    late.refused("retired");
+    late.refused("does not own channel 0");
 }

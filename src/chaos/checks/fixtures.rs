@@ -1,7 +1,7 @@
 //! Short histories for the checks' own tests. All are about channel 0 of `books`.
 
 use crate::chaos::history::{Channel, DownCause, Event, History, Item, Process, Scope, Server};
-use crate::model::{Kind, Token};
+use crate::model::{HashRange, Kind, Token};
 
 /// The events, 10 ms apart.
 pub(super) fn history_of(events: impl IntoIterator<Item = Event>) -> History {
@@ -55,6 +55,41 @@ pub(super) fn commit(token: u64, checkpoint: u64, acknowledged: bool) -> Event {
         token: Token(token),
         checkpoint,
         acknowledged,
+    }
+}
+
+pub(super) fn whole() -> HashRange {
+    HashRange::whole(0, 1)
+}
+
+/// An owner of another channel than 0 too, whose range is that of its checkpoints together.
+pub(super) fn takes(
+    node: &str,
+    number: u32,
+    token: u64,
+    succeeds: &[u32],
+    checkpoints: &[(HashRange, Option<u64>)],
+) -> Event {
+    Event::TookKeys {
+        process: process(node),
+        channel: Channel::new("books", number),
+        token: Token(token),
+        range: checkpoints
+            .iter()
+            .map(|part| part.0)
+            .reduce(HashRange::up_to)
+            .unwrap(),
+        succeeds: succeeds.into(),
+        checkpoints: checkpoints.into(),
+    }
+}
+
+pub(super) fn commit_to(number: u32, token: u64, checkpoint: u64) -> Event {
+    Event::Committed {
+        channel: Channel::new("books", number),
+        token: Token(token),
+        checkpoint,
+        acknowledged: true,
     }
 }
 

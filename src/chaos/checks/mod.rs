@@ -12,6 +12,8 @@ pub(crate) mod faults_fired;
 mod fixtures;
 pub(crate) mod held;
 mod holdings;
+mod key_checkpoints;
+mod key_owners;
 pub(crate) mod limited_credentials;
 pub(crate) mod load_settles;
 mod no_false_death;
@@ -60,6 +62,9 @@ pub(crate) const PLACEMENT: [Check; 10] = [
     settles::CHECK,
     stays_put::CHECK,
 ];
+
+/// For a run that splits and merges channels.
+pub(crate) const KEYS: [Check; 2] = [key_owners::CHECK, key_checkpoints::CHECK];
 
 /// For a run that has several services, and puts one of them in trouble.
 pub(crate) const SERVICES: [Check; 2] = [own_service::CHECK, trouble_contained::CHECK];

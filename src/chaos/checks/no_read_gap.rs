@@ -1,13 +1,13 @@
 //! A channel that had a complete route keeps one, unless it is released or its checkpoint is set, or a worker on that route
-//! ends, leaves or is declared dead at that time.
+//! ends, leaves or is declared dead at that time. When a channel is retired, its successors must have a route.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::holdings::{self, Holding};
-use super::routes;
+use super::routes::{self, Version};
 use super::span::Span;
 use super::verdict::{Check, Checked, violation};
-use crate::chaos::history::{Entry, Event, History, Process};
+use crate::chaos::history::{Channel, Entry, Event, History, Process};
 
 pub(super) const CHECK: Check = Check {
     name: "no-read-gap",
@@ -27,8 +27,9 @@ fn check(history: &History) -> Checked {
         })
         .collect();
     let (mut switches, mut gaps) = (0, Vec::new());
-    for (channel, versions) in routes::by_channel(history) {
-        for (old, new) in routes::changes(&versions).filter(|(old, _)| !old.servers.is_empty()) {
+    let channels = routes::by_channel(history);
+    for (&channel, versions) in &channels {
+        for (old, new) in routes::changes(versions).filter(|(old, _)| !old.servers.is_empty()) {
             if !new.servers.is_empty() {
                 switches += 1;
                 continue;
@@ -53,7 +54,10 @@ fn check(history: &History) -> Checked {
             let mut routed = servers
                 .filter(|(server, _)| gap.length_ms() > 0 || old.servers.contains(server))
                 .flat_map(|(_, held)| held);
-            if !released && !routed.any(explains_gap) {
+            if !released
+                && !routed.any(explains_gap)
+                && !was_succeeded(history, &channels, channel, (old, new))
+            {
                 let nodes = BTreeSet::from_iter(old.servers.iter().map(|server| &*server.node));
                 let nodes = Vec::from_iter(nodes).join(", ");
                 let message = format!("{channel} lost its last route, though {nodes} stayed up");
@@ -67,10 +71,50 @@ fn check(history: &History) -> Checked {
     }
 }
 
+/// Whether the channel lost its route by being retired, and its successors took its reads over. They are ready when it
+/// begins to retire, and from then on it can't wait for them: a death or a command may leave them without a route.
+fn was_succeeded(
+    history: &History,
+    channels: &BTreeMap<&Channel, Vec<Version>>,
+    channel: &Channel,
+    (old, new): (&Version, &Version),
+) -> bool {
+    let (mut disturbed, at_ms) = (false, new.began.to_ms);
+    for entry in history
+        .entries()
+        .iter()
+        .take_while(|entry| entry.at_ms <= at_ms)
+    {
+        match &entry.event {
+            Event::Retiring { channel: this } if this == channel => {
+                disturbed = entry.at_ms < old.began.to_ms
+            }
+            Event::Down { .. } | Event::Leaving { .. } | Event::Command { error: None, .. } => {
+                disturbed = true
+            }
+            Event::Retired {
+                channel: this,
+                successors,
+            } if this == channel && entry.at_ms == at_ms => {
+                let has_route = |&number: &u32| {
+                    let versions = channels.get(&Channel::new(&channel.collection, number));
+                    let mut versions = versions.into_iter().flatten();
+                    versions
+                        .any(|version| version.began == new.began && !version.servers.is_empty())
+                };
+                return disturbed || successors.iter().all(has_route);
+            }
+            _ => {}
+        }
+    }
+    false
+}
+
 #[cfg(test)]
 mod tests {
     use super::super::fixtures::*;
     use super::*;
+    use crate::chaos::history::Server;
     use crate::model::Kind;
 
     /// `w1` is the route and `w2` has a copy too. The events follow, and the last comes with the gap.
@@ -95,6 +139,34 @@ mod tests {
         assert!(gap_after([down("w1")]).is_ok());
         assert!(gap_after([unloaded("books")]).is_ok());
         assert!(gap_after([checkpoint_set(7, 1)]).is_ok());
+    }
+
+    #[test]
+    fn a_retired_channel_may_lose_its_route_only_to_successors_that_have_one() {
+        let retired = |successors: &[u32], meanwhile| {
+            let retiring = Event::Retiring { channel: channel() };
+            let mut history = history_of([reads("w1"), routes(&["w1"]), retiring, meanwhile]);
+            let (servers, successors) = (vec![Server::new("w2", None)], successors.into());
+            let routed = Event::Routes {
+                channel: Channel::new("books", 1),
+                version: 0,
+                servers,
+            };
+            for event in [
+                Event::Retired {
+                    channel: channel(),
+                    successors,
+                },
+                routes(&[]),
+                routed,
+            ] {
+                history.record(100, event);
+            }
+            check(&history)
+        };
+        assert!(retired(&[1], Event::FaultsEnded).is_ok());
+        assert!(retired(&[1, 2], Event::FaultsEnded).is_err());
+        assert!(retired(&[1, 2], down("w3")).is_ok());
     }
 
     #[test]

@@ -25,6 +25,10 @@ fn check(history: &History) -> Checked {
                 holders.clear();
                 may_be_unknown = true;
             }
+            // A new collection of that name may split into channels of the same numbers.
+            Event::Dropped { collection } => {
+                holders.retain(|(item, _), _| item.channel.collection != *collection);
+            }
             Event::Moved(moved) => {
                 let last = holders.insert((&moved.item, moved.replica), (&moved.to, entry.at_ms));
                 grants.extend(moved.token.map(|token| (token, (&moved.item, &moved.to))));

@@ -32,9 +32,14 @@ pub(super) const SECOND_SERVICE: &str = "neighbour";
 /// A worker of `default` that runs only for a while.
 pub(super) const NEWCOMER: &str = "new1";
 
-/// A hook that logs the checkpoint that each owner starts from, since the worker's events omit it.
-const PRINT_CHECKPOINT: &str = r#"[ "$SHARDWRIGHT_EVENT $SHARDWRIGHT_KIND" != "load owner" ] ||
-    echo "checkpoint of token $SHARDWRIGHT_OWNER_TOKEN: $SHARDWRIGHT_CHECKPOINT""#;
+/// A hook that logs the checkpoint that each owner starts from, and its keys in the elastic collection, since the
+/// worker's events omit them.
+const PRINT_CHECKPOINT: &str = r#"[ "$SHARDWRIGHT_EVENT $SHARDWRIGHT_KIND" = "load owner" ] || exit 0
+    echo "checkpoint of token $SHARDWRIGHT_OWNER_TOKEN: $SHARDWRIGHT_CHECKPOINT"
+    [ "$SHARDWRIGHT_COLLECTION" = elastic ] || exit 0
+    keys="$SHARDWRIGHT_ROOT $SHARDWRIGHT_ROOTS $SHARDWRIGHT_RANGE_FIRST $SHARDWRIGHT_RANGE_LAST;$SHARDWRIGHT_SUCCEEDS" n=0
+    while [ $((n += 1)) -le "$SHARDWRIGHT_INHERITED" ]; do eval "keys=\"\$keys;\$SHARDWRIGHT_INHERITED_$n\""; done
+    echo "keys of token $SHARDWRIGHT_OWNER_TOKEN: $keys""#;
 
 pub(super) struct RecordedCluster {
     processes: ProcessSet,
@@ -238,6 +243,8 @@ impl RecordedCluster {
     fn ready_made_worker(&self, id: &str) -> Command {
         let mut command = self.processes.worker_command(id);
         command.args(["--load-delay=50ms", "--hook", PRINT_CHECKPOINT]);
+        // Release 1 has no such flag.
+        command.args(self.old_binary.is_none().then_some("--ranges"));
         command.env("SHARDWRIGHT_ENDPOINTS", self.endpoints().join(","));
         if self.has_zones() {
             command.env("SHARDWRIGHT_LOG", log_filter());

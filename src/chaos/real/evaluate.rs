@@ -5,6 +5,7 @@ use super::cluster::RecordedCluster;
 use super::fault::Fault;
 use super::options::LEASE;
 use super::record::{Binary, InjectedFault, Record, Resource};
+use super::workload::elastic;
 use super::workload::operator::COLLECTION;
 use crate::chaos::checks::{
     self, Verdict, checkpoint_reads, digests_compared, faults_fired, no_panic, own_service,
@@ -47,6 +48,9 @@ pub(super) fn verdicts(
             .into_iter()
             .filter_map(|(check, applies)| applies.then_some(check)),
     );
+    if elastic::applies(cluster) {
+        all.extend(checks::KEYS);
+    }
     all.extend([
         checkpoint_reads::CHECK,
         owners_told::CHECK,

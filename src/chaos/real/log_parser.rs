@@ -8,7 +8,7 @@ use serde::Deserialize;
 use super::cluster::RecordedCluster;
 use super::record::{Election, Recorder};
 use crate::chaos::history::{Channel, Entry, Event, History, Item, Process};
-use crate::model::{Kind, Token};
+use crate::model::{HashRange, Kind, Token};
 use crate::testbed::read_log;
 
 /// An event that a worker printed. Lines of any other form are ignored.
@@ -52,7 +52,13 @@ pub(super) fn collect(cluster: &RecordedCluster, recorder: &Recorder) {
         if cluster.is_worker(&run.node) {
             let checkpoints = log.lines().filter_map(checkpoint).collect();
             let output = read_log(&cluster.file(&run, "out"));
-            entries.extend(events(&run, &output, &checkpoints, recorder));
+            let keys: BTreeMap<_, _> = log.lines().filter_map(keys).collect();
+            for (order, entry) in events(&run, &output, &checkpoints, recorder) {
+                let took = took_keys(&entry.event, &keys)
+                    .map(|took| (order, Entry::new(None, entry.at_ms, took)));
+                entries.push((order, entry));
+                entries.extend(took);
+            }
         } else {
             elections.extend(log.lines().filter_map(|line| election(line, recorder)));
             if let Some(line) = first_with("ALARM") {
@@ -88,6 +94,75 @@ fn checkpoint(line: &str) -> Option<(Token, u64)> {
     let (_, rest) = line.split_once("checkpoint of token ")?;
     let (token, checkpoint) = rest.split_once(": ")?;
     Some((Token(token.parse().ok()?), checkpoint.parse().ok()?))
+}
+
+/// What the hook printed of an owner in the elastic collection.
+struct Keys {
+    range: HashRange,
+    succeeds: Vec<u32>,
+    inherited: Vec<(HashRange, Option<u64>)>,
+}
+
+/// From `ROOT ROOTS FIRST LAST;SUCCEEDS`, and `;CHANNEL FIRST LAST CHECKPOINT` for each that it inherits.
+fn keys(line: &str) -> Option<(Token, Keys)> {
+    let (token, rest) = line.split_once("keys of token ")?.1.split_once(": ")?;
+    let fields = Vec::from_iter(
+        rest.split(';')
+            .map(|field| Vec::from_iter(field.split_whitespace())),
+    );
+    let [own, succeeds, inherited @ ..] = &fields[..] else {
+        return None;
+    };
+    let (root, roots): (u32, u32) = (own.first()?.parse().ok()?, own.get(1)?.parse().ok()?);
+    let range = |words: &[&str], at: usize| {
+        let hash = |at: usize| u64::from_str_radix(words.get(at)?, 16).ok();
+        HashRange::new(root, roots, hash(at)?, hash(at + 1)?)
+    };
+    // A checkpoint is decimal text, so in hexadecimal every second digit is one of its own.
+    let number = |hex: &&str| {
+        String::from_iter(hex.chars().skip(1).step_by(2))
+            .parse::<u64>()
+            .ok()
+    };
+    let part = |words: &Vec<&str>| Some((range(words, 1)?, words.get(3).and_then(number)));
+    let keys = Keys {
+        range: range(own, 2)?,
+        succeeds: succeeds
+            .iter()
+            .map(|channel| channel.parse().ok())
+            .collect::<Option<_>>()?,
+        inherited: inherited.iter().map(part).collect::<Option<_>>()?,
+    };
+    Some((Token(token.parse().ok()?), keys))
+}
+
+fn took_keys(event: &Event, keys: &BTreeMap<Token, Keys>) -> Option<Event> {
+    let Event::Acquired {
+        process,
+        item,
+        token: Some(token),
+        checkpoint,
+    } = event
+    else {
+        return None;
+    };
+    let Keys {
+        range,
+        succeeds,
+        inherited,
+    } = keys.get(token)?;
+    Some(Event::TookKeys {
+        process: process.clone(),
+        channel: item.channel.clone(),
+        token: *token,
+        range: *range,
+        succeeds: succeeds.clone(),
+        checkpoints: if inherited.is_empty() {
+            vec![(*range, *checkpoint)]
+        } else {
+            inherited.clone()
+        },
+    })
 }
 
 fn events(

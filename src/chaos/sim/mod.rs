@@ -9,6 +9,7 @@ mod causes;
 mod client_driver;
 mod clients;
 mod clock;
+mod elastic;
 mod fault;
 mod injector;
 mod leader_driver;

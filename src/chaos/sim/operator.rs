@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use rand::Rng;
 
+use super::elastic::ELASTIC;
 use super::world::World;
 use crate::chaos::history::{Channel, Event};
 use crate::model::change::{
@@ -133,11 +134,16 @@ impl World {
                 replicas,
                 groups: Some(vec![Name::default_name()]),
             };
+            // A manifest replaces the properties, and a collection that was split must stay elastic.
+            let properties = match collection.is_elastic() {
+                true => collection.info.properties.clone(),
+                false => Default::default(),
+            };
             let spec = CollectionSpec {
                 channels: collection.info.channels,
                 load,
                 loaded: None,
-                properties: Default::default(),
+                properties,
             };
             manifest.collections.insert(collection.name().clone(), spec);
         }
@@ -159,7 +165,7 @@ impl World {
         let (token, checkpoint) = (load.token?, self.log.index());
         let existing = self.placement().collection_named(&load.collection);
         let existing = existing.ok()?.clone();
-        let (add, drop) = if self.chance(30) {
+        let (add, drop) = if load.collection != collection(ELASTIC) && self.chance(30) {
             self.segment_edit(&existing, Some(load.channel))
         } else {
             Default::default()
@@ -187,6 +193,10 @@ impl World {
 
     pub fn collection_change(&mut self) -> Option<Change> {
         let name = collection(self.pick(&COLLECTIONS)?);
+        self.change_of(name)
+    }
+
+    pub fn change_of(&mut self, name: CollectionName) -> Option<Change> {
         let Ok(existing) = self.placement().collection_named(&name).cloned() else {
             return Some(Change::CreateCollection {
                 name,

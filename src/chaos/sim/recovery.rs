@@ -49,6 +49,7 @@ impl World {
         self.make_feasible();
         self.lift_row_limits();
         self.settle(TIMEOUT)?;
+        self.exercise_elastic(TIMEOUT)?;
         self.try_zones(TIMEOUT)?;
         if self.has_second_service {
             self.trouble_second_service(TIMEOUT)?;
@@ -67,13 +68,18 @@ impl World {
         self.settle(TIMEOUT)
     }
 
-    /// Replaces the processes that have a `max-rows` or an amount, under which not everything need fit.
+    /// Replaces the processes that have a `max-rows` or an amount, under which not everything need fit, and one that
+    /// does not understand ranges.
     fn lift_row_limits(&mut self) {
         self.workers.supervised = false;
         let mut specs = BTreeMap::new();
         for id in self.workers.live() {
             let mut spec = self.workers.spec_of(id).clone();
-            if spec.max_rows.take().is_some() | !std::mem::take(&mut spec.resources).is_empty() {
+            let is_old = self.elastic.is_on && !std::mem::replace(&mut spec.ranges, true);
+            if is_old
+                | spec.max_rows.take().is_some()
+                | !std::mem::take(&mut spec.resources).is_empty()
+            {
                 self.kill_worker(id, false);
                 specs.insert(spec.name.clone(), spec);
             }

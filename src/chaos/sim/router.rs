@@ -7,7 +7,7 @@ use super::workers::Workers;
 use crate::chaos::history::{Channel, DownCause, Event, Server, Text};
 use crate::model::CollectionName;
 use crate::state::Placement;
-use crate::state::placement::{Collection, Node, NodeId};
+use crate::state::placement::{Collection, Node, NodeId, Stage};
 use crate::state::record::differences;
 
 #[derive(Default)]
@@ -34,8 +34,10 @@ impl Router {
             let [before, after] = [before, after].map(|node| node.map(AsRef::as_ref));
             events.extend(node_events(before, after, workers));
         }
+        events.extend(retirements(&old, new));
         for (name, number) in touched_channels(&old, new) {
             let collection = new.collection_named(&name);
+            let collection = collection.ok().filter(|found| found.is_routed(number));
             let servers = collection.map_or(Vec::new(), |found| servers(new, found, number));
             let known = self.routes.entry((name.clone(), number)).or_default();
             if *known != servers {
@@ -71,6 +73,45 @@ pub(super) fn removals(before: &Placement, after: &Placement) -> Vec<Event> {
     events
 }
 
+/// The channels that have begun to retire, or have been retired.
+fn retirements(old: &Placement, new: &Placement) -> Vec<Event> {
+    let mut events = Vec::new();
+    for (_, before, after) in differences(&old.collections, &new.collections) {
+        let Some((before, after)) = before.zip(after).filter(|(_, after)| !after.info.dropped)
+        else {
+            continue;
+        };
+        for (&number, was, _) in differences(&before.ranges, &after.ranges) {
+            let Some(was) = was.filter(|_| before.is_routed(number)) else {
+                continue;
+            };
+            let (channel, is_retired) = (
+                Channel::new(before.name(), number),
+                !after.is_routed(number),
+            );
+            let is_revoked = |stage: &Stage| matches!(stage, Stage::Revoked(_));
+            if !is_revoked(&was.stage) && (is_retired || is_revoked(after.stage(number))) {
+                events.push(Event::Retiring {
+                    channel: channel.clone(),
+                });
+            }
+            if is_retired {
+                let shares_keys = |&other: &u32| {
+                    after
+                        .range_of(other)
+                        .is_some_and(|range| range.intersect(was.range).is_some())
+                };
+                let successors = after.routed_channels().filter(shares_keys).collect();
+                events.push(Event::Retired {
+                    channel,
+                    successors,
+                });
+            }
+        }
+    }
+    events
+}
+
 fn node_events(before: Option<&Node>, after: Option<&Node>, workers: &Workers) -> Vec<Event> {
     let [was_up, is_up] = [before, after].map(|node| {
         let node = node.filter(|node| node.is_up())?;
@@ -98,6 +139,11 @@ fn touched_channels(old: &Placement, new: &Placement) -> BTreeSet<(CollectionNam
     for (_, before, after) in differences(&old.collections, &new.collections) {
         let Some(before) = before else { continue };
         let named = |channel| (before.name().clone(), channel);
+        if let Some(after) = after {
+            touched.extend(
+                differences(&before.ranges, &after.ranges).map(|(&channel, _, _)| named(channel)),
+            );
+        }
         let Some(after) = after.filter(|after| after.info == before.info) else {
             touched.extend(channels(before));
             continue;
@@ -113,7 +159,9 @@ fn touched_channels(old: &Placement, new: &Placement) -> BTreeSet<(CollectionNam
 }
 
 fn channels(collection: &Collection) -> impl Iterator<Item = (CollectionName, u32)> {
-    (0..collection.info.channels).map(|channel| (collection.name().clone(), channel))
+    collection
+        .routed_channels()
+        .map(|channel| (collection.name().clone(), channel))
 }
 
 fn servers(placement: &Placement, collection: &Collection, channel: u32) -> Vec<Server> {

@@ -32,6 +32,8 @@ const SERVICES_PERCENT: u32 = 50;
 /// In this many seeds of a hundred, workers have a grace period and are rolled.
 const ROLLS_PERCENT: u32 = 40;
 const STANDBYS_PERCENT: u32 = 50;
+/// The seeds that have an elastic collection, by their remainders after division by 5.
+const ELASTIC_SEEDS: [u64; 2] = [1, 3];
 /// The first nodes have both roles and no row limit, so that two replicas always fit.
 const PLAIN_NODES: u32 = 3;
 
@@ -93,6 +95,9 @@ pub(crate) fn run(seed: u64, options: &Options) -> Report {
         .nodes
         .unwrap_or_else(|| world.rng.random_range(PLAIN_NODES..=10));
     let ended = catch_unwind(AssertUnwindSafe(|| {
+        if ELASTIC_SEEDS.contains(&(seed % 5)) {
+            world.start_elastic(world.now() + options.duration, &options.faults);
+        }
         world.run_faults(nodes, options);
         world.retry_missed_faults(&options.faults);
         world.recover_and_settle();
@@ -113,25 +118,29 @@ pub(crate) fn run(seed: u64, options: &Options) -> Report {
         has(|event| matches!(event, Event::Permitted { .. })).then_some(checks::permits::CHECK),
         has(|event| matches!(event, Event::RollEnded { .. })).then_some(checks::rolls::CHECK),
     ];
-    let checks = [checks::no_panic::CHECK]
-        .into_iter()
-        .chain(checks::PLACEMENT)
-        .chain([checks::true_causes::CHECK])
-        .chain(
-            checks::SERVICES
-                .into_iter()
-                .filter(|_| world.has_second_service),
-        )
-        .chain(load_checks.into_iter().flatten())
-        .chain(roll_checks.into_iter().flatten())
-        .chain(checks::limited_credentials::for_history(&history))
-        .chain(
-            has(|event| matches!(event, Event::Losable { .. }))
-                .then_some(checks::zone_losable::CHECK),
-        )
-        .chain(checks::STANDBYS.into_iter().filter(|_| world.has_standbys))
-        .chain(checks::store::RANGES_AND_LEASES)
-        .chain((!options.faults.is_empty()).then_some(checks::faults_fired::CHECK));
+    let checks =
+        [checks::no_panic::CHECK]
+            .into_iter()
+            .chain(checks::PLACEMENT)
+            .chain([checks::true_causes::CHECK])
+            .chain(
+                checks::SERVICES
+                    .into_iter()
+                    .filter(|_| world.has_second_service),
+            )
+            .chain(load_checks.into_iter().flatten())
+            .chain(roll_checks.into_iter().flatten())
+            .chain(checks::limited_credentials::for_history(&history))
+            .chain(
+                has(|event| matches!(event, Event::Losable { .. }))
+                    .then_some(checks::zone_losable::CHECK),
+            )
+            .chain(checks::STANDBYS.into_iter().filter(|_| world.has_standbys))
+            .chain(checks::KEYS.into_iter().filter(|_| {
+                world.elastic.is_on && world.log.state().version() >= ClusterVersion::V2
+            }))
+            .chain(checks::store::RANGES_AND_LEASES)
+            .chain((!options.faults.is_empty()).then_some(checks::faults_fired::CHECK));
     let checks = checks::run_checks(&history, checks);
     let events = || history.entries().iter().map(|entry| &entry.event);
     let count = |is: fn(&Event) -> bool| events().filter(|event| is(event)).count();

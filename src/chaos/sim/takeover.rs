@@ -53,6 +53,7 @@ fn has_other_node(
                 && replica.rw.contains(node.id)
                 && node.group.as_ref() == Some(&replica.group)
                 && node.takes_work()
+                && (node.spec.ranges || !collection.is_elastic())
                 && node.spec.max_rows.is_none()
                 && node.spec.resources.is_empty()
         })

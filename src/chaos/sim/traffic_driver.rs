@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use rand::Rng;
 
+use super::elastic;
 use super::operator::name;
 use super::traffic::fraction;
 use super::world::{Actor, World, ms};
@@ -52,6 +53,8 @@ impl World {
                 .get(&id)
                 .into_iter()
                 .flat_map(BTreeMap::values);
+            let histogram = |load: &Arc<Load>| Some((load.id, elastic::histogram(load)?));
+            let histograms = serving.clone().filter_map(histogram).collect();
             let reports = serving.filter_map(report).collect();
             if !self.is_frozen(Actor::Worker(id)) {
                 self.tell_worker(
@@ -59,7 +62,8 @@ impl World {
                     None,
                     Input::Usage(Usage {
                         reports,
-                        ..Usage::default()
+                        histograms,
+                        refused: 0,
                     }),
                 );
             }
@@ -84,6 +88,7 @@ impl World {
                 true => skewed(minute) * (1.0 - part) + skewed(minute + 1) * part,
                 false => skewed(0),
             };
+            cpu = elastic::demand(load).unwrap_or(cpu);
             if bursts && draw(1, time.as_secs() / 10) < 0.05 {
                 cpu *= 5.0;
             }

@@ -33,10 +33,11 @@ impl World {
 
     fn launch_worker(
         &mut self,
-        spec: NodeSpec,
+        mut spec: NodeSpec,
         behind: Duration,
         beside: Option<ProcessId>,
     ) -> ProcessId {
+        self.opt_in(&mut spec);
         let clock = self.new_clock(spec.name.as_str());
         let wall_ms = self.wall_ms() - behind.as_millis() as u64;
         let id = self.workers.add(spec, wall_ms, clock, &self.limits);
@@ -194,6 +195,7 @@ impl World {
                 self.history.record(at.as_millis() as u64, event);
                 self.traffic.follow(id, kind, &load);
                 if kind == EventKind::Acquired && load.token.is_some() {
+                    self.record_keys(id, &load);
                     self.workers.remember_grant(load);
                 }
             }
@@ -209,6 +211,9 @@ impl World {
             let process = self.workers.in_history(id);
             let channel = Channel::new(&call.load.collection, call.load.channel);
             self.record(Event::Preparing { process, channel });
+        }
+        if call.step == Step::Release && self.elastic.is_on {
+            self.commit_on_release(&call.load);
         }
         // An owner that has been prepared is quick to start.
         let warms =

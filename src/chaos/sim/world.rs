@@ -9,6 +9,7 @@ use rand::{Rng, SeedableRng};
 
 use super::clients::Clients;
 use super::clock::Clock;
+use super::elastic::Elastic;
 use super::fault::Fault;
 use super::leaders::Leaders;
 use super::limits::Limits;
@@ -70,6 +71,7 @@ pub(super) struct World {
     /// How many zones the nodes are started in.
     pub zones: usize,
     pub has_standbys: bool,
+    pub elastic: Elastic,
     /// The kinds of fault that have taken effect.
     fired: BTreeSet<Fault>,
     mailboxes: BTreeMap<Actor, Mailbox>,
@@ -98,6 +100,7 @@ impl World {
             has_second_service: false,
             zones: 3,
             has_standbys: false,
+            elastic: Elastic::default(),
             fired: BTreeSet::new(),
             mailboxes: BTreeMap::new(),
             queue: BTreeMap::new(),

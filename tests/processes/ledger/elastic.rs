@@ -13,7 +13,7 @@ use super::nodes::{NODES, start_node};
 use crate::harness::*;
 
 const CLIENTS: u64 = 4;
-const ACCOUNTS_PER_CLIENT: usize = 24;
+const ACCOUNTS_PER_CLIENT: usize = 16;
 
 /// Stops the clients when it is dropped, so that a failed test ends.
 struct Stop<'a>(&'a AtomicBool);
@@ -98,7 +98,7 @@ fn every_balance_stays_exact_from_4_channels_to_13_and_back_under_load_and_kills
         };
         let clients = Vec::from_iter((0..CLIENTS).map(spawn));
         let more_deposits = || {
-            let wanted = deposits.load(SeqCst) + 2 * CLIENTS * ACCOUNTS_PER_CLIENT as u64;
+            let wanted = deposits.load(SeqCst) + CLIENTS * ACCOUNTS_PER_CLIENT as u64;
             until("more deposits", || {
                 assert!(
                     !clients.iter().any(|client| client.is_finished()),

@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::caller::{Api, Caller};
 use super::etcd::Etcd;
-use super::{checkpoints, digests, keys, leases, observer, operator, ranges, watchers};
+use super::{checkpoints, digests, elastic, keys, leases, observer, operator, ranges, watchers};
 use crate::chaos::real::concurrently::concurrently;
 use crate::chaos::real::context::RunContext;
 use crate::chaos::real::options::CALL_TIMEOUT;
@@ -64,6 +64,7 @@ pub(in crate::chaos::real) fn writers(ctx: &RunContext, mut seeds: StdRng) -> Re
         clients.push(ranges::fill_and_delete(deleter, random()).boxed_local());
     }
     clients.push(operate_and_commit(ctx, random()).boxed_local());
+    clients.push(elastic::run(ctx, random()).boxed_local());
     clients.push(digests::run(ctx).boxed_local());
     Ok(clients)
 }

@@ -5,6 +5,7 @@ pub(super) mod causes;
 mod checkpoints;
 pub(super) mod clients;
 pub(super) mod digests;
+pub(super) mod elastic;
 mod etcd;
 pub(super) mod keys;
 mod leases;

@@ -2,6 +2,7 @@
 
 mod causes;
 mod crashes;
+mod elastic;
 mod failover;
 mod handover;
 mod load;
