@@ -245,8 +245,12 @@ impl Tracked {
             return None;
         };
         let next = target.grant.as_ref().map(|grant| grant.token);
-        // The old owner's node has to be there still, or this is a failover.
-        let previous = before.and_then(|at| serving_token(at.collection, channel, after.gone));
+        // The old owner's node has to be there throughout, or this is a failover.
+        let previous = before.and_then(|at| {
+            let (node, token) = at.collection.owner_route(channel)?;
+            let is_lost = slot.is_some_and(|slot| slot.last.is_some());
+            (!is_lost && !at.gone.contains(node) && !after.gone.contains(node)).then_some(token)
+        });
         if let Some(previous) = previous.filter(|&previous| Some(previous) != next) {
             self.handovers.entry(channel).or_insert((now, previous));
         }
