@@ -169,3 +169,127 @@ tests:
           - exp_labels: { job: shardwright, severity: warning }
             exp_annotations:
               summary: Some channels have fewer warm standbys than they should.
+  - name: channels without an owner or a route name their service, and are raised once
+    interval: 1m
+    input_series:
+      - { series: 'shardwright_raft_is_leader{job="shardwright", instance="m1"}', values: 1x20 }
+      - { series: 'shardwright_channels_without_owner{job="shardwright", instance="m1"}', values: 3x20 }
+      - { series: 'shardwright_service_channels_without_owner{job="shardwright", instance="m1", service="ledger"}', values: 3x20 }
+      - { series: 'shardwright_service_channels_without_owner{job="shardwright", instance="m1", service="search"}', values: 0x20 }
+      - { series: 'shardwright_service_channels_without_route{job="shardwright", instance="m1", service="ledger"}', values: 0x20 }
+      - { series: 'shardwright_service_channels_without_route{job="shardwright", instance="m1", service="search"}', values: 2x20 }
+    promql_expr_test:
+      - expr: count by (alertname, service) (ALERTS{alertstate="firing", alertname!="ShardwrightClusterDown"})
+        eval_time: 5m
+        exp_samples:
+          - { labels: '{alertname="ShardwrightChannelsWithoutOwner", service="ledger"}', value: 1 }
+      - expr: count by (alertname, service) (ALERTS{alertstate="firing", alertname!="ShardwrightClusterDown"})
+        eval_time: 12m
+        exp_samples:
+          - { labels: '{alertname="ShardwrightChannelsWithoutOwner", service="ledger"}', value: 1 }
+          - { labels: '{alertname="ShardwrightChannelsWithoutRoute", service="search"}', value: 1 }
+    alert_rule_test:
+      - alertname: ShardwrightChannelsWithoutOwner
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: { job: shardwright, service: ledger, severity: critical }
+            exp_annotations: { summary: Some channels of the service ledger have no owner. }
+  - name: a budget burns across a change of leader, until the gaps end, and one failover burns none
+    interval: 1m
+    input_series:
+      - { series: 'shardwright_service_owner_wanted_seconds_total{job="shardwright", instance="m1", service="ledger"}', values: 0+6000x30 180000x50 }
+      - { series: 'shardwright_service_owner_wanted_seconds_total{job="shardwright", instance="m2", service="ledger"}', values: 0x30 6000+6000x50 }
+      - { series: 'shardwright_service_without_owner_seconds_total{job="shardwright", instance="m1", service="ledger"}', values: 0+120x30 3600x50 }
+      - { series: 'shardwright_service_without_owner_seconds_total{job="shardwright", instance="m2", service="ledger"}', values: 0x30 120+120x29 3600x20 }
+      - { series: 'shardwright_service_owner_wanted_seconds_total{job="shardwright", instance="m1", service="search"}', values: 0+6000x80 }
+      - { series: 'shardwright_service_without_owner_seconds_total{job="shardwright", instance="m1", service="search"}', values: 0x55 100x25 }
+      - { series: 'shardwright_service_route_wanted_seconds_total{job="shardwright", instance="m1", service="search"}', values: 0+6000x80 }
+      - { series: 'shardwright_service_without_route_seconds_total{job="shardwright", instance="m1", service="search"}', values: 0+120x60 7200x20 }
+    promql_expr_test:
+      - expr: count by (alertname, service) (ALERTS{alertstate="firing", alertname!="ShardwrightClusterDown"})
+        eval_time: 60m
+        exp_samples:
+          - { labels: '{alertname="ShardwrightOwnerBudgetBurning", service="ledger"}', value: 1 }
+          - { labels: '{alertname="ShardwrightRouteBudgetBurning", service="search"}', value: 1 }
+      - expr: count by (alertname, service) (ALERTS{alertstate="firing", alertname!="ShardwrightClusterDown"})
+        eval_time: 70m
+        exp_samples: []
+  - name: slow hand-overs
+    interval: 1m
+    input_series:
+      - { series: 'shardwright_service_handover_seconds_bucket{job="shardwright", instance="m1", service="ledger", le="300.0"}', values: 0+1x30 }
+      - { series: 'shardwright_service_handover_seconds_bucket{job="shardwright", instance="m1", service="ledger", le="1800.0"}', values: 0+2x30 }
+      - { series: 'shardwright_service_handover_seconds_bucket{job="shardwright", instance="m1", service="ledger", le="+Inf"}', values: 0+2x30 }
+      - { series: 'shardwright_service_handover_seconds_bucket{job="shardwright", instance="m1", service="search", le="300.0"}', values: 0+2x30 }
+      - { series: 'shardwright_service_handover_seconds_bucket{job="shardwright", instance="m1", service="search", le="1800.0"}', values: 0+2x30 }
+      - { series: 'shardwright_service_handover_seconds_bucket{job="shardwright", instance="m1", service="search", le="+Inf"}', values: 0+2x30 }
+    promql_expr_test:
+      - expr: count by (alertname, service) (ALERTS{alertstate="firing", alertname!="ShardwrightClusterDown"})
+        eval_time: 10m
+        exp_samples: []
+      - expr: count by (alertname, service) (ALERTS{alertstate="firing", alertname!="ShardwrightClusterDown"})
+        eval_time: 20m
+        exp_samples:
+          - { labels: '{alertname="ShardwrightHandoversSlow", service="ledger"}', value: 1 }
+  - name: only balancing that goes on and on is raised
+    interval: 1m
+    input_series:
+      - { series: 'shardwright_service_moves_total{job="shardwright", instance="m1", service="ledger", kind="owner", cause="imbalance"}', values: 0+1x200 }
+      - { series: 'shardwright_service_moves_total{job="shardwright", instance="m1", service="search", kind="owner", cause="imbalance"}', values: 0+9x100 900x100 }
+      - { series: 'shardwright_service_moves_total{job="shardwright", instance="m1", service="search", kind="owner", cause="change"}', values: 0+1x200 }
+    promql_expr_test:
+      - expr: count by (alertname, service) (ALERTS{alertstate="firing", alertname!="ShardwrightClusterDown"})
+        eval_time: 170m
+        exp_samples: []
+      - expr: count by (alertname, service) (ALERTS{alertstate="firing", alertname!="ShardwrightClusterDown"})
+        eval_time: 190m
+        exp_samples:
+          - { labels: '{alertname="ShardwrightBalancingNeverEnds", service="ledger"}', value: 1 }
+  - name: one burst of expired leases or refused proposals is not raised, and a steady stream is
+    interval: 1m
+    input_series:
+      - { series: 'shardwright_lease_expiries_total{job="shardwright", instance="m1"}', values: 0 20x49 21+1x40 }
+      - { series: 'shardwright_proposals_refused_total{job="shardwright", instance="m1"}', values: 0 1x49 2+1x40 }
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing", alertname!="ShardwrightClusterDown"})
+        eval_time: 45m
+        exp_samples: []
+      - expr: count by (alertname) (ALERTS{alertstate="firing", alertname!="ShardwrightClusterDown"})
+        eval_time: 85m
+        exp_samples:
+          - { labels: '{alertname="ShardwrightLeasesKeepExpiring"}', value: 1 }
+          - { labels: '{alertname="ShardwrightProposalsRefused"}', value: 1 }
+  - name: a member's own troubles, which begin after ten minutes
+    interval: 1m
+    input_series:
+      - { series: 'up{job="shardwright", instance="m1"}', values: 1x40 }
+      - { series: 'up{job="shardwright", instance="m2"}', values: 1x10 0x30 }
+      - { series: 'shardwright_ready{job="shardwright", instance="m1"}', values: 1x10 0x30 }
+      - { series: 'shardwright_raft_leader_changes_total{job="shardwright", instance="m1"}', values: 0x10 1+1x30 }
+      - { series: 'shardwright_digest_mismatch{job="shardwright", instance="m1"}', values: 0x10 1x30 }
+      - { series: 'shardwright_disk_stalled{job="shardwright", instance="m1"}', values: 0x10 1x30 }
+      - { series: 'shardwright_log_syncs_total{job="shardwright", instance="m1"}', values: 0+100x40 }
+      - { series: 'shardwright_log_sync_seconds_total{job="shardwright", instance="m1"}', values: 0+1x10 20+10x30 }
+      - { series: 'shardwright_requests_refused_total{job="shardwright", instance="m1", reason="overloaded"}', values: 0x10 1+1x30 }
+      - { series: 'shardwright_certificate_expiry_timestamp_seconds{job="shardwright", instance="m1"}', values: 9000000x10 90000x30 }
+      - { series: 'shardwright_credentials_reload_failed{job="shardwright", instance="m1"}', values: 0x10 1x30 }
+      - { series: 'shardwright_config_reload_failed{job="shardwright", instance="m1"}', values: 0x10 1x30 }
+      - { series: 'shardwright_log_lines_dropped_total{job="shardwright", instance="m1"}', values: 0x10 1+1x30 }
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing", alertname!="ShardwrightClusterDown"})
+        eval_time: 10m
+        exp_samples: []
+      - expr: count by (alertname) (ALERTS{alertstate="firing", alertname!="ShardwrightClusterDown"})
+        eval_time: 30m
+        exp_samples:
+          - { labels: '{alertname="ShardwrightMemberDown"}', value: 1 }
+          - { labels: '{alertname="ShardwrightMemberNotReady"}', value: 1 }
+          - { labels: '{alertname="ShardwrightLeaderFlapping"}', value: 1 }
+          - { labels: '{alertname="ShardwrightStateDiverged"}', value: 1 }
+          - { labels: '{alertname="ShardwrightDiskStalled"}', value: 1 }
+          - { labels: '{alertname="ShardwrightDiskSlow"}', value: 1 }
+          - { labels: '{alertname="ShardwrightShedding"}', value: 1 }
+          - { labels: '{alertname="ShardwrightCertificateExpiring"}', value: 1 }
+          - { labels: '{alertname="ShardwrightCredentialsNotReloaded"}', value: 1 }
+          - { labels: '{alertname="ShardwrightConfigNotReloaded"}', value: 1 }
+          - { labels: '{alertname="ShardwrightLogLinesDropped"}', value: 1 }

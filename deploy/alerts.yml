@@ -55,14 +55,70 @@ groups:
         annotations:
           summary: "A log sync on {{ $labels.instance }} takes over 50 ms on average."
       - alert: ShardwrightChannelsWithoutOwner
+        # A leader of release 1 has no figure by service.
         expr: |
-          last_over_time(max by (job) (
-            shardwright_channels_without_owner and shardwright_raft_is_leader == 1
+          last_over_time(max by (job, service) (
+            shardwright_service_channels_without_owner
+              or on (job, instance) (shardwright_channels_without_owner and shardwright_raft_is_leader == 1)
           )[5m:15s]) > 0
         for: 2m
         labels: { severity: critical }
         annotations:
-          summary: Some channels have no owner.
+          summary: Some channels{{ with $labels.service }} of the service {{ . }}{{ end }} have no owner.
+      - alert: ShardwrightChannelsWithoutRoute
+        expr: |
+          last_over_time(max by (job, service) (shardwright_service_channels_without_route)[5m:15s]) > 0
+        for: 10m
+        labels: { severity: critical }
+        annotations:
+          summary: Some channels of the service {{ $labels.service }} cannot be read.
+      # These two are for an objective of 99.9% over 30 days: 0.001 is the budget, and an hour at 14.4 times that rate
+      # spends 2% of it. They also catch gaps that are too short for the two alerts above, and too many.
+      - alert: ShardwrightOwnerBudgetBurning
+        expr: |
+          sum by (job, service) (rate(shardwright_service_without_owner_seconds_total[1h]))
+            / sum by (job, service) (rate(shardwright_service_owner_wanted_seconds_total[1h])) > 14.4 * 0.001
+          and sum by (job, service) (rate(shardwright_service_without_owner_seconds_total[5m]))
+            / sum by (job, service) (rate(shardwright_service_owner_wanted_seconds_total[5m])) > 14.4 * 0.001
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: The service {{ $labels.service }} is fast using up its budget of time without an owner.
+      - alert: ShardwrightRouteBudgetBurning
+        expr: |
+          sum by (job, service) (rate(shardwright_service_without_route_seconds_total[1h]))
+            / sum by (job, service) (rate(shardwright_service_route_wanted_seconds_total[1h])) > 14.4 * 0.001
+          and sum by (job, service) (rate(shardwright_service_without_route_seconds_total[5m]))
+            / sum by (job, service) (rate(shardwright_service_route_wanted_seconds_total[5m])) > 14.4 * 0.001
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: The service {{ $labels.service }} is fast using up its budget of time without a route.
+      - alert: ShardwrightHandoversSlow
+        expr: |
+          histogram_quantile(0.9, sum by (job, service, le) (rate(shardwright_service_handover_seconds_bucket[30m]))) > 300
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: Over a tenth of the hand-overs in the service {{ $labels.service }} take more than five minutes.
+      - alert: ShardwrightBalancingNeverEnds
+        expr: sum by (job, service) (increase(shardwright_service_moves_total{cause="imbalance"}[15m])) > 0
+        for: 3h
+        labels: { severity: warning }
+        annotations:
+          summary: The service {{ $labels.service }} has been moving work for balance for three hours.
+      - alert: ShardwrightLeasesKeepExpiring
+        expr: sum by (job) (increase(shardwright_lease_expiries_total[10m])) > 0
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: Nodes keep dying, or losing touch with the leader.
+      - alert: ShardwrightProposalsRefused
+        expr: sum by (job) (increase(shardwright_proposals_refused_total[5m])) > 0
+        for: 10m
+        labels: { severity: critical }
+        annotations:
+          summary: The leader's own proposals are being refused, so placement may be stuck.
       - alert: ShardwrightStandbysMissing
         expr: |
           last_over_time(max by (job) (

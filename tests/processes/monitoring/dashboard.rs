@@ -122,6 +122,21 @@ fn every_item_can_be_reached_by_paging_and_by_its_exact_name_and_bad_addresses_g
     let found = view(&caller, "view=collections&q=+LOG+");
     assert_eq!(found["body"]["collections"]["items"][0]["name"], "log");
 
+    // The history has more than a page of events, and ends.
+    (0..12).for_each(|n| drop(cluster.run(format!("channel set-checkpoint log 0 at={n}"))));
+    let (mut events, mut before) = (Vec::new(), Some(String::new()));
+    while let Some(cursor) = before {
+        let page = view(
+            &caller,
+            &format!("view=collection&collection=log&before={cursor}"),
+        );
+        events.extend(rows(&page["body"]["history"]["items"]).to_vec());
+        before = page["body"]["history"]["older"].as_str().map(String::from);
+    }
+    events.reverse();
+    assert!(events.len() > 12);
+    assert_eq!(json!(events), cluster.json("history --collection log"));
+
     for (query, reason) in [
         ("view=node&node=w9", "no node w9"),
         ("view=node&node=%3Cb%3E", "bad node name"),
@@ -214,6 +229,10 @@ fn the_pages_show_a_cluster_in_motion_behind_a_password_and_markup_stays_text() 
         ("permits", &["w2", "unused"]),
         ("moves", &["slow loading"]),
         ("history", &["films"]),
+        (
+            "history?node=w1&show=changes",
+            &["node drain w1", "by peer"],
+        ),
         ("search?q=%3Cimg", &["w1 node"]),
     ] {
         browser.go(&format!("{url}#/{page}"));

@@ -5,6 +5,8 @@ use std::fs;
 use std::process::Command;
 use std::time::Duration;
 
+use serde_json::{Value, json};
+
 use crate::harness::*;
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
@@ -154,6 +156,15 @@ fn each_service_has_its_own_time_without_an_owner_or_a_route_and_its_own_handove
     cluster.run("node drain w2");
     cluster.worker("w3", "--service search");
     until("the hand-overs", || of("search", ended) == [2.0, 4.0]);
+    let moves = |kind: &str, cause: &str| {
+        let labels = format!("service=\"search\",kind=\"{kind}\",cause=\"{cause}\"");
+        caller.metrics()[&format!("service_moves_total{{{labels}}}")]
+    };
+    assert_eq!(moves("owner", "node-died"), 2.0);
+    assert_eq!(
+        moves("owner", "imbalance") + moves("segment", "node-died"),
+        0.0
+    );
     until("the outage to end", || of("search", now) == [0.0; 2]);
     assert!(of("search", time)[0] < of("search", wanted)[0]);
     assert_eq!(
@@ -190,12 +201,15 @@ fn names_in(text: &str, prefix: &str) -> BTreeSet<String> {
     let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
     words
         .filter(|word| word.starts_with(prefix) && *word != prefix)
+        // The series of a histogram that its buckets are in.
+        .map(|word| word.strip_suffix("_bucket").unwrap_or(word))
         .map(String::from)
         .collect()
 }
 
 #[test]
-fn the_alerts_use_only_metrics_that_exist_and_the_manual_lists_all_of_both() {
+fn the_alerts_and_grafana_use_only_metrics_that_exist_and_the_manual_lists_all_metrics_and_alerts()
+{
     let (cluster, _) = pki::secured(1, "");
     // A metric that is by node is served only while some node has a value.
     cluster.worker("w1", "--resource cpu=1");
@@ -219,6 +233,13 @@ fn the_alerts_use_only_metrics_that_exist_and_the_manual_lists_all_of_both() {
     let (alerts, manual) = (read("deploy/alerts.yml"), read("docs/monitoring.md"));
     let unknown = &names_in(&alerts, "shardwright_") - &served;
     assert!(unknown.is_empty(), "{unknown:?}");
+    let unknown = &names_in(&read("deploy/grafana.json"), "shardwright_") - &served;
+    assert!(unknown.is_empty(), "{unknown:?}");
+    assert_eq!(
+        names_in(&alerts, "Shardwright"),
+        names_in(&read("deploy/alerts.test.yml"), "Shardwright"),
+        "every alert has a test"
+    );
     for name in &served {
         assert!(
             manual.contains(&format!("`{}`", &name["shardwright_".len()..])),
@@ -242,4 +263,37 @@ fn promtool_accepts_the_alert_rules_and_they_fire_when_they_should() {
         promtool.args(args).current_dir(format!("{ROOT}/deploy"));
         Outcome::of(promtool).success();
     }
+}
+
+#[test]
+#[ignore = "needs promtool"]
+fn promtool_parses_every_query_of_the_grafana_dashboard() {
+    let text = fs::read_to_string(format!("{ROOT}/deploy/grafana.json")).unwrap();
+    let text = text
+        .replace("$__rate_interval", "1m")
+        .replace("$__range", "6h");
+    let dashboard: Value = serde_json::from_str(&text).unwrap();
+    let mut rules = Vec::new();
+    for panel in rows(&dashboard["panels"])
+        .iter()
+        .filter(|panel| panel["type"] != "row")
+    {
+        assert!(!rows(&panel["targets"]).is_empty(), "{panel}");
+        for target in rows(&panel["targets"]) {
+            rules.push(
+                json!({ "record": format!("query_{}", rules.len()), "expr": target["expr"] }),
+            );
+        }
+    }
+    // JSON is YAML too.
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let groups = json!({ "groups": [{ "name": "grafana", "rules": rules }] });
+    fs::write(&file, groups.to_string()).unwrap();
+    let mut promtool = Command::new("promtool");
+    promtool.args(["check", "rules"]).arg(file.path());
+    let output = Outcome::of(promtool).success();
+    assert!(
+        output.contains(&format!("{} rules found", rules.len())),
+        "{output}"
+    );
 }

@@ -89,6 +89,11 @@ fn a_limited_token_runs_its_own_service_and_touches_no_other() {
     for page in ["/metrics", "/dashboard/data", "/dashboard/view"] {
         assert!(!pages.page(page).contains("/other/"), "{page}");
     }
+    let history = pages.page("/dashboard/view?view=history&service=default");
+    assert!(
+        history.contains("limited to the service search"),
+        "{history}"
+    );
 }
 
 #[test]

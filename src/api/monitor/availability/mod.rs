@@ -1,6 +1,7 @@
 //! The metrics that a team can set an objective on, for each service: time without an owner, time without a complete
-//! route, and how long hand-overs take.
+//! route, how long hand-overs take, and moves by cause.
 
+mod moves;
 mod series;
 mod task;
 #[cfg(test)]

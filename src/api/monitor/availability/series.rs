@@ -9,6 +9,7 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::Histogram;
 
+use super::moves::Moves;
 use super::tracker::{Counts, Ended};
 use crate::api::monitor::page::MetricsPage;
 use crate::model::Name;
@@ -29,6 +30,7 @@ pub(in crate::api::monitor) struct Availability {
     without_route: Seconds,
     handovers: Family<Labels, Histogram>,
     owner_gaps: Family<Labels, Histogram>,
+    pub(super) moves: Moves,
     /// The services that have series.
     services: Mutex<BTreeSet<Name>>,
     /// `None` unless this member leads.
@@ -49,6 +51,7 @@ impl Availability {
             without_route: Seconds::default(),
             handovers: Family::new_with_constructor(histogram),
             owner_gaps: Family::new_with_constructor(histogram),
+            moves: Moves::default(),
             services: Mutex::default(),
             counts: Mutex::default(),
         }
@@ -93,7 +96,9 @@ impl Availability {
             &self.without_route,
         ];
         let histograms = [&self.handovers, &self.owner_gaps];
-        for labels in known.difference(&names).map(labels) {
+        for service in known.difference(&names) {
+            let labels = labels(service);
+            self.moves.remove_service(service);
             for family in seconds {
                 family.remove(&labels);
             }
@@ -101,7 +106,9 @@ impl Availability {
                 family.remove(&labels);
             }
         }
-        for labels in names.difference(&known).map(labels) {
+        for service in names.difference(&known) {
+            let labels = labels(service);
+            self.moves.add_service(service);
             for family in seconds {
                 family.get_or_create_owned(&labels);
             }
@@ -121,6 +128,7 @@ impl Availability {
         page.add("service_without_route_seconds", "Time for which loaded channels have had no complete route, summed over the channels", self.without_route.clone());
         page.add("service_handover_seconds", "Time from the decision to move an owner until the new one serves", self.handovers.clone());
         page.add("service_owner_gap_seconds", "Time that a channel went without an owner, in a hand-over or a failure", self.owner_gaps.clone());
+        page.add("service_moves", "Owners, readers and segments that a node has taken on", self.moves.0.clone());
         let Some(counts) = self.counts.lock().clone().filter(|_| is_leader) else { return };
         let by_service = |figure: fn(&Counts) -> u64| {
             let names = placement.service_names().into_iter();

@@ -23,6 +23,13 @@ const MAX_STEP: Duration = Duration::from_secs(5);
 /// Runs until it is dropped.
 pub(in crate::api::monitor) async fn run(api: Api, series: Arc<Availability>) {
     let mut leadership = api.consensus.leadership();
+    let (counted, role) = (series.clone(), leadership.clone());
+    api.consensus.history().observe(move |events| {
+        let is_leader = role.borrow().leading().is_some();
+        if is_leader {
+            counted.moves.count(events);
+        }
+    });
     let mut leaderless_since: Option<Instant> = None;
     loop {
         let now = leadership.borrow_and_update().clone();

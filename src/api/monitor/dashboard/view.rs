@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use axum::Json;
 use axum::extract::{Query, State};
+use axum::{Extension, Json};
 use futures::TryStreamExt;
 use http::StatusCode;
 use serde_json::{Value, json};
@@ -19,20 +19,22 @@ use super::views::{
 use crate::api::Api;
 use crate::api::monitor::Monitor;
 use crate::api::monitor::state::HttpError;
+use crate::api::security::Credential;
 use crate::model::{Error, ErrorKind};
 use crate::wire::v1 as pb;
-
-const WITH_HISTORY: [&str; 5] = ["overview", "node", "collection", "channel", "history"];
 
 /// A view that cannot be made, such as that of a node that does not exist, has an `error`.
 pub(super) async fn serve(
     State(monitor): State<Monitor>,
+    credential: Option<Extension<Credential>>,
     Query(params): Query<BTreeMap<String, String>>,
 ) -> Result<Json<Value>, HttpError> {
     let (arrived, api) = (Instant::now(), monitor.api.clone());
     let params = Params::new(params).map_err(|e| (StatusCode::BAD_REQUEST, format!("{e}\n")))?;
-    let (snapshot, explanation, loads) = tokio::join!(
+    let scope = credential.and_then(|Extension(credential)| credential.scope);
+    let (snapshot, events, explanation, loads) = tokio::join!(
         monitor.snapshots.recent(&monitor),
+        history::list(&api, &params, scope.as_deref()),
         ask_leader(explanation(&api, &params)),
         ask_leader(loads(&api, &params))
     );
@@ -44,11 +46,9 @@ pub(super) async fn serve(
             Err(error) => (json!({}), Some(error)),
         };
         // What no longer exists still has a history.
-        if WITH_HISTORY.contains(&params.get("view").unwrap_or("overview")) {
-            match history::list(&api, &snapshot, &params) {
-                Ok(events) => body["history"] = events,
-                Err(cause) => error = error.or(Some(cause)),
-            }
+        match events {
+            Ok(events) => body["history"] = events,
+            Err(cause) => error = error.or(Some(cause)),
         }
         page["body"] = body;
         page["error"] = json!(error.map(|error| {

@@ -53,20 +53,21 @@ function event(e) {
 }
 
 /** `all` is the address of the same events on the page of history. */
-export function historyCard({ items, older }, all, tools = null) {
+export function historyCard({ items, older, error }, all, tools = null) {
   const isNewest = !address().filters.before;
   return card("History", tools ?? link(all, "Filter"),
-    items.length > 0 ? make("ol.events", items.map(event)) : note("No event is recorded."),
+    items.length > 0 ? make("ol.events", items.map(event)) : note(error?.message ?? "No such event is recorded."),
     (older !== null || !isNewest) && make("nav.pager", { "aria-label": "Pages of history" },
       quiet("Newest first, in this browser's time zone"),
       step("Newest", { before: null }, !isNewest), step("Older", { before: older }, older !== null)));
 }
 
-export const history = ({ body }) => [
+export const history = ({ body, error }) => [
   heading([], "History"),
-  historyCard(body.history, null, [
+  historyCard(body.history ?? { items: [], older: null, error }, null, [
     setFilters("channel", "service"),
     filterBox("collection", "Collection"), filterBox("node", "Node"), filterBox("actor", "Actor"),
+    make("label.quiet", "Until ", make("input", { name: "until", type: "datetime-local" })),
     choice("show", "Kinds of event", [["", "All events"], ["changes", "Only what users asked for"], ["steps", "With every step"]]),
   ]),
 ];

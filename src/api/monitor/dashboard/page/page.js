@@ -40,14 +40,24 @@ function problem({ error, body }) {
   ];
 }
 
+// A time is in the address as Unix milliseconds, so that it means the same in every time zone.
+const isTime = (control) => control.type === "datetime-local";
+const fromControl = (control) => (isTime(control) ? Date.parse(control.value) || "" : control.value);
+
+function toControl(control, value) {
+  const at = new Date(value === "" ? NaN : Number(value));
+  return isTime(control) ? new Date(at - at.getTimezoneOffset() * 60000).toJSON()?.slice(0, 16) ?? "" : value;
+}
+
 function drawPage() {
   const { path, subject, filters } = address();
   wasSure = freshness().sure;
   if (shown?.path !== path) return update(byId("content"), note(freshness().failure ? "There is nothing to show." : "Loading…"));
-  const draw = shown.data.error ? problem : PAGES[subject.view];
+  // The history shows its own errors, since they come from the filter that is being typed.
+  const draw = shown.data.error && subject.view !== "history" ? problem : PAGES[subject.view];
   update(byId("content"), make("div.page", { "data-key": path }, draw(shown.data)));
   for (const control of byId("content").querySelectorAll("[name]")) {
-    if (control !== document.activeElement) control.value = filters[control.name] ?? "";
+    if (control !== document.activeElement) control.value = toControl(control, filters[control.name] ?? "");
   }
 }
 
@@ -119,7 +129,7 @@ function followAddress() {
 // A change of filter starts each list from its first page, and adds no step to the browser's history.
 byId("content").addEventListener("input", ({ target }) => {
   const pages = Object.keys(address().filters).filter((name) => name.endsWith("-page") || name === "before");
-  const changes = { ...Object.fromEntries(pages.map((name) => [name, null])), [target.name]: target.value };
+  const changes = { ...Object.fromEntries(pages.map((name) => [name, null])), [target.name]: fromControl(target) };
   history.replaceState(history.state, "", withFilters(changes));
   pollSoon();
 });
