@@ -153,6 +153,46 @@ fn every_item_can_be_reached_by_paging_and_by_its_exact_name_and_bad_addresses_g
 }
 
 #[test]
+fn a_split_shows_on_both_sides_and_its_parent_stays_reachable_once_retired() {
+    let cluster = Cluster::start(1);
+    cluster.run("config set lease 1h join-window 0s");
+    cluster.worker("w1", "");
+    cluster.run("collection create books --channels 2 --elastic --wait");
+    let caller = cluster.http("m1");
+    let channels = || {
+        let page = view(&caller, "view=collection&collection=books&order=range");
+        page["body"]["channels"]["items"].clone()
+    };
+    cluster.freeze("w1");
+    cluster.run("channel split books 0");
+    until("the children", || rows(&channels()).len() == 4);
+    for channel in rows(&channels()).iter().filter(|each| each["channel"] != 1) {
+        assert!(contains(&channel["states"], "splitting"), "{channel}");
+        assert_eq!(
+            channel["resize"],
+            json!({ "parents": [0], "children": [2, 3] })
+        );
+    }
+    cluster.thaw("w1");
+    until("the split to end", || {
+        let now = channels();
+        column(&now, "channel") == json!([2, 3, 1])
+            && rows(&now)
+                .iter()
+                .all(|each| each["states"] == json!(["serving"]))
+    });
+    assert_eq!(channels()[0]["range"]["last"], "7fffffffffffffff");
+    let found = view(&caller, "view=search&q=books/0");
+    assert_eq!(found["body"]["matches"]["items"][0]["kind"], "channel");
+    let parent = view(&caller, "view=channel&collection=books&channel=0");
+    assert!(parent["error"].to_string().contains("retired"), "{parent}");
+    assert!(!rows(&parent["body"]["history"]["items"]).is_empty());
+    until("the leader to count the new channels", || {
+        caller.metrics()["service_channels_without_owner{service=\"default\"}"] == 0.0
+    });
+}
+
+#[test]
 fn a_browser_is_asked_for_a_missing_token_and_told_of_a_wrong_one() {
     let cluster = secured(1);
     let browser = || cluster.http("m1").header("accept", "text/html".into());
@@ -224,7 +264,7 @@ fn the_pages_show_a_cluster_in_motion_behind_a_password_and_markup_stays_text() 
         ("collections/films", &["waiting", "empty"]),
         ("collections/books", &["Warm standbys", "Replica"]),
         ("collections/books/0", &["books/0", "segment a", MARKUP]),
-        ("services", &["default", "empty", "of at most 10%"]),
+        ("services", &["default", "empty", "a budget of 10%"]),
         ("zones", &["Channels at risk", "2 of 2"]),
         ("permits", &["w2", "unused"]),
         ("moves", &["slow loading"]),

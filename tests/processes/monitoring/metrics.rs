@@ -176,25 +176,25 @@ fn each_service_has_its_own_time_without_an_owner_or_a_route_and_its_own_handove
 #[test]
 fn a_time_without_a_leader_counts_as_time_without_owners_once_their_leases_have_ended() {
     let cluster = Cluster::start(3);
-    let (survivor, others) = (cluster.leader(), cluster.followers());
     // This member misses some entries, so that the survivor wins the next election.
-    cluster.kill(&others[0]);
+    cluster.kill("m3");
     cluster.run("config set lease 1s join-window 0s");
     cluster.worker("w1", "");
-    cluster.run("collection create books --channels 100 --wait");
+    cluster.run("collection create books --channels 10 --wait");
+    let survivor = cluster.leader();
     let caller = cluster.http(&survivor);
     let total = || caller.metrics()["service_without_owner_seconds_total{service=\"default\"}"];
-    cluster.kill(&others[1]);
+    cluster.kill(if survivor == "m1" { "m2" } else { "m1" });
     let is_leaderless = || caller.metrics()["raft_has_leader"] == 0.0;
     until("the quorum to go", is_leaderless);
     let before = total();
     throughout(Duration::from_secs(3), || assert!(is_leaderless()));
-    cluster.restart(&others[0]);
+    cluster.restart("m3");
     until("the new leader's first count", || {
         let now = caller.metrics();
         now.contains_key("service_channels_without_owner{service=\"default\"}")
     });
-    assert!(total() >= before + 190.0, "{before} and then {}", total());
+    assert!(total() >= before + 19.0, "{before} and then {}", total());
 }
 
 fn names_in(text: &str, prefix: &str) -> BTreeSet<String> {

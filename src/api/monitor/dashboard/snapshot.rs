@@ -28,7 +28,7 @@ const LEADER_TIMEOUT: Duration = Duration::from_secs(3);
 const REUSE: Duration = Duration::from_millis(750);
 
 pub(super) struct Snapshot {
-    /// Nothing in it is older than this.
+    /// The state, and what the leader says of the nodes, are no older than this.
     pub began: Instant,
     pub member: String,
     /// Why this member is not ready.
@@ -89,7 +89,9 @@ async fn blockers(api: &Api) -> Result<Vec<String>, Error> {
     Ok(blockers.map(|blocker| blocker.message).collect())
 }
 
+/// It also waits until this member has caught up with the leader.
 async fn leaders_nodes(api: &Api) -> Result<Vec<pb::Node>, Error> {
+    api.barrier().await?;
     let mut pages = api.nodes(Request::new(pb::ListNodesRequest {})).await?;
     let mut nodes = Vec::new();
     while let Some(page) = pages.try_next().await? {
@@ -105,17 +107,16 @@ async fn leaders_nodes(api: &Api) -> Result<Vec<pb::Node>, Error> {
 
 impl Snapshot {
     pub(super) async fn take(monitor: &Monitor) -> Result<Self, HttpError> {
-        let (api, began) = (&monitor.api, Instant::now());
-        let (status, blockers, heard) = tokio::join!(
-            status(api),
-            ask_leader(blockers(api)),
-            ask_leader(leaders_nodes(api))
-        );
-        let status = status.map_err(failed)?;
-        // A leader is named only once this member has caught up with it.
-        let heard = match status.leader {
-            Some(_) => heard,
-            None => heard.and(Err(api.no_leader())),
+        let api = &monitor.api;
+        // This comes first, because it waits for members that do not answer, and the rest would age meanwhile.
+        let status = status(api).await.map_err(failed)?;
+        let began = Instant::now();
+        let (blockers, heard) = match (&status.leader, status.settled) {
+            (None, _) => (Err(api.no_leader()), Err(api.no_leader())),
+            (Some(_), true) => (Ok(Vec::new()), ask_leader(leaders_nodes(api)).await),
+            (Some(_), false) => {
+                tokio::join!(ask_leader(blockers(api)), ask_leader(leaders_nodes(api)))
+            }
         };
         let unknown = heard.as_ref().err().map(ToString::to_string);
         let trouble = api.consensus.readiness().err().map(|e| e.to_string());

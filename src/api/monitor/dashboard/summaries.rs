@@ -15,7 +15,7 @@ use crate::state::placement::{Collection, CollectionId, Countdown, NodeId, NodeS
 use crate::wire::{FromWire, v1 as pb};
 
 /// The states of nodes and collections that need attention, the worst first. Any other comes after them.
-const BY_URGENCY: [&str; 14] = [
+const BY_URGENCY: [&str; 17] = [
     "out of touch",
     "down",
     "no owner",
@@ -25,6 +25,9 @@ const BY_URGENCY: [&str; 14] = [
     "restarting",
     "draining",
     "degraded",
+    "splitting",
+    "merging",
+    "resharding",
     "moving",
     "standbys missing",
     "permitted",
@@ -239,6 +242,12 @@ pub(super) fn collections(
             (health.without_route > 0, "no route"),
             (health.failing > 0, "failing"),
             (is_whole && health.served < health.wanted, "degraded"),
+            (collection.info.reshard.is_some(), "resharding"),
+            (
+                collection.resizes().any(|r| r.parents.len() == 1),
+                "splitting",
+            ),
+            (collection.resizes().any(|r| r.parents.len() > 1), "merging"),
             (health.moving > 0, "moving"),
             (
                 health.standbys_warm < health.standbys_wanted,
@@ -271,7 +280,11 @@ fn health(
 ) -> Health {
     let mut stats = ClusterStats::default();
     stats.add(placement, collection, gone);
-    let channels = || (0..collection.info.channels).take_while(|_| !collection.info.dropped);
+    let channels = || {
+        collection
+            .routed_channels()
+            .take_while(|_| !collection.info.dropped)
+    };
     let read = channels().take_while(|_| collection.info.loaded);
     let without_route = read.filter(|&channel| !has_route(collection, channel, gone_set));
     Health {

@@ -64,14 +64,17 @@ pub(super) async fn serve(
 }
 
 fn head(snapshot: &Snapshot, arrived: Instant) -> Value {
+    let ms_between =
+        |from: Instant, to: Instant| to.saturating_duration_since(from).as_millis() as i64;
     let reachable = snapshot
         .nodes
         .iter()
         .filter(|node| nodes::is_reachable(node));
     let out_of_touch = snapshot.nodes.iter().filter(|node| node.info.out_of_touch);
     json!({
-        // At the request's arrival. The page adds the time since it asked, so that no clocks are compared.
-        "age_ms": arrived.saturating_duration_since(snapshot.began).as_millis() as u64,
+        // At the request's arrival, and negative if the data is newer than that. The page adds the time since it
+        // asked, so that no clocks are compared.
+        "age_ms": ms_between(snapshot.began, arrived) - ms_between(arrived, snapshot.began),
         "member": snapshot.member,
         "trouble": snapshot.trouble,
         "unknown": snapshot.unknown,

@@ -3,8 +3,8 @@
 import { address, channelHref, collectionHref, href, nodeHref } from "./address.js";
 import { make } from "./dom.js";
 import {
-  card, channelLink, chips, choice, collectionLink, filterBox, heading, link, nodeLink, none, note, paged, pill, pills,
-  quiet, sentences, setFilters, step,
+  card, channelLink, chips, choice, collectionLink, filterBox, link, nodeLink, none, note, paged, pill, pills,
+  quiet, sentences, setFilters, step, unseenHeading,
 } from "./parts.js";
 
 const end = (node, state) => (node === null ? none() : chips(nodeLink(node), pill(state)));
@@ -14,7 +14,7 @@ export const moveTable = (moves) =>
     ["Item", (m) => [channelLink(m.collection, m.channel), " ",
       quiet(m.kind, m.segment !== null && ` ${m.segment}`, m.replica !== null && `, replica ${m.replica}`),
       m.failure !== null && make("p.bad.text", `Its last load failed: ${m.failure}`)], "first"],
-    ["From", (m) => end(m.from, m.from_state)],
+    ["From", (m) => (m.from === null && m.lost_by ? end(m.lost_by, "lost") : end(m.from, m.from_state))],
     ["To", (m) => end(m.to, m.to_state)]);
 
 export function blockerCard(all) {
@@ -26,7 +26,7 @@ export function blockerCard(all) {
 }
 
 export const moves = ({ body }) => [
-  heading([], "Moves"),
+  unseenHeading("Moves"),
   card("Moves in flight", filterBox("q", "Collection, node or kind"), moveTable(body.moves)),
   blockerCard(body.blockers),
 ];
@@ -63,7 +63,7 @@ export function historyCard({ items, older, error }, all, tools = null) {
 }
 
 export const history = ({ body, error }) => [
-  heading([], "History"),
+  unseenHeading("History"),
   historyCard(body.history ?? { items: [], older: null, error }, null, [
     setFilters("channel", "service"),
     filterBox("collection", "Collection"), filterBox("node", "Node"), filterBox("actor", "Actor"),
@@ -87,7 +87,7 @@ const PLACES = {
 export const matchHref = (match) => PLACES[match.kind](match);
 
 export const search = ({ body }) => [
-  heading([], "Search"),
+  unseenHeading("Search"),
   card("Matches", quiet("Enter opens the first"),
     paged(body.matches,
       "Nothing matches. Search for a collection, a channel as in orders/7, a segment's whole id, a node or its label, " +

@@ -8,11 +8,14 @@ export const moment = () => [Date.now(), performance.now()];
 
 let latest = null;
 let failure = null;
+/** The latest response that a leader had confirmed. */
+let confirmed = null;
 
 /** `asked` is the moment of the request. Time in transit counts as age, so that the age is never understated. */
 export function received(head, asked) {
   latest = { head, asked };
   failure = null;
+  if (head.status.leader !== null) confirmed = latest;
 }
 
 /** `status` is that of the response, if there was one. */
@@ -20,9 +23,12 @@ export function failed(message, status) {
   failure = { message, refused: status === 401 || status === 403, answered: status !== undefined };
 }
 
+const ageOf = (data) => data && data.head.age_ms + Math.max(...moment().map((now, i) => now - data.asked[i]));
+
 export function freshness() {
   const head = latest?.head ?? null;
-  const ageMs = latest && head.age_ms + Math.max(...moment().map((now, i) => now - latest.asked[i]));
+  const ageMs = ageOf(latest);
   const stale = head === null || ageMs > STALE_MS || failure !== null;
-  return { head, ageMs, stale, failure, sure: !stale && head.unknown === null && head.trouble === null };
+  const sure = !stale && head.unknown === null && head.trouble === null;
+  return { head, ageMs, confirmedMs: ageOf(confirmed), stale, failure, sure };
 }

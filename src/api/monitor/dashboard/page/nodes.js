@@ -5,7 +5,7 @@ import { href, nodeHref } from "./address.js";
 import { make } from "./dom.js";
 import {
   card, channelLink, chips, choice, columns, count, duration, explanation, facts, filterBox, gauge, heading, labels,
-  link, nodeLink, none, note, paged, pill, pills, quiet, serviceLink, setFilters, short, toneOf, whole,
+  link, nodeLink, none, note, paged, pill, pills, quiet, serviceLink, setFilters, short, toneOf, unseenHeading, whole,
 } from "./parts.js";
 
 /** With fewer nodes, the table shows as much. */
@@ -57,7 +57,7 @@ export function nodeTable(list, isFull) {
 }
 
 export const nodes = ({ body }) => [
-  heading([], "Nodes"),
+  unseenHeading("Nodes"),
   card("Nodes",
     [setFilters("service", "zone", "group"), filterBox("q", "Name, state or label"),
       choice("order", "Order", [["", "Trouble first"], ["name", "By name"], ["fullest", "Fullest first"], ["emptiest", "Emptiest first"]])],

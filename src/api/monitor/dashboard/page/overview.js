@@ -6,7 +6,8 @@ import { collectionTable } from "./collections.js";
 import { make } from "./dom.js";
 import { nodeTable, strip } from "./nodes.js";
 import {
-  card, columns, count, duration, faultTile, link, none, partTile, pill, quiet, sentences, table, tile, whole,
+  card, columns, count, duration, faultTile, link, none, partTile, pill, quiet, sentences, table, tile,
+  unseenHeading, whole,
 } from "./parts.js";
 import { serviceTable } from "./services.js";
 
@@ -49,7 +50,7 @@ export function alarms({ head, stale, failure }) {
   if (head.status.leader === null) {
     return alarm("bad", `Member ${head.member} has no leader.`, "This is its last copy of the state, which may be of any age, and ",
       `what is served is unknown. Without a quorum, owners stop within ${duration(head.lease_ms)} and readers serve on. `,
-      quiet(head.trouble ?? head.unknown));
+      head.trouble !== null && quiet(`(${head.trouble})`));
   }
   return [
     head.trouble !== null && alarm("warn", `Member ${head.member} is not ready, so its state may be behind.`, head.trouble),
@@ -73,7 +74,7 @@ export function overview({ head, body }) {
   const warnings = [...status.warnings, ...(status.balance_paused ? ["balancing is paused"] : [])];
   const all = (to) => link(to, "Filter");
   return [
-    make("h1.unseen", "Overview"),
+    unseenHeading("Overview"),
     make("div.tiles",
       partTile("Members answering", "#/", status.members.length - silentMembers(status), status.members.length),
       partTile("Nodes in touch", "#/nodes", head.nodes_reachable, status.nodes),
@@ -87,12 +88,12 @@ export function overview({ head, body }) {
       status.services.length > 1 && card("Services", null, serviceTable(body.services, false)),
       card("Nodes", all("#/nodes"), strip(body.strip), nodeTable(body.nodes, false)),
       card("Collections", all("#/collections"), collectionTable(body.collections, false)),
-      historyCard(body.history, "#/history"),
     ], [
       card("Members", null, memberTable(status)),
       warnings.length > 0 && card("Warnings", null, sentences(warnings)),
       card("Moves in flight", all("#/moves"), moveTable(body.moves)),
       blockerCard(body.blockers),
+      historyCard(body.history, "#/history"),
     ]),
   ];
 }

@@ -7,7 +7,7 @@ import { make, update } from "./dom.js";
 import { failed, freshness, moment, received } from "./freshness.js";
 import { node, nodes } from "./nodes.js";
 import { alarms, overview, verdict } from "./overview.js";
-import { card, duration, heading, link, note } from "./parts.js";
+import { card, collectionLink, duration, heading, link, note } from "./parts.js";
 import { permits, services, zones } from "./services.js";
 
 const POLL_MS = 1000;
@@ -32,11 +32,12 @@ let timer;
 
 /** A page whose subject has gone still has its history. */
 function problem({ error, body }) {
-  const { node: name = address().subject.collection } = address().subject;
+  const { subject } = address();
+  const name = subject.node ?? subject.collection;
   return [
-    heading([], error.missing ? "Not found" : "This page cannot be shown"),
+    heading(subject.channel ? [collectionLink(subject.collection)] : [], error.missing ? "Not found" : "This page cannot be shown"),
     card("Reason", null, note(capital(error.message), ". ", name && link(href("/search", { q: name }), "Search for it"))),
-    body.history?.items.length > 0 && historyCard(body.history, href("/history", { ...address().subject, view: null })),
+    body.history?.items.length > 0 && historyCard(body.history, href("/history", { ...subject, view: null })),
   ];
 }
 
@@ -61,9 +62,14 @@ function drawPage() {
   }
 }
 
+function age({ head, ageMs, confirmedMs }) {
+  if (head.status.leader !== null) return `${ageMs < 2000 ? "under 2 s" : duration(ageMs)} old`;
+  return confirmedMs === null ? "of unknown age" : `last confirmed by a leader ${duration(confirmedMs)} ago`;
+}
+
 function drawFrame() {
   const now = freshness();
-  const { head, ageMs } = now;
+  const { head } = now;
   const { path, tab, subject } = address();
   const [text, tone] = verdict(now);
   document.body.classList.toggle("stale", now.stale);
@@ -71,10 +77,7 @@ function drawFrame() {
   const name = subject.node ?? [subject.collection, subject.channel].filter(Boolean).join("/");
   document.title = `${text} · ${name || capital(tab)} · Shardwright`;
   update(byId("verdict"), make(`span.pill.${tone}`, text));
-  const age = ageMs < 2000 ? "under 2 s" : duration(ageMs);
-  const isCurrent = head?.status.leader !== null;
-  update(byId("age"), head !== null && make(now.stale ? "b.bad" : "span",
-    isCurrent ? `Data from ${head.member}, ${age} old` : `Read from ${head.member} ${age} ago; not confirmed by a leader`));
+  update(byId("age"), head !== null && make(now.stale ? "b.bad" : "span", `Data from ${head.member}, ${age(now)}`));
   update(byId("alarms"), alarms(now));
   update(byId("tabs"), TABS.map((each) =>
     make("a", { href: each === "overview" ? "#/" : `#/${each}`, "aria-current": each === tab && "page" }, capital(each))));

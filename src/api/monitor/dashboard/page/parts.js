@@ -6,10 +6,11 @@ import { freshness } from "./freshness.js";
 
 const STATES = {
   good: ["up", "serving", "warm", "leader"],
-  busy: ["moving", "loading", "prepared", "granted", "warming", "learner", "joining"],
+  busy: ["moving", "loading", "prepared", "granted", "warming", "learner", "joining", "splitting", "merging",
+    "resharding"],
   warn: ["draining", "drained", "cordoned", "permitted", "restarting", "overloaded", "degraded", "standbys missing",
     "waiting", "retiring", "releasing", "lingering", "behind", "lagging"],
-  bad: ["down", "out of touch", "unreachable", "no owner", "no route", "failing", "fenced"],
+  bad: ["down", "out of touch", "unreachable", "no owner", "no route", "failing", "fenced", "lost"],
 };
 export const toneOf = (state) => Object.keys(STATES).find((tone) => STATES[tone].includes(state)) ?? "plain";
 
@@ -74,6 +75,8 @@ export function card(title, tools, ...content) {
 }
 
 export const columns = (left, right) => make("div.columns", make("div.column", left), make("div.column", right));
+/** For screen readers, where the tab already names the page. */
+export const unseenHeading = (title) => make("h1.unseen", title);
 export const heading = (trail, title, ...beside) =>
   make("div.heading", trail.length > 0 && make("p.trail", trail.map((step) => [step, " / "])), make("h1", title), beside);
 

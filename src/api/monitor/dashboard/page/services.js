@@ -4,15 +4,16 @@ import { address, href } from "./address.js";
 import { make } from "./dom.js";
 import { permitText, restartText } from "./nodes.js";
 import {
-  card, chips, faults, heading, labels, link, nodeLink, none, note, outOf, paged, pill, pills, serviceLink, setFilters,
-  short, whole,
+  card, chips, faults, labels, link, nodeLink, none, note, outOf, paged, pill, pills, serviceLink, setFilters,
+  short, unseenHeading, whole,
 } from "./parts.js";
 
 /** The highest `limits` that a group can have, which stands for no limit. */
 const UNLIMITED = 2 ** 32 - 1;
 
 const name = (service) => chips(serviceLink(service.name), service.joining && pill("joining"));
-const unavailable = (s) => link(href("/permits", { service: s.name }), `${whole(s.unavailable)} of at most ${s.max_unavailable}`);
+const unavailable = (s) =>
+  link(href("/permits", { service: s.name }), `${whole(s.unavailable)}, with a budget of ${s.max_unavailable}`);
 
 export function serviceTable(list, isFull) {
   const collections = (service, q) => href("/collections", { service: service.name, q });
@@ -31,7 +32,7 @@ export function serviceTable(list, isFull) {
 }
 
 export const services = ({ body }) => [
-  heading([], "Services"),
+  unseenHeading("Services"),
   card("Services", setFilters("service"), serviceTable(body.services, true)),
   !address().filters.service && card("Groups", null,
     paged(body.groups, "None.", (g) => g.name,
@@ -43,7 +44,7 @@ export const services = ({ body }) => [
 ];
 
 export const zones = ({ body }) => [
-  heading([], "Zones"),
+  unseenHeading("Zones"),
   card("Zones", null,
     body.spread_by === null
       ? note("There are no zones until the label that names them is set: ", make("code", "shardwright config set spread-by zone"))
@@ -61,7 +62,7 @@ export const zones = ({ body }) => [
 ];
 
 export const permits = ({ body }) => [
-  heading([], "Permits"),
+  unseenHeading("Permits"),
   card("Permits and restarts", setFilters("service"),
     paged(body.nodes, "No node has a permit, is restarting, or counts against a budget.", (node) => node.id,
       ["Node", (node) => nodeLink(node.id), "name"],

@@ -11,7 +11,7 @@ use crate::api::monitor::dashboard::params::Params;
 use crate::api::monitor::dashboard::snapshot::Snapshot;
 use crate::api::monitor::dashboard::summaries::{states, urgency};
 use crate::model::{Error, ReplicaId};
-use crate::state::placement::{Collection, Item, Pin, Slot};
+use crate::state::placement::{Collection, Item, Pin, Slot, Stage};
 
 /// What each channel's owner uses, by resource. Empty if the leader did not answer.
 pub(in crate::api::monitor::dashboard) type Loads = BTreeMap<u32, BTreeMap<String, f64>>;
@@ -25,6 +25,14 @@ fn slots(collection: &Collection, channel: u32) -> impl Iterator<Item = (&Item, 
 }
 
 fn channel_states(snapshot: &Snapshot, collection: &Collection, channel: u32) -> Vec<&'static str> {
+    let stage = collection.stage(channel);
+    let parents = stage.resize().map_or(0, |resize| resize.parents.len());
+    match stage {
+        Stage::Retired => return vec!["retired"],
+        Stage::Incoming(_) if parents == 1 => return vec!["splitting", "being prepared"],
+        Stage::Incoming(_) => return vec!["merging", "being prepared"],
+        Stage::Current | Stage::Outgoing(_) | Stage::Revoked(_) => {}
+    }
     let (gone, info) = (&snapshot.gone, &collection.info);
     let owner = collection.owner_route(channel);
     let is_owned = owner.is_some_and(|(node, _)| !gone.contains(node));
@@ -38,6 +46,8 @@ fn channel_states(snapshot: &Snapshot, collection: &Collection, channel: u32) ->
     let flags = [
         (info.has_owners() && !is_owned, "no owner"),
         (!is_read, "no route"),
+        (parents == 1, "splitting"),
+        (parents > 1, "merging"),
         (
             all().any(|slot| slot.is_failing(&snapshot.placement)),
             "failing",
@@ -61,7 +71,14 @@ pub(super) fn list(
 ) -> Value {
     let (words, exact) = (params.words("q"), params.text("q").parse::<u32>().ok());
     let mut found = Vec::new();
-    for channel in 0..collection.info.channels {
+    let retired = collection
+        .ranges
+        .iter()
+        .filter(|(_, each)| each.stage == Stage::Retired);
+    for channel in collection
+        .placed_channels()
+        .chain(retired.map(|(&channel, _)| channel))
+    {
         let states = channel_states(snapshot, collection, channel);
         let owner = collection.owner_route(channel);
         let owner = owner.and_then(|(node, _)| snapshot.node_name(node));
@@ -83,6 +100,7 @@ pub(super) fn list(
             let share = |channel| shares.get(&channel).copied().unwrap_or(0.0);
             found.sort_by(|a, b| share(b.1).total_cmp(&share(a.1)));
         }
+        "range" => found.sort_by_key(|&(_, channel)| collection.range_of(channel)),
         _ => found.sort_unstable(),
     }
     found.sort_by_key(|&(_, channel)| Some(channel) != exact);
@@ -114,6 +132,7 @@ fn row(snapshot: &Snapshot, collection: &Collection, channel: u32, loads: &Loads
         .replicas
         .keys()
         .filter(|&&replica| is_complete(snapshot, collection, replica, channel));
+    let resize = collection.stage(channel).resize();
     let (pin, pinned_away_from) = match slot.and_then(|slot| slot.pin) {
         Some(Pin::To(node)) => (snapshot.node_name(node), None),
         Some(Pin::AwayFrom(node)) => (None, snapshot.node_name(node)),
@@ -131,6 +150,9 @@ fn row(snapshot: &Snapshot, collection: &Collection, channel: u32, loads: &Loads
         "replicas": collection.replicas.values().filter(|replica| !replica.retiring).count(),
         "version": collection.latest_version(channel).version,
         "load": loads.get(&channel),
+        "is_routed": collection.is_routed(channel),
+        "range": collection.range_of(channel),
+        "resize": resize.map(|resize| json!({ "parents": resize.parents, "children": resize.children })),
         "pin": pin,
         "pinned_away_from": pinned_away_from,
     })
@@ -162,7 +184,10 @@ pub(in crate::api::monitor::dashboard) fn detail(
     let name = params.text("collection").parse()?;
     let collection = snapshot.placement.collection_named(&name)?;
     let channel = params.parse("channel")?.unwrap_or(0);
-    collection.check_channel(channel)?;
+    // A retired channel has a page while nodes still hold parts of it.
+    if collection.range_of(channel).is_none() {
+        collection.check_channel(channel)?;
+    }
     let held = slots(collection, channel).flat_map(|(&item, slot)| {
         let all = slot.assignments.iter();
         all.map(move |assignment| Held {
@@ -182,6 +207,7 @@ pub(in crate::api::monitor::dashboard) fn detail(
         "channel": row(snapshot, collection, channel, loads),
         "service": collection.info.service().as_str(),
         "has_owners": collection.info.has_owners(),
+        "succeeds": collection.latest_version(channel).lineage.map(|lineage| lineage.succeeds),
         "segments": segments,
         "rows": rows,
         "checkpoint": str::from_utf8(&checkpoint).ok(),

@@ -66,6 +66,7 @@ pub(in crate::api::monitor::dashboard) fn row(
         "replica": item.replica().map(|replica| replica.0),
         "from": node(source),
         "to": node(target),
+        "lost_by": slot.last.as_ref().and_then(|last| snapshot.node_name(last.node)),
         "from_state": source.map(|held| assignments::state(snapshot, held)),
         "to_state": target.map(|held| assignments::state(snapshot, held)),
         "failure": slot.failure.as_ref().map(|failure| &failure.error),

@@ -122,8 +122,15 @@ fn channel<'a>(snapshot: &'a Snapshot, text: &'a str) -> Option<Match<'a>> {
         .placement
         .collection_named(&name.trim().parse().ok()?)
         .ok()?;
-    let number = number.parse().ok()?;
-    collection.check_channel(number).ok()?;
+    let number: u32 = number.parse().ok()?;
+    // A retired channel's page still has its history.
+    let was_made = collection
+        .info
+        .next_channel
+        .is_some_and(|next| number < next);
+    if !was_made {
+        collection.check_channel(number).ok()?;
+    }
     let place = Some((collection.name(), number));
     Some(Match {
         kind: "channel",
