@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use super::balance::{self, BalanceGroup, Effort, Mobility, Resources};
 use super::check::{Entry, ItemSet, Requirement};
-use super::rules;
+use super::{rules, standbys};
 use super::view::{ClusterView, PlannedMove, Pool};
 use super::weights::{self, Weights};
 use crate::state::placement::{CollectionId, NodeId, NodeSet, Reason};
@@ -35,6 +35,9 @@ pub(super) fn plan_moves(
     let mut solved = Solved::default();
     for set in sets.iter_mut() {
         for entry in &mut set.entries {
+            if let Some(needs) = standbys::instead_of_full_standby(view, set.collection, &set.nodes, entry) {
+                entry.needs = needs;
+            }
             let to = known_destination(entry, &set.nodes);
             solved.changed |= record(view, set.collection, entry, to);
         }

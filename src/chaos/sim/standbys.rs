@@ -75,6 +75,7 @@ impl World {
         for (item, slot) in warm.into_iter().flat_map(Collection::owner_slots) {
             if slot.serving().is_some_and(|a| a.node == owner.id)
                 && let Some(first) = slot.warm_standbys().next()
+                && warm.is_some_and(|warm| !placement.owner_needs_room(warm, slot, first.node))
             {
                 let (channel, standby) = (
                     Channel::new(&name, item.channel()),

@@ -1,11 +1,42 @@
-//! Steers the balancer's moves of owners to their standbys.
+//! Steers the moves of owners to their standbys, as far as those have room.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::plan::balance::Mobility;
-use crate::plan::check::{ItemSet, Requirement};
+use crate::plan::check::{Entry, ItemSet, Requirement};
+use crate::plan::rules;
 use crate::plan::view::{ClusterView, PlannedMove};
-use crate::state::placement::{Item, NodeId};
+use crate::state::placement::{CollectionId, Item, NodeId, NodeSet, Reason};
+
+/// The checker finds room on a standby's node for each owner by itself. Call this as each move is planned, since the
+/// earlier ones may have taken that room. The owner then goes to another warm standby, or else to any node.
+pub(crate) fn instead_of_full_standby(
+    view: &ClusterView,
+    id: CollectionId,
+    nodes: &NodeSet,
+    entry: &Entry,
+) -> Option<Requirement> {
+    let Requirement::Node(node, reason @ (Reason::Recovery | Reason::Drain)) = entry.needs else {
+        return None;
+    };
+    let collection = view.placement().collection(id)?;
+    let slot = collection.slots.get(&entry.item)?;
+    slot.standbys().find(|standby| standby.node == node)?;
+    let uses = view.uses(collection, entry.item)?;
+    let has_room = |node| entry.planned() == Some(node) || rules::lacks(view, node, &uses).is_none();
+    if entry.failed || has_room(node) {
+        return None;
+    }
+    let mut others = slot.warm_standbys().map(|standby| standby.node);
+    Some(match others.find(|&node| nodes.contains(node) && has_room(node)) {
+        Some(node) => Requirement::Node(node, reason),
+        None => Requirement::AnyNode {
+            reason,
+            preferred: None,
+            excluded: Vec::new(),
+        },
+    })
+}
 
 /// Channels that are balanced by count are alike to the solver. This chooses among them, and pairs the nodes that give
 /// with those that take, so that as many owners as it can go to a warm standby. No node's count changes.

@@ -142,6 +142,35 @@ fn an_owner_with_no_node_goes_to_the_least_overloaded() {
 }
 
 #[test]
+fn a_failover_goes_to_standbys_only_as_far_as_their_nodes_have_room() {
+    for (room_on_w2, granted_on_w2) in [(2, 0), (5, 1), (8, 2), (9, 3)] {
+        let mut cluster = Cluster::of(0);
+        for (number, has) in [(1, 9), (2, room_on_w2)] {
+            join(&mut cluster, number, [has, has]);
+        }
+        cluster.create(C, 3);
+        cluster.arrange(C, Kind::Owner, &[3, 0]);
+        cluster.change(super::standbys::set_standbys(C, 1));
+        cluster.settle();
+        let id = cluster.collection(C).id();
+        let weights = (0..3).map(|channel| (id, Item::Owner { channel }, amounts([3, 3])));
+        let weights = weights.collect();
+        cluster.observe(Fact::Weights { weights });
+        join(&mut cluster, 3, [9, 9]);
+        cluster.settle();
+        assert_eq!(cluster.placement.totals(cluster.id("w2")).standbys, 3);
+
+        cluster.kill("w1");
+        cluster.decide();
+        let granted = cluster.slots().filter_map(|slot| slot.active());
+        let granted = Vec::from_iter(granted.map(|owner| cluster.name_of(owner.node)));
+        assert_eq!(granted, vec!["w2"; granted_on_w2]);
+        cluster.settle();
+        assert!(is_within_amounts(&cluster), "{}", cluster.dump());
+    }
+}
+
+#[test]
 fn a_drain_moves_other_items_to_make_room() {
     let mut cluster = owners(&[
         ([100, 100], &[[60, 10]]),

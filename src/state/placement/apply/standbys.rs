@@ -10,7 +10,8 @@ use crate::state::placement::{
 const FAR_BEHIND: &str = "it fell far behind the channel's checkpoints";
 
 impl Placement {
-    /// The first warm standby, if the channel has no owner and no other that is prepared or that it waits for.
+    /// The first warm standby, if the channel has no owner and no other that is prepared or that it waits for. Only the
+    /// planner knows whether a node has room, so the choice is left to it where one of that node's amounts is at stake.
     pub(super) fn standby_to_promote(
         &self,
         collection: &Collection,
@@ -28,7 +29,16 @@ impl Placement {
             return None;
         }
         let takes_work = |a: &&Assignment| self.node(a.node).is_some_and(|node| node.takes_work());
-        Some(slot.warm_standbys().find(takes_work)?.id)
+        let first = slot.warm_standbys().find(takes_work)?;
+        (!self.owner_needs_room(collection, slot, first.node)).then_some(first.id)
+    }
+
+    /// Whether the owner in `slot` uses a resource of which the node has an amount, by its weight or as declared.
+    pub(crate) fn owner_needs_room(&self, collection: &Collection, slot: &Slot, node: NodeId) -> bool {
+        let amounts = self.node(node).map(|node| &node.spec.resources);
+        let declared = collection.info.properties.uses.iter();
+        let mut uses = declared.chain([&slot.weight]).flat_map(|uses| uses.iter());
+        uses.any(|(name, uses)| uses > 0 && amounts.is_some_and(|has| has.get(name).is_some()))
     }
 
     pub(super) fn add_standby(
