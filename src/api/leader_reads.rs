@@ -49,10 +49,13 @@ impl Api {
         }
         let end =
             Instant::now() + Duration::from_millis(request.get_ref().wait_ms.into()).min(MAX_WAIT);
+        let mut wait_began = request.get_ref().began;
         loop {
             let (began, collection, node) = (Instant::now(), collection.clone(), node.clone());
             let (service, view) = (service.clone(), self.leader.view().await?);
+            let last_id = *wait_began.get_or_insert(view.placement().meta.last_id);
             let progress = run_blocking(move || {
+                let view = view.without_segments_after(last_id);
                 let blockers = match (&node, &service) {
                     (Some(node), _) => view.node_blockers(node),
                     (_, Some(service)) => view.service_blockers(service)?,
@@ -63,6 +66,7 @@ impl Api {
                     collection.as_ref(),
                     service.as_ref(),
                     blockers,
+                    last_id,
                 )
             });
             let progress = progress.await?;

@@ -289,7 +289,7 @@ impl Client {
 
     pub(super) async fn poll_progress(
         &self,
-        subject: pb::WaitRequest,
+        mut subject: pb::WaitRequest,
         timeout: Duration,
         mut on_progress: impl FnMut(&Progress),
     ) -> Result<Progress, Error> {
@@ -313,7 +313,10 @@ impl Client {
             let attempts = &mut Attempts::new(Mode::Read, left + grace);
             let rpc = rpc!(placement, Placement / Wait, wait);
             let progress = match self.call(rpc, request, attempts).await {
-                Ok(progress) => Progress::from_wire(progress)?,
+                Ok(progress) => {
+                    subject.began = progress.began;
+                    Progress::from_wire(progress)?
+                }
                 Err(error) if error.kind() == ErrorKind::Unavailable => {
                     let Some(mut last): Option<Progress> = last else {
                         return Err(error);

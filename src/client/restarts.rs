@@ -10,7 +10,7 @@ use super::handle::Client;
 use super::requests::ServiceOptions;
 use super::rpc::rpc;
 use crate::model::view::{Changed, Finding, NodeInfo, NodeState, Progress};
-use crate::model::{ClusterVersion, Error, ErrorKind};
+use crate::model::{ClusterVersion, Error, ErrorKind, Name, nearest};
 use crate::wire::v1 as pb;
 
 /// Each refusal is an entry in the log, so a waiting caller asks no more often than this.
@@ -66,8 +66,11 @@ impl Client {
 
     /// Waits until a node is up and serves all that it should. Its restart and its used permit have then ended.
     /// After `timeout` it fails as [`Unavailable`](ErrorKind::Unavailable), saying what the node waits for.
+    /// A node that the cluster does not know has the client's timeout to join, and is then
+    /// [`NotFound`](ErrorKind::NotFound).
     pub async fn wait_for_node(&self, node: &str, timeout: Duration) -> Result<(), Error> {
         let end = after(timeout);
+        self.wait_until_known(node, timeout.min(self.timeout())).await?;
         let request = pb::WaitRequest {
             node: Some(node.into()),
             ..pb::WaitRequest::default()
@@ -89,6 +92,28 @@ impl Client {
                     "node {node} is not ready after {waited}: {}",
                     why.as_deref().unwrap_or("it is down")
                 )));
+            }
+            sleep(ASK_EVERY).await;
+        }
+    }
+
+    async fn wait_until_known(&self, node: &str, timeout: Duration) -> Result<(), Error> {
+        Name::parse("node", node)?;
+        let end = after(timeout);
+        loop {
+            let nodes = match self.nodes().await {
+                // The wait that follows may outlast an outage.
+                Err(error) if error.kind() == ErrorKind::Unavailable => return Ok(()),
+                nodes => nodes?,
+            };
+            let known = nodes.iter().map(|info| info.id.as_str());
+            if known.clone().any(|id| id == node) {
+                return Ok(());
+            }
+            if Instant::now() >= end {
+                let hint = nearest(node, known).map(|id| format!("; the nearest known node is {id}"));
+                let hint = hint.unwrap_or_default();
+                return Err(Error::not_found(format!("no node {node} has joined{hint}")));
             }
             sleep(ASK_EVERY).await;
         }

@@ -10,7 +10,7 @@ use super::view::ClusterView;
 use crate::model::protocol::Unready;
 use crate::model::{Amounts, CollectionName, Error};
 use crate::state::Placement;
-use crate::state::placement::{Collection, CollectionId, Item, NodeId, NodeSet};
+use crate::state::placement::{Collection, CollectionId, Item, NodeId, NodeSet, SegmentKey};
 
 /// How many channels lose their owner, and their last complete route, when a node goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,6 +25,8 @@ pub(crate) struct ServiceState {
     view: ClusterView,
     dirty: DirtySets,
     unsettled: Unsettled,
+    /// If set, later segments are no blockers.
+    pub(super) newest_segment: Option<SegmentKey>,
 }
 
 impl ServiceState {
@@ -33,6 +35,7 @@ impl ServiceState {
             view: view.clone(),
             dirty: dirty.clone(),
             unsettled: unsettled.clone(),
+            newest_segment: None,
         }
     }
 
@@ -77,6 +80,7 @@ impl ServiceState {
             dirty,
             &self.unsettled,
             scope.transpose()?,
+            self.newest_segment,
         ))
     }
 
@@ -89,7 +93,7 @@ impl ServiceState {
     }
 
     pub(super) fn collection_blockers(&self, collection: &Collection) -> Vec<String> {
-        explain::collection_blockers(&self.view, &self.dirty, collection)
+        explain::collection_blockers(&self.view, &self.dirty, collection, None)
     }
 
     pub(super) fn is_overloaded(&self, node: NodeId) -> bool {

@@ -8,7 +8,7 @@ use super::planner_state::{Outage, ServiceState};
 use crate::model::protocol::Unready;
 use crate::model::{Amounts, CollectionName, Error, Name};
 use crate::state::Placement;
-use crate::state::placement::{Collection, Item, NodeId, NodeSet};
+use crate::state::placement::{Collection, Item, NodeId, NodeSet, SegmentKey};
 
 /// However many services are unsettled, a list of blockers stays about this short.
 const MAX_BLOCKERS: usize = 40;
@@ -40,6 +40,14 @@ impl PlannerState {
         let state = from.map_or(&self.empty, |from| from.of_service(service));
         self.services.insert(service.clone(), state.clone());
         self.busy.extend((!is_current).then(|| service.clone()));
+    }
+
+    /// Segments that were added after `Meta::last_id` had this value are then left out of lists of blockers.
+    pub(crate) fn without_segments_after(mut self, last_id: u64) -> Self {
+        for state in self.services.values_mut() {
+            state.newest_segment = Some(SegmentKey(last_id));
+        }
+        self
     }
 
     /// The whole placement.

@@ -5,7 +5,7 @@ use super::balancer::BalanceScheduler;
 use super::dirty::DirtySets;
 use super::view::{ClusterView, Pool, Priority};
 use crate::model::protocol::Unready;
-use crate::state::placement::{ClusterStep, CollectionId, Item, Node, NodeId};
+use crate::state::placement::{ClusterStep, CollectionId, Item, Node, NodeId, Phase};
 
 /// What keeps the node from being ready, in sentences. Empty if it is ready.
 pub(super) fn node_blockers(view: &ClusterView, id: NodeId) -> Vec<String> {
@@ -58,7 +58,7 @@ fn why_not_serving(view: &ClusterView, id: NodeId) -> Option<Unready> {
     let Some(node) = view.nodes().get(id).filter(|node| node.is_up()) else {
         return Some(Unready::because("is down"));
     };
-    let loading = placement.totals(id).loading;
+    let loading = loads_that_count(view, id);
     Some(if node.stopping {
         Unready::because("is stopping")
     } else if placement.is_lost(id) || view.health().unreachable().contains(id) {
@@ -123,12 +123,35 @@ fn failed_standby(view: &ClusterView, node: &Node) -> Option<String> {
     })
 }
 
+fn loads_that_count(view: &ClusterView, node: NodeId) -> usize {
+    let Some(holdings) = view.placement().holdings.get(&node) else {
+        return 0;
+    };
+    // Those that are loading are mostly the newest, so the walk ends early.
+    let newest_first = holdings.held.values().rev();
+    let loading = newest_first.filter(|held| matches!(held.phase, Phase::Loading | Phase::Warming));
+    (loading.take(holdings.totals.loading as usize))
+        .filter(|held| !is_new_segment(view, (held.collection, held.item)))
+        .count()
+}
+
+/// Whether this is a segment that was committed after the version that its route serves. Reads don't need it yet, and
+/// while owners keep committing there may always be one on its way.
+fn is_new_segment(view: &ClusterView, (id, item): (CollectionId, Item)) -> bool {
+    let is_new = view.placement().collection(id).and_then(|collection| {
+        let route = collection.routes.get(&(item.replica()?, item.channel()))?;
+        Some(collection.segment(item)?.added > route.current.as_ref()?.version)
+    });
+    is_new == Some(true)
+}
+
 /// Balancing moves count only while they may start.
 fn has_pending_move(view: &ClusterView, node: &Node) -> bool {
     let queues = view.moves().queues();
     let mut next = queues.keys().next();
     while let Some(&(priority, _)) = next {
-        if let Some(&(_, item)) = queues.get(&(priority, node.id)).and_then(|q| q.get_min()) {
+        let mut queue = queues.get(&(priority, node.id)).into_iter().flatten();
+        if let Some(&(_, item)) = queue.find(|&&key| !is_new_segment(view, key)) {
             let may_start = |pool: Pool| pool.kind() == item.kind() && view.may_balance(&pool);
             if priority != Priority::Balance || Pool::of(node).any(may_start) {
                 return true;

@@ -84,7 +84,6 @@ structs! {
     MemberInfo = Member { id, address, role, applied, digest, supported_version, zone }
     Move = Move { kind, collection, channel, segment, replica, from, to, standby }
     OwnerRoute = OwnerRoute { node, address, token, zone }
-    Progress = Progress { settled, served, wanted, blockers }
     ReaderRoute = ReaderRoute { replica, node, address, version, checkpoint, segments, zone }
     ReplicaInfo = Replica {
         id, group, state, reason, rw, ro, rw_streaming, ro_streaming, served, wanted
@@ -99,6 +98,27 @@ structs! {
         warnings, version
     }
     Upgraded = Upgraded { dry_run, from, to }
+}
+
+impl FromWire for Progress {
+    type Wire = pb::Progress;
+
+    fn from_wire(wire: Self::Wire) -> Result<Self, Error> {
+        // The client sends `began` back by itself.
+        let pb::Progress {
+            settled,
+            served,
+            wanted,
+            blockers,
+            began: _,
+        } = wire;
+        Ok(Self {
+            settled,
+            served,
+            wanted,
+            blockers: FromWire::from_wire(blockers)?,
+        })
+    }
 }
 
 impl FromWire for Versions {

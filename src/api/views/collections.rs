@@ -172,6 +172,7 @@ pub(in crate::api) fn progress(
     only: Option<&CollectionName>,
     service: Option<&Name>,
     blockers: Vec<String>,
+    began: u64,
 ) -> Result<pb::Progress, Error> {
     let wanted_of = |collection: &Collection| {
         let growth = collection
@@ -211,5 +212,6 @@ pub(in crate::api) fn progress(
         served,
         wanted,
         blockers: findings(blockers),
+        began: Some(began),
     })
 }

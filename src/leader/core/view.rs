@@ -1,7 +1,7 @@
 //! What `wait`, `explain` and `node list` read: the state and the plan, with what only the leader knows.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use super::refusals::Refusal;
 use crate::model::{Amounts, CollectionName, Error, Name};
@@ -16,7 +16,7 @@ const LISTED: usize = 10;
 /// so call them off the runtime.
 pub(crate) struct LeaderView {
     planner_state: PlannerState,
-    unrecorded: Unrecorded,
+    unrecorded: Arc<Unrecorded>,
     last_copy_holders: OnceLock<NodeSet>,
 }
 
@@ -48,8 +48,18 @@ impl LeaderView {
     pub(super) fn new(planner_state: PlannerState, unrecorded: Unrecorded) -> Self {
         Self {
             planner_state,
-            unrecorded,
+            unrecorded: Arc::new(unrecorded),
             last_copy_holders: OnceLock::new(),
+        }
+    }
+
+    /// The same view, in which segments that were added after `Meta::last_id` had this value block nothing. Otherwise
+    /// a wait might never end while owners keep committing.
+    pub(crate) fn without_segments_after(&self, last_id: u64) -> Self {
+        Self {
+            planner_state: self.planner_state.clone().without_segments_after(last_id),
+            unrecorded: self.unrecorded.clone(),
+            last_copy_holders: self.last_copy_holders.clone(),
         }
     }
 

@@ -11,17 +11,19 @@ use crate::plan::readiness;
 use crate::plan::rules::crash_loop;
 use crate::plan::unsettled::Unsettled;
 use crate::plan::view::ClusterView;
-use crate::state::placement::Collection;
+use crate::state::placement::{Collection, SegmentKey};
 
 const MAX_SENTENCES: usize = 20;
 const NODES_LISTED: usize = 5;
 
-/// For one collection, or for the whole cluster. A balancing move in back-off blocks nothing.
+/// For one collection, or for the whole cluster. A balancing move in back-off blocks nothing, and nor does a segment
+/// that is later than `newest`.
 pub(in crate::plan) fn blockers(
     view: &ClusterView,
     dirty: &DirtySets,
     unsettled: &Unsettled,
     scope: Option<&Collection>,
+    newest: Option<SegmentKey>,
 ) -> Vec<String> {
     let mut sentences = cluster_blockers(view, dirty, scope);
     // Moves follow the end of a back-off. A node that never stays up that long would block
@@ -43,7 +45,7 @@ pub(in crate::plan) fn blockers(
     while sentences.len() < MAX_SENTENCES
         && let Some(collection) = collections.next()
     {
-        let blockers = collection_blockers(view, dirty, collection).into_iter();
+        let blockers = collection_blockers(view, dirty, collection, newest).into_iter();
         sentences.extend(blockers.map(|sentence| format!("{}: {sentence}", collection.name())));
     }
     let more = sentences.len().saturating_sub(MAX_SENTENCES) + collections.count();
@@ -87,6 +89,7 @@ pub(in crate::plan) fn collection_blockers(
     view: &ClusterView,
     dirty: &DirtySets,
     collection: &Collection,
+    newest: Option<SegmentKey>,
 ) -> Vec<String> {
     if collection.info.dropped {
         let left = collection.slots.len();
@@ -95,11 +98,11 @@ pub(in crate::plan) fn collection_blockers(
     }
     let mut sentences = resize_blockers(view, collection);
     sentences.extend(replica_blockers(view, collection));
-    sentences.extend(item_blockers(view, collection, None));
+    sentences.extend(item_blockers(view, collection, None, newest));
     sentences.extend(standby_blockers(view, collection));
     // A route that is about to advance is worth mentioning only if nothing else blocks.
     if sentences.is_empty() || !view.runs(Checker::Route) {
-        sentences.extend(route_blocker(view, collection));
+        sentences.extend(route_blocker(view, collection, newest));
     }
     if sentences.is_empty() && dirty.collections().contains_key(&collection.id()) {
         sentences.push("the planner has not checked it yet".to_owned());
@@ -107,13 +110,30 @@ pub(in crate::plan) fn collection_blockers(
     sentences
 }
 
-fn route_blocker(view: &ClusterView, collection: &Collection) -> Option<String> {
+fn route_blocker(view: &ClusterView, collection: &Collection, newest: Option<SegmentKey>) -> Option<String> {
     let channel = collection.placed_channels().find(|&channel| {
-        !check::route::advance(view.placement(), collection, channel).is_empty()
+        match newest.and_then(|newest| version_before_later_segments(collection, channel, newest)) {
+            Some(version) => !has_reached(collection, channel, version),
+            None => !check::route::advance(view.placement(), collection, channel).is_empty(),
+        }
     })?;
     let why = match view.runs(Checker::Route) {
         true => "is about to advance",
         false => "can't advance: the route checker is disabled",
     };
     Some(format!("the route of channel {channel} {why}"))
+}
+
+/// The channel's last version that has no segment later than `newest`. `None` if that is its latest.
+fn version_before_later_segments(collection: &Collection, channel: u32, newest: SegmentKey) -> Option<u64> {
+    let mut segments = collection.segments.range((channel, newest)..=(channel, SegmentKey(u64::MAX)));
+    let (_, first) = segments.find(|&(&(_, key), _)| key > newest)?;
+    Some(first.added.saturating_sub(1))
+}
+
+/// Whether each of the channel's routes is at `version` or later.
+fn has_reached(collection: &Collection, channel: u32, version: u64) -> bool {
+    let replicas = collection.replicas.values().filter(|r| !r.retiring);
+    let mut routes = replicas.filter_map(|replica| collection.routes.get(&(replica.id, channel)));
+    routes.all(|route| route.current.as_ref().is_some_and(|at| at.version >= version))
 }

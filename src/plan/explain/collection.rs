@@ -67,7 +67,7 @@ pub(super) fn explain_collection(
     sentences.extend(describe_hot_channels(view, collection, |_| true));
     sentences.extend(zones::describe(view, collection));
     sentences.extend(describe_standbys(view, collection));
-    let blockers = collection_blockers(view, dirty, collection);
+    let blockers = collection_blockers(view, dirty, collection, None);
     if blockers.is_empty() {
         sentences.push("all that is wanted is served, and no move is due".to_owned());
     }

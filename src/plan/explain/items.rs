@@ -9,7 +9,7 @@ use crate::model::{Checker, Kind};
 use crate::plan::check::{self, Entry, ItemSet, Requirement, Wait};
 use crate::plan::rules;
 use crate::plan::view::{ClusterView, PlannedMove};
-use crate::state::placement::{Collection, Item, NodeId, NodeSet, Phase, Reason, Slot};
+use crate::state::placement::{Collection, Item, NodeId, NodeSet, Phase, Reason, SegmentKey, Slot};
 
 /// Of the items that wait for the same thing, this many get a sentence each.
 const EXAMPLES: usize = 3;
@@ -58,15 +58,18 @@ impl<'a> WaitingFor<'a> {
     }
 }
 
-/// Examples of what the collection's items wait for. With `on`, only of the items on that node.
+/// Examples of what the collection's items wait for. With `on`, only of the items on that node. With
+/// `newest`, of no later segment.
 pub(super) fn item_blockers(
     view: &ClusterView,
     collection: &Collection,
     on: Option<NodeId>,
+    newest: Option<SegmentKey>,
 ) -> Vec<String> {
     let included = |entry: &&Entry| {
         let copies = || collection.slots.get(&entry.item).map(|s| &s.assignments);
-        on.is_none_or(|node| copies().into_iter().flatten().any(|a| a.node == node))
+        let is_later = |newest| matches!(entry.item, Item::Segment { segment, .. } if segment > newest);
+        !newest.is_some_and(is_later) && on.is_none_or(|node| copies().into_iter().flatten().any(|a| a.node == node))
     };
     let mut waiting: BTreeMap<(u8, Kind), (usize, Vec<String>)> = BTreeMap::new();
     for kind in [Kind::Owner, Kind::Reader, Kind::Segment] {

@@ -90,7 +90,7 @@ fn explain_drain(view: &ClusterView, dirty: &DirtySets, node: NodeId) -> Vec<Str
     let collections = ids.into_iter().filter_map(|id| placement.collection(id));
     for collection in collections.take(MAX_LISTED) {
         let blockers = match collection.info.dropped {
-            true => collection_blockers(view, dirty, collection).into_iter(),
+            true => collection_blockers(view, dirty, collection, None).into_iter(),
             false => drain_blockers(view, collection, node).into_iter(),
         };
         sentences.extend(blockers.map(|sentence| format!("{}: {sentence}", collection.name())));
@@ -100,7 +100,7 @@ fn explain_drain(view: &ClusterView, dirty: &DirtySets, node: NodeId) -> Vec<Str
 
 /// What keeps the collection's items on a draining node.
 fn drain_blockers(view: &ClusterView, collection: &Collection, node: NodeId) -> Vec<String> {
-    let mut sentences = item_blockers(view, collection, Some(node));
+    let mut sentences = item_blockers(view, collection, Some(node), None);
     let mut owners = collection.owner_slots();
     if owners.any(|(_, slot)| slot.standbys().any(|standby| standby.node == node)) {
         sentences.extend(standby_blockers(view, collection));

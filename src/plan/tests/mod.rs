@@ -20,5 +20,6 @@ mod rules;
 mod segments;
 mod services;
 mod standbys;
+mod waiting;
 mod warnings;
 mod zones;

@@ -3453,6 +3453,7 @@ type WaitRequest struct {
 	WaitMs        uint32                 `protobuf:"varint,2,opt,name=wait_ms,json=waitMs,proto3" json:"wait_ms,omitempty"`
 	Node          *string                `protobuf:"bytes,3,opt,name=node,proto3,oneof" json:"node,omitempty"`
 	Service       *string                `protobuf:"bytes,4,opt,name=service,proto3,oneof" json:"service,omitempty"`
+	Began         *uint64                `protobuf:"varint,5,opt,name=began,proto3,oneof" json:"began,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3515,12 +3516,20 @@ func (x *WaitRequest) GetService() string {
 	return ""
 }
 
+func (x *WaitRequest) GetBegan() uint64 {
+	if x != nil && x.Began != nil {
+		return *x.Began
+	}
+	return 0
+}
+
 type Progress struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Settled       bool                   `protobuf:"varint,1,opt,name=settled,proto3" json:"settled,omitempty"`
 	Served        uint64                 `protobuf:"varint,2,opt,name=served,proto3" json:"served,omitempty"`
 	Wanted        uint64                 `protobuf:"varint,3,opt,name=wanted,proto3" json:"wanted,omitempty"`
 	Blockers      []*Finding             `protobuf:"bytes,4,rep,name=blockers,proto3" json:"blockers,omitempty"`
+	Began         *uint64                `protobuf:"varint,5,opt,name=began,proto3,oneof" json:"began,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3581,6 +3590,13 @@ func (x *Progress) GetBlockers() []*Finding {
 		return x.Blockers
 	}
 	return nil
+}
+
+func (x *Progress) GetBegan() uint64 {
+	if x != nil && x.Began != nil {
+		return *x.Began
+	}
+	return 0
 }
 
 type ExplainRequest struct {
@@ -4190,23 +4206,27 @@ const file_shardwright_v1_queries_proto_rawDesc = "" +
 	"\amessage\x18\x05 \x01(\tR\amessage\x12\x16\n" +
 	"\x06reason\x18\x06 \x01(\tR\x06reasonB\r\n" +
 	"\v_collectionB\a\n" +
-	"\x05_node\"\xa7\x01\n" +
+	"\x05_node\"\xcc\x01\n" +
 	"\vWaitRequest\x12#\n" +
 	"\n" +
 	"collection\x18\x01 \x01(\tH\x00R\n" +
 	"collection\x88\x01\x01\x12\x17\n" +
 	"\await_ms\x18\x02 \x01(\rR\x06waitMs\x12\x17\n" +
 	"\x04node\x18\x03 \x01(\tH\x01R\x04node\x88\x01\x01\x12\x1d\n" +
-	"\aservice\x18\x04 \x01(\tH\x02R\aservice\x88\x01\x01B\r\n" +
+	"\aservice\x18\x04 \x01(\tH\x02R\aservice\x88\x01\x01\x12\x19\n" +
+	"\x05began\x18\x05 \x01(\x04H\x03R\x05began\x88\x01\x01B\r\n" +
 	"\v_collectionB\a\n" +
 	"\x05_nodeB\n" +
 	"\n" +
-	"\b_service\"\x89\x01\n" +
+	"\b_serviceB\b\n" +
+	"\x06_began\"\xae\x01\n" +
 	"\bProgress\x12\x18\n" +
 	"\asettled\x18\x01 \x01(\bR\asettled\x12\x16\n" +
 	"\x06served\x18\x02 \x01(\x04R\x06served\x12\x16\n" +
 	"\x06wanted\x18\x03 \x01(\x04R\x06wanted\x123\n" +
-	"\bblockers\x18\x04 \x03(\v2\x17.shardwright.v1.FindingR\bblockers\"\xbc\x01\n" +
+	"\bblockers\x18\x04 \x03(\v2\x17.shardwright.v1.FindingR\bblockers\x12\x19\n" +
+	"\x05began\x18\x05 \x01(\x04H\x00R\x05began\x88\x01\x01B\b\n" +
+	"\x06_began\"\xbc\x01\n" +
 	"\x0eExplainRequest\x12#\n" +
 	"\n" +
 	"collection\x18\x01 \x01(\tH\x00R\n" +
@@ -4424,6 +4444,7 @@ func file_shardwright_v1_queries_proto_init() {
 	file_shardwright_v1_queries_proto_msgTypes[45].OneofWrappers = []any{}
 	file_shardwright_v1_queries_proto_msgTypes[48].OneofWrappers = []any{}
 	file_shardwright_v1_queries_proto_msgTypes[49].OneofWrappers = []any{}
+	file_shardwright_v1_queries_proto_msgTypes[50].OneofWrappers = []any{}
 	file_shardwright_v1_queries_proto_msgTypes[51].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
