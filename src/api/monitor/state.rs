@@ -2,13 +2,16 @@
 
 use std::sync::Arc;
 
+
 use http::StatusCode;
+use parking_lot::Mutex;
 
 use super::availability::{self, Availability};
 use crate::api::Api;
 use crate::api::blocking::BlockingPool;
 use crate::api::etcd::Keyspace;
 use crate::api::security::CredentialStore;
+use crate::plan::ZoneExposure;
 
 pub(super) type HttpError = (StatusCode, String);
 
@@ -21,6 +24,8 @@ pub(crate) struct Monitor {
     pub(super) availability: Arc<Availability>,
     #[cfg(feature = "dashboard")]
     pub(super) snapshots: Arc<super::dashboard::Snapshots>,
+    /// As of the last scrape.
+    pub(super) zones: Arc<Mutex<ZoneExposure>>,
     scans: BlockingPool,
 }
 
@@ -36,6 +41,7 @@ impl Monitor {
             credentials,
             #[cfg(feature = "dashboard")]
             snapshots: Arc::default(),
+            zones: Arc::default(),
             scans: BlockingPool::new(1),
         }
     }

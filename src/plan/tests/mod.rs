@@ -5,6 +5,7 @@ mod backoff;
 mod cluster;
 mod elastic;
 mod explain;
+mod exposure;
 mod failures;
 mod histories;
 mod milvus_balance;
