@@ -70,7 +70,8 @@ impl Client {
     /// [`NotFound`](ErrorKind::NotFound).
     pub async fn wait_for_node(&self, node: &str, timeout: Duration) -> Result<(), Error> {
         let end = after(timeout);
-        self.wait_until_known(node, timeout.min(self.timeout())).await?;
+        self.wait_until_known(node, timeout.min(self.timeout()))
+            .await?;
         let request = pb::WaitRequest {
             node: Some(node.into()),
             ..pb::WaitRequest::default()
@@ -111,7 +112,8 @@ impl Client {
                 return Ok(());
             }
             if Instant::now() >= end {
-                let hint = nearest(node, known).map(|id| format!("; the nearest known node is {id}"));
+                let hint =
+                    nearest(node, known).map(|id| format!("; the nearest known node is {id}"));
                 let hint = hint.unwrap_or_default();
                 return Err(Error::not_found(format!("no node {node} has joined{hint}")));
             }

@@ -5,9 +5,9 @@ use std::rc::Rc;
 
 use super::balance::{self, BalanceGroup, Effort, Mobility, Resources};
 use super::check::{Entry, ItemSet, Requirement};
-use super::{rules, standbys};
 use super::view::{ClusterView, PlannedMove, Pool};
 use super::weights::{self, Weights};
+use super::{rules, standbys};
 use crate::state::placement::{CollectionId, NodeId, NodeSet, Reason};
 
 /// An index that no node has. Excluding it tells the solver that an item's loads may fail.
@@ -35,7 +35,9 @@ pub(super) fn plan_moves(
     let mut solved = Solved::default();
     for set in sets.iter_mut() {
         for entry in &mut set.entries {
-            if let Some(needs) = standbys::instead_of_full_standby(view, set.collection, &set.nodes, entry) {
+            if let Some(needs) =
+                standbys::instead_of_full_standby(view, set.collection, &set.nodes, entry)
+            {
                 entry.needs = needs;
             }
             let to = known_destination(entry, &set.nodes);

@@ -11,7 +11,7 @@ use crate::state::record::differences;
 
 /// For each zone that matters, how many of the collection's channels have complete routes, and all
 /// of them through that zone. A route through one of the `gone` nodes does not count as complete.
-pub(super) fn channels_at_risk<Z: Copy + Ord>(
+pub(crate) fn channels_at_risk<Z: Copy + Ord>(
     placement: &Placement,
     collection: &Collection,
     gone: &NodeSet,
@@ -42,7 +42,11 @@ fn zones_needed<Z: Copy + Ord>(
         let mut zones = Vec::from_iter(nodes.iter().filter_map(&zone_of));
         zones.sort_unstable();
         zones.dedup();
-        zones.retain(|zone| common.as_ref().is_none_or(|c| c.binary_search(zone).is_ok()));
+        zones.retain(|zone| {
+            common
+                .as_ref()
+                .is_none_or(|c| c.binary_search(zone).is_ok())
+        });
         if common.insert(zones).is_empty() {
             break;
         }
@@ -70,14 +74,20 @@ impl ZoneExposure {
         if self.zones.is_empty() {
             return 0;
         }
-        let (known, mut walked) = (std::mem::replace(&mut self.known, placement.collections.clone()), 0);
+        let (known, mut walked) = (
+            std::mem::replace(&mut self.known, placement.collections.clone()),
+            0,
+        );
         for (&id, old, new) in differences(&known, &placement.collections) {
             let mut needed = self.needed.remove(&id).unwrap_or_default();
-            let is_read = |c: &&Arc<Collection>| c.info.loaded && !c.info.dropped && !c.is_releasing();
+            let is_read =
+                |c: &&Arc<Collection>| c.info.loaded && !c.info.dropped && !c.is_releasing();
             let Some(new) = new.filter(is_read) else {
                 continue;
             };
-            let old = old.filter(is_read).filter(|old| old.replicas.keys().eq(new.replicas.keys()));
+            let old = old
+                .filter(is_read)
+                .filter(|old| old.replicas.keys().eq(new.replicas.keys()));
             let channels = match old {
                 Some(old) => changed_channels(old, new),
                 None => {
@@ -93,14 +103,16 @@ impl ZoneExposure {
                     zones => needed.insert(channel, zones),
                 };
             }
-            self.needed.extend((!needed.is_empty()).then_some((id, needed)));
+            self.needed
+                .extend((!needed.is_empty()).then_some((id, needed)));
         }
         walked
     }
 
     fn update_nodes(&mut self, placement: &Placement, unreachable: &NodeSet) {
         let nodes = placement.nodes.values().filter(|node| !node.is_removed());
-        let zones = Vec::from_iter(nodes.filter_map(|node| Some((node.id, placement.zone_of(node)?))));
+        let zones =
+            Vec::from_iter(nodes.filter_map(|node| Some((node.id, placement.zone_of(node)?))));
         let names = BTreeSet::from_iter(zones.iter().map(|&(_, zone)| zone));
         let names = Vec::from_iter(names.into_iter().map(str::to_owned));
         let index = |zone: &str| names.partition_point(|name| name.as_str() < zone);
@@ -127,7 +139,8 @@ impl ZoneExposure {
 
     /// How many zones are needed by a collection that wants two or more replicas.
     pub(crate) fn zones_at_risk(&self, placement: &Placement) -> usize {
-        let is_replicated = |id| (placement.collection(id)).is_some_and(|c| placement.wanted(c).replicas > 1);
+        let is_replicated =
+            |id| (placement.collection(id)).is_some_and(|c| placement.wanted(c).replicas > 1);
         let replicated = self.needed.iter().filter(|&(&id, _)| is_replicated(id));
         BTreeSet::from_iter(replicated.flat_map(|(_, needed)| needed.values().flatten())).len()
     }
@@ -138,7 +151,12 @@ fn changed_channels(old: &Collection, new: &Collection) -> BTreeSet<u32> {
     let routes = differences(&old.routes, &new.routes).map(|(&(_, channel), ..)| channel);
     let segments = differences(&old.segments, &new.segments).map(|(&(channel, _), ..)| channel);
     let ranges = differences(&old.ranges, &new.ranges).map(|(&channel, ..)| channel);
-    (slots.map(|(item, ..)| item.channel()).chain(routes).chain(segments).chain(ranges)).collect()
+    (slots
+        .map(|(item, ..)| item.channel())
+        .chain(routes)
+        .chain(segments)
+        .chain(ranges))
+    .collect()
 }
 
 /// The nodes of each of a channel's complete routes that has none of the `gone` nodes.

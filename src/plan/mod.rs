@@ -49,7 +49,7 @@ mod weights;
 
 pub(crate) use dry_run::{DryRun, Move, dry_run};
 pub(crate) use explain::{Subject, warnings, why_replica_waits, zone_warnings};
-pub(crate) use exposure::ZoneExposure;
+pub(crate) use exposure::{ZoneExposure, channels_at_risk};
 pub(crate) use layout::{
     LayoutMove, LayoutNode, LayoutPlan, LayoutResource, LayoutSegment, plan_layout,
 };

@@ -44,7 +44,12 @@ pub(super) async fn serve(
         nodes(&mut page, &state.placement, metrics.has_leader);
         assignments(&mut page, &state.placement, unreachable);
         (shared.availability).write(&mut page, &state.placement, metrics.is_leader);
-        zones::add(&mut page, &mut shared.zones.lock(), &state.placement, unreachable);
+        zones::add(
+            &mut page,
+            &mut shared.zones.lock(),
+            &state.placement,
+            unreachable,
+        );
         store(&mut page, &state, keyspace.watches());
         port(&mut page, &traffic);
         page.finish()

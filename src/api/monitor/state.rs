@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-
 use http::StatusCode;
 use parking_lot::Mutex;
 

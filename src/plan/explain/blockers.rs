@@ -110,7 +110,11 @@ pub(in crate::plan) fn collection_blockers(
     sentences
 }
 
-fn route_blocker(view: &ClusterView, collection: &Collection, newest: Option<SegmentKey>) -> Option<String> {
+fn route_blocker(
+    view: &ClusterView,
+    collection: &Collection,
+    newest: Option<SegmentKey>,
+) -> Option<String> {
     let channel = collection.placed_channels().find(|&channel| {
         match newest.and_then(|newest| version_before_later_segments(collection, channel, newest)) {
             Some(version) => !has_reached(collection, channel, version),
@@ -125,8 +129,14 @@ fn route_blocker(view: &ClusterView, collection: &Collection, newest: Option<Seg
 }
 
 /// The channel's last version that has no segment later than `newest`. `None` if that is its latest.
-fn version_before_later_segments(collection: &Collection, channel: u32, newest: SegmentKey) -> Option<u64> {
-    let mut segments = collection.segments.range((channel, newest)..=(channel, SegmentKey(u64::MAX)));
+fn version_before_later_segments(
+    collection: &Collection,
+    channel: u32,
+    newest: SegmentKey,
+) -> Option<u64> {
+    let mut segments = collection
+        .segments
+        .range((channel, newest)..=(channel, SegmentKey(u64::MAX)));
     let (_, first) = segments.find(|&(&(_, key), _)| key > newest)?;
     Some(first.added.saturating_sub(1))
 }
@@ -135,5 +145,10 @@ fn version_before_later_segments(collection: &Collection, channel: u32, newest: 
 fn has_reached(collection: &Collection, channel: u32, version: u64) -> bool {
     let replicas = collection.replicas.values().filter(|r| !r.retiring);
     let mut routes = replicas.filter_map(|replica| collection.routes.get(&(replica.id, channel)));
-    routes.all(|route| route.current.as_ref().is_some_and(|at| at.version >= version))
+    routes.all(|route| {
+        route
+            .current
+            .as_ref()
+            .is_some_and(|at| at.version >= version)
+    })
 }

@@ -68,8 +68,10 @@ pub(super) fn item_blockers(
 ) -> Vec<String> {
     let included = |entry: &&Entry| {
         let copies = || collection.slots.get(&entry.item).map(|s| &s.assignments);
-        let is_later = |newest| matches!(entry.item, Item::Segment { segment, .. } if segment > newest);
-        !newest.is_some_and(is_later) && on.is_none_or(|node| copies().into_iter().flatten().any(|a| a.node == node))
+        let is_later =
+            |newest| matches!(entry.item, Item::Segment { segment, .. } if segment > newest);
+        !newest.is_some_and(is_later)
+            && on.is_none_or(|node| copies().into_iter().flatten().any(|a| a.node == node))
     };
     let mut waiting: BTreeMap<(u8, Kind), (usize, Vec<String>)> = BTreeMap::new();
     for kind in [Kind::Owner, Kind::Reader, Kind::Segment] {

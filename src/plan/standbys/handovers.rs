@@ -23,19 +23,22 @@ pub(crate) fn instead_of_full_standby(
     let slot = collection.slots.get(&entry.item)?;
     slot.standbys().find(|standby| standby.node == node)?;
     let uses = view.uses(collection, entry.item)?;
-    let has_room = |node| entry.planned() == Some(node) || rules::lacks(view, node, &uses).is_none();
+    let has_room =
+        |node| entry.planned() == Some(node) || rules::lacks(view, node, &uses).is_none();
     if entry.failed || has_room(node) {
         return None;
     }
     let mut others = slot.warm_standbys().map(|standby| standby.node);
-    Some(match others.find(|&node| nodes.contains(node) && has_room(node)) {
-        Some(node) => Requirement::Node(node, reason),
-        None => Requirement::AnyNode {
-            reason,
-            preferred: None,
-            excluded: Vec::new(),
+    Some(
+        match others.find(|&node| nodes.contains(node) && has_room(node)) {
+            Some(node) => Requirement::Node(node, reason),
+            None => Requirement::AnyNode {
+                reason,
+                preferred: None,
+                excluded: Vec::new(),
+            },
         },
-    })
+    )
 }
 
 /// Channels that are balanced by count are alike to the solver. This chooses among them, and pairs the nodes that give

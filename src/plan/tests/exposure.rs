@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::cluster::*;
 use crate::model::change::Change;
-use crate::plan::ZoneExposure;
+use crate::plan::{ZoneExposure, channels_at_risk};
 use crate::state::placement::NodeSet;
 
 #[test]
@@ -20,7 +20,7 @@ fn only_the_routes_of_changed_channels_are_walked_again() {
 }
 
 #[test]
-fn the_figures_match_the_routes_at_every_step() {
+fn the_figures_match_a_walk_of_all_routes_at_every_step() {
     let mut cluster = Cluster::in_zones(&[2, 2, 2]);
     cluster.set("max-loads-per-node", "2");
     let changes: [fn(&mut Cluster); 8] = [
@@ -31,8 +31,7 @@ fn the_figures_match_the_routes_at_every_step() {
         |c| {
             let node = c.zone_nodes("b").remove(0);
             c.label(&node, "zone", Some("d"));
-        }
-        ,
+        },
         |c| c.load(C, 3, &[]),
         |c| c.kill_zone("c"),
         |c| c.change(Change::ReleaseCollection { name: named(C) }),
@@ -42,13 +41,12 @@ fn the_figures_match_the_routes_at_every_step() {
         change(&mut cluster);
         loop {
             exposure.update(&cluster.placement, &NodeSet::default());
-            let mut expected = BTreeMap::<String, u64>::new();
-            for zone in cluster.zones_needed(C).into_values().flatten() {
-                *expected.entry(zone).or_default() += 1;
-            }
+            let (placement, none) = (&cluster.placement, NodeSet::default());
+            let zone_of = |node| placement.zone_of(placement.node(node)?);
+            let mut expected = channels_at_risk(placement, cluster.collection(C), &none, zone_of);
+            expected.retain(|_, _| cluster.collection(C).info.loaded);
             let found = exposure.channels().filter(|&(_, count)| count > 0);
-            let found = BTreeMap::from_iter(found.map(|(zone, count)| (zone.to_owned(), count)));
-            assert_eq!(found, expected);
+            assert_eq!(BTreeMap::from_iter(found), expected);
             at_risk += exposure.zones_at_risk(&cluster.placement);
             let limit = cluster.seen.now + 5 * SECOND;
             if !(cluster.decide() || cluster.report() || cluster.advance_to_next_work(limit)) {

@@ -166,7 +166,8 @@ fn a_failover_goes_to_standbys_only_as_far_as_their_nodes_have_room() {
         let granted = Vec::from_iter(granted.map(|owner| cluster.name_of(owner.node)));
         assert_eq!(granted, vec!["w2"; granted_on_w2]);
         cluster.settle();
-        assert!(is_within_amounts(&cluster), "{}", cluster.dump());
+        let on_w2 = granted_on_w2 as u64;
+        assert_eq!(cluster.counts(Kind::Owner), [on_w2, 3 - on_w2]);
     }
 }
 

@@ -30,10 +30,17 @@ fn a_wait_ends_once_the_segments_from_before_it_are_in_the_routes() {
     let route = |cluster: &Cluster| {
         let collection = cluster.collection(C);
         let replica = *collection.replicas.keys().next().unwrap();
-        collection.complete_route(replica, 0).unwrap().segments.len()
+        collection
+            .complete_route(replica, 0)
+            .unwrap()
+            .segments
+            .len()
     };
     assert_eq!(route(&cluster), 5);
-    assert_eq!(cluster.blockers_since(began), ["c: the route of channel 0 is about to advance"]);
+    assert_eq!(
+        cluster.blockers_since(began),
+        ["c: the route of channel 0 is about to advance"]
+    );
     for _ in 0..5 {
         cluster.commit_one_more();
         cluster.assert_blocked_by("is loading on w1");
@@ -53,7 +60,11 @@ fn a_node_is_ready_and_its_restart_ends_while_it_loads_segments_that_no_route_ha
     while !cluster.planner_state().node_blockers(w1).is_empty() || rounds == 0 {
         cluster.commit_one_more();
         rounds += 1;
-        assert!(rounds < 30, "{:?}", cluster.planner_state().node_blockers(w1));
+        assert!(
+            rounds < 30,
+            "{:?}",
+            cluster.planner_state().node_blockers(w1)
+        );
     }
     assert!(cluster.placement.totals(w1).loading > 0);
     assert!(!cluster.placement.meta.expects_back(w1));

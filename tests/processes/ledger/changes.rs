@@ -74,6 +74,8 @@ fn no_query_fails_through_planned_changes_and_sums_stay_exact_through_faults() {
     workload.stop_producing();
     cluster.wait_for_nodes(NODES.len());
     cluster.run("wait");
+    let files = std::fs::read_dir(cluster.path("data/segments")).unwrap();
+    let files = Vec::from_iter(files.map(|file| file.unwrap().path()));
     workload.expect_exact_answers("the end");
     workload.take_tally();
     workload.expect_no_failure("the end");
@@ -83,13 +85,32 @@ fn no_query_fails_through_planned_changes_and_sums_stay_exact_through_faults() {
     let sealed: usize = (0..CHANNELS as usize)
         .map(|channel| rows(&routes["channels"][channel]["readers"][0]["segments"]).len())
         .sum();
-    let written = std::fs::read_dir(cluster.path("data/segments"))
-        .unwrap()
-        .count();
+    let written = files.len();
     assert!(
         sealed > 0 && written > 2 * sealed,
         "too little was sealed and compacted: {sealed} of {written}"
     );
+
+    cluster.run("balance pause");
+    cluster.run("wait");
+    // A standby has read each segment as it was committed, so it takes over without their files.
+    files
+        .iter()
+        .for_each(|file| std::fs::remove_file(file).unwrap());
+    for (channel, owner) in cluster.owners("ledger") {
+        let standbys =
+            || cluster.json("routes ledger")["channels"][channel as usize]["standbys"].clone();
+        let standby = eventually("a warm standby", || {
+            Some(standbys()[0]["node"].as_str()?.to_owned())
+        });
+        cluster.run(format!(
+            "move ledger --channel {channel} --from {}",
+            owner.node
+        ));
+        until("the standby to serve", || {
+            (cluster.owners("ledger").get(&channel)).is_some_and(|owner| owner.node == standby)
+        });
+    }
 }
 
 #[test]

@@ -178,7 +178,7 @@ fn each_caller_is_served_exactly_what_its_role_allows() {
 }
 
 /// One field of a protobuf message.
-fn field(tag: u8, bytes: &[u8]) -> Vec<u8> {
+pub(super) fn field(tag: u8, bytes: &[u8]) -> Vec<u8> {
     [&[tag << 3 | 2, u8::try_from(bytes.len()).unwrap()], bytes].concat()
 }
 

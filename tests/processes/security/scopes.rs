@@ -3,7 +3,9 @@
 use std::process::Command;
 
 use shardwright::testbed::Exit;
+use tonic::Code;
 
+use super::access::field;
 use crate::harness::*;
 
 const LIMITS: &str = "service=search prefix=/search/";
@@ -13,6 +15,38 @@ fn as_search(cluster: &Cluster, member: &str, args: &str) -> Command {
     let mut command = cluster.command(format!("--endpoints {} {args}", cluster.address(member)));
     command.env("SHARDWRIGHT_TOKEN", pki::token("search"));
     command
+}
+
+/// `caller` has `LIMITS`, and the key `/other/k` has the value `secret`.
+fn check_etcd_api(cluster: &Cluster, caller: &RawClient) {
+    let call = |method: &str, message: &[u8]| {
+        let response = caller
+            .call(&format!("/etcdserverpb.{method}"), message)
+            .unwrap();
+        assert!(!response.text().contains("secret"), "{method}");
+        response.code()
+    };
+    let (on_success, on_failure, put_op) = (2, 3, 2);
+    for (key, code) in [
+        ("/search/etcd", Code::Ok),
+        ("/other/k", Code::PermissionDenied),
+    ] {
+        let key = field(1, key.as_bytes());
+        let put = [key.clone(), field(2, b"from etcd")].concat();
+        assert_eq!(call("KV/DeleteRange", &key), code);
+        assert_eq!(call("KV/Put", &put), code);
+        assert_eq!(call("KV/Range", &key), code);
+        for branch in [on_success, on_failure] {
+            assert_eq!(call("KV/Txn", &field(branch, &field(put_op, &put))), code);
+        }
+    }
+    let range = |end: &[u8]| [field(1, b"/search/"), field(2, end)].concat();
+    assert_eq!(call("KV/Range", &range(b"/search0")), Code::Ok);
+    assert_eq!(call("KV/Range", &range(b"\0")), Code::PermissionDenied);
+    let revision_1 = [1 << 3, 1];
+    assert_eq!(call("KV/Compact", &revision_1), Code::PermissionDenied);
+    assert!(cluster.run("kv get /search/etcd").contains("from etcd"));
+    assert!(cluster.run("kv get /other/k").contains("secret"));
 }
 
 #[test]
@@ -86,6 +120,7 @@ fn a_limited_token_runs_its_own_service_and_touches_no_other() {
     let pages = cluster
         .https(follower, "ca.pem", None)
         .bearer(&pki::token("search"));
+    check_etcd_api(&cluster, &pages);
     for page in ["/metrics", "/dashboard/data", "/dashboard/view"] {
         assert!(!pages.page(page).contains("/other/"), "{page}");
     }
@@ -97,16 +132,35 @@ fn a_limited_token_runs_its_own_service_and_touches_no_other() {
 }
 
 #[test]
-fn a_certificate_carries_its_limits_beside_its_role() {
-    let (cluster, authority) = pki::secured(1, "");
+fn a_certificate_carries_its_limits_beside_its_role_in_both_apis() {
+    let (cluster, authority) = pki::secured(3, "");
     authority.issue(&cluster, "search", &format!("admin {LIMITS}"));
-    let attempt = |args: &str| {
+    cluster.run("config set join-window 0s");
+    cluster.workers(1, "");
+    cluster.run("collection create books --channels 1 --wait");
+    cluster.run("kv put /other/k secret");
+
+    let follower = &cluster.followers()[0];
+    let command = |args: &str| {
         let identity = "--tls-cert search.pem --tls-key search.key";
-        let mut command = cluster.command(format!("{identity} {args}"));
+        let mut command = as_search(&cluster, follower, &format!("{identity} {args}"));
         command.env_remove("SHARDWRIGHT_TOKEN");
-        Outcome::of(command)
+        command
     };
+    let attempt = |args: &str| Outcome::of(command(args));
+    cluster.spawn("s1", command("worker --id s1 --service search"));
+    attempt("collection create index --channels 1 --service search --wait").success();
     attempt("kv put /search/k v").success();
     attempt("kv put /other/k v").refused("begin with /search/");
-    attempt("collection create books --channels 1").refused("limited to the service search");
+    let token = cluster.owners("books")[&0].token;
+    for denied in [
+        "collection create films --channels 1",
+        "collection drop books",
+        &format!("commit bad --collection books --channel 0 --owner-token {token}"),
+        "node drain w1",
+        "worker --id w2",
+    ] {
+        attempt(denied).refused("limited to the service search");
+    }
+    check_etcd_api(&cluster, &cluster.https(follower, "ca.pem", Some("search")));
 }

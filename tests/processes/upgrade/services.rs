@@ -16,7 +16,10 @@ fn a_worker_of_a_service_registers_once_with_release_1_takes_nothing_and_joins_a
     cluster.workers(1, "");
     cluster.run("collection create books --channels 4 --wait");
     cluster.run("wait --node w1");
-    cluster.refuses("wait --node v1 --timeout 2s", "no node v1 has joined; the nearest known node is w1");
+    cluster.refuses(
+        "wait --node v1 --timeout 2s",
+        "no node v1 has joined; the nearest known node is w1",
+    );
     cluster.run("segment add books --channel 3 a:10");
     let channels = cluster.json("channel list books");
     assert_eq!(channels[3]["owner"], "w1");

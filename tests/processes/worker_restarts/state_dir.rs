@@ -75,6 +75,28 @@ fn crashed_nodes_get_their_own_channels_back_with_no_lease_or_join_window() {
 }
 
 #[test]
+fn from_the_third_crash_in_a_row_other_nodes_take_over_at_once_and_a_lone_node_still_serves() {
+    let cluster = cluster();
+    start_first(&cluster, "--state-dir state");
+    let crash = || {
+        cluster.kill("w1");
+        let before = acquired(&cluster, "w1");
+        cluster.restart("w1");
+        before
+    };
+    for _ in 0..3 {
+        let before = crash();
+        until("four owners", || acquired(&cluster, "w1") == before + 4);
+    }
+    cluster.worker("w2", "");
+    cluster.wait_for_nodes(2);
+    cluster.run("wait");
+    assert_eq!(acquired(&cluster, "w2"), 2);
+    crash();
+    until("w2 to own all", || acquired(&cluster, "w2") == 4);
+}
+
+#[test]
 fn a_frozen_predecessor_proves_nothing_until_it_is_killed() {
     let cluster = cluster();
     start_first(&cluster, "--state-dir state");
