@@ -39,7 +39,7 @@ impl Keyspace {
                 ))
             }
             (Ok(AlarmAction::Deactivate), Some(_)) => Err(Status::failed_precondition(
-                "members have different states: see `shardwright member list`, and rebuild the one that differs",
+                "members have different states: see \"The digest alarm\" in the runbook",
             )),
             _ => Err(Status::unimplemented(
                 "alarms follow from the state of a member, and cannot be raised by a call",

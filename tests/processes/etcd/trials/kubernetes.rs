@@ -8,9 +8,10 @@ use super::through_failures;
 use crate::harness::*;
 
 #[test]
-#[ignore = "needs kube-apiserver and kubectl"]
+#[ignore = "needs kube-apiserver, kubectl and curl"]
 fn slow_trial_kube_apiserver_writes_lists_and_watches_through_failures() {
-    let (cluster, _) = pki::secured(3, "");
+    // Its start opens hundreds of TLS connections at once, which a debug build is slow to accept.
+    let (cluster, _) = pki::secured(3, "--election-timeout 2s");
     let (port, key) = (Port::reserve().unwrap(), KeyPair::generate().unwrap());
     cluster.write("accounts.key", key.serialize_pem());
     cluster.write("accounts.pub", key.public_key_pem());
@@ -39,7 +40,14 @@ fn slow_trial_kube_apiserver_writes_lists_and_watches_through_failures() {
         )
     };
     let run = |args: &str| Outcome::of(kubectl(args));
-    let wait_until_ready = || until("the API server", || run("get --raw /readyz").succeeded());
+    // Polling with `kubectl` would take most of a small machine.
+    let readyz = format!(
+        "-sf --noproxy * --cacert ca.pem --oauth2-bearer secret https://{}/readyz",
+        port.address()
+    );
+    let is_ready = || Outcome::of(program("curl", readyz.clone())).succeeded();
+    let wait_until_ready = || until("the API server", is_ready);
+    cluster.wait_for_log("apiserver", "Serving securely");
     wait_until_ready();
     run("create namespace trial").success();
     cluster.spawn("watch", kubectl("-n trial get configmaps --watch -o name"));

@@ -83,8 +83,9 @@ impl Drop for Database<'_> {
         self.cluster.kill(self.name);
         let pid_file = self.cluster.path(self.name).join("data/postmaster.pid");
         let text = fs::read_to_string(pid_file).unwrap_or_default();
+        // The number is negative while `initdb` runs, which ends with Patroni.
         let pid = text.lines().next().and_then(|pid| pid.parse().ok());
-        if let Some(pid) = pid.and_then(Pid::from_raw) {
+        if let Some(pid) = pid.filter(|&pid| pid > 0).and_then(Pid::from_raw) {
             let _ = kill_process(pid, Signal::QUIT);
         }
     }
@@ -95,7 +96,8 @@ impl Drop for Database<'_> {
 fn slow_trial_patroni_keeps_its_primary_through_failures_and_then_fails_over() {
     let cluster = &with_passwords();
     let primary = Database::start(cluster, "pg1");
-    primary.wait_for("select pg_is_in_recovery()", "f");
+    cluster.wait_for_log("pg1", "trying to bootstrap");
+    cluster.wait_for_log("pg1", "initialized a new cluster");
     cluster.wait_for_log("pg1", "the leader with the lock");
     primary.sql("create table steps (step int)").success();
     let replica = Database::start(cluster, "pg2");
