@@ -19,6 +19,8 @@ const LAST_OFFERS: usize = 2;
 /// How many items may leave a node to clear room for one, and how many are tried for each of those moves.
 const EVICTIONS: usize = 24;
 const EVICTION_OFFERS: usize = 32;
+/// How many nodes are looked at to find a few on which room may be cleared.
+const EVICTION_TARGETS: usize = 32;
 /// The most work for one search.
 const SEARCH_BUDGET: u64 = 1_000_000;
 /// With one resource, large items are swapped only for a node that is this much of its share above
@@ -199,8 +201,11 @@ impl<'a, 'b> Search<'a, 'b> {
         let mut targets: Vec<_> = nodes.map(|n| (usage.shortfall(n, item, None), n)).collect();
         targets.sort_unstable();
         self.usage.work += targets.len() as u64 * EXACT_WORK;
-        let before = (self.change, self.price);
-        for &(_, to) in targets.iter().take(WIDTH / 2) {
+        let (before, mut tried) = ((self.change, self.price), 0);
+        for &(_, to) in targets.iter().take(EVICTION_TARGETS) {
+            if tried == WIDTH / 2 {
+                break;
+            }
             while self.path.len() < EVICTIONS
                 && self.usage.work < self.budget
                 && let Some((other, onward)) = self.eviction(to, item)
@@ -211,6 +216,8 @@ impl<'a, 'b> Search<'a, 'b> {
                 self.push(item, to);
                 self.consider();
             }
+            // A node that can give nothing away does not count.
+            tried += usize::from(!self.path.is_empty());
             while let Some(hop) = self.path.pop() {
                 self.usage.transfer(hop.item, hop.from);
             }
