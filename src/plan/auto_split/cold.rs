@@ -10,7 +10,8 @@ use crate::state::placement::{Collection, Item, Stage};
 const SMALL_PART: Amount = 20;
 /// or of the load at which they were split, while they fit in a share.
 const COOLED_PART: Amount = 4;
-/// A channel with this part of the load at which it was split is idle. It is not split, however little the others use.
+/// A channel with this part of the load at which it was split is idle. Once merged it is not split again, however
+/// little the others use, until its load has doubled.
 const IDLE_PART: Amount = 32;
 
 pub(super) fn is_idle(used: Amount, at_split: Amount) -> bool {
@@ -65,6 +66,10 @@ fn reported<'a>(
     let slot = collection.slots.get(&item)?;
     let may_merge = *collection.stage(channel) == Stage::Current
         && slot.pin.is_none()
+        && !slot
+            .assignments
+            .iter()
+            .any(|a| a.grant.is_some() && view.health().unreachable().contains(a.node))
         && !measurements.reporting.is_empty();
     measurements
         .averages

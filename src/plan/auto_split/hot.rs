@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::cold::is_idle;
-use crate::model::{Amount, Amounts};
+use crate::model::{Amount, Amounts, Name};
 use crate::plan::load_monitor::ACT_PERCENT;
 use crate::plan::view::{ClusterView, Pool, Share};
 use crate::state::placement::{Collection, Cut, Item, NodeId, Stage};
@@ -24,6 +24,8 @@ pub(crate) enum Obstacle {
     },
     /// Its owner reports no keys, and halving has not helped.
     NoKeys,
+    /// It was merged because it was idle, and its load has not doubled since.
+    Idle,
 }
 
 /// Where the channel's requests divide most evenly. `None` halves it.
@@ -32,7 +34,20 @@ pub(crate) fn choose_cut(
     collection: &Collection,
     channel: u32,
 ) -> Result<Option<Cut>, Obstacle> {
-    let range = collection.range_of(channel).ok_or(Obstacle::NoKeys)?;
+    let record = collection.ranges.get(&channel).ok_or(Obstacle::NoKeys)?;
+    let (range, uses) = (
+        record.range,
+        view.uses(collection, Item::Owner { channel })
+            .unwrap_or_default(),
+    );
+    let is_still_idle = |(name, used): (&Name, Amount)| {
+        let [at_split, at_merge] = [&record.weight_at_split, &record.weight_at_merge]
+            .map(|weight| weight.get(name).unwrap_or(0));
+        is_idle(used, at_split) && used <= 2 * at_merge
+    };
+    if uses.iter().all(is_still_idle) {
+        return Err(Obstacle::Idle);
+    }
     let keys = view
         .usage()
         .measurements()
@@ -115,12 +130,7 @@ fn heaviest(
         let may_move = !view.is_resting(collection.id(), Item::Owner { channel });
         let blocks =
             is_too_large || (is_stuck && may_move && used * 100 > share.fair * ACT_PERCENT);
-        let at_split = collection
-            .ranges
-            .get(&channel)?
-            .weight_at_split
-            .get(&share.resource);
-        if !blocks || at_split.is_some_and(|at_split| is_idle(used, at_split)) {
+        if !blocks {
             return None;
         }
         Some((used, channel, choose_cut(view, collection, channel).ok()?))

@@ -28,7 +28,7 @@ pub(super) fn apply(view: &ClusterView, collection: &Collection, set: &mut ItemS
     }
 }
 
-/// The heavier child's owner goes to the node of the heavier parent, which has its data already.
+/// The heavier child's owner goes to the node of the pinned or else the heavier parent, which has its data already.
 fn first_node(
     view: &ClusterView,
     collection: &Collection,
@@ -40,7 +40,13 @@ fn first_node(
         let items = channels
             .iter()
             .map(|&channel| entry.item.in_channel(channel));
-        items.min_by_key(|&item| Reverse(weight(view, collection, item)))
+        let is_pinned = |item: Item| {
+            collection
+                .slots
+                .get(&item)
+                .is_some_and(|slot| slot.pin.is_some())
+        };
+        items.min_by_key(|&item| Reverse((is_pinned(item), weight(view, collection, item))))
     };
     let parents_node = heaviest(&resize.parents)
         .and_then(|parent| Some(collection.slots.get(&parent)?.target()?.node))

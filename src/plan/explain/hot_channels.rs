@@ -68,6 +68,10 @@ fn describe(view: &ClusterView, collection: &Collection, channel: u32) -> String
             "it is split no further, since halving has not helped and its owner reports no keys"
                 .to_owned()
         }
+        Err(Obstacle::Idle) => {
+            "it was merged because it was idle, and stays whole until its load has doubled"
+                .to_owned()
+        }
         Ok(_) if !collection.info.properties.auto_split() => {
             "`channel split` cuts it, and `collection alter --auto-split` has the cluster do so"
                 .to_owned()

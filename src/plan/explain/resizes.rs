@@ -63,6 +63,8 @@ pub(super) fn describe_resize(
         )
     } else if let Some(child) = resize.children.iter().find(|&&child| !is_prepared(child)) {
         format!("the owner of channel {child} to be prepared")
+    } else if let Some(parent) = view.placement().lost_parent(collection, resize) {
+        format!("the lease of the lost owner of channel {parent} to end")
     } else if let Some(replica) = view.placement().replica_awaited_by(collection, resize) {
         format!("the new readers in place of those of replica {}", replica.0)
     } else {

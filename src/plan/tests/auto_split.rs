@@ -113,6 +113,21 @@ fn what_blocks_balance_is_split_and_merged_again_once_it_is_idle() {
 }
 
 #[test]
+fn a_channel_that_was_merged_as_idle_is_split_again_far_below_its_peak() {
+    let mut loaded = Loaded::new(2, 1, vec![100; 20]);
+    loaded.run(10);
+    loaded.requests = vec![1; 10];
+    loaded.run(45);
+    assert_eq!(loaded.channels(), 1);
+    loaded
+        .cluster
+        .assert_explained(Subject::Collection(named(C)), "because it was idle");
+    loaded.requests = vec![3; 20];
+    loaded.run(10);
+    assert!(loaded.busiest() <= 1.1);
+}
+
+#[test]
 fn load_that_moves_can_balance_splits_nothing() {
     let mut loaded = Loaded::new(2, 32, (0..300).map(|n| 1 + n % 7).collect());
     assert_eq!(loaded.run(30), 0);

@@ -2,7 +2,7 @@
 
 use super::cluster::*;
 use super::standbys::set_standbys;
-use crate::model::change::Change;
+use crate::model::change::{Change, Selection};
 use crate::model::{Kind, Properties};
 use crate::plan::Subject;
 use crate::state::placement::{Item, Reason};
@@ -188,6 +188,53 @@ fn a_reshard_can_be_changed_half_way() {
     cluster.reshard(5);
     cluster.settle();
     assert_eq!(cluster.parts(), [2, 2, 2, 4, 4]);
+}
+
+#[test]
+fn a_reshard_whose_children_cannot_be_prepared_can_be_stopped() {
+    let (collection, channel) = (named(C), 0);
+    for stop in [
+        Change::Reshard {
+            collection: named(C),
+            channels: 1,
+        },
+        Change::CancelResize {
+            collection,
+            channel,
+        },
+    ] {
+        let mut cluster = elastic(2, 1);
+        cluster.fail_loads(|_, load| load.channel != 0);
+        cluster.reshard(4);
+        cluster.run_for(SECOND);
+        cluster.change(stop);
+        cluster.settle();
+        assert_eq!(
+            (cluster.parts(), cluster.collection(C).info.reshard),
+            (vec![1], None)
+        );
+    }
+}
+
+#[test]
+fn a_merged_channel_keeps_the_pin_of_either_parent() {
+    for pinned in [1, 2] {
+        let mut cluster = elastic(3, 1);
+        cluster.split(0);
+        cluster.settle();
+        let from = cluster.owner_name(pinned);
+        cluster.pin(C, Selection::Owner(pinned), &from, None);
+        cluster.settle();
+        let node = cluster.owner_name(pinned);
+        cluster.change(Change::MergeChannels {
+            collection: named(C),
+            first: 1,
+            second: 2,
+        });
+        cluster.settle();
+        assert_eq!(cluster.owner_name(3), node);
+        assert!(cluster.slots().all(|slot| slot.pin.is_some()));
+    }
 }
 
 #[test]

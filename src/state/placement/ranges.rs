@@ -16,6 +16,9 @@ pub(crate) struct RangedChannel {
     /// values. An automatic merge compares the present load with it.
     #[n(2)]
     pub weight_at_split: Amounts,
+    /// For a merged channel, the sum of its parents' weights at that time.
+    #[n(3)]
+    pub weight_at_merge: Amounts,
 }
 
 /// A parent goes `Current`, `Outgoing`, `Revoked`, `Retired`. A child goes `Incoming`, `Current`.

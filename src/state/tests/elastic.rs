@@ -242,6 +242,27 @@ fn a_merged_channel_has_both_checkpoints_until_its_first_commit() {
 }
 
 #[test]
+fn a_merge_leaves_a_healthy_parent_serving_until_a_lost_ones_lease_has_ended() {
+    let mut log = Log::elastic();
+    log.split_first();
+    log.register_ranged("b", 2);
+    log.change(merge(2, 3)).unwrap();
+    log.prepare(4, "a");
+    assert_eq!(log.show(owner(2)), ["a Serving 2"]);
+    log.end_lease("b", 1);
+    assert_eq!(log.show(owner(2)), ["a Releasing 2"]);
+}
+
+#[test]
+fn a_restore_skips_numbers_that_a_collection_may_have_used_since_its_backup() {
+    let mut log = Log::with_nodes(&[]);
+    log.state.jump(1000);
+    log.change(set_elastic(true)).unwrap();
+    log.change(split(0)).unwrap();
+    assert_eq!(log.books().planned_channels().last(), Some(100_003));
+}
+
+#[test]
 fn a_set_checkpoint_still_names_the_channels_to_fence() {
     let mut log = Log::elastic();
     log.split_first();

@@ -53,6 +53,11 @@ fn a_loaded_collection_becomes_elastic_splits_and_merges_with_its_checkpoints() 
     );
     cluster.background("watcher", "routes books --watch --json");
     cluster.run("collection alter books --elastic --wait");
+    // The request of a router that does not follow ranges: only the collection's name.
+    let old_router = cluster
+        .http("m1")
+        .call("/shardwright.v1.Placement/GetRoutes", b"\x0a\x05books");
+    assert_eq!(old_router.unwrap().code(), tonic::Code::FailedPrecondition);
     assert_eq!(
         (
             cluster.json(format!("locate books {KEYS}")),

@@ -6,6 +6,7 @@ mod elastic;
 mod failover;
 mod handover;
 mod load;
+mod opt_in;
 mod placement;
 mod readiness;
 mod release_timeout;

@@ -1,6 +1,8 @@
 //! Makes a collection elastic, and begins or calls off its splits and merges. `resize` carries them out.
 
-use crate::model::{Amount, Amounts, CollectionName, Error, HashRange, Properties, limits};
+use crate::model::{
+    Amount, Amounts, ClusterVersion, CollectionName, Error, HashRange, Properties, limits,
+};
 use crate::state::placement::{
     Collection, CollectionId, Cut, Item, Placement, RangedChannel, Reshard, Resize, Stage,
 };
@@ -26,6 +28,7 @@ impl Placement {
                 range: HashRange::whole(root, roots),
                 stage: Stage::Current,
                 weight_at_split: Amounts::NONE,
+                weight_at_merge: Amounts::NONE,
             };
             let channels = (0..roots).filter(|_| new.is_elastic());
             collection.ranges = channels.map(|channel| (channel, root(channel))).collect();
@@ -57,7 +60,7 @@ impl Placement {
         let collection = self.elastic_named(name)?;
         match collection.info.reshard {
             Some(Reshard { to, .. }) => Err(Error::conflict(format!(
-                "collection {name} is being resharded to {to} channels: `wait {name}` waits for that, and \
+                "collection {name} is being resharded, to a count of {to}: `wait {name}` waits for that, and \
                  `collection reshard` changes it"
             ))),
             None => Ok(collection),
@@ -182,12 +185,18 @@ impl Placement {
             children: (first..end).collect(),
         };
         collection.set_stages(&resize.parents, Stage::Outgoing(resize.clone()));
+        let mut weight_at_merge = Amounts::NONE;
+        if let [low, high] = resize.parents[..] {
+            weight_at_merge = collection.weight(Item::Owner { channel: low });
+            weight_at_merge.add(&collection.weight(Item::Owner { channel: high }));
+        }
         let mut weights = Vec::new();
         for (channel, &(range, percent)) in (first..end).zip(children) {
             let record = RangedChannel {
                 range,
                 stage: Stage::Incoming(resize.clone()),
                 weight_at_split: bounded(&weight_at_split, 100),
+                weight_at_merge: bounded(&weight_at_merge, 100),
             };
             collection.ranges.insert(channel, record);
             for item in collection.items_of(channel) {
@@ -211,7 +220,7 @@ impl Placement {
         name: &CollectionName,
         channel: u32,
     ) -> Result<(), Error> {
-        let collection = self.resizable(name)?;
+        let collection = self.elastic_named(name)?;
         collection.check_channel(channel)?;
         let Some(resize) = collection.stage(channel).resize().cloned() else {
             return Err(Error::conflict(format!(
@@ -225,12 +234,15 @@ impl Placement {
             )));
         }
         let id = collection.id();
-        self.bump_collection(id);
+        // A reshard would begin the same split or merge again.
+        if let Some(collection) = self.bump_collection(id) {
+            collection.info.reshard = None;
+        }
         self.end_resize(id, &resize.children, &resize.parents);
         Ok(())
     }
 
-    /// Records the intent. The planner then splits or merges.
+    /// Records the intent, and calls off what would go past it. The planner then splits or merges.
     pub(super) fn reshard(&mut self, name: &CollectionName, to: u32) -> Result<(), Error> {
         let collection = self.elastic_named(name)?;
         let (id, roots) = (collection.id(), collection.info.channels);
@@ -245,15 +257,23 @@ impl Placement {
             .info
             .reshard
             .is_some_and(|reshard| reshard.to == to);
-        if !is_same && let Some(collection) = self.bump_collection(id) {
+        if is_same {
+            return Ok(());
+        }
+        let unwanted = collection.resizes_past(to as usize);
+        if let Some(collection) = self.bump_collection(id) {
             collection.info.reshard = Some(Reshard { from, to });
             collection.end_reshard_if_reached();
+        }
+        for resize in unwanted {
+            self.end_resize(id, &resize.children, &resize.parents);
         }
         Ok(())
     }
 
     pub(super) fn skip_channel_numbers(&mut self, id: CollectionId) {
-        if self.collection(id).is_some_and(Collection::is_elastic)
+        // One that is not elastic may have become so after the backup.
+        if self.version() >= ClusterVersion::V2
             && let Some(collection) = self.collection_mut(id)
         {
             let next = collection.next_channel().saturating_add(SKIPPED_AT_RESTORE);
@@ -268,6 +288,21 @@ impl Collection {
             .get(&item)
             .map(|slot| slot.weight.clone())
             .unwrap_or_default()
+    }
+
+    /// The splits or merges to call off so that no more or fewer than `wanted` channels result, the newest first.
+    fn resizes_past(&self, wanted: usize) -> Vec<Resize> {
+        let planned = self.planned_channels().count();
+        let goes_past = |resize: &&Resize| {
+            (resize.parents.len() == 1) == (planned > wanted) && !self.is_revoked(resize)
+        };
+        let resizes = Vec::from_iter(self.resizes().filter(goes_past));
+        resizes
+            .into_iter()
+            .rev()
+            .take(planned.abs_diff(wanted))
+            .cloned()
+            .collect()
     }
 
     fn check_may_become_fixed(&self) -> Result<(), Error> {

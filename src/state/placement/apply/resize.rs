@@ -4,7 +4,7 @@
 
 use crate::model::ReplicaId;
 use crate::state::placement::{
-    Collection, CollectionId, Item, Phase, Pin, Placement, Resize, Slot, Stage,
+    Assignment, Collection, CollectionId, Item, Phase, Pin, Placement, Resize, Slot, Stage,
 };
 
 impl Placement {
@@ -42,14 +42,33 @@ impl Placement {
         }
     }
 
-    /// Each child's owner is prepared, and the switch would cost no replica a route.
+    /// Each child's owner is prepared, and the switch would cost no replica a route, nor a healthy parent a long gap.
     fn children_are_ready(&self, collection: &Collection, resize: &Resize) -> bool {
         let is_prepared = |&child: &u32| {
             let owner = collection.owner_slot(child).and_then(Slot::incoming);
             owner.is_some_and(|owner| owner.phase == Phase::Prepared && !self.is_lost(owner.node))
         };
         resize.children.iter().all(is_prepared)
+            && self.lost_parent(collection, resize).is_none()
             && self.replica_awaited_by(collection, resize).is_none()
+    }
+
+    /// A parent of a merge whose grant can end only with its lease. The other parent serves on until then.
+    pub(crate) fn lost_parent(&self, collection: &Collection, resize: &Resize) -> Option<u32> {
+        let is_lost = |a: &Assignment| {
+            a.grant.is_some() && (a.phase == Phase::Fenced || self.is_lost(a.node))
+        };
+        let has_lost_owner = |&parent: &u32| {
+            collection
+                .owner_slot(parent)
+                .is_some_and(|slot| slot.assignments.iter().any(is_lost))
+        };
+        resize
+            .parents
+            .iter()
+            .copied()
+            .find(has_lost_owner)
+            .filter(|_| resize.parents.len() > 1)
     }
 
     /// A replica that serves a parent, and whose readers of the children must serve before the switch.
@@ -91,9 +110,10 @@ impl Placement {
         let node_of = |channel| Some(collection.owner_slot(channel)?.target()?.node);
         let heirs = resize.parents.iter().filter_map(|&parent| {
             let slot = collection.owner_slot(parent)?;
-            let pin = slot
-                .pin
-                .filter(|&pin| Some(pin) == node_of(parent).map(Pin::To));
+            // Of two parents' pins, one that names another node would undo the other.
+            let pin = slot.pin.filter(|&pin| {
+                resize.parents.len() == 1 || Some(pin) == node_of(parent).map(Pin::To)
+            });
             let mut children = resize.children.iter().copied();
             match children.find(|&child| node_of(child) == node_of(parent)) {
                 Some(child) => Some((child, pin, slot.home)),

@@ -401,6 +401,7 @@ fn standbys(s: &mut Script) {
     s.step("books", Step::DropStandby { channel, node, reason: Reason::Lagging });
     // A move that stays in flight, so that its cause is stored.
     s.report(Item::Owner { channel }, "spare", Reported::Released);
+    pin(s, Selection::Owner(channel), "a", Some("spare"));
     s.place(Item::Owner { channel }, "spare", Reason::Balance, &[]);
 }
 
