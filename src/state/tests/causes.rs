@@ -227,6 +227,31 @@ fn version_1_has_events_and_causes_and_stores_none() {
 }
 
 #[test]
+fn a_grant_that_waited_for_an_earlier_process_of_its_own_node_keeps_its_cause() {
+    for version in [ClusterVersion::V1, ClusterVersion::LATEST] {
+        let mut log = Log::at(version).having(&["a"]);
+        log.tears_down = false;
+        let tear_down = |log: &mut Log| {
+            while log.state.placement.has_teardown() {
+                log.observe(Fact::Teardown { limit: 100 });
+            }
+        };
+        log.own("a");
+        log.register("a", 2);
+        tear_down(&mut log);
+        log.end_lease("a", 2);
+        log.register("a", 3);
+        tear_down(&mut log);
+        log.begin_move(OWNER, "a", Reason::Recovery);
+        log.report("a", Phase::Loading, Reported::Prepared);
+        log.end_lease("a", 1);
+        tear_down(&mut log);
+        let expected = "a a: node a was restarted: a new process took its place";
+        assert_eq!(log.last_move(), expected);
+    }
+}
+
+#[test]
 fn a_dropped_collection_leaves_no_causes_behind() {
     let mut log = owned();
     log.change(load_books(LoadEdit::default())).unwrap();

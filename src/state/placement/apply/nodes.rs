@@ -172,7 +172,9 @@ impl Placement {
     /// Version 1's teardown. With `None`, ends all that `node` holds and fences its grants. With an incarnation, ends
     /// the grants that it holds.
     fn end_or_fence_assignments(&mut self, node: NodeId, lease_ended: Option<Incarnation>) {
-        self.note_teardown(node);
+        if lease_ended.is_none() {
+            self.note_teardown(node);
+        }
         let affected = |id, held| {
             let grant = self.assignment(id, held).and_then(|a| a.grant.as_ref());
             lease_ended.is_none() || lease_ended == grant.map(|grant| grant.incarnation)
