@@ -9,8 +9,9 @@ use tonic::Request;
 
 use super::security::scope_of;
 use super::streams::ResponseSender;
+use super::views::past::Past;
 use super::watches::HEARTBEAT_INTERVAL;
-use super::{Api, now_ms, views};
+use super::{Api, now_ms};
 use crate::model::history::{Cursor, Event, Query};
 use crate::model::{Error, Name, limits};
 use crate::storage::History;
@@ -80,11 +81,16 @@ impl Api {
                 let events = events.await?;
                 let is_last = newest.is_some() || events.len() < BATCH;
                 query.after = events.last().map(Event::cursor).or(query.after);
+                query.after = query.after.max(is_last.then_some(end));
+                let resume_after = query.after.map(|after| after.to_string());
+                let page = |events, more: bool| pb::HistoryPage {
+                    events,
+                    resume_after: resume_after.clone().filter(|_| !more),
+                };
                 let items = events
                     .into_iter()
                     .map(|event| history_event((&event).into()));
-                out.pages(Box::new(items), |events, _| pb::HistoryPage { events })
-                    .await?;
+                out.pages(Box::new(items), page).await?;
                 if is_last {
                     break;
                 }
@@ -92,7 +98,6 @@ impl Api {
             if !follow {
                 return Ok(());
             }
-            query.after = query.after.max(Some(end));
             sleep(FOLLOW_INTERVAL).await;
             let _ = timeout(HEARTBEAT_INTERVAL, recorded.changed()).await;
             // This member could miss events while its empty pages say that there are none.
@@ -122,9 +127,19 @@ impl Api {
             let work = async move {
                 let history = api.consensus.history();
                 await_repair(&history, &query, REPAIR_WAIT, &out).await?;
-                let undo =
-                    move || views::past::assignments_at(&placement, index, &history, query, at_ms);
-                let assignments = api.dry_runs.run(undo).await??;
+                let store = history.clone();
+                let begin = move || Past::new(&placement, index, &store, query, at_ms);
+                let mut past = api.history_reads.run(begin).await?;
+                // In steps, so that other reads get their turn, and the work ends when the caller leaves.
+                while !past.is_reached() {
+                    out.send(pb::AssignmentPage::default()).await?;
+                    let store = history.clone();
+                    past = api.history_reads.run(move || past.step(&store)).await??;
+                }
+                let assignments = api
+                    .history_reads
+                    .run(move || past.into_assignments())
+                    .await?;
                 out.pages(assignments, |assignments, _| pb::AssignmentPage {
                     assignments,
                 })

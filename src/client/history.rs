@@ -185,9 +185,15 @@ impl HistoryReader {
             let idle_timeout = IDLE_TIMEOUT.max(self.client.timeout() / 2);
             match responses.next(idle_timeout).await {
                 Ok(Some(page)) => {
-                    if let Some(&pb::HistoryEvent { index, seq, .. }) = page.events.last() {
-                        self.request.after = Some(Cursor { index, seq }.to_string());
-                        self.request.last = None;
+                    let place = |event: &pb::HistoryEvent| {
+                        Cursor {
+                            index: event.index,
+                            seq: event.seq,
+                        }
+                        .to_string()
+                    };
+                    if let Some(after) = page.resume_after.or(page.events.last().map(place)) {
+                        (self.request.after, self.request.last) = (Some(after), None);
                     }
                     self.responses = Some(responses);
                     return Vec::from_wire(page.events).map(Some);

@@ -5,7 +5,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use super::assignments::{kind, state};
 use crate::api::streams::Items;
-use crate::model::history::{Cursor, Event, HistoryKind, Query, Stage};
+use crate::model::history::{CauseKind, Cursor, Event, HistoryKind, Query, Stage};
 use crate::model::{CollectionName, Error, Kind, Name};
 use crate::state::Placement;
 use crate::storage::History;
@@ -13,6 +13,8 @@ use crate::wire::v1 as pb;
 
 /// How many events are in memory at once.
 const BATCH: usize = 16_384;
+/// How many events after a change are searched for one of the leader's.
+const LOOK_AHEAD: usize = 256;
 
 struct Held {
     collection: CollectionName,
@@ -25,47 +27,104 @@ struct Held {
     token: Option<u64>,
 }
 
-/// `placement` is as of the entry `index`. `query` names a collection, a node and a service at most. This blocks.
-pub(in crate::api) fn assignments_at(
-    placement: &Placement,
-    index: u64,
-    history: &History,
-    query: Query,
-    at_ms: u64,
-) -> Result<Items<'static, pb::Assignment>, Error> {
-    let mut query = Query {
-        steps: true,
-        before: Some(Cursor::end_of(index)),
-        ..query
-    };
-    // Members' clocks differ, so the moment is a place in the log: the last entry that is not later than `at_ms`.
-    let until = Query {
-        steps: true,
-        before: query.before,
-        until_ms: Some(at_ms),
-        ..Query::default()
-    };
-    query.after = history
-        .newest(&until, 1)
-        .first()
-        .map(|event| Cursor::end_of(event.index));
+/// The assignments on their way back to a moment. Its methods block.
+pub(in crate::api) struct Past {
+    held: BTreeMap<u64, Held>,
+    /// The events that are still to be undone. `None` once there are none.
+    left: Option<Query>,
+}
 
-    let mut held = present(placement, &query);
-    loop {
+impl Past {
+    /// `placement` is as of the entry `index`. `query` names a collection, a node and a service at most.
+    pub(in crate::api) fn new(
+        placement: &Placement,
+        index: u64,
+        history: &History,
+        query: Query,
+        at_ms: u64,
+    ) -> Self {
+        let held = present(placement, &query);
+        let left = first_entry_after(at_ms, index, |query, limit| history.oldest(query, limit))
+            .map(|first| {
+                // With a gap on the way it is bound to fail, so it begins there.
+                let mut gaps = history.gaps().into_iter();
+                let gap = gaps.rfind(|gap| gap.start <= index && first < gap.end);
+                Query {
+                    steps: true,
+                    after: first.checked_sub(1).map(Cursor::end_of),
+                    before: Some(Cursor::end_of(gap.map_or(index, |gap| gap.end - 1))),
+                    ..query
+                }
+            });
+        Self { held, left }
+    }
+
+    pub(in crate::api) fn is_reached(&self) -> bool {
+        self.left.is_none()
+    }
+
+    /// Undoes a bounded number of events.
+    pub(in crate::api) fn step(mut self, history: &History) -> Result<Self, Error> {
+        let Some(query) = self.left.take() else {
+            return Ok(self);
+        };
         let events = history.newest(&query, BATCH);
-        let Some(oldest) = events.first() else { break };
-        query.before = Some(oldest.cursor());
+        let before = events
+            .first()
+            .map(Event::cursor)
+            .filter(|_| events.len() == BATCH);
         for event in events.into_iter().rev() {
             if event.kind == HistoryKind::Gap {
                 return Err(out_of_reach(&event));
             }
-            undo(&mut held, event, &query);
+            undo(&mut self.held, event, &query);
         }
+        self.left = before.is_some().then_some(Query { before, ..query });
+        Ok(self)
     }
 
-    let mut held = Vec::from_iter(held.into_values());
-    held.sort_by(|a, b| a.order().cmp(&b.order()));
-    Ok(Box::new(held.into_iter().map(Held::into_wire)))
+    pub(in crate::api) fn into_assignments(self) -> Items<'static, pb::Assignment> {
+        let mut held = Vec::from_iter(self.held.into_values());
+        held.sort_by(|a, b| a.order().cmp(&b.order()));
+        Box::new(held.into_iter().map(Held::into_wire))
+    }
+}
+
+/// The first entry up to `index` that is later than `at_ms`. A change has the time of whichever member took it, so it
+/// does not count as later if the leader's next event is not.
+fn first_entry_after(
+    at_ms: u64,
+    index: u64,
+    oldest: impl Fn(&Query, usize) -> Vec<Event>,
+) -> Option<u64> {
+    let is_leaders =
+        |event: &Event| event.cause.kind != CauseKind::Change || event.cause.index != event.index;
+    let mut all = Query {
+        steps: true,
+        before: Some(Cursor::end_of(index)),
+        ..Query::default()
+    };
+    loop {
+        let since_ms = Some(at_ms.saturating_add(1));
+        let later = oldest(
+            &Query {
+                since_ms,
+                ..all.clone()
+            },
+            1,
+        )
+        .pop()?;
+        all.after = Some(Cursor::end_of(later.index));
+        let is_early = |next: Event| next.at_ms <= at_ms;
+        if is_leaders(&later)
+            || !oldest(&all, LOOK_AHEAD)
+                .into_iter()
+                .find(is_leaders)
+                .is_some_and(is_early)
+        {
+            return Some(later.index);
+        }
+    }
 }
 
 /// By the id of the assignment.
@@ -161,5 +220,45 @@ impl Held {
             state: state(self.stage),
             token: self.token,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::model::history::Cause;
+
+    #[test]
+    fn a_member_whose_clock_is_off_does_not_shift_the_moment() {
+        let (leader, change) = (CauseKind::NodeDied, CauseKind::Change);
+        let entries = [
+            (leader, 10),
+            (change, 900),
+            (leader, 20),
+            (change, 30),
+            (leader, 40),
+            (change, 1),
+        ];
+        let events = Vec::from_iter((0_u64..).zip(entries).map(|(index, (kind, at_ms))| {
+            Event::new(
+                HistoryKind::Moved,
+                index,
+                at_ms,
+                Arc::new(Cause::new(kind, index, at_ms)),
+            )
+        }));
+        let oldest = |query: &Query, limit: usize| {
+            Vec::from_iter(
+                events
+                    .iter()
+                    .filter(|event| query.matches(event))
+                    .take(limit)
+                    .cloned(),
+            )
+        };
+        let firsts = [5, 15, 25, 35, 45].map(|at_ms| first_entry_after(at_ms, 5, oldest));
+        assert_eq!(firsts, [Some(0), Some(1), Some(3), Some(4), None]);
     }
 }

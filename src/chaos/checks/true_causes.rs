@@ -78,7 +78,14 @@ impl<'a> Seen<'a> {
         for entry in history.entries() {
             let node = match &entry.event {
                 Event::Up { node, .. } | Event::Down { node, .. } => node,
-                Event::Stopping { process } => &process.node,
+                Event::Stopping { process } | Event::Ended { process } => &process.node,
+                Event::Acquired { process, item, .. }
+                | Event::Released { process, item }
+                | Event::Lost { process, item }
+                    if item.kind == Kind::Owner =>
+                {
+                    &process.node
+                }
                 Event::Asked { request, .. } => {
                     requests.push(entry);
                     let (Request::Drain(node) | Request::Undrain(node)) = request else {
@@ -180,6 +187,21 @@ impl<'a> Seen<'a> {
             CauseKind::NodeJoined => then(is_up),
             CauseKind::NodeReturned => by_then().filter(|entry| is_up(&entry.event)).count() > 1,
             CauseKind::Commit => moved.item.kind == Kind::Segment,
+            CauseKind::NodeGaveUp | CauseKind::LoadFailed if moved.item.kind == Kind::Owner => {
+                let was_acting = by_then().rev().find_map(|entry| match &entry.event {
+                    Event::Acquired { item, .. } if *item == moved.item => {
+                        Some(entry.at_ms < moved.cause_ms)
+                    }
+                    Event::Released { item, .. } | Event::Lost { item, .. }
+                        if *item == moved.item =>
+                    {
+                        Some(false)
+                    }
+                    Event::Ended { .. } => Some(false),
+                    _ => None,
+                });
+                moved.from.is_some() && was_acting != Some(true)
+            }
             // Only the cluster knows of these.
             CauseKind::NodeGaveUp | CauseKind::LoadFailed | CauseKind::Imbalance => true,
             _ => return Err("that is no cause for a move".into()),
@@ -300,6 +322,14 @@ mod tests {
                 Some("w3".into()))
             .is_err()
         );
+    }
+
+    #[test]
+    fn an_owner_that_was_still_acting_has_neither_failed_nor_given_up() {
+        for cause in [CauseKind::NodeGaveUp, CauseKind::LoadFailed] {
+            assert_eq!(after(releases("w1", Kind::Owner), cause, 30, |_| {}), Ok(2));
+            assert!(after(releases("w1", Kind::Owner), cause, 25, |_| {}).is_err());
+        }
     }
 
     #[test]

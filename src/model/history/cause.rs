@@ -68,6 +68,11 @@ impl Cause {
         }
     }
 
+    /// Its actor or, for an imbalance, that of the change before it.
+    pub(crate) fn actor_behind(&self) -> Option<&Actor> {
+        self.after.as_deref().unwrap_or(self).actor.as_ref()
+    }
+
     pub(crate) fn with_detail(self, detail: impl Into<String>) -> Self {
         let detail = Some(detail.into());
         Self { detail, ..self }

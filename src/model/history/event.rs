@@ -91,11 +91,11 @@ impl Event {
         }
     }
 
-    /// Stands for the missing events of the entries `first..=last`. Its index is the last, so that a reader who
-    /// resumes after it is not shown it again.
-    pub(crate) fn gap(first: u64, last: u64, at_ms: u64, why: &str) -> Self {
-        let cause = Cause::new(CauseKind::Gap, first, at_ms).with_detail(why);
-        Self::new(HistoryKind::Gap, last, at_ms, Arc::new(cause))
+    /// Stands for the missing events of the entries `first..=last`, which lie between two times. The event has the last
+    /// of each and its cause the first, so that a reader who resumes after it is not shown it again.
+    pub(crate) fn gap(first: u64, last: u64, [from_ms, to_ms]: [u64; 2], why: &str) -> Self {
+        let cause = Cause::new(CauseKind::Gap, first, from_ms.min(to_ms)).with_detail(why);
+        Self::new(HistoryKind::Gap, last, to_ms, Arc::new(cause))
     }
 
     pub(crate) fn cursor(&self) -> Cursor {

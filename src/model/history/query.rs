@@ -70,13 +70,15 @@ pub(crate) struct Query {
 impl Query {
     pub(crate) fn matches(&self, event: &Event) -> bool {
         let in_range = self.after.is_none_or(|after| event.cursor() > after)
-            && self.before.is_none_or(|before| event.cursor() < before)
-            && self.overlaps(event.at_ms, event.at_ms);
-        in_range && (event.kind == HistoryKind::Gap || self.concerns(event))
+            && self.before.is_none_or(|before| event.cursor() < before);
+        match event.kind {
+            HistoryKind::Gap => in_range && self.overlaps(event.cause.at_ms, event.at_ms),
+            _ => in_range && self.overlaps(event.at_ms, event.at_ms) && self.concerns(event),
+        }
     }
 
     fn concerns(&self, event: &Event) -> bool {
-        let actor = event.cause.actor.as_ref().map(|actor| &actor.name);
+        let actor = event.cause.actor_behind().map(|actor| &actor.name);
         (self.steps || event.kind != HistoryKind::Step)
             && (!self.changes || event.is_request())
             && (self.collection.is_none() || self.collection == event.collection)

@@ -46,8 +46,8 @@ pub(super) enum Piece {
     Part(Part),
     Gap {
         indexes: Range<u64>,
-        /// When the history goes on.
-        at_ms: u64,
+        /// When the history breaks off, and when it goes on.
+        times: [u64; 2],
         expired: bool,
     },
 }
@@ -148,7 +148,7 @@ impl Contents {
         };
         Piece::Gap {
             indexes,
-            at_ms: next.first_ms,
+            times: [before.map_or(0, |part| part.span().last_ms), next.first_ms],
             expired,
         }
     }

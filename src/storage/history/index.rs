@@ -77,8 +77,7 @@ pub(super) fn build(events: &[&Event]) -> Vec<Vec<u8>> {
             event.from.as_ref().map(|node| of_name(node, NODE)),
             event
                 .cause
-                .actor
-                .as_ref()
+                .actor_behind()
                 .map(|actor| hash(actor.name.as_bytes(), ACTOR)),
             event
                 .service

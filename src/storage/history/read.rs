@@ -62,12 +62,12 @@ impl Search<'_> {
         }
     }
 
-    fn offer_gap(&mut self, indexes: &Range<u64>, at_ms: u64, why: &str) {
+    fn offer_gap(&mut self, indexes: &Range<u64>, times: [u64; 2], why: &str) {
         let (first, end) = (
             indexes.start.max(self.indexes.start),
             indexes.end.min(self.indexes.end),
         );
-        self.offer(&[Event::gap(first, end - 1, at_ms, why)]);
+        self.offer(&[Event::gap(first, end - 1, times, why)]);
     }
 }
 
@@ -118,10 +118,10 @@ impl History {
             Piece::Part(part) => part,
             Piece::Gap {
                 indexes,
-                at_ms,
+                times,
                 expired,
             } => {
-                search.offer_gap(&indexes, at_ms, if expired { EXPIRED } else { MISSING });
+                search.offer_gap(&indexes, times, if expired { EXPIRED } else { MISSING });
                 return Some(indexes);
             }
         };
@@ -140,7 +140,7 @@ impl History {
                         return None;
                     }
                     let why = format!("this member cannot read its file: {error}");
-                    search.offer_gap(&(span.start..span.end), span.last_ms, &why);
+                    search.offer_gap(&(span.start..span.end), [span.first_ms, span.last_ms], &why);
                 }
             }
         }

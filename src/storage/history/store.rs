@@ -426,7 +426,7 @@ impl History {
         }
         // Without events it has no time of its own, and must not outlast the part after it.
         let at_ms = match contents.piece_at(indexes.start) {
-            Piece::Gap { at_ms, .. } => at_ms,
+            Piece::Gap { times, .. } => times[1],
             Piece::Part(part) => part.span().first_ms,
         };
         let run = Run::of(indexes, at_ms, Arc::new(events));

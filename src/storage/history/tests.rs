@@ -278,6 +278,13 @@ fn skipped_entries_are_a_gap_until_a_peer_fills_it() {
     };
     assert!(history.oldest(&resumed, 10).is_empty());
 
+    let inside = Query {
+        since_ms: Some(source.start_ms + 100),
+        until_ms: Some(source.start_ms + 110),
+        ..Query::default()
+    };
+    assert_eq!(history.oldest(&inside, 10), found);
+
     assert!(!history.fill(peer.excerpt(0..10)).unwrap(), "it has those");
     fill_from(&history, &peer);
     assert!(all(&open(&dir)) == recorded);

@@ -156,6 +156,7 @@ func (x *ListHistoryRequest) GetFollow() bool {
 type HistoryPage struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Events        []*HistoryEvent        `protobuf:"bytes,1,rep,name=events,proto3" json:"events,omitempty"`
+	ResumeAfter   *string                `protobuf:"bytes,2,opt,name=resume_after,json=resumeAfter,proto3,oneof" json:"resume_after,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -195,6 +196,13 @@ func (x *HistoryPage) GetEvents() []*HistoryEvent {
 		return x.Events
 	}
 	return nil
+}
+
+func (x *HistoryPage) GetResumeAfter() string {
+	if x != nil && x.ResumeAfter != nil {
+		return *x.ResumeAfter
+	}
+	return ""
 }
 
 type HistoryEvent struct {
@@ -544,9 +552,11 @@ const file_shardwright_v1_history_proto_rawDesc = "" +
 	"\t_since_msB\v\n" +
 	"\t_until_msB\b\n" +
 	"\x06_afterB\a\n" +
-	"\x05_last\"C\n" +
+	"\x05_last\"|\n" +
 	"\vHistoryPage\x124\n" +
-	"\x06events\x18\x01 \x03(\v2\x1c.shardwright.v1.HistoryEventR\x06events\"\xc6\x04\n" +
+	"\x06events\x18\x01 \x03(\v2\x1c.shardwright.v1.HistoryEventR\x06events\x12&\n" +
+	"\fresume_after\x18\x02 \x01(\tH\x00R\vresumeAfter\x88\x01\x01B\x0f\n" +
+	"\r_resume_after\"\xc6\x04\n" +
 	"\fHistoryEvent\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x04R\x05index\x12\x10\n" +
 	"\x03seq\x18\x02 \x01(\rR\x03seq\x12\x13\n" +
@@ -639,6 +649,7 @@ func file_shardwright_v1_history_proto_init() {
 		return
 	}
 	file_shardwright_v1_history_proto_msgTypes[0].OneofWrappers = []any{}
+	file_shardwright_v1_history_proto_msgTypes[1].OneofWrappers = []any{}
 	file_shardwright_v1_history_proto_msgTypes[2].OneofWrappers = []any{}
 	file_shardwright_v1_history_proto_msgTypes[3].OneofWrappers = []any{}
 	file_shardwright_v1_history_proto_msgTypes[4].OneofWrappers = []any{}
