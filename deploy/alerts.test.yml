@@ -293,3 +293,12 @@ tests:
           - { labels: '{alertname="ShardwrightCredentialsNotReloaded"}', value: 1 }
           - { labels: '{alertname="ShardwrightConfigNotReloaded"}', value: 1 }
           - { labels: '{alertname="ShardwrightLogLinesDropped"}', value: 1 }
+  - name: a series that ends under a leader raises nothing, as when a service is dropped or release 1 stops leading
+    interval: 1m
+    input_series:
+      - { series: 'shardwright_raft_is_leader{job="shardwright", instance="m1"}', values: 1 0x9 }
+      - { series: 'shardwright_channels_without_owner{job="shardwright", instance="m1"}', values: 3 stale }
+      - { series: 'shardwright_raft_is_leader{job="shardwright", instance="m2"}', values: 0 1x9 }
+      - { series: 'shardwright_service_channels_without_owner{job="shardwright", instance="m2", service="typo"}', values: _ 3 stale }
+    alert_rule_test:
+      - { alertname: ShardwrightChannelsWithoutOwner, eval_time: 4m, exp_alerts: [] }

@@ -54,13 +54,19 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "A log sync on {{ $labels.instance }} takes over 50 ms on average."
-      - alert: ShardwrightChannelsWithoutOwner
+      - record: job_service:channels_without_owner:max
         # A leader of release 1 has no figure by service.
         expr: |
-          last_over_time(max by (job, service) (
+          max by (job, service) (
             shardwright_service_channels_without_owner
               or on (job, instance) (shardwright_channels_without_owner and shardwright_raft_is_leader == 1)
-          )[5m:15s]) > 0
+          )
+      - alert: ShardwrightChannelsWithoutOwner
+        # A service's series ends with the service, so here the last value is kept only while nobody leads.
+        expr: |
+          job_service:channels_without_owner:max > 0
+          or last_over_time(job_service:channels_without_owner:max[5m]) > 0
+            unless on (job) shardwright_raft_is_leader == 1
         for: 2m
         labels: { severity: critical }
         annotations:

@@ -8,8 +8,8 @@ use prometheus_client::metrics::family::Family;
 use crate::model::history::{CauseKind, Event, HistoryKind};
 use crate::model::{Kind, Name};
 
-/// These have a series from the start. Any other cause gets one with its first move.
-const CAUSES: [CauseKind; 11] = [
+/// Each has a series from the start, or `rate` would miss its first moves.
+const CAUSES: [CauseKind; 15] = [
     CauseKind::Change,
     CauseKind::Commit,
     CauseKind::NodeDied,
@@ -21,6 +21,10 @@ const CAUSES: [CauseKind; 11] = [
     CauseKind::LoadFailed,
     CauseKind::Imbalance,
     CauseKind::Timer,
+    CauseKind::Restore,
+    CauseKind::Report,
+    CauseKind::Gap,
+    CauseKind::Unknown,
 ];
 
 type Labels = [(&'static str, String); 3];

@@ -61,14 +61,26 @@ impl Availability {
         *self.counts.lock() = counts;
     }
 
-    /// Records that the service's `counts` held for `time`.
+    /// Records that the service's `counts` held for `time`. A channel counts once it has first been served.
     pub(super) fn add_time(&self, service: &Name, counts: Counts, time: Duration) {
         let labels = labels(service);
         for (family, channels) in [
-            (&self.need_owner, counts.need_owner),
-            (&self.without_owner, counts.without_owner),
-            (&self.need_route, counts.need_route),
-            (&self.without_route, counts.without_route),
+            (
+                &self.need_owner,
+                counts.need_owner.saturating_sub(counts.first_owner),
+            ),
+            (
+                &self.without_owner,
+                counts.without_owner.saturating_sub(counts.first_owner),
+            ),
+            (
+                &self.need_route,
+                counts.need_route.saturating_sub(counts.first_route),
+            ),
+            (
+                &self.without_route,
+                counts.without_route.saturating_sub(counts.first_route),
+            ),
         ] {
             let seconds = channels as f64 * time.as_secs_f64();
             family.get_or_create(&labels).inc_by(seconds);

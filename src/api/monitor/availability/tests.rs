@@ -173,6 +173,28 @@ fn a_failover_is_a_gap_from_when_the_node_fell_silent_and_no_handover() {
 }
 
 #[test]
+fn the_wait_for_a_first_owner_is_told_apart_from_an_outage() {
+    let mut fixture = Fixture::new(2);
+    let empty = Placement::new(ClusterVersion::V2);
+    fixture
+        .tracker
+        .update(empty, &NodeSet::default(), seconds(0));
+    let waiting = |fixture: &mut Fixture| {
+        let (without_owner, _) = fixture.at(1);
+        let counts = fixture.tracker.counts().values();
+        (
+            without_owner,
+            counts.map(|counts| counts.first_owner).sum::<u64>(),
+        )
+    };
+    assert_eq!(waiting(&mut fixture), (2, 2));
+    fixture.serve(0, 0);
+    assert_eq!(waiting(&mut fixture), (1, 1));
+    fixture.end_lease(0);
+    assert_eq!(waiting(&mut fixture), (2, 1));
+}
+
+#[test]
 fn a_dropped_collection_no_longer_counts() {
     let mut fixture = Fixture::new(3);
     assert_eq!(fixture.at(0).0, 3);

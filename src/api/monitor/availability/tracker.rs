@@ -35,6 +35,10 @@ pub(super) struct Counts {
     pub without_owner: u64,
     pub need_route: u64,
     pub without_route: u64,
+    /// How many of `without_owner` are of a new collection, and have yet to get their first.
+    pub first_owner: u64,
+    /// How many of `without_route` are being loaded, and have yet to get their first.
+    pub first_route: u64,
 }
 
 impl Counts {
@@ -43,6 +47,8 @@ impl Counts {
         self.without_owner = op(self.without_owner, other.without_owner);
         self.need_route = op(self.need_route, other.need_route);
         self.without_route = op(self.without_route, other.without_route);
+        self.first_owner = op(self.first_owner, other.first_owner);
+        self.first_route = op(self.first_route, other.first_route);
     }
 }
 
@@ -57,6 +63,8 @@ pub(super) enum Ended {
 
 #[derive(Default)]
 pub(super) struct Tracker {
+    /// False until the first update, which cannot tell a new channel from one that has lost its nodes.
+    is_following: bool,
     seen: Placement,
     /// The nodes that were unreachable or lost at the last update.
     gone: NodeSet,
@@ -71,6 +79,8 @@ struct Tracked {
     /// When each lost its owner. `None` if it has not been seen with one.
     without_owner: BTreeMap<u32, Option<Duration>>,
     without_route: BTreeSet<u32>,
+    first_owner: BTreeSet<u32>,
+    first_route: BTreeSet<u32>,
     /// When each hand-over began, and the token that it replaces.
     handovers: BTreeMap<u32, (Duration, Token)>,
 }
@@ -119,9 +129,12 @@ impl Tracker {
                 collection,
                 gone: &gone,
             };
+            let is_new = self.is_following && old.is_none();
+            let is_newly_loaded = self.is_following && old.is_none_or(|old| !old.info.loaded);
             for channel in channels {
                 let results = tracked.update(channel, before, after, now);
                 ended.extend(results.map(|result| (service.clone(), result)));
+                tracked.note_first(channel, is_new, is_newly_loaded);
             }
             tracked.recount(collection);
             let counts = self.services.entry(service.clone()).or_default();
@@ -130,7 +143,7 @@ impl Tracker {
         }
         let named = &placement.collection_counts;
         self.services.retain(|name, _| named.contains_key(name));
-        (self.seen, self.gone) = (placement, gone);
+        (self.seen, self.gone, self.is_following) = (placement, gone, true);
         ended
     }
 
@@ -260,6 +273,20 @@ impl Tracked {
         (serving != replaced).then(|| now.saturating_sub(since))
     }
 
+    /// Keeps track of whether the channel still waits for its first owner, and for its first route.
+    fn note_first(&mut self, channel: u32, is_new: bool, is_newly_loaded: bool) {
+        if !self.without_owner.contains_key(&channel) {
+            self.first_owner.remove(&channel);
+        } else if is_new {
+            self.first_owner.insert(channel);
+        }
+        if !self.without_route.contains(&channel) {
+            self.first_route.remove(&channel);
+        } else if is_newly_loaded {
+            self.first_route.insert(channel);
+        }
+    }
+
     fn recount(&mut self, collection: &Collection) {
         let channels = collection.channel_count() as u64;
         self.counts = Counts {
@@ -267,6 +294,8 @@ impl Tracked {
             without_owner: self.without_owner.len() as u64,
             need_route: channels * u64::from(collection.info.loaded),
             without_route: self.without_route.len() as u64,
+            first_owner: self.first_owner.len() as u64,
+            first_route: self.first_route.len() as u64,
         };
     }
 }

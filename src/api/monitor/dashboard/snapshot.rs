@@ -24,7 +24,7 @@ use crate::wire::v1::{self as pb, cluster_server::Cluster};
 
 /// A leader that takes longer is left out, so that the page still gets this member's state.
 const LEADER_TIMEOUT: Duration = Duration::from_secs(3);
-/// For this long, further requests share a snapshot. So many viewers cost the leader little more than one.
+/// For this long, further requests share a snapshot. Only explanations and channels' loads are asked for by each.
 const REUSE: Duration = Duration::from_millis(750);
 
 pub(super) struct Snapshot {

@@ -10,6 +10,7 @@ import {
 
 /** With fewer nodes, the table shows as much. */
 const STRIP_FROM = 11;
+const SPACED_BARS = 60;
 
 export function strip({ nodes, step, bars }) {
   if (nodes < STRIP_FROM) return false;
@@ -18,7 +19,7 @@ export function strip({ nodes, step, bars }) {
     href: nodeHref(id), tabindex: -1, title: `${id}: ${state}`,
     style: `height: ${Math.round(Math.max(100 * load / top, toneOf(state) === "good" ? 3 : 30))}%`,
   });
-  return make("figure", make("div.strip", { "aria-hidden": "true" }, bars.map(bar)),
+  return make("figure", make(bars.length > SPACED_BARS ? "div.strip" : "div.strip.spaced", { "aria-hidden": "true" }, bars.map(bar)),
     make("figcaption.quiet", `The load of ${count(nodes, "node")}, fullest first`, step > 1 && `, ${step} to a bar`));
 }
 

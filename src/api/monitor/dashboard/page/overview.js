@@ -43,12 +43,13 @@ export function alarms({ head, stale, failure }) {
   if (failure || (head !== null && stale)) {
     const others = head?.status.members.filter((member) => member.id !== head.member && member.address !== "") ?? [];
     const other = ({ id, address }) => [" ", link(`${location.protocol}//${address}/${location.hash}`, id)];
-    return alarm("bad", head === null ? "This member does not answer." : `Member ${head.member} does not answer.`, old,
+    return alarm("bad", head === null ? "This member does not answer." : `Member ${head.member} does not answer in time.`, old,
       others.length > 0 && [" Try another:", others.map(other)]);
   }
   if (head === null) return [];
   if (head.status.leader === null) {
-    return alarm("bad", `Member ${head.member} has no leader.`, "This is its last copy of the state, which may be of any age, and ",
+    return alarm("bad", `Member ${head.member} has no leader, or cannot catch up with it.`,
+      "This is its last copy of the state, which may be of any age, and ",
       `what is served is unknown. Without a quorum, owners stop within ${duration(head.lease_ms)} and readers serve on. `,
       head.trouble !== null && quiet(`(${head.trouble})`));
   }

@@ -1,6 +1,9 @@
 //! The history of a page's subject, the newest first. It is this member's own, so it needs no leader.
 
+use std::time::Duration;
+
 use serde_json::{Value, json};
+use tokio::time::timeout;
 
 use super::common::{LONG, SHORT};
 use crate::api::Api;
@@ -8,6 +11,9 @@ use crate::api::monitor::dashboard::params::Params;
 use crate::model::history::Query;
 use crate::model::view::HistoryEvent;
 use crate::model::{Error, Name, Scope};
+
+/// A slow disk must not hold up the rest of the page.
+const READ_TIMEOUT: Duration = Duration::from_millis(1500);
 
 /// Null for a page that shows no history. `older` is the value of `before` for the next page, or null at the end.
 pub(in crate::api::monitor::dashboard) async fn list(
@@ -24,7 +30,11 @@ pub(in crate::api::monitor::dashboard) async fn list(
     let events = api
         .history_reads
         .run(move || history.newest(&query, size + 1));
-    let mut events = events.await?;
+    let Ok(events) = timeout(READ_TIMEOUT, events).await else {
+        let error = json!({ "message": "This member's history did not answer in time." });
+        return Ok(json!({ "items": [], "older": null, "error": error }));
+    };
+    let mut events = events?;
     events.reverse();
     let older = (events.len() > size).then(|| events[size - 1].cursor().to_string());
     let items = Vec::from_iter(events.iter().take(size).map(HistoryEvent::from));
