@@ -110,7 +110,7 @@ pub(crate) enum Event {
         succeeds: Vec<u32>,
         checkpoints: Vec<(HashRange, Option<u64>)>,
     },
-    /// This worker has not opted in to ranges.
+    /// The collection of the next `TookKeys` is elastic, and its worker has not opted in to ranges.
     LacksRanges { process: Process },
     /// A channel's successors are ready, and its owner is told to let go.
     Retiring { channel: Channel },

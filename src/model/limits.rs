@@ -31,7 +31,9 @@ pub(crate) const ROWS_PER_SEGMENT: u64 = 1_000_000_000_000;
 pub(crate) const CHECKPOINT_BYTES: usize = 16 * 1024;
 /// The checkpoints that a merged channel may hold until its first commit.
 pub(crate) const INHERITED_CHECKPOINTS: usize = 64;
-/// The retired channels that a grant names. Beyond this, the oldest are left out.
+/// Their total size, which in hexadecimal must fit in a child's environment.
+pub(crate) const INHERITED_BYTES: usize = 256 * 1024;
+/// The retired channels that a grant names, besides those whose checkpoints it inherits.
 pub(crate) const SUCCEEDED_CHANNELS: usize = 64;
 pub(crate) const HISTOGRAM_POINTS: usize = 64;
 pub(crate) const HISTOGRAMS_PER_MESSAGE: usize = 64;

@@ -60,7 +60,6 @@ impl Lineage {
         }
         succeeds.sort_unstable();
         succeeds.dedup();
-        succeeds.drain(..succeeds.len().saturating_sub(limits::SUCCEEDED_CHANNELS));
         parts.sort_by_key(|part| part.range);
 
         let mut inherited: Vec<RangeCheckpoint> = Vec::new();
@@ -73,6 +72,16 @@ impl Lineage {
                 _ => inherited.push(RangeCheckpoint { range, ..part }),
             }
         }
+        // Past the limit the oldest are left out, but never one whose data the new owner will read.
+        let newest = succeeds
+            .iter()
+            .rev()
+            .take(limits::SUCCEEDED_CHANNELS)
+            .min()
+            .copied();
+        succeeds.retain(|&channel| {
+            Some(channel) >= newest || inherited.iter().any(|part| part.channel == channel)
+        });
         Self {
             succeeds,
             inherited,
@@ -105,6 +114,32 @@ mod tests {
         parts
             .map(|part| (part.channel, part.range, &part.checkpoint[..]))
             .collect()
+    }
+
+    #[test]
+    fn a_channel_whose_checkpoint_is_inherited_is_fenced_however_many_merges_follow() {
+        let checkpoint = Bytes::from("at");
+        let range = |n: u32| HashRange::new(0, 1, n.into(), n.into()).unwrap();
+        let parent = |channel, range| Parent {
+            channel,
+            range,
+            checkpoint: &checkpoint,
+            lineage: None,
+        };
+        let mut keys = range(0);
+        let mut lineage = Lineage::of(keys, [parent(0, keys)]);
+        for n in 1..64 {
+            let merged = Parent {
+                channel: 100 + n,
+                range: keys,
+                checkpoint: &checkpoint,
+                lineage: Some(&lineage),
+            };
+            keys = keys.join(range(n)).unwrap();
+            lineage = Lineage::of(keys, [merged, parent(n, range(n))]);
+        }
+        assert_eq!(lineage.inherited.len(), 64);
+        assert!((0..64).all(|channel| lineage.succeeds.contains(&channel)));
     }
 
     #[test]

@@ -38,7 +38,7 @@ fn check(history: &History) -> Checked {
             } => {
                 let fail =
                     |why: String| violation(entry.at_ms, format!("{process} took {channel} {why}"));
-                if unaware.contains(process) && channel.number != range.root() {
+                if unaware.remove(process) {
                     return fail("though it does not understand ranges".into());
                 }
                 // An owner raises the fences that it is told of before it commits.

@@ -97,7 +97,13 @@ impl World {
             None => vec![(range, number(&load.checkpoint))],
         };
         let process = self.workers.in_history(id);
-        if !self.workers.spec_of(id).ranges {
+        // A node that is no longer up may have been granted the channel before the collection became elastic.
+        let is_up = self
+            .placement()
+            .node_record(&process.node)
+            .is_some_and(|node| node.is_up());
+        let is_elastic = self.elastic_collection().is_some_and(|c| c.is_elastic());
+        if is_elastic && is_up && !self.workers.spec_of(id).ranges {
             let process = process.clone();
             self.record(Event::LacksRanges { process });
         }

@@ -5,7 +5,6 @@ use std::process::{ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 use std::{fmt, io};
 
-use bytes::Bytes;
 use futures::TryFutureExt;
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
@@ -17,6 +16,7 @@ use tokio_util::sync::CancellationToken;
 use super::environment::Environment;
 use super::guard::{COMMAND_VARIABLE, Deadlines, READY_FD, READY_VARIABLE, Report};
 use super::meter::Meter;
+use crate::client::Checkpoint;
 use crate::worker::Ownership;
 
 const MIN_BACKOFF: Duration = Duration::from_millis(100);
@@ -132,11 +132,13 @@ impl ChildSupervisor {
             let Some(checkpoint) = self.checkpoint_after(&mut pause).await else {
                 return;
             };
-            if checkpoint != self.environment.assignment.checkpoint {
-                let assignment = &mut self.environment.assignment;
-                assignment.checkpoint = checkpoint;
-                // The channel's own commit has replaced what it inherited.
+            let assignment = &mut self.environment.assignment;
+            // The channel's own commit replaces what it inherited, even if it has the same bytes.
+            if checkpoint.version != assignment.version {
                 (assignment.succeeds, assignment.inherited) = Default::default();
+            }
+            if checkpoint.data != assignment.checkpoint {
+                assignment.checkpoint = checkpoint.data;
                 crashes = 0;
                 self.assume_ready(&mut startup);
             }
@@ -176,11 +178,16 @@ impl ChildSupervisor {
     }
 
     /// Sleeps for `pause`, doubles it, and reads the checkpoint. `None` if the child should stop.
-    async fn checkpoint_after(&self, pause: &mut Duration) -> Option<Bytes> {
+    async fn checkpoint_after(&self, pause: &mut Duration) -> Option<Checkpoint> {
+        let Environment {
+            client, assignment, ..
+        } = &self.environment;
         loop {
             let refresh = async {
                 tokio::time::sleep(*pause).await;
-                self.ownership.checkpoint().await
+                client
+                    .checkpoint(&assignment.collection, assignment.channel)
+                    .await
             };
             let latest = self.stop.run_until_cancelled(refresh).await?;
             *pause = MAX_BACKOFF.min(*pause * 2);

@@ -207,7 +207,21 @@ impl Collection {
     /// Refuses a merge whose channel would start from too many checkpoints.
     pub(crate) fn check_inherited(&self, parents: [u32; 2], range: HashRange) -> Result<(), Error> {
         let lineage = self.inherited_version(range, &parents).lineage;
-        let count = lineage.map_or(0, |lineage| lineage.inherited.len());
+        let parts = lineage.map(|lineage| lineage.inherited).unwrap_or_default();
+        let (count, bytes) = (
+            parts.len(),
+            parts
+                .iter()
+                .map(|part| part.checkpoint.len())
+                .sum::<usize>(),
+        );
+        if bytes > limits::INHERITED_BYTES {
+            let ([low, high], limit) = (parents, limits::INHERITED_BYTES);
+            return Err(Error::limit(format!(
+                "a merge of channels {low} and {high} would inherit {bytes} bytes of checkpoints, and the limit is \
+                 {limit}: their owners must commit first"
+            )));
+        }
         if count > limits::INHERITED_CHECKPOINTS {
             let ([low, high], limit) = (parents, limits::INHERITED_CHECKPOINTS);
             return Err(Error::limit(format!(

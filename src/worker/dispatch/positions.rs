@@ -43,10 +43,11 @@ impl Positions {
         for (range, text) in parts {
             whole = match whole {
                 None => Some(range),
+                // A gap that holds no hash of the root does not count.
                 Some(before)
-                    if before < range
-                        && before.intersect(range).is_none()
-                        && before.root() == range.root() =>
+                    if before.last() < range.first()
+                        && before.root() == range.root()
+                        && before.up_to(range).hashes() == before.hashes() + range.hashes() =>
                 {
                     Some(before.up_to(range))
                 }
@@ -152,6 +153,8 @@ mod tests {
                 "{text}"
             );
         }
+        let first_quarter = low.halve().unwrap().0;
+        assert!(Positions::parse([(first_quarter, &b"1"[..]), (high, &b"1"[..])]).is_err());
         assert!(Positions::parse([(high, &b"1"[..]), (low, &b"1"[..])]).is_err());
     }
 }
