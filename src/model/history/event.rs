@@ -41,8 +41,6 @@ pub(crate) struct Transition {
     /// `None` if it has ended.
     pub after: Option<Stage>,
     pub token: Option<u64>,
-    /// When the move was decided, or the item was lost.
-    pub began_ms: u64,
 }
 
 /// An assignment's state, as far as users can see it.
@@ -101,12 +99,5 @@ impl Event {
     pub(crate) fn cursor(&self) -> Cursor {
         let (index, seq) = (self.index, self.seq);
         Cursor { index, seq }
-    }
-
-    /// If an owner begins to serve a channel that had another: the time since that was decided, or the channel lost.
-    pub(crate) fn hand_over_ms(&self) -> Option<u64> {
-        let step = self.assignment.as_ref()?;
-        let serves = step.kind == Kind::Owner && step.after == Some(Stage::Serving);
-        (serves && self.from.is_some()).then(|| self.at_ms.saturating_sub(step.began_ms))
     }
 }

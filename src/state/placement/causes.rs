@@ -107,7 +107,6 @@ pub(super) struct Move {
     pub cause: Arc<Cause>,
     /// The item's last holder.
     pub from: Option<Name>,
-    pub began_ms: u64,
 }
 
 impl<C> Encode<C> for Move {
@@ -116,17 +115,16 @@ impl<C> Encode<C> for Move {
         e: &mut Encoder<W>,
         ctx: &mut C,
     ) -> Result<(), encode::Error<W::Error>> {
-        (&*self.cause, &self.from, self.began_ms).encode(e, ctx)
+        (&*self.cause, &self.from).encode(e, ctx)
     }
 }
 
 impl<'b, C> Decode<'b, C> for Move {
     fn decode(d: &mut Decoder<'b>, ctx: &mut C) -> Result<Self, decode::Error> {
-        let (cause, from, began_ms): (Cause, Option<Name>, u64) = d.decode_with(ctx)?;
+        let (cause, from): (Cause, Option<Name>) = d.decode_with(ctx)?;
         Ok(Self {
             cause: Arc::new(cause),
             from,
-            began_ms,
         })
     }
 }

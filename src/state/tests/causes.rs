@@ -94,13 +94,6 @@ fn a_failover_names_the_first_death_however_many_nodes_are_tried() {
     log.begin_move(OWNER, "c", Reason::Retry);
     log.hand_over("a", "c");
     assert_eq!(log.last_move(), "a c: node a died: its lease ran out");
-    assert_eq!(
-        log.events
-            .iter()
-            .filter_map(|event| event.hand_over_ms())
-            .count(),
-        1
-    );
 }
 
 #[test]

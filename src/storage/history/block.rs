@@ -68,12 +68,10 @@ struct TransitionRow {
     #[n(2)]
     after: Option<Stage>,
     #[n(3)]
-    began_ms: i64,
-    #[n(4)]
     token: Option<u64>,
-    #[n(5)]
+    #[n(4)]
     replica: Option<u32>,
-    #[n(6)]
+    #[n(5)]
     segment: Option<u32>,
 }
 
@@ -142,7 +140,6 @@ pub(super) fn append(events: &[&Event], out: &mut Vec<u8>) {
                 id: step.id,
                 before: step.before,
                 after: step.after,
-                began_ms: step.began_ms.wrapping_sub(event.at_ms) as i64,
                 token: step.token,
                 replica: step.replica,
                 segment: texts.name(4, &step.segment),
@@ -222,7 +219,6 @@ impl Reader<'_> {
                 before: step.before,
                 after: step.after,
                 token: step.token,
-                began_ms: at_ms.wrapping_add(step.began_ms as u64),
             }),
             None => None,
         };

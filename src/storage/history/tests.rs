@@ -82,7 +82,6 @@ impl Source {
                     before: Some(Stage::Loading),
                     after: Some(Stage::Serving),
                     token: None,
-                    began_ms: at_ms - 40,
                 }),
                 ..Event::new(kind, index, at_ms, cause.clone())
             }

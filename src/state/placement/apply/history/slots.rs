@@ -107,7 +107,6 @@ impl Recorder {
         Some(Move {
             cause,
             from: edit.last_holder(),
-            began_ms: self.at_ms,
         })
     }
 
@@ -162,7 +161,6 @@ impl Recorder {
             before: before.map(stage),
             after: after.map(stage),
             token: assignment.grant.as_ref().map(|grant| grant.token.0),
-            began_ms: current.map_or(self.at_ms, |current| current.began_ms),
         };
         let event = self.event(kind, cause);
         event.service = Some(collection.info.service().clone());
