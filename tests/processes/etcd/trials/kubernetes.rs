@@ -47,7 +47,10 @@ fn slow_trial_kube_apiserver_writes_lists_and_watches_through_failures() {
     );
     let is_ready = || Outcome::of(program("curl", readyz.clone())).succeeded();
     let wait_until_ready = || until("the API server", is_ready);
-    cluster.wait_for_log("apiserver", "Serving securely");
+    // On a busy machine, its whole start takes longer than one wait allows.
+    for stage in ["Using reconciler", "GroupVersion batch", "Serving securely"] {
+        cluster.wait_for_log("apiserver", stage);
+    }
     wait_until_ready();
     run("create namespace trial").success();
     cluster.spawn("watch", kubectl("-n trial get configmaps --watch -o name"));
