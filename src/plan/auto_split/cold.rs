@@ -10,12 +10,23 @@ use crate::state::placement::{Collection, Item, Stage};
 const SMALL_PART: Amount = 20;
 /// or of the load at which they were split, while they fit in a share.
 const COOLED_PART: Amount = 4;
-/// A channel with this part of the load at which it was split is idle. Once merged it is not split again, however
-/// little the others use, until its load has doubled.
+/// A channel with this part of the load at which it was split is idle.
 const IDLE_PART: Amount = 32;
 
-pub(super) fn is_idle(used: Amount, at_split: Amount) -> bool {
-    used * IDLE_PART <= at_split
+/// Idle neighbours merge, and an idle channel is not split, however little the others use. A merged channel ceases to
+/// be idle once its load has doubled, so that an old peak does not keep it whole for good.
+pub(super) fn is_idle(view: &ClusterView, collection: &Collection, channel: u32) -> bool {
+    let Some(record) = collection.ranges.get(&channel) else {
+        return false;
+    };
+    let uses = view
+        .uses(collection, Item::Owner { channel })
+        .unwrap_or_default();
+    let mut uses = uses.iter();
+    uses.all(|(name, used)| {
+        used * IDLE_PART <= record.weight_at_split.get(name).unwrap_or(0)
+            && (!record.merged || used <= 2 * record.weight_at_merge.get(name).unwrap_or(0))
+    })
 }
 
 /// The pairs that are cold in every resource, in the order of their ranges.
@@ -45,9 +56,13 @@ pub(super) fn pairs(
                 .unwrap_or(0);
             used * SMALL_PART <= fair
                 || (used * COOLED_PART <= at_split && used * 100 <= fair * 105)
-                || is_idle(2 * used, at_split)
         });
-        Some(is_cold)
+        Some(
+            is_cold
+                || channels
+                    .iter()
+                    .all(|&channel| is_idle(view, collection, channel)),
+        )
     };
     let pairs = collection.neighbours().into_iter();
     let cold = pairs.filter(|&(channels, range)| {

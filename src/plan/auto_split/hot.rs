@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::cold::is_idle;
-use crate::model::{Amount, Amounts, Name};
+use crate::model::{Amount, Amounts};
 use crate::plan::load_monitor::ACT_PERCENT;
 use crate::plan::view::{ClusterView, Pool, Share};
 use crate::state::placement::{Collection, Cut, Item, NodeId, Stage};
@@ -24,7 +24,7 @@ pub(crate) enum Obstacle {
     },
     /// Its owner reports no keys, and halving has not helped.
     NoKeys,
-    /// It was merged because it was idle, and its load has not doubled since.
+    /// It has a small part of the load at which it was split.
     Idle,
 }
 
@@ -34,18 +34,8 @@ pub(crate) fn choose_cut(
     collection: &Collection,
     channel: u32,
 ) -> Result<Option<Cut>, Obstacle> {
-    let record = collection.ranges.get(&channel).ok_or(Obstacle::NoKeys)?;
-    let (range, uses) = (
-        record.range,
-        view.uses(collection, Item::Owner { channel })
-            .unwrap_or_default(),
-    );
-    let is_still_idle = |(name, used): (&Name, Amount)| {
-        let [at_split, at_merge] = [&record.weight_at_split, &record.weight_at_merge]
-            .map(|weight| weight.get(name).unwrap_or(0));
-        is_idle(used, at_split) && used <= 2 * at_merge
-    };
-    if uses.iter().all(is_still_idle) {
+    let range = collection.range_of(channel).ok_or(Obstacle::NoKeys)?;
+    if is_idle(view, collection, channel) {
         return Err(Obstacle::Idle);
     }
     let keys = view

@@ -69,7 +69,7 @@ fn describe(view: &ClusterView, collection: &Collection, channel: u32) -> String
                 .to_owned()
         }
         Err(Obstacle::Idle) => {
-            "it was merged because it was idle, and stays whole until its load has doubled"
+            "it stays whole while it is idle, with a 32nd or less of the load at which it was split"
                 .to_owned()
         }
         Ok(_) if !collection.info.properties.auto_split() => {

@@ -121,9 +121,9 @@ fn a_channel_that_was_merged_as_idle_is_split_again_far_below_its_peak() {
     assert_eq!(loaded.channels(), 1);
     loaded
         .cluster
-        .assert_explained(Subject::Collection(named(C)), "because it was idle");
+        .assert_explained(Subject::Collection(named(C)), "while it is idle");
     loaded.requests = vec![3; 20];
-    loaded.run(10);
+    loaded.run(20);
     assert!(loaded.busiest() <= 1.1);
 }
 

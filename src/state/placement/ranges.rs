@@ -19,6 +19,9 @@ pub(crate) struct RangedChannel {
     /// For a merged channel, the sum of its parents' weights at that time.
     #[n(3)]
     pub weight_at_merge: Amounts,
+    /// Whether a merge made it.
+    #[n(4)]
+    pub merged: bool,
 }
 
 /// A parent goes `Current`, `Outgoing`, `Revoked`, `Retired`. A child goes `Incoming`, `Current`.

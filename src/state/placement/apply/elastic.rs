@@ -29,6 +29,7 @@ impl Placement {
                 stage: Stage::Current,
                 weight_at_split: Amounts::NONE,
                 weight_at_merge: Amounts::NONE,
+                merged: false,
             };
             let channels = (0..roots).filter(|_| new.is_elastic());
             collection.ranges = channels.map(|channel| (channel, root(channel))).collect();
@@ -197,6 +198,7 @@ impl Placement {
                 stage: Stage::Incoming(resize.clone()),
                 weight_at_split: bounded(&weight_at_split, 100),
                 weight_at_merge: bounded(&weight_at_merge, 100),
+                merged: resize.parents.len() > 1,
             };
             collection.ranges.insert(channel, record);
             for item in collection.items_of(channel) {
