@@ -8,8 +8,8 @@ use super::workers::ProcessId;
 use super::world::{Actor, World, ms};
 use crate::chaos::history::{self, Channel, Event, Item, Scope};
 use crate::leader::core::StreamId;
-use crate::model::NodeSpec;
 use crate::model::protocol::Load;
+use crate::model::{NodeSpec, Settings};
 use crate::state::Placement;
 use crate::worker::core::{Call, Effect, EventKind, Input, Step};
 
@@ -64,23 +64,26 @@ impl World {
     }
 
     /// The fault impairs the stream's node until its worker opens another.
-    pub fn note_dead_stream(&mut self, stream: StreamId, fault: Fault) {
+    pub fn note_dead_stream(&mut self, stream: StreamId, fault: impl ToString) {
         let now = self.now();
         if let Some(process) = self.workers.get_mut(self.network.process_of(stream))
             && process.stream == Some(stream)
         {
-            process.dead_stream.get_or_insert((fault, now));
+            process.dead_stream.get_or_insert((fault.to_string(), now));
         }
     }
 
-    /// Call at an election. A process that was never welcomed has no lease, and cannot know how long one is. So it may
-    /// wait for the last leader's answer for longer than the next waits for it.
+    /// Call at an election. A process that was never welcomed has no lease, and cannot know how long one is. So under
+    /// a shorter lease than the default, it may wait for the last leader's answer for longer than the next waits for it.
     pub fn note_unanswered_first_hellos(&mut self) {
+        if self.placement().meta.longest_lease_ms() >= Settings::default().lease_ms {
+            return;
+        }
         let up = self.placement().nodes.values().filter(|node| node.is_up());
         for id in Vec::from_iter(up.map(|node| self.workers.process_of(node.incarnation))) {
             let process = self.workers.get_mut(id).filter(|p| !p.was_welcomed());
             if let Some(stream) = process.and_then(|process| process.stream) {
-                self.note_dead_stream(stream, Fault::IsolateLeader);
+                self.note_dead_stream(stream, "unanswered-first-hello");
             }
         }
     }

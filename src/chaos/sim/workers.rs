@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::clock::Clock;
-use super::fault::Fault;
 use super::limits::Limits;
 pub(super) use super::process_id::ProcessId;
 use super::state_dirs::StateDirs;
@@ -34,7 +33,7 @@ pub(super) struct Process {
     /// The channels that other nodes could have taken over when a leader last sent `Drained`.
     pub replaceable: Vec<Channel>,
     /// The fault that has made its present stream useless, and when.
-    pub dead_stream: Option<(Fault, Duration)>,
+    pub dead_stream: Option<(String, Duration)>,
 }
 
 /// The faults in one node's callbacks.

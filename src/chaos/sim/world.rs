@@ -211,7 +211,7 @@ impl World {
     }
 
     /// Records that a fault impairs `scope` during `span`, which the checks allow for.
-    pub fn impaired(&mut self, fault: Fault, scope: Scope, span: Range<Duration>) {
+    pub fn impaired(&mut self, fault: impl ToString, scope: Scope, span: Range<Duration>) {
         let event = Event::Impaired {
             fault: fault.to_string().into(),
             scope,
