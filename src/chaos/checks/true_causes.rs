@@ -222,7 +222,8 @@ impl<'a> Seen<'a> {
                     format!("{holder} was being drained")
                 });
             }
-            CauseKind::NodeReturned => moved.cause_node.as_ref() == Some(&moved.to),
+            // If that node is lost again after the holder has let go, the item goes to a third.
+            CauseKind::NodeReturned => moved.cause_node.as_ref() != Some(holder),
             _ => moved.cause_node.as_ref() == Some(holder),
         };
         require(concerns, || {
