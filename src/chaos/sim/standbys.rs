@@ -55,6 +55,7 @@ impl World {
 
     /// Once the faults have ended: gives every collection standbys, kills an owner, and starts it again.
     pub fn exercise_standbys(&mut self, timeout: Duration) -> Result<(), Vec<String>> {
+        // It declares no use of `memory`, the only amount that nodes have, so every standby has room.
         let name = collection("warm");
         let _ = self.change(Change::CreateCollection {
             name: name.clone(),
@@ -75,7 +76,6 @@ impl World {
         for (item, slot) in warm.into_iter().flat_map(Collection::owner_slots) {
             if slot.serving().is_some_and(|a| a.node == owner.id)
                 && let Some(first) = slot.warm_standbys().next()
-                && warm.is_some_and(|warm| !placement.owner_needs_room(warm, slot, first.node))
             {
                 let (channel, standby) = (
                     Channel::new(&name, item.channel()),

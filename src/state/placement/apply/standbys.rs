@@ -34,7 +34,7 @@ impl Placement {
     }
 
     /// Whether the owner in `slot` uses a resource of which the node has an amount, by its weight or as declared.
-    pub(crate) fn owner_needs_room(
+    fn owner_needs_room(
         &self,
         collection: &Collection,
         slot: &Slot,
