@@ -4,7 +4,8 @@
 //! here: a node is not registered while its death is queued, nor the other way round.
 //!
 //! A refused batch is split by service, and each part is retried by itself. Until a part has been
-//! recorded, only that service's later facts wait for it.
+//! recorded, only that service's later facts wait for it. Refused weights are dropped, so that
+//! no teardown waits for them.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
@@ -78,7 +79,7 @@ impl FactQueue {
     }
 
     pub fn has_weights(&self) -> bool {
-        self.weights.is_some() || self.weights_in_flight || self.refused.contains_key(&None)
+        self.weights.is_some() || self.weights_in_flight
     }
 
     pub fn has_reports_of(&self, holder: LeaseHolder) -> bool {
@@ -252,7 +253,8 @@ impl FactQueue {
         (self.in_flight, self.weights_in_flight) = (None, false);
         let mut scopes = BTreeSet::from_iter(self.retrying.take());
         if scopes.is_empty() {
-            for fact in batch.facts {
+            let is_kept = |fact: &Fact| !matches!(fact, Fact::Weights { .. });
+            for fact in batch.facts.into_iter().filter(is_kept) {
                 let scope = scope_of(&fact, state).cloned();
                 (self.refused.entry(scope.clone()).or_default().facts).push(fact);
                 scopes.insert(scope);
@@ -299,4 +301,24 @@ fn scope_of<'a>(fact: &'a Fact, state: &'a Placement) -> Option<&'a Name> {
         | Fact::Reports { node, .. } => state.service_of_node(*node),
         _ => return None,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_teardown_does_not_wait_for_refused_weights() {
+        let (state, error) = (Placement::default(), Error::invalid("out of ink"));
+        let weights = || Fact::Weights { weights: Vec::new() };
+        let batch = |facts| Facts { term: 1, facts };
+        let mut queue = FactQueue::new(1);
+        queue.refused(batch(vec![weights()]), &error, &state, Duration::ZERO);
+        assert!(queue.refused.is_empty() && !queue.has_weights());
+
+        let facts = vec![Fact::Teardown { limit: 1 }, weights()];
+        queue.refused(batch(facts), &error, &state, Duration::ZERO);
+        let retry = queue.retry(Duration::MAX).unwrap();
+        assert!(matches!(retry.facts[..], [Fact::Teardown { .. }]));
+    }
 }
