@@ -66,11 +66,11 @@ impl Client {
 
     /// Waits until a node is up and serves all that it should. Its restart and its used permit have then ended.
     /// After `timeout` it fails as [`Unavailable`](ErrorKind::Unavailable), saying what the node waits for.
-    /// A node that the cluster does not know has the client's timeout to join, and is then
+    /// A node that has not joined by then is
     /// [`NotFound`](ErrorKind::NotFound).
     pub async fn wait_for_node(&self, node: &str, timeout: Duration) -> Result<(), Error> {
         let end = after(timeout);
-        self.wait_until_known(node, timeout.min(self.timeout()))
+        self.wait_until_known(node, timeout)
             .await?;
         let request = pb::WaitRequest {
             node: Some(node.into()),
