@@ -131,13 +131,16 @@ fn loads_that_count(view: &ClusterView, node: NodeId) -> usize {
     let newest_first = holdings.held.values().rev();
     let loading = newest_first.filter(|held| matches!(held.phase, Phase::Loading | Phase::Warming));
     (loading.take(holdings.totals.loading as usize))
-        .filter(|held| !is_new_segment(view, (held.collection, held.item)))
+        .filter(|held| !is_new_segment(view, node, (held.collection, held.item)))
         .count()
 }
 
-/// Whether this is a segment that was committed after the version that its route serves. Reads don't need it yet, and
-/// while owners keep committing there may always be one on its way.
-fn is_new_segment(view: &ClusterView, (id, item): (CollectionId, Item)) -> bool {
+/// Whether this is a segment that was committed after the node came up, and after the version that its route serves.
+/// Reads don't need it yet, and while owners keep committing there may always be one on its way.
+fn is_new_segment(view: &ClusterView, node: NodeId, (id, item): (CollectionId, Item)) -> bool {
+    if matches!(item, Item::Segment { segment, .. } if view.arrivals().predates(segment, node)) {
+        return false;
+    }
     let is_new = view.placement().collection(id).and_then(|collection| {
         let route = collection.routes.get(&(item.replica()?, item.channel()))?;
         Some(collection.segment(item)?.added > route.current.as_ref()?.version)
@@ -151,7 +154,7 @@ fn has_pending_move(view: &ClusterView, node: &Node) -> bool {
     let mut next = queues.keys().next();
     while let Some(&(priority, _)) = next {
         let mut queue = queues.get(&(priority, node.id)).into_iter().flatten();
-        if let Some(&(_, item)) = queue.find(|&&key| !is_new_segment(view, key)) {
+        if let Some(&(_, item)) = queue.find(|&&key| !is_new_segment(view, node.id, key)) {
             let may_start = |pool: Pool| pool.kind() == item.kind() && view.may_balance(&pool);
             if priority != Priority::Balance || Pool::of(node).any(may_start) {
                 return true;

@@ -70,3 +70,24 @@ fn a_node_is_ready_and_its_restart_ends_while_it_loads_segments_that_no_route_ha
     assert!(!cluster.placement.meta.expects_back(w1));
     assert_eq!(cluster.serving_replicas(C), 2);
 }
+
+#[test]
+fn a_node_is_not_ready_without_the_segments_that_were_committed_while_it_was_down() {
+    let mut cluster = Cluster::of(2);
+    cluster.serve(C, 1, 2, [100; 4]);
+    cluster.set("max-loads-per-node", "2");
+    cluster.take_down("w1");
+    cluster.add_segments(C, [1; 12]);
+    cluster.run_until_idle();
+    cluster.join("w1");
+    cluster.decide_all();
+    let (w1, mut rounds) = (cluster.id("w1"), 0);
+    while cluster.placement.meta.expects_back(w1) {
+        cluster.report();
+        cluster.decide_all();
+        rounds += 1;
+        assert!(rounds < 40, "{:?}", cluster.planner_state().node_blockers(w1));
+    }
+    let totals = cluster.placement.totals(w1);
+    assert_eq!((totals.segments, totals.loading), (16, 0));
+}

@@ -2,7 +2,7 @@
 
 use imbl::{OrdMap, OrdSet};
 
-use crate::state::placement::{CollectionId, Item, NodeId, NodeSet, Phase, Slot};
+use crate::state::placement::{CollectionId, Item, NodeId, NodeSet, Phase, SegmentKey, Slot};
 
 type ItemKey = (CollectionId, Item);
 
@@ -15,6 +15,8 @@ pub(crate) struct Arrivals {
     owners: ItemsByNode,
     /// The nodes that have come up since the planner last had nothing left to give them.
     unplanned: NodeSet,
+    /// `Meta::last_id` when this planner first saw each node's process.
+    came_up: OrdMap<NodeId, u64>,
 }
 
 impl Arrivals {
@@ -35,6 +37,19 @@ impl Arrivals {
 
     pub(crate) fn new_owners(&self, node: NodeId) -> impl Iterator<Item = ItemKey> {
         self.owners.of(node)
+    }
+
+    /// `None` for a node that is not up.
+    pub(crate) fn set_came_up(&mut self, node: NodeId, last_id: Option<u64>) {
+        match last_id {
+            Some(last_id) => _ = self.came_up.insert(node, last_id),
+            None => _ = self.came_up.remove(&node),
+        }
+    }
+
+    /// Whether the segment was there when the node came up.
+    pub(crate) fn predates(&self, segment: SegmentKey, node: NodeId) -> bool {
+        (self.came_up.get(&node)).is_some_and(|&last_id| segment <= SegmentKey(last_id))
     }
 
     pub(crate) fn unplanned(&self) -> &NodeSet {
