@@ -70,8 +70,7 @@ impl Client {
     /// [`NotFound`](ErrorKind::NotFound).
     pub async fn wait_for_node(&self, node: &str, timeout: Duration) -> Result<(), Error> {
         let end = after(timeout);
-        self.wait_until_known(node, timeout)
-            .await?;
+        self.wait_until_known(node, timeout).await?;
         let request = pb::WaitRequest {
             node: Some(node.into()),
             ..pb::WaitRequest::default()

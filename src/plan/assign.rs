@@ -40,6 +40,11 @@ pub(super) fn plan_moves(
             {
                 entry.needs = needs;
             }
+            if let Some(needs) =
+                standbys::standby_if_all_are_full(view, set.collection, &set.nodes, entry)
+            {
+                entry.needs = needs;
+            }
             let to = known_destination(entry, &set.nodes);
             solved.changed |= record(view, set.collection, entry, to);
         }

@@ -310,7 +310,9 @@ mod tests {
     #[test]
     fn a_teardown_does_not_wait_for_refused_weights() {
         let (state, error) = (Placement::default(), Error::invalid("out of ink"));
-        let weights = || Fact::Weights { weights: Vec::new() };
+        let weights = || Fact::Weights {
+            weights: Vec::new(),
+        };
         let batch = |facts| Facts { term: 1, facts };
         let mut queue = FactQueue::new(1);
         queue.refused(batch(vec![weights()]), &error, &state, Duration::ZERO);

@@ -41,6 +41,28 @@ pub(crate) fn instead_of_full_standby(
     )
 }
 
+/// An owner that has lost its node is placed even if no node has room. It then goes to a warm standby, which saves the load.
+pub(crate) fn standby_if_all_are_full(
+    view: &ClusterView,
+    id: CollectionId,
+    nodes: &NodeSet,
+    entry: &Entry,
+) -> Option<Requirement> {
+    let Requirement::AnyNode {
+        reason: Reason::Recovery,
+        ..
+    } = entry.needs
+    else {
+        return None;
+    };
+    let collection = view.placement().collection(id)?;
+    let slot = collection.slots.get(&entry.item)?;
+    let standby = slot.warm_standbys().find(|a| nodes.contains(a.node))?;
+    let uses = view.uses(collection, entry.item)?;
+    let is_full = |node| entry.planned() != Some(node) && rules::lacks(view, node, &uses).is_some();
+    (nodes.iter().all(is_full)).then_some(Requirement::Node(standby.node, Reason::Recovery))
+}
+
 /// Channels that are balanced by count are alike to the solver. This chooses among them, and pairs the nodes that give
 /// with those that take, so that as many owners as it can go to a warm standby. No node's count changes.
 pub(crate) fn prefer_standbys(view: &mut ClusterView, set: &ItemSet) {

@@ -10,5 +10,5 @@ mod handovers;
 mod scheduler;
 mod tally;
 
-pub(super) use handovers::{instead_of_full_standby, prefer_standbys};
+pub(super) use handovers::{instead_of_full_standby, prefer_standbys, standby_if_all_are_full};
 pub(super) use scheduler::StandbyScheduler;

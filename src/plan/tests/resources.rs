@@ -172,6 +172,29 @@ fn a_failover_goes_to_standbys_only_as_far_as_their_nodes_have_room() {
 }
 
 #[test]
+fn a_failover_goes_to_the_standby_if_no_node_has_room() {
+    let mut cluster = Cluster::of(0);
+    join(&mut cluster, 1, [9, 9]);
+    join(&mut cluster, 2, [3, 3]);
+    cluster.create(C, 1);
+    cluster.arrange(C, Kind::Owner, &[1, 0]);
+    cluster.change(super::standbys::set_standbys(C, 1));
+    cluster.settle();
+    let id = cluster.collection(C).id();
+    let weights = vec![(id, Item::Owner { channel: 0 }, amounts([5, 5]))];
+    cluster.observe(Fact::Weights { weights });
+    join(&mut cluster, 3, [4, 4]);
+    cluster.settle();
+    assert_eq!(cluster.placement.totals(cluster.id("w2")).standbys, 1);
+
+    cluster.kill("w1");
+    cluster.decide();
+    let granted = cluster.slots().filter_map(|slot| slot.active());
+    let granted = Vec::from_iter(granted.map(|owner| cluster.name_of(owner.node)));
+    assert_eq!(granted, vec!["w2"]);
+}
+
+#[test]
 fn a_drain_moves_other_items_to_make_room() {
     let mut cluster = owners(&[
         ([100, 100], &[[60, 10]]),

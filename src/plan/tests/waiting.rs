@@ -86,7 +86,11 @@ fn a_node_is_not_ready_without_the_segments_that_were_committed_while_it_was_dow
         cluster.report();
         cluster.decide_all();
         rounds += 1;
-        assert!(rounds < 40, "{:?}", cluster.planner_state().node_blockers(w1));
+        assert!(
+            rounds < 40,
+            "{:?}",
+            cluster.planner_state().node_blockers(w1)
+        );
     }
     let totals = cluster.placement.totals(w1);
     assert_eq!((totals.segments, totals.loading), (16, 0));

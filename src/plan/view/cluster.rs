@@ -74,7 +74,8 @@ impl ClusterView {
         self.arrivals
             .set_unplanned(id, new.is_some_and(Node::is_up));
         let last_id = self.placement.meta.last_id;
-        self.arrivals.set_came_up(id, new.is_some_and(Node::is_up).then_some(last_id));
+        self.arrivals
+            .set_came_up(id, new.is_some_and(Node::is_up).then_some(last_id));
         // The planner may never have seen the stop that began a restart.
         let restarted = new.is_some_and(Node::is_up) && self.placement.meta.in_grace(id);
         self.health

@@ -109,7 +109,10 @@ fn permits_keep_to_a_budget_that_a_command_or_a_manifest_sets() {
 #[test]
 fn a_node_has_the_whole_wait_to_join_whatever_the_clients_timeout() {
     let (cluster, second) = (Cluster::start(1), std::time::Duration::from_secs(1));
-    let (client, began) = (cluster.client().with_timeout(second), std::time::Instant::now());
+    let (client, began) = (
+        cluster.client().with_timeout(second),
+        std::time::Instant::now(),
+    );
     assert!(block_on(client.wait_for_node("w9", 3 * second)).is_err());
     assert!(began.elapsed() >= 3 * second);
 }

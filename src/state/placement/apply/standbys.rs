@@ -34,12 +34,7 @@ impl Placement {
     }
 
     /// Whether the owner in `slot` uses a resource of which the node has an amount, by its weight or as declared.
-    fn owner_needs_room(
-        &self,
-        collection: &Collection,
-        slot: &Slot,
-        node: NodeId,
-    ) -> bool {
+    fn owner_needs_room(&self, collection: &Collection, slot: &Slot, node: NodeId) -> bool {
         let amounts = self.node(node).map(|node| &node.spec.resources);
         let declared = collection.info.properties.uses.iter();
         let mut uses = declared.chain([&slot.weight]).flat_map(|uses| uses.iter());
