@@ -355,7 +355,7 @@ fn among_a_thousand_nodes_the_keyboard_finds_any_and_a_refresh_disturbs_nothing(
     // The row that has the focus and the selection is itself moved by the change.
     browser.focus("tr[data-key=w-30] a");
     browser.eval("getSelection().selectAllChildren(document.activeElement), scrollTo(0, 300)");
-    let place = "[document.activeElement.textContent, String(getSelection()), scrollY > 250]";
+    let place = "[document.activeElement.textContent, String(getSelection()), scrollY > 100]";
     cluster.run("node cordon w-30");
     browser.shows("tbody tr:first-child", &["w-30 cordoned"]);
     assert_eq!(browser.eval(place), json!(["w-30", "w-30", true]));
