@@ -78,7 +78,7 @@ impl Remote {
             discover: options.discover,
             actor: options.actor.map(|name| {
                 BinaryMetadataValue::from_bytes(
-                    name[..name.floor_char_boundary(limits::NAME_BYTES)].as_bytes(),
+                    &name.as_bytes()[..name.floor_char_boundary(limits::NAME_BYTES)],
                 )
             }),
             sessions,
