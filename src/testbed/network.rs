@@ -35,6 +35,9 @@ impl Network {
     pub fn new() -> io::Result<Self> {
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(1)
+            // Each new connection is looked up in `/proc`. With a thread for each, a busy machine is starved further,
+            // which times out more connections.
+            .max_blocking_threads(4)
             .enable_all()
             .build()?;
         Ok(Self {
