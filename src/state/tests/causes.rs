@@ -203,6 +203,61 @@ fn a_split_is_the_cause_of_its_parents_release_and_of_its_childrens_owners() {
 }
 
 #[test]
+fn a_pin_that_a_child_takes_over_keeps_its_cause() {
+    let mut log = Log::default();
+    for node in ["a", "b"] {
+        log.observe(Fact::Registered {
+            spec: Box::new(NodeSpec {
+                ranges: true,
+                ..NodeSpec::new(name(node))
+            }),
+            incarnation: Incarnation(1),
+            stopping: false,
+            opens_window: false,
+        });
+    }
+    let properties = crate::model::Properties {
+        elastic: Some(true),
+        ..Default::default()
+    };
+    log.change(Change::CreateCollection {
+        name: books(),
+        channels: 1,
+        properties,
+    })
+    .unwrap();
+    log.own("a");
+    log.change_as(
+        "carol",
+        Change::Move {
+            collection: books(),
+            what: Selection::Owner(0),
+            from: name("a"),
+            to: Some(name("b")),
+        },
+    );
+    log.begin_move(OWNER, "b", Reason::Pinned);
+    log.hand_over("a", "b");
+    log.change_as(
+        "alice",
+        Change::SplitChannel {
+            collection: books(),
+            channel: 0,
+        },
+    );
+    for channel in [1, 2] {
+        log.begin_move(Item::Owner { channel }, "b", Reason::Resize);
+    }
+    log.hand_over("b", "b");
+    log.begin_move(Item::Owner { channel: 1 }, "a", Reason::Pinned);
+    log.hand_over("b", "a");
+    assert_eq!(
+        log.last_move(),
+        "b a: `move books --channel 0 --from a --to b` by carol"
+    );
+}
+
+#[test]
 fn version_1_has_events_and_causes_and_stores_none() {
     let mut log = Log::at(ClusterVersion::V1).having(&["a", "b"]);
     log.own("a");

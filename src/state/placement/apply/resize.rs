@@ -116,16 +116,21 @@ impl Placement {
             });
             let mut children = resize.children.iter().copied();
             match children.find(|&child| node_of(child) == node_of(parent)) {
-                Some(child) => Some((child, pin, slot.home)),
-                None => Some((*resize.children.first()?, None, slot.home)),
+                Some(child) => Some((parent, child, pin, slot.home)),
+                None => Some((parent, *resize.children.first()?, None, slot.home)),
             }
         });
         let heirs: Vec<_> = heirs.collect();
         collection.set_stages(&resize.parents, Stage::Revoked(resize.clone()));
+        for &(parent, child, pin, home) in &heirs {
+            if pin.is_some() || home.is_some_and(|home| home.pinned) {
+                self.note_inherited_pin(id, parent, child);
+            }
+        }
         for &channel in &resize.parents {
             self.edit_slot(id, Item::Owner { channel }, |_| {});
         }
-        for (channel, pin, home) in heirs {
+        for (_, channel, pin, home) in heirs {
             self.edit_slot(id, Item::Owner { channel }, |slot| {
                 (slot.pin, slot.home) = (slot.pin.or(pin), slot.home.or(home));
             });

@@ -36,6 +36,22 @@ impl Placement {
         self.note(|_, recorder| recorder.cause = outer);
     }
 
+    /// Call before a parent is revoked, if `child` takes over its pin.
+    pub(in super::super) fn note_inherited_pin(
+        &mut self,
+        id: CollectionId,
+        parent: u32,
+        child: u32,
+    ) {
+        self.note(|_, recorder| {
+            let pin = |channel| Subject::Collection(id, Part::Pin(Item::Owner { channel }));
+            let causes = &mut recorder.causes;
+            if let Some(cause) = causes.get(&pin(child)).or_else(|| causes.get(&pin(parent))) {
+                causes.set(pin(child), &cause);
+            }
+        });
+    }
+
     /// Records an event for each parent. Call it as they are retired.
     pub(in super::super) fn note_retirement(&mut self, id: CollectionId, resize: &Resize) {
         self.note(|placement, recorder| {
@@ -76,6 +92,7 @@ impl Placement {
             causes.subjects.remove(&part(Part::Standby(channel)));
             for &item in items {
                 causes.moves.remove(&(id, item));
+                causes.subjects.remove(&part(Part::Pin(item)));
             }
         });
     }

@@ -24,7 +24,7 @@ impl Recording {
         let Some(recorder) = &mut self.recorder else {
             return;
         };
-        if edit.old.pin != edit.new.pin {
+        if edit.old.pin != edit.new.pin || is_pinned(edit.old) != is_pinned(edit.new) {
             recorder.track_pin(edit);
         }
         if edit.old.assignments != edit.new.assignments || edit.new.assignments.is_empty() {
@@ -37,13 +37,13 @@ impl Recorder {
     fn track_pin(&mut self, edit: &SlotEdit<'_>) {
         let subject = Subject::Collection(edit.collection.id(), Part::Pin(edit.item));
         match (edit.new.pin, &self.cause) {
-            (None, _) => _ = self.causes.subjects.remove(&subject),
+            _ if !is_pinned(edit.new) => _ = self.causes.subjects.remove(&subject),
             (Some(_), Some(cause))
                 if cause.kind == CauseKind::Change && cause.index == self.index =>
             {
                 self.causes.set(subject, cause);
             }
-            (Some(_), _) => {}
+            _ => {}
         }
     }
 
@@ -234,6 +234,11 @@ impl SlotEdit<'_> {
         };
         !slot.assignments.is_empty() || waits()
     }
+}
+
+/// A pin outlasts a restart of its node, in the slot's home.
+fn is_pinned(slot: &Slot) -> bool {
+    slot.pin.is_some() || slot.home.is_some_and(|home| home.pinned)
 }
 
 fn stage(assignment: &Assignment) -> Stage {
