@@ -123,6 +123,10 @@ func (c *Client) FollowHistory(ctx context.Context, filter HistoryFilter) iter.S
 					return
 				}
 			}
+			// A page with no event can still say how far the member has read.
+			if page.ResumeAfter != nil {
+				request.After, request.Last = page.ResumeAfter, nil
+			}
 		}
 	}
 }
