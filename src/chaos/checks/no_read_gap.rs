@@ -73,6 +73,7 @@ fn check(history: &History) -> Checked {
 
 /// Whether the channel lost its route by being retired, and its successors took its reads over. They are ready when it
 /// begins to retire, and from then on it can't wait for them: a death or a command may leave them without a route.
+/// Nor has it waited for them if it had no route itself until then.
 fn was_succeeded(
     history: &History,
     channels: &BTreeMap<&Channel, Vec<Version>>,
@@ -87,7 +88,10 @@ fn was_succeeded(
     {
         match &entry.event {
             Event::Retiring { channel: this } if this == channel => {
-                disturbed = entry.at_ms < old.began.to_ms
+                let mut versions = channels.get(channel).into_iter().flatten();
+                let before = versions.rfind(|version| version.began.to_ms < entry.at_ms);
+                let had_no_route = before.is_none_or(|version| version.servers.is_empty());
+                disturbed = had_no_route || entry.at_ms < old.began.to_ms;
             }
             Event::Down { .. } | Event::Leaving { .. } | Event::Command { error: None, .. } => {
                 disturbed = true
@@ -167,6 +171,25 @@ mod tests {
         assert!(retired(&[1], Event::FaultsEnded).is_ok());
         assert!(retired(&[1, 2], Event::FaultsEnded).is_err());
         assert!(retired(&[1, 2], down("w3")).is_ok());
+    }
+
+    #[test]
+    fn a_channel_that_gets_its_route_as_it_begins_to_retire_has_not_waited_for_successors() {
+        let retired = |before: &[&str]| {
+            let mut history = history_of([reads("w1"), reads("w2")]);
+            history.record(100, routes(before));
+            history.record(200, Event::Retiring { channel: channel() });
+            history.record(200, routes(&["w1"]));
+            let retired = Event::Retired {
+                channel: channel(),
+                successors: vec![1, 2],
+            };
+            history.record(300, retired);
+            history.record(300, routes(&[]));
+            check(&history)
+        };
+        assert!(retired(&[]).is_ok());
+        assert!(retired(&["w2"]).is_err());
     }
 
     #[test]
