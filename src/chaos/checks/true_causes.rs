@@ -2,6 +2,7 @@
 //! one that the run itself saw happen, to the node that the item left, and not outdone by a fault or a drain of it.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 
 use super::verdict::{Check, Checked, violation};
 use crate::chaos::history::causes::{Move, Request};
@@ -17,7 +18,7 @@ pub(crate) const CHECK: Check = Check {
 
 fn check(history: &History) -> Checked {
     let seen = Seen::of(history);
-    let mut holders = BTreeMap::<(&Item, Option<u32>), (&Text, u64)>::new();
+    let mut holders = BTreeMap::<(&Item, Option<u32>), (&Move, u64)>::new();
     let (mut grants, mut moves, mut may_be_unknown) = (BTreeMap::new(), 0, false);
     for entry in history.entries() {
         match &entry.event {
@@ -30,7 +31,7 @@ fn check(history: &History) -> Checked {
                 holders.retain(|(item, _), _| item.channel.collection != *collection);
             }
             Event::Moved(moved) => {
-                let last = holders.insert((&moved.item, moved.replica), (&moved.to, entry.at_ms));
+                let last = holders.insert((&moved.item, moved.replica), (&**moved, entry.at_ms));
                 grants.extend(moved.token.map(|token| (token, (&moved.item, &moved.to))));
                 moves += 1;
                 if !(may_be_unknown && moved.cause == CauseKind::Unknown)
@@ -104,13 +105,14 @@ impl<'a> Seen<'a> {
         self.nodes.get(node).map_or(&[], Vec::as_slice)
     }
 
-    /// `last` is the item's holder before, and when it arrived.
-    fn explains(&self, moved: &Move, last: Option<(&Text, u64)>, at_ms: u64) -> Result<(), String> {
+    /// `last` is the item's move before, and when it arrived.
+    fn explains(&self, moved: &Move, last: Option<(&Move, u64)>, at_ms: u64) -> Result<(), String> {
         let requests = self.requests_behind(moved);
         self.happened(moved, &requests)?;
-        let Some((holder, since_ms)) = last else {
+        let Some((arrival, since_ms)) = last else {
             return Ok(());
         };
+        let holder = &arrival.to;
         let is_owner = moved.item.kind == Kind::Owner;
         if moved.from.as_ref() != Some(holder) {
             let is_new =
@@ -131,10 +133,28 @@ impl<'a> Seen<'a> {
             || format!("{holder} had gone down with it before that"),
         )?;
         match is_owner {
+            true if self.continues(moved, arrival, since_ms..=at_ms) => Ok(()),
             true => self.concerns(moved, holder, &requests),
             // Any change of the nodes can divide them among the replicas anew.
             false => Ok(()),
         }
+    }
+
+    /// One node's fault moves an owner twice if a standby takes over while the planner's own move is on its way. That
+    /// standby then never acts, or lets go when it is told to.
+    fn continues(&self, moved: &Move, arrival: &Move, held_ms: RangeInclusive<u64>) -> bool {
+        let events = self.of_node(&arrival.to).iter().rev();
+        let was_acting = events
+            .filter(|entry| held_ms.contains(&entry.at_ms))
+            .find_map(|entry| match &entry.event {
+                Event::Acquired { item, .. } if *item == moved.item => Some(true),
+                Event::Released { item, .. } if *item == moved.item => Some(false),
+                _ => None,
+            });
+        moved.cause_node.is_some()
+            && moved.cause_node == arrival.cause_node
+            && (moved.cause, moved.cause_ms) == (arrival.cause, arrival.cause_ms)
+            && was_acting != Some(true)
     }
 
     /// What the move's actor was asking for at the time of its cause.
@@ -331,6 +351,22 @@ mod tests {
             assert_eq!(after(releases("w1", Kind::Owner), cause, 30, |_| {}), Ok(2));
             assert!(after(releases("w1", Kind::Owner), cause, 25, |_| {}).is_err());
         }
+    }
+
+    #[test]
+    fn a_death_moves_an_owner_again_only_from_a_successor_that_is_not_acting() {
+        let moved = |to: &str, token, from: Option<&str>| {
+            let mut moved = grant(to, token, CauseKind::NodeDied, 0);
+            (moved.from, moved.cause_node) = (from.map(Text::from), Some("w1".into()));
+            Event::Moved(Box::new(moved))
+        };
+        let with = |between: Event| {
+            let (first, second) = (moved("w2", 2, None), moved("w3", 3, Some("w2")));
+            check(&history_of([down("w1"), first, between, second]))
+        };
+        assert_eq!(with(down("w2")), Ok(2));
+        assert_eq!(with(releases("w2", Kind::Owner)), Ok(2));
+        assert!(with(owns("w2", 2)).is_err());
     }
 
     #[test]

@@ -336,14 +336,20 @@ impl Trace<'_> {
             self.part(Part::Retirement(replica.id))
                 .or_else(|| self.part(Part::ReadOnly(read_only.next()?)))
         };
+        // A move off a lost node may be applied just after a standby has taken over from that node.
+        let failover = || {
+            let is_arriving = slot.active().is_some() && slot.serving().is_none();
+            self.move_of(item)
+                .filter(|cause| is_arriving && cause.node.is_some())
+        };
         let no_longer_suits = || {
             let node = slot.target()?.node;
             let [spec, group] =
                 [NodePart::Spec, NodePart::Group].map(|part| Subject::Node(node, part));
             let properties = Subject::Collection(self.collection.id(), Part::Properties);
-            self.recorder
-                .causes
-                .latest(&[spec, group, properties, Subject::Zones])
+            let subjects = [spec, group, properties, Subject::Zones];
+            let both = [self.recorder.causes.latest(&subjects), failover()];
+            both.into_iter().flatten().max_by_key(|cause| cause.index)
         };
         let draining = |node: NodeId| {
             self.placement
