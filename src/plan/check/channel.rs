@@ -50,12 +50,14 @@ pub(super) fn readers(
         };
         let slot = collection.slots.get(&item);
         let mut entry = evaluator.evaluate(item, 0, slot, &mut findings.steps);
-        // A pin is kept in `Slot::home` until the item is served there again.
-        let is_pinned = slot.is_some_and(|slot| {
+        // A reader's home, with its pin, is kept until it is served there. Sent elsewhere before that, it would be sent
+        // home again for ever.
+        let stays = matches!(entry.needs, Requirement::Stay(_));
+        let is_bound = slot.is_some_and(|slot| {
             let home = slot.home.filter(|home| Some(home.node) == entry.target);
-            slot.pin.is_some() || home.is_some_and(|home| home.pinned)
+            slot.pin.is_some() || home.is_some_and(|home| home.pinned || stays)
         });
-        if pool == Pool::Streaming && !is_pinned {
+        if pool == Pool::Streaming && !is_bound {
             let owner = owner_of(view, collection, channel).filter(|&node| nodes.contains(node));
             let vacant = Slot::default();
             let owner = owner.filter(|&node| evaluator.fits(&entry, slot.unwrap_or(&vacant), node));

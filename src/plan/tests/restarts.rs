@@ -143,6 +143,25 @@ fn a_pinned_reader_that_is_loading_at_home_is_not_sent_to_a_streaming_node() {
 }
 
 #[test]
+fn a_reader_whose_replica_gains_a_streaming_node_during_a_restart_comes_to_rest_there() {
+    let mut cluster = Cluster::of(2);
+    cluster.serve(C, 2, 1, [10; 2]);
+    assert_eq!(cluster.placement.totals(cluster.id("w1")).readers, 1);
+    cluster.take_down("w1");
+    cluster.join_streaming("s1");
+    cluster.run_until_idle();
+    cluster.stall_loads(|node, _| node == "w1");
+    cluster.join("w1");
+    cluster.run_until_idle();
+    // It checks every item again.
+    cluster.new_leader();
+    cluster.run_until_idle();
+    cluster.stall_loads(|_, _| false);
+    cluster.settle();
+    assert_eq!(cluster.placement.totals(cluster.id("s1")).readers, 2);
+}
+
+#[test]
 fn owners_that_wait_have_no_node_until_theirs_is_back() {
     let mut cluster = serving(4, 2);
     set_owners_to_wait(&mut cluster);
