@@ -14,6 +14,8 @@ use crate::wire::v1 as pb;
 
 /// The most moves that a dry run lists.
 const MOVES: usize = 10_000;
+/// The most changes that a dry run of a manifest lists.
+const CHANGES: usize = 1_000;
 
 impl Api {
     pub(super) async fn change(
@@ -99,13 +101,22 @@ impl Api {
             }
             let (now, mut after) = (unix_ms(), before.clone());
             let unmet = plan::warnings(&before, &change);
+            let is_manifest = matches!(change, Change::Apply { .. });
             let warnings = after.change(now, change)?;
+            let (mut changes, mut changes_omitted) = (Vec::new(), None);
+            if is_manifest {
+                let mut all = before.changes_by_manifest(&after);
+                changes.extend(all.by_ref().take(CHANGES).map(|change| change.attempt().command));
+                changes_omitted = Some(all.count() as u64);
+            }
             let plan::DryRun { moves, undone } = plan::dry_run(&before, &after, now);
             Ok(pb::Changed {
                 dry_run: true,
                 warnings: [warnings, unmet, undone].concat(),
                 moves_omitted: moves.len().saturating_sub(MOVES) as u64,
                 moves: moves.iter().take(MOVES).map(views::planned_move).collect(),
+                changes,
+                changes_omitted,
             })
         };
         self.dry_runs.run(preview).await?

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 
 use super::global::Global;
-use super::output::{self, counted, optional, table};
+use super::output::{self, counted, optional, plain, table};
 use super::wait::{self, Goal};
 use crate::Error;
 use crate::client::{Changed, Client, LoadOptions};
@@ -85,7 +85,7 @@ impl ChangeFlags {
         Ok(changed)
     }
 
-    /// Prints `done`, or the moves of a dry run.
+    /// Prints `done`, or the changes and moves of a dry run.
     pub(super) fn print(
         &self,
         global: &Global,
@@ -93,10 +93,26 @@ impl ChangeFlags {
         done: impl Display,
     ) -> Result<()> {
         global.show(changed, || match self.dry_run {
-            true => preview(changed, self.warnings_mean),
+            true => listed_changes(changed) + &preview(changed, self.warnings_mean),
             false => done.to_string(),
         })
     }
+}
+
+/// What a manifest would change, and then a blank line. It is empty for other commands.
+fn listed_changes(changed: &Changed) -> String {
+    let changes = match changed.changes.as_deref() {
+        None => return String::new(),
+        Some([]) => return "The cluster already matches the manifest.\n\n".into(),
+        Some(changes) => changes,
+    };
+    let count = counted(changes.len() + changed.changes_omitted as usize, "change");
+    let mut lines = vec![format!("The manifest would make {count}:")];
+    lines.extend(changes.iter().map(|change| format!("  {}", plain(change))));
+    if changed.changes_omitted > 0 {
+        lines.push(format!("  ... and {} more", changed.changes_omitted));
+    }
+    lines.join("\n") + "\n\n"
 }
 
 fn preview(changed: &Changed, warnings_mean: &str) -> String {

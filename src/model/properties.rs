@@ -49,6 +49,24 @@ impl Properties {
         }
     }
 
+    /// The edit that gives a collection of `roots` channels the properties `new`. It spells out a return to a default.
+    pub(crate) fn edit_to(&self, new: &Self, roots: u32) -> Self {
+        fn changed<T: PartialEq>(old: T, new: T) -> Option<T> {
+            (old != new).then_some(new)
+        }
+        let uses = |properties: &Self| properties.uses.clone().unwrap_or_default();
+        Self {
+            service: changed(self.service(), new.service()).cloned(),
+            owners: changed(self.has_owners(), new.has_owners()),
+            waits_on_restart: changed(self.waits_on_restart(), new.waits_on_restart()),
+            standbys: changed(self.standbys.unwrap_or(0), new.standbys.unwrap_or(0)),
+            uses: changed(uses(self), uses(new)),
+            elastic: changed(self.is_elastic(), new.is_elastic()),
+            auto_split: changed(self.auto_split(), new.auto_split()),
+            max_channels: changed(self.max_channels(roots), new.max_channels(roots)),
+        }
+    }
+
     /// Unsets each property that has its default value, so that one meaning has one encoding.
     pub(crate) fn without_defaults(self) -> Self {
         Self {

@@ -8,6 +8,7 @@ use minicbor::{Decode, Encode};
 
 use super::{Balancer, Error, Name, check_label, limits};
 
+const SETTINGS: usize = 12;
 const HOUR_MS: u64 = 3_600_000;
 const LOAD_HALF_LIFE_MS: u64 = 60_000;
 
@@ -170,7 +171,7 @@ impl Settings {
     }
 
     /// Every key with its value, formatted so that [`Setting::parse`] reads it back.
-    pub(crate) fn entries(&self) -> [(&'static str, String); 12] {
+    pub(crate) fn entries(&self) -> [(&'static str, String); SETTINGS] {
         let groups: Vec<_> = self.groups.iter().map(Name::as_str).collect();
         [
             ("lease", duration_text(self.lease_ms)),
@@ -191,6 +192,30 @@ impl Settings {
                 "load-half-life",
                 duration_text(self.load_half_life().as_millis() as u64),
             ),
+        ]
+    }
+
+    /// The settings that turn `old` into these.
+    pub(crate) fn changed_from(&self, old: &Self) -> Vec<Setting> {
+        let pairs = self.all().into_iter().zip(old.all());
+        pairs.filter(|(new, old)| new != old).map(|(new, _)| new).collect()
+    }
+
+    /// In the order of [`Self::entries`].
+    fn all(&self) -> [Setting; SETTINGS] {
+        [
+            Setting::LeaseMs(self.lease_ms),
+            Setting::JoinWindowMs(self.join_window_ms),
+            Setting::ReleaseDelayMs(self.release_delay_ms),
+            Setting::Replicas(self.replicas),
+            Setting::Groups(self.groups.clone()),
+            Setting::Balancer(self.balancer),
+            Setting::MaxLoadsPerNode(self.max_loads_per_node),
+            Setting::KvQuota(self.kv_quota),
+            Setting::KvHistory(self.kv_history),
+            Setting::SpreadBy(self.spread_by.clone()),
+            Setting::RebuildDelayMs(self.rebuild_delay_ms.unwrap_or(0)),
+            Setting::LoadHalfLifeMs(self.load_half_life_ms.unwrap_or(LOAD_HALF_LIFE_MS)),
         ]
     }
 
@@ -272,6 +297,8 @@ mod tests {
         }
         assert_eq!(copy, changed);
         assert_eq!(copy.lease_ms, 1500);
+        let parsed = changed.entries().map(|(key, value)| Setting::parse(key, &value).unwrap());
+        assert_eq!(parsed, changed.all());
     }
 
     #[test]

@@ -69,7 +69,6 @@ enums! {
 
 structs! {
     Assignment = Assignment { kind, collection, channel, segment, replica, node, state, token }
-    Changed = Changed { dry_run, warnings, moves, moves_omitted }
     ChannelInfo = ChannelInfo { channel, owner, token, version, checkpoint, pin, pinned_away_from, load, range, becoming, inherited }
     ReshardInfo = Reshard { from, to }
     ChannelRoute = ChannelRoute { channel, owner, standbys, readers, range }
@@ -97,6 +96,22 @@ structs! {
         warnings, version
     }
     Upgraded = Upgraded { dry_run, from, to }
+}
+
+impl FromWire for Changed {
+    type Wire = pb::Changed;
+
+    fn from_wire(wire: Self::Wire) -> Result<Self, Error> {
+        let pb::Changed { dry_run, warnings, moves, moves_omitted, changes, changes_omitted } = wire;
+        Ok(Self {
+            dry_run,
+            warnings,
+            moves: FromWire::from_wire(moves)?,
+            moves_omitted,
+            changes: changes_omitted.is_some().then_some(changes),
+            changes_omitted: changes_omitted.unwrap_or(0),
+        })
+    }
 }
 
 impl FromWire for Progress {

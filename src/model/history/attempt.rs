@@ -6,7 +6,7 @@ use minicbor::{Decode, Encode};
 
 use super::cause::one_line;
 use crate::model::change::{Change, LoadEdit, Manifest, NodeAction, Selection};
-use crate::model::{CollectionName, Name, Properties, Setting, Settings};
+use crate::model::{Amounts, CollectionName, Group, Name, Properties, Setting, Settings};
 
 /// A longer command or error is cut.
 const TEXT_BYTES: usize = 400;
@@ -34,13 +34,13 @@ pub(crate) struct Attempt {
 impl Attempt {
     pub(crate) fn new(command: impl Display) -> Self {
         Self {
-            command: one_line(&command.to_string(), TEXT_BYTES),
+            command: cut(&command.to_string()),
             ..Self::default()
         }
     }
 
     pub(crate) fn refused(self, error: &str) -> Self {
-        let refusal = Some(one_line(error, TEXT_BYTES));
+        let refusal = Some(cut(error));
         Self { refusal, ..self }
     }
 
@@ -99,9 +99,7 @@ impl Change {
             Self::TransferReplicas { collection, from, to, count } => {
                 command!("replica transfer {collection} --from {from} --to {to} --count {count}").within(collection)
             }
-            Self::SetGroup { name, group } => {
-                command!("group set {name} --requests {} --limits {}", group.requests, group.limits)
-            }
+            Self::SetGroup { name, group } => command!("group set {name}{}", group_flags(group)),
             Self::DropGroup { name } => command!("group drop {name}"),
             Self::TransferNodes { from, to, count } => command!("group transfer --from {from} --to {to} --count {count}"),
             Self::Node { name, action } => node_command(name, action).on(Some(name)),
@@ -158,8 +156,8 @@ fn node_command(node: &Name, action: &NodeAction) -> Attempt {
         NodeAction::Remove => "remove",
         NodeAction::Label(edits) => {
             let edits = edits.iter().map(|(key, value)| match value {
-                Some(value) => format!("{key}={value}"),
-                None => format!("{key}-"),
+                Some(value) => quoted(format!("{key}={value}")),
+                None => quoted(format!("{key}-")),
             });
             return Attempt::new(format_args!("node label {node} {}", list(edits)));
         }
@@ -179,9 +177,30 @@ fn switch(name: &str, on: bool) -> String {
 }
 
 fn load_flags(edit: &LoadEdit) -> String {
-    let groups = edit.set.groups.as_ref();
-    let groups = groups.map(|groups| list(groups.iter()).replace(' ', ","));
+    let groups = edit.set.groups.as_deref().map(names);
     switch("inherit", edit.inherit) + &flag("replicas", edit.set.replicas) + &flag("groups", groups)
+}
+
+/// The labels come last, since they are the likeliest to be cut.
+fn group_flags(group: &Group) -> String {
+    let partners = |groups: &[Name]| (!groups.is_empty()).then(|| names(groups));
+    let label = |(key, value): (&String, &String)| flag("label", Some(quoted(format!("{key}={value}"))));
+    [
+        flag("requests", Some(group.requests)),
+        flag("limits", Some(group.limits)),
+        flag("transfer-from", partners(&group.transfer_from)),
+        flag("transfer-to", partners(&group.transfer_to)),
+        group.labels.iter().map(label).collect::<String>(),
+    ]
+    .concat()
+}
+
+fn uses_flag(uses: &Amounts) -> String {
+    let entry = |(name, amount): (&Name, _)| format!("{name}={}", Amounts::to_number(amount));
+    match uses.is_empty() {
+        true => switch("no-uses", true),
+        false => flag("uses", Some(Vec::from_iter(uses.iter().map(entry)).join(","))),
+    }
 }
 
 fn property_flags(properties: &Properties) -> String {
@@ -196,6 +215,7 @@ fn property_flags(properties: &Properties) -> String {
         switch("auto-split", properties.auto_split == Some(true)),
         switch("no-auto-split", properties.auto_split == Some(false)),
         flag("max-channels", properties.max_channels),
+        properties.uses.as_ref().map_or_else(String::new, uses_flag),
     ]
     .concat()
 }
@@ -206,10 +226,10 @@ fn setting(setting: &Setting) -> String {
     settings.set(setting.clone());
     let mut entries = settings.entries().into_iter();
     let entry = entries.find(|(key, value)| Setting::parse(key, value).as_ref() == Ok(setting));
-    entry.map_or_else(String::new, |(key, value)| format!("{key} {value}"))
+    entry.map_or_else(String::new, |(key, value)| format!("{key} {}", quoted(value)))
 }
 
-/// It names no collection, since a reader may be limited to one service.
+/// It names no collection, since a reader may be limited to one service. What it changes has events of its own.
 fn contents(manifest: &Manifest) -> String {
     format!(
         "settings: {}, groups: {}, databases: {}, collections: {}",
@@ -223,6 +243,28 @@ fn contents(manifest: &Manifest) -> String {
 fn duration(ms: u64) -> String {
     let text = humantime::format_duration(std::time::Duration::from_millis(ms));
     text.to_string().replace(' ', "")
+}
+
+fn names(names: &[Name]) -> String {
+    quoted(Vec::from_iter(names.iter().map(Name::as_str)).join(","))
+}
+
+/// One word of a shell, so that a user's text cannot pass for further flags.
+fn quoted(text: String) -> String {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.,:/=@%+".contains(c);
+    match !text.is_empty() && text.chars().all(is_plain) {
+        true => text,
+        false => format!("'{}'", text.replace('\'', r"'\''")),
+    }
+}
+
+/// One line, which ends in an ellipsis if there was more.
+fn cut(text: &str) -> String {
+    const ELLIPSIS: &str = "...";
+    match text.len() > TEXT_BYTES {
+        true => one_line(text, TEXT_BYTES - ELLIPSIS.len()) + ELLIPSIS,
+        false => one_line(text, TEXT_BYTES),
+    }
 }
 
 fn list(items: impl ExactSizeIterator<Item = impl Display>) -> String {

@@ -24,7 +24,8 @@ pub(crate) struct Event {
     /// For an assignment that takes over, the node that held the item last.
     pub from: Option<Name>,
     pub assignment: Option<Transition>,
-    /// What the kind leaves open: a refusal's error, a group's name, a split's new channels.
+    /// What the kind leaves open: a refusal's error, a group's name, a split's new channels, or the command
+    /// for one part of a manifest.
     pub detail: Option<Arc<str>>,
     pub cause: Arc<Cause>,
 }

@@ -61,7 +61,7 @@ impl Event {
         let detail = self.detail.as_deref().unwrap_or_default();
         let command = self.cause.detail.as_deref().unwrap_or_default();
         match self.kind {
-            HistoryKind::Change if !detail.is_empty() => format!("{place}: {detail}"),
+            HistoryKind::Change if !detail.is_empty() => detail.into(),
             HistoryKind::Change => command.into(),
             HistoryKind::Refused => format!("refused: {detail}"),
             HistoryKind::NodeUp => format!("node {node} is up"),

@@ -16,6 +16,11 @@ pub struct Changed {
     pub moves: Vec<Move>,
     /// How many further moves were left out of `moves` to limit its size.
     pub moves_omitted: u64,
+    /// In a dry run of a manifest, what it would change, as the commands that would do the same. They are for people,
+    /// and their wording may change. `None` for any other call, and if a member of release 1 responded.
+    pub changes: Option<Vec<String>>,
+    /// How many further changes were left out of `changes` to limit its size.
+    pub changes_omitted: u64,
 }
 
 /// A move of an owner, a reader or a segment between nodes.

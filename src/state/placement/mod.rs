@@ -14,6 +14,7 @@ mod cluster;
 mod collection;
 mod collection_index;
 mod counts;
+mod difference;
 mod event;
 mod fact;
 mod holdings;

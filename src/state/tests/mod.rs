@@ -7,6 +7,7 @@ mod elastic;
 mod fuzz;
 mod histories;
 mod limits;
+mod manifests;
 mod ownership;
 mod policy;
 mod requests;

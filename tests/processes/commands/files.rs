@@ -99,6 +99,68 @@ fn a_manifest_is_applied_whole_or_not_at_all() {
 }
 
 #[test]
+fn a_dry_run_and_the_audit_log_say_what_a_manifest_changes() {
+    let cluster = Cluster::start(1);
+    let apply = |manifest: &str, expected: &[&str]| {
+        save(&cluster, "m.toml", manifest);
+        let preview = cluster.json("apply -f m.toml --dry-run");
+        assert_eq!(preview["changes"], json!(expected));
+        let text = cluster.run("apply -f m.toml --dry-run");
+        cluster.run("apply -f m.toml");
+        let last = format!("history --changes --last {}", expected.len() + 1);
+        let (events, log) = (cluster.json(&last), cluster.run(&last));
+        let messages = column(&events, "message");
+        assert!(messages[0].as_str().unwrap().starts_with("apply ("));
+        assert_eq!(json!(rows(&messages)[1..]), json!(expected));
+        for command in expected {
+            assert!(text.contains(&format!("\n  {command}\n")), "{text}");
+            assert!(log.contains(&format!("{command}; cause: `apply (")), "{log}");
+        }
+        text
+    };
+    let first = "[settings]\nlease = '3s'\nreplicas = 1\n\
+                 [groups.hot]\nrequests = 0\nlimits = 2\nlabels = { disk = 'fast ssd' }\ntransfer-to = ['default']\n\
+                 [databases.shop]\ngroups = ['hot']\n[services.search]\nmax-unavailable = 2\n\
+                 [collections.'shop/books']\nchannels = 4\nreplicas = 2\nloaded = true\nuses = { cpu = 0.5 }\n\
+                 [collections.index]\nchannels = 1\nservice = 'search'\nstandbys = 1";
+    apply(
+        first,
+        &[
+            "group set hot --requests 0 --limits 2 --transfer-to default --label 'disk=fast ssd'",
+            "config set lease 3s",
+            "service set search --max-unavailable 2",
+            "database create shop",
+            "database alter shop --groups hot",
+            "collection create index --channels 1 --service search --standbys 1",
+            "collection create shop/books --channels 4 --uses cpu=0.5",
+            "collection load shop/books --replicas 2",
+        ],
+    );
+    assert!(apply(first, &[]).starts_with("The cluster already matches"));
+    apply(
+        "[collections.'shop/books']\nchannels = 4\nloaded = false\n\
+         [collections.index]\nchannels = 1\nservice = 'search'",
+        &[
+            "collection alter index --standbys 0",
+            "collection alter shop/books --inherit --no-uses",
+            "collection release shop/books",
+        ],
+    );
+    // A reader who is limited to a service sees only these.
+    assert_eq!(
+        column(&cluster.json("history --changes --service search"), "collection"),
+        json!([null, "index", "index"])
+    );
+    assert_eq!(cluster.json("balance pause --dry-run")["changes"], Value::Null);
+
+    let many: String = (0..1003).map(|n| format!("[databases.d{n}]\n")).collect();
+    save(&cluster, "many.toml", &many);
+    let text = cluster.run("apply -f many.toml --dry-run");
+    assert!(text.contains("1003 changes:") && text.contains("... and 3 more"));
+    assert_eq!(text.matches("database create").count(), 1000);
+}
+
+#[test]
 fn a_segment_list_is_added_whole_or_not_at_all() {
     let cluster = Cluster::start(1);
     cluster.run("collection create books --channels 2");

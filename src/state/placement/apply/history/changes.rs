@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::recorder::Recorder;
 use crate::model::change::Change;
-use crate::model::history::{Actor, Attempt, Cause, CauseKind, HistoryKind};
+use crate::model::history::{Actor, Attempt, Cause, CauseKind, Event, HistoryKind};
 use crate::model::{Error, Name};
 use crate::state::placement::causes::{NodePart, Part, Subject};
 use crate::state::placement::{Collection, CollectionId, Item, Node, Placement};
@@ -61,16 +61,13 @@ impl Placement {
                 if changed || unpinned == Some(new.id()) {
                     recorder.disturb(after, Subject::Items(new.info.service().clone()), cause);
                 }
-                if changed && is_manifest {
-                    let event = recorder.event(HistoryKind::Change, cause.clone());
-                    event.service = Some(new.info.service().clone());
-                    event.collection = Some(new.name().clone());
-                    let what = if old.is_some() {
-                        "altered by a manifest"
-                    } else {
-                        "created by a manifest"
-                    };
-                    event.detail = Some(what.into());
+            }
+            if is_manifest {
+                for change in before.changes_by_manifest(after) {
+                    let attempt = change.attempt();
+                    let command: Arc<str> = attempt.command.as_str().into();
+                    let event = recorder.request_event(after, cause.clone(), attempt);
+                    event.detail = Some(command);
                 }
             }
         });
@@ -119,6 +116,14 @@ impl Recorder {
         actor: Option<Actor>,
         attempt: Attempt,
     ) -> Arc<Cause> {
+        let cause = self.cause(CauseKind::Change).with_detail(attempt.command.as_str());
+        let cause = Arc::new(Cause { actor, ..cause });
+        self.request_event(placement, cause.clone(), attempt);
+        cause
+    }
+
+    /// Adds an event that concerns what the attempt names.
+    fn request_event(&mut self, placement: &Placement, cause: Arc<Cause>, attempt: Attempt) -> &mut Event {
         let collection = attempt
             .collection
             .as_ref()
@@ -130,18 +135,16 @@ impl Recorder {
         let service = collection
             .map(|c| c.info.service())
             .or(node.map(Node::service));
-        let cause = self.cause(CauseKind::Change).with_detail(attempt.command);
-        let cause = Arc::new(Cause { actor, ..cause });
         let kind = match attempt.refusal {
             Some(_) => HistoryKind::Refused,
             None => HistoryKind::Change,
         };
-        let event = self.event(kind, cause.clone());
+        let event = self.event(kind, cause);
         event.service = attempt.service.or(service.cloned());
         (event.collection, event.channel, event.node) =
             (attempt.collection, attempt.channel, attempt.node);
         event.detail = attempt.refusal.map(Into::into);
-        cause
+        event
     }
 
     fn remember_settings(&mut self, before: &Placement, after: &Placement, cause: &Arc<Cause>) {
