@@ -41,7 +41,9 @@ pub(super) fn parse(args: impl IntoIterator<Item = OsString>) -> Result<Argument
         .mut_subcommands(|command| command.mut_args(unset_if_empty));
     let config = config::read(command.clone(), &args)?;
     let from_file = config.iter().flat_map(|config| &config.flags);
-    args.extend(from_file.map(OsString::from));
+    // After `--` they would be taken for operands.
+    let end = args.iter().position(|arg| arg == "--").unwrap_or(args.len());
+    args.splice(end..end, from_file.map(OsString::from));
     let matches = command
         .try_get_matches_from(args)
         .map_err(name_empty_variable)?;

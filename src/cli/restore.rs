@@ -32,6 +32,9 @@ pub(super) struct Target {
     /// The data directory, of a member that is not running
     #[arg(long, env = "SHARDWRIGHT_DATA_DIR", value_name = "DIR")]
     data_dir: PathBuf,
+    /// The member's config file, as `server` reads it; flags and the environment override it
+    #[arg(long, env = "SHARDWRIGHT_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
     /// How much to add to tokens and revisions; needed if a clock is or was wrong [default: a million for each second
     /// of the earlier epoch]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..=1_000_000_000_000_000))]

@@ -26,20 +26,53 @@ pub(in crate::cli) struct Config {
     pub empty_keys: Vec<String>,
 }
 
-/// Reads the file that `--config` names, if `args` are those of `server`.
+/// A command that reads the file. Each checks all of it, so that what one accepts will start a member.
+#[derive(Clone, Copy, PartialEq)]
+pub(in crate::cli) enum Reader {
+    Server,
+    Restore,
+    Recover,
+}
+
+impl Reader {
+    fn uses(self, key: &str) -> bool {
+        match self {
+            Self::Server => true,
+            Self::Restore => matches!(key, "id" | "data-dir" | "members"),
+            Self::Recover => key == "data-dir",
+        }
+    }
+
+    /// Release 1's `restore` and `recover` ignore `SHARDWRIGHT_CONFIG`, so a command that is complete without it still does.
+    fn ignores_file(self, given: &ArgMatches) -> bool {
+        let required: &[&str] = match self {
+            Self::Server => return false,
+            Self::Restore => &["id", "data_dir"],
+            Self::Recover => &["data_dir"],
+        };
+        given.value_source("config") == Some(ValueSource::EnvVariable)
+            && required.iter().all(|id| given.contains_id(id))
+    }
+}
+
+/// Reads the file that `--config` names, if `args` are those of a [`Reader`].
 pub(in crate::cli) fn read(cli: Command, args: &[OsString]) -> Result<Option<Config>> {
     // Ignore errors here, since the file may supply missing flags. The final parse reports any others.
     let matches = cli.clone().ignore_errors(true).try_get_matches_from(args);
-    let Some(("server", given)) = matches.as_ref().ok().and_then(ArgMatches::subcommand) else {
-        return Ok(None);
+    let (reader, given) = match matches.as_ref().ok().and_then(ArgMatches::subcommand) {
+        Some(("server", given)) => (Reader::Server, given),
+        Some(("restore", given)) => (Reader::Restore, given),
+        Some(("recover", given)) => (Reader::Recover, given),
+        _ => return Ok(None),
     };
-    let Some(path) = given.get_one::<PathBuf>("config") else {
+    let path = given.get_one::<PathBuf>("config");
+    let Some(path) = path.filter(|_| !reader.ignores_file(given)) else {
         return Ok(None);
     };
     let mut cli = cli;
     cli.build();
-    let server = cli.find_subcommand("server").expect("it was just parsed");
-    parse(&Text::read(path, LIMIT_MIB)?, path, server, given).map(Some)
+    let server = cli.find_subcommand("server").expect("it is a command");
+    parse(&Text::read(path, LIMIT_MIB)?, path, server, given, reader).map(Some)
 }
 
 pub(in crate::cli) fn parse(
@@ -47,6 +80,7 @@ pub(in crate::cli) fn parse(
     path: &Path,
     server: &Command,
     given: &ArgMatches,
+    reader: Reader,
 ) -> Result<Config> {
     let options: BTreeMap<&str, &Arg> = server
         .get_arguments()
@@ -80,6 +114,13 @@ pub(in crate::cli) fn parse(
             return Err(text.at(at, format!("{key} conflicts with {other}: keep one")));
         }
         taken.push(*option);
+        if reader == Reader::Restore && key == "join" && !words.is_empty() {
+            let remedy = "a restored member has no cluster to join: replace this key with members, or pass --members";
+            return Err(text.at(at, remedy.to_owned()));
+        }
+        if !reader.uses(key) {
+            continue;
+        }
         config.flags.extend(flags);
         if words.is_empty() {
             let remedy = match key {
@@ -93,10 +134,11 @@ pub(in crate::cli) fn parse(
     Ok(config)
 }
 
-/// Whether the option was given as a flag or in the environment.
+/// Whether the option was given as a flag or in the environment. The command need not have it.
 fn is_given(option: &Arg, given: &ArgMatches) -> bool {
-    let source = given.value_source(option.get_id().as_str());
-    !matches!(source, None | Some(ValueSource::DefaultValue))
+    let id = option.get_id().as_str();
+    given.try_contains_id(id).unwrap_or(false)
+        && !matches!(given.value_source(id), None | Some(ValueSource::DefaultValue))
 }
 
 /// Whether the two options are the same or conflict. For example, `--join` overrides the file's `members`.

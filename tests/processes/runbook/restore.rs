@@ -61,6 +61,43 @@ fn a_backup_restores_into_a_new_cluster_that_running_workers_and_clients_follow(
 }
 
 #[test]
+fn restore_and_recover_read_the_members_config_file() {
+    let cluster = Cluster::start(1);
+    cluster.run("kv put k kept");
+    cluster.run("backup saved");
+    cluster.terminate("m1");
+    let address = cluster.address("m1");
+    let members = format!("members = {{ n1 = '{address}' }}");
+    let config = format!("id = 'n1'\ndata-dir = 'new'\nzone = 'a'\nlog-format = 'json'\n{members}");
+    let restore = "restore saved --config m.toml";
+
+    for (line, cause) in [
+        (members.replace("members", "member"), "line 5: no option \"member\""),
+        (members.replace("n1", "n2"), "lacks this member"),
+        ("members = []".to_owned(), "line 5: members is empty"),
+        (format!("join = '{address}'"), "line 5: a restored member has no cluster to join"),
+    ] {
+        cluster.write("m.toml", config.replace(&members, &line));
+        cluster.refuses(restore, cause);
+    }
+    cluster.run(format!("{restore} --data-dir other --members n1={address}"));
+    assert!(cluster.path("other").exists() && !cluster.path("new").exists());
+
+    let with_variable = |file: &str, args: &str| {
+        let mut command = cluster.command(args);
+        command.env("SHARDWRIGHT_CONFIG", file);
+        Outcome::of(command).success();
+    };
+    with_variable("none.toml", "restore saved --id n1 --data-dir unread");
+    cluster.write("m.toml", format!("\u{feff}{}\r\n", config.replace('\n', "\r\n")));
+    with_variable("m.toml", "restore -- saved");
+    cluster.spawn("m1", cluster.command("server --config m.toml"));
+    assert!(cluster.run("kv get k").contains("kept"));
+    cluster.terminate("m1");
+    assert_eq!(cluster.json("recover --config m.toml")["id"], "n1");
+}
+
+#[test]
 fn a_bad_backup_or_data_directory_is_refused() {
     let cluster = Cluster::new(1);
     cluster.write("notes", "Dear diary");
