@@ -106,7 +106,11 @@ impl Api {
             let (mut changes, mut changes_omitted) = (Vec::new(), None);
             if is_manifest {
                 let mut all = before.changes_by_manifest(&after);
-                changes.extend(all.by_ref().take(CHANGES).map(|change| change.attempt().command));
+                changes.extend(
+                    all.by_ref()
+                        .take(CHANGES)
+                        .map(|change| change.attempt().command),
+                );
                 changes_omitted = Some(all.count() as u64);
             }
             let plan::DryRun { moves, undone } = plan::dry_run(&before, &after, now);

@@ -42,7 +42,10 @@ pub(super) fn parse(args: impl IntoIterator<Item = OsString>) -> Result<Argument
     let config = config::read(command.clone(), &args)?;
     let from_file = config.iter().flat_map(|config| &config.flags);
     // After `--` they would be taken for operands.
-    let end = args.iter().position(|arg| arg == "--").unwrap_or(args.len());
+    let end = args
+        .iter()
+        .position(|arg| arg == "--")
+        .unwrap_or(args.len());
     args.splice(end..end, from_file.map(OsString::from));
     let matches = command
         .try_get_matches_from(args)

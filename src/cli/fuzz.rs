@@ -51,9 +51,15 @@ pub(crate) fn file(parts: &[&[u8]]) -> bool {
 /// What was read, as text to compare.
 fn read(format: &[u8], text: &Text) -> Result<String> {
     Ok(match format {
-        b"config" => config::parse(text, "f".as_ref(), &SERVER.0, &SERVER.1, config::Reader::Server)?
-            .flags
-            .join(" "),
+        b"config" => config::parse(
+            text,
+            "f".as_ref(),
+            &SERVER.0,
+            &SERVER.1,
+            config::Reader::Server,
+        )?
+        .flags
+        .join(" "),
         b"manifest" => format!("{:?}", manifest::parse(text)?),
         b"segments" => format!("{:?}", segments::parse(text)?),
         b"trace" => {

@@ -57,7 +57,12 @@ impl Global {
 
     /// How long to wait for a change to take effect.
     pub(crate) fn wait_timeout(&self) -> Duration {
-        self.timeout.unwrap_or(WAIT_TIMEOUT)
+        self.wait_timeout_beyond(Duration::ZERO)
+    }
+
+    /// The same, for a wait that cannot take less than `least`. Only the default grows by that.
+    pub(crate) fn wait_timeout_beyond(&self, least: Duration) -> Duration {
+        self.timeout.unwrap_or(WAIT_TIMEOUT + least)
     }
 
     /// Prints `value` with `--json`, and otherwise `text`.

@@ -115,7 +115,9 @@ pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
 fn text(event: &HistoryEvent) -> String {
     let (at, message, cause) = (time(event.at_ms), &event.message, &event.cause.message);
     plain(&match event.kind {
-        HistoryKind::Change if cause.starts_with(&format!("`{message}`")) => format!("{at}  {cause}"),
+        HistoryKind::Change if cause.starts_with(&format!("`{message}`")) => {
+            format!("{at}  {cause}")
+        }
         HistoryKind::Refused => format!("{at}  {cause} was {message}"),
         _ => format!("{at}  {message}; cause: {cause}"),
     })

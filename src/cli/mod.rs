@@ -48,6 +48,7 @@ mod kv;
 mod kv_import;
 mod locate;
 mod member;
+mod min_ready;
 mod node;
 mod pins;
 mod plan;

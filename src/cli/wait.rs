@@ -6,7 +6,9 @@ use anyhow::{Result, bail};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::json;
 
-use super::global::Global;
+use super::failure::Usage;
+use super::global::{Global, duration};
+use super::min_ready;
 use super::output::plain;
 use crate::client::{AssignmentFilter, Client, Finding, NodeInfo, NodeState, Progress, Subject};
 use crate::model::CollectionName;
@@ -24,6 +26,10 @@ pub(super) struct Args {
     /// Wait until this node is up and serves all that it should
     #[arg(long, conflicts_with = "collection")]
     node: Option<String>,
+    /// With --node: wait until it has also stayed ready this long, and fail if it fails what it serves meanwhile
+    #[arg(long, value_name = "DURATION", value_parser = duration, requires = "node",
+          conflicts_with_all = ["collection", "service"])]
+    min_ready: Option<Duration>,
     /// Wait for this service only
     #[arg(long, conflicts_with_all = ["collection", "node"])]
     service: Option<String>,
@@ -57,10 +63,7 @@ impl Goal<'_> {
 
 pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
     if let Some(node) = &args.node {
-        global
-            .client()?
-            .wait_for_node(node, global.wait_timeout())
-            .await?;
+        node_ready(node, args.min_ready.unwrap_or_default(), global).await?;
         let done = json!({ "settled": true, "node": node });
         return global.show(&done, || format!("Node {node} is ready."));
     }
@@ -69,6 +72,19 @@ pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
     let goal = goal.map_or(wider, Goal::Collection);
     reach(goal, &global.client()?, global).await?;
     global.show(&json!({ "settled": true }), || "Settled.")
+}
+
+async fn node_ready(node: &str, period: Duration, global: &Global) -> Result<()> {
+    let (client, timeout) = (global.client()?, global.wait_timeout_beyond(period));
+    if period.is_zero() {
+        return Ok(client.wait_for_node(node, timeout).await?);
+    }
+    if timeout <= period {
+        bail!(Usage(
+            "--timeout covers the whole wait: make it longer than --min-ready".into()
+        ));
+    }
+    min_ready::wait(&client, node, period, timeout).await
 }
 
 pub(super) async fn reach(goal: Goal<'_>, client: &Client, global: &Global) -> Result<()> {

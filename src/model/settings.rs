@@ -198,7 +198,10 @@ impl Settings {
     /// The settings that turn `old` into these.
     pub(crate) fn changed_from(&self, old: &Self) -> Vec<Setting> {
         let pairs = self.all().into_iter().zip(old.all());
-        pairs.filter(|(new, old)| new != old).map(|(new, _)| new).collect()
+        pairs
+            .filter(|(new, old)| new != old)
+            .map(|(new, _)| new)
+            .collect()
     }
 
     /// In the order of [`Self::entries`].
@@ -297,7 +300,9 @@ mod tests {
         }
         assert_eq!(copy, changed);
         assert_eq!(copy.lease_ms, 1500);
-        let parsed = changed.entries().map(|(key, value)| Setting::parse(key, &value).unwrap());
+        let parsed = changed
+            .entries()
+            .map(|(key, value)| Setting::parse(key, &value).unwrap());
         assert_eq!(parsed, changed.all());
     }
 

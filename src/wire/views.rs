@@ -102,7 +102,14 @@ impl FromWire for Changed {
     type Wire = pb::Changed;
 
     fn from_wire(wire: Self::Wire) -> Result<Self, Error> {
-        let pb::Changed { dry_run, warnings, moves, moves_omitted, changes, changes_omitted } = wire;
+        let pb::Changed {
+            dry_run,
+            warnings,
+            moves,
+            moves_omitted,
+            changes,
+            changes_omitted,
+        } = wire;
         Ok(Self {
             dry_run,
             warnings,

@@ -138,7 +138,10 @@ pub(in crate::cli) fn parse(
 fn is_given(option: &Arg, given: &ArgMatches) -> bool {
     let id = option.get_id().as_str();
     given.try_contains_id(id).unwrap_or(false)
-        && !matches!(given.value_source(id), None | Some(ValueSource::DefaultValue))
+        && !matches!(
+            given.value_source(id),
+            None | Some(ValueSource::DefaultValue)
+        )
 }
 
 /// Whether the two options are the same or conflict. For example, `--join` overrides the file's `members`.

@@ -184,7 +184,8 @@ fn load_flags(edit: &LoadEdit) -> String {
 /// The labels come last, since they are the likeliest to be cut.
 fn group_flags(group: &Group) -> String {
     let partners = |groups: &[Name]| (!groups.is_empty()).then(|| names(groups));
-    let label = |(key, value): (&String, &String)| flag("label", Some(quoted(format!("{key}={value}"))));
+    let label =
+        |(key, value): (&String, &String)| flag("label", Some(quoted(format!("{key}={value}"))));
     [
         flag("requests", Some(group.requests)),
         flag("limits", Some(group.limits)),
@@ -199,7 +200,10 @@ fn uses_flag(uses: &Amounts) -> String {
     let entry = |(name, amount): (&Name, _)| format!("{name}={}", Amounts::to_number(amount));
     match uses.is_empty() {
         true => switch("no-uses", true),
-        false => flag("uses", Some(Vec::from_iter(uses.iter().map(entry)).join(","))),
+        false => flag(
+            "uses",
+            Some(Vec::from_iter(uses.iter().map(entry)).join(",")),
+        ),
     }
 }
 
@@ -226,7 +230,9 @@ fn setting(setting: &Setting) -> String {
     settings.set(setting.clone());
     let mut entries = settings.entries().into_iter();
     let entry = entries.find(|(key, value)| Setting::parse(key, value).as_ref() == Ok(setting));
-    entry.map_or_else(String::new, |(key, value)| format!("{key} {}", quoted(value)))
+    entry.map_or_else(String::new, |(key, value)| {
+        format!("{key} {}", quoted(value))
+    })
 }
 
 /// It names no collection, since a reader may be limited to one service. What it changes has events of its own.

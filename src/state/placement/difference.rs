@@ -19,23 +19,38 @@ impl Placement {
         let settings = settings.into_iter().map(|setting| Change::Configure {
             settings: vec![setting],
         });
-        let services = differences(&self.services, &after.services).filter_map(|(name, old, new)| {
-            let max_unavailable = new?.max_unavailable;
-            (max_unavailable != old.and_then(|old| old.max_unavailable)).then(|| Change::SetService {
-                name: name.clone(),
-                spec: ServiceSpec { max_unavailable },
-            })
-        });
-        let databases = differences(&self.databases, &after.databases).flat_map(|(name, old, new)| {
-            let create = old.is_none().then(|| Change::CreateDatabase { name: name.clone() });
-            let edit = new.and_then(|new| load_edit(old, new));
-            let alter = edit.map(|edit| Change::AlterDatabase { name: name.clone(), edit });
-            create.into_iter().chain(alter)
-        });
+        let services =
+            differences(&self.services, &after.services).filter_map(|(name, old, new)| {
+                let max_unavailable = new?.max_unavailable;
+                (max_unavailable != old.and_then(|old| old.max_unavailable)).then(|| {
+                    Change::SetService {
+                        name: name.clone(),
+                        spec: ServiceSpec { max_unavailable },
+                    }
+                })
+            });
+        let databases =
+            differences(&self.databases, &after.databases).flat_map(|(name, old, new)| {
+                let create = old
+                    .is_none()
+                    .then(|| Change::CreateDatabase { name: name.clone() });
+                let edit = new.and_then(|new| load_edit(old, new));
+                let alter = edit.map(|edit| Change::AlterDatabase {
+                    name: name.clone(),
+                    edit,
+                });
+                create.into_iter().chain(alter)
+            });
         let collections = differences(&self.collections, &after.collections)
-            .filter_map(|(_, old, new)| Some(collection_changes(old.map(|old| &old.info), &new?.info)))
+            .filter_map(|(_, old, new)| {
+                Some(collection_changes(old.map(|old| &old.info), &new?.info))
+            })
             .flatten();
-        groups.chain(settings).chain(services).chain(databases).chain(collections)
+        groups
+            .chain(settings)
+            .chain(services)
+            .chain(databases)
+            .chain(collections)
     }
 }
 
@@ -79,8 +94,13 @@ fn load_edit(old: Option<&LoadConfig>, new: &LoadConfig) -> Option<LoadEdit> {
     let inherit = (old.replicas.is_some() && new.replicas.is_none())
         || (old.groups.is_some() && new.groups.is_none());
     let set = LoadConfig {
-        replicas: new.replicas.filter(|_| inherit || old.replicas != new.replicas),
-        groups: new.groups.clone().filter(|_| inherit || old.groups != new.groups),
+        replicas: new
+            .replicas
+            .filter(|_| inherit || old.replicas != new.replicas),
+        groups: new
+            .groups
+            .clone()
+            .filter(|_| inherit || old.groups != new.groups),
     };
     (old != *new).then_some(LoadEdit { inherit, set })
 }

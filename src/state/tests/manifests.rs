@@ -25,7 +25,9 @@ fn random_manifest(rng: &mut StdRng) -> Manifest {
     let mut manifest = Manifest::default();
     let hot = Group {
         limits: rng.random_range(1..3u32),
-        labels: maybe(rng, ("disk".to_owned(), "ssd".to_owned())).into_iter().collect(),
+        labels: maybe(rng, ("disk".to_owned(), "ssd".to_owned()))
+            .into_iter()
+            .collect(),
         ..Group::default()
     };
     manifest.groups.insert(name("hot"), hot);
@@ -53,7 +55,10 @@ fn random_manifest(rng: &mut StdRng) -> Manifest {
             loaded: maybe(rng, loaded),
             properties,
         };
-        manifest.collections.extend(maybe(rng, (collection.parse::<CollectionName>().unwrap(), spec)));
+        manifest.collections.extend(maybe(
+            rng,
+            (collection.parse::<CollectionName>().unwrap(), spec),
+        ));
     }
     manifest
 }
@@ -66,10 +71,24 @@ fn policy(placement: &Placement) -> String {
             max_channels: Some(info.properties.max_channels(info.channels)),
             ..info.properties.clone()
         };
-        (&info.name, info.channels, &info.load, info.loaded, properties)
+        (
+            &info.name,
+            info.channels,
+            &info.load,
+            info.loaded,
+            properties,
+        )
     });
-    let shared = (&placement.meta.settings, &placement.groups, &placement.databases);
-    format!("{shared:?} {:?} {:?}", placement.services, Vec::from_iter(collections))
+    let shared = (
+        &placement.meta.settings,
+        &placement.groups,
+        &placement.databases,
+    );
+    format!(
+        "{shared:?} {:?} {:?}",
+        placement.services,
+        Vec::from_iter(collections)
+    )
 }
 
 #[test]
@@ -88,7 +107,11 @@ fn the_listed_changes_do_what_the_manifest_did_and_each_is_needed() {
                 assert_ne!(policy(&replayed), earlier, "seed {seed}: {command}");
                 commands.push(command);
             }
-            assert_eq!(policy(&replayed), policy(&log.state.placement), "seed {seed}");
+            assert_eq!(
+                policy(&replayed),
+                policy(&log.state.placement),
+                "seed {seed}"
+            );
             let recorded = log.events.iter().filter(|event| event.is_request()).skip(1);
             let recorded = recorded.map(|event| HistoryEvent::from(event).message);
             assert_eq!(Vec::from_iter(recorded), commands, "seed {seed}");

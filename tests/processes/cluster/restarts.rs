@@ -116,3 +116,30 @@ fn a_node_has_the_whole_wait_to_join_whatever_the_clients_timeout() {
     assert!(block_on(client.wait_for_node("w9", 3 * second)).is_err());
     assert!(began.elapsed() >= 3 * second);
 }
+
+#[test]
+fn min_ready_counts_from_the_nodes_last_start() {
+    let (cluster, period) = (serving(1), std::time::Duration::from_secs(2));
+    cluster.attempt("wait --min-ready 1s").usage_error("--node");
+    cluster
+        .attempt("wait books --min-ready 1s")
+        .usage_error("--min-ready");
+    let too_short = cluster.attempt("wait --node w1 --min-ready 1m --timeout 1m");
+    too_short.usage_error("longer than --min-ready");
+
+    cluster.background("wait", "wait --node w1 --min-ready 2s --json");
+    throughout(period / 4, || assert_eq!(cluster.exit("wait"), None));
+    cluster.terminate("w1");
+    let restarted = std::time::Instant::now();
+    cluster.restart("w1");
+    assert_eq!(cluster.wait_for_exit("wait"), Exit::Code(0));
+    assert!(restarted.elapsed() >= period);
+    let done: Value = serde_json::from_str(&cluster.output("wait")).unwrap();
+    assert_eq!(done, json!({"settled": true, "node": "w1"}));
+
+    cluster.terminate("w1");
+    cluster.refuses(
+        "wait --node w1 --min-ready 100ms --timeout 1s",
+        "node w1 is down",
+    );
+}

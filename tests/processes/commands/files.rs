@@ -114,7 +114,10 @@ fn a_dry_run_and_the_audit_log_say_what_a_manifest_changes() {
         assert_eq!(json!(rows(&messages)[1..]), json!(expected));
         for command in expected {
             assert!(text.contains(&format!("\n  {command}\n")), "{text}");
-            assert!(log.contains(&format!("{command}; cause: `apply (")), "{log}");
+            assert!(
+                log.contains(&format!("{command}; cause: `apply (")),
+                "{log}"
+            );
         }
         text
     };
@@ -148,10 +151,16 @@ fn a_dry_run_and_the_audit_log_say_what_a_manifest_changes() {
     );
     // A reader who is limited to a service sees only these.
     assert_eq!(
-        column(&cluster.json("history --changes --service search"), "collection"),
+        column(
+            &cluster.json("history --changes --service search"),
+            "collection"
+        ),
         json!([null, "index", "index"])
     );
-    assert_eq!(cluster.json("balance pause --dry-run")["changes"], Value::Null);
+    assert_eq!(
+        cluster.json("balance pause --dry-run")["changes"],
+        Value::Null
+    );
 
     let many: String = (0..1003).map(|n| format!("[databases.d{n}]\n")).collect();
     save(&cluster, "many.toml", &many);

@@ -20,11 +20,19 @@ impl Cluster {
 
     /// Starts the script as the process `name`.
     pub fn start_roll(&self, name: &str, timeout: &str, targets: &[&str]) {
+        self.start_roll_with(name, timeout, "", targets);
+    }
+
+    /// The same, with `MIN_READY`.
+    pub fn start_roll_with(&self, name: &str, timeout: &str, min_ready: &str, targets: &[&str]) {
         let mut command = self.client_command(&Path::new(ROOT).join("deploy/roll-workers"));
         let binaries = Build::This.path().parent().unwrap().display();
         let path = env::var("PATH").unwrap();
         let path = format!("{ROOT}/tests/processes/harness/hosts:{binaries}:{path}");
-        command.env("PATH", path).env("TIMEOUT", timeout);
+        command
+            .env("PATH", path)
+            .env("TIMEOUT", timeout)
+            .env("MIN_READY", min_ready);
         command.env_remove("SYSTEMCTL").arg("worker").args(targets);
         self.spawn(name, command);
     }

@@ -72,10 +72,16 @@ fn restore_and_recover_read_the_members_config_file() {
     let restore = "restore saved --config m.toml";
 
     for (line, cause) in [
-        (members.replace("members", "member"), "line 5: no option \"member\""),
+        (
+            members.replace("members", "member"),
+            "line 5: no option \"member\"",
+        ),
         (members.replace("n1", "n2"), "lacks this member"),
         ("members = []".to_owned(), "line 5: members is empty"),
-        (format!("join = '{address}'"), "line 5: a restored member has no cluster to join"),
+        (
+            format!("join = '{address}'"),
+            "line 5: a restored member has no cluster to join",
+        ),
     ] {
         cluster.write("m.toml", config.replace(&members, &line));
         cluster.refuses(restore, cause);
@@ -89,7 +95,10 @@ fn restore_and_recover_read_the_members_config_file() {
         Outcome::of(command).success();
     };
     with_variable("none.toml", "restore saved --id n1 --data-dir unread");
-    cluster.write("m.toml", format!("\u{feff}{}\r\n", config.replace('\n', "\r\n")));
+    cluster.write(
+        "m.toml",
+        format!("\u{feff}{}\r\n", config.replace('\n', "\r\n")),
+    );
     with_variable("m.toml", "restore -- saved");
     cluster.spawn("m1", cluster.command("server --config m.toml"));
     assert!(cluster.run("kv get k").contains("kept"));

@@ -72,3 +72,25 @@ fn a_bad_version_halts_the_roll_and_the_same_command_mends_it() {
     cluster.run("wait");
     assert_eq!(cluster.layout(), before);
 }
+
+#[test]
+fn min_ready_halts_the_roll_at_a_version_that_fails_after_it_was_ready() {
+    let cluster = serving();
+    let mut restarted = Vec::new();
+    cluster.start_roll_with("roll", "2m", "1m", &NODES);
+    let exits = cluster.serve_rolls(&["roll"], |node| {
+        cluster.terminate(node);
+        let child = "until [ -e crash ]; do sleep 0.1; done; sleep 0.5; exit 3";
+        cluster.worker(node, ["--restart-grace", "2m", "--exec", child]);
+        cluster.run(format!("wait --node {node}"));
+        cluster.write("crash", "");
+        restarted.push(node.to_owned());
+    });
+    assert_eq!(exits, [Exit::Code(1)]);
+    assert_eq!(restarted, ["w1"]);
+    let log = cluster.log("roll");
+    assert!(
+        log.contains("node w1 has not stayed ready for 1m") && log.contains("exit status: 3"),
+        "{log}"
+    );
+}

@@ -116,14 +116,21 @@ impl Recorder {
         actor: Option<Actor>,
         attempt: Attempt,
     ) -> Arc<Cause> {
-        let cause = self.cause(CauseKind::Change).with_detail(attempt.command.as_str());
+        let cause = self
+            .cause(CauseKind::Change)
+            .with_detail(attempt.command.as_str());
         let cause = Arc::new(Cause { actor, ..cause });
         self.request_event(placement, cause.clone(), attempt);
         cause
     }
 
     /// Adds an event that concerns what the attempt names.
-    fn request_event(&mut self, placement: &Placement, cause: Arc<Cause>, attempt: Attempt) -> &mut Event {
+    fn request_event(
+        &mut self,
+        placement: &Placement,
+        cause: Arc<Cause>,
+        attempt: Attempt,
+    ) -> &mut Event {
         let collection = attempt
             .collection
             .as_ref()
