@@ -62,7 +62,16 @@ impl LoadMonitor {
         self.forced = true;
     }
 
-    pub(super) fn next_check(&self, view: &ClusterView) -> Option<Duration> {
+    /// When there is next something to do.
+    pub(super) fn next_run(&self, view: &ClusterView) -> Option<Duration> {
+        let rest_end = view.relief().next_rest_end(view.load_half_life());
+        let rest_end = rest_end.filter(|_| view.zones().are_several());
+        self.next_check(view).into_iter().chain(rest_end).min()
+    }
+
+    /// When the nodes are next compared with their shares.
+    fn next_check(&self, view: &ClusterView) -> Option<Duration> {
+        let rest_end = view.relief().next_rest_end(view.load_half_life());
         let waits = self.uneven.values().filter_map(|stage| match *stage {
             Stage::Waiting { since } => Some(since + view.load_half_life() * ACT_HALF_LIVES),
             Stage::Due { .. } => None,
@@ -72,7 +81,7 @@ impl LoadMonitor {
             .chain(changed)
             .chain(self.awaits_until)
             .chain(self.next_announcement)
-            .chain(view.relief().next_rest_end(view.load_half_life()))
+            .chain(rest_end.filter(|_| view.relief().any_due()))
             .min()
     }
 
@@ -84,7 +93,14 @@ impl LoadMonitor {
     pub(super) fn run(&mut self, view: &mut ClusterView, balancer: &mut BalanceScheduler) {
         let (now, half_life) = (view.now(), view.load_half_life());
         let on_time = self.next_check(view).is_some_and(|time| time <= now);
-        let rested = view.relief_mut().end_rests(now, half_life);
+        let ended = view.relief_mut().end_rests(now, half_life);
+        let rested = !ended.is_empty();
+        // Owners are spread over zones whether or not a node is due, and a rest may have held that up.
+        for (id, item) in ended {
+            if item.is_owner() && view.zones().are_several() {
+                balancer.collection_changed(&Pool::Owners, id);
+            }
+        }
         let forced = std::mem::take(&mut self.forced);
         if !on_time && !forced {
             return;

@@ -152,7 +152,7 @@ impl ServicePlanner {
         let times = [
             busy.then_some(now),
             self.balancer.next_run(view),
-            self.load.next_check(view),
+            self.load.next_run(view),
             self.standbys.next_run(view),
             self.auto_split.next_run(),
             release.map(|(time, ..)| time),

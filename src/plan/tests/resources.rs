@@ -9,7 +9,7 @@ use super::cluster::*;
 use crate::model::change::{Change, NewSegment, Selection};
 use crate::model::{Amounts, Kind, NodeSpec};
 use crate::plan::Subject;
-use crate::state::placement::{Fact, Item, Phase, Reason};
+use crate::state::placement::{Fact, Item, Phase, Reason, Step};
 
 /// Of `cpu` and `memory`.
 type Pair = [u32; 2];
@@ -415,4 +415,30 @@ fn a_returning_node_is_given_nothing_that_needs_the_room_of_its_orphans() {
         let rows = cluster.placement.totals(node).held_rows;
         assert_eq!(rows, 5 + 3, "{}", cluster.dump());
     }
+}
+
+#[test]
+fn owners_that_were_resting_are_spread_over_zones_as_soon_as_their_rest_ends() {
+    let mut cluster = Cluster::in_zones(&[1, 1]);
+    cluster.set("load-half-life", "1s");
+    cluster.create(C, 2);
+    cluster.create("heavy", 2);
+    cluster.settle();
+    // Wherever the light owners are, no node is due.
+    for (collection, uses) in [(C, [1, 1]), ("heavy", [100, 100])] {
+        (0..2).for_each(|channel| report(&mut cluster, collection, channel, uses));
+    }
+    cluster.settle();
+    let move_owners = |cluster: &mut Cluster, from, to| {
+        cluster.pin(C, Selection::All, from, Some(to));
+        cluster.run_for(SECOND / 10);
+    };
+    move_owners(&mut cluster, "a1", "b1");
+    move_owners(&mut cluster, "b1", "a1");
+    let items = (0..2).map(|channel| Item::Owner { channel });
+    cluster.force(C, items.map(|item| Step::Unpin { item }).collect());
+    cluster.run_for(7 * SECOND);
+    assert_eq!(cluster.counts(Kind::Owner), [3, 1]);
+    cluster.run_for(SECOND);
+    assert_eq!(cluster.counts(Kind::Owner), [2, 2]);
 }

@@ -53,21 +53,29 @@ impl Relief {
         self.by_time.insert((now, id, item));
     }
 
-    /// When a rest next ends, if any node is waiting for relief.
+    pub(crate) fn any_due(&self) -> bool {
+        !self.due.is_empty()
+    }
+
     pub(crate) fn next_rest_end(&self, half_life: Duration) -> Option<Duration> {
-        let &(_, id, item) = self.by_time.get_min().filter(|_| !self.due.is_empty())?;
+        let &(_, id, item) = self.by_time.get_min()?;
         self.rests_until(id, item, half_life)
     }
 
-    /// Returns whether any rest has ended.
-    pub(crate) fn end_rests(&mut self, now: Duration, half_life: Duration) -> bool {
-        let before = self.resting.len();
+    /// Returns the items whose rests have ended.
+    pub(crate) fn end_rests(
+        &mut self,
+        now: Duration,
+        half_life: Duration,
+    ) -> Vec<(CollectionId, Item)> {
+        let mut ended = Vec::new();
         while let Some(&(moved, id, item)) = self.by_time.get_min()
             && moved + half_life * REST_HALF_LIVES <= now
         {
             self.by_time.remove_min();
             self.resting.remove(&(id, item));
+            ended.push((id, item));
         }
-        self.resting.len() < before
+        ended
     }
 }
