@@ -43,7 +43,7 @@ struct PoolTask {
     pass: Option<Pass>,
     /// The totals may have changed since the last check.
     recheck: bool,
-    /// The solver found moves and ran out of time, so another pass follows.
+    /// Solving again may find more moves, so another pass follows.
     unfinished: bool,
 }
 
@@ -324,7 +324,11 @@ impl PoolRun<'_> {
     }
 
     fn solve(&mut self, mut sets: Vec<ItemSet>, effort: Effort) -> bool {
+        let holders = holders_by_channel(&sets);
         let solved = assign::plan_moves(self.view, self.pool, &mut sets, effort);
+        // A node that has been emptied may pass to another channel, and the solver has not seen that split.
+        let mut holders = holders.into_iter().zip(holders_by_channel(&sets));
+        self.unfinished |= holders.any(|(before, now)| !before.difference(&now).is_empty());
         if *self.pool == Pool::Owners {
             for set in &sets {
                 standbys::prefer_standbys(self.view, set);
@@ -385,6 +389,14 @@ impl PoolRun<'_> {
 /// Whether `time` was in an earlier round, and less than `FILL_GAP` ago.
 fn is_recent(time: Option<Duration>, now: Duration) -> bool {
     time.is_some_and(|time| time < now && now < time + FILL_GAP)
+}
+
+/// For each channel that `channel-level` has given nodes of its own, the nodes that its segments are planned for.
+fn holders_by_channel(sets: &[ItemSet]) -> Vec<NodeSet> {
+    let replicas = sets.chunk_by(|a, b| (a.collection, a.replica) == (b.collection, b.replica));
+    let channels = replicas.filter(|sets| sets.len() > 1).flatten();
+    let holders = |set: &ItemSet| set.entries.iter().filter_map(Entry::planned).collect();
+    channels.map(holders).collect()
 }
 
 /// Whether two of the set's items are on one node, or are on their way to or from one.

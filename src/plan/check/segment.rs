@@ -112,6 +112,9 @@ fn new_entries(
 
 /// Splits `nodes` among the channels to within one, giving each node, where possible, the channel
 /// that it holds most of. So the split is not stored, and a node that joins disturbs no other.
+///
+/// The nodes that hold nothing go to the channels in order. Filling one therefore changes no share. Emptying one may,
+/// but each such change brings the split closer to that order, so the changes end.
 fn nodes_by_channel(nodes: &NodeSet, channels: u32, entries: &[Entry]) -> Option<Vec<NodeSet>> {
     let (count, channels) = (nodes.len(), channels as usize);
     let (each, mut odd) = (count / channels, count % channels);
@@ -144,12 +147,11 @@ fn nodes_by_channel(nodes: &NodeSet, channels: u32, entries: &[Entry]) -> Option
         }
     }
     let mut left = left.iter();
-    for size in [each, each + 1] {
-        for share in &mut shares {
-            left.by_ref()
-                .take(size.saturating_sub(share.len()))
-                .for_each(|node| share.insert(node));
-        }
+    for share in &mut shares {
+        let gets_odd = share.len() <= each && odd > 0;
+        odd -= usize::from(gets_odd);
+        let lacking = (each + usize::from(gets_odd)).saturating_sub(share.len());
+        left.by_ref().take(lacking).for_each(|node| share.insert(node));
     }
     Some(shares)
 }

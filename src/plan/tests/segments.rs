@@ -2,6 +2,9 @@
 
 use std::time::Duration;
 
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
+
 use super::cluster::*;
 use crate::model::change::{Change, NewSegment, Selection};
 use crate::model::{Kind, ReplicaId};
@@ -277,4 +280,30 @@ fn a_segment_that_is_listed_twice_for_dropping_is_not_called_missing() {
     assert!(refused.unwrap_err().message().contains("listed twice"));
     cluster.settle();
     assert_eq!(routed(&cluster), ["s0"]);
+}
+
+/// With so few segments some nodes hold none of a collection, and which channel those belong to is not stored.
+#[test]
+fn a_new_leader_moves_nothing_that_channel_level_has_balanced() {
+    for seed in 0..20 {
+        let mut rng = StdRng::seed_from_u64(seed);
+        let mut cluster = Cluster::of(0);
+        cluster.set("balancer", "channel-level");
+        for number in 1..=10 {
+            let capacity = 1 << rng.random_range(0..3);
+            cluster.join_as(&format!("w{number}"), |spec| spec.capacity = capacity);
+            if number == 8 {
+                for collection in ["a", "b", "c"] {
+                    let sizes = (0..5).map(|_| rng.random_range(1..40_u64).pow(3));
+                    cluster.create_loaded(collection, 2, 1, sizes);
+                }
+            }
+            if number >= 8 {
+                cluster.settle();
+                cluster.new_leader();
+                let placed = cluster.settle();
+                assert!(placed.is_empty(), "with seed {seed}: {placed:?}");
+            }
+        }
+    }
 }
