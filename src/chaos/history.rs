@@ -77,8 +77,9 @@ pub(crate) enum Event {
     HistoryRead,
     /// A worker was sent SIGTERM.
     Stopping { process: Process },
-    /// An operator dropped a collection. An `Unloaded` comes with it.
-    Dropped { collection: Text },
+    /// An operator dropped a collection, when no token higher than `last_token` had been issued. An `Unloaded` comes
+    /// with it.
+    Dropped { collection: Text, last_token: Token },
     /// An operator released or dropped a collection.
     Unloaded { collection: Text },
     /// A worker runs this service. One with no such event runs `default`.

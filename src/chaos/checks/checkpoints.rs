@@ -77,7 +77,7 @@ fn check(history: &History) -> Checked {
                 return violation(entry.at_ms, message);
             }
             // A collection that is recreated under the same name starts with no checkpoint.
-            Event::Dropped { collection } => {
+            Event::Dropped { collection, .. } => {
                 last.retain(|channel, _| channel.collection != *collection);
             }
             _ => {}

@@ -101,6 +101,13 @@ pub(super) fn checkpoint_set(checkpoint: u64, last_token: u64) -> Event {
     }
 }
 
+pub(super) fn dropped(last_token: u64) -> Event {
+    Event::Dropped {
+        collection: channel().collection,
+        last_token: Token(last_token),
+    }
+}
+
 pub(super) fn releases(node: &str, kind: Kind) -> Event {
     let (process, item) = (process(node), item(kind));
     Event::Released { process, item }

@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 
 use super::commits::Commit;
+use super::drops::Drops;
 use super::verdict::{Check, Checked, violation};
 use crate::chaos::history::{Channel, Entry, Event, History};
 use crate::model::{HashRange, Token};
@@ -21,8 +22,18 @@ fn check(history: &History) -> Checked {
     let mut ranges = BTreeMap::<&Channel, HashRange>::new();
     let mut first_starts = BTreeMap::<&Channel, (usize, &Entry, Token)>::new();
     let mut last = BTreeMap::<&Channel, Commit>::new();
+    let (drops, mut last_tokens) = (Drops::of(history), BTreeMap::new());
     let mut inherited = 0;
     for (index, entry) in entries() {
+        if let Event::TookKeys { channel, token, .. } = &entry.event
+            && let collection = &channel.collection
+            && let Some(before) = last_tokens.insert(collection, *token)
+            && drops.lie_between(collection, before, *token)
+        {
+            ranges.retain(|channel, _| channel.collection != *collection);
+            first_starts.retain(|channel, _| channel.collection != *collection);
+            last.retain(|channel, _| channel.collection != *collection);
+        }
         let shares_keys = |one: &Channel, keys: HashRange, other: &Channel| {
             one.collection == other.collection
                 && ranges
@@ -46,15 +57,7 @@ fn check(history: &History) -> Checked {
             }
             last.insert(channel, commit);
         }
-        match &entry.event {
-            Event::TookKeys {
-                process,
-                channel,
-                token,
-                range,
-                checkpoints,
-                ..
-            } => {
+        if let Event::TookKeys { process, channel, token, range, checkpoints, .. } = &entry.event {
                 let fail =
                     |why: String| violation(entry.at_ms, format!("{process} took {channel} {why}"));
                 let mut parts = checkpoints.iter().map(|part| part.0);
@@ -91,13 +94,6 @@ fn check(history: &History) -> Checked {
                 first_starts
                     .entry(channel)
                     .or_insert((index, entry, *token));
-            }
-            Event::Dropped { collection } => {
-                ranges.retain(|channel, _| channel.collection != *collection);
-                first_starts.retain(|channel, _| channel.collection != *collection);
-                last.retain(|channel, _| channel.collection != *collection);
-            }
-            _ => {}
         }
     }
     Ok(inherited)
@@ -131,6 +127,22 @@ mod tests {
             assert!(merged(&[(low, Some(of_low)), (high, of_high)]).is_err());
         }
         assert!(merged(&[(whole(), Some(12))]).is_err());
+    }
+
+    #[test]
+    fn a_grant_that_arrives_after_a_drop_is_of_the_dropped_collection() {
+        let low = whole().halve().unwrap().0;
+        let with = |late_from| {
+            check(&history_of([
+                takes("w1", 0, 1, &[], &[(whole(), None)]),
+                commit_to(0, 1, 10),
+                dropped(2),
+                takes("w2", 1, 2, &[0], &[(low, late_from)]),
+                takes("w3", 0, 3, &[], &[(whole(), None)]),
+            ]))
+        };
+        assert_eq!(with(Some(10)), Ok(1));
+        assert!(with(None).is_err());
     }
 
     #[test]

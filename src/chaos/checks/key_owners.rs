@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::commits::Commit;
+use super::drops::Drops;
 use super::verdict::{Check, Checked, violation};
 use crate::chaos::history::{Channel, Event, History, Process};
 use crate::model::{HashRange, Kind, Token};
@@ -25,7 +26,7 @@ struct Owner<'a> {
 fn check(history: &History) -> Checked {
     let commits = Vec::from_iter(history.entries().iter().enumerate().filter_map(Commit::of));
     let (mut owners, mut unaware) = (BTreeMap::<&Channel, Owner>::new(), BTreeSet::new());
-    let mut successions = 0;
+    let (drops, mut successions) = (Drops::of(history), 0);
     for entry in history.entries() {
         match &entry.event {
             Event::TookKeys {
@@ -41,6 +42,12 @@ fn check(history: &History) -> Checked {
                 if unaware.remove(process) {
                     return fail("though it does not understand ranges".into());
                 }
+                let is_of_another = |other| drops.lie_between(&channel.collection, other, *token);
+                owners.retain(|other, owner| {
+                    other.collection != channel.collection
+                        || owner.token > *token
+                        || !is_of_another(owner.token)
+                });
                 // An owner raises the fences that it is told of before it commits.
                 let was_fenced = |old: &Channel, keys: HashRange| {
                     commits.iter().any(|commit| {
@@ -48,6 +55,7 @@ fn check(history: &History) -> Checked {
                         (by.collection == old.collection
                             && by.number > old.number
                             && commit.token < *token)
+                            && !is_of_another(commit.token)
                             && owners
                                 .get(by)
                                 .is_none_or(|by| by.range.intersect(keys).is_some())
@@ -92,9 +100,6 @@ fn check(history: &History) -> Checked {
                 }
             }
             Event::LacksRanges { process } => _ = unaware.insert(process),
-            Event::Dropped { collection } => {
-                owners.retain(|channel, _| channel.collection != *collection)
-            }
             _ => {}
         }
     }
@@ -129,6 +134,24 @@ mod tests {
             let [first, second] = children();
             assert_eq!(after([end, first, second]), Ok(2));
         }
+    }
+
+    #[test]
+    fn a_grant_that_arrives_after_a_drop_is_of_the_dropped_collection() {
+        let low = whole().halve().unwrap().0;
+        let late = || takes("w2", 1, 6, &[0], &[(low, None)]);
+        let recreated = takes("w3", 0, 7, &[], &[(whole(), None)]);
+        assert_eq!(after([ends("w1"), dropped(6), late(), ends("w2"), recreated]), Ok(1));
+        assert!(after([dropped(6), late()]).unwrap_err().message.contains("while w1"));
+    }
+
+    #[test]
+    fn a_commit_of_a_dropped_collection_fences_nothing_in_the_next() {
+        let low = whole().halve().unwrap().0;
+        let parent = takes("w2", 0, 7, &[], &[(whole(), None)]);
+        let child = takes("w3", 1, 8, &[], &[(low, None)]);
+        let events = [commit_to(1, 6, 9), ends("w1"), dropped(6), parent, ends("w2"), child];
+        assert!(after(events).unwrap_err().message.contains("not told"));
     }
 
     #[test]

@@ -6,6 +6,7 @@ pub(crate) mod checkpoint_reads;
 mod checkpoints;
 mod commits;
 pub(crate) mod digests_compared;
+mod drops;
 pub(crate) mod equal_digests;
 pub(crate) mod faults_fired;
 #[cfg(test)]

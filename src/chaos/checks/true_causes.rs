@@ -27,7 +27,7 @@ fn check(history: &History) -> Checked {
                 may_be_unknown = true;
             }
             // A new collection of that name may split into channels of the same numbers.
-            Event::Dropped { collection } => {
+            Event::Dropped { collection, .. } => {
                 holders.retain(|(item, _), _| item.channel.collection != *collection);
             }
             Event::Moved(moved) => {

@@ -24,7 +24,7 @@ fn check(history: &History) -> Checked {
                 routes.insert(channel, servers);
                 vec![channel]
             }
-            Event::Dropped { collection } => {
+            Event::Dropped { collection, .. } => {
                 routes.retain(|channel, _| channel.collection != *collection);
                 continue;
             }

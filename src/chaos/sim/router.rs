@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::log::Log;
 use super::workers::Workers;
 use crate::chaos::history::{Channel, DownCause, Event, Server, Text};
-use crate::model::CollectionName;
+use crate::model::{CollectionName, Token};
 use crate::state::Placement;
 use crate::state::placement::{Collection, Node, NodeId, Stage};
 use crate::state::record::differences;
@@ -64,6 +64,7 @@ pub(super) fn removals(before: &Placement, after: &Placement) -> Vec<Event> {
         if new.is_none_or(|new| new.info.dropped) {
             events.push(Event::Dropped {
                 collection: collection.clone(),
+                last_token: Token(after.meta.last_token),
             });
         }
         if old.info.loaded && new.is_none_or(|new| !new.info.loaded) {
