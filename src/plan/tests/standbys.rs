@@ -534,3 +534,59 @@ fn a_set_checkpoint_restarts_the_owner_and_its_standby_and_moves_no_owner() {
         }
     }
 }
+
+/// Every channel has standbys on all the other nodes that take work. `w3` is drained, and its owners fail after the grant.
+fn with_a_bad_third_node() -> Cluster {
+    let mut cluster = Cluster::with_standbys(4, 4, 3);
+    cluster.drain("w3");
+    cluster.settle();
+    cluster.fail_granted(|node, _| node == "w3");
+    cluster.placed.clear();
+    cluster
+}
+
+fn owners_sent_to(cluster: &Cluster, node: &str) -> usize {
+    cluster.placed.iter().filter(|p| p.to == node).count()
+}
+
+#[test]
+fn a_node_whose_owners_fail_backs_off_although_standbys_take_over_at_once() {
+    let mut cluster = with_a_bad_third_node();
+    cluster.undrain("w3");
+    cluster.run_for(70 * SECOND);
+    let tries = owners_sent_to(&cluster, "w3");
+    assert!((1..=6).contains(&tries), "{tries}");
+    assert_eq!(cluster.counts(Kind::Owner)[2], 0);
+}
+
+#[test]
+fn a_pin_ends_when_a_standby_takes_over_from_an_owner_that_failed_there() {
+    let mut cluster = with_a_bad_third_node();
+    cluster.pause_balance(None);
+    cluster.undrain("w3");
+    cluster.settle();
+    let held = cluster.counts(Kind::Owner)[0] as usize;
+    cluster.pin(C, Selection::All, "w1", Some("w3"));
+    cluster.run_for(70 * SECOND);
+    assert!(held > 0 && owners_sent_to(&cluster, "w3") == held);
+    assert!(cluster.slots().all(|slot| slot.pin.is_none() && slot.serving().is_some()));
+}
+
+#[test]
+fn owners_that_fail_at_home_back_off_although_standbys_take_over_at_once() {
+    let mut cluster = Cluster::with_standbys(3, 3, 2);
+    let before = cluster.standby_layout();
+    cluster.permit(&["w1"]).unwrap();
+    cluster.take_down("w1");
+    cluster.fail_granted(|node, _| node == "w1");
+    cluster.placed.clear();
+    cluster.join("w1");
+    cluster.run_for(20 * SECOND);
+    let tries = owners_sent_to(&cluster, "w1");
+    assert!((1..=4).contains(&tries), "{tries}");
+    assert!(cluster.permit(&["w2"]).is_err());
+
+    cluster.fail_granted(|_, _| false);
+    cluster.run_for(40 * SECOND);
+    assert_eq!(cluster.standby_layout(), before);
+}

@@ -38,6 +38,7 @@ impl Placement {
         if let Some(standby) = self.standby_to_promote(collection, &new) {
             new.cancel_incoming();
             new.promote(standby);
+            new.unpin_from_failed_node();
         }
         let Some(collection) = self.collections.get_mut(&id).map(Arc::make_mut) else {
             return;
@@ -182,6 +183,15 @@ impl Slot {
                 Phase::Loading
             },
         );
+    }
+
+    /// Otherwise the channel would go back there as soon as another node serves it, when the failure is forgotten.
+    fn unpin_from_failed_node(&mut self) {
+        if let (Some(Pin::To(node)), Some(failure)) = (self.pin, &self.failure)
+            && failure.nodes.contains(&node)
+        {
+            self.pin = None;
+        }
     }
 
     fn record_last_holder(&mut self, id: AssignmentId) {
