@@ -57,43 +57,51 @@ fn check(history: &History) -> Checked {
             }
             last.insert(channel, commit);
         }
-        if let Event::TookKeys { process, channel, token, range, checkpoints, .. } = &entry.event {
-                let fail =
-                    |why: String| violation(entry.at_ms, format!("{process} took {channel} {why}"));
-                let mut parts = checkpoints.iter().map(|part| part.0);
-                if parts
-                    .next()
-                    .and_then(|first| parts.try_fold(first, HashRange::join))
-                    != Some(*range)
-                {
-                    return fail("without one checkpoint for each of its keys".into());
+        if let Event::TookKeys {
+            process,
+            channel,
+            token,
+            range,
+            checkpoints,
+            ..
+        } = &entry.event
+        {
+            let fail =
+                |why: String| violation(entry.at_ms, format!("{process} took {channel} {why}"));
+            let mut parts = checkpoints.iter().map(|part| part.0);
+            if parts
+                .next()
+                .and_then(|first| parts.try_fold(first, HashRange::join))
+                != Some(*range)
+            {
+                return fail("without one checkpoint for each of its keys".into());
+            }
+            for &(keys, checkpoint) in checkpoints {
+                let from =
+                    checkpoint.and_then(|number| commits.get(&(&channel.collection, number)));
+                let its_keys = from.and_then(|from| ranges.get(from.channel));
+                if its_keys.is_some_and(|range| range.intersect(keys) != Some(keys)) {
+                    return fail(format!(
+                        "at checkpoint {checkpoint:?} for {keys}, which is of other keys"
+                    ));
                 }
-                for &(keys, checkpoint) in checkpoints {
-                    let from =
-                        checkpoint.and_then(|number| commits.get(&(&channel.collection, number)));
-                    let its_keys = from.and_then(|from| ranges.get(from.channel));
-                    if its_keys.is_some_and(|range| range.intersect(keys) != Some(keys)) {
+                for &last in last
+                    .values()
+                    .filter(|c| c.token < *token && shares_keys(channel, keys, c.channel))
+                {
+                    if from.is_none_or(|from| from.is_overwritten_by(last)) {
                         return fail(format!(
-                            "at checkpoint {checkpoint:?} for {keys}, which is of other keys"
+                            "at checkpoint {checkpoint:?} for {keys}, not {}",
+                            last.checkpoint
                         ));
                     }
-                    for &last in last
-                        .values()
-                        .filter(|c| c.token < *token && shares_keys(channel, keys, c.channel))
-                    {
-                        if from.is_none_or(|from| from.is_overwritten_by(last)) {
-                            return fail(format!(
-                                "at checkpoint {checkpoint:?} for {keys}, not {}",
-                                last.checkpoint
-                            ));
-                        }
-                    }
-                    inherited += usize::from(from.is_some_and(|from| from.channel != channel));
                 }
-                ranges.insert(channel, *range);
-                first_starts
-                    .entry(channel)
-                    .or_insert((index, entry, *token));
+                inherited += usize::from(from.is_some_and(|from| from.channel != channel));
+            }
+            ranges.insert(channel, *range);
+            first_starts
+                .entry(channel)
+                .or_insert((index, entry, *token));
         }
     }
     Ok(inherited)

@@ -141,8 +141,16 @@ mod tests {
         let low = whole().halve().unwrap().0;
         let late = || takes("w2", 1, 6, &[0], &[(low, None)]);
         let recreated = takes("w3", 0, 7, &[], &[(whole(), None)]);
-        assert_eq!(after([ends("w1"), dropped(6), late(), ends("w2"), recreated]), Ok(1));
-        assert!(after([dropped(6), late()]).unwrap_err().message.contains("while w1"));
+        assert_eq!(
+            after([ends("w1"), dropped(6), late(), ends("w2"), recreated]),
+            Ok(1)
+        );
+        assert!(
+            after([dropped(6), late()])
+                .unwrap_err()
+                .message
+                .contains("while w1")
+        );
     }
 
     #[test]
@@ -150,7 +158,14 @@ mod tests {
         let low = whole().halve().unwrap().0;
         let parent = takes("w2", 0, 7, &[], &[(whole(), None)]);
         let child = takes("w3", 1, 8, &[], &[(low, None)]);
-        let events = [commit_to(1, 6, 9), ends("w1"), dropped(6), parent, ends("w2"), child];
+        let events = [
+            commit_to(1, 6, 9),
+            ends("w1"),
+            dropped(6),
+            parent,
+            ends("w2"),
+            child,
+        ];
         assert!(after(events).unwrap_err().message.contains("not told"));
     }
 

@@ -150,7 +150,7 @@ impl World {
             }
             _ => {
                 self.workers.failures += 5;
-                self.workers.callbacks(&node).failing_until = until;
+                self.workers.callbacks(&node).fail(until, coin);
                 return Some(());
             }
         }

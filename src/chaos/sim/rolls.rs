@@ -37,7 +37,8 @@ impl World {
         self.ask_for_permit(&node).ok()?;
         if self.chance(20) {
             let until = self.now() + self.millis(0..30_000);
-            self.workers.callbacks(&node).failing_until = until;
+            let after_grant = self.chance(50);
+            self.workers.callbacks(&node).fail(until, after_grant);
         }
         match self.pick(&[0, 1, 2, 2, 2])? {
             0 => {}
@@ -187,26 +188,28 @@ impl World {
         let Some(bad) = bad.map(|position| nodes.swap_remove(position)) else {
             return Ok(());
         };
-        self.replace_worker(&bad, limit, BAD_FOR);
+        let record = self.placement().node_record(bad.as_str());
+        let has_owners = record.is_some_and(|node| self.placement().totals(node.id).owners > 0);
+        let after_grant = has_owners && self.chance(50);
+        self.replace_worker(&bad, limit);
         let until = self.now() + BAD_FOR;
+        self.workers.callbacks(&bad).fail(until, after_grant);
         let (node, until_ms) = (bad.as_str().into(), until.as_millis() as u64);
         self.record(Event::BadVersion { node, until_ms });
         while self.now() < until {
             let _ = self.pick(&nodes).map(|node| self.ask_for_permit(&node));
             self.run_for(PERMIT_GAP / 2);
         }
-        self.replace_worker(&bad, limit, Duration::ZERO);
+        self.replace_worker(&bad, limit);
         self.run_for(TTL);
         self.settle(limit)
     }
 
-    /// Stops the node's worker, and starts one whose loads fail for a time.
-    pub fn replace_worker(&mut self, node: &Name, limit: Duration, failing: Duration) {
+    /// Stops the node's worker, and starts another.
+    pub fn replace_worker(&mut self, node: &Name, limit: Duration) {
         for process in self.workers.live_on(node.as_str()) {
             self.stop_worker(process);
             self.run_until(limit, |world| !world.workers.live().contains(&process));
-            let until = self.now() + failing;
-            self.workers.callbacks(node).failing_until = until;
             self.start_worker_beside(process);
         }
     }

@@ -45,6 +45,16 @@ pub(super) struct CallbackFaults {
     pub slow_until: Duration,
 }
 
+impl CallbackFaults {
+    /// Fails every load, or only the owners that have their grant.
+    pub fn fail(&mut self, until: Duration, after_grant: bool) {
+        match after_grant {
+            true => self.failing_granted_until = until,
+            false => self.failing_until = until,
+        }
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Workers {
     /// How long a load takes, in milliseconds.

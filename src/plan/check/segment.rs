@@ -151,7 +151,9 @@ fn nodes_by_channel(nodes: &NodeSet, channels: u32, entries: &[Entry]) -> Option
         let gets_odd = share.len() <= each && odd > 0;
         odd -= usize::from(gets_odd);
         let lacking = (each + usize::from(gets_odd)).saturating_sub(share.len());
-        left.by_ref().take(lacking).for_each(|node| share.insert(node));
+        left.by_ref()
+            .take(lacking)
+            .for_each(|node| share.insert(node));
     }
     Some(shares)
 }

@@ -569,7 +569,11 @@ fn a_pin_ends_when_a_standby_takes_over_from_an_owner_that_failed_there() {
     cluster.pin(C, Selection::All, "w1", Some("w3"));
     cluster.run_for(70 * SECOND);
     assert!(held > 0 && owners_sent_to(&cluster, "w3") == held);
-    assert!(cluster.slots().all(|slot| slot.pin.is_none() && slot.serving().is_some()));
+    assert!(
+        cluster
+            .slots()
+            .all(|slot| slot.pin.is_none() && slot.serving().is_some())
+    );
 }
 
 #[test]

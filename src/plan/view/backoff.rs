@@ -134,7 +134,9 @@ impl LoadBackoff {
             if let Some(failure) = &new.failure {
                 self.item_failed(key, earlier, failure, topology, now);
                 // The entry that records an owner's failure may also have granted a standby.
-                let kept_owner = new.active().is_some_and(|now| old.active().is_some_and(|a| a.id == now.id));
+                let kept_owner = new
+                    .active()
+                    .is_some_and(|now| old.active().is_some_and(|a| a.id == now.id));
                 // Only the first node is blamed, since a channel may fail on all of them.
                 if let [node] = failure.nodes[..]
                     && old.grant().is_some()

@@ -69,7 +69,7 @@ fn a_version_that_fails_after_the_grant_halts_the_roll_and_leaves_the_other_owne
         let (w1, before) = (name("w1"), format!("{:?}", world.owners()));
         world.ask_for_permit(&w1).unwrap();
         world.workers.callbacks(&w1).failing_granted_until = ms(1_000_000);
-        world.replace_worker(&w1, ms(30_000), ms(0));
+        world.replace_worker(&w1, ms(30_000));
         let start = world.mark();
         world.run_for(ms(40_000));
         // Five tries by each of at most two channels, there and back.
@@ -78,7 +78,7 @@ fn a_version_that_fails_after_the_grant_halts_the_roll_and_leaves_the_other_owne
         world.ask_for_permit(&name("w2")).unwrap_err();
 
         world.workers.callbacks(&w1).failing_granted_until = ms(0);
-        world.replace_worker(&w1, ms(30_000), ms(0));
+        world.replace_worker(&w1, ms(30_000));
         world.run_for(ms(5000));
         world.settled();
         assert_eq!(format!("{:?}", world.owners()), before);
