@@ -178,3 +178,13 @@ def test_each_class_has_a_twin_with_the_same_calls(name: str) -> None:
     assert not any(inspect.iscoroutinefunction(getattr(blocking, member)) for member in public)
     assert any(inspect.iscoroutinefunction(getattr(twin, member)) for member in public)
     assert all(getattr(kind, member).__doc__ for kind in (blocking, twin) for member in public)
+
+
+def test_a_worker_in_the_background_logs_why_it_ended(service: Service, caplog: pytest.LogCaptureFixture) -> None:
+    async def main() -> None:
+        async with service.async_worker(1) as worker:
+            await asyncio.to_thread(service.cluster.wait_for_nodes, worker.id)
+            await asyncio.to_thread(service.worker, 1)
+            await until(lambda: f"node {worker.id} has ended: a newer process" in caplog.text)
+
+    run(main())

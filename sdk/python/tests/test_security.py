@@ -19,7 +19,9 @@ def issue(name: str, role: str | None = None) -> None:
     subprocess.run(command.split(), check=True, capture_output=True)
 
 
-def test_tls_certificates_and_tokens(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+def test_tls_certificates_and_tokens(
+    tmp_path: Path, monkeypatch: pytest.MonkeyPatch, caplog: pytest.LogCaptureFixture
+) -> None:
     monkeypatch.chdir(tmp_path)
     for name, role in [("ca", None), ("other", None), ("member", "peer"), ("alice", "admin")]:
         issue(name, role)
@@ -42,6 +44,9 @@ def test_tls_certificates_and_tokens(tmp_path: Path, monkeypatch: pytest.MonkeyP
             by_token.drop_collection("books")
         with pytest.raises(shardwright.UnauthenticatedError):
             Worker(Client(token=secrets.token_hex(32)), "w2").run()
+        Worker(Client(token=secrets.token_hex(32)), "w3").start()
+        wait_until(lambda: "node w3 has ended: this member does not know that access token" in caplog.text)
+        assert "node w2 has ended" not in caplog.text, "`run` has said so already"
         with pytest.raises(shardwright.Error, match="certificate"):
             Client(tls_ca=Path("other.pem"), timeout=2).status()
         with pytest.raises(shardwright.InvalidError, match=r"missing\.pem"):

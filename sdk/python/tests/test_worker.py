@@ -295,6 +295,15 @@ def test_a_worker_says_why_it_ended(service: Service) -> None:
     assert second.run() == "removed"
 
 
+def test_a_worker_in_the_background_logs_why_it_ended(service: Service, caplog: pytest.LogCaptureFixture) -> None:
+    node = service.worker(1).id
+    service.worker(1, address="second:1")
+    wait_until(lambda: f"node {node} has ended: a newer process" in caplog.text)
+    wait_until(lambda: service.node_info(1).address == "second:1")
+    service.client.remove_node(node)
+    wait_until(lambda: f"node {node} has ended: it was removed" in caplog.text)
+
+
 def test_probes_follow_the_worker(service: Service) -> None:
     health = shardwright.Health()
     address = health.serve("127.0.0.1:0")

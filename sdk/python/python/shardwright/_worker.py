@@ -46,6 +46,19 @@ def _deadline(timeout: Seconds | None) -> float:
     return math.inf if timeout is None else time.monotonic() + seconds(timeout)
 
 
+def _log_end(node: str, ended: _native.Call[Exit]) -> None:
+    """Outside `run` the program goes on without its worker, and nothing else would tell it so."""
+    try:
+        exit = ended.result()
+    except Error as error:
+        logger.error("node %s has ended: %s", node, error)
+        return
+    if exit == "replaced":
+        logger.error("node %s has ended: a newer process has joined with its id", node)
+    elif exit == "removed":
+        logger.warning("node %s has ended: it was removed from the cluster", node)
+
+
 class _Worker(Generic[H]):
     _handler_class: ClassVar[type[Handler | AsyncHandler]]
 
@@ -121,6 +134,7 @@ class _Worker(Generic[H]):
         )
         self._started: _native.Worker | None = None
         self._events_begun = 0
+        self._in_run = False
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.id}>"
@@ -180,6 +194,7 @@ class Worker(_Worker[Handler | Callable[[Ownership], object]]):
 
         On the main thread, Ctrl-C or SIGTERM drains it. A second one cuts the drain short, and a third kills.
         """
+        self._in_run = True
         if self._started is None:
             self.start()
         with stop_on_signals(self._native):
@@ -227,6 +242,9 @@ class Worker(_Worker[Handler | Callable[[Ownership], object]]):
         finally:
             self.begin_stop(0)
             _running.discard(self)
+        if not self._in_run:
+            block(ended := self._native.wait())
+            _log_end(self.id, ended)
 
     def _pass_on(self, events: Stream[Event], on_event: Callable[[Event], object]) -> None:
         for event in events:
@@ -247,6 +265,7 @@ class AsyncWorker(_Worker[AsyncHandler | Callable[[AsyncOwnership], Awaitable[ob
 
     async def run(self) -> Exit:
         """As `Worker.run`. If its task is cancelled, it drains first."""
+        self._in_run = True
         if self._started is None:
             self.start()
         with stop_on_signals(self._native):
@@ -264,7 +283,7 @@ class AsyncWorker(_Worker[AsyncHandler | Callable[[AsyncOwnership], Awaitable[ob
         loop = asyncio.get_running_loop()
         requests, events = self._start()
         self._runner = TaskRunner(self._callbacks)
-        self._requests = loop.create_task(self._serve(AsyncStream(requests), self._runner.start))
+        self._requests = loop.create_task(self._serve_requests(AsyncStream(requests)))
         self._requests.add_done_callback(self._on_served)
         if self._on_event:
             self._events = loop.create_task(self._serve(AsyncStream(events, self._to_event), self._pass_on))
@@ -304,6 +323,12 @@ class AsyncWorker(_Worker[AsyncHandler | Callable[[AsyncOwnership], Awaitable[ob
                 # The loop is shutting down, and waits for this task. The releases still need it.
                 self._runner.loop_is_closing()
                 self.begin_stop(0)
+
+    async def _serve_requests(self, requests: AsyncStream[Any]) -> None:
+        await self._serve(requests, self._runner.start)
+        if not self._in_run:
+            await suspend(ended := self._native.wait())
+            _log_end(self.id, ended)
 
     def _on_served(self, _: object) -> None:
         self.begin_stop(0)
