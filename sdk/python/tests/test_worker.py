@@ -1,3 +1,4 @@
+import dataclasses
 import logging
 import threading
 import urllib.error
@@ -203,6 +204,17 @@ def test_readers_and_segments_follow_an_owners_commits(service: Service) -> None
         ownership.commit("", drop="a")
     ownership.commit("", drop=["a"])
     assert wait_until(lambda: handler.of("release"))[0].item == segment.item
+
+
+def test_checkpoints_are_not_empty_for_lack_of_a_range(service: Service) -> None:
+    service.worker(1, handler := Recorder())
+    service.create(1)
+    (load,) = handler.of("load")
+    assert [part.range for part in load.checkpoints] == [load.range]
+    from_release_1 = dataclasses.replace(load, checkpoint=b"41", range=None)
+    with pytest.raises(shardwright.ConflictError, match="release 1"):
+        _ = from_release_1.checkpoints
+    assert dataclasses.replace(from_release_1, kind="segment").checkpoints == ()
 
 
 def test_a_standby_catches_up_and_takes_over(service: Service) -> None:

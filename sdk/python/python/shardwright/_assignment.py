@@ -7,6 +7,7 @@ from typing import Literal, TypeAlias
 
 from ._keys import HashRange, RangeCheckpoint
 from ._types import Kind
+from .errors import ConflictError
 
 EventKind: TypeAlias = Literal["acquired", "released", "lost", "prepared", "discarded"]
 
@@ -57,7 +58,14 @@ class AssignmentData:
 
     @property
     def checkpoints(self) -> tuple[RangeCheckpoint, ...]:
-        """Where to start from: a checkpoint for each part of `range`. After a merge there are several."""
+        """Where to start from: a checkpoint for each part of `range`. After a merge there are several.
+
+        Raises:
+            ConflictError: The leader is of release 1, which gives no `range`. Only `checkpoint` is known then.
+        """
+        if self.range is None and self.kind != "segment":
+            # An empty answer would have the handler start from nothing, and commit over the real checkpoint.
+            raise ConflictError(f"the {self} has no range, since the leader is of release 1: upgrade the members first")
         if self.inherited or self.range is None:
             return self.inherited
         return (RangeCheckpoint(self.channel, self.range, self.checkpoint),)
