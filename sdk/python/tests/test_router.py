@@ -1,4 +1,6 @@
+import asyncio
 import threading
+from typing import NoReturn
 
 import pytest
 
@@ -63,6 +65,27 @@ def test_send_waits_for_an_owner_and_tries_again_only_when_refused(service: Serv
     with pytest.raises(ConnectionResetError):
         router.send("a", request)
     assert router.send("a", request) == (0, service.node(1))
+
+
+def test_a_send_that_times_out_has_the_last_refusal_as_its_cause(service: Service) -> None:
+    service.worker(1)
+    service.create(1)
+    refusals: list[Refused] = []
+
+    def refuse(channel: int, owner: OwnerRoute) -> NoReturn:
+        refusals.append(Refused("connection refused"))
+        raise refusals[-1]
+
+    async def send_in_a_task() -> None:
+        router = await service.cluster.async_client().with_timeout(1).router(service.name)
+        await router.send("a", refuse)
+
+    with pytest.raises(shardwright.UnavailableError) as raised:
+        service.client.with_timeout(1).router(service.name).send("a", refuse)
+    assert raised.value.__cause__ is refusals[-1]
+    with pytest.raises(shardwright.UnavailableError) as raised:
+        asyncio.run(send_in_a_task())
+    assert raised.value.__cause__ is refusals[-1]
 
 
 def test_replicas_are_ordered_by_zone_and_by_failures(zones: Service) -> None:

@@ -1,7 +1,6 @@
 """`Router` and `AsyncRouter`. The native router chooses each attempt, and the request runs here."""
 
 import asyncio
-import contextlib
 import contextvars
 import threading
 from collections.abc import Awaitable, Callable
@@ -13,7 +12,7 @@ from ._modes import Blocking, Mode, finish, operation
 from ._routes import ChannelRoute, OwnerRoute, Picked, Routes, decode_routes
 from ._streams import AsyncStream, Stream
 from ._types import Data
-from .errors import Refused
+from .errors import Refused, UnavailableError
 
 T = TypeVar("T")
 
@@ -84,20 +83,28 @@ class Router(_Router, Blocking):
         """Calls `request(channel, owner)` for the key's owner, on this thread, and returns its answer.
 
         It waits while the key has no owner. If `request` raises `Refused`, it is called again by a newer table, until
-        the client's timeout. Any other exception is passed on at once, since the owner may have acted.
+        the client's timeout. The last refusal is then the cause of the `UnavailableError`. Any other exception is
+        passed on at once, since the owner may have acted. Nothing interrupts `request`, so it needs a timeout.
         """
-        route = self._native.locate(key)
+        route, refusal = self._native.locate(key), None
         if route.owner:
-            with contextlib.suppress(Refused):
+            try:
                 return request(route.channel, route.owner)
+            except Refused as error:
+                refusal = error
         attempts, call = self._native.send(key)
         try:
             for attempt in Stream[_native.Attempt](attempts):
                 channel, owner = attempt.owner()
-                with contextlib.suppress(Refused):
+                try:
                     return request(channel, OwnerRoute(*owner))
+                except Refused as error:
+                    refusal = error
                 attempt.finish(False)
-            finish(self._result(call))
+            try:
+                finish(self._result(call))
+            except UnavailableError as error:
+                raise error from refusal
             raise AssertionError("the attempts end only with an error")
         finally:
             call.cancel()
@@ -139,18 +146,25 @@ class AsyncRouter(_Router, _modes.Awaitable):
 
     async def send(self, key: Data, request: Callable[[int, OwnerRoute], Awaitable[T]]) -> T:
         """Awaits `request(channel, owner)` for the key's owner, as `Router.send` does."""
-        route = self._native.locate(key)
+        route, refusal = self._native.locate(key), None
         if route.owner:
-            with contextlib.suppress(Refused):
+            try:
                 return await request(route.channel, route.owner)
+            except Refused as error:
+                refusal = error
         attempts, call = self._native.send(key)
         try:
             async for attempt in AsyncStream[_native.Attempt](attempts):
                 channel, owner = attempt.owner()
-                with contextlib.suppress(Refused):
+                try:
                     return await request(channel, OwnerRoute(*owner))
+                except Refused as error:
+                    refusal = error
                 attempt.finish(False)
-            await self._result(call)
+            try:
+                await self._result(call)
+            except UnavailableError as error:
+                raise error from refusal
             raise AssertionError("the attempts end only with an error")
         finally:
             call.cancel()
