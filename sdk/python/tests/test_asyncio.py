@@ -188,3 +188,15 @@ def test_a_worker_in_the_background_logs_why_it_ended(service: Service, caplog: 
             await until(lambda: f"node {worker.id} has ended: a newer process" in caplog.text)
 
     run(main())
+
+
+def test_a_method_that_is_not_async_fails_with_that_cause(service: Service) -> None:
+    class Plain(AsyncHandler):
+        def load(self, assignment: AsyncAssignment) -> None: ...  # type: ignore[override]
+
+    async def main() -> None:
+        async with service.async_worker(1, Plain(), drain_timeout=0):
+            service.create(1, wait=False)
+            await until(lambda: "load returned nothing to await: define it with `async def`" in service.explain(0))
+
+    run(main())

@@ -119,3 +119,8 @@ def test_mistakes_are_refused_with_their_cause(store: Store) -> None:
     endless.append(Txn(then=endless))
     with pytest.raises(shardwright.InvalidError, match="nested too deeply"):
         store.txn(then=endless)
+
+
+def test_a_missing_entry_is_no_condition(store: Store) -> None:
+    with pytest.raises(TypeError, match=r"Condition\.absent"):
+        Condition.unchanged(store.get("missing"))  # type: ignore[arg-type]

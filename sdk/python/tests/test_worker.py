@@ -347,6 +347,8 @@ def test_mistakes_are_refused_with_their_cause(client: shardwright.Client) -> No
         Worker(client, "w", own)
     with pytest.raises(TypeError, match="instance of Handler"):
         Worker(client, "w", Handler)  # type: ignore[arg-type]
+    with pytest.raises(TypeError, match="must be a Client"):
+        Worker("127.0.0.1:7400", "w")  # type: ignore[arg-type]
     with pytest.raises(shardwright.InvalidError, match="bad name"):
         Worker(client, "bad name").start()
     with pytest.raises(shardwright.InvalidError, match="0 seconds or more"):

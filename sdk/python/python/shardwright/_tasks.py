@@ -1,6 +1,7 @@
 """Runs the calls of an `AsyncHandler`, each as a task."""
 
 import asyncio
+import inspect
 import types
 from collections.abc import Coroutine, Generator
 from dataclasses import dataclass
@@ -120,8 +121,12 @@ class TaskRunner:
         return None
 
     async def _call(self, step: str, argument: Any) -> None:
-        if (method := self._callbacks.methods.get(step)) is not None:
-            await method(argument)
+        if (method := self._callbacks.methods.get(step)) is None:
+            return
+        # Only its result shows this, since a plain function may return a coroutine.
+        if not inspect.isawaitable(result := method(argument)):
+            raise TypeError(f"{step} returned nothing to await: define it with `async def`, or use a Worker")
+        await result
 
     def _start_own(self, owner: _Owner | None) -> None:
         if owner:

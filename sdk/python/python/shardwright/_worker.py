@@ -110,6 +110,8 @@ class _Worker(Generic[H]):
             health: Where to report its readiness and metrics.
             on_event: It is called for each event, in order. An `AsyncWorker` awaits what it returns, if it can.
         """
+        if not isinstance(client, BaseClient):
+            raise TypeError(f"the first argument must be a Client or an AsyncClient, not {type(client).__name__}")
         self.id = id
         self.health = health or Health()
         self._client, self._on_event = client, on_event

@@ -129,6 +129,8 @@ class Condition:
     @classmethod
     def unchanged(cls, entry: Entry) -> Self:
         """The key has not been written or deleted since `entry` was read."""
+        if entry is None:
+            raise TypeError("there is no entry: for a key that was not found, use Condition.absent(key)")
         return cls(entry.key, "mod_revision", "==", entry.mod_revision)
 
 
