@@ -1,5 +1,6 @@
 import dataclasses
 import logging
+import pydoc
 import threading
 import urllib.error
 import urllib.request
@@ -355,3 +356,9 @@ def test_mistakes_are_refused_with_their_cause(client: shardwright.Client) -> No
         Worker(client, "w", drain_timeout=-1).start()
     with pytest.raises(RuntimeError, match="not been started"):
         Worker(client, "w").stop()
+
+
+@pytest.mark.parametrize("kind", [Ownership, shardwright.AsyncOwnership])
+def test_help_shows_what_an_owner_starts_from(kind: type) -> None:
+    lines = {line.strip(" |") for line in pydoc.plain(pydoc.render_doc(kind)).splitlines()}
+    assert {"collection", "channel", "token", "checkpoint", "assignment"} <= lines

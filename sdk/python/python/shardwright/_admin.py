@@ -175,7 +175,11 @@ class Admin(Mode):
         owners: bool = True,
         **properties: Unpack[CollectionProperties],
     ) -> Changed:
-        """Creates the collection `C` or `DB/C`. Its service, and whether its channels have owners, are for life."""
+        """Creates the collection `C` or `DB/C`. Its service, and whether its channels have owners, are for life.
+
+        `properties` are those of `CollectionProperties`: uses, on_restart, standbys, elastic, auto_split and
+        max_channels. For replicas, call `load_collection` next.
+        """
         spec = CollectionSpec(channels, service=service, owners=owners, **_only_properties(properties))
         return await self._view(Changed, self._admin.create_collection(name, spec))
 
@@ -189,7 +193,10 @@ class Admin(Mode):
         inherit: bool = False,
         **properties: Unpack[CollectionProperties],
     ) -> Changed:
-        """Changes what is given. `inherit` first clears the collection's own `replicas` and `groups`."""
+        """Changes what is given. `inherit` first clears the collection's own `replicas` and `groups`.
+
+        `properties` are those of `create_collection`.
+        """
         spec = CollectionSpec(0, replicas=replicas, groups=groups, **_only_properties(properties))
         return await self._view(Changed, self._admin.alter_collection(name, spec, inherit))
 

@@ -13,21 +13,11 @@ from ._types import Data, Seconds, seconds
 
 
 class BaseOwnership(Mode):
-    collection: str
-    channel: int
-    token: int
-    """Higher than the token of every earlier owner."""
-    checkpoint: bytes
-    """As it stood at the grant, with the last owner's last commit. Empty if there was none, and after a merge."""
-    assignment: AssignmentData
-    """All that the node was told. Once the channel is being released, it has the `next_owner`."""
-
     def __init__(self, assignment: AssignmentData, native: _native.Assignment) -> None:
         ownership = native.ownership()
         if ownership is None or assignment.token is None:
             raise ValueError(f"the {assignment} has no grant")
-        self.collection, self.channel, self.token = assignment.collection, assignment.channel, assignment.token
-        self.checkpoint, self.assignment = assignment.checkpoint, assignment
+        self._assignment, self._token, self._checkpoint = assignment, assignment.token, assignment.checkpoint
         self._native, self._reporter = ownership, native
         self._releasing = False
 
@@ -36,8 +26,36 @@ class BaseOwnership(Mode):
         return f"<{type(self).__name__} of {self.collection}/{self.channel}, token {self.token}, {state}>"
 
     @property
+    def collection(self) -> str:
+        """The name of the channel's collection."""
+        return self._assignment.collection
+
+    @property
+    def channel(self) -> int:
+        """The channel's number."""
+        return self._assignment.channel
+
+    @property
+    def token(self) -> int:
+        """The fencing token. It is higher than that of every earlier owner."""
+        return self._token
+
+    @property
+    def checkpoint(self) -> bytes:
+        """Where to start from: the last owner's last commit. Empty if there was none, and after a merge.
+
+        This owner's commits do not change it. `read_checkpoint` gives the latest.
+        """
+        return self._checkpoint
+
+    @property
+    def assignment(self) -> AssignmentData:
+        """All that the node was told. Once the channel is being released, it has the `next_owner`."""
+        return self._assignment
+
+    @property
     def range(self) -> HashRange | None:
-        """The channel's keys."""
+        """The channel's keys. None only if the leader is of release 1."""
         return self.assignment.range
 
     @property
@@ -108,7 +126,7 @@ class BaseOwnership(Mode):
         return await self._wait(self._native.ended(), timeout)
 
     def _begin_release(self, assignment: AssignmentData) -> None:
-        self.assignment, self._releasing = assignment, True
+        self._assignment, self._releasing = assignment, True
 
 
 class Ownership(BaseOwnership, Blocking):
