@@ -4,6 +4,7 @@ package shardwright_test
 
 import (
 	"context"
+	"math"
 	"os"
 	"testing"
 
@@ -68,5 +69,17 @@ func TestAMemberOfRelease1(t *testing.T) {
 		} {
 			testutil.Is(t, err, shardwright.ErrConflict)
 		}
+	})
+	t.Run("hands a checkpoint to a worker that starts from ranges", func(t *testing.T) {
+		owners := make(chan *worker.Ownership, 64)
+		cluster.StartWorker(worker.Config{ID: "w2", Ranges: true}, worker.Handler{Own: func(_ context.Context, own *worker.Ownership) error {
+			owners <- own
+			return nil
+		}})
+		testutil.Must(client.DrainNode(ctx, "w1"))
+		own := testutil.Next(t, owners)
+		testutil.Equal(t, own.Checkpoints(), []shardwright.RangeCheckpoint{{
+			Channel: own.Channel, Range: shardwright.HashRange{Roots: 1, Last: math.MaxUint64}, Checkpoint: []byte{byte(own.Channel)},
+		}})
 	})
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"log/slog"
+	"math"
 	"slices"
 
 	"shardwright.example/shardwright"
@@ -104,12 +105,19 @@ func newRange(r *pb.HashRange) shardwright.HashRange {
 }
 
 // Checkpoints says where to start from, with a checkpoint for each part of Range in order. That is the channel's own, or
-// else those that it has inherited. It is empty without a Range.
+// else those that it has inherited. It is empty for a segment.
+//
+// If Range is nil, there is one part, whose range holds every key. So use a part's range only to test keys, and not to
+// learn the channel's root.
 func (a *Assignment) Checkpoints() []shardwright.RangeCheckpoint {
-	if len(a.Inherited) > 0 || a.Range == nil {
+	if len(a.Inherited) > 0 || a.Kind == shardwright.KindSegment {
 		return a.Inherited
 	}
-	return []shardwright.RangeCheckpoint{{Channel: a.Channel, Range: *a.Range, Checkpoint: a.Checkpoint}}
+	keys := shardwright.HashRange{Roots: 1, Last: math.MaxUint64}
+	if a.Range != nil {
+		keys = *a.Range
+	}
+	return []shardwright.RangeCheckpoint{{Channel: a.Channel, Range: keys, Checkpoint: a.Checkpoint}}
 }
 
 // Ownership is the right to act for the channel, in an owner's Load and Release. It is nil otherwise.

@@ -182,6 +182,18 @@ func TestReadiness(t *testing.T) {
 	expect(s, quiet+longQuiet, true)
 }
 
+func TestAChannelWithoutARangeStillHasItsCheckpoint(t *testing.T) {
+	for _, kind := range []shardwright.Kind{shardwright.KindOwner, shardwright.KindReader} {
+		parts := (&Assignment{Kind: kind, Channel: 3, Checkpoint: []byte("17")}).Checkpoints()
+		testutil.Equal(t, len(parts), 1)
+		testutil.Equal(t, []any{parts[0].Channel, string(parts[0].Checkpoint)}, []any{uint32(3), "17"})
+		for _, hash := range []uint64{0, 3, math.MaxUint64} {
+			testutil.Equal(t, parts[0].Range.ContainsHash(hash), true)
+		}
+	}
+	testutil.Equal(t, (&Assignment{Kind: shardwright.KindSegment}).Checkpoints(), nil)
+}
+
 func TestTheLastMemberAndTheLeaderAreTriedLast(t *testing.T) {
 	m := members{given: []string{"b"}, order: []string{"b"}}
 	testutil.Equal(t, m.next(), "b")
