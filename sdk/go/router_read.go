@@ -3,6 +3,7 @@ package shardwright
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"reflect"
 	"slices"
 	"time"
@@ -50,6 +51,21 @@ func (t *try) blocks(route Picked) bool {
 	return t.running || !t.mayRetry && reflect.DeepEqual(t.route.ReaderRoute, route.ReaderRoute)
 }
 
+// lastFailure is the latest error of a user's request, which says more than a timeout does.
+type lastFailure struct {
+	node string
+	err  error
+}
+
+// outOfTime is the error of a call whose context has ended.
+func (f lastFailure) outOfTime(ctx context.Context, format string, channel uint32) error {
+	message := fmt.Sprintf(format+": %v", channel, ctx.Err())
+	if f.err != nil {
+		message += fmt.Sprintf(" (last error, from %s: %v)", f.node, f.err)
+	}
+	return fault.Unavailable.New("%s", message).Because(ctx.Err())
+}
+
 func read[T any](ctx context.Context, r *Router, channel func() uint32, request func(context.Context, Picked) (T, error)) (none T, _ error) {
 	type result struct {
 		try    *try
@@ -62,7 +78,7 @@ func read[T any](ctx context.Context, r *Router, channel func() uint32, request 
 	defer hedge.Stop()
 
 	var tries []*try
-	var lastError error
+	var last lastFailure
 	var running int
 	var refreshed, retried bool
 	for ctx.Err() == nil {
@@ -88,14 +104,14 @@ func read[T any](ctx context.Context, r *Router, channel func() uint32, request 
 			tries, refreshed = nil, true
 			continue
 		default:
-			return none, cmp.Or(lastError, r.noRoute(channel()))
+			return none, cmp.Or(last.err, r.noRoute(channel()))
 		}
 		hedge.Reset(r.hedgeAfter)
 		select {
 		case <-ctx.Done():
 		case <-hedge.C:
 			// A replica in a zone that is cut off never fails, so it must not hold up the others' second try.
-			if len(untried) == 0 && lastError != nil && !retried {
+			if len(untried) == 0 && last.err != nil && !retried {
 				retried = true
 				for _, t := range tries {
 					t.mayRetry = !t.running
@@ -113,12 +129,13 @@ func read[T any](ctx context.Context, r *Router, channel func() uint32, request 
 				return result.answer, nil
 			}
 			// A request that its caller gave up says nothing about the nodes.
-			if lastError = result.err; ctx.Err() == nil {
+			if ctx.Err() == nil {
+				last = lastFailure{result.try.route.Node, result.err}
 				r.order.failed(result.try.route)
 			}
 		}
 	}
-	return none, fault.Unavailable.New("no replica of channel %d answered: %v", channel(), ctx.Err()).Because(ctx.Err())
+	return none, last.outOfTime(ctx, "no replica of channel %d answered", channel())
 }
 
 func (r *Router) noRoute(channel uint32) error {

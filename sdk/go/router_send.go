@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"time"
-
-	"shardwright.example/shardwright/internal/fault"
 )
 
 // The longest wait for a new table before the same owner is asked again.
@@ -18,29 +16,37 @@ var ErrRefused = errors.New("the node refused the request")
 // Send runs request with the channel of a key and that channel's owner, and returns the answer.
 //
 // While the key has no owner it waits. If the request returns [ErrRefused], as it may after a move, a split or a merge,
-// it is run again by a newer table. Any other error is returned at once, since the owner may have acted.
+// it is run again by a newer table. Any other error is returned at once, since the owner may have acted. The request's
+// context ends when Send returns, so read a response's body within the request.
 //
-// If no owner has taken the request in time, Send fails with [ErrUnavailable]. If ctx has no deadline, that is
-// [Config.Timeout].
+// If no owner has taken the request in time, Send fails with [ErrUnavailable], and quotes the last refusal. If ctx has
+// no deadline, that time is [Config.Timeout].
 func Send[T any](ctx context.Context, r *Router, key string, request func(ctx context.Context, channel uint32, owner OwnerRoute) (T, error)) (none T, _ error) {
 	ctx, cancel := context.WithTimeout(ctx, r.client.timeoutFor(ctx))
 	defer cancel()
-	hash, refusedBefore := Hash(key), false
+	var last lastFailure
+	hash := Hash(key)
 	route := r.Routes().LocateHash(hash)
 	for ; ctx.Err() == nil; route = r.awaitOtherRoute(ctx, hash, route) {
 		if route.Owner == nil {
 			continue
 		}
-		if answer, err := request(ctx, route.Channel, *route.Owner); !errors.Is(err, ErrRefused) {
+		answer, err := request(ctx, route.Channel, *route.Owner)
+		if !errors.Is(err, ErrRefused) {
 			return answer, err
 		}
 		// The stream brings later changes by itself, also if this fails.
-		if !refusedBefore && !r.Stale() {
+		if last.err == nil && !r.Stale() {
 			_ = r.Refresh(ctx)
 		}
-		refusedBefore = true
+		if last.err == nil || ctx.Err() == nil {
+			last = lastFailure{route.Owner.Node, err}
+		}
 	}
-	return none, fault.Unavailable.New("no owner of channel %d took the request: %v", route.Channel, ctx.Err()).Because(ctx.Err())
+	if route.Owner == nil {
+		return none, last.outOfTime(ctx, "channel %d has no owner to take the request", route.Channel)
+	}
+	return none, last.outOfTime(ctx, "no owner of channel %d took the request", route.Channel)
 }
 
 // awaitOtherRoute returns a hash's route once that is not known any more, or after a short time.

@@ -133,3 +133,36 @@ func TestSendRepeatsOnlyARequestThatWasRefused(t *testing.T) {
 		testutil.Is(t, testutil.Second(send(ErrRefused)), ErrUnavailable)
 	})
 }
+
+func TestARequestThatRunsOutOfTimeSaysWhatWentWrong(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := fixedRouter(table(1, 1, 0), "a")
+		expect := func(err error, message string) {
+			t.Helper()
+			testutil.Is(t, err, ErrUnavailable)
+			testutil.Is(t, err, context.DeadlineExceeded)
+			testutil.Equal(t, err.Error(), message)
+		}
+		send := func() error {
+			began := time.Now()
+			return testutil.Second(Send(t.Context(), r, "key", func(ctx context.Context, _ uint32, _ OwnerRoute) (string, error) {
+				// The last attempt is cut short, which says less than the earlier ones did.
+				if time.Since(began) > time.Second {
+					return "", fmt.Errorf("%w: %w", ErrRefused, hang(ctx))
+				}
+				return "", fmt.Errorf("%w: no such host", ErrRefused)
+			}))
+		}
+		expect(send(), "no owner of channel 0 took the request: context deadline exceeded (last error, from a: the node refused the request: no such host)")
+		expect(testutil.Second(Read(t.Context(), r, "key", func(ctx context.Context, route Picked) (string, error) {
+			if route.Node == "a" {
+				return "", errors.New("no such host")
+			}
+			return "", hang(ctx)
+		})), "no replica of channel 0 answered: context deadline exceeded (last error, from a: no such host)")
+
+		ownerless := &pb.RoutesUpdate{ChannelCount: 1, Channels: []*pb.ChannelRoute{{}}}
+		r.publish(testutil.Must(r.Routes().updated([]*pb.RoutesUpdate{ownerless}, false)), true)
+		expect(send(), "channel 0 has no owner to take the request: context deadline exceeded")
+	})
+}
