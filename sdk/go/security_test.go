@@ -94,10 +94,19 @@ func TestTLSAndTokens(t *testing.T) {
 
 	caFile := issue(t, nil, "stranger").certFile
 	client = connect(shardwright.Config{CAFile: caFile, Token: adminToken})
-	testutil.Eventually(t, "a member of another authority is refused", func() bool {
-		_, err := client.WithTimeout(300 * time.Millisecond).Nodes(t.Context())
-		return errors.Is(err, shardwright.ErrUnavailable) && strings.Contains(err.Error(), "unknown authority")
-	})
+	// A member that is down must not hide the reason.
+	down := shardwrighttest.Start(t, shardwrighttest.Config{})
+	down.Kill("m1")
+	mixed := testutil.Must(shardwright.NewClient(shardwright.Config{Endpoints: append(down.Endpoints(), cluster.Endpoints()...), CAFile: caFile}))
+	defer mixed.Close()
+	for _, client := range []*shardwright.Client{client, mixed} {
+		var err error
+		testutil.Eventually(t, "a member of another authority is refused", func() bool {
+			_, err = client.WithTimeout(300 * time.Millisecond).Nodes(t.Context())
+			return errors.Is(err, shardwright.ErrUnavailable) && strings.Contains(err.Error(), "unknown authority")
+		})
+		testutil.Equal(t, strings.Contains(err.Error(), "check the certificates"), true)
+	}
 	testutil.Is(t, os.WriteFile(caFile, testutil.Must(os.ReadFile(ca.certFile)), 0o600), nil)
 	testutil.Must(client.Nodes(t.Context()))
 }

@@ -41,8 +41,8 @@ func (r *Remote) probe(caller context.Context, a *Attempts) (*conn, *pb.Descript
 			unanswered--
 			switch {
 			case response.err != nil:
-				// A refusal, such as that of another cluster, says more than an address where nothing listens.
-				if failure == nil || fault.IsTemporary(failure) && !fault.IsTemporary(response.err) {
+				// A refusal, such as that of another cluster, says most, and an address where nothing listens least.
+				if failure == nil || fault.IsTemporary(failure) && (!fault.IsTemporary(response.err) || isOfTLS(response.err)) {
 					failure = response.err
 				}
 			case response.description.Index != nil:
@@ -67,11 +67,16 @@ func (r *Remote) probe(caller context.Context, a *Attempts) (*conn, *pb.Descript
 		return fallback.conn, fallback.description, nil
 	case ctx.Err() != nil || !time.Now().Before(deadline):
 		return nil, nil, a.timedOut(caller, fault.Unavailable, all)
+	case fault.IsTemporary(failure) && isOfTLS(failure):
+		return nil, nil, fault.Unavailable.New("cannot set up TLS with %v; check the certificates, and that the members use TLS", failure)
 	case fault.IsTemporary(failure):
 		return nil, nil, fault.Unavailable.New("no member answers at %s (%v); start one, or check the endpoints", all, failure)
 	}
 	return nil, nil, failure
 }
+
+// isOfTLS goes by the prefix of crypto/tls's errors, since gRPC passes on only their text.
+func isOfTLS(e *fault.Error) bool { return strings.Contains(e.Message, ": tls: ") }
 
 // candidates lists every known member: the one in use first, and the one that failed last at the end.
 func (r *Remote) candidates() []string {
