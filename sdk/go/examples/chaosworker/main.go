@@ -1,15 +1,13 @@
 // Chaosworker is a worker that `shardwright chaos` and `shardwright conform` can drive. It accepts every assignment, and
-// prints its events as `shardwright worker --json` does.
+// prints its events.
 //
 // It reads SHARDWRIGHT_NODE, SHARDWRIGHT_ZONE and the client's variables. See -help for its flags.
 package main
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"flag"
-	"fmt"
 	"log"
 	"net"
 	"net/http"
@@ -23,7 +21,7 @@ import (
 )
 
 func main() {
-	config := worker.Config{Ranges: true}
+	config := worker.Config{Ranges: true, OnEvent: worker.PrintEvent}
 	flag.StringVar(&config.ID, "id", os.Getenv("SHARDWRIGHT_NODE"), "the node's id")
 	flag.StringVar(&config.Service, "service", "", "the service that it runs")
 	flag.StringVar(&config.StateDir, "state-dir", "", "a directory in which to prove that the last process is gone")
@@ -34,7 +32,6 @@ func main() {
 	if zone := os.Getenv("SHARDWRIGHT_ZONE"); zone != "" {
 		config.Labels = map[string]string{"zone": zone}
 	}
-	config.OnEvent = func(event worker.Event) { printEvent(config.ID, event) }
 	if err := run(config, *healthAddress); err != nil && !errors.Is(err, worker.ErrRemoved) {
 		log.Fatal(err)
 	}
@@ -59,31 +56,4 @@ func run(config worker.Config, healthAddress string) error {
 		defer server.Close()
 	}
 	return worker.Run(ctx, client, config, worker.Handler{})
-}
-
-func printEvent(node string, event worker.Event) {
-	a := event.Assignment
-	line := map[string]any{
-		"at_ms": event.At.UnixMilli(), "node": node, "event": event.Kind,
-		"kind": a.Kind, "collection": a.Collection, "channel": a.Channel,
-		"segment": nil, "replica": nil, "token": nil,
-	}
-	if a.Kind == shardwright.KindSegment {
-		line["segment"] = a.Segment
-	}
-	if a.Kind != shardwright.KindOwner {
-		line["replica"] = a.Replica
-	}
-	if a.Token != 0 {
-		line["token"] = a.Token
-	}
-	// Only a split or a merge makes a channel that is not its own root.
-	if r := a.Range; r != nil && r.Root != a.Channel {
-		line["range"] = map[string]any{
-			"root": r.Root, "roots": r.Roots, "first": fmt.Sprintf("%016x", r.First), "last": fmt.Sprintf("%016x", r.Last),
-		}
-	}
-	if err := json.NewEncoder(os.Stdout).Encode(line); err != nil {
-		log.Fatal(err)
-	}
 }
