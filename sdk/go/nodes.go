@@ -86,7 +86,8 @@ func (c *Client) Nodes(ctx context.Context) ([]Node, error) {
 	return list(ctx, c, pb.Placement_ListNodes_FullMethodName, &pb.ListNodesRequest{}, (*pb.NodePage).GetNodes, nodeFrom)
 }
 
-// DrainNode moves everything off a node, and gives it nothing until it is undrained.
+// DrainNode moves everything off a node, and gives it nothing until it is undrained. It returns once that is recorded.
+// To wait for the end, poll [Client.Nodes] for [Node.SafeToStop]: [Client.WaitForNode] does not wait for it.
 func (c *Client) DrainNode(ctx context.Context, node string) (Changed, error) {
 	return c.change(ctx, pb.Placement_DrainNode_FullMethodName, &pb.NodeRequest{Node: node})
 }

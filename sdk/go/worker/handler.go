@@ -2,7 +2,8 @@ package worker
 
 import "context"
 
-// Handler is what a worker does with its assignments. Each function may be nil.
+// Handler is what a worker does with its assignments. Each function may be nil. A node without Load still takes
+// readers and segments, and is in their routes, unless it has [Config.NoReads].
 //
 // Calls for different items run concurrently, each on its own goroutine. Calls for one item (one channel's owner, one
 // channel's reader, or one segment) never overlap, even when it is lost and granted again. A call may take as long as it
@@ -14,7 +15,8 @@ import "context"
 // Except in Own, ctx ends when the function returns, so work that outlasts a call needs another context.
 type Handler struct {
 	// Own acts for a channel until ctx ends, which it does when the channel is to be handed over or the ownership is
-	// lost. It starts after Load, and Release waits for it to return.
+	// lost. It starts after Load, and Release waits for it to return. By then the channel counts as served, so restore
+	// in Load what requests need.
 	//
 	// In a hand-over own stays live until then, so Own can finish its work and commit. If it returns nil early, the
 	// node keeps the channel.
