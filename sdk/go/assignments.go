@@ -75,6 +75,10 @@ type Changed struct {
 	// Moves has the first 10,000 moves of a dry run, and MovesOmitted counts the rest.
 	Moves        []Move
 	MovesOmitted uint64
+	// Changes has the first 1,000 commands that would do the same as a manifest, in its dry run, and ChangesOmitted
+	// counts the rest. That is nil if changes are not listed: for any other call, and by a member of release 1.
+	Changes        []string
+	ChangesOmitted *uint64
 }
 
 // Move is a move of an item between nodes.
@@ -90,7 +94,7 @@ func changedFrom(c *pb.Changed) Changed {
 	moves := each(c.Moves, func(m *pb.Move) Move {
 		return Move{Item{word[Kind](m.Kind), m.Collection, m.Channel, m.GetSegment(), m.GetReplica()}, m.Standby, m.GetFrom(), m.GetTo()}
 	})
-	return Changed{c.DryRun, c.Warnings, moves, c.MovesOmitted}
+	return Changed{c.DryRun, c.Warnings, moves, c.MovesOmitted, c.Changes, c.ChangesOmitted}
 }
 
 // MoveOwner moves a channel's owner from one node to another, and pins it there against balancing. If to is empty, the

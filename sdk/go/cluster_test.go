@@ -110,6 +110,8 @@ func TestNodesMovesAndPermits(t *testing.T) {
 func TestSettingsManifestsAndBackups(t *testing.T) {
 	_, client := fleet(t, 1)
 	ctx := t.Context()
+	preview := testutil.Must(client.DryRun().Apply(ctx, shardwright.Manifest{Settings: map[string]string{"max-loads-per-node": "7"}}))
+	testutil.Equal(t, []any{len(preview.Changes), preview.ChangesOmitted}, []any{1, new(uint64(0))})
 	pool := shardwright.GroupConfig{Requests: 1, Limits: 1}
 	testutil.Must(client.Apply(ctx, shardwright.Manifest{
 		Settings: map[string]string{"max-loads-per-node": "7"},

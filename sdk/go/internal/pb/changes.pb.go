@@ -134,13 +134,15 @@ func (x *ChangeOptions) GetDryRun() bool {
 }
 
 type Changed struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	DryRun        bool                   `protobuf:"varint,1,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
-	Warnings      []string               `protobuf:"bytes,2,rep,name=warnings,proto3" json:"warnings,omitempty"`
-	Moves         []*Move                `protobuf:"bytes,3,rep,name=moves,proto3" json:"moves,omitempty"`
-	MovesOmitted  uint64                 `protobuf:"varint,4,opt,name=moves_omitted,json=movesOmitted,proto3" json:"moves_omitted,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	state          protoimpl.MessageState `protogen:"open.v1"`
+	DryRun         bool                   `protobuf:"varint,1,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	Warnings       []string               `protobuf:"bytes,2,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	Moves          []*Move                `protobuf:"bytes,3,rep,name=moves,proto3" json:"moves,omitempty"`
+	MovesOmitted   uint64                 `protobuf:"varint,4,opt,name=moves_omitted,json=movesOmitted,proto3" json:"moves_omitted,omitempty"`
+	Changes        []string               `protobuf:"bytes,5,rep,name=changes,proto3" json:"changes,omitempty"`
+	ChangesOmitted *uint64                `protobuf:"varint,6,opt,name=changes_omitted,json=changesOmitted,proto3,oneof" json:"changes_omitted,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Changed) Reset() {
@@ -197,6 +199,20 @@ func (x *Changed) GetMoves() []*Move {
 func (x *Changed) GetMovesOmitted() uint64 {
 	if x != nil {
 		return x.MovesOmitted
+	}
+	return 0
+}
+
+func (x *Changed) GetChanges() []string {
+	if x != nil {
+		return x.Changes
+	}
+	return nil
+}
+
+func (x *Changed) GetChangesOmitted() uint64 {
+	if x != nil && x.ChangesOmitted != nil {
+		return *x.ChangesOmitted
 	}
 	return 0
 }
@@ -2923,12 +2939,15 @@ const file_shardwright_v1_changes_proto_rawDesc = "" +
 	"\rChangeOptions\x128\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\v2\x19.shardwright.v1.RequestIdR\trequestId\x12\x17\n" +
-	"\adry_run\x18\x02 \x01(\bR\x06dryRun\"\x8f\x01\n" +
+	"\adry_run\x18\x02 \x01(\bR\x06dryRun\"\xeb\x01\n" +
 	"\aChanged\x12\x17\n" +
 	"\adry_run\x18\x01 \x01(\bR\x06dryRun\x12\x1a\n" +
 	"\bwarnings\x18\x02 \x03(\tR\bwarnings\x12*\n" +
 	"\x05moves\x18\x03 \x03(\v2\x14.shardwright.v1.MoveR\x05moves\x12#\n" +
-	"\rmoves_omitted\x18\x04 \x01(\x04R\fmovesOmitted\"\xa2\x02\n" +
+	"\rmoves_omitted\x18\x04 \x01(\x04R\fmovesOmitted\x12\x18\n" +
+	"\achanges\x18\x05 \x03(\tR\achanges\x12,\n" +
+	"\x0fchanges_omitted\x18\x06 \x01(\x04H\x00R\x0echangesOmitted\x88\x01\x01B\x12\n" +
+	"\x10_changes_omitted\"\xa2\x02\n" +
 	"\x04Move\x122\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x1e.shardwright.v1.AssignmentKindR\x04kind\x12\x1e\n" +
 	"\n" +
@@ -3364,6 +3383,7 @@ func file_shardwright_v1_changes_proto_init() {
 	}
 	file_shardwright_v1_queries_proto_init()
 	file_shardwright_v1_worker_proto_init()
+	file_shardwright_v1_changes_proto_msgTypes[2].OneofWrappers = []any{}
 	file_shardwright_v1_changes_proto_msgTypes[3].OneofWrappers = []any{}
 	file_shardwright_v1_changes_proto_msgTypes[8].OneofWrappers = []any{}
 	file_shardwright_v1_changes_proto_msgTypes[21].OneofWrappers = []any{}
