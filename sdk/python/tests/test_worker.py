@@ -213,8 +213,8 @@ def test_checkpoints_are_not_empty_for_lack_of_a_range(service: Service) -> None
     (load,) = handler.of("load")
     assert [part.range for part in load.checkpoints] == [load.range]
     from_release_1 = dataclasses.replace(load, checkpoint=b"41", range=None)
-    with pytest.raises(shardwright.ConflictError, match="release 1"):
-        _ = from_release_1.checkpoints
+    (part,) = from_release_1.checkpoints
+    assert (part.checkpoint, str(part.range)) == (b"41", "0/1:0000000000000000-ffffffffffffffff")
     assert dataclasses.replace(from_release_1, kind="segment").checkpoints == ()
 
 

@@ -7,7 +7,6 @@ from typing import Literal, TypeAlias
 
 from ._keys import HashRange, RangeCheckpoint
 from ._types import Kind
-from .errors import ConflictError
 
 EventKind: TypeAlias = Literal["acquired", "released", "lost", "prepared", "discarded"]
 
@@ -60,15 +59,12 @@ class AssignmentData:
     def checkpoints(self) -> tuple[RangeCheckpoint, ...]:
         """Where to start from: a checkpoint for each part of `range`. After a merge there are several.
 
-        Raises:
-            ConflictError: The leader is of release 1, which gives no `range`. Only `checkpoint` is known then.
+        A segment has none. Without a `range` there is one part, which holds every key. So use a part's range only to
+        test keys, and not to learn the channel's root.
         """
-        if self.range is None and self.kind != "segment":
-            # An empty answer would have the handler start from nothing, and commit over the real checkpoint.
-            raise ConflictError(f"the {self} has no range, since the leader is of release 1: upgrade the members first")
-        if self.inherited or self.range is None:
+        if self.inherited or self.kind == "segment":
             return self.inherited
-        return (RangeCheckpoint(self.channel, self.range, self.checkpoint),)
+        return (RangeCheckpoint(self.channel, self.range or HashRange(0, 1, 0, 2**64 - 1), self.checkpoint),)
 
     def __str__(self) -> str:
         what = self.kind if self.segment is None else f"segment {self.segment}"
