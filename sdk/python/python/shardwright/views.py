@@ -282,6 +282,9 @@ class Changed:
     warnings: list[str]
     moves: list[Move]
     moves_omitted: int
+    changes: list[str] | None = None
+    """In a dry run of `apply`, what it would change, as commands. Their wording may change. Release 1 does not say."""
+    changes_omitted: int = 0
 
 
 @dataclass(frozen=True, slots=True)
