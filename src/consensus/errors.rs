@@ -13,6 +13,7 @@ pub(super) fn from_storage(error: StorageError) -> Error {
     let kind = match error {
         StorageError::Locked(_)
         | StorageError::OtherMember { .. }
+        | StorageError::Unclaimed(_)
         | StorageError::NotEmpty(_)
         | StorageError::ClockBehind { .. } => ErrorKind::Conflict,
         StorageError::BadBackup { .. } | StorageError::Empty(_) => ErrorKind::Invalid,

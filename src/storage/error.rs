@@ -15,6 +15,11 @@ pub(crate) enum StorageError {
     )]
     OtherMember { dir: PathBuf, owner: String },
     #[error(
+        "{0} would be overwritten, and no file `member` beside it shows that it is this member's; give the member a \
+         directory of its own, or if this one is a member's that is damaged, move it away"
+    )]
+    Unclaimed(PathBuf),
+    #[error(
         "{path} is damaged ({cause}); move the data directory away and start this member again with --join to rebuild \
          it from the others, or run `shardwright restore` with a backup"
     )]

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use minicbor::{Decode, Encode};
 
 use super::error::{At, StorageError};
-use super::frame;
+use super::{frame, snapshot};
 use crate::clock::unix_seconds;
 
 const MEMBER_FILE: &str = "member";
@@ -161,19 +161,19 @@ impl Directory {
         match fs::read(&path) {
             Ok(bytes) => parse(&bytes).map(Some).at(&path),
             Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error).at(&path),
-            // Data files without an identity may be someone else's, so never overwrite them.
-            Err(_)
-                if [self.log(), self.sled(), self.snapshot()]
-                    .iter()
-                    .any(|path| path.exists()) =>
-            {
-                Err(frame::damaged(
-                    "it is missing, though the directory has other data",
-                ))
-                .at(&path)
-            }
-            Err(_) => Ok(None),
+            Err(_) => match self.unclaimed_data() {
+                Some(path) => Err(StorageError::Unclaimed(path)),
+                None => Ok(None),
+            },
         }
+    }
+
+    /// What a member would overwrite or delete in a directory that has no identity. It may be another program's.
+    fn unclaimed_data(&self) -> Option<PathBuf> {
+        let data = [self.log(), self.sled(), self.snapshot(), self.history()];
+        // An interrupted restore leaves a whole seed and no identity.
+        let seed = Some(self.seed()).filter(|seed| snapshot::verify(seed).is_err());
+        data.into_iter().chain(seed).find(|path| path.exists())
     }
 
     pub fn save_identity(&self, identity: &Identity) -> io::Result<()> {

@@ -152,10 +152,12 @@ async fn a_directory_that_has_lost_its_log_or_its_identity_is_refused() {
         used_directory(dir.path()).await;
         frame::remove(&dir.path().join(lost)).unwrap();
         for _ in 0..2 {
-            assert!(
-                matches!(reopen(dir.path()).await, Err(StorageError::Damaged { .. })),
-                "{lost}"
-            );
+            let refused = match reopen(dir.path()).await {
+                Err(StorageError::Damaged { .. }) => lost == "log",
+                Err(StorageError::Unclaimed(_)) => lost == "member",
+                _ => false,
+            };
+            assert!(refused, "{lost}");
         }
     }
 }
