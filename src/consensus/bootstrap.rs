@@ -43,6 +43,7 @@ pub(super) async fn begin(
             .any(|membership| membership.get_node(&me).is_some())
     });
     if is_member.await.map_err(|error| core.fail_on_disk(&error))? {
+        warn_if_alone(core).await;
         return Ok(());
     }
     let seed = core.stores.take_seed();
@@ -96,6 +97,23 @@ pub(super) async fn begin(
         }
     });
     Ok(())
+}
+
+/// Members that have each run alone stay separate clusters, and all are ready. It is no error, since a recovered
+/// member starts the same way, as does one that the others are about to join.
+async fn warn_if_alone(core: &Core) {
+    let expects_others = match &core.options.bootstrap {
+        Bootstrap::Alone => false,
+        Bootstrap::Members(members) => members.len() > 1,
+        Bootstrap::Join(_) => true,
+    };
+    let membership = core.latest_membership().await;
+    if expects_others && membership.is_some_and(|membership| membership.nodes().count() == 1) {
+        tracing::warn!(
+            "this member's data is of a cluster of one, so it serves alone though it was told of other members; only \
+             those with an empty data directory can join it, and to join them it needs an empty one itself"
+        );
+    }
 }
 
 fn own_address(address: &str) -> Error {

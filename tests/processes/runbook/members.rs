@@ -173,3 +173,16 @@ fn a_leader_that_cannot_write_steps_down_and_rejoins_once_it_can() {
     cluster.kill("m2");
     writers.finish();
 }
+
+#[test]
+fn a_member_that_ran_alone_warns_that_a_list_of_members_does_not_move_it() {
+    let cluster = Cluster::new(3);
+    cluster.spawn("m1", cluster.server("m1", ""));
+    cluster.wait_until_ready("m1");
+    cluster.terminate("m1");
+    cluster.start_member("m1");
+    cluster.wait_for_log("m1", "serves alone");
+    cluster.start_member("m2");
+    cluster.start_member("m3");
+    cluster.wait_for_members(3);
+}
