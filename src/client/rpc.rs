@@ -1,9 +1,10 @@
 //! Describes each method so that it can be called over gRPC or on a member of this process, and makes the local calls.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::future::BoxFuture;
-use tokio::time::timeout_at;
+use tokio::time::{sleep, timeout_at};
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status};
 
@@ -11,6 +12,10 @@ use super::attempts::Attempts;
 use super::options::DialOptions;
 use crate::model::{Error, ErrorKind};
 use crate::wire::{Pages, etcd, v1 as pb};
+
+/// How long a call on a stopped member takes to fail. Without a pause, a caller's retry loop would never yield, and
+/// could block the shutdown itself.
+const STOPPED_PAUSE: Duration = Duration::from_millis(10);
 
 /// A protobuf message.
 pub(crate) trait Proto: prost::Message + Clone + Default + 'static {}
@@ -116,6 +121,7 @@ impl LocalServices {
 
     pub(super) async fn failed(&self, attempts: &mut Attempts, error: Error) -> Result<(), Error> {
         if self.stopped.is_cancelled() {
+            sleep(STOPPED_PAUSE).await;
             return Err(attempts.give_up(error));
         }
         attempts.failed(error).await

@@ -28,7 +28,8 @@ const GRACE: Duration = Duration::from_secs(1);
 /// One coordinator, running in the host's tokio runtime.
 ///
 /// It never exits the process, takes signals or installs a logger, and several can run in one
-/// process. Dropping it starts its shutdown; [`Member::shutdown`] also waits for that.
+/// process. Dropping it starts its shutdown; [`Member::shutdown`] also waits for that. Its [`Client`], [`Store`] and
+/// watches do not keep it running, and fail from then on, even if another member starts on the same data.
 ///
 /// ```
 /// use shardwright::member::{Member, MemberOptions};
@@ -56,6 +57,11 @@ impl Member {
     /// member: see [`Member::ready`].
     pub async fn start(options: MemberOptions) -> Result<Self, Error> {
         options.bootstrap()?;
+        if options.data_dir.as_os_str().is_empty() {
+            return Err(Error::invalid(
+                "the path of the data directory is empty; name a directory for this member alone",
+            ));
+        }
         let credentials = CredentialStore::new(&options.security)?;
         // The port comes first, so that a member that cannot have it leaves no directory behind.
         let socket = match &options.listen {
@@ -182,7 +188,7 @@ impl Member {
     }
 
     /// Resolves if the member cannot continue: its disk or one of its tasks failed, or the cluster removed or refused
-    /// it. The error says what to do. Shut it down next.
+    /// it. The error says what to do. Shut it down next. An ordinary shutdown does not resolve it.
     pub async fn failed(&self) -> Error {
         self.consensus.failed().await
     }

@@ -27,7 +27,8 @@ pub struct MemberOptions {
 }
 
 impl MemberOptions {
-    /// A cluster of one, with no network port, that keeps its data in `data_dir`.
+    /// A cluster of one, with no network port, that keeps its data in `data_dir`. That directory is for the member
+    /// alone, and is created if need be.
     pub fn new(id: impl Into<String>, data_dir: impl Into<PathBuf>) -> Self {
         Self {
             id: id.into(),
@@ -58,7 +59,9 @@ impl MemberOptions {
     }
 
     /// The initial members' ids and addresses, this member's included. Give all of them the same list, and start them
-    /// in any order.
+    /// in any order. An empty list means a cluster of one.
+    ///
+    /// A member that has data stays in that data's cluster, and takes only addresses from the list.
     pub fn members(
         mut self,
         members: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>,
@@ -68,7 +71,7 @@ impl MemberOptions {
         self
     }
 
-    /// Joins the running cluster that has a member at `address`.
+    /// Joins the running cluster that has a member at `address`. A member that has data stays in that data's cluster.
     pub fn join(mut self, address: impl Into<String>) -> Self {
         self.join = Some(address.into());
         self
@@ -81,19 +84,20 @@ impl MemberOptions {
         self
     }
 
-    /// How often a leader sends heartbeats.
+    /// How often a leader sends heartbeats. The default is 50 ms, and the least 5 ms.
     pub fn heartbeat_interval(mut self, interval: Duration) -> Self {
         self.timing.heartbeat_interval = interval;
         self
     }
 
-    /// How long a follower waits for its leader before it starts an election.
+    /// How long a follower waits for its leader before it starts an election. The default is 450 ms. It must be at
+    /// least three heartbeat intervals, and at most 60 s.
     pub fn election_timeout(mut self, timeout: Duration) -> Self {
         self.timing.election_timeout = timeout;
         self
     }
 
-    /// How many log entries may accumulate before a snapshot replaces them.
+    /// How many log entries may accumulate before a snapshot replaces them. The default is 200,000.
     pub fn snapshot_entries(mut self, entries: u64) -> Self {
         self.snapshots.entries = entries;
         self

@@ -3,6 +3,7 @@
 #![cfg(feature = "server")]
 
 mod client;
+mod host;
 mod load;
 mod member;
 mod placement;

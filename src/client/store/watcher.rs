@@ -43,6 +43,7 @@ impl Watcher {
     ///
     /// After [`Unavailable`](crate::ErrorKind::Unavailable) it may be called again, and misses
     /// nothing. After [`Compacted`](crate::ErrorKind::Compacted), read the range and watch anew.
+    /// A watch on an embedded member that has shut down gives `Unavailable` for good.
     pub async fn next(&mut self) -> Result<Vec<Event>, Error> {
         let mut attempts = None;
         loop {
