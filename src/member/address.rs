@@ -2,11 +2,11 @@
 
 use std::net::SocketAddr;
 
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpSocket};
 
 use super::options::MemberOptions;
 use crate::api::security::CredentialStore;
-use crate::model::Error;
+use crate::model::{Error, limits};
 
 pub(super) async fn bind(
     address: &str,
@@ -19,8 +19,7 @@ pub(super) async fn bind(
         ))
     })?;
     credentials.check_exposure(socket)?;
-    TcpListener::bind(socket)
-        .await
+    listen(socket)
         .map_err(|cause| match cause.kind() {
             std::io::ErrorKind::AddrInUse => Error::conflict(format!(
                 "{address} is already in use: stop what listens there, or choose another port"
@@ -29,6 +28,19 @@ pub(super) async fn bind(
                 "cannot listen on {address}: {cause}; choose another address"
             )),
         })
+}
+
+/// After an election every node connects at once. With the usual backlog of 128, the kernel would drop most of those
+/// connections, and TCP tries again only after a second.
+fn listen(address: SocketAddr) -> std::io::Result<TcpListener> {
+    let socket = match address {
+        SocketAddr::V4(_) => TcpSocket::new_v4()?,
+        SocketAddr::V6(_) => TcpSocket::new_v6()?,
+    };
+    // On Windows this would let another process take the port.
+    socket.set_reuseaddr(cfg!(unix))?;
+    socket.bind(address)?;
+    socket.listen(limits::NODES as u32)
 }
 
 pub(super) fn advertised(options: &MemberOptions, bound: SocketAddr) -> Result<String, Error> {
@@ -47,4 +59,22 @@ pub(super) fn advertised(options: &MemberOptions, bound: SocketAddr) -> Result<S
         Some((host, _)) => format!("{host}:{}", bound.port()),
         None => bound.to_string(),
     })
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn more_connections_than_the_usual_backlog_can_wait_to_be_accepted() {
+        let most = std::fs::read_to_string("/proc/sys/net/core/somaxconn").unwrap();
+        let listener = listen(([127, 0, 0, 1], 0).into()).unwrap();
+        let address = listener.local_addr().unwrap();
+        // A connection stays in the queue after its client has closed it.
+        for _ in 0..most.trim().parse::<u32>().unwrap().min(300) {
+            std::net::TcpStream::connect_timeout(&address, Duration::from_secs(10)).unwrap();
+        }
+    }
 }

@@ -30,6 +30,15 @@ impl DecisionBuilder {
         self.size >= self.max_steps
     }
 
+    /// Leaves only an eighth of `max_steps` for what `add_steps` adds.
+    pub(super) fn sparing<T>(&mut self, add_steps: impl FnOnce(&mut Self) -> T) -> T {
+        let max_steps = self.max_steps;
+        self.max_steps = max_steps.div_ceil(8);
+        let result = add_steps(self);
+        self.max_steps = max_steps;
+        result
+    }
+
     /// Makes sure that a quarter of `max_steps` can still be added.
     pub(super) fn make_room(&mut self) {
         self.size = self.size.min(self.max_steps - self.max_steps.div_ceil(4));

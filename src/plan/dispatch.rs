@@ -1,8 +1,9 @@
 //! Starts as many pending moves as each node has room for, most urgent first.
 
+use std::cell::LazyCell;
 use std::collections::BTreeMap;
 
-use super::check::node::{Orphaned, orphaned};
+use super::check::node::orphaned;
 use super::decision::DecisionBuilder;
 use super::dirty::{DirtySets, Work};
 use super::rules;
@@ -58,18 +59,8 @@ impl MoveDispatcher {
     ) {
         self.traffic.start_round(view);
         let mut allowances = BTreeMap::new();
-        let mut by_node = None;
-        let no_orphans = Orphaned::default();
         let (mut busy, mut invalid) = (Vec::new(), Vec::new());
-        let queues = self.in_order(view);
-        // However many replicas this decision sets up, a failover goes on.
-        if queues
-            .first()
-            .is_some_and(|(key, _)| key.0 <= Priority::Lost)
-        {
-            decision.make_room();
-        }
-        for (&(priority, node), queue) in queues {
+        for (&(priority, node), queue) in self.in_order(view) {
             if decision.is_full() {
                 break;
             }
@@ -83,8 +74,7 @@ impl MoveDispatcher {
                 Priority::Balance => kinds_on_hold(view, node),
                 _ => Work::NONE,
             };
-            let by_node = by_node.get_or_insert_with(|| orphaned(view));
-            let orphans = by_node.get(&node).unwrap_or(&no_orphans);
+            let orphans = LazyCell::new(|| orphaned(view, node));
             let left = allowances.entry(node);
             let left = left.or_insert_with(|| Allowance::of(view, node));
             let reserved = match priority {
@@ -107,8 +97,8 @@ impl MoveDispatcher {
                 match readiness(view, id, item, planned) {
                     MoveReadiness::Ready { rows } if rows <= left.rows => {
                         // A move that needs the room of orphans waits until they are adopted or declined.
-                        if rows > left.rows.saturating_sub(orphans.rows)
-                            || !self.traffic.admit(view, (id, item), planned, &orphans.uses)
+                        if (left.has_row_limit && rows > left.rows.saturating_sub(orphans.rows))
+                            || !(self.traffic).admit(view, (id, item), planned, || &orphans.uses)
                         {
                             continue;
                         }
@@ -224,6 +214,7 @@ struct Allowance {
     /// How many of `loads` only lost owners may use.
     reserved: u64,
     rows: u64,
+    has_row_limit: bool,
 }
 
 impl Allowance {
@@ -236,6 +227,7 @@ impl Allowance {
             loads: max_loads.saturating_sub(totals.loading),
             reserved: u64::from(may_own) * (max_loads / RESERVED_PART),
             rows: limit.map_or(u64::MAX, |(max, _)| max.saturating_sub(totals.held_rows)),
+            has_row_limit: limit.is_some(),
         }
     }
 }

@@ -50,7 +50,7 @@ impl Invalidation<'_> {
         self.observe(seen);
         self.usage_changed(&usage);
         while let Some(id) = self.view.backoff_mut().pop_due_collection(seen.now) {
-            self.candidates_changed(id);
+            self.candidates_changed(id, Work::ALL);
         }
         while let Some((id, item)) = self.view.backoff_mut().pop_due_item(seen.now) {
             self.dirty.mark(id, Work::on(item.kind()));
@@ -97,19 +97,31 @@ impl Invalidation<'_> {
         }
     }
 
-    /// The nodes that a collection may use have changed.
-    fn candidates_changed(&mut self, id: CollectionId) {
+    /// The nodes that these kinds of a collection's items may use have changed.
+    fn candidates_changed(&mut self, id: CollectionId, work: Work) {
         // Balancing moves that have not started may no longer help.
         let moves = self.view.moves_mut();
-        moves.cancel_if(id, |_, planned| planned.is_balancing());
-        self.dirty.mark(id, Work::ALL);
+        moves.cancel_if(id, |item, planned| {
+            planned.is_balancing() && work.has(Work::on(item.kind()))
+        });
+        self.dirty.mark(id, work);
     }
 
     /// Nodes of these pools have joined, left, or changed in what they may be given.
     fn pools_changed(&mut self, pools: &BTreeSet<Pool>) {
         self.load.force_check();
+        let groups = BTreeSet::from_iter(pools.iter().filter_map(Pool::group));
+        let waiting = BTreeSet::from_iter(self.unsettled.waiting());
         for id in self.unsettled.all(self.view) {
-            self.candidates_changed(id);
+            let uses_pools = self.view.placement().collection(id).is_none_or(|collection| {
+                let mut replicas = collection.replicas.values();
+                pools.contains(&Pool::Streaming) || replicas.any(|r| groups.contains(&r.group))
+            });
+            if uses_pools || waiting.contains(&id) {
+                self.candidates_changed(id, Work::ALL);
+            } else if pools.contains(&Pool::Owners) {
+                self.candidates_changed(id, Work::OWNERS);
+            }
         }
         for pool in pools {
             self.balancer.nodes_changed(pool);

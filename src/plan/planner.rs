@@ -113,7 +113,7 @@ impl ServicePlanner {
         let mut cluster_steps = self.check_groups();
         // Everything else depends on the groups, so their steps get a decision of their own.
         if cluster_steps.is_empty() {
-            self.place(&mut decision, &mut budget);
+            self.place(&mut decision, &mut budget, throttled);
             if self.view.runs(Checker::Route) {
                 self.release_lingering(&mut decision);
                 self.advance_routes(&mut decision);
@@ -195,23 +195,32 @@ impl ServicePlanner {
         steps
     }
 
-    /// Plans the moves that are needed, then balancing moves, and starts as many as it can.
-    fn place(&mut self, decision: &mut DecisionBuilder, budget: &mut Budget) {
+    /// Plans the moves that are needed, then balancing moves, and starts as many as it can. A `throttled` decision is
+    /// mostly for the moves that wait already.
+    fn place(&mut self, decision: &mut DecisionBuilder, budget: &mut Budget, throttled: bool) {
         let (view, dirty) = (&mut self.view, &mut self.dirty);
-        let mut pass = CollectionPass {
-            view,
-            dirty,
-            unsettled: &mut self.unsettled,
-            balancer: &mut self.balancer,
-            decision,
+        let mut check = |decision: &mut DecisionBuilder| {
+            let mut pass = CollectionPass {
+                view,
+                dirty,
+                unsettled: &mut self.unsettled,
+                balancer: &mut self.balancer,
+                decision,
+            };
+            pass.run(budget)
         };
-        let recovering = pass.run(budget);
+        let recovering = match throttled {
+            true => decision.sparing(check),
+            false => check(decision),
+        };
         if !recovering
             && dirty.collections().is_empty()
             && !decision.will_recheck_any(Work::REPLICAS)
         {
             self.balancer.run(view, budget);
         }
+        // However many replicas this decision sets up, moves go on.
+        decision.make_room();
         self.dispatcher.dispatch(view, dirty, decision);
         self.standbys
             .run(view, self.dispatcher.started(), decision, budget);

@@ -117,13 +117,13 @@ impl Traffic {
         });
     }
 
-    /// Whether the move may start now. If so, it is counted as started. `orphaned` is what its node's orphans use.
-    pub(super) fn admit(
+    /// Whether the move may start now. If so, it is counted as started. `orphaned` gives what its node's orphans use.
+    pub(super) fn admit<'a>(
         &mut self,
         view: &ClusterView,
         key: Key,
         planned: PlannedMove,
-        orphaned: &Amounts,
+        orphaned: impl FnOnce() -> &'a Amounts,
     ) -> bool {
         let collection = view.placement().collection(key.0);
         let Some(uses) = collection.and_then(|collection| view.uses(collection, key.1)) else {
@@ -133,7 +133,7 @@ impl Traffic {
         let has_copy = slot(view, key)
             .is_some_and(|slot| slot.on(planned.node).is_some_and(|a| !a.phase.is_standby()));
         let ownerless = key.1.is_owner() && planned.from.is_none();
-        if !has_copy && !ownerless && !self.round.has_room(view, &transfer, orphaned) {
+        if !has_copy && !ownerless && !self.round.has_room(view, &transfer, orphaned()) {
             // Orphans are soon adopted or declined, so waiting for them is no deadlock.
             if !self.round.has_room(view, &transfer, &Amounts::NONE) {
                 self.round.blocked.push(transfer);

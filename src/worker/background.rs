@@ -10,7 +10,10 @@ use crate::model::{Error, ErrorKind};
 /// Calls of user code that can run at once in one process, each on a thread. Further ones wait.
 const CALL_THREADS: usize = 1024;
 
-/// One runtime for all the workers of a process. It ends with the last of them.
+/// The nodes whose streams share a thread. A thread with thousands falls behind with their heartbeats on a busy machine.
+const NODES_PER_THREAD: usize = 1000;
+
+/// A runtime that the workers of a process share. It ends with the last of them.
 pub(super) struct Background {
     handle: Handle,
     runtime: Option<Runtime>,
@@ -22,7 +25,8 @@ impl Background {
         static SHARED: Mutex<Weak<Background>> = Mutex::new(Weak::new());
         let mut builder = Builder::new_multi_thread();
         builder.worker_threads(1).enable_all();
-        Self::shared(&SHARED, builder.thread_name("shardwright-node"))
+        builder.thread_name("shardwright-node");
+        Self::shared(&SHARED, NODES_PER_THREAD, &mut builder)
     }
 
     /// Only its blocking threads are used. They are not those of [`Self::for_streams`], which resolves names on its own,
@@ -31,16 +35,18 @@ impl Background {
         static SHARED: Mutex<Weak<Background>> = Mutex::new(Weak::new());
         let mut builder = Builder::new_current_thread();
         builder.max_blocking_threads(CALL_THREADS);
-        Self::shared(&SHARED, builder.thread_name("shardwright-call"))
+        Self::shared(&SHARED, usize::MAX, builder.thread_name("shardwright-call"))
     }
 
     pub fn handle(&self) -> Handle {
         self.handle.clone()
     }
 
-    fn shared(slot: &Mutex<Weak<Self>>, builder: &mut Builder) -> Result<Arc<Self>, Error> {
+    /// The runtime in `slot`, unless it has ended or has `most` users.
+    fn shared(slot: &Mutex<Weak<Self>>, most: usize, builder: &mut Builder) -> Result<Arc<Self>, Error> {
         let mut slot = slot.lock();
-        if let Some(running) = slot.upgrade() {
+        if slot.strong_count() < most
+            && let Some(running) = slot.upgrade() {
             return Ok(running);
         }
         let runtime = builder.build().map_err(|cause| {
@@ -62,5 +68,18 @@ impl Drop for Background {
         if let Some(runtime) = self.runtime.take() {
             runtime.shutdown_background();
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_runtime_is_shared_until_it_has_its_most_users() {
+        let slot = Mutex::new(Weak::new());
+        let user = |()| Background::shared(&slot, 2, &mut Builder::new_current_thread()).unwrap();
+        let users = [(); 5].map(user);
+        assert_eq!(users.each_ref().map(Arc::strong_count), [2, 2, 2, 2, 1]);
     }
 }

@@ -11,18 +11,21 @@ use crate::model::{Amounts, Kind, ReplicaId};
 use crate::plan::rules;
 use crate::plan::view::ClusterView;
 use crate::state::placement::{
-    Assignment, Collection, Item, NodeId, NodeSet, Phase, Reason, Replica, Step,
+    Assignment, Collection, Item, Node, NodeId, NodeSet, Phase, Reason, Replica, Slot, Step,
 };
 
 /// Adopts the orphans that returning nodes still have, where no other copy serves yet.
 pub(crate) fn adopt(view: &ClusterView, collection: &Collection) -> Vec<Step> {
-    if view.orphans().is_empty() {
+    if !(collection.last_holders()).any(|node| view.orphans().contains_key(&node)) {
         return Vec::new();
     }
-    adoptable(view, collection)
-        .filter(|&(replica, _, node)| replica.contains(node))
-        .map(|(_, item, node)| Step::Adopt { item, node })
-        .collect()
+    let replicas = collection.replicas.keys();
+    let slots = replicas.flat_map(|&replica| collection.replica_slots(replica));
+    let steps = slots.filter_map(|(&item, slot)| {
+        let (replica, node) = adoptable(view, collection, item, slot)?;
+        replica.contains(node).then_some(Step::Adopt { item, node })
+    });
+    steps.collect()
 }
 
 /// The room that a node's orphans take. The state counts them only once they are adopted.
@@ -32,16 +35,18 @@ pub(crate) struct Orphaned {
     pub uses: Amounts,
 }
 
-/// By node, the room of the orphans that may yet be adopted. Empty unless a node with orphans has a limit.
-pub(crate) fn orphaned(view: &ClusterView) -> BTreeMap<NodeId, Orphaned> {
-    let mut by_node = BTreeMap::<NodeId, Orphaned>::new();
-    let mut nodes = view.orphans().keys().filter_map(|&id| view.nodes().get(id));
-    if !nodes.any(|node| rules::row_limit(node).is_some() || !node.spec.resources.is_empty()) {
-        return by_node;
+/// The room of the node's orphans that may yet be adopted. It is empty for a node that has no limit.
+pub(crate) fn orphaned(view: &ClusterView, node: NodeId) -> Orphaned {
+    let mut taken = Orphaned::default();
+    let has_limit = |node: &Node| rules::row_limit(node).is_some() || !node.spec.resources.is_empty();
+    if !view.orphans().contains_key(&node) || !view.nodes().get(node).is_some_and(has_limit) {
+        return taken;
     }
-    for collection in view.placement().collections.values() {
-        for (_, item, node) in adoptable(view, collection) {
-            let taken = by_node.entry(node).or_default();
+    for (id, item) in view.arrivals().lost(node) {
+        if let Some(collection) = view.placement().collection(id)
+            && let Some(slot) = collection.slots.get(&item)
+            && adoptable(view, collection, item, slot).is_some()
+        {
             let rows = collection.segment(item).map_or(0, |segment| segment.rows);
             taken.rows = taken.rows.saturating_add(rows);
             if let Some(uses) = view.uses(collection, item) {
@@ -49,32 +54,27 @@ pub(crate) fn orphaned(view: &ClusterView) -> BTreeMap<NodeId, Orphaned> {
             }
         }
     }
-    by_node
+    taken
 }
 
-/// The orphans that are adopted as soon as their node is in the replica.
+/// The item's replica, and the node whose orphan is adopted as soon as it is in that replica.
 fn adoptable<'a>(
-    view: &'a ClusterView,
+    view: &ClusterView,
     collection: &'a Collection,
-) -> impl Iterator<Item = (&'a Replica, Item, NodeId)> {
-    let may_have = (collection.last_holders()).any(|node| view.orphans().contains_key(&node));
-    let replicas = collection.replicas.values();
-    let replicas = replicas.filter(move |r| may_have && !r.retiring);
-    replicas.flat_map(move |replica| {
-        let replica: &Replica = replica;
-        let slots = collection.replica_slots(replica.id);
-        slots.filter_map(move |(&item, slot)| {
-            let last = slot.last.as_deref()?;
-            let wanted = |segment| collection.wants(replica.id, item.channel(), segment);
-            let may_adopt = view.orphans().get(&last.node)?.contains(&last.id)
-                && collection.segment(item).is_none_or(wanted)
-                && collection.suits_code_of(view.nodes().get(last.node)?)
-                && view.nodes().staying().contains(last.node)
-                && slot.serving().is_none()
-                && slot.on(last.node).is_none();
-            may_adopt.then_some((replica, item, last.node))
-        })
-    })
+    item: Item,
+    slot: &Slot,
+) -> Option<(&'a Replica, NodeId)> {
+    let last = slot.last.as_deref()?;
+    let replica: &Replica = collection.replicas.get(&item.replica()?)?;
+    let wanted = |segment| collection.wants(replica.id, item.channel(), segment);
+    let may_adopt = !replica.retiring
+        && view.orphans().get(&last.node)?.contains(&last.id)
+        && collection.segment(item).is_none_or(wanted)
+        && collection.suits_code_of(view.nodes().get(last.node)?)
+        && view.nodes().staying().contains(last.node)
+        && slot.serving().is_none()
+        && slot.on(last.node).is_none();
+    may_adopt.then_some((replica, last.node))
 }
 
 /// An item that should leave its node, and for which the solver found no other.

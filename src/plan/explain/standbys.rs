@@ -138,10 +138,9 @@ pub(super) fn too_few_nodes(placement: &Placement, properties: &Properties) -> O
         .nodes
         .values()
         .filter(|node| node.service() == properties.service());
-    let nodes = nodes
-        .filter(|node| node.takes_work() && node.spec.roles.data)
-        .count();
     let wanted = properties.standbys();
+    let nodes = nodes.filter(|node| node.takes_work() && node.spec.roles.data);
+    let nodes = nodes.take(wanted + 1).count();
     (wanted > 0 && nodes <= wanted).then(|| {
         let (wanted, needed) = (counted(wanted as u64, "standby"), wanted + 1);
         format!("an owner and {wanted} need {needed} nodes with the role data that take work, and the service has {nodes}")

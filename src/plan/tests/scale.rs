@@ -157,6 +157,27 @@ fn a_failover_goes_on_while_new_replicas_fill_every_decision() {
 }
 
 #[test]
+fn first_placements_keep_up_while_new_replicas_could_fill_every_decision() {
+    let mut cluster = Cluster::of(3);
+    cluster.set("max-loads-per-node", "100");
+    cluster.planner = Planner::with_limits(Limits {
+        batch_items: 3_000,
+        round_items: 3_000,
+        decision_steps: 80,
+    });
+    for number in 0..600 {
+        cluster.create_loaded(&format!("c{number}"), 1, 1, [10; 20]);
+    }
+    for _ in 0..16 {
+        assert!(cluster.decide());
+        cluster.report();
+    }
+    let waiting = cluster.planner.planner_state().moves_waiting();
+    assert!(cluster.placed.len() > 600, "{}", cluster.placed.len());
+    assert!(waiting < 6_000, "{waiting}");
+}
+
+#[test]
 fn a_new_leader_gets_to_the_other_collections_while_new_ones_keep_coming() {
     let mut cluster = Cluster::with_collections(50);
     cluster.drain("w1");

@@ -1,4 +1,4 @@
-//! What each node still waits for before it is ready: the items that are to come home, and its new owners.
+//! What may yet come to each node: the items that are to come home, its new owners, and the items that it has lost.
 
 use imbl::{OrdMap, OrdSet};
 
@@ -13,6 +13,8 @@ pub(crate) struct Arrivals {
     homes: ItemsByNode,
     /// The owners that are prepared or granted, and do not serve yet.
     owners: ItemsByNode,
+    /// The items with a `Slot::last`, by that node.
+    lost: ItemsByNode,
     /// The nodes that have come up since the planner last had nothing left to give them.
     unplanned: NodeSet,
     /// `Meta::last_id` when this planner first saw each node's process.
@@ -28,6 +30,13 @@ impl Arrivals {
             matches!(target.phase, Phase::Prepared | Phase::Granted).then_some(target.node)
         };
         self.owners.update(key, owner(old), owner(new));
+        let last = |slot: &Slot| slot.last.as_ref().map(|last| last.node);
+        self.lost.update(key, last(old), last(new));
+    }
+
+    /// The items whose last copy was on `node`.
+    pub(crate) fn lost(&self, node: NodeId) -> impl Iterator<Item = ItemKey> {
+        self.lost.of(node)
     }
 
     /// The items that are away from their home on `node`.

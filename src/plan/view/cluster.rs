@@ -91,10 +91,12 @@ impl ClusterView {
         self.health.update(seen, &failing, &self.placement)
     }
 
-    /// Returns whether some node reports other orphans than before.
+    /// Returns whether some node reports an orphan that it did not before.
     pub(crate) fn update_orphans(&mut self, seen: &Observations) -> bool {
         let old = std::mem::replace(&mut self.orphans, seen.orphans.clone());
-        (seen.orphans.iter()).any(|(node, orphans)| old.get(node) != Some(orphans))
+        seen.orphans.iter().any(|(node, new)| {
+            (old.get(node)).is_none_or(|old| !Arc::ptr_eq(old, new) && !new.is_subset(old))
+        })
     }
 
     pub(crate) fn placement(&self) -> &Placement {

@@ -8,8 +8,15 @@ use smallvec::SmallVec;
 use super::NodeId;
 
 /// The last word is never zero, so that equal sets compare and encode alike.
-#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct NodeSet(SmallVec<[u64; 2]>);
+
+impl Clone for NodeSet {
+    /// `SmallVec` would copy word by word.
+    fn clone(&self) -> Self {
+        Self(SmallVec::from_slice(&self.0))
+    }
+}
 
 fn locate(node: NodeId) -> (usize, u64) {
     (node.0 as usize / 64, 1 << (node.0 % 64))
@@ -58,11 +65,16 @@ impl NodeSet {
     }
 
     pub(crate) fn union(&self, other: &Self) -> Self {
-        self.combine(other, |a, b| a | b)
+        let (longer, shorter) = match self.0.len() < other.0.len() {
+            true => (other, self),
+            false => (self, other),
+        };
+        Self::combine(&longer.0, shorter, |a, b| a | b)
     }
 
     pub(crate) fn intersection(&self, other: &Self) -> Self {
-        self.combine(other, |a, b| a & b)
+        let common = self.0.len().min(other.0.len());
+        Self::combine(&self.0[..common], other, |a, b| a & b)
     }
 
     /// How many nodes are in both sets.
@@ -72,12 +84,15 @@ impl NodeSet {
     }
 
     pub(crate) fn difference(&self, other: &Self) -> Self {
-        self.combine(other, |a, b| a & !b)
+        Self::combine(&self.0, other, |a, b| a & !b)
     }
 
-    fn combine(&self, other: &Self, op: fn(u64, u64) -> u64) -> Self {
-        let words = 0..self.0.len().max(other.0.len());
-        let mut set = Self(words.map(|i| op(self.word(i), other.word(i))).collect());
+    /// Those of `words` that `other` lacks stay as they are.
+    fn combine(words: &[u64], other: &Self, op: impl Fn(u64, u64) -> u64) -> Self {
+        let mut set = Self(SmallVec::from_slice(words));
+        for (word, &other) in set.0.iter_mut().zip(&other.0) {
+            *word = op(*word, other);
+        }
         set.trim();
         set
     }
