@@ -19,15 +19,14 @@ pub(super) async fn bind(
         ))
     })?;
     credentials.check_exposure(socket)?;
-    listen(socket)
-        .map_err(|cause| match cause.kind() {
-            std::io::ErrorKind::AddrInUse => Error::conflict(format!(
-                "{address} is already in use: stop what listens there, or choose another port"
-            )),
-            _ => Error::invalid(format!(
-                "cannot listen on {address}: {cause}; choose another address"
-            )),
-        })
+    listen(socket).map_err(|cause| match cause.kind() {
+        std::io::ErrorKind::AddrInUse => Error::conflict(format!(
+            "{address} is already in use: stop what listens there, or choose another port"
+        )),
+        _ => Error::invalid(format!(
+            "cannot listen on {address}: {cause}; choose another address"
+        )),
+    })
 }
 
 /// After an election every node connects at once. With the usual backlog of 128, the kernel would drop most of those

@@ -113,10 +113,14 @@ impl Invalidation<'_> {
         let groups = BTreeSet::from_iter(pools.iter().filter_map(Pool::group));
         let waiting = BTreeSet::from_iter(self.unsettled.waiting());
         for id in self.unsettled.all(self.view) {
-            let uses_pools = self.view.placement().collection(id).is_none_or(|collection| {
-                let mut replicas = collection.replicas.values();
-                pools.contains(&Pool::Streaming) || replicas.any(|r| groups.contains(&r.group))
-            });
+            let uses_pools = self
+                .view
+                .placement()
+                .collection(id)
+                .is_none_or(|collection| {
+                    let mut replicas = collection.replicas.values();
+                    pools.contains(&Pool::Streaming) || replicas.any(|r| groups.contains(&r.group))
+                });
             if uses_pools || waiting.contains(&id) {
                 self.candidates_changed(id, Work::ALL);
             } else if pools.contains(&Pool::Owners) {

@@ -155,7 +155,7 @@ impl LoadMonitor {
         let (now, half_life) = (view.now(), view.load_half_life());
         let measurements = view.usage().measurements();
         let is_fresh =
-            |node| !view.usage().is_old(node) && !measurements.provisional.contains(&node);
+            |node| !view.usage().is_old(node) && !measurements.provisional.contains(node);
         if now < measurements.awaited_until && !self.fresh.contains(pool) {
             if !view.nodes().members(pool).iter().all(is_fresh) {
                 self.awaits_until = Some(measurements.awaited_until);
@@ -167,7 +167,7 @@ impl LoadMonitor {
         let distances = distances(view, &nodes);
         let overloaded = nodes.iter().filter(|&node| view.is_overloaded(node));
         let mut due: NodeSet = overloaded
-            .filter(|node| !measurements.provisional.contains(node))
+            .filter(|&node| !measurements.provisional.contains(node))
             .collect();
         for (&node, distance) in &distances {
             let key = (pool.clone(), node);

@@ -33,9 +33,9 @@ pub(crate) struct Measurements {
     /// The latest keys that the owner of each elastic channel has reported.
     pub keys: OrdMap<(CollectionId, u32), Arc<KeyHistogram>>,
     /// The nodes that have reported recently. The figures of any other are old.
-    pub reporting: BTreeSet<NodeId>,
+    pub reporting: NodeSet,
     /// Nodes with an item that has just begun to report, so that an outlier may be in their sum.
-    pub provisional: BTreeSet<NodeId>,
+    pub provisional: NodeSet,
     /// Until then, a new leader balances no load in a pool that has old figures.
     pub awaited_until: Duration,
 }

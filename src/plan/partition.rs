@@ -9,7 +9,7 @@ use imbl::OrdMap;
 use super::observations::{Measurements, Observations};
 use crate::model::{Amounts, Group, Name};
 use crate::state::Placement;
-use crate::state::placement::{Collection, CollectionId, Holdings, Item, Node, NodeId};
+use crate::state::placement::{Collection, CollectionId, Holdings, Item, Node, NodeId, NodeSet};
 use crate::state::record::differences;
 
 type Averages = OrdMap<(CollectionId, Item), Amounts>;
@@ -18,6 +18,8 @@ type Averages = OrdMap<(CollectionId, Item), Amounts>;
 #[derive(Debug, Default)]
 struct Part {
     nodes: OrdMap<NodeId, Arc<Node>>,
+    /// The keys of `nodes`.
+    ids: NodeSet,
     holdings: OrdMap<NodeId, Holdings>,
     collections: OrdMap<CollectionId, Arc<Collection>>,
     averages: Averages,
@@ -29,9 +31,7 @@ struct Part {
 
 impl Part {
     fn only_own<T: Clone>(&self, by_node: &OrdMap<NodeId, T>) -> OrdMap<NodeId, T> {
-        let own = by_node
-            .iter()
-            .filter(|(node, _)| self.nodes.contains_key(*node));
+        let own = by_node.iter().filter(|&(&node, _)| self.ids.contains(node));
         own.map(|(&node, value)| (node, value.clone())).collect()
     }
 }
@@ -100,26 +100,25 @@ impl Partition {
             groups: part.groups.clone(),
             ..whole.clone()
         };
-        let is_own = |node: &NodeId| part.nodes.contains_key(node);
+        let is_own = |node: &NodeId| part.ids.contains(*node);
         placement.meta.teardowns = part.only_own(&whole.meta.teardowns);
         placement.meta.restarts = part.only_own(&whole.meta.restarts);
         placement.meta.permits = part.only_own(&whole.meta.permits);
         placement.meta.topology = whole.topology_of(service);
         placement.meta.window_open = whole.window_open(service);
 
-        let own = |nodes: &BTreeSet<NodeId>| nodes.iter().copied().filter(is_own).collect();
         let orphans = seen.orphans.iter().filter(|(node, _)| is_own(node));
         let seen = Observations {
             now: seen.now,
             wall_ms: seen.wall_ms,
-            unreachable: own(&seen.unreachable),
+            unreachable: seen.unreachable.iter().copied().filter(is_own).collect(),
             release_1: seen.release_1.clone(),
             orphans: orphans.map(|(&node, ids)| (node, ids.clone())).collect(),
             measurements: Measurements {
                 averages: part.averages.clone(),
                 keys: seen.measurements.keys.clone(),
-                reporting: own(&seen.measurements.reporting),
-                provisional: own(&seen.measurements.provisional),
+                reporting: seen.measurements.reporting.intersection(&part.ids),
+                provisional: seen.measurements.provisional.intersection(&part.ids),
                 awaited_until: seen.measurements.awaited_until,
             },
         };
@@ -134,10 +133,14 @@ impl Partition {
     fn update_nodes(&mut self, old: &Placement, new: &Placement) {
         for (&id, before, after) in differences(&old.nodes, &new.nodes) {
             if let Some(before) = before {
-                self.part(before.service()).nodes.remove(&id);
+                let part = self.part(before.service());
+                part.nodes.remove(&id);
+                part.ids.remove(id);
             }
             if let Some(after) = after {
-                self.part(after.service()).nodes.insert(id, after.clone());
+                let part = self.part(after.service());
+                part.nodes.insert(id, after.clone());
+                part.ids.insert(id);
             }
         }
         for (&id, before, after) in differences(&old.holdings, &new.holdings) {

@@ -43,10 +43,15 @@ impl Background {
     }
 
     /// The runtime in `slot`, unless it has ended or has `most` users.
-    fn shared(slot: &Mutex<Weak<Self>>, most: usize, builder: &mut Builder) -> Result<Arc<Self>, Error> {
+    fn shared(
+        slot: &Mutex<Weak<Self>>,
+        most: usize,
+        builder: &mut Builder,
+    ) -> Result<Arc<Self>, Error> {
         let mut slot = slot.lock();
         if slot.strong_count() < most
-            && let Some(running) = slot.upgrade() {
+            && let Some(running) = slot.upgrade()
+        {
             return Ok(running);
         }
         let runtime = builder.build().map_err(|cause| {

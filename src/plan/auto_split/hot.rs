@@ -141,8 +141,8 @@ fn steady_owner<'a>(
     let is_steady = *collection.stage(channel) == Stage::Current
         && slot.is_stable()
         && slot.pin.is_none()
-        && measurements.reporting.contains(&node)
-        && !measurements.provisional.contains(&node);
+        && measurements.reporting.contains(node)
+        && !measurements.provisional.contains(node);
     measurements
         .averages
         .get(&(collection.id(), item))

@@ -38,7 +38,8 @@ pub(crate) struct Orphaned {
 /// The room of the node's orphans that may yet be adopted. It is empty for a node that has no limit.
 pub(crate) fn orphaned(view: &ClusterView, node: NodeId) -> Orphaned {
     let mut taken = Orphaned::default();
-    let has_limit = |node: &Node| rules::row_limit(node).is_some() || !node.spec.resources.is_empty();
+    let has_limit =
+        |node: &Node| rules::row_limit(node).is_some() || !node.spec.resources.is_empty();
     if !view.orphans().contains_key(&node) || !view.nodes().get(node).is_some_and(has_limit) {
         return taken;
     }

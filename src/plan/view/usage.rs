@@ -98,7 +98,7 @@ impl UsageIndex {
 
     /// Whether some of the node's figures were reported, and it is not reporting now.
     pub(crate) fn is_old(&self, node: NodeId) -> bool {
-        self.node(node).weighed.measured > 0 && !self.measurements.reporting.contains(&node)
+        self.node(node).weighed.measured > 0 && !self.measurements.reporting.contains(node)
     }
 
     /// The leader's average, or else the weight in the log.

@@ -186,7 +186,7 @@ impl LoadTracker {
             && items.is_empty()
         {
             self.provisional.remove(&node);
-            self.measurements.provisional.remove(&node);
+            self.measurements.provisional.remove(node);
         }
         if self.last_reports.insert(node, at).is_none() {
             self.oldest_report.get_or_insert(at);
@@ -255,7 +255,15 @@ impl LoadTracker {
         let no_slots = Default::default();
         for (&id, old, new) in differences(&known.collections, &placement.collections) {
             let [old, new] = [old, new].map(|c| c.map_or(&no_slots, |c| &c.slots));
-            for (&item, ..) in differences(old, new).filter(|(.., new)| new.is_none()) {
+            // Mostly only owners report, and they come first.
+            let first_of = |id| (id, Item::Owner { channel: 0 });
+            let mut tracked = self
+                .items
+                .range(first_of(id)..first_of(CollectionId(id.0 + 1)));
+            let last = tracked.next_back().map(|(&(_, item), _)| item);
+            let slots = differences(old, new)
+                .take_while(|(item, ..)| item.is_owner() || Some(**item) <= last);
+            for (&item, ..) in slots.filter(|(.., new)| new.is_none()) {
                 if let Item::Owner { channel } = item {
                     self.measurements.keys.remove(&(id, channel));
                 }
