@@ -50,9 +50,10 @@ impl Global {
         Ok(Client::with_options(options)?)
     }
 
-    /// How long one call may take.
+    /// How long one call may take. A wait of zero checks once, which takes a call too.
     pub(crate) fn timeout(&self) -> Duration {
-        self.timeout.unwrap_or(CALL_TIMEOUT)
+        let given = self.timeout.filter(|timeout| !timeout.is_zero());
+        given.unwrap_or(CALL_TIMEOUT)
     }
 
     /// How long to wait for a change to take effect.

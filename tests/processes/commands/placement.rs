@@ -128,6 +128,7 @@ fn replicas_beyond_the_nodes_wait_say_why_and_load_when_nodes_join() {
     until("three replicas", || replicas(&cluster, "state") == three);
     assert!(cluster.run("explain books").contains("replica 5"));
     cluster.refuses("wait --timeout 300ms", "replica");
+    cluster.refuses("wait --timeout 0s", "not settled after 0s");
     cluster.worker("more", "--count 2");
     cluster.run("wait");
     assert_eq!(replicas(&cluster, "state"), json!(vec!["serving"; 5]));
