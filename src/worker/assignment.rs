@@ -77,17 +77,17 @@ impl Assignment {
     }
 
     /// Where to start from: a checkpoint for each part of [`range`](Self::range), in order. That is the channel's own,
-    /// or else those that it has [inherited](Self::inherited). Empty if it has no range.
+    /// or else those that it has [inherited](Self::inherited). Empty for a segment. A member of release 1 gives no range,
+    /// and the channel's checkpoint then stands for all keys.
     pub fn checkpoints(&self) -> Vec<RangeCheckpoint> {
-        if !self.inherited.is_empty() {
+        if !self.inherited.is_empty() || self.kind == Kind::Segment {
             return self.inherited.clone();
         }
-        let own = |range| RangeCheckpoint {
+        vec![RangeCheckpoint {
             channel: self.channel,
-            range,
+            range: self.range.unwrap_or(HashRange::whole(0, 1)),
             checkpoint: self.checkpoint.clone(),
-        };
-        Vec::from_iter(self.range.map(own))
+        }]
     }
 
     /// The right to act for the channel, in an owner's [`load`](super::Handler::load) and
@@ -117,5 +117,24 @@ impl Assignment {
     /// granted during `catch_up`. A slow call can then return early, with an error if it holds nothing.
     pub async fn cancelled(&self) {
         self.cancellation.cancelled().await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::worker::core::tests::fixture::owner;
+    use crate::worker::dispatch::Positions;
+
+    #[test]
+    fn a_checkpoint_from_release_1_stands_for_all_keys_and_the_dispatcher_refuses_it() {
+        let mut assignment = Assignment::new(&owner(1, 1));
+        assignment.checkpoint = "41".into();
+        let [part] = &assignment.checkpoints()[..] else {
+            panic!("{:?}", assignment.checkpoints());
+        };
+        assert_eq!(part.checkpoint, "41");
+        assert!(part.range.contains_hash(0) && part.range.contains_hash(u64::MAX));
+        assert!(Positions::of(&assignment).is_err());
     }
 }

@@ -30,7 +30,8 @@ impl Positions {
 
     /// Where an owner or a reader starts, if its checkpoints are positions as text. An empty one counts as 0.
     pub fn of(assignment: &Assignment) -> Result<Self, Error> {
-        let parts = assignment.checkpoints();
+        let parts = assignment.range.map(|_| assignment.checkpoints());
+        let parts = parts.unwrap_or_default();
         Self::parse(parts.iter().map(|part| (part.range, &part.checkpoint[..])))
     }
 
