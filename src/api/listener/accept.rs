@@ -98,6 +98,8 @@ async fn accept(
                     abort,
                 };
                 tasks.spawn(connection.run(tcp));
+                // Thousands of handshakes at once would keep Raft's heartbeats waiting. The rest wait in the backlog.
+                tokio::task::yield_now().await;
             }
             // Most likely the process is out of file descriptors.
             Err(error) => {
