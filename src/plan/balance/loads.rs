@@ -116,6 +116,8 @@ impl<'a> GroupLoads<'a> {
         let mut nodes = Vec::with_capacity(group.nodes.len());
         let mut all = 0;
         for &node in group.nodes.iter() {
+            #[cfg(test)]
+            crate::work::step();
             pool.set_pos(node, nodes.len() as u32);
             all += u64::from(pool.nodes()[node as usize].capacity);
             nodes.push(NodeLoad {
@@ -173,7 +175,7 @@ impl<'a> GroupLoads<'a> {
         };
         let zones = nodes.iter().map_while(|load| {
             let capacity = pool.nodes()[load.node as usize].capacity;
-            Some((group.zone(load.node)?, capacity, load.count))
+            Some((group.zone(load.node)?, capacity.into(), load.count))
         });
         Self {
             zones: ZoneCounts::new(zones, count),

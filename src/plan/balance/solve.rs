@@ -11,6 +11,7 @@ use super::shift::{could_shift, shift};
 use super::sparse::SparseGroups;
 use super::spread::spread;
 use super::swap::{could_swap_later, swap};
+use super::zones::ZoneCapacities;
 
 /// Sets each item's `at`. Solving the result again, with everything settled, changes nothing.
 pub(crate) fn solve(
@@ -138,12 +139,14 @@ impl Solver<'_> {
     }
 
     fn spread(&mut self, scope: Scope) {
-        let mut sparse = SparseGroups::default();
+        let mut capacities = ZoneCapacities::default();
         for (group, even) in self.groups.iter_mut().zip(&mut self.even) {
+            let placed = || group.items.iter().filter(|item| item.at.is_some()).count();
             if group.zones.is_some()
                 && group.items.len() > 1
                 && (scope == Scope::All || group.items.iter().any(|item| item.is_free()))
-                && !sparse.is_spread(&self.pool, group)
+                && !(group.rest.is_empty()
+                    && capacities.counts(&self.pool, group, placed()).is_even())
                 && spread(&mut GroupLoads::new(&mut self.pool, group, scope, false))
             {
                 *even = false;

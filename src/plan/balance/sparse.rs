@@ -1,11 +1,11 @@
-//! Places and checks groups of a few items on many equal nodes, without a pass over the nodes for each group.
+//! Places groups of a few items on many equal nodes, without a pass over the nodes for each group.
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use super::pool::Pool;
 use super::problem::{BalanceGroup, Item};
-use super::zones::ZoneCounts;
+use super::zones::ZoneCapacities;
 
 /// A group is sparse with this many nodes for each item.
 const NODES_PER_ITEM: usize = 16;
@@ -15,8 +15,7 @@ const NODES_PER_ITEM: usize = 16;
 #[derive(Default)]
 pub(super) struct SparseGroups {
     nodes: Rc<[u32]>,
-    /// How many of `nodes` each zone has. Without zones, all are in one.
-    zone_sizes: Vec<u32>,
+    capacities: ZoneCapacities,
     /// Each zone's nodes, by weight. Empty until it is needed.
     lightest: Vec<BTreeSet<(u64, u32)>>,
 }
@@ -34,14 +33,14 @@ impl SparseGroups {
             self.lightest.clear();
             return false;
         }
-        self.use_nodes_of(group);
-        if self.lightest.is_empty() {
-            self.lightest = vec![BTreeSet::new(); self.zone_sizes.len()];
+        let mut zones = self.capacities.counts(pool, group, group.items.len());
+        if self.lightest.is_empty() || !Rc::ptr_eq(&self.nodes, &group.nodes) {
+            self.nodes = group.nodes.clone();
+            self.lightest = vec![BTreeSet::new(); zones.zones().len()];
             for &node in group.nodes.iter() {
                 self.lightest[zone(group, node)].insert((pool.nodes()[node as usize].weight, node));
             }
         }
-        let mut zones = self.zone_counts(group, group.items.len());
         let mut taken = BTreeSet::from_iter(group.items.iter().filter_map(|item| item.at));
         for item in group.items.iter_mut().filter(|item| item.at.is_none()) {
             let offers = self
@@ -62,42 +61,6 @@ impl SparseGroups {
             taken.insert(node);
         }
         true
-    }
-
-    /// Whether the group is sparse, and even over the zones.
-    pub(super) fn is_spread(&mut self, pool: &Pool, group: &BalanceGroup) -> bool {
-        if !is_sparse(pool, group) {
-            return false;
-        }
-        self.use_nodes_of(group);
-        let placed = group.items.iter().filter(|item| item.at.is_some());
-        self.zone_counts(group, placed.count()).is_even()
-    }
-
-    fn use_nodes_of(&mut self, group: &BalanceGroup) {
-        if !Rc::ptr_eq(&self.nodes, &group.nodes) {
-            *self = Self {
-                nodes: group.nodes.clone(),
-                ..Self::default()
-            };
-            for zone in group.nodes.iter().map(|&node| zone(group, node)) {
-                self.zone_sizes
-                    .resize(self.zone_sizes.len().max(zone + 1), 0);
-                self.zone_sizes[zone] += 1;
-            }
-        }
-    }
-
-    /// With the bands for `total` items.
-    fn zone_counts(&self, group: &BalanceGroup, total: usize) -> ZoneCounts {
-        let sizes = self
-            .zone_sizes
-            .iter()
-            .enumerate()
-            .map(|(zone, &size)| (zone, size, 0));
-        let nodes = group.items.iter().filter_map(|item| item.at);
-        let items = nodes.map(|node| (zone(group, node), 0, 1));
-        ZoneCounts::new(sizes.chain(items), total as u64)
     }
 }
 

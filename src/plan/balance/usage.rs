@@ -11,7 +11,7 @@ use super::pool::Pool;
 use super::problem::{BalanceGroup, Item, Mobility};
 use super::resources::Resources;
 use super::use_cost::{Level, UseCost};
-use super::zones::ZoneCounts;
+use super::zones::{ZoneCapacities, ZoneCounts};
 
 const WHOLE: u128 = 1 << 40;
 /// No total is larger: there are fewer than `2^32` items.
@@ -28,22 +28,6 @@ const END_STATE_DIVISORS: RangeInclusive<i64> = 30..=1024;
 fn fraction(part: u128, whole: u128) -> i64 {
     let shift = (u128::BITS - whole.leading_zeros()).saturating_sub(84);
     ((part >> shift) * WHOLE / (whole >> shift)) as i64
-}
-
-fn zone_counts(pool: &Pool, group: &BalanceGroup) -> ZoneCounts {
-    if group.is_counted() || group.zones.is_none() {
-        return ZoneCounts::default();
-    }
-    let nodes = (group.nodes.iter())
-        .filter_map(|&n| Some((group.zone(n)?, pool.nodes()[n as usize].capacity, 0)));
-    // The search also prices moves to nodes that the group can't use, so their zones need an entry, with no share.
-    let zones = group.zones.iter().flat_map(|zones| zones.iter());
-    let last = zones.max().map(|&zone| (zone as usize, 0, 0));
-    let mut counts = ZoneCounts::new(nodes.chain(last), group.items.len() as u64);
-    for zone in group.items.iter().filter_map(|item| group.zone(item.at?)) {
-        counts.add(zone, 1);
-    }
-    counts
 }
 
 /// Items are numbered through all groups, leaving out those that use nothing.
@@ -89,10 +73,14 @@ impl<'a> Usage<'a> {
         }
         let free = resources.amounts.iter().zip(&resources.background);
         let free = free.map(|(&amount, &used)| amount as i128 - used as i128);
+        let mut capacities = ZoneCapacities::default();
         let zones = groups
             .iter()
-            .map(|group| zone_counts(pool, group))
-            .collect();
+            .map(|group| match group.is_counted() || group.zones.is_none() {
+                true => ZoneCounts::default(),
+                false => capacities.counts(pool, group, group.items.len()),
+            });
+        let zones = zones.collect();
         let mut usage = Self {
             zones,
             pool,

@@ -301,3 +301,22 @@ fn a_group_may_have_no_node_in_the_pools_last_zone() {
     problem.solve(Effort::Trade);
     assert_eq!(problem.groups[0].items[0].at, Some(0));
 }
+
+#[test]
+fn small_groups_that_are_even_over_zones_cost_no_pass_over_the_nodes_each() {
+    let [few, many] = [10, 110].map(|groups: u32| {
+        let mut problem = Problem::new(&vec![vec![100]; 300], &[]);
+        let nodes = problem.groups[0].nodes.clone();
+        let zones: std::rc::Rc<[u32]> = (0..300).map(|node| node % 3).collect();
+        let group = |number: u32| BalanceGroup {
+            nodes: nodes.clone(),
+            zones: Some(zones.clone()),
+            items: vec![Item::placed(0, 2 * number), Item::placed(0, 2 * number + 1)],
+            uses: vec![1, 1],
+            ..BalanceGroup::default()
+        };
+        problem.groups = (0..groups).map(group).collect();
+        crate::work::count(|| assert_eq!(problem.solve(Effort::Group), 0))
+    });
+    assert!(few > 0 && many < few + 300, "{few} steps, and {many}");
+}
