@@ -43,7 +43,7 @@ struct PoolTask {
     pass: Option<Pass>,
     /// The totals may have changed since the last check.
     recheck: bool,
-    /// Solving again may find more moves, so another pass follows.
+    /// The solver found moves and ran out of time, so another pass follows.
     unfinished: bool,
 }
 
@@ -213,8 +213,12 @@ impl BalanceScheduler {
                 in_group: pool.group().and_then(|group| self.by_group.get(group)),
                 last: self.last_checks.entry(pool.clone()).or_default(),
                 unfinished: false,
+                emptied: BTreeSet::new(),
             };
-            while run.budget.left > 0 && run.step(task) {}
+            while run.budget.left > 0 && run.step(task) {
+                task.recheck |= !run.emptied.is_empty();
+                task.changed.append(&mut run.emptied);
+            }
             task.unfinished |= run.unfinished;
             if task.pass.is_none() && std::mem::take(&mut task.unfinished) {
                 task.pass = Some(Pass::at(Effort::Group));
@@ -236,6 +240,8 @@ struct PoolRun<'a> {
     in_group: Option<&'a BTreeSet<CollectionId>>,
     last: &'a mut LastCheck,
     unfinished: bool,
+    /// The collections in which the last step has emptied a node of a channel's own.
+    emptied: BTreeSet<CollectionId>,
 }
 
 impl PoolRun<'_> {
@@ -327,8 +333,9 @@ impl PoolRun<'_> {
         let holders = holders_by_channel(&sets);
         let solved = assign::plan_moves(self.view, self.pool, &mut sets, effort);
         // A node that has been emptied may pass to another channel, and the solver has not seen that split.
-        let mut holders = holders.into_iter().zip(holders_by_channel(&sets));
-        self.unfinished |= holders.any(|(before, now)| !before.difference(&now).is_empty());
+        let holders = holders.into_iter().zip(holders_by_channel(&sets));
+        let emptied = holders.filter(|((_, before), (_, now))| !before.difference(now).is_empty());
+        self.emptied.extend(emptied.map(|((id, _), _)| id));
         if *self.pool == Pool::Owners {
             for set in &sets {
                 standbys::prefer_standbys(self.view, set);
@@ -391,12 +398,12 @@ fn is_recent(time: Option<Duration>, now: Duration) -> bool {
     time.is_some_and(|time| time < now && now < time + FILL_GAP)
 }
 
-/// For each channel that `channel-level` has given nodes of its own, the nodes that its segments are planned for.
-fn holders_by_channel(sets: &[ItemSet]) -> Vec<NodeSet> {
+/// For each channel that `channel-level` has given nodes of its own, its collection and the nodes that its segments are planned for.
+fn holders_by_channel(sets: &[ItemSet]) -> Vec<(CollectionId, NodeSet)> {
     let replicas = sets.chunk_by(|a, b| (a.collection, a.replica) == (b.collection, b.replica));
     let channels = replicas.filter(|sets| sets.len() > 1).flatten();
     let holders = |set: &ItemSet| set.entries.iter().filter_map(Entry::planned).collect();
-    channels.map(holders).collect()
+    channels.map(|set| (set.collection, holders(set))).collect()
 }
 
 /// Whether two of the set's items are on one node, or are on their way to or from one.
