@@ -63,6 +63,15 @@ impl Invalidation<'_> {
         if global_inputs(old) != global_inputs(new) {
             self.dirty.mark_background(all, Work::ALL);
         }
+        let policy = |p: &Placement| {
+            let paused = p.meta.balance_paused.is_some();
+            (paused, p.meta.settings.clone(), p.groups.clone())
+        };
+        if global_inputs(old) != global_inputs(new) || policy(old) != policy(new) {
+            for id in self.unsettled.all(self.view) {
+                self.candidates_changed(id, Work::ALL);
+            }
+        }
         let mut pools = BTreeSet::new();
         for (&id, old, new) in differences(&old.nodes, &new.nodes) {
             pools.extend(old.into_iter().chain(new).flat_map(|node| Pool::of(node)));

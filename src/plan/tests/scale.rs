@@ -178,6 +178,42 @@ fn first_placements_keep_up_while_new_replicas_could_fill_every_decision() {
 }
 
 #[test]
+fn a_pause_cancels_the_balancing_moves_that_wait() {
+    let mut cluster = Cluster::with_collections(10);
+    cluster.set("max-loads-per-node", "1");
+    cluster.join("w5");
+    cluster.decide_all();
+    assert!(cluster.planner.planner_state().moves_waiting() > 0);
+    cluster.pause_balance(None);
+    cluster.decide_all();
+    assert_eq!(cluster.planner.planner_state().moves_waiting(), 0);
+}
+
+#[test]
+fn a_node_that_is_out_of_touch_costs_no_more_while_another_group_loads_larger_collections() {
+    let [small, large] = [5, 45].map(|segments| {
+        let mut cluster = Cluster::of(4);
+        cluster.fill_group("a", &[1, 2]);
+        cluster.fill_group("b", &[3, 4]);
+        cluster.advance(Duration::from_secs(2));
+        for name in (0..20).map(|number| format!("c{number}")) {
+            cluster.create(&name, 1);
+            cluster.add_segments(&name, vec![10; segments]);
+            cluster.load(&name, 1, &["b"]);
+        }
+        cluster.set("max-loads-per-node", "1");
+        cluster.decide_all();
+        assert!(cluster.planner.planner_state().moves_waiting() > 15 * segments);
+        cluster.disconnect("w1");
+        work::count(|| drop(cluster.plan()))
+    });
+    assert!(
+        large < small + 400,
+        "{small} steps, and {large} with 800 more segments"
+    );
+}
+
+#[test]
 fn a_new_leader_gets_to_the_other_collections_while_new_ones_keep_coming() {
     let mut cluster = Cluster::with_collections(50);
     cluster.drain("w1");
