@@ -9,7 +9,7 @@ use super::cluster::*;
 use crate::model::change::{Change, NewSegment, Selection};
 use crate::model::{Amounts, Kind, NodeSpec};
 use crate::plan::Subject;
-use crate::state::placement::{Fact, Item, Phase, Reason, Step};
+use crate::state::placement::{Fact, Item, Phase, Reason};
 
 /// Of `cpu` and `memory`.
 type Pair = [u32; 2];
@@ -433,10 +433,11 @@ fn owners_that_were_resting_are_spread_over_zones_as_soon_as_their_rest_ends() {
         cluster.pin(C, Selection::All, from, Some(to));
         cluster.run_for(SECOND / 10);
     };
+    // The other owner makes way for the first move, so both rest.
     move_owners(&mut cluster, "a1", "b1");
     move_owners(&mut cluster, "b1", "a1");
-    let items = (0..2).map(|channel| Item::Owner { channel });
-    cluster.force(C, items.map(|item| Step::Unpin { item }).collect());
+    let collection = named(C);
+    cluster.change(Change::Unpin { collection });
     cluster.run_for(7 * SECOND);
     assert_eq!(cluster.counts(Kind::Owner), [3, 1]);
     cluster.run_for(SECOND);
