@@ -297,3 +297,29 @@ fn balancing_pins_and_drains_spare_a_node_whose_owners_fail_after_the_grant() {
     assert_eq!(tries(&cluster), balanced + 4);
     assert_eq!(cluster.counts(Kind::Owner)[1], 4);
 }
+
+#[test]
+fn a_new_leader_does_not_hold_old_failed_moves_against_a_node() {
+    let mut cluster = Cluster::of(2);
+    for collection in ["a", "b", "c"] {
+        cluster.create(collection, 3);
+    }
+    cluster.settle();
+    cluster.fail_loads(|node, _| node == "w3");
+    cluster.join("w3");
+    cluster.run_for(SECOND);
+    let is_in_backoff = |cluster: &Cluster| {
+        let sentences = cluster.explain(Subject::Node(name("w3")));
+        sentences.concat().contains("keeps failing loads")
+    };
+    assert!(is_in_backoff(&cluster));
+
+    cluster.pause_balance(None);
+    cluster.fail_loads(|_, _| false);
+    cluster.run_for(3 * SECOND);
+    cluster.serve("d", 3, 1, [10; 6]);
+    assert!(!cluster.holds_nothing("w3") && !is_in_backoff(&cluster));
+    cluster.new_leader();
+    cluster.decide_all();
+    assert!(!is_in_backoff(&cluster));
+}

@@ -133,6 +133,11 @@ impl LoadBackoff {
             }
             if let Some(failure) = &new.failure {
                 self.item_failed(key, earlier, failure, topology, now);
+                // A new leader can't tell what a node has loaded since it failed a move. Taking a healthy one out of
+                // its pools would start moves among the others.
+                if !(old.assignments.is_empty() && new.serving().is_some()) {
+                    self.blame_node(key, failure, now);
+                }
                 // The entry that records an owner's failure may also have granted a standby.
                 let kept_owner = new
                     .active()
@@ -162,7 +167,6 @@ impl LoadBackoff {
         topology: u64,
         now: Duration,
     ) {
-        let (id, item) = key;
         let (mut tried, mut first_round) = match earlier {
             Some(earlier) => (earlier.tried, earlier.first_round),
             None => (
@@ -188,8 +192,12 @@ impl LoadBackoff {
         self.item_timers.extend(attempts.timers(key));
         self.items.insert(key, attempts);
         if self.cleared.contains(&key) {
-            self.failed_again.insert(id);
+            self.failed_again.insert(key.0);
         }
+    }
+
+    /// Counts the failure against its node, if no other has failed the item.
+    fn blame_node(&mut self, (id, item): ItemKey, failure: &Failure, now: Duration) {
         if let [node] = failure.nodes[..] {
             let overall = self.nodes.entry(node).or_insert_with(NodeFailures::new);
             overall.add(id, now);
