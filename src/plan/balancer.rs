@@ -159,6 +159,12 @@ impl BalanceScheduler {
         }
     }
 
+    /// An item that had failed has been loaded. The other moves were planned as if it would fail again, although the
+    /// totals counted it as done.
+    pub(super) fn retry_succeeded(&mut self, pool: &Pool) {
+        self.constraints_changed(pool);
+    }
+
     /// An item fits on none of the pool's nodes. Moving others might make room for it.
     pub(super) fn room_wanted(&mut self, view: &ClusterView, pool: &Pool) {
         let last = self.last_checks.entry(pool.clone()).or_default();

@@ -340,8 +340,23 @@ impl Invalidation<'_> {
         self.lingering.slot_changed(key, old, new, now);
         self.view.slow_loads_mut().slot_changed(key, old, new);
         let backoff = self.view.backoff_mut();
-        if backoff.slot_changed(key, (old, new), topology, now) {
+        let was_cleared = backoff.slot_changed(key, (old, new), topology, now);
+        if was_cleared {
             self.dirty.mark(id, own_kind);
+        }
+        let loaded = new
+            .serving()
+            .filter(|copy| old.serving().is_none_or(|old| old.id != copy.id));
+        if let Some(copy) = loaded.filter(|_| was_cleared || old.failure.is_some()) {
+            let pools = self
+                .view
+                .nodes()
+                .get(copy.node)
+                .into_iter()
+                .flat_map(Pool::of);
+            for pool in pools.filter(|pool| pool.kind() == item.kind()) {
+                self.balancer.retry_succeeded(&pool);
+            }
         }
 
         let failed = old.failure != new.failure;

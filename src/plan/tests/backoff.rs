@@ -2,6 +2,9 @@
 
 use std::time::Duration;
 
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
+
 use super::cluster::*;
 use crate::model::change::{NodeAction, Selection};
 use crate::model::{ClusterVersion, Kind};
@@ -322,4 +325,27 @@ fn a_new_leader_does_not_hold_old_failed_moves_against_a_node() {
     cluster.new_leader();
     cluster.decide_all();
     assert!(!is_in_backoff(&cluster));
+}
+
+#[test]
+fn a_new_leader_moves_nothing_once_moves_that_had_failed_have_succeeded() {
+    for seed in 0..12 {
+        let (mut cluster, mut rng) = (Cluster::of(2), StdRng::seed_from_u64(seed));
+        for (collection, replicas) in [("a", 2), ("b", 1), ("c", 1), ("d", 2)] {
+            let sizes = Vec::from_iter((0..9).map(|_| rng.random_range(1..40_u64).pow(3)));
+            cluster.create_loaded(collection, 1, replicas, sizes);
+        }
+        cluster.settle();
+        cluster.fail_loads(|_, load| load.collection.to_string() == "c");
+        cluster.join("w3");
+        cluster.run_for(SECOND);
+        cluster.fail_loads(|_, _| false);
+        // The retries are due when the next node has the whole pool planned again.
+        cluster.advance(35 * SECOND);
+        cluster.join_as("w4", |spec| spec.capacity = 4);
+        cluster.settle();
+        cluster.new_leader();
+        let placed = cluster.settle();
+        assert!(placed.is_empty(), "with seed {seed}: {placed:?}");
+    }
 }
