@@ -27,6 +27,8 @@ mod pb {
 
 const TICK: Duration = Duration::from_millis(20);
 const LOAD_MS: u64 = 40;
+/// For the flaw that shows only if a release finds its load running. On a busy machine the release can come late.
+const SLOW_LOAD_MS: u64 = 800;
 /// How long the work of a flawed worker goes on after it has said otherwise. No stall of the machine hides that.
 const OVERRUN_MS: u64 = 3000;
 /// In the working directory.
@@ -487,7 +489,12 @@ impl Node {
                 let held = Held {
                     load,
                     status: ReportStatus::Loading,
-                    loaded_at: now() + LOAD_MS,
+                    loaded_at: now()
+                        + if self.has("finishes-a-cancelled-load") {
+                            SLOW_LOAD_MS
+                        } else {
+                            LOAD_MS
+                        },
                 };
                 self.held.insert(id, held);
             }
