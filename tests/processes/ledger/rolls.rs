@@ -45,7 +45,8 @@ fn a_roll_under_load_fails_no_request_and_ends_with_every_assignment_at_home() {
     cluster.run("wait");
     let with_segments = cluster.layout();
     assert!(with_segments.len() > before.len());
-    assert_eq!(owners_and_readers(&cluster), before);
+    let history = cluster.run("history --collection ledger --last 500");
+    assert_eq!(owners_and_readers(&cluster), before, "{history}");
 
     roll(&cluster, &workload, &["c", "a", "d", "b"]);
     cluster.run("wait");
