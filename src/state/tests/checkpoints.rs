@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::model::change::Commit;
-use crate::model::{Amounts, ClusterVersion, ErrorKind, Properties, Token};
+use crate::model::{Amounts, ClusterVersion, ErrorKind, Token};
 use crate::state::NeedsVersion;
 
 fn commit(log: &mut Log, token: u64, expected: Option<u64>) -> Result<Reply, ErrorKind> {
@@ -89,22 +89,7 @@ fn a_successor_that_was_prepared_from_the_old_checkpoint_is_not_granted() {
 
 #[test]
 fn a_standby_that_was_warm_at_the_old_checkpoint_does_not_take_over() {
-    let mut log = Log::with_nodes(&["a", "b"]);
-    log.own("a");
-    log.change(Change::AlterCollection {
-        name: books(),
-        edit: LoadEdit::default(),
-        properties: Properties {
-            standbys: Some(1),
-            ..Properties::default()
-        },
-    })
-    .unwrap();
-    assert!(log.step(Step::AddStandby {
-        channel: 0,
-        node: log.id("b"),
-        reason: Reason::Standbys,
-    }));
+    let mut log = Log::with_standby(&["a", "b"]);
     log.report("b", Phase::Warming, Reported::Prepared);
     assert_eq!(log.show(OWNER), ["a Serving 1", "b Standby"]);
     log.change(set(None)).unwrap();

@@ -24,7 +24,8 @@ use super::{Command, Outcome, Position, Proposal, Reply, State};
 use crate::model::change::{Change, LoadEdit, NewSegment, NodeAction};
 use crate::model::history::{Actor, Event};
 use crate::model::{
-    ClusterVersion, CollectionName, Incarnation, Name, NodeSpec, ReplicaId, RequestId, Setting,
+    ClusterVersion, CollectionName, Incarnation, Name, NodeSpec, Properties, ReplicaId, RequestId,
+    Setting,
 };
 
 const TERM: u64 = 1;
@@ -114,6 +115,27 @@ impl Log {
     /// With the collection `books` of two channels, and these nodes.
     fn with_nodes(nodes: &[&str]) -> Self {
         Self::default().having(nodes)
+    }
+
+    /// The first node owns channel 0, and the second is warming as its standby.
+    fn with_standby(nodes: &[&str]) -> Self {
+        let mut log = Self::with_nodes(nodes);
+        log.own(nodes[0]);
+        log.change(Change::AlterCollection {
+            name: books(),
+            edit: LoadEdit::default(),
+            properties: Properties {
+                standbys: Some(1),
+                ..Properties::default()
+            },
+        })
+        .unwrap();
+        assert!(log.step(Step::AddStandby {
+            channel: 0,
+            node: log.id(nodes[1]),
+            reason: Reason::Standbys,
+        }));
+        log
     }
 
     fn having(mut self, nodes: &[&str]) -> Self {

@@ -46,6 +46,36 @@ fn a_successor_that_fails_to_prepare_leaves_the_owner_alone() {
 }
 
 #[test]
+fn a_recovery_is_skipped_if_a_standby_has_taken_over_since_it_was_planned() {
+    for reason in [Reason::Recovery, Reason::Retry] {
+        let mut log = Log::with_standby(&["a", "b", "c"]);
+        log.report("a", Phase::Serving, Reported::Failed("no disk".into()));
+        assert_eq!(log.show(OWNER), ["b Warming"]);
+        log.report("b", Phase::Warming, Reported::Prepared);
+        let (item, node) = (OWNER, log.id("c"));
+        assert!(!log.step(Step::Place { item, node, reason }));
+        assert_eq!(log.show(OWNER), ["b Granted 2"]);
+    }
+}
+
+#[test]
+fn from_version_2_a_slow_load_that_has_ended_is_not_restarted_elsewhere() {
+    for (version, has_ended, taken) in [
+        (ClusterVersion::V2, false, true),
+        (ClusterVersion::V2, true, false),
+        (ClusterVersion::V1, true, true),
+    ] {
+        let mut log = Log::at(version).having(&["a", "b"]);
+        log.place(OWNER, "a");
+        if has_ended {
+            log.report("a", Phase::Loading, Reported::Prepared);
+        }
+        let (item, node, reason) = (OWNER, log.id("b"), Reason::Slow);
+        assert_eq!(log.step(Step::Place { item, node, reason }), taken);
+    }
+}
+
+#[test]
 fn the_next_owner_starts_from_the_checkpoint_committed_while_releasing() {
     let mut log = Log::with_nodes(&["a", "b"]);
     log.own("a");

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::model::{AssignmentId, Kind, ReplicaId, limits};
+use crate::model::{AssignmentId, ClusterVersion, Kind, ReplicaId, limits};
 use crate::state::placement::teardown::CollectionTeardown;
 use crate::state::placement::{
     Assignment, ClusterStep, Collection, CollectionId, CollectionPlan, Decision, Event, Item, Node,
-    NodeId, NodeStatus, Phase, Pin, Placement, Replica, RouteProgress, Slot, Step,
+    NodeId, NodeStatus, Phase, Pin, Placement, Reason, Replica, RouteProgress, Slot, Step,
 };
 
 /// A decision records at most this many events, plus one that counts the rest. Otherwise a large placement would format
@@ -91,9 +91,12 @@ impl Placement {
         self.bump_collection(id);
         let mut last_routes = BTreeMap::new();
         for step in plan.steps {
-            if let Step::Retire { item, .. } = step
-                && self.is_last_route(id, item, &mut last_routes)
-            {
+            let is_outdated = match step {
+                Step::Retire { item, .. } => self.is_last_route(id, item, &mut last_routes),
+                Step::Place { item, node, reason } => self.has_recovered(id, item, node, reason),
+                _ => false,
+            };
+            if is_outdated {
                 outcome.skipped += 1;
                 continue;
             }
@@ -132,6 +135,16 @@ impl Placement {
             && *known.entry((replica, channel)).or_insert_with(|| {
                 let mut others = c.replicas.keys().filter(|&&other| other != replica);
                 complete(replica) && !others.any(|&other| complete(other))
+            })
+    }
+
+    /// Whether an item that was to recover on `node` has a holder elsewhere by now: a standby has taken over, or a
+    /// slow load has ended.
+    fn has_recovered(&self, id: CollectionId, item: Item, node: NodeId, reason: Reason) -> bool {
+        matches!(reason, Reason::Recovery | Reason::Retry | Reason::Slow)
+            && self.version() >= ClusterVersion::V2
+            && self.slot(id, item).is_some_and(|slot| {
+                slot.incoming().is_none() && slot.active().is_some_and(|a| a.node != node)
             })
     }
 
