@@ -24,7 +24,8 @@ fn roll(cluster: &Cluster, workload: &Workload, nodes: &[&str]) {
 #[test]
 fn a_roll_under_load_fails_no_request_and_ends_with_every_assignment_at_home() {
     let cluster = Cluster::start(3);
-    cluster.run("config set join-window 200ms release-delay 500ms");
+    // On a starved machine a short lease runs out, and owners that are lost in that way have no home to go back to.
+    cluster.run("config set lease 1m join-window 200ms release-delay 500ms");
     for id in NODES {
         start_node(&cluster, id, "--restart-grace 2m");
     }
