@@ -1,6 +1,7 @@
 //! TLS, roles and secrets.
 
 mod access;
+mod embedded;
 mod exposure;
 mod fuzz;
 mod limits;
