@@ -49,6 +49,10 @@ impl Invalidation<'_> {
         }
         self.observe(seen);
         self.usage_changed(&usage);
+        let pools = self.view.update_reserved();
+        if !pools.is_empty() {
+            self.pools_changed(&pools);
+        }
         while let Some(id) = self.view.backoff_mut().pop_due_collection(seen.now) {
             self.candidates_changed(id, Work::ALL);
         }
@@ -60,14 +64,15 @@ impl Invalidation<'_> {
     fn topology_changed(&mut self, old: &Placement, new: &Placement) {
         self.dirty.set_groups(true);
         let all = new.collections.keys().copied();
-        if global_inputs(old) != global_inputs(new) {
+        let affects_all = global_inputs(old) != global_inputs(new);
+        if affects_all {
             self.dirty.mark_background(all, Work::ALL);
         }
         let policy = |p: &Placement| {
             let paused = p.meta.balance_paused.is_some();
             (paused, p.meta.settings.clone(), p.groups.clone())
         };
-        if global_inputs(old) != global_inputs(new) || policy(old) != policy(new) {
+        if affects_all || policy(old) != policy(new) {
             for id in self.unsettled.all(self.view) {
                 self.candidates_changed(id, Work::ALL);
             }

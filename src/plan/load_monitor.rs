@@ -120,7 +120,7 @@ impl LoadMonitor {
         let mut all_due = OrdMap::new();
         for pool in weighed_pools(view) {
             // A restart makes a pool uneven for a while, and ends with everything where it was.
-            if view.nodes().is_reserved(&pool) {
+            if view.reserved().contains(&pool) {
                 continue;
             }
             let due = self.check_pool(view, &pool, &before);

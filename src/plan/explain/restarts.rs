@@ -20,9 +20,14 @@ pub(super) fn explain_restart(view: &ClusterView, node: &Node) -> Vec<String> {
     }
     if let Some(grace) = meta.restarts.get(&id).and_then(|restart| restart.grace) {
         sentences.push(format!(
-            "it is restarting: its share is reserved and balancing waits, for at most another {}",
+            "it is restarting: its share is reserved and balancing waits, and its grace period lasts at most another {}",
             left(grace)
         ));
+    } else if view.is_reloading(id) {
+        sentences.push(
+            "it is back from a restart: its share is reserved and balancing waits while it loads"
+                .to_owned(),
+        );
     }
     if meta.expects_back(id) {
         let displaced = view.arrivals().displaced(id).count() as u64;

@@ -12,11 +12,12 @@ pub(super) const RULE: Rule = Rule::Filter(Filter {
         if matches!(scope.items, Items::Any) || meta.restarts.is_empty() {
             return nodes;
         }
+        let reserved = scope.view.reserved();
         let permitted = meta.permits.keys().filter(|&&id| meta.may_stop(id));
         for node in permitted.filter_map(|&id| index.get(id)) {
             // Only in a pool that has a restarting node. Such a pool is not being balanced, so leaving
             // this node out does not make the balancer move anything.
-            if Pool::of(node).any(|pool| pool.kind() == scope.kind && index.is_reserved(&pool)) {
+            if Pool::of(node).any(|pool| pool.kind() == scope.kind && reserved.contains(&pool)) {
                 nodes.remove(node.id);
             }
         }

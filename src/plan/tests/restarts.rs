@@ -185,6 +185,64 @@ fn the_end_of_the_grace_period_is_an_ordinary_death() {
     assert!(cluster.slots().all(|slot| slot.home.is_none()));
 }
 
+/// w1 is back and takes one load at a time. The first has yet to end when its grace period does.
+fn outlast_the_grace_period(cluster: &mut Cluster) {
+    cluster.set("max-loads-per-node", "1");
+    cluster.take_down("w1");
+    cluster.stall_loads(|node, _| node == "w1");
+    cluster.join("w1");
+    cluster.run_until_idle();
+    cluster.end_countdowns();
+    cluster.placed.clear();
+}
+
+#[test]
+fn a_node_that_is_back_in_time_keeps_its_share_although_its_loads_outlast_the_grace_period() {
+    for failover in [false, true] {
+        let mut cluster = serving(3, 1);
+        let before = layout(&cluster);
+        outlast_the_grace_period(&mut cluster);
+        if failover {
+            cluster.new_leader();
+        }
+        (0..10).for_each(|_| cluster.run_for(60 * SECOND));
+        cluster.assert_explained(Subject::Node(name("w1")), "its share is reserved");
+        cluster.stall_loads(|_, _| false);
+        cluster.settle();
+        assert_reason(&cluster.placed, Reason::Return);
+        assert_eq!(layout(&cluster), before);
+    }
+}
+
+#[test]
+fn past_its_grace_period_a_node_that_hangs_or_fails_stops_holding_up_balancing() {
+    type Trouble = fn(&mut Cluster);
+    let hangs: Trouble = |cluster| (0..17).for_each(|_| cluster.run_for(60 * SECOND));
+    let fails: Trouble = |cluster| {
+        cluster.fail_loads(|node, _| node == "w1");
+        cluster.stall_loads(|_, _| false);
+    };
+    let fails_after_grant: Trouble = |cluster| {
+        cluster.fail_granted(|node, _| node == "w1");
+        cluster.stall_loads(|_, _| false);
+    };
+    for trouble in [hangs, fails, fails_after_grant] {
+        let mut cluster = serving(3, 1);
+        outlast_the_grace_period(&mut cluster);
+        // A collection is not balanced while one of its own moves hangs, so this needs another.
+        cluster.cordon("w1");
+        cluster.create("other", 8);
+        cluster.run_until_idle();
+        cluster.join("w4");
+        cluster.run_for(30 * SECOND);
+        assert!(cluster.holds_nothing("w4"));
+        trouble(&mut cluster);
+        cluster.run_for(30 * SECOND);
+        let balanced = |placed: &Placed| placed.reason == Reason::Balance;
+        assert!(cluster.placed.iter().any(balanced), "{}", cluster.dump());
+    }
+}
+
 #[test]
 fn a_replica_that_waits_is_rebuilt_as_soon_as_no_other_is_complete() {
     let mut cluster = serving(4, 2);

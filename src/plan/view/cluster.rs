@@ -12,6 +12,7 @@ use super::moves::PendingMoves;
 use super::nodes::{NodeIndex, Pool};
 use super::relief::Relief;
 use super::replica_totals::ReplicaTotals;
+use super::reserved::ReservedPools;
 use super::slow_loads::SlowLoads;
 use super::standbys::StandbyProgress;
 use super::usage::{UsageIndex, Weighed};
@@ -29,6 +30,7 @@ pub(crate) struct ClusterView {
     placement: Placement,
     now: Duration,
     nodes: Arc<NodeIndex>,
+    reserved: ReservedPools,
     zones: Arc<Zones>,
     lost_zones: LostZones,
     zone_loads: ZoneLoads,
@@ -52,6 +54,7 @@ impl ClusterView {
         let mut view = Self::default();
         view.advance(placement, Duration::ZERO);
         view.update_lost_zones();
+        view.update_reserved();
         view
     }
 
@@ -91,6 +94,12 @@ impl ClusterView {
         self.health.update(seen, &failing, &self.placement)
     }
 
+    /// Returns the pools that have become reserved, or are no longer.
+    pub(crate) fn update_reserved(&mut self) -> BTreeSet<Pool> {
+        let reserved = ReservedPools::of(self);
+        std::mem::replace(&mut self.reserved, reserved).differences(&self.reserved)
+    }
+
     /// Returns whether some node reports an orphan that it did not before.
     pub(crate) fn update_orphans(&mut self, seen: &Observations) -> bool {
         let old = std::mem::replace(&mut self.orphans, seen.orphans.clone());
@@ -109,6 +118,10 @@ impl ClusterView {
 
     pub(crate) fn nodes(&self) -> &NodeIndex {
         &self.nodes
+    }
+
+    pub(crate) fn reserved(&self) -> &ReservedPools {
+        &self.reserved
     }
 
     pub(crate) fn health(&self) -> &NodeHealth {
@@ -183,7 +196,7 @@ impl ClusterView {
         self.balancing_is_on()
             && !self.join_window_open()
             && !self.health.is_on_hold(pool)
-            && !self.nodes.is_reserved(pool)
+            && !self.reserved.contains(pool)
     }
 
     pub(crate) fn objective(&self, pool: &Pool) -> Objective {

@@ -11,6 +11,7 @@ mod nodes;
 mod owner_failures;
 mod relief;
 mod replica_totals;
+mod reserved;
 mod shares;
 mod slow_loads;
 mod standbys;

@@ -1,6 +1,6 @@
 //! An index of the nodes by state, role and group.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::model::{Checker, Kind, Name};
@@ -62,8 +62,6 @@ pub(crate) struct NodeIndex {
     stopping: NodeSet,
     /// The nodes in `data` differ in capacity.
     mixed: bool,
-    /// The pools of the nodes that are within a grace period.
-    reserved: BTreeSet<Pool>,
     // These three hold only the nodes that are staying or away.
     data: NodeSet,
     streaming: NodeSet,
@@ -82,9 +80,6 @@ impl NodeIndex {
             index.all.insert(id);
             if node.is_up() && node.stopping {
                 index.stopping.insert(id);
-            }
-            if placement.meta.in_grace(id) {
-                index.reserved.extend(Pool::of(node));
             }
             if node.is_up() && !(drains && node.is_draining()) {
                 index.staying.insert(id);
@@ -138,13 +133,6 @@ impl NodeIndex {
     /// The restarting nodes that take no new work now, and will get back what they held.
     pub(crate) fn returning(&self) -> &NodeSet {
         &self.returning
-    }
-
-    /// Whether a share of the pool is kept for a node that is restarting, so that it is not balanced.
-    /// A streaming node is in no group, but any group may have to take its readers meanwhile.
-    pub(crate) fn is_reserved(&self, pool: &Pool) -> bool {
-        self.reserved.contains(pool)
-            || (matches!(pool, Pool::Readers(_)) && self.reserved.contains(&Pool::Streaming))
     }
 
     /// The group's nodes that are staying or away.

@@ -89,6 +89,11 @@ impl OwnerFailures {
         failing.map(|(key, _)| key.0).collect()
     }
 
+    /// Whether this run of the node has failed an owner.
+    pub(super) fn any_failed_on(&self, node: NodeId) -> bool {
+        self.0.keys().any(|key| key.1 == node)
+    }
+
     /// Whether the collection's owners should not go home to `node` now.
     pub(crate) fn bars_return(&self, id: CollectionId, node: NodeId, now: Duration) -> bool {
         let record = self.0.get(&(id, node));
