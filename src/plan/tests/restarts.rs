@@ -199,15 +199,27 @@ fn outlast_the_grace_period(cluster: &mut Cluster) {
 #[test]
 fn a_node_that_is_back_in_time_keeps_its_share_although_its_loads_outlast_the_grace_period() {
     for failover in [false, true] {
-        let mut cluster = serving(3, 1);
+        let mut cluster = Cluster::of(3);
+        cluster.each(["a", "b", "c"], |cluster, name| cluster.create(name, 4));
+        cluster.settle();
+        // With the pins, the totals are uneven in another way at each step of the return.
+        for from in ["w2", "w3"] {
+            cluster.pin("c", Selection::All, from, Some("w1"));
+        }
+        cluster.settle();
         let before = layout(&cluster);
         outlast_the_grace_period(&mut cluster);
         if failover {
             cluster.new_leader();
         }
-        (0..10).for_each(|_| cluster.run_for(60 * SECOND));
+        cluster.run_for(SECOND);
         cluster.assert_explained(Subject::Node(name("w1")), "its share is reserved");
-        cluster.stall_loads(|_, _| false);
+        for _ in 0..30 {
+            cluster.run_for(20 * SECOND);
+            cluster.stall_loads(|_, _| false);
+            cluster.report();
+            cluster.stall_loads(|node, _| node == "w1");
+        }
         cluster.settle();
         assert_reason(&cluster.placed, Reason::Return);
         assert_eq!(layout(&cluster), before);
