@@ -84,22 +84,11 @@ fn why_not_serving(view: &ClusterView, id: NodeId) -> Option<Unready> {
     })
 }
 
-/// A load that this run of the node has failed. An item that no node can load says nothing about a node that serves
-/// others.
 fn failed_load(view: &ClusterView, node: &Node) -> Option<String> {
-    let placement = view.placement();
-    let totals = placement.totals(node.id);
-    let serves_others =
-        totals.owners + totals.readers + totals.segments + totals.standbys > totals.loading;
-    view.backoff().failed_on(node.id).find_map(|(id, item)| {
-        let slot = placement.collection(id)?.slots.get(&item)?;
-        let (failure, attempts) = (slot.failure.as_ref()?, view.backoff().attempts(id, item)?);
-        let is_to_blame = slot.serving().is_some() || failure.nodes.len() == 1 || !serves_others;
-        (node.takes_work() && node.since <= attempts.topology && is_to_blame).then(|| {
-            let item = describe(view, (id, item));
-            format!("has failed to load {item}: {}", failure.error)
-        })
-    })
+    let failed = view.backoff().blamed_on(view.placement(), node);
+    let (key, failure) = failed.filter(|_| node.takes_work())?;
+    let item = describe(view, key);
+    Some(format!("has failed to load {item}: {}", failure.error))
 }
 
 /// A standby that this run of a returning node has failed. It counts only while the node holds nothing else, since

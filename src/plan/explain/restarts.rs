@@ -23,7 +23,7 @@ pub(super) fn explain_restart(view: &ClusterView, node: &Node) -> Vec<String> {
             "it is restarting: its share is reserved and balancing waits, and its grace period lasts at most another {}",
             left(grace)
         ));
-    } else if view.is_reloading(id) {
+    } else if view.reserved().is_reloading(id) {
         sentences.push(
             "it is back from a restart: its share is reserved and balancing waits while it loads"
                 .to_owned(),

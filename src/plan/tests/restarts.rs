@@ -185,10 +185,11 @@ fn the_end_of_the_grace_period_is_an_ordinary_death() {
     assert!(cluster.slots().all(|slot| slot.home.is_none()));
 }
 
-/// w1 is back and takes one load at a time. The first has yet to end when its grace period does.
+/// w1 is back late in a long grace period, and takes one load at a time. The first has yet to end when the period does.
 fn outlast_the_grace_period(cluster: &mut Cluster) {
     cluster.set("max-loads-per-node", "1");
     cluster.take_down("w1");
+    (0..20).for_each(|_| cluster.run_for(60 * SECOND));
     cluster.stall_loads(|node, _| node == "w1");
     cluster.join("w1");
     cluster.run_until_idle();
@@ -227,9 +228,10 @@ fn a_node_that_is_back_in_time_keeps_its_share_although_its_loads_outlast_the_gr
 }
 
 #[test]
-fn past_its_grace_period_a_node_that_hangs_or_fails_stops_holding_up_balancing() {
+fn past_its_grace_period_a_node_that_hangs_crashes_or_fails_stops_holding_up_balancing() {
     type Trouble = fn(&mut Cluster);
-    let hangs: Trouble = |cluster| (0..17).for_each(|_| cluster.run_for(60 * SECOND));
+    let hangs: Trouble = |cluster| cluster.run_for(900 * SECOND);
+    let crashes: Trouble = |cluster| cluster.join("w1");
     let fails: Trouble = |cluster| {
         cluster.fail_loads(|node, _| node == "w1");
         cluster.stall_loads(|_, _| false);
@@ -238,7 +240,7 @@ fn past_its_grace_period_a_node_that_hangs_or_fails_stops_holding_up_balancing()
         cluster.fail_granted(|node, _| node == "w1");
         cluster.stall_loads(|_, _| false);
     };
-    for trouble in [hangs, fails, fails_after_grant] {
+    for trouble in [hangs, crashes, fails, fails_after_grant] {
         let mut cluster = serving(3, 1);
         outlast_the_grace_period(&mut cluster);
         // A collection is not balanced while one of its own moves hangs, so this needs another.

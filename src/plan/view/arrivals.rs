@@ -56,15 +56,9 @@ impl Arrivals {
         }
     }
 
-    /// `Meta::last_id` when this planner first saw the node's process.
-    pub(super) fn came_up(&self, node: NodeId) -> Option<u64> {
-        self.came_up.get(&node).copied()
-    }
-
     /// Whether the segment was there when the node came up.
     pub(crate) fn predates(&self, segment: SegmentKey, node: NodeId) -> bool {
-        self.came_up(node)
-            .is_some_and(|last_id| segment <= SegmentKey(last_id))
+        (self.came_up.get(&node)).is_some_and(|&last_id| segment <= SegmentKey(last_id))
     }
 
     pub(crate) fn unplanned(&self) -> &NodeSet {

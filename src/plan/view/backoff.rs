@@ -7,7 +7,8 @@ use imbl::{OrdMap, OrdSet};
 use smallvec::SmallVec;
 
 use super::owner_failures::OwnerFailures;
-use crate::state::placement::{CollectionId, Failure, Item, NodeId, NodeSet, Phase, Slot};
+use crate::state::Placement;
+use crate::state::placement::{CollectionId, Failure, Item, Node, NodeId, NodeSet, Phase, Slot};
 
 /// The first delay, and the longest. Each failure doubles the delay.
 type Schedule = (Duration, Duration);
@@ -270,6 +271,25 @@ impl LoadBackoff {
     pub(crate) fn failed_on(&self, node: NodeId) -> impl Iterator<Item = ItemKey> {
         let items = self.items.iter();
         items.filter_map(move |(&key, attempts)| attempts.tried.contains(node).then_some(key))
+    }
+
+    /// A load that this run of the node has failed. An item that no node can load says nothing about a node that
+    /// serves others.
+    pub(crate) fn blamed_on<'a>(
+        &self,
+        placement: &'a Placement,
+        node: &Node,
+    ) -> Option<(ItemKey, &'a Failure)> {
+        let totals = placement.totals(node.id);
+        let serves_others =
+            totals.owners + totals.readers + totals.segments + totals.standbys > totals.loading;
+        self.failed_on(node.id).find_map(|(id, item)| {
+            let slot = placement.collection(id)?.slots.get(&item)?;
+            let (failure, attempts) = (slot.failure.as_deref()?, self.attempts(id, item)?);
+            let is_to_blame =
+                slot.serving().is_some() || failure.nodes.len() == 1 || !serves_others;
+            (node.since <= attempts.topology && is_to_blame).then_some(((id, item), failure))
+        })
     }
 
     /// The nodes in back-off for all collections.

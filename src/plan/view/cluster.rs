@@ -96,7 +96,7 @@ impl ClusterView {
 
     /// Returns the pools that have become reserved, or are no longer.
     pub(crate) fn update_reserved(&mut self) -> BTreeSet<Pool> {
-        let reserved = ReservedPools::of(self);
+        let reserved = self.reserved.updated(self);
         std::mem::replace(&mut self.reserved, reserved).differences(&self.reserved)
     }
 

@@ -2,46 +2,83 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
+
+use imbl::OrdMap;
 
 use super::cluster::ClusterView;
 use super::nodes::Pool;
-use crate::state::placement::NodeId;
+use crate::state::placement::{Node, NodeId};
+
+/// How long after its grace period a node that is back may still be loading its items.
+const MAX_RELOAD: Duration = Duration::from_secs(15 * 60);
 
 /// A clone is cheap.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct ReservedPools(Arc<BTreeSet<Pool>>);
+pub(crate) struct ReservedPools {
+    pools: Arc<BTreeSet<Pool>>,
+    /// The nodes that are not ready at the end of their grace period. `None` once balancing has stopped waiting for
+    /// one, so that it does not start again.
+    reloads: OrdMap<NodeId, Option<Reload>>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Reload {
+    /// `Node::since`, which tells this process from a later one.
+    since: u64,
+    until: Duration,
+}
+
+impl Reload {
+    fn begin(view: &ClusterView, node: &Node) -> Self {
+        let (since, until) = (node.since, view.now() + MAX_RELOAD);
+        Self { since, until }
+    }
+
+    fn goes_on(&self, view: &ClusterView, node: &Node) -> bool {
+        node.is_running()
+            && node.since == self.since
+            && view.now() < self.until
+            && view.arrivals().displaced(node.id).next().is_some()
+            && view.backoff().blamed_on(view.placement(), node).is_none()
+            && !view.backoff().owners().any_failed_on(node.id)
+    }
+}
 
 impl ReservedPools {
-    pub(super) fn of(view: &ClusterView) -> Self {
+    pub(super) fn updated(&self, view: &ClusterView) -> Self {
         let meta = &view.placement().meta;
-        let restarting = meta.restarts.keys().copied();
-        let kept = restarting.filter(|&id| meta.in_grace(id) || view.is_reloading(id));
-        let nodes = kept.filter_map(|id| view.nodes().get(id));
-        Self(Arc::new(nodes.flat_map(Pool::of).collect()))
+        let (mut pools, mut reloads) = (BTreeSet::new(), OrdMap::new());
+        for node in meta.restarts.keys().filter_map(|&id| view.nodes().get(id)) {
+            if !meta.in_grace(node.id) {
+                let known = self.reloads.get(&node.id).copied();
+                let reload = known.unwrap_or(Some(Reload::begin(view, node)));
+                let reload = reload.filter(|reload| reload.goes_on(view, node));
+                reloads.insert(node.id, reload);
+                if reload.is_none() {
+                    continue;
+                }
+            }
+            pools.extend(Pool::of(node));
+        }
+        let pools = Arc::new(pools);
+        Self { pools, reloads }
     }
 
     /// A streaming node is in no group, but any group may have to take its readers meanwhile.
     pub(crate) fn contains(&self, pool: &Pool) -> bool {
-        self.0.contains(pool)
-            || (matches!(pool, Pool::Readers(_)) && self.0.contains(&Pool::Streaming))
+        self.pools.contains(pool)
+            || (matches!(pool, Pool::Readers(_)) && self.pools.contains(&Pool::Streaming))
+    }
+
+    /// Whether the node keeps its share past its grace period, because it is back and loading its items.
+    pub(crate) fn is_reloading(&self, node: NodeId) -> bool {
+        self.reloads.get(&node).is_some_and(Option::is_some)
     }
 
     /// The pools that are in only one of the two.
     pub(super) fn differences(&self, other: &Self) -> BTreeSet<Pool> {
-        self.0.symmetric_difference(&other.0).cloned().collect()
-    }
-}
-
-impl ClusterView {
-    /// Whether the node came back within its grace period, and is still getting its items back. That may outlast the
-    /// period. A node that fails a load, or takes as long as a slow load, holds up balancing no further.
-    pub(crate) fn is_reloading(&self, id: NodeId) -> bool {
-        let is_recent = |last_id| !self.slow_loads().is_timed_out(last_id);
-        self.placement().meta.restarts.contains_key(&id)
-            && self.nodes().get(id).is_some_and(|node| node.is_running())
-            && self.arrivals().displaced(id).next().is_some()
-            && self.arrivals().came_up(id).is_some_and(is_recent)
-            && self.backoff().failed_on(id).next().is_none()
-            && !self.backoff().owners().any_failed_on(id)
+        let pools = self.pools.symmetric_difference(&other.pools);
+        pools.cloned().collect()
     }
 }

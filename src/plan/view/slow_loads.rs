@@ -30,12 +30,7 @@ impl SlowLoads {
     }
 
     pub(crate) fn timed_out(&self, load: &Assignment) -> bool {
-        self.is_timed_out(load.id.0)
-    }
-
-    /// Whether the id was given out longer ago than the timeout.
-    pub(super) fn is_timed_out(&self, id: u64) -> bool {
-        id <= self.timed_out_up_to
+        load.id.0 <= self.timed_out_up_to
     }
 
     /// A load is restarted only once. Otherwise one that simply takes long would never finish.

@@ -76,6 +76,17 @@ fn from_version_2_a_slow_load_that_has_ended_is_not_restarted_elsewhere() {
 }
 
 #[test]
+fn a_slow_successor_that_is_prepared_by_now_is_not_replaced() {
+    let mut log = Log::with_nodes(&["a", "b", "c"]);
+    log.own("a");
+    log.place(OWNER, "b");
+    log.report("b", Phase::Loading, Reported::Prepared);
+    let (item, node, reason) = (OWNER, log.id("c"), Reason::Slow);
+    assert!(!log.step(Step::Place { item, node, reason }));
+    assert_eq!(log.show(OWNER), ["a Releasing 1", "b Prepared"]);
+}
+
+#[test]
 fn the_next_owner_starts_from_the_checkpoint_committed_while_releasing() {
     let mut log = Log::with_nodes(&["a", "b"]);
     log.own("a");

@@ -138,14 +138,13 @@ impl Placement {
             })
     }
 
-    /// Whether an item that was to recover on `node` has a holder elsewhere by now: a standby has taken over, or a
+    /// Whether an item that was to recover on `node` is loaded elsewhere by now: a standby has taken over, or a
     /// slow load has ended.
     fn has_recovered(&self, id: CollectionId, item: Item, node: NodeId, reason: Reason) -> bool {
         matches!(reason, Reason::Recovery | Reason::Retry | Reason::Slow)
             && self.version() >= ClusterVersion::V2
-            && self.slot(id, item).is_some_and(|slot| {
-                slot.incoming().is_none() && slot.active().is_some_and(|a| a.node != node)
-            })
+            && (self.slot(id, item).and_then(Slot::target))
+                .is_some_and(|target| target.node != node && target.phase != Phase::Loading)
     }
 
     fn apply_step(&mut self, id: CollectionId, step: Step) -> Option<()> {
