@@ -185,7 +185,7 @@ impl World {
         self.leaders.stale_leader_percent = 50;
         self.workers.load_ms = self.pick(&[1..5, 1..200, 100..2000]).unwrap_or(1..5);
         if self.placement().version() > ClusterVersion::V1 && self.chance(40) {
-            self.start_random_traffic();
+            self.start_random_traffic(self.now() + options.duration);
         }
         if self.chance(ROLLS_PERCENT) {
             self.start_deploys(self.now() + options.duration);

@@ -65,8 +65,9 @@ impl World {
         self.after(interval, move |world| world.report_traffic(interval));
     }
 
-    /// Starts a skewed load. Depending on the seed it also drifts, or has bursts and wild reports.
-    pub fn start_random_traffic(&mut self) {
+    /// Starts a skewed load. Depending on the seed it also drifts, or has bursts and wild reports. Those stop at
+    /// `end`: one that became the steady load would dwarf every other item, and no move would be worth making.
+    pub fn start_random_traffic(&mut self, end: Duration) {
         self.configure(Setting::LoadHalfLifeMs(HALF_LIFE.as_millis() as u64));
         self.traffic.uses_memory = self.chance(60);
         let (seed, drifts, bursts) = (self.rng.random::<u64>(), self.chance(50), self.chance(50));
@@ -86,7 +87,7 @@ impl World {
             if bursts && draw(1, time.as_secs() / 10) < 0.05 {
                 cpu *= 5.0;
             }
-            if bursts && draw(2, time.as_secs()) < 0.005 {
+            if bursts && time < end && draw(2, time.as_secs()) < 0.005 {
                 cpu *= 1000.0;
             }
             Some(cpu * (0.92 + 0.16 * draw(3, time.as_secs())))

@@ -63,6 +63,28 @@ fn noisy(load: &Load, now: Duration) -> Option<f64> {
 }
 
 #[test]
+fn the_random_load_has_wild_reports_only_until_the_faults_end() {
+    let mut world = cluster(100.0);
+    let served = world
+        .traffic
+        .serving
+        .values()
+        .flat_map(|loads| loads.values());
+    let loads = Vec::from_iter(served.cloned());
+    let (end, mut wild_at) = (ms(100_000), BTreeSet::new());
+    for _ in 0..8 {
+        world.start_random_traffic(end);
+        let demand = world.traffic.demand.clone().unwrap();
+        let is_wild = |&time: &Duration| loads.iter().any(|load| demand(load, time) > Some(500.0));
+        wild_at.extend((0..200).map(Duration::from_secs).filter(is_wild));
+    }
+    assert!(
+        wild_at.last().is_some_and(|&time| time < end),
+        "{wild_at:?}"
+    );
+}
+
+#[test]
 fn steady_load_with_noise_moves_nothing_and_adds_no_log_entry() {
     let mut world = cluster(100.0);
     let start = world.mark();
