@@ -143,8 +143,9 @@ impl Placement {
     fn has_recovered(&self, id: CollectionId, item: Item, node: NodeId, reason: Reason) -> bool {
         matches!(reason, Reason::Recovery | Reason::Retry | Reason::Slow)
             && self.version() >= ClusterVersion::V2
-            && (self.slot(id, item).and_then(Slot::target))
-                .is_some_and(|target| target.node != node && target.phase != Phase::Loading)
+            && (self.slot(id, item).and_then(Slot::target)).is_some_and(|target| {
+                target.node != node && target.phase != Phase::Loading && !self.is_lost(target.node)
+            })
     }
 
     fn apply_step(&mut self, id: CollectionId, step: Step) -> Option<()> {
