@@ -225,11 +225,13 @@ impl Log {
     }
 
     fn place(&mut self, item: Item, node: &str) -> bool {
-        self.step(Step::Place {
-            item,
-            node: self.id(node),
-            reason: Reason::Unplaced,
-        })
+        let books = self.state.placement.collection_named(&books()).unwrap();
+        let reason = match books.slots.get(&item).and_then(|slot| slot.target()) {
+            Some(_) => Reason::Balance,
+            None => Reason::Unplaced,
+        };
+        let node = self.id(node);
+        self.step(Step::Place { item, node, reason })
     }
 
     /// `node` reports this status for each of its assignments in `phase`.

@@ -47,7 +47,7 @@ fn a_successor_that_fails_to_prepare_leaves_the_owner_alone() {
 
 #[test]
 fn a_recovery_is_skipped_if_a_standby_has_taken_over_since_it_was_planned() {
-    for reason in [Reason::Recovery, Reason::Retry] {
+    for reason in [Reason::Recovery, Reason::Retry, Reason::Unplaced] {
         let mut log = Log::with_standby(&["a", "b", "c"]);
         log.report("a", Phase::Serving, Reported::Failed("no disk".into()));
         assert_eq!(log.show(OWNER), ["b Warming"]);

@@ -60,7 +60,7 @@ impl Fixture {
         let steps = vec![Step::Place {
             item: Item::Owner { channel },
             node: NodeId(node),
-            reason: Reason::Unplaced,
+            reason: Reason::Balance,
         }];
         let plan = CollectionPlan {
             collection: BOOKS,

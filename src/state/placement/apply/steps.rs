@@ -141,7 +141,9 @@ impl Placement {
     /// Whether an item that was to recover on `node` is loaded elsewhere by now: a standby has taken over, or a
     /// slow load has ended.
     fn has_recovered(&self, id: CollectionId, item: Item, node: NodeId, reason: Reason) -> bool {
-        matches!(reason, Reason::Recovery | Reason::Retry | Reason::Slow)
+        // An owner is also unplaced after its checkpoint was set.
+        (matches!(reason, Reason::Recovery | Reason::Retry | Reason::Slow)
+            || (reason == Reason::Unplaced && item.is_owner()))
             && self.version() >= ClusterVersion::V2
             && (self.slot(id, item).and_then(Slot::target)).is_some_and(|target| {
                 target.node != node && target.phase != Phase::Loading && !self.is_lost(target.node)
