@@ -124,6 +124,7 @@ fn a_standby_that_cannot_catch_up_is_replaced() {
 }
 
 #[test]
+#[ignore = "builds release 1 from the git history"]
 fn workers_and_clients_of_release_1_see_no_standby() {
     let cluster = Cluster::start(1);
     cluster.run("config set join-window 0s");
