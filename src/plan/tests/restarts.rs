@@ -340,6 +340,30 @@ fn the_readers_of_ordinary_nodes_are_not_balanced_while_they_stand_in_for_a_stre
 }
 
 #[test]
+fn streaming_nodes_are_not_balanced_while_they_stand_in_for_an_ordinary_node() {
+    for (pinned, new_leader) in [(true, false), (true, true), (false, false)] {
+        let mut cluster = Cluster::of(2);
+        cluster.join_streaming("s1");
+        cluster.serve(C, 6, 1, [10; 6]);
+        if pinned {
+            cluster.pin(C, Selection::Reader(0), "s1", Some("w1"));
+            cluster.settle();
+        }
+        cluster.take_down("w1");
+        if new_leader {
+            cluster.new_leader();
+        }
+        cluster.placed.clear();
+        cluster.join_streaming("s2");
+        cluster.run_for(60 * SECOND);
+        let moved = moves(&cluster.placed, Kind::Reader);
+        assert_eq!(moved.is_empty(), pinned, "{moved:?}");
+        come_back(&mut cluster, "w1");
+        assert!(cluster.placement.totals(cluster.id("s2")).readers > 0);
+    }
+}
+
+#[test]
 fn readers_on_streaming_nodes_end_where_they_began() {
     let mut cluster = Cluster::of(2);
     cluster.each(["s1", "s2", "s3", "s4"], Cluster::join_streaming);

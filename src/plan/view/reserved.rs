@@ -8,6 +8,7 @@ use imbl::OrdMap;
 
 use super::cluster::ClusterView;
 use super::nodes::Pool;
+use crate::model::Kind;
 use crate::state::placement::{Node, NodeId};
 
 /// How long after its grace period a node that is back may still be loading its items.
@@ -20,6 +21,8 @@ pub(crate) struct ReservedPools {
     /// The nodes that are not ready at the end of their grace period. `None` once balancing has stopped waiting for
     /// one, so that it does not start again.
     reloads: OrdMap<NodeId, Option<Reload>>,
+    /// The results of [`needs_streaming_nodes`], which reads all of a node's items and so is called once in a restart.
+    needs_streaming: OrdMap<NodeId, bool>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -45,10 +48,26 @@ impl Reload {
     }
 }
 
+/// Whether a streaming node may have to take one of the node's readers, such as one that is pinned to an ordinary node.
+fn needs_streaming_nodes(view: &ClusterView, node: NodeId) -> bool {
+    let held = view.placement().held_by(node);
+    let held = held.map(|(_, held)| (held.collection, held.item));
+    held.chain(view.arrivals().displaced(node))
+        .filter(|(_, item)| item.kind() == Kind::Reader)
+        .filter_map(|(id, item)| {
+            view.placement()
+                .collection(id)?
+                .replicas
+                .get(&item.replica()?)
+        })
+        .any(|replica| !replica.rw_streaming.is_empty())
+}
+
 impl ReservedPools {
     pub(super) fn updated(&self, view: &ClusterView) -> Self {
         let meta = &view.placement().meta;
         let (mut pools, mut reloads) = (BTreeSet::new(), OrdMap::new());
+        let mut needs_streaming = OrdMap::new();
         for node in meta.restarts.keys().filter_map(|&id| view.nodes().get(id)) {
             if !meta.in_grace(node.id) {
                 let known = self.reloads.get(&node.id).copied();
@@ -59,10 +78,16 @@ impl ReservedPools {
                     continue;
                 }
             }
-            pools.extend(Pool::of(node));
+            let known = self.needs_streaming.get(&node.id).copied();
+            let streaming = known.unwrap_or_else(|| needs_streaming_nodes(view, node.id));
+            needs_streaming.insert(node.id, streaming);
+            pools.extend(Pool::of(node).chain(streaming.then_some(Pool::Streaming)));
         }
-        let pools = Arc::new(pools);
-        Self { pools, reloads }
+        Self {
+            pools: Arc::new(pools),
+            reloads,
+            needs_streaming,
+        }
     }
 
     /// A streaming node is in no group, but any group may have to take its readers meanwhile.
