@@ -62,6 +62,9 @@ fn solve(view: &mut ClusterView, pool: &Pool, sets: &mut [ItemSet], effort: Effo
             let to = known_destination(entry, &set.nodes);
             solved.changed |= record(view, set.collection, entry, to);
         }
+        if effort > Effort::Place {
+            view.ignored_mut().record(set);
+        }
     }
     let mut sets: Vec<_> = (sets.iter_mut())
         .filter(|set| !set.nodes.is_empty())
@@ -71,7 +74,7 @@ fn solve(view: &mut ClusterView, pool: &Pool, sets: &mut [ItemSet], effort: Effo
         return solved;
     }
 
-    let mut problem = Problem::new(view, pool, &sets);
+    let mut problem = Problem::new(view, pool, &sets, effort);
     let (mut groups, mut entry_indexes): (Vec<_>, Vec<_>) = sets
         .iter()
         .map(|set| problem.group(view, set, effort))
@@ -195,21 +198,27 @@ struct Problem {
 }
 
 impl Problem {
-    fn new(view: &ClusterView, pool: &Pool, sets: &[&mut ItemSet]) -> Self {
+    fn new(view: &ClusterView, pool: &Pool, sets: &[&mut ItemSet], effort: Effort) -> Self {
         let members = rules::pool_candidates(view, None, pool).preferred;
         let all = sets.iter().fold(members, |all, set| all.union(&set.nodes));
         let ids: Vec<_> = all.iter().collect();
         let mut indexes = vec![NO_NODE; view.nodes().id_bound()];
+        let objective = view.objective(pool);
+        // Placing moves nothing that is served, so it need only leave out its own sets' items, which `group` does.
+        let ignored = |id| match effort {
+            Effort::Place => 0,
+            _ => view.ignored().weight(objective, pool.kind(), id),
+        };
         let nodes = (0..).zip(&ids).map(|(index, &id)| {
             indexes[id.0 as usize] = index;
             balance::Node {
                 capacity: view.nodes().capacity(id),
-                background: view.weight(pool, id),
+                background: view.weight(pool, id).saturating_sub(ignored(id)),
                 room: rules::room(view, id),
             }
         });
         Self {
-            objective: view.objective(pool),
+            objective,
             nodes: nodes.collect(),
             resources: Resources::default(),
             zones: (*pool == Pool::Owners && view.zones().are_several()).then(|| {
@@ -330,7 +339,8 @@ impl Problem {
         for (index, entry) in set.entries.iter().enumerate() {
             let retried = effort > Effort::Place && entry.reason_to_move() == Some(Reason::Retry);
             let item = self.item(entry, &set.nodes, effort).filter(|_| !retried);
-            if item.is_some() || retried || entry.needs == Requirement::Ignore {
+            let ignored = effort == Effort::Place && entry.needs == Requirement::Ignore;
+            if item.is_some() || retried || ignored {
                 self.remove_from_background(entry, item.is_some());
             }
             let Some(item) = item else { continue };

@@ -367,6 +367,9 @@ impl Invalidation<'_> {
         let failed = old.failure != new.failure;
         let target = |slot: &Slot| slot.target().map(|target| (target.id, target.node));
         let retargeted = target(old) != target(new);
+        if retargeted {
+            self.view.ignored_mut().remove(id, item);
+        }
         if (failed || retargeted) && self.view.moves().get(id, item).is_some() {
             self.view.moves_mut().set(id, item, None);
             return own_kind;

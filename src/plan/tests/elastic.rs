@@ -4,7 +4,7 @@ use super::cluster::*;
 use super::standbys::set_standbys;
 use crate::model::change::{Change, Selection};
 use crate::model::{Kind, Properties};
-use crate::plan::Subject;
+use crate::plan::{Limits, Planner, Subject};
 use crate::state::placement::{Item, Reason};
 
 pub(super) fn make_elastic(collection: &str, auto_split: bool) -> Change {
@@ -133,6 +133,32 @@ fn a_child_that_cannot_be_prepared_costs_its_parent_nothing_and_is_explained() {
         ),
         (before, 3)
     );
+}
+
+#[test]
+fn other_collections_come_to_rest_beside_splits_that_cannot_end() {
+    let mut cluster = elastic(1, 4);
+    // A round has one batch, so that its moves start before the next could cancel them.
+    cluster.planner = Planner::with_limits(Limits {
+        round_items: 1,
+        ..Limits::default()
+    });
+    cluster.each(["pinned", "free"], |cluster, name| cluster.create(name, 1));
+    cluster.settle();
+    cluster.pause_balance(None);
+    cluster.join("w2");
+    cluster.pin("pinned", Selection::All, "w1", Some("w2"));
+    cluster.stall_loads(|_, load| load.channel >= 4);
+    (0..4).for_each(|channel| cluster.split(channel));
+    cluster.run_for(10 * SECOND);
+    // Each node has five owners, and w1 has the four parents too.
+    assert_eq!(cluster.counts(Kind::Owner), [9, 5]);
+
+    cluster.placed.clear();
+    cluster.change(Change::ResumeBalance);
+    // Each time, the periodic check has one of the collections balanced by itself.
+    (0..9).for_each(|_| cluster.run_for(10 * SECOND));
+    assert!(cluster.placed.is_empty(), "{:?}", cluster.placed);
 }
 
 #[test]

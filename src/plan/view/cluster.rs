@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::arrivals::Arrivals;
 use super::backoff::LoadBackoff;
 use super::health::{HealthChange, NodeHealth};
+use super::ignored::IgnoredItems;
 use super::lost_zones::LostZones;
 use super::moves::PendingMoves;
 use super::nodes::{NodeIndex, Pool};
@@ -41,6 +42,7 @@ pub(crate) struct ClusterView {
     standbys: StandbyProgress,
     moves: PendingMoves,
     replica_totals: ReplicaTotals,
+    ignored: IgnoredItems,
     arrivals: Arrivals,
     usage: UsageIndex,
     relief: Relief,
@@ -170,6 +172,14 @@ impl ClusterView {
 
     pub(crate) fn replica_totals_mut(&mut self) -> &mut ReplicaTotals {
         &mut self.replica_totals
+    }
+
+    pub(crate) fn ignored(&self) -> &IgnoredItems {
+        &self.ignored
+    }
+
+    pub(crate) fn ignored_mut(&mut self) -> &mut IgnoredItems {
+        &mut self.ignored
     }
 
     pub(crate) fn arrivals(&self) -> &Arrivals {

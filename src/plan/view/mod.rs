@@ -5,6 +5,7 @@ mod backoff;
 mod cluster;
 mod crashes;
 mod health;
+mod ignored;
 mod lost_zones;
 mod moves;
 mod nodes;
