@@ -61,9 +61,12 @@ fn solve(view: &mut ClusterView, pool: &Pool, sets: &mut [ItemSet], effort: Effo
             }
             let to = known_destination(entry, &set.nodes);
             solved.changed |= record(view, set.collection, entry, to);
-        }
-        if effort > Effort::Place {
-            view.ignored_mut().record(set);
+            // Any check forgets an item that stays after all, since balancing may skip its collection.
+            if entry.needs != Requirement::Ignore {
+                view.ignored_mut().remove(set.collection, entry.item);
+            } else if effort > Effort::Place {
+                view.ignored_mut().insert(set.collection, entry);
+            }
         }
     }
     let mut sets: Vec<_> = (sets.iter_mut())

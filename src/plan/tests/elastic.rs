@@ -4,7 +4,10 @@ use super::cluster::*;
 use super::standbys::set_standbys;
 use crate::model::change::{Change, Selection};
 use crate::model::{Kind, Properties};
-use crate::plan::{Limits, Planner, Subject};
+use crate::plan::balance::{Effort, Objective};
+use crate::plan::check::{self, Requirement};
+use crate::plan::view::{ClusterView, Pool};
+use crate::plan::{Limits, Planner, Subject, assign};
 use crate::state::placement::{Item, Reason};
 
 pub(super) fn make_elastic(collection: &str, auto_split: bool) -> Change {
@@ -159,6 +162,26 @@ fn other_collections_come_to_rest_beside_splits_that_cannot_end() {
     // Each time, the periodic check has one of the collections balanced by itself.
     (0..9).for_each(|_| cluster.run_for(10 * SECOND));
     assert!(cluster.placed.is_empty(), "{:?}", cluster.placed);
+}
+
+#[test]
+fn an_item_that_stays_after_all_counts_again_before_its_collection_is_balanced() {
+    let mut cluster = Cluster::of(1);
+    cluster.create(C, 2);
+    cluster.settle();
+    let mut view = ClusterView::of(&cluster.placement);
+    let mut solve = |effort, is_going| {
+        let mut sets = check::items(&view, cluster.collection(C), Kind::Owner).sets;
+        if is_going {
+            sets[0].entries[0].needs = Requirement::Ignore;
+        }
+        assign::plan_moves(&mut view, &Pool::Owners, &mut sets, effort);
+        (view.ignored()).weight(Objective::COUNTS, Kind::Owner, cluster.id("w1"))
+    };
+    assert_eq!(solve(Effort::Group, true), 1);
+    assert_eq!(solve(Effort::Group, true), 1);
+    assert_eq!(solve(Effort::Place, true), 1);
+    assert_eq!(solve(Effort::Place, false), 0);
 }
 
 #[test]

@@ -1,11 +1,11 @@
-//! The items that are about to go, such as the parent of a split. Balancing leaves them out of the nodes' totals whichever
-//! collections it solves together. Otherwise one batch would undo the moves of another for as long as such an item lasts.
+//! The items that are about to go, such as the parent of a split. Balancing leaves them out of the nodes' counts and rows,
+//! whichever collections it solves together. Otherwise one batch would undo another's moves while such an item lasts.
 
 use imbl::OrdMap;
 
 use crate::model::Kind;
 use crate::plan::balance::Objective;
-use crate::plan::check::{ItemSet, Requirement};
+use crate::plan::check::Entry;
 use crate::state::placement::{CollectionId, Item, NodeId};
 
 /// As of each collection's last balancing.
@@ -23,20 +23,15 @@ impl IgnoredItems {
         if objective.by_rows { rows } else { count }
     }
 
-    pub(crate) fn record(&mut self, set: &ItemSet) {
-        for entry in &set.entries {
-            self.remove(set.collection, entry.item);
-            if let (Requirement::Ignore, Some(node)) = (&entry.needs, entry.target) {
-                let rows = entry.rows.max(1);
-                self.items
-                    .insert((set.collection, entry.item), (node, rows));
-                let total = self.totals.entry((entry.item.kind(), node)).or_default();
-                *total = (total.0 + 1, total.1 + rows);
-            }
-        }
+    pub(crate) fn insert(&mut self, id: CollectionId, entry: &Entry) {
+        self.remove(id, entry.item);
+        let Some(node) = entry.target else { return };
+        let rows = entry.rows.max(1);
+        self.items.insert((id, entry.item), (node, rows));
+        let total = self.totals.entry((entry.item.kind(), node)).or_default();
+        *total = (total.0 + 1, total.1 + rows);
     }
 
-    /// Call when the item's target changes.
     pub(crate) fn remove(&mut self, id: CollectionId, item: Item) {
         if self.items.is_empty() {
             return;
