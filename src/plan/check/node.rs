@@ -9,7 +9,7 @@ use super::serving::{is_complete, is_served_elsewhere, siblings};
 use super::spread::Spread;
 use crate::model::{Amounts, Kind, ReplicaId};
 use crate::plan::rules;
-use crate::plan::view::ClusterView;
+use crate::plan::view::{ClusterView, Pool};
 use crate::state::placement::{
     Assignment, Collection, Item, Node, NodeId, NodeSet, Phase, Reason, Replica, Slot, Step,
 };
@@ -121,7 +121,9 @@ pub(crate) fn release_stuck<'a>(
     for (replica, stuck) in by_replica {
         let draining = |stuck: &StuckItem| !view.nodes().staying().contains(stuck.node);
         let Some(replica) = replica.and_then(|replica| collection.replicas.get(&replica)) else {
-            if view.health().unreachable_for_owners().is_empty() {
+            if view.health().unreachable_for_owners().is_empty()
+                && !may_yet_report(view, view.nodes().members(&Pool::Owners))
+            {
                 let stranded = stuck.iter().filter(|stuck| draining(stuck));
                 stranded.for_each(|stuck| result.strand(stuck));
             }
@@ -146,6 +148,7 @@ pub(crate) fn release_stuck<'a>(
         // A zone that can be lost stays so, unless the replica has no zone left to go to.
         let has_zone = !replica.rw.is_empty() || is_being_given_a_zone(view, collection, replica);
         let mut spread = Spread::of(view, collection).filter(|_| has_zone);
+        let waits = may_yet_report(view, &replica.rw.union(&replica.rw_streaming));
         let mut channels = BTreeMap::new();
         for stuck in stuck.iter().filter(must_go) {
             let channel = stuck.item.channel();
@@ -163,12 +166,19 @@ pub(crate) fn release_stuck<'a>(
                     item: stuck.item,
                     reason: Reason::NoTarget,
                 });
-            } else if draining(stuck) {
+            } else if draining(stuck) && !waits {
                 result.strand(stuck);
             }
         }
     }
     result
+}
+
+/// Whether one of `nodes` takes work and is unreachable. Nothing else waits for a node that keeps dying, but it is the
+/// last resort, and within a lease it reports or is dead.
+fn may_yet_report(view: &ClusterView, nodes: &NodeSet) -> bool {
+    let unreachable = nodes.intersection(view.health().unreachable());
+    unreachable.intersection_len(view.nodes().working()) > 0
 }
 
 /// Whether a sibling is emptying a node that `replica`, which has none that takes work, will get.

@@ -6,8 +6,8 @@ use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
 use super::cluster::*;
-use crate::model::change::{NodeAction, Selection};
-use crate::model::{ClusterVersion, Kind};
+use crate::model::change::{Change, NodeAction, Selection};
+use crate::model::{ClusterVersion, Kind, Properties};
 use crate::plan::Subject;
 
 /// `c` is served in group `a` by w1 and w2, and `other` in group `b` by w3 and w4.
@@ -153,6 +153,39 @@ fn a_node_that_keeps_dying_is_the_last_resort() {
     cluster.serve(C, 2, 1, []);
     crash(&mut cluster, "w1", 5, SECOND);
     assert_eq!(cluster.counts(Kind::Owner), [2]);
+}
+
+#[test]
+fn a_stop_waits_for_its_last_resort_to_report_or_die() {
+    for (has_owners, reports) in [(true, true), (true, false), (false, true), (false, false)] {
+        let mut cluster = Cluster::of(2);
+        let properties = Properties {
+            owners: Some(has_owners),
+            ..Properties::default()
+        };
+        cluster.change(Change::CreateCollection {
+            name: named(C),
+            channels: 2,
+            properties,
+        });
+        if !has_owners {
+            cluster.load(C, 1, &[]);
+        }
+        cluster.settle();
+        crash(&mut cluster, "w2", 5, SECOND);
+        cluster.disconnect("w2");
+        cluster.stop("w1");
+        cluster.run_for(2 * SECOND);
+        let is_stranded = |cluster: &Cluster| cluster.planner_state().is_stranded(cluster.id("w1"));
+        assert!(!is_stranded(&cluster));
+        match reports {
+            true => cluster.reconnect_all(),
+            false => cluster.kill("w2"),
+        }
+        cluster.run_for(SECOND);
+        assert_eq!(cluster.held("w2"), if reports { 2 } else { 0 });
+        assert_eq!(is_stranded(&cluster), !reports);
+    }
 }
 
 #[test]
