@@ -61,11 +61,10 @@ fn solve(view: &mut ClusterView, pool: &Pool, sets: &mut [ItemSet], effort: Effo
             }
             let to = known_destination(entry, &set.nodes);
             solved.changed |= record(view, set.collection, entry, to);
-            // Any check forgets an item that stays after all, since balancing may skip its collection.
-            if entry.needs != Requirement::Ignore {
-                view.ignored_mut().remove(set.collection, entry.item);
-            } else if effort > Effort::Place {
-                view.ignored_mut().insert(set.collection, entry);
+            // At any effort, since balancing may skip this collection, or reach it after others.
+            match entry.needs {
+                Requirement::Ignore => view.ignored_mut().insert(set.collection, entry),
+                _ => view.ignored_mut().remove(set.collection, entry.item),
             }
         }
     }

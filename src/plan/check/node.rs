@@ -175,7 +175,7 @@ pub(crate) fn release_stuck<'a>(
 }
 
 /// Whether one of `nodes` takes work and is unreachable. Nothing else waits for a node that keeps dying, but it is the
-/// last resort, and within a lease it reports or is dead.
+/// last resort. The stopping worker's drain timeout bounds the wait.
 fn may_yet_report(view: &ClusterView, nodes: &NodeSet) -> bool {
     let unreachable = nodes.intersection(view.health().unreachable());
     unreachable.intersection_len(view.nodes().working()) > 0

@@ -165,7 +165,7 @@ fn other_collections_come_to_rest_beside_splits_that_cannot_end() {
 }
 
 #[test]
-fn an_item_that_stays_after_all_counts_again_before_its_collection_is_balanced() {
+fn any_check_finds_whether_an_item_is_about_to_go() {
     let mut cluster = Cluster::of(1);
     cluster.create(C, 2);
     cluster.settle();
@@ -178,9 +178,8 @@ fn an_item_that_stays_after_all_counts_again_before_its_collection_is_balanced()
         assign::plan_moves(&mut view, &Pool::Owners, &mut sets, effort);
         (view.ignored()).weight(Objective::COUNTS, Kind::Owner, cluster.id("w1"))
     };
-    assert_eq!(solve(Effort::Group, true), 1);
-    assert_eq!(solve(Effort::Group, true), 1);
     assert_eq!(solve(Effort::Place, true), 1);
+    assert_eq!(solve(Effort::Group, true), 1);
     assert_eq!(solve(Effort::Place, false), 0);
 }
 

@@ -8,7 +8,7 @@ use crate::plan::balance::Objective;
 use crate::plan::check::Entry;
 use crate::state::placement::{CollectionId, Item, NodeId};
 
-/// As of each collection's last balancing.
+/// As of each collection's last check.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct IgnoredItems {
     /// Each one's node, and its rows or at least 1.
