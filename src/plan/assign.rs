@@ -61,11 +61,6 @@ fn solve(view: &mut ClusterView, pool: &Pool, sets: &mut [ItemSet], effort: Effo
             }
             let to = known_destination(entry, &set.nodes);
             solved.changed |= record(view, set.collection, entry, to);
-            // At any effort, since balancing may skip this collection, or reach it after others.
-            match entry.needs {
-                Requirement::Ignore => view.ignored_mut().insert(set.collection, entry),
-                _ => view.ignored_mut().remove(set.collection, entry.item),
-            }
         }
     }
     let mut sets: Vec<_> = (sets.iter_mut())
@@ -134,7 +129,7 @@ fn known_destination(entry: &Entry, nodes: &NodeSet) -> Option<(NodeId, Reason)>
     }
 }
 
-/// Sets or removes the entry's pending move. Returns whether that changed it.
+/// Sets or removes the entry's pending move, and notes whether it is ignored. Returns whether the move changed.
 fn record(
     view: &mut ClusterView,
     id: CollectionId,
@@ -155,6 +150,11 @@ fn record(
         let collection = view.placement().collection(id);
         let uses = collection.and_then(|collection| view.uses(collection, entry.item));
         view.moves_mut().weigh(id, entry.item, uses);
+    }
+    // At any effort, since balancing may skip this collection, or reach it after others.
+    match entry.is_ignored() {
+        true => view.ignored_mut().insert(id, entry),
+        false => view.ignored_mut().remove(id, entry.item),
     }
     changed
 }
@@ -339,10 +339,11 @@ impl Problem {
         }
         let mut entry_indexes = Vec::with_capacity(set.entries.len());
         for (index, entry) in set.entries.iter().enumerate() {
-            let retried = effort > Effort::Place && entry.reason_to_move() == Some(Reason::Retry);
-            let item = self.item(entry, &set.nodes, effort).filter(|_| !retried);
-            let ignored = effort == Effort::Place && entry.needs == Requirement::Ignore;
-            if item.is_some() || retried || ignored {
+            if effort > Effort::Place && entry.is_ignored() {
+                continue;
+            }
+            let item = self.item(entry, &set.nodes, effort);
+            if item.is_some() || entry.needs == Requirement::Ignore {
                 self.remove_from_background(entry, item.is_some());
             }
             let Some(item) = item else { continue };

@@ -367,7 +367,9 @@ impl Invalidation<'_> {
         let failed = old.failure != new.failure;
         let target = |slot: &Slot| slot.target().map(|target| (target.id, target.node));
         let retargeted = target(old) != target(new);
-        if retargeted {
+        // A retry was ignored on its node when it was planned, and no check follows its start.
+        let is_retry = new.failure.is_some() && new.active().is_none() && new.target().is_some();
+        if retargeted && !is_retry {
             self.view.ignored_mut().remove(id, item);
         }
         if (failed || retargeted) && self.view.moves().get(id, item).is_some() {

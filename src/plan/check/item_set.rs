@@ -86,6 +86,11 @@ impl Entry {
         self.pending.map(|pending| pending.node).or(self.target)
     }
 
+    /// Whether balancing leaves it out: it is about to go, or nothing holds it and its next load is likely to fail too.
+    pub(crate) fn is_ignored(&self) -> bool {
+        self.needs == Requirement::Ignore || (self.failed && self.stuck_on.is_none())
+    }
+
     /// Why it has to go to a node of the solver's choice, if it does.
     pub(crate) fn reason_to_move(&self) -> Option<Reason> {
         match self.needs {

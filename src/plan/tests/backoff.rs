@@ -7,8 +7,9 @@ use rand::{Rng, SeedableRng};
 
 use super::cluster::*;
 use crate::model::change::{Change, NodeAction, Selection};
+use crate::model::protocol::Load;
 use crate::model::{ClusterVersion, Kind, Properties};
-use crate::plan::Subject;
+use crate::plan::{Limits, Planner, Subject};
 
 /// `c` is served in group `a` by w1 and w2, and `other` in group `b` by w3 and w4.
 fn two_groups() -> Cluster {
@@ -380,5 +381,33 @@ fn a_new_leader_moves_nothing_once_moves_that_had_failed_have_succeeded() {
         cluster.new_leader();
         let placed = cluster.settle();
         assert!(placed.is_empty(), "with seed {seed}: {placed:?}");
+    }
+}
+
+#[test]
+fn other_collections_come_to_rest_beside_an_owner_that_fails_slowly() {
+    let is_failing = |_: &str, load: &Load| load.collection.to_string() == "failing";
+    for (others, round_items) in [(11, 1), (11, 1000), (10, 1), (3, 1), (3, 1000)] {
+        let mut cluster = Cluster::of(2);
+        cluster.planner = Planner::with_limits(Limits {
+            round_items,
+            ..Limits::default()
+        });
+        (0..others).for_each(|n| cluster.create(&format!("c{n}"), 1));
+        cluster.settle();
+        cluster.placed.clear();
+        cluster.fail_loads(is_failing);
+        cluster.create("failing", 1);
+        for _ in 0..8 {
+            cluster.stall_loads(is_failing);
+            // Each time, the periodic check has some collections balanced by themselves.
+            (0..5).for_each(|_| cluster.run_for(10 * SECOND));
+            cluster.stall_loads(|_, _| false);
+            cluster.report();
+        }
+        let (moved, tried): (Vec<_>, Vec<_>) =
+            (cluster.placed.iter()).partition(|placed| placed.from.is_some());
+        assert!(tried.len() >= 4, "{tried:?}");
+        assert!(moved.len() <= 2, "{others}, {round_items}: {moved:?}");
     }
 }

@@ -1,5 +1,6 @@
-//! The items that are about to go, such as the parent of a split. Balancing leaves them out of the nodes' counts and rows,
-//! whichever collections it solves together. Otherwise one batch would undo another's moves while such an item lasts.
+//! The items that are about to go, such as the parent of a split, or that keep failing to load. Balancing leaves them
+//! out of the nodes' counts and rows, whichever collections it solves together. Otherwise one batch would undo another's
+//! moves while such an item lasts.
 
 use imbl::OrdMap;
 
@@ -25,7 +26,7 @@ impl IgnoredItems {
 
     pub(crate) fn insert(&mut self, id: CollectionId, entry: &Entry) {
         self.remove(id, entry.item);
-        let Some(node) = entry.target else { return };
+        let Some(node) = entry.planned() else { return };
         let rows = entry.rows.max(1);
         self.items.insert((id, entry.item), (node, rows));
         let total = self.totals.entry((entry.item.kind(), node)).or_default();
