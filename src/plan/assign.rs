@@ -152,9 +152,11 @@ fn record(
         view.moves_mut().weigh(id, entry.item, uses);
     }
     // At any effort, since balancing may skip this collection, or reach it after others.
-    match entry.is_ignored() {
-        true => view.ignored_mut().insert(id, entry),
-        false => view.ignored_mut().remove(id, entry.item),
+    let (item, is_ignored) = (entry.item, entry.is_ignored());
+    view.moves_mut().set_ignored(id, item, is_ignored);
+    match entry.target.filter(|_| is_ignored && planned.is_none()) {
+        Some(node) => view.ignored_mut().insert(id, item, node, entry.rows),
+        None => view.ignored_mut().remove(id, item),
     }
     changed
 }
@@ -209,7 +211,7 @@ impl Problem {
         // Placing moves nothing that is served, so it need only leave out its own sets' items, which `group` does.
         let ignored = |id| match effort {
             Effort::Place => 0,
-            _ => view.ignored().weight(objective, pool.kind(), id),
+            _ => view.ignored_weight(pool, id),
         };
         let nodes = (0..).zip(&ids).map(|(index, &id)| {
             indexes[id.0 as usize] = index;

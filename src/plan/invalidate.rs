@@ -367,10 +367,8 @@ impl Invalidation<'_> {
         let failed = old.failure != new.failure;
         let target = |slot: &Slot| slot.target().map(|target| (target.id, target.node));
         let retargeted = target(old) != target(new);
-        // A retry was ignored on its node when it was planned, and no check follows its start.
-        let is_retry = new.failure.is_some() && new.active().is_none() && new.target().is_some();
-        if retargeted && !is_retry {
-            self.view.ignored_mut().remove(id, item);
+        if retargeted {
+            self.target_changed(id, item, new);
         }
         if (failed || retargeted) && self.view.moves().get(id, item).is_some() {
             self.view.moves_mut().set(id, item, None);
@@ -394,6 +392,18 @@ impl Invalidation<'_> {
             work = work | Work::READERS;
         }
         work
+    }
+
+    /// The item counts on its new target, unless this is a retry. No check follows the start of one.
+    fn target_changed(&mut self, id: CollectionId, item: Item, slot: &Slot) {
+        let is_retry = slot.failure.is_some() && slot.active().is_none();
+        let Some(target) = slot.target().filter(|_| is_retry) else {
+            return self.view.ignored_mut().remove(id, item);
+        };
+        let collection = self.view.placement().collection(id);
+        let segment = collection.and_then(|collection| collection.segment(item));
+        let rows = segment.map_or(0, |segment| segment.rows);
+        self.view.ignored_mut().insert(id, item, target.node, rows);
     }
 }
 

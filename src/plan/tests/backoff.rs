@@ -9,6 +9,7 @@ use super::cluster::*;
 use crate::model::change::{Change, NodeAction, Selection};
 use crate::model::protocol::Load;
 use crate::model::{ClusterVersion, Kind, Properties};
+use crate::plan::view::Pool;
 use crate::plan::{Limits, Planner, Subject};
 
 /// `c` is served in group `a` by w1 and w2, and `other` in group `b` by w3 and w4.
@@ -410,4 +411,34 @@ fn other_collections_come_to_rest_beside_an_owner_that_fails_slowly() {
         assert!(tried.len() >= 4, "{tried:?}");
         assert!(moved.len() <= 2, "{others}, {round_items}: {moved:?}");
     }
+}
+
+#[test]
+fn retries_that_never_start_leave_no_trace_in_the_totals() {
+    let mut cluster = Cluster::of(1);
+    cluster.create(C, 1);
+    cluster.settle();
+    cluster.set("max-loads-per-node", "2");
+    let waiting_and_ignored = |cluster: &Cluster| {
+        let state = cluster.planner_state();
+        let service = state.of_collection(cluster.collection(C));
+        let ignored = service
+            .view()
+            .ignored_weight(&Pool::Owners, cluster.id("w1"));
+        (service.moves_waiting(), ignored)
+    };
+    let failing = named("failing");
+    cluster.fail_loads(|_, _| true);
+    cluster.create("failing", 12);
+    cluster.run_for(Duration::ZERO);
+    cluster.stall_loads(|_, _| true);
+    cluster.run_for(10 * SECOND);
+    let (waiting, ignored) = waiting_and_ignored(&cluster);
+    assert!(waiting >= 10, "{}", cluster.dump());
+    assert_eq!(ignored, 12);
+
+    cluster.change(Change::DropCollection { name: failing });
+    cluster.stall_loads(|_, _| false);
+    cluster.settle();
+    assert_eq!(waiting_and_ignored(&cluster), (0, 0));
 }

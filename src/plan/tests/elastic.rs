@@ -4,7 +4,7 @@ use super::cluster::*;
 use super::standbys::set_standbys;
 use crate::model::change::{Change, Selection};
 use crate::model::{Kind, Properties};
-use crate::plan::balance::{Effort, Objective};
+use crate::plan::balance::Effort;
 use crate::plan::check::{self, Requirement};
 use crate::plan::view::{ClusterView, Pool};
 use crate::plan::{Limits, Planner, Subject, assign};
@@ -176,7 +176,7 @@ fn any_check_finds_whether_an_item_is_about_to_go() {
             sets[0].entries[0].needs = Requirement::Ignore;
         }
         assign::plan_moves(&mut view, &Pool::Owners, &mut sets, effort);
-        (view.ignored()).weight(Objective::COUNTS, Kind::Owner, cluster.id("w1"))
+        view.ignored_weight(&Pool::Owners, cluster.id("w1"))
     };
     assert_eq!(solve(Effort::Place, true), 1);
     assert_eq!(solve(Effort::Group, true), 1);

@@ -42,6 +42,7 @@ pub(crate) struct ClusterView {
     standbys: StandbyProgress,
     moves: PendingMoves,
     replica_totals: ReplicaTotals,
+    /// The ignored items that have no pending move, each on its target. A change of target removes one.
     ignored: IgnoredItems,
     arrivals: Arrivals,
     usage: UsageIndex,
@@ -174,10 +175,6 @@ impl ClusterView {
         &mut self.replica_totals
     }
 
-    pub(crate) fn ignored(&self) -> &IgnoredItems {
-        &self.ignored
-    }
-
     pub(crate) fn ignored_mut(&mut self) -> &mut IgnoredItems {
         &mut self.ignored
     }
@@ -245,6 +242,12 @@ impl ClusterView {
                 .saturating_add_signed(delta.rows + delta.empty_segments),
             Kind::Segment => totals.segments.saturating_add_signed(delta.segments),
         }
+    }
+
+    /// The part of [`Self::weight`] that balancing leaves out.
+    pub(crate) fn ignored_weight(&self, pool: &Pool, node: NodeId) -> u64 {
+        let weight = |items: &IgnoredItems| items.weight(self.objective(pool), pool.kind(), node);
+        weight(&self.ignored) + weight(self.moves.ignored())
     }
 }
 

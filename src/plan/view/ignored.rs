@@ -6,10 +6,8 @@ use imbl::OrdMap;
 
 use crate::model::Kind;
 use crate::plan::balance::Objective;
-use crate::plan::check::Entry;
 use crate::state::placement::{CollectionId, Item, NodeId};
 
-/// As of each collection's last check.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct IgnoredItems {
     /// Each one's node, and its rows or at least 1.
@@ -24,12 +22,11 @@ impl IgnoredItems {
         if objective.by_rows { rows } else { count }
     }
 
-    pub(crate) fn insert(&mut self, id: CollectionId, entry: &Entry) {
-        self.remove(id, entry.item);
-        let Some(node) = entry.planned() else { return };
-        let rows = entry.rows.max(1);
-        self.items.insert((id, entry.item), (node, rows));
-        let total = self.totals.entry((entry.item.kind(), node)).or_default();
+    pub(crate) fn insert(&mut self, id: CollectionId, item: Item, node: NodeId, rows: u64) {
+        self.remove(id, item);
+        let rows = rows.max(1);
+        self.items.insert((id, item), (node, rows));
+        let total = self.totals.entry((item.kind(), node)).or_default();
         *total = (total.0 + 1, total.1 + rows);
     }
 

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use imbl::{OrdMap, OrdSet};
 
+use super::ignored::IgnoredItems;
 use crate::model::{Amounts, Kind};
 use crate::state::placement::{CollectionId, Item, NodeId, Reason};
 
@@ -92,6 +93,8 @@ pub(crate) struct PendingMoves {
     /// What each move's item used when it was last weighed, and the sums of that.
     uses: OrdMap<(CollectionId, Item), Amounts>,
     flows: OrdMap<NodeId, Flow>,
+    /// The moves of ignored items, each on its destination.
+    ignored: IgnoredItems,
 }
 
 impl PendingMoves {
@@ -123,6 +126,7 @@ impl PendingMoves {
         }
         self.suspend(id, item);
         self.weigh(id, item, None);
+        self.ignored.remove(id, item);
         let moves = Arc::make_mut(self.moves.entry(id).or_default());
         let old = match new {
             Some(new) => moves.insert(item, new),
@@ -134,6 +138,18 @@ impl PendingMoves {
         old.inspect(|&old| self.count(item, old, -1));
         new.inspect(|&new| self.count(item, new, 1));
         self.resume(id, item);
+    }
+
+    pub(super) fn ignored(&self) -> &IgnoredItems {
+        &self.ignored
+    }
+
+    /// Sets whether balancing leaves out the item's pending move. [`Self::set`] forgets that.
+    pub(crate) fn set_ignored(&mut self, id: CollectionId, item: Item, is_ignored: bool) {
+        match is_ignored.then(|| self.get(id, item)).flatten() {
+            Some(planned) => self.ignored.insert(id, item, planned.node, planned.rows),
+            None => self.ignored.remove(id, item),
+        }
     }
 
     pub(crate) fn flow(&self, node: NodeId) -> &Flow {
