@@ -108,6 +108,8 @@ impl<'a> ItemEvaluator<'a> {
                     }
                 }
                 _ if entry.failed && active.is_none() => Requirement::Ignore,
+                // Most owners load, and so fail, only after their grant.
+                Phase::Granted if entry.failed => Requirement::Ignore,
                 _ if attempts.is_some_and(|attempts| attempts.balance_at > now) => {
                     Requirement::Stay(Mobility::Fixed)
                 }

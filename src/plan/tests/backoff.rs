@@ -387,8 +387,12 @@ fn a_new_leader_moves_nothing_once_moves_that_had_failed_have_succeeded() {
 
 #[test]
 fn other_collections_come_to_rest_beside_an_owner_that_fails_slowly() {
-    let is_failing = |_: &str, load: &Load| load.collection.to_string() == "failing";
-    for (others, round_items) in [(11, 1), (11, 1000), (10, 1), (3, 1), (3, 1000)] {
+    let sizes = [(11, 1), (11, 1000), (10, 1), (3, 1), (3, 1000)];
+    let cases = [false, true].map(|after_grant| sizes.map(|size| (after_grant, size)));
+    for (after_grant, (others, round_items)) in cases.concat() {
+        let is_failing = move |_: &str, load: &Load| {
+            load.collection == named("failing") && load.token.is_some() == after_grant
+        };
         let mut cluster = Cluster::of(2);
         cluster.planner = Planner::with_limits(Limits {
             round_items,
@@ -398,6 +402,7 @@ fn other_collections_come_to_rest_beside_an_owner_that_fails_slowly() {
         cluster.settle();
         cluster.placed.clear();
         cluster.fail_loads(is_failing);
+        cluster.fail_granted(is_failing);
         cluster.create("failing", 1);
         for _ in 0..8 {
             cluster.stall_loads(is_failing);
@@ -409,7 +414,10 @@ fn other_collections_come_to_rest_beside_an_owner_that_fails_slowly() {
         let (moved, tried): (Vec<_>, Vec<_>) =
             (cluster.placed.iter()).partition(|placed| placed.from.is_some());
         assert!(tried.len() >= 4, "{tried:?}");
-        assert!(moved.len() <= 2, "{others}, {round_items}: {moved:?}");
+        assert!(
+            moved.len() <= 2,
+            "{after_grant}, {others}, {round_items}: {moved:?}"
+        );
     }
 }
 

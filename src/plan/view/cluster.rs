@@ -42,7 +42,7 @@ pub(crate) struct ClusterView {
     standbys: StandbyProgress,
     moves: PendingMoves,
     replica_totals: ReplicaTotals,
-    /// The ignored items that have no pending move, each on its target. A change of target removes one.
+    /// The ignored items that have no pending move, each on its present target.
     ignored: IgnoredItems,
     arrivals: Arrivals,
     usage: UsageIndex,
