@@ -104,10 +104,17 @@ impl Store {
                 }
             }
             Some(VERSIONS) => {
-                self.insert(cbor::decode::<StoredVersion>(value)?.at(decode_key(key)?))
+                let seq = decode_key(key)?;
+                if self.log.contains(seq) {
+                    return Err(Error::internal("two records are for one change of a key"));
+                }
+                self.insert(cbor::decode::<StoredVersion>(value)?.at(seq))
             }
             Some(LEASES) => {
-                self.leases.insert(decode_key(key)?, cbor::decode(value)?);
+                let (id, lease) = (decode_key(key)?, cbor::decode(value)?);
+                if self.leases.insert(id, lease).is_some() {
+                    return Err(Error::internal("two records are for one lease"));
+                }
                 self.live_bytes += LEASE_BYTES;
             }
             Some(DELETIONS) => self.pending.insert(decode_key(key)?, cbor::decode(value)?),

@@ -9,7 +9,7 @@ use rand::{Rng, SeedableRng};
 
 use super::*;
 use crate::model::kv::*;
-use crate::model::{ClusterVersion, ErrorKind, Settings, Token, cbor};
+use crate::model::{ClusterVersion, Error, ErrorKind, Settings, Token, cbor};
 use crate::state::{Placement, Position};
 
 #[derive(Default)]
@@ -207,6 +207,22 @@ fn every_version_of_a_key_that_is_often_written_is_found() {
     }
     db.save(&Store::default(), &mut records);
     check_records(&db.store, &records);
+}
+
+#[test]
+fn a_second_record_of_a_change_or_a_lease_is_refused() {
+    let (mut db, mut records) = (TestStore::with(1 << 20, 0), BTreeMap::new());
+    db.put("k", "v");
+    db.grant(7);
+    db.save(&Store::default(), &mut records);
+    let mut store = load(records.iter());
+    let errors = (records.iter()).filter_map(|(key, value)| store.load(key, value).err());
+    let expected = ["one change of a key", "one lease"];
+    assert_eq!(
+        Vec::from_iter(errors),
+        expected.map(|what| Error::internal(format!("two records are for {what}")))
+    );
+    assert_eq!(store, db.store);
 }
 
 #[test]
