@@ -1,11 +1,11 @@
 //! `--loads FILE`: reports owners' use from a file, for trials.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use tokio::sync::watch;
 
 use crate::cli::files::{AmountTable, Text};
@@ -74,22 +74,23 @@ fn read(path: &Path) -> Result<Table> {
 
 pub(in crate::cli) fn parse(text: &Text) -> Result<Table> {
     const FORM: &str = r#"write {"COLLECTION/CHANNEL": {"cpu": 0.5}}"#;
-    let entries: HashMap<String, AmountTable> =
+    let entries: BTreeMap<String, AmountTable> =
         serde_json::from_str(&quote_non_finite(text.as_str()))
             .with_context(|| format!("{}: {FORM}", text.name()))?;
-    let entry = |(key, uses): (String, AmountTable)| -> Result<_> {
+    let mut table = Table::new();
+    let add = |(key, uses): (String, AmountTable)| -> Result<()> {
         let place = key.rsplit_once('/').and_then(|(collection, channel)| {
             let collection = collection.parse::<CollectionName>().ok()?;
             Some((collection.to_string(), channel.parse::<u32>().ok()?))
         });
         let place = place.with_context(|| format!("{key:?} names no channel: {FORM}"))?;
-        Ok((
-            place,
-            uses.numbers().with_context(|| format!("at {key:?}"))?,
-        ))
+        let uses = uses.numbers().with_context(|| format!("at {key:?}"))?;
+        let is_new = table.insert(place, uses).is_none();
+        ensure!(is_new, "{key:?} names the same channel as another entry");
+        Ok(())
     };
-    let table: Result<Table> = entries.into_iter().map(entry).collect();
-    table.with_context(|| text.name().to_owned())
+    (entries.into_iter().try_for_each(add)).with_context(|| text.name().to_owned())?;
+    Ok(table)
 }
 
 /// JSON has no NaN or infinity, but Python writes them. In quotes they spoil only their own report.
@@ -140,6 +141,10 @@ mod tests {
             (
                 r#"{"a/1": {"cpu": "n/a"}}"#,
                 r#"f: at "a/1": "n/a" is not an amount"#,
+            ),
+            (
+                r#"{"a/1": {"cpu": 1}, "default/a/01": {"cpu": 2}}"#,
+                r#"f: "default/a/01" names the same channel"#,
             ),
         ] {
             let error = format!("{:#}", parse(&Text::of(text)).unwrap_err());
